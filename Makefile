@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-slow lint benchmark
+
+run: .venv/installed
+	$(BIN)/ipuflow run pipelines/mlp.py
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+test-slow: .venv/installed
+	$(BIN)/pytest -q -m slow
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p ipuflow
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(BIN)/python tests/benchmarks/run.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

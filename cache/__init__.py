@@ -1,0 +1,1 @@
+"""Content-hashed stages, their store, and the executor that runs what is missing. It knows nothing of IPUs."""

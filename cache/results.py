@@ -1,0 +1,104 @@
+"""Handles on values: those that stages gave, and those that were passed to them."""
+
+import atexit
+import hashlib
+import importlib
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ipuflow.cache import origins
+from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint
+from ipuflow.cache.problems import DamageError
+from ipuflow.cache.store import Record, Store
+from ipuflow.cache.values import Encoded, UnsupportedError, decode, find_class
+from ipuflow.files import write_atomically
+
+
+@dataclass(frozen=True)
+class FileContent:
+    """Stages are given this as a path, to a copy that nothing else changes."""
+
+    suffix: str
+    data: bytes
+
+    def as_path(self) -> Path:
+        path = _scratch() / (hashlib.sha256(self.data).hexdigest() + self.suffix)
+        write_atomically(path, self.data)
+        return path
+
+
+@cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="ipuflow-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@dataclass(eq=False)
+class Result:
+    """A value by its digest. Its content is in memory, in a store, or both."""
+
+    digest: str
+    record: Record = field(default_factory=dict)
+    key: str = ""  # of its entry
+    store: Store | None = None
+    content: Encoded | None = None
+
+    @staticmethod
+    def holding(content: Encoded, value: Any) -> "Result":
+        array = [value.shape, value.dtype.name] if isinstance(value, np.ndarray | np.generic) else None
+        return Result(content.digest, {"digest": content.digest, "array": array}, content=content)
+
+    @property
+    def is_rejection(self) -> bool:
+        return bool(self.record.get("rejection"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Between processes, content goes through the store whenever it is there."""
+        return vars(self) | ({"content": None} if self.store else {})
+
+    def value(self, writable: bool) -> Any:
+        """A fresh copy, so that nothing done to it can reach the store or another stage."""
+        if self.content is None:
+            assert self.store is not None
+            self.content = self.store.read_value(self.key, self.record)
+        classes = [self._class(*each) for each in self.content.classes]
+        try:
+            value = decode(self.content, classes, writable)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise DamageError(self.key, f"its value cannot be decoded ({error})") from None
+        return value.as_path() if isinstance(value, FileContent) else value
+
+    def _class(self, module: str, name: str, digest: str) -> type:
+        if origins.owner_of(module) == "ipuflow" and "._" not in module:
+            importlib.import_module(module)
+        found = KNOWN_CLASSES.get(digest) or find_class(module, name)
+        if found is None:
+            raise DamageError(self.key, f"its value is a {module}.{name}, which is not defined here")
+        return found
+
+
+@dataclass(eq=False)
+class Opaque:
+    """An argument that can be hashed but not stored, such as a function. It is passed as it is."""
+
+    digest: str
+    original: Any
+    is_rejection = False
+
+    def value(self, writable: bool) -> Any:
+        return self.original
+
+
+def literal(value: Any, what: str) -> Result | Opaque:
+    """A storable value gets the digest that it would have as a stage's result."""
+    try:
+        return Result.holding(encode(value), value)
+    except UnsupportedError:
+        return Opaque(fingerprint(value, what), value)

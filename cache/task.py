@@ -1,0 +1,198 @@
+"""One application of a stage, as a Dask task: find its result, or else make and store it."""
+
+import contextlib
+import inspect
+import threading
+import time
+import traceback
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeAlias, TypeVar
+
+from ipuflow.cache import options
+from ipuflow.cache.artifacts import Hole, Stage, substitute
+from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode
+from ipuflow.cache.lookup import Catalogue
+from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
+from ipuflow.cache.results import Opaque, Result, literal
+from ipuflow.cache.values import UnsupportedError, text_digest
+from ipuflow.callers import is_ours, location
+from ipuflow.errors import Error
+
+Input: TypeAlias = Result | Opaque
+_Item = TypeVar("_Item")
+
+_WHOLE = encode(Hole(0)).digest
+_locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_locks_guard = threading.Lock()
+
+
+@dataclass
+class Outcome:
+    """`result` is None if an input turned out to be damaged."""
+
+    result: Result | None
+    key: str = ""
+    ran: int = 0
+    cached: int = 0
+    seconds: float = 0
+    warnings: list[str] = field(default_factory=list)
+    damaged: list[tuple[Result, str]] = field(default_factory=list)
+
+    @staticmethod
+    def hit(result: Result, key: str) -> "Outcome":
+        return Outcome(result, key, cached=len(result.record.get("items", [None])))
+
+
+@dataclass
+class Task:
+    stage: Stage
+    part: int
+    code: str
+    arguments: dict[str, tuple[Input, int]]  # by name: the value, with holes for so many of the inputs
+    source: str
+    catalogue: Catalogue
+    classes: dict[str, type]  # a worker in another process has not met the user's
+
+    def _by_argument(self, inputs: Sequence[_Item]) -> Iterator[tuple[str, Input, list[_Item]]]:
+        """Each argument's name, its value with holes, and what goes in those."""
+        remaining = iter(inputs)
+        for name, (template, holes) in self.arguments.items():
+            yield name, template, list(islice(remaining, holes))
+
+    def ingredients(self, digests: Sequence[str]) -> dict[str, str]:
+        """All that the key is made of, given the digests of the inputs."""
+        found = {"its code": self.code}
+        for name, template, own in self._by_argument(digests):
+            if template.digest == _WHOLE:  # so that an artifact and its value give one key
+                found[name] = own[0]
+            else:
+                found[name] = text_digest(template.digest, own) if own else template.digest
+        return found
+
+    def key(self, digests: Sequence[str]) -> str:
+        return text_digest(self.stage.__name__, self.part, self.ingredients(digests))
+
+    def __call__(self, *given: Outcome | Input) -> Outcome:
+        inputs = [each.result if isinstance(each, Outcome) else each for each in given]
+        ready = [each for each in inputs if each is not None]
+        if len(ready) < len(inputs):
+            return Outcome(None)
+        for each in ready:
+            if isinstance(each, Result) and each.is_rejection:
+                return Outcome(each)
+        KNOWN_CLASSES.update(self.classes)
+        key = self.key([each.digest for each in ready])
+        with _locks_guard:
+            lock = _locks.setdefault(key, threading.RLock())
+        with lock:  # two tasks may only now turn out to be the same
+            warnings: list[str] = []
+            found = self.catalogue.find(key, warnings)
+            outcome = Outcome.hit(found, key) if found else self._run(key, ready)
+        outcome.warnings += warnings
+        return outcome
+
+    def _run(self, key: str, inputs: list[Input]) -> Outcome:
+        started, outcome = time.perf_counter(), Outcome(None, key)
+        if self.stage._is_ours and self.stage._code_digest() != self.code:
+            raise CacheError("a worker has a different ipuflow or NumPy from this process; install the same everywhere")
+        arguments = self._read(inputs, outcome)
+        if outcome.damaged:
+            return outcome
+        with options.entering(options.Scope(self.catalogue.settings, in_stage=True)) as scope:
+            if self.stage._items:
+                value, described = self._each_item(arguments, outcome)
+            else:
+                value, described, outcome.ran = self._call(arguments), {}, 1
+        described |= {"stage": self.stage.__name__, "options": list(scope.read)}
+        described["rejection"] = bool(self.stage._rejection and isinstance(value, self.stage._rejection))
+
+        outcome.result = result = self._encoded(value)
+        result.record |= described
+        settings = {f"option {name}": repr(self.catalogue.settings.get(name)) for name in scope.read}
+        run = {"key": key, "ingredients": self.ingredients([each.digest for each in inputs]) | settings}
+        try:
+            self.catalogue.save(key, result)
+            self.catalogue.remember(self.stage.__name__, self.part, run)
+        except OSError as error:
+            location_ = self.catalogue.stores[0].location
+            outcome.warnings.append(
+                f"cannot write to the cache {location_} ({error.strerror or error}), so some work is not kept"
+            )
+        outcome.seconds = time.perf_counter() - started
+        return outcome
+
+    def _read(self, inputs: list[Input], outcome: Outcome) -> inspect.BoundArguments:
+        def value_of(each: Input) -> Any:
+            try:
+                return each.value(writable=not self.stage._is_ours)
+            except DamageError as damage:
+                assert isinstance(each, Result)
+                outcome.damaged.append((each, damage.reason))
+
+        def filled(template: Input, own: list[Input]) -> Any:
+            value = value_of(template)
+            return substitute(value, Hole, lambda hole: value_of(own[hole.index])) if own else value
+
+        arguments = OrderedDict((name, filled(template, own)) for name, template, own in self._by_argument(inputs))
+        return inspect.BoundArguments(self.stage._signature, arguments)
+
+    def _call(self, arguments: inspect.BoundArguments) -> Any:
+        try:
+            return self.stage._function(*arguments.args, **arguments.kwargs)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, Error) or self.stage._is_ours:
+                raise
+            # The line is found here, since a traceback does not cross to another process.
+            frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_ours(each[0])]
+            own = [each for each in frames if each[0].f_code.co_filename == frames[0][0].f_code.co_filename]
+            line = location(*own[-1]) if own else self.source
+            raise StageError(f"{line}: stage {self.stage.__name__} failed: {type(error).__name__}: {error}") from error
+
+    def _encoded(self, value: Any) -> Result:
+        try:
+            content = encode(value)
+        except UnsupportedError as error:
+            raise UnhashableError(
+                f"{self.source}: cannot store {error.location(f'the result of stage {self.stage.__name__}')}: it is "
+                f"{error.description}. Return arrays, numbers, text and bytes, in tuples, lists, dicts or dataclasses"
+            ) from None
+        if not self.stage._is_ours:  # the user may still hold these arrays
+            content = type(content)(
+                content.tree, content.packed, tuple(each.copy() for each in content.arrays), content.classes
+            )
+        return Result.holding(content, value)
+
+    def _each_item(self, arguments: inspect.BoundArguments, outcome: Outcome) -> tuple[Any, dict[str, Any]]:
+        assert self.stage._items
+        items = list(self.stage._items(*arguments.args, **arguments.kwargs))
+        digests: dict[int, str] = {}
+        for each in (each for item in items for each in item):
+            if id(each) not in digests:
+                digests[id(each)] = literal(each, f"an item of stage {self.stage.__name__}").digest
+        keys = [text_digest(self.code, [digests[id(each)] for each in item])[:32] for item in items]
+
+        values = self._earlier_items(set(keys))
+        outcome.cached = sum(key in values for key in keys)
+        outcome.ran = len(keys) - outcome.cached
+        for key, item in zip(keys, items, strict=True):
+            if key not in values:
+                values[key] = self.stage._function(*item)
+        rejections = [
+            values[key] for key in keys if self.stage._rejection and isinstance(values[key], self.stage._rejection)
+        ]
+        return rejections[0] if rejections else tuple(values[key] for key in keys), {"items": keys}
+
+    def _earlier_items(self, wanted: set[str]) -> dict[str, Any]:
+        """Items that lie in the packs which this part of the stage made lately."""
+        values: dict[str, Any] = {}
+        for run in self.catalogue.recent(self.stage.__name__, self.part):
+            is_promising = run["ingredients"]["its code"] == self.code and not wanted <= set(values)
+            pack = self.catalogue.find(run["key"], []) if is_promising else None
+            if pack and not pack.is_rejection and (wanted - set(values)).intersection(pack.record["items"]):
+                with contextlib.suppress(DamageError):
+                    values |= zip(pack.record["items"], pack.value(writable=False), strict=True)
+        return values

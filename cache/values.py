@@ -1,0 +1,254 @@
+"""Values as a JSON tree and some arrays. The one form is hashed, stored and copied from, and is never pickled.
+
+In the tree, None, booleans, integers and text stand for themselves. Anything else is a list that starts with a tag.
+"""
+
+import dataclasses
+import hashlib
+import json
+import sys
+from collections.abc import Callable, Iterable
+from enum import Enum
+from functools import cache, cached_property
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from ipuflow.arrays import AnyArray
+
+MAX_DEPTH = 100
+
+Tree: TypeAlias = Any
+
+# Each array of a store costs milliseconds, so all but the first few and the large ones are packed together.
+_FIRST_ARRAYS, _LARGE_ARRAY = 4, 1 << 18
+_SEQUENCES: dict[str, Callable[[Iterable[Any]], Any]] = {
+    "tuple": tuple,
+    "list": list,
+    "set": set,
+    "frozenset": frozenset,
+}
+_PLAIN = frozenset({type(None), bool, str})
+
+
+class UnsupportedError(Exception):
+    """`path` leads to the part of a value that has no encoding. It is filled in as the error passes up."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+        self.path: list[str] = []
+
+    def location(self, root: str) -> str:
+        return root + "".join(reversed(self.path[-12:]))
+
+
+def text_digest(*parts: Tree) -> str:
+    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()
+
+
+def content_digests(*parts: bytes | AnyArray) -> list[str]:
+    """Arrays must be contiguous."""
+    return [hashlib.sha256(part if isinstance(part, bytes) else part.data).hexdigest() for part in parts]
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    tree: bytes
+    packed: bytes
+    arrays: tuple[AnyArray, ...]
+    classes: tuple[tuple[str, str, str], ...]  # module, name and a digest of the code
+
+    @cached_property
+    def digest(self) -> str:
+        return text_digest(content_digests(self.tree, self.packed, *self.arrays), [each[1:] for each in self.classes])
+
+
+@cache
+def field_reader(cls: type) -> tuple[tuple[str, ...], Callable[[Any], Any]] | None:
+    """The fields of a dataclass or named tuple, and a function that gets their values."""
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return tuple(cls._fields), tuple
+    if not dataclasses.is_dataclass(cls):
+        return None
+    names = tuple(field.name for field in dataclasses.fields(cls))
+    return names, attrgetter(*names) if len(names) > 1 else lambda value: [getattr(value, name) for name in names]
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.packed = bytearray()
+        self.arrays: list[AnyArray] = []
+        self.classes: dict[type, int] = {}
+        self.depth = 0
+
+    def encode(self, value: Any) -> Tree:
+        kind: Any = type(value)
+        if kind in _PLAIN:
+            return value
+        if kind is int:
+            return value if value.bit_length() < 64 else ["int", hex(value)]
+        if kind is float:
+            return ["float", value.hex()]
+        if kind is bytes:
+            return ["bytes", self._pack(value), len(value)]
+        if kind is tuple or kind is list:
+            return [kind.__name__, *self.each(value, "[{}]".format)]
+        if (fields := field_reader(kind)) and not self._has_more_than_fields(value, fields[0]):
+            return ["record", self.refer(kind), *self.each(fields[1](value), lambda index: f".{fields[0][index]}")]
+        return self._rarer(value)
+
+    def each(self, values: Iterable[Any], name: Callable[[int], str]) -> list[Tree]:
+        """Encode the parts of a value. `name` says how the part with some index is reached."""
+        trees: list[Tree] = []
+        self.depth += 1
+        try:
+            if self.depth > MAX_DEPTH:
+                raise UnsupportedError(f"nested more than {MAX_DEPTH} deep, or contains itself")
+            for value in values:
+                trees.append(value if type(value) is int and -(2**63) < value < 2**63 else self.encode(value))
+        except UnsupportedError as error:
+            error.path.append(name(len(trees)))
+            raise
+        finally:
+            self.depth -= 1
+        return trees
+
+    def refer(self, cls: type) -> Tree:
+        return self.classes.setdefault(cls, len(self.classes))
+
+    def unknown(self, value: Any) -> Tree:
+        raise UnsupportedError(f"a {type(value).__module__}.{type(value).__qualname__}".replace("builtins.", ""))
+
+    @staticmethod
+    def _has_more_than_fields(value: Any, names: tuple[str, ...]) -> bool:
+        state = getattr(value, "__dict__", ())
+        return len(state) > len(names) and not all(
+            name in names or isinstance(getattr(type(value), name, None), cached_property) for name in state
+        )
+
+    def _pack(self, data: bytes | memoryview) -> int:
+        self.packed += data
+        return len(self.packed) - len(data)
+
+    def _rarer(self, value: Any) -> Tree:
+        kind = type(value)
+        if kind is dict:
+            keys = list(value)
+            return [
+                "dict",
+                self.each(keys, lambda _: " (a key)"),
+                self.each(value.values(), lambda index: f"[{keys[index]!r}]"),
+            ]
+        if kind is set or kind is frozenset:
+            return [kind.__name__, *self.each(sorted(value, key=self.sort_key), lambda _: " (a member)")]
+        if (kind in (np.ndarray, np.memmap) or isinstance(value, np.generic)) and not value.dtype.hasobject:
+            return self._array(value)
+        if kind is complex:
+            return ["complex", value.real.hex(), value.imag.hex()]
+        if kind is range:
+            return ["range", value.start, value.stop, value.step]
+        if isinstance(value, Enum):
+            return ["enum", self.refer(kind), *self.each([value.value], lambda _: ".value")]
+        return self.unknown(value)
+
+    def sort_key(self, member: Any) -> str:
+        """An order for a set that no hash seed changes."""
+        encoder = type(self)()
+        return text_digest(encoder.encode(member), encoder.packed.hex(), [cls.__qualname__ for cls in encoder.classes])
+
+    def _array(self, value: AnyArray | np.generic) -> Tree:
+        description = [dtype_to_descr(value.dtype), value.shape]
+        is_plain = value.dtype.kind in "biufc" and value.dtype.isnative and value.dtype.char not in "gG"
+        if (
+            is_plain
+            and value.ndim
+            and value.size
+            and (len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY)
+        ):
+            self.arrays.append(np.ascontiguousarray(value))
+            return ["array", *description, len(self.arrays) - 1]
+        return [
+            "scalar" if isinstance(value, np.generic) else "packed",
+            *description,
+            self._pack(np.asarray(value).tobytes()),
+        ]
+
+    def finish(self, tree: Tree, fingerprint: Callable[[type], str]) -> Encoded:
+        classes = tuple((cls.__module__, cls.__qualname__, fingerprint(cls)) for cls in self.classes)
+        return Encoded(
+            json.dumps(tree, separators=(",", ":")).encode(), bytes(self.packed), tuple(self.arrays), classes
+        )
+
+
+def find_class(module: str, name: str) -> type | None:
+    """Only among what is imported already: nothing in a store can cause an import."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = vars(found).get(part) if found is not None else None
+    return found if isinstance(found, type) else None
+
+
+def decode(encoded: Encoded, classes: list[type], writable: bool) -> Any:
+    """A fresh value. Its arrays are copies if they must be writable, and otherwise read-only views."""
+
+    def array(values: AnyArray) -> AnyArray:
+        result = values.copy() if writable else values.view()
+        result.flags.writeable = writable
+        return result
+
+    def parts(trees: list[Tree]) -> list[Any]:
+        return [value(tree) if type(tree) is list else tree for tree in trees]
+
+    def value(tree: list[Tree]) -> Any:
+        match tree:
+            case ["record", index, *fields]:
+                return _record(classes[index], parts(fields))
+            case [tag, *members] if tag in _SEQUENCES:
+                return _SEQUENCES[tag](parts(members))
+            case ["bytes", start, size]:
+                return encoded.packed[start : start + size]
+            case ["dict", keys, values]:
+                return dict(zip(parts(keys), parts(values), strict=True))
+            case ["array", _, _, index]:
+                return array(encoded.arrays[index])
+            case ["packed" | "scalar" as tag, description, shape, start]:
+                dtype = descr_to_dtype(_with_tuples(description))
+                if dtype.hasobject:
+                    raise ValueError("an array of objects")
+                found = np.ndarray(shape, dtype, encoded.packed, start)
+                return found.copy()[()] if tag == "scalar" else array(found if found.flags.aligned else found.copy())
+            case ["float", text]:
+                return float.fromhex(text)
+            case ["int", text]:
+                return int(text, 16)
+            case ["complex", real, imaginary]:
+                return complex(float.fromhex(real), float.fromhex(imaginary))
+            case ["range", *limits]:
+                return range(*limits)
+            case ["enum", index, member] if issubclass(classes[index], Enum):
+                return classes[index](*parts([member]))
+        raise ValueError(f"an unknown tag, {tree[0]!r}")
+
+    return parts([json.loads(encoded.tree)])[0]
+
+
+def _with_tuples(description: Tree) -> Any:
+    """JSON has turned the tuples of a structured dtype's description into lists."""
+    if isinstance(description, str):
+        return description
+    return [(name, _with_tuples(kind), *map(tuple, shape)) for name, kind, *shape in description]
+
+
+def _record(cls: Any, values: list[Any]) -> Any:
+    """Made without running any of the class's code."""
+    fields = field_reader(cls)
+    if fields is None or len(fields[0]) != len(values):
+        raise ValueError(f"a {cls.__name__} with other fields")
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, values)
+    result = object.__new__(cls)
+    for name, value in zip(fields[0], values, strict=True):
+        object.__setattr__(result, name, value)
+    return result

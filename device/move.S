@@ -1,0 +1,147 @@
+// Kernels that move data within a tile.
+
+#include "kernel.inc"
+
+#define TO m0
+#define FROM m1
+
+// name(target, source, count0, strides0, count1, strides1, count2, strides2): do `item` at each point of a
+// nest of three loops, with $TO and $FROM pointing at it. The workers share the innermost loop, number 0.
+// A pair of strides counts units of 32 bytes, the target's in the low half and the source's in the high.
+.macro NEST name, item
+    WORKER_KERNEL \name, 8
+    WORKER_NUMBER $m10
+    SHARE $m4, $m10, $m11
+    brz $m4, 4f
+    ADVANCE $m2, $m3, $m5, $m10
+    setzi $m10, CTXT_WORKERS
+    zero $m7
+    zero $m9
+    ADVANCE $m7, $m9, $m5, $m10         // from one of this worker's items to its next
+1:  ld32 $m6, $mvertex_base, 4
+2:  // Counting down, loops 1 and 2 need no pointers of their own.
+    mov $TO, $m2
+    mov $FROM, $m3
+    add $m6, $m6, -1
+    ld32 $m5, $mvertex_base, 5
+    ADVANCE $TO, $FROM, $m5, $m6
+    add $m10, $m8, -1
+    ld32 $m5, $mvertex_base, 7
+    ADVANCE $TO, $FROM, $m5, $m10
+    add $m10, $m4, -1
+3:  \item
+    add $TO, $TO, $m7
+    add $FROM, $FROM, $m9
+    brnzdec $m10, 3b
+    brnz $m6, 2b
+    add $m8, $m8, -1
+    brnz $m8, 1b
+4:  exitz $mzero
+    END \name
+.endm
+
+.macro ADVANCE target, source, strides, times
+    sort4x16lo $m11, \strides, $mzero
+    shl $m11, $m11, 5
+    mul $m11, $m11, \times
+    add \target, \target, $m11
+    shr $m11, \strides, 16
+    shl $m11, $m11, 5
+    mul $m11, $m11, \times
+    add \source, \source, $m11
+.endm
+
+.macro COPY_UNIT
+    .irp word, 0, 1, 2, 3
+        ld64 $a0:1, $FROM, \word
+        st64 $a0:1, $TO, \word
+    .endr
+.endm
+
+// Fill a line with the first element of another.
+.macro SPREAD_HALF
+    ldb16 $a0, $FROM, 0
+    mov $a1, $a0
+    .irp word, 0, 1, 2, 3
+        st64 $a0:1, $TO, \word
+    .endr
+.endm
+
+.macro SPREAD_SINGLE
+    ld32 $a0, $FROM, 0
+    mov $a1, $a0
+    .irp word, 0, 1, 2, 3, 4, 5, 6, 7
+        st64 $a0:1, $TO, \word
+    .endr
+.endm
+
+// Transpose a square of 16 lines, as 8 x 8 squares of 2 x 2 elements. `pair` is the bytes in two elements.
+.macro TRANSPOSE_SQUARE pair
+    .set .Lline, 8 * \pair
+    zero $m5                            // along the source's lines, and down the target's
+    zero $m11
+.Lacross\@:
+    .irp down, 0, 1, 2, 3, 4, 5, 6, 7
+        .if \pair == 4
+            ld32 $a0, $FROM, $m5, 16 * \down
+            ld32 $a1, $FROM, $m5, 16 * \down + 8
+            sort4x16lo $a2, $a0, $a1
+            { st32 $a2, $TO, $m11, \down ; sort4x16hi $a2, $a0, $a1 }
+            st32 $a2, $TO, $m11, \down + 8
+        .else
+            ld64 $a0:1, $FROM, $m5, 16 * \down
+            ld64 $a2:3, $FROM, $m5, 16 * \down + 8
+            sort4x32lo $a4:5, $a0:1, $a2:3
+            { st64 $a4:5, $TO, $m11, \down ; sort4x32hi $a4:5, $a0:1, $a2:3 }
+            st64 $a4:5, $TO, $m11, \down + 8
+        .endif
+    .endr
+    add $m5, $m5, \pair
+    and $m5, $m5, .Lline - 1
+    mul $m11, $m5, LINE_ELEMENTS
+    brnz $m5, .Lacross\@
+.endm
+
+NEST copy, COPY_UNIT
+NEST spread_f16, SPREAD_HALF
+NEST spread_f32, SPREAD_SINGLE
+NEST transpose_f16, "TRANSPOSE_SQUARE 4"
+NEST transpose_f32, "TRANSPOSE_SQUARE 8"
+
+// fill(target, units, word)
+WORKER_KERNEL fill, 3
+    WORKER_NUMBER $m0
+    mul $m3, $m3, UNIT_BYTES / 8
+    SHARE $m3, $m0, $m1
+    shl $m0, $m0, 3
+    ld32 $a0, $mvertex_base, 2
+    mov $a1, $a0
+    REPEAT $m3, 1f
+    { st64step $a0:1, $m2, $m0+=, CTXT_WORKERS ; fnop }
+1:  exitz $mzero
+END fill
+
+// clear_tails(first line, lines, bytes in a line, bytes to keep): zero the end of each line. At least one
+// element is kept, and at least one is not.
+WORKER_KERNEL clear_tails, 4
+    WORKER_NUMBER $m0
+    SHARE $m3, $m0, $m1
+    mul $m0, $m0, $m4
+    add $m2, $m2, $m0
+    and $m6, $m5, 2                     // whether the last word that is kept holds an FP16 value that is not
+    add $m5, $m5, $m6
+    sub $m7, $m4, $m5
+    shr $m7, $m7, 2
+    mul $m4, $m4, CTXT_WORKERS
+    bri 3f
+1:  add $m0, $m5, -4
+    brz $m6, 2f
+    ldz16 $m1, $m2, $m0, 0
+    st32 $m1, $m2, $m0, 0
+2:  add $m0, $m0, 4
+    REPEAT $m7, 4f
+    { st32step $azero, $m2, $m0+=, 1 ; fnop }
+4:  add $m2, $m2, $m4
+3:  brnzdec $m3, 1b
+    exitz $mzero
+END clear_tails

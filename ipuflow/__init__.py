@@ -1,0 +1,58 @@
+"""An open compiler, simulator and driver for the Graphcore IPU21. Each name is imported when it is first used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ipuflow.errors import Error
+
+if TYPE_CHECKING:
+    from ipuflow import asm, exchange, formats, ops, sim
+    from ipuflow.cache.artifacts import Artifact, File, stage
+    from ipuflow.cache.options import option
+    from ipuflow.cache.problems import CacheWarning
+    from ipuflow.graph.graph import Graph, Tensor
+    from ipuflow.session import load
+    from ipuflow.stages.pipeline import Pipeline
+
+__all__ = [
+    "Artifact",
+    "CacheWarning",
+    "Error",
+    "File",
+    "Graph",
+    "Pipeline",
+    "Tensor",
+    "asm",
+    "exchange",
+    "formats",
+    "load",
+    "ops",
+    "option",
+    "sim",
+    "stage",
+]
+
+_HOMES = {
+    "Artifact": "cache.artifacts",
+    "CacheWarning": "cache.problems",
+    "File": "cache.artifacts",
+    "Graph": "graph.graph",
+    "Pipeline": "stages.pipeline",
+    "Tensor": "graph.graph",
+    "load": "session",
+    "option": "cache.options",
+    "stage": "cache.artifacts",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"ipuflow.{_HOMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"ipuflow.{name}")
+        raise AttributeError(f"module 'ipuflow' has no attribute {name!r}; it has {', '.join(__all__)}")
+
+
+def __dir__() -> list[str]:
+    return __all__

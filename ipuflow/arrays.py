@@ -1,0 +1,44 @@
+"""Idioms for tables that are kept as columns of NumPy arrays."""
+
+from typing import Any, TypeAlias, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+AnyArray: TypeAlias = NDArray[Any]
+Ints: TypeAlias = NDArray[np.int64]
+Words: TypeAlias = NDArray[np.uint32]
+Bytes: TypeAlias = NDArray[np.uint8]
+
+_Number = TypeVar("_Number", int, Ints)
+
+
+def ints(values: ArrayLike) -> Ints:
+    return np.ascontiguousarray(values, dtype=np.int64)
+
+
+@overload
+def ceil_div(value: int, divisor: int) -> int: ...
+@overload
+def ceil_div(value: int | Ints, divisor: int | Ints) -> Any: ...
+def ceil_div(value: Any, divisor: Any) -> Any:
+    return -(-value // divisor)
+
+
+def round_up(value: _Number, multiple: int) -> _Number:
+    return -(-value // multiple) * multiple
+
+
+def bounds(counts: Ints) -> Ints:
+    """Where each of a series of groups starts, and where the last one ends."""
+    return ints(np.concatenate([[0], np.cumsum(counts)]))
+
+
+def expand(counts: Ints) -> tuple[Ints, Ints]:
+    """Give row i `counts[i]` children. Returns each child's row, and its number within that row.
+
+    >>> expand(ints([2, 0, 1]))
+    (array([0, 0, 2]), array([0, 1, 0]))
+    """
+    parent = np.repeat(np.arange(len(counts)), counts)
+    return parent, np.arange(len(parent)) - bounds(counts)[parent]

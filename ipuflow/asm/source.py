@@ -1,0 +1,40 @@
+"""Pieces of source text that remember where they came from, and errors that point at them."""
+
+from dataclasses import dataclass, replace
+
+from ipuflow.errors import Error
+
+
+class AsmError(Error):
+    """Assembly source is wrong."""
+
+
+class MistakeError(Exception):
+    """An error whose line is not known where it is found. `Line.error` completes it."""
+
+    def __init__(self, message: str, culprit: str = "") -> None:
+        self.message, self.culprit = message, culprit
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    text: str
+    file: str
+    number: int
+    caller: "Line | None" = None  # the statement that expanded the macro which holds this line
+
+    def with_text(self, text: str) -> "Line":
+        return replace(self, text=text)
+
+    def error(self, message: str, culprit: str = "") -> AsmError:
+        """An error with a caret under `culprit`, and the chain of macros that led here."""
+        text = self.text.strip().replace("\t", " ")
+        caret = " " * max(0, text.find(culprit)) + "^" + "~" * (len(culprit) - 1 if culprit in text else 0)
+        report = [f"{self.file}:{self.number}: {message}", f"    {text[:200]}", f"    {caret[:200]}"]
+        caller, chain = self.caller, []
+        while caller:
+            chain.append(f"  expanded from {caller.file}:{caller.number}: {caller.text.strip()[:200]}")
+            caller = caller.caller
+        if len(chain) > 8:
+            chain[4:-4] = [f"  ... and {len(chain) - 8} more"]
+        return AsmError("\n".join(report + chain))

@@ -1,0 +1,22 @@
+"""Finding the user's line."""
+
+import sys
+from pathlib import Path
+from types import FrameType
+
+
+def location(frame: FrameType, line: int) -> str:
+    path = Path(frame.f_code.co_filename)
+    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
+
+
+def is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "ipuflow"
+
+
+def user_line() -> str:
+    """The innermost caller outside ipuflow, as file:line."""
+    frame = sys._getframe(1)
+    while frame.f_back and is_ours(frame):
+        frame = frame.f_back
+    return location(frame, frame.f_lineno)

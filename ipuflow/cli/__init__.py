@@ -1,0 +1,5 @@
+"""The `ipuflow` command."""
+
+from ipuflow.cli.app import main
+
+__all__ = ["main"]

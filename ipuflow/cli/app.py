@@ -1,0 +1,156 @@
+"""The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ipuflow.errors import Error
+
+_SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
+app = typer.Typer(help="Compile and run programs for the Graphcore IPU21.", pretty_exceptions_enable=False, **_SETTINGS)
+cache_app = typer.Typer(help="Look after the build cache.", **_SETTINGS)
+app.add_typer(cache_app, name="cache")
+
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`.")]
+CacheOption = Annotated[
+    str | None,
+    typer.Option(
+        "--cache", metavar="URL", help="A folder or fsspec URL [default: $IPUFLOW_CACHE, or the user's cache folder]."
+    ),
+]
+TeamCacheOption = Annotated[
+    str | None,
+    typer.Option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE]."),
+]
+SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set an ipu.option.")]
+UntilOption = Annotated[str | None, typer.Option("--until", metavar="STAGE", help="Stop after this stage.")]
+NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Do not compare the outputs with NumPy's.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only a JSON object on standard output.")]
+
+
+@app.command()
+def run(
+    file: FileArgument,
+    cache: CacheOption = None,
+    team_cache: TeamCacheOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the outputs, package and profile here.")
+    ] = None,
+    settings: SetOption = None,
+    until: UntilOption = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="threads (the default), processes, sync, or a Dask scheduler's address."),
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="NAME", help="Where to run.")] = "sim",
+    no_check: NoCheckOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Build what has changed, run it, and check the outputs against NumPy."""
+    with _reporting():
+        from ipuflow.cli.run import run_file
+        from ipuflow.cli.script import open_script
+        from ipuflow.session import check_device
+
+        check_device(device)
+        with open_script(file, cache, team_cache, scheduler, settings or []) as script:
+            passed = run_file(script, until, not no_check, out, as_json)
+    raise typer.Exit(0 if passed else 1)
+
+
+@app.command()
+def explain(
+    file: FileArgument,
+    cache: CacheOption = None,
+    team_cache: TeamCacheOption = None,
+    settings: SetOption = None,
+    until: UntilOption = None,
+    no_check: NoCheckOption = False,
+    graph: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the stages, as .svg or as Graphviz .dot.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say which stages will or may run, and which input of each has changed."""
+    with _reporting():
+        from ipuflow.cli.explain import explain_file
+        from ipuflow.cli.script import open_script
+
+        with open_script(file, cache, team_cache, None, settings or []) as script:
+            explain_file(script, until, not no_check, graph, as_json)
+
+
+@cache_app.command("ls")
+def list_cache(cache: CacheOption = None, as_json: JsonOption = False) -> None:
+    """Show what the cache holds, by stage."""
+    with _reporting():
+        from ipuflow.cli import upkeep
+
+        upkeep.list_entries(cache, as_json)
+
+
+@cache_app.command()
+def verify(cache: CacheOption = None) -> None:
+    """Check every entry against its digests, and drop those that are damaged."""
+    with _reporting():
+        from ipuflow.cli import upkeep
+
+        is_sound = upkeep.verify(cache)
+    raise typer.Exit(0 if is_sound else 1)
+
+
+@cache_app.command()
+def gc(
+    cache: CacheOption = None,
+    max_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Shrink to this, such as 500MB or 2GiB.")] = None,
+) -> None:
+    """Delete what no entry uses, and the least recently used entries beyond --max-size."""
+    with _reporting():
+        from ipuflow.cli import upkeep
+
+        upkeep.collect(cache, max_size)
+
+
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    """Errors and warnings become plain lines on standard error."""
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+            if category.__module__.startswith("ipuflow."):
+                print(f"warning: {message}", file=sys.stderr)
+            else:
+                usual(message, category, *where, **more)
+
+        warnings.showwarning = show
+        try:
+            yield
+        except (Error, MemoryError) as error:
+            print(
+                f"error: {str(error) or 'this machine is out of memory; try fewer tiles or smaller tensors'}",
+                file=sys.stderr,
+            )
+            raise typer.Exit(1) from None
+        except KeyboardInterrupt:
+            _stop_at_once()
+
+
+def _stop_at_once() -> None:
+    """A normal exit would wait for the stages under way. Every write is atomic, so none of them needs to finish."""
+    import multiprocessing
+
+    print("interrupted; the stages that finished are kept", file=sys.stderr, flush=True)
+    for child in multiprocessing.active_children():
+        child.kill()
+    os._exit(130)
+
+
+def main() -> None:
+    app(prog_name="ipuflow")

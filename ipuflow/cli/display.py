@@ -1,0 +1,70 @@
+"""What the commands print. Names are the user's own, so nothing is read as markup."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
+
+from ipuflow.cache.executor import Executor
+
+
+def print_table(
+    stream: TextIO, headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()
+) -> None:
+    lines = [headings, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (f"{cell:{'>' if index in numeric else '<'}{widths[index]}}" for index, cell in enumerate(line))
+        print("  ".join(cells).rstrip(), file=stream)
+
+
+def size_text(count: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.{int(unit != 'bytes')}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+@contextlib.contextmanager
+def showing_progress(executor: Executor) -> Iterator[None]:
+    """On a terminal, a live bar for each stage that has work. Elsewhere, a line as each finishes."""
+    with contextlib.ExitStack() as stack:
+        executor.on_progress = _Bars(executor, stack).update if sys.stderr.isatty() else _Lines(executor).update
+        yield
+
+
+class _Lines:
+    def __init__(self, executor: Executor) -> None:
+        self.counts = executor.counts
+        self.reported: dict[str, int] = {}
+
+    def update(self) -> None:
+        for name, count in self.counts.items():
+            if count.ran > self.reported.get(name, 0) and count.tasks_done == count.tasks:
+                self.reported[name] = count.ran
+                print(f"{name}: done in {count.seconds:.1f} s", file=sys.stderr, flush=True)
+
+
+class _Bars:
+    def __init__(self, executor: Executor, stack: contextlib.ExitStack) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self.counts = executor.counts
+        self.bars: dict[str, progress.TaskID] = {}
+        columns = (
+            progress.SpinnerColumn(finished_text="✓"),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        self.display = stack.enter_context(progress.Progress(*columns, console=Console(stderr=True), transient=True))
+
+    def update(self) -> None:
+        for name, count in self.counts.items():
+            if count.tasks:
+                if name not in self.bars:
+                    self.bars[name] = self.display.add_task(name)
+                self.display.update(self.bars[name], total=count.tasks, completed=count.tasks_done)

@@ -1,0 +1,79 @@
+"""The files that `ipuflow run --out` writes."""
+
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ipuflow.cache.executor import Executor
+from ipuflow.cache.survey import Pending
+from ipuflow.cli.script import Job, ScriptError
+from ipuflow.errors import Error
+from ipuflow.files import atomic_writer, write_atomically
+
+
+def prepare_folders(out: Path, jobs: list[Job]) -> dict[str | None, Path]:
+    """A folder for each entry of a dict. They are made first, so that a bad path fails before the build."""
+    folders = {
+        job.name: out if job.name is None else out / (re.sub(r"[^\w=,+-]+", "_", job.name)[:100] or "_") for job in jobs
+    }
+    if len({str(folder).lower() for folder in folders.values()}) < len(folders):
+        raise ScriptError(
+            "two keys of `pipeline` would share a folder under --out; make them differ in letters or digits"
+        )
+    for folder in folders.values():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ScriptError(f"cannot make the folder {folder}: {error.strerror}; choose another --out") from None
+    return folders
+
+
+def write_files(executor: Executor, job: Job, folder: Path, only_if_ready: bool = False) -> None:
+    """As far as the run was asked to go, or with `only_if_ready`, as far as it got."""
+
+    def value_of(stage: str) -> Any:
+        if stage not in job.stages:
+            return None
+        artifact = job.stages[stage][0]
+        try:
+            if only_if_ready and isinstance(executor.survey([artifact])[artifact], Pending):
+                return None
+        except Error:
+            return None
+        return executor.values([artifact])[0]
+
+    try:
+        if job.pipeline is None:
+            if (value := value_of("value")) is not None:
+                _write_arrays(folder / "outputs.npz", value if isinstance(value, dict) else {"value": value})
+            return
+        if package := value_of("package"):
+            write_atomically(folder / "application.ipuexe", package)
+            parameters = job.pipeline._parameters
+            _write_arrays(
+                folder / "parameters.npz",
+                dict(zip(parameters, executor.values(list(parameters.values())), strict=True)),
+            )
+        if run := value_of("load"):
+            _write_arrays(folder / "outputs.npz", run.outputs)
+        if timeline := value_of("profile"):
+            write_atomically(folder / "profile.capnp", timeline.as_file())
+    except OSError as error:
+        raise ScriptError(f"cannot write to {folder}: {error.strerror}; choose another --out") from None
+
+
+def _write_arrays(path: Path, arrays: Mapping[Any, Any]) -> None:
+    """Not through np.savez, for which a tensor may not be called "file"."""
+    with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                try:
+                    np.lib.format.write_array(member, np.asanyarray(array), allow_pickle=False)
+                except ValueError:
+                    raise ScriptError(
+                        f'cannot write "{name}" to {path}, since it is not an array; leave --out off'
+                    ) from None

@@ -1,0 +1,92 @@
+"""`ipuflow run`."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TextIO
+
+from ipuflow.cache.executor import Executor
+from ipuflow.cli.display import print_table, showing_progress, size_text
+from ipuflow.cli.outputs import prepare_folders, write_files
+from ipuflow.cli.script import Job, Script
+from ipuflow.errors import Error
+from ipuflow.ops.check import Check
+from ipuflow.stages.pipeline import report
+from ipuflow.target import chip
+
+_NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
+
+
+def run_file(script: Script, until: str | None, check: bool, out: Path | None, as_json: bool) -> bool:
+    """Returns whether no check failed."""
+    executor, jobs = script.executor, script.jobs(until, check)
+    script.check_settings(stages_have_run=False)
+    folders = prepare_folders(out, jobs) if out else None
+    try:
+        with showing_progress(executor):
+            executor.resolve([each for job in jobs for artifacts in job.stages.values() for each in artifacts])
+            results = {job.name: _figures(executor, job, check) for job in jobs}
+    except Error:
+        if folders:
+            for job in jobs:
+                write_files(executor, job, folders[job.name], only_if_ready=True)
+        raise
+    if folders:
+        for job in jobs:
+            write_files(executor, job, folders[job.name])
+    if not until:
+        script.check_settings(stages_have_run=True)
+
+    stages = report(executor.counts)
+    if as_json:
+        whole = results[None] if None in results else _combined(results)
+        print(json.dumps({"stages": stages, **whole, "simulated": True}), file=script.stdout)
+    else:
+        _print_report(script.stdout, stages, results)
+    failures = {name: result["check"] for name, result in results.items() if result["check"]["passed"] is False}
+    for name, failure in failures.items():
+        print(f"error: {script.path}{f', {name}' * (name is not None)}: {failure['reason']}", file=sys.stderr)
+    return not failures
+
+
+def _figures(executor: Executor, job: Job, check: bool) -> dict[str, Any]:
+    """Only small values are read, so that a run with no change is quick."""
+    names = [name for name in ("summary", "check") if name in job.stages and job.pipeline]
+    values = dict(zip(names, executor.values([job.stages[name][0] for name in names]), strict=True))
+    reason = (
+        "there is no graph" if not job.pipeline else "the run stopped early" if check else "the check was switched off"
+    )
+    figures = values["summary"]._asdict() if "summary" in values else _NO_FIGURES
+    return {**figures, "check": asdict(values.get("check", Check(None, reason=reason)))}
+
+
+def _combined(results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
+    checks = [result["check"] for result in results.values() if result["check"]["passed"] is not None]
+    overall = Check(None, reason="nothing was checked")
+    if checks:
+        reasons = "; ".join(check["reason"] for check in checks if not check["passed"])
+        overall = Check(not reasons, max(check["max_error"] for check in checks), reasons)
+    return {**_NO_FIGURES, "check": asdict(overall), "results": results}
+
+
+def _print_report(stream: TextIO, stages: list[dict[str, Any]], results: dict[str | None, dict[str, Any]]) -> None:
+    rows = [(each["name"], f"{each['ran']:,}", f"{each['cached']:,}", f"{each['seconds']:.2f}") for each in stages]
+    print_table(stream, ("stage", "ran", "cached", "seconds"), rows, numeric=(1, 2, 3))
+    for name, result in results.items():
+        if result["cycles"] is not None:
+            check = result["check"]
+            verdict = (
+                "not checked"
+                if check["passed"] is None
+                else "matches NumPy"
+                if check["passed"]
+                else "DIFFERS FROM NUMPY"
+            )
+            error = "" if check["passed"] is None else f" (largest error {check['max_error']:.2g} of the largest value)"
+            print(
+                f"\n{f'{name}: ' * (name is not None)}{result['cycles']:,} simulated cycles "
+                f"({1e6 * result['cycles'] / chip.CLOCK_HZ:,.1f} us) on {result['tiles_used']:,} tiles; "
+                f"{size_text(result['host_bytes'])} from the host\n{verdict}{error}",
+                file=stream,
+            )

@@ -1,0 +1,1 @@
+"""From a graph to a program for each tile: lowering, placement, routing and code generation."""

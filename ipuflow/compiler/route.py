@@ -1,0 +1,33 @@
+"""From a placed plan's exchanges to their rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ipuflow.compiler.place import Placement
+from ipuflow.compiler.plan import Exchange, Plan
+from ipuflow.exchange.phase import schedule_waves
+from ipuflow.exchange.rows import Rows
+from ipuflow.exchange.transfers import Transfers
+from ipuflow.target.chip import physical_tiles
+
+
+def route(plan: Plan, placement: Placement) -> dict[int, Rows]:
+    """By step number."""
+    return {
+        index: _rows(step, placement, plan.tiles) for index, step in enumerate(plan.steps) if isinstance(step, Exchange)
+    }
+
+
+def _rows(step: Exchange, placement: Placement, tiles: int) -> Rows:
+    parts = [
+        replace(
+            move.transfers,
+            address=move.transfers.address + placement.addresses[move.source],
+            destination=move.transfers.destination + placement.addresses[move.target],
+        )
+        for move in step.moves
+    ]
+    # One move at a time: multicasts along the rows of a grid and along its columns would wait for each other.
+    waves = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    return schedule_waves(Transfers.concatenate(parts), waves, physical_tiles(tiles))

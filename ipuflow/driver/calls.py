@@ -1,0 +1,85 @@
+"""Starting a loaded program, and making its calls."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ipuflow.arrays import Bytes, Ints
+from ipuflow.driver import card as hardware
+from ipuflow.driver.boot import attach
+from ipuflow.driver.card import Card, CardError, Ioctl, Register
+from ipuflow.driver.marks import host_buffer, set_mark, step, wait
+from ipuflow.formats.package import HostCall, HostExchange, extent
+from ipuflow.target import packets
+
+MAX_HOST_BYTES = 8 << 30  # of the pages' offsets, and of one call's data
+_STALE = 0xA5
+
+
+class Program:
+    """A running program. Between calls the chip is held at a barrier, and host memory is quiet."""
+
+    def __init__(self, card: Card, host: HostExchange) -> None:
+        ends = [packets.PAGE * page.index + page.size for page in host.pages]
+        if max([*ends, *(extent(call.outputs) for call in host.calls)], default=0) > MAX_HOST_BYTES:
+            raise CardError(f"the package asks for more than {MAX_HOST_BYTES >> 30} GiB of host memory")
+        if not all(page.size for page in host.pages):
+            raise CardError("the package has an empty host page")
+        self.card, self.host = card, host
+        self.pages = {page.index: host_buffer(page.size) for page in host.pages}
+
+        # The application's mark is set first, so that it does not matter how soon the tiles reach their barrier.
+        card.write32(Register.WINDOW, hardware.WINDOW_ON_TRANSLATION_TABLE)
+        set_mark(card, Register.HOST_MARK, 1)
+        set_mark(card, Register.BOOT_MARK, 1)
+        wait(card, Register.HOST_MARK)
+        card.ioctl(Ioctl.DETACH_ALL)
+        for index in host.attach_order:
+            attach(card, index, self.pages[index])
+
+    def call(self, call: HostCall, data: Bytes, seconds: float = 0) -> Bytes:
+        """A batch takes two steps: one to its entry barrier, and one to move it. `seconds` allows for computing."""
+        if len(data) != extent(call.inputs):
+            raise CardError(f'call "{call.name}" takes {extent(call.inputs):,} bytes, not {len(data):,}')
+        result = np.zeros(extent(call.outputs), dtype=np.uint8)
+        sending, fetching = (
+            [slices[start:end] for start, end in pairwise((0, *ends))]
+            for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends))
+        )
+        is_streamed = _overlap(np.concatenate([call.inputs, call.outputs]))
+        if not is_streamed:
+            self._copy(call.inputs, data, to_pages=True)
+            self._copy(call.outputs, np.full_like(result, _STALE), to_pages=True)
+        command = self.pages[self.host.command_page][self.host.command_offset :]
+        command[:4] = np.array([call.command], "<u4").view(np.uint8)
+
+        for phase in range(call.phases):
+            wait(self.card, Register.HOST_MARK)
+            if is_streamed and phase % 2 == 0:
+                if phase // 2 < len(sending):
+                    self._copy(sending[phase // 2], data, to_pages=True)
+                elif phase // 2 > len(sending) and fetching:
+                    self._copy(fetching.pop(0), result, to_pages=False)
+            step(self.card, Register.HOST_MARK, seconds)
+        if call.phases % 2 and len(call.outputs):
+            step(self.card, Register.HOST_MARK, seconds)
+        for slices in fetching:
+            self._copy(slices, result, to_pages=False)
+        return result
+
+    def _copy(self, slices: Ints, data: Bytes, to_pages: bool) -> None:
+        pages, whole = {index: page.data for index, page in self.pages.items()}, data.data
+        for page, start, offset, size in slices.tolist():
+            if to_pages:
+                pages[page][start : start + size] = whole[offset : offset + size]
+            else:
+                whole[offset : offset + size] = pages[page][start : start + size]
+
+    def detach(self) -> None:
+        for index in reversed(self.host.attach_order):
+            self.card.ioctl(Ioctl.BUFFER_DETACH, index)
+
+
+def _overlap(slices: Ints) -> bool:
+    page, start, _, size = slices[np.lexsort((slices[:, 1], slices[:, 0]))].T
+    return bool(((page[1:] == page[:-1]) & (start[1:] < (start + size)[:-1])).any())

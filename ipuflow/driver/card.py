@@ -1,0 +1,73 @@
+"""The narrow interface to a card: registers, ioctls and a clock."""
+
+from enum import IntEnum
+from typing import Protocol, TypeAlias
+
+from ipuflow.arrays import Bytes
+from ipuflow.errors import Error
+
+BAR_BYTES = 0x80000
+
+
+class CardError(Error):
+    """A card refused something, or did not answer."""
+
+
+class Ioctl(IntEnum):
+    ATTACH = 0xC008ED0A
+    BUFFER_ATTACH = 0xC008ED0B
+    BUFFER_DETACH = 0xC008ED0C
+    SET_ID = 0xC008ED0E
+    DETACH_ALL = 0xED12
+    MAILBOX = 0xC008ED1F
+    STOP_MONITORING = 0xED22
+    START_MONITORING = 0xED23
+    ACCUMULATE_ERRORS = 0xED24
+    NOTIFY_RESET = 0x4004ED2D
+    SET_SECONDARY_ID = 0x4008ED2F
+
+
+class Register(IntEnum):
+    CCSR = 0x2000
+    AUTOLOAD_CSR = 0x2068
+    AUTOLOAD_TARGET = 0x206C
+    AUTOLOAD_DATA = 0x2070
+    # The marks of the bootloader's barriers and of the application's. When all tiles arrive at one, its mark drops
+    # by 1, and if it is then 0 the chip is held there until a mark is written.
+    BOOT_MARK = 0x302C
+    HOST_MARK = 0x3030
+    WINDOW = 0x3044
+
+
+MARK_MASK = 0xFFFF
+RESET_REQUEST = 0x4078020E
+WINDOW_ON_TRANSLATION_TABLE = 0x800
+CCSR_OFF_WHILE_LOADING = 1 << 1 | 1 << 10
+AUTOLOAD_GO, AUTOLOAD_HAS_DATA = 1 << 8, 1 << 20
+
+# The request ids of the sixteen exchange blocks, and the values that set them working or park them.
+EXCHANGE_BLOCKS = {
+    first + 0x400 * i: working for first, working in ((0x5404, 0x2), (0x1B804, 0x20820A)) for i in range(8)
+}
+PARKED = 0x7FFFFFA
+
+# A number, the words of a mailbox request, or a buffer with its index.
+Argument: TypeAlias = int | list[int] | tuple[int, Bytes]
+
+
+class Card(Protocol):
+    patience: float  # seconds of its clock after which a wait for nothing in particular has failed
+
+    def read32(self, offset: int) -> int: ...
+
+    def write32(self, offset: int, value: int) -> None: ...
+
+    def ioctl(self, request: int, argument: Argument = 0) -> list[int]:
+        """Returns the reply to a mailbox request, and nothing for the others."""
+
+    def clock(self) -> float: ...
+
+    def timeout(self, summary: str) -> Error:
+        """An error with all that can be learnt about why the tiles have not arrived."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Colossus ELF objects, their relocations, and the linker."""

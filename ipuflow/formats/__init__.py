@@ -1,0 +1,5 @@
+"""File formats: packages, boot frames and profiles."""
+
+from ipuflow.formats.messages import FormatError
+
+__all__ = ["FormatError"]

@@ -1,0 +1,75 @@
+"""Boot frames: how the tile bootloader takes images from the host. There is no checksum anywhere."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ipuflow.arrays import Bytes, bounds, ceil_div, ints
+from ipuflow.formats.messages import FormatError
+from ipuflow.formats.package import TileImage
+from ipuflow.target import chip, memory
+
+PAYLOAD = 992
+FRAME = np.dtype(
+    [
+        ("number", "<u4"),
+        ("tile", "<u4"),
+        ("flags", "<u4"),
+        ("zero", "<u4"),
+        ("payload", "u1", PAYLOAD),
+        ("trailer", "u1", 16),
+    ]
+)
+LAST_FRAME = 0x08000000
+FRAME_COUNTS = range(17, 644)
+
+# A batch is a descriptor (offset, frame count) for each tile of a row, and then their frames.
+FIRST_FRAME = 4096
+TRANSPORT_BYTES = 0x2842000
+
+
+class BootFrames(NamedTuple):
+    batches: tuple[Bytes, ...]  # one for each row of tiles
+
+    def __repr__(self) -> str:
+        counts = [(len(each) - FIRST_FRAME) // FRAME.itemsize for each in self.batches]
+        return "\n".join(
+            f"tiles {chip.ROW * row} to {chip.ROW * (row + 1) - 1}: {count:,} frames"
+            for row, count in enumerate(counts)
+        )
+
+
+def frame(tile: int, image: bytes, at_least: int = 1) -> Bytes:
+    count = max(at_least, ceil_div(len(image), PAYLOAD))
+    frames = np.zeros(count, FRAME)
+    frames["number"], frames["tile"], frames["trailer"] = np.arange(count), tile, 0xFF
+    frames["flags"][-1] = LAST_FRAME
+    frames["payload"] = np.frombuffer(image.ljust(count * PAYLOAD, b"\0"), np.uint8).reshape(count, PAYLOAD)
+    return frames.view(np.uint8)
+
+
+def batch(first_tile: int, images: Sequence[bytes]) -> Bytes:
+    """What goes in the transport buffer for one row of tiles. Zeros fill the rest of it."""
+    framed = [frame(tile, image, FRAME_COUNTS.start) for tile, image in enumerate(images, first_tile)]
+    sizes = ints([len(each) for each in framed])
+    descriptors = np.zeros((FIRST_FRAME // 8, 2), "<u4")
+    descriptors[: len(framed)] = np.stack([FIRST_FRAME + bounds(sizes)[:-1], sizes // FRAME.itemsize], axis=1)
+    return np.concatenate([descriptors.view(np.uint8).ravel(), *framed])
+
+
+def boot_frames(tiles: Sequence[TileImage]) -> BootFrames:
+    ordered = sorted(tiles, key=lambda tile: tile.physical_tile)
+    if len(ordered) % chip.ROW or len(ordered) > chip.TILES or ordered[-1].physical_tile != len(ordered) - 1:
+        raise FormatError(f"a package can only be loaded if its tiles are the first N, with N a multiple of {chip.ROW}")
+    images = [tile.flattened() for tile in ordered]
+    for tile, image in zip(ordered, images, strict=True):
+        if tile.base != memory.LOAD_BASE or not 0 < len(image) <= FRAME_COUNTS[-1] * PAYLOAD:
+            limit = memory.LOAD_BASE + FRAME_COUNTS[-1] * PAYLOAD
+            raise FormatError(
+                f"tile {tile.physical_tile} cannot be loaded: "
+                f"an image starts at {memory.LOAD_BASE:#x} and ends by {limit:#x}"
+            )
+    return BootFrames(
+        tuple(batch(first, images[first : first + chip.ROW]) for first in range(0, len(images), chip.ROW))
+    )

@@ -1,0 +1,180 @@
+"""What an .ipuexe package holds. The fields are those of package.capnp, and tile numbers are physical."""
+
+from dataclasses import dataclass
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from ipuflow.arrays import Ints
+from ipuflow.formats.profile import Step
+from ipuflow.layout import Cuts, Layout, at_rank
+
+EVERY_TILE = 0xFFFFFFFF
+
+# The calls of a package that was compiled from a graph.
+INITIALIZE, RUN = "initialize", "run"
+
+Numbers: TypeAlias = Annotated[Ints, ""]
+RegionSlices: TypeAlias = Annotated[Ints, "tile tileAddress fileOffset size"]
+HostSlices: TypeAlias = Annotated[Ints, "page pageOffset fileOffset size"]
+
+
+def extent(slices: Ints) -> int:
+    """The length of the data that some slices of either kind are cut from."""
+    return int((slices[:, 2] + slices[:, 3]).max(initial=0))
+
+
+@dataclass(frozen=True)
+class Segment:
+    address: int
+    memory_size: int
+    data: bytes
+    flags: int
+
+
+@dataclass(frozen=True)
+class TileImage:
+    physical_tile: int
+    entry_point: int
+    segments: tuple[Segment, ...]
+    command_address: int = 0
+    diagnostic_address: int = 0
+
+    @property
+    def base(self) -> int:
+        return min((segment.address for segment in self.segments), default=0)
+
+    def flattened(self) -> bytes:
+        """All the memory from `base` to the end of the last segment."""
+        base = self.base
+        image = bytearray(max((each.address + each.memory_size - base for each in self.segments), default=0))
+        for segment in self.segments:
+            image[segment.address - base : segment.address - base + len(segment.data)] = segment.data
+        return bytes(image)
+
+
+@dataclass(frozen=True)
+class Binding:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    slices: RegionSlices
+
+
+@dataclass(frozen=True)
+class HostPage:
+    index: int
+    size: int
+
+
+@dataclass(frozen=True)
+class HostCall:
+    name: str
+    command: int
+    phases: int
+    inputs: HostSlices
+    outputs: HostSlices
+    invocations: int
+    input_batch_ends: tuple[int, ...]
+    output_batch_ends: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class HostExchange:
+    startup_mark: int
+    command_page: int
+    command_offset: int
+    pages: tuple[HostPage, ...]
+    attach_order: tuple[int, ...]
+    calls: tuple[HostCall, ...]
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    name: str
+    command: int
+    external_syncs: int
+
+
+@dataclass(frozen=True)
+class ConfigWrite:
+    offset: int
+    value: int
+
+
+@dataclass(frozen=True)
+class ProfilePlan:
+    physical_tile: int
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class DebugSymbol:
+    name: str
+    address: int
+
+
+@dataclass(frozen=True)
+class DebugRegion:
+    physical_tile: int
+    address: int
+    size: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    starts: Numbers
+    stops: Numbers
+    block: int
+
+
+@dataclass(frozen=True)
+class BindingLayout:
+    name: str
+    minor: int
+    axes: tuple[Axis, ...]
+
+    def for_shape(self, shape: tuple[int, ...]) -> Layout:
+        """A layout that can pack and unpack. Which tiles hold the shards is for the binding's slices to say."""
+        cuts = tuple(Cuts(axis.starts, axis.stops, axis.block) for axis in self.axes)
+        tiles = np.zeros([*(len(axis.starts) for axis in self.axes), 1], dtype=np.int64)
+        return Layout(at_rank(shape, len(cuts)), self.minor, cuts, tiles)
+
+
+@dataclass(frozen=True)
+class Extension:
+    version: int = 0
+    tiles: tuple[int, ...] = ()
+    cycle_estimate: int = 0
+    layouts: tuple[BindingLayout, ...] = ()
+
+
+@dataclass(frozen=True)
+class Package:
+    compiler_version: str
+    tiles: tuple[TileImage, ...]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    weights: tuple[Binding, ...]
+    host_exchange: HostExchange
+    entry_points: tuple[EntryPoint, ...] = ()
+    device_config_writes: tuple[ConfigWrite, ...] = ()
+    profile_tiles: tuple[ProfilePlan, ...] = ()
+    debug_symbols: tuple[DebugSymbol, ...] = ()
+    debug_regions: tuple[DebugRegion, ...] = ()
+    ipuflow: Extension = Extension()
+
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        return (*self.inputs, *self.outputs, *self.weights)
+
+    def name_of(self, tile: int, pc: int) -> str | None:
+        """An address as `symbol+0x8`."""
+        for region in self.debug_regions:
+            if region.physical_tile in (tile, EVERY_TILE) and 0 <= pc - region.address < region.size:
+                symbols = self.debug_symbols if region.physical_tile == EVERY_TILE else ()
+                before = [symbol for symbol in reversed(symbols) if symbol.address <= pc]
+                nearest = max(before, key=lambda symbol: symbol.address, default=region)
+                return f"{nearest.name}+{pc - nearest.address:#x}"
+        return None

@@ -1,0 +1,175 @@
+"""Reading and writing .ipuexe files. Both validate."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from ipuflow.arrays import Ints
+from ipuflow.formats import messages
+from ipuflow.formats.messages import FormatError
+from ipuflow.formats.package import EVERY_TILE, Binding, BindingLayout, HostCall, HostExchange, Package, extent
+from ipuflow.layout import LINE, at_rank, in_lines
+from ipuflow.target import chip, memory
+from ipuflow.tensors import LONG_NAMES
+
+VERSION = 5
+EXTENSION_VERSION = 1
+MAX_BYTES = 2 << 30
+
+_OLDEST_VERSION = 3
+_TARGET = {"target": "ipu21", "tileMemoryBase": memory.BASE, "tileMemorySize": memory.SIZE}
+_LARGEST_NUMBER = 1 << 48
+
+
+def write_package(package: Package) -> bytes:
+    _validate(package)
+    message = messages.schema("package.capnp").Application.new_message(
+        schemaVersion=VERSION, **_TARGET
+    )  # imports step.capnp
+    messages.encode(message, package)
+    return bytes(message.to_bytes())
+
+
+def read_package(path: Path) -> Package:
+    try:
+        if path.stat().st_size > MAX_BYTES or not path.is_file():
+            raise FormatError(f"a package is a file of at most {MAX_BYTES >> 30} GiB")
+        return parse_package(path.read_bytes())
+    except OSError as error:
+        raise FormatError(f"{path}: {error.strerror}; `ipuflow run --out DIR` writes a package") from None
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}; build the package again") from None
+
+
+def parse_package(data: bytes) -> Package:
+    with messages.opened(messages.schema("package.capnp").Application, data, "a package") as reader:
+        version = reader.schemaVersion
+        _require(
+            _OLDEST_VERSION <= version <= VERSION,
+            f"its version is {version}, and {_OLDEST_VERSION} to {VERSION} can be read",
+        )
+        _require(all(getattr(reader, name) == value for name, value in _TARGET.items()), "it is not for the IPU21")
+        _require(reader.ipuflow.version <= EXTENSION_VERSION, "a newer ipuflow wrote it")
+        package = messages.decode(Package, reader)
+    if version == _OLDEST_VERSION:
+        calls = tuple(map(_with_explicit_batches, package.host_exchange.calls))
+        package = replace(package, host_exchange=replace(package.host_exchange, calls=calls))
+    _validate(package)
+    return package
+
+
+def _with_explicit_batches(call: HostCall) -> HostCall:
+    """In version 3, no list of batches means one for each slice."""
+    return replace(
+        call,
+        input_batch_ends=call.input_batch_ends or tuple(range(1, len(call.inputs) + 1)),
+        output_batch_ends=call.output_batch_ends or tuple(range(1, len(call.outputs) + 1)),
+    )
+
+
+def _require(holds: object, complaint: str) -> None:
+    if not holds:
+        raise FormatError(complaint)
+
+
+def _distinct(values: Iterable[object]) -> bool:
+    listed = list(values)
+    return len(set(listed)) == len(listed)
+
+
+def _in_memory(address: int | Ints, size: int | Ints) -> bool:
+    return bool(np.all((address >= memory.BASE) & (address + size <= memory.END)))
+
+
+def _is_modest(slices: Ints) -> bool:
+    """Small enough that sums cannot overflow."""
+    return bool(((slices >= 0) & (slices < _LARGEST_NUMBER)).all())
+
+
+def _validate(package: Package) -> None:
+    tiles = [tile.physical_tile for tile in package.tiles]
+    _require(tiles, "it has no tiles")
+    _require(_distinct(tiles), "a tile appears twice")
+    for tile in package.tiles:
+        for each in tile.segments:
+            fits = memory.BASE <= each.address <= memory.END - each.memory_size and len(each.data) <= each.memory_size
+            _require(fits, f"tile {tile.physical_tile} has a segment at {each.address:#x} that does not fit")
+        spans = sorted((each.address, each.memory_size) for each in tile.segments if each.memory_size)
+        _require(
+            all(sum(low) <= high[0] for low, high in pairwise(spans)),
+            f"tile {tile.physical_tile} has overlapping segments",
+        )
+
+    offsets = [write.offset for write in package.device_config_writes]
+    _require(
+        _distinct(offsets) and not any(each % 4 for each in offsets), "its register writes are repeated or misaligned"
+    )
+    names = [binding.name for binding in package.bindings]
+    _require(all(names) and _distinct(names), "its bindings do not all have names of their own")
+    for binding in package.bindings:
+        number, address, _, size = binding.slices.T
+        valid = _is_modest(binding.slices) and np.isin(number, tiles).all() and _in_memory(address, size)
+        _require(valid, f'binding "{binding.name}" lies outside the memory of its tiles')
+    _validate_host_exchange(package.host_exchange)
+
+    planned = [plan.physical_tile for plan in package.profile_tiles]
+    _require(_distinct(planned) and set(planned) <= set(tiles), "a profile plan is repeated, or is for no tile")
+    for plan in package.profile_tiles:
+        _require(
+            all(step.local_index == index for index, step in enumerate(plan.steps)), "a profile plan is out of order"
+        )
+    _require(all(symbol.name for symbol in package.debug_symbols), "a debug symbol has no name")
+    known = {*tiles, EVERY_TILE}
+    for region in package.debug_regions:
+        valid = region.name and 0 < region.size < 2**32 - region.address and region.physical_tile in known
+        _require(valid, f'debug region "{region.name}" has no name, or a wrong size or tile')
+
+    bindings = {binding.name: binding for binding in package.bindings}
+    for layout in package.ipuflow.layouts:
+        _require(
+            layout.name in bindings and _describes(layout, bindings[layout.name]),
+            f'the layout of "{layout.name}" is wrong',
+        )
+
+
+def _validate_host_exchange(host: HostExchange) -> None:
+    pages = {page.index: page.size for page in host.pages}
+    _require(
+        len(pages) == len(host.pages) and set(host.attach_order) <= set(pages), "a host page is repeated or missing"
+    )
+    _require(
+        not host.calls or host.command_offset + 4 <= pages.get(host.command_page, 0), "its command word is in no page"
+    )
+    for call in host.calls:
+        _require(call.invocations >= 1, f'call "{call.name}" may never be made')
+        for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends)):
+            in_order = all(low < high for low, high in pairwise((0, *ends))) and (0, *ends)[-1] == len(slices)
+            _require(in_order, f'the batches of call "{call.name}" do not match its slices')
+            inside = _is_modest(slices) and all(
+                start + size <= pages.get(page, -1) for page, start, _, size in slices.tolist()
+            )
+            _require(inside, f'call "{call.name}" has a slice outside its pages')
+
+
+def _describes(layout: BindingLayout, binding: Binding) -> bool:
+    """Whether the layout's boxes cover the tensor exactly, and its shards are the binding's bytes."""
+    shape = at_rank(binding.shape, len(layout.axes))
+    if (
+        layout.minor not in (-1, -2)
+        or not 2 <= len(layout.axes) == len(shape) <= LINE
+        or binding.dtype not in LONG_NAMES
+    ):
+        return False
+    for axis, size in zip(layout.axes, in_lines(shape, layout.minor), strict=True):
+        if not (np.array_equal([0, *axis.stops], [*axis.starts, size]) and size):
+            return False
+        if not 0 <= (axis.stops - axis.starts).min() <= (axis.stops - axis.starts).max() <= axis.block:
+            return False
+    shards = math.prod(int(np.count_nonzero(axis.stops - axis.starts)) for axis in layout.axes)
+    shard = math.prod(axis.block for axis in layout.axes) * LINE * np.dtype(LONG_NAMES[binding.dtype]).itemsize
+    boxes = math.prod(len(axis.starts) for axis in layout.axes)
+    return boxes <= chip.TILES and shard <= memory.SIZE and shards * shard == extent(binding.slices)

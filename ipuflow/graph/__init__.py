@@ -1,0 +1,1 @@
+"""Tensor graphs: as users build them, and as the compiler reads them."""

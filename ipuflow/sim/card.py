@@ -1,0 +1,161 @@
+"""A simulated C600, behind the same narrow interface as a real one. Its tiles run inside register reads."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ipuflow.arrays import Bytes
+from ipuflow.driver import card as hardware
+from ipuflow.driver.card import Argument, CardError, Ioctl, Register
+from ipuflow.errors import Error
+from ipuflow.sim.barriers import Outcome
+from ipuflow.sim.bootloader import Bootloader
+from ipuflow.sim.machine import Machine
+from ipuflow.target import chip, memory, packets
+
+# The model needs some bootloader and some configuration, but neither need be Graphcore's.
+STAND_IN_BOOTLOADER = b"\x01\0\0\0"
+STAND_IN_CONFIGURATION = ((Register.CCSR, 4),)
+
+_KIB = 1024
+
+
+class SimulatedCard:
+    """Physical tiles 0 to `tiles` - 1, in whole rows."""
+
+    patience = 1e-3
+
+    def __init__(self, tiles: int) -> None:
+        self.machine = Machine(tiles)
+        self.is_attached = False
+        self.buffers: dict[int, Bytes] = {}
+        self.idle_seconds = 0.0
+        self.is_pristine = True  # no image was ever loaded, so zeroing memory would only make it resident
+        self._reset()
+
+    def _reset(self) -> None:
+        self.registers: defaultdict[int, int] = defaultdict(int)
+        self.autoload_queue: list[int] = []
+        self.bootloader: Bootloader | None = None
+        self.is_running = self.is_held = self.is_configured = False
+
+    def clock(self) -> float:
+        return self.machine.now / chip.CLOCK_HZ + self.idle_seconds
+
+    def timeout(self, summary: str) -> Error:
+        return self.machine.report(summary) if self.is_running else CardError(f"{summary}; no program is running")
+
+    def close(self) -> None:
+        self.is_attached = False
+        self._map({})
+        self._reset()
+
+    def ioctl(self, request: int, argument: Argument = 0) -> list[int]:
+        _require(request in set(Ioctl), f"it has no ioctl {request:#x}")
+        _require(self.is_attached != (request == Ioctl.ATTACH), "ATTACH must come first, and only once")
+        self.is_attached = True
+        match request, argument:
+            case Ioctl.MAILBOX, [int(command), *_] if command >> 16 == hardware.RESET_REQUEST >> 16:
+                self._reset()
+                return [command, 0, 0, 0, 0]
+            case Ioctl.MAILBOX, _:
+                return [0] * 5
+            case Ioctl.BUFFER_ATTACH, (int(index), np.ndarray() as buffer):
+                self._attach(index, buffer)
+            case Ioctl.BUFFER_DETACH, detached:
+                self._map({index: buffer for index, buffer in self.buffers.items() if index != detached})
+            case Ioctl.DETACH_ALL, _:
+                self._map({})
+        return []
+
+    def _attach(self, index: int, buffer: Bytes) -> None:
+        _require(
+            self.registers[Register.WINDOW] == hardware.WINDOW_ON_TRANSLATION_TABLE, "WINDOW is not set for an attach"
+        )
+        starts = {other: packets.PAGE * (other - index) for other in self.buffers}
+        clashes = any(-len(self.buffers[other]) < start < len(buffer) for other, start in starts.items())
+        _require(len(buffer) > 0 and not clashes, f"host buffer {index} is empty, or overlaps another")
+        self._map(self.buffers | {index: buffer})
+
+    def _map(self, buffers: dict[int, Bytes]) -> None:
+        self.buffers = buffers
+        self.machine.map_host(buffers)
+
+    def read32(self, offset: int) -> int:
+        self._check_access(offset)
+        if offset == Register.HOST_MARK and self.is_running and not self.is_held:
+            self._run()
+        elif offset in (Register.BOOT_MARK, Register.HOST_MARK) and self.registers[offset]:
+            self._idle()
+        return self.registers[offset]
+
+    def write32(self, offset: int, value: int) -> None:
+        self._check_access(offset)
+        self.registers[offset] = value
+        match offset:
+            case Register.AUTOLOAD_DATA:
+                self.autoload_queue.append(value)
+            case Register.AUTOLOAD_CSR if value & hardware.AUTOLOAD_GO:
+                self._autoload(bool(value & hardware.AUTOLOAD_HAS_DATA))
+            case Register.AUTOLOAD_CSR:
+                self.autoload_queue.clear()
+            case Register.BOOT_MARK:
+                self._boot()
+            case Register.HOST_MARK:
+                if value and self.is_held:
+                    self._release()
+            case _:
+                self.is_configured = True
+
+    def _check_access(self, offset: int) -> None:
+        _require(self.is_attached, "its registers are used before ATTACH")
+        _require(offset % 4 == 0 and 0 <= offset < hardware.BAR_BYTES, f"it has no register at {offset:#x}")
+
+    def _idle(self) -> None:
+        """Nothing can make progress, so let time jump, and a wait fail at once."""
+        self.idle_seconds += self.patience / 4 + self.idle_seconds
+
+    def _autoload(self, has_data: bool) -> None:
+        _require(self.is_configured, "it was not configured after its reset")
+        target = self.registers[Register.AUTOLOAD_TARGET]
+        span = self.machine.memory[:, _KIB * (target & 0x3FF) : _KIB * (target >> 10 & 0x3FF)]
+        if has_data:
+            data = np.array(self.autoload_queue, "<u4").view(np.uint8)[: span.shape[1]]
+            span[:, : len(data)] = data
+        else:
+            if not self.is_pristine:
+                span[...] = 0
+            self.bootloader = Bootloader(self.machine) if any(self.autoload_queue) else None
+        self.registers[Register.AUTOLOAD_CSR] &= ~hardware.AUTOLOAD_GO
+
+    def _boot(self) -> None:
+        while self.bootloader and self.registers[Register.BOOT_MARK]:
+            if self.bootloader.reads_host:
+                parked = any(self.registers[block] == hardware.PARKED for block in list(hardware.EXCHANGE_BLOCKS)[:8])
+                blocked = parked or self.registers[Register.CCSR] & hardware.CCSR_OFF_WHILE_LOADING
+                _require(0 in self.buffers and not blocked, "its tiles cannot reach the host's transport buffer")
+            self.is_pristine = False
+            if self.bootloader.release(self.buffers.get(0, np.zeros(0, np.uint8))):
+                self.bootloader, self.is_running = None, True
+                self.machine.start(range(self.machine.count), memory.LOAD_BASE)
+            else:
+                self.registers[Register.BOOT_MARK] -= 1
+
+    def _run(self) -> None:
+        match self.machine.advance():
+            case Outcome.AT_HOST_BARRIER:
+                self.registers[Register.HOST_MARK] = max(0, self.registers[Register.HOST_MARK] - 1)
+                self.is_held = True
+                if self.registers[Register.HOST_MARK]:
+                    self._release()
+            case Outcome.HALTED:
+                self._idle()
+
+    def _release(self) -> None:
+        self.is_held = False
+        self.machine.pass_host_barrier()
+
+
+def _require(holds: object, complaint: str) -> None:
+    if not holds:
+        raise CardError(f"the simulated card refuses: {complaint}")

@@ -1,0 +1,65 @@
+"""A whole chip, for testing exchange rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ipuflow.asm import encode
+from ipuflow.errors import Error
+from ipuflow.faults import ChipError
+from ipuflow.isa.registers import LINK, SupervisorCsr
+from ipuflow.sim.machine import Machine
+from ipuflow.sim.state import SUPERVISOR
+from ipuflow.sim.tile import Tile
+from ipuflow.target import chip, memory
+
+_ROW = 0x7C000
+_CYCLE_LIMIT = 200_000_000
+
+
+class Chip:
+    """1,472 tiles, by logical number."""
+
+    def __init__(self) -> None:
+        self._machine = Machine(chip.TILES)
+
+    def tile(self, logical: int) -> Tile:
+        if not 0 <= logical < chip.TILES:
+            raise Error(f"there is no tile {logical}; they are numbered 0 to {chip.TILES - 1}")
+        return Tile._within(self._machine, int(chip.physical_tiles()[logical]))
+
+    def exchange(
+        self,
+        rows: Mapping[int, Sequence[int]],
+        incoming_base: Mapping[int, int] | None = None,
+        outgoing_base: Mapping[int, int] | None = None,
+    ) -> int:
+        """Run one phase, with each row at 0x7c000. A row that does not start with `sync 3` is given one.
+
+        Bases that are not given are 0. Returns the cycles from the tiles' arrival to the last one's exit.
+        """
+        machine, started = self._machine, self._machine.now
+        sync, call, halt = (encode(text, "supervisor")[0] for text in ("sync 3", f"bri {_ROW // 4}", "br $mzero"))
+        for state in machine.tiles:
+            state.credit, state.credit_time = bool(rows), started
+        for logical, row in rows.items():
+            tile, words = self.tile(logical), [int(word) for word in row]
+            if len(words) > (memory.ELEMENT - memory.FETCH_AHEAD) // 4 - 3:
+                raise Error(f"the row of tile {logical} has {len(words)} words, which is more than one element holds")
+            tile.write(_ROW, np.array([*words, halt, sync, call], dtype="<u4"))
+            state, ending = machine.tiles[tile._number], _ROW + 4 * len(words)
+            state.contexts[SUPERVISOR].m[LINK] = ending
+            state.csr[SupervisorCsr.INCOMING_BASE] = (incoming_base or {}).get(logical, 0)
+            state.csr[SupervisorCsr.OUTGOING_BASE] = (outgoing_base or {}).get(logical, 0)
+            machine.start([tile._number], _ROW if words[:1] == [sync] else ending + 4)
+        try:
+            machine.run_to_halt(_CYCLE_LIMIT)
+        except ChipError as error:
+            logical_of = np.argsort(chip.physical_tiles())
+            stops = [
+                replace(stop, tile=int(logical_of[stop.physical_tile]), symbol=f"row+{stop.pc - _ROW:#x}")
+                for stop in error.stops
+            ]
+            raise ChipError(error.summary, tuple(stops)) from None
+        return machine.now - started

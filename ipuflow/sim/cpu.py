@@ -1,0 +1,178 @@
+"""What an instruction's meaning is written against: one context's registers and memory, with every check.
+
+Everything here runs while the interpreter is being traced, and emits the code that it describes.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from ipuflow.isa.forms import REGISTER_SPAN, Form, Mode, Operand
+from ipuflow.sim.causes import Cause, stop
+from ipuflow.sim.state import Context, Core, Status, TileState
+from ipuflow.target import memory
+from ipuflow.trace import I64, U32, Array, Record, finish, record, when
+from ipuflow.trace.integers import choose
+from ipuflow.trace.records import local, view
+from ipuflow.trace.vectors import BYTE, HALFWORD, WORD, Vector
+
+Value: TypeAlias = int | Vector
+Meaning: TypeAlias = Callable[..., Any]
+
+# By mnemonic. A meaning's parameters name the operands that it reads, or `cpu`; it returns the operand `d`.
+# An $m register or a constant comes as an integer, and an $a register, pair or quad as a vector of words.
+MEANINGS: dict[str, Meaning] = {}
+
+
+def means(*mnemonics: str) -> Callable[[Meaning], Meaning]:
+    def register(meaning: Meaning) -> Meaning:
+        MEANINGS.update(dict.fromkeys(mnemonics, meaning))
+        return meaning
+
+    return register
+
+
+@record
+class Issue(Record):
+    """The instruction under way. It stays in the host's registers."""
+
+    pc: I64
+    next_pc: I64
+    time: I64
+    lasts: I64
+    # The aux half's result is held back until the main half has read its operands.
+    held: I64
+    held_words: I64
+    held_register: I64
+
+
+class Cpu:
+    form: Form  # the instruction whose meaning is being traced, and its word
+    word: int
+
+    def __init__(self, mode: Mode, tile: TileState, number: int, core: Core) -> None:
+        self.mode, self.tile, self.number, self.core = mode, tile, number, core
+        self.context: Context = tile.contexts[number]
+        self.memory = tile.memory
+        self.issue = local(Issue)
+        self.issue.pc, self.issue.time = self.context.pc, self.context.time
+
+    def pause(self) -> None:
+        """Leave the interpreter. The instruction at the PC has not happened."""
+        self.context.pc, self.context.time = self.issue.pc, self.issue.time
+        finish()
+
+    def retire(self) -> None:
+        self.issue.pc = self.issue.next_pc
+        self.issue.time += self.issue.lasts
+
+    def fault(self, cause: int, detail: int = 0) -> None:
+        stop(self.tile, cause, self.number, self.issue.pc, detail)
+        finish()
+
+    def require(self, condition: int, cause: int, detail: int = 0) -> None:
+        with when(condition == 0, rarely=True):
+            self.fault(cause, detail)
+
+    def fence(self) -> None:
+        """Wait for the fabric to move this tile's data, before anything that could notice the difference."""
+        if self.mode == "supervisor":
+            with when(has_traffic(self.tile), rarely=True):
+                self.tile.status = Status.FENCED
+                self.pause()
+
+    def operand(self, name: str) -> Operand:
+        return next(operand for operand in self.form.operands if operand.name == name)
+
+    def field(self, name: str) -> int:
+        return self.operand(name).unpack(self.word)
+
+    def read(self, name: str) -> Any:
+        operand, number = self.operand(name), self.field(name)
+        match operand.kind:
+            case "m":
+                return self.context.m[number]
+            case "m2":
+                return view(self.context.m, number, I64)[0]
+            case "a" | "a2" | "a4":
+                words = Vector.load(self.context.a, number, WORD, REGISTER_SPAN[operand.kind])
+                if not operand.suffix:
+                    return words
+                lanes = REGISTER_SPAN[self.operand("b").kind]
+                if operand.suffix == ":B":
+                    return words.take([0] * lanes)
+                return words.view(HALFWORD).take([int(operand.suffix == ":BU")] * 2 * lanes).view(WORD)
+        return number
+
+    def write(self, name: str, value: Any) -> None:
+        kind, number = self.operand(name).kind, self.field(name)
+        span = REGISTER_SPAN[kind]
+        words = value.view(WORD) if isinstance(value, Vector) else Vector.of_bits(value, span)
+        assert words.lanes == span, self.form.mnemonic
+        if kind.startswith("m"):
+            words.store(self.context.m, choose(number >= 12, number + 4, number))
+        elif self.form.is_aux:
+            self.issue.held, self.issue.held_words = words.as_integer(), span
+            self.issue.held_register = number + (number & 8)
+        else:
+            words.store(self.context.a, number + (number & 8))
+
+    def release_held(self) -> None:
+        issue, registers = self.issue, self.context.a
+        with when(issue.held_words == 2):
+            view(registers, issue.held_register, I64)[0] = issue.held
+        with when(issue.held_words == 1):
+            registers[issue.held_register] = issue.held
+
+    def _checked(self, address: int, size: int) -> int:
+        """The index in `memory` of an access. Every access comes through here."""
+        self.fence()
+        floor = memory.INTERLEAVED if size == 16 else memory.BASE
+        inside, aligned = (address >= floor) & (address < memory.END), address & size - 1 == 0
+        with when(inside & aligned == 0, rarely=True):
+            outside = choose((address >= memory.BASE) & (address < floor), Cause.NOT_INTERLEAVED, Cause.BAD_ADDRESS)
+            self.fault(choose(inside, Cause.MISALIGNED, outside), address)
+        if self.mode == "worker":
+            self.require(address ^ self.issue.pc >= memory.ELEMENT, Cause.CODE_CONFLICT, address)
+        return address - memory.BASE
+
+    def load(self, address: int, size: int) -> Vector:
+        element, lanes = (WORD, size // 4) if size >= 4 else (HALFWORD if size == 2 else BYTE, 1)
+        return Vector.load(self.memory, self._checked(address & 0xFFFFFFFF, size), element, lanes)
+
+    def store(self, address: int, value: Value) -> None:
+        words = value if isinstance(value, Vector) else Vector.of_bits(value)
+        words.store(self.memory, self._checked(address & 0xFFFFFFFF, 4 * words.lanes))
+
+    def require_apart(self, *addresses: int) -> None:
+        """The accesses of one instruction must go to different elements."""
+        elements = [
+            address & choose(address >= memory.INTERLEAVED, 8 - memory.PAIR, -memory.ELEMENT) for address in addresses
+        ]
+        for first, second in itertools.combinations(range(len(addresses)), 2):
+            self.require(elements[first] != elements[second], Cause.CONFLICT, addresses[second])
+
+    def fetch(self, address: int) -> int:
+        self.require(is_code(address), Cause.BAD_PC, address)
+        return peek(self.tile, address)
+
+    @contextmanager
+    def executing(self, form: Form, word: int) -> Iterator[None]:
+        self.form, self.word = form, word
+        yield
+        del self.form, self.word
+
+
+def is_code(address: int) -> bool:
+    return (address >= memory.BASE) & (address < memory.INTERLEAVED) & (address & 3 == 0)
+
+
+def peek(tile: TileState, address: int) -> int:
+    """The word at an address that is known to be valid."""
+    words: Array[U32] = view(tile.memory, address - memory.BASE, U32)
+    return words[0]
+
+
+def has_traffic(tile: TileState) -> int:
+    return tile.sends.length | tile.selects.length | tile.pointers.length

@@ -1,0 +1,196 @@
+"""Branches, loops, control registers, and starting and stopping workers."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ipuflow.isa.registers import VERTEX_BASE, WORKER_BASE, SupervisorCsr, UpperCsr, WorkerCsr
+from ipuflow.sim.causes import Cause
+from ipuflow.sim.cpu import MEANINGS, Cpu, is_code, means
+from ipuflow.sim.meanings import exchange
+from ipuflow.sim.numbers import NAN_ON_OVERFLOW
+from ipuflow.sim.state import PIPELINE, Status, TileState
+from ipuflow.target import chip, memory
+from ipuflow.trace import native, switch, when
+from ipuflow.trace.integers import choose
+from ipuflow.trace.vectors import FLOAT, Vector
+
+
+def _jump(cpu: Cpu, address: int) -> None:
+    if cpu.mode == "supervisor":
+        cpu.issue.lasts = PIPELINE
+        # There is no halt instruction. By convention a program ends with this fault.
+        with when(address == 0):
+            cpu.fence()
+            cpu.tile.status = Status.HALTED
+            cpu.pause()
+    cpu.require(is_code(address), Cause.BAD_PC, address)
+    cpu.issue.next_pc = address
+
+
+def _branch(holds: Callable[[int], bool], cpu: Cpu, test: int, target: int) -> None:
+    with when(holds(test)):
+        _jump(cpu, 4 * target)
+
+
+MEANINGS |= {
+    "br": lambda cpu, target: _jump(cpu, target),
+    "bri": lambda cpu, target: _jump(cpu, 4 * target),
+    "brz": partial(_branch, lambda test: test == 0),
+    "brnz": partial(_branch, lambda test: test != 0),
+    "brneg": partial(_branch, lambda test: test >> 31 != 0),
+    "brpos": partial(_branch, lambda test: test >> 31 == 0),
+}
+
+
+@means("brnzdec")
+def _count_down(cpu: Cpu, test: int, target: int) -> None:
+    with when(test):
+        _jump(cpu, 4 * target)
+        cpu.write("test", test - 1)
+
+
+@means("call")
+def _call(cpu: Cpu, target: int) -> None:
+    following = cpu.issue.next_pc
+    _jump(cpu, 4 * target)
+    cpu.write("link", following)
+
+
+@means("rpt")
+def _repeat(cpu: Cpu, count: int, length: int) -> None:
+    first, context = cpu.issue.next_pc, cpu.context
+    cpu.require(count <= 0xFFFF, Cause.BAD_OPERAND, count)
+    cpu.require(first & 7 == 0, Cause.BAD_IN_REPEAT, cpu.word)
+    context.repeat_count, context.repeat_first, context.repeat_end = count, first, first + 8 * (length + 1)
+    cpu.issue.next_pc = choose(count, first, context.repeat_end)
+
+
+@means("trap")
+def _trap(cpu: Cpu, code: int) -> None:
+    cpu.fault(Cause.TRAP, code)
+
+
+@native
+def launch(tile: TileState, worker: int, entry: int, vertex: int, time: int) -> None:
+    """Start a worker, numbered from 0. It first issues in its own slot, a pipeline's length after `time`."""
+    context = tile.contexts[1 + worker]
+    context.pc, context.repeat_count = entry, 0
+    context.time = time + PIPELINE + (worker - time) % chip.WORKERS
+    context.m[VERTEX_BASE], context.m[WORKER_BASE] = vertex, tile.csr[SupervisorCsr.WORKER0_BASE + worker]
+    context.upper[UpperCsr.FP_CTL] = tile.csr[SupervisorCsr.FP_ICTL]
+    context.upper[UpperCsr.FP_NFMT] = tile.csr[SupervisorCsr.FP_INFMT]
+    context.upper[UpperCsr.FP_SCL] = tile.csr[SupervisorCsr.FP_ISCL]
+    tile.active |= 1 << worker
+
+
+def _before_launch(cpu: Cpu, entry: int, vertex: int) -> None:
+    cpu.fence()
+    cpu.require(is_code(entry), Cause.BAD_PC, entry)
+    cpu.require(vertex & 3 == 0, Cause.MISALIGNED, vertex)
+    cpu.require(cpu.tile.last_store < cpu.issue.time + PIPELINE, Cause.EXCHANGE_WITH_WORKERS)
+    cpu.issue.lasts = PIPELINE
+
+
+@means("runall")
+def _run_all(cpu: Cpu, entry: int, vertex: int, stride: int) -> None:
+    _before_launch(cpu, entry, vertex)
+    cpu.require(cpu.tile.active == 0, Cause.WORKERS_ACTIVE)
+    for worker in range(chip.WORKERS):
+        launch(cpu.tile, worker, entry, vertex + 4 * stride * worker, cpu.issue.time)
+    cpu.retire()
+    cpu.pause()
+
+
+@means("run")
+def _run_one(cpu: Cpu, entry: int, vertex: int, offset: int) -> None:
+    _before_launch(cpu, entry, vertex)
+    # The supervisor issues in an idle worker's slot, so there is one.
+    lowest_idle = (~cpu.tile.active & cpu.tile.active + 1).bit_length() - 1
+    launch(cpu.tile, lowest_idle, entry, memory.BASE + vertex + 4 * offset, cpu.issue.time)
+    cpu.retire()
+    cpu.pause()
+
+
+@means("exitz", "exitnz", "exitneg", "exitpos")
+def _exit(cpu: Cpu) -> None:
+    cpu.tile.active &= ~(1 << cpu.number - 1)
+    cpu.pause()
+
+
+def _require_modelled_control(cpu: Cpu, value: int) -> None:
+    """Floating-point traps and stochastic rounding are refused, rather than quietly left out."""
+    cpu.require(value & ~NAN_ON_OVERFLOW == 0, Cause.UNMODELLED_SETTING, value)
+
+
+_PLAIN = [
+    *range(SupervisorCsr.WORKER0_BASE, SupervisorCsr.WORKER5_BASE + 1),
+    SupervisorCsr.FP_INFMT,
+    SupervisorCsr.FP_ISCL,
+    SupervisorCsr.CCCSLOAD,
+    SupervisorCsr.DBG_DATA,
+]
+
+
+@means("get")
+def _get(cpu: Cpu, csr: int) -> None:
+    tile, context, time = cpu.tile, cpu.context, cpu.issue.time
+    values: dict[int, int] = {WorkerCsr.PC: cpu.issue.pc, WorkerCsr.COUNT_L: time, WorkerCsr.COUNT_U: time >> 32}
+    if cpu.mode == "worker":
+        values |= {
+            WorkerCsr.WSR: cpu.number - 1,
+            WorkerCsr.VERTEX_BASE: context.m[VERTEX_BASE],
+            WorkerCsr.WORKER_BASE: context.m[WORKER_BASE],
+            WorkerCsr.REPEAT_COUNT: context.repeat_count,
+            WorkerCsr.REPEAT_FIRST: context.repeat_first,
+            WorkerCsr.REPEAT_END: context.repeat_end,
+            WorkerCsr.DBG_DATA: tile.csr[SupervisorCsr.DBG_DATA],
+        }
+    else:
+        cpu.fence()
+        values |= {each: tile.csr[each] for each in (*_PLAIN, SupervisorCsr.FP_ICTL, *exchange.REGISTERS)}
+        values[SupervisorCsr.TILE_ID] = tile.number
+    for case in switch(csr, values):
+        if case is None:
+            cpu.fault(Cause.UNMODELLED_SETTING, csr)
+        else:
+            cpu.write("d", values[case])
+
+
+@means("put")
+def _put(cpu: Cpu, csr: int, a: int) -> None:
+    if cpu.mode == "worker":
+        cpu.require(csr == WorkerCsr.DBG_DATA, Cause.UNMODELLED_SETTING, csr)
+        cpu.tile.csr[csr] = a
+        return
+    cpu.issue.lasts = PIPELINE
+    for case in switch(csr, (*_PLAIN, SupervisorCsr.FP_ICTL, *exchange.REGISTERS)):
+        if case is None:
+            cpu.fault(Cause.UNMODELLED_SETTING, csr)
+            continue
+        if case == SupervisorCsr.FP_ICTL:
+            _require_modelled_control(cpu, a)
+        elif case in exchange.REGISTERS:
+            exchange.before_put(cpu, case, a)
+        cpu.tile.csr[case] = a
+
+
+@means("uget")
+def _get_upper(cpu: Cpu, csr: int) -> int:
+    cpu.require((csr != UpperCsr.FP_STS) & (csr <= UpperCsr.FP_SCL), Cause.UNMODELLED_SETTING, csr)
+    return choose((csr == UpperCsr.FP_CLR) | (csr == UpperCsr.PRNG_SEED), 0, cpu.context.upper[csr])
+
+
+@means("uput")
+def _put_upper(cpu: Cpu, csr: int, a: Vector) -> None:
+    value, upper = a.as_integer(), cpu.context.upper
+    cpu.require(csr <= UpperCsr.FP_SCL, Cause.BAD_OPERAND, csr)
+    with when(csr == UpperCsr.FP_CTL):
+        _require_modelled_control(cpu, value)
+    with when((csr == UpperCsr.FP_CLR) & (value & 8 != 0)):
+        for chain in (cpu.context.even, cpu.context.odd):
+            Vector.constant(FLOAT, [0] * 16).store(chain, 0)
+    with when(csr == UpperCsr.PRNG_SEED):
+        inverse = value ^ 0xFFFFFFFF
+        for word, state in enumerate((value, inverse, value << 13 | inverse >> 19, inverse << 13 | value >> 19)):
+            upper[UpperCsr.PRNG_0_0 + word] = state
+    upper[csr] = value

@@ -1,0 +1,169 @@
+"""Exchange instructions and barriers. A row only logs what it does and when; the fabric then moves the data."""
+
+from ipuflow.isa.registers import SupervisorCsr, Zone
+from ipuflow.sim.causes import Cause, stop
+from ipuflow.sim.cpu import Cpu, means
+from ipuflow.sim.state import LOG_LENGTH, PIPELINE, SUPERVISOR, Log, Status, TileState
+from ipuflow.target import fabric, memory
+from ipuflow.trace import finish, native, switch, when
+from ipuflow.trace.integers import choose
+
+BASE_PUT_CYCLES = 13
+BASES = (SupervisorCsr.INCOMING_BASE, SupervisorCsr.OUTGOING_BASE)
+REGISTERS = (
+    *BASES,
+    SupervisorCsr.INCOMING_MUX,
+    SupervisorCsr.INCOMING_DELTA,
+    SupervisorCsr.INCOMING_DCOUNT,
+    SupervisorCsr.OUTGOING_DELTA,
+)
+
+
+def touches_row(address: int, pc: int) -> bool:
+    """Whether `address` is in an element that the supervisor fetches from, when it is at `pc`."""
+    return (address ^ pc < memory.ELEMENT) | (address ^ pc + memory.FETCH_AHEAD < memory.ELEMENT)
+
+
+@native
+def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
+    if tile.row_over or log.length == LOG_LENGTH:
+        stop(tile, Cause.INTERRUPTED_ROW if tile.row_over else Cause.LONG_ROW, SUPERVISOR, pc, 0)
+        return
+    event = log.events[log.length]
+    event.time, event.value, event.pc = time, value, pc
+    log.length += 1
+
+
+@native
+def _log_sends(tile: TileState, time: int, count: int, pc: int) -> None:
+    """Log a run of words from the cursor, as one send for each memory element that it reads."""
+    csr = tile.csr
+    address = csr[SupervisorCsr.OUTGOING_BASE] + csr[SupervisorCsr.OUTGOING_DELTA]
+    csr[SupervisorCsr.OUTGOING_DELTA] += 4 * count
+    while count and tile.directions:
+        if address & 3 or not memory.BASE <= address < memory.END:
+            stop(tile, Cause.MISALIGNED if address & 3 else Cause.BAD_ADDRESS, SUPERVISOR, pc, address)
+        elif touches_row(address, pc):
+            stop(tile, Cause.CODE_CONFLICT, SUPERVISOR, pc, address)
+        else:
+            _log(tile, tile.sends, time, address, pc)
+        if tile.status == Status.FAULTED:
+            return
+        send = tile.sends.events[tile.sends.length - 1]
+        piece = min(count, memory.block_end(address) - address >> 2)
+        send.count, send.directions = piece, tile.directions
+        time, address, count = time + piece, address + 4 * piece, count - piece
+
+
+def _leave_if_faulted(cpu: Cpu) -> None:
+    with when(cpu.tile.status == Status.FAULTED, rarely=True):
+        finish()
+
+
+def _select(cpu: Cpu, time: int, source: int) -> None:
+    cpu.require(cpu.tile.active == 0, Cause.EXCHANGE_WITH_WORKERS)
+    _log(cpu.tile, cpu.tile.selects, time, source, cpu.issue.pc)
+    cpu.tile.csr[SupervisorCsr.INCOMING_MUX] = source
+    _leave_if_faulted(cpu)
+
+
+def _point(cpu: Cpu, time: int, value: int) -> None:
+    _log(cpu.tile, cpu.tile.pointers, time, 4 * value, cpu.issue.pc)
+    _leave_if_faulted(cpu)
+
+
+def _require_narrow(cpu: Cpu, wide: int) -> None:
+    cpu.require(wide == 0, Cause.UNMODELLED_INSTRUCTION, cpu.word)
+
+
+def before_put(cpu: Cpu, csr: int, value: int) -> None:
+    if csr in BASES:
+        cpu.issue.lasts = BASE_PUT_CYCLES
+    if csr == SupervisorCsr.INCOMING_MUX:
+        with when((value < fabric.HOST_PORT) | (cpu.tile.csr[csr] < fabric.HOST_PORT)):
+            _select(cpu, cpu.issue.time, value)
+    elif csr not in (SupervisorCsr.OUTGOING_BASE, SupervisorCsr.OUTGOING_DELTA):
+        cpu.fence()
+
+
+@means("delay")
+def _delay(cpu: Cpu, count: int) -> None:
+    cpu.issue.lasts = count + 1
+
+
+@means("delayxpic", "delaypic")
+def _delay_then_control(cpu: Cpu, count: int, selector: int, value: int) -> None:
+    _require_narrow(cpu, selector)
+    (_select if cpu.form.mnemonic == "delayxpic" else _point)(cpu, cpu.issue.time + count, value)
+    _delay(cpu, count)
+
+
+def _send_on(cpu: Cpu, count: int) -> None:
+    _log_sends(cpu.tile, cpu.issue.time, count + 1, cpu.issue.pc)
+    _leave_if_faulted(cpu)
+    _delay(cpu, count)
+
+
+@means("sendoff")
+def _send_from_cursor(cpu: Cpu, count: int, sctl: int, delta: int = 0) -> None:
+    _require_narrow(cpu, sctl & fabric.WIDE | delta)
+    cpu.tile.directions = sctl
+    _send_on(cpu, count)
+
+
+@means("send")
+def _send(cpu: Cpu, count: int, address: int, sctl: int) -> None:
+    cpu.tile.csr[SupervisorCsr.OUTGOING_DELTA] = 4 * address
+    _send_from_cursor(cpu, count, sctl)
+
+
+@means("sendpic")
+def _control_then_send(cpu: Cpu, count: int, selector: int, value: int) -> None:
+    _require_narrow(cpu, selector & 1)
+    with when(selector == 0):
+        _select(cpu, cpu.issue.time, value & 0x1FFF)
+    with when(selector == 2):
+        _point(cpu, cpu.issue.time, value)
+    _send_on(cpu, count)
+
+
+@means("sendpicp")
+def _both_then_send(cpu: Cpu, count: int, address: int, sctl: int, pic_selector: int) -> None:
+    cpu.require(cpu.issue.pc & 7 == 0, Cause.BAD_INSTRUCTION, cpu.word)
+    payload = cpu.fetch(cpu.issue.next_pc)
+    cpu.issue.next_pc += 4
+    _require_narrow(cpu, pic_selector | payload >> 31)
+    _select(cpu, cpu.issue.time, payload >> 18)
+    _point(cpu, cpu.issue.time, payload & 0x3FFFF)
+    _send(cpu, count, address, sctl)
+
+
+@means("sans")
+def _excuse(cpu: Cpu, count: int) -> None:
+    cpu.fence()
+    cpu.tile.credit_time = choose(cpu.tile.credit, cpu.tile.credit_time, cpu.issue.time)
+    cpu.tile.credit += count + 1
+
+
+@means("sync")
+def _sync(cpu: Cpu, zone: int) -> None:
+    """A wait leaves the PC and the time on the `sync`. Whoever ends the wait moves them on."""
+    tile = cpu.tile
+    cpu.fence()
+    cpu.issue.lasts = PIPELINE
+    waits = {
+        Zone.RECEIVE: (tile.csr[SupervisorCsr.INCOMING_DCOUNT], Status.AWAITING_HOST),
+        Zone.CREDIT: (tile.credit, Status.SPENDING_CREDIT),
+        Zone.WORKERS: (0, Status.RUNNING),  # the scheduler has let them all exit
+        **dict.fromkeys((Zone.CHIP, Zone.HOST, Zone.HOST_OWNER), (1, Status.AT_BARRIER)),
+    }
+    for case in switch(zone, waits):
+        if case is None:
+            cpu.fault(Cause.UNMODELLED_SETTING, zone)
+            continue
+        must_wait, status = waits[Zone(case)]
+        with when(must_wait):
+            tile.status = status
+            if status == Status.AT_BARRIER:
+                tile.zone = case
+            cpu.pause()

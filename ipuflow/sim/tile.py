@@ -1,0 +1,114 @@
+"""One tile, for testing a kernel."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ipuflow.asm import assemble
+from ipuflow.elf.file import read_object
+from ipuflow.elf.link import link
+from ipuflow.elf.objects import ObjectFile
+from ipuflow.errors import Error
+from ipuflow.faults import ChipError
+from ipuflow.isa.registers import STACK, SupervisorCsr
+from ipuflow.sim.machine import Machine
+from ipuflow.sim.meanings.accumulators import load_weights
+from ipuflow.sim.state import SUPERVISOR
+from ipuflow.target import chip, memory
+from ipuflow.trace import compiled
+
+_CYCLE_LIMIT = 200_000_000
+_CODE = range(memory.LOAD_BASE, 0x58000)
+_WORKER_BASES = 0x580E0
+_SCRATCH_SIZE = 0x100
+_STACK_TOP = 0x5C000
+_FIRST_ARGUMENT, _ARGUMENTS = 2, 8
+
+_CALLER = """
+.supervisor
+.globl __caller
+__caller:
+    call $lr, {symbol}
+    br $mzero
+"""
+_LAUNCHER = """
+.supervisor
+.globl __caller
+__caller:
+    setzi $m0, {symbol}
+    run $m0, $m2, 0
+    sync 2
+    br $mzero
+"""
+
+
+class Tile:
+    """Code is linked from 0x4c010 up, and stacks lie in 0x58000..0x5c000. The rest of memory is the caller's."""
+
+    def __init__(self) -> None:
+        self._machine, self._number = Machine(1), 0
+
+    @classmethod
+    def _within(cls, machine: Machine, number: int) -> "Tile":
+        tile = cls.__new__(cls)
+        tile._machine, tile._number = machine, number
+        return tile
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._machine.memory[self._number, _span(address, size)].tobytes()
+
+    def write(self, address: int, data: bytes | bytearray | memoryview | np.ndarray) -> None:
+        raw = data.tobytes() if isinstance(data, np.ndarray) else bytes(data)
+        self._machine.memory[self._number, _span(address, len(raw))] = np.frombuffer(raw, dtype=np.uint8)
+
+    def set_weights(self, words: Iterable[int]) -> None:
+        """Fill the matrix unit's 64-bit weight words, from the first."""
+        listed = list(words)
+        if len(listed) > 64:
+            raise Error(f"the matrix unit holds 64 words of weights, not {len(listed)}")
+        for index, word in enumerate(listed):
+            compiled(load_weights)(self._machine.tiles[self._number], index, int(word))
+
+    def run_worker(self, source: str | bytes | ObjectFile, entry: str = "entry", vertex_base: int = 0x90000) -> int:
+        """Run one worker from `entry` until it exits. Returns the cycles taken, the launch included."""
+        return self._run(source, _LAUNCHER, entry, [vertex_base - memory.BASE])
+
+    def call(self, source_or_object: str | bytes | ObjectFile, symbol: str, *args: int) -> int:
+        """Call a supervisor routine with up to eight arguments, from $m2 up. Returns its cycles."""
+        if len(args) > _ARGUMENTS:
+            raise Error(f"a routine takes at most {_ARGUMENTS} arguments, in $m2 to $m9, not {len(args)}")
+        return self._run(source_or_object, _CALLER, symbol, args)
+
+    def _run(self, code: str | bytes | ObjectFile, harness: str, symbol: str, arguments: Iterable[int]) -> int:
+        obj = (
+            assemble(code)
+            if isinstance(code, str)
+            else read_object(code, "<object>")
+            if isinstance(code, bytes)
+            else code
+        )
+        exposed = tuple(replace(each, binding="global") if each.name == symbol else each for each in obj.symbols)
+        caller = assemble(harness.format(symbol=symbol), "the call")
+        image = link([caller, replace(obj, symbols=exposed)], [_CODE], "__caller")
+        for segment in image.segments:
+            self.write(segment.address, segment.data)
+
+        state, started = self._machine.tiles[self._number], self._machine.now
+        for worker in range(chip.WORKERS):
+            state.csr[SupervisorCsr.WORKER0_BASE + worker] = _WORKER_BASES + _SCRATCH_SIZE * worker
+        for register, value in [(STACK, _STACK_TOP), *enumerate(arguments, _FIRST_ARGUMENT)]:
+            state.contexts[SUPERVISOR].m[register] = int(value) & 0xFFFFFFFF
+        self._machine.start([self._number], image.entry)
+        try:
+            self._machine.run_to_halt(_CYCLE_LIMIT)
+        except ChipError as error:
+            stops = tuple(replace(stop, symbol=image.name_of(stop.pc)) for stop in error.stops)
+            raise ChipError(error.summary, stops) from None
+        return int(state.contexts[SUPERVISOR].time - started)
+
+
+def _span(address: int, size: int) -> slice:
+    if size < 0 or not memory.BASE <= address <= memory.END - size:
+        raise Error(f"{size} bytes at {address:#x} do not lie in a tile's memory, {memory.BASE:#x}..{memory.END:#x}")
+    return slice(address - memory.BASE, address - memory.BASE + size)

@@ -1,0 +1,141 @@
+"""Traced vectors of floats or integers."""
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from ipuflow.trace.builder import call, current, do, emit
+from ipuflow.trace.integers import Int, operand, truth
+from ipuflow.trace.records import Array, item_pointer
+
+FLOAT, DOUBLE, BYTE, HALFWORD, WORD, MASK = "float", "double", "i8", "i16", "i32", "i1"
+_BITS = {FLOAT: 32, DOUBLE: 64, BYTE: 8, HALFWORD: 16, WORD: 32, MASK: 1, "half": 16}
+_SUFFIX = {FLOAT: "f32", DOUBLE: "f64"}
+
+
+def _arithmetic(on_floats: str, on_integers: str) -> Callable[["Vector", Any], "Vector"]:
+    def method(self: "Vector", other: Any) -> "Vector":
+        instruction = on_floats if self.element in _SUFFIX else on_integers
+        result = emit(f"{instruction} {self.typed}, {self.like(other).name}")
+        return Vector(result, MASK if "cmp" in instruction else self.element, self.lanes)
+
+    return method
+
+
+class Vector:
+    """Integer lanes are unsigned. Comparisons are IEEE's and give masks, for `where`."""
+
+    def __init__(self, name: str, element: str, lanes: int) -> None:
+        self.name, self.element, self.lanes = name, element, lanes
+        self.type = f"<{lanes} x {element}>"
+        self.typed = f"{self.type} {name}"
+        self.bits = lanes * _BITS[element]
+
+    __add__, __sub__ = _arithmetic("fadd", "add"), _arithmetic("fsub", "sub")
+    __mul__, __truediv__ = _arithmetic("fmul", "mul"), _arithmetic("fdiv", "udiv")
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__ = _arithmetic("fcmp olt", "icmp ult"), _arithmetic("fcmp ole", "icmp ule")
+    __gt__, __ge__ = _arithmetic("fcmp ogt", "icmp ugt"), _arithmetic("fcmp oge", "icmp uge")
+    equals, differs = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
+
+    @staticmethod
+    def constant(element: str, values: Sequence[float]) -> "Vector":
+        def literal(value: float) -> str:
+            if element == FLOAT:
+                (value,) = struct.unpack("f", struct.pack("f", value))
+            return f"0x{struct.pack('>d', value).hex()}" if element in _SUFFIX else str(int(value))
+
+        return Vector(f"<{', '.join(f'{element} {literal(value)}' for value in values)}>", element, len(values))
+
+    @staticmethod
+    def load(array: Array[Any], index: int, element: str, lanes: int) -> "Vector":
+        return Vector(emit(f"load <{lanes} x {element}>, ptr {item_pointer(array, index)}, align 1"), element, lanes)
+
+    @staticmethod
+    def of_bits(value: int, words: int = 1) -> "Vector":
+        """The low one or two words of an integer."""
+        return Vector(emit(f"bitcast i64 {operand(value)} to <2 x i32>"), WORD, 2)[:words]
+
+    @staticmethod
+    def of_truth(value: int, lanes: int) -> "Vector":
+        return Vector(emit(f"bitcast i1 {truth(value)} to <1 x i1>"), MASK, 1).take([0] * lanes)
+
+    def store(self, array: Array[Any], index: int) -> None:
+        do(f"store {self.typed}, ptr {item_pointer(array, index)}, align 1")
+
+    def as_integer(self) -> Any:
+        """All the bits, which may be up to 64, as one integer."""
+        packed = emit(f"bitcast {self.typed} to i{self.bits}")
+        return Int(packed if self.bits == 64 else emit(f"zext i{self.bits} {packed} to i64"))
+
+    def like(self, value: "Vector | float") -> "Vector":
+        """`value` with the lanes of this vector: a number, or a vector of one lane, is repeated."""
+        if not isinstance(value, Vector):
+            return Vector.constant(self.element, [value] * self.lanes)
+        return value if value.lanes == self.lanes else value.take([0] * self.lanes)
+
+    def view(self, element: str) -> "Vector":
+        """The same bits as lanes of another type."""
+        return self.convert("bitcast", element, self.bits // _BITS[element])
+
+    def convert(self, instruction: str, element: str, lanes: int | None = None) -> "Vector":
+        lanes = lanes or self.lanes
+        return Vector(emit(f"{instruction} {self.typed} to <{lanes} x {element}>"), element, lanes)
+
+    def take(self, lanes: Iterable[int], other: "Vector | None" = None) -> "Vector":
+        """Pick lanes by number. Those of `other`, which may not be longer, follow this vector's."""
+        if other is not None and other.lanes != self.lanes:
+            other = other.take(lane % other.lanes for lane in range(self.lanes))
+        picks = Vector.constant(WORD, list(lanes))
+        return Vector(
+            emit(f"shufflevector {self.typed}, {(self if other is None else other).typed}, {picks.typed}"),
+            self.element,
+            picks.lanes,
+        )
+
+    def join(self, other: "Vector") -> "Vector":
+        return self.take(range(self.lanes + other.lanes), other)
+
+    def __getitem__(self, lanes: int | slice) -> "Vector":
+        return self.take([lanes] if isinstance(lanes, int) else range(self.lanes)[lanes])
+
+    def __invert__(self) -> "Vector":
+        return self ^ -1
+
+    def __abs__(self) -> "Vector":
+        return self.intrinsic("fabs")
+
+    def intrinsic(self, name: str, *others: "Vector") -> "Vector":
+        """One of LLVM's lane-wise functions of floats, such as sqrt or fmuladd."""
+        operands = [(self.type, self.like(each).name) for each in (self, *others)]
+        return Vector(
+            call(self.type, f"llvm.{name}.v{self.lanes}{_SUFFIX[self.element]}", *operands), self.element, self.lanes
+        )
+
+    def where(self, if_true: "Vector | float", if_false: "Vector") -> "Vector":
+        """For a mask: choose each lane."""
+        chosen = emit(f"select {self.typed}, {if_false.like(if_true).typed}, {if_false.typed}")
+        return Vector(chosen, if_false.element, self.lanes)
+
+    def half_to_float(self) -> "Vector":
+        """Widen halfwords that hold IEEE half-precision values."""
+        if current().module.has_half_conversions:
+            return self.view("half").convert("fpext", FLOAT)
+        bits = self.convert("zext", WORD)
+        shifted = (bits & 0x7FFF) << 13
+        scaled = (shifted.view(FLOAT) * 2.0**112).view(WORD)
+        return ((shifted >= 0x7C00 << 13).where(shifted | 0x7F800000, scaled) | (bits & 0x8000) << 16).view(FLOAT)
+
+    def float_to_half(self) -> "Vector":
+        """Round to half precision, as halfwords. No magnitude may round above 65504, or be a NaN."""
+        if current().module.has_half_conversions:
+            return self.convert("fptrunc", "half").view(HALFWORD)
+        size = abs(self).view(WORD)
+        normal = size - (112 << 23) + 0xFFF + (size >> 13 & 1) >> 13
+        # Adding a half leaves the rounded subnormal in the low bits.
+        subnormal = (abs(self) + 0.5).view(WORD) - (126 << 23)
+        return ((size < 113 << 23).where(subnormal, normal) | self.view(WORD) >> 16 & 0x8000).convert("trunc", HALFWORD)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a traced vector has no truth; use where()")

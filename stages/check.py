@@ -1,0 +1,12 @@
+"""A run's outputs against a NumPy evaluation of the graph."""
+
+from ipuflow.arrays import AnyArray
+from ipuflow.cache.artifacts import stage
+from ipuflow.graph.nodes import Computation
+from ipuflow.ops.check import Check, compare
+from ipuflow.stages.load import Run
+
+
+@stage
+def check(graph: Computation, parameters: dict[str, AnyArray], inputs: dict[str, AnyArray], run: Run) -> Check:
+    return compare(graph, parameters | inputs, run.outputs)

@@ -1,0 +1,13 @@
+"""A graph to one candidate plan."""
+
+from ipuflow.cache.artifacts import building_stage
+from ipuflow.compiler import lower as lowering
+from ipuflow.compiler.misfit import Misfit
+from ipuflow.compiler.plan import Plan
+from ipuflow.compiler.strategy import Strategy
+from ipuflow.graph.nodes import Computation
+
+
+@building_stage(rejection=Misfit)
+def lower(graph: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
+    return lowering.lower(graph, tiles, strategy)
