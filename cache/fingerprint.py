@@ -114,8 +114,8 @@ class _Hasher(Encoder):
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         filled = {name: cell.cell_contents for name, cell in cells.items() if _is_filled(cell)}
         if origins.owner_of(module) != "user":
-            # A decorator's wrapper holds the user's function, which is all that matters of its state.
-            inner = {"__wrapped__": function.__wrapped__} if hasattr(function, "__wrapped__") else {}
+            # A decorator's wrapper holds the user's functions, and plain settings. The rest is its own state.
+            inner = {name: vars(function)[name] for name in ("__wrapped__", "registry") if name in vars(function)}
             held = {
                 name: each for name, each in filled.items() if not inner or isinstance(each, int | float | str | tuple)
             }
@@ -174,8 +174,9 @@ class _Hasher(Encoder):
         return tree
 
     def _class(self, cls: type) -> Tree:
-        if origins.owner_of(cls.__module__) != "user":
-            return [cls.__module__, cls.__qualname__, origins.version_of(cls.__module__)]
+        module = cls.__module__ if isinstance(cls.__module__, str) else "builtins"  # it is not, in Cython's metaclasses
+        if origins.owner_of(module) != "user":
+            return [module, cls.__qualname__, origins.version_of(module)]
         members = {name: member for name, member in vars(cls).items() if not _INCIDENTAL.fullmatch(name)}
         fields = field_reader(cls)
         self.classes[cls] = len(self.classes)

@@ -1,13 +1,18 @@
 """Running a graph of tasks on one of Dask's schedulers."""
 
 import contextlib
+import copyreg
+import functools
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from typing import Any
 
 from ipuflow.cache import origins
 from ipuflow.cache.problems import CacheError
+from ipuflow.errors import Error
 
 DEFAULT = "threads"
 LOCAL = ("threads", "processes", "sync")
@@ -29,8 +34,19 @@ def shares_memory(scheduler: str) -> bool:
 
 def run(graph: Graph, scheduler: str, done: Callable[[str, Any], None]) -> None:
     """Call `done` with each task's name and result, as it finishes."""
-    with contextlib.nullcontext() if shares_memory(scheduler) else _shipping_user_code():
-        (_run_locally if scheduler in LOCAL else _run_on_cluster)(graph, scheduler, done)
+    if shares_memory(scheduler):
+        _run_locally(graph, scheduler, done)
+        return
+    try:
+        with _shipping_user_code():
+            (_run_locally if scheduler in LOCAL else _run_on_cluster)(graph, scheduler, done)
+    except Error:
+        raise
+    except Exception as error:  # a stage's own failure has been made an Error by now
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise CacheError(
+            f"the work cannot be done on scheduler {scheduler} ({cause}); try --scheduler threads"
+        ) from error
 
 
 def _run_locally(graph: Graph, scheduler: str, done: Callable[[str, Any], None]) -> None:
@@ -38,6 +54,7 @@ def _run_locally(graph: Graph, scheduler: str, done: Callable[[str, Any], None])
     import dask.multiprocessing
     import dask.threaded
     from dask.callbacks import Callback
+    from dask.system import CPU_COUNT
 
     callback = Callback(posttask=lambda name, result, *_: done(name, result))  # type: ignore[no-untyped-call]
     how: dict[str, Any] = {"callbacks": [callback._callback]}
@@ -47,9 +64,32 @@ def _run_locally(graph: Graph, scheduler: str, done: Callable[[str, Any], None])
         dask.threaded.get(graph, list(graph), **how)
     else:
         try:
-            dask.multiprocessing.get(graph, list(graph), optimize_graph=False, chunksize=1, **how)
+            with _process_pool(min(len(graph), CPU_COUNT)) as pool:
+                dask.multiprocessing.get(graph, list(graph), pool=pool, optimize_graph=False, chunksize=1, **how)
         except dask.multiprocessing.RemoteException as error:
             raise error.exception from None
+
+
+@contextlib.contextmanager
+def _process_pool(size: int) -> Iterator[Executor]:
+    """Ctrl-C is the parent's to handle, and it does not wait for the stages under way."""
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(
+        size, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        yield pool
+    except BaseException as error:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        if isinstance(error, BrokenProcessPool):
+            raise CacheError("a worker process died, perhaps for want of memory; try --scheduler threads") from None
+        raise
+    finally:
+        pool.shutdown()
 
 
 def _run_on_cluster(graph: Graph, address: str, done: Callable[[str, Any], None]) -> None:
@@ -93,8 +133,16 @@ def _shipping_user_code() -> Iterator[None]:
     ]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
+    copyreg.pickle(type(functools.cache(len)), _reduce_memoised)
     try:
         yield
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _reduce_memoised(function: Any) -> Any:
+    """By default these are sent by name, which a worker cannot look up in the user's file."""
+    if origins.owner_of(function.__module__) != "user":
+        return function.__qualname__
+    return functools.lru_cache(**function.cache_parameters()), (function.__wrapped__,)

@@ -238,7 +238,10 @@ def _with_tuples(description: Tree) -> Any:
     """JSON has turned the tuples of a structured dtype's description into lists."""
     if isinstance(description, str):
         return description
-    return [(name, _with_tuples(kind), *map(tuple, shape)) for name, kind, *shape in description]
+    return [
+        (name if isinstance(name, str) else tuple(name), _with_tuples(kind), *map(tuple, shape))
+        for name, kind, *shape in description
+    ]
 
 
 def _record(cls: Any, values: list[Any]) -> Any:

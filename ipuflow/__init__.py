@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ipuflow import sources  # noqa: F401  (it must know when the first of our code was loaded)
 from ipuflow.errors import Error
 
 if TYPE_CHECKING:

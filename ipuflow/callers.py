@@ -6,7 +6,9 @@ from types import FrameType
 
 
 def location(frame: FrameType, line: int) -> str:
-    path = Path(frame.f_code.co_filename)
+    name = frame.f_code.co_filename
+    # Code that was sent to another process has lost its file's name, but its module has not.
+    path = Path(frame.f_globals.get("__file__", name) if name.startswith("<") else name)
     return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
 
 

@@ -3,9 +3,11 @@
 import ast
 import hashlib
 import re
+import time
 from functools import cache
 from pathlib import Path
 
+_STARTED = time.time()
 _ROOT = Path(__file__).parent
 # Only the import statements are parsed: parsing whole files would dominate a run that changes nothing.
 _IMPORT = re.compile(rb"^[ \t]*((?:from|import) ipuflow\b(?:[^\n(]*\([^)]*\)|[^\n]*))", re.MULTILINE)
@@ -35,6 +37,9 @@ def _scan(module: str) -> tuple[bytes, frozenset[str]]:
     assert file is not None, module
     text = file.read_bytes()
     digest = hashlib.sha256(text)
+    if _STARTED < file.stat().st_mtime <= time.time():
+        # This process may be running the code from before the edit, so what it makes must never be shared.
+        digest.update(str(_STARTED).encode())
     for data in sorted(file.parent.iterdir()):
         if data.suffix in _DATA_SUFFIXES and data.name.encode() in text:
             digest.update(data.read_bytes())

@@ -144,11 +144,7 @@ def _reporting() -> Iterator[None]:
 
 def _stop_at_once() -> None:
     """A normal exit would wait for the stages under way. Every write is atomic, so none of them needs to finish."""
-    import multiprocessing
-
     print("interrupted; the stages that finished are kept", file=sys.stderr, flush=True)
-    for child in multiprocessing.active_children():
-        child.kill()
     os._exit(130)
 
 

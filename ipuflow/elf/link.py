@@ -54,7 +54,7 @@ def link(
     retained: Iterable[str] = (),
     externals: Mapping[str, int] | None = None,
 ) -> Image:
-    """Link `objects`, laying their sections down in order. `externals` give values to further symbols."""
+    """Link `objects`, laying their sections down in order. `externals` give undefined symbols their values."""
     linker = _Linker(objects, externals or {})
     kept = linker.reachable([entry, *retained])
     addresses = linker.place(kept, sorted(regions, key=lambda region: region.start))
@@ -101,7 +101,8 @@ class _Linker:
             for symbol in obj.symbols:
                 if symbol.binding != "local" and symbol.section != UNDEFINED:
                     self._define(index, symbol)
-        self.definitions |= {name: (0, Symbol(name, ABSOLUTE, value)) for name, value in externals.items()}
+        self.externals = {name: (0, Symbol(name, ABSOLUTE, value)) for name, value in externals.items()}
+        self.definitions = self.externals | self.definitions
 
     def _define(self, index: int, symbol: Symbol) -> None:
         rival = self.definitions.get(symbol.name)
@@ -158,7 +159,9 @@ class _Linker:
         data = bytearray(section.data)
         for entry in section.relocations:
             if entry.type != NONE:
-                target = self.value(self._resolve(each[0], obj.symbols[entry.symbol]), addresses)
+                symbol = obj.symbols[entry.symbol]
+                external = self.externals.get(symbol.name) if symbol.section == UNDEFINED else None
+                target = self.value(external or self._resolve(each[0], symbol), addresses)
                 try:
                     relocate(data, entry.offset, entry.type, target + entry.addend)
                 except RelocationError as error:

@@ -125,7 +125,7 @@ def _validate(package: Package) -> None:
     _require(all(symbol.name for symbol in package.debug_symbols), "a debug symbol has no name")
     known = {*tiles, EVERY_TILE}
     for region in package.debug_regions:
-        valid = region.name and 0 < region.size < 2**32 - region.address and region.physical_tile in known
+        valid = bool(region.name) and 0 < region.size < 2**32 - region.address and region.physical_tile in known
         _require(valid, f'debug region "{region.name}" has no name, or a wrong size or tile')
 
     bindings = {binding.name: binding for binding in package.bindings}

@@ -49,7 +49,7 @@ EXPLANATIONS = {
     Cause.EXCHANGE_CLASH: "exchange memory conflict: the element of {0:#x} is sent from while words are stored in it",
     Cause.EXCHANGE_WITH_WORKERS: "exchange error: a worker runs while words are still arriving",
     Cause.MUX_OPEN: "exchange error: the row ends with tile {0} still selected",
-    Cause.BAD_PACKET: "exchange error: the host packet {0:#010x} is malformed, cut short, mistimed or on the wrong port",
+    Cause.BAD_PACKET: "exchange error: the host packet {0:#010x} is malformed, mistimed or on the wrong port",
     Cause.HOST_OFFSET: "exchange error: host offset {0:#x} is in no attached page, or its packet crosses a page",
     Cause.HOST_COUNT: "exchange error: more words come from the host than INCOMING_DCOUNT awaits",
 }

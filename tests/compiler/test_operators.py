@@ -60,7 +60,14 @@ def test_matmul_of_computed_operands_ignores_what_lies_in_their_padding(rng, tra
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((), ()), ((1473,), (1473,)), ((37, 53), (53,)), ((37, 1), (37, 53)), ((37, 1), (1, 53)), ((2, 1, 3, 1, 5), (4, 1, 6, 1))],
+    [
+        ((), ()),
+        ((1473,), (1473,)),
+        ((37, 53), (53,)),
+        ((37, 1), (37, 53)),
+        ((37, 1), (1, 53)),
+        ((2, 1, 3, 1, 5), (4, 1, 6, 1)),
+    ],
 )
 def test_add_is_exact(rng, left, right, dtype):
     a, b = normal(rng, left, dtype), normal(rng, right, dtype)
@@ -86,7 +93,10 @@ def test_feed_forward_block(rng, dtype):
     x, up, down = normal(rng, (37, 101), dtype), normal(rng, (101, 150), dtype, 0.1), normal(rng, (150, 53), dtype, 0.1)
     bias = normal(rng, (150,), dtype)
     result = run_on_chip(
-        lambda x, up, down, bias: ipu.ops.gelu(x @ up + bias) @ down, {"x": x}, {"up": up, "down": down, "bias": bias}, tiles=130
+        lambda x, up, down, bias: ipu.ops.gelu(x @ up + bias) @ down,
+        {"x": x},
+        {"up": up, "down": down, "bias": bias},
+        tiles=130,
     )
     hidden = wide(x) @ wide(up) + bias
     assert relative_rms(result.outputs["result"], hidden * ndtr(hidden) @ wide(down)) <= TOLERANCE[dtype, "float32"]

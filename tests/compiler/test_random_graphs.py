@@ -33,7 +33,9 @@ def random_graph(rng):
         batch = tuple(size if rng.random() < 0.5 else 1 for size in value.shape[:-2])[rng.integers(0, 3) :]
         match rng.integers(4):
             case 0:
-                other, array = leaf(tuple(size if rng.random() < 0.6 else 1 for size in value.shape)[rng.integers(0, 3) :])
+                other, array = leaf(
+                    tuple(size if rng.random() < 0.6 else 1 for size in value.shape)[rng.integers(0, 3) :]
+                )
                 tensor, value = other + tensor, array + value
             case 1:
                 other, array = leaf((*batch, value.shape[-1], *sizes(1)))
@@ -42,7 +44,10 @@ def random_graph(rng):
                 other, array = leaf((*batch, value.shape[-2], *sizes(1)))
                 tensor, value = ipu.ops.matmul(other, tensor, transpose_a=True), array.mT @ value
             case 3 if np.abs(value).max() < 100:
-                tensor, value = ipu.ops.matmul(tensor, tensor, transpose_b=True), value.astype(np.float32) @ value.mT.astype(np.float32)
+                tensor, value = (
+                    ipu.ops.matmul(tensor, tensor, transpose_b=True),
+                    value.astype(np.float32) @ value.mT.astype(np.float32),
+                )
                 value = np.clip(value, -65504, 65504).astype(np.float16) if tensor.dtype == np.float16 else value
         if np.abs(value).max() > 200:
             break

@@ -1,0 +1,139 @@
+"""Rows on the simulated fabric: the known ones, scheduled ones, and wrong ones."""
+
+import numpy as np
+import pytest
+import vectors
+from numpy.testing import assert_array_equal
+
+from ipuflow import exchange
+from ipuflow.asm import encode
+from ipuflow.faults import ChipError
+from ipuflow.sim import Chip
+
+LOW, HIGH = 0x4C000, 0xE8000
+ROWS = slice((0x7C000 - LOW) // 4, (0x80000 - LOW) // 4)
+
+
+def check_delivery(transfers, rows, **bases):
+    """Memory must end up as if the copies were made one by one, with nothing else changed."""
+    chip = Chip()
+    tiles = {tile for source, _, destinations, _ in transfers for tile in (source, *destinations)}
+    expected = {tile: np.arange(LOW, HIGH, 4, dtype=np.uint32) + np.uint32(tile << 20) for tile in tiles}
+    for tile in tiles:
+        chip.tile(tile).write(LOW, expected[tile])
+    for source, address, destinations, words in transfers:
+        data = expected[source][(address - LOW) // 4 :][:words].copy()
+        for tile, target in destinations.items():
+            expected[tile][(target - LOW) // 4 :][:words] = data
+    cycles = chip.exchange(rows, **bases)
+    for tile in tiles:
+        actual = np.frombuffer(chip.tile(tile).read(LOW, HIGH - LOW), np.uint32)
+        expected[tile][ROWS] = actual[ROWS]
+        assert np.array_equal(actual, expected[tile]), tile
+    return cycles
+
+
+def listed(phase):
+    return [
+        (each["source"], each["source_address"], dict(each["destinations"]), each["words"])
+        for each in phase["transfers"]
+    ]
+
+
+PHASES = [
+    phase
+    for phase in vectors.load("exchange-phases.json")["phases"]
+    if all(transfer["form"] != "paired" for transfer in phase["transfers"])
+]
+
+
+@pytest.mark.parametrize("phase", PHASES, ids=lambda phase: phase["name"])
+def test_known_rows_deliver_in_their_horizon_and_a_barrier(phase):
+    rows = {tile["tile"]: vectors.words(tile["row"]) for tile in phase["tiles"]}
+    bases = {tile["tile"]: tile["incoming_base"] for tile in phase["tiles"]}
+    cycles = check_delivery(listed(phase), rows, incoming_base=bases)
+    assert 260 <= cycles - phase["horizon"] <= 295
+
+
+@pytest.mark.parametrize("phase", PHASES, ids=lambda phase: phase["name"])
+def test_our_own_schedule_of_the_known_transfers_delivers(phase):
+    scheduled = exchange.schedule(listed(phase))
+    check_delivery(listed(phase), scheduled.rows, incoming_base=scheduled.incoming_base)
+
+
+def test_known_canonical_rows_deliver():
+    chip = Chip()
+    for number, case in enumerate(vectors.load("exchange-plans.json")["cases"]):
+        if case["kind"] == "paired":
+            continue
+        data = np.random.default_rng(number).bytes(4 * case["count"])
+        sender, source = case["sender"], case["source_address"] or 0x60000
+        targets = {
+            tile: address or 0x68000
+            for tile, address in zip(case["receivers"], case["destination_addresses"], strict=True)
+        }
+        chip.tile(sender).write(source, data)
+        for tile, address in targets.items():
+            chip.tile(tile).write(address - 4, bytes(len(data) + 8))
+        rows = dict(
+            zip([sender, *targets], map(vectors.words, [case["sender_row"], *case["receiver_rows"]]), strict=True)
+        )
+        is_based = not case["destination_addresses"][0]
+        chip.exchange(rows, targets if is_based else {}, {sender: source - case["source_address"]})
+        for tile, address in targets.items():
+            assert chip.tile(tile).read(address - 4, len(data) + 8) == bytes(4) + data + bytes(4), case["name"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_transfers_act_as_if_made_in_order(seed):
+    rng = np.random.default_rng(seed)
+    tiles, transfers, independent = rng.choice(1472, rng.integers(2, 9), replace=False), [], seed % 2
+    for number in range(rng.integers(1, 70)):
+        words = int(rng.choice([1, 2, 52, 64, 65, rng.integers(1, 130), rng.integers(1, 130), 5000 * (number < 2) + 7]))
+        source, *receivers = rng.choice(tiles, rng.integers(2, min(4, len(tiles)) + 1), replace=False).tolist()
+        read, written = (0x90000 + 4 * int(rng.integers(0, 9000 if seed % 4 else 300)) for _ in range(2))
+        if independent:  # yet in shared elements
+            read, written = 0x88000 + 4 * int(rng.integers(200)), 0x8E000 + 4 * sum(each[3] for each in transfers)
+        transfers.append((source, read, dict.fromkeys(receivers, written), words))
+    check_delivery(transfers, exchange.schedule(transfers).rows)
+
+
+def sent_with(change):
+    chip, rows = Chip(), exchange.multicast(512, 0x60000, {1286: 0x68000}, 8, offset=10)
+    chip.tile(512).write(0x60000, np.arange(1, 9, dtype=np.uint32))
+    rows[512][1] += change
+    chip.exchange(rows)
+    return np.frombuffer(chip.tile(1286).read(0x68000, 32), np.uint32)
+
+
+def test_a_sender_that_is_one_cycle_off_loses_a_word():
+    assert_array_equal(sent_with(0), [1, 2, 3, 4, 5, 6, 7, 8])
+    assert_array_equal(sent_with(-1), [2, 3, 4, 5, 6, 7, 8, 0])
+    assert_array_equal(sent_with(+1), [1, 2, 3, 4, 5, 6, 7, 0])
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "complaint"),
+    [
+        (0x7D000, 0x68000, r"tile 512 .*supervisor, PC 0x7c00\w .*memory conflict"),
+        (0x60000, 0x7D000, r"tile 1286 .*memory conflict"),
+        (0x60000, 0xE7FF0, r"tile 1286 .*bad address: 0xe8000"),
+    ],
+)
+def test_rows_fault_where_the_chip_would(source, target, complaint):
+    with pytest.raises(ChipError, match=complaint):
+        Chip().exchange(exchange.multicast(512, source, {1286: target}, 8))
+
+
+def test_sending_from_an_element_that_is_being_stored_in_faults():
+    rows = exchange.multicast(0, 0x60000, {1: 0x68000}, 300)
+    rows[1][-2:-1] = encode("send 63, 0x1a400, 3", "supervisor")
+    with pytest.raises(ChipError, match="sent from while words are stored"):
+        Chip().exchange(rows)
+
+
+def test_a_mux_left_open_and_a_barrier_that_never_completes_are_reported():
+    with pytest.raises(ChipError, match="still selected"):
+        Chip().exchange({5: encode("delayxpic 3, 0, 7; br $lr", "supervisor")})
+    with pytest.raises(ChipError, match=r"(?s)deadlock.*tile 5 .*row\+0x4.*waits at a chip barrier"):
+        Chip().exchange({5: encode("delay 1; sync 3; br $lr", "supervisor")})
