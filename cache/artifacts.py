@@ -15,11 +15,10 @@ from ipuflow.cache import origins
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.options import current_scope
 from ipuflow.cache.problems import StageError
-from ipuflow.cache.results import FileContent, Opaque, Result, literal
+from ipuflow.cache.results import Opaque, Result, literal
+from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.values import MAX_DEPTH
 from ipuflow.callers import user_line
-
-MAX_FILE_BYTES = 4 << 30
 
 
 class Artifact:
@@ -82,21 +81,11 @@ class File(Artifact):
     def _as_array(self) -> Artifact:
         return read_array(self)
 
-    def _read(self) -> FileContent:
-        import fsspec
-
-        try:
-            fs, path = fsspec.core.url_to_fs(self._url)
-            details = fs.info(path)
-            if details["type"] not in ("file", "link") or (details["size"] or 0) > MAX_FILE_BYTES:
-                raise OSError(f"it is not a file of at most {MAX_FILE_BYTES >> 30} GiB")
-            return FileContent(os.path.splitext(path)[1], bytes(fs.cat_file(path)))
-        except Exception as error:  # each remote file system has errors of its own
-            cause = "there is no such file" if isinstance(error, FileNotFoundError) else error
-            raise StageError(f"{self._source}: cannot read {self._name}: {cause}; check the path") from None
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._url, f"{self._source}: cannot read {self._name}")
 
     def _fingerprinted(self) -> Any:
-        return self._read()
+        return self._snapshot().digest
 
 
 @dataclass(frozen=True)
@@ -121,7 +110,7 @@ def substitute(value: Any, kind: type, replace: Callable[[Any], Any], depth: int
 class Application(Artifact):
     """A stage with its arguments. `part` numbers it among the applications that share one job."""
 
-    def __init__(self, stage: "Stage", arguments: dict[str, Any], part: int = 0) -> None:
+    def __init__(self, stage: "Stage", arguments: dict[str, Any], part: int | None) -> None:
         self._stage, self._part, self._source = stage, part, user_line()
         self._arguments: dict[str, tuple[Any, list[Artifact]]] = {}
         for name, value in arguments.items():
@@ -181,9 +170,9 @@ class Stage:
         self._is_ours = origins.owner_of(getattr(function, "__globals__", {}).get("__name__")) == "ipuflow"
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Artifact:
-        return self._part(0, *arguments, **keywords)
+        return self._part(None, *arguments, **keywords)
 
-    def _part(self, part: int, /, *arguments: Any, **keywords: Any) -> Artifact:
+    def _part(self, part: int | None, /, *arguments: Any, **keywords: Any) -> Artifact:
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as error:

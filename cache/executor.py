@@ -5,13 +5,13 @@ import secrets
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from ipuflow.cache import options, schedulers
-from ipuflow.cache.artifacts import Artifact
+from ipuflow.cache.artifacts import Application, Artifact
 from ipuflow.cache.lookup import Catalogue
 from ipuflow.cache.problems import CacheError, CacheWarning, DamageError
 from ipuflow.cache.results import Result
@@ -20,7 +20,6 @@ from ipuflow.cache.survey import Pending, State, Surveyor
 from ipuflow.cache.task import Outcome, Task
 
 _MOST_REPAIRS = 5  # of one entry
-_SHIPPED_BYTES = 1 << 20  # larger arguments reach other processes through the store
 
 Location = str | os.PathLike[str]
 
@@ -49,6 +48,7 @@ class Executor:
         self.options_read: set[str] = set()
         self.on_progress: Callable[[], None] = lambda: None
         self._results: dict[str, Result] = {}
+        self._order: dict[str, None] = {}  # of the stages, as data flows
         self._warned: set[str] = set()
         self._repairs: Counter[str] = Counter()
 
@@ -77,6 +77,7 @@ class Executor:
             except DamageError as damage:
                 self._distrust(next(each for each in self._results.values() if each.key == damage.key), damage.reason)
                 continue
+            self._order |= {each._stage.__name__: None for each in states if isinstance(each, Application)}
             if not any(isinstance(states[target], Pending) for target in targets):
                 return [states[target] for target in targets]
             self._run(
@@ -100,6 +101,14 @@ class Executor:
         if not getattr(result, "store", None) or not result.record["files"]:
             raise CacheError(f"{target} has no arrays in the cache; use .compute() for its value")
         return f"{result.store.location.rstrip('/')}/{VALUES}/{result.digest}"
+
+    def report(self) -> list[dict[str, Any]]:
+        counts = (self.counts[name] for name in self._order if name in self.counts)
+        return [
+            {"name": each.name, "ran": each.ran, "cached": each.cached, "seconds": round(each.seconds, 3)}
+            for each in counts
+            if each.ran or each.cached
+        ]
 
     def _find(self, task: Task, key: str) -> Result | None:
         if key not in self._results:
@@ -173,19 +182,16 @@ class Executor:
         schedulers.run(graph, self.scheduler, done)
 
     def _store_arguments(self, arguments: Sequence[State]) -> None:
+        """Large ones reach other processes through the store."""
+        store = self.catalogue.stores[0]
         for each in arguments:
-            if isinstance(each, Result) and each.content and "stage" not in each.record:
-                is_large = (
-                    len(each.content.packed) + sum(array.nbytes for array in each.content.arrays) > _SHIPPED_BYTES
-                )
-                is_intact = each.store is self.catalogue.stores[0] and not self._repairs[each.key]
-                if is_large and not is_intact:
-                    each.store = None
-                    try:
-                        each.record |= self.catalogue.stores[0].write_value(each.content, each.record)
-                    except OSError:
-                        continue  # it goes with the task instead
-                    each.key, each.store = each.digest, self.catalogue.stores[0]
+            if not (isinstance(each, Result) and each.content and each.is_large) or "stage" in each.record:
+                continue
+            if each.store is not store or self._repairs[each.key]:
+                each.store = None
+                with suppress(OSError):  # it then goes with the task instead
+                    each.record |= store.write_value(each.content, each.record)
+                    each.key, each.store = each.digest, store
 
 
 _ambient: ContextVar[Executor | None] = ContextVar("executor", default=None)

@@ -28,7 +28,7 @@ class Forecast:
 def forecast(executor: Executor, targets: Sequence[Artifact]) -> list[Forecast]:
     states = executor.survey(targets)
     forecasts: dict[str, Forecast] = {}
-    seen: set[tuple[str, int, str]] = set()
+    seen: set[tuple[str, int | None, str]] = set()
     for artifact, state in states.items():
         needs = Surveyor.needs(artifact, states)
         # A rejection passes through the stages after it, which do not run.

@@ -200,6 +200,8 @@ class _Hasher(Encoder):
             value, classmethod | staticmethod
         ):
             state = value.__wrapped__
+        elif isinstance(value, types.GetSetDescriptorType | types.MemberDescriptorType):
+            state = value.__name__
         elif isinstance(value, types.MappingProxyType):
             state = dict(value)
         elif isinstance(value, np.ndarray) and value.dtype.hasobject:

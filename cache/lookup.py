@@ -56,21 +56,21 @@ class Catalogue:
             store.write_record(ENTRIES, link, {"option": name})
         result.record, result.key, result.store = record, key, store
 
-    def recent(self, stage: str, part: int) -> Iterator[Record]:
+    def recent(self, stage: str, part: int | None) -> Iterator[Record]:
         """A stage's latest runs, newest first: each one's key, and what went into that."""
         for store in self.stores:
             yield from self._recent_in(store, stage, part)
 
-    def remember(self, stage: str, part: int, run: Record) -> None:
+    def remember(self, stage: str, part: int | None, run: Record) -> None:
         others = [each for each in self._recent_in(self.stores[0], stage, part) if each != run]
         self.stores[0].write_record(RECENT, _file_name(stage, part), {"runs": [run, *others][:_REMEMBERED]})
 
     @staticmethod
-    def _recent_in(store: Store, stage: str, part: int) -> list[Record]:
+    def _recent_in(store: Store, stage: str, part: int | None) -> list[Record]:
         with contextlib.suppress(DamageError):
             return list((store.read_record(RECENT, _file_name(stage, part)) or {"runs": []})["runs"])
         return []
 
 
-def _file_name(stage: str, part: int) -> str:
-    return f"{re.sub(r'[^A-Za-z0-9_]', '_', stage)[:80]}-{part}"
+def _file_name(stage: str, part: int | None) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_]', '_', stage)[:80]}-{part or 0}"

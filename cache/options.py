@@ -67,4 +67,6 @@ def _parse(text: str, like: Any) -> Any:
         return type(like)(_parse(item.strip(), like[0] if like else "") for item in items if item.strip())
     if not isinstance(like, int | float | str | None):
         raise ValueError
+    if type(like) is int and text.strip().lower().startswith("0x"):
+        return int(text, 16)
     return text if like is None else type(like)(text)

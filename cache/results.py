@@ -1,13 +1,7 @@
 """Handles on values: those that stages gave, and those that were passed to them."""
 
-import atexit
-import hashlib
 import importlib
-import shutil
-import tempfile
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,27 +11,8 @@ from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.store import Record, Store
 from ipuflow.cache.values import Encoded, UnsupportedError, decode, find_class
-from ipuflow.files import write_atomically
 
-
-@dataclass(frozen=True)
-class FileContent:
-    """Stages are given this as a path, to a copy that nothing else changes."""
-
-    suffix: str
-    data: bytes
-
-    def as_path(self) -> Path:
-        path = _scratch() / (hashlib.sha256(self.data).hexdigest() + self.suffix)
-        write_atomically(path, self.data)
-        return path
-
-
-@cache
-def _scratch() -> Path:
-    folder = tempfile.mkdtemp(prefix="ipuflow-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+_LARGE_BYTES = 4 << 20
 
 
 @dataclass(eq=False)
@@ -59,6 +34,11 @@ class Result:
     def is_rejection(self) -> bool:
         return bool(self.record.get("rejection"))
 
+    @property
+    def is_large(self) -> bool:
+        content = self.content
+        return content is not None and len(content.packed) + sum(each.nbytes for each in content.arrays) > _LARGE_BYTES
+
     def __getstate__(self) -> dict[str, Any]:
         """Between processes, content goes through the store whenever it is there."""
         return vars(self) | ({"content": None} if self.store else {})
@@ -70,10 +50,9 @@ class Result:
             self.content = self.store.read_value(self.key, self.record)
         classes = [self._class(*each) for each in self.content.classes]
         try:
-            value = decode(self.content, classes, writable)
+            return decode(self.content, classes, writable)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise DamageError(self.key, f"its value cannot be decoded ({error})") from None
-        return value.as_path() if isinstance(value, FileContent) else value
 
     def _class(self, module: str, name: str, digest: str) -> type:
         if origins.owner_of(module) == "ipuflow" and "._" not in module:

@@ -125,10 +125,11 @@ class Store:
         if not value.arrays and len(value.tree) + len(value.packed) <= _INLINE_BYTES:
             return described | {"inline": (value.tree + value.packed).hex(), "files": {}}
         arrays = {array_name(index, record): array for index, array in enumerate(value.arrays)}
-        files = zarr_files.to_files(arrays | {_REST: np.frombuffer(value.tree + value.packed, np.uint8)})
-        for name, data in files.items():
+        digests = {}
+        for name, data in zarr_files.to_files(arrays | {_REST: np.frombuffer(value.tree + value.packed, np.uint8)}):
             self.put(f"{VALUES}/{value.digest}/{name}", data)
-        return described | {"files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}}
+            digests[name] = hashlib.sha256(data).hexdigest()
+        return described | {"files": digests}
 
     def read_files(self, key: str, record: Record) -> dict[str, bytes]:
         files = {}

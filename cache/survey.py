@@ -65,7 +65,7 @@ class Surveyor:
             return artifact._result
         if isinstance(artifact, File):
             if artifact not in self.files:
-                self.files[artifact] = literal(artifact._read(), repr(artifact))
+                self.files[artifact] = artifact._snapshot()
             return self.files[artifact]
         if isinstance(artifact, FirstAccepted):
             if _is_rejection(inputs[0]):

@@ -7,7 +7,7 @@ import time
 import traceback
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
@@ -18,11 +18,12 @@ from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode
 from ipuflow.cache.lookup import Catalogue
 from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
 from ipuflow.cache.results import Opaque, Result, literal
+from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.values import UnsupportedError, text_digest
 from ipuflow.callers import is_ours, location
 from ipuflow.errors import Error
 
-Input: TypeAlias = Result | Opaque
+Input: TypeAlias = Result | Opaque | Snapshot
 _Item = TypeVar("_Item")
 
 _WHOLE = encode(Hole(0)).digest
@@ -50,9 +51,9 @@ class Outcome:
 @dataclass
 class Task:
     stage: Stage
-    part: int
+    part: int | None
     code: str
-    arguments: dict[str, tuple[Input, int]]  # by name: the value, with holes for so many of the inputs
+    arguments: Mapping[str, tuple[Input, int]]  # by name: the value, with holes for so many of the inputs
     source: str
     catalogue: Catalogue
     classes: dict[str, type]  # a worker in another process has not met the user's
@@ -88,18 +89,18 @@ class Task:
         key = self.key([each.digest for each in ready])
         with _locks_guard:
             lock = _locks.setdefault(key, threading.RLock())
-        with lock:  # two tasks may only now turn out to be the same
+        with lock, contextlib.ExitStack() as copies:  # two tasks may only now turn out to be the same
             warnings: list[str] = []
             found = self.catalogue.find(key, warnings)
-            outcome = Outcome.hit(found, key) if found else self._run(key, ready)
+            outcome = Outcome.hit(found, key) if found else self._run(key, ready, copies)
         outcome.warnings += warnings
         return outcome
 
-    def _run(self, key: str, inputs: list[Input]) -> Outcome:
+    def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack) -> Outcome:
         started, outcome = time.perf_counter(), Outcome(None, key)
         if self.stage._is_ours and self.stage._code_digest() != self.code:
             raise CacheError("a worker has a different ipuflow or NumPy from this process; install the same everywhere")
-        arguments = self._read(inputs, outcome)
+        arguments = self._read(inputs, outcome, copies)
         if outcome.damaged:
             return outcome
         with options.entering(options.Scope(self.catalogue.settings, in_stage=True)) as scope:
@@ -116,6 +117,8 @@ class Task:
         run = {"key": key, "ingredients": self.ingredients([each.digest for each in inputs]) | settings}
         try:
             self.catalogue.save(key, result)
+            if self.part is not None and result.is_large:  # the many parts of a job could not all stay in memory
+                result.content = None
             self.catalogue.remember(self.stage.__name__, self.part, run)
         except OSError as error:
             location_ = self.catalogue.stores[0].location
@@ -125,8 +128,10 @@ class Task:
         outcome.seconds = time.perf_counter() - started
         return outcome
 
-    def _read(self, inputs: list[Input], outcome: Outcome) -> inspect.BoundArguments:
+    def _read(self, inputs: list[Input], outcome: Outcome, copies: contextlib.ExitStack) -> inspect.BoundArguments:
         def value_of(each: Input) -> Any:
+            if isinstance(each, Snapshot):
+                return copies.enter_context(each.lent())
             try:
                 return each.value(writable=not self.stage._is_ours)
             except DamageError as damage:

@@ -1,7 +1,7 @@
 """A value's arrays as the files of a zarr group. They are made and read in memory, so that each can be verified."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ _CHUNK_BYTES = 16 << 20
 _CODECS = ["bytes", "zstd"]
 
 
-def to_files(arrays: Mapping[str, AnyArray]) -> dict[str, bytes]:
+def to_files(arrays: Mapping[str, AnyArray]) -> Iterator[tuple[str, bytes]]:
+    """A chunk at a time, so that a large value is not in memory twice."""
     import zarr
     from zarr.codecs import ZstdCodec
 
@@ -20,14 +21,18 @@ def to_files(arrays: Mapping[str, AnyArray]) -> dict[str, bytes]:
     group = zarr.create_group(zarr.storage.MemoryStore(contents), zarr_format=3)
     for name, array in arrays.items():
         rows = max(1, min(len(array), _CHUNK_BYTES // (array.nbytes // len(array))))
-        group.create_array(
+        stored = group.create_array(
             name,
-            data=array,
+            shape=array.shape,
+            dtype=array.dtype,
             chunks=(rows, *array.shape[1:]),
             compressors=ZstdCodec(level=1),
             config={"write_empty_chunks": True},
         )
-    return {path: buffer.to_bytes() for path, buffer in contents.items()}
+        for first in range(0, len(array), rows):
+            stored[first : first + rows] = array[first : first + rows]
+            for path in sorted(contents):
+                yield path, contents.pop(path).to_bytes()
 
 
 def from_files(files: Mapping[str, bytes], names: list[str]) -> list[AnyArray]:

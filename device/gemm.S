@@ -14,6 +14,7 @@
 // it and update C in place. Worker w takes rows w, w + 6 and so on, and keeps its pointers between launches.
 
 #include "kernel.inc"
+#include <ipuflow/runtime.h>
 
 // The workers' registers.
 #define POINTERS m0:1
@@ -221,7 +222,7 @@
     mul $B_TWO_STEPS, $m9, .Lab_line
     mul $INNER_PANELS, $INNER_PANELS, .Linner_panels
     mul $COLUMN_PANELS, $COLUMN_PANELS, .Lcolumn_panels
-    setzi $B_IS_NARROW, TMEM_REGION1_BASE_ADDR
+    setzi $B_IS_NARROW, INTERLEAVED_MEMORY
     runall $WORKER_ENTRY, $sp, 0
     sync TEXCH_SYNCZONE_LOCAL
     STEPS $B_STEP, $B_TWO_STEPS, .Linner_panels

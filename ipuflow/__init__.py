@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ipuflow.cache.problems import CacheWarning
     from ipuflow.graph.graph import Graph, Tensor
     from ipuflow.session import load
+    from ipuflow.stages import baremetal
     from ipuflow.stages.pipeline import Pipeline
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Pipeline",
     "Tensor",
     "asm",
+    "baremetal",
     "exchange",
     "formats",
     "load",
@@ -51,7 +53,7 @@ if not TYPE_CHECKING:
         if name in _HOMES:
             return getattr(importlib.import_module(f"ipuflow.{_HOMES[name]}"), name)
         if name in __all__:
-            return importlib.import_module(f"ipuflow.{name}")
+            return importlib.import_module(f"ipuflow.{'stages.' * (name == 'baremetal')}{name}")
         raise AttributeError(f"module 'ipuflow' has no attribute {name!r}; it has {', '.join(__all__)}")
 
 

@@ -114,7 +114,7 @@ class Pipeline:
             Profile(timeline, self._snapshot.sources),
             **figures._asdict(),
             check=verdict,
-            stages=report(executor.counts),
+            stages=executor.report(),
         )
 
     @property
@@ -199,12 +199,3 @@ def _is_whole(value: object) -> bool:
 
 def _lazy(name: str, value: Any) -> Artifact:
     return value if isinstance(value, Artifact) else Given(value, f'array "{name}"')
-
-
-def report(counts: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The user's own stages first, and then ours, in the order in which data flows."""
-    ordered = sorted(counts.values(), key=lambda count: STAGES.index(count.name) if count.name in STAGES else -1)
-    return [
-        {"name": each.name, "ran": each.ran, "cached": each.cached, "seconds": round(each.seconds, 3)}
-        for each in ordered
-    ]

@@ -150,5 +150,5 @@ def test_a_wrong_input_is_refused_and_the_session_goes_on(product, tmp_path):
 @pytest.mark.parametrize("content", [b"", b"hello", b"\xff" * 64, bytes(64)])
 def test_a_file_that_is_no_package_is_refused_by_name(tmp_path, content):
     (tmp_path / "bad.ipuexe").write_bytes(content)
-    with pytest.raises(ipu.Error, match=r"bad\.ipuexe: .*build the package again"):
+    with pytest.raises(ipu.Error, match=r"bad\.ipuexe: .*make it again"):
         ipu.load(tmp_path / "bad.ipuexe")

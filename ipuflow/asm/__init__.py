@@ -1,7 +1,7 @@
 """The assembler and disassembler."""
 
-from ipuflow.asm.assembler import assemble, encode
+from ipuflow.asm.assembler import encode
 from ipuflow.asm.disassembler import decode
 from ipuflow.asm.source import AsmError
 
-__all__ = ["AsmError", "assemble", "decode", "encode"]
+__all__ = ["AsmError", "decode", "encode"]

@@ -1,16 +1,17 @@
 """From source text to an object: statements are taken in one pass, and fixups are settled at the end."""
 
 import re
-from collections import ChainMap
+import warnings
 from collections.abc import Mapping
 
 from ipuflow.asm import expressions, headers
 from ipuflow.asm.expressions import NAME, Address, Expression
+from ipuflow.asm.includes import Finder, among
 from ipuflow.asm.instructions import Instruction, check_bundle, parse_instruction
 from ipuflow.asm.macros import LABEL, Expander, split_word
 from ipuflow.asm.preprocessor import preprocess
 from ipuflow.asm.sections import Draft, Fixup
-from ipuflow.asm.source import AsmError, Line, MistakeError
+from ipuflow.asm.source import AsmError, AsmWarning, Line, MistakeError
 from ipuflow.asm.symbols import SymbolTable
 from ipuflow.elf import relocations
 from ipuflow.elf.objects import ObjectFile, Relocation, Section
@@ -18,17 +19,24 @@ from ipuflow.isa.forms import Mode
 from ipuflow.isa.registers import CSR_NAMES
 
 _DATA_SIZES = {".byte": 1, ".short": 2, ".half": 2, ".int": 4, ".long": 4, ".word": 4, ".quad": 8}
+_MODIFIERS = {"relative@16@s2": "RELATIVE_16_S2", "abs18@s2": "18_S2", "abs19@s2": "19_S2"}
 _DEFAULT_FLAGS = {".text": "ax", ".rodata": "a", ".data": "aw", ".bss": "aw"}
 
 
-def assemble(source: str, name: str = "<source>", includes: Mapping[str, str] | None = None) -> ObjectFile:
-    """Assemble `source`. `includes` holds the text of each file that it may include, by path."""
-    available: Mapping[str, str] = ChainMap(includes or {}, headers.built_in())  # type: ignore[arg-type]
+def assemble(
+    source: str,
+    name: str = "<source>",
+    includes: Mapping[str, str] | Finder | None = None,
+    defines: Mapping[str, str] | None = None,
+) -> ObjectFile:
+    """Assemble `source`. `includes` holds the text of each file that it may include, by path, or finds it."""
+    finders = [includes if callable(includes) else among(includes or {}), among(headers.built_in())]
     assembler = _Assembler("worker")
-    assembler.read(preprocess(source, name, available, headers.PREDEFINED))
+    assembler.read(preprocess(source, name, finders, {**headers.PREDEFINED, **(defines or {})}))
     obj = assembler.finish(name)
-    for draft in assembler.drafts:
-        draft.check_placement()
+    if "repeat" not in assembler.allowed:
+        for draft in assembler.drafts:
+            draft.check_placement()
     return obj
 
 
@@ -37,7 +45,7 @@ def encode(text: str, mode: Mode) -> list[int]:
     if mode not in CSR_NAMES:
         raise AsmError(f'the mode is "worker" or "supervisor", not {mode!r}')
     assembler = _Assembler(mode)
-    assembler.read(preprocess(text, "<instruction>", {}, {}))
+    assembler.read(preprocess(text, "<instruction>", [], {}))
     section = assembler.finish("<instruction>").sections[0]
     if section.relocations:
         raise assembler.drafts[0].fixups[0].line.error("this names a symbol, which only a linker can fill in")
@@ -52,6 +60,7 @@ class _Assembler:
         self.symbols = SymbolTable(lambda: Address(self.current, len(self.section.data)))
         self.bundle: tuple[Line, list[Instruction]] | None = None
         self.optimizing = False
+        self.allowed: set[str] = set()  # the checks that directives have switched off
 
     @property
     def section(self) -> Draft:
@@ -98,12 +107,16 @@ class _Assembler:
         elif word.startswith("."):
             self._directive(word, rest, line)
         elif self.bundle is None:
-            for instruction in parse_instruction(line.text, self.mode, self._expression):
+            for instruction in self._instructions(line.text):
                 self.section.issue([instruction], line)
         elif word == "ldconst":
             raise MistakeError("ldconst cannot be part of a bundle; use setzi", word)
         else:
-            self.bundle[1].extend(parse_instruction(line.text, self.mode, self._expression))
+            self.bundle[1].extend(self._instructions(line.text))
+
+    def _instructions(self, text: str) -> list[Instruction]:
+        mode = None if "execution_mode" in self.allowed else self.mode
+        return parse_instruction(text, mode, self._expression)
 
     def _close_bundle(self) -> None:
         if self.bundle is None:
@@ -115,10 +128,12 @@ class _Assembler:
         try:
             check_bundle(halves)
         except MistakeError as mistake:
-            raise line.error(mistake.message) from None
+            if "bundles" not in self.allowed or len(halves) != 2:
+                raise line.error(mistake.message) from None
+            warnings.warn(str(line.error(mistake.message)), AsmWarning, stacklevel=2)
         if self.optimizing and halves[0].form.mnemonic == "rpt":
             self.section.alignment = max(self.section.alignment, 8)
-            if len(self.section.data) % 8 and halves[1:] == parse_instruction("fnop", self.mode, self._expression):
+            if len(self.section.data) % 8 and halves[1:] == self._instructions("fnop"):
                 halves.pop()
         self.section.issue(halves, line)
 
@@ -136,12 +151,12 @@ class _Assembler:
             case ".p2align", [power]:
                 self.section.align(1 << (self._constant(power) & 63))
             case ".globl" | ".global" | ".weak", [_, *_]:
-                for name in arguments:
+                for name in (each for each in arguments if each != "@function"):  # the vendor's lets that pass
                     self.symbols.attributes[_name(name)].binding = "weak" if word == ".weak" else "global"
-            case ".type", [name, kind]:
-                self.symbols.attributes[_name(name)].is_function = "function" in kind
+            case ".type", _ if len(parts := rest.replace(",", " ").split()) == 2:
+                self.symbols.attributes[_name(parts[0])].is_function = "function" in parts[1]
             case ".size", [name, size]:
-                self.symbols.attributes[_name(name)].size = self._constant(size) & 0xFFFFFFFF
+                self.symbols.attributes[_name(name)].size = self._expression(size)
             case ".set" | ".equ", [name, value]:
                 self.symbols.define_value(_name(name), self._expression(value))
             case ".space" | ".zero" | ".skip", [count]:
@@ -150,11 +165,25 @@ class _Assembler:
                 raise MistakeError(rest.strip('"'))
             case ".allow_optimizations", []:
                 self.optimizing = True
-            case ".extern" | ".file", _:
+            case ".allow_invalid_repeat" | ".allow_invalid_execution_mode" | ".warn_on_invalid_bundles", []:
+                self.allowed.add(word.partition("invalid_")[2])
+            case ".error_on_invalid_bundles" | ".error_on_invalid_execution_mode", []:
+                self.allowed.discard(word.partition("invalid_")[2])
+            # An operand that does not fit has no encoding, so it is refused whatever these say.
+            case ".extern" | ".file" | ".allow_invalid_operands" | ".error_on_invalid_operands", _:
                 pass
+            case ".ascii" | ".asciz" | ".string", _:
+                self.section.append(_string(rest) + b"\0" * (word != ".ascii"))
+            case ".reloc", [place, kind, target] if kind.removeprefix("R_COLOSSUS_") in relocations.NUMBERS:
+                where = self.symbols.evaluate(self._expression(place))
+                if where is None or where.anchor not in (None, self.current) or where.offset < 0:
+                    raise MistakeError("a relocation must be at a known place in this section", place)
+                self.section.fixups.append(
+                    Fixup(where.offset, kind.removeprefix("R_COLOSSUS_"), self._expression(target), line)
+                )
             case _ if word in _DATA_SIZES:
                 for argument in arguments:
-                    self._datum(self._expression(argument), _DATA_SIZES[word], line)
+                    self._datum(argument, _DATA_SIZES[word], line)
             case _:
                 raise MistakeError(f"there is no directive {word} with these arguments; is a comma missing?", word)
 
@@ -165,9 +194,13 @@ class _Assembler:
             self.drafts.append(Draft(name, "".join(flag for flag in "awx" if flag in flags) or default))
         self.current = [*names, name].index(name)
 
-    def _datum(self, value: Expression, size: int, line: Line) -> None:
-        if not isinstance(value, int):
-            self.section.fixups.append(Fixup(len(self.section.data), str(8 * size), value, line))
+    def _datum(self, text: str, size: int, line: Line) -> None:
+        text, at, modifier = text.partition("@")
+        kind, value = _MODIFIERS.get(modifier, "") if at else str(8 * size), self._expression(text)
+        if not kind or relocations.TYPES[relocations.NUMBERS[kind]].size != size:
+            raise MistakeError("a .short may take @relative@16@s2, and a .long @abs18@s2 or @abs19@s2", at + modifier)
+        if at or not isinstance(value, int):
+            self.section.fixups.append(Fixup(len(self.section.data), kind, value, line))
             value = 0
         if not -(1 << 8 * size - 1) <= value < 1 << 8 * size:
             raise MistakeError(f"{value} does not fit in {8 * size} bits")
@@ -198,7 +231,7 @@ class _Assembler:
         """Apply a fixup whose value is known by now. Otherwise give the offset, type, anchor and addend."""
         kind = relocations.NUMBERS[fixup.relocation]
         try:
-            address = self.symbols.evaluate(fixup.target)
+            address = self.symbols.evaluate_for_linker(fixup.target)
             if address is None or abs(address.offset) >> 31:
                 raise MistakeError("this must come to a constant, or to one address plus a 32-bit constant")
             if address.anchor is None:
@@ -218,3 +251,12 @@ def _name(text: str) -> str:
     if not re.fullmatch(NAME, text):
         raise MistakeError(f'"{text}" is not a name', text)
     return text
+
+
+def _string(text: str) -> bytes:
+    try:
+        if re.fullmatch(r'"(?:[^"\\]|\\[ntr0"\\]|\\x[0-9a-fA-F]{2})*"', text):
+            return text[1:-1].encode().decode("unicode_escape").encode("latin-1")
+    except UnicodeError:
+        pass
+    raise MistakeError(r'expected one "string", whose escapes may be \n \t \r \0 \" \\ and \xNN', text)

@@ -47,3 +47,10 @@ def _operand(operand: Operand, value: int) -> str:
     if operand.is_register:
         return f"{Register(operand.kind, value)}{operand.suffix}"
     return str(value) if value < 1024 else hex(value)
+
+
+def text_or_data(words: Sequence[int], mode: Mode) -> str:
+    try:
+        return decode(words, mode)
+    except AsmError:
+        return ".long " + ", ".join(f"{word:#010x}" for word in words)

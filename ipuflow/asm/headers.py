@@ -1,26 +1,38 @@
-"""Headers that any source may include. They are made from the toolchain's own constants."""
+"""Our own versions of the SDK's headers, which any source may include."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 
-from ipuflow.isa.registers import Zone
-from ipuflow.target import amp, chip, memory
+from ipuflow.target import amp
 
 PREDEFINED = {"__IPU__": "1", "__IPU_ARCH_VERSION__": "21"}
 
+_ARCH = "arch/gc_tile_defines.h"
+
+# Poplar sizes its stacks from these. Our runtime's are fixed, so they emit nothing.
+_STACK_SIZES = """
+#define FUNCTION_IS_WORKER "ax"
+.macro DEF_STACK_USAGE bytes, name
+.endm
+.macro DEF_STACK_SIZE_OWN bytes, name
+.endm
+"""
+
 
 def header(constants: Mapping[str, int]) -> str:
-    return "".join(f"#define {name} {value:#x}\n" for name, value in constants.items())
+    return "".join(f"#define {name} {value:d}\n" for name, value in constants.items())
 
 
 @cache
 def built_in() -> dict[str, str]:
-    tile = {
-        "CTXT_WORKERS": chip.WORKERS,
-        "CSR_W_WSR__CTXTID_M1__MASK": 7,
-        "CSR_W_FP_CLR__ZAACC__SHIFT": 3,
-        "TEXCH_SYNCZONE_LOCAL": Zone.WORKERS,
-        "TMEM_REGION0_BASE_ADDR": memory.BASE,
-        "TMEM_REGION1_BASE_ADDR": memory.INTERLEAVED,
+    _, *parts = re.split(r"\[(.+)\]", Path(__file__).with_name("sdk_constants.txt").read_text())
+    texts = {
+        name: header({key: int(value, 0) for key, value in re.findall(r"(\w+)=(\w+)", body)})
+        for name, body in zip(parts[::2], parts[1::2], strict=True)
     }
-    return {"arch/gc_tile_defines.h": header(tile | amp.flag_names())}
+    texts[_ARCH] += header(amp.flag_names())
+    texts["poplar/TileConstants.hpp"] += f"#include <{_ARCH}>\n"
+    texts["poplar/StackSizeDefs.hpp"] = _STACK_SIZES
+    return {name: "#pragma once\n" + text for name, text in texts.items()}

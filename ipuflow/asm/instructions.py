@@ -55,8 +55,8 @@ class _MismatchError(MistakeError):
         self.closeness = closeness
 
 
-def parse_instruction(text: str, mode: Mode, evaluate: Callable[[str], Expression]) -> list[Instruction]:
-    """The one instruction that `text` stands for, or the two of a wide `ldconst`."""
+def parse_instruction(text: str, mode: Mode | None, evaluate: Callable[[str], Expression]) -> list[Instruction]:
+    """The one instruction that `text` stands for, or the two of a wide `ldconst`. With no mode, any will do."""
     mnemonic, rest = split_word(text)
     mnemonic = mnemonic.lower()
     known = mnemonic in forms_by_mnemonic() or mnemonic in _ALIASES or mnemonic == "ldconst"
@@ -84,7 +84,7 @@ def _parse_argument(text: str, evaluate: Callable[[str], Expression]) -> Argumen
     return Argument(text, evaluate(text))
 
 
-def _load_constant(arguments: list[Argument], mode: Mode) -> list[Instruction]:
+def _load_constant(arguments: list[Argument], mode: Mode | None) -> list[Instruction]:
     match arguments:
         case [target, Argument(value=int(value))] if -(2**31) <= value < 2**32:
             low, high = Argument("", value & 0xFFFFF), Argument("", value & 0xFFF00000)
@@ -97,7 +97,7 @@ def _load_constant(arguments: list[Argument], mode: Mode) -> list[Instruction]:
 _ALIASES = {name: [alias for alias in ALIASES if alias.mnemonic == name] for name, *_ in ALIASES}
 
 
-def _choose(mnemonic: str, arguments: list[Argument], mode: Mode) -> Instruction:
+def _choose(mnemonic: str, arguments: list[Argument], mode: Mode | None) -> Instruction:
     candidates = [(each, arguments) for each in forms_by_mnemonic().get(mnemonic, [])]
     candidates += [
         (form(alias.target, alias.target_kinds), _alias_arguments(alias, arguments))
@@ -132,7 +132,7 @@ def _alias_arguments(alias: Alias, given: list[Argument]) -> list[Argument]:
     return [argument(text) for text in alias.arguments.split()]
 
 
-def _fit(candidate: Form, arguments: list[Argument], mode: Mode) -> Instruction:
+def _fit(candidate: Form, arguments: list[Argument], mode: Mode | None) -> Instruction:
     operands, arguments = candidate.operands, list(arguments)
     for position, operand in enumerate(operands):
         if operand.optional and len(arguments) == len(operands) - 1:
@@ -147,7 +147,7 @@ def _fit(candidate: Form, arguments: list[Argument], mode: Mode) -> Instruction:
         if not isinstance(value, int):
             value, fixup = 0, (operand.relocation, value)
         values.append(value)
-    if not candidate.runs_in(mode):
+    if mode and not candidate.runs_in(mode):
         other = "supervisor" if mode == "worker" else "worker"
         raise _MismatchError(
             (len(operands) + 1, 0), f"only a {other} has this form of {candidate.mnemonic}; is .{other} missing?"

@@ -11,7 +11,7 @@ from ipuflow.asm.expressions import NAME
 from ipuflow.asm.source import Line, MistakeError
 
 MAX_DEPTH = 64
-MAX_STATEMENTS = 300_000
+MAX_STATEMENTS = 500_000
 MAX_LINE_LENGTH = 20_000
 
 LABEL = re.compile(rf"({NAME}|\d+)\s*:")
@@ -59,15 +59,20 @@ def statements(lines: Iterable[Line]) -> Iterator[Line]:
                 yield line.with_text(text)
 
 
-def _split_arguments(text: str) -> list[str]:
-    """Split at commas and spaces, except in quotes, in parentheses and around a spaced operator."""
+def _split_arguments(text: str, most: int = 0) -> list[str]:
+    """Split at commas and spaces, except in quotes, in parentheses and around a spaced operator.
+
+    Argument number `most` takes all the rest, as it is written.
+    """
     arguments, depth = [""], 0
     for token in _ARGUMENT_TOKEN.findall(text):
         depth += (token == "(") - (token == ")")
-        if depth == 0 and token.strip() in ("", ","):
+        if depth or len(arguments) == most:
+            arguments[-1] += token
+        elif token.strip() in ("", ","):
             arguments.append("")
         else:
-            arguments[-1] += token if depth else token.strip()
+            arguments[-1] += token.strip()
     return arguments if text else []
 
 
@@ -171,9 +176,8 @@ class Expander:
 
     def _call(self, name: str, rest: str, line: Line) -> list[Line]:
         macro = self.macros[name]
-        values, parameters, given = dict(macro.defaults), list(macro.defaults), _split_arguments(rest)
-        if macro.takes_rest:
-            given[len(parameters) - 1 :] = [",".join(given[len(parameters) - 1 :])]
+        values, parameters = dict(macro.defaults), list(macro.defaults)
+        given = _split_arguments(rest, len(parameters) * macro.takes_rest)
         for position, argument in enumerate(given):
             keyword, equals, value = argument.partition("=")
             if equals and keyword in values:

@@ -1,17 +1,17 @@
 """The C preprocessor, as kernels use it: `$` ends a name, and an expansion gains no spaces."""
 
-import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ipuflow.asm import expressions
 from ipuflow.asm.conditionals import Conditionals
+from ipuflow.asm.includes import Finder
 from ipuflow.asm.source import Line, MistakeError
 
 MAX_INCLUDE_DEPTH = 32
 MAX_DEFINE_DEPTH = 64
-MAX_LINES = 500_000
+MAX_LINES = 1_000_000
 MAX_TOKENS = 5_000_000
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
@@ -28,9 +28,9 @@ class _Define(NamedTuple):
     body: list[str]
 
 
-def preprocess(text: str, name: str, includes: Mapping[str, str], defines: Mapping[str, str]) -> list[Line]:
-    """The lines of `text` after preprocessing. `includes` holds each file that may be included, by path."""
-    return list(_Preprocessor(includes, defines).file(text, name, 0))
+def preprocess(text: str, name: str, finders: Sequence[Finder], defines: Mapping[str, str]) -> list[Line]:
+    """The lines of `text` after preprocessing. The finders are asked in turn for each include."""
+    return list(_Preprocessor(finders, defines).file(text, name, 0))
 
 
 def _logical_lines(text: str, name: str) -> Iterator[Line]:
@@ -55,8 +55,8 @@ def _logical_lines(text: str, name: str) -> Iterator[Line]:
 
 
 class _Preprocessor:
-    def __init__(self, includes: Mapping[str, str], defines: Mapping[str, str]) -> None:
-        self.includes = includes
+    def __init__(self, finders: Sequence[Finder], defines: Mapping[str, str]) -> None:
+        self.finders = finders
         self.defines = {name: _Define(None, _TOKEN.findall(body)) for name, body in defines.items()}
         self.included_once: set[str] = set()
         self.lines_left, self.tokens_left = MAX_LINES, MAX_TOKENS
@@ -115,18 +115,18 @@ class _Preprocessor:
             case "include":
                 if depth >= MAX_INCLUDE_DEPTH:
                     raise MistakeError(f"includes nest more than {MAX_INCLUDE_DEPTH} deep; is a guard missing?")
-                path = self._find(self._expanded(rest) if rest[:1] not in '"<' else rest, line.file)
+                path, text = self._find(self._expanded(rest) if rest[:1] not in '"<' else rest, line.file)
                 if path not in self.included_once:
-                    yield from self.file(self.includes[path], path, depth + 1)
+                    yield from self.file(text, path, depth + 1)
 
-    def _find(self, spelled: str, includer: str) -> str:
+    def _find(self, spelled: str, includer: str) -> tuple[str, str]:
         if not (found := re.fullmatch(r'"(.+)"|<(.+)>', spelled)):
             raise MistakeError('#include needs a "file" or a <file>')
         wanted = found[1] or found[2]
-        for path in (posixpath.normpath(posixpath.join(posixpath.dirname(includer), wanted)), wanted):
-            if path in self.includes:
-                return path
-        raise MistakeError(f'cannot find "{wanted}" to include', spelled)
+        for find in self.finders:
+            if file := find(wanted, includer):
+                return file
+        raise MistakeError(f'cannot find "{wanted}" to include; is a -I folder missing?', spelled)
 
     def _expanded(self, text: str) -> str:
         return "".join(self._expand(_TOKEN.findall(text), frozenset(), 0))

@@ -9,6 +9,10 @@ class AsmError(Error):
     """Assembly source is wrong."""
 
 
+class AsmWarning(UserWarning):
+    """A mistake that a directive has asked to let pass."""
+
+
 class MistakeError(Exception):
     """An error whose line is not known where it is found. `Line.error` completes it."""
 

@@ -14,7 +14,7 @@ from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, Binding, Symbol
 class Attributes:
     binding: Binding = "local"
     is_function: bool = False
-    size: int = 0
+    size: Expression = 0
 
 
 class SymbolTable:
@@ -64,6 +64,14 @@ class SymbolTable:
     def evaluate(self, expression: Expression) -> Address | None:
         return expressions.evaluate(expression, self.locate)
 
+    def evaluate_for_linker(self, expression: Expression) -> Address | None:
+        """A weak label stays a name, since another object may define it."""
+
+        def locate(name: str) -> Address:
+            return Address(name, 0) if self.attributes[name].binding == "weak" else self.locate(name)
+
+        return expressions.evaluate(expression, locate) or self.evaluate(expression)
+
     def exported(self, anchors: set[int | str]) -> dict[int | str, Symbol]:
         """The object's symbols, by name, with one for each section or outside name in `anchors`."""
         symbols: dict[int | str, Symbol] = {
@@ -76,5 +84,7 @@ class SymbolTable:
                 symbols[name] = Symbol(name, UNDEFINED, binding="weak" if marks.binding == "weak" else "global")
             elif marks.binding != "local" or not name.startswith(".L"):
                 section = ABSOLUTE if anchor is None else anchor
-                symbols[name] = Symbol(name, section, offset, marks.size, marks.binding, marks.is_function)
+                extent = self.evaluate(marks.size)  # a size is only for tools, so one that is unknown is no error
+                size = extent.offset & 0xFFFFFFFF if extent and extent.anchor is None else 0
+                symbols[name] = Symbol(name, section, offset, size, marks.binding, marks.is_function)
         return symbols

@@ -1,20 +1,17 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import contextlib
-import os
-import sys
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ipuflow.errors import Error
+from ipuflow.cli import file_commands
+from ipuflow.cli.arguments import reporting
 
 _SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
 app = typer.Typer(help="Compile and run programs for the Graphcore IPU21.", pretty_exceptions_enable=False, **_SETTINGS)
 cache_app = typer.Typer(help="Look after the build cache.", **_SETTINGS)
+app.add_typer(file_commands.app)
 app.add_typer(cache_app, name="cache")
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`.")]
@@ -53,7 +50,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Build what has changed, run it, and check the outputs against NumPy."""
-    with _reporting():
+    with reporting():
         from ipuflow.cli.run import run_file
         from ipuflow.cli.script import open_script
         from ipuflow.session import check_device
@@ -78,7 +75,7 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Say which stages will or may run, and which input of each has changed."""
-    with _reporting():
+    with reporting():
         from ipuflow.cli.explain import explain_file
         from ipuflow.cli.script import open_script
 
@@ -89,7 +86,7 @@ def explain(
 @cache_app.command("ls")
 def list_cache(cache: CacheOption = None, as_json: JsonOption = False) -> None:
     """Show what the cache holds, by stage."""
-    with _reporting():
+    with reporting():
         from ipuflow.cli import upkeep
 
         upkeep.list_entries(cache, as_json)
@@ -98,7 +95,7 @@ def list_cache(cache: CacheOption = None, as_json: JsonOption = False) -> None:
 @cache_app.command()
 def verify(cache: CacheOption = None) -> None:
     """Check every entry against its digests, and drop those that are damaged."""
-    with _reporting():
+    with reporting():
         from ipuflow.cli import upkeep
 
         is_sound = upkeep.verify(cache)
@@ -111,41 +108,10 @@ def gc(
     max_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Shrink to this, such as 500MB or 2GiB.")] = None,
 ) -> None:
     """Delete what no entry uses, and the least recently used entries beyond --max-size."""
-    with _reporting():
+    with reporting():
         from ipuflow.cli import upkeep
 
         upkeep.collect(cache, max_size)
-
-
-@contextlib.contextmanager
-def _reporting() -> Iterator[None]:
-    """Errors and warnings become plain lines on standard error."""
-    with warnings.catch_warnings():
-        usual = warnings.showwarning
-
-        def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-            if category.__module__.startswith("ipuflow."):
-                print(f"warning: {message}", file=sys.stderr)
-            else:
-                usual(message, category, *where, **more)
-
-        warnings.showwarning = show
-        try:
-            yield
-        except (Error, MemoryError) as error:
-            print(
-                f"error: {str(error) or 'this machine is out of memory; try fewer tiles or smaller tensors'}",
-                file=sys.stderr,
-            )
-            raise typer.Exit(1) from None
-        except KeyboardInterrupt:
-            _stop_at_once()
-
-
-def _stop_at_once() -> None:
-    """A normal exit would wait for the stages under way. Every write is atomic, so none of them needs to finish."""
-    print("interrupted; the stages that finished are kept", file=sys.stderr, flush=True)
-    os._exit(130)
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ipuflow.cache.explain import Forecast, forecast
+from ipuflow.cli.arguments import write_output
 from ipuflow.cli.display import print_table
 from ipuflow.cli.script import Script, ScriptError
-from ipuflow.files import write_atomically
 
 _COLOURS = {"will run": "#f4a582", "may run": "#fde6a8", "cached": "#b8e0c2"}
 _WIDTH, _HEIGHT, _GAP = 150, 40, 24
@@ -37,10 +37,7 @@ def explain_file(script: Script, until: str | None, check: bool, drawing: Path |
 def _draw(forecasts: Sequence[Forecast], path: Path) -> None:
     if path.suffix not in (".svg", ".dot"):
         raise ScriptError(f"--graph takes a file that ends in .svg or .dot, not {path}")
-    try:
-        write_atomically(path, (_as_svg if path.suffix == ".svg" else _as_dot)(forecasts).encode())
-    except OSError as error:
-        raise ScriptError(f"cannot write {path}: {error.strerror}") from None
+    write_output(path, [(_as_svg if path.suffix == ".svg" else _as_dot)(forecasts).encode()])
 
 
 def _as_dot(forecasts: Sequence[Forecast]) -> str:

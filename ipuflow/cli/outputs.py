@@ -48,7 +48,9 @@ def write_files(executor: Executor, job: Job, folder: Path, only_if_ready: bool 
 
     try:
         if job.pipeline is None:
-            if (value := value_of("value")) is not None:
+            if isinstance(value := value_of("value"), bytes):
+                write_atomically(folder / "output.bin", value)
+            elif value is not None:
                 _write_arrays(folder / "outputs.npz", value if isinstance(value, dict) else {"value": value})
             return
         if package := value_of("package"):

@@ -12,7 +12,6 @@ from ipuflow.cli.outputs import prepare_folders, write_files
 from ipuflow.cli.script import Job, Script
 from ipuflow.errors import Error
 from ipuflow.ops.check import Check
-from ipuflow.stages.pipeline import report
 from ipuflow.target import chip
 
 _NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
@@ -38,7 +37,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     if not until:
         script.check_settings(stages_have_run=True)
 
-    stages = report(executor.counts)
+    stages = executor.report()
     if as_json:
         whole = results[None] if None in results else _combined(results)
         print(json.dumps({"stages": stages, **whole, "simulated": True}), file=script.stdout)

@@ -51,11 +51,11 @@ class Script:
             else:
                 stages = {"value": [entry]}
             if until and until not in stages:
-                own = _user_stages(entry)
-                stages = {until: own[until]} if until in own else {}
+                own = _stages_under(entry)
+                stages = {until: list(own[until])} if until in own else {}
             jobs.append(Job(name, pipeline, stages))
         if not any(job.stages for job in jobs):
-            known = [name for entry in self.entries.values() for name in _user_stages(entry)]
+            known = [name for entry in self.entries.values() for name in _stages_under(entry)]
             known += STAGES * any(job.pipeline for job in jobs)
             raise ScriptError(f'{self.path} has no stage "{until}"; it has {", ".join(dict.fromkeys(known))}')
         return jobs
@@ -64,21 +64,25 @@ class Script:
         """A setting that nothing reads is most likely misspelt. A user's stage may read one when it runs."""
         read = {*self.scope.read, *self.executor.options_read}
         unread = [name for name in self.scope.settings if name not in read]
-        if unread and (stages_have_run or not any(map(_user_stages, self.entries.values()))):
+        if unread and (stages_have_run or not any(map(_has_user_stage, self.entries.values()))):
             known = ", ".join(sorted(read)) or "none"
             raise ScriptError(f'{self.path} has no option "{unread[0]}"; its options are: {known}')
 
 
-def _user_stages(entry: Pipeline | Artifact) -> dict[str, list[Artifact]]:
-    found: dict[str, list[Artifact]] = {}
+def _has_user_stage(entry: Pipeline | Artifact) -> bool:
+    return any(not each._stage._is_ours for found in _stages_under(entry).values() for each in found)
+
+
+def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[Application]]:
+    """By name, the stages that an artifact needs, or that a pipeline's inputs and parameters do."""
+    found: dict[str, list[Application]] = {}
     pending = [*entry._parameters.values(), *(entry._inputs or {}).values()] if isinstance(entry, Pipeline) else [entry]
     seen = set()
     while pending:
         if isinstance(artifact := pending.pop(), Application) and artifact not in seen:
             seen.add(artifact)
             pending += artifact._inputs
-            if not artifact._stage._is_ours:
-                found.setdefault(artifact._stage.__name__, []).append(artifact)
+            found.setdefault(artifact._stage.__name__, []).append(artifact)
     return found
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from ipuflow.compiler import runtime
 from ipuflow.compiler.misfit import Consumer, Misfit
-from ipuflow.elf.link import Image, OutOfSpaceError, link, prune
+from ipuflow.elf.link import Image, OutOfSpaceError, link
 from ipuflow.elf.objects import UNDEFINED, ObjectFile
+from ipuflow.elf.reach import prune
 from ipuflow.target import memory
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from importlib.metadata import version
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ipuflow.compiler.plan import Compute, HostTensor, Plan
 from ipuflow.compiler.steps import StepTable
 from ipuflow.elf.link import Image
 from ipuflow.formats import package as formats
-from ipuflow.formats.package_file import EXTENSION_VERSION
+from ipuflow.formats.package_file import EXTENSION_VERSION, producer
 from ipuflow.target import chip, packets
 from ipuflow.tensors import SHORT_NAMES
 
@@ -44,7 +43,7 @@ def build_package(
 
     symbols, regions = _debug_names(by_physical)
     return formats.Package(
-        compiler_version=f"ipuflow {version('ipuflow')}",
+        compiler_version=producer(),
         tiles=tuple(_tile_image(tile, image) for tile, image in by_physical.items()),
         inputs=bindings(plan.inputs),
         outputs=bindings(plan.outputs),

@@ -1,4 +1,4 @@
-"""The memory that belongs to the runtime, and the header that tells device/runtime.S about it.
+"""The memory that belongs to the runtime, and the header that tells device/ about it.
 
 0x4c010  code
 0x50000  host transfers, scratch and the stack
@@ -9,7 +9,7 @@
 
 from collections.abc import Mapping
 
-from ipuflow.asm import assemble
+from ipuflow.asm.assembler import assemble
 from ipuflow.asm.headers import header
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.exchange import host
@@ -25,6 +25,7 @@ _HEADER = {
     "ZONE_WORKERS": Zone.WORKERS,
     "ZONE_CHIP": Zone.CHIP,
     "ZONE_HOST": Zone.HOST,
+    "INTERLEAVED_MEMORY": memory.INTERLEAVED,
     "MUX_NEUTRAL": fabric.NEUTRAL,
     "MUX_HOST": fabric.HOST_PORT,
     "HOST_TABLE": host.TABLE,

@@ -90,3 +90,10 @@ def load(card: Card, bootloader: bytes, batches: Sequence[Bytes], final_mark: in
         step(card, Register.BOOT_MARK)
         set_mark(card, Register.BOOT_MARK, final_mark or len(batches))
         wait(card, Register.BOOT_MARK)
+
+
+def start(card: Card) -> None:
+    """The application's mark is set first, so that it does not matter how soon the tiles reach their first barrier."""
+    card.write32(Register.WINDOW, hardware.WINDOW_ON_TRANSLATION_TABLE)
+    set_mark(card, Register.HOST_MARK, 1)
+    set_mark(card, Register.BOOT_MARK, 1)

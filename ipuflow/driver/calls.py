@@ -5,10 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from ipuflow.arrays import Bytes, Ints
-from ipuflow.driver import card as hardware
-from ipuflow.driver.boot import attach
+from ipuflow.driver.boot import attach, start
 from ipuflow.driver.card import Card, CardError, Ioctl, Register
-from ipuflow.driver.marks import host_buffer, set_mark, step, wait
+from ipuflow.driver.marks import host_buffer, step, wait
 from ipuflow.formats.package import HostCall, HostExchange, extent
 from ipuflow.target import packets
 
@@ -28,10 +27,7 @@ class Program:
         self.card, self.host = card, host
         self.pages = {page.index: host_buffer(page.size) for page in host.pages}
 
-        # The application's mark is set first, so that it does not matter how soon the tiles reach their barrier.
-        card.write32(Register.WINDOW, hardware.WINDOW_ON_TRANSLATION_TABLE)
-        set_mark(card, Register.HOST_MARK, 1)
-        set_mark(card, Register.BOOT_MARK, 1)
+        start(card)
         wait(card, Register.HOST_MARK)
         card.ioctl(Ioctl.DETACH_ALL)
         for index in host.attach_order:
@@ -43,7 +39,7 @@ class Program:
             raise CardError(f'call "{call.name}" takes {extent(call.inputs):,} bytes, not {len(data):,}')
         result = np.zeros(extent(call.outputs), dtype=np.uint8)
         sending, fetching = (
-            [slices[start:end] for start, end in pairwise((0, *ends))]
+            [slices[first:end] for first, end in pairwise((0, *ends))]
             for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends))
         )
         is_streamed = _overlap(np.concatenate([call.inputs, call.outputs]))
@@ -69,11 +65,11 @@ class Program:
 
     def _copy(self, slices: Ints, data: Bytes, to_pages: bool) -> None:
         pages, whole = {index: page.data for index, page in self.pages.items()}, data.data
-        for page, start, offset, size in slices.tolist():
+        for page, first, offset, size in slices.tolist():
             if to_pages:
-                pages[page][start : start + size] = whole[offset : offset + size]
+                pages[page][first : first + size] = whole[offset : offset + size]
             else:
-                whole[offset : offset + size] = pages[page][start : start + size]
+                whole[offset : offset + size] = pages[page][first : first + size]
 
     def detach(self) -> None:
         for index in reversed(self.host.attach_order):
@@ -81,5 +77,5 @@ class Program:
 
 
 def _overlap(slices: Ints) -> bool:
-    page, start, _, size = slices[np.lexsort((slices[:, 1], slices[:, 0]))].T
-    return bool(((page[1:] == page[:-1]) & (start[1:] < (start + size)[:-1])).any())
+    page, first, _, size = slices[np.lexsort((slices[:, 1], slices[:, 0]))].T
+    return bool(((page[1:] == page[:-1]) & (first[1:] < (first + size)[:-1])).any())

@@ -6,8 +6,6 @@ from typing import Protocol, TypeAlias
 from ipuflow.arrays import Bytes
 from ipuflow.errors import Error
 
-BAR_BYTES = 0x80000
-
 
 class CardError(Error):
     """A card refused something, or did not answer."""
@@ -37,6 +35,32 @@ class Register(IntEnum):
     BOOT_MARK = 0x302C
     HOST_MARK = 0x3030
     WINDOW = 0x3044
+
+
+class Debug(IntEnum):
+    """The debug registers that each tile has."""
+
+    CONTEXTS = 0  # two bits of state for each
+    EXECUTE = 3
+    OWNER = 4
+    DATA = 7
+    STATUS = 8
+    CLEAR = 9
+
+
+class ContextState(IntEnum):
+    WAITING = 0  # idle, or at a sync
+    RUNNING = 1
+    STOPPED = 2
+    FAULTED = 3  # which is also how a program halts
+
+
+DEBUG_BASE, DEBUG_STRIDE = 0x30000, 0x40
+DEBUG_BUSY, DEBUG_FAILED = 8, 7
+
+
+def debug_register(tile: int, register: Debug) -> int:
+    return DEBUG_BASE + DEBUG_STRIDE * tile + 4 * register
 
 
 MARK_MASK = 0xFFFF

@@ -1,28 +1,18 @@
 """The linker: keep what an entry point reaches, place it in regions of memory, and relocate it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
-from operator import itemgetter
-from typing import TypeAlias
+from dataclasses import dataclass
 
 from ipuflow.arrays import round_up
-from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile, Section, Symbol
+from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile
+from ipuflow.elf.reach import Definition, LinkError, Resolver, SectionId
 from ipuflow.elf.relocations import NONE, RelocationError, relocate
-from ipuflow.errors import Error
-
-_SectionId: TypeAlias = tuple[int, int]  # object, section
-_Definition: TypeAlias = tuple[int, Symbol]  # object, symbol
-
-
-class LinkError(Error):
-    """Objects cannot be linked."""
+from ipuflow.target import memory
 
 
 class OutOfSpaceError(LinkError):
-    def __init__(self, needed: int, available: int) -> None:
-        super().__init__(f"the code needs {needed:,} bytes and its regions hold {available:,}")
-        self.needed, self.available = needed, available
+    needed: int
+    available: int
 
 
 @dataclass(frozen=True)
@@ -48,135 +38,127 @@ class Image:
 
 
 def link(
-    objects: Sequence[ObjectFile],
-    regions: Sequence[range],
-    entry: str,
-    retained: Iterable[str] = (),
-    externals: Mapping[str, int] | None = None,
+    objects: Sequence[ObjectFile], regions: Sequence[range], entry: str, data_regions: Sequence[range] = ()
 ) -> Image:
-    """Link `objects`, laying their sections down in order. `externals` give undefined symbols their values."""
-    linker = _Linker(objects, externals or {})
-    kept = linker.reachable([entry, *retained])
-    addresses = linker.place(kept, sorted(regions, key=lambda region: region.start))
-    symbols = {
-        symbol.name: (addresses[index, symbol.section] + symbol.value, symbol.size)
-        for index, obj in enumerate(objects)
-        for symbol in obj.symbols
-        if symbol.name and (index, symbol.section) in addresses
-    }
-    pieces = [Segment(addresses[each], linker.relocated(each, addresses)) for each in kept]
-    return Image(linker.value(linker.definitions[entry], addresses), _join(pieces, regions), symbols)
+    return Linkage(objects, regions, entry, data_regions=data_regions).image()
 
 
-def prune(objects: Sequence[ObjectFile], roots: Iterable[str], elsewhere: Iterable[str] = ()) -> tuple[ObjectFile, ...]:
-    """Just what `roots` reach, in a form that no edit to the rest can change. `elsewhere` names outside symbols."""
-    kept = _Linker(objects, dict.fromkeys(elsewhere, 0)).reachable(list(roots))
-    return tuple(
-        _with_only(objects[index], [section for _, section in group]) for index, group in groupby(kept, itemgetter(0))
-    )
+class Linkage:
+    """Sections are laid down in order, and go on to the next region for good when one does not fit.
 
+    `externals` give undefined symbols their values. Data goes among the code unless it has `data_regions`,
+    which it needs if workers are to read it.
+    """
 
-def _with_only(obj: ObjectFile, sections: list[int]) -> ObjectFile:
-    used = {entry.symbol for section in sections for entry in obj.sections[section].relocations}
-    symbols = [index for index, symbol in enumerate(obj.symbols) if index in used or symbol.section in sections]
-    section_number = {old: new for new, old in enumerate(sections)} | {ABSOLUTE: ABSOLUTE}
-    symbol_number = {old: new for new, old in enumerate(symbols)}
+    def __init__(
+        self,
+        objects: Sequence[ObjectFile],
+        regions: Sequence[range],
+        entry: str,
+        retained: Iterable[str] = (),
+        externals: Mapping[str, int] | None = None,
+        data_regions: Sequence[range] = (),
+    ) -> None:
+        self.objects, self.entry = objects, entry
+        self.regions = sorted([*regions, *data_regions], key=lambda region: region.start)
+        for region, following in zip(self.regions, [*self.regions[1:], range(memory.END, memory.END)], strict=True):
+            if not memory.BASE <= region.start <= region.stop <= following.start:
+                raise LinkError(
+                    f"region {region.start:#x}..{region.stop:#x} leaves the tile's memory, or overlaps another"
+                )
+        self.resolver = Resolver(objects, externals or {})
+        self.addresses: dict[SectionId, int] = {}
+        kept = self.resolver.reachable([entry, *retained])
+        data = [each for each in kept if data_regions and "x" not in self.resolver.section(each).flags]
+        self._place([each for each in kept if each not in data], regions)
+        if data:
+            self._place(data, data_regions)
 
-    def renumbered(section: Section) -> Section:
-        entries = (replace(entry, symbol=symbol_number[entry.symbol]) for entry in section.relocations)
-        return replace(section, relocations=tuple(entries))
-
-    return ObjectFile(
-        obj.name,
-        tuple(renumbered(obj.sections[index]) for index in sections),
-        tuple(replace(obj.symbols[i], section=section_number.get(obj.symbols[i].section, UNDEFINED)) for i in symbols),
-    )
-
-
-class _Linker:
-    def __init__(self, objects: Sequence[ObjectFile], externals: Mapping[str, int]) -> None:
-        self.objects = objects
-        self.definitions: dict[str, _Definition] = {}
-        for index, obj in enumerate(objects):
-            for symbol in obj.symbols:
-                if symbol.binding != "local" and symbol.section != UNDEFINED:
-                    self._define(index, symbol)
-        self.externals = {name: (0, Symbol(name, ABSOLUTE, value)) for name, value in externals.items()}
-        self.definitions = self.externals | self.definitions
-
-    def _define(self, index: int, symbol: Symbol) -> None:
-        rival = self.definitions.get(symbol.name)
-        if rival is None or (rival[1].binding, symbol.binding) == ("weak", "global"):
-            self.definitions[symbol.name] = index, symbol
-        elif symbol.binding == "global":
-            first, second = self.objects[rival[0]].name, self.objects[index].name
-            raise LinkError(f'"{symbol.name}" is defined in both {first} and {second}; rename one of them')
-
-    def _section(self, section: _SectionId) -> Section:
-        return self.objects[section[0]].sections[section[1]]
-
-    def _resolve(self, index: int, symbol: Symbol) -> _Definition:
-        if symbol.binding == "local":
-            return index, symbol
-        if symbol.name not in self.definitions:
-            raise LinkError(f'{self.objects[index].name} uses "{symbol.name}", which no object defines')
-        return self.definitions[symbol.name]
-
-    def reachable(self, roots: list[str]) -> list[_SectionId]:
-        for name in roots:
-            if name not in self.definitions:
-                raise LinkError(f'no object defines "{name}"; is its .globl directive missing?')
-        kept: set[_SectionId] = set()
-        pending = [self.definitions[name] for name in roots]
-        while pending:
-            index, symbol = pending.pop()
-            if symbol.section != ABSOLUTE and (index, symbol.section) not in kept:
-                kept.add((index, symbol.section))
-                used = {entry.symbol for entry in self._section((index, symbol.section)).relocations if entry.type}
-                pending += (self._resolve(index, self.objects[index].symbols[each]) for each in sorted(used))
-        return sorted(kept)
-
-    def place(self, kept: list[_SectionId], regions: list[range]) -> dict[_SectionId, int]:
-        addresses, remaining, cursor = {}, list(regions), regions[0].start
-        for each in kept:
-            section = self._section(each)
-            while len(remaining) > 1 and round_up(cursor, section.alignment) + len(section.data) > remaining[0].stop:
+    def _place(self, sections: list[SectionId], regions: Sequence[range]) -> None:
+        remaining = sorted(regions, key=lambda region: region.start)
+        cursor = remaining[0].start
+        for each in sections:
+            section = self.resolver.section(each)
+            alignment = section.alignment if section.data else 1
+            while len(remaining) > 1 and round_up(cursor, alignment) + len(section.data) > remaining[0].stop:
                 remaining.pop(0)
                 cursor = remaining[0].start
-            addresses[each] = round_up(cursor, section.alignment)
-            cursor = addresses[each] + len(section.data)
+            self.addresses[each] = round_up(cursor, alignment)
+            cursor = self.addresses[each] + len(section.data)
         if cursor > remaining[0].stop:
             available = sum(map(len, regions))
-            raise OutOfSpaceError(available + cursor - remaining[0].stop, available)
-        return addresses
+            needed = available + cursor - remaining[0].stop
+            error = OutOfSpaceError(
+                f"the sections need {needed:,} bytes and their regions hold {available:,}; give them more room"
+            )
+            error.needed, error.available = needed, available
+            raise error
 
-    def value(self, definition: _Definition, addresses: dict[_SectionId, int]) -> int:
+    def _value(self, definition: Definition) -> int:
         index, symbol = definition
-        return symbol.value + (0 if symbol.section == ABSOLUTE else addresses[index, symbol.section])
+        return symbol.value + (0 if symbol.section == ABSOLUTE else self.addresses[index, symbol.section])
 
-    def relocated(self, each: _SectionId, addresses: dict[_SectionId, int]) -> bytes:
-        obj, section = self.objects[each[0]], self._section(each)
+    def _relocated(self, each: SectionId) -> bytes:
+        obj, section = self.objects[each[0]], self.resolver.section(each)
         data = bytearray(section.data)
         for entry in section.relocations:
             if entry.type != NONE:
                 symbol = obj.symbols[entry.symbol]
-                external = self.externals.get(symbol.name) if symbol.section == UNDEFINED else None
-                target = self.value(external or self._resolve(each[0], symbol), addresses)
+                external = self.resolver.externals.get(symbol.name) if symbol.section == UNDEFINED else None
+                target = self._value(external or self.resolver.resolve(each[0], symbol))
                 try:
                     relocate(data, entry.offset, entry.type, target + entry.addend)
                 except RelocationError as error:
                     raise LinkError(f"{obj.name}: {section.name}+{entry.offset:#x}: {error}") from None
         return bytes(data)
 
+    def _placed_symbols(self) -> list[Definition]:
+        """Local ones first, so that a global one of the same name wins. A weak one that lost is left out."""
+        named = [
+            (index, symbol)
+            for index, obj in enumerate(self.objects)
+            for symbol in obj.symbols
+            if symbol.name and (index, symbol.section) in self.addresses
+        ]
+        winners = self.resolver.definitions
+        return [each for each in named if each[1].binding == "local"] + [
+            each for each in named if each[1].binding != "local" and winners[each[1].name][1] is each[1]
+        ]
 
-def _join(pieces: list[Segment], regions: Sequence[range]) -> tuple[Segment, ...]:
-    """One segment for each region in use, with zeros in the gaps that alignment left."""
-    segments = []
-    for region in sorted(regions, key=lambda region: region.start):
-        inside = [piece for piece in pieces if piece.address in region and piece.data]
-        if inside:
-            data = bytearray()
-            for piece in inside:
-                data += bytes(piece.address - inside[0].address - len(data)) + piece.data
-            segments.append(Segment(inside[0].address, bytes(data)))
-    return tuple(segments)
+    def image(self) -> Image:
+        """It has one segment for each region in use, with zeros in the gaps that alignment left."""
+        pieces = sorted((address, self._relocated(each)) for each, address in self.addresses.items())
+        segments = []
+        for region in self.regions:
+            if inside := [(address, data) for address, data in pieces if address in region and data]:
+                joined = bytearray()
+                for address, data in inside:
+                    joined += bytes(address - inside[0][0] - len(joined)) + data
+                segments.append(Segment(inside[0][0], bytes(joined)))
+        symbols = {each[1].name: (self._value(each), each[1].size) for each in self._placed_symbols()}
+        return Image(self._value(self.resolver.definitions[self.entry]), tuple(segments), symbols)
+
+    def constants(self) -> dict[str, int]:
+        """The global symbols that lie in no section."""
+        everything = self.resolver.definitions | self.resolver.externals
+        return {name: symbol.value for name, (_, symbol) in everything.items() if symbol.section == ABSOLUTE}
+
+    def map_text(self) -> str:
+        lines, symbols = [f"entry {self.entry}"], self._placed_symbols()
+        for each, address in sorted(self.addresses.items(), key=lambda item: item[1]):
+            section = self.resolver.section(each)
+            lines.append(f"{address:#x} {len(section.data):>7}  {section.name}  {self.objects[each[0]].name}")
+            own = sorted(
+                (symbol.value, symbol.name, symbol.binding)
+                for index, symbol in symbols
+                if (index, symbol.section) == each
+            )
+            lines += [f"{address + value:#x}            {name} ({binding})" for value, name, binding in own]
+        lines += [f"constant {name} = {value:#x}" for name, value in self.constants().items()]
+        lines += [
+            f"discarded {section.name}  {obj.name}"
+            for index, obj in enumerate(self.objects)
+            for number, section in enumerate(obj.sections)
+            if section.data and (index, number) not in self.addresses
+        ]
+        return "\n".join([*lines, ""])

@@ -1,5 +1,6 @@
-"""File formats: packages, boot frames and profiles."""
+"""File formats: packages, images, manifests, boot frames, profiles, and the SDK's containers."""
 
+from ipuflow.formats.ipuimg import read_ipuimg
 from ipuflow.formats.messages import FormatError
 
-__all__ = ["FormatError"]
+__all__ = ["FormatError", "read_ipuimg"]

@@ -23,6 +23,7 @@ FRAME = np.dtype(
 )
 LAST_FRAME = 0x08000000
 FRAME_COUNTS = range(17, 644)
+LOAD_LIMIT = memory.LOAD_BASE + FRAME_COUNTS[-1] * PAYLOAD
 
 # A batch is a descriptor (offset, frame count) for each tile of a row, and then their frames.
 FIRST_FRAME = 4096
@@ -58,18 +59,38 @@ def batch(first_tile: int, images: Sequence[bytes]) -> Bytes:
     return np.concatenate([descriptors.view(np.uint8).ravel(), *framed])
 
 
+def require_loadable(tiles: int, base: int, size: int) -> None:
+    if tiles % chip.ROW or tiles > chip.TILES:
+        raise FormatError(
+            f"it cannot be loaded: it has {tiles} tiles, and a card has up to 23 whole rows of {chip.ROW}"
+        )
+    if base != memory.LOAD_BASE or not base < base + size <= LOAD_LIMIT:
+        raise FormatError(
+            f"it cannot be loaded: an image lies at {base:#x}..{base + size:#x}, "
+            f"and must start at {memory.LOAD_BASE:#x} and end by {LOAD_LIMIT:#x}"
+        )
+
+
 def boot_frames(tiles: Sequence[TileImage]) -> BootFrames:
     ordered = sorted(tiles, key=lambda tile: tile.physical_tile)
-    if len(ordered) % chip.ROW or len(ordered) > chip.TILES or ordered[-1].physical_tile != len(ordered) - 1:
-        raise FormatError(f"a package can only be loaded if its tiles are the first N, with N a multiple of {chip.ROW}")
-    images = [tile.flattened() for tile in ordered]
-    for tile, image in zip(ordered, images, strict=True):
-        if tile.base != memory.LOAD_BASE or not 0 < len(image) <= FRAME_COUNTS[-1] * PAYLOAD:
-            limit = memory.LOAD_BASE + FRAME_COUNTS[-1] * PAYLOAD
-            raise FormatError(
-                f"tile {tile.physical_tile} cannot be loaded: "
-                f"an image starts at {memory.LOAD_BASE:#x} and ends by {limit:#x}"
-            )
-    return BootFrames(
-        tuple(batch(first, images[first : first + chip.ROW]) for first in range(0, len(images), chip.ROW))
-    )
+    if ordered[-1].physical_tile != len(ordered) - 1:
+        raise FormatError("it cannot be loaded: its tiles are not numbered from 0 without gaps")
+    for tile in ordered:
+        require_loadable(len(ordered), tile.base, tile.size)
+    rows = range(0, len(ordered), chip.ROW)
+    return BootFrames(tuple(batch(first, [tile.flattened() for tile in ordered[first:][: chip.ROW]]) for first in rows))
+
+
+def read_frames(transport: Bytes, tile: int, offset: int, count: int) -> Bytes:
+    """What the bootloader of `tile` loads, given its descriptor. It checks all that the bootloader checks."""
+    end = offset + count * FRAME.itemsize
+    if offset >> 27 or count not in FRAME_COUNTS or end > len(transport):
+        raise FormatError(f"it is offered {count} frames at {offset:#x}")
+    offered = transport[offset:end].view(FRAME)
+    last = np.flatnonzero(offered["flags"] & LAST_FRAME)
+    taken = offered[: last[0] + 1] if len(last) else offered
+    wrong = (taken["number"] != np.arange(len(taken))) | (taken["tile"] & 0xFFFF != tile)
+    if (wrong | taken["flags"] >> 28 | taken["zero"]).any():
+        raise FormatError("a frame has a wrong header")
+    payload: Bytes = taken["payload"].ravel()
+    return payload

@@ -1,6 +1,7 @@
 """Cap'n Proto messages, to and from frozen dataclasses that have the same fields in snake case."""
 
 import re
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -25,6 +26,54 @@ class FormatError(Error):
     """A file is not what it should be."""
 
 
+class FormatWarning(UserWarning):
+    """A file is read, though it is not quite as expected."""
+
+
+@contextmanager
+def naming(name: str, advice: bool = True) -> Iterator[None]:
+    """Put a file's name on the errors of a block."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{name}: {error}{'; check the file, or make it again' * advice}") from None
+
+
+def take_message(data: bytes | memoryview, packed: bool, limit: int = 256 << 20) -> tuple[bytes, int]:
+    """The unpacked message at the start of `data`, and how many bytes it took. pycapnp cannot tell the latter."""
+    message, used = bytearray(), 0
+
+    def fill(size: int) -> None:
+        nonlocal used
+        if size > limit:
+            raise FormatError(f"a message is malformed, or has over {limit:,} bytes")
+        while len(message) < size:
+            piece, count = _unpack_word(data, used) if packed else (data[used:size], size - used)
+            used += count
+            if used > len(data):
+                raise FormatError("a message is cut short")
+            message.extend(piece)
+
+    fill(8)
+    segments = 1 + int.from_bytes(message[:4], "little")
+    table = (segments + 2) // 2 * 8
+    fill(table)
+    size = table + 8 * sum(struct.unpack_from(f"<{segments}I", message, 4))
+    fill(size)
+    return bytes(message[:size]), used
+
+
+def _unpack_word(data: bytes | memoryview, start: int) -> tuple[bytes, int]:
+    """A tag says which bytes of a word are stored. After 00 and ff, a count of zero or verbatim words follows."""
+    tag, *stored = bytes(data[start : start + 10]).ljust(10, b"\0")
+    if tag == 0:
+        return bytes(8 + 8 * stored[0]), 2
+    if tag == 0xFF:
+        return bytes(stored[:8]) + bytes(data[start + 10 : start + 10 + 8 * stored[8]]), 10 + 8 * stored[8]
+    present = iter(stored)
+    return bytes(next(present) if tag >> bit & 1 else 0 for bit in range(8)), 1 + tag.bit_count()
+
+
 @cache
 def schema(name: str) -> Any:
     import capnp
@@ -34,7 +83,7 @@ def schema(name: str) -> Any:
 
 
 @contextmanager
-def opened(root: Any, data: bytes, what: str) -> Iterator[Any]:
+def opened(root: Any, data: bytes | memoryview, what: str) -> Iterator[Any]:
     import capnp
 
     try:

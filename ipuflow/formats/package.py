@@ -44,10 +44,13 @@ class TileImage:
     def base(self) -> int:
         return min((segment.address for segment in self.segments), default=0)
 
+    @property
+    def size(self) -> int:
+        return max((segment.address + segment.memory_size for segment in self.segments), default=0) - self.base
+
     def flattened(self) -> bytes:
         """All the memory from `base` to the end of the last segment."""
-        base = self.base
-        image = bytearray(max((each.address + each.memory_size - base for each in self.segments), default=0))
+        base, image = self.base, bytearray(self.size)
         for segment in self.segments:
             image[segment.address - base : segment.address - base + len(segment.data)] = segment.data
         return bytes(image)

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from ipuflow.arrays import Ints
+from ipuflow.files import read_view
 from ipuflow.formats import messages
+from ipuflow.formats.manifest import FIRST_LINE, parse_manifest
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import EVERY_TILE, Binding, BindingLayout, HostCall, HostExchange, Package, extent
+from ipuflow.formats.tiles import FlatTiles
 from ipuflow.layout import LINE, at_rank, in_lines
 from ipuflow.target import chip, memory
 from ipuflow.tensors import LONG_NAMES
@@ -34,18 +38,34 @@ def write_package(package: Package) -> bytes:
     return bytes(message.to_bytes())
 
 
+def package_of_image(tiles: FlatTiles, manifest: str | None, manifest_name: str) -> bytes:
+    host = parse_manifest(FIRST_LINE if manifest is None else manifest, manifest_name)
+    with messages.naming(manifest_name, advice=False):
+        _require(host.startup_mark or not host.calls, "it has calls, so it needs a startup-mark line that is not 0")
+        _validate_host_exchange(host)
+    return write_package(tiles.as_package(producer(), host))
+
+
+def producer() -> str:
+    return f"ipuflow {metadata.version('ipuflow')}"
+
+
+def is_package(data: memoryview) -> bool:
+    """Whether this is a message whose root has as many pointers as a package's."""
+    table = (int.from_bytes(data[:4], "little") + 3) // 2 * 8
+    root = data[table : table + 8]
+    return (
+        len(root) == 8 and root[0] & 3 == 0 and bytes(root[4:]) in [bytes([2, 0, count, 0]) for count in range(9, 32)]
+    )
+
+
 def read_package(path: Path) -> Package:
-    try:
-        if path.stat().st_size > MAX_BYTES or not path.is_file():
-            raise FormatError(f"a package is a file of at most {MAX_BYTES >> 30} GiB")
-        return parse_package(path.read_bytes())
-    except OSError as error:
-        raise FormatError(f"{path}: {error.strerror}; `ipuflow run --out DIR` writes a package") from None
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}; build the package again") from None
+    data = read_view(path, MAX_BYTES)
+    with messages.naming(str(path)):
+        return parse_package(data)
 
 
-def parse_package(data: bytes) -> Package:
+def parse_package(data: bytes | memoryview) -> Package:
     with messages.opened(messages.schema("package.capnp").Application, data, "a package") as reader:
         version = reader.schemaVersion
         _require(

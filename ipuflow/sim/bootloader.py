@@ -1,10 +1,8 @@
 """The tile bootloader, as it behaves from outside. Its own code is Graphcore's, and is not executed."""
 
-import numpy as np
-
 from ipuflow.arrays import Bytes
 from ipuflow.driver.card import CardError
-from ipuflow.formats import frames
+from ipuflow.formats import FormatError, frames
 from ipuflow.sim.machine import Machine
 from ipuflow.target import chip, memory
 
@@ -28,7 +26,10 @@ class Bootloader:
     def release(self, transport: Bytes) -> bool:
         """Go on to the next barrier. Returns True if the tiles start their program instead."""
         if self.reads_host:
-            descriptors = self._read(transport, 0, 8 * chip.ROW, self.barrier * chip.ROW).view("<u4").reshape(-1, 2)
+            _require(
+                len(transport) >= frames.FIRST_FRAME, self.barrier * chip.ROW, "the attached host memory is too small"
+            )
+            descriptors = transport[: 8 * chip.ROW].view("<u4").reshape(-1, 2)
             for tile, (offset, count) in enumerate(descriptors.tolist(), self.barrier * chip.ROW):
                 self._serve(tile, transport, offset, count)
             self.barrier += 1
@@ -44,24 +45,19 @@ class Bootloader:
             self.starting.add(tile)
         elif offset != _SKIP:
             _require(tile not in self.loaded, tile, "it is sent a second image")
-            _require(
-                offset < 1 << 27 and count in frames.FRAME_COUNTS, tile, f"it is offered {count} frames at {offset:#x}"
-            )
-            offered = self._read(transport, offset, count * frames.FRAME.itemsize, tile).view(frames.FRAME)
-            last = np.flatnonzero(offered["flags"] & frames.LAST_FRAME)
-            taken = offered[: last[0] + 1] if len(last) else offered
-            wrong = (taken["number"] != np.arange(len(taken))) | (taken["tile"] & 0xFFFF != tile)
-            _require(not (wrong | taken["flags"] >> 28 | taken["zero"]).any(), tile, "a frame has a wrong header")
+            try:
+                payload = frames.read_frames(transport, tile, offset, count)
+            except FormatError as error:
+                raise _trap(tile, str(error)) from None
             start = memory.LOAD_BASE - memory.BASE
-            self.machine.memory[tile, start : start + taken["payload"].size] = taken["payload"].ravel()
+            self.machine.memory[tile, start : start + len(payload)] = payload
             self.loaded.add(tile)
 
-    @staticmethod
-    def _read(transport: Bytes, offset: int, size: int, tile: int) -> Bytes:
-        _require(offset + size <= len(transport), tile, "it reads past the attached host memory")
-        return transport[offset : offset + size]
+
+def _trap(tile: int, complaint: str) -> CardError:
+    return CardError(f"the simulated bootloader of physical tile {tile} traps: {complaint}")
 
 
 def _require(holds: bool, tile: int, complaint: str) -> None:
     if not holds:
-        raise CardError(f"the simulated bootloader of physical tile {tile} traps: {complaint}")
+        raise _trap(tile, complaint)

@@ -6,11 +6,13 @@ import numpy as np
 
 from ipuflow.arrays import Bytes
 from ipuflow.driver import card as hardware
-from ipuflow.driver.card import Argument, CardError, Ioctl, Register
+from ipuflow.driver.card import Argument, CardError, Debug, Ioctl, Register
 from ipuflow.errors import Error
 from ipuflow.sim.barriers import Outcome
 from ipuflow.sim.bootloader import Bootloader
+from ipuflow.sim.debug import DebugPort
 from ipuflow.sim.machine import Machine
+from ipuflow.sim.state import Status
 from ipuflow.target import chip, memory, packets
 
 # The model needs some bootloader and some configuration, but neither need be Graphcore's.
@@ -35,6 +37,7 @@ class SimulatedCard:
 
     def _reset(self) -> None:
         self.registers: defaultdict[int, int] = defaultdict(int)
+        self.debug_ports: dict[int, DebugPort] = {}
         self.autoload_queue: list[int] = []
         self.bootloader: Bootloader | None = None
         self.is_running = self.is_held = self.is_configured = False
@@ -83,15 +86,23 @@ class SimulatedCard:
 
     def read32(self, offset: int) -> int:
         self._check_access(offset)
-        if offset == Register.HOST_MARK and self.is_running and not self.is_held:
+        if found := self._debug_register(offset):
+            port, register = found
+            if register == Debug.CONTEXTS and port.tile.status != Status.HALTED:
+                self._run()
+            if (value := port.read(register)) is not None:
+                return value
+        elif offset == Register.HOST_MARK and (self.registers[offset] or (self.is_running and not self.is_held)):
             self._run()
-        elif offset in (Register.BOOT_MARK, Register.HOST_MARK) and self.registers[offset]:
+        elif offset == Register.BOOT_MARK and self.registers[offset]:
             self._idle()
         return self.registers[offset]
 
     def write32(self, offset: int, value: int) -> None:
         self._check_access(offset)
         self.registers[offset] = value
+        if found := self._debug_register(offset):
+            found[0].write(found[1], value)
         match offset:
             case Register.AUTOLOAD_DATA:
                 self.autoload_queue.append(value)
@@ -107,9 +118,15 @@ class SimulatedCard:
             case _:
                 self.is_configured = True
 
+    def _debug_register(self, offset: int) -> tuple[DebugPort, int] | None:
+        tile, within = divmod(offset - hardware.DEBUG_BASE, hardware.DEBUG_STRIDE)
+        if not 0 <= tile < self.machine.count:
+            return None
+        return self.debug_ports.setdefault(tile, DebugPort(self.machine, tile)), within // 4
+
     def _check_access(self, offset: int) -> None:
         _require(self.is_attached, "its registers are used before ATTACH")
-        _require(offset % 4 == 0 and 0 <= offset < hardware.BAR_BYTES, f"it has no register at {offset:#x}")
+        _require(offset % 4 == 0 and 0 <= offset < chip.REGISTER_BYTES, f"it has no register at {offset:#x}")
 
     def _idle(self) -> None:
         """Nothing can make progress, so let time jump, and a wait fail at once."""
@@ -142,13 +159,13 @@ class SimulatedCard:
                 self.registers[Register.BOOT_MARK] -= 1
 
     def _run(self) -> None:
-        match self.machine.advance():
+        match self.machine.advance() if self.is_running and not self.is_held else None:
             case Outcome.AT_HOST_BARRIER:
                 self.registers[Register.HOST_MARK] = max(0, self.registers[Register.HOST_MARK] - 1)
                 self.is_held = True
                 if self.registers[Register.HOST_MARK]:
                     self._release()
-            case Outcome.HALTED:
+            case Outcome.HALTED | None:
                 self._idle()
 
     def _release(self) -> None:

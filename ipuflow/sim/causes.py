@@ -17,6 +17,7 @@ class Cause(IntEnum):
     BAD_OPERAND = auto()
     WORKERS_ACTIVE = auto()
     TRAP = auto()
+    FLOATING_POINT = auto()
     UNMODELLED_INSTRUCTION = auto()
     UNMODELLED_SETTING = auto()
     INTERRUPTED_ROW = auto()
@@ -42,6 +43,7 @@ EXPLANATIONS = {
     Cause.BAD_OPERAND: "invalid operand: {0:#x}",
     Cause.WORKERS_ACTIVE: "invalid operand: runall while a worker is still active; sync 2 first",
     Cause.TRAP: "trap {0}",
+    Cause.FLOATING_POINT: "floating-point trap: conditions {0:#05b}, which are overflow, divide by zero and invalid",
     Cause.UNMODELLED_INSTRUCTION: "the simulator does not model this instruction, {0:#010x}",
     Cause.UNMODELLED_SETTING: "the simulator does not model this register or setting, {0:#x}",
     Cause.INTERRUPTED_ROW: "the simulator does not model a row that goes on after a memory access, launch or sync",

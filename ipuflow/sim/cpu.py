@@ -12,7 +12,7 @@ from ipuflow.isa.forms import REGISTER_SPAN, Form, Mode, Operand
 from ipuflow.sim.causes import Cause, stop
 from ipuflow.sim.state import Context, Core, Status, TileState
 from ipuflow.target import memory
-from ipuflow.trace import I64, U32, Array, Record, finish, record, when
+from ipuflow.trace import I64, U32, Array, Record, finish, native, record, when
 from ipuflow.trace.integers import choose
 from ipuflow.trace.records import local, view
 from ipuflow.trace.vectors import BYTE, HALFWORD, WORD, Vector
@@ -41,6 +41,7 @@ class Issue(Record):
     next_pc: I64
     time: I64
     lasts: I64
+    rounded: I64
     # The aux half's result is held back until the main half has read its operands.
     held: I64
     held_words: I64
@@ -54,7 +55,7 @@ class Cpu:
     def __init__(self, mode: Mode, tile: TileState, number: int, core: Core) -> None:
         self.mode, self.tile, self.number, self.core = mode, tile, number, core
         self.context: Context = tile.contexts[number]
-        self.memory = tile.memory
+        self.memory, self.is_traced = tile.memory, tile.trace_room
         self.issue = local(Issue)
         self.issue.pc, self.issue.time = self.context.pc, self.context.time
 
@@ -62,6 +63,10 @@ class Cpu:
         """Leave the interpreter. The instruction at the PC has not happened."""
         self.context.pc, self.context.time = self.issue.pc, self.issue.time
         finish()
+
+    def trace(self, word: int, partner: int = 0) -> None:
+        with when(self.is_traced, rarely=True):
+            _record_issue(self.tile, self.issue.time, self.number, self.issue.pc, word, partner)
 
     def retire(self) -> None:
         self.issue.pc = self.issue.next_pc
@@ -162,6 +167,14 @@ class Cpu:
         self.form, self.word = form, word
         yield
         del self.form, self.word
+
+
+@native
+def _record_issue(tile: TileState, time: int, context: int, pc: int, word: int, partner: int) -> None:
+    if tile.trace_length < tile.trace_room:
+        entry = tile.trace[tile.trace_length]
+        entry.time, entry.context, entry.pc, entry.word, entry.partner = time, context, pc, word, partner
+        tile.trace_length += 1
 
 
 def is_code(address: int) -> bool:

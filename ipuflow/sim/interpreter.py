@@ -94,6 +94,7 @@ def _run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
             cpu.require(repeating == 0, Cause.BAD_IN_REPEAT, word)
             if main >= _FIRST_AUX:
                 main, aux = _NOTHING, main
+        cpu.trace(word, aux_word)
         _dispatch_worker(cpu, aux, aux_word, True)
         _dispatch_worker(cpu, main, word, False)
         cpu.release_held()
@@ -128,6 +129,7 @@ def _dispatch_supervisor(cpu: Cpu, number: int, word: int, until: int) -> None:
             if cpu.form.can_bundle:
                 cpu.require(word & BUNDLED == 0, Cause.BAD_INSTRUCTION, word)
             _await_operands(cpu, cpu.form, until)
+            cpu.trace(word)
             _perform(cpu)
             for operand in cpu.form.operands:
                 if operand.writes:
@@ -182,6 +184,13 @@ def _run_tile(tile: TileState, core: Core, until: int) -> None:
 
 @native
 def run_tiles(state: ChipState, core: Core, first: int, step: int, until: int) -> None:
-    """Run every `step`th tile until it must wait for the others, or reaches cycle `until`."""
+    """Run every `step`th tile until it must wait for the others, or reaches cycle `until`.
+
+    A negative `step` names a context instead, and runs just that worker of the first tile. It is not an entry
+    point of its own, because that would compile the interpreter twice.
+    """
+    if step < 0:
+        _run_worker(state.tiles[first], -step, core, until)
+        return
     for number in range(first, state.count, step):
         _run_tile(state.tiles[number], core, until)

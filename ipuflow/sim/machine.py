@@ -11,7 +11,7 @@ import numpy as np
 from ipuflow.arrays import Bytes, ceil_div
 from ipuflow.faults import ChipError, Stop
 from ipuflow.isa.forms import form_of
-from ipuflow.isa.registers import SupervisorCsr, Zone
+from ipuflow.isa.registers import SupervisorCsr, UpperCsr, Zone
 from ipuflow.sim.barriers import Outcome, settle
 from ipuflow.sim.causes import EXPLANATIONS, Cause
 from ipuflow.sim.interpreter import run_tiles
@@ -48,11 +48,14 @@ def _new_core() -> Core:
 def _power_on_state() -> TileState:
     """Registers hold junk, so that a missing initialisation shows."""
     tile = TileState(status=Status.HALTED)
-    for context in (tile.contexts[number] for number in range(1 + chip.WORKERS)):
+    for number in range(1 + chip.WORKERS):
+        context = tile.contexts[number]
         for register in range(12):
             context.m[register] = _JUNK
         for register in range(8):
             context.a[register] = _JUNK
+        for word in range(4):
+            context.upper[UpperCsr.PRNG_0_0 + word] = _JUNK * (1 + word + 4 * number) & 0xFFFFFFFF
         for unit in range(16):
             context.even[unit] = context.odd[unit] = float("nan")
     tile.csr[SupervisorCsr.INCOMING_MUX] = fabric.NEUTRAL
@@ -119,6 +122,25 @@ class Machine:
         if outcome == Outcome.DEADLOCKED:
             raise self.report("deadlock: no simulated tile can go on")
         return outcome
+
+    def inject(self, number: int, context: int, word: int) -> None:
+        """Execute one instruction in an idle worker, and leave its PC alone.
+
+        The interpreter only fetches from memory, so the word is lent a place that the instruction does not use.
+        """
+        tile = self.tiles[number]
+        worker, status = tile.contexts[context], tile.status
+        saved = worker.pc, worker.time
+        for address in (memory.BASE, memory.INTERLEAVED - 4):
+            place = self.memory[number, address - memory.BASE :][:4].view("<u4")
+            original, place[0] = place[0], word
+            tile.status, worker.pc, worker.time = status, address, 0
+            compiled(run_tiles)(self.state, self.cores[0], number, -context, 1)
+            place[0], (worker.pc, worker.time) = original, saved
+            if tile.status != Status.FAULTED or tile.fault != Cause.CODE_CONFLICT:
+                break
+        if tile.status == Status.FAULTED:
+            raise ChipError("an injected instruction faulted", (_fault_of(tile),))
 
     def pass_host_barrier(self) -> None:
         compiled(settle)(self.state, True)

@@ -1,12 +1,41 @@
 """How the chip reads and rounds floating-point values. All arithmetic in between is done in FP32."""
 
-from ipuflow.isa.registers import UpperCsr
-from ipuflow.sim.cpu import Cpu
-from ipuflow.trace.vectors import FLOAT, HALFWORD, WORD, Vector
+from enum import IntFlag
 
-NAN_ON_OVERFLOW = 1 << 20  # in FP_CTL
-_LARGEST_HALF = 65504.0
-_HALF_OVERFLOW = 65520.0  # the least magnitude that rounds above the largest
+from ipuflow.isa.registers import UpperCsr
+from ipuflow.sim.causes import Cause
+from ipuflow.sim.cpu import Cpu
+from ipuflow.sim.generator import draw
+from ipuflow.sim.state import Context
+from ipuflow.trace import native, when
+from ipuflow.trace.integers import choose
+from ipuflow.trace.vectors import BYTE, FLOAT, HALFWORD, WORD, Vector
+
+
+class Condition(IntFlag):
+    """The bits of FP_STS, and those of FP_CTL that make them trap."""
+
+    INVALID = 1
+    DIVIDE_BY_ZERO = 2
+    OVERFLOW = 4
+
+
+ROUNDING_MODE, STOCHASTIC, NAN_ON_OVERFLOW = 7 << 16, 1 << 19, 1 << 20  # in FP_CTL
+INFINITY = float("inf")
+_HALF_OVERFLOW = 65520.0  # the least magnitude that rounds above the largest half
+_F152, _F143, _HALF = range(3)  # formats, the first two as FP_NFMT numbers them
+
+
+def any_of(mask: Vector) -> int:
+    holds: int = mask.as_integer() != 0
+    return holds
+
+
+def signal(cpu: Cpu, conditions: int) -> None:
+    upper = cpu.context.upper
+    with when(conditions, rarely=True):
+        upper[UpperCsr.FP_STS] |= conditions
+        cpu.require(conditions & upper[UpperCsr.FP_CTL] == 0, Cause.FLOATING_POINT, conditions)
 
 
 def from_singles(words: Vector) -> Vector:
@@ -14,17 +43,87 @@ def from_singles(words: Vector) -> Vector:
     return (words & 0x7F800000).equals(0).where(words & 0x80000000, words).view(FLOAT)
 
 
-def to_singles(values: Vector) -> Vector:
-    return values.differs(values).where(0x7FC00000, from_singles(values.view(WORD)).view(WORD))
+def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None) -> Vector:
+    """An infinity is an overflow, except in the lanes where one is expected."""
+    is_nan = values.differs(values)
+    with when(any_of(~(abs(values) < INFINITY)), rarely=True):
+        overflowed = abs(values).equals(INFINITY)
+        if expected_infinite is not None:
+            overflowed &= ~expected_infinite
+        signal(cpu, any_of(is_nan) * Condition.INVALID | any_of(overflowed) * Condition.OVERFLOW)
+    return is_nan.where(0x7FC00000, from_singles(values.view(WORD)).view(WORD))
 
 
 def from_halves(words: Vector) -> Vector:
     return words.view(HALFWORD).half_to_float()
 
 
-def to_halves(cpu: Cpu, values: Vector) -> Vector:
-    """Overflow never gives infinity: it saturates, or gives NaN if FP_CTL says so."""
-    in_range = abs(values) < _HALF_OVERFLOW
-    rounded = in_range.where(values, values.like(_LARGEST_HALF).intrinsic("copysign", values)).float_to_half()
-    strict = Vector.of_truth(cpu.context.upper[UpperCsr.FP_CTL] & NAN_ON_OVERFLOW, values.lanes)
-    return (values.differs(values) | (strict & ~in_range)).where(0x7E00, rounded)
+def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vector:
+    """The host rounds what is ordinary, and all else goes lane by lane."""
+    issue = cpu.issue
+    issue.rounded = values.float_to_half().as_integer()
+    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC * may_be_stochastic
+    with when(any_of(~(abs(values) < _HALF_OVERFLOW)) | stochastic, rarely=True):
+        issue.rounded = _narrow_lanes(cpu, values, _HALF, stochastic)
+    return Vector.of_bits(issue.rounded, 2).view(HALFWORD)[: values.lanes]
+
+
+def from_quarters(data: Vector, is_f143: int) -> Vector:
+    """Widen FP8 bytes, without their scale."""
+    bits = data.view(BYTE).convert("zext", WORD)
+    f143, f152 = (((bits & 0x7F) << shift).view(FLOAT) * 2.0 ** (127 - bias) for shift, bias in ((20, 8), (21, 16)))
+    signed = Vector.of_truth(is_f143, bits.lanes).where(f143, f152).view(WORD) | (bits & 0x80) << 24
+    return bits.equals(0x80).where(0x7FC00000, signed).view(FLOAT)
+
+
+def to_quarters(cpu: Cpu, values: Vector, is_f143: int) -> int:
+    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC
+    return _narrow_lanes(cpu, values, choose(is_f143, _F143, _F152), stochastic)
+
+
+def quarter_scale(cpu: Cpu) -> Vector:
+    """Two to the power of FP_SCL, a signed 6-bit number."""
+    exponent = (cpu.context.upper[UpperCsr.FP_SCL] & 63 ^ 32) - 32
+    return Vector.of_bits(exponent + 127 << 23).view(FLOAT)
+
+
+def _narrow_lanes(cpu: Cpu, values: Vector, kind: int, stochastic: int) -> int:
+    context = cpu.context
+    values.store(context.lanes, 0)
+    packed = _narrow(context, values.lanes, kind, stochastic)
+    signal(cpu, context.conditions)
+    return packed
+
+
+@native
+def _narrow(context: Context, count: int, kind: int, stochastic: int) -> int:
+    """Round and pack `context.lanes`. Overflow never gives infinity: it saturates, or gives NaN if FP_CTL says so."""
+    width, fraction, bias, largest, nan = 16, 10, 15, 0x7BFF, 0x7E00
+    if kind != _HALF:
+        width, fraction, bias, largest, nan = 8, 2 + kind, 16 - 8 * kind, 0x7F, 0x80
+    packed = context.conditions = 0
+    for lane in range(count):
+        magnitude, sign = context.lanes[lane] & 0x7FFFFFFF, context.lanes[lane] >> 31 << width - 1
+        rounded = _round(magnitude, fraction, bias, draw(context) >> 1 & (1 << 62) - 1 if stochastic else -1)
+        overflows = rounded > largest and magnitude <= 0x7F800000
+        context.conditions |= overflows * Condition.OVERFLOW
+        if magnitude > 0x7F800000 or (overflows and context.upper[UpperCsr.FP_CTL] & NAN_ON_OVERFLOW):
+            context.conditions |= Condition.INVALID
+            rounded = nan
+        elif rounded or kind == _HALF:  # FP8 has no negative zero
+            rounded = min(rounded, largest) | sign
+        packed |= rounded << width * lane
+    return packed
+
+
+@native
+def _round(magnitude: int, fraction: int, bias: int, random: int) -> int:
+    """From the bits of an FP32 magnitude to those of a narrower one. With a negative `random`, to nearest even."""
+    excess = (magnitude >> 23) - (128 - bias)  # of the exponent over that of the smallest normal number
+    dropped = 23 - fraction + max(0, -excess)
+    if dropped > 60:
+        return 0
+    significand, mask = magnitude & 0x7FFFFF | 1 << 23, (1 << dropped) - 1
+    kept, rest = significand >> dropped, significand & mask
+    goes_up = rest + (kept & 1) > 1 << dropped - 1 if random < 0 else random & mask < rest
+    return (max(0, excess) << fraction) + kept + goes_up

@@ -30,6 +30,8 @@ class Context(Record):
     even: Annotated[Array[F32], 16]  # the accumulator where each unit's sum builds up
     odd: Annotated[Array[F32], 16]  # each unit's stage of the shift chain
     upper: Annotated[Array[U32], 16]  # control registers
+    lanes: Annotated[Array[U32], 8]  # FP32 values on their way to being rounded, and the conditions that that met
+    conditions: I64
     pc: I64
     time: I64  # the cycle of its next issue
     repeat_count: I64
@@ -57,6 +59,15 @@ class Log(Record):
 
 
 @record
+class Issued(Record):
+    time: I64
+    context: U32
+    pc: U32
+    word: U32
+    partner: U32  # the aux half of a bundle
+
+
+@record
 class TileState(Record):
     number: I64
     memory: Array[U8]  # from memory.BASE
@@ -68,6 +79,7 @@ class TileState(Record):
     # The matrix unit's weights, widened for each type, by input and then by unit.
     half_weights: Annotated[Array[F32], 16 * 16]
     single_weights: Annotated[Array[F32], 8 * 16]
+    raw_weights: Annotated[Array[I64], 4 * 16]  # by word and then by unit, since FP8's format is chosen later
 
     zone: I64  # of the barrier that it waits at, or last passed
     credit: I64
@@ -83,6 +95,10 @@ class TileState(Record):
     sent: Annotated[Array[I64], memory.END // memory.ELEMENT]
     stored: Annotated[Array[I64], memory.END // memory.ELEMENT]
     host_enabled: I64
+
+    trace: Array[Issued]
+    trace_room: I64  # 0 unless instructions are being traced
+    trace_length: I64
 
     fault: I64
     fault_context: I64

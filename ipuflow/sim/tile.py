@@ -2,27 +2,33 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.asm import assemble
-from ipuflow.elf.file import read_object
-from ipuflow.elf.link import link
+from ipuflow.arrays import AnyArray
+from ipuflow.asm.assembler import assemble
+from ipuflow.asm.disassembler import text_or_data
+from ipuflow.elf.link import Image, link
 from ipuflow.elf.objects import ObjectFile
+from ipuflow.elf.read import read_object
 from ipuflow.errors import Error
 from ipuflow.faults import ChipError
+from ipuflow.isa.forms import BUNDLED
 from ipuflow.isa.registers import STACK, SupervisorCsr
 from ipuflow.sim.machine import Machine
 from ipuflow.sim.meanings.accumulators import load_weights
-from ipuflow.sim.state import SUPERVISOR
+from ipuflow.sim.state import SUPERVISOR, Issued
 from ipuflow.target import chip, memory
-from ipuflow.trace import compiled
+from ipuflow.trace import compiled, pointer_to
 
+_TRACE_LENGTH = 1_000_000
 _CYCLE_LIMIT = 200_000_000
-_CODE = range(memory.LOAD_BASE, 0x58000)
+_CODE, _DATA = range(memory.LOAD_BASE, 0x58000), range(0x5A000, 0x60000)
 _WORKER_BASES = 0x580E0
 _SCRATCH_SIZE = 0x100
-_STACK_TOP = 0x5C000
+_STACK_TOP = _DATA.start
 _FIRST_ARGUMENT, _ARGUMENTS = 2, 8
 
 _CALLER = """
@@ -43,16 +49,37 @@ __caller:
 """
 
 
-class Tile:
-    """Code is linked from 0x4c010 up, and stacks lie in 0x58000..0x5c000. The rest of memory is the caller's."""
+class Traced(NamedTuple):
+    cycle: int  # from the start of the run
+    context: int  # 0 is the supervisor, and 1 to 6 are the workers
+    pc: int
+    symbol: str | None
+    text: str
 
-    def __init__(self) -> None:
+    def __str__(self) -> str:
+        who = f"worker {self.context - 1}" if self.context else "supervisor"
+        return f"{self.cycle:>8}  {who:<10}  {self.pc:#x}  {self.symbol or '':<24}  {self.text}"
+
+
+class Tile:
+    """Code is linked from 0x4c010 up, with its stacks and data from 0x58000. From 0x60000, memory is the caller's.
+
+    With `trace=True`, `trace` lists the first million instructions of the latest run, even if that faulted.
+    """
+
+    def __init__(self, trace: bool = False) -> None:
         self._machine, self._number = Machine(1), 0
+        self._issued = np.zeros(_TRACE_LENGTH * bool(trace), np.dtype(Issued))
+        self._machine.tiles[0].trace, self._machine.tiles[0].trace_room = (
+            pointer_to(self._issued, Issued),
+            len(self._issued),
+        )
+        self.trace: list[Traced] = []
 
     @classmethod
     def _within(cls, machine: Machine, number: int) -> "Tile":
         tile = cls.__new__(cls)
-        tile._machine, tile._number = machine, number
+        tile._machine, tile._number, tile._issued, tile.trace = machine, number, np.zeros(0, np.dtype(Issued)), []
         return tile
 
     def read(self, address: int, size: int) -> bytes:
@@ -90,7 +117,7 @@ class Tile:
         )
         exposed = tuple(replace(each, binding="global") if each.name == symbol else each for each in obj.symbols)
         caller = assemble(harness.format(symbol=symbol), "the call")
-        image = link([caller, replace(obj, symbols=exposed)], [_CODE], "__caller")
+        image = link([caller, replace(obj, symbols=exposed)], [_CODE], "__caller", data_regions=[_DATA])
         for segment in image.segments:
             self.write(segment.address, segment.data)
 
@@ -105,7 +132,23 @@ class Tile:
         except ChipError as error:
             stops = tuple(replace(stop, symbol=image.name_of(stop.pc)) for stop in error.stops)
             raise ChipError(error.summary, stops) from None
+        finally:
+            self.trace = _describe(self._issued[: state.trace_length], image, started)
+            state.trace_length = 0
         return int(state.contexts[SUPERVISOR].time - started)
+
+
+def _describe(issued: AnyArray, image: Image, started: int) -> list[Traced]:
+    @cache
+    def named(is_worker: bool, pc: int, word: int, partner: int) -> tuple[str | None, str]:
+        words = [word, partner] if is_worker and word & BUNDLED else [word]
+        return image.name_of(pc), text_or_data(words, "worker" if is_worker else "supervisor")
+
+    # An instruction that had to wait for the fabric was recorded twice.
+    entries = np.unique(issued).tolist()
+    return [
+        Traced(time - started, context, pc, *named(context > 0, pc, *words)) for time, context, pc, *words in entries
+    ]
 
 
 def _span(address: int, size: int) -> slice:

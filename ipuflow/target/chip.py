@@ -9,6 +9,7 @@ from ipuflow.arrays import Ints, round_up
 TILES = 1472
 WORKERS = 6
 CLOCK_HZ = 1_500_000_000
+REGISTER_BYTES = 0x80000  # of the card, as the host maps them
 
 # Physical tiles come in rows. The bootloader serves one row at a time, so a card has whole rows.
 ROW = 64

@@ -128,7 +128,7 @@ class Vector:
         return ((shifted >= 0x7C00 << 13).where(shifted | 0x7F800000, scaled) | (bits & 0x8000) << 16).view(FLOAT)
 
     def float_to_half(self) -> "Vector":
-        """Round to half precision, as halfwords. No magnitude may round above 65504, or be a NaN."""
+        """Round to half precision, as halfwords. A NaN, or a magnitude that rounds above 65504, gives junk."""
         if current().module.has_half_conversions:
             return self.convert("fptrunc", "half").view(HALFWORD)
         size = abs(self).view(WORD)

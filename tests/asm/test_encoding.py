@@ -5,7 +5,8 @@ import vectors
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ipuflow.asm import AsmError, assemble, decode, encode
+from ipuflow.asm import AsmError, decode, encode
+from ipuflow.asm.assembler import assemble
 from ipuflow.isa.forms import BUNDLED, all_forms, form_of
 
 

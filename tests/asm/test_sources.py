@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ipuflow.asm import AsmError, assemble, encode
+from ipuflow.asm import AsmError, encode
+from ipuflow.asm.assembler import assemble
 
 
 def code(source, **includes):

@@ -1,13 +1,16 @@
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 import vectors
 
-from ipuflow.asm import assemble
-from ipuflow.elf.file import read_object, write_object
-from ipuflow.elf.link import LinkError, link, prune
+from ipuflow.asm.assembler import assemble
+from ipuflow.elf.link import Linkage, link
+from ipuflow.elf.reach import LinkError, prune
+from ipuflow.elf.read import read_object, summarise
 from ipuflow.elf.relocations import RelocationError, relocate
+from ipuflow.elf.write import write_object
 
 LINKS = vectors.load("relocations-link.json")
 SOURCE = """
@@ -50,14 +53,41 @@ def test_links_match_the_known_results(case):
     )
     if case["result"] is None:
         with pytest.raises(LinkError):
-            link(*arguments)
+            Linkage(*arguments).image()
         return
-    image, expected = link(*arguments), bytes.fromhex(case["result"]["bytes"])
+    linkage = Linkage(*arguments)
+    image, expected = linkage.image(), bytes.fromhex(case["result"]["bytes"])
     assert image.entry == case["result"]["entry"]
+    assert {name: address for name, (address, _) in image.symbols.items()} | linkage.constants() == case["result"][
+        "symbols"
+    ]
     memory = {segment.address + at: byte for segment in image.segments for at, byte in enumerate(segment.data)}
     for each in case["result"]["segments"]:
         linked = bytes(memory[each["address"] + at] for at in range(each["size"]))
         assert linked == expected[each["offset"] : each["offset"] + each["size"]]
+
+
+@pytest.mark.parametrize("known", LINKS["objects"].values())
+def test_summaries_match_the_known_ones(known):
+    assert summarise(bytes.fromhex(known["hex"]), "k.o") == known["summary"]
+
+
+def test_weak_and_local_symbols():
+    weak = assemble(
+        ".weak hook, absent\n.globl start\nstart: .long hook, absent, own\nown: .long 1\nhook: .long 2", "weak.o"
+    )
+    strong = assemble(".globl hook\nown: .long 3\nhook: .long own", "strong.o")
+
+    def words(*objects):
+        return np.frombuffer(link(objects, [range(0x50000, 0x60000)], "start").segments[0].data, "<u4").tolist()
+
+    assert words(weak) == [0x50010, 0, 0x5000C, 1, 2]
+    assert words(weak, strong) == [0x50018, 0, 0x5000C, 1, 2, 3, 0x50014]
+
+
+def test_compact_pointers_in_data():
+    obj = assemble(".globl start\nstart: .short (start + 8)@relative@16@s2, 0\n.long start@abs18@s2, (start)@abs19@s2")
+    assert np.frombuffer(linked(obj).segments[0].data, "<u4").tolist() == [6, 0x13004, 0x13004]
 
 
 def linked(obj):

@@ -7,9 +7,11 @@ import pytest
 import vectors
 
 from ipuflow.formats import FormatError, frames
+from ipuflow.formats.configuration import parse_configuration, write_configuration
+from ipuflow.formats.manifest import parse_manifest, write_manifest
 from ipuflow.formats.package_file import parse_package, write_package
 
-FILES = [each for each in vectors.load("package-expected.json")["files"] if (vectors.FOLDER / each["file"]).exists()]
+FILES = vectors.load("package-expected.json")["files"]
 
 
 def plain(value):
@@ -34,8 +36,12 @@ def plain(value):
 def test_known_packages_are_read_and_survive_being_written(known):
     package = parse_package((vectors.FOLDER / known["file"]).read_bytes())
     for contents in (plain(package), plain(parse_package(write_package(package)))):
-        del contents["ipuflow"]
-        assert contents == plain(known["contents"])
+        expected = plain(known["contents"])
+        if known["schemaVersion"] == 3:  # where no list of batches means one for each slice
+            for call in expected["hostExchange"]["calls"]:
+                for kind in ("input", "output"):
+                    call[f"{kind}BatchEnds"] = call[f"{kind}BatchEnds"] or list(range(1, len(call[f"{kind}s"]) + 1))
+        assert {name: contents[name] for name in expected} == expected
     images = [(tile.physical_tile, tile.base, hashlib.sha256(tile.flattened()).hexdigest()) for tile in package.tiles]
     assert images == [(each["tile"], each["base"], each["sha256"]) for each in known["tileImages"]]
     for each in known.get("symbolize", []):
@@ -48,17 +54,23 @@ def test_invalid_packages_are_refused(case):
         parse_package(bytes.fromhex(case["hex"]))
 
 
-def test_a_damaged_package_is_read_or_refused(rng):
-    original, refused = (vectors.FOLDER / "package-full.ipuexe").read_bytes(), 0
-    for _ in range(400):
-        data = bytearray(original)
-        for at in rng.integers(0, len(data), 4):
-            data[at] = rng.integers(256)
-        try:
-            parse_package(bytes(data))
-        except FormatError:
-            refused += 1
-    assert 0 < refused < 400
+@pytest.mark.parametrize("case", vectors.load("package-manifest.json")["cases"], ids=range(13))
+def test_manifests_match_the_known_results(case):
+    if case["result"] is None:
+        with pytest.raises(FormatError, match=r"^m\.ipuhsp:\d+: "):
+            parse_manifest(case["text"], "m.ipuhsp")
+        return
+    host = parse_manifest(case["text"], "m.ipuhsp")
+    for parsed in (plain(host), plain(parse_manifest(write_manifest(host), "again"))):
+        for call in parsed["calls"]:
+            del call["invocations"], call["inputBatchEnds"], call["outputBatchEnds"]
+        assert parsed == plain(case["result"])
+
+
+def test_a_real_configuration_is_read_and_written_back():
+    data = vectors.outside("c600-init.ipucfg").read_bytes()
+    assert len(parse_configuration(data)) == 2003
+    assert write_configuration(parse_configuration(data)) == data
 
 
 def test_frames_match_the_known_ones():

@@ -88,3 +88,30 @@ def test_the_supervisor_cannot_issue_while_all_six_workers_run():
     assert crowded - alone >= 30
     beside_one = supervisor_cycles("setzi $m0, work; run $m0, $mzero, 0; .rept 40; nop; .endr; sync 2")
     assert beside_one <= alone
+
+
+def test_the_trace_shows_each_instruction_up_to_a_fault():
+    tile = Tile(trace=True)
+    with pytest.raises(ChipError):
+        tile.run_worker(".align 8\nentry: { rpt 2, 0 ; fnop }\nloop: { add $m0, $mzero, 1 ; fnop }\nld32 $m1, $m0, 0")
+    worker = [each for each in tile.trace if each.context == 1]
+    assert [each.symbol for each in worker] == ["entry+0x0", "loop+0x0", "loop+0x0", "loop+0x8"]
+    assert [each.cycle - worker[0].cycle for each in worker] == [0, 6, 12, 18]
+    assert str(worker[-1]).endswith("ld32 $m1, $m0, $m15, 0")
+    assert tile.trace[1].text.startswith("run ")
+
+
+def test_a_worker_can_read_its_objects_data_and_exits_combine_into_a_status():
+    tile = Tile()
+    source = """
+        .supervisor
+        routine: setzi $m0, 2; put $CR, $m0; setzi $m0, work; runall $m0, $m2, 0; sync 2
+                 get $m0, $SSR; st32 $m0, $m2, 0; br $lr
+        .worker
+        work: setzi $m0, table; get $m1, $WSR; ld32 $m0, $m0, $m1; exitnz $m0
+        .data
+        table: .long 1, 1, 1, {}, 1, 1
+    """
+    for value in (0, 1):
+        tile.call(source.format(value), "routine", 0x90000)
+        assert tile.read(0x90000, 1)[0] == value

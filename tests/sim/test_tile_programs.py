@@ -1,14 +1,9 @@
 import pytest
 import vectors
 
-from ipuflow.faults import ChipError
 from ipuflow.sim import Tile
 
 PROGRAMS = vectors.load("tile-programs.json")
-
-
-def is_unmodelled(program):
-    return "f8" in program["name"] or "prng" in program["name"]
 
 
 def run(program):
@@ -20,14 +15,8 @@ def run(program):
     return tile
 
 
-@pytest.mark.parametrize("program", [p for p in PROGRAMS if not is_unmodelled(p)], ids=lambda p: p["name"])
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda p: p["name"])
 def test_program_leaves_the_known_bytes(program):
     tile = run(program)
     for address, data in program["expect"].items():
         assert tile.read(int(address, 16), len(data) // 2).hex() == data
-
-
-@pytest.mark.parametrize("program", [p for p in PROGRAMS if is_unmodelled(p)], ids=lambda p: p["name"])
-def test_an_instruction_that_is_not_modelled_is_refused_by_name(program):
-    with pytest.raises(ChipError, match=r"does not model.*(f8v8hihov4amp|f16v4rmask)"):
-        run(program)

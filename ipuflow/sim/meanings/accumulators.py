@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ipuflow.isa.registers import SupervisorCsr, UpperCsr
 from ipuflow.sim.causes import Cause
 from ipuflow.sim.cpu import MEANINGS, Cpu, means
-from ipuflow.sim.numbers import from_halves, from_singles, to_halves, to_singles
+from ipuflow.sim.numbers import from_halves, from_quarters, from_singles, quarter_scale, to_halves, to_singles
 from ipuflow.sim.state import TileState
 from ipuflow.target import amp
 from ipuflow.trace import F32, Array, native, switch
-from ipuflow.trace.vectors import FLOAT, HALFWORD, MASK, WORD, Vector
+from ipuflow.trace.vectors import BYTE, FLOAT, HALFWORD, MASK, WORD, Vector
 
 _UNITS = 8  # in a set
 
@@ -61,7 +61,7 @@ def _accumulate_outer_product(cpu: Cpu, a: Vector, b: Vector, flags: int) -> Non
 def _axpy(cpu: Cpu, a: Vector, b: Vector) -> Vector:
     previous, scale = _sums(cpu, 2), from_singles(Vector.of_bits(cpu.context.upper[UpperCsr.TAS]))
     _flushed(from_singles(a) * scale + from_singles(b)).store(cpu.context.even, 0)
-    return to_singles(previous)
+    return to_singles(cpu, previous)
 
 
 @means("f16v4mix")
@@ -113,6 +113,7 @@ def _interleave_and_store(cpu: Cpu, a: Vector, b: Vector, flags: int) -> Vector:
 
 def set_weights(tile: TileState, index: int, words: Vector) -> None:
     """Write one 64-bit word of weights. They are widened and transposed now, so that a step is a few multiply-adds."""
+    words.store(tile.raw_weights, (index & 3) * 2 * _UNITS + (index >> 2))
     for table, values in ((tile.half_weights, from_halves(words)), (tile.single_weights, from_singles(words))):
         for lane in range(values.lanes):
             values[lane].store(table, (values.lanes * (index & 3) + lane) * 2 * _UNITS + (index >> 2))
@@ -157,12 +158,23 @@ def _amp(kind: _Amp, cpu: Cpu, a: Vector, b: Vector, flags: int) -> None:
             ]
             result = Vector.of_truth(phase & 1, 2).where(outputs[1] if kind.sets == 2 else 0, outputs[0])
         else:
+            is_quarter = kind.operand_type == "F8V8"
+            x = from_quarters(a, cpu.context.upper[UpperCsr.FP_NFMT] & 2) if is_quarter else from_halves(a)
             outputs = [
-                _step_set(cpu, each, engines, phase, partials[2 * each : 2 * each + 2], True, from_halves(a))
+                _step_set(cpu, each, engines, phase, partials[2 * each : 2 * each + 2], True, x)
                 for each in range(kind.sets)
             ]
             result = outputs[0].join(outputs[1]) if kind.sets == 2 else outputs[0]
-        cpu.write("d", to_halves(cpu, result) if kind.half_results else to_singles(result))
+        cpu.write("d", to_halves(cpu, result) if kind.half_results else to_singles(cpu, result))
+
+
+def _weights(cpu: Cpu, first: int, phase: int, lanes: int) -> list[Vector]:
+    """For each of a phase's 1 FP32, 4 FP16 or 8 FP8 inputs, its weight in each unit of a set."""
+    if lanes == 8:
+        raw = Vector.load(cpu.tile.raw_weights, phase * 2 * _UNITS + first, BYTE, 8 * _UNITS)
+        return [from_quarters(raw[lane::8], cpu.context.upper[UpperCsr.FP_NFMT] & 1) for lane in range(lanes)]
+    table = cpu.tile.single_weights if lanes == 1 else cpu.tile.half_weights
+    return [Vector.load(table, (lanes * phase + lane) * 2 * _UNITS + first, FLOAT, _UNITS) for lane in range(lanes)]
 
 
 def _step_set(cpu: Cpu, which: int, engines: int, phase: int, partials: Vector, moves: bool, x: Vector) -> Vector:
@@ -177,13 +189,12 @@ def _step_set(cpu: Cpu, which: int, engines: int, phase: int, partials: Vector, 
     Vector.of_truth(moves, _UNITS).where(shifted, odd).store(cpu.context.odd, first)
 
     # Products of halves are exact, so it makes no difference whether the host fuses them with the additions.
-    table = cpu.tile.single_weights if x.lanes == 1 else cpu.tile.half_weights
-    weights = [
-        Vector.load(table, (x.lanes * phase + lane) * 2 * _UNITS + first, FLOAT, _UNITS) for lane in range(x.lanes)
-    ]
+    weights = _weights(cpu, first, phase, x.lanes)
     dot = weights[0] * x[0]
     for lane in range(1, x.lanes):
         dot = weights[lane].intrinsic("fmuladd", x[lane], dot)
+    if x.lanes == 8:
+        dot *= quarter_scale(cpu)
     total = _flushed(even + _flushed(dot)) if x.lanes == 1 else even + dot
     in_use.where(total, even).store(cpu.context.even, first)
     return odd[:2]
@@ -194,6 +205,7 @@ MEANINGS |= {
     "f16v4sihoamp": partial(_amp, _Amp("F16V4", 1, half_partials=False, half_results=True)),
     "f16v4hihoamp": partial(_amp, _Amp("F16V4", 1, half_partials=True, half_results=True)),
     "f16v4hihov4amp": partial(_amp, _Amp("F16V4", 2, half_partials=True, half_results=True)),
+    "f8v8hihov4amp": partial(_amp, _Amp("F8V8", 2, half_partials=True, half_results=True)),
     "f32sisoamp": partial(_amp, _Amp("F32", 1, half_partials=False, half_results=False)),
     "f32sisov2amp": partial(_amp, _Amp("F32", 2, half_partials=False, half_results=False)),
 }

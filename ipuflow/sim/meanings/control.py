@@ -6,8 +6,10 @@ from functools import partial
 from ipuflow.isa.registers import VERTEX_BASE, WORKER_BASE, SupervisorCsr, UpperCsr, WorkerCsr
 from ipuflow.sim.causes import Cause
 from ipuflow.sim.cpu import MEANINGS, Cpu, is_code, means
+from ipuflow.sim.generator import seed
 from ipuflow.sim.meanings import exchange
-from ipuflow.sim.numbers import NAN_ON_OVERFLOW
+from ipuflow.sim.meanings.accumulators import load_weights
+from ipuflow.sim.numbers import ROUNDING_MODE
 from ipuflow.sim.state import PIPELINE, Status, TileState
 from ipuflow.target import chip, memory
 from ipuflow.trace import native, switch, when
@@ -32,14 +34,14 @@ def _branch(holds: Callable[[int], bool], cpu: Cpu, test: int, target: int) -> N
         _jump(cpu, 4 * target)
 
 
-MEANINGS |= {
-    "br": lambda cpu, target: _jump(cpu, target),
-    "bri": lambda cpu, target: _jump(cpu, 4 * target),
-    "brz": partial(_branch, lambda test: test == 0),
-    "brnz": partial(_branch, lambda test: test != 0),
-    "brneg": partial(_branch, lambda test: test >> 31 != 0),
-    "brpos": partial(_branch, lambda test: test >> 31 == 0),
+_TESTS: dict[str, Callable[[int], bool]] = {
+    "z": lambda test: test == 0,
+    "nz": lambda test: test != 0,
+    "neg": lambda test: test >> 31 != 0,
+    "pos": lambda test: test >> 31 == 0,
 }
+MEANINGS |= {f"br{name}": partial(_branch, holds) for name, holds in _TESTS.items()}
+MEANINGS |= {"br": lambda cpu, target: _jump(cpu, target), "bri": lambda cpu, target: _jump(cpu, 4 * target)}
 
 
 @means("brnzdec")
@@ -77,6 +79,7 @@ def launch(tile: TileState, worker: int, entry: int, vertex: int, time: int) -> 
     context.pc, context.repeat_count = entry, 0
     context.time = time + PIPELINE + (worker - time) % chip.WORKERS
     context.m[VERTEX_BASE], context.m[WORKER_BASE] = vertex, tile.csr[SupervisorCsr.WORKER0_BASE + worker]
+    context.upper[UpperCsr.FP_STS] = 0
     context.upper[UpperCsr.FP_CTL] = tile.csr[SupervisorCsr.FP_ICTL]
     context.upper[UpperCsr.FP_NFMT] = tile.csr[SupervisorCsr.FP_INFMT]
     context.upper[UpperCsr.FP_SCL] = tile.csr[SupervisorCsr.FP_ISCL]
@@ -111,15 +114,26 @@ def _run_one(cpu: Cpu, entry: int, vertex: int, offset: int) -> None:
     cpu.pause()
 
 
-@means("exitz", "exitnz", "exitneg", "exitpos")
-def _exit(cpu: Cpu) -> None:
+def _exit(holds: Callable[[int], bool], cpu: Cpu, test: int) -> None:
+    """The worker ends whatever the test says. That only gives a status."""
+    cpu.tile.csr[SupervisorCsr.SSR] &= holds(test)
     cpu.tile.active &= ~(1 << cpu.number - 1)
     cpu.pause()
 
 
+MEANINGS |= {f"exit{name}": partial(_exit, holds) for name, holds in _TESTS.items()}
+
+
 def _require_modelled_control(cpu: Cpu, value: int) -> None:
-    """Floating-point traps and stochastic rounding are refused, rather than quietly left out."""
-    cpu.require(value & ~NAN_ON_OVERFLOW == 0, Cause.UNMODELLED_SETTING, value)
+    cpu.require(value & ROUNDING_MODE == 0, Cause.UNMODELLED_SETTING, value)
+
+
+@native
+def _command(tile: TileState, bits: int) -> None:
+    """A write to CR: clear or set the workers' combined status, and zero the weights."""
+    tile.csr[SupervisorCsr.SSR] = tile.csr[SupervisorCsr.SSR] & ~bits & 1 | bits >> 1 & 1
+    for index in range(64 if bits & 4 else 0):
+        load_weights(tile, index, 0)
 
 
 _PLAIN = [
@@ -148,7 +162,11 @@ def _get(cpu: Cpu, csr: int) -> None:
     else:
         cpu.fence()
         values |= {each: tile.csr[each] for each in (*_PLAIN, SupervisorCsr.FP_ICTL, *exchange.REGISTERS)}
-        values[SupervisorCsr.TILE_ID] = tile.number
+        values |= {
+            SupervisorCsr.TILE_ID: tile.number,
+            SupervisorCsr.SSR: tile.csr[SupervisorCsr.SSR],
+            SupervisorCsr.CR: 0,
+        }
     for case in switch(csr, values):
         if case is None:
             cpu.fault(Cause.UNMODELLED_SETTING, csr)
@@ -163,12 +181,14 @@ def _put(cpu: Cpu, csr: int, a: int) -> None:
         cpu.tile.csr[csr] = a
         return
     cpu.issue.lasts = PIPELINE
-    for case in switch(csr, (*_PLAIN, SupervisorCsr.FP_ICTL, *exchange.REGISTERS)):
+    for case in switch(csr, (*_PLAIN, SupervisorCsr.FP_ICTL, SupervisorCsr.CR, *exchange.REGISTERS)):
         if case is None:
             cpu.fault(Cause.UNMODELLED_SETTING, csr)
             continue
         if case == SupervisorCsr.FP_ICTL:
             _require_modelled_control(cpu, a)
+        elif case == SupervisorCsr.CR:
+            _command(cpu.tile, a)
         elif case in exchange.REGISTERS:
             exchange.before_put(cpu, case, a)
         cpu.tile.csr[case] = a
@@ -176,7 +196,7 @@ def _put(cpu: Cpu, csr: int, a: int) -> None:
 
 @means("uget")
 def _get_upper(cpu: Cpu, csr: int) -> int:
-    cpu.require((csr != UpperCsr.FP_STS) & (csr <= UpperCsr.FP_SCL), Cause.UNMODELLED_SETTING, csr)
+    cpu.require(csr <= UpperCsr.FP_SCL, Cause.BAD_OPERAND, csr)
     return choose((csr == UpperCsr.FP_CLR) | (csr == UpperCsr.PRNG_SEED), 0, cpu.context.upper[csr])
 
 
@@ -190,7 +210,7 @@ def _put_upper(cpu: Cpu, csr: int, a: Vector) -> None:
         for chain in (cpu.context.even, cpu.context.odd):
             Vector.constant(FLOAT, [0] * 16).store(chain, 0)
     with when(csr == UpperCsr.PRNG_SEED):
-        inverse = value ^ 0xFFFFFFFF
-        for word, state in enumerate((value, inverse, value << 13 | inverse >> 19, inverse << 13 | value >> 19)):
-            upper[UpperCsr.PRNG_0_0 + word] = state
+        seed(cpu.context, value)
+    with when(csr == UpperCsr.FP_CLR):
+        upper[UpperCsr.FP_STS] &= ~value
     upper[csr] = value

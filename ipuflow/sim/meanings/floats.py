@@ -1,12 +1,26 @@
 """Floating-point arithmetic, comparisons and conversions."""
 
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
+from ipuflow.isa.registers import UpperCsr
 from ipuflow.sim.causes import Cause
 from ipuflow.sim.cpu import MEANINGS, Cpu, means
-from ipuflow.sim.numbers import from_halves, from_singles, to_halves, to_singles
-from ipuflow.trace.vectors import DOUBLE, FLOAT, HALFWORD, MASK, WORD, Vector
+from ipuflow.sim.numbers import (
+    INFINITY,
+    Condition,
+    any_of,
+    from_halves,
+    from_quarters,
+    from_singles,
+    quarter_scale,
+    signal,
+    to_halves,
+    to_quarters,
+    to_singles,
+)
+from ipuflow.trace.vectors import BYTE, DOUBLE, FLOAT, HALFWORD, MASK, WORD, Vector
 
 
 def _extreme(largest: bool, a: Vector, b: Vector) -> Vector:
@@ -51,25 +65,42 @@ _LANEWISE: dict[str, Callable[..., Vector]] = {
 }
 
 
-def _lanewise(function: Callable[..., Vector], is_half: bool, cpu: Cpu, a: Vector, b: Vector | None = None) -> Vector:
-    widen = from_halves if is_half else from_singles
-    result = function(*(widen(source) for source in (a, b) if source is not None))
+def _is_zero(a: Vector) -> Vector:
+    return a.equals(0)
+
+
+# The results that are rounded stochastically when that is on, and the operands that make a division by zero.
+_STOCHASTIC = ("add", "sub", "mul", "absadd")
+_POLES: dict[str, Callable[..., Vector]] = {"div": lambda a, b: b.equals(0) & (abs(a) > 0) & (abs(a) < INFINITY)}
+_POLES |= dict.fromkeys(("oox", "oorx", "ln", "log2"), _is_zero)
+
+
+def _lanewise(name: str, is_half: bool, cpu: Cpu, a: Vector, b: Vector | None = None) -> Vector:
+    sources = [(from_halves if is_half else from_singles)(each) for each in (a, b) if each is not None]
+    result = _LANEWISE[name](*sources)
+    if result.element == MASK or name in ("max", "min", "absmax", "clamp"):  # which hide a NaN
+        signal(cpu, reduce(operator.or_, (any_of(each.differs(each)) for each in sources)) * Condition.INVALID)
     if result.element == MASK:
         return result.convert("sext", HALFWORD if is_half else WORD)
-    return to_halves(cpu, result) if is_half else to_singles(result)
+    infinite = reduce(operator.or_, (abs(result.like(each)).equals(INFINITY) for each in sources))
+    if name in _POLES:
+        pole = _POLES[name](*sources)
+        signal(cpu, any_of(pole) * Condition.DIVIDE_BY_ZERO)
+        infinite |= pole
+    return to_halves(cpu, result, name in _STOCHASTIC) if is_half else to_singles(cpu, result, infinite)
 
 
 # Not every name that this makes is an instruction: the table of forms decides that.
 MEANINGS |= {
-    prefix + name: partial(_lanewise, function, prefix.startswith("f16"))
+    prefix + name: partial(_lanewise, name, prefix.startswith("f16"))
     for prefix in ("f32", "f32v2", "f16v2", "f16v4")
-    for name, function in _LANEWISE.items()
+    for name in _LANEWISE
 }
 
 
 @means("f16v2sum", "f16v4sum")
-def _sum_pairs(a: Vector) -> Vector:
-    return to_singles(from_halves(a)[0::2] + from_halves(a)[1::2])
+def _sum_pairs(cpu: Cpu, a: Vector) -> Vector:
+    return to_singles(cpu, from_halves(a)[0::2] + from_halves(a)[1::2])
 
 
 @means("f16v2maxc", "f16v4maxc")
@@ -78,16 +109,22 @@ def _maximum_of_pairs(cpu: Cpu, a: Vector) -> Vector:
     return to_halves(cpu, largest.take([0, largest.lanes - 1]))
 
 
-def _to_integer(instruction: str, lowest: int, a: Vector) -> Vector:
+def _widen(cpu: Cpu, values: Vector) -> Vector:
+    """For a result that is exact, and so cannot have overflowed."""
+    return to_singles(cpu, values, values.equals(values))
+
+
+def _to_integer(instruction: str, lowest: int, cpu: Cpu, a: Vector) -> Vector:
     value = from_singles(a).convert("fpext", DOUBLE).intrinsic("roundeven")
+    signal(cpu, any_of(~((value >= lowest) & (value < lowest + 2**32))) * Condition.INVALID)
     value = value.equals(value).where(value, value.like(0))
     clamped = value.intrinsic("maxnum", value.like(lowest)).intrinsic("minnum", value.like(lowest + 2**32 - 1))
     return clamped.convert(instruction, WORD)
 
 
 MEANINGS |= {
-    "f16tof32": lambda a: to_singles(from_halves(a)[0]),
-    "f16v2tof32": lambda a: to_singles(from_halves(a)),
+    "f16tof32": lambda cpu, a: _widen(cpu, from_halves(a)[0]),
+    "f16v2tof32": lambda cpu, a: _widen(cpu, from_halves(a)),
     "f32tof16": lambda cpu, a: to_halves(cpu, from_singles(a).take([0, 0])),
     "f32v2tof16": lambda cpu, a: to_halves(cpu, from_singles(a)),
     "f32v4tof16": lambda cpu, a: to_halves(cpu, from_singles(a)),
@@ -104,4 +141,31 @@ def _round_to_integral(cpu: Cpu, a: Vector, mode: int) -> Vector:
     result = value = from_singles(a)
     for number, rounding in enumerate(("roundeven", "ceil", "floor", "trunc", "round")):
         result = Vector.of_truth(mode == number, 1).where(value.intrinsic(rounding), result)
-    return to_singles(result)
+    return _widen(cpu, result)
+
+
+def _registers_are_f143(cpu: Cpu) -> int:
+    return cpu.context.upper[UpperCsr.FP_NFMT] & 2
+
+
+@means("f8v2tof16", "f8v4tof16")
+def _from_fp8(cpu: Cpu, a: Vector) -> Vector:
+    values = from_quarters(a, _registers_are_f143(cpu)) * quarter_scale(cpu)
+    return to_halves(cpu, values[:2] if cpu.form.mnemonic == "f8v2tof16" else values)
+
+
+@means("f16v2tof8", "f16v8tof8")
+def _to_fp8(cpu: Cpu, a: Vector) -> int:
+    return to_quarters(cpu, from_halves(a) * quarter_scale(cpu), _registers_are_f143(cpu))
+
+
+@means("f32class", "f32v2class", "f16v2class", "f16v4class")
+def _classify(cpu: Cpu, a: Vector) -> int:
+    """Only the codes of the NaNs and of negative zero are known. All other numbers are given 3."""
+    is_half = cpu.form.mnemonic.startswith("f16")
+    bits = a.view(HALFWORD if is_half else WORD)
+    sign, infinity, quiet = (0x8000, 0x7C00, 0x7E00) if is_half else (0x80000000, 0x7F800000, 0x7FC00000)
+    magnitude = bits & sign - 1
+    codes = (magnitude >= quiet).where(2, (magnitude > infinity).where(1, bits.equals(sign).where(5, bits.like(3))))
+    packed: int = codes.convert("trunc", BYTE).as_integer()
+    return packed

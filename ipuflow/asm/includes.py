@@ -1,0 +1,33 @@
+"""Finding the files that a source includes."""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from ipuflow.files import read_text
+
+MAX_SOURCE_BYTES = 32 << 20
+
+# From the name in an #include, and the path of the file that holds it, to a path and its text.
+Finder: TypeAlias = Callable[[str, str], tuple[str, str] | None]
+
+
+def _beside(includer: str, wanted: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(includer), wanted))
+
+
+def among(texts: Mapping[str, str]) -> Finder:
+    def find(wanted: str, includer: str) -> tuple[str, str] | None:
+        return next(((path, texts[path]) for path in (_beside(includer, wanted), wanted) if path in texts), None)
+
+    return find
+
+
+def on_disk(folders: Sequence[Path]) -> Finder:
+    def find(wanted: str, includer: str) -> tuple[str, str] | None:
+        paths = (_beside(includer, wanted), *(posixpath.normpath(folder / wanted) for folder in folders))
+        found = next(filter(posixpath.isfile, paths), None)
+        return (found, read_text(Path(found), MAX_SOURCE_BYTES)) if found else None
+
+    return find

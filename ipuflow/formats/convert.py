@@ -1,0 +1,106 @@
+"""From any file that holds a chip's program to its tiles. Layers are peeled by content, never by name."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from ipuflow.files import read_view
+from ipuflow.formats import archives, ipuimg, messages, popef, streams
+from ipuflow.formats.messages import FormatError, FormatWarning
+from ipuflow.formats.package_file import is_package, parse_package
+from ipuflow.formats.tiles import FlatTiles
+
+MAX_LAYERS = 8
+_TAR_MAGIC = slice(257, 262)
+
+
+def read_tiles(path: Path, executable: str | None = None, name: str | None = None) -> FlatTiles:
+    """`executable` names one of several in a POPEF file. `name` stands for the path in errors."""
+    if path.is_dir():
+        with messages.naming(name or str(path)):
+            return archives.flatten(archives.in_folder(path), ["folder"])
+    return tiles_of(read_view(path), name or str(path), executable)
+
+
+def tiles_of(data: memoryview, name: str, executable: str | None = None) -> FlatTiles:
+    if data[: len(ipuimg.MAGIC)] == ipuimg.MAGIC:
+        return FlatTiles.of_image(ipuimg.ChipImage(data, name))
+    with messages.naming(name):
+        if is_package(data):
+            return FlatTiles.of_package(parse_package(data))
+        layers: list[str] = []
+        try:
+            return archives.flatten(_members(data, executable, layers), layers)
+        except archives.DAMAGE as error:
+            raise FormatError(f"its {layers[-1]} is damaged ({error})") from None
+
+
+def _members(data: memoryview, wanted: str | None, layers: list[str]) -> archives.Members:
+    if bytes(data[:2]) == b"PK":
+        layers.append("zip archive")
+        return archives.in_zip(streams.over(data))
+    if _kind(bytes(data[: _TAR_MAGIC.stop])):
+        return _peel(streams.over(data), layers)
+    try:
+        executables = popef.executables_in(data)
+    except FormatError as error:
+        # The container is the least certain layer, so look for its content before giving up.
+        found = re.search(popef.EXECUTABLE_MAGIC, data)
+        if found is None:
+            raise FormatError(f"it is no IPUIMG, package, Poplar executable or archive, and as POPEF {error}") from None
+        layers.append("unknown container")
+        return _peel(streams.over(data[found.start() :]), layers)
+
+    layers.append("POPEF")
+    if wanted not in executables and (wanted is not None or len(executables) != 1):
+        raise FormatError(
+            f"choose one of its executables by name: {', '.join(map(repr, executables)) or 'it has none'}"
+        )
+    stored, expanded = executables[wanted] if wanted is not None else next(iter(executables.values()))
+    return _peel(streams.over(stored), layers, expanded)
+
+
+def _kind(start: bytes) -> str | None:
+    if start.startswith(archives.AR_MAGIC):
+        return "ar archive"
+    if start.startswith(popef.EXECUTABLE_MAGIC):
+        return "Poplar executable"
+    return "tar archive" if start[_TAR_MAGIC] == b"ustar" else streams.codec_of(start)
+
+
+def _peel(stream: IO[bytes], layers: list[str], expanded: int | None = None) -> archives.Members:
+    """`expanded` is the size that the stream is said to decompress to."""
+    start, stream = streams.peek(stream, _TAR_MAGIC.stop)
+    kind = _kind(start)
+    if kind is None or len(layers) >= MAX_LAYERS:
+        raise FormatError(
+            f"what lies inside its {layers[-1]} is not understood: it starts with {start[:8].hex() or 'nothing'}"
+        )
+    layers.append(kind)
+    if kind == "ar archive":
+        yield from archives.in_ar(stream)
+    elif kind == "tar archive":
+        yield from archives.in_tar(stream)
+    elif kind == "Poplar executable":
+        version, stored, size = popef.open_executable(stream)
+        if version != "3":
+            warnings.warn(
+                f"a Poplar executable has version {version!r}, and is read as version 3", FormatWarning, stacklevel=2
+            )
+        yield from _peel(stored, layers, size)
+    else:
+        with _expanding(stream, kind, expanded) as inner:
+            yield from _peel(inner, layers)
+
+
+@contextlib.contextmanager
+def _expanding(stream: IO[bytes], codec: str, size: int | None) -> Iterator[IO[bytes]]:
+    whole = streams.decompressed(stream, codec)
+    inner = whole if size is None else streams.section(whole, size, f"its {codec} data")
+    yield inner
+    streams.drain(inner)  # which checks the checksums
+    if whole.read(1):
+        raise FormatError(f"its {codec} data is longer than the stated {size:,} bytes")

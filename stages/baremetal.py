@@ -1,0 +1,72 @@
+"""The toolchain below graphs, as artifacts. For a file's content, give an `ipu.File` or an artifact."""
+
+from collections.abc import Mapping, Sequence
+
+from ipuflow.cache.artifacts import Artifact, File
+from ipuflow.stages import images, objects, probe
+from ipuflow.target import chip, memory
+
+__all__ = ["Conversion", "assemble", "convert", "link", "popef"]
+
+_ROWS = range(chip.TILES // chip.ROW)
+
+
+def assemble(
+    source: str | Artifact,
+    includes: Mapping[str, str | Artifact] | None = None,
+    defines: Mapping[str, object] | None = None,
+) -> Artifact:
+    """The bytes of an ELF object. It may include the SDK's headers, and each entry of `includes` by its key."""
+    name = source._name.rpartition("/")[2] if isinstance(source, File) else "<source>"
+    return objects.assemble(
+        source, name, dict(includes or {}), {key: str(value) for key, value in (defines or {}).items()}
+    )
+
+
+def link(
+    parts: Sequence[bytes | Artifact],
+    entry: str = "_start",
+    regions: Sequence[range] = (range(memory.LOAD_BASE, memory.INTERLEAVED),),
+    symbols: Mapping[str, int] | None = None,
+) -> Artifact:
+    """The bytes of one tile's ELF executable, from objects and .gp archives. A tile starts at its first byte."""
+    return objects.link(list(parts), entry, list(regions), dict(symbols or {}))
+
+
+def popef(executables: Sequence[bytes | Artifact]) -> Artifact:
+    """The bytes of a POPEF file, from an executable for each physical tile."""
+    return objects.popef(list(executables))
+
+
+def convert(source: bytes | Artifact, executable: str | None = None) -> "Conversion":
+    """From a POPEF file, a Poplar executable, an archive of tile ELFs, an IPUIMG or a package."""
+    return Conversion(images.unpack(source, executable))
+
+
+class Conversion:
+    """A program for a whole chip. The work on its tiles is shared out a row of 64 at a time."""
+
+    def __init__(self, tiles: Artifact) -> None:
+        self._tiles = tiles
+
+    def redirect(self, first: int, second: int) -> "Conversion":
+        """The same, entered at the one place in each tile where two words follow each other."""
+        return Conversion(images.redirect(self._tiles, first, second))
+
+    @property
+    def ipuimg(self) -> Artifact:
+        """The bytes of an IPUIMG file."""
+        return images.ipuimg(self._tiles, [images.convert._part(row, self._tiles, row) for row in _ROWS])
+
+    def package(self, manifest: str | Artifact | None = None) -> Artifact:
+        """The bytes of an .ipuexe file, with the calls of an .ipuhsp manifest."""
+        return images.package(self._tiles, manifest)
+
+    @property
+    def frames(self) -> list[Artifact]:
+        """The boot frames of each of the 23 rows of tiles."""
+        return [images.frames._part(row, self._tiles, row) for row in _ROWS]
+
+    def result(self, address: int, cycles: int = 1_000_000) -> Artifact:
+        """Run on the simulator until the tiles halt, or for about `cycles`. Gives each tile's word at `address`."""
+        return probe.load(self.frames, address, cycles)
