@@ -1,5 +1,6 @@
 """Handles on values: those that stages gave, and those that were passed to them."""
 
+import contextlib
 import importlib
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,7 +57,8 @@ class Result:
 
     def _class(self, module: str, name: str, digest: str) -> type:
         if origins.owner_of(module) == "ipuflow" and "._" not in module:
-            importlib.import_module(module)
+            with contextlib.suppress(ImportError):
+                importlib.import_module(module)
         found = KNOWN_CLASSES.get(digest) or find_class(module, name)
         if found is None:
             raise DamageError(self.key, f"its value is a {module}.{name}, which is not defined here")

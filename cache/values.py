@@ -183,7 +183,7 @@ class Encoder:
 
 
 def find_class(module: str, name: str) -> type | None:
-    """Only among what is imported already: nothing in a store can cause an import."""
+    """Only among what is imported already."""
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = vars(found).get(part) if found is not None else None

@@ -11,7 +11,7 @@ _STARTED = time.time()
 _ROOT = Path(__file__).parent
 # Only the import statements are parsed: parsing whole files would dominate a run that changes nothing.
 _IMPORT = re.compile(rb"^[ \t]*((?:from|import) ipuflow\b(?:[^\n(]*\([^)]*\)|[^\n]*))", re.MULTILINE)
-_DATA_SUFFIXES = (".capnp", ".txt")
+_DATA = re.compile(rb'"\w+\.(capnp|txt)"')
 
 
 @cache
@@ -32,7 +32,7 @@ def _file_of(module: str) -> Path | None:
 
 @cache
 def _scan(module: str) -> tuple[bytes, frozenset[str]]:
-    """The digest of one module, with the data files that it names, and the modules that it imports."""
+    """The digest of one module, with its data files, and the modules that it imports."""
     file = _file_of(module)
     assert file is not None, module
     text = file.read_bytes()
@@ -40,8 +40,8 @@ def _scan(module: str) -> tuple[bytes, frozenset[str]]:
     if _STARTED < file.stat().st_mtime <= time.time():
         # This process may be running the code from before the edit, so what it makes must never be shared.
         digest.update(str(_STARTED).encode())
-    for data in sorted(file.parent.iterdir()):
-        if data.suffix in _DATA_SUFFIXES and data.name.encode() in text:
+    if _DATA.search(text):  # one data file may import another, so a module that names any gets all beside it
+        for data in sorted(each for each in file.parent.iterdir() if each.suffix in (".capnp", ".txt")):
             digest.update(data.read_bytes())
     imported: set[str] = set()
     for statement in _IMPORT.findall(text):

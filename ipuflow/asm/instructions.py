@@ -13,6 +13,7 @@ from ipuflow.isa.forms import Form, Mode, Operand, form, forms_by_mnemonic
 from ipuflow.isa.registers import REGISTERS, ZERO, Register
 
 _REGISTER = re.compile(r"(\$\w+(?:\s*:\s*\d+)?)\s*(\+=|\+\+|@|>>|:\s*B[LU]?)?")
+_ALIASES = {name: [alias for alias in ALIASES if alias.mnemonic == name] for name, *_ in ALIASES}
 _KIND_NAMES = {
     "m": "an $m register",
     "a": "an $a register",
@@ -88,13 +89,9 @@ def _load_constant(arguments: list[Argument], mode: Mode | None) -> list[Instruc
     match arguments:
         case [target, Argument(value=int(value))] if -(2**31) <= value < 2**32:
             low, high = Argument("", value & 0xFFFFF), Argument("", value & 0xFFF00000)
-            return [_choose("setzi", [target, low], mode)] + [_choose("or", [target, target, high], mode)] * (
-                high.value != 0
-            )
+            first = _choose("setzi", [target, low], mode)
+            return [first, _choose("or", [target, target, high], mode)] if high.value else [first]
     raise MistakeError("ldconst takes a register and a constant of up to 32 bits that is already known")
-
-
-_ALIASES = {name: [alias for alias in ALIASES if alias.mnemonic == name] for name, *_ in ALIASES}
 
 
 def _choose(mnemonic: str, arguments: list[Argument], mode: Mode | None) -> Instruction:

@@ -11,9 +11,11 @@ from ipuflow.compiler import runtime
 from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
 from ipuflow.compiler.plan import UNIT, Buffer, Compute, Sharded, Step
 from ipuflow.layout import Layout
+from ipuflow.target import memory
 
 _CALL_CYCLES = 1000
 _SLOWEST_BYTE_CYCLES = 12  # in any kernel that makes one pass over its buffers
+_STAMP_BYTES = 8
 _NEST_DEPTH = 3
 
 
@@ -31,6 +33,7 @@ class Builder:
         self.buffers: list[Buffer] = []
         self.apart: list[tuple[int, int]] = []
         self.steps: list[Step] = []
+        self.code_bytes = np.zeros(tiles, dtype=np.int64)  # at least this much, on each tile
         self.node = 0  # the one being lowered
 
     def allocate(self, role: str, layout: Layout, dtype: str) -> Sharded:
@@ -55,7 +58,16 @@ class Builder:
             cycles = cycles or _SLOWEST_BYTE_CYCLES * max(value.shard_bytes for value, _ in operands)
             cycles += _CALL_CYCLES * int(np.bincount(tiles).max())
             buffers = tuple(value.buffer for value, _ in operands)
+            self._require_code(tiles, 4 * (len(columns) + 1))
             self.steps.append(Compute(self.node, kernel, ints(tiles), ints(np.stack(columns, axis=1)), buffers, cycles))
+
+    def _require_code(self, tiles: Ints, call_bytes: int) -> None:
+        """Stop a graph that is far too long here, rather than after generating its code for every tile."""
+        self.code_bytes += _STAMP_BYTES + call_bytes * np.bincount(tiles, minlength=self.tiles)
+        needed, available = int(self.code_bytes.max()), sum(map(len, runtime.code_regions(memory.INTERLEAVED)))
+        if needed > available:
+            consumer = Consumer(needed, "calls of kernels, up to those", self.node)
+            raise RejectedError(Misfit("or more of code memory on the fullest tile", needed, available, (consumer,)))
 
     def call_on_shards(self, kernel: str, operands: list[Sharded], *scalars: ArrayLike) -> None:
         """Call a kernel on every shard of the first operand, with the start of each operand's."""

@@ -31,9 +31,7 @@ _LARGEST_NUMBER = 1 << 48
 
 def write_package(package: Package) -> bytes:
     _validate(package)
-    message = messages.schema("package.capnp").Application.new_message(
-        schemaVersion=VERSION, **_TARGET
-    )  # imports step.capnp
+    message = messages.schema("package.capnp").Application.new_message(schemaVersion=VERSION, **_TARGET)
     messages.encode(message, package)
     return bytes(message.to_bytes())
 

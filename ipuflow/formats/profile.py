@@ -53,6 +53,6 @@ class ProfileFile:
 
 
 def write_profile(profile: ProfileFile) -> bytes:
-    message = messages.schema("profile.capnp").Profile.new_message(schemaVersion=VERSION)  # imports step.capnp
+    message = messages.schema("profile.capnp").Profile.new_message(schemaVersion=VERSION)
     messages.encode(message, profile)
     return bytes(message.to_bytes())

@@ -160,7 +160,8 @@ class Cpu:
 
     def fetch(self, address: int) -> int:
         self.require(is_code(address), Cause.BAD_PC, address)
-        return peek(self.tile, address)
+        words: Array[U32] = view(self.memory, address - memory.BASE, U32)
+        return words[0]
 
     @contextmanager
     def executing(self, form: Form, word: int) -> Iterator[None]:

@@ -1,20 +1,25 @@
 """One tile, for testing a kernel."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ipuflow.arrays import AnyArray
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.disassembler import text_or_data
+from ipuflow.asm.includes import on_disk
 from ipuflow.elf.link import Image, link
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.elf.read import read_object
+from ipuflow.elf.structures import kind_of
 from ipuflow.errors import Error
 from ipuflow.faults import ChipError
+from ipuflow.files import decode_text, read_view
 from ipuflow.isa.forms import BUNDLED
 from ipuflow.isa.registers import STACK, SupervisorCsr
 from ipuflow.sim.machine import Machine
@@ -22,6 +27,9 @@ from ipuflow.sim.meanings.accumulators import load_weights
 from ipuflow.sim.state import SUPERVISOR, Issued
 from ipuflow.target import chip, memory
 from ipuflow.trace import compiled, pointer_to
+
+# Source text, or the bytes or path of a source file or an ELF object.
+Code: TypeAlias = str | bytes | os.PathLike[str] | ObjectFile
 
 _TRACE_LENGTH = 1_000_000
 _CYCLE_LIMIT = 200_000_000
@@ -97,24 +105,18 @@ class Tile:
         for index, word in enumerate(listed):
             compiled(load_weights)(self._machine.tiles[self._number], index, int(word))
 
-    def run_worker(self, source: str | bytes | ObjectFile, entry: str = "entry", vertex_base: int = 0x90000) -> int:
+    def run_worker(self, source: Code, entry: str = "entry", vertex_base: int = 0x90000) -> int:
         """Run one worker from `entry` until it exits. Returns the cycles taken, the launch included."""
         return self._run(source, _LAUNCHER, entry, [vertex_base - memory.BASE])
 
-    def call(self, source_or_object: str | bytes | ObjectFile, symbol: str, *args: int) -> int:
+    def call(self, source_or_object: Code, symbol: str, *args: int) -> int:
         """Call a supervisor routine with up to eight arguments, from $m2 up. Returns its cycles."""
         if len(args) > _ARGUMENTS:
             raise Error(f"a routine takes at most {_ARGUMENTS} arguments, in $m2 to $m9, not {len(args)}")
         return self._run(source_or_object, _CALLER, symbol, args)
 
-    def _run(self, code: str | bytes | ObjectFile, harness: str, symbol: str, arguments: Iterable[int]) -> int:
-        obj = (
-            assemble(code)
-            if isinstance(code, str)
-            else read_object(code, "<object>")
-            if isinstance(code, bytes)
-            else code
-        )
+    def _run(self, code: Code, harness: str, symbol: str, arguments: Iterable[int]) -> int:
+        obj = _object_of(code)
         exposed = tuple(replace(each, binding="global") if each.name == symbol else each for each in obj.symbols)
         caller = assemble(harness.format(symbol=symbol), "the call")
         image = link([caller, replace(obj, symbols=exposed)], [_CODE], "__caller", data_regions=[_DATA])
@@ -136,6 +138,15 @@ class Tile:
             self.trace = _describe(self._issued[: state.trace_length], image, started)
             state.trace_length = 0
         return int(state.contexts[SUPERVISOR].time - started)
+
+
+def _object_of(code: Code) -> ObjectFile:
+    if isinstance(code, ObjectFile):
+        return code
+    if isinstance(code, str):
+        return assemble(code, includes=on_disk([]))
+    data, name = (code, "<object>") if isinstance(code, bytes) else (bytes(read_view(Path(code))), os.fspath(code))
+    return read_object(data, name) if kind_of(data) else assemble(decode_text(data), name, on_disk([]))
 
 
 def _describe(issued: AnyArray, image: Image, started: int) -> list[Traced]:

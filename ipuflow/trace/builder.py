@@ -65,11 +65,19 @@ def emit(instruction: str) -> str:
     return name
 
 
-def call(result: str, callee: str, *arguments: tuple[str, str]) -> str:
-    """Call an intrinsic or a function of the C library, with (type, value) arguments."""
+def _call_text(result: str, callee: str, arguments: tuple[tuple[str, str], ...]) -> str:
     types = ", ".join(kind for kind, _ in arguments)
     current().module.declarations[callee] = f"declare {result} @{callee}({types})"
-    return emit(f"call {result} @{callee}({', '.join(' '.join(argument) for argument in arguments)})")
+    return f"call {result} @{callee}({', '.join(' '.join(argument) for argument in arguments)})"
+
+
+def call(result: str, callee: str, *arguments: tuple[str, str]) -> str:
+    """Call an intrinsic, with (type, value) arguments."""
+    return emit(_call_text(result, callee, arguments))
+
+
+def call_void(callee: str, *arguments: tuple[str, str]) -> None:
+    do(_call_text("void", callee, arguments))
 
 
 def allocate(size: int) -> str:

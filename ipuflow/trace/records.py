@@ -13,7 +13,7 @@ from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_o
 import numpy as np
 
 from ipuflow.arrays import AnyArray
-from ipuflow.trace.builder import allocate, current, do, emit, is_tracing
+from ipuflow.trace.builder import allocate, call_void, do, emit, is_tracing
 from ipuflow.trace.integers import Int, operand
 
 U8: TypeAlias = Annotated[int, ctypes.c_uint8]
@@ -127,7 +127,8 @@ def local(cls: type[_Record]) -> _Record:
     if not is_tracing():
         return cls()
     pointer = allocate(ctypes.sizeof(cls))
-    do(f"store [{ctypes.sizeof(cls)} x i8] zeroinitializer, ptr {pointer}")
+    # Storing an array of zero bytes instead would make LLVM split every field into bytes.
+    call_void("llvm.memset.p0.i64", ("ptr", pointer), ("i8", "0"), ("i64", str(ctypes.sizeof(cls))), ("i1", "false"))
     reference: Any = Reference(pointer, cls, is_array=False)
     result: _Record = reference
     return result
@@ -135,10 +136,8 @@ def local(cls: type[_Record]) -> _Record:
 
 def copy_bytes(target: Array[U8], target_index: int, source: Array[U8], source_index: int, count: int) -> None:
     """Copy between ranges that do not overlap. Only for traced code."""
-    name = "llvm.memcpy.p0.p0.i64"
-    current().module.declarations[name] = f"declare void @{name}(ptr, ptr, i64, i1)"
-    pointers = f"ptr {item_pointer(target, target_index)}, ptr {item_pointer(source, source_index)}"
-    do(f"call void @{name}({pointers}, i64 {operand(count)}, i1 false)")
+    pointers = ("ptr", item_pointer(target, target_index)), ("ptr", item_pointer(source, source_index))
+    call_void("llvm.memcpy.p0.p0.i64", *pointers, ("i64", operand(count)), ("i1", "false"))
 
 
 def table(cls: type[ctypes.Structure], **columns: AnyArray) -> AnyArray:

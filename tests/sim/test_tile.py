@@ -2,6 +2,8 @@
 
 import pytest
 
+from ipuflow.asm.assembler import assemble
+from ipuflow.elf.write import write_object
 from ipuflow.faults import ChipError
 from ipuflow.sim import Tile
 
@@ -115,3 +117,13 @@ def test_a_worker_can_read_its_objects_data_and_exits_combine_into_a_status():
     for value in (0, 1):
         tile.call(source.format(value), "routine", 0x90000)
         assert tile.read(0x90000, 1)[0] == value
+
+
+def test_code_may_come_from_a_source_file_or_an_object(tmp_path):
+    (tmp_path / "value.h").write_text("#define VALUE 7\n")
+    source = tmp_path / "k.S"
+    source.write_text('#include "value.h"\n.supervisor\nput7: setzi $m0, VALUE; st32 $m0, $m2, 0; br $lr')
+    for code in (source, write_object(assemble(source.read_text(), includes={"value.h": "#define VALUE 7"}))):
+        tile = Tile()
+        tile.call(code, "put7", 0x90000)
+        assert tile.read(0x90000, 1) == b"\x07"

@@ -120,6 +120,18 @@ def test_a_plan_that_does_not_fit_gives_way_to_a_leaner_one(tmp_path, rng):
     assert ran(pipeline.run(tmp_path).stages) == set()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "tiles"), [(9000, 1472), (3490, 1)], ids=["at once", "when linked"])
+def test_a_graph_that_is_too_long_for_the_code_memory_is_refused(length, tiles):
+    g = ipu.Graph()
+    x = g.input("x", (4,), "float16")
+    for _ in range(length):
+        x += 1.0
+    g.output("y", x)
+    with pytest.raises(ipu.Error, match=r"needs [\d,]+ bytes .*of code memory on the fullest tile, and [\d,]+ are"):
+        ipu.Pipeline(g, tiles=tiles).package.compute()
+
+
 @pytest.mark.parametrize(
     ("shape", "tiles", "complaint"),
     [
