@@ -15,6 +15,7 @@ import json
 import os
 import re
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -125,11 +126,18 @@ class Store:
         if not value.arrays and len(value.tree) + len(value.packed) <= _INLINE_BYTES:
             return described | {"inline": (value.tree + value.packed).hex(), "files": {}}
         arrays = {array_name(index, record): array for index, array in enumerate(value.arrays)}
-        digests = {}
-        for name, data in zarr_files.to_files(arrays | {_REST: np.frombuffer(value.tree + value.packed, np.uint8)}):
-            self.put(f"{VALUES}/{value.digest}/{name}", data)
-            digests[name] = hashlib.sha256(data).hexdigest()
-        return described | {"files": digests}
+        files = zarr_files.to_files(arrays | {_REST: np.frombuffer(value.tree + value.packed, np.uint8)})
+        digests: dict[str, Future[str]] = {}
+        # Each file is hashed and written while the next is compressed.
+        with ThreadPoolExecutor(1) as writer:
+            for name, data in files:
+                wait(digests.values())
+                digests[name] = writer.submit(self._put_value_file, f"{VALUES}/{value.digest}/{name}", data)
+        return described | {"files": {name: digest.result() for name, digest in digests.items()}}
+
+    def _put_value_file(self, name: str, data: bytes) -> str:
+        self.put(name, data)
+        return hashlib.sha256(data).hexdigest()
 
     def read_files(self, key: str, record: Record) -> dict[str, bytes]:
         files = {}

@@ -127,13 +127,18 @@ def loadable_image(data: bytes, name: str) -> tuple[int, bytes]:
     _, _, _, _, entry, table, _, _, _, size, count, *_ = elf.HEADER.unpack_from(data)
     if size != elf.SEGMENT.size or table + size * count > len(data) or count > 1024:
         raise ElfError(f"{name} has no sound table of segments; is it linked?")
-    image = bytearray()
+    image, room = bytearray(), memory.SIZE
     for kind, offset, address, _, stored, length, *_ in elf.SEGMENT.iter_unpack(data[table : table + size * count]):
         if kind == elf.LOAD and stored:
             if offset + stored > len(data) or stored > length or not memory.BASE <= address <= memory.END - length:
                 raise ElfError(f"{name} has a segment at {address:#x} that leaves the file or the tile's memory")
+            if (room := room - stored) < 0:
+                raise ElfError(f"{name} has segments that overlap")
             skipped = max(0, memory.LOAD_BASE - address)  # which is the bootloader's
-            content, start = data[offset + min(skipped, stored) : offset + stored], address + skipped - memory.LOAD_BASE
+            content, start = (
+                memoryview(data)[offset + min(skipped, stored) : offset + stored],
+                address + skipped - memory.LOAD_BASE,
+            )
             image += bytes(max(0, address + length - memory.LOAD_BASE - len(image)))
             image[start : start + len(content)] = content
     if not image:

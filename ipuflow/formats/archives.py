@@ -6,12 +6,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from ipuflow.elf import read as elf
 from ipuflow.files import read_view
 from ipuflow.formats import streams
 from ipuflow.formats.messages import FormatError
+from ipuflow.formats.streams import Stream
 from ipuflow.formats.tiles import FlatTiles
 from ipuflow.target import chip, memory
 
@@ -19,10 +20,11 @@ AR_MAGIC = b"!<arch>\n"
 MAX_MEMBERS = 100_000
 
 # Each member's name and size, and its content, which is only valid until the next is taken.
-Members: TypeAlias = Iterator[tuple[str, int, IO[bytes]]]
+Members: TypeAlias = Iterator[tuple[str, int, Stream]]
 
 _TILE = re.compile(r"(?:.*/)?t_([0-9]{1,9})\.elf/?")
 _AR_HEADER = 60
+_TAR_HEADERS = 1 << 20
 
 
 def flatten(members: Members, layers: list[str]) -> FlatTiles:
@@ -40,7 +42,7 @@ def flatten(members: Members, layers: list[str]) -> FlatTiles:
             if tile in images or tile >= chip.TILES or size > elf.MAX_BYTES:
                 raise FormatError(f"{name} is repeated, is for a second chip, or has over {elf.MAX_BYTES >> 20} MiB")
             try:
-                entry, images[tile] = elf.loadable_image(b"".join(streams.pieces(content)), name)
+                entry, images[tile] = elf.loadable_image(content.read(size), name)
             except elf.ElfError as error:
                 raise FormatError(str(error)) from None
             entries.setdefault(entry, tile)
@@ -57,17 +59,17 @@ def flatten(members: Members, layers: list[str]) -> FlatTiles:
 def in_folder(folder: Path) -> Members:
     for path in sorted(folder.glob("t_*.elf")):
         data = read_view(path, elf.MAX_BYTES)
-        yield path.name, len(data), streams.over(data)
+        yield path.name, len(data), Stream([data])
 
 
-def in_ar(stream: IO[bytes]) -> Members:
+def in_ar(stream: Stream) -> Members:
     stream.read(len(AR_MAGIC))
     long_names = b""
     while header := stream.read(_AR_HEADER):
         if header[58:] != b"`\n" or not header[48:58].strip().isdigit():
             raise FormatError("its ar archive has a damaged header")
         name, size = header[:16].rstrip(), int(header[48:58])
-        content = streams.section(stream, size, "a member of its ar archive")
+        content = stream.section(size, "a member of its ar archive")
         if name == b"//":
             long_names = content.read(1 << 20)
         elif name[:1] == b"/" and name[1:].isdigit():
@@ -75,25 +77,47 @@ def in_ar(stream: IO[bytes]) -> Members:
         elif name[:3] == b"#1/" and name[3:].isdigit():  # BSD puts the name before the content
             name = content.read(min(int(name[3:]), 4096)).rstrip(b"\0")
         yield name.decode(errors="replace"), size, content
-        streams.drain(content)
+        content.drain()
         stream.read(size % 2)
 
 
-def in_tar(stream: IO[bytes]) -> Members:
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 20) as archive:
+def _stream_of(file: IO[bytes]) -> Stream:
+    return Stream(iter(lambda: file.read(streams.PIECE), b""))
+
+
+class _Rationed:
+    """tarfile reads a header of any size into memory, so it is given only so much between members."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self.allowance = stream, _TAR_HEADERS
+
+    def read(self, size: int) -> bytes:
+        self.allowance -= size
+        if self.allowance < 0:
+            raise FormatError(f"its tar archive has over {_TAR_HEADERS >> 20} MiB of headers for one member")
+        return self.stream.read(size)
+
+
+def in_tar(stream: Stream) -> Members:
+    source: Any = _Rationed(stream)
+    with tarfile.open(fileobj=source, mode="r|") as archive:
         for member in archive:
-            content = archive.extractfile(member) if member.isfile() else None
-            yield member.name if content else "", max(0, member.size), content or stream
+            source.allowance = max(0, member.size) + _TAR_HEADERS
+            file = archive.extractfile(member) if member.isfile() else None
+            content = _stream_of(file) if file else Stream([])
+            yield member.name if file else "", max(0, member.size), content
+            content.drain()
+            source.allowance = _TAR_HEADERS
 
 
-def in_zip(stream: IO[bytes]) -> Members:
-    with zipfile.ZipFile(stream) as archive:
+def in_zip(data: memoryview) -> Members:
+    with zipfile.ZipFile(streams.Seekable(data)) as archive:
         for member in archive.infolist():
             # Python does not bound what its other methods expand to at one step.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise FormatError("its zip archive must be stored or deflated")
             with archive.open(member) as content:
-                yield member.filename, member.file_size, content
+                yield member.filename, member.file_size, _stream_of(content)
 
 
 # All that the standard library raises on a damaged tar or zip archive.

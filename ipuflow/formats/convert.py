@@ -1,16 +1,14 @@
 """From any file that holds a chip's program to its tiles. Layers are peeled by content, never by name."""
 
-import contextlib
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from ipuflow.files import read_view
 from ipuflow.formats import archives, ipuimg, messages, popef, streams
 from ipuflow.formats.messages import FormatError, FormatWarning
 from ipuflow.formats.package_file import is_package, parse_package
+from ipuflow.formats.streams import Stream
 from ipuflow.formats.tiles import FlatTiles
 
 MAX_LAYERS = 8
@@ -41,9 +39,9 @@ def tiles_of(data: memoryview, name: str, executable: str | None = None) -> Flat
 def _members(data: memoryview, wanted: str | None, layers: list[str]) -> archives.Members:
     if bytes(data[:2]) == b"PK":
         layers.append("zip archive")
-        return archives.in_zip(streams.over(data))
+        return archives.in_zip(data)
     if _kind(bytes(data[: _TAR_MAGIC.stop])):
-        return _peel(streams.over(data), layers)
+        return _peel(Stream([data]), layers)
     try:
         executables = popef.executables_in(data)
     except FormatError as error:
@@ -52,7 +50,7 @@ def _members(data: memoryview, wanted: str | None, layers: list[str]) -> archive
         if found is None:
             raise FormatError(f"it is no IPUIMG, package, Poplar executable or archive, and as POPEF {error}") from None
         layers.append("unknown container")
-        return _peel(streams.over(data[found.start() :]), layers)
+        return _peel(Stream([data[found.start() :]]), layers)
 
     layers.append("POPEF")
     if wanted not in executables and (wanted is not None or len(executables) != 1):
@@ -60,7 +58,7 @@ def _members(data: memoryview, wanted: str | None, layers: list[str]) -> archive
             f"choose one of its executables by name: {', '.join(map(repr, executables)) or 'it has none'}"
         )
     stored, expanded = executables[wanted] if wanted is not None else next(iter(executables.values()))
-    return _peel(streams.over(stored), layers, expanded)
+    return _peel(Stream([stored]), layers, expanded)
 
 
 def _kind(start: bytes) -> str | None:
@@ -71,9 +69,9 @@ def _kind(start: bytes) -> str | None:
     return "tar archive" if start[_TAR_MAGIC] == b"ustar" else streams.codec_of(start)
 
 
-def _peel(stream: IO[bytes], layers: list[str], expanded: int | None = None) -> archives.Members:
+def _peel(stream: Stream, layers: list[str], expanded: int | None = None) -> archives.Members:
     """`expanded` is the size that the stream is said to decompress to."""
-    start, stream = streams.peek(stream, _TAR_MAGIC.stop)
+    start = stream.peek(_TAR_MAGIC.stop)
     kind = _kind(start)
     if kind is None or len(layers) >= MAX_LAYERS:
         raise FormatError(
@@ -92,15 +90,9 @@ def _peel(stream: IO[bytes], layers: list[str], expanded: int | None = None) -> 
             )
         yield from _peel(stored, layers, size)
     else:
-        with _expanding(stream, kind, expanded) as inner:
-            yield from _peel(inner, layers)
-
-
-@contextlib.contextmanager
-def _expanding(stream: IO[bytes], codec: str, size: int | None) -> Iterator[IO[bytes]]:
-    whole = streams.decompressed(stream, codec)
-    inner = whole if size is None else streams.section(whole, size, f"its {codec} data")
-    yield inner
-    streams.drain(inner)  # which checks the checksums
-    if whole.read(1):
-        raise FormatError(f"its {codec} data is longer than the stated {size:,} bytes")
+        whole = streams.decompressed(stream, kind)
+        inner = whole if expanded is None else whole.section(expanded, f"its {kind} data")
+        yield from _peel(inner, layers)
+        inner.drain()  # which checks the checksums
+        if whole.take():
+            raise FormatError(f"its {kind} data is longer than the stated {expanded:,} bytes")

@@ -109,9 +109,13 @@ class ChipImage:
             image[start : start + length] = runs[position - length : position]
         return bytes(image)
 
+    def _each_tile(self) -> Iterator[tuple[int, bytes]]:
+        """Tiles that share their patches come together, so that those are applied once."""
+        return ((tile, self.tile(tile)) for tile in sorted(range(self.tile_count), key=self._records.__getitem__))
+
     def _verified(self) -> "ChipImage":
-        for tile in sorted(range(self.tile_count), key=self._records.__getitem__):
-            self.tile(tile)
+        for _ in self._each_tile():
+            pass
         return self
 
 
@@ -126,7 +130,7 @@ def difference(template: Bytes, image: Bytes) -> Patches:
     differs = np.append(
         template[:whole].view("<u4") != image[:whole].view("<u4"), (template[whole:] != image[whole:]).any()
     )
-    edges = 4 * np.flatnonzero(np.diff(differs, prepend=False, append=False))
+    edges = 4 * np.flatnonzero(np.append(differs, False) != np.append(False, differs))
     starts, stops = edges[0::2], np.minimum(edges[1::2], len(image))
     apart = starts[1:] - stops[:-1] > _RUN.size
     runs = zip(

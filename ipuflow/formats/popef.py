@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import IO
 
-from ipuflow.formats import archives, messages, streams
+from ipuflow.formats import archives, messages
 from ipuflow.formats.messages import FormatError
+from ipuflow.formats.streams import Stream
 
 EXECUTABLE_MAGIC = b"GC_EXE_"
 MAX_BLOBS = 100_000
@@ -45,13 +45,13 @@ def _walk(data: memoryview, packed: bool) -> Iterator[tuple[str, tuple[memoryvie
     raise FormatError(f"it has over {MAX_BLOBS:,} POPEF blobs")
 
 
-def open_executable(stream: IO[bytes]) -> tuple[str, IO[bytes], int]:
+def open_executable(stream: Stream) -> tuple[str, Stream, int]:
     """A Poplar executable's version, its compressed archive, and that archive's expanded size."""
     header = stream.read(_EXECUTABLE_HEADER.size)
     if len(header) < _EXECUTABLE_HEADER.size:
         raise FormatError("its Poplar executable is cut short")
     magic, expanded, stored, _, _ = _EXECUTABLE_HEADER.unpack(header)
-    return chr(magic[-1]), streams.section(stream, stored, "its Poplar executable"), expanded
+    return chr(magic[-1]), stream.section(stored, "its Poplar executable"), expanded
 
 
 def write_popef(executables: Sequence[bytes], name: str = "executable") -> bytes:

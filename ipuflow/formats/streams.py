@@ -2,30 +2,65 @@
 
 import io
 import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, TypeAlias
 
 from ipuflow.formats.messages import FormatError
 
 MAX_BYTES = 4 << 30  # that any one layer expands to
-_PIECE = 1 << 20
+PIECE = 1 << 20
+
+Piece: TypeAlias = bytes | memoryview
 
 
-class _Raw(io.RawIOBase):
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
+class Stream:
+    """Bytes that come in pieces. Layers hand those on without copying them, since an image can be a gigabyte."""
 
-    def readable(self) -> bool:
-        return True
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        self._pieces, self._held = filter(None, pieces), memoryview(b"")
 
-    def readinto(self, buffer: Any) -> int:
-        piece = self._read(min(len(buffer), _PIECE))
-        buffer[: len(piece)] = piece
-        return len(piece)
+    def take(self, most: int = PIECE) -> memoryview:
+        """Some bytes, or none at the end."""
+        if not self._held:
+            self._held = memoryview(next(self._pieces, b""))
+        piece, self._held = self._held[:most], self._held[most:]
+        return piece
+
+    def up_to(self, size: int) -> Iterator[memoryview]:
+        while size > 0 and (piece := self.take(size)):
+            size -= len(piece)
+            yield piece
+
+    def read(self, size: int) -> bytes:
+        return b"".join(self.up_to(size))
+
+    def peek(self, size: int) -> bytes:
+        start = self.read(size)
+        self._pieces, self._held = filter(None, chain([self._held], self._pieces)), memoryview(start)
+        return start
+
+    def section(self, size: int, what: str) -> "Stream":
+        """Exactly the next `size` bytes."""
+        if size > MAX_BYTES:
+            raise FormatError(f"{what} has {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB")
+
+        def pieces(left: int) -> Iterator[Piece]:
+            for piece in self.up_to(left):
+                left -= len(piece)
+                yield piece
+            if left:
+                raise FormatError(f"{what} ends {left:,} bytes short of its stated size")
+
+        return Stream(pieces(size))
+
+    def drain(self) -> None:
+        while self.take():
+            pass
 
 
-class View(io.RawIOBase):
-    """Bytes in memory, without the copy that BytesIO would make."""
+class Seekable(io.RawIOBase):
+    """Bytes in memory as a file, without the copy that BytesIO would make."""
 
     def __init__(self, data: memoryview) -> None:
         self._data, self._position = data, 0
@@ -43,41 +78,10 @@ class View(io.RawIOBase):
         self._position = position
         return position
 
-    def readinto(self, buffer: Any) -> int:
-        piece = self._data[self._position : self._position + len(buffer)]
-        buffer[: len(piece)] = piece
+    def read(self, size: int = -1, /) -> bytes:
+        piece = self._data[self._position :][: size if size >= 0 else None]
         self._position += len(piece)
-        return len(piece)
-
-
-def over(data: memoryview) -> IO[bytes]:
-    return io.BufferedReader(View(data))
-
-
-def section(stream: IO[bytes], size: int, what: str) -> IO[bytes]:
-    """Exactly the next `size` bytes."""
-    if size > MAX_BYTES:
-        raise FormatError(f"{what} has {size:,} bytes, and the limit is {MAX_BYTES >> 30} GiB")
-    left = size
-
-    def read(count: int) -> bytes:
-        nonlocal left
-        piece = stream.read(min(count, left))
-        if left and not piece:
-            raise FormatError(f"{what} ends {left:,} bytes short of its stated size")
-        left -= len(piece)
-        return piece
-
-    return io.BufferedReader(_Raw(read))
-
-
-def pieces(stream: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: stream.read(_PIECE), b"")
-
-
-def drain(stream: IO[bytes]) -> None:
-    for _ in pieces(stream):
-        pass
+        return bytes(piece)
 
 
 def codec_of(start: bytes) -> str | None:
@@ -86,49 +90,49 @@ def codec_of(start: bytes) -> str | None:
     return next((name for magic, name in magics.items() if start.startswith(magic)), "zlib" if is_zlib else None)
 
 
-def peek(stream: IO[bytes], count: int) -> tuple[bytes, IO[bytes]]:
-    """The first bytes, and a stream that still has them."""
-    start = stream.read(count)
-    again = io.BytesIO(start)
-    return start, io.BufferedReader(_Raw(lambda size: again.read(size) or stream.read(size)))
-
-
-def decompressed(stream: IO[bytes], codec: str) -> IO[bytes]:
-    import lz4.frame
+def decompressed(stream: Stream, codec: str) -> Stream:
     import zstandard
 
-    if codec == "LZ4":
-        read = lz4.frame.open(stream).read
-    elif codec == "zstd":
-        read = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True).read
-    else:
-        read = _inflater(stream)
-    total = 0
-
-    def checked(count: int) -> bytes:
-        nonlocal total
+    def pieces(total: int) -> Iterator[Piece]:
         try:
-            piece: bytes = read(count)
+            for piece in {"LZ4": _from_lz4, "zstd": _from_zstd}.get(codec, _inflated)(stream):
+                total += len(piece)
+                if total > MAX_BYTES:
+                    raise FormatError(f"its {codec} data expands past the limit of {MAX_BYTES >> 30} GiB")
+                yield piece
         except (RuntimeError, EOFError, zlib.error, zstandard.ZstdError) as error:
             raise FormatError(f"its {codec} data is damaged ({error})") from None
-        total += len(piece)
-        if total > MAX_BYTES:
-            raise FormatError(f"its {codec} data expands past the limit of {MAX_BYTES >> 30} GiB")
-        return piece
 
-    return io.BufferedReader(_Raw(checked))
+    return Stream(pieces(0))
 
 
-def _inflater(stream: IO[bytes]) -> Callable[[int], bytes]:
+def _from_lz4(stream: Stream) -> Iterator[Piece]:
+    """One frame or more."""
+    import lz4.frame
+
+    state, is_whole = lz4.frame.create_decompression_context(), False
+    while stored := stream.take():
+        while stored:
+            piece, used, is_whole = lz4.frame.decompress_chunk(state, stored, PIECE)
+            stored = stored[used:]
+            yield piece
+    if not is_whole:
+        raise EOFError("it is cut short")
+
+
+def _from_zstd(stream: Stream) -> Iterator[Piece]:
+    import zstandard
+
+    source: Any = stream
+    reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
+    return iter(lambda: reader.read(PIECE), b"")
+
+
+def _inflated(stream: Stream) -> Iterator[Piece]:
     state = zlib.decompressobj(zlib.MAX_WBITS | 32)  # which takes the header of zlib or of gzip
-
-    def read(count: int) -> bytes:
-        while not state.eof:
-            supplied = state.unconsumed_tail or stream.read(1 << 16)
-            if piece := state.decompress(supplied, count):
-                return piece
-            if not supplied:
-                raise EOFError("it is cut short")
-        return b""
-
-    return read
+    while not state.eof:
+        stored = state.unconsumed_tail or stream.take(1 << 16)
+        piece = state.decompress(stored, PIECE)
+        if not (stored or piece):
+            raise EOFError("it is cut short")
+        yield piece

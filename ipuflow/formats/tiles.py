@@ -46,8 +46,8 @@ class FlatTiles:
     @staticmethod
     def of_image(image: ChipImage) -> "FlatTiles":
         flat = np.empty((image.tile_count, image.size), np.uint8)
-        for tile, row in enumerate(flat):
-            row[:] = np.frombuffer(image.tile(tile), np.uint8)
+        for tile, data in image._each_tile():
+            flat[tile] = np.frombuffer(data, np.uint8)
         return FlatTiles(flat, image.base, image.entry, ("IPUIMG",))
 
     @staticmethod

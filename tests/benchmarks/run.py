@@ -114,7 +114,7 @@ def conversion(folder):
 BENCHMARKS = {each.__name__: each for each in (mlp, schedulers, conversion)}
 
 if __name__ == "__main__":
-    show("yardstick", f"{measure('-c', 'sum(i*i for i in range(20_000_000))')[0]:5.1f} s")
     for chosen in sys.argv[1:] or BENCHMARKS:
+        show("yardstick", f"{measure('-c', 'sum(i*i for i in range(20_000_000))')[0]:5.1f} s")
         with tempfile.TemporaryDirectory() as scratch:
             BENCHMARKS[chosen](Path(scratch))

@@ -146,8 +146,9 @@ def nested(data, depth):
         (poplar_executable(AR, stated=len(AR) + 60), "short of its stated size"),
         (poplar_executable(b"something else" * 30), "inside its LZ4 is not understood"),
         (nested(AR, 30), "not understood"),
+        (gzip.compress(tarred({"x" * (50 << 20): b""})), "MiB of headers"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_cannot_be_converted_is_refused_with_its_cause(data, complaint):
     with pytest.raises(FormatError, match=f"^in: .*{complaint}"):
