@@ -56,24 +56,22 @@ class Executor:
         try:
             stores[0].check_format(create=True)
         except OSError as error:
-            self._warn(
-                f"cannot write to the cache {stores[0].location} ({error.strerror or error}), so some work is not kept"
-            )
+            self._warn(stores[0].write_warning(error))
         if shared := team_cache or os.environ.get("IPUFLOW_TEAM_CACHE"):
             stores.append(Store(shared))
             if not stores[1].check_format(create=False):
                 self._warn(f"there is no cache at {shared}, so only {stores[0].location} is used")
         self.catalogue = Catalogue(stores, options.current_scope().settings if settings is None else settings)
+        self._surveyor = Surveyor(self.catalogue, self._find)
 
     def survey(self, targets: Sequence[Artifact]) -> dict[Artifact, State]:
-        return Surveyor(self.catalogue, self._find).survey(targets)
+        return self._surveyor.survey(targets)
 
     def resolve(self, targets: Sequence[Artifact]) -> list[Any]:
         """Make sure that each target has a result, and return handles on those. Cached values are not read."""
-        surveyor = Surveyor(self.catalogue, self._find)
         while True:
             try:
-                states = surveyor.survey(targets)
+                states = self.survey(targets)
             except DamageError as damage:
                 self._distrust(next(each for each in self._results.values() if each.key == damage.key), damage.reason)
                 continue

@@ -41,7 +41,7 @@ def encode(value: Any) -> Encoded:
 
 def fingerprint(value: Any, what: str) -> str:
     """For a value that need not be storable. `what` names it in an error."""
-    hasher = _Hasher()
+    hasher, modules_before = _Hasher(), len(sys.modules)
     try:
         tree = hasher.encode(value)
     except UnsupportedError as error:
@@ -49,6 +49,8 @@ def fingerprint(value: Any, what: str) -> str:
             f"cannot hash {error.location(what)}: it is {error.description}. Pass plain data, arrays or "
             "ipu.File(...) instead, or make the object inside the stage"
         ) from None
+    if len(sys.modules) > modules_before:  # following an import adds to the attributes of its package
+        return fingerprint(value, what)
     if not isinstance(value, type):
         for cls in hasher.classes:  # a stage that can reach a class may have stored one
             if field_reader(cls) or issubclass(cls, Enum):

@@ -1,6 +1,7 @@
 """Handles on values: those that stages gave, and those that were passed to them."""
 
 import contextlib
+import copy
 import importlib
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,13 +68,15 @@ class Result:
 
 @dataclass(eq=False)
 class Opaque:
-    """An argument that can be hashed but not stored, such as a function. It is passed as it is."""
+    """An argument that can be hashed but not stored, such as a function or a random generator."""
 
     digest: str
     original: Any
     is_rejection = False
 
     def value(self, writable: bool) -> Any:
+        with contextlib.suppress(TypeError):  # a module, for one, cannot be copied
+            return copy.deepcopy(self.original)
         return self.original
 
 

@@ -99,6 +99,9 @@ class Store:
         except Exception as error:
             raise OSError(str(error)) from error
 
+    def write_warning(self, error: OSError) -> str:
+        return f"cannot write to the cache {self.location} ({error.strerror or error}), so some work is not kept"
+
     def read_record(self, folder: str, name: str) -> Record | None:
         text = self.get(f"{folder}/{name}.json")
         if text is None:

@@ -27,7 +27,7 @@ State: TypeAlias = Input | Pending
 
 
 class Surveyor:
-    """Code and arguments are hashed once, so every round of one evaluation sees the same keys."""
+    """An artifact is hashed when it is first met, so that it has one value for as long as its executor lasts."""
 
     def __init__(self, catalogue: Catalogue, find: Callable[[Task, str], Result | None]) -> None:
         self.catalogue, self.find = catalogue, find
@@ -39,6 +39,7 @@ class Surveyor:
         """The state of each target and of all that it needs, with producers before consumers."""
         states: dict[Artifact, State] = {}
         stack = list(reversed(targets))
+        self.code.clear()  # globals may have changed since the last survey
         while stack:
             needs = self.needs(stack[-1], states)
             if missing := [each for each in needs if each not in states]:

@@ -2,22 +2,25 @@
 
 import contextlib
 import inspect
+import secrets
 import threading
 import time
 import traceback
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 from ipuflow.cache import options
 from ipuflow.cache.artifacts import Hole, Stage, substitute
 from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode
+from ipuflow.cache.interference import Watch, watching
+from ipuflow.cache.items import earlier_items, item_keys
 from ipuflow.cache.lookup import Catalogue
 from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
-from ipuflow.cache.results import Opaque, Result, literal
+from ipuflow.cache.results import Opaque, Result
 from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.values import UnsupportedError, text_digest
 from ipuflow.callers import is_ours, location
@@ -26,6 +29,8 @@ from ipuflow.errors import Error
 Input: TypeAlias = Result | Opaque | Snapshot
 _Item = TypeVar("_Item")
 
+_CODE = "its code"
+_THIS_PROCESS = secrets.token_hex(8)
 _WHOLE = encode(Hole(0)).digest
 _locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _locks_guard = threading.Lock()
@@ -57,6 +62,7 @@ class Task:
     source: str
     catalogue: Catalogue
     classes: dict[str, type]  # a worker in another process has not met the user's
+    home: str = _THIS_PROCESS
 
     def _by_argument(self, inputs: Sequence[_Item]) -> Iterator[tuple[str, Input, list[_Item]]]:
         """Each argument's name, its value with holes, and what goes in those."""
@@ -66,7 +72,7 @@ class Task:
 
     def ingredients(self, digests: Sequence[str]) -> dict[str, str]:
         """All that the key is made of, given the digests of the inputs."""
-        found = {"its code": self.code}
+        found = {_CODE: self.code}
         for name, template, own in self._by_argument(digests):
             if template.digest == _WHOLE:  # so that an artifact and its value give one key
                 found[name] = own[0]
@@ -98,35 +104,56 @@ class Task:
 
     def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack) -> Outcome:
         started, outcome = time.perf_counter(), Outcome(None, key)
-        if self.stage._is_ours and self.stage._code_digest() != self.code:
+        if self.stage._is_ours and not self._is_as_keyed():
             raise CacheError("a worker has a different ipuflow or NumPy from this process; install the same everywhere")
         arguments = self._read(inputs, outcome, copies)
         if outcome.damaged:
             return outcome
-        with options.entering(options.Scope(self.catalogue.settings, in_stage=True)) as scope:
+        # In another process a stage has its own copy of the state, as it was when the key was made.
+        shares_state = not self.stage._is_ours and self.home == _THIS_PROCESS
+        with (
+            options.entering(options.Scope(self.catalogue.settings, in_stage=True)) as scope,
+            watching(self._is_as_keyed) if shares_state else contextlib.nullcontext(Watch()) as watch,
+        ):
             if self.stage._items:
                 value, described = self._each_item(arguments, outcome)
             else:
                 value, described, outcome.ran = self._call(arguments), {}, 1
-        described |= {"stage": self.stage.__name__, "options": list(scope.read)}
-        described["rejection"] = bool(self.stage._rejection and isinstance(value, self.stage._rejection))
-
         outcome.result = result = self._encoded(value)
-        result.record |= described
-        settings = {f"option {name}": repr(self.catalogue.settings.get(name)) for name in scope.read}
-        run = {"key": key, "ingredients": self.ingredients([each.digest for each in inputs]) | settings}
+        result.record |= described | {
+            "stage": self.stage.__name__,
+            "options": list(scope.read),
+            "rejection": self._is_rejection(value),
+        }
+        if watch.was_disturbed:
+            outcome.warnings.append(
+                f"{self.source}: the result of stage {self.stage.__name__} is not kept, because another stage changed "
+                "a global that it uses; give each its own, or pass in a seed"
+            )
+        else:
+            self._save(outcome, result, inputs)
+        outcome.seconds = time.perf_counter() - started
+        return outcome
+
+    def _is_as_keyed(self) -> bool:
         try:
-            self.catalogue.save(key, result)
+            return self.stage._code_digest() == self.code
+        except (UnhashableError, RuntimeError):  # the latter from a container that is being changed
+            return False
+
+    def _is_rejection(self, value: Any) -> bool:
+        return self.stage._rejection is not None and isinstance(value, self.stage._rejection)
+
+    def _save(self, outcome: Outcome, result: Result, inputs: list[Input]) -> None:
+        settings = {f"option {name}": repr(self.catalogue.settings.get(name)) for name in result.record["options"]}
+        run = {"key": outcome.key, "ingredients": self.ingredients([each.digest for each in inputs]) | settings}
+        try:
+            self.catalogue.save(outcome.key, result)
             if self.part is not None and result.is_large:  # the many parts of a job could not all stay in memory
                 result.content = None
             self.catalogue.remember(self.stage.__name__, self.part, run)
         except OSError as error:
-            location_ = self.catalogue.stores[0].location
-            outcome.warnings.append(
-                f"cannot write to the cache {location_} ({error.strerror or error}), so some work is not kept"
-            )
-        outcome.seconds = time.perf_counter() - started
-        return outcome
+            outcome.warnings.append(self.catalogue.stores[0].write_warning(error))
 
     def _read(self, inputs: list[Input], outcome: Outcome, copies: contextlib.ExitStack) -> inspect.BoundArguments:
         def value_of(each: Input) -> Any:
@@ -166,38 +193,21 @@ class Task:
                 f"{error.description}. Return arrays, numbers, text and bytes, in tuples, lists, dicts or dataclasses"
             ) from None
         if not self.stage._is_ours:  # the user may still hold these arrays
-            content = type(content)(
-                content.tree, content.packed, tuple(each.copy() for each in content.arrays), content.classes
-            )
+            content = replace(content, arrays=tuple(each.copy() for each in content.arrays))
         return Result.holding(content, value)
 
     def _each_item(self, arguments: inspect.BoundArguments, outcome: Outcome) -> tuple[Any, dict[str, Any]]:
         assert self.stage._items
         items = list(self.stage._items(*arguments.args, **arguments.kwargs))
-        digests: dict[int, str] = {}
-        for each in (each for item in items for each in item):
-            if id(each) not in digests:
-                digests[id(each)] = literal(each, f"an item of stage {self.stage.__name__}").digest
-        keys = [text_digest(self.code, [digests[id(each)] for each in item])[:32] for item in items]
-
-        values = self._earlier_items(set(keys))
+        keys = item_keys(self.code, items)
+        recent = self.catalogue.recent(self.stage.__name__, self.part)
+        values = earlier_items(
+            self.catalogue, (run for run in recent if run["ingredients"][_CODE] == self.code), set(keys)
+        )
         outcome.cached = sum(key in values for key in keys)
         outcome.ran = len(keys) - outcome.cached
         for key, item in zip(keys, items, strict=True):
             if key not in values:
                 values[key] = self.stage._function(*item)
-        rejections = [
-            values[key] for key in keys if self.stage._rejection and isinstance(values[key], self.stage._rejection)
-        ]
-        return rejections[0] if rejections else tuple(values[key] for key in keys), {"items": keys}
-
-    def _earlier_items(self, wanted: set[str]) -> dict[str, Any]:
-        """Items that lie in the packs which this part of the stage made lately."""
-        values: dict[str, Any] = {}
-        for run in self.catalogue.recent(self.stage.__name__, self.part):
-            is_promising = run["ingredients"]["its code"] == self.code and not wanted <= set(values)
-            pack = self.catalogue.find(run["key"], []) if is_promising else None
-            if pack and not pack.is_rejection and (wanted - set(values)).intersection(pack.record["items"]):
-                with contextlib.suppress(DamageError):
-                    values |= zip(pack.record["items"], pack.value(writable=False), strict=True)
-        return values
+        pack = tuple(values[key] for key in keys)
+        return next(filter(self._is_rejection, pack), pack), {"items": keys}

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import json
 import textwrap
 import threading
 from collections import OrderedDict, namedtuple
@@ -269,3 +270,43 @@ def test_keys_survive_another_hash_seed_a_comment_and_a_move(staged):
 def test_every_scheduler_makes_the_same_keys(staged, scheduler):
     assert ran(staged.run("--scheduler", scheduler)["stages"]) == {"produce", "consume"}
     assert ran(staged.run()["stages"]) == set()
+
+
+@ipu.stage
+def draw(generator, count):
+    return generator.integers(1 << 30, size=count)
+
+
+def test_a_stage_gets_a_copy_of_an_object(tmp_path):
+    generator = np.random.default_rng(3)
+    assert (
+        draw(generator, 2).compute(tmp_path)[0]
+        == draw(generator, 1).compute(tmp_path)[0]
+        == generator.integers(1 << 30)
+    )
+
+
+def test_stages_that_share_a_changing_global_cannot_poison_the_store(project):
+    project.write(
+        "pipeline.py",
+        """
+        import numpy as np
+        import ipuflow as ipu
+
+        rng = np.random.default_rng(0)
+
+        @ipu.stage
+        def draw(name):
+            return rng.integers(1 << 30, size=1)
+
+        pipeline = {name: draw(name) for name in ipu.option("names", ("a", "b"))}
+        """,
+    )
+    both = project.ipuflow("run", "pipeline.py", "--json", "--scheduler", "sync", "--out", "out")
+    assert "pipeline.py:10: the result of stage draw is not kept" in both.stderr
+    assert json.loads(both.stdout)["stages"][0]["ran"] == 2
+    for name in "ab":
+        project.run("--set", f"names={name}", "--out", "out")
+        assert np.load(project.folder / f"out/{name}/outputs.npz")["value"] == np.random.default_rng(0).integers(
+            1 << 30
+        )
