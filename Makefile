@@ -7,10 +7,10 @@ run: .venv/installed
 	$(BIN)/ipuflow run pipelines/mlp.py
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto
 
 test-slow: .venv/installed
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n auto -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .
