@@ -10,9 +10,9 @@ from ipuflow.compiler import runtime
 from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.gemm_search import LINES_READ_PAST, Grid, Operand, Product, choose_grid
 from ipuflow.compiler.plan import Sharded
-from ipuflow.compiler.pointwise import add_up
 from ipuflow.compiler.redistribute import redistribute
 from ipuflow.compiler.spread import subdivide
+from ipuflow.compiler.sums import add_up
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node, Shape
 from ipuflow.layout import LINE, Cuts, Layout, at_rank

@@ -6,6 +6,7 @@ from ipuflow.compiler.builder import Builder, Loop
 from ipuflow.compiler.plan import UNIT, Sharded
 from ipuflow.compiler.redistribute import redistribute
 from ipuflow.compiler.spread import spread
+from ipuflow.compiler.sums import add_up
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node
 from ipuflow.layout import Layout, at_rank
@@ -29,13 +30,6 @@ def lower_cast(values: Values, node: Node) -> Sharded:
     result, (operand,) = _operands(values, node)
     add_up(values.builder, result, operand, parts=1)
     return result
-
-
-def add_up(builder: Builder, result: Sharded, terms: Sharded, parts: int) -> None:
-    """Sum over a leading axis that each tile holds whole, and convert to the result's dtype."""
-    kernel = f"sum_{SHORT_NAMES[terms.dtype]}_to_{SHORT_NAMES[result.dtype]}"
-    strips = result.layout.block[result.layout.minor] if parts > 1 else 1
-    builder.call_on_shards(kernel, [result, terms], result.layout.lines // strips, strips, parts)
 
 
 def _call(builder: Builder, kernel: str, result: Sharded, operands: list[Sharded]) -> None:
