@@ -12,6 +12,7 @@ from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.resolve import resolve
 from ipuflow.compiler.runtime import code_limit
 from ipuflow.compiler.steps import step_table
+from ipuflow.compiler.straight import straight
 from ipuflow.elf.link import Image
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.exchange.rows import Rows
@@ -28,8 +29,10 @@ def package(
     kernels: tuple[ObjectFile, ...],
     images: list[tuple[Image, ...]],
 ) -> bytes | Misfit:
-    (no_work,) = resolve(plan, placement, rows, [plan.tiles])
+    (no_work,) = resolve(straight(plan), placement, rows, [plan.tiles])
     spare = link_tile(generate(no_work), kernels, code_limit(placement.floor))
     if isinstance(spare, Misfit):
         return spare
-    return write_package(build_package(plan, placement, step_table(graph, plan, rows), list(chain(*images)), spare))
+    return write_package(
+        build_package(straight(plan), placement, step_table(graph, straight(plan), rows), list(chain(*images)), spare)
+    )

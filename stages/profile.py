@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.steps import step_table
+from ipuflow.compiler.straight import straight
 from ipuflow.exchange.rows import Rows
 from ipuflow.graph.nodes import Computation
 from ipuflow.profile.timeline import Timeline
@@ -19,7 +20,7 @@ class Summary(NamedTuple):
 
 @stage
 def profile(graph: Computation, plan: Plan, rows: dict[int, Rows], run: Run) -> Timeline:
-    return Timeline(step_table(graph, plan, rows), run.stamps)
+    return Timeline(step_table(graph, straight(plan), rows), run.stamps)
 
 
 @stage

@@ -1,21 +1,18 @@
 """From a graph to a plan."""
 
 from collections.abc import Callable
-from dataclasses import replace
-
-import numpy as np
 
 from ipuflow.compiler import runtime
 from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.matmul import lower_matmul
 from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
-from ipuflow.compiler.plan import HostTensor, Plan, Sharded
+from ipuflow.compiler.plan import RUN, Entry, HostTensor, Plan, Sharded
 from ipuflow.compiler.pointwise import lower_add, lower_cast, lower_gelu
 from ipuflow.compiler.spread import spread
 from ipuflow.compiler.strategy import Strategy
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import STAMPS, Computation, Node
-from ipuflow.layout import Cuts, Layout, at_rank
+from ipuflow.graph.nodes import Computation, Node
+from ipuflow.layout import at_rank
 
 _RULES: dict[str, Callable[[Values, Node], Sharded]] = {
     "add": lower_add,
@@ -66,23 +63,6 @@ def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
         return tuple(host_tensor(node.name, index) for index, node in enumerate(computation.nodes) if node.op == op)
 
     parameters, inputs = sent("parameter"), sent("input")
-    outputs = [_one_copy(host_tensor(name, index)) for name, index in computation.outputs.items()]
-    outputs.append(_stamps(builder))
-    return Plan(
-        tiles, tuple(builder.buffers), tuple(builder.apart), parameters, inputs, tuple(builder.steps), tuple(outputs)
-    )
-
-
-def _one_copy(tensor: HostTensor) -> HostTensor:
-    layout = tensor.value.layout
-    return replace(tensor, value=replace(tensor.value, layout=replace(layout, tiles=layout.tiles[..., :1])))
-
-
-def _stamps(builder: Builder) -> HostTensor:
-    shape = (builder.tiles, len(builder.steps) + 1)
-    layout = Layout.over(
-        np.arange(builder.tiles), shape, -1, [(0, Cuts.whole(builder.tiles).split(builder.tiles)), None]
-    )
-    value = builder.allocate("cycle stamps", layout, "uint32")
-    builder.buffers[value.buffer] = replace(builder.buffers[value.buffer], node=None)
-    return HostTensor(STAMPS, shape, value)
+    outputs = tuple(host_tensor(name, index) for name, index in computation.outputs.items())
+    entry = Entry(RUN, inputs, tuple(builder.steps), outputs)
+    return Plan(tiles, tuple(builder.buffers), tuple(builder.apart), parameters, (entry,))

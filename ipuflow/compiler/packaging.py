@@ -8,8 +8,9 @@ import numpy as np
 from ipuflow.arrays import Ints, bounds, ints
 from ipuflow.compiler import host_io
 from ipuflow.compiler.place import Placement
-from ipuflow.compiler.plan import Compute, HostTensor, Plan
+from ipuflow.compiler.plan import Compute, HostTensor
 from ipuflow.compiler.steps import StepTable
+from ipuflow.compiler.straight import Straight
 from ipuflow.elf.link import Image
 from ipuflow.formats import package as formats
 from ipuflow.formats.package_file import EXTENSION_VERSION, producer
@@ -21,7 +22,7 @@ _ANY_NUMBER_OF_TIMES = 0xFFFFFFFF
 
 
 def build_package(
-    plan: Plan, placement: Placement, steps: StepTable, images: Sequence[Image], spare: Image
+    plan: Straight, placement: Placement, steps: StepTable, images: Sequence[Image], spare: Image
 ) -> formats.Package:
     """`spare` is the image for the tiles that fill up the last row of the card."""
     physical = chip.physical_tiles(plan.tiles)

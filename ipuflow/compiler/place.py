@@ -9,7 +9,8 @@ import numpy as np
 from ipuflow.arrays import Ints, ints
 from ipuflow.compiler import runtime
 from ipuflow.compiler.misfit import Consumer, Misfit
-from ipuflow.compiler.plan import Exchange, Plan
+from ipuflow.compiler.plan import Exchange
+from ipuflow.compiler.straight import Straight
 from ipuflow.target import memory
 
 # Keeping an exchange's buffers in different elements is not worth squeezing the code into less than this.
@@ -37,7 +38,7 @@ class Placement:
         return int(self.addresses.min())
 
 
-def lifetimes(plan: Plan) -> tuple[Ints, Ints]:
+def lifetimes(plan: Straight) -> tuple[Ints, Ints]:
     """The first and last step that need each buffer. Inputs arrive at step -1, and outputs leave after the last."""
     end = len(plan.steps)
     first, last = np.full(len(plan.buffers), end), np.full(len(plan.buffers), -1)
@@ -51,7 +52,7 @@ def lifetimes(plan: Plan) -> tuple[Ints, Ints]:
     return first, last
 
 
-def place(plan: Plan) -> Placement | Misfit:
+def place(plan: Straight) -> Placement | Misfit:
     """Tensors fill memory from the top, and leave what they can at the bottom for code."""
     # A tile sends and receives at the same time only from different elements.
     duplex = [
@@ -69,7 +70,7 @@ def place(plan: Plan) -> Placement | Misfit:
     )
 
 
-def _fit(plan: Plan, apart: Iterable[tuple[int, int]]) -> Ints:
+def _fit(plan: Straight, apart: Iterable[tuple[int, int]]) -> Ints:
     """Give each buffer the highest free address, even if that is below the bottom of memory."""
     first, last = lifetimes(plan)
     sizes = ints([buffer.size for buffer in plan.buffers])
@@ -100,7 +101,7 @@ def _fit(plan: Plan, apart: Iterable[tuple[int, int]]) -> Ints:
     return addresses
 
 
-def _misfit(plan: Plan, addresses: Ints) -> Misfit | None:
+def _misfit(plan: Straight, addresses: Ints) -> Misfit | None:
     interleaved = np.array([buffer.must_interleave for buffer in plan.buffers])
     for place_, counted, bottom in (
         ("on the fullest tile", np.ones_like(interleaved), runtime.DATA.start),
@@ -112,7 +113,7 @@ def _misfit(plan: Plan, addresses: Ints) -> Misfit | None:
     return None
 
 
-def at_peak(plan: Plan, counted: np.typing.NDArray[np.bool_] | bool = True) -> tuple[Consumer, ...]:
+def at_peak(plan: Straight, counted: np.typing.NDArray[np.bool_] | bool = True) -> tuple[Consumer, ...]:
     """The buffers that are live when the most memory is in use."""
     first, last = lifetimes(plan)
     sizes = ints([buffer.size for buffer in plan.buffers]) * counted

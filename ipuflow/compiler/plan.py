@@ -1,27 +1,49 @@
-"""A plan: buffers, and the steps that all tiles take together. It has no addresses yet."""
+"""A plan: buffers, and the steps that all tiles take together. It has no addresses yet.
 
+A buffer is live from the first step that names it to the last, and exists only on the tiles that those steps use.
+One that is named inside a loop and also outside it, or that advances with it, is live for the whole loop. Any other
+keeps nothing from one pass to the next, and only one that `persists` keeps anything from one call to the next.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ipuflow.arrays import Ints
+from ipuflow.arrays import Bytes, Ints
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.graph.nodes import Shape
 from ipuflow.layout import LINE, Layout
 
 UNIT = 32  # bytes. Kernels count in these, and every buffer is aligned to one
+MAX_ARGUMENTS = 8
+MAX_LOOP_DEPTH = 16
+RUN = "run"  # the entry point that is called when none is named
+
+# Pairs of a loop's depth and what each of its passes adds. Depth 0 is the outermost `Repeat` or `While` around a step.
+Advance: TypeAlias = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a buffer holds at start-up. It is part of the tiles' images, so it is for tables, and never for weights."""
+
+    tiles: Ints  # each only once
+    data: Bytes  # a row for each of them
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """Memory at one address on every tile."""
+    """Memory at one address on every tile that uses it."""
 
     role: str
     node: int | None
     size: int
     must_interleave: bool = False
     is_weights: bool = False  # which load faster from interleaved memory
+    persists: bool = False  # state. It starts as zeros, but for what a parameter or `contents` puts there
+    contents: Contents | None = None
 
 
 @dataclass(frozen=True)
@@ -32,10 +54,12 @@ class Sharded:
     layout: Layout
     dtype: str
     zero_padded: bool = False  # whether its lines are known to end in zeros
+    offset: int = 0  # in bytes
+    advance: Advance = ()
 
     @property
     def line_bytes(self) -> int:
-        return LINE * np.dtype(self.dtype).itemsize
+        return LINE * (4 if self.dtype == "bool" else np.dtype(self.dtype).itemsize)
 
     @property
     def shard_bytes(self) -> int:
@@ -43,18 +67,28 @@ class Sharded:
 
 
 @dataclass(frozen=True)
+class HostTensor:
+    """The host sends a shard to each of its copies, and fetches it from the first."""
+
+    name: str
+    shape: Shape
+    value: Sharded
+
+
+@dataclass(frozen=True)
 class Compute:
     """Calls of one kernel. A tile makes its calls in order."""
 
     node: int
-    kernel: str
+    kernel: str  # a symbol of device/, of the plan's kernels or of the user's
     tiles: Ints
-    arguments: Ints  # a row for each call. The first are offsets in `buffers`
+    arguments: Ints  # a row of 32-bit values for each call. The first are offsets in `buffers`
     buffers: tuple[int, ...]
-    cycles: int  # a generous estimate, for the slowest tile
-
-    def __str__(self) -> str:
-        return f"{self.kernel}({', '.join(f'b{each}' for each in self.buffers)}) on {len(set(self.tiles))} tiles"
+    cycles: int  # an estimate, for the slowest tile
+    flops: int = 0  # of all the calls
+    cause: str = ""  # why the step exists, if it is not the operator's own work
+    advances: tuple[tuple[int, int, int], ...] = ()  # an argument's column, a loop's depth, and what a pass adds
+    peak: int = 0  # FLOP per tile and cycle of the unit that does the work, if it is known
 
 
 @dataclass(frozen=True)
@@ -66,60 +100,207 @@ class Move:
 
 @dataclass(frozen=True)
 class Exchange:
+    """Its addresses are the same in every pass of a loop."""
+
     node: int
     moves: tuple[Move, ...]
+    cause: str = ""
 
     @property
     def buffers(self) -> tuple[int, ...]:
         return tuple(buffer for move in self.moves for buffer in (move.source, move.target))
 
-    def __str__(self) -> str:
-        moves = (f"b{move.source} -> b{move.target} in {len(move.transfers):,} transfers" for move in self.moves)
-        return f"exchange {', '.join(moves)}"
 
+class Word(NamedTuple):
+    """A 32-bit word in a buffer."""
 
-Step: TypeAlias = Compute | Exchange
+    buffer: int
+    offset: int = 0
 
 
 @dataclass(frozen=True)
-class HostTensor:
+class Index:
+    """A row of a host buffer: `first`, plus what the loops have added, plus an int32 that `tile` holds."""
+
+    first: int = 0
+    advance: Advance = ()
+    word: Word | None = None
+    tile: int = 0
+
+
+@dataclass(frozen=True)
+class HostCopy:
+    """A tensor crosses between the host and the tiles in the middle of a call. Its name says what for:
+
+    receive, send   the stream whose next item it is
+    read, write     the host buffer. It stands for as many rows as it fills, from `index` on
+    print           the label to print it under
+    assert          the message of the error that ends the call if any element is 0
+    """
+
+    node: int
+    kind: Literal["receive", "send", "read", "write", "print", "assert"]
+    tensor: HostTensor
+    index: Index = Index()
+
+    @property
+    def to_tiles(self) -> bool:
+        return self.kind in ("receive", "read")
+
+    @property
+    def buffers(self) -> tuple[int, ...]:
+        return self.tensor.value.buffer, *(self.index.word[:1] if self.index.word else ())
+
+
+@dataclass(frozen=True)
+class Repeat:
+    node: int
+    count: int
+    body: tuple["Step", ...]
+
+
+@dataclass(frozen=True)
+class While:
+    """Take the `condition` steps, and leave if the predicate is then 0. It must be alike on all the plan's tiles."""
+
+    node: int
+    condition: tuple["Step", ...]
+    predicate: Word
+    body: tuple["Step", ...]
+
+
+@dataclass(frozen=True)
+class If:
+    """The predicate must be alike on all the plan's tiles. Any value but 0 is true."""
+
+    node: int
+    predicate: Word
+    then: tuple["Step", ...]
+    otherwise: tuple["Step", ...] = ()
+
+
+Step: TypeAlias = Compute | Exchange | HostCopy | Repeat | While | If
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A call sends the inputs, takes the steps and fetches the outputs."""
+
+    name: str
+    inputs: tuple[HostTensor, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[HostTensor, ...]
+
+
+@dataclass(frozen=True)
+class HostBuffer:
+    """An array that stays in the host's memory."""
+
     name: str
     shape: Shape
-    value: Sharded
+    dtype: str
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    name: str
+    kind: Literal["python", "assembly"]
+    text: str
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The parameters are sent once. Then each call sends the inputs, takes the steps and fetches the outputs."""
+    """The parameters are sent once. Then the entry points are called, in any order."""
 
     tiles: int
     buffers: tuple[Buffer, ...]
     apart: tuple[tuple[int, int], ...]  # buffers that may not share a memory element
     parameters: tuple[HostTensor, ...]
-    inputs: tuple[HostTensor, ...]
-    steps: tuple[Step, ...]
-    outputs: tuple[HostTensor, ...]  # the last holds a cycle stamp from before each step, and one from after all
-
-    @property
-    def stamps(self) -> HostTensor:
-        return self.outputs[-1]
+    entries: tuple[Entry, ...]
+    kernels: tuple[KernelSource, ...] = ()  # the generated ones. A user's are not here, so that an edit lowers nothing
+    host_buffers: tuple[HostBuffer, ...] = ()
+    notes: tuple[tuple[int, str], ...] = ()  # a node, and why it was lowered as it was
 
     def __repr__(self) -> str:
-        def host(verb: str, tensors: tuple[HostTensor, ...]) -> list[str]:
-            return [f'  {verb} "{each.name}" in b{each.value.buffer}: {each.value.layout}' for each in tensors]
+        lines = [f"plan for {self.tiles} tiles"]
+        for index, each in enumerate(self.buffers):
+            owner = f" of node {each.node}" * (each.node is not None)
+            kept = ", constant" if each.contents and not each.persists else ", state" * each.persists
+            lines.append(f"  b{index}: {each.size:,} bytes, {each.role}{owner}{kept}")
+        lines += ["once", *_host_lines("receive", self.parameters)]
+        notes = dict(self.notes)
+        for entry in self.entries:
+            lines += [f'entry "{entry.name}"', *_host_lines("receive", entry.inputs)]
+            lines += [*_step_lines(entry.steps, "  ", notes), *_host_lines("send", entry.outputs)]
+        return "\n".join(lines)
 
-        return "\n".join(
-            [
-                f"plan for {self.tiles} tiles",
-                *(
-                    f"  b{index}: {each.size:,} bytes, {each.role}{f' of node {each.node}' * (each.node is not None)}"
-                    for index, each in enumerate(self.buffers)
-                ),
-                "once",
-                *host("receive", self.parameters),
-                "each call",
-                *host("receive", self.inputs),
-                *(f"  {index}: {step}, for node {step.node}" for index, step in enumerate(self.steps)),
-                *host("send", self.outputs),
-            ]
-        )
+
+def blocks(step: Step) -> tuple[tuple[Step, ...], ...]:
+    """The lists of steps that lie directly inside a step."""
+    match step:
+        case Repeat():
+            return (step.body,)
+        case While():
+            return step.condition, step.body
+        case If():
+            return step.then, step.otherwise
+    return ()
+
+
+def flattened(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, with each loop or branch after all that it holds."""
+    for step in steps:
+        for block in blocks(step):
+            yield from flattened(block)
+        yield step
+
+
+def flat_steps(plan: Plan) -> list[Step]:
+    """The steps of one entry point after another. A step's number, in all later stages, is its place here."""
+    return [step for entry in plan.entries for step in flattened(entry.steps)]
+
+
+def _host_lines(verb: str, tensors: Sequence[HostTensor]) -> list[str]:
+    return [f'  {verb} "{each.name}" in {_place(each.value)}: {each.value.layout}' for each in tensors]
+
+
+def _place(value: Sharded | Word) -> str:
+    advance = value.advance if isinstance(value, Sharded) else ()
+    return f"b{value.buffer}{f'+{value.offset}' * bool(value.offset)}{_advance_text(advance)}"
+
+
+def _advance_text(advance: Advance) -> str:
+    return "".join(f"{stride:+}*i{depth}" for depth, stride in advance)
+
+
+def _step_lines(steps: Sequence[Step], indent: str, notes: dict[int, str]) -> Iterator[str]:
+    """A note is taken out of `notes` when it is printed."""
+    for step in steps:
+        yield from (f"{indent}# {line}" for line in notes.pop(step.node, "").splitlines())
+        cause = f" ({step.cause})" if isinstance(step, Compute | Exchange) and step.cause else ""
+        yield f"{indent}{_heading(step)}, for node {step.node}{cause}"
+        for number, block in enumerate(blocks(step)):
+            if number and block:
+                yield f"{indent}{f'do, if {_place(step.predicate)}' if isinstance(step, While) else 'otherwise'}"
+            yield from _step_lines(block, indent + "  ", notes)
+
+
+def _heading(step: Step) -> str:
+    match step:
+        case Compute():
+            operands = (
+                f"b{buffer}{_advance_text(tuple(each[1:] for each in step.advances if each[0] == column))}"
+                for column, buffer in enumerate(step.buffers)
+            )
+            return f"{step.kernel}({', '.join(operands)}) on {len(np.unique(step.tiles))} tiles"
+        case Exchange():
+            moves = (f"b{move.source} -> b{move.target} in {len(move.transfers):,} transfers" for move in step.moves)
+            return f"exchange {', '.join(moves)}"
+        case HostCopy():
+            return f'{step.kind} "{step.tensor.name}" in {_place(step.tensor.value)}'
+        case Repeat():
+            return f"repeat {step.count:,} times"
+        case While():
+            return "while"
+        case If():
+            return f"if {_place(step.predicate)}"

@@ -7,15 +7,16 @@ import numpy as np
 
 from ipuflow.compiler.host_io import bursts, host_offset
 from ipuflow.compiler.place import Placement
-from ipuflow.compiler.plan import Compute, HostTensor, Plan
+from ipuflow.compiler.plan import Compute, HostTensor
 from ipuflow.compiler.program import Call, Forever, HostLoop, Phase, TileProgram, TileStep
+from ipuflow.compiler.straight import Straight
 from ipuflow.exchange import host
 from ipuflow.exchange.rows import Rows
 from ipuflow.target import fabric
 from ipuflow.target.chip import physical_tiles
 
 
-def resolve(plan: Plan, placement: Placement, rows: dict[int, Rows], tiles: Sequence[int]) -> list[TileProgram]:
+def resolve(plan: Straight, placement: Placement, rows: dict[int, Rows], tiles: Sequence[int]) -> list[TileProgram]:
     """The programs of some tiles. One numbered past the plan's only keeps up with the barriers."""
     once: dict[int, list[TileStep]] = {tile: [] for tile in tiles}
     each_call: dict[int, list[TileStep]] = {tile: [] for tile in tiles}
@@ -48,7 +49,7 @@ def resolve(plan: Plan, placement: Placement, rows: dict[int, Rows], tiles: Sequ
 
 
 def _transfer(
-    programs: dict[int, list[TileStep]], plan: Plan, placement: Placement, tensor: HostTensor, reading: bool
+    programs: dict[int, list[TileStep]], plan: Straight, placement: Placement, tensor: HostTensor, reading: bool
 ) -> None:
     physical, targets = physical_tiles(plan.tiles), tensor.value.layout.holders.tiles.ravel()
     ports, holds = fabric.port_owner(physical[targets]), set(targets.tolist())

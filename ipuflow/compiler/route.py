@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from ipuflow.compiler.place import Placement
-from ipuflow.compiler.plan import Exchange, Plan
+from ipuflow.compiler.plan import Exchange
+from ipuflow.compiler.straight import Straight
 from ipuflow.exchange.phase import schedule_waves
 from ipuflow.exchange.rows import Rows
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target.chip import physical_tiles
 
 
-def route(plan: Plan, placement: Placement) -> dict[int, Rows]:
+def route(plan: Straight, placement: Placement) -> dict[int, Rows]:
     """By step number."""
     return {
         index: _rows(step, placement, plan.tiles) for index, step in enumerate(plan.steps) if isinstance(step, Exchange)

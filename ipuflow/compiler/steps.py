@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.arrays import Ints, ints
-from ipuflow.compiler.plan import Compute, Plan
+from ipuflow.compiler.plan import Compute
+from ipuflow.compiler.straight import Straight
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats.profile import Step
 from ipuflow.graph.nodes import Computation
@@ -37,7 +38,7 @@ class StepTable:
         return [tuple(map(tuple.__getitem__, choices, flags)) for flags in self.active.tolist()]
 
 
-def step_table(computation: Computation, plan: Plan, rows: dict[int, Rows]) -> StepTable:
+def step_table(computation: Computation, plan: Straight, rows: dict[int, Rows]) -> StepTable:
     active = np.zeros((plan.tiles, len(plan.steps)), dtype=bool)
     for index, step in enumerate(plan.steps):
         active[step.tiles if isinstance(step, Compute) else rows[index].events > 0, index] = True

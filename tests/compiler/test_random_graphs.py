@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow.compiler.place import lifetimes
+from ipuflow.compiler.straight import straight
 from ipuflow.target import memory
 
 SIZES = [1, 2, 5, 6, 7, 15, 16, 17, 33, 70]
@@ -57,7 +58,7 @@ def random_graph(rng):
 
 def check_graph(seed, folder):
     pipeline, inputs, parameters, expected = random_graph(np.random.default_rng(seed))
-    plan, placement = pipeline.plan.compute(), pipeline.placement.compute()
+    plan, placement = straight(pipeline.plan.compute()), pipeline.placement.compute()
     check_placement(plan, placement)
     (folder / "graph.ipuexe").write_bytes(pipeline.package.compute())
     with ipu.load(folder / "graph.ipuexe", parameters) as session:
