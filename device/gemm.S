@@ -27,6 +27,7 @@
 #define A_TWO_STEPS m8
 #define C_STEP m9
 #define C_TWO_STEPS m10
+#define C_SECOND_ROW m11
 
 // The supervisor's.
 #define WORKER_ENTRY m0
@@ -38,7 +39,7 @@
 #define INNER_PANELS m6
 #define COLUMN_PANELS m7
 #define B_TWO_STEPS m8
-#define B_IS_NARROW m9
+#define NEXT_ENTRY m9
 
 // How a pace instruction moves a pointer: by one word, or by a field of $STRIDES.
 #define ONE_WORD 0
@@ -110,17 +111,45 @@
     .endif
 .endm
 
-// One worker's pass over one panel. `partial` is where the sums so far are: $a2:3, or $azeros to start afresh.
-.macro PANEL amp, partial
-    brneg $ROUNDS, 2f
-    tapack $POINTERS, $A_PANEL, $C_PANEL, $C_PANEL
-    add $A_PANEL, $A_PANEL, $A_STEP
+// Step on to the next panel of A, in the main half of a bundle whose other half is `partner`.
+.macro NEXT_INNER partner:vararg
+    { add $A_PANEL, $A_PANEL, $A_STEP ; \partner }
     .if .Linner_panels > 1
         sub $A_STEP, $A_TWO_STEPS, $A_STEP
     .endif
-    .set .Lstep, -.Lphases - 1
-    STEP 1, 0, 0, \amp, \partial
-    .rept 2 * .Lphases + 2
+.endm
+
+// The round before the first row, in which its partial sums go in. With four phases they are loaded two words
+// at a time, which leaves slots free for setting up the pointers.
+.macro FIRST_PARTIALS amp
+    .if .Lphases == 4
+        ld128 $a4:7, $C_PANEL, 0
+        { ld128 $a0:3, $C_PANEL, 1 ; \amp $a4:5, $azeros, $a4:5, TAMP_F16V4_E4_P0 }
+        { tapack $POINTERS, $A_PANEL, $C_SECOND_ROW, $C_PANEL ; \amp $a4:5, $azeros, $a6:7, TAMP_F16V4_E4_P1 }
+        NEXT_INNER \amp $a4:5, $azeros, $a0:1, TAMP_F16V4_E4_P2
+        .set .Lstep, -1
+    .else
+        tapack $POINTERS, $A_PANEL, $C_PANEL, $C_PANEL
+        NEXT_INNER fnop
+        .set .Lstep, -.Lphases - 1
+        STEP 1, 0, 0, \amp, $a2:3
+    .endif
+    .rept -.Lstep
+        STEP 1, 0, 1, \amp, $a2:3
+    .endr
+.endm
+
+// The same when the sums start from zero.
+.macro NO_PARTIALS amp
+    { tapack $POINTERS, $A_PANEL, $C_SECOND_ROW, $C_PANEL ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
+    NEXT_INNER uput $FP_CLR, $a0
+    .set .Lstep, -1
+    STEP 1, 0, 0, \amp, $azeros
+.endm
+
+// One worker's pass over one panel. `partial` is where the sums so far are: $a2:3, or $azeros to start afresh.
+.macro ROWS amp, partial
+    .rept .Lphases + 2
         STEP 1, 0, 1, \amp, \partial
     .endr
     REPEAT $ROUNDS, 1f
@@ -133,12 +162,15 @@
     .endr
     STEP 0, 1, 0, \amp, \partial
     STEP 0, 1, 0, \amp, \partial
-2:  exitz $mzero
+    exitz $mzero
 .endm
 
 .macro NEXT_COLUMNS
     add $C_PANEL, $C_PANEL, $C_STEP
-    sub $C_STEP, $C_TWO_STEPS, $C_STEP
+    .if .Lcolumn_panels > 1
+        sub $C_STEP, $C_TWO_STEPS, $C_STEP
+    .endif
+    add $C_SECOND_ROW, $C_PANEL, CTXT_WORKERS * .Lc_line
     mov $A_PANEL, $A_FIRST
 .endm
 
@@ -173,7 +205,6 @@
     sub $C_STEP, $C_TWO_STEPS, $C_STEP  // one step back, since the first panel starts with NEXT_COLUMNS
     sub $C_PANEL, $C_PANEL, $C_STEP
     ldconst $STRIDES, (CTXT_WORKERS * .Lc_line / 8 - .Lphases + 1) << 10 | (CTXT_WORKERS * .Lab_line / 8 - 3)
-    exitz $mzero
 .endm
 
 // With both sets of units in use, they give their results in the order 0 1 8 9 2 3 10 11 and so on.
@@ -200,6 +231,27 @@
     .endr
 .endm
 
+// The supervisor's loops over the panels of B.
+.macro PANELS instruction, words
+1:  mov $B_PANEL, $B_COLUMN
+    mov $WORKER_ENTRY, $FIRST_ENTRY
+    add $PANELS_LEFT, $INNER_PANELS, -1
+    add $B_COLUMN, $B_COLUMN, .Lcolumns * .Lab_line
+2:  put $CCCSLOAD, $B_PANEL
+    add $B_PANEL, $B_PANEL, $B_STEP
+    .if .Linner_panels > 1
+        sub $B_STEP, $B_TWO_STEPS, $B_STEP
+    .endif
+    LOAD_WEIGHTS \instruction, \words
+    runall $WORKER_ENTRY, $sp, 0
+    sync TEXCH_SYNCZONE_LOCAL
+    mov $WORKER_ENTRY, $NEXT_ENTRY
+    brnzdec $PANELS_LEFT, 2b
+    brnzdec $COLUMN_PANELS, 1b
+    add $sp, $sp, FRAME_BYTES
+    br $lr
+.endm
+
 // `size` and `partial_size` are the bytes in an element of A and B, and of C. A panel has `columns` columns.
 .macro GEMM name, amp, size, partial_size, columns
     .set .Lab_line, LINE_ELEMENTS * \size
@@ -220,47 +272,41 @@
     setzi $WORKER_ENTRY, .Lset_up\@
     PUSH_ARGUMENTS 7
     mul $B_TWO_STEPS, $m9, .Lab_line
+    setzi $NEXT_ENTRY, .Lnext\@
+    // Each entry starts with a test for workers that have no row, which is skipped if there are none.
+    cmpult $m3, $m5, CTXT_WORKERS
     mul $INNER_PANELS, $INNER_PANELS, .Linner_panels
     mul $COLUMN_PANELS, $COLUMN_PANELS, .Lcolumn_panels
-    setzi $B_IS_NARROW, INTERLEAVED_MEMORY
+    setzi $m2, INTERLEAVED_MEMORY
     runall $WORKER_ENTRY, $sp, 0
     sync TEXCH_SYNCZONE_LOCAL
     STEPS $B_STEP, $B_TWO_STEPS, .Linner_panels
-    cmpult $B_IS_NARROW, $B_COLUMN, $B_IS_NARROW
+    cmpult $m2, $B_COLUMN, $m2
     add $COLUMN_PANELS, $COLUMN_PANELS, -1
-
-1:  mov $B_PANEL, $B_COLUMN
-    add $B_COLUMN, $B_COLUMN, \columns * .Lab_line
-    add $PANELS_LEFT, $INNER_PANELS, -1
-    mov $WORKER_ENTRY, $FIRST_ENTRY
-    bri 3f
-2:  setzi $WORKER_ENTRY, .Lnext\@
-3:  put $CCCSLOAD, $B_PANEL
-    add $B_PANEL, $B_PANEL, $B_STEP
-    .if .Linner_panels > 1
-        sub $B_STEP, $B_TWO_STEPS, $B_STEP
-    .endif
-    brnz $B_IS_NARROW, 5f
-    LOAD_WEIGHTS ld128putcs, 2
-4:  runall $WORKER_ENTRY, $sp, 0
-    sync TEXCH_SYNCZONE_LOCAL
-    brnzdec $PANELS_LEFT, 2b
-    brnzdec $COLUMN_PANELS, 1b
-    add $sp, $sp, FRAME_BYTES
-    br $lr
-5:  LOAD_WEIGHTS ld64putcs, 1
-    bri 4b
+    brnz $m3, 3f
+    add $FIRST_ENTRY, $FIRST_ENTRY, 4
+    add $NEXT_ENTRY, $NEXT_ENTRY, 4
+3:  brnz $m2, 4f
+    PANELS ld128putcs, 2
+4:  PANELS ld64putcs, 1
 
     .worker
 .Lset_up\@:
     SET_UP_WORKER
+.Lidle\@:
+    exitz $mzero
 .Lfirst\@:
+    brneg $ROUNDS, .Lidle\@
     NEXT_COLUMNS
-    PANEL \amp, $azeros
+    NO_PARTIALS \amp
+    ROWS \amp, $azeros
 .Lfirst_adding\@:
+    brneg $ROUNDS, .Lidle\@
     NEXT_COLUMNS
 .Lnext\@:
-    PANEL \amp, $a2:3
+    brneg $ROUNDS, .Lidle\@
+    FIRST_PARTIALS \amp
+    ROWS \amp, $a2:3
     END \name
 .endm
 
