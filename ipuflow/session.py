@@ -1,9 +1,7 @@
 """A package on a card, called with tensors."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -11,19 +9,13 @@ from typing import Self
 import numpy as np
 
 from ipuflow.arrays import AnyArray, Bytes
-from ipuflow.driver import boot
-from ipuflow.driver.calls import Program
+from ipuflow.devices import Device
 from ipuflow.driver.card import CardError
-from ipuflow.faults import ChipError
 from ipuflow.formats import FormatError, frames
 from ipuflow.formats.package import INITIALIZE, RUN, Binding, Package, extent
 from ipuflow.formats.package_file import read_package
 from ipuflow.graph.nodes import STAMPS
-from ipuflow.sim.card import STAND_IN_BOOTLOADER, STAND_IN_CONFIGURATION, SimulatedCard
-from ipuflow.target import chip
 from ipuflow.tensors import LONG_NAMES, checked_arrays
-
-_ESTIMATE_MARGIN = 3
 
 
 def load(
@@ -62,14 +54,7 @@ class Session:
         self._host_bytes = 0
 
         data = self._pack("parameter", package.weights, parameters)
-        self._card = SimulatedCard(chip.ROW * len(batches))
-        self._program: Program | None = None
-        with self._closing_on_failure():
-            boot.reset(self._card, STAND_IN_CONFIGURATION)
-            boot.load(self._card, STAND_IN_BOOTLOADER, batches, package.host_exchange.startup_mark)
-            for write in package.device_config_writes:
-                self._card.write32(write.offset, write.value)
-            self._program = Program(self._card, package.host_exchange)
+        self._running = Device().start(package, batches)
         self._call(INITIALIZE, data)
 
     def run(self, inputs: Mapping[str, AnyArray] | None = None) -> dict[str, AnyArray]:
@@ -93,39 +78,12 @@ class Session:
         return np.concatenate([np.zeros(0, np.uint8), *shards])
 
     def _call(self, name: str, data: Bytes) -> Bytes:
-        if self._program is None:
-            raise CardError("this session is closed; load the package again")
-        self._host_bytes += int(self._calls[name].inputs[:, 3].sum())
-        with self._closing_on_failure():
-            seconds = _ESTIMATE_MARGIN * self._package.ipuflow.cycle_estimate / chip.CLOCK_HZ
-            return self._program.call(self._calls[name], data, seconds)
-
-    @contextmanager
-    def _closing_on_failure(self) -> Iterator[None]:
-        """A call that stops half way leaves the tiles out of step with the host."""
-        try:
-            yield
-        except BaseException as error:
-            self.close()
-            if isinstance(error, ChipError):
-                raise self._with_names(error) from None
-            raise
-
-    def _with_names(self, error: ChipError) -> ChipError:
-        numbers = {physical: tile for tile, physical in enumerate(self._package.ipuflow.tiles)}
-        stops = (
-            replace(
-                stop, tile=numbers.get(stop.physical_tile), symbol=self._package.name_of(stop.physical_tile, stop.pc)
-            )
-            for stop in error.stops
-        )
-        return ChipError(error.summary, tuple(stops))
+        with self._running.guarded():
+            self._host_bytes += int(self._calls[name].inputs[:, 3].sum())
+            return self._running.program.call(self._calls[name], data, self._running.seconds)
 
     def close(self) -> None:
-        if self._program:
-            self._program.detach()
-        self._program = None
-        self._card.close()
+        self._running.close()
 
     def __enter__(self) -> Self:
         return self

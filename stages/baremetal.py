@@ -1,12 +1,19 @@
 """The toolchain below graphs, as artifacts. For a file's content, give an `ipu.File` or an artifact."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from ipuflow import devices
+from ipuflow.asm.headers import for_flags
 from ipuflow.cache.artifacts import Artifact, File
+from ipuflow.driver.running import Running
+from ipuflow.stages import drive as driving
 from ipuflow.stages import images, objects, probe
 from ipuflow.target import chip, memory
 
-__all__ = ["Conversion", "assemble", "convert", "link", "popef"]
+__all__ = ["Conversion", "assemble", "convert", "drive", "link", "popef", "start"]
 
 _ROWS = range(chip.TILES // chip.ROW)
 
@@ -18,9 +25,8 @@ def assemble(
 ) -> Artifact:
     """The bytes of an ELF object. It may include the SDK's headers, and each entry of `includes` by its key."""
     name = source._name.rpartition("/")[2] if isinstance(source, File) else "<source>"
-    return objects.assemble(
-        source, name, dict(includes or {}), {key: str(value) for key, value in (defines or {}).items()}
-    )
+    files = {**for_flags(devices.current().amp_flags), **(includes or {})}
+    return objects.assemble(source, name, files, {key: str(value) for key, value in (defines or {}).items()})
 
 
 def link(
@@ -41,6 +47,34 @@ def popef(executables: Sequence[bytes | Artifact]) -> Artifact:
 def convert(source: bytes | Artifact, executable: str | None = None) -> "Conversion":
     """From a POPEF file, a Poplar executable, an archive of tile ELFs, an IPUIMG or a package."""
     return Conversion(images.unpack(source, executable))
+
+
+def start(
+    program: bytes | str | os.PathLike[str],
+    manifest: str | os.PathLike[str] | None = None,
+    *,
+    device: str = "sim",
+    sdk: devices.Place = None,
+    bootloader: devices.Place = None,
+    config: devices.Place = None,
+) -> Running:
+    """Load and start a package, or anything that `convert` takes, given as its bytes or its path.
+
+    `manifest` is the text of an .ipuhsp file, or a `Path` to one.
+    """
+    where = devices.Device.named(device, sdk, bootloader, config)
+    calls = Path(manifest) if isinstance(manifest, os.PathLike) else manifest
+    if isinstance(program, bytes):
+        return driving.start(program, calls, where, "the program to start")
+    return driving.start(Path(program), calls, where, os.fspath(program))
+
+
+def drive(
+    function: Callable[..., Any], program: bytes | Artifact, *arguments: Any, manifest: str | Artifact | None = None
+) -> Artifact:
+    """What `function(running, *arguments)` returns, once `program` is started on the command line's device."""
+    device = devices.current()
+    return driving.load(function, program, list(arguments), manifest, device, device.occasion())
 
 
 class Conversion:
@@ -68,5 +102,6 @@ class Conversion:
         return [images.frames._part(row, self._tiles, row) for row in _ROWS]
 
     def result(self, address: int, cycles: int = 1_000_000) -> Artifact:
-        """Run on the simulator until the tiles halt, or for about `cycles`. Gives each tile's word at `address`."""
-        return probe.load(self.frames, address, cycles)
+        """Run until the tiles halt, or for about `cycles`. Gives each tile's word at `address`."""
+        device = devices.current()
+        return probe.load(self._tiles, self.frames, address, cycles, device, device.occasion())

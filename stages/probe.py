@@ -1,27 +1,23 @@
-"""Boot a simulated card with a program that makes no calls, and read a word of each tile by injection."""
-
-import contextlib
+"""Boot a device with a program that makes no calls, and read a word of each tile by injection."""
 
 import numpy as np
 
 from ipuflow.arrays import Bytes, Words
 from ipuflow.cache.artifacts import stage
-from ipuflow.driver import boot, debug
-from ipuflow.driver.card import ContextState
-from ipuflow.sim.card import STAND_IN_BOOTLOADER, STAND_IN_CONFIGURATION, SimulatedCard
+from ipuflow.devices import Device
+from ipuflow.driver.halting import await_end, has_crashed
+from ipuflow.formats.package import HostExchange
+from ipuflow.formats.tiles import FlatTiles
 from ipuflow.target import chip
 
 
 @stage
-def load(frames: list[Bytes], address: int, cycles: int) -> Words:
-    batches = [batch for batch in frames if len(batch)]
-    tiles = range(chip.ROW * len(batches))
-    with contextlib.closing(SimulatedCard(len(tiles))) as card:
-        boot.reset(card, STAND_IN_CONFIGURATION)
-        boot.load(card, STAND_IN_BOOTLOADER, batches)
-        boot.start(card)
-        deadline = card.clock() + cycles / chip.CLOCK_HZ
-        for tile in tiles:
-            while card.clock() < deadline and debug.context_state(card, tile, 0) != ContextState.FAULTED:
-                pass
-        return np.array([debug.read_word(card, tile, address) for tile in tiles], np.uint32)
+def load(tiles: FlatTiles, frames: list[Bytes], address: int, cycles: int, device: Device, occasion: str) -> Words:
+    package, batches = tiles.as_package("", HostExchange(0, 0, 0, (), (), ())), [each for each in frames if len(each)]
+    numbers = range(len(tiles.memory))
+    with device.turn(), device.start(package, batches) as running, running.guarded():
+        # A real bootloader first spends about a millisecond on zeroing memory.
+        await_end(running.card, numbers, cycles / chip.CLOCK_HZ + 0.1 * (not device.is_simulated))
+        if any(has_crashed(running.tile(number)) for number in numbers):
+            raise running.card.timeout("the program crashed")
+        return np.frombuffer(b"".join(running.tile(number).read(address, 4) for number in numbers), "<u4")

@@ -10,6 +10,7 @@ from ipuflow.target import amp
 PREDEFINED = {"__IPU__": "1", "__IPU_ARCH_VERSION__": "21"}
 
 _ARCH = "arch/gc_tile_defines.h"
+_FLAGS = "ipuflow/matrix_flags.h"
 
 # Poplar sizes its stacks from these. Our runtime's are fixed, so they emit nothing.
 _STACK_SIZES = """
@@ -25,6 +26,11 @@ def header(constants: Mapping[str, int]) -> str:
     return "".join(f"#define {name} {value:d}\n" for name, value in constants.items())
 
 
+def for_flags(flags: amp.Flags) -> dict[str, str]:
+    """An include that puts an SDK's matrix flags in the place of our placeholders."""
+    return {_FLAGS: header(amp.flag_names(flags))}
+
+
 @cache
 def built_in() -> dict[str, str]:
     _, *parts = re.split(r"\[(.+)\]", Path(__file__).with_name("sdk_constants.txt").read_text())
@@ -32,7 +38,8 @@ def built_in() -> dict[str, str]:
         name: header({key: int(value, 0) for key, value in re.findall(r"(\w+)=(\w+)", body)})
         for name, body in zip(parts[::2], parts[1::2], strict=True)
     }
-    texts[_ARCH] += header(amp.flag_names())
+    texts[_ARCH] += f"#include <{_FLAGS}>\n"
+    texts |= for_flags(())
     texts["poplar/TileConstants.hpp"] += f"#include <{_ARCH}>\n"
     texts["poplar/StackSizeDefs.hpp"] = _STACK_SIZES
     return {name: "#pragma once\n" + text for name, text in texts.items()}

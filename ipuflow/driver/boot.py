@@ -9,8 +9,10 @@ from ipuflow.arrays import Bytes, ceil_div
 from ipuflow.driver import card as hardware
 from ipuflow.driver.card import Card, CardError, Ioctl, Register
 from ipuflow.driver.marks import host_buffer, set_mark, step, wait
-from ipuflow.formats.frames import TRANSPORT_BYTES
-from ipuflow.target import chip, memory
+from ipuflow.formats import frames
+from ipuflow.isa.forms import form
+from ipuflow.isa.registers import SupervisorCsr, Zone
+from ipuflow.target import chip, fabric, memory
 
 _MARKS = (Register.BOOT_MARK, Register.HOST_MARK)
 _AUTOLOAD_ZONE = 32 << 20
@@ -18,8 +20,8 @@ _AUTOLOAD_POINTER = 0x3F
 _KIB = 1024
 
 
-def reset(card: Card, configuration: Iterable[tuple[int, int]]) -> None:
-    """Attach, reset, and replay a capture of register writes. A chip cannot be loaded twice without this."""
+def reset(card: Card) -> None:
+    """Attach, and reset the chip. It cannot be loaded twice without this."""
     for request in (Ioctl.ATTACH, Ioctl.SET_ID, Ioctl.STOP_MONITORING):
         card.ioctl(request)
     reply = card.ioctl(Ioctl.MAILBOX, [hardware.RESET_REQUEST, 0, 0, 0, 0])
@@ -27,6 +29,10 @@ def reset(card: Card, configuration: Iterable[tuple[int, int]]) -> None:
         raise CardError(f"the card's controller answered a reset with {reply[0]:#010x}; power-cycle the card")
     for request in (Ioctl.START_MONITORING, Ioctl.ACCUMULATE_ERRORS, Ioctl.NOTIFY_RESET, Ioctl.SET_SECONDARY_ID):
         card.ioctl(request)
+
+
+def configure(card: Card, configuration: Iterable[tuple[int, int]]) -> None:
+    """Replay a capture of register writes."""
     for offset, value in configuration:
         if offset not in _MARKS:
             card.write32(offset, value)
@@ -58,7 +64,7 @@ def attach(card: Card, index: int, buffer: Bytes) -> None:
 
 @contextmanager
 def _transport(card: Card) -> Iterator[Bytes]:
-    buffer = host_buffer(TRANSPORT_BYTES)
+    buffer = host_buffer(frames.TRANSPORT_BYTES)
     attach(card, 0, buffer)
     saved = card.read32(Register.CCSR)
     try:
@@ -92,8 +98,21 @@ def load(card: Card, bootloader: bytes, batches: Sequence[Bytes], final_mark: in
         wait(card, Register.BOOT_MARK)
 
 
-def start(card: Card) -> None:
-    """The application's mark is set first, so that it does not matter how soon the tiles reach their first barrier."""
+def start(card: Card, held: bool = True) -> None:
+    """The application's mark is set first, so that it does not matter how soon the tiles reach their first barrier.
+
+    Unless they are to be `held` there, they pass it, if they have one.
+    """
     card.write32(Register.WINDOW, hardware.WINDOW_ON_TRANSLATION_TABLE)
-    set_mark(card, Register.HOST_MARK, 1)
+    set_mark(card, Register.HOST_MARK, 1 if held else 2)
     set_mark(card, Register.BOOT_MARK, 1)
+
+
+def with_idle_rows(batches: Sequence[Bytes]) -> list[Bytes]:
+    """A real bootloader serves all the rows. Those that a program lacks get an image that sits out every barrier."""
+    sync, excuse = form("sync").encode, form("sans").encode(0)
+    words = [form("setzi", "m u").encode(0, fabric.NEUTRAL), form("put").encode(SupervisorCsr.INCOMING_MUX, 0)]
+    words += [sync(Zone.WORKERS), excuse, sync(Zone.CREDIT)]
+    words.append(form("bri").encode(memory.LOAD_BASE // 4 + words.index(excuse)))
+    row = [np.array(words, "<u4").tobytes()] * chip.ROW
+    return [*batches, *(frames.batch(first, row) for first in range(chip.ROW * len(batches), chip.TILES, chip.ROW))]

@@ -7,6 +7,7 @@ import numpy as np
 from ipuflow.arrays import Bytes, Ints
 from ipuflow.driver.boot import attach, start
 from ipuflow.driver.card import Card, CardError, Ioctl, Register
+from ipuflow.driver.halting import step_or_halt
 from ipuflow.driver.marks import host_buffer, step, wait
 from ipuflow.formats.package import HostCall, HostExchange, extent
 from ipuflow.target import packets
@@ -16,15 +17,19 @@ _STALE = 0xA5
 
 
 class Program:
-    """A running program. Between calls the chip is held at a barrier, and host memory is quiet."""
+    """A running program. Between calls the chip is held at a barrier, and host memory is quiet.
 
-    def __init__(self, card: Card, host: HostExchange) -> None:
+    The calls of a manifest are counted as the SDK counts them: they are never streamed, and the chip is kept one
+    barrier `ahead`, at the entry of the next transfer.
+    """
+
+    def __init__(self, card: Card, host: HostExchange, ahead: bool = False) -> None:
         ends = [packets.PAGE * page.index + page.size for page in host.pages]
         if max([*ends, *(extent(call.outputs) for call in host.calls)], default=0) > MAX_HOST_BYTES:
             raise CardError(f"the package asks for more than {MAX_HOST_BYTES >> 30} GiB of host memory")
         if not all(page.size for page in host.pages):
             raise CardError("the package has an empty host page")
-        self.card, self.host = card, host
+        self.card, self.host, self.ahead = card, host, ahead
         self.pages = {page.index: host_buffer(page.size) for page in host.pages}
 
         start(card)
@@ -32,6 +37,8 @@ class Program:
         card.ioctl(Ioctl.DETACH_ALL)
         for index in host.attach_order:
             attach(card, index, self.pages[index])
+        if ahead:
+            step(card, Register.HOST_MARK)
 
     def call(self, call: HostCall, data: Bytes, seconds: float = 0) -> Bytes:
         """A batch takes two steps: one to its entry barrier, and one to move it. `seconds` allows for computing."""
@@ -42,10 +49,10 @@ class Program:
             [slices[first:end] for first, end in pairwise((0, *ends))]
             for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends))
         )
-        is_streamed = _overlap(np.concatenate([call.inputs, call.outputs]))
+        is_streamed = not self.ahead and _overlap(np.concatenate([call.inputs, call.outputs]))
         if not is_streamed:
-            self._copy(call.inputs, data, to_pages=True)
             self._copy(call.outputs, np.full_like(result, _STALE), to_pages=True)
+            self._copy(call.inputs, data, to_pages=True)
         command = self.pages[self.host.command_page][self.host.command_offset :]
         command[:4] = np.array([call.command], "<u4").view(np.uint8)
 
@@ -56,8 +63,11 @@ class Program:
                     self._copy(sending[phase // 2], data, to_pages=True)
                 elif phase // 2 > len(sending) and fetching:
                     self._copy(fetching.pop(0), result, to_pages=False)
-            step(self.card, Register.HOST_MARK, seconds)
-        if call.phases % 2 and len(call.outputs):
+            if self.ahead and phase == call.phases - 1:
+                step_or_halt(self.card, seconds)
+            else:
+                step(self.card, Register.HOST_MARK, seconds)
+        if call.phases % 2 and len(call.outputs) and not self.ahead:
             step(self.card, Register.HOST_MARK, seconds)
         for slices in fetching:
             self._copy(slices, result, to_pages=False)
@@ -70,10 +80,6 @@ class Program:
                 pages[page][first : first + size] = whole[offset : offset + size]
             else:
                 whole[offset : offset + size] = pages[page][first : first + size]
-
-    def detach(self) -> None:
-        for index in reversed(self.host.attach_order):
-            self.card.ioctl(Ioctl.BUFFER_DETACH, index)
 
 
 def _overlap(slices: Ints) -> bool:

@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 from ipuflow.arrays import Bytes
 from ipuflow.errors import Error
+from ipuflow.target import chip
 
 
 class CardError(Error):
@@ -41,8 +42,10 @@ class Debug(IntEnum):
     """The debug registers that each tile has."""
 
     CONTEXTS = 0  # two bits of state for each
+    BREAK = 1  # a bit for each context that is asked to stop
     EXECUTE = 3
     OWNER = 4
+    RESUME = 6  # a bit for each context whose exception is to be cleared
     DATA = 7
     STATUS = 8
     CLEAR = 9
@@ -55,8 +58,32 @@ class ContextState(IntEnum):
     FAULTED = 3  # which is also how a program halts
 
 
+class Event(IntEnum):
+    """Why a context has stopped or faulted: bits 7:4 of its status register."""
+
+    NONE = 0
+    REQUESTED = 1
+    EVEN_TRAP = 2
+    ODD_TRAP = 3
+    SYNC_BREAK = 4
+    FLOATING_POINT = 5
+    CONFLICT = 6
+    EXCHANGE_SETUP = 7
+    INVALID_ADDRESS = 8
+    INVALID_OPERAND = 9
+    INVALID_PC = 10
+    DATA_BREAK = 11
+    INVALID_INSTRUCTION = 12
+    EXCHANGE = 13
+    MEMORY = 14
+    INSTRUCTION_BREAK = 15
+
+
+TRAPS = (Event.EVEN_TRAP, Event.ODD_TRAP)
+CONTEXTS = range(1 + chip.WORKERS)  # the supervisor, and then the workers
 DEBUG_BASE, DEBUG_STRIDE = 0x30000, 0x40
 DEBUG_BUSY, DEBUG_FAILED = 8, 7
+BREAK_IN_EXCHANGE = 1 << 30
 
 
 def debug_register(tile: int, register: Debug) -> int:
@@ -90,6 +117,9 @@ class Card(Protocol):
         """Returns the reply to a mailbox request, and nothing for the others."""
 
     def clock(self) -> float: ...
+
+    def pause(self, deadline: float) -> None:
+        """Let the tiles get on between two polls. If they cannot, the clock may jump to `deadline`."""
 
     def timeout(self, summary: str) -> Error:
         """An error with all that can be learnt about why the tiles have not arrived."""

@@ -1,45 +1,178 @@
-"""The tile debug interface: the state of a context, and memory through instructions injected into a worker."""
+"""The tile debug interface. Registers and memory are reached by injecting instructions into a quiet context."""
 
-from ipuflow.driver.card import DEBUG_BUSY, DEBUG_FAILED, Card, CardError, ContextState, Debug, debug_register
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ipuflow.driver import card as hardware
+from ipuflow.driver.card import CONTEXTS, Card, CardError, ContextState, Debug, Event
+from ipuflow.driver.marks import poll
 from ipuflow.isa.forms import form
 from ipuflow.isa.registers import ZERO, WorkerCsr
 from ipuflow.target import memory
 
 # A supervisor that waits at a sync cannot be injected, but an idle worker always can.
 _FIRST_WORKER = 1
+_MAIN, _AUX = [f"m{number}" for number in range(12)], [f"a{number}" for number in range(8)]
+_LOAD, _STORE = (form(mnemonic, "m m m u").encode(0, 1, ZERO, 0) for mnemonic in ("ld32", "st32"))  # $m0, at $m1
+_NOP = form("setzi", "m u").encode(14, 0)
+_HASTE = 100  # the debug interface answers this much sooner than a barrier
 
 
-def context_state(card: Card, tile: int, context: int) -> ContextState:
-    return ContextState(card.read32(debug_register(tile, Debug.CONTEXTS)) >> 2 * context & 3)
+class Debugger:
+    """One tile of a card. Context 0 is its supervisor, and 1 to 6 are its workers."""
+
+    def __init__(self, card: Card, tile: int) -> None:
+        self._card, self._tile = card, tile
+
+    def states(self) -> list[str]:
+        """Of each context: "waiting" (which an idle worker is too), "running", "stopped" or "faulted"."""
+        return [state.name.lower() for state in self._states()]
+
+    def stop(self, context: int = 0) -> None:
+        """Stop a running context after its next instruction."""
+        if not self._try_to_stop(_checked(context)):
+            raise CardError(f"{self._name(context)} is idle or waits at a sync, so it cannot be stopped")
+
+    def resume(self, context: int = 0) -> None:
+        """Let a stopped context go on. A `trap` that stopped it is overwritten with `nop`, or it would trap again."""
+        if (state := self._states()[_checked(context)]) != ContextState.STOPPED:
+            raise CardError(f"{self._name(context)} is {state.name.lower()}, and only a stopped context can resume")
+        pc, event = self._where(context)
+        if event in hardware.TRAPS:
+            self.write(pc, _NOP.to_bytes(4, "little"))
+        self._request_stop(context, False)
+        self._write(Debug.RESUME, 1 << context)
+
+    def registers(self, context: int = 0) -> dict[str, int]:
+        """By name: pc, m0 to m11, and a worker's a0 to a7. The context must be stopped, faulted or an idle worker."""
+        values = {"pc": self._where(_checked(context))[0]}
+        values |= {name: self._get(context, number) for number, name in enumerate(_MAIN)}
+        with self._borrowing(context, 1):
+            for number, name in enumerate(_AUX if context else []):
+                self._inject(context, form("atom").encode(0, number))
+                values[name] = self._get(context, 0)
+        return values
+
+    def set_register(self, name: str, value: int, context: int = 0) -> None:
+        if name not in _MAIN or not -(2**31) <= value < 2**32:
+            raise CardError(f'only "m0" to "m11" can be set, and to 32 bits; not {name!r} to {value}')
+        self._set(_checked(context), _MAIN.index(name), value & 0xFFFFFFFF)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Whole words. If the tile is running, one of its contexts is stopped meanwhile."""
+        words = []
+        addresses = _word_addresses(address, size)
+        with self._quiet_context() as context, self._borrowing(context, 2):
+            for each in addresses:
+                self._set(context, 1, each)
+                self._inject(context, _LOAD)
+                words.append(self._get(context, 0))
+        return np.array(words, "<u4").tobytes()
+
+    def write(self, address: int, data: bytes) -> None:
+        raw = memoryview(data).tobytes()
+        addresses = _word_addresses(address, len(raw))
+        with self._quiet_context() as context, self._borrowing(context, 2):
+            for each, word in zip(addresses, np.frombuffer(raw, "<u4").tolist(), strict=True):
+                self._set(context, 1, each)
+                self._set(context, 0, word)
+                self._inject(context, _STORE)
+
+    def _word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 4), "little")
+
+    def _states(self) -> list[ContextState]:
+        bits = self._read(Debug.CONTEXTS)
+        return [ContextState(bits >> 2 * context & 3) for context in CONTEXTS]
+
+    def _where(self, context: int) -> tuple[int, Event]:
+        """The PC of a quiet context, and what has stopped it."""
+        with self._borrowing(context, 1):
+            pc, status = (self._control_register(context, csr) for csr in (WorkerCsr.PC, WorkerCsr.WSR))
+        return pc, Event(status >> 4 & 15)
+
+    def _control_register(self, context: int, csr: int) -> int:
+        self._inject(context, form("get").encode(0, csr))
+        return self._get(context, 0)
+
+    def _try_to_stop(self, context: int) -> bool:
+        if (state := self._states()[context]) != ContextState.RUNNING:
+            return state != ContextState.WAITING
+        self._request_stop(context, True)
+        if poll(self._card, lambda: self._states()[context] >= ContextState.STOPPED, self._card.patience / _HASTE):
+            return True
+        self._request_stop(context, False)
+        return False
+
+    def _request_stop(self, context: int, wanted: bool) -> None:
+        others = self._read(Debug.BREAK) & ~(1 << context)
+        self._write(Debug.BREAK, others | wanted << context | hardware.BREAK_IN_EXCHANGE)
+
+    @contextmanager
+    def _quiet_context(self) -> Iterator[int]:
+        """An idle worker could be launched while we use it, so it is the last choice."""
+        states = self._states()
+        context = states.index(max(states))
+        if states[context] >= ContextState.STOPPED:
+            yield context
+        elif states[context] == ContextState.RUNNING and self._try_to_stop(context):
+            try:
+                yield context
+            finally:
+                if self._where(context)[1] == Event.REQUESTED:
+                    self.resume(context)
+                else:  # it met a trap or a fault first
+                    self._request_stop(context, False)
+        else:
+            yield _FIRST_WORKER
+
+    @contextmanager
+    def _borrowing(self, context: int, count: int) -> Iterator[None]:
+        saved = [self._get(context, number) for number in range(count)]
+        try:
+            yield
+        finally:
+            for number, value in enumerate(saved):
+                self._set(context, number, value)
+
+    def _get(self, context: int, number: int) -> int:
+        self._inject(context, form("put").encode(WorkerCsr.DBG_DATA, number))
+        return self._read(Debug.DATA)
+
+    def _set(self, context: int, number: int, value: int) -> None:
+        self._write(Debug.DATA, value)
+        self._inject(context, form("get").encode(number, WorkerCsr.DBG_DATA))
+
+    def _inject(self, context: int, word: int) -> None:
+        for register, value in ((Debug.CLEAR, hardware.DEBUG_FAILED), (Debug.OWNER, context), (Debug.EXECUTE, word)):
+            self._write(register, value)
+        patience = self._card.patience / _HASTE
+        if not poll(self._card, lambda: not self._read(Debug.STATUS) & hardware.DEBUG_BUSY, patience):
+            raise CardError(f"{self._name(context)} does not answer the debug interface; load the program again")
+        if self._read(Debug.STATUS) & hardware.DEBUG_FAILED:
+            raise CardError(f"{self._name(context)} refuses an injected instruction; stop it first")
+
+    def _read(self, register: Debug) -> int:
+        return self._card.read32(hardware.debug_register(self._tile, register))
+
+    def _write(self, register: Debug, value: int) -> None:
+        self._card.write32(hardware.debug_register(self._tile, register), value)
+
+    def _name(self, context: int) -> str:
+        return f"{f'worker {context - 1}' if context else 'the supervisor'} of physical tile {self._tile}"
 
 
-def read_word(card: Card, tile: int, address: int) -> int:
-    """The tile's first worker must be idle. Its registers are left as they were."""
-    if address % 4 or not memory.BASE <= address < memory.END:
-        raise CardError(f"{address:#x} is not the address of a word in {memory.BASE:#x}..{memory.END:#x}")
-    saved = _get_m0(card, tile)
-    _set_m0(card, tile, address)
-    _inject(card, tile, form("ld32", "m m m u").encode(0, 0, ZERO, 0))
-    word = _get_m0(card, tile)
-    _set_m0(card, tile, saved)
-    return word
+def _checked(context: int) -> int:
+    if context not in CONTEXTS:
+        raise CardError(f"there is no context {context!r}: 0 is the supervisor, and 1 to 6 are the workers")
+    return int(context)
 
 
-def _get_m0(card: Card, tile: int) -> int:
-    _inject(card, tile, form("put").encode(WorkerCsr.DBG_DATA, 0))
-    return card.read32(debug_register(tile, Debug.DATA))
-
-
-def _set_m0(card: Card, tile: int, value: int) -> None:
-    card.write32(debug_register(tile, Debug.DATA), value)
-    _inject(card, tile, form("get").encode(0, WorkerCsr.DBG_DATA))
-
-
-def _inject(card: Card, tile: int, word: int) -> None:
-    for register, value in ((Debug.CLEAR, 6), (Debug.OWNER, _FIRST_WORKER), (Debug.EXECUTE, word)):
-        card.write32(debug_register(tile, register), value)
-    deadline = card.clock() + card.patience
-    while (status := card.read32(debug_register(tile, Debug.STATUS))) & DEBUG_BUSY and card.clock() < deadline:
-        pass
-    if status & (DEBUG_BUSY | DEBUG_FAILED):
-        raise CardError(f"the memory of physical tile {tile} cannot be read while its first worker is running")
+def _word_addresses(address: int, size: int) -> range:
+    if (address | size) % 4 or size < 0 or not memory.BASE <= address <= memory.END - size:
+        raise CardError(
+            f"{size} bytes at {address:#x} are not whole words of a tile's memory, {memory.BASE:#x}..{memory.END:#x}"
+        )
+    return range(address, address + size, 4)

@@ -7,7 +7,8 @@ from pathlib import Path
 from ipuflow.files import read_view
 from ipuflow.formats import archives, ipuimg, messages, popef, streams
 from ipuflow.formats.messages import FormatError, FormatWarning
-from ipuflow.formats.package_file import is_package, parse_package
+from ipuflow.formats.package import Package
+from ipuflow.formats.package_file import is_package, package_of_image, parse_package
 from ipuflow.formats.streams import Stream
 from ipuflow.formats.tiles import FlatTiles
 
@@ -96,3 +97,11 @@ def _peel(stream: Stream, layers: list[str], expanded: int | None = None) -> arc
         inner.drain()  # which checks the checksums
         if whole.take():
             raise FormatError(f"its {kind} data is longer than the stated {expanded:,} bytes")
+
+
+def as_package(data: memoryview, name: str, manifest: str | None = None, manifest_name: str = "") -> Package:
+    """A package as it is, or any program with the calls of a manifest."""
+    if manifest is None and is_package(data):
+        with messages.naming(name):
+            return parse_package(data)
+    return parse_package(package_of_image(tiles_of(data, name), manifest, manifest_name))

@@ -66,6 +66,7 @@ struct Extension {
   tiles @1 :List(UInt32);            # the physical number of each tile of the build
   cycleEstimate @2 :UInt64;          # of a call; generous, since timeouts are set from it
   layouts @3 :List(BindingLayout);
+  ampFlags @4 :List(UInt8);          # the SDK's matrix flags, as ipuflow/target/amp.py orders them; none for placeholders
 }
 
 # How a binding's bytes follow from its tensor; see ipuflow/layout.py.

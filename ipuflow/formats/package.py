@@ -151,6 +151,7 @@ class Extension:
     tiles: tuple[int, ...] = ()
     cycle_estimate: int = 0
     layouts: tuple[BindingLayout, ...] = ()
+    amp_flags: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A simulated C600, behind the same narrow interface as a real one. Its tiles run inside register reads."""
+"""A simulated C600, behind the same narrow interface as a real one. Its tiles run while the driver pauses."""
 
 from collections import defaultdict
 
@@ -6,33 +6,35 @@ import numpy as np
 
 from ipuflow.arrays import Bytes
 from ipuflow.driver import card as hardware
-from ipuflow.driver.card import Argument, CardError, Debug, Ioctl, Register
+from ipuflow.driver.card import Argument, CardError, Event, Ioctl, Register
 from ipuflow.errors import Error
+from ipuflow.faults import ChipError
 from ipuflow.sim.barriers import Outcome
 from ipuflow.sim.bootloader import Bootloader
 from ipuflow.sim.debug import DebugPort
 from ipuflow.sim.machine import Machine
 from ipuflow.sim.state import Status
-from ipuflow.target import chip, memory, packets
-
-# The model needs some bootloader and some configuration, but neither need be Graphcore's.
-STAND_IN_BOOTLOADER = b"\x01\0\0\0"
-STAND_IN_CONFIGURATION = ((Register.CCSR, 4),)
+from ipuflow.target import amp, chip, memory, packets
 
 _KIB = 1024
+_HEAD_START_CYCLES = 10_000
 
 
 class SimulatedCard:
-    """Physical tiles 0 to `tiles` - 1, in whole rows."""
+    """Physical tiles 0 to `tiles` - 1, in whole rows.
+
+    With `fast_start`, the tiles get to their first barrier before the host's next access. Without it they do not begin
+    until the host waits for them, which is what a real card usually looks like.
+    """
 
     patience = 1e-3
 
-    def __init__(self, tiles: int) -> None:
-        self.machine = Machine(tiles)
+    def __init__(self, tiles: int, amp_flags: amp.Flags = (), fast_start: bool = True) -> None:
+        self.machine, self.fast_start = Machine(tiles, amp_flags), fast_start
         self.is_attached = False
         self.buffers: dict[int, Bytes] = {}
         self.idle_seconds = 0.0
-        self.is_pristine = True  # no image was ever loaded, so zeroing memory would only make it resident
+        self.is_pristine = True  # no image was ever loaded, so there is nothing to zero
         self._reset()
 
     def _reset(self) -> None:
@@ -40,13 +42,29 @@ class SimulatedCard:
         self.debug_ports: dict[int, DebugPort] = {}
         self.autoload_queue: list[int] = []
         self.bootloader: Bootloader | None = None
-        self.is_running = self.is_held = self.is_configured = False
+        self.is_running = self.is_held = self.is_configured = self.has_crashed = False
+        self.asked_to_stop: set[DebugPort] = set()
+        self.failure: str | None = None  # why the tiles could not go on when they last tried
+        self.fault_summary = ""
 
     def clock(self) -> float:
         return self.machine.now / chip.CLOCK_HZ + self.idle_seconds
 
+    def pause(self, deadline: float) -> None:
+        if not self._run():
+            self.idle_seconds += max(0, deadline - self.clock()) + 1 / chip.CLOCK_HZ
+
     def timeout(self, summary: str) -> Error:
-        return self.machine.report(summary) if self.is_running else CardError(f"{summary}; no program is running")
+        if not self.is_running:
+            return CardError(f"{summary}; check the bootloader")
+        held = [each for port in self.debug_ports.values() for each in port.stops.values()]
+        if any(event != Event.REQUESTED for event, _ in held):
+            summary = self.fault_summary
+        elif self.failure and not held:
+            summary = self.failure
+        numbers = {stop.physical_tile for _, stop in held}
+        others = (stop for stop in self.machine.report(summary).stops if stop.physical_tile not in numbers)
+        return ChipError(summary, (*(stop for _, stop in held), *others))
 
     def close(self) -> None:
         self.is_attached = False
@@ -88,21 +106,18 @@ class SimulatedCard:
         self._check_access(offset)
         if found := self._debug_register(offset):
             port, register = found
-            if register == Debug.CONTEXTS and port.tile.status != Status.HALTED:
-                self._run()
             if (value := port.read(register)) is not None:
                 return value
-        elif offset == Register.HOST_MARK and (self.registers[offset] or (self.is_running and not self.is_held)):
-            self._run()
-        elif offset == Register.BOOT_MARK and self.registers[offset]:
-            self._idle()
         return self.registers[offset]
 
     def write32(self, offset: int, value: int) -> None:
         self._check_access(offset)
         self.registers[offset] = value
         if found := self._debug_register(offset):
-            found[0].write(found[1], value)
+            port, register = found
+            port.write(register, value)
+            if port.requests:
+                self.asked_to_stop.add(port)
         match offset:
             case Register.AUTOLOAD_DATA:
                 self.autoload_queue.append(value)
@@ -115,22 +130,24 @@ class SimulatedCard:
             case Register.HOST_MARK:
                 if value and self.is_held:
                     self._release()
-            case _:
+            case _ if offset not in (Register.AUTOLOAD_TARGET, Register.WINDOW):
                 self.is_configured = True
 
     def _debug_register(self, offset: int) -> tuple[DebugPort, int] | None:
         tile, within = divmod(offset - hardware.DEBUG_BASE, hardware.DEBUG_STRIDE)
         if not 0 <= tile < self.machine.count:
             return None
-        return self.debug_ports.setdefault(tile, DebugPort(self.machine, tile)), within // 4
+        return self._port(tile), within // 4
+
+    def _port(self, tile: int) -> DebugPort:
+        if tile not in self.debug_ports:
+            self.debug_ports[tile] = DebugPort(self.machine, tile)
+        self.debug_ports[tile].is_started = self.is_running
+        return self.debug_ports[tile]
 
     def _check_access(self, offset: int) -> None:
         _require(self.is_attached, "its registers are used before ATTACH")
         _require(offset % 4 == 0 and 0 <= offset < chip.REGISTER_BYTES, f"it has no register at {offset:#x}")
-
-    def _idle(self) -> None:
-        """Nothing can make progress, so let time jump, and a wait fail at once."""
-        self.idle_seconds += self.patience / 4 + self.idle_seconds
 
     def _autoload(self, has_data: bool) -> None:
         _require(self.is_configured, "it was not configured after its reset")
@@ -140,8 +157,9 @@ class SimulatedCard:
             data = np.array(self.autoload_queue, "<u4").view(np.uint8)[: span.shape[1]]
             span[:, : len(data)] = data
         else:
-            if not self.is_pristine:
-                span[...] = 0
+            for row in () if self.is_pristine else span:
+                pages = row.reshape(-1, _KIB)
+                pages[pages.any(axis=1)] = 0  # only those, or all of memory would become resident
             self.bootloader = Bootloader(self.machine) if any(self.autoload_queue) else None
         self.registers[Register.AUTOLOAD_CSR] &= ~hardware.AUTOLOAD_GO
 
@@ -155,18 +173,43 @@ class SimulatedCard:
             if self.bootloader.release(self.buffers.get(0, np.zeros(0, np.uint8))):
                 self.bootloader, self.is_running = None, True
                 self.machine.start(range(self.machine.count), memory.LOAD_BASE)
+                head_start = self.machine.now + _HEAD_START_CYCLES
+                while self.fast_start and self.machine.now < head_start and self._run():
+                    pass
             else:
                 self.registers[Register.BOOT_MARK] -= 1
 
-    def _run(self) -> None:
-        match self.machine.advance() if self.is_running and not self.is_held else None:
-            case Outcome.AT_HOST_BARRIER:
-                self.registers[Register.HOST_MARK] = max(0, self.registers[Register.HOST_MARK] - 1)
-                self.is_held = True
-                if self.registers[Register.HOST_MARK]:
-                    self._release()
-            case Outcome.HALTED | None:
-                self._idle()
+    def _run(self) -> bool:
+        """Do a bounded amount of work. Returns False if there was none to do."""
+        if not self.is_running or self.is_held or self.has_crashed:
+            return False
+        self.failure = None
+        try:
+            outcome = self.machine.advance()
+        except ChipError as error:
+            return self._fail(error)
+        for port in self.asked_to_stop:
+            port.grant_requests()
+        self.asked_to_stop = {port for port in self.asked_to_stop if port.requests}
+        if outcome == Outcome.AT_HOST_BARRIER:
+            self.registers[Register.HOST_MARK] = max(0, self.registers[Register.HOST_MARK] - 1)
+            self.is_held = True
+            if self.registers[Register.HOST_MARK]:
+                self._release()
+        if outcome == Outcome.HALTED:
+            self.failure = "every tile has halted, and the host waits for another barrier"
+        return outcome != Outcome.HALTED
+
+    def _fail(self, error: ChipError) -> bool:
+        """As on a card, the host learns of it by a timeout. The others go on after a trap, but not after a fault."""
+        faults = [stop for stop in error.stops if self.machine.tiles[stop.physical_tile].status == Status.FAULTED]
+        if faults:
+            self.fault_summary = error.summary
+            for stop in faults:
+                self.has_crashed |= not self._port(stop.physical_tile).take_fault(stop)
+        else:
+            self.failure = error.summary
+        return bool(faults)
 
     def _release(self) -> None:
         self.is_held = False

@@ -58,8 +58,9 @@ class Chip:
         except ChipError as error:
             logical_of = np.argsort(chip.physical_tiles())
             stops = [
-                replace(stop, tile=int(logical_of[stop.physical_tile]), symbol=f"row+{stop.pc - _ROW:#x}")
+                replace(stop, tile=int(logical_of[stop.physical_tile]), symbol=f"row+{(stop.pc or 0) - _ROW:#x}")
                 for stop in error.stops
+                if int(logical_of[stop.physical_tile]) in rows
             ]
             raise ChipError(error.summary, tuple(stops)) from None
         return machine.now - started

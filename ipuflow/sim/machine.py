@@ -23,7 +23,6 @@ from ipuflow.trace import compiled, pointer_to
 _ROUND_CYCLES = 100_000
 _TILES_PER_THREAD = 32
 _JUNK = 0x7FA57EA5  # a NaN as one value or as two, and no address
-_STOPS_SHOWN = 4
 
 
 def _zeros(size: int) -> Bytes:
@@ -37,10 +36,10 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="ipuflow-sim")
 
 
-def _new_core() -> Core:
+def _new_core(amp_flags: amp.Flags) -> Core:
     core = Core()
     for index, operand_type in enumerate(amp.PHASES):
-        for value, step in amp.steps(operand_type).items():
+        for value, step in amp.steps(operand_type, amp_flags).items():
             core.amp_steps[64 * index + value] = 8 * step.engines + step.phase
     return core
 
@@ -67,7 +66,7 @@ def _power_on_state() -> TileState:
 class Machine:
     """Physical tiles 0 to `count` - 1, all halted at first."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, amp_flags: amp.Flags = ()) -> None:
         self.count = count
         self.memory = _zeros(count * memory.SIZE).reshape(count, memory.SIZE)
         self.tiles = (TileState * count)(*[_power_on_state()] * count)
@@ -79,7 +78,7 @@ class Machine:
         bus = _zeros(max(count, chip.ROW) * memory.SIZE)
         self.state = ChipState(self.tiles, count, bus=pointer_to(bus), bus_size=len(bus))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.cores = [_new_core() for _ in range(min(cores, ceil_div(count, _TILES_PER_THREAD)))]
+        self.cores = [_new_core(amp_flags) for _ in range(min(cores, ceil_div(count, _TILES_PER_THREAD)))]
         self.host_buffers: Mapping[int, Bytes] = {}
 
     @property
@@ -118,7 +117,7 @@ class Machine:
         outcome = Outcome(compiled(settle)(self.state, False))
         if outcome == Outcome.FAULTED:
             stops = [_fault_of(tile) for tile in self.tiles if tile.status == Status.FAULTED]
-            raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", tuple(stops[:_STOPS_SHOWN]))
+            raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", tuple(stops))
         if outcome == Outcome.DEADLOCKED:
             raise self.report("deadlock: no simulated tile can go on")
         return outcome
@@ -154,15 +153,11 @@ class Machine:
                 raise self.report(f"the program is still running after {cycle_limit:,} cycles")
 
     def report(self, summary: str) -> ChipError:
-        """An error that shows one tile for each thing that tiles are doing, rarest first."""
-        groups: dict[str, list[TileState]] = {}
-        for tile in self.tiles:
-            groups.setdefault(_activity(tile), []).append(tile)
+        """An error that says what each tile is doing."""
         stops = []
-        for activity, (tile, *others) in sorted(groups.items(), key=lambda group: len(group[1])):
+        for tile in self.tiles:
             context = (tile.active & -tile.active).bit_length()
-            reason = activity + (f", like {len(others)} more" if others else "")
-            stops.append(Stop(tile.number, context, tile.contexts[context].pc, reason))
+            stops.append(Stop(tile.number, context, tile.contexts[context].pc, _activity(tile)))
         return ChipError(summary, tuple(stops))
 
 
@@ -185,4 +180,4 @@ def _fault_of(tile: TileState) -> Stop:
     reason = EXPLANATIONS[Cause(tile.fault)].format(tile.fault_detail)
     if tile.fault == Cause.UNMODELLED_INSTRUCTION and (form := form_of(tile.fault_detail)):
         reason += f" ({form.mnemonic})"
-    return Stop(tile.number, tile.fault_context, tile.fault_pc, reason)
+    return Stop(tile.number, tile.fault_context, tile.fault_pc, reason, is_cause=True)

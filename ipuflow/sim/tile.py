@@ -132,7 +132,7 @@ class Tile:
         try:
             self._machine.run_to_halt(_CYCLE_LIMIT)
         except ChipError as error:
-            stops = tuple(replace(stop, symbol=image.name_of(stop.pc)) for stop in error.stops)
+            stops = tuple(replace(stop, symbol=image.name_of(stop.pc or 0)) for stop in error.stops)
             raise ChipError(error.summary, stops) from None
         finally:
             self.trace = _describe(self._issued[: state.trace_length], image, started)

@@ -1,10 +1,10 @@
 """The flag operand of the matrix instructions.
 
-What each flag means is known, but Graphcore has not published the numbers. These are placeholders, shared
-by the assembler and the simulator. Code that uses them is right on the simulator only.
+What each flag means is known, but Graphcore has published the numbers only in its SDK. Without that we use the
+placeholders here, which the assembler and the simulator share. Code that uses them is right on the simulator only.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 
 class AmpStep(NamedTuple):
@@ -14,20 +14,29 @@ class AmpStep(NamedTuple):
 
 PHASES = {"F16V4": 4, "F8V8": 4, "F32": 8}
 
+# The SDK's value for each of NAMES in turn, or nothing for the placeholders. Packages store it, so NAMES only grows.
+Flags: TypeAlias = tuple[int, ...]
+FLAG_VALUES = range(64)
+UNDEFINED = 0xFF  # in place of a value that the SDK does not have
 
-def steps(operand_type: str) -> dict[int, AmpStep]:
-    """What each valid flag value means for one type of operand."""
-    return {
-        8 * (engines - 1) + phase: AmpStep(engines, phase)
-        for engines in (1, 2, 4)
-        for phase in range(PHASES[operand_type])
-    }
+_STEPS = {
+    f"TAMP_{operand_type}_E{engines}_P{phase}": (operand_type, AmpStep(engines, phase))
+    for operand_type, phases in PHASES.items()
+    for engines in (1, 2, 4)
+    for phase in range(phases)
+}
+_PLACEHOLDERS = {name: 8 * (step.engines - 1) + step.phase for name, (_, step) in _STEPS.items()}
+_PLACEHOLDERS |= {"TSLIC_F16V4_1x4_W0": 0, "TSLIC_F16V4_1x4_W1": 1}
+NAMES = tuple(_PLACEHOLDERS)
 
 
-def flag_names() -> dict[str, int]:
+def flag_names(flags: Flags = ()) -> dict[str, int]:
     """The flags by the names that the SDK's headers give them."""
-    return {
-        f"TAMP_{operand_type}_E{step.engines}_P{step.phase}": value
-        for operand_type in PHASES
-        for value, step in steps(operand_type).items()
-    }
+    values = dict(zip(NAMES, flags, strict=False)) or _PLACEHOLDERS
+    return {name: value for name, value in values.items() if value in FLAG_VALUES}
+
+
+def steps(operand_type: str, flags: Flags = ()) -> dict[int, AmpStep]:
+    """What each valid flag value means for one type of operand."""
+    values = flag_names(flags)
+    return {values[name]: step for name, (each, step) in _STEPS.items() if each == operand_type and name in values}

@@ -1,0 +1,37 @@
+"""Keeping code that has our placeholder matrix flags away from a real card, where it would give wrong answers."""
+
+import numpy as np
+
+from ipuflow.driver.card import CardError
+from ipuflow.formats.package import Package
+from ipuflow.isa.forms import all_forms
+from ipuflow.target import amp, memory
+
+_EXECUTABLE = 4
+
+
+def refuse_placeholders(package: Package, real: amp.Flags) -> None:
+    """A package of ours says which flags it has. Any other is judged by the values in its code."""
+    if package.ipuflow.amp_flags:
+        return
+    used = _flags_in_code(package)
+    placeholders = set(amp.flag_names().values())
+    if used & placeholders if package.ipuflow.version else used <= placeholders and not used <= set(real):
+        raise CardError(
+            "this program uses the matrix unit with ipuflow's placeholder flags, which only the simulator understands; "
+            "build it again with --sdk DIR, so that it gets the real ones, or run it with --device sim"
+        )
+
+
+def _flags_in_code(package: Package) -> set[int]:
+    code = {
+        segment.data[-segment.address % 4 : max(0, memory.INTERLEAVED - segment.address)]
+        for tile in package.tiles
+        for segment in tile.segments
+        if segment.flags & _EXECUTABLE
+    }
+    words = np.frombuffer(b"".join(each[: len(each) & -4] for each in code), "<u4")
+    forms = [each for each in all_forms() if each.mnemonic.endswith(("amp", "slic")) and "flags" in each.decode(0)]
+    common = np.bitwise_and.reduce([each.mask & ~(each.match ^ forms[0].match) for each in forms])
+    candidates = np.unique(words[words & common == forms[0].match & common]).tolist()
+    return {each.decode(word)["flags"] for word in candidates for each in forms if word & each.mask == each.match}

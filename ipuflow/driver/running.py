@@ -1,0 +1,123 @@
+"""A package that has been started on a card: its calls, its end, its tiles, and the report when it goes wrong."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from ipuflow.driver import boot
+from ipuflow.driver.calls import Program
+from ipuflow.driver.card import Card, CardError, Register
+from ipuflow.driver.debug import Debugger
+from ipuflow.driver.halting import await_end, has_halted
+from ipuflow.driver.marks import set_mark
+from ipuflow.faults import ChipError, Stop
+from ipuflow.formats.package import HostCall, Package, extent
+from ipuflow.target import chip
+
+_ESTIMATE_MARGIN = 3
+_UNESTIMATED_SECONDS = 0.01  # 15 million cycles
+
+
+class Running:
+    """It takes over a loaded card. Close it, or use it in a `with` block."""
+
+    program: Program  # if the package has host pages
+
+    def __init__(self, card: Card, package: Package, ahead: bool = False) -> None:
+        self.card, self.package, self._is_open = card, package, True
+        self._has_pages = bool(package.host_exchange.pages)
+        estimate = _ESTIMATE_MARGIN * package.ipuflow.cycle_estimate / chip.CLOCK_HZ
+        self.seconds = estimate or _UNESTIMATED_SECONDS  # how long it may compute between two host barriers
+        with self.guarded():
+            if self._has_pages:
+                self.program = Program(card, package.host_exchange, ahead)
+            else:
+                boot.start(card, held=False)
+
+    def call(self, name: str, data: bytes = b"") -> bytes:
+        """Make one of the package's calls, with its input, and return its output."""
+        raw = np.frombuffer(memoryview(data).tobytes(), np.uint8)
+        call = checked_call(self.package, name, len(raw))
+        with self.guarded():
+            return self.program.call(call, raw, self.seconds).tobytes()
+
+    def finish(self) -> None:
+        """Let the program run to its end, and check that every tile has halted rather than crashed."""
+        with self.guarded():
+            if self._has_pages:
+                set_mark(self.card, Register.HOST_MARK, 1)
+            allowed = self.card.patience + self.seconds
+            if not await_end(self.card, range(len(self.package.tiles)), allowed):
+                raise self.card.timeout(f"timeout: the program did not halt within {allowed:.3g} s of the card's time")
+            unfinished = []
+            for image in self.package.tiles:
+                tile = Debugger(self.card, image.physical_tile)
+                if not has_halted(tile):
+                    raise self.card.timeout("the program crashed")
+                if image.diagnostic_address and (word := tile._word(image.diagnostic_address)) != 1:
+                    reason = f"halted with its completion word at {word:#x}, not 1"
+                    unfinished.append(Stop(image.physical_tile, 0, tile._where(0)[0], reason))
+            if unfinished:
+                raise ChipError("the program halted before it had finished", tuple(unfinished))
+
+    def tile(self, physical: int) -> Debugger:
+        if physical not in range(len(self.package.tiles)):
+            raise CardError(f"there is no physical tile {physical!r}; there are 0 to {len(self.package.tiles) - 1}")
+        return Debugger(self.card, int(physical))
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Whatever stops half way leaves the tiles out of step with the host, so it closes the card."""
+        if not self._is_open:
+            raise CardError("this session is closed; load the package again")
+        try:
+            try:
+                yield
+            except ChipError as error:
+                raise self._with_names(error) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _with_names(self, error: ChipError) -> ChipError:
+        package = self.package
+        numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
+        stops = [
+            replace(
+                stop,
+                tile=numbers.get(stop.physical_tile),
+                symbol=None if stop.pc is None else package.name_of(stop.physical_tile, stop.pc),
+            )
+            for stop in error.stops
+            # The tiles that only fill up the card are of no interest, unless they have failed.
+            if stop.is_cause or stop.physical_tile in (numbers or range(len(package.tiles)))
+        ]
+        return ChipError(error.summary, tuple(stops))
+
+    def close(self) -> None:
+        """The card detaches the host's pages."""
+        self._is_open = False
+        self.card.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+
+def checked_call(package: Package, name: str, input_size: int) -> HostCall:
+    calls = package.host_exchange.calls
+    call = next((each for each in calls if each.name == name), None)
+    if call is None:
+        known = ", ".join(f'"{each.name}"' for each in calls) or "none; an image needs a manifest to have any"
+        raise CardError(f'there is no call "{name}"; the calls are {known}')
+    if input_size != extent(call.inputs):
+        raise CardError(f'call "{name}" takes {extent(call.inputs):,} bytes, not {input_size:,}')
+    return call
