@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from ipuflow.cache.artifacts import Artifact, File, stage
     from ipuflow.cache.options import option
     from ipuflow.cache.problems import CacheWarning
-    from ipuflow.graph.graph import Graph, Tensor
+    from ipuflow.graph.graph import Graph
+    from ipuflow.graph.tensor import Tensor
     from ipuflow.session import load
     from ipuflow.stages import baremetal
     from ipuflow.stages.pipeline import Pipeline
@@ -41,7 +42,7 @@ _HOMES = {
     "File": "cache.artifacts",
     "Graph": "graph.graph",
     "Pipeline": "stages.pipeline",
-    "Tensor": "graph.graph",
+    "Tensor": "graph.tensor",
     "load": "session",
     "option": "cache.options",
     "stage": "cache.artifacts",

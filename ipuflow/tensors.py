@@ -1,6 +1,7 @@
 """The element types of tensors, and the check of an array against what was declared."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from ipuflow.arrays import AnyArray
 from ipuflow.errors import Error
 
 FLOATS = ("float16", "float32")
+NUMBERS = (*FLOATS, "int32")
+DTYPES = (*NUMBERS, "bool")
 
 # As kernels and packages spell them.
-SHORT_NAMES = {"float16": "f16", "float32": "f32", "uint32": "u32", "uint8": "u8"}
+SHORT_NAMES = {"float16": "f16", "float32": "f32", "int32": "i32", "bool": "b32", "uint32": "u32", "uint8": "u8"}
 LONG_NAMES = {short: long for long, short in SHORT_NAMES.items()}
 
 
@@ -18,10 +21,24 @@ class DataError(Error):
     """An array is missing, or is not what was declared."""
 
 
+def stored(dtype: str) -> np.dtype[Any]:
+    """How elements lie on the chip. A bool is a whole word, 0 or 1."""
+    return np.dtype("int32" if dtype == "bool" else dtype)
+
+
+def stored_size(dtype: str) -> int:
+    return stored(dtype).itemsize
+
+
 def saturate(values: AnyArray, dtype: str) -> AnyArray:
-    """Round as the chip does: FP16 overflow gives the largest value, and FP32 overflow gives infinity."""
+    """Round as the chip does. FP16 overflow gives the largest value, FP32 overflow infinity, and integers wrap."""
+    values = np.asarray(values)
+    if dtype == "float16":
+        values = np.clip(values, -65504, 65504) if values.dtype != bool else values
+    elif dtype == "int32" and values.dtype.kind == "f":
+        values = np.clip(np.nan_to_num(values.astype(np.float64)), -(2**31), 2**31 - 1)
     with np.errstate(over="ignore"):
-        return np.asarray(np.clip(values, -65504, 65504) if dtype == "float16" else values).astype(dtype)
+        return np.asarray(values).astype(dtype)
 
 
 def check_names(kind: str, given: Collection[str], declared: Collection[str]) -> None:

@@ -14,7 +14,8 @@ from ipuflow.callers import user_line
 from ipuflow.compiler.misfit import Misfit
 from ipuflow.compiler.strategy import Strategy, strategies
 from ipuflow.errors import Error
-from ipuflow.graph.graph import Graph, mistake
+from ipuflow.graph.graph import Graph
+from ipuflow.graph.mistakes import mistake
 from ipuflow.ops.check import Check
 from ipuflow.profile import Profile
 from ipuflow.session import check_device

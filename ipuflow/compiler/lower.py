@@ -18,6 +18,7 @@ _RULES: dict[str, Callable[[Values, Node], Sharded]] = {
     "add": lower_add,
     "cast": lower_cast,
     "gelu": lower_gelu,
+    "gelu_tanh": lower_gelu,
     "matmul": lower_matmul,
 }
 
@@ -37,7 +38,7 @@ def _require_room(computation: Computation, tiles: int) -> None:
     stored = {index for index, node in enumerate(nodes) if node.op == "parameter"}
     stored_bytes = sum(nodes[index].nbytes for index in stored)
     inputs = {index for index, node in enumerate(nodes) if node.op == "input"}
-    moments = [inputs, set(computation.outputs.values()), *({index, *node.inputs} for index, node in enumerate(nodes))]
+    moments = [inputs, *({index, *node.inputs} for index, node in enumerate(nodes))]
     fullest = max(moments, key=lambda live: sum(nodes[index].nbytes for index in live - stored))
     needed = stored_bytes + sum(nodes[index].nbytes for index in fullest - stored)
     if needed > available:
@@ -51,7 +52,7 @@ def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
     builder = Builder(tiles)
     values = Values(computation, builder, strategy)
     for builder.node, node in enumerate(computation.nodes):
-        if node.inputs:
+        if node.inputs and node.op != "output":
             values.placed[builder.node] = _RULES[node.op](values, node)
 
     def host_tensor(name: str, index: int) -> HostTensor:
@@ -63,6 +64,8 @@ def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
         return tuple(host_tensor(node.name, index) for index, node in enumerate(computation.nodes) if node.op == op)
 
     parameters, inputs = sent("parameter"), sent("input")
-    outputs = tuple(host_tensor(name, index) for name, index in computation.outputs.items())
+    outputs = tuple(
+        host_tensor(name, index) for name, node in computation.named("output").items() for index in node.inputs
+    )
     entry = Entry(RUN, inputs, tuple(builder.steps), outputs)
     return Plan(tiles, tuple(builder.buffers), tuple(builder.apart), parameters, (entry,))

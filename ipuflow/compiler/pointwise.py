@@ -21,7 +21,7 @@ def lower_add(values: Values, node: Node) -> Sharded:
 
 def lower_gelu(values: Values, node: Node) -> Sharded:
     result, operands = _operands(values, node)
-    variant = "gelu_tanh" if node.options["approximate"] == "tanh" else "gelu"
+    variant = node.op
     _call(values.builder, f"{variant}_{SHORT_NAMES[node.dtype]}", result, operands)
     return result
 

@@ -1,8 +1,11 @@
-"""`Graph` and `Tensor`: what a user's file builds."""
+"""`Graph`: what a user's file builds."""
 
+import itertools
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -10,20 +13,29 @@ from numpy.typing import DTypeLike
 
 from ipuflow.arrays import AnyArray
 from ipuflow.callers import user_line
-from ipuflow.errors import Error
-from ipuflow.graph.nodes import STAMPS, Computation, Node, Shape, drop_unused
-from ipuflow.tensors import FLOATS
+from ipuflow.graph import control
+from ipuflow.graph.listing import listing
+from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, STAMPS, TOP, Computation, Node, Shape, drop_unused
+from ipuflow.graph.tensor import Tensor
+from ipuflow.tensors import DTYPES
 
 MAX_AXES = 8
-MAX_NODES = 20_000
+MAX_NODES = 100_000
+MAX_NESTING = 8
+
+_OPERATION: ContextVar[str] = ContextVar("operation", default="")
+_CALLS = itertools.count()
 
 
-class GraphError(Error):
-    """A graph is wrong."""
-
-
-def mistake(message: str) -> GraphError:
-    return GraphError(f"{user_line()}: {message}")
+@contextmanager
+def operation(name: str) -> Iterator[None]:
+    """Nodes made in here belong to one call of `name`, unless that is itself part of another operator."""
+    token = _OPERATION.set(_OPERATION.get() or f"{name}_{next(_CALLS)}")
+    try:
+        yield
+    finally:
+        _OPERATION.reset(token)
 
 
 @runtime_checkable
@@ -40,7 +52,7 @@ class Snapshot:
     """A finished graph: what is compiled, and beside it the data and the source line of each node."""
 
     computation: Computation
-    parameters: dict[str, AnyArray | LazyArray]
+    parameters: dict[str, AnyArray | LazyArray]  # with the first values of states
     sources: tuple[str, ...]
 
 
@@ -50,15 +62,15 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._sources: list[str] = []
-        self._outputs: dict[str, int] = {}
         self._parameters: dict[str, AnyArray | LazyArray] = {}
         self._claimed: dict[str, str] = {}  # where each name was given
+        self._open = [TOP]  # an entry, and the regions being traced in it
 
-    def input(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> "Tensor":
+    def input(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
         """A tensor that the host sends on every call."""
-        return self._from_host("input", name, shape, dtype)
+        return self._declare("input", name, shape, dtype, self._open[0])
 
-    def parameter(self, name: str, value: AnyArray | LazyArray) -> "Tensor":
+    def parameter(self, name: str, value: AnyArray | LazyArray) -> Tensor:
         """A tensor that the host sends once. Its value is no part of the compiled program.
 
         An artifact is computed now, unless it is cached, since the graph needs its shape.
@@ -70,86 +82,171 @@ class Graph:
             described = isinstance(value, np.ndarray | np.generic) and (value.shape, value.dtype)
         if not described:
             raise mistake(f'parameter "{name}" must be a NumPy array, or an artifact that gives one, not {value!r:.40}')
-        tensor = self._from_host("parameter", name, *described)
+        tensor = self._declare("parameter", name, described[0], described[1], EVERYWHERE)
         self._parameters[name] = value if isinstance(value, LazyArray) else np.array(value, dtype=tensor.dtype)
         return tensor
 
-    def output(self, name: str, tensor: "Tensor") -> None:
+    def state(
+        self, name: str, shape: Sequence[int], dtype: DTypeLike, initial: AnyArray | LazyArray | None = None
+    ) -> Tensor:
+        """A tensor that stays on the chip between calls. It starts as zeros, or as the parameter `initial`."""
+        if initial is None:
+            return self._declare("state", name, shape, dtype, EVERYWHERE)
+        first = self.parameter(name, initial)
+        if (first.shape, first.dtype.name) != (checked_shape(f'state "{name}"', shape), checked_dtype("it", dtype)):
+            raise mistake(f'state "{name}" is not {first.dtype} of shape {first.shape}, as its initial value is')
+        return self._add(Node("state", (first._index,), first.shape, first.dtype.name, {"name": name}), EVERYWHERE)
+
+    def update(self, state: Tensor, value: Tensor) -> None:
+        """Give a state a new value when the call ends. Until then it keeps the one that the call began with."""
+        if not isinstance(state, Tensor) or state._node.op != "state":
+            raise mistake(f"update needs a tensor made by g.state, not {state!r:.60}")
+        self._require_outermost("a state can be updated")
+        inputs = self._indices("update", state, value)
+        control.require_alike(f'state "{state._node.name}"', state, "its new value", value)
+        if any(
+            node.op == "assign" and (node.inputs[0], node.scope) == (inputs[0], self._open[0]) for node in self._nodes
+        ):
+            raise mistake(f'state "{state._node.name}" is updated twice in one entry; combine the two values')
+        self._add(Node("assign", inputs, has_effect=True))
+
+    def output(self, name: str, tensor: Tensor) -> None:
         """Have the host fetch `tensor` at the end of every call."""
         if not isinstance(tensor, Tensor) or tensor._graph is not self:
             raise mistake(f'output "{name}" must be a tensor of this graph')
+        self._require_outermost("an output can be named")
+        inputs = self._indices(f'output "{name}"', tensor)
         self._claim(name)
-        self._outputs[name] = tensor._index
+        self._add(Node("output", inputs, tensor.shape, tensor.dtype.name, {"name": name}, has_effect=True))
+
+    @contextmanager
+    def entry(self, name: str) -> Iterator[None]:
+        """What is built in this block is a further entry point. Entries share parameters and states."""
+        if self._open != [TOP]:
+            raise mistake(f'entry "{name}" is inside another entry or a loop; begin it at the top level')
+        if name == DEFAULT_ENTRY:
+            yield
+            return
+        if name == "initialize" or any(node.op == "entry" and node.name == name for node in self._nodes):
+            raise mistake(f'there is already an entry "{name}"; choose another name')
+        _check_name(name)
+        self._open = [self._add(Node("entry", (), options={"name": name}, has_effect=True), EVERYWHERE)._index]
+        try:
+            yield
+        finally:
+            self._open = [TOP]
+
+    def repeat(
+        self,
+        count: int,
+        body: Callable[..., Sequence[Tensor]],
+        carried: Sequence[Tensor],
+        invariant: Sequence[Tensor] = (),
+        iterated: Sequence[Sequence[Tensor]] = (),
+    ) -> list[Tensor]:
+        """A loop on the tiles: `carried = body(*carried, *invariant, *one_of_each_iterated)`, `count` times."""
+        return control.repeat(self, count, body, carried, invariant, iterated)
+
+    def while_loop(
+        self, condition: Callable[..., Tensor], body: Callable[..., Sequence[Tensor]], carried: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """A loop on the tiles: `carried = body(*carried)`, for as long as `condition(*carried)` is true."""
+        return control.while_loop(self, condition, body, carried)
+
+    def cond(
+        self,
+        predicate: Tensor,
+        then: Callable[..., Sequence[Tensor]],
+        otherwise: Callable[..., Sequence[Tensor]],
+        operands: Sequence[Tensor] = (),
+    ) -> list[Tensor]:
+        """`then(*operands)` if the predicate is true, else `otherwise(*operands)`. The tiles run only one."""
+        return control.cond(self, predicate, then, otherwise, operands)
+
+    def __str__(self) -> str:
+        return listing(drop_unused([replace(node, has_effect=True) for node in self._nodes])[0])
+
+    def _require_outermost(self, what: str) -> None:
+        if len(self._open) > 1:
+            raise mistake(f"{what} only outside loops and branches; return the value from the body, and use that")
 
     def _claim(self, name: str) -> None:
-        if not isinstance(name, str) or not name or not name.isprintable() or name == STAMPS:
-            raise mistake(f"{name!r} cannot be a name; use some other printable text")
+        _check_name(name)
         if name in self._claimed:
             raise mistake(f'the name "{name}" is already used at {self._claimed[name]}; choose another')
         self._claimed[name] = user_line()
 
-    def _from_host(self, op: str, name: str, shape: Any, dtype: Any) -> "Tensor":
-        try:
-            sizes = tuple(map(operator.index, [shape] if isinstance(shape, int) else shape))
-        except TypeError:
-            raise mistake(f'the shape of {op} "{name}" must be a tuple of integers, not {shape!r}') from None
-        if len(sizes) > MAX_AXES or min(sizes, default=1) < 1:
-            raise mistake(f'{op} "{name}" has shape {sizes}; a shape has up to {MAX_AXES} sizes, each at least 1')
-        try:
-            type_name = np.dtype(dtype).name
-        except TypeError:
-            type_name = repr(dtype)
-        if type_name not in FLOATS:
-            fix = "use .astype(np.float32) or .astype(np.float16)"
-            raise mistake(f'{op} "{name}" is {type_name}, but a tensor is float16 or float32; {fix}')
+    def _declare(self, op: str, name: str, shape: Any, dtype: Any, scope: int) -> Tensor:
+        what = f'{op} "{name}"'
+        node = Node(op, (), checked_shape(what, shape), checked_dtype(what, dtype), {"name": name})
         self._claim(name)
-        return self._add(Node(op, (), sizes, type_name, {"name": name}))
+        return self._add(node, scope)
 
-    def _add(self, node: Node) -> "Tensor":
+    def _indices(self, what: str, *tensors: object) -> tuple[int, ...]:
+        """The nodes of tensors that may be read here."""
+        indices = []
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor):
+                fix = "; give an array to the graph with g.parameter or g.input" * isinstance(tensor, np.ndarray)
+                raise mistake(f"{what} needs a tensor here, not a {type(tensor).__name__}{fix}")
+            if tensor._graph is not self:
+                raise mistake(f"{what} is given tensors of two different graphs; build both on one")
+            if (scope := tensor._node.scope) != EVERYWHERE and scope not in self._open:
+                in_entry = scope == TOP or self._nodes[scope].op == "entry"
+                fix = "keep it in a g.state, or compute it again here" if in_entry else "return it from that body"
+                raise mistake(
+                    f"{what} reads a tensor that belongs to {'another entry' if in_entry else 'a loop or branch'}, "
+                    f"made at {self._sources[tensor._index]}; {fix}"
+                )
+            indices.append(tensor._index)
+        return tuple(indices)
+
+    def _add(self, node: Node, scope: int | None = None) -> Tensor:
         if len(self._nodes) == MAX_NODES:
-            raise mistake(f"a graph may have at most {MAX_NODES:,} nodes; split this one")
-        self._nodes.append(node)
+            raise mistake(f"a graph may have at most {MAX_NODES:,} nodes; use g.repeat for what repeats")
+        operation_ = _OPERATION.get() or f"{node.op}_{next(_CALLS)}"
+        self._nodes.append(replace(node, scope=self._open[-1] if scope is None else scope, operation=operation_))
         self._sources.append(user_line())
         return Tensor(self, len(self._nodes) - 1)
 
+    @contextmanager
+    def _region(self, node: Node) -> Iterator[None]:
+        if len(self._open) > MAX_NESTING:
+            raise mistake(f"loops and branches nest at most {MAX_NESTING} deep; flatten some")
+        self._open.append(self._add(node)._index)
+        try:
+            yield
+        finally:
+            self._open.pop()
+
     def _snapshot(self) -> Snapshot:
-        if not self._outputs:
+        if not any(node.has_effect and node.op != "entry" for node in self._nodes):
             raise mistake('the graph has no output; add one with g.output("name", tensor)')
-        computation, kept = drop_unused(Computation(tuple(self._nodes), dict(self._outputs)))
+        computation, kept = drop_unused(self._nodes)
         return Snapshot(computation, dict(self._parameters), tuple(self._sources[index] for index in kept))
 
 
-class Tensor:
-    """A value in a graph. It takes `+` and `@`, with NumPy's broadcasting."""
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name or not name.isprintable() or name == STAMPS:
+        raise mistake(f"{name!r} cannot be a name; use some other printable text")
 
-    __array_ufunc__ = None  # so that NumPy leaves `array + tensor` to us
 
-    def __init__(self, graph: Graph, index: int) -> None:
-        self._graph, self._index = graph, index
+def checked_shape(what: str, shape: Any) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, [shape] if isinstance(shape, int | np.integer) else shape))
+    except TypeError:
+        raise mistake(f"the shape of {what} must be a tuple of integers, not {shape!r}") from None
+    if len(sizes) > MAX_AXES or min(sizes, default=1) < 1:
+        raise mistake(f"{what} has shape {sizes}; a shape has up to {MAX_AXES} sizes, each at least 1")
+    return sizes
 
-    @property
-    def shape(self) -> Shape:
-        return self._graph._nodes[self._index].shape
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._graph._nodes[self._index].dtype)
-
-    def __repr__(self) -> str:
-        return f"Tensor({self._graph._nodes[self._index]}, {self.shape}, {self.dtype})"
-
-    def __add__(self, other: "Tensor | float") -> "Tensor":
-        from ipuflow.ops import add
-
-        return add(self, other)
-
-    def __radd__(self, other: float) -> "Tensor":
-        return self + other
-
-    def __matmul__(self, other: "Tensor") -> "Tensor":
-        from ipuflow.ops import matmul
-
-        return matmul(self, other)
-
-    def __rmatmul__(self, other: "Tensor") -> "Tensor":
-        return Tensor.__matmul__(other, self)
+def checked_dtype(what: str, dtype: Any) -> str:
+    try:
+        name: str = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = repr(dtype)
+    if name not in DTYPES:
+        fix = ".astype(np.int32)" if "int" in name else ".astype(np.float32) or .astype(np.float16)"
+        raise mistake(f"{what} is {name}, but a tensor is int32, bool, float16 or float32; use {fix}")
+    return name

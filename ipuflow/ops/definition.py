@@ -1,66 +1,151 @@
 """What the definitions of operators share."""
 
+import functools
 import numbers
-from collections.abc import Callable
-from typing import ParamSpec
+import operator as builtin
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from ipuflow.arrays import AnyArray
-from ipuflow.graph.graph import Tensor, mistake
+from ipuflow.graph.graph import Graph, operation
+from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Node, Shape
-from ipuflow.tensors import saturate
+from ipuflow.graph.tensor import Tensor
+from ipuflow.tensors import FLOATS, saturate
 
 _Parameters = ParamSpec("_Parameters")
 
-# By operator: what it means, given float64 arrays and the node's options. It shares no code with the kernels.
-REFERENCES: dict[str, Callable[..., AnyArray]] = {
-    "constant": lambda value: np.asarray(value),
-    "cast": lambda x: x,
-}
+Trial = Callable[[AnyArray], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A public operator. The tests try each one, and the manual lists each one."""
+
+    function: Callable[..., Tensor]
+    reference: Callable[..., Any] | None  # takes the same arguments, with arrays for tensors
+    dtypes: tuple[str, ...]
+    trial: Trial  # from a random array to the arguments of a test. Arrays among them become tensors
+
+
+OPERATORS: dict[str, Operator] = {}
+
+# What each kind of node means, given its inputs in float64, int64 or bool, and its options. An operator that is made
+# of others is checked as those. No reference shares code with a kernel.
+REFERENCES: dict[str, Callable[..., Any]] = {"constant": lambda value: value}
 
 
 def operator(
-    reference: Callable[..., AnyArray],
+    reference: Callable[..., Any] | None, dtypes: tuple[str, ...] = FLOATS, trial: Trial = lambda x: (x,)
 ) -> Callable[[Callable[_Parameters, Tensor]], Callable[_Parameters, Tensor]]:
     def define(function: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
-        REFERENCES[function.__name__] = reference
-        return function
+        @functools.wraps(function)
+        def named(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> Tensor:
+            with operation(function.__name__):
+                return function(*arguments, **keywords)
+
+        OPERATORS[function.__name__] = Operator(named, reference, dtypes, trial)
+        if reference:
+            REFERENCES.setdefault(function.__name__, reference)
+        return named
 
     return define
 
 
-def node(
-    op: str, inputs: list[Tensor], shape: Shape, dtype: str | None = None, **options: str | float | bool
-) -> Tensor:
-    indices = tuple(tensor._index for tensor in inputs)
-    return inputs[0]._graph._add(Node(op, indices, shape, dtype or inputs[0].dtype.name, options))
+def shuffled(x: AnyArray) -> AnyArray:
+    """For a trial that needs a second operand."""
+    return np.roll(x, 1)
 
 
-def operands(op: str, *values: object, scalars: bool = False) -> list[Tensor]:
-    """Tensors of one dtype: mixed floats give float32, and a number takes the dtype of the tensors."""
-    tensors = [value for value in values if isinstance(value, Tensor)]
-    for value in values:
-        if not isinstance(value, Tensor) and not (scalars and tensors and isinstance(value, numbers.Real)):
-            fix = "; give an array to the graph with g.parameter or g.input" if isinstance(value, np.ndarray) else ""
-            raise mistake(f"{op} needs a tensor here, not a {type(value).__name__}{fix}")
-    graph, dtype = tensors[0]._graph, np.result_type(*(tensor.dtype for tensor in tensors)).name
-    if any(tensor._graph is not graph for tensor in tensors):
-        raise mistake(f"{op} is given tensors of two different graphs; build both on one")
-
-    def converted(value: object) -> Tensor:
-        if isinstance(value, Tensor):
-            return value if value.dtype == dtype else node("cast", [value], value.shape, dtype)
-        rounded = float(saturate(np.asarray(value, dtype=np.float64), dtype))
-        return graph._add(Node("constant", (), (), dtype, {"value": rounded}))
-
-    return [converted(value) for value in values]
+def node(op: str, inputs: Sequence[Tensor], shape: Shape, dtype: str | None = None, **options: Any) -> Tensor:
+    graph = inputs[0]._graph
+    return graph._add(Node(op, graph._indices(op, *inputs), shape, dtype or inputs[0].dtype.name, options))
 
 
-def broadcast(first: Shape, second: Shape) -> Shape | None:
-    rank = max(len(first), len(second))
-    pairs = list(zip(*((1,) * (rank - len(shape)) + shape for shape in (first, second)), strict=True))
-    return tuple(map(max, pairs)) if all(a == b or 1 in (a, b) for a, b in pairs) else None
+def constant(graph: Graph, value: Any, dtype: str, shape: Shape = ()) -> Tensor:
+    if not is_number(value):
+        raise mistake(f"a number is needed here, not a {type(value).__name__}")
+    if dtype == "int32" and not -(2**31) <= value < 2**31:
+        raise mistake(f"{value} is beyond int32; convert the tensor first, with .astype(np.float32)")
+    rounded = saturate(np.asarray(value, dtype=np.float64), dtype).item()
+    return graph._add(Node("constant", (), shape, dtype, {"value": rounded}))
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real | np.bool_)
+
+
+def converted(tensor: Tensor, dtype: str) -> Tensor:
+    return tensor if tensor.dtype == dtype else node("cast", [tensor], tensor.shape, dtype)
+
+
+def common_dtype(*values: object) -> str:
+    """Mixed kinds give float32, but for bool, which gives way. A number keeps the tensors' dtype if that holds it."""
+    dtypes = {value.dtype.name for value in values if isinstance(value, Tensor)} - {"bool"}
+    numbers_ = [value for value in values if not isinstance(value, Tensor | bool | np.bool_)]
+    if numbers_ and not dtypes & set(FLOATS):
+        dtypes.add("int32" if all(isinstance(each, numbers.Integral) for each in numbers_) else "float32")
+    return "float32" if len(dtypes) > 1 else next(iter(dtypes), "bool")
+
+
+def operands(op: str, *values: object, scalars: bool = False, dtypes: Sequence[str] = FLOATS) -> list[Tensor]:
+    """Tensors of one dtype. If that would not be among `dtypes`, it is widened to one that is."""
+    graph = next((value._graph for value in values if isinstance(value, Tensor)), None)
+    (graph or Graph())._indices(op, *(value for value in values if not (scalars and graph and is_number(value))))
+    assert graph
+    found = common_dtype(*values)
+    wider = [found, *["int32"] * (found == "bool"), "float32"]
+    dtype = next((each for each in wider if each in dtypes), None)
+    if dtype is None:
+        raise mistake(f"{op} takes {' or '.join(dtypes)}, not {found}; convert it with .astype")
+    return [converted(value, dtype) if isinstance(value, Tensor) else constant(graph, value, dtype) for value in values]
+
+
+def tensor(op: str, value: object) -> Tensor:
+    """An operand of any dtype, as it is."""
+    (value._graph if isinstance(value, Tensor) else Graph())._indices(op, value)
+    assert isinstance(value, Tensor)
+    return value
+
+
+def broadcast(*shapes: Shape) -> Shape | None:
+    rank = max(map(len, shapes))
+    axes = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
+    return tuple(map(max, axes)) if all(len({1, *sizes}) <= 2 for sizes in axes) else None
+
+
+def whole(op: str, name: str, value: Any, least: int | None = None) -> int:
+    try:
+        number: int = builtin.index(value)
+    except TypeError:
+        raise mistake(f"{op} needs a whole number as {name}, not {value!r:.40}") from None
+    if least is not None and number < least:
+        raise mistake(f"{op} needs {name} to be at least {least}, not {number}")
+    return number
+
+
+def axis_of(op: str, shape: Shape, axis: Any) -> int:
+    if not -len(shape) <= (number := whole(op, "axis", axis)) < len(shape):
+        choices = f"use {-len(shape)} to {len(shape) - 1}" if shape else "it has none"
+        raise mistake(f"{op}: a tensor of shape {shape} has no axis {number}; {choices}")
+    return number % len(shape)
+
+
+def axes_of(op: str, shape: Shape, axes: Any) -> tuple[int, ...]:
+    """From None, which is all of them, or one, or several."""
+    given = range(len(shape)) if axes is None else axes if isinstance(axes, list | tuple | np.ndarray) else [axes]
+    found = tuple(axis_of(op, shape, axis) for axis in given)
+    if len(set(found)) < len(found):
+        raise mistake(f"{op} is given an axis twice in {axes}; name each once")
+    return found
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """With other axes in place of one."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def check_choice(op: str, name: str, value: object, *choices: str) -> None:

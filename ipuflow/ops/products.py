@@ -3,8 +3,9 @@
 import numpy as np
 
 from ipuflow.arrays import AnyArray
-from ipuflow.graph.graph import Tensor, mistake
+from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape
+from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.definition import broadcast, check_choice, node, operands, operator
 
 

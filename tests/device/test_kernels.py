@@ -1,6 +1,5 @@
 """Each kernel of device/ on one tile, against NumPy. All memory starts as NaN, and guards follow each output."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal

@@ -1,0 +1,87 @@
+"""Activation functions. Those that take several steps are computed in FP32, and rounded once."""
+
+import numpy as np
+
+from ipuflow.arrays import AnyArray
+from ipuflow.graph.tensor import Tensor
+from ipuflow.ops.definition import check_choice, operands, operator
+from ipuflow.ops.elementwise import maximum, special, where
+from ipuflow.ops.formulas import apply, formula, unary
+from ipuflow.tensors import NUMBERS
+
+_expit = special("expit")
+
+sigmoid = unary("sigmoid", _expit, "sigmoid(a)", "1 / (1 + exp(-x)).", 10)
+silu = unary("silu", lambda x: x * _expit(x), "float32(a) * sigmoid(float32(a))", "x * sigmoid(x).", 12)
+
+
+@operator(lambda x: np.maximum(x, 0), NUMBERS)
+def relu(x: Tensor) -> Tensor:
+    """max(x, 0)."""
+    return maximum(x, 0)
+
+
+@operator(lambda x, negative_slope=0.01: np.where(x < 0, negative_slope * x, x))
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """x, times the slope where it is negative."""
+    (x,) = operands("leaky_relu", x)
+    return where(x < 0, x * negative_slope, x)
+
+
+def _exact_gelu(limit: float, *coefficients: float) -> str:
+    """max(x, 0) - |x| P(N(0, 1) > |x|), which keeps small negative results accurate where 1 + erf would cancel.
+
+    The coefficients are a weighted minimax fit of that probability's log2, which has underflowed by `limit`.
+    x/2 + |x/2| is max(x, 0), and passes a NaN on.
+    """
+    return f"""
+        half = float32(a) * 0.5
+        size = min(abs(float32(a)), {limit})
+        power = size * {coefficients[0]} + {coefficients[1]}
+        for coefficient in {coefficients[2:]}:
+            power = power * size + coefficient
+        half + abs(half) - size * exp2(power)
+    """
+
+
+def _gelu(x: AnyArray, approximate: str = "none") -> AnyArray:
+    share = special("ndtr")(x) if approximate == "none" else _expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x * x * x))
+    return np.asarray(x * share)
+
+
+formula(
+    "gelu",
+    _gelu,
+    {
+        "float16": _exact_gelu(6.5, -0.00031702232, 0.0060050758, -0.049547818, -0.4616461, -1.1505346, -1.0),
+        "float32": _exact_gelu(
+            13.25,
+            -3.7567434e-09,
+            -8.876314e-07,
+            4.2872183e-05,
+            -0.00079414423,
+            0.008064526,
+            -0.053282164,
+            -0.45892578,
+            -1.1511385,
+            -1.0,
+        ),
+    },
+    24,
+)
+formula(
+    "gelu_tanh",
+    lambda x: _gelu(x, "tanh"),
+    """
+    x = float32(a)
+    x * sigmoid(x * (x * x * 0.07135481627 + 1.5957691216))
+    """,
+    16,
+)
+
+
+@operator(_gelu)
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """x times the normal distribution's CDF at x, or with "tanh" the usual approximation of that."""
+    check_choice("gelu", "approximate", approximate, "none", "tanh")
+    return apply("gelu" if approximate == "none" else "gelu_tanh", operands("gelu", x))

@@ -1,0 +1,138 @@
+"""Running a graph with NumPy. Each node is computed in float64, and rounded once to its dtype."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+import ipuflow.ops  # noqa: F401  (defining the operators fills REFERENCES)
+from ipuflow.arrays import AnyArray
+from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, Computation, Node
+from ipuflow.ops.definition import REFERENCES
+from ipuflow.tensors import FLOATS, saturate
+
+# Of the RMS error over the reference's RMS.
+_TOLERANCES = {"float32": 1e-5, "float16": 2e-3}
+_HALF_PARTIALS_TOLERANCE = 1e-2
+_MAX_WHILE_PASSES = 1_000_000
+_WIDE = {"f": np.float64, "i": np.int64, "b": np.bool_}
+
+
+class NoReferenceError(Exception):
+    """NumPy cannot say which way the program goes."""
+
+
+class Value(NamedTuple):
+    array: AnyArray | None  # None if it has no reference
+    tolerance: float = 0.0  # the loosest of any operator before it
+    depth: int = 0  # the longest chain of operators before it
+    doubt: str = ""  # why it has no reference, or why the chip may rightly differ by more than rounding
+
+
+def reference_of(node: Node, inputs: list[AnyArray]) -> AnyArray:
+    with np.errstate(all="ignore"):
+        exact = REFERENCES[node.op](*(each.astype(_WIDE[each.dtype.kind]) for each in inputs), **node.options)
+    return np.broadcast_to(saturate(exact, node.dtype), node.shape)
+
+
+def tolerance_of(node: Node) -> float:
+    return _HALF_PARTIALS_TOLERANCE if node.options.get("partials") == "float16" else _TOLERANCES.get(node.dtype, 0.0)
+
+
+def evaluate(
+    computation: Computation,
+    arrays: Mapping[str, AnyArray],
+    entry: str = DEFAULT_ENTRY,
+    watch: Callable[[int, Value], None] = lambda index, value: None,
+) -> dict[str, Value]:
+    """The outputs of the first call after loading. `watch` is shown each node's value."""
+    run = _Run(computation, arrays, watch)
+    for index in computation.children[EVERYWHERE]:
+        if computation.nodes[index].op != "entry":
+            run.step(index)
+    run.region(computation.entries[entry])
+    return run.outputs
+
+
+class _Run:
+    def __init__(
+        self, computation: Computation, arrays: Mapping[str, AnyArray], watch: Callable[[int, Value], None]
+    ) -> None:
+        self.computation, self.nodes, self.arrays, self.watch = computation, computation.nodes, arrays, watch
+        self.values: dict[int, Value] = {}
+        self.outputs: dict[str, Value] = {}
+        self.doubt = ""  # about a branch that has been taken
+
+    def region(self, scope: int, turn: int = 0) -> bool:
+        """One pass. False if it was left at a test."""
+        assigned, consumers = {}, self.computation.consumers
+        for index in self.computation.children[scope]:
+            node = self.nodes[index]
+            if node.op == "assign":
+                assigned[node.inputs[0]] = self.values[node.inputs[1]]
+            elif node.op == "test":
+                if not self.truth(node):
+                    return False
+            else:
+                self.step(index, turn)
+            for each in set(node.inputs):
+                if consumers[each][-1] == index and self.nodes[each].scope == scope:
+                    self.values.pop(each, None)
+        self.values |= assigned
+        return True
+
+    def truth(self, node: Node) -> bool:
+        predicate = self.values[node.inputs[0]]
+        if predicate.array is None:
+            raise NoReferenceError(predicate.doubt)
+        self.doubt = self.doubt or predicate.doubt
+        return bool(predicate.array.item())
+
+    def step(self, index: int, turn: int = 0) -> None:
+        node = self.nodes[index]
+        match node.op:
+            case "repeat":
+                for each in range(node.options["count"]):
+                    self.region(index, each)
+            case "while":
+                if all(self.region(index) for _ in range(_MAX_WHILE_PASSES)):
+                    raise NoReferenceError(f"with NumPy, a loop has not ended after {_MAX_WHILE_PASSES:,} passes")
+            case "if":
+                if self.truth(node) == node.options["when"]:
+                    self.region(index)
+            case "output":
+                value = self.values[node.inputs[0]]
+                self.outputs[node.name] = value._replace(doubt=value.doubt or self.doubt)
+            case "variable" if not node.inputs:
+                pass
+            case _:
+                self.values[index] = self.value_of(node, turn)
+                self.watch(index, self.values[index])
+
+    def value_of(self, node: Node, turn: int) -> Value:
+        if node.from_host:
+            return Value(self.arrays[node.name])
+        if node.op in ("variable", "state", "read", "iterated"):
+            chosen = turn * (node.op == "iterated")
+            return self.values[node.inputs[chosen]] if node.inputs else Value(np.zeros(node.shape, node.dtype))
+
+        inputs = [self.values[each] for each in node.inputs]
+        arrays = [each.array for each in inputs if each.array is not None]
+        if node.op not in REFERENCES or len(arrays) < len(inputs):
+            return Value(
+                None, doubt=next((e.doubt for e in inputs if e.array is None), f"{node} has no NumPy reference")
+            )
+        inherited = max((each.tolerance for each in inputs), default=0.0)
+        depths = (
+            value.depth + (self.nodes[each].operation != node.operation)
+            for each, value in zip(node.inputs, inputs, strict=True)
+        )
+        doubt = next((each.doubt for each in inputs if each.doubt), "")
+        if not doubt and inherited and self.is_a_step_function(node):
+            doubt = f"{node} can turn a rounding error into a whole step"
+        own = tolerance_of(node) if inputs else 0.0
+        return Value(reference_of(node, arrays), max(own, inherited), max(depths, default=0), doubt)
+
+    def is_a_step_function(self, node: Node) -> bool:
+        from_floats = any(self.nodes[each].dtype in FLOATS for each in node.inputs)
+        return from_floats and (node.dtype not in FLOATS or node.op in ("floor", "floor_divide", "remainder"))
