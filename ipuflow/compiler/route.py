@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ipuflow.compiler.place import Placement
 from ipuflow.compiler.plan import Exchange
 from ipuflow.compiler.straight import Straight
-from ipuflow.exchange.phase import schedule_waves
+from ipuflow.exchange.phase import schedule_rows
 from ipuflow.exchange.rows import Rows
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target.chip import physical_tiles
@@ -29,6 +27,4 @@ def _rows(step: Exchange, placement: Placement, tiles: int) -> Rows:
         )
         for move in step.moves
     ]
-    # One move at a time: multicasts along the rows of a grid and along its columns would wait for each other.
-    waves = np.repeat(np.arange(len(parts)), list(map(len, parts)))
-    return schedule_waves(Transfers.concatenate(parts), waves, physical_tiles(tiles))
+    return schedule_rows(Transfers.concatenate(parts), physical_tiles(tiles))

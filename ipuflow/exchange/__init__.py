@@ -1,7 +1,18 @@
 """Rows: the timed code that moves words between tiles, and between tiles and the host."""
 
-from ipuflow.exchange.canonical import multicast, point_to_point
+from ipuflow.exchange.canonical import multicast, paired_multicast, point_to_point
+from ipuflow.exchange.fanning import fan_out
 from ipuflow.exchange.phase import Phase, schedule
 from ipuflow.exchange.transfers import ExchangeError
+from ipuflow.exchange.verifier import verify
 
-__all__ = ["ExchangeError", "Phase", "multicast", "point_to_point", "schedule"]
+__all__ = [
+    "ExchangeError",
+    "Phase",
+    "fan_out",
+    "multicast",
+    "paired_multicast",
+    "point_to_point",
+    "schedule",
+    "verify",
+]

@@ -2,8 +2,14 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from ipuflow.arrays import ints
 from ipuflow.exchange import words
-from ipuflow.exchange.transfers import ExchangeError, check_tiles
+from ipuflow.exchange.cutting import has_awkward_length
+from ipuflow.exchange.messages import messages_of
+from ipuflow.exchange.rows import encode_rows
+from ipuflow.exchange.transfers import ExchangeError, Transfers, check_tiles
 from ipuflow.isa.registers import Zone
 from ipuflow.target import fabric
 from ipuflow.target.chip import physical_tiles
@@ -14,7 +20,7 @@ _ADDRESS_LIMIT = 1 << 20
 
 def point_to_point(sender: int, receiver: int, count: int) -> dict[int, list[int]]:
     """Rows, by logical tile, that move `count` words from the sender's outgoing base to the receiver's incoming one."""
-    check_tiles(sender, [receiver])
+    _check(sender, 0, {receiver: 0}, count)
     lead = _SLOWEST_ROUTE - _route(sender, receiver)
     return _rows(sender, 0, {receiver: 0}, count, lead)
 
@@ -23,11 +29,49 @@ def multicast(
     sender: int, source_address: int, destinations: Mapping[int, int], count: int, offset: int = 0
 ) -> dict[int, list[int]]:
     """Rows, by logical tile, that send `count` words once, `offset` events late, to an address on each receiver."""
+    _check(sender, source_address, destinations, count, offset)
+    if sender in destinations:
+        raise ExchangeError(f"tile {sender} cannot both send and receive in canonical rows; use schedule()")
+    lead = max(0, -min(_route(sender, receiver) for receiver in destinations))
+    return _rows(sender, source_address, destinations, count, lead + offset)
+
+
+def paired_multicast(
+    sender: int, source_address: int, destinations: Mapping[int, int], count: int, offset: int = 0
+) -> dict[int, list[int]]:
+    """Like `multicast`, for `count` 64-bit items. The receivers are whole pairs, of logical tiles 2k and 2k + 1.
+
+    The sender borrows the bus of the other tile of its own pair, which therefore gets a row too.
+    """
+    _check(sender, source_address, destinations, count, offset, unit=8)
+    for receiver in destinations:
+        if receiver ^ 1 not in destinations:
+            raise ExchangeError(f"64-bit items reach both tiles of a pair; give tile {receiver ^ 1} an address too")
+    columns = [sender], [source_address], [2 * count], [len(destinations)], [*destinations], [*destinations.values()]
+    transfers, paired = Transfers(*map(ints, columns)), np.ones(1, bool)
+    if sender in destinations:
+        transfers.check_loopbacks()
+    if has_awkward_length(transfers, paired, physical_tiles(), doubles=True)[0]:
+        raise ExchangeError(f"{count} items would put two controls in one event; use schedule(), which splits them")
+    messages = messages_of(transfers, paired, physical_tiles())
+    messages.sends["start"] = messages.sends["lead"] + offset
+    return {tile: [words.sync(Zone.CHIP), *row] for tile, row in encode_rows(messages).by_tile().items()}
+
+
+def _check(
+    sender: int, address: int, destinations: Mapping[int, int], count: int, offset: int = 0, unit: int = 4
+) -> None:
     check_tiles(sender, destinations)
     if offset < 0:
         raise ExchangeError(f"an offset cannot be negative, as {offset} is")
-    lead = max(0, -min(_route(sender, receiver) for receiver in destinations))
-    return _rows(sender, source_address, destinations, count, lead + offset)
+    if not 1 <= count <= fabric.MAX_ITEMS:
+        raise ExchangeError(
+            f"one transfer has 1 to {fabric.MAX_ITEMS} {'words' if unit == 4 else 'items'}, not {count}; "
+            "schedule() splits longer ones"
+        )
+    for each in (address, *destinations.values()):
+        if each % unit or not 0 <= each < _ADDRESS_LIMIT:
+            raise ExchangeError(f"{each:#x} is not a multiple of {unit} below {_ADDRESS_LIMIT:#x}")
 
 
 def _route(sender: int, receiver: int) -> int:
@@ -35,23 +79,16 @@ def _route(sender: int, receiver: int) -> int:
 
 
 def _rows(sender: int, address: int, destinations: Mapping[int, int], count: int, wait: int) -> dict[int, list[int]]:
-    if not 1 <= count <= fabric.MAX_WORDS:
-        raise ExchangeError(
-            f"one transfer has 1 to {fabric.MAX_WORDS} words, not {count}; schedule() splits longer ones"
-        )
-    for each in (address, *destinations.values()):
-        if each % 4 or not 0 <= each < _ADDRESS_LIMIT:
-            raise ExchangeError(f"{each:#x} is not a multiple of 4 below {_ADDRESS_LIMIT:#x}")
     selects = {receiver: wait + 1 + _route(sender, receiver) for receiver in destinations}
     if max(wait + 1, *selects.values()) > words.MAX_SELECT_DELAY:
         raise ExchangeError(f"the transfer must start within {words.MAX_SELECT_DELAY} events; use a smaller offset")
 
     source, *receivers = physical_tiles()[[sender, *destinations]].tolist()
-    directions = fabric.direction(source, receivers[0]) if len(receivers) == 1 else fabric.EAST | fabric.WEST
+    directions = fabric.direction(source, receivers[0]) if len(receivers) == 1 else fabric.BOTH_WAYS
     rows = {sender: _sending(wait, count, address, directions)}
     for physical, (receiver, destination) in zip(receivers, destinations.items(), strict=True):
         rest = _receiving(count, destination, fabric.select_to_store(physical))
-        rows[receiver] = [words.delay_then_select(selects[receiver], source), *rest]
+        rows[receiver] = [words.delay_then_xpic(selects[receiver], source), *rest]
     return {tile: [words.sync(Zone.CHIP), *map(int, row), words.RETURN] for tile, row in rows.items()}
 
 
@@ -67,7 +104,7 @@ def _sending(wait: int, count: int, address: int, directions: int) -> list[int]:
 
 def _receiving(count: int, destination: int, latency: int) -> list[int]:
     if count < 52:
-        close = words.delay_then_select(count, fabric.NEUTRAL)
-        return [close, words.delay_then_point(latency - count, destination), words.delay(count + 5)]
-    point = words.delay_then_point(latency - (count == 52), destination)
-    return [point, words.delay_then_select(max(1, count - 52), fabric.NEUTRAL), words.delay(57)]
+        close = words.delay_then_xpic(count, fabric.NEUTRAL)
+        return [close, words.delay_then_pic(latency - count, destination >> 2), words.delay(count + 5)]
+    point = words.delay_then_pic(latency - (count == 52), destination >> 2)
+    return [point, words.delay_then_xpic(max(1, count - 52), fabric.NEUTRAL), words.delay(57)]

@@ -17,7 +17,6 @@ LANDING_SIZE = 4096
 IDLE_ROW = (words.excuse(2), words.sync(Zone.CREDIT), words.RETURN)
 
 _LARGEST_PACKET = {"read": 1024, "write": 256}
-_BOTH_WAYS = fabric.EAST | fabric.WEST
 
 
 class HostCopy(NamedTuple):
@@ -49,7 +48,7 @@ def host_row(tile: int, copy: HostCopy | None, request: int) -> HostRow:
     if copy:
         row += words.set_csr(SupervisorCsr.INCOMING_DCOUNT, copy.size // 4 if copy.direction == "read" else 1)
     if request:
-        row.append(words.send(2, TABLE, _BOTH_WAYS))
+        row.append(words.send(2, TABLE, fabric.BOTH_WAYS))
     if copy:
         (_read if copy.direction == "read" else _write)(tile, copy, row, table)
         row.append(words.sync(Zone.RECEIVE))
@@ -80,16 +79,19 @@ def _read(tile: int, copy: HostCopy, row: list[int], table: list[int]) -> None:
             )
         kind = packets.LONG_READ if packet.size >= packets.LONG_UNIT else packets.SHORT_READ
         is_first, is_last = packet.address == copy.address, packet.address + packet.size == copy.address + copy.size
-        row.append(words.send(2, TABLE + 8, _BOTH_WAYS) if is_first else words.send_on(2, _BOTH_WAYS))
+        row.append(words.send(2, TABLE + 8, fabric.BOTH_WAYS) if is_first else words.send_on(2, fabric.BOTH_WAYS))
         table += packets.header(kind, tile, packet.host_offset, packet.size, packet.address, is_last)
 
 
 def _write(tile: int, copy: HostCopy, row: list[int], table: list[int]) -> None:
     for packet in _packets(copy):
         kind, count = packets.LONG_WRITE if packet.size >= packets.LONG_UNIT else packets.SHORT_WRITE, packet.size // 4
-        row += [words.send(2, TABLE + 4 * len(table), _BOTH_WAYS), words.send(count, packet.address, _BOTH_WAYS)]
+        row += [
+            words.send(2, TABLE + 4 * len(table), fabric.BOTH_WAYS),
+            words.send(count, packet.address, fabric.BOTH_WAYS),
+        ]
         if count < packets.WRITE_SPACING:
             row.append(words.delay(packets.WRITE_SPACING - count))
         table += packets.header(kind, tile, packet.host_offset, packet.size)
-    row.append(words.send(2, TABLE + 4 * len(table), _BOTH_WAYS))
+    row.append(words.send(2, TABLE + 4 * len(table), fabric.BOTH_WAYS))
     table += packets.header(packets.SHORT_READ, tile, 0, 0, CLOSE, last=True)

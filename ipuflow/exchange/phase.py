@@ -5,11 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, ceil_div, expand
-from ipuflow.exchange.rows import Rows, encode_rows
+from ipuflow.arrays import Ints
+from ipuflow.exchange.cutting import cut
+from ipuflow.exchange.messages import messages_of
+from ipuflow.exchange.pairing import Pairing, busiest, choose_pairing, unpaired
+from ipuflow.exchange.rows import AlignmentError, Rows, encode_rows
 from ipuflow.exchange.scheduler import choose_starts
 from ipuflow.exchange.transfers import Transfer, Transfers
-from ipuflow.target import chip, fabric, memory
+from ipuflow.exchange.waves import levels_of, order_of, with_receivers_in_order
+from ipuflow.target import chip
+
+_LEAST_OVERHEAD = 60  # events that any phase lasts beyond its busiest tile's items
 
 
 @dataclass(frozen=True)
@@ -21,48 +27,38 @@ class Phase:
     horizon: int
 
 
-def schedule(transfers: Iterable[Transfer]) -> Phase:
-    """Schedule `(source, address, {receiver: address}, words)` transfers, to act as if done in order."""
-    table = Transfers.of(transfers)
-    if not len(table):
-        return Phase({}, {}, 0)
-    waves = np.arange(len(table)) if _order_matters(table) else np.zeros_like(table.source)
-    rows = schedule_waves(table, waves, chip.physical_tiles())
-    active = np.flatnonzero(rows.events).tolist()
-    return Phase({tile: rows[tile].tolist() for tile in active}, dict.fromkeys(active, 0), rows.horizon)
+def schedule(transfers: Iterable[Transfer], paired: bool = False) -> Phase:
+    """Schedule `(source, address, {receiver: address}, words)` transfers, to act as if done in order.
 
-
-def schedule_waves(transfers: Transfers, waves: Ints, physical: Ints) -> Rows:
-    """Schedule numbered waves of transfers, one after another. Those of one wave must be independent.
-
-    Tile t is physical tile `physical[t]`.
+    With `paired`, multicasts to whole pairs of tiles go as 64-bit items where that shortens the phase.
     """
-    parent, messages = _split(transfers, physical)
-    waves = waves[parent]
-    # Each sender starts with its next neighbour, so that they do not all queue for one receiver.
-    turn = (messages.receiver[bounds(messages.fanout)[:-1]] - messages.source) % len(physical)
-    order = np.lexsort((turn, messages.source, waves))
-    messages = messages.take(order)
-    return encode_rows(messages, choose_starts(messages, waves[order], physical), physical)
+    rows = schedule_rows(Transfers.of(transfers), chip.physical_tiles(), paired)
+    listed = rows.by_tile()
+    return Phase(listed, dict.fromkeys(listed, 0), rows.horizon)
 
 
-def _split(transfers: Transfers, physical: Ints) -> tuple[Ints, Transfers]:
-    """Cut transfers into messages that are short enough. Returns the transfer that each came from, too."""
-    pieces = ceil_div(transfers.words, fabric.MAX_WORDS)
-    # A message as long as its receiver's latency would close the mux in the event that sets the pointer.
-    owner = transfers.owner
-    pieces[owner[transfers.words[owner] == fabric.select_to_store(physical[transfers.receiver])]] = 2
-    parent, number = expand(pieces)
-    first, last = (transfers.words[parent] * edge // pieces[parent] for edge in (number, number + 1))
-    return parent, transfers.take(parent, first, last - first)
+def schedule_rows(transfers: Transfers, physical: Ints, paired: bool = True) -> Rows:
+    """The same for transfers in columns, whose tile t is physical tile `physical[t]`."""
+    if not len(transfers):
+        return Rows(np.zeros(0, np.uint32), np.zeros(len(physical) + 1, np.int64), np.zeros_like(physical))
+    transfers.check_loopbacks()
+    transfers = with_receivers_in_order(transfers)
+    levels, plain = levels_of(transfers), unpaired(transfers)
+    pairing = choose_pairing(transfers, physical) if paired else None
+    if pairing is None:
+        return _rows(plain, levels, physical)
+    rows = _rows(pairing, levels, physical)
+    if rows.horizon < busiest(plain, physical) + _LEAST_OVERHEAD:
+        return rows
+    return min(_rows(plain, levels, physical), rows, key=lambda each: each.horizon)
 
 
-def _order_matters(transfers: Transfers) -> bool:
-    """Whether any bytes that one transfer writes are also read or written by another."""
-    written = transfers.receiver * memory.END + transfers.destination
-    order = np.argsort(written)
-    starts, ends = written[order], (written + 4 * transfers.words[transfers.owner])[order]
-    if (starts[1:] < ends[:-1]).any():
-        return True
-    read = transfers.source * memory.END + transfers.address
-    return bool((np.searchsorted(starts, read + 4 * transfers.words) > np.searchsorted(ends, read, "right")).any())
+def _rows(pairing: Pairing, levels: Ints, physical: Ints, doubles: bool = True) -> Rows:
+    parent, pieces = cut(pairing.transfers, pairing.paired, physical, doubles)
+    order = order_of(pieces, levels[pairing.parent[parent]], len(physical))
+    messages = messages_of(pieces.take(order.transfers), pairing.paired[parent[order.transfers]], physical)
+    choose_starts(messages, order, doubles)
+    try:
+        return encode_rows(messages, reselect=False)
+    except AlignmentError:  # it takes a stream of one-word messages
+        return _rows(pairing, levels, physical, doubles=False)

@@ -1,245 +1,302 @@
-"""When each transfer of a phase starts.
+"""When each message of a phase starts.
 
-The fabric has no shared resource, so every limit is one tile's. This is a list scheduler: the sender that
-is free soonest takes the first of its transfers that can start at that event. Each tile's messages are only
-ever appended, so a check looks back over the few that are still under way.
+The fabric has no shared resource, so every limit is one tile's. Senders take turns to book a flow at the earliest
+time that it can go. A tile's sends, and its deliveries, are only ever appended, so each wave follows whatever earlier
+ones do to the same bytes. There are two ways to take turns, and the better one is kept:
 
-No two controls are put in one event. That costs an event now and then, and every row can then be encoded.
+- In rounds, each sender going through its flows in order. A regular all-to-all is then a series of permutations.
+- Greedily. The sender that is free soonest books the flow that can start first, or whose receiver has most to do.
 """
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, ints
-from ipuflow.exchange.transfers import Transfers
+from ipuflow.arrays import bounds, ints
+from ipuflow.exchange.controls import (
+    MOST_CONTROLS,
+    Control,
+    Timeline,
+    add_controls,
+    entry_at,
+    first_from,
+    needs_pointer,
+    touches,
+)
+from ipuflow.exchange.messages import NONE, Delivery, Messages, Send
+from ipuflow.exchange.transfers import blocks_of
+from ipuflow.exchange.waves import Order
 from ipuflow.target import fabric
-from ipuflow.target.memory import block_start
 from ipuflow.trace import I64, Array, Record, compiled, native, pointer_to, record
-from ipuflow.trace.records import table
+from ipuflow.trace.records import blank
 
-_NONE = -1
 _NEVER = 1 << 60
-_LOOK_AHEAD = 64  # how many of a sender's transfers are tried at each turn
+_LOOK_AHEAD = 64  # how many of a sender's flows are weighed at each turn
+_IMPATIENCE = 32  # starting one event later is worth this many items of a receiver's backlog
+_CLOSE_ENOUGH = 1.03
+_FORMAT_GAP = 2  # events between deliveries in different formats, so that one is stored before the other starts
+_MUX, _POINTER, _ALONE = range(3)  # kinds of control. Only an ordinary mux write and pointer write can share an event
 
 
 @record
-class _Send(Record):
-    tile: I64
-    address: I64
-    words: I64
-    first_delivery: I64
-    end_delivery: I64
-    start: I64  # events before the first word leaves
-    previous: I64  # on the same tile
-
-
-@record
-class _Delivery(Record):
-    tile: I64
-    address: I64
-    words: I64
-    route: I64  # from a send to its selection
-    latency: I64  # from a selection to its store
-    select: I64
-    points: I64  # whether it writes the pointer, or goes on where the previous one ended
-    previous: I64
-
-
-@record
-class _Queue(Record):
-    """One sender's transfers that are not yet scheduled, as a range of `_Board.pending`."""
-
-    first: I64
-    end: I64
-    ready: I64
+class _Tile(Record):
+    bus_free: I64  # the least start of its next send
+    receiver_free: I64  # the least event of its next selection
+    work_left: I64  # items that are yet to be booked for it to receive
+    last_send: I64
+    last_delivery: I64
+    blocks_sent: I64
+    blocks_received: I64
+    controls: Timeline
+    starts: Timeline  # of its sends
 
 
 @record
 class _Board(Record):
-    sends: Array[_Send]
-    deliveries: Array[_Delivery]
-    queues: Array[_Queue]
-    pending: Array[I64]
-    heap: Array[I64]  # of queues, soonest first
-    last_send: Array[I64]  # by tile
-    last_delivery: Array[I64]
+    sends: Array[Send]
+    deliveries: Array[Delivery]
+    tiles: Array[_Tile]
+    controls: Array[Control]
+    flow_edges: Array[I64]
+    queue_edges: Array[I64]
+    wave_edges: Array[I64]
+    rounds: Array[I64]
+    pending: Array[I64]  # flows. Those of a queue that are not yet booked lie at the end of its range
+    next_pending: Array[I64]  # by queue
+    heap: Array[I64]  # of a queue's round, or the time at which it is ready, above its number in the wave
+    previous_send: Array[I64]  # on the same tile
+    doubles: I64
+    in_rounds: I64
+    horizon: I64
 
 
-def choose_starts(transfers: Transfers, waves: Ints, physical: Ints) -> Ints:
-    """The events that pass before each transfer's first word leaves.
+def choose_starts(messages: Messages, order: Order, doubles: bool) -> None:
+    """Fill in the starts of messages that are listed in `order`. With `doubles`, two controls may share an event."""
+    sends, deliveries, _ = messages
+    horizon = _book_all(messages, order, doubles, in_rounds=True)
+    has_choice = len(order.flow_edges) > len(order.queue_edges)
+    if has_choice and horizon > _CLOSE_ENOUGH * np.bincount(deliveries["tile"], deliveries["items"]).max():
+        starts = sends["start"].copy()
+        if _book_all(messages, order, doubles, in_rounds=False) >= horizon:
+            sends["start"] = starts
 
-    Transfers must be sorted by wave and then by source. Those of one wave may go in any order, but they
-    follow whatever an earlier wave does to the same bytes.
-    """
-    owner, edges = transfers.owner, bounds(transfers.fanout)
-    receiver = physical[transfers.receiver]
-    sends = table(
-        _Send,
-        tile=transfers.source,
-        address=transfers.address,
-        words=transfers.words,
-        first_delivery=edges[:-1],
-        end_delivery=edges[1:],
-    )
-    deliveries = table(
-        _Delivery,
-        tile=transfers.receiver,
-        address=transfers.destination,
-        words=transfers.words[owner],
-        route=fabric.send_to_select(physical[transfers.source][owner], receiver),
-        latency=fabric.select_to_store(receiver),
-    )
-    firsts = np.flatnonzero(np.diff(waves * len(physical) + transfers.source, prepend=-1))
-    queues = table(_Queue, first=firsts, end=np.append(firsts[1:], len(transfers)))
-    scratch = (np.arange(len(transfers)), np.zeros(len(queues)), *np.full((2, len(physical)), _NONE))
+
+def _book_all(messages: Messages, order: Order, doubles: bool, in_rounds: bool) -> int:
+    sends, deliveries, count = messages
+    receivers = ints(deliveries["tile"])
+    rooms = MOST_CONTROLS * np.bincount(receivers, minlength=count), np.bincount(sends["tile"], minlength=count)
+    edges = bounds(np.concatenate(rooms))
+    tiles = blank(_Tile, count)
+    tiles["receiver_free"], tiles["last_send"], tiles["last_delivery"] = 1, NONE, NONE
+    tiles["work_left"] = np.bincount(receivers, deliveries["items"], count)
+    for line, firsts in ((tiles["controls"], edges[:count]), (tiles["starts"], edges[count:-1])):
+        line["first"] = line["end"] = firsts
+    scratch = np.arange(len(order.flow_edges)), order.queue_edges.copy(), np.arange(count), np.arange(len(sends))
     board = _Board(
-        pointer_to(sends, _Send),
-        pointer_to(deliveries, _Delivery),
-        pointer_to(queues, _Queue),
-        *(pointer_to(ints(column)) for column in scratch),
+        pointer_to(sends, Send),
+        pointer_to(deliveries, Delivery),
+        pointer_to(tiles, _Tile),
+        pointer_to(blank(Control, edges[-1]), Control),
+        *map(pointer_to, (order.flow_edges, order.queue_edges, order.wave_edges, order.rounds, *scratch)),
+        doubles,
+        in_rounds,
     )
-    wave_edges = ints(np.flatnonzero(np.diff(waves[firsts], prepend=-1, append=-1)))
-    compiled(_schedule)(board, pointer_to(wave_edges), len(wave_edges) - 1)
-    return ints(sends["start"])
+    compiled(_schedule)(board, len(order.wave_edges) - 1)
+    return board.horizon
 
 
 @native
-def _schedule(board: _Board, wave_edges: Array[I64], waves: int) -> None:
+def _schedule(board: _Board, waves: int) -> None:
     for wave in range(waves):
-        size = wave_edges[wave + 1] - wave_edges[wave]
+        first_queue = board.wave_edges[wave]
+        size = board.wave_edges[wave + 1] - first_queue
         for place in range(size):
-            board.heap[place] = wave_edges[wave] + place
+            first_round = board.rounds[board.queue_edges[first_queue + place]]
+            board.heap[place] = first_round * board.in_rounds << 16 | place
+        for place in range(size >> 1, -1, -1):
+            _sift_down(board.heap, place, size)
         while size:
-            queue = board.queues[board.heap[0]]
-            _take_turn(board, queue)
-            if queue.first == queue.end:
+            place = board.heap[0] & 0xFFFF
+            queue = first_queue + place
+            ready = _take_turn(board, queue)
+            if board.next_pending[queue] == board.queue_edges[queue + 1]:
                 size -= 1
                 board.heap[0] = board.heap[size]
-            _sift_down(board, size)
+            else:
+                board.heap[0] = (board.rounds[board.next_pending[queue]] if board.in_rounds else ready) << 16 | place
+            _sift_down(board.heap, 0, size)
 
 
 @native
-def _sift_down(board: _Board, size: int) -> None:
-    heap, place = board.heap, 0
+def _sift_down(heap: Array[I64], place: int, size: int) -> None:
     while 2 * place + 1 < size:
         child = 2 * place + 1
-        if child + 1 < size and board.queues[heap[child + 1]].ready < board.queues[heap[child]].ready:
+        if child + 1 < size and heap[child + 1] < heap[child]:
             child += 1
-        if board.queues[heap[place]].ready <= board.queues[heap[child]].ready:
+        if heap[place] <= heap[child]:
             return
         heap[place], heap[child] = heap[child], heap[place]
         place = child
 
 
 @native
-def _take_turn(board: _Board, queue: _Queue) -> None:
-    """Start a transfer at `queue.ready`, or else move that on to when one might start."""
-    soonest = _NEVER
-    for place in range(queue.first, min(queue.end, queue.first + _LOOK_AHEAD)):
-        index = board.pending[place]
-        start = _not_before(board, board.sends[index], queue.ready)
-        if start == queue.ready:
-            _commit(board, index, start)
-            for later in range(place, queue.first, -1):
-                board.pending[later] = board.pending[later - 1]
-            queue.first += 1
-            queue.ready = start + board.sends[index].words
-            return
-        soonest = min(soonest, start)
-    queue.ready = soonest
+def _take_turn(board: _Board, queue: int) -> int:
+    """Book one flow. Returns when its sender is free again."""
+    first = board.next_pending[queue]
+    chosen = first if board.in_rounds else _most_urgent(board, first, board.queue_edges[queue + 1])
+    flow = board.pending[chosen]
+    for place in range(chosen, first, -1):
+        board.pending[place] = board.pending[place - 1]
+    board.next_pending[queue] += 1
+    for index in range(board.flow_edges[flow], board.flow_edges[flow + 1]):
+        send = board.sends[index]
+        send.start = _free_from(board, send)
+        wait = _obstacle(board, send)
+        while wait:
+            send.start += wait
+            wait = _obstacle(board, send)
+        _book(board, index)
+    return board.tiles[board.sends[board.flow_edges[flow]].tile].bus_free
 
 
 @native
-def _not_before(board: _Board, send: _Send, start: int) -> int:
-    """`start` if the transfer can start then, or else a later event that the first obstacle allows."""
-    last = board.last_send[send.tile]
-    if last != _NONE and start < board.sends[last].start + board.sends[last].words:
-        return board.sends[last].start + board.sends[last].words
+def _most_urgent(board: _Board, first: int, end: int) -> int:
+    chosen, least = first, _NEVER
+    for place in range(first, min(end, first + _LOOK_AHEAD)):
+        send = board.sends[board.flow_edges[board.pending[place]]]
+        backlog = board.tiles[board.deliveries[send.first_delivery].tile].work_left
+        cost = _IMPATIENCE * _free_from(board, send) - backlog
+        if cost < least:
+            chosen, least = place, cost
+    return chosen
+
+
+@native
+def _free_from(board: _Board, send: Send) -> int:
+    """The least start at which the buses and all the receivers are free."""
+    start = board.tiles[send.tile].bus_free
+    if send.partner != NONE:
+        start = max(start, board.tiles[send.partner].bus_free)
     for index in range(send.first_delivery, send.end_delivery):
         delivery = board.deliveries[index]
-        wait = _receiver_wait(board, delivery, start + 1 + delivery.route)
-        if wait:
-            return start + wait
-    return start + _sender_wait(board, send, start)
+        start = max(start, board.tiles[delivery.tile].receiver_free - 1 - delivery.route)
+    return start
 
 
 @native
-def _sender_wait(board: _Board, send: _Send, start: int) -> int:
-    """How long a send must be put off for the sake of what its own tile receives."""
-    index = board.last_delivery[send.tile]
-    while index != _NONE:
-        incoming = board.deliveries[index]
-        store = incoming.select + incoming.latency
-        readable = store + incoming.words + fabric.STORE_SHADOW - 1
-        if readable <= start:
+def _obstacle(board: _Board, send: Send) -> int:
+    """How much later a send must start because of the first obstacle, or 0 if it has none."""
+    tile = board.tiles[send.tile]
+    # No control may fall on a send's first event, or on the one before it.
+    control = first_from(board.controls, tile.controls, send.start)
+    if control < tile.controls.end and board.controls[control].event <= send.start + 1:
+        return board.controls[control].event + 1 - send.start
+    wait = _wait_for_stores(board, send)
+    for index in range(send.first_delivery, send.end_delivery):
+        if wait:
             break
-        if _share_bytes(send, incoming) or (_share_element(send, incoming) and start + send.words > store):
-            return readable - start
-        if _meets_controls(start, incoming.select, incoming.words, store if incoming.points else _NONE):
-            return 1
+        delivery = board.deliveries[index]
+        delivery.select, delivery.previous = send.start + 1 + delivery.route, board.tiles[delivery.tile].last_delivery
+        wait = _wait_for_sends(board, delivery) or _controls_clash(board, delivery)
+    return wait
+
+
+def _readable(delivery: Delivery) -> int:
+    """The least start of a send from an element that the delivery stores in."""
+    return delivery.select + delivery.latency + delivery.items + fabric.STORE_SHADOW - 1
+
+
+def _blocks(message: Send | Delivery) -> int:
+    blocks: int = blocks_of(message.address, message.size)
+    return blocks
+
+
+def _share_bytes(send: Send, delivery: Delivery) -> bool:
+    return (send.address < delivery.address + delivery.size) & (delivery.address < send.address + send.size)
+
+
+@native
+def _wait_for_stores(board: _Board, send: Send) -> int:
+    tile = board.tiles[send.tile]
+    index = tile.last_delivery if tile.blocks_received & _blocks(send) else NONE
+    while index != NONE and _readable(board.deliveries[index]) > send.start:
+        incoming = board.deliveries[index]
+        ends_first = send.start + send.items <= incoming.select + incoming.latency
+        if _share_bytes(send, incoming) or (_blocks(send) & _blocks(incoming) and not ends_first):
+            return _readable(incoming) - send.start
         index = incoming.previous
     return 0
 
 
 @native
-def _receiver_wait(board: _Board, delivery: _Delivery, select: int) -> int:
-    """How long a delivery must be put off for the sake of what its tile receives and sends already."""
-    index = board.last_delivery[delivery.tile]
-    free = 1 if index == _NONE else board.deliveries[index].select + board.deliveries[index].words
-    if select < free:
-        return free - select
-    while index != _NONE and board.deliveries[index].select + delivery.latency >= select:
-        earlier = board.deliveries[index]
-        pointed = earlier.select + earlier.latency - select
-        if earlier.points and (pointed == 0 or pointed == delivery.words):
-            return 1
-        index = earlier.previous
-
-    store = select + delivery.latency
-    pointing = store if _needs_pointer(board, delivery) else _NONE
-    index = board.last_send[delivery.tile]
-    while index != _NONE and board.sends[index].start + board.sends[index].words >= select:
+def _wait_for_sends(board: _Board, delivery: Delivery) -> int:
+    tile, store = board.tiles[delivery.tile], delivery.select + delivery.latency
+    index = tile.last_send if tile.blocks_sent & _blocks(delivery) else NONE
+    while index != NONE and board.sends[index].start + board.sends[index].items > store:
         outgoing = board.sends[index]
-        too_soon = outgoing.start + outgoing.words - store
-        settled = outgoing.start >= store + delivery.words + fabric.STORE_SHADOW - 1
-        if too_soon > 0 and (_share_bytes(outgoing, delivery) or (_share_element(outgoing, delivery) and not settled)):
-            return too_soon
-        if _meets_controls(outgoing.start, select, delivery.words, pointing):
-            return 1
-        index = outgoing.previous
+        ends_first = _readable(delivery) <= outgoing.start
+        if _share_bytes(outgoing, delivery) or (_blocks(outgoing) & _blocks(delivery) and not ends_first):
+            return outgoing.start + outgoing.items - store
+        index = board.previous_send[index]
     return 0
 
 
 @native
-def _commit(board: _Board, index: int, start: int) -> None:
-    send = board.sends[index]
-    send.start, send.previous = start, board.last_send[send.tile]
-    board.last_send[send.tile] = index
-    for each in range(send.first_delivery, send.end_delivery):
-        delivery = board.deliveries[each]
-        delivery.select, delivery.points = start + 1 + delivery.route, _needs_pointer(board, delivery)
-        delivery.previous = board.last_delivery[delivery.tile]
-        board.last_delivery[delivery.tile] = each
+def _controls_clash(board: _Board, delivery: Delivery) -> bool:
+    tile, select = board.tiles[delivery.tile], delivery.select
+    changes_format = delivery.previous != NONE and board.deliveries[delivery.previous].format != delivery.format
+    if changes_format and select < tile.receiver_free + _FORMAT_GAP:
+        return True
+    # A delivery that touches the previous one opens in the events in which that one would have closed.
+    opens, store = not touches(board.deliveries, delivery), select + delivery.latency
+    mux, pointer = _MUX, _POINTER
+    if delivery.format or not board.doubles:
+        mux = pointer = _ALONE
+    if delivery.mux != NONE and _window_clashes(board, tile, select, delivery.items, opens, mux):
+        return True
+    if delivery.format and _window_clashes(board, tile, store - fabric.FORMAT_LEAD, delivery.items, opens, _ALONE):
+        return True
+    return needs_pointer(board.deliveries, delivery) and _is_taken(board, tile, store, pointer)
 
 
 @native
-def _needs_pointer(board: _Board, delivery: _Delivery) -> bool:
-    last = board.last_delivery[delivery.tile]
-    return last == _NONE or _end(board.deliveries[last]) != delivery.address
+def _window_clashes(board: _Board, tile: _Tile, event: int, length: int, opens: bool, kind: int) -> bool:
+    return (opens and _is_taken(board, tile, event, kind)) or _is_taken(board, tile, event + length, kind)
 
 
-def _meets_controls(start: int, select: int, words: int, pointing: int) -> bool:
-    """No control may fall on a send's first event, or on the one before it."""
-    opens, closes, points = ((event - start) >> 1 == 0 for event in (select, select + words, pointing))
-    return opens | closes | points
+@native
+def _is_taken(board: _Board, tile: _Tile, event: int, kind: int) -> bool:
+    send = first_from(board.controls, tile.starts, event - 1)
+    if send < tile.starts.end and board.controls[send].event <= event:
+        return True
+    place = first_from(board.controls, tile.controls, event)
+    if place == tile.controls.end or board.controls[place].event != event:
+        return False
+    # A mux write can only meet an earlier delivery's PIC, and that is ordinary if the delivery is.
+    return kind != _MUX or not 0 <= board.controls[place].pic < fabric.FORMAT or _is_paired_pointer(board, tile, event)
 
 
-def _end(message: _Send | _Delivery) -> int:
-    return message.address + 4 * message.words
+@native
+def _is_paired_pointer(board: _Board, tile: _Tile, event: int) -> bool:
+    index = tile.last_delivery
+    while board.deliveries[index].select + board.deliveries[index].latency > event:
+        index = board.deliveries[index].previous
+    return board.deliveries[index].format != 0
 
 
-def _share_bytes(send: _Send, delivery: _Delivery) -> bool:
-    return (send.address < _end(delivery)) & (delivery.address < _end(send))
-
-
-def _share_element(send: _Send, delivery: _Delivery) -> bool:
-    return (block_start(send.address) < _end(delivery)) & (block_start(delivery.address) < _end(send))
+@native
+def _book(board: _Board, index: int) -> None:
+    send = board.sends[index]
+    sender = board.tiles[send.tile]
+    board.previous_send[index], sender.last_send = sender.last_send, index
+    sender.bus_free = send.start + send.items
+    sender.blocks_sent |= _blocks(send)
+    entry_at(board.controls, sender.starts, send.start)
+    if send.partner != NONE:
+        board.tiles[send.partner].bus_free = sender.bus_free
+    for each in range(send.first_delivery, send.end_delivery):
+        delivery = board.deliveries[each]
+        tile = board.tiles[delivery.tile]
+        add_controls(board.controls, tile.controls, board.deliveries, delivery, False)
+        tile.last_delivery, tile.receiver_free = each, delivery.select + delivery.items
+        tile.work_left -= delivery.items
+        tile.blocks_received |= _blocks(delivery)
+        board.horizon = max(board.horizon, tile.receiver_free + delivery.latency)

@@ -1,15 +1,18 @@
 """The transfers of one phase, as columns."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ipuflow.arrays import Ints, bounds, expand, ints
+from ipuflow.arrays import Ints, bounds
 from ipuflow.errors import Error
 from ipuflow.target import chip, memory
 
+Flags: TypeAlias = NDArray[np.bool_]
 Transfer: TypeAlias = tuple[int, int, Mapping[int, int], int]  # source, address, {receiver: address}, words
 
 
@@ -32,20 +35,46 @@ class Transfers:
     def of(transfers: Iterable[Transfer]) -> "Transfers":
         """From tuples that a user wrote, with logical tile numbers."""
         listed = list(transfers)
-        for source, address, destinations, words in listed:
-            check_tiles(source, destinations)
-            if words < 1:
-                raise ExchangeError(f"tile {source} must send at least one word, not {words}")
-            for tile, start in [(source, address), *destinations.items()]:
-                if start % 4 or not memory.BASE <= start <= memory.END - 4 * words:
-                    raise ExchangeError(
-                        f"tile {tile}: {words} words at {start:#x} must be 4-byte aligned "
-                        f"and lie in {memory.BASE:#x}..{memory.END:#x}"
-                    )
-        sources, addresses, targets, counts = zip(*listed, strict=True) if listed else ((), (), (), ())
-        receivers = [tile for each in targets for tile in each]
-        destinations_ = [start for each in targets for start in each.values()]
-        return Transfers(*map(ints, (sources, addresses, counts, list(map(len, targets)), receivers, destinations_)))
+        try:
+            sources, addresses, targets, counts = zip(*listed, strict=True) if listed else ((), (), (), ())
+            receivers = [tile for each in targets for tile in each]
+            destinations = [start for each in targets for start in each.values()]
+            columns = sources, addresses, counts, list(map(len, targets)), receivers, destinations
+            table = Transfers(*(np.fromiter(map(operator.index, each), np.int64, len(each)) for each in columns))
+        except (TypeError, ValueError, AttributeError, OverflowError):
+            raise ExchangeError("a transfer is (source, address, {receiver: address}, words), in integers") from None
+        table._check()
+        return table
+
+    def _check(self) -> None:
+        tiles = np.concatenate([self.source, self.receiver])
+        for tile in tiles[(tiles < 0) | (tiles >= chip.TILES)][:1]:
+            check_tiles(tile, [])
+        for row in np.flatnonzero(self.fanout == 0)[:1]:
+            check_tiles(self.source[row], [])
+        for row in np.flatnonzero(self.words < 1)[:1]:
+            raise ExchangeError(f"tile {self.source[row]} must send at least one word, not {self.words[row]}")
+        starts = np.concatenate([self.address, self.destination])
+        counts = np.concatenate([self.words, np.repeat(self.words, self.fanout)])
+        for row in np.flatnonzero((starts % 4 != 0) | (starts < memory.BASE) | (counts > (memory.END - starts) // 4)):
+            raise ExchangeError(
+                f"tile {tiles[row]}: {counts[row]} words at {starts[row]:#x} must be 4-byte aligned "
+                f"and lie in {memory.BASE:#x}..{memory.END:#x}"
+            )
+
+    def check_loopbacks(self) -> None:
+        """A sender may be one of several receivers, into other memory elements. No more is proven on hardware."""
+        owner = self.owner
+        own = np.flatnonzero(self.receiver == self.source[owner])
+        rows = owner[own]
+        for row in rows[self.fanout[rows] == 1][:1]:
+            check_tiles(self.source[row], [self.source[row]])
+        read, written, size = self.address[rows], self.destination[own], 4 * self.words[rows]
+        for each in np.flatnonzero(blocks_of(read, size) & blocks_of(written, size)):
+            raise ExchangeError(
+                f"tile {self.source[rows[each]]} receives its own multicast, so {read[each]:#x} and "
+                f"{written[each]:#x} must lie in different memory elements; move one, or copy within the tile"
+            )
 
     @staticmethod
     def concatenate(parts: Sequence["Transfers"]) -> "Transfers":
@@ -59,20 +88,31 @@ class Transfers:
     @property
     def owner(self) -> Ints:
         """The transfer that each delivery belongs to."""
-        return expand(self.fanout)[0]
+        return np.repeat(np.arange(len(self)), self.fanout)
+
+    @property
+    def firsts(self) -> Ints:
+        """The first delivery of each transfer."""
+        return np.cumsum(self.fanout) - self.fanout
+
+    def only(self, deliveries: Flags) -> tuple[Ints, "Transfers"]:
+        """The transfers that have some of these deliveries: their rows, and themselves without the others."""
+        fanout = np.add.reduceat(deliveries, self.firsts, dtype=np.int64)
+        rows = np.flatnonzero(fanout)
+        senders = (column[rows] for column in (self.source, self.address, self.words, fanout))
+        return rows, Transfers(*senders, *(column[deliveries] for column in (self.receiver, self.destination)))
 
     def take(self, rows: Ints, skip: Ints | None = None, words: Ints | None = None) -> "Transfers":
         """The given transfers, or `words` words of each after its first `skip`."""
-        offset = np.zeros_like(rows) if skip is None else 4 * skip
-        parent, number = expand(self.fanout[rows])
-        deliveries = bounds(self.fanout)[rows][parent] + number
+        offset, fanout = np.zeros_like(rows) if skip is None else 4 * skip, self.fanout[rows]
+        deliveries = np.repeat(self.firsts[rows] - bounds(fanout)[:-1], fanout) + np.arange(fanout.sum())
         return Transfers(
             self.source[rows],
             self.address[rows] + offset,
             self.words[rows] if words is None else words,
-            self.fanout[rows],
+            fanout,
             self.receiver[deliveries],
-            self.destination[deliveries] + offset[parent],
+            self.destination[deliveries] + np.repeat(offset, fanout),
         )
 
 
@@ -83,5 +123,11 @@ def check_tiles(sender: int, receivers: Iterable[int]) -> None:
             raise ExchangeError(f"there is no tile {tile}; they are numbered 0 to {chip.TILES - 1}")
     if len(tiles) == 1:
         raise ExchangeError(f"tile {sender} sends to nobody; give it a receiver")
-    if sender in tiles[1:]:
-        raise ExchangeError(f"tile {sender} cannot send to itself; copy within the tile instead")
+    if tiles[1:] == [sender]:
+        raise ExchangeError(f"tile {sender} cannot send to itself alone; copy within the tile instead")
+
+
+def blocks_of(address: Any, size: Any) -> Any:
+    """A bit for each 16 KiB of the elements, or interleaved pairs, that some bytes touch. It can be traced."""
+    first, end = memory.block_start(address), memory.block_end(address + size - 1)
+    return (1 << end // memory.ELEMENT) - (1 << first // memory.ELEMENT)

@@ -29,34 +29,40 @@ def delay(events: int) -> int:
     return form("delay").encode(events - 1)
 
 
-def delay_then_select(events: int, source: int) -> int:
-    return form("delayxpic").encode(events - 1, 0, source)
+def delay_then_xpic(events: int, xpic: int) -> int:
+    """An XPIC is a value for the mux, or for the pair's mux."""
+    return form("delayxpic").encode(events - 1, xpic >> 13, xpic)
 
 
-def delay_then_point(events: int, address: int) -> int:
-    return form("delaypic").encode(events - 1, 0, address >> 2)
+def delay_then_pic(events: int, pic: int) -> int:
+    """A PIC is a word address for the pointer, or a format."""
+    return form("delaypic").encode(events - 1, pic >> 18, pic)
 
 
-def send(count: int, address: int, directions: int) -> int:
-    return form("send").encode(count - 1, address >> 2, directions)
+def send(count: int, address: int, sctl: int) -> int:
+    return form("send").encode(count - 1, _in_items(address, sctl), sctl)
 
 
-def send_on(count: int, directions: int) -> int:
-    return form("sendoff").encode(count - 1, 0, directions)
+def send_on(count: int, sctl: int) -> int:
+    return form("sendoff").encode(count - 1, 0, sctl)
 
 
-def select_then_send_on(count: int, source: int) -> int:
-    return form("sendpic").encode(count - 1, 0, source)
+def xpic_then_send_on(count: int, xpic: int) -> int:
+    return form("sendpic").encode(count - 1, xpic >> 13, xpic & 0x1FFF)
 
 
-def point_then_send_on(count: int, address: int) -> int:
-    return form("sendpic").encode(count - 1, 2, address >> 2)
+def pic_then_send_on(count: int, pic: int) -> int:
+    return form("sendpic").encode(count - 1, 2 | pic >> 18, pic)
 
 
-def both_then_send(count: int, address: int, directions: int) -> int:
+def both_then_send(count: int, address: int, sctl: int) -> int:
     """Selects and points in one event. It must lie on an 8-byte boundary, with `both_payload` after it."""
-    return form("sendpicp").encode(count - 1, address >> 2, directions, 0)
+    return form("sendpicp").encode(count - 1, _in_items(address, sctl), sctl, 0)
 
 
-def both_payload(source: int, address: int) -> int:
-    return source << 18 | address >> 2
+def both_payload(xpic: int, pic: int) -> int:
+    return xpic << 18 | pic
+
+
+def _in_items(address: int, sctl: int) -> int:
+    return address >> 2 + (sctl >> 2)

@@ -70,8 +70,8 @@ def _move_data(state: ChipState, with_host: bool) -> None:
 
 @native
 def _end_row(tile: TileState) -> None:
-    tile.sends.length = tile.selects.length = tile.pointers.length = 0
-    tile.sends.done = tile.selects.done = tile.pointers.done = 0
+    tile.sends.length = tile.selects.length = tile.pair_selects.length = tile.pointers.length = 0
+    tile.sends.done = tile.selects.done = tile.pair_selects.done = tile.partner_selects_done = tile.pointers.done = 0
     tile.row_over = True
     if tile.status == Status.FENCED:
         tile.status = Status.RUNNING

@@ -25,6 +25,9 @@ class Cause(IntEnum):
     EXCHANGE_CLASH = auto()
     EXCHANGE_WITH_WORKERS = auto()
     MUX_OPEN = auto()
+    BUS_CLASH = auto()
+    FORMAT_CLASH = auto()
+    PAIRED_DOUBLE = auto()
     BAD_PACKET = auto()
     HOST_OFFSET = auto()
     HOST_COUNT = auto()
@@ -51,6 +54,9 @@ EXPLANATIONS = {
     Cause.EXCHANGE_CLASH: "exchange memory conflict: the element of {0:#x} is sent from while words are stored in it",
     Cause.EXCHANGE_WITH_WORKERS: "exchange error: a worker runs while words are still arriving",
     Cause.MUX_OPEN: "exchange error: the row ends with tile {0} still selected",
+    Cause.BUS_CLASH: "exchange error: a 64-bit send borrows the bus of physical tile {0}, which is sending too",
+    Cause.FORMAT_CLASH: "exchange error: 32-bit words still arrive when the 64-bit format is on",
+    Cause.PAIRED_DOUBLE: "exchange error: sendpicp can only join an ordinary selection and an ordinary pointer write",
     Cause.BAD_PACKET: "exchange error: the host packet {0:#010x} is malformed, mistimed or on the wrong port",
     Cause.HOST_OFFSET: "exchange error: host offset {0:#x} is in no attached page, or its packet crosses a page",
     Cause.HOST_COUNT: "exchange error: more words come from the host than INCOMING_DCOUNT awaits",

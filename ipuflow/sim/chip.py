@@ -56,7 +56,7 @@ class Chip:
         try:
             machine.run_to_halt(_CYCLE_LIMIT)
         except ChipError as error:
-            logical_of = np.argsort(chip.physical_tiles())
+            logical_of = chip.logical_tiles()
             stops = [
                 replace(stop, tile=int(logical_of[stop.physical_tile]), symbol=f"row+{(stop.pc or 0) - _ROW:#x}")
                 for stop in error.stops

@@ -189,4 +189,4 @@ def peek(tile: TileState, address: int) -> int:
 
 
 def has_traffic(tile: TileState) -> int:
-    return tile.sends.length | tile.selects.length | tile.pointers.length
+    return tile.sends.length | tile.selects.length | tile.pair_selects.length | tile.pointers.length

@@ -2,7 +2,7 @@
 
 from ipuflow.isa.registers import SupervisorCsr
 from ipuflow.sim.causes import Cause, stop
-from ipuflow.sim.meanings.exchange import touches_row
+from ipuflow.sim.meanings.exchange import item_scale, touches_row
 from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Log, Status, TileState
 from ipuflow.target import fabric, memory
 from ipuflow.trace import native
@@ -24,7 +24,7 @@ def reserve_bus(state: ChipState) -> bool:
         for index in range(tile.sends.length):
             send = tile.sends.events[index]
             send.bus = used
-            used += 4 * send.count
+            used += send.count << item_scale(send.sctl)
             if used > state.bus_size:
                 stop(tile, Cause.LONG_ROW, SUPERVISOR, send.pc, 0)
                 return False
@@ -38,8 +38,10 @@ def transmit(state: ChipState, tile: TileState, until: int) -> None:
         send = tile.sends.events[tile.sends.done]
         if send.time <= tile.stored[_element(send.value)] + fabric.STORE_SHADOW:
             stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, send.pc, send.value)
+        if send.sctl & fabric.WIDE and tile.number ^ fabric.PAIR_BIT < state.count:
+            _borrow_bus(tile, send, state.tiles[tile.number ^ fabric.PAIR_BIT])
         tile.sent[_element(send.value)] = send.time + send.count - 1
-        copy_bytes(state.bus, send.bus, tile.memory, send.value - memory.BASE, 4 * send.count)
+        copy_bytes(state.bus, send.bus, tile.memory, send.value - memory.BASE, send.count << item_scale(send.sctl))
         tile.sends.done += 1
 
 
@@ -56,41 +58,71 @@ def _first_ending_after(sends: Log, time: int) -> int:
 
 
 @native
+def _borrow_bus(tile: TileState, send: Event, partner: TileState) -> None:
+    index = _first_ending_after(partner.sends, send.time)
+    if index < partner.sends.length and partner.sends.events[index].time < send.time + send.count:
+        stop(tile, Cause.BUS_CLASH, SUPERVISOR, send.pc, partner.number)
+
+
+@native
 def _apply_pointers(tile: TileState, until: int) -> int:
-    """Make the pointer writes up to event `until`. Returns the event of the next one."""
+    """Make the pointer and format writes that count by event `until`. Returns the event of the next one."""
     log = tile.pointers
     while log.done < log.length:
-        if log.events[log.done].time > until:
-            return log.events[log.done].time
-        tile.csr[SupervisorCsr.INCOMING_DELTA] = log.events[log.done].value
+        write = log.events[log.done]
+        if write.time > until:
+            return write.time
+        if not write.value & fabric.FORMAT:
+            tile.csr[SupervisorCsr.INCOMING_DELTA] = 4 * write.value
+        else:
+            tile.csr[SupervisorCsr.INCOMING_FORMAT] = write.value - fabric.FORMAT
+            if tile.last_narrow_store >= write.time - fabric.FORMAT_LEAD:
+                stop(tile, Cause.FORMAT_CLASH, SUPERVISOR, write.pc, 0)
         log.done += 1
     return END_OF_TIME
 
 
 @native
-def _store(state: ChipState, tile: TileState, select: Event, time: int, bus: int, count: int) -> int:
-    """Store words from event `time` on, up to the next pointer write or element. Returns how many."""
-    count = min(count, _apply_pointers(tile, time) - time)
+def _store(state: ChipState, tile: TileState, pc: int, time: int, bus: int, count: int, wanted_format: int) -> int:
+    """Store items from event `time` on, up to the next pointer write or element. Returns how many."""
+    count, scale = min(count, _apply_pointers(tile, time) - time), 3 if wanted_format else 2
     address = tile.csr[SupervisorCsr.INCOMING_BASE] + tile.csr[SupervisorCsr.INCOMING_DELTA]
-    if address & 3 or not memory.BASE <= address < memory.END:
-        stop(tile, Cause.MISALIGNED if address & 3 else Cause.BAD_ADDRESS, SUPERVISOR, select.pc, address)
-    elif touches_row(address, select.pc):
-        stop(tile, Cause.CODE_CONFLICT, SUPERVISOR, select.pc, address)
+    misaligned = address & (1 << scale) - 1
+    if tile.csr[SupervisorCsr.INCOMING_FORMAT] != wanted_format:
+        if not wanted_format:
+            stop(tile, Cause.FORMAT_CLASH, SUPERVISOR, pc, 0)
+    elif misaligned or not memory.BASE <= address < memory.END:
+        stop(tile, Cause.MISALIGNED if misaligned else Cause.BAD_ADDRESS, SUPERVISOR, pc, address)
+    elif touches_row(address, pc):
+        stop(tile, Cause.CODE_CONFLICT, SUPERVISOR, pc, address)
     elif tile.sent[_element(address)] > time:
-        stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, select.pc, address)
+        stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, pc, address)
     else:
-        count = min(count, memory.block_end(address) - address >> 2)
-        copy_bytes(tile.memory, address - memory.BASE, state.bus, bus, 4 * count)
-        tile.csr[SupervisorCsr.INCOMING_DELTA] += 4 * count
+        count = min(count, memory.block_end(address) - address >> scale)
+        copy_bytes(tile.memory, address - memory.BASE, state.bus, bus, count << scale)
+        tile.csr[SupervisorCsr.INCOMING_DELTA] += count << scale
         tile.last_store = tile.stored[_element(address)] = time + count - 1
+        if not wanted_format:
+            tile.last_narrow_store = tile.last_store
     return count
 
 
 @native
-def _receive(state: ChipState, tile: TileState, select: Event, closes: int) -> bool:
-    """Take what the selected tile sends until event `closes`. False if it has yet to put that on its bus."""
-    sender = state.tiles[select.value]
-    route = fabric.send_to_select(sender.number, tile.number)
+def _receive(state: ChipState, tile: TileState, select: Event, closes: int, selecting: int, wide: int) -> bool:
+    """Take what the sender that tile `selecting` chose sends until event `closes`.
+
+    Returns False if the sender has yet to put that on its bus.
+    """
+    source = select.value ^ selecting & fabric.PAIR_BIT if wide else select.value
+    if source >= state.count or (wide and fabric.early_member(source, selecting) != selecting):
+        return True
+    sender, route, way = (
+        state.tiles[source],
+        fabric.send_to_select(source, selecting),
+        fabric.direction(source, selecting),
+    )
+    latency = fabric.select_to_store(tile.number) + (fabric.PAIRED_LATENCY if wide else 0)
+    pc = select.pc if selecting == tile.number else tile.pointers.events[0].pc
     now = max(select.time, tile.selected_until)
     index = _first_ending_after(sender.sends, now - route)
     while index < sender.sends.length and tile.status != Status.FAULTED:
@@ -98,33 +130,66 @@ def _receive(state: ChipState, tile: TileState, select: Event, closes: int) -> b
         now, end = max(now, send.time + route), min(closes, send.time + route + send.count)
         if now >= closes:
             break
-        if now >= end or not send.directions & fabric.direction(sender.number, tile.number):
+        if now >= end or not send.sctl & way or send.sctl & fabric.WIDE != wide:
             index += 1
             continue
-        stored_at = now + fabric.select_to_store(tile.number)
-        transmit(state, tile, stored_at)
+        transmit(state, tile, now + latency)
         if index >= sender.sends.done:
             return False
-        now += _store(state, tile, select, stored_at, send.bus + 4 * (now - route - send.time), end - now)
+        position = send.bus + (now - route - send.time << item_scale(wide))
+        now += _store(state, tile, pc, now + latency, position, end - now, way if wide else 0)
         tile.selected_until = now
     return True
 
 
 @native
+def _opens(log: Log, index: int) -> int:
+    """When the window between a selection and the next one starts."""
+    return log.events[index].time if index + 1 < log.length else END_OF_TIME
+
+
+@native
+def _follow(state: ChipState, tile: TileState, log: Log, index: int, selecting: int, wide: int) -> bool:
+    return _receive(state, tile, log.events[index], log.events[index + 1].time, selecting, wide)
+
+
+@native
 def _follow_row(state: ChipState, tile: TileState) -> bool:
     """Go through a tile's sends and stores in order of time, as far as the other tiles allow."""
-    log = tile.selects
-    while log.done < log.length:
-        select = log.events[log.done]
-        if log.done + 1 == log.length:
-            if select.value < fabric.HOST_PORT:
-                stop(tile, Cause.MUX_OPEN, SUPERVISOR, select.pc, select.value)
-        elif select.value < state.count and not _receive(state, tile, select, log.events[log.done + 1].time):
-            return False
-        log.done += 1
+    partner = tile.number ^ fabric.PAIR_BIT
+    # Only a tile that sets its format takes what its partner selects.
+    follows_partner = tile.pointers.length and partner < state.count
+    partners = state.tiles[partner if follows_partner else tile.number].pair_selects
+    while True:
+        alone, leading = _opens(tile.selects, tile.selects.done), _opens(tile.pair_selects, tile.pair_selects.done)
+        following = _opens(partners, tile.partner_selects_done) if follows_partner else END_OF_TIME
+        first = min(alone, leading, following)
+        if first == END_OF_TIME:
+            break
+        if first == alone:
+            if not _follow(state, tile, tile.selects, tile.selects.done, tile.number, 0):
+                return False
+            tile.selects.done += 1
+        elif first == leading:
+            if not _follow(state, tile, tile.pair_selects, tile.pair_selects.done, tile.number, fabric.WIDE):
+                return False
+            tile.pair_selects.done += 1
+        else:
+            if not _follow(state, tile, partners, tile.partner_selects_done, partner, fabric.WIDE):
+                return False
+            tile.partner_selects_done += 1
+    _require_closed(tile, tile.selects)
+    _require_closed(tile, tile.pair_selects)
     transmit(state, tile, END_OF_TIME)
     _apply_pointers(tile, END_OF_TIME)
     return True
+
+
+@native
+def _require_closed(tile: TileState, selects: Log) -> None:
+    if selects.length and selects.events[selects.length - 1].value < fabric.HOST_PORT:
+        last = selects.events[selects.length - 1]
+        stop(tile, Cause.MUX_OPEN, SUPERVISOR, last.pc, last.value)
 
 
 @native

@@ -57,7 +57,7 @@ def _power_on_state() -> TileState:
             context.upper[UpperCsr.PRNG_0_0 + word] = _JUNK * (1 + word + 4 * number) & 0xFFFFFFFF
         for unit in range(16):
             context.even[unit] = context.odd[unit] = float("nan")
-    tile.csr[SupervisorCsr.INCOMING_MUX] = fabric.NEUTRAL
+    tile.csr[SupervisorCsr.INCOMING_MUX] = tile.csr[SupervisorCsr.INCOMING_MUXPAIR] = fabric.NEUTRAL
     for element in range(memory.END // memory.ELEMENT):
         tile.stored[element] = -fabric.STORE_SHADOW - 1
     return tile
@@ -70,10 +70,12 @@ class Machine:
         self.count = count
         self.memory = _zeros(count * memory.SIZE).reshape(count, memory.SIZE)
         self.tiles = (TileState * count)(*[_power_on_state()] * count)
-        logs = _zeros(count * 3 * LOG_LENGTH * np.dtype(Event).itemsize).reshape(count, 3, -1)
+        logs = _zeros(count * 4 * LOG_LENGTH * np.dtype(Event).itemsize).reshape(count, 4, -1)
         for number, tile in enumerate(self.tiles):
             tile.number, tile.memory = number, pointer_to(self.memory[number])
-            for log, space in zip((tile.sends, tile.selects, tile.pointers), logs[number], strict=True):
+            for log, space in zip(
+                (tile.sends, tile.selects, tile.pair_selects, tile.pointers), logs[number], strict=True
+            ):
                 log.events = pointer_to(space, Event)
         bus = _zeros(max(count, chip.ROW) * memory.SIZE)
         self.state = ChipState(self.tiles, count, bus=pointer_to(bus), bus_size=len(bus))
@@ -89,7 +91,7 @@ class Machine:
         for number in tiles:
             tile = self.tiles[number]
             tile.status, tile.active, tile.credit, tile.row_over = Status.RUNNING, 0, 0, False
-            for log in (tile.sends, tile.selects, tile.pointers):
+            for log in (tile.sends, tile.selects, tile.pair_selects, tile.pointers):
                 log.length = log.done = 0
             tile.contexts[SUPERVISOR].pc, tile.contexts[SUPERVISOR].time = address, self.now
 

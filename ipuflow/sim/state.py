@@ -44,10 +44,10 @@ class Event(Record):
     """A send, a selection or a pointer write, as the fabric needs to know it."""
 
     time: I64
-    value: U32  # the address, or the selected source
+    value: U32  # a send's address, the selected source, or a PIC
     pc: U32
     count: U32
-    directions: U32
+    sctl: U32
     bus: I64  # where a send's words wait for their receivers
 
 
@@ -86,11 +86,14 @@ class TileState(Record):
     credit_time: I64
     sends: Log
     selects: Log
-    pointers: Log
-    directions: I64  # of the latest send
+    pair_selects: Log
+    pointers: Log  # and changes of format, by the time when they first count
+    partner_selects_done: I64  # how far this tile has followed its partner's `pair_selects`
+    sctl: I64  # of the latest send
     row_over: I64
     selected_until: I64
     last_store: I64
+    last_narrow_store: I64
     # By memory element, the last event of the latest send and of the latest store.
     sent: Annotated[Array[I64], memory.END // memory.ELEMENT]
     stored: Annotated[Array[I64], memory.END // memory.ELEMENT]

@@ -31,6 +31,14 @@ def physical_tiles(count: int = TILES) -> Ints:
     return chosen
 
 
+@cache
+def logical_tiles() -> Ints:
+    """The logical number of each physical tile."""
+    logical = np.argsort(physical_tiles())
+    logical.flags.writeable = False
+    return logical
+
+
 def card_size(count: int) -> int:
     """The tiles of the smallest card that holds a build of `count` tiles."""
     return round_up(count, ROW)

@@ -5,7 +5,7 @@ The functions have no branches, so they take integers, arrays and traced values 
 
 from typing import Any
 
-MAX_WORDS = 4148  # in one message
+MAX_ITEMS = 4148  # in one message
 
 # Values of a tile's incoming mux, besides the number of a sender.
 HOST_PORT = 0x600
@@ -13,6 +13,15 @@ NEUTRAL = 0x640
 
 # Bits of a send's control field.
 EAST, WEST, WIDE = 1, 2, 4
+BOTH_WAYS = EAST | WEST
+
+# A tile and the one whose physical number differs in this bit are a pair. They move 64-bit items together.
+PAIR_BIT = 2
+PAIRED_LATENCY = 1  # a 64-bit item is stored this much later than a word would be
+FORMAT_LEAD = 2  # a change of format counts for the items that are stored this many events later
+
+# The selector bits that make an XPIC set the pair's mux, and a PIC set the format instead of the pointer.
+PAIR_MUX, FORMAT = 1 << 13, 1 << 18
 
 # A tile may send from an element only this many events after the last word was stored in it.
 STORE_SHADOW = 6
@@ -43,6 +52,11 @@ def send_to_select(sender: Any, receiver: Any) -> Any:
     half, place, _ = _position(receiver)
     across = (5 - 2 * half) * (sender_place - place) + abs(_distance(sender, receiver))
     return across + 2 * ((sender >> 6) - (receiver >> 6)) + 16 * (sender_half > half) - 30
+
+
+def early_member(sender: Any, receiver: Any) -> Any:
+    """The tile of the receiver's pair that the sender's bus reaches first."""
+    return receiver ^ PAIR_BIT * (abs(_distance(sender, receiver ^ PAIR_BIT)) < abs(_distance(sender, receiver)))
 
 
 def select_to_store(receiver: Any) -> Any:

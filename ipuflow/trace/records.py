@@ -8,6 +8,7 @@ class Queue(Record):
 """
 
 import ctypes
+from functools import cache
 from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -140,9 +141,19 @@ def copy_bytes(target: Array[U8], target_index: int, source: Array[U8], source_i
     call_void("llvm.memcpy.p0.p0.i64", *pointers, ("i64", operand(count)), ("i1", "false"))
 
 
+@cache
+def _dtype_of(cls: type[ctypes.Structure]) -> np.dtype[Any]:
+    return np.dtype(cls)
+
+
+def blank(cls: type[ctypes.Structure], count: int) -> AnyArray:
+    """An array of zeroed records."""
+    return np.zeros(count, dtype=_dtype_of(cls))
+
+
 def table(cls: type[ctypes.Structure], **columns: AnyArray) -> AnyArray:
     """An array of records from columns of one length. The fields that are not given are zero."""
-    rows = np.zeros(len(next(iter(columns.values()))), dtype=np.dtype(cls))
+    rows = blank(cls, len(next(iter(columns.values()))))
     for name, column in columns.items():
         rows[name] = column
     return rows

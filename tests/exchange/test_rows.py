@@ -7,24 +7,22 @@ import vectors
 from ipuflow import exchange
 from ipuflow.arrays import ints
 from ipuflow.exchange import host
+from ipuflow.exchange.messages import messages_of
 from ipuflow.exchange.rows import encode_rows
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import fabric
 from ipuflow.target.chip import physical_tiles
 
 PLANS = vectors.load("exchange-plans.json")
-PHASES = [
-    phase
-    for phase in vectors.load("exchange-phases.json")["phases"]
-    if all(transfer["form"] != "paired" for transfer in phase["transfers"])
-]
+PHASES = vectors.load("exchange-phases.json")["phases"]
 
 
 def canonical(case):
     if case["kind"] == "point":
         return exchange.point_to_point(case["sender"], case["receivers"][0], case["count"])
     destinations = dict(zip(case["receivers"], case["destination_addresses"], strict=True))
-    return exchange.multicast(case["sender"], case["source_address"], destinations, case["count"], case["offset"])
+    rows = exchange.paired_multicast if case["kind"] == "paired" else exchange.multicast
+    return rows(case["sender"], case["source_address"], destinations, case["count"], case["offset"])
 
 
 def test_every_route_has_its_known_timing_and_direction():
@@ -39,17 +37,20 @@ def test_logical_tiles_map_to_their_physical_ones():
 
 
 def test_canonical_rows_match_bit_for_bit():
-    cases = [case for case in PLANS["cases"] if case["kind"] != "paired"]
+    cases = PLANS["cases"]
     assert len(cases) > 100
     for case in cases:
         rows = zip([case["sender"], *case["receivers"]], [case["sender_row"], *case["receiver_rows"]], strict=True)
-        assert canonical(case) == {tile: vectors.words(row) for tile, row in rows}, case["name"]
+        made = canonical(case)
+        if case["kind"] == "paired":  # the vectors leave out the row in which the sender's partner waits
+            del made[case["sender"] ^ 1]
+        assert made == {tile: vectors.words(row) for tile, row in rows}, case["name"]
 
 
 @pytest.mark.parametrize(
     "case",
     # A dict of destinations cannot repeat a receiver.
-    [case for case in PLANS["rejected"] if case["kind"] != "paired" and case["why"] != "repeated receiver"],
+    [case for case in PLANS["rejected"] if case["why"] != "repeated receiver"],
     ids=lambda case: case["why"],
 )
 def test_impossible_transfers_are_refused(case):
@@ -67,7 +68,9 @@ def test_rows_of_a_phase_match_bit_for_bit(phase):
     transfers = Transfers(
         *map(ints, (*columns, [len(each["destinations"]) for each in listed], *zip(*deliveries, strict=True)))
     )
-    rows = encode_rows(transfers, ints([each["send_event"] - 1 for each in listed]), physical_tiles())
+    messages = messages_of(transfers, np.array([each["form"] == "paired" for each in listed]), physical_tiles())
+    messages.sends["start"] = [each["send_event"] - 1 for each in listed]
+    rows = encode_rows(messages)
     assert rows.horizon == phase["horizon"]
     assert {tile: (rows.events[tile], rows[tile].tolist()) for tile in np.flatnonzero(rows.events)} == {
         tile["tile"]: (tile["events"], vectors.words(tile["row"])) for tile in phase["tiles"]

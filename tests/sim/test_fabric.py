@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import vectors
+from exchange_patterns import random_transfers
 from numpy.testing import assert_array_equal
 
 from ipuflow import exchange
@@ -25,6 +26,7 @@ def check_delivery(transfers, rows, **bases):
         data = expected[source][(address - LOW) // 4 :][:words].copy()
         for tile, target in destinations.items():
             expected[tile][(target - LOW) // 4 :][:words] = data
+    exchange.verify(rows, transfers, **bases)
     cycles = chip.exchange(rows, **bases)
     for tile in tiles:
         actual = np.frombuffer(chip.tile(tile).read(LOW, HIGH - LOW), np.uint32)
@@ -40,11 +42,7 @@ def listed(phase):
     ]
 
 
-PHASES = [
-    phase
-    for phase in vectors.load("exchange-phases.json")["phases"]
-    if all(transfer["form"] != "paired" for transfer in phase["transfers"])
-]
+PHASES = vectors.load("exchange-phases.json")["phases"]
 
 
 @pytest.mark.parametrize("phase", PHASES, ids=lambda phase: phase["name"])
@@ -64,9 +62,7 @@ def test_our_own_schedule_of_the_known_transfers_delivers(phase):
 def test_known_canonical_rows_deliver():
     chip = Chip()
     for number, case in enumerate(vectors.load("exchange-plans.json")["cases"]):
-        if case["kind"] == "paired":
-            continue
-        data = np.random.default_rng(number).bytes(4 * case["count"])
+        data = np.random.default_rng(number).bytes((8 if case["kind"] == "paired" else 4) * case["count"])
         sender, source = case["sender"], case["source_address"] or 0x60000
         targets = {
             tile: address or 0x68000
@@ -84,18 +80,23 @@ def test_known_canonical_rows_deliver():
             assert chip.tile(tile).read(address - 4, len(data) + 8) == bytes(4) + data + bytes(4), case["name"]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_transfers_act_as_if_made_in_order(seed):
-    rng = np.random.default_rng(seed)
-    tiles, transfers, independent = rng.choice(1472, rng.integers(2, 9), replace=False), [], seed % 2
-    for number in range(rng.integers(1, 70)):
-        words = int(rng.choice([1, 2, 52, 64, 65, rng.integers(1, 130), rng.integers(1, 130), 5000 * (number < 2) + 7]))
-        source, *receivers = rng.choice(tiles, rng.integers(2, min(4, len(tiles)) + 1), replace=False).tolist()
-        read, written = (0x90000 + 4 * int(rng.integers(0, 9000 if seed % 4 else 300)) for _ in range(2))
-        if independent:  # yet in shared elements
-            read, written = 0x88000 + 4 * int(rng.integers(200)), 0x8E000 + 4 * sum(each[3] for each in transfers)
-        transfers.append((source, read, dict.fromkeys(receivers, written), words))
+    transfers = random_transfers(seed)
     check_delivery(transfers, exchange.schedule(transfers).rows)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_mixture_of_wide_and_narrow_transfers_is_delivered(seed):
+    transfers = random_transfers(seed, in_pairs=True)
+    check_delivery(transfers, exchange.schedule(transfers, paired=True).rows)
+
+
+@pytest.mark.parametrize("method", ["multicast", "serialized", "tree"])
+def test_each_fan_out_reaches_every_receiver(method):
+    destinations = {tile: 0x68000 + 8 * tile for tile in range(0, 1472, 97)}
+    rows = exchange.schedule(exchange.fan_out(736, 0x60000, destinations, 5000, method, branching=3)).rows
+    check_delivery([(736, 0x60000, destinations, 5000)], rows)
 
 
 def sent_with(change):

@@ -19,6 +19,11 @@ REGISTERS = (
 )
 
 
+def item_scale(sctl: int) -> int:
+    """The logarithm of the bytes in a send's items."""
+    return 2 + (sctl >> 2)
+
+
 def touches_row(address: int, pc: int) -> bool:
     """Whether `address` is in an element that the supervisor fetches from, when it is at `pc`."""
     return (address ^ pc < memory.ELEMENT) | (address ^ pc + memory.FETCH_AHEAD < memory.ELEMENT)
@@ -36,13 +41,14 @@ def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
 
 @native
 def _log_sends(tile: TileState, time: int, count: int, pc: int) -> None:
-    """Log a run of words from the cursor, as one send for each memory element that it reads."""
-    csr = tile.csr
+    """Log a run of items from the cursor, as one send for each memory element that it reads."""
+    csr, scale = tile.csr, item_scale(tile.sctl)
     address = csr[SupervisorCsr.OUTGOING_BASE] + csr[SupervisorCsr.OUTGOING_DELTA]
-    csr[SupervisorCsr.OUTGOING_DELTA] += 4 * count
-    while count and tile.directions:
-        if address & 3 or not memory.BASE <= address < memory.END:
-            stop(tile, Cause.MISALIGNED if address & 3 else Cause.BAD_ADDRESS, SUPERVISOR, pc, address)
+    csr[SupervisorCsr.OUTGOING_DELTA] += count << scale
+    while count and tile.sctl & fabric.BOTH_WAYS:
+        misaligned = address & (1 << scale) - 1
+        if misaligned or not memory.BASE <= address < memory.END:
+            stop(tile, Cause.MISALIGNED if misaligned else Cause.BAD_ADDRESS, SUPERVISOR, pc, address)
         elif touches_row(address, pc):
             stop(tile, Cause.CODE_CONFLICT, SUPERVISOR, pc, address)
         else:
@@ -50,9 +56,30 @@ def _log_sends(tile: TileState, time: int, count: int, pc: int) -> None:
         if tile.status == Status.FAULTED:
             return
         send = tile.sends.events[tile.sends.length - 1]
-        piece = min(count, memory.block_end(address) - address >> 2)
-        send.count, send.directions = piece, tile.directions
-        time, address, count = time + piece, address + 4 * piece, count - piece
+        piece = min(count, memory.block_end(address) - address >> scale)
+        send.count, send.sctl = piece, tile.sctl
+        time, address, count = time + piece, address + (piece << scale), count - piece
+
+
+@native
+def _log_pic(tile: TileState, time: int, pic: int, pc: int) -> None:
+    log = tile.pointers
+    _log(tile, log, time + (fabric.FORMAT_LEAD if pic & fabric.FORMAT else 0), pic, pc)
+    if log.length > 1 and log.events[log.length - 2].time > log.events[log.length - 1].time:
+        a, b = log.events[log.length - 2], log.events[log.length - 1]
+        a.time, a.value, a.pc, b.time, b.value, b.pc = b.time, b.value, b.pc, a.time, a.value, a.pc
+
+
+@native
+def _log_xpic(tile: TileState, time: int, xpic: int, pc: int) -> None:
+    if tile.active:
+        stop(tile, Cause.EXCHANGE_WITH_WORKERS, SUPERVISOR, pc, 0)
+    elif xpic & fabric.PAIR_MUX:
+        tile.csr[SupervisorCsr.INCOMING_MUXPAIR] = xpic - fabric.PAIR_MUX
+        _log(tile, tile.pair_selects, time, xpic - fabric.PAIR_MUX, pc)
+    else:
+        tile.csr[SupervisorCsr.INCOMING_MUX] = xpic
+        _log(tile, tile.selects, time, xpic, pc)
 
 
 def _leave_if_faulted(cpu: Cpu) -> None:
@@ -60,20 +87,14 @@ def _leave_if_faulted(cpu: Cpu) -> None:
         finish()
 
 
-def _select(cpu: Cpu, time: int, source: int) -> None:
-    cpu.require(cpu.tile.active == 0, Cause.EXCHANGE_WITH_WORKERS)
-    _log(cpu.tile, cpu.tile.selects, time, source, cpu.issue.pc)
-    cpu.tile.csr[SupervisorCsr.INCOMING_MUX] = source
+def _select(cpu: Cpu, time: int, xpic: int) -> None:
+    _log_xpic(cpu.tile, time, xpic, cpu.issue.pc)
     _leave_if_faulted(cpu)
 
 
-def _point(cpu: Cpu, time: int, value: int) -> None:
-    _log(cpu.tile, cpu.tile.pointers, time, 4 * value, cpu.issue.pc)
+def _point(cpu: Cpu, time: int, pic: int) -> None:
+    _log_pic(cpu.tile, time, pic, cpu.issue.pc)
     _leave_if_faulted(cpu)
-
-
-def _require_narrow(cpu: Cpu, wide: int) -> None:
-    cpu.require(wide == 0, Cause.UNMODELLED_INSTRUCTION, cpu.word)
 
 
 def before_put(cpu: Cpu, csr: int, value: int) -> None:
@@ -81,7 +102,7 @@ def before_put(cpu: Cpu, csr: int, value: int) -> None:
         cpu.issue.lasts = BASE_PUT_CYCLES
     if csr == SupervisorCsr.INCOMING_MUX:
         with when((value < fabric.HOST_PORT) | (cpu.tile.csr[csr] < fabric.HOST_PORT)):
-            _select(cpu, cpu.issue.time, value)
+            _select(cpu, cpu.issue.time, value & 0x1FFF)
     elif csr not in (SupervisorCsr.OUTGOING_BASE, SupervisorCsr.OUTGOING_DELTA):
         cpu.fence()
 
@@ -91,10 +112,15 @@ def _delay(cpu: Cpu, count: int) -> None:
     cpu.issue.lasts = count + 1
 
 
-@means("delayxpic", "delaypic")
-def _delay_then_control(cpu: Cpu, count: int, selector: int, value: int) -> None:
-    _require_narrow(cpu, selector)
-    (_select if cpu.form.mnemonic == "delayxpic" else _point)(cpu, cpu.issue.time + count, value)
+@means("delayxpic")
+def _delay_then_select(cpu: Cpu, count: int, selector: int, value: int) -> None:
+    _select(cpu, cpu.issue.time + count, fabric.PAIR_MUX * selector | value)
+    _delay(cpu, count)
+
+
+@means("delaypic")
+def _delay_then_point(cpu: Cpu, count: int, selector: int, value: int) -> None:
+    _point(cpu, cpu.issue.time + count, fabric.FORMAT * selector | value)
     _delay(cpu, count)
 
 
@@ -106,24 +132,23 @@ def _send_on(cpu: Cpu, count: int) -> None:
 
 @means("sendoff")
 def _send_from_cursor(cpu: Cpu, count: int, sctl: int, delta: int = 0) -> None:
-    _require_narrow(cpu, sctl & fabric.WIDE | delta)
-    cpu.tile.directions = sctl
+    cpu.require(delta == 0, Cause.UNMODELLED_INSTRUCTION, cpu.word)
+    cpu.tile.sctl = sctl
     _send_on(cpu, count)
 
 
 @means("send")
 def _send(cpu: Cpu, count: int, address: int, sctl: int) -> None:
-    cpu.tile.csr[SupervisorCsr.OUTGOING_DELTA] = 4 * address
+    cpu.tile.csr[SupervisorCsr.OUTGOING_DELTA] = address << item_scale(sctl)
     _send_from_cursor(cpu, count, sctl)
 
 
 @means("sendpic")
 def _control_then_send(cpu: Cpu, count: int, selector: int, value: int) -> None:
-    _require_narrow(cpu, selector & 1)
-    with when(selector == 0):
-        _select(cpu, cpu.issue.time, value & 0x1FFF)
-    with when(selector == 2):
-        _point(cpu, cpu.issue.time, value)
+    with when(selector < 2):
+        _select(cpu, cpu.issue.time, fabric.PAIR_MUX * selector | value & 0x1FFF)
+    with when(selector >= 2):
+        _point(cpu, cpu.issue.time, fabric.FORMAT * (selector & 1) | value)
     _send_on(cpu, count)
 
 
@@ -132,7 +157,7 @@ def _both_then_send(cpu: Cpu, count: int, address: int, sctl: int, pic_selector:
     cpu.require(cpu.issue.pc & 7 == 0, Cause.BAD_INSTRUCTION, cpu.word)
     payload = cpu.fetch(cpu.issue.next_pc)
     cpu.issue.next_pc += 4
-    _require_narrow(cpu, pic_selector | payload >> 31)
+    cpu.require(pic_selector | payload >> 31 == 0, Cause.PAIRED_DOUBLE)
     _select(cpu, cpu.issue.time, payload >> 18)
     _point(cpu, cpu.issue.time, payload & 0x3FFFF)
     _send(cpu, count, address, sctl)
