@@ -29,6 +29,7 @@ SIMULATOR = "sim"
 Place: TypeAlias = str | os.PathLike[str] | None
 
 _MAX_CONFIGURATION_BYTES = 16 << 20
+_ROWS = chip.TILES // chip.ROW
 _turn = threading.RLock()
 
 
@@ -95,16 +96,16 @@ class Device:
     def load(self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0) -> Card:
         """Reset, configure and load. The tiles are then held in the bootloader."""
         batches = frames.boot_frames(package.tiles).batches if batches is None else batches
-        mark = package.host_exchange.startup_mark
+        mark = final_mark or package.host_exchange.startup_mark
+        if mark not in (0, len(batches), _ROWS):
+            raise CardError(
+                f"the final mark is {mark}, but it must be the number of rows of tiles; "
+                f"make it {len(batches)}, on the command line or in the manifest's startup-mark line"
+            )
         if not self.is_simulated:
             refuse_placeholders(package, self.amp_flags)
-            if len(batches) * chip.ROW < chip.TILES:
-                batches, mark = boot.with_idle_rows(batches), 0
-        if (final_mark or mark) not in (0, len(batches)):
-            raise CardError(
-                f"the final mark is {final_mark or mark}, but the bootloader of {len(batches)} rows of tiles needs "
-                f"{len(batches)}; give that, or 0, as the final mark, or as the manifest's startup-mark"
-            )
+        if not self.is_simulated or mark == _ROWS:
+            batches = boot.with_idle_rows(batches)
         flags = package.ipuflow.amp_flags if package.ipuflow.version else self.amp_flags
         with contextlib.ExitStack() as on_failure:
             card = _open(self.name, chip.ROW * len(batches), flags)

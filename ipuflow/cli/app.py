@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ipuflow.cli import file_commands
-from ipuflow.cli.arguments import reporting
+from ipuflow.cli import card_commands, file_commands
+from ipuflow.cli.arguments import UsageError, reporting
 
 _SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
 app = typer.Typer(help="Compile and run programs for the Graphcore IPU21.", pretty_exceptions_enable=False, **_SETTINGS)
 cache_app = typer.Typer(help="Look after the build cache.", **_SETTINGS)
+app.add_typer(card_commands.app)
 app.add_typer(file_commands.app)
 app.add_typer(cache_app, name="cache")
 
@@ -33,7 +34,22 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print only a JSON obje
 
 @app.command()
 def run(
-    file: FileArgument,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`, or a saved .ipuexe package.")
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", "--inputs", metavar="[NAME=]FILE", help="A saved program's inputs, as .npy or .npz."),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--parameters",
+            "--parameter",
+            metavar="[NAME=]FILE",
+            help="A package's parameters, likewise [default: parameters.npz beside it].",
+        ),
+    ] = None,
     cache: CacheOption = None,
     team_cache: TeamCacheOption = None,
     out: Annotated[
@@ -45,19 +61,35 @@ def run(
         str | None,
         typer.Option(metavar="NAME", help="threads (the default), processes, sync, or a Dask scheduler's address."),
     ] = None,
-    device: Annotated[str, typer.Option(metavar="NAME", help="Where to run.")] = "sim",
+    device: card_commands.DeviceOption = "sim",
+    sdk: card_commands.SdkOption = None,
+    bootloader: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A card's tile bootloader [default: the SDK's].")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
+    ] = None,
     no_check: NoCheckOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Build what has changed, run it, and check the outputs against NumPy."""
     with reporting():
-        from ipuflow.cli.run import run_file
-        from ipuflow.cli.script import open_script
-        from ipuflow.session import check_device
+        from ipuflow import devices
 
-        check_device(device)
-        with open_script(file, cache, team_cache, scheduler, settings or []) as script:
-            passed = run_file(script, until, not no_check, out, as_json)
+        with devices.using(devices.Device.named(device, sdk, bootloader, config)):
+            if file.suffix.lower() == ".ipuexe":
+                from ipuflow.cli.saved import run_package
+
+                if settings or until:
+                    raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
+                return run_package(file, inputs or [], parameters or [], out, as_json)
+            from ipuflow.cli.run import run_file
+            from ipuflow.cli.script import open_script
+
+            if inputs or parameters:
+                raise UsageError(f"{file} names its own arrays; --input and --parameters are for a saved program")
+            with open_script(file, cache, team_cache, scheduler, settings or []) as script:
+                passed = run_file(script, until, not no_check, out, as_json)
     raise typer.Exit(0 if passed else 1)
 
 

@@ -59,7 +59,10 @@ def reporting() -> Iterator[None]:
 
 def _stop_at_once() -> None:
     """A normal exit would wait for the stages under way. Every write is atomic, so none of them needs to finish."""
-    print("interrupted; the stages that finished are kept", file=sys.stderr, flush=True)
+    kept = "; the stages that finished are kept" if "ipuflow.cache.executor" in sys.modules else ""
+    print(f"interrupted{kept}", file=sys.stderr, flush=True)
+    if linux := sys.modules.get("ipuflow.driver.linux"):
+        linux.abandon_cards()
     if snapshots := sys.modules.get("ipuflow.cache.snapshots"):
         snapshots.discard_snapshots()
     os._exit(130)

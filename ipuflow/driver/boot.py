@@ -83,7 +83,7 @@ def _transport(card: Card) -> Iterator[Bytes]:
         card.ioctl(Ioctl.BUFFER_DETACH, 0)
 
 
-def load(card: Card, bootloader: bytes, batches: Sequence[Bytes], final_mark: int = 0) -> None:
+def load(card: Card, bootloader: bytes, batches: Sequence[Bytes]) -> None:
     """Send a batch of frames to each row of tiles. They are then held at the bootloader's last barrier."""
     install_bootloader(card, bootloader, chip.ROW * len(batches))
     with _transport(card) as buffer:
@@ -94,7 +94,7 @@ def load(card: Card, bootloader: bytes, batches: Sequence[Bytes], final_mark: in
         buffer[:] = 0xFF  # which means "start", once each row has read it
         wait(card, Register.BOOT_MARK)
         step(card, Register.BOOT_MARK)
-        set_mark(card, Register.BOOT_MARK, final_mark or len(batches))
+        set_mark(card, Register.BOOT_MARK, len(batches))
         wait(card, Register.BOOT_MARK)
 
 

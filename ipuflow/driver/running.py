@@ -41,7 +41,9 @@ class Running:
     def call(self, name: str, data: bytes = b"") -> bytes:
         """Make one of the package's calls, with its input, and return its output."""
         raw = np.frombuffer(memoryview(data).tobytes(), np.uint8)
-        call = checked_call(self.package, name, len(raw))
+        call = named_call(self.package, name)
+        if len(raw) != extent(call.inputs):
+            raise CardError(f'call "{name}" takes {extent(call.inputs):,} bytes, not {len(raw):,}')
         with self.guarded():
             return self.program.call(call, raw, self.seconds).tobytes()
 
@@ -112,12 +114,10 @@ class Running:
         self.close()
 
 
-def checked_call(package: Package, name: str, input_size: int) -> HostCall:
+def named_call(package: Package, name: str) -> HostCall:
     calls = package.host_exchange.calls
     call = next((each for each in calls if each.name == name), None)
     if call is None:
         known = ", ".join(f'"{each.name}"' for each in calls) or "none; an image needs a manifest to have any"
         raise CardError(f'there is no call "{name}"; the calls are {known}')
-    if input_size != extent(call.inputs):
-        raise CardError(f'call "{name}" takes {extent(call.inputs):,} bytes, not {input_size:,}')
     return call

@@ -109,7 +109,7 @@ def test_every_access_of_a_reset_and_a_load(case, tmp_path):
     ]
     (tmp_path / "bootloader.elf").write_bytes(bytes.fromhex(case["bootloaderElf"]))
     batches = [frames.batch(first, images[first : first + 64]) for first in range(0, len(images), 64)]
-    boot.load(card, sdk.read_bootloader(tmp_path / "bootloader.elf"), batches, case["finalMark"])
+    boot.load(card, sdk.read_bootloader(tmp_path / "bootloader.elf"), batches)
     # We restore the exchange blocks once, rather than twice.
     end = loading.index(["ioctl", Ioctl.BUFFER_DETACH, 0])
     assert loading[end - 36 : end - 18] == loading[end - 18 : end]
