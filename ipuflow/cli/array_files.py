@@ -1,16 +1,17 @@
-"""Arrays named on the command line: NAME=FILE.npy, FILE.npy or FILE.npz."""
+"""Files of arrays. The command line names them as NAME=FILE.npy, FILE.npy or FILE.npz."""
 
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from ipuflow.arrays import AnyArray
 from ipuflow.cli.arguments import UsageError
+from ipuflow.files import atomic_writer
 
 MAX_BYTES = 8 << 30  # of one array
 
@@ -47,7 +48,7 @@ def _read(path: Path) -> dict[str | None, AnyArray]:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror or error}") from None
     except (ValueError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path}: this is not a .npy or .npz file of numbers ({error}); write it with np.save") from None
+        raise UsageError(f"{path}: it is no .npy or .npz file of numbers ({error}); use np.save") from None
 
 
 def _array(stream: IO[bytes], size: int) -> AnyArray:
@@ -60,3 +61,16 @@ def _array(stream: IO[bytes], size: int) -> AnyArray:
         raise ValueError(f"an array of shape {shape} is cut short, or is over {MAX_BYTES >> 30} GiB")
     stream.seek(0)
     return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def write_arrays(path: Path, arrays: Mapping[Any, Any]) -> None:
+    """Not through np.savez, for which a tensor may not be called "file"."""
+    try:
+        with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asanyarray(array), allow_pickle=False)
+    except ValueError:
+        raise UsageError(f'cannot write "{name}" to {path}, since it is not an array; leave --out off') from None
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}; choose another --out") from None

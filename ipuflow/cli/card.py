@@ -59,7 +59,7 @@ def _files(flag: str, assignments: list[str], calls: list[str]) -> dict[str, Pat
         call, _, path = assignment.partition("=")
         if not path or call not in calls or call in files:
             raise UsageError(
-                f'{flag} takes CALL=PATH, at most once for each of the calls given ({", ".join(calls)}), not "{assignment}"'
+                f'{flag} takes CALL=PATH, once for each of the calls ({", ".join(calls)}), not "{assignment}"'
             )
         files[call] = Path(path)
     return files

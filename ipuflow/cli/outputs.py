@@ -1,18 +1,15 @@
 """The files that `ipuflow run --out` writes."""
 
 import re
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ipuflow.cache.executor import Executor
 from ipuflow.cache.survey import Pending
+from ipuflow.cli.array_files import write_arrays
 from ipuflow.cli.script import Job, ScriptError
 from ipuflow.errors import Error
-from ipuflow.files import atomic_writer, write_atomically
+from ipuflow.files import write_atomically
 
 
 def prepare_folders(out: Path, jobs: list[Job]) -> dict[str | None, Path]:
@@ -51,31 +48,18 @@ def write_files(executor: Executor, job: Job, folder: Path, only_if_ready: bool 
             if isinstance(value := value_of("value"), bytes):
                 write_atomically(folder / "output.bin", value)
             elif value is not None:
-                _write_arrays(folder / "outputs.npz", value if isinstance(value, dict) else {"value": value})
+                write_arrays(folder / "outputs.npz", value if isinstance(value, dict) else {"value": value})
             return
         if package := value_of("package"):
             write_atomically(folder / "application.ipuexe", package)
             parameters = job.pipeline._parameters
-            _write_arrays(
+            write_arrays(
                 folder / "parameters.npz",
                 dict(zip(parameters, executor.values(list(parameters.values())), strict=True)),
             )
         if run := value_of("load"):
-            _write_arrays(folder / "outputs.npz", run.outputs)
+            write_arrays(folder / "outputs.npz", run.outputs)
         if timeline := value_of("profile"):
             write_atomically(folder / "profile.capnp", timeline.as_file())
     except OSError as error:
         raise ScriptError(f"cannot write to {folder}: {error.strerror}; choose another --out") from None
-
-
-def _write_arrays(path: Path, arrays: Mapping[Any, Any]) -> None:
-    """Not through np.savez, for which a tensor may not be called "file"."""
-    with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                try:
-                    np.lib.format.write_array(member, np.asanyarray(array), allow_pickle=False)
-                except ValueError:
-                    raise ScriptError(
-                        f'cannot write "{name}" to {path}, since it is not an array; leave --out off'
-                    ) from None

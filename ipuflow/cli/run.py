@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
+from ipuflow import devices
 from ipuflow.cache.executor import Executor
 from ipuflow.cli.display import print_table, showing_progress, size_text
 from ipuflow.cli.outputs import prepare_folders, write_files
@@ -40,7 +41,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     stages = executor.report()
     if as_json:
         whole = results[None] if None in results else _combined(results)
-        print(json.dumps({"stages": stages, **whole, "simulated": True}), file=script.stdout)
+        print(json.dumps({"stages": stages, **whole, "simulated": devices.current().is_simulated}), file=script.stdout)
     else:
         _print_report(script.stdout, stages, results)
     failures = {name: result["check"] for name, result in results.items() if result["check"]["passed"] is False}
@@ -72,6 +73,7 @@ def _combined(results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
 def _print_report(stream: TextIO, stages: list[dict[str, Any]], results: dict[str | None, dict[str, Any]]) -> None:
     rows = [(each["name"], f"{each['ran']:,}", f"{each['cached']:,}", f"{each['seconds']:.2f}") for each in stages]
     print_table(stream, ("stage", "ran", "cached", "seconds"), rows, numeric=(1, 2, 3))
+    kind = "simulated" if devices.current().is_simulated else "measured"
     for name, result in results.items():
         if result["cycles"] is not None:
             check = result["check"]
@@ -84,7 +86,7 @@ def _print_report(stream: TextIO, stages: list[dict[str, Any]], results: dict[st
             )
             error = "" if check["passed"] is None else f" (largest error {check['max_error']:.2g} of the largest value)"
             print(
-                f"\n{f'{name}: ' * (name is not None)}{result['cycles']:,} simulated cycles "
+                f"\n{f'{name}: ' * (name is not None)}{result['cycles']:,} {kind} cycles "
                 f"({1e6 * result['cycles'] / chip.CLOCK_HZ:,.1f} us) on {result['tiles_used']:,} tiles; "
                 f"{size_text(result['host_bytes'])} from the host\n{verdict}{error}",
                 file=stream,

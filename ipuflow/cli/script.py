@@ -19,6 +19,10 @@ from ipuflow.stages.pipeline import STAGES, Pipeline
 
 MAX_BYTES = 16 << 20
 _MODULE = "__pipeline__"  # not __main__, so that a file can also run itself under `if __name__ == "__main__"`
+_OTHER_FILES = {
+    ".ipuexe": "a package is built already, so just give it to `ipuflow run`",
+    ".ipuimg": "run an image with `ipuflow host-exchange` or `ipuflow load-bare-result`",
+}
 
 
 class ScriptError(Error):
@@ -104,8 +108,8 @@ def _compile(path: Path) -> types.CodeType:
     try:
         if not path.is_file():
             raise ScriptError(f"{path}: there is no such file; give the path of a Python file that defines `pipeline`")
-        if path.suffix in (".ipuexe", ".onnx", ".npy", ".npz") or path.stat().st_size > MAX_BYTES:
-            fix = "open a package with ipu.load" if path.suffix == ".ipuexe" else "write one that defines `pipeline`"
+        if path.suffix in (".ipuexe", ".ipuimg", ".onnx", ".npy", ".npz") or path.stat().st_size > MAX_BYTES:
+            fix = _OTHER_FILES.get(path.suffix, "write one that defines `pipeline`")
             raise ScriptError(f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; {fix}")
         return compile(path.read_bytes(), str(path.absolute()), "exec", dont_inherit=True)
     except OSError as error:

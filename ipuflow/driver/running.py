@@ -13,7 +13,7 @@ from ipuflow.driver.calls import Program
 from ipuflow.driver.card import Card, CardError, Register
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.halting import await_end, has_halted
-from ipuflow.driver.marks import set_mark
+from ipuflow.driver.marks import poll, set_mark
 from ipuflow.faults import ChipError, Stop
 from ipuflow.formats.package import HostCall, Package, extent
 from ipuflow.target import chip
@@ -47,6 +47,11 @@ class Running:
         with self.guarded():
             return self.program.call(call, raw, self.seconds).tobytes()
 
+    def wait(self, seconds: float) -> None:
+        """Let the tiles run for about that much of the card's time. Simulated ones run only while the host waits."""
+        with self.guarded():
+            poll(self.card, lambda: False, seconds)
+
     def finish(self) -> None:
         """Let the program run to its end, and check that every tile has halted rather than crashed."""
         with self.guarded():
@@ -67,6 +72,7 @@ class Running:
                 raise ChipError("the program halted before it had finished", tuple(unfinished))
 
     def tile(self, physical: int) -> Debugger:
+        self._require_open()
         if physical not in range(len(self.package.tiles)):
             raise CardError(f"there is no physical tile {physical!r}; there are 0 to {len(self.package.tiles) - 1}")
         return Debugger(self.card, int(physical))
@@ -74,8 +80,7 @@ class Running:
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
         """Whatever stops half way leaves the tiles out of step with the host, so it closes the card."""
-        if not self._is_open:
-            raise CardError("this session is closed; load the package again")
+        self._require_open()
         try:
             try:
                 yield
@@ -84,6 +89,10 @@ class Running:
         except BaseException:
             self.close()
             raise
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise CardError("this session is closed; load the package again")
 
     def _with_names(self, error: ChipError) -> ChipError:
         package = self.package

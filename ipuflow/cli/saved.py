@@ -1,0 +1,60 @@
+"""`ipuflow run application.ipuexe`: one run of a saved package, with no graph and no cache."""
+
+import json
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from ipuflow import devices
+from ipuflow.arrays import AnyArray
+from ipuflow.cli.arguments import UsageError
+from ipuflow.cli.array_files import read_arrays, write_arrays
+from ipuflow.formats import frames
+from ipuflow.formats.messages import naming
+from ipuflow.formats.package import Binding
+from ipuflow.formats.package_file import read_package
+from ipuflow.ops.check import Check
+from ipuflow.session import Session
+from ipuflow.tensors import LONG_NAMES, DataError, checked_arrays
+
+
+def run_package(path: Path, inputs: list[str], parameters: list[str], out: Path | None, as_json: bool) -> None:
+    package, device, started = read_package(path), devices.current(), time.perf_counter()
+    beside = path.with_name("parameters.npz")
+    if not parameters and package.weights and beside.is_file():
+        parameters = [str(beside)]
+    weights = _arrays(path, "parameter", "--parameters", parameters, package.weights)
+    values = _arrays(path, "input", "--input", inputs, package.inputs)
+    if out:
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot make the folder {out}: {error.strerror}; choose another --out") from None
+
+    with (
+        naming(str(path), advice=False),
+        Session(package, frames.boot_frames(package.tiles).batches, weights) as session,
+    ):
+        outputs = session.run(values)
+    figures = {"cycles": None, "tiles_used": None, "host_bytes": session._host_bytes}
+
+    if out:
+        write_arrays(out / "outputs.npz", outputs)
+    if as_json:
+        stages = [{"name": "load", "ran": 1, "cached": 0, "seconds": round(time.perf_counter() - started, 3)}]
+        check = asdict(Check(None, reason="a saved package has no graph to compare with"))
+        print(json.dumps({"stages": stages, **figures, "check": check, "simulated": device.is_simulated}))
+        return
+    for name, array in outputs.items():
+        print(f"{name}: {array.dtype} {array.shape}")
+    print(f"the outputs are in {out / 'outputs.npz'}" if out else "give --out DIR to keep the outputs")
+
+
+def _arrays(path: Path, kind: str, flag: str, files: list[str], bindings: tuple[Binding, ...]) -> dict[str, AnyArray]:
+    declared = {each.name: (each.shape, LONG_NAMES.get(each.dtype, each.dtype)) for each in bindings}
+    arrays = read_arrays(files, declared)
+    try:
+        return checked_arrays(kind, arrays, declared)
+    except DataError as error:
+        hint = f"; give each as {flag} NAME=FILE.npy, or all as {flag} FILE.npz" * (set(arrays) != set(declared))
+        raise DataError(f"{path}: {error}{hint}") from None
