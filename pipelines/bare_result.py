@@ -25,7 +25,9 @@ _start:
 
 
 def image(first, second):
-    program = baremetal.link([baremetal.assemble(SOURCE, defines={"FIRST": first, "SECOND": second, "ADDRESS": ADDRESS})])
+    program = baremetal.link(
+        [baremetal.assemble(SOURCE, defines={"FIRST": first, "SECOND": second, "ADDRESS": ADDRESS})]
+    )
     return baremetal.convert(baremetal.popef([program] * TILES)).ipuimg
 
 

@@ -88,7 +88,7 @@ def run(
 
             if inputs or parameters:
                 raise UsageError(f"{file} names its own arrays; --input and --parameters are for a saved program")
-            with open_script(file, cache, team_cache, scheduler, settings or []) as script:
+            with open_script(file, cache, team_cache, scheduler, settings or [], as_json) as script:
                 passed = run_file(script, until, not no_check, out, as_json)
     raise typer.Exit(0 if passed else 1)
 
@@ -111,7 +111,7 @@ def explain(
         from ipuflow.cli.explain import explain_file
         from ipuflow.cli.script import open_script
 
-        with open_script(file, cache, team_cache, None, settings or []) as script:
+        with open_script(file, cache, team_cache, None, settings or [], as_json) as script:
             explain_file(script, until, not no_check, graph, as_json)
 
 

@@ -2,8 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TextIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TextIO, cast
 
 from ipuflow.cache.executor import Executor
 
@@ -28,7 +28,10 @@ def size_text(count: float) -> str:
 
 @contextlib.contextmanager
 def showing_progress(executor: Executor) -> Iterator[None]:
-    """On a terminal, a live bar for each stage that has work. Elsewhere, a line as each finishes."""
+    """On a terminal, a live bar for each stage that has work, until the user's code prints.
+
+    Elsewhere, a line as each finishes.
+    """
     with contextlib.ExitStack() as stack:
         executor.on_progress = _Bars(executor, stack).update if sys.stderr.isatty() else _Lines(executor).update
         yield
@@ -46,6 +49,20 @@ class _Lines:
                 print(f"{name}: done in {count.seconds:.1f} s", file=sys.stderr, flush=True)
 
 
+class _Preceded:
+    """A stream that makes a call before each write. The bars would overwrite a line that is not finished yet."""
+
+    def __init__(self, stream: TextIO, call: Callable[[], None]) -> None:
+        self._stream, self._call = stream, call
+
+    def write(self, text: str) -> int:
+        self._call()
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 class _Bars:
     def __init__(self, executor: Executor, stack: contextlib.ExitStack) -> None:
         from rich import progress
@@ -60,7 +77,9 @@ class _Bars:
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
         )
-        self.display = stack.enter_context(progress.Progress(*columns, console=Console(stderr=True), transient=True))
+        self.display = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        stack.enter_context(self.display)
+        stack.enter_context(contextlib.redirect_stdout(cast(TextIO, _Preceded(sys.stdout, self.display.live.stop))))
 
     def update(self) -> None:
         for name, count in self.counts.items():

@@ -44,6 +44,9 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
         print(json.dumps({"stages": stages, **whole, "simulated": devices.current().is_simulated}), file=script.stdout)
     else:
         _print_report(script.stdout, stages, results)
+        for job in jobs:
+            if text := _text_of(executor, job):
+                print(f"{job.name}: {text}" if job.name else text, file=script.stdout)
     failures = {name: result["check"] for name, result in results.items() if result["check"]["passed"] is False}
     for name, failure in failures.items():
         print(f"error: {script.path}{f', {name}' * (name is not None)}: {failure['reason']}", file=sys.stderr)
@@ -59,6 +62,14 @@ def _figures(executor: Executor, job: Job, check: bool) -> dict[str, Any]:
     )
     figures = values["summary"]._asdict() if "summary" in values else _NO_FIGURES
     return {**figures, "check": asdict(values.get("check", Check(None, reason=reason)))}
+
+
+def _text_of(executor: Executor, job: Job) -> str:
+    """An artifact's value, if that is text. One that has arrays is not even read."""
+    if "value" not in job.stages or executor.resolve(job.stages["value"])[0].record.get("files"):
+        return ""
+    (value,) = executor.values(job.stages["value"])
+    return value if isinstance(value, str) else ""
 
 
 def _combined(results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:

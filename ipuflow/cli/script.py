@@ -44,7 +44,7 @@ class Script:
     entries: dict[str | None, Pipeline | Artifact]
     executor: Executor
     scope: options.Scope
-    stdout: TextIO  # the user's own prints go to standard error
+    stdout: TextIO  # with --json, the user's own prints go to standard error instead
 
     def jobs(self, until: str | None, check: bool) -> list[Job]:
         jobs = []
@@ -92,7 +92,7 @@ def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[Application]]:
 
 @contextlib.contextmanager
 def open_script(
-    path: Path, cache: str | None, team_cache: str | None, scheduler: str | None, settings: list[str]
+    path: Path, cache: str | None, team_cache: str | None, scheduler: str | None, settings: list[str], as_json: bool
 ) -> Iterator[Script]:
     for setting in settings:
         if "=" not in setting:
@@ -100,7 +100,7 @@ def open_script(
     scope = options.Scope({name.strip(): value for name, _, value in (each.partition("=") for each in settings)})
     code, stdout = _compile(path), sys.stdout
     executor = Executor(cache, team_cache, scheduler, scope.settings)
-    with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr):
+    with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
         yield Script(path, _entries(path, _execute(path, code)), executor, scope, stdout)
 
 
