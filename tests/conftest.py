@@ -24,3 +24,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="sim", help="where tests/test_bringup.py runs: sim, or /dev/ipuN")

@@ -119,7 +119,7 @@ def test_a_terminal_gets_live_progress(project):
         (SMALL_PIPELINE, ["--set", "tiles"], "NAME=VALUE"),
         (SMALL_PIPELINE, ["--until", "linking"], 'no stage "linking"; it has assemble, lower'),
         (SMALL_PIPELINE, ["--scheduler", "fast"], 'no scheduler "fast"'),
-        (SMALL_PIPELINE, ["--device", "gpu"], "no device .gpu.; give \"sim\""),
+        (SMALL_PIPELINE, ["--device", "gpu"], 'no device .gpu.; give "sim"'),
         (SMALL_PIPELINE, ["--out", "pipeline.py"], "cannot make the folder"),
         (SMALL_PIPELINE, ["--cache", "pipeline.py"], "cannot read the cache"),
         (SMALL_PIPELINE, ["--cache", "nonsense://x"], "cannot open the cache"),
