@@ -4,11 +4,31 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ipuflow.cli import card_commands, file_commands
 from ipuflow.cli.arguments import UsageError, reporting
 
-_SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
+
+class _Commands(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Its summary is wrapped, where it would be cut short."""
+        if (command := super().get_command(ctx, cmd_name)) and command.help:
+            command.short_help = command.help.partition("\n\n")[0]
+        return command
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0].endswith((".py", ".ipuexe", ".onnx")):
+            ctx.fail(f"{args[0]} is not a command. Did you mean: ipuflow run {args[0]}")
+        return super().resolve_command(ctx, args)
+
+
+_SETTINGS: dict[str, Any] = {
+    "cls": _Commands,
+    "no_args_is_help": True,
+    "add_completion": False,
+    "rich_markup_mode": None,
+}
 app = typer.Typer(help="Compile and run programs for the Graphcore IPU21.", pretty_exceptions_enable=False, **_SETTINGS)
 cache_app = typer.Typer(help="Look after the build cache.", **_SETTINGS)
 app.add_typer(card_commands.app)
@@ -32,11 +52,29 @@ NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Do not compare 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only a JSON object on standard output.")]
 
 
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        from importlib import metadata
+
+        print(f"ipuflow {metadata.version('ipuflow')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`, or a saved .ipuexe package.")
     ],
+    arrays: Annotated[list[str] | None, typer.Argument(help="The same as --input.")] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", "--inputs", metavar="[NAME=]FILE", help="A saved program's inputs, as .npy or .npz."),
@@ -75,19 +113,21 @@ def run(
     """Build what has changed, run it, and check the outputs against NumPy."""
     with reporting():
         from ipuflow import devices
+        from ipuflow.cli.kinds import Kind, kind_of
 
+        inputs = [*(arrays or []), *(inputs or [])]
         with devices.using(devices.Device.named(device, sdk, bootloader, config)):
-            if file.suffix.lower() == ".ipuexe":
+            if kind_of(file) == Kind.PACKAGE:
                 from ipuflow.cli.saved import run_package
 
                 if settings or until:
                     raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
-                return run_package(file, inputs or [], parameters or [], out, as_json)
+                return run_package(file, inputs, parameters or [], out, as_json)
             from ipuflow.cli.run import run_file
             from ipuflow.cli.script import open_script
 
             if inputs or parameters:
-                raise UsageError(f"{file} names its own arrays; --input and --parameters are for a saved program")
+                raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
             with open_script(file, cache, team_cache, scheduler, settings or [], as_json) as script:
                 passed = run_file(script, until, not no_check, out, as_json)
     raise typer.Exit(0 if passed else 1)

@@ -17,13 +17,13 @@ MAX_BYTES = 8 << 30  # of one array
 
 
 def read_arrays(arguments: Sequence[str], declared: Collection[str]) -> dict[str, AnyArray]:
-    """A .npy file with no name given is for the only declared name, or else for the one that it is called after."""
+    """An array with no name is for the only declared name, or else for the one that its file is called after."""
     arrays: dict[str, AnyArray] = {}
     for argument in arguments:
         name, _, text = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
         path = Path(text)
         found = _read(path)
-        if None in found or name:
+        if name or list(found) in ([None], ["arr_0"]):  # which is what np.savez calls an array with no name
             if len(found) != 1:
                 raise UsageError(f'{path} holds {len(found)} arrays, which have their own names; leave "{name}=" off')
             only = next(iter(declared)) if len(declared) == 1 else path.stem

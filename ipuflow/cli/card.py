@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipuflow.cli.arguments import UsageError, number, write_output
+from ipuflow.cli.kinds import Kind, expect
 from ipuflow.devices import Device
 from ipuflow.driver.halting import has_crashed, has_halted
 from ipuflow.driver.marks import poll
@@ -36,6 +37,7 @@ def _path(text: str) -> Path | None:
 
 
 def _read(path: Path, manifest: Path | None = None) -> tuple[Package, frames.BootFrames]:
+    expect(path, Kind.PACKAGE, Kind.IMAGE)
     text = read_text(manifest, manifests.MAX_BYTES) if manifest else None
     package = as_package(read_view(path), str(path), text, str(manifest))
     with naming(str(path), advice=False):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ipuflow.asm.listing import listing
 from ipuflow.cli.arguments import UsageError, number, write_output
+from ipuflow.cli.kinds import Kind, expect
 from ipuflow.elf import read as elf
 from ipuflow.elf import structures
 from ipuflow.elf.objects import ObjectFile, Section, Symbol
@@ -26,6 +27,7 @@ def _tile_of(package: Package, path: Path, tile: int | None) -> TileImage:
 
 
 def inspect_package(path: Path, bindings: bool, tile: int | None) -> None:
+    expect(path, Kind.PACKAGE)
     package = read_package(path)
     chosen = None if tile is None else _tile_of(package, path, tile)
     stored = sum(len(segment.data) for each in package.tiles for segment in each.segments)
@@ -57,6 +59,7 @@ def inspect_package(path: Path, bindings: bool, tile: int | None) -> None:
 
 
 def extract_tile(path: Path, tile: int, output: Path) -> None:
+    expect(path, Kind.PACKAGE)
     image = _tile_of(read_package(path), path, tile)
     write_output(output, [data := image.flattened()])
     print(f"tile={tile} base={image.base:#x} bytes={len(data)} output={output}")
@@ -70,10 +73,12 @@ def _describe(header: ipuimg.Header) -> str:
 
 
 def inspect_image(path: Path) -> None:
+    expect(path, Kind.IMAGE)
     print(f"{_describe(ipuimg.read_ipuimg(path)._header)} fileBytes={path.stat().st_size}")
 
 
 def verify_image(path: Path) -> None:
+    expect(path, Kind.IMAGE)
     print(f"tiles={ipuimg.read_ipuimg(path).tile_count} imageVerify=PASS")
 
 
@@ -88,6 +93,7 @@ def to_ipuimg(source: Path, output: Path, template_tile: int, executable: str | 
 
 
 def package_to_ipuimg(source: Path, output: Path, manifest_path: Path | None) -> None:
+    expect(source, Kind.PACKAGE)
     package = read_package(source)
     with naming(str(source), advice=False):
         tiles, text = (
@@ -100,6 +106,7 @@ def package_to_ipuimg(source: Path, output: Path, manifest_path: Path | None) ->
 
 
 def redirect(source: Path, output: Path, first: str, second: str) -> None:
+    expect(source, Kind.IMAGE)
     words, image = (number(first, "WORD1"), number(second, "WORD2")), ipuimg.ChipImage(read_view(source), str(source))
     tiles = FlatTiles.of_image(image)
     with naming(str(source), advice=False):
@@ -115,6 +122,7 @@ def to_package(source: Path, manifest_path: Path | None, output: Path) -> None:
 
 
 def write_frames(source: Path, first: int, count: int, output: Path) -> None:
+    expect(source, Kind.IMAGE)
     image = ipuimg.ChipImage(read_view(source), str(source))
     if not (1 <= count <= chip.ROW and 0 <= first <= image.tile_count - count):
         raise UsageError(
@@ -128,6 +136,7 @@ def write_frames(source: Path, first: int, count: int, output: Path) -> None:
 
 
 def disassemble(path: Path, tile: int | None, output: Path | None) -> None:
+    expect(path, Kind.ELF, Kind.IMAGE, Kind.PACKAGE)
     data = read_view(path)
     if structures.kind_of(data) == structures.RELOCATABLE:
         text = listing(elf.read_object(bytes(data), str(path)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.includes import MAX_SOURCE_BYTES, on_disk
 from ipuflow.cli.arguments import UsageError, number, write_output
+from ipuflow.cli.kinds import Kind, expect
 from ipuflow.elf import read as elf
 from ipuflow.elf.link import Linkage
 from ipuflow.elf.write import write_executable, write_object
@@ -21,6 +22,7 @@ _ASSEMBLY = (".S", ".s", ".asm")
 
 
 def compile_kernel(source: Path, folder: Path, name: str | None, sdk: Path | None, flags: list[str]) -> None:
+    expect(source, Kind.ASSEMBLY)
     stem = name or source.stem
     if Path(stem).name != stem:
         raise UsageError(f'--name takes a plain file name, not "{stem}"')
@@ -68,6 +70,7 @@ def _compile(source: Path, sdk: Path | None, flags: list[str]) -> tuple[bytes, b
 
 
 def inspect_object(path: Path) -> None:
+    expect(path, Kind.ELF)
     print(json.dumps(elf.summarise(bytes(read_view(path, elf.MAX_BYTES)), str(path)), indent=2))
 
 

@@ -56,5 +56,6 @@ def _arrays(path: Path, kind: str, flag: str, files: list[str], bindings: tuple[
     try:
         return checked_arrays(kind, arrays, declared)
     except DataError as error:
-        hint = f"; give each as {flag} NAME=FILE.npy, or all as {flag} FILE.npz" * (set(arrays) != set(declared))
+        found = f"the files hold {', '.join(arrays)}, so " * bool(arrays)
+        hint = f"; {found}give each as {flag} NAME=FILE.npy, or all in one .npz file" * (set(arrays) != set(declared))
         raise DataError(f"{path}: {error}{hint}") from None

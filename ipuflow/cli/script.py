@@ -14,15 +14,12 @@ from ipuflow.cache import options, origins
 from ipuflow.cache.artifacts import Application, Artifact
 from ipuflow.cache.executor import Executor, using
 from ipuflow.callers import is_ours, location
+from ipuflow.cli.kinds import Kind, expect
 from ipuflow.errors import Error
 from ipuflow.stages.pipeline import STAGES, Pipeline
 
 MAX_BYTES = 16 << 20
 _MODULE = "__pipeline__"  # not __main__, so that a file can also run itself under `if __name__ == "__main__"`
-_OTHER_FILES = {
-    ".ipuexe": "a package is built already, so just give it to `ipuflow run`",
-    ".ipuimg": "run an image with `ipuflow host-exchange` or `ipuflow load-bare-result`",
-}
 
 
 class ScriptError(Error):
@@ -107,10 +104,13 @@ def open_script(
 def _compile(path: Path) -> types.CodeType:
     try:
         if not path.is_file():
-            raise ScriptError(f"{path}: there is no such file; give the path of a Python file that defines `pipeline`")
-        if path.suffix in (".ipuexe", ".ipuimg", ".onnx", ".npy", ".npz") or path.stat().st_size > MAX_BYTES:
-            fix = _OTHER_FILES.get(path.suffix, "write one that defines `pipeline`")
-            raise ScriptError(f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; {fix}")
+            problem = "this is a folder" if path.is_dir() else "there is no such file"
+            raise ScriptError(f"{path}: {problem}; give the path of a Python file that defines `pipeline`")
+        expect(path, Kind.PYTHON)
+        if path.suffix == ".onnx" or path.stat().st_size > MAX_BYTES:
+            raise ScriptError(
+                f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; write one that defines `pipeline`"
+            )
         return compile(path.read_bytes(), str(path.absolute()), "exec", dont_inherit=True)
     except OSError as error:
         raise ScriptError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,48 @@
+"""Telling a user who gives a command the wrong kind of file what that file is, and what takes it."""
+
+from enum import Enum
+from pathlib import Path
+
+from ipuflow.cli.arguments import UsageError
+from ipuflow.elf import structures
+from ipuflow.files import FileError, read_view
+from ipuflow.formats import configuration, ipuimg, manifest
+from ipuflow.formats.package_file import is_package
+
+
+class Kind(Enum):
+    PYTHON = "a Python file", "`ipuflow run FILE --out DIR` builds its package"
+    PACKAGE = "a package", "`ipuflow run` and `ipuflow package-inspect` take that"
+    IMAGE = "an IPUIMG", "`ipuflow image-inspect`, `host-exchange` and `load-bare-result` take that"
+    ELF = "an ELF file", "`ipuflow object-inspect` and `ipuflow disassemble` take that"
+    ASSEMBLY = "assembly source", "`ipuflow kernel-compile` makes an object of it"
+    ARRAYS = "a file of arrays", "give it to `ipuflow run PACKAGE` as --input"
+    MANIFEST = "a manifest", "`ipuflow host-exchange` takes that after IMAGE BOOTLOADER CONFIG"
+    CONFIGURATION = "a card's configuration", "give it as CONFIG, or as --config"
+
+
+_BY_START = {
+    ipuimg.MAGIC: Kind.IMAGE,
+    structures.MAGIC: Kind.ELF,
+    configuration.MAGIC: Kind.CONFIGURATION,
+    manifest.FIRST_LINE.encode(): Kind.MANIFEST,
+    b"\x93NUMPY": Kind.ARRAYS,
+}
+_BY_SUFFIX = {".py": Kind.PYTHON, ".s": Kind.ASSEMBLY, ".npz": Kind.ARRAYS, ".ipuexe": Kind.PACKAGE}
+
+
+def kind_of(path: Path) -> Kind | None:
+    """By its content where that tells, and otherwise by its name."""
+    try:
+        data = read_view(path)
+    except FileError:
+        return None
+    by_start = next((kind for start, kind in _BY_START.items() if data[: len(start)] == start), None)
+    return by_start or (Kind.PACKAGE if is_package(data) else _BY_SUFFIX.get(path.suffix.lower()))
+
+
+def expect(path: Path, *kinds: Kind) -> None:
+    """A file of no known kind is left to the command's own reader."""
+    if (found := kind_of(path)) and found not in kinds:
+        what, use = found.value
+        raise UsageError(f"{path} is {what}, not {' or '.join(kind.value[0] for kind in kinds)}; {use}")
