@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import secrets
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,25 @@ class Given(Artifact):
 
     def _fingerprinted(self) -> Any:
         return self._result.digest
+
+
+class Aside(Given):
+    """A value that a stage is lent, and that is no part of its key: one that only its errors depend on."""
+
+    @functools.cached_property
+    def _result(self) -> Result | Opaque:
+        return Opaque(self._what, self._value)
+
+
+class Live(Given):
+    """A function with effects, or None.
+
+    A stage that takes one runs every time, in the caller's thread, and its result is not stored.
+    """
+
+    @functools.cached_property
+    def _result(self) -> Result | Opaque:
+        return Opaque(secrets.token_hex(16), self._value, is_live=True)
 
 
 class File(Artifact):

@@ -78,9 +78,11 @@ class Executor:
             self._order |= {each._stage.__name__: None for each in states if isinstance(each, Application)}
             if not any(isinstance(states[target], Pending) for target in targets):
                 return [states[target] for target in targets]
-            self._run(
-                {state.digest: state for state in states.values() if isinstance(state, Pending) and state.can_start}
-            )
+            pending = {state.digest: state for state in states.values() if isinstance(state, Pending)}
+            if startable := {digest: state for digest, state in pending.items() if state.can_start}:
+                self._run(startable)
+            else:
+                self._run_here(next(state for state in pending.values() if state.is_due))
 
     def values(self, targets: Sequence[Artifact]) -> list[Any]:
         while True:
@@ -178,6 +180,10 @@ class Executor:
 
         self.on_progress()
         schedulers.run(graph, self.scheduler, done)
+
+    def _run_here(self, state: Pending) -> None:
+        assert state.task
+        self._record(state.task, state.task(*(each for each in state.inputs if not isinstance(each, Pending))))
 
     def _store_arguments(self, arguments: Sequence[State]) -> None:
         """Large ones reach other processes through the store."""

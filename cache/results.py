@@ -72,12 +72,17 @@ class Opaque:
 
     digest: str
     original: Any
+    is_live: bool = False
     is_rejection = False
 
     def value(self, writable: bool) -> Any:
         with contextlib.suppress(TypeError):  # a module, for one, cannot be copied
-            return copy.deepcopy(self.original)
+            return self.original if self.is_live else copy.deepcopy(self.original)
         return self.original
+
+
+def is_live(value: object) -> bool:
+    return isinstance(value, Opaque) and value.is_live
 
 
 def literal(value: Any, what: str) -> Result | Opaque:

@@ -8,7 +8,7 @@ from ipuflow.cache.artifacts import Application, Artifact, File, FirstAccepted, 
 from ipuflow.cache.fingerprint import KNOWN_CLASSES
 from ipuflow.cache.lookup import Catalogue
 from ipuflow.cache.problems import UnhashableError
-from ipuflow.cache.results import Result, literal
+from ipuflow.cache.results import Result, is_live, literal
 from ipuflow.cache.task import Input, Task
 from ipuflow.cache.values import text_digest
 
@@ -21,6 +21,7 @@ class Pending:
     task: Task | None = None
     inputs: Sequence["State"] = ()
     can_start: bool = False  # in this round
+    is_due: bool = False  # it is live, so no scheduler starts it, and it has its inputs
 
 
 State: TypeAlias = Input | Pending
@@ -83,6 +84,8 @@ class Surveyor:
             [each for each in inputs if isinstance(each, Pending)],
         )
         found = None if waiting else self.find(task, key)
+        if any(map(is_live, inputs)):
+            return found or Pending(key, task, inputs, is_due=not waiting)
         return found or Pending(key, task, inputs, all(each.can_start for each in waiting))
 
     def _task(self, artifact: Application) -> Task:

@@ -20,7 +20,7 @@ from ipuflow.cache.interference import Watch, watching
 from ipuflow.cache.items import earlier_items, item_keys
 from ipuflow.cache.lookup import Catalogue
 from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
-from ipuflow.cache.results import Opaque, Result
+from ipuflow.cache.results import Opaque, Result, is_live
 from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.values import UnsupportedError, text_digest
 from ipuflow.callers import is_ours, location
@@ -111,8 +111,9 @@ class Task:
             return outcome
         # In another process a stage has its own copy of the state, as it was when the key was made.
         shares_state = not self.stage._is_ours and self.home == _THIS_PROCESS
+        live = any(map(is_live, inputs))
         with (
-            options.entering(options.Scope(self.catalogue.settings, in_stage=True)) as scope,
+            options.entering(options.Scope(self.catalogue.settings, in_stage=not live)) as scope,
             watching(self._is_as_keyed) if shares_state else contextlib.nullcontext(Watch()) as watch,
         ):
             if self.stage._items:
@@ -130,7 +131,7 @@ class Task:
                 f"{self.source}: the result of stage {self.stage.__name__} is not kept, because another stage changed "
                 "a global that it uses; give each its own, or pass in a seed"
             )
-        else:
+        elif not live:
             self._save(outcome, result, inputs)
         outcome.seconds = time.perf_counter() - started
         return outcome

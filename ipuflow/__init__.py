@@ -7,12 +7,13 @@ from ipuflow import sources  # noqa: F401  (it must know when the first of our c
 from ipuflow.errors import Error
 
 if TYPE_CHECKING:
-    from ipuflow import asm, exchange, formats, ops, sim
+    from ipuflow import asm, exchange, formats, ops, program, sim
     from ipuflow.cache.artifacts import Artifact, File, stage
     from ipuflow.cache.options import option
     from ipuflow.cache.problems import CacheWarning
     from ipuflow.graph.graph import Graph
     from ipuflow.graph.tensor import Tensor
+    from ipuflow.program import TileProgram
     from ipuflow.session import load
     from ipuflow.stages import baremetal
     from ipuflow.stages.pipeline import Pipeline
@@ -25,6 +26,7 @@ __all__ = [
     "Graph",
     "Pipeline",
     "Tensor",
+    "TileProgram",
     "asm",
     "baremetal",
     "exchange",
@@ -32,6 +34,7 @@ __all__ = [
     "load",
     "ops",
     "option",
+    "program",
     "sim",
     "stage",
 ]
@@ -43,6 +46,7 @@ _HOMES = {
     "Graph": "graph.graph",
     "Pipeline": "stages.pipeline",
     "Tensor": "graph.tensor",
+    "TileProgram": "program",
     "load": "session",
     "option": "cache.options",
     "stage": "cache.artifacts",

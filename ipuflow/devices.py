@@ -172,6 +172,13 @@ def current() -> Device:
     return _current.get() or Device()
 
 
+def chosen(device: Place, sdk: Place, bootloader: Place, config: Place) -> Device:
+    """The one that a caller's keywords name, or with none of them the current one."""
+    if device is None and not (sdk or bootloader or config):
+        return current()
+    return Device.named(SIMULATOR if device is None else device, sdk, bootloader, config)
+
+
 @contextlib.contextmanager
 def using(device: Device) -> Iterator[None]:
     token = _current.set(device)

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.codegen import generate
-from ipuflow.compiler.program import TileProgram
-from ipuflow.elf.objects import ObjectFile
+from ipuflow.compiler.codegen import TileObject, generate
+from ipuflow.compiler.frame import Resolved
+from ipuflow.compiler.listing import Listing
 
 
-def _each_tile(programs: list[TileProgram]) -> Iterable[tuple[TileProgram]]:
-    return zip(programs)
+def _each_tile(programs: Resolved, tiles: range) -> Iterable[tuple[Listing]]:
+    return ((programs.listings[tile],) for tile in tiles)
 
 
 @building_stage(items=_each_tile)
-def codegen(program: TileProgram) -> ObjectFile:
+def codegen(program: Listing) -> TileObject:
     return generate(program)

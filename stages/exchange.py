@@ -1,13 +1,12 @@
 """A placed plan to the rows of each of its exchanges."""
 
 from ipuflow.cache.artifacts import stage
-from ipuflow.compiler.place import Placement
+from ipuflow.compiler.placement import Placement
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.route import route
-from ipuflow.compiler.straight import straight
 from ipuflow.exchange.rows import Rows
 
 
 @stage
 def exchange(plan: Plan, placement: Placement) -> dict[int, Rows]:
-    return route(straight(plan), placement)
+    return route(plan, placement)

@@ -4,8 +4,15 @@ from itertools import chain
 from typing import Any
 
 from ipuflow.cache.artifacts import stage
+from ipuflow.compiler.frame import Resolved
+from ipuflow.compiler.listing import Listing
 
 
 @stage
 def gather(batches: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     return tuple(chain(*batches))
+
+
+@stage
+def programs(resolved: Resolved) -> tuple[Listing, ...]:
+    return tuple(resolved.listings[tile] for tile in range(len(resolved.listings) - 1))

@@ -1,25 +1,21 @@
 """Each tile's object, with the routines that it calls, to its image."""
 
-from collections.abc import Iterable
-from itertools import repeat
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.linking import libraries, link_tile
-from ipuflow.compiler.misfit import Misfit
-from ipuflow.compiler.place import Placement
-from ipuflow.compiler.runtime import code_limit
+from ipuflow.compiler.codegen import TileObject
+from ipuflow.compiler.linking import Overflow, TileImage, libraries, link_tile
 from ipuflow.elf.link import Image
 from ipuflow.elf.objects import ObjectFile
 
-_Objects = tuple[ObjectFile, ...]
-
 
 def _each_tile(
-    objects: _Objects, kernels: _Objects, placement: Placement
-) -> Iterable[tuple[ObjectFile, _Objects, int]]:
-    return zip(objects, libraries(objects, kernels), repeat(code_limit(placement.floor)))
+    objects: Sequence[TileObject], kernels: Sequence[Sequence[ObjectFile]]
+) -> Iterable[tuple[TileObject, Image | Overflow]]:
+    return zip(objects, libraries(objects, list(chain(*kernels))), strict=True)
 
 
-@building_stage(items=_each_tile, rejection=Misfit)
-def link(program: ObjectFile, library: _Objects, limit: int) -> Image | Misfit:
-    return link_tile(program, library, limit)
+@building_stage(items=_each_tile)
+def link(program: TileObject, library: Image | Overflow) -> TileImage | Overflow:
+    return link_tile(program, library)

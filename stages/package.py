@@ -1,38 +1,30 @@
 """All the tiles' images to the bytes of an .ipuexe file."""
 
+from collections.abc import Sequence
 from itertools import chain
 
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.codegen import generate
-from ipuflow.compiler.linking import link_tile
+from ipuflow.compiler.frame import Resolved
+from ipuflow.compiler.linking import Overflow, TileImage, libraries, link_tile
 from ipuflow.compiler.misfit import Misfit
-from ipuflow.compiler.packaging import build_package
-from ipuflow.compiler.place import Placement
-from ipuflow.compiler.plan import Plan
-from ipuflow.compiler.resolve import resolve
-from ipuflow.compiler.runtime import code_limit
-from ipuflow.compiler.steps import step_table
-from ipuflow.compiler.straight import straight
-from ipuflow.elf.link import Image
+from ipuflow.compiler.packaging import build_package, code_misfit
+from ipuflow.compiler.placement import Placement
 from ipuflow.elf.objects import ObjectFile
-from ipuflow.exchange.rows import Rows
 from ipuflow.formats.package_file import write_package
-from ipuflow.graph.nodes import Computation
 
 
 @building_stage(rejection=Misfit)
 def package(
-    graph: Computation,
-    plan: Plan,
-    placement: Placement,
-    rows: dict[int, Rows],
-    kernels: tuple[ObjectFile, ...],
-    images: list[tuple[Image, ...]],
+    programs: Resolved,
+    placement: Placement | None,
+    device: Sequence[ObjectFile],
+    images: Sequence[Sequence[TileImage | Overflow]],
+    amp_flags: tuple[int, ...],
 ) -> bytes | Misfit:
-    (no_work,) = resolve(straight(plan), placement, rows, [plan.tiles])
-    spare = link_tile(generate(no_work), kernels, code_limit(placement.floor))
-    if isinstance(spare, Misfit):
-        return spare
-    return write_package(
-        build_package(straight(plan), placement, step_table(graph, straight(plan), rows), list(chain(*images)), spare)
+    spare = generate(programs.listings[len(programs.listings) - 1])
+    linked = [*chain(*images), link_tile(spare, *libraries([spare], device))]
+    whole = [image for image in linked if isinstance(image, TileImage)]
+    return code_misfit(linked, placement) or write_package(
+        build_package(programs.package, whole, programs.steps, amp_flags)
     )

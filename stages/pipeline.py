@@ -1,96 +1,123 @@
-"""`Pipeline`: the stages that take one graph from source to a checked run."""
+"""`Pipeline`: the stages that take one graph, or one tile program, from source to a checked run."""
 
+import inspect
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
+from ipuflow import devices
 from ipuflow.arrays import AnyArray
-from ipuflow.cache.artifacts import Artifact, FirstAccepted, Given
+from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
 from ipuflow.cache.executor import Location, executor_for
+from ipuflow.cache.fingerprint import fingerprint
+from ipuflow.cache.problems import UnhashableError
 from ipuflow.callers import user_line
-from ipuflow.compiler.misfit import Misfit
-from ipuflow.compiler.strategy import Strategy, strategies
-from ipuflow.errors import Error
+from ipuflow.compiler.stamps import Profiling
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.nodes import DEFAULT_ENTRY
 from ipuflow.ops.check import Check
 from ipuflow.profile import Profile
-from ipuflow.session import check_device
-from ipuflow.stages.assemble import assemble, device_files
+from ipuflow.program import TileProgram
+from ipuflow.session import Session
+from ipuflow.stages import own_check
+from ipuflow.stages.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.check import check
-from ipuflow.stages.codegen import codegen
-from ipuflow.stages.exchange import exchange
 from ipuflow.stages.frames import frames
-from ipuflow.stages.gather import gather
-from ipuflow.stages.link import link
+from ipuflow.stages.gather import gather, programs
 from ipuflow.stages.load import load
-from ipuflow.stages.lower import lower
-from ipuflow.stages.package import package
-from ipuflow.stages.place import place
 from ipuflow.stages.profile import profile, summary
-from ipuflow.stages.resolve import resolve
 from ipuflow.target import chip
 from ipuflow.tensors import DataError, check_names, checked_array
 
-_CANDIDATE_STAGES = ("lower", "place", "exchange", "resolve", "codegen", "link", "package")
-STAGES = ("assemble", *_CANDIDATE_STAGES, "frames", "load", "profile", "summary", "check")
-_BATCH = 64  # tiles in one task
+STAGES = (*BUILD_STAGES, "frames", "load", "profile", "summary", "check")
+
+Arrays: TypeAlias = Mapping[str, AnyArray | Artifact]
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """What a run gave. `cycles` is simulated."""
+    """What a run gave."""
 
     outputs: dict[str, AnyArray]
     profile: Profile
-    cycles: int
+    cycles: int | None  # of all its calls; None if profiling is off
     tiles_used: int
     host_bytes: int
     check: Check
     stages: list[dict[str, Any]]  # each stage's name, how many of it ran and were cached, and its seconds
+    simulated: bool
 
     def __repr__(self) -> str:
-        return f"<result {list(self.outputs)}: {self.cycles:,} simulated cycles, {self.check}>"
+        cycles = "" if self.cycles is None else f"{self.cycles:,} {'simulated ' * self.simulated}cycles, "
+        return f"<result {list(self.outputs)}: {cycles}{self.check}>"
 
 
 class Pipeline:
-    """A graph, as it stands now, with its inputs, compiled for `tiles` tiles.
+    """A graph, as it stands now, with its inputs, compiled for `tiles` tiles; or a tile program, with its `parameters`.
 
     The host sends each input once, unless `replicate_inputs` lets it copy them to several tiles to save cycles.
+    `profiling` is "steps", "overall" or "off".
+
+    `check(outputs)` replaces the comparison with NumPy. It fails by an assertion or by returning False.
+    `drive(session)` makes the calls itself, and what it returns becomes the outputs. Such a run is never cached.
     """
 
     def __init__(
         self,
-        graph: Graph,
-        inputs: Mapping[str, AnyArray | Artifact] | None = None,
+        graph: Graph | TileProgram,
+        inputs: Arrays | None = None,
         *,
-        tiles: int = chip.TILES,
+        tiles: int | None = None,
         replicate_inputs: bool = False,
+        profiling: Profiling = "steps",
+        check: Callable[..., Any] | None = None,
+        drive: Callable[[Session], Any] | None = None,
+        parameters: Arrays | None = None,
     ) -> None:
-        if not isinstance(graph, Graph):
-            raise mistake(f"a Pipeline is made from a Graph, not a {type(graph).__name__}")
-        if not _is_whole(tiles) or not 1 <= tiles <= chip.TILES:
-            raise mistake(f"tiles must be a whole number from 1 to {chip.TILES}, not {tiles!r}")
-        self._source, self._tiles, self._replicate_inputs = user_line(), int(tiles), bool(replicate_inputs)
-        self._snapshot = graph._snapshot()
-        self._graph = Given(self._snapshot.computation, "the graph")
-        self._parameters = {name: _lazy(name, value) for name, value in self._snapshot.parameters.items()}
-        self._inputs = None if inputs is None else self._checked(inputs)
+        self._source, self._check, self._drive = user_line(), check, drive
+        if profiling not in get_args(Profiling):
+            raise mistake(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
+        for name, function in (("check", check), ("drive", drive)):
+            if function is not None and not callable(function):
+                raise mistake(f"{name} must be a function, not {function!r:.40}")
+        if drive and inputs is not None:
+            raise mistake("the drive function makes the calls, so give the inputs to its session.run instead")
 
-    def _checked(self, inputs: Mapping[str, AnyArray | Artifact]) -> dict[str, Artifact]:
-        declared = self._snapshot.computation.named("input")
+        self._build: GraphBuild | ProgramBuild
+        if isinstance(graph, TileProgram):
+            if tiles not in (None, graph._program.tiles) or replicate_inputs:
+                raise mistake("a TileProgram has its own tiles and bindings; leave out tiles and replicate_inputs")
+            self._build = ProgramBuild(graph, profiling)
+            self._parameters = self._checked("parameter", parameters or {}, self._build.parameters)
+        elif isinstance(graph, Graph):
+            if parameters is not None:
+                raise mistake("a graph has the values of its parameters already; leave out parameters")
+            self._build = GraphBuild(graph._snapshot(), _checked_tiles(tiles), bool(replicate_inputs), profiling)
+            self._parameters = {name: _lazy(name, value) for name, value in self._build.snapshot.parameters.items()}
+        else:
+            raise mistake(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
+        self._inputs = None if inputs is None else self._checked_inputs(inputs)
+
+    def _checked_inputs(self, inputs: Arrays) -> dict[str, Artifact]:
+        if DEFAULT_ENTRY not in self._build.entries:
+            fix = f'give Pipeline a drive function that calls session.run(inputs, entry="{self._build.entries[0]}")'
+            raise DataError(f"{self._source}: all the graph's entry points have names; {fix}")
+        return self._checked("input", inputs, self._build.inputs)
+
+    def _checked(self, kind: str, given: Arrays, declared: Declared) -> dict[str, Artifact]:
         try:
-            if not isinstance(inputs, Mapping):
-                raise DataError('inputs must be a dict, such as {"x": array}')
-            check_names("input", inputs, declared)
+            if not isinstance(given, Mapping):
+                raise DataError(f'{kind}s must be a dict, such as {{"x": array}}')
+            check_names(kind, given, declared)
             return {
                 name: value._as_array()
-                if isinstance(value := inputs[name], Artifact)
-                else _lazy(name, np.array(checked_array(f'input "{name}"', value, node.shape, node.dtype)))
-                for name, node in declared.items()
+                if isinstance(value := given[name], Artifact)
+                else _lazy(name, np.array(checked_array(f'{kind} "{name}"', value, *declared[name])))
+                for name in declared
             }
         except DataError as error:
             raise DataError(f"{self._source}: {error}") from None
@@ -101,37 +128,45 @@ class Pipeline:
         *,
         team_cache: Location | None = None,
         scheduler: str | None = None,
-        device: str = "sim",
+        device: devices.Place = None,
+        sdk: devices.Place = None,
+        bootloader: devices.Place = None,
+        config: devices.Place = None,
         check: bool = True,
     ) -> Result:
-        """Build what is not cached, run it, and compare the outputs with NumPy's unless `check` is false."""
-        check_device(device)
-        executor, stages = executor_for(cache, team_cache, scheduler), self._stages()
+        """Build what is not cached, run it, and check the outputs unless `check` is false."""
+        with devices.using(devices.chosen(device, sdk, bootloader, config)):
+            executor, stages = executor_for(cache, team_cache, scheduler), self._stages()
         names = ("load", "profile", "summary", *["check"] * check)
         run, timeline, figures, *checks = executor.values([stages[name][0] for name in names])
-        verdict = checks[0] if checks else Check(None, reason="the check was switched off")
         return Result(
             run.outputs,
-            Profile(timeline, self._snapshot.sources),
+            Profile(timeline, self._build.sources),
             **figures._asdict(),
-            check=verdict,
+            check=checks[0] if checks else Check(None, reason="the check was switched off"),
             stages=executor.report(),
+            simulated=run.simulated,
         )
 
     @property
     def plan(self) -> Artifact:
         """The buffers and steps that the graph was lowered to."""
-        return self._stages("package")["lower"][0]
+        return self._of_graph("lower")
 
     @property
     def placement(self) -> Artifact:
         """Each buffer's address and lifetime."""
-        return self._stages("package")["place"][0]
+        return self._of_graph("place")
 
     @property
     def rows(self) -> Artifact:
         """The exchange rows, by step and then by tile."""
-        return self._stages("package")["exchange"][0]
+        return self._of_graph("exchange")
+
+    @property
+    def programs(self) -> Artifact:
+        """Each tile's program, with every address resolved."""
+        return programs(self._stages("package")["resolve"][0])
 
     @property
     def objects(self) -> Artifact:
@@ -153,49 +188,61 @@ class Pipeline:
         """What the bootloader is sent."""
         return self._stages("frames")["frames"][0]
 
-    def _stages(self, until: str = STAGES[-1]) -> dict[str, list[Artifact]]:
-        """The artifacts of each stage up to `until`, of the first candidate that gets that far."""
-        kernels = assemble(Given(device_files(), "the files of device/"))
-        stages = {"assemble": [kernels]}
-        if until == "assemble":
-            return stages
-        candidates = [self._candidate(strategy, kernels) for strategy in strategies(self._replicate_inputs)]
-        deciding = until if until in _CANDIDATE_STAGES else "package"
-        tests = [candidate[deciding] for candidate in candidates]
-        for name in _CANDIDATE_STAGES:
-            alternatives = zip(*(candidate[name] for candidate in candidates), strict=True)
-            stages[name] = [
-                FirstAccepted(list(zip(tests, each, strict=True)), self._complaint) for each in alternatives
-            ]
+    def _of_graph(self, stage: str) -> Artifact:
+        if not isinstance(self._build, GraphBuild):
+            raise mistake(f"a TileProgram has no stage {stage}, since all that it would decide is given")
+        return self._stages("package")[stage][0]
+
+    def _stages(self, until: str = STAGES[-1]) -> Stages:
+        """The artifacts of each stage up to `until`, for the current device."""
+        device = devices.current()
+        stages = self._build.stages(until, device.amp_flags)
         stages["frames"] = [frames(stages["package"][0])]
         if STAGES.index(until) >= STAGES.index("load"):
-            inputs = self._checked({}) if self._inputs is None else self._inputs
-            run = load(stages["package"][0], stages["frames"][0], self._parameters, inputs)
-            timeline = profile(self._graph, stages["lower"][0], stages["exchange"][0], run)
-            stages |= {"load": [run], "profile": [timeline], "summary": [summary(timeline, run)]}
-            stages["check"] = [check(self._graph, self._parameters, inputs, run)]
-        return {name: stages[name] for name in STAGES[: STAGES.index(until) + 1]}
+            stages |= self._run_stages(stages, device)
+        return {name: stages[name] for name in STAGES[: STAGES.index(until) + 1] if name in stages}
 
-    def _candidate(self, strategy: Strategy, kernels: Artifact) -> dict[str, list[Artifact]]:
-        plan = lower(self._graph, self._tiles, strategy)
-        placement = place(plan)
-        rows = exchange(plan, placement)
-        batches = [range(self._tiles)[first : first + _BATCH] for first in range(0, self._tiles, _BATCH)]
-        programs = [resolve._part(part, plan, placement, rows, tiles) for part, tiles in enumerate(batches)]
-        objects = [codegen._part(part, each) for part, each in enumerate(programs)]
-        images = [link._part(part, each, kernels, placement) for part, each in enumerate(objects)]
-        packaged = package(self._graph, plan, placement, rows, kernels, images)
-        return dict(
-            zip(_CANDIDATE_STAGES, ([plan], [placement], [rows], programs, objects, images, [packaged]), strict=True)
-        )
+    def _run_stages(self, built: Stages, device: devices.Device) -> Stages:
+        inputs = {} if self._drive else self._checked_inputs({}) if self._inputs is None else self._inputs
+        drive = Live(self._drive, "drive") if self._drive or not device.is_simulated else None
+        sources = Aside(self._build.sources, "the source lines")
+        run = load(built["package"][0], built["frames"][0], self._parameters, inputs, device, sources, drive)
+        timeline = profile(built.get("lower", [None])[0], built["resolve"][0], run)
+        figures, verdict = summary(run), self._verdict(run, inputs)
+        return {"load": [run], "profile": [timeline], "summary": [figures], "check": [verdict]}
 
-    def _complaint(self, misfits: list[Misfit]) -> Error:
-        nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
-        return nearest.error(self._snapshot.computation, self._snapshot.sources, self._tiles)
+    def _verdict(self, run: Artifact, inputs: dict[str, Artifact]) -> Artifact:
+        if self._check:
+            arrays = {"inputs": inputs, "parameters": self._parameters}
+            wanted = {name: arrays[name] for name in _argument_names(self._check)[1:] if name in arrays}
+            is_cacheable = not self._drive and _can_be_hashed(self._check)
+            return own_check.check(self._check if is_cacheable else Live(self._check, "check"), run, wanted)
+        if isinstance(self._build, GraphBuild) and not self._drive:
+            return check(self._build.graph, self._parameters, inputs, run)
+        what = "a driven run" if self._drive else "a tile program"
+        return Given(Check(None, reason=f"NumPy has no reference for {what}; give Pipeline a check function"), "check")
 
 
-def _is_whole(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+def _checked_tiles(tiles: object) -> int:
+    if tiles is None:
+        return chip.TILES
+    if not isinstance(tiles, numbers.Integral) or isinstance(tiles, bool) or not 1 <= int(tiles) <= chip.TILES:
+        raise mistake(f"tiles must be a whole number from 1 to {chip.TILES}, not {tiles!r}")
+    return int(tiles)
+
+
+def _argument_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:
+        return []
+
+
+def _can_be_hashed(function: object) -> bool:
+    try:
+        return bool(fingerprint(function, "the check function"))
+    except UnhashableError:
+        return False
 
 
 def _lazy(name: str, value: Any) -> Artifact:

@@ -2,11 +2,14 @@
 
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler import place as placing
+from ipuflow.compiler.checks import check_plan
 from ipuflow.compiler.misfit import Misfit
+from ipuflow.compiler.placement import Placement
 from ipuflow.compiler.plan import Plan
-from ipuflow.compiler.straight import straight
+from ipuflow.compiler.stamps import Profiling
 
 
 @building_stage(rejection=Misfit)
-def place(plan: Plan) -> placing.Placement | Misfit:
-    return placing.place(straight(plan))
+def place(plan: Plan, profiling: Profiling) -> Placement | Misfit:
+    check_plan(plan)
+    return placing.place(plan, profiling)

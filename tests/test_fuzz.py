@@ -94,7 +94,8 @@ def use_package(data):
     package = parse_package(data)
     shapes = {binding.name: binding.shape for binding in package.bindings}
     for layout in package.ipuflow.layouts:
-        layout.for_shape(shapes[layout.name]).pack(np.zeros(shapes[layout.name], np.float16))
+        if layout.axes:
+            layout.as_layout().pack(np.zeros(shapes[layout.name], np.float16))
     frames.boot_frames(package.tiles)
 
 

@@ -90,7 +90,10 @@ def test_making_one_sender_early_by_a_cycle_breaks_the_result(product, tmp_path)
         )
         words[send - 1] -= 1
 
-    assert not error_after(product, tmp_path, "exchange_rows", hurry) < 0.01
+    try:
+        assert not error_after(product, tmp_path, "exchange_rows", hurry) < 0.01
+    except ipu.Error as error:
+        assert "exchange error" in str(error)  # noqa: PT017  (which it is depends on the schedule)
 
 
 @pytest.mark.parametrize(
@@ -100,13 +103,13 @@ def test_making_one_sender_early_by_a_cycle_breaks_the_result(product, tmp_path)
             "gemm_f16_f32",
             "tapack",
             "ld32 $m0, $mzero, 0",
-            r"tile 3 \(physical tile \d+\), worker 0, PC 0x\w+ \(gemm_f16_f32\+0x\w+\): bad address",
+            r"tile 3 \(physical tile \d+\), worker 0, PC 0x\w+ \(gemm_f16_f32\+0x\w+\).*: bad address",
         ),
         (
-            "main",
+            "exchange",
             "sync",
             "sync 7",
-            r"(?s)deadlock.*tile 3 \(physical tile \d+\), supervisor, PC 0x\w+ \(main\+0x\w+\): waits at a host",
+            r"(?s)deadlock.*tile 3 \(physical tile \d+\), supervisor, PC 0x\w+ \(exchange\+0x\w+\).*: waits at a host",
         ),
         ("gemm_f16_f32", "exitz", "br $m1", r"tile 3 .*worker \d.*invalid PC"),
     ],
@@ -125,8 +128,8 @@ def test_a_loop_without_end_times_out(product, tmp_path):
             "get $m0, $PC; br $m0", "supervisor"
         )
 
-    with pytest.raises(ipu.Error, match=r"(?s)timeout.*tile 3 .*main\+.*is running"):
-        error_after(product, tmp_path, "main", spin)
+    with pytest.raises(ipu.Error, match=r"(?s)timeout.*tile 3 .*exchange\+.*is running"):
+        error_after(product, tmp_path, "exchange", spin)
 
 
 def test_a_wrong_input_is_refused_and_the_session_goes_on(product, tmp_path):

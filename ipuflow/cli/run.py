@@ -77,7 +77,7 @@ def _combined(results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
     overall = Check(None, reason="nothing was checked")
     if checks:
         reasons = "; ".join(check["reason"] for check in checks if not check["passed"])
-        overall = Check(not reasons, max(check["max_error"] for check in checks), reasons)
+        overall = Check(not reasons, max(check["max_error"] or 0.0 for check in checks), reasons)
     return {**_NO_FIGURES, "check": asdict(overall), "results": results}
 
 
@@ -95,7 +95,9 @@ def _print_report(stream: TextIO, stages: list[dict[str, Any]], results: dict[st
                 if check["passed"]
                 else "DIFFERS FROM NUMPY"
             )
-            error = "" if check["passed"] is None else f" (largest error {check['max_error']:.2g} of the largest value)"
+            error = (
+                "" if check["max_error"] is None else f" (largest error {check['max_error']:.2g} of the largest value)"
+            )
             print(
                 f"\n{f'{name}: ' * (name is not None)}{result['cycles']:,} {kind} cycles "
                 f"({1e6 * result['cycles'] / chip.CLOCK_HZ:,.1f} us) on {result['tiles_used']:,} tiles; "

@@ -9,7 +9,6 @@ from ipuflow import devices
 from ipuflow.arrays import AnyArray
 from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.array_files import read_arrays, write_arrays
-from ipuflow.formats import frames
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package import Binding
 from ipuflow.formats.package_file import read_package
@@ -33,10 +32,10 @@ def run_package(path: Path, inputs: list[str], parameters: list[str], out: Path 
 
     with (
         naming(str(path), advice=False),
-        Session(package, frames.boot_frames(package.tiles).batches, weights) as session,
+        Session(package, weights, device) as session,
     ):
         outputs = session.run(values)
-    figures = {"cycles": None, "tiles_used": None, "host_bytes": session._host_bytes}
+    figures = {"cycles": session.cycles, "tiles_used": package.ipuflow.tiles_used, "host_bytes": session._host_bytes}
 
     if out:
         write_arrays(out / "outputs.npz", outputs)

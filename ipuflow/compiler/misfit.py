@@ -2,14 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ipuflow.compiler.placement import Placement
 from ipuflow.errors import Error
 from ipuflow.graph.nodes import Computation
 from ipuflow.target import chip
 
+_SHOWN = 6
+_CODE = "of code memory"
+
 
 class DoesNotFitError(Error):
-    """A graph needs more memory than its tiles have."""
+    """A program needs more memory than its tiles have."""
+
+    tile: int | None = None
+    needed = available = 0  # bytes
+    profile: Any = None  # its `memory` has the attempt that came nearest
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,7 @@ class Consumer:
     size: int
     role: str
     node: int | None = None
+    tiles: int = 0  # that it lies on, if that is known
 
 
 @dataclass(frozen=True)
@@ -25,23 +38,40 @@ class Misfit:
     needed: int
     available: int
     consumers: tuple[Consumer, ...]
+    tile: int | None = None
+    placement: Placement | None = None  # as it was attempted. Its addresses may run below the bottom of memory
 
     def error(self, computation: Computation, sources: Sequence[str], tiles: int) -> DoesNotFitError:
+        def name(consumer: Consumer) -> str:
+            node = consumer.node
+            return consumer.role + ("" if node is None else f" of {computation.nodes[node]} ({sources[node]})")
+
         largest = sorted(self.consumers, key=lambda consumer: -consumer.size)
         blamed = next((each.node for each in largest if each.node is not None), len(sources) - 1)
-        lines = [
-            f"{sources[blamed]}: the graph does not fit: it needs {self.needed:,} bytes {self.place}, "
-            f"and {self.available:,} are available ({self.needed - self.available:,} over)"
-        ]
-        for each in largest[:6]:
-            owner = "" if each.node is None else f" of {computation.nodes[each.node]} ({sources[each.node]})"
-            lines.append(f"  {each.size:>15,}  {each.role}{owner}")
-        fixes = ["make the tensors smaller or the graph shorter"]
+        lines = [f"  {each.size:>15,}  {name(each)}" for each in largest[:_SHOWN]]
+        if rest := largest[_SHOWN:]:
+            lines.append(f"  {sum(each.size for each in rest):>15,}  {len(rest):,} smaller ones")
+
+        fixes = ["make the tensors smaller"]
         if any(node.dtype == "float32" for node in computation.nodes):
             fixes.append("use float16")
         if tiles < chip.TILES:
             fixes.insert(0, f"use more than tiles={tiles} (up to {chip.TILES})")
-        return DoesNotFitError("\n".join([*lines, f"  fix: {', or '.join(fixes)}"]))
+        if _CODE in self.place:
+            fixes = ["make what repeats a loop with g.repeat", "split the graph"]
+        elif largest and 0 < 2 * largest[0].tiles <= tiles:
+            lines.append(f"  cause: the {name(largest[0])} lies on only {largest[0].tiles:,} of {tiles:,} tiles")
+            fixes.insert(0, "spread that over more tiles")
+        return self.error_at(sources[blamed], "graph", lines, fixes)
+
+    def error_at(self, source: str, what: str, details: Sequence[str], fixes: Sequence[str]) -> DoesNotFitError:
+        heading = (
+            f"{source}: the {what} does not fit: it needs {self.needed:,} bytes {self.place}, "
+            f"and {self.available:,} are available ({self.needed - self.available:,} over)"
+        )
+        error = DoesNotFitError("\n".join([heading, *details, f"  fix: {', or '.join(fixes)}"]))
+        error.tile, error.needed, error.available = self.tile, self.needed, self.available
+        return error
 
 
 class RejectedError(Exception):
@@ -49,3 +79,16 @@ class RejectedError(Exception):
 
     def __init__(self, misfit: Misfit) -> None:
         self.misfit = misfit
+
+
+def consumers_at_peak(
+    placement: Placement, tile: int, counted: NDArray[np.bool_] | bool = True
+) -> tuple[Consumer, ...]:
+    """The buffers that are live when a tile has the most memory in use."""
+    first, last = placement.first_step, placement.last_step
+    sizes, moments = placement.sizes * placement.present[:, tile] * counted, last.max() + 3
+    peak = np.cumsum(np.bincount(first + 1, sizes, moments) - np.bincount(last + 2, sizes, moments)).argmax() - 1
+    return tuple(
+        Consumer(int(sizes[index]), placement.roles[index], placement.nodes[index], int(placement.present[index].sum()))
+        for index in np.flatnonzero((first <= peak) & (last >= peak) & (sizes > 0))
+    )

@@ -1,127 +1,96 @@
-"""From a plan and its tiles' images to a package."""
+"""From a build's calls and its tiles' images to a package."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, ints
-from ipuflow.compiler import host_io
-from ipuflow.compiler.place import Placement
-from ipuflow.compiler.plan import Compute, HostTensor
+from ipuflow.compiler.linking import Overflow, TileImage
+from ipuflow.compiler.misfit import Consumer, Misfit, consumers_at_peak
+from ipuflow.compiler.placement import Placement
+from ipuflow.compiler.runtime import MAIN, State
 from ipuflow.compiler.steps import StepTable
-from ipuflow.compiler.straight import Straight
-from ipuflow.elf.link import Image
 from ipuflow.formats import package as formats
 from ipuflow.formats.package_file import EXTENSION_VERSION, producer
-from ipuflow.target import chip, packets
-from ipuflow.tensors import SHORT_NAMES
+from ipuflow.formats.profile import Step
+from ipuflow.formats.stamps import STAMPS
+from ipuflow.target import chip, memory
 
 _READ_AND_EXECUTE = 5
-_ANY_NUMBER_OF_TIMES = 0xFFFFFFFF
+
+# A package lists every step of every tile, for those who make profiles from it. Beyond this that is most of its size.
+_MOST_SAMPLES = 200_000
 
 
 def build_package(
-    plan: Straight, placement: Placement, steps: StepTable, images: Sequence[Image], spare: Image
+    calls: formats.Package, images: Sequence[TileImage], steps: StepTable | None, amp_flags: tuple[int, ...]
 ) -> formats.Package:
-    """`spare` is the image for the tiles that fill up the last row of the card."""
-    physical = chip.physical_tiles(plan.tiles)
-    by_physical = dict.fromkeys(range(chip.card_size(plan.tiles)), spare) | dict(
-        zip(physical.tolist(), images, strict=True)
-    )
-    calls = (
-        _call(formats.INITIALIZE, 0, plan.parameters, (), 1),
-        _call(formats.RUN, 1, plan.inputs, plan.outputs, _ANY_NUMBER_OF_TIMES),
-    )
-    pages = (
-        formats.HostPage(host_io.COMMAND_PAGE, packets.PAGE),
-        formats.HostPage(host_io.DATA_PAGE, plan.tiles * host_io.SLOT),
-    )
-    estimate = int(steps.events.sum()) + sum(step.cycles for step in plan.steps if isinstance(step, Compute))
-
-    def bindings(tensors: Sequence[HostTensor]) -> tuple[formats.Binding, ...]:
-        return tuple(_binding(tensor, int(placement.addresses[tensor.value.buffer]), physical) for tensor in tensors)
-
+    """The last image is for the tiles that fill up the last row of the card."""
+    physical = calls.ipuflow.tiles
+    own = dict(zip(physical, images, strict=False))
+    by_physical = {tile: own.get(tile, images[-1]) for tile in range(chip.card_size(len(physical)))}
     symbols, regions = _debug_names(by_physical)
-    return formats.Package(
+    return replace(
+        calls,
         compiler_version=producer(),
         tiles=tuple(_tile_image(tile, image) for tile, image in by_physical.items()),
-        inputs=bindings(plan.inputs),
-        outputs=bindings(plan.outputs),
-        weights=bindings(plan.parameters),
-        host_exchange=formats.HostExchange(
-            len(by_physical) // chip.ROW, host_io.COMMAND_PAGE, 0, pages, tuple(page.index for page in pages), calls
-        ),
-        entry_points=tuple(formats.EntryPoint(call.name, call.command, call.phases) for call in calls),
-        profile_tiles=tuple(map(formats.ProfilePlan, physical.tolist(), steps.by_tile())),
+        profile_tiles=_profile_plans(calls, steps),
         debug_symbols=symbols,
         debug_regions=regions,
-        ipuflow=formats.Extension(
-            EXTENSION_VERSION,
-            tuple(physical.tolist()),
-            estimate,
-            tuple(map(_layout, (*plan.inputs, *plan.outputs, *plan.parameters))),
+        ipuflow=replace(
+            calls.ipuflow, version=EXTENSION_VERSION, amp_flags=amp_flags, operation_spans=_operation_spans(own)
         ),
     )
 
 
-def _tile_image(tile: int, image: Image) -> formats.TileImage:
+def code_misfit(images: Sequence[TileImage | Overflow], placement: Placement | None) -> Misfit | None:
+    overflows = {tile: image for tile, image in enumerate(images) if isinstance(image, Overflow)}
+    if not overflows:
+        return None
+    tile, worst = max(overflows.items(), key=lambda item: item[1].needed - item[1].available)
+    consumers = tuple(Consumer(size, role) for role, size in worst.parts.items() if size)
+    if placement and tile < placement.present.shape[1] and placement.floors[tile] < memory.INTERLEAVED:
+        # The tensors have taken memory that the code could have had, so the two are to be weighed together.
+        excess, total = worst.needed - worst.available, worst.available + memory.END - int(placement.floors[tile])
+        consumers += consumers_at_peak(placement, tile)
+        return Misfit(f"for tensors and code on tile {tile}", total + excess, total, consumers, tile, placement)
+    return Misfit(f"of code memory on tile {tile}", worst.needed, worst.available, consumers, tile, placement)
+
+
+def _tile_image(tile: int, image: TileImage) -> formats.TileImage:
     segments = (formats.Segment(each.address, len(each.data), each.data, _READ_AND_EXECUTE) for each in image.segments)
-    return formats.TileImage(tile, image.entry, tuple(segments))
+    return formats.TileImage(tile, image.entry, tuple(segments), diagnostic_address=State.FINISHED.address)
 
 
-def _shards(tensor: HostTensor) -> tuple[Ints, Ints]:
-    """Each tile that holds a shard, and where that shard is in the binding's bytes."""
-    tiles = tensor.value.layout.holders.tiles
-    return tiles.ravel(), np.repeat(np.arange(len(tiles)) * tensor.value.shard_bytes, tiles.shape[1])
-
-
-def _table(*columns: Ints | int) -> Ints:
-    return ints(np.stack(np.broadcast_arrays(*columns), axis=1))
-
-
-def _binding(tensor: HostTensor, address: int, physical: Ints) -> formats.Binding:
-    tiles, offsets = _shards(tensor)
-    slices = _table(physical[tiles], address, offsets, tensor.value.shard_bytes)
-    return formats.Binding(tensor.name, SHORT_NAMES[tensor.value.dtype], tensor.shape, slices)
-
-
-def _layout(tensor: HostTensor) -> formats.BindingLayout:
-    layout = tensor.value.layout
-    return formats.BindingLayout(
-        tensor.name, layout.minor, tuple(formats.Axis(c.starts, c.stops, c.block) for c in layout.cuts)
+def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[formats.ProfilePlan, ...]:
+    """Of the call `run`."""
+    spans = next((binding.shape[1] - 1 for binding in calls.outputs if binding.name == STAMPS), 0)
+    physical = calls.ipuflow.tiles
+    if not 0 < spans * len(physical) <= _MOST_SAMPLES:
+        return ()
+    if not steps or spans != len(steps.entries[formats.RUN]):
+        whole = (Step(0, 0, 0, formats.RUN, "compute"),)
+        return tuple(formats.ProfilePlan(tile, whole) for tile in physical)
+    choices = [(steps.describe(index, False), steps.describe(index, True)) for index in steps.entries[formats.RUN]]
+    return tuple(
+        formats.ProfilePlan(tile, tuple(map(tuple.__getitem__, choices, flags)))
+        for tile, flags in zip(physical, steps.active[:, steps.entries[formats.RUN]].tolist(), strict=True)
     )
 
 
-def _batches(tensors: Sequence[HostTensor]) -> tuple[Ints, tuple[int, ...]]:
-    """The slices that move the tensors' bytes, which lie end to end, and where each batch of slices ends."""
-    batches, start = [], 0
-    for tensor in tensors:
-        tiles, offsets = _shards(tensor)
-        batches += [
-            _table(
-                host_io.DATA_PAGE,
-                host_io.SLOT * tiles,
-                start + offsets + burst.offset + number * burst.size,
-                burst.size,
-            )
-            for burst in host_io.bursts(tensor)
-            for number in range(burst.batches)
-        ]
-        start += int(offsets[-1]) + tensor.value.shard_bytes
-    ends = bounds(ints([len(batch) for batch in batches]))[1:]
-    return np.concatenate([np.zeros((0, 4), np.int64), *batches]), tuple(ends.tolist())
+def _operation_spans(images: dict[int, TileImage]) -> bytes:
+    counts = [len(image.nodes) for image in images.values()]
+    ends, nodes = np.concatenate([image.nodes for image in images.values()]).T
+    starts = np.roll(ends, 1)
+    starts[np.cumsum(counts) - counts] = [image.symbols[MAIN][0] for image in images.values()]
+    table = np.column_stack([np.repeat(list(images), counts), starts, ends, nodes - 1])
+    return bytes(table[nodes > 0].astype("<u4"))
 
 
-def _call(
-    name: str, command: int, sent: Sequence[HostTensor], fetched: Sequence[HostTensor], times: int
-) -> formats.HostCall:
-    (inputs, input_ends), (outputs, output_ends) = _batches(sent), _batches(fetched)
-    phases = 2 * (len(input_ends) + len(output_ends))
-    return formats.HostCall(name, command, phases, inputs, outputs, times, input_ends, output_ends)
-
-
-def _debug_names(images: dict[int, Image]) -> tuple[tuple[formats.DebugSymbol, ...], tuple[formats.DebugRegion, ...]]:
+def _debug_names(
+    images: dict[int, TileImage],
+) -> tuple[tuple[formats.DebugSymbol, ...], tuple[formats.DebugRegion, ...]]:
     """A routine that most tiles have in one place is listed once, after the tiles' own, which take precedence."""
     routines = {
         tile: [(name, *span) for name, span in image.symbols.items() if span[1]] for tile, image in images.items()

@@ -1,123 +1,151 @@
-"""Giving each buffer an address, the same on every tile. Buffers that are never live together share memory."""
+"""Giving each buffer one address for all its tiles. Buffers share memory unless they are live together on some tile."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ipuflow.arrays import Ints, ints
+from ipuflow.arrays import Ints, ints, round_up
 from ipuflow.compiler import runtime
-from ipuflow.compiler.misfit import Consumer, Misfit
-from ipuflow.compiler.plan import Exchange
-from ipuflow.compiler.straight import Straight
+from ipuflow.compiler.liveness import liveness
+from ipuflow.compiler.misfit import Misfit, consumers_at_peak
+from ipuflow.compiler.placement import Placement
+from ipuflow.compiler.plan import UNIT, Buffer, Compute, Exchange, Plan, flat_steps
+from ipuflow.compiler.stamps import Profiling, stamp_bytes
+from ipuflow.formats.frames import LOAD_LIMIT
 from ipuflow.target import memory
 
-# Keeping an exchange's buffers in different elements is not worth squeezing the code into less than this.
-_COMFORTABLE_FLOOR = runtime.DATA.start + 2 * memory.ELEMENT
+_LOW_CONSTANTS = runtime.DATA[: 4 * memory.ELEMENT]
+_KERNEL_BYTES = 2 * memory.ELEMENT  # a guess, with the runtime and the rows for host transfers
+_DELIVERY_BYTES = 12  # of a row, for each message that it sends or receives
 
 
-@dataclass(frozen=True)
-class Placement:
-    addresses: Ints  # by buffer
-    sizes: Ints
-    first_step: Ints
-    last_step: Ints
-
-    def __repr__(self) -> str:
-        rows = sorted(
-            zip(self.addresses, self.sizes, self.first_step, self.last_step, range(len(self.sizes)), strict=True)
-        )
-        return "\n".join(
-            f"{address:#x}..{address + size:#x}  b{index}, steps {first} to {last}"
-            for address, size, first, last, index in rows
-        )
-
-    @property
-    def floor(self) -> int:
-        return int(self.addresses.min())
-
-
-def lifetimes(plan: Straight) -> tuple[Ints, Ints]:
-    """The first and last step that need each buffer. Inputs arrive at step -1, and outputs leave after the last."""
-    end = len(plan.steps)
-    first, last = np.full(len(plan.buffers), end), np.full(len(plan.buffers), -1)
-    uses = [
-        (-1, [tensor.value.buffer for tensor in (*plan.parameters, *plan.inputs, plan.stamps)]),
-        *((index, list(step.buffers)) for index, step in enumerate(plan.steps)),
-        (end, [tensor.value.buffer for tensor in (*plan.parameters, *plan.outputs)]),
-    ]
-    for moment, buffers in uses:
-        first[buffers], last[buffers] = np.minimum(first[buffers], moment), moment
-    return first, last
-
-
-def place(plan: Straight) -> Placement | Misfit:
+def place(plan: Plan, profiling: Profiling = "steps") -> Placement | Misfit:
     """Tensors fill memory from the top, and leave what they can at the bottom for code."""
-    # A tile sends and receives at the same time only from different elements.
-    duplex = [
-        (sending.source, receiving.target)
-        for step in plan.steps
-        if isinstance(step, Exchange)
-        for sending in step.moves
-        for receiving in step.moves
-    ]
-    addresses = _fit(plan, [*plan.apart, *duplex])
-    if addresses.min() < _COMFORTABLE_FLOOR or _misfit(plan, addresses):
-        addresses = _fit(plan, plan.apart)
-    return _misfit(plan, addresses) or Placement(
-        addresses, ints([each.size for each in plan.buffers]), *lifetimes(plan)
+    buffers = (*plan.buffers, Buffer("cycle stamps", None, stamp_bytes(plan, profiling)))
+    unplaced, wanted_code = _unplaced(plan, buffers), _code_estimate(plan)
+    interleaved = np.array([buffer.must_interleave for buffer in buffers])
+    attempts: list[tuple[int, int, int, Placement]] = []
+    for order, apart in _ways(plan, buffers, unplaced):
+        attempt = _Packer(buffers, unplaced, apart).pack(order)
+        excess = max(int(each.max()) for each in _excesses(attempt, interleaved))
+        code_room = np.minimum(attempt.floors, memory.INTERLEAVED) // memory.ELEMENT * memory.ELEMENT
+        squeeze = int((np.minimum(attempt.constant_ends + wanted_code, memory.INTERLEAVED) - code_room).max())
+        if excess <= 0 and squeeze <= 0:
+            return attempt
+        attempts.append((max(excess, 0), squeeze, len(attempts), attempt))
+    excess, _, _, best = min(attempts)
+    return _misfit(best, interleaved) if excess else best
+
+
+def _unplaced(plan: Plan, buffers: Sequence[Buffer]) -> Placement:
+    first, last, present = liveness(plan)
+    sizes = round_up(ints([buffer.size for buffer in buffers]), UNIT)
+    return Placement(
+        np.zeros_like(sizes),
+        sizes,
+        np.append(first, -1),
+        np.append(last, len(flat_steps(plan))),
+        np.vstack([present, np.ones(plan.tiles, bool)]),
+        np.zeros(len(sizes), bool),
+        tuple(buffer.role for buffer in buffers),
+        tuple(buffer.node for buffer in buffers),
     )
 
 
-def _fit(plan: Straight, apart: Iterable[tuple[int, int]]) -> Ints:
-    """Give each buffer the highest free address, even if that is below the bottom of memory."""
-    first, last = lifetimes(plan)
-    sizes = ints([buffer.size for buffer in plan.buffers])
-    addresses, is_placed = np.zeros_like(sizes), np.zeros(len(sizes), dtype=bool)
-    rivals = defaultdict(list)
-    for one, other in apart:
-        rivals[one].append(other)
-        rivals[other].append(one)
-
-    def priority(index: int) -> tuple[bool, bool, int]:
-        buffer = plan.buffers[index]
-        return not buffer.must_interleave, not buffer.is_weights, -buffer.size
-
-    for index in sorted(range(len(sizes)), key=priority):
-        live = is_placed & (first <= last[index]) & (last >= first[index])
-        taken = list(zip((addresses + sizes)[live].tolist(), addresses[live].tolist(), strict=True))
-        for other in rivals[index]:
-            if is_placed[other]:
-                taken.append(
-                    (memory.block_end(addresses[other] + sizes[other] - 1), memory.block_start(addresses[other]))
-                )
-        top = runtime.DATA.stop
-        for end, start in sorted(taken, reverse=True):
-            if end <= top - sizes[index]:
-                break
-            top = min(top, start)
-        addresses[index], is_placed[index] = top - sizes[index], True
-    return addresses
+def _code_estimate(plan: Plan) -> Ints:
+    """By tile, roughly the bytes of code that do not fit in the first element."""
+    steps = flat_steps(plan)
+    total = np.full(plan.tiles, _KERNEL_BYTES - memory.ELEMENT + 16 * len(steps))
+    for step in steps:
+        if isinstance(step, Compute):
+            total += 4 * (step.arguments.shape[1] + 1) * np.bincount(step.tiles, minlength=plan.tiles)
+        for move in step.moves if isinstance(step, Exchange) else ():
+            for tiles in (move.transfers.source, move.transfers.receiver):
+                total += _DELIVERY_BYTES * np.bincount(tiles, minlength=plan.tiles)
+    return total
 
 
-def _misfit(plan: Straight, addresses: Ints) -> Misfit | None:
-    interleaved = np.array([buffer.must_interleave for buffer in plan.buffers])
-    for place_, counted, bottom in (
-        ("on the fullest tile", np.ones_like(interleaved), runtime.DATA.start),
-        ("of interleaved memory on the fullest tile", interleaved, memory.INTERLEAVED),
-    ):
-        lowest = int(addresses[counted].min(initial=memory.END))
-        if lowest < bottom:
-            return Misfit(place_, memory.END - lowest, memory.END - bottom, at_peak(plan, counted))
-    return None
+def _ways(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement) -> Iterator[tuple[Ints, list[tuple[int, int]]]]:
+    """Orders in which to place the buffers, and pairs to keep apart: the fastest way, and then tighter ones."""
+    # A tile sends and receives at the same time only from different elements.
+    exchanges = (step for step in flat_steps(plan) if isinstance(step, Exchange))
+    duplex = [(one.source, other.target) for step in exchanges for one in step.moves for other in step.moves]
+    anywhere = ints([not buffer.must_interleave for buffer in buffers])
+    fastest = np.lexsort((-unplaced.sizes, ints([not buffer.is_weights for buffer in buffers]), anywhere))
+    yield fastest, [*plan.apart, *duplex]
+    yield fastest, list(plan.apart)
+    yield np.lexsort((-unplaced.sizes, unplaced.first_step - unplaced.last_step, anywhere)), list(plan.apart)
+    yield np.lexsort((-unplaced.sizes, -unplaced.present.sum(axis=1), anywhere)), list(plan.apart)
 
 
-def at_peak(plan: Straight, counted: np.typing.NDArray[np.bool_] | bool = True) -> tuple[Consumer, ...]:
-    """The buffers that are live when the most memory is in use."""
-    first, last = lifetimes(plan)
-    sizes = ints([buffer.size for buffer in plan.buffers]) * counted
-    changes = np.bincount(first + 1, sizes, len(plan.steps) + 3) - np.bincount(last + 2, sizes, len(plan.steps) + 3)
-    peak = np.argmax(np.cumsum(changes)) - 1
-    live = (plan.buffers[index] for index in np.flatnonzero((first <= peak) & (last >= peak) & counted))
-    return tuple(Consumer(buffer.size, buffer.role, buffer.node) for buffer in live)
+class _Packer:
+    """Gives each buffer the highest free address, even if that is below the bottom of memory."""
+
+    def __init__(self, buffers: Sequence[Buffer], unplaced: Placement, apart: Iterable[tuple[int, int]]) -> None:
+        self.buffers, self.unplaced = buffers, unplaced
+        self.addresses, self.is_low = unplaced.addresses.copy(), unplaced.is_low.copy()
+        self.is_placed = np.zeros(len(buffers), bool)
+        self.rivals: defaultdict[int, set[int]] = defaultdict(set)
+        for one, other in apart:
+            self.rivals[one].add(other)
+            self.rivals[other].add(one)
+        masks = np.packbits(np.pad(unplaced.present, ((0, 0), (0, -unplaced.present.shape[1] % 64))), axis=1)
+        numbers: dict[bytes, int] = {}
+        self.tile_set = ints([numbers.setdefault(mask.tobytes(), len(numbers)) for mask in masks])
+        tile_sets = np.frombuffer(b"".join(numbers), np.uint64).reshape(len(numbers), -1)
+        self.meets = cache(lambda number: np.asarray((tile_sets & tile_sets[number]).any(axis=1)))
+
+    def pack(self, order: Ints) -> Placement:
+        sizes = self.unplaced.sizes.tolist()
+        constants = [index for index, each in enumerate(self.buffers) if each.contents and not each.must_interleave]
+        for index in sorted(constants, key=sizes.__getitem__):
+            starts, ends = self._taken(index)
+            end = -_highest_gap(-ends, -starts, sizes[index], -_LOW_CONSTANTS.start)
+            if end <= _LOW_CONSTANTS.stop:
+                self.addresses[index], self.is_placed[index], self.is_low[index] = end - sizes[index], True, True
+        for index in order[~self.is_placed[order]].tolist():
+            top = LOAD_LIMIT & -UNIT if self.buffers[index].contents else runtime.DATA.stop
+            self.addresses[index] = _highest_gap(*self._taken(index), sizes[index], top)
+            self.is_placed[index] = sizes[index] > 0
+        return replace(self.unplaced, addresses=self.addresses, is_low=self.is_low)
+
+    def _taken(self, index: int) -> tuple[Ints, Ints]:
+        """The starts and ends of the memory that a buffer must avoid."""
+        first, last, sizes = self.unplaced.first_step, self.unplaced.last_step, self.unplaced.sizes
+        meets = self.meets(self.tile_set[index])
+        live = np.flatnonzero(self.is_placed & (first <= last[index]) & (last >= first[index]))
+        live = live[meets[self.tile_set[live]]]
+        starts, ends = self.addresses[live], self.addresses[live] + sizes[live]
+        if rivals := [each for each in self.rivals[index] if self.is_placed[each] and meets[self.tile_set[each]]]:
+            starts = np.append(starts, [memory.block_start(int(self.addresses[each])) for each in rivals])
+            ends = np.append(ends, [memory.block_end(int(self.addresses[each] + sizes[each]) - 1) for each in rivals])
+        return starts, ends
+
+
+def _highest_gap(starts: Ints, ends: Ints, size: int, top: int) -> int:
+    """The highest start of `size` bytes that end by `top` and avoid some spans."""
+    order = np.argsort(-ends)
+    ceilings = np.minimum.accumulate(np.append(top, starts[order]))
+    return int(ceilings[np.append(ceilings[:-1] - size >= ends[order], True).argmax()]) - size
+
+
+def _excesses(placement: Placement, interleaved: NDArray[np.bool_]) -> tuple[Ints, Ints]:
+    """By tile, how far the tensors reach below their memory, and how far those that must be interleaved do."""
+    only_interleaved = replace(placement, is_low=~interleaved)
+    return placement.constant_ends - placement.floors, memory.INTERLEAVED - only_interleaved.floors
+
+
+def _misfit(placement: Placement, interleaved: NDArray[np.bool_]) -> Misfit:
+    overall, special = _excesses(placement, interleaved)
+    if overall.max() > 0:
+        excess, memory_kind, available, counted = overall, "", len(runtime.DATA), np.ones_like(interleaved)
+    else:
+        excess, memory_kind, counted = special, "of interleaved memory ", interleaved
+        available = memory.END - memory.INTERLEAVED
+    tile = int(excess.argmax())
+    consumers = consumers_at_peak(placement, tile, counted)
+    return Misfit(f"{memory_kind}on tile {tile}", available + int(excess[tile]), available, consumers, tile, placement)

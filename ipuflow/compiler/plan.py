@@ -255,6 +255,10 @@ def flattened(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
 
 
+def step_count(steps: Sequence[Step]) -> int:
+    return sum(1 for _ in flattened(steps))
+
+
 def flat_steps(plan: Plan) -> list[Step]:
     """The steps of one entry point after another. A step's number, in all later stages, is its place here."""
     return [step for entry in plan.entries for step in flattened(entry.steps)]

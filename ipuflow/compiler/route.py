@@ -1,24 +1,29 @@
 """From a placed plan's exchanges to their rows."""
 
-from dataclasses import replace
+import hashlib
+from dataclasses import fields, replace
 
-from ipuflow.compiler.place import Placement
-from ipuflow.compiler.plan import Exchange
-from ipuflow.compiler.straight import Straight
+from ipuflow.compiler.placement import Placement
+from ipuflow.compiler.plan import Exchange, Plan, flat_steps
 from ipuflow.exchange.phase import schedule_rows
 from ipuflow.exchange.rows import Rows
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target.chip import physical_tiles
 
 
-def route(plan: Straight, placement: Placement) -> dict[int, Rows]:
-    """By step number."""
-    return {
-        index: _rows(step, placement, plan.tiles) for index, step in enumerate(plan.steps) if isinstance(step, Exchange)
-    }
+def route(plan: Plan, placement: Placement) -> dict[int, Rows]:
+    """By step number. Exchanges that are alike to the last address are scheduled once."""
+    rows, known = {}, dict[bytes, Rows]()
+    for index, step in enumerate(flat_steps(plan)):
+        if isinstance(step, Exchange):
+            transfers = placed_transfers(step, placement)
+            if (key := _digest(transfers)) not in known:
+                known[key] = schedule_rows(transfers, physical_tiles(plan.tiles))
+            rows[index] = known[key]
+    return rows
 
 
-def _rows(step: Exchange, placement: Placement, tiles: int) -> Rows:
+def placed_transfers(step: Exchange, placement: Placement) -> Transfers:
     parts = [
         replace(
             move.transfers,
@@ -27,4 +32,11 @@ def _rows(step: Exchange, placement: Placement, tiles: int) -> Rows:
         )
         for move in step.moves
     ]
-    return schedule_rows(Transfers.concatenate(parts), physical_tiles(tiles))
+    return Transfers.concatenate(parts or [Transfers.of([])])
+
+
+def _digest(transfers: Transfers) -> bytes:
+    digest = hashlib.sha256(str(len(transfers)).encode())
+    for column in fields(transfers):
+        digest.update(getattr(transfers, column.name))
+    return digest.digest()

@@ -45,16 +45,12 @@ class Program:
         if len(data) != extent(call.inputs):
             raise CardError(f'call "{call.name}" takes {extent(call.inputs):,} bytes, not {len(data):,}')
         result = np.zeros(extent(call.outputs), dtype=np.uint8)
-        sending, fetching = (
-            [slices[first:end] for first, end in pairwise((0, *ends))]
-            for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends))
-        )
+        sending, fetching = _batches(call.inputs, call.input_batch_ends), _batches(call.outputs, call.output_batch_ends)
         is_streamed = not self.ahead and _overlap(np.concatenate([call.inputs, call.outputs]))
         if not is_streamed:
             self._copy(call.outputs, np.full_like(result, _STALE), to_pages=True)
             self._copy(call.inputs, data, to_pages=True)
-        command = self.pages[self.host.command_page][self.host.command_offset :]
-        command[:4] = np.array([call.command], "<u4").view(np.uint8)
+        self.set_command(call)
 
         for phase in range(call.phases):
             wait(self.card, Register.HOST_MARK)
@@ -73,6 +69,28 @@ class Program:
             self._copy(slices, result, to_pages=False)
         return result
 
+    def set_command(self, call: HostCall) -> None:
+        command = self.pages[self.host.command_page][self.host.command_offset :]
+        command[:4] = np.array([call.command], "<u4").view(np.uint8)
+
+    def send(self, call: HostCall, data: Bytes, seconds: float) -> None:
+        """Only the input batches of a call."""
+        for slices in _batches(call.inputs, call.input_batch_ends):
+            self._copy(slices, data, to_pages=True)
+            self.pass_batch(seconds)
+
+    def fetch(self, call: HostCall, seconds: float) -> Bytes:
+        """Only its output batches."""
+        result = np.zeros(extent(call.outputs), dtype=np.uint8)
+        for slices in _batches(call.outputs, call.output_batch_ends):
+            self.pass_batch(seconds)
+            self._copy(slices, result, to_pages=False)
+        return result
+
+    def pass_batch(self, seconds: float) -> None:
+        for _ in range(2):
+            step(self.card, Register.HOST_MARK, seconds)
+
     def _copy(self, slices: Ints, data: Bytes, to_pages: bool) -> None:
         pages, whole = {index: page.data for index, page in self.pages.items()}, data.data
         for page, first, offset, size in slices.tolist():
@@ -80,6 +98,10 @@ class Program:
                 pages[page][first : first + size] = whole[offset : offset + size]
             else:
                 whole[offset : offset + size] = pages[page][first : first + size]
+
+
+def _batches(slices: Ints, ends: tuple[int, ...]) -> list[Ints]:
+    return [slices[first:end] for first, end in pairwise((0, *ends))]
 
 
 def _overlap(slices: Ints) -> bool:

@@ -67,8 +67,21 @@ struct Extension {
   cycleEstimate @2 :UInt64;          # of a call; generous, since timeouts are set from it
   layouts @3 :List(BindingLayout);
   ampFlags @4 :List(UInt8);          # the SDK's matrix flags, as ipuflow/target/amp.py orders them; none for placeholders
+  entries @5 :List(Entry);
+  requests @6 :List(Request);        # numbered from 1
+  hostBuffers @7 :List(HostBuffer);
+  operations @8 :List(Text);         # by node of the graph
+  operationSpans @9 :Data;           # four UInt32 for each stretch of code: physical tile, start, end, node
+  tilesUsed @10 :UInt32;             # that run a kernel
 }
 
-# How a binding's bytes follow from its tensor; see ipuflow/layout.py.
-struct BindingLayout { name @0 :Text; minor @1 :Int32; axes @2 :List(Axis); }
+# A call with the names of its tensors. Their bindings are the next of the package's inputs and outputs.
+struct Entry { name @0 :Text; inputs @1 :List(Text); outputs @2 :List(Text); makesRequests @3 :Bool; }
+
+# What the tiles may ask for between a call's inputs and its outputs; see ipuflow/driver/streams.py.
+struct Request { kind @0 :Text; node @1 :UInt32; binding @2 :Binding; layout @3 :BindingLayout; call @4 :HostCall; }
+struct HostBuffer { name @0 :Text; dtype @1 :Text; shape @2 :List(UInt64); }
+
+# How a binding's bytes follow from its tensor; see ipuflow/layout.py. With no axes, they are the same.
+struct BindingLayout { name @0 :Text; minor @1 :Int32; axes @2 :List(Axis); shape @3 :List(UInt32); }
 struct Axis { starts @0 :List(UInt32); stops @1 :List(UInt32); block @2 :UInt32; }

@@ -7,12 +7,17 @@ import numpy as np
 
 from ipuflow.arrays import Ints
 from ipuflow.formats.profile import Step
-from ipuflow.layout import Cuts, Layout, at_rank
+from ipuflow.layout import Cuts, Layout
 
 EVERY_TILE = 0xFFFFFFFF
 
 # The calls of a package that was compiled from a graph.
 INITIALIZE, RUN = "initialize", "run"
+
+# Its host pages: one for the command word and the tiles' requests, and one with a slot for each tile.
+COMMAND_PAGE, DATA_PAGE = 0, 1
+REQUEST_OFFSET, REQUEST_BYTES = 64, 12
+REQUEST_KINDS = ("receive", "send", "read", "write", "print", "assert", "checkpoint")
 
 Numbers: TypeAlias = Annotated[Ints, ""]
 RegionSlices: TypeAlias = Annotated[Ints, "tile tileAddress fileOffset size"]
@@ -136,13 +141,38 @@ class Axis:
 class BindingLayout:
     name: str
     minor: int
-    axes: tuple[Axis, ...]
+    axes: tuple[Axis, ...]  # none if the binding's bytes are the array's own
+    shape: tuple[int, ...]
 
-    def for_shape(self, shape: tuple[int, ...]) -> Layout:
-        """A layout that can pack and unpack. Which tiles hold the shards is for the binding's slices to say."""
+    def as_layout(self) -> Layout:
+        """One that can pack and unpack. Which tiles hold the shards is for the binding's slices to say."""
         cuts = tuple(Cuts(axis.starts, axis.stops, axis.block) for axis in self.axes)
         tiles = np.zeros([*(len(axis.starts) for axis in self.axes), 1], dtype=np.int64)
-        return Layout(at_rank(shape, len(cuts)), self.minor, cuts, tiles)
+        return Layout(self.shape, self.minor, cuts, tiles)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    makes_requests: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str
+    node: int
+    binding: Binding
+    layout: BindingLayout
+    call: HostCall
+
+
+@dataclass(frozen=True)
+class HostBuffer:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -152,6 +182,12 @@ class Extension:
     cycle_estimate: int = 0
     layouts: tuple[BindingLayout, ...] = ()
     amp_flags: tuple[int, ...] = ()
+    entries: tuple[Entry, ...] = ()
+    requests: tuple[Request, ...] = ()
+    host_buffers: tuple[HostBuffer, ...] = ()
+    operations: tuple[str, ...] = ()
+    operation_spans: bytes = b""
+    tiles_used: int = 0
 
 
 @dataclass(frozen=True)
@@ -182,3 +218,10 @@ class Package:
                 nearest = max(before, key=lambda symbol: symbol.address, default=region)
                 return f"{nearest.name}+{pc - nearest.address:#x}"
         return None
+
+    def operation_at(self, tile: int, address: int) -> str | None:
+        """The graph operation that an address of a tile's `main` serves: a PC, or the return address of a call."""
+        table = self.ipuflow.operation_spans
+        number, start, end, node = np.frombuffer(table, "<u4", len(table) // 16 * 4).reshape(-1, 4).T
+        found = node[(number == tile) & (start < address) & (address <= end) & (node < len(self.ipuflow.operations))]
+        return self.ipuflow.operations[found[0]] if len(found) else None

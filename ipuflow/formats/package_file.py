@@ -14,11 +14,22 @@ from ipuflow.files import read_view
 from ipuflow.formats import messages
 from ipuflow.formats.manifest import FIRST_LINE, parse_manifest
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.package import EVERY_TILE, Binding, BindingLayout, HostCall, HostExchange, Package, extent
+from ipuflow.formats.package import (
+    EVERY_TILE,
+    REQUEST_BYTES,
+    REQUEST_KINDS,
+    REQUEST_OFFSET,
+    Binding,
+    BindingLayout,
+    HostCall,
+    HostExchange,
+    Package,
+    extent,
+)
 from ipuflow.formats.tiles import FlatTiles
-from ipuflow.layout import LINE, at_rank, in_lines
+from ipuflow.layout import LINE, in_lines
 from ipuflow.target import chip, memory
-from ipuflow.tensors import LONG_NAMES
+from ipuflow.tensors import LONG_NAMES, stored_size
 
 VERSION = 5
 EXTENSION_VERSION = 1
@@ -27,6 +38,7 @@ MAX_BYTES = 2 << 30
 _OLDEST_VERSION = 3
 _TARGET = {"target": "ipu21", "tileMemoryBase": memory.BASE, "tileMemorySize": memory.SIZE}
 _LARGEST_NUMBER = 1 << 48
+_MOST_AXES = 24
 
 
 def write_package(package: Package) -> bytes:
@@ -146,12 +158,33 @@ def _validate(package: Package) -> None:
         valid = bool(region.name) and 0 < region.size < 2**32 - region.address and region.physical_tile in known
         _require(valid, f'debug region "{region.name}" has no name, or a wrong size or tile')
 
-    bindings = {binding.name: binding for binding in package.bindings}
-    for layout in package.ipuflow.layouts:
-        _require(
-            layout.name in bindings and _describes(layout, bindings[layout.name]),
-            f'the layout of "{layout.name}" is wrong',
-        )
+    _validate_extension(package)
+
+
+def _validate_extension(package: Package) -> None:
+    extension, bindings = package.ipuflow, {binding.name: binding for binding in package.bindings}
+    for layout in extension.layouts:
+        is_right = layout.name in bindings and _describes(layout, bindings[layout.name])
+        _require(is_right, f'the layout of "{layout.name}" is wrong')
+    _require(set(extension.tiles) <= {tile.physical_tile for tile in package.tiles}, "it lacks one of its own tiles")
+    buffers = {buffer.name: buffer for buffer in extension.host_buffers}
+    for buffer in buffers.values():
+        is_sound = buffer.dtype in LONG_NAMES and 0 < len(buffer.shape) <= _MOST_AXES
+        _require(is_sound and 0 < math.prod(buffer.shape) < _LARGEST_NUMBER, f'host buffer "{buffer.name}" is wrong')
+    pages = {page.index: page.size for page in package.host_exchange.pages}
+    for number, request in enumerate(extension.requests, 1):
+        binding, call = request.binding, request.call
+        _validate_call(call, pages)
+        is_sound = request.kind in REQUEST_KINDS and _is_modest(binding.slices) and _describes(request.layout, binding)
+        if request.kind in ("read", "write"):
+            host = buffers.get(binding.name)
+            is_sound &= bool(
+                host and host.dtype == binding.dtype and not math.prod(binding.shape) % math.prod(host.shape[1:])
+            )
+        used, unused = (call.inputs, call.outputs)[:: 1 if request.kind in ("receive", "read") else -1]
+        is_sound &= extent(used) == extent(binding.slices) > 0 and not len(unused)
+        has_room = pages.get(package.host_exchange.command_page, 0) >= REQUEST_OFFSET + REQUEST_BYTES
+        _require(is_sound and has_room, f"request {number} is wrong")
 
 
 def _validate_host_exchange(host: HostExchange) -> None:
@@ -163,31 +196,40 @@ def _validate_host_exchange(host: HostExchange) -> None:
         not host.calls or host.command_offset + 4 <= pages.get(host.command_page, 0), "its command word is in no page"
     )
     for call in host.calls:
-        _require(call.invocations >= 1, f'call "{call.name}" may never be made')
-        for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends)):
-            in_order = all(low < high for low, high in pairwise((0, *ends))) and (0, *ends)[-1] == len(slices)
-            _require(in_order, f'the batches of call "{call.name}" do not match its slices')
-            inside = _is_modest(slices) and all(
-                start + size <= pages.get(page, -1) for page, start, _, size in slices.tolist()
-            )
-            _require(inside, f'call "{call.name}" has a slice outside its pages')
+        _validate_call(call, pages)
+
+
+def _validate_call(call: HostCall, pages: dict[int, int]) -> None:
+    _require(call.invocations >= 1, f'call "{call.name}" may never be made')
+    for slices, ends in ((call.inputs, call.input_batch_ends), (call.outputs, call.output_batch_ends)):
+        in_order = all(low < high for low, high in pairwise((0, *ends))) and (0, *ends)[-1] == len(slices)
+        _require(in_order, f'the batches of call "{call.name}" do not match its slices')
+        used, which = np.unique(slices[:, 0], return_inverse=True)
+        sizes = np.array([min(pages.get(page, -1), _LARGEST_NUMBER) for page in used.tolist()], np.int64)
+        inside = _is_modest(slices) and (slices[:, 1] + slices[:, 3] <= sizes[which]).all()
+        _require(inside, f'call "{call.name}" has a slice outside its pages')
 
 
 def _describes(layout: BindingLayout, binding: Binding) -> bool:
     """Whether the layout's boxes cover the tensor exactly, and its shards are the binding's bytes."""
-    shape = at_rank(binding.shape, len(layout.axes))
-    if (
-        layout.minor not in (-1, -2)
-        or not 2 <= len(layout.axes) == len(shape) <= LINE
-        or binding.dtype not in LONG_NAMES
-    ):
+    if binding.dtype not in LONG_NAMES or max(len(binding.shape), len(layout.shape)) > _MOST_AXES:
         return False
-    for axis, size in zip(layout.axes, in_lines(shape, layout.minor), strict=True):
-        if not (np.array_equal([0, *axis.stops], [*axis.starts, size]) and size):
+    elements, element = math.prod(binding.shape), stored_size(LONG_NAMES[binding.dtype])
+    if not layout.axes:
+        return extent(binding.slices) == elements * element <= chip.TILES * memory.SIZE
+    if not 0 < -layout.minor <= len(layout.axes) == len(layout.shape) or math.prod(layout.shape) != elements:
+        return False
+    for axis, size in zip(layout.axes, in_lines(layout.shape, layout.minor), strict=True):
+        if not (np.array_equal([0, *axis.stops.tolist()], [*axis.starts.tolist(), size]) and size):
             return False
         if not 0 <= (axis.stops - axis.starts).min() <= (axis.stops - axis.starts).max() <= axis.block:
             return False
     shards = math.prod(int(np.count_nonzero(axis.stops - axis.starts)) for axis in layout.axes)
-    shard = math.prod(axis.block for axis in layout.axes) * LINE * np.dtype(LONG_NAMES[binding.dtype]).itemsize
+    shard = math.prod(axis.block for axis in layout.axes) * LINE * element
     boxes = math.prod(len(axis.starts) for axis in layout.axes)
-    return boxes <= chip.TILES and shard <= memory.SIZE and shards * shard == extent(binding.slices)
+    return (
+        boxes <= chip.TILES**2
+        and shards <= chip.TILES
+        and shard <= memory.SIZE
+        and shards * shard == extent(binding.slices)
+    )

@@ -13,10 +13,11 @@ from numpy.typing import DTypeLike
 
 from ipuflow.arrays import AnyArray
 from ipuflow.callers import user_line
+from ipuflow.formats.stamps import RESERVED_NAMES
 from ipuflow.graph import control
 from ipuflow.graph.listing import listing
 from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, STAMPS, TOP, Computation, Node, Shape, drop_unused
+from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, TOP, Computation, Node, Shape, drop_unused
 from ipuflow.graph.tensor import Tensor
 from ipuflow.tensors import DTYPES
 
@@ -227,7 +228,7 @@ class Graph:
 
 
 def _check_name(name: object) -> None:
-    if not isinstance(name, str) or not name or not name.isprintable() or name == STAMPS:
+    if not isinstance(name, str) or not name or not name.isprintable() or name in RESERVED_NAMES:
         raise mistake(f"{name!r} cannot be a name; use some other printable text")
 
 

@@ -21,9 +21,6 @@ from ipuflow.tensors import stored_size
 
 Shape: TypeAlias = tuple[int, ...]
 
-# The output through which a program returns its cycle stamps.
-STAMPS = "profile.cycles"
-
 DEFAULT_ENTRY = "run"
 TOP, EVERYWHERE = -1, -2  # the scopes of the default entry, and of parameters and states
 REGIONS = ("entry", "repeat", "while", "if")

@@ -41,11 +41,10 @@ class Operand:
         return range(0, 1 << self.width + self.shift, REGISTER_SPAN.get(self.kind, 1 << self.shift))
 
     def pack(self, value: int) -> int:
-        value >>= self.shift
-        word = 0
+        word, taken = 0, self.shift
         for low, length in self.slices:
-            word |= (value & (1 << length) - 1) << low
-            value >>= length
+            word |= (value >> taken & (1 << length) - 1) << low
+            taken += length
         return word
 
     def unpack(self, word: int) -> int:

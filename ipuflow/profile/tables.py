@@ -23,11 +23,12 @@ class Profile:
         import pandas as pd
 
         table, times = self._timeline.steps, self._timeline.times
-        tile, phase = np.indices(table.active.shape).reshape(2, -1)
-        variants = [
-            table.describe(index, is_active) for index in range(len(table.nodes)) for is_active in (False, True)
-        ]
-        variant = 2 * phase + table.active.ravel()
+        if not table:
+            return pd.DataFrame()
+        spans = self._timeline.spans
+        tile, phase = np.indices((len(times), len(spans))).reshape(2, -1)
+        variants = [table.describe(index, is_active) for index in spans for is_active in (False, True)]
+        variant = 2 * phase + table.active[:, spans].ravel()
 
         def text(values: Sequence[str]) -> "pd.Series[str]":
             return pd.Series(np.array(values, dtype=object)[variant], dtype=str)
@@ -39,7 +40,7 @@ class Profile:
                 "phase": phase,
                 "kind": text([step.kind for step in variants]),
                 "operation": text([step.operation for step in variants]),
-                "source": text([self._sources[table.nodes[step.phase]] for step in variants]),
+                "source": text([self._sources[table.nodes[spans[step.phase]]] for step in variants]),
                 "kernel": text([step.kernel for step in variants]),
                 "start": times[:, :-1].ravel(),
                 "end": times[:, 1:].ravel(),

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from plans import poison
 
 import ipuflow as ipu
-from ipuflow.compiler.place import lifetimes
-from ipuflow.compiler.straight import straight
-from ipuflow.target import memory
+from ipuflow.compiler.checks import check_placement
 
 SIZES = [1, 2, 5, 6, 7, 15, 16, 17, 33, 70]
 
@@ -58,31 +57,13 @@ def random_graph(rng):
 
 def check_graph(seed, folder):
     pipeline, inputs, parameters, expected = random_graph(np.random.default_rng(seed))
-    plan, placement = straight(pipeline.plan.compute()), pipeline.placement.compute()
+    plan, placement = pipeline.plan.compute(), pipeline.placement.compute()
     check_placement(plan, placement)
     (folder / "graph.ipuexe").write_bytes(pipeline.package.compute())
     with ipu.load(folder / "graph.ipuexe", parameters) as session:
-        scratch = np.ones(memory.SIZE, bool)
-        scratch[: placement.floor - memory.BASE] = False
-        for tensor in plan.parameters:
-            start = placement.addresses[tensor.value.buffer] - memory.BASE
-            scratch[start : start + tensor.value.shard_bytes] = False
         for _ in range(2):
-            session._card.machine.memory[:, scratch] = 0xFF
+            poison(session, placement)
             assert_array_equal(session.run(inputs)["y"], expected, strict=True)
-
-
-def check_placement(plan, placement):
-    (first, last), starts = lifetimes(plan), placement.addresses
-    ends = starts + [buffer.size for buffer in plan.buffers]
-    live_together = (first[:, None] <= last) & (first <= last[:, None])
-    overlapping = (starts[:, None] < ends) & (starts < ends[:, None])
-    assert_array_equal(live_together & overlapping, np.eye(len(starts), dtype=bool))
-    assert starts.min() >= 0x54000
-    assert ends.max() <= 0xE8000
-    for pair in plan.apart:
-        one, other = ({memory.block_start(at) for at in range(starts[each], ends[each], 32)} for each in pair)
-        assert not one & other
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -110,8 +110,8 @@ def test_an_edit_to_our_own_code_misses_in_the_stages_that_reach_it(checkout):
     cycles = checkout.run()["cycles"]
     checkout.edit(
         "ipuflow/compiler/codegen.py",
-        "self._call(symbol)\n",
-        "self._call(symbol)\n                self.code.append(words.delay(60))\n",
+        "[_CALL.encode(LINK, 0)]",
+        '[form("delay").encode(60), _CALL.encode(LINK, 0)]',
     )
     slower = checkout.run()
     assert ran(slower["stages"]) == {"codegen", "link", "package", "frames"} | RUN_STAGES
@@ -137,7 +137,7 @@ EDITS = [
     ("pipeline.py", '"seed", 0', '"seed", 1'),
     ("ipuflow/device/gelu.S", "0x40d00000", "0x40c00000"),
     ("ipuflow/device/kernel.inc", "FRAME_BYTES 32", "FRAME_BYTES 64"),
-    ("ipuflow/device/runtime.S", "    bri main\n", "    nop\n    bri main\n"),
+    ("ipuflow/device/runtime.S", "    br $m9\n", "    nop\n    br $m9\n"),
     ("ipuflow/compiler/spread.py", "SMALLEST_SHARD = 16", "SMALLEST_SHARD = 128"),
     ("ipuflow/compiler/runtime.py", "SCRATCH = 0x52000", "SCRATCH = 0x052800"),
 ]

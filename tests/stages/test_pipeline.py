@@ -4,7 +4,6 @@ from helpers import normal, ran, relative_rms, run_on_chip
 
 import ipuflow as ipu
 from ipuflow.formats import messages
-from ipuflow.profile.timeline import Timeline
 
 
 @pytest.fixture(scope="module")
@@ -54,12 +53,6 @@ def test_the_profile_file_holds_the_same_stamps_and_exchanges_cost_their_barrier
         assert 260 <= rows.end.max() - rows.start.max() - horizon < 400
 
 
-def test_stamps_may_wrap(result):
-    timeline = result.profile._timeline
-    wrapped = Timeline(timeline.steps, timeline.stamps - timeline.stamps[3, 0])
-    assert np.array_equal(wrapped.times, timeline.times)
-
-
 @ipu.stage
 def halves(shape, seed):
     return normal(np.random.default_rng(seed), shape)
@@ -97,7 +90,8 @@ def test_every_intermediate_can_be_reached_and_printed():
         (pipeline.plan, "gemm_f16_f32(b"),
         (pipeline.placement, "..0xe8000"),
         (pipeline.rows, "events>"),
-        (pipeline.objects, "needs host_read"),
+        (pipeline.programs, "call gemm_f16_f32, for node 2"),
+        (pipeline.objects, "host_read"),
         (pipeline.images, "<image at 0x4c010"),
         (pipeline.frames, "tiles 64 to 127: 1,088 frames"),
     ]:
@@ -128,7 +122,7 @@ def test_a_graph_that_is_too_long_for_the_code_memory_is_refused(length, tiles):
     for _ in range(length):
         x += 1.0
     g.output("y", x)
-    with pytest.raises(ipu.Error, match=r"needs [\d,]+ bytes .*of code memory on the fullest tile, and [\d,]+ are"):
+    with pytest.raises(ipu.Error, match=r"needs [\d,]+ bytes .*of code memory on .*, and [\d,]+ are"):
         ipu.Pipeline(g, tiles=tiles).package.compute()
 
 
@@ -140,7 +134,7 @@ def test_a_graph_that_is_too_long_for_the_code_memory_is_refused(length, tiles):
             1472,
             r"needs 4,000,000,000,000 bytes for tensors on its 1,472 tiles, and 892,338,176 are available",
         ),
-        ((360, 360), 1, r"needs [\d,]+ bytes .*on the fullest tile, and [\d,]+ are available"),
+        ((360, 360), 1, r"needs [\d,]+ bytes .*on (the fullest tile|tile 0), and [\d,]+ are available"),
         ((9000, 1, 1), 1, r"needs [\d,]+ bytes .*are available"),
     ],
 )

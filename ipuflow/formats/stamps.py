@@ -1,0 +1,35 @@
+"""The cycle stamps that a call returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ipuflow.arrays import Ints, Words
+
+# The outputs that hold them.
+STAMPS, COUNTS = "profile.cycles", "profile.counts"
+DONE = "profile.done"  # the output of a call that has neither stamps nor other outputs
+RESERVED_NAMES = (STAMPS, COUNTS, DONE)
+
+# The first two counts are coarse stamps, from before the first stamp and after the last: the counter, shifted down.
+START, END = range(2)
+COARSE_SHIFT = 16
+
+
+class Stamps(NamedTuple):
+    low: Words  # by tile: the counter's low word, from after the input transfer to before the output transfer
+    counts: Words
+
+    @property
+    def starts(self) -> Ints:
+        """By tile, in cycles from the earliest."""
+        starts: Ints = (self.low[:, 0] - self.low[:1, 0]).view(np.int32).astype(np.int64)
+        return starts - int(starts.min())
+
+    @property
+    def cycles(self) -> int:
+        """From when the last tile has its inputs to when the last has its outputs ready."""
+        elapsed = (self.low[:, -1] - self.low[:, 0]).astype(np.int64)
+        rough = (self.counts[:, END] - self.counts[:, START]).astype(np.int64) << COARSE_SHIFT
+        elapsed += rough - elapsed + (1 << 31) >> 32 << 32
+        return int((self.starts + elapsed).max() - self.starts.max())

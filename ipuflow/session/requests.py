@@ -1,0 +1,120 @@
+"""The host's answers to what the tiles ask for in the middle of a call."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ipuflow.arrays import AnyArray, Bytes
+from ipuflow.errors import Error
+from ipuflow.formats.package import Extension, HostBuffer, Request
+from ipuflow.session.packing import Packer
+from ipuflow.tensors import LONG_NAMES, DataError, checked_array
+
+Stream: TypeAlias = Iterable[AnyArray] | Callable[[AnyArray], object]
+
+
+class DeviceAssertionError(Error):
+    """An assertion failed on the tiles."""
+
+
+def new_buffer(declared: HostBuffer) -> AnyArray:
+    """Zeros, which take no memory until they are written."""
+    try:
+        return np.zeros(declared.shape, LONG_NAMES[declared.dtype])
+    except MemoryError:
+        return np.broadcast_to(np.zeros((), LONG_NAMES[declared.dtype]), declared.shape)  # for the user to replace
+
+
+class Host:
+    """For one call. Whatever can be checked is checked before the call starts, so that the session goes on."""
+
+    def __init__(
+        self,
+        extension: Extension,
+        streams: Mapping[str, Stream],
+        buffers: Mapping[str, AnyArray],
+        on_checkpoint: Callable[[int], object] | None,
+        sources: Sequence[str],
+    ) -> None:
+        self._buffers, self._on_checkpoint, self._sources = buffers, on_checkpoint, sources
+        self._packers: dict[int, Packer] = {}
+        self._feeds: dict[str, Iterator[AnyArray]] = {}
+        self._drains: dict[str, Callable[[AnyArray], object]] = {}
+        self.collected: dict[str, list[AnyArray]] = {}  # the items of the streams that nothing drains
+        self.bytes_sent = 0
+        self._connect(streams, {each.binding.name: each.kind for each in extension.requests if each.kind in _STREAMS})
+        for each in extension.host_buffers:
+            checked_array(f'host buffer "{each.name}"', buffers.get(each.name), each.shape, LONG_NAMES[each.dtype])
+
+    def _connect(self, streams: Mapping[str, Stream], kinds: dict[str, str]) -> None:
+        if not isinstance(streams, Mapping):
+            raise DataError('streams must be a dict, such as {"samples": iterator, "results": results.append}')
+        for name, stream in streams.items():
+            if name not in kinds:
+                known = ", ".join(f'"{each}"' for each in kinds) or "none"
+                raise DataError(f'there is no stream "{name}"; the streams are {known}')
+            if kinds[name] == "receive" and isinstance(stream, Iterable):
+                self._feeds[name] = iter(stream)
+            elif kinds[name] == "send" and callable(stream):
+                self._drains[name] = stream
+            else:
+                raise DataError(f'stream "{name}" is given a {type(stream).__name__}; {_STREAMS[kinds[name]]}')
+
+    def supply(self, request: Request, index: int) -> Bytes:
+        name, packer = request.binding.name, self._packer(request)
+        self.bytes_sent += int(request.call.inputs[:, 3].sum())
+        if request.kind == "read":
+            return packer.pack(self._rows(request, index).reshape(packer.shape))
+        if name not in self._feeds:
+            fix = f'call session.run(..., streams={{"{name}": iterable}}), in a Pipeline from its drive function'
+            raise DataError(f'{self._place(request)}nothing feeds stream "{name}"; {fix}')
+        if (item := next(self._feeds[name], None)) is None:
+            raise DataError(f'{self._place(request)}stream "{name}" has run dry, and the tiles want another item')
+        return packer.pack(
+            checked_array(f'{self._place(request)}an item of "{name}"', item, packer.shape, packer.dtype)
+        )
+
+    def accept(self, request: Request, index: int, data: Bytes) -> None:
+        name, array = request.binding.name, self._packer(request).unpack(data)
+        match request.kind:
+            case "send" if name in self._drains:
+                self._drains[name](array)
+            case "send":
+                self.collected.setdefault(name, []).append(array)
+            case "write":
+                if not (rows := self._rows(request, index)).flags.writeable:
+                    raise DataError(f'{self._place(request)}host buffer "{name}" is read-only; give a writable array')
+                rows[...] = array.reshape(rows.shape)
+            case "print":
+                print(f"{name}: {array}" if name else array, flush=True)
+            case "assert" if not array.all():
+                where = f", first at {tuple(np.argwhere(array == 0)[0].tolist())}" if array.size > 1 else ""
+                raise DeviceAssertionError(f"{self._place(request)}an assertion failed on the tiles{where}: {name}")
+            case "checkpoint" if self._on_checkpoint:
+                self._on_checkpoint(index)
+
+    def _rows(self, request: Request, index: int) -> Any:
+        array = self._buffers[request.binding.name]
+        count = math.prod(request.binding.shape) // math.prod(array.shape[1:])
+        if not 0 <= index <= len(array) - count:
+            raise DataError(
+                f"{self._place(request)}the tiles {request.kind} rows {index:,} to {index + count - 1:,} of "
+                f'host buffer "{request.binding.name}", which has {len(array):,}; keep the index in range'
+            )
+        return array[index : index + count]
+
+    def _packer(self, request: Request) -> Packer:
+        if id(request) not in self._packers:
+            self._packers[id(request)] = Packer(request.binding, request.layout)
+        return self._packers[id(request)]
+
+    def _place(self, request: Request) -> str:
+        return f"{self._sources[request.node]}: " if request.node < len(self._sources) else ""
+
+
+_STREAMS = {
+    "receive": "feed it from an iterable of arrays",
+    "send": "drain it with a function that takes each array, such as a list's append",
+}

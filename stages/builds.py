@@ -1,0 +1,105 @@
+"""The stages from a graph, or from a user's tile program, to a package."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from ipuflow.asm.headers import for_flags
+from ipuflow.cache.artifacts import Artifact, FirstAccepted, Given
+from ipuflow.compiler.misfit import Misfit
+from ipuflow.compiler.stamps import Profiling
+from ipuflow.compiler.strategy import Strategy, strategies
+from ipuflow.errors import Error
+from ipuflow.graph.graph import Snapshot
+from ipuflow.graph.nodes import DEFAULT_ENTRY
+from ipuflow.program import TileProgram
+from ipuflow.stages import resolve_program
+from ipuflow.stages.assemble import assemble, device_files
+from ipuflow.stages.codegen import codegen
+from ipuflow.stages.exchange import exchange
+from ipuflow.stages.link import link
+from ipuflow.stages.lower import lower
+from ipuflow.stages.package import package
+from ipuflow.stages.place import place
+from ipuflow.stages.resolve import resolve
+from ipuflow.target.amp import Flags
+
+Stages: TypeAlias = dict[str, list[Artifact]]
+Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype
+
+BUILD_STAGES = ("assemble", "lower", "place", "exchange", "resolve", "codegen", "link", "package")
+_BATCH = 64  # tiles in one task
+
+
+class GraphBuild:
+    def __init__(self, snapshot: Snapshot, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
+        self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
+        self.strategies, self.sources = strategies(replicate_inputs), snapshot.sources
+        self.graph = Given(snapshot.computation, "the graph")
+        self.entries = tuple(snapshot.computation.entries)
+        inputs = snapshot.computation.named_in(DEFAULT_ENTRY, "input")
+        self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
+
+    def stages(self, until: str, flags: Flags) -> Stages:
+        """Those of the first candidate that gets as far as `until`."""
+        device = assemble(_includes(flags))
+        candidates = [self._candidate(strategy, device, flags) for strategy in self.strategies]
+        return {"assemble": [device]} | _first_accepted(candidates, until, self._complaint)
+
+    def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
+        plan = lower(self.graph, self.tiles, strategy)
+        placement = place(plan, self.profiling)
+        rows = exchange(plan, placement)
+        programs = resolve(self.graph, plan, placement, rows, self.profiling)
+        stages = {"lower": [plan], "place": [placement], "exchange": [rows]}
+        return stages | _machine_code(programs, self.tiles, [device], placement, flags)
+
+    def _complaint(self, misfits: list[Misfit]) -> Error:
+        nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
+        return nearest.error(self.snapshot.computation, self.sources, self.tiles)
+
+
+class ProgramBuild:
+    def __init__(self, program: TileProgram, profiling: Profiling) -> None:
+        self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
+        self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
+        self.entries, self.sources = (DEFAULT_ENTRY,), ()
+        self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
+        self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
+
+    def stages(self, until: str, flags: Flags) -> Stages:
+        device = assemble(_includes(flags, self.assembly))
+        programs = resolve_program.resolve(self.program, self.profiling)
+        candidate = _machine_code(programs, self.tiles, [device], None, flags)
+        return {"assemble": [device]} | _first_accepted([candidate], until, self._complaint)
+
+    def _complaint(self, misfits: list[Misfit]) -> Error:
+        details = [f"  {each.size:>15,}  {each.role}" for each in misfits[0].consumers]
+        fixes = ["give it more with code=range(...)", "make what repeats a Repeat"]
+        return misfits[0].error_at(self.source, "tile program", details, fixes)
+
+
+def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
+    own = {f"assembly{f'[{number}]' * (len(assembly) > 1)}.S": text for number, text in enumerate(assembly)}
+    return Given(device_files() | for_flags(flags) | own, "the files of device/")
+
+
+def _machine_code(
+    programs: Artifact, tiles: int, kernels: list[Artifact], placement: Artifact | None, flags: Flags
+) -> Stages:
+    """The first of `kernels` holds the runtime."""
+    batches = [range(tiles)[first : first + _BATCH] for first in range(0, tiles, _BATCH)]
+    objects = [codegen._part(part, programs, batch) for part, batch in enumerate(batches)]
+    images = [link._part(part, each, kernels) for part, each in enumerate(objects)]
+    packaged = package(programs, placement, kernels[0], images, flags)
+    return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
+
+
+def _first_accepted(candidates: Sequence[Stages], until: str, complaint: Callable[[list[Misfit]], Error]) -> Stages:
+    tests = [candidate.get(until, candidate["package"]) for candidate in candidates]
+    return {
+        name: [
+            FirstAccepted(list(zip(tests, alternatives, strict=True)), complaint)
+            for alternatives in zip(*(candidate[name] for candidate in candidates), strict=True)
+        ]
+        for name in candidates[0]
+    }
