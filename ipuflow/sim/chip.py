@@ -19,10 +19,10 @@ _CYCLE_LIMIT = 200_000_000
 
 
 class Chip:
-    """1,472 tiles, by logical number."""
+    """1,472 tiles, by logical number. `strict_reads` is as for a `Tile`."""
 
-    def __init__(self) -> None:
-        self._machine = Machine(chip.TILES)
+    def __init__(self, strict_reads: bool = False) -> None:
+        self._machine = Machine(chip.TILES, strict_reads=strict_reads)
 
     def tile(self, logical: int) -> Tile:
         if not 0 <= logical < chip.TILES:

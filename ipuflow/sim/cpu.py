@@ -3,15 +3,18 @@
 Everything here runs while the interpreter is being traced, and emits the code that it describes.
 """
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 from ipuflow.isa.forms import REGISTER_SPAN, Form, Mode, Operand
 from ipuflow.sim.causes import Cause, stop
-from ipuflow.sim.state import Context, Core, Status, TileState
-from ipuflow.target import memory
+from ipuflow.sim.state import Context, Core, Row, Status, TileState
+from ipuflow.sim.unwritten import note_read, note_write
+from ipuflow.target import chip, memory
 from ipuflow.trace import I64, U32, Array, Record, finish, native, record, when
 from ipuflow.trace.integers import choose
 from ipuflow.trace.records import local, view
@@ -19,6 +22,8 @@ from ipuflow.trace.vectors import BYTE, HALFWORD, WORD, Vector
 
 Value: TypeAlias = int | Vector
 Meaning: TypeAlias = Callable[..., Any]
+
+POINTER = (1 << 21) - 1  # the bits of a packed one
 
 # By mnemonic. A meaning's parameters name the operands that it reads, or `cpu`; it returns the operand `d`.
 # An $m register or a constant comes as an integer, and an $a register, pair or quad as a vector of words.
@@ -41,7 +46,7 @@ class Issue(Record):
     next_pc: I64
     time: I64
     lasts: I64
-    rounded: I64
+    chosen: I64
     # The aux half's result is held back until the main half has read its operands.
     held: I64
     held_words: I64
@@ -55,7 +60,7 @@ class Cpu:
     def __init__(self, mode: Mode, tile: TileState, number: int, core: Core) -> None:
         self.mode, self.tile, self.number, self.core = mode, tile, number, core
         self.context: Context = tile.contexts[number]
-        self.memory, self.is_traced = tile.memory, tile.trace_room
+        self.memory, self.is_traced, self.is_strict = tile.memory, tile.trace_room, tile.is_strict
         self.issue = local(Issue)
         self.issue.pc, self.issue.time = self.context.pc, self.context.time
 
@@ -74,11 +79,27 @@ class Cpu:
 
     def fault(self, cause: int, detail: int = 0) -> None:
         stop(self.tile, cause, self.number, self.issue.pc, detail)
-        finish()
+        self.pause()
 
     def require(self, condition: int, cause: int, detail: int = 0) -> None:
         with when(condition == 0, rarely=True):
             self.fault(cause, detail)
+
+    def unusually(self, condition: int) -> Iterator[None]:
+        """For a `for` whose body is to run once if `condition` holds, which it rarely does."""
+        with when(condition, rarely=True):
+            yield
+
+    def unless(self, condition: int, usual: Vector, unusual_bits: Callable[[], int]) -> Vector:
+        self.issue.chosen = usual.as_integer()
+        for _ in self.unusually(condition):
+            self.issue.chosen = unusual_bits()
+        return Vector.of_bits(self.issue.chosen, 2).view(usual.element)[: usual.lanes]
+
+    def jump(self, address: int, is_taken: int) -> None:
+        with when(is_taken):
+            self.require(is_code(address), Cause.BAD_PC, address)
+            self.issue.next_pc = address
 
     def fence(self) -> None:
         """Wait for the fabric to move this tile's data, before anything that could notice the difference."""
@@ -99,7 +120,7 @@ class Cpu:
             case "m":
                 return self.context.m[number]
             case "m2":
-                return view(self.context.m, number, I64)[0]
+                return self.context.m[number] | self.context.m[number + 1] << 32
             case "a" | "a2" | "a4":
                 words = Vector.load(self.context.a, number, WORD, REGISTER_SPAN[operand.kind])
                 if not operand.suffix:
@@ -113,15 +134,27 @@ class Cpu:
     def write(self, name: str, value: Any) -> None:
         kind, number = self.operand(name).kind, self.field(name)
         span = REGISTER_SPAN[kind]
+        if kind.startswith("m"):
+            bits = value.as_integer() if isinstance(value, Vector) else value
+            for word in range(span):
+                self.context.m[choose(number >= 12, number + 4, number) + word] = bits >> 32 * word
+            return
         words = value.view(WORD) if isinstance(value, Vector) else Vector.of_bits(value, span)
         assert words.lanes == span, self.form.mnemonic
-        if kind.startswith("m"):
-            words.store(self.context.m, choose(number >= 12, number + 4, number))
-        elif self.form.is_aux:
-            self.issue.held, self.issue.held_words = words.as_integer(), span
-            self.issue.held_register = number + (number & 8)
+        if self.form.is_aux:
+            self.hold(number + (number & 8), words)
         else:
             words.store(self.context.a, number + (number & 8))
+
+    def hold(self, register: int, words: Vector) -> None:
+        self.issue.held, self.issue.held_words, self.issue.held_register = words.as_integer(), words.lanes, register
+
+    def read_pointers(self) -> list[int]:
+        packed = self.read("pointers")
+        return [packed & POINTER, packed >> 32 & POINTER, packed >> 21 & 0x7FF | (packed >> 53 & 0x3FF) << 11]
+
+    def write_pointers(self, pointers: list[int]) -> None:
+        self.write("pointers", pack_pointers(pointers))
 
     def release_held(self) -> None:
         issue, registers = self.issue, self.context.a
@@ -130,7 +163,7 @@ class Cpu:
         with when(issue.held_words == 1):
             registers[issue.held_register] = issue.held
 
-    def _checked(self, address: int, size: int) -> int:
+    def locate(self, address: int, size: int, is_store: bool) -> int:
         """The index in `memory` of an access. Every access comes through here."""
         self.fence()
         floor = memory.INTERLEAVED if size == 16 else memory.BASE
@@ -140,15 +173,20 @@ class Cpu:
             self.fault(choose(inside, Cause.MISALIGNED, outside), address)
         if self.mode == "worker":
             self.require(address ^ self.issue.pc >= memory.ELEMENT, Cause.CODE_CONFLICT, address)
+        with when(self.is_strict, rarely=True):
+            if is_store:
+                note_write(self.tile, address, size)
+            else:
+                note_read(self.tile, address, size, self.number, self.issue.pc)
         return address - memory.BASE
 
     def load(self, address: int, size: int) -> Vector:
         element, lanes = (WORD, size // 4) if size >= 4 else (HALFWORD if size == 2 else BYTE, 1)
-        return Vector.load(self.memory, self._checked(address & 0xFFFFFFFF, size), element, lanes)
+        return Vector.load(self.memory, self.locate(address & 0xFFFFFFFF, size, False), element, lanes)
 
     def store(self, address: int, value: Value) -> None:
         words = value if isinstance(value, Vector) else Vector.of_bits(value)
-        words.store(self.memory, self._checked(address & 0xFFFFFFFF, 4 * words.lanes))
+        words.store(self.memory, self.locate(address & 0xFFFFFFFF, 4 * words.lanes, True))
 
     def require_apart(self, *addresses: int) -> None:
         """The accesses of one instruction must go to different elements."""
@@ -168,6 +206,30 @@ class Cpu:
         self.form, self.word = form, word
         yield
         del self.form, self.word
+
+    def perform(self) -> None:
+        """Do what the instruction that is being executed means."""
+        if self.form.mnemonic not in MEANINGS:
+            self.fault(Cause.UNMODELLED_INSTRUCTION, self.word)
+            return
+        if self.mode == "worker" and self.form.slots > 1:
+            self.issue.lasts = chip.WORKERS * self.form.slots
+        operands = {operand.name for operand in self.form.operands}
+        names = [name for name in _parameters(self.form.mnemonic) if name in operands or name == "cpu"]
+        result = MEANINGS[self.form.mnemonic](**{name: self if name == "cpu" else self.read(name) for name in names})
+        if result is not None:
+            self.write("d", result)
+
+
+@cache
+def _parameters(mnemonic: str) -> list[str]:
+    return list(inspect.signature(MEANINGS[mnemonic]).parameters)
+
+
+def pack_pointers(pointers: list[int]) -> int:
+    """Two load pointers, and a store pointer split over the bits above them."""
+    a, b, c = pointers
+    return a & POINTER | (c & 0x7FF) << 21 | (b & POINTER) << 32 | (c >> 11 & 0x3FF) << 53
 
 
 @native
@@ -189,4 +251,4 @@ def peek(tile: TileState, address: int) -> int:
 
 
 def has_traffic(tile: TileState) -> int:
-    return tile.sends.length | tile.selects.length | tile.pair_selects.length | tile.pointers.length
+    return tile.row != Row.NONE

@@ -1,48 +1,104 @@
 """Moving one phase's data, as the tiles' logs say. Nothing checks that a word was meant for where it lands."""
 
-from ipuflow.isa.registers import SupervisorCsr
+from ipuflow.isa.registers import SupervisorCsr, Zone
 from ipuflow.sim.causes import Cause, stop
 from ipuflow.sim.meanings.exchange import item_scale, touches_row
-from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Log, Status, TileState
+from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Log, Row, Status, TileState
+from ipuflow.sim.unwritten import note_read, note_write
 from ipuflow.target import fabric, memory
-from ipuflow.trace import native
-from ipuflow.trace.records import copy_bytes
+from ipuflow.trace import U8, native, threads
+from ipuflow.trace.records import address_of, at_address, copy_bytes
 
 END_OF_TIME = 1 << 62
+_SENDS_SEARCHED = 64
 
 
 def _element(address: int) -> int:
-    return memory.block_start(address) // memory.ELEMENT
+    return memory.block_start(address) >> 14
+
+
+def _size(send: Event) -> int:
+    return send.count << item_scale(send.sctl)
 
 
 @native
-def reserve_bus(state: ChipState) -> bool:
-    """Give every send a place where its words wait between leaving and arriving."""
-    used = 0
-    for number in range(state.count):
-        tile = state.tiles[number]
+def prepare_row(state: ChipState, tile: TileState) -> None:
+    """Say where each send's items will be found: in the tile's memory, or else on the bus."""
+    tile.row, total = Row.READY, 0
+    tile.is_direct = tile.zone & 7 != Zone.HOST and not _may_store_over_sends(tile)
+    for index in range(tile.sends.length):
+        send = tile.sends.events[index]
+        send.data = address_of(tile.memory, send.value - memory.BASE) if tile.is_direct else total
+        total += _size(send)
+    if total and not tile.is_direct:
+        first = threads.fetch_and_add(state, "bus_used", total)
+        if first + total > state.bus_size:
+            stop(tile, Cause.LONG_ROW, SUPERVISOR, tile.sends.events[0].pc, 0)
         for index in range(tile.sends.length):
-            send = tile.sends.events[index]
-            send.bus = used
-            used += send.count << item_scale(send.sctl)
-            if used > state.bus_size:
-                stop(tile, Cause.LONG_ROW, SUPERVISOR, send.pc, 0)
-                return False
-    return True
+            tile.sends.events[index].data += address_of(state.bus, first)
+
+
+@native
+def _may_store_over_sends(tile: TileState) -> bool:
+    """Whether it could, if every event of its open mux brought an item."""
+    sends, selects, pointers = tile.sends, tile.selects, tile.pointers
+    lowest, highest, latency = memory.END, 0, fabric.select_to_store(tile.number)
+    for index in range(sends.length):
+        lowest = min(lowest, sends.events[index].value)
+        highest = max(highest, sends.events[index].value + _size(sends.events[index]))
+    base, is_wide = tile.csr[SupervisorCsr.INCOMING_BASE], tile.csr[SupervisorCsr.INCOMING_FORMAT]
+    address, now, select = base + tile.csr[SupervisorCsr.INCOMING_DELTA], 0, 0
+    for index in range(pointers.length + 1 if sends.length else 0):
+        until = pointers.events[index].time if index < pointers.length else END_OF_TIME
+        end = address + (8 * min(until - now, memory.SIZE) if is_wide else 0)
+        while select + 1 < selects.length and selects.events[select].time + latency < until:
+            opens, closes = selects.events[select].time + latency, selects.events[select + 1].time + latency
+            if selects.events[select].value < fabric.HOST_PORT:
+                end += 4 * (min(closes, until) - max(opens, now))
+            if closes > until:
+                break
+            select += 1
+        if address < end and address < highest and lowest < end and _may_send_from(sends, address, end):
+            return True
+        address, now = end, until
+        if index < pointers.length and pointers.events[index].value & fabric.FORMAT:
+            is_wide = pointers.events[index].value - fabric.FORMAT
+        elif index < pointers.length:
+            address = base + 4 * pointers.events[index].value
+    return False
+
+
+@native
+def _may_send_from(sends: Log, first: int, end: int) -> bool:
+    for index in range(min(sends.length, _SENDS_SEARCHED)):
+        if sends.events[index].value < end and first < sends.events[index].value + _size(sends.events[index]):
+            return True
+    return sends.length > _SENDS_SEARCHED
+
+
+@native
+def end_row(tile: TileState) -> None:
+    tile.row, tile.row_over = Row.NONE, True
+    tile.sends.length = tile.pair_selects.length = 0  # which other tiles look at
+    if tile.status == Status.FENCED:
+        tile.status = Status.RUNNING
 
 
 @native
 def transmit(state: ChipState, tile: TileState, until: int) -> None:
-    """Put on the bus the tile's sends that start by event `until`."""
+    """Make the tile's sends that start by event `until`."""
     while tile.sends.done < tile.sends.length and tile.sends.events[tile.sends.done].time <= until:
         send = tile.sends.events[tile.sends.done]
         if send.time <= tile.stored[_element(send.value)] + fabric.STORE_SHADOW:
             stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, send.pc, send.value)
         if send.sctl & fabric.WIDE and tile.number ^ fabric.PAIR_BIT < state.count:
             _borrow_bus(tile, send, state.tiles[tile.number ^ fabric.PAIR_BIT])
+        if tile.is_strict:
+            note_read(tile, send.value, _size(send), SUPERVISOR, send.pc)
         tile.sent[_element(send.value)] = send.time + send.count - 1
-        copy_bytes(state.bus, send.bus, tile.memory, send.value - memory.BASE, send.count << item_scale(send.sctl))
-        tile.sends.done += 1
+        if not tile.is_direct:
+            copy_bytes(at_address(send.data, U8), 0, tile.memory, send.value - memory.BASE, _size(send))
+        threads.release(tile.sends, "done", tile.sends.done + 1)
 
 
 @native
@@ -83,7 +139,7 @@ def _apply_pointers(tile: TileState, until: int) -> int:
 
 
 @native
-def _store(state: ChipState, tile: TileState, pc: int, time: int, bus: int, count: int, wanted_format: int) -> int:
+def _store(tile: TileState, pc: int, time: int, data: int, count: int, wanted_format: int) -> int:
     """Store items from event `time` on, up to the next pointer write or element. Returns how many."""
     count, scale = min(count, _apply_pointers(tile, time) - time), 3 if wanted_format else 2
     address = tile.csr[SupervisorCsr.INCOMING_BASE] + tile.csr[SupervisorCsr.INCOMING_DELTA]
@@ -99,7 +155,9 @@ def _store(state: ChipState, tile: TileState, pc: int, time: int, bus: int, coun
         stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, pc, address)
     else:
         count = min(count, memory.block_end(address) - address >> scale)
-        copy_bytes(tile.memory, address - memory.BASE, state.bus, bus, count << scale)
+        copy_bytes(tile.memory, address - memory.BASE, at_address(data, U8), 0, count << scale)
+        if tile.is_strict:
+            note_write(tile, address, count << scale)
         tile.csr[SupervisorCsr.INCOMING_DELTA] += count << scale
         tile.last_store = tile.stored[_element(address)] = time + count - 1
         if not wanted_format:
@@ -134,10 +192,10 @@ def _receive(state: ChipState, tile: TileState, select: Event, closes: int, sele
             index += 1
             continue
         transmit(state, tile, now + latency)
-        if index >= sender.sends.done:
+        if not sender.is_direct and index >= threads.acquire(sender.sends, "done"):
             return False
-        position = send.bus + (now - route - send.time << item_scale(wide))
-        now += _store(state, tile, pc, now + latency, position, end - now, way if wide else 0)
+        position = send.data + (now - route - send.time << item_scale(wide))
+        now += _store(tile, pc, now + latency, position, end - now, way if wide else 0)
         tile.selected_until = now
     return True
 
@@ -154,7 +212,7 @@ def _follow(state: ChipState, tile: TileState, log: Log, index: int, selecting: 
 
 
 @native
-def _follow_row(state: ChipState, tile: TileState) -> bool:
+def follow_row(state: ChipState, tile: TileState) -> bool:
     """Go through a tile's sends and stores in order of time, as far as the other tiles allow."""
     partner = tile.number ^ fabric.PAIR_BIT
     # Only a tile that sets its format takes what its partner selects.
@@ -190,13 +248,3 @@ def _require_closed(tile: TileState, selects: Log) -> None:
     if selects.length and selects.events[selects.length - 1].value < fabric.HOST_PORT:
         last = selects.events[selects.length - 1]
         stop(tile, Cause.MUX_OPEN, SUPERVISOR, last.pc, last.value)
-
-
-@native
-def move_words(state: ChipState) -> None:
-    """A word is always stored after it was sent, so each sweep gets further, relays included."""
-    finished = False
-    while not finished:
-        finished = True
-        for number in range(state.count):
-            finished &= _follow_row(state, state.tiles[number])

@@ -2,22 +2,20 @@
 
 from ipuflow.isa.registers import UpperCsr
 from ipuflow.sim.state import Context
-from ipuflow.trace import I64, native
-from ipuflow.trace.records import view
 
 
 def _rotated(value: int, by: int) -> int:
     return value << by | value >> 64 - by & (1 << by) - 1
 
 
-@native
 def draw(context: Context) -> int:
     """64 random bits."""
-    state = view(context.upper, UpperCsr.PRNG_0_0, I64)
-    either, both = state[0] ^ state[1], state[0] & state[1]
-    state[0], state[1] = _rotated(state[0], 55) ^ either ^ either << 14, _rotated(either, 36)
-    bits: int = either ^ (_rotated(both, 1) | _rotated(both, 2))
-    return bits
+    upper, first = context.upper, UpperCsr.PRNG_0_0
+    low, high = (upper[word] | upper[word + 1] << 32 for word in (first, first + 2))
+    either, both = low ^ high, low & high
+    for word, state in ((first, _rotated(low, 55) ^ either ^ either << 14), (first + 2, _rotated(either, 36))):
+        upper[word], upper[word + 1] = state, state >> 32
+    return either ^ (_rotated(both, 1) | _rotated(both, 2))
 
 
 def seed(context: Context, value: int) -> None:

@@ -3,7 +3,8 @@
 from ipuflow.isa.registers import SupervisorCsr, Zone
 from ipuflow.sim.causes import Cause, stop
 from ipuflow.sim.fabric import END_OF_TIME, transmit
-from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Status, TileState
+from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Row, Status, TileState
+from ipuflow.sim.unwritten import note_write
 from ipuflow.target import chip, fabric, memory, packets
 from ipuflow.trace import U8, U32, Array, native
 from ipuflow.trace.records import at_address, copy_bytes, view
@@ -17,34 +18,30 @@ def serve_packets(state: ChipState) -> None:
     for requests in range(1, -1, -1):
         for number in range(state.count):
             tile = state.tiles[number]
-            if tile.sends.length:
-                transmit(state, tile, END_OF_TIME)
-                _serve_tile(state, tile, requests)
+            if tile.row != Row.NONE:
+                tile.row = Row.MOVED
+                if tile.sends.length and (tile.number == fabric.port_owner(tile.number) or not requests):
+                    transmit(state, tile, END_OF_TIME)
+                    _serve_tile(state, tile, requests)
 
 
-@native
-def _send_holding(tile: TileState, position: int) -> int:
-    index = 0
-    while index + 1 < tile.sends.length and tile.sends.events[index + 1].bus <= position:
-        index += 1
-    return index
-
-
-def _word(state: ChipState, position: int) -> int:
-    words: Array[U32] = view(state.bus, position, U32)
+def _word(position: int) -> int:
+    words: Array[U32] = at_address(position, U32)
     return words[0]
 
 
 @native
 def _serve_tile(state: ChipState, tile: TileState, requests: int) -> None:
     final = tile.sends.events[tile.sends.length - 1]
-    position, end, not_before = tile.sends.events[0].bus, final.bus + 4 * final.count, 0
+    position, end, not_before, index = tile.sends.events[0].data, final.data + 4 * final.count, 0, 0
     on_its_port = tile.csr[SupervisorCsr.INCOMING_MUX] == fabric.HOST_PORT + fabric.port_owner(tile.number)
     while position < end and tile.status != Status.FAULTED:
-        send = tile.sends.events[_send_holding(tile, position)]
-        time = send.time + (position - send.bus >> 2)
-        first = _word(state, position)
-        second = _word(state, position + 4) if position + 4 < end else 0
+        while index + 1 < tile.sends.length and tile.sends.events[index + 1].data <= position:
+            index += 1
+        send = tile.sends.events[index]
+        time = send.time + (position - send.data >> 2)
+        first = _word(position)
+        second = _word(position + 4) if position + 4 < end else 0
         kind, sender, offset, size, address = packets.parse_header(first, second)
         is_write = kind == packets.SHORT_WRITE or kind == packets.LONG_WRITE
         payload = position + 8
@@ -88,7 +85,7 @@ def _host_address(state: ChipState, tile: TileState, send: Event, offset: int, s
 def _write(state: ChipState, tile: TileState, send: Event, offset: int, size: int, payload: int) -> None:
     host = _host_address(state, tile, send, offset, size)
     if host:
-        copy_bytes(at_address(host, U8), 0, state.bus, payload, size)
+        copy_bytes(at_address(host, U8), 0, at_address(payload, U8), 0, size)
 
 
 @native
@@ -108,3 +105,5 @@ def _read(state: ChipState, tile: TileState, send: Event, offset: int, size: int
         host = _host_address(state, tile, send, offset, size)
         if host:
             copy_bytes(tile.memory, address - memory.BASE, at_address(host, U8), 0, size)
+            if tile.is_strict:
+                note_write(tile, address, size)

@@ -1,16 +1,18 @@
 """One tile's seven contexts: fetching, decoding, and the cycle on which each instruction issues."""
 
-import inspect
+import operator
 from collections import defaultdict
-from functools import cache
+from functools import reduce
 
 from ipuflow.isa.forms import BUNDLED, Form, all_forms, form
 from ipuflow.isa.registers import Zone
 from ipuflow.sim import meanings
 from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import MEANINGS, Cpu, is_code, peek
-from ipuflow.sim.state import PIPELINE, SUPERVISOR, ChipState, Core, Status, TileState
-from ipuflow.target import chip, memory
+from ipuflow.sim.cpu import Cpu, is_code, peek
+from ipuflow.sim.hot import Left, may_translate, run_translated, site_of
+from ipuflow.sim.state import DECODED_WORDS, PIPELINE, SUPERVISOR, Core, Status, TileState
+from ipuflow.sim.weights import widen_weights
+from ipuflow.target import chip
 from ipuflow.trace import finish, native, switch, when
 from ipuflow.trace.integers import choose, larger
 
@@ -21,45 +23,37 @@ _AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 
 # While the supervisor waits, each worker runs this many cycles at a turn.
 _TURN = 12_000
+_SHORTEST_TURN = 2 * chip.WORKERS  # in which translated code is worth looking for
 
 
-def _trace_decoder(word: int) -> None:
-    by_mask: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    for number, each in _FORMS.items():
-        by_mask[each.mask][each.match] = number
-    for mask, numbers in by_mask.items():
-        for match in switch(word & mask, numbers):
-            if match is not None:
-                finish(numbers[match])
+def _trace_decoder(word: int, numbers: list[int], known: int) -> None:
+    """A tree of switches, each on the bits that all the forms that are left care about."""
+    masks = [_FORMS[number].mask for number in numbers]
+    shared = reduce(operator.and_, masks) & ~known
+    if len(numbers) == 1 or not shared:
+        for number, mask in zip(numbers, masks, strict=True):
+            with when(word & mask == _FORMS[number].match):
+                finish(number)
+        return
+    groups = defaultdict(list)
+    for number in numbers:
+        groups[_FORMS[number].match & shared].append(number)
+    for match in switch(word & shared, groups):
+        if match is not None:
+            _trace_decoder(word, groups[match], known | shared)
 
 
 @native
 def _decode(word: int) -> int:
-    _trace_decoder(word)
+    _trace_decoder(word, list(_FORMS), 0)
     return _INVALID
 
 
-def _form_number(core: Core, address: int, word: int) -> int:
-    slot = address - memory.BASE >> 2
+def _form_number(core: Core, word: int) -> int:
+    slot = word * 0x9E3779B1 >> 24 & DECODED_WORDS - 1
     with when(core.decoded[slot] >> 16 != word, rarely=True):
         core.decoded[slot] = word << 16 | _decode(word)
     return core.decoded[slot] & 0xFFFF
-
-
-@cache
-def _parameters(mnemonic: str) -> list[str]:
-    return list(inspect.signature(MEANINGS[mnemonic]).parameters)
-
-
-def _perform(cpu: Cpu) -> None:
-    if cpu.form.mnemonic not in MEANINGS:
-        cpu.fault(Cause.UNMODELLED_INSTRUCTION, cpu.word)
-        return
-    operands = {operand.name for operand in cpu.form.operands}
-    names = [name for name in _parameters(cpu.form.mnemonic) if name in operands or name == "cpu"]
-    result = MEANINGS[cpu.form.mnemonic](**{name: cpu if name == "cpu" else cpu.read(name) for name in names})
-    if result is not None:
-        cpu.write("d", result)
 
 
 def _dispatch_worker(cpu: Cpu, number: int, word: int, aux: bool) -> None:
@@ -71,23 +65,21 @@ def _dispatch_worker(cpu: Cpu, number: int, word: int, aux: bool) -> None:
             with cpu.executing(forms[case], word):
                 if not cpu.form.can_repeat:
                     cpu.require(cpu.context.repeat_count == 0, Cause.BAD_IN_REPEAT, word)
-                if cpu.form.slots > 1:
-                    cpu.issue.lasts = chip.WORKERS * cpu.form.slots
-                _perform(cpu)
+                cpu.perform()
 
 
 @native
-def _run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
-    """A worker issues in every sixth cycle, whatever the others do."""
+def _interpret_worker(tile: TileState, number: int, core: Core, until: int, home: int) -> None:
+    """Interpret up to the top of any loop but the one at `home`. A worker issues in every sixth cycle."""
     cpu = Cpu("worker", tile, number, core)
     while cpu.issue.time < until:
         word = aux_word = cpu.fetch(cpu.issue.pc)
-        main, aux = _form_number(core, cpu.issue.pc, word), _NOTHING
+        main, aux = _form_number(core, word), _NOTHING
         cpu.issue.next_pc, cpu.issue.lasts, cpu.issue.held_words = cpu.issue.pc + 4, chip.WORKERS, 0
         repeating = cpu.context.repeat_count
         if word & BUNDLED:
             aux_word = cpu.fetch(cpu.issue.next_pc)
-            aux = _form_number(core, cpu.issue.next_pc, aux_word)
+            aux = _form_number(core, aux_word)
             cpu.require(aux_word & BUNDLED, Cause.BAD_INSTRUCTION, aux_word)
             cpu.issue.next_pc += 4
         else:
@@ -102,8 +94,37 @@ def _run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
             cpu.context.repeat_count = repeating - 1
             if repeating > 1:
                 cpu.issue.next_pc = cpu.context.repeat_first
+        is_at_loop = cpu.issue.next_pc <= cpu.issue.pc or cpu.context.repeat_count > repeating
         cpu.retire()
+        if is_at_loop and cpu.issue.pc != home:
+            break
     cpu.pause()
+
+
+@native
+def run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
+    """Run a worker until it exits or faults, or to cycle `until`, in translated code where there is some."""
+    context, was_active = tile.contexts[number], tile.active
+    while context.time < until and tile.active == was_active and tile.status != Status.FAULTED:
+        pc, started, stops, home, left = context.pc, context.time, until, 0, int(Left.INTERPRET)
+        site = first = end = 0
+        if until - started > _SHORTEST_TURN and may_translate(tile, context, core):
+            site = site_of(tile, pc)
+            left = run_translated(tile, number, core, site, until)
+        if left == Left.EXITED:
+            return
+        if left == Left.STEP:
+            stops = min(until, context.time + 1)
+        elif left == Left.MISMATCH:
+            home = pc
+            if context.repeat_count:
+                first, end = context.repeat_first, context.repeat_end
+        _interpret_worker(tile, number, core, stops, home)
+        if left == Left.MISMATCH:
+            core.heat[site] += context.time - started
+            if core.heat[site] >= core.translations[0].warm and not core.hot_pc:
+                core.hot_pc, core.hot_tile, core.hot_site = pc, tile.number, site
+                core.hot_repeat_first, core.hot_repeat_end = first, end
 
 
 def _await_operands(cpu: Cpu, each: Form, until: int) -> None:
@@ -130,7 +151,7 @@ def _dispatch_supervisor(cpu: Cpu, number: int, word: int, until: int) -> None:
                 cpu.require(word & BUNDLED == 0, Cause.BAD_INSTRUCTION, word)
             _await_operands(cpu, cpu.form, until)
             cpu.trace(word)
-            _perform(cpu)
+            cpu.perform()
             for operand in cpu.form.operands:
                 if operand.writes:
                     written = cpu.field(operand.name)
@@ -144,7 +165,7 @@ def _run_supervisor(tile: TileState, core: Core, until: int) -> None:
     while cpu.issue.time < until:
         word = cpu.fetch(cpu.issue.pc)
         cpu.issue.next_pc, cpu.issue.lasts = cpu.issue.pc + 4, 1
-        _dispatch_supervisor(cpu, _form_number(core, cpu.issue.pc, word), word, until)
+        _dispatch_supervisor(cpu, _form_number(core, word), word, until)
         cpu.retire()
     cpu.pause()
 
@@ -153,16 +174,19 @@ def _run_supervisor(tile: TileState, core: Core, until: int) -> None:
 def _run_workers(tile: TileState, core: Core, until: int) -> int:
     """Returns when the last of those that exited did so."""
     last_exit = 0
+    if tile.widened < 0:
+        widen_weights(tile, -tile.widened)
     for worker in range(chip.WORKERS):
         if tile.active >> worker & 1 and tile.status != Status.FAULTED:
-            _run_worker(tile, 1 + worker, core, until)
+            run_worker(tile, 1 + worker, core, until)
             if not tile.active >> worker & 1:
                 last_exit = max(last_exit, tile.contexts[1 + worker].time)
     return last_exit
 
 
 @native
-def _run_tile(tile: TileState, core: Core, until: int) -> None:
+def run_tile(tile: TileState, core: Core, until: int) -> None:
+    """Run a tile until it must wait for the others, or reaches cycle `until`."""
     supervisor = tile.contexts[SUPERVISOR]
     while tile.status == Status.RUNNING and supervisor.time < until:
         if not tile.active:
@@ -180,17 +204,3 @@ def _run_tile(tile: TileState, core: Core, until: int) -> None:
                 _run_supervisor(tile, core, supervisor.time + 1)
     if tile.active and tile.status != Status.RUNNING:
         _run_workers(tile, core, until)
-
-
-@native
-def run_tiles(state: ChipState, core: Core, first: int, step: int, until: int) -> None:
-    """Run every `step`th tile until it must wait for the others, or reaches cycle `until`.
-
-    A negative `step` names a context instead, and runs just that worker of the first tile. It is not an entry
-    point of its own, because that would compile the interpreter twice.
-    """
-    if step < 0:
-        _run_worker(state.tiles[first], -step, core, until)
-        return
-    for number in range(first, state.count, step):
-        _run_tile(state.tiles[number], core, until)

@@ -1,6 +1,6 @@
 """A chip's memory and threads: the Python that owns the traced simulator."""
 
-import mmap
+import ctypes
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,24 +10,19 @@ import numpy as np
 
 from ipuflow.arrays import Bytes, ceil_div
 from ipuflow.faults import ChipError, Stop
-from ipuflow.isa.forms import form_of
-from ipuflow.isa.registers import SupervisorCsr, UpperCsr, Zone
-from ipuflow.sim.barriers import Outcome, settle
-from ipuflow.sim.causes import EXPLANATIONS, Cause
-from ipuflow.sim.interpreter import run_tiles
-from ipuflow.sim.state import LOG_LENGTH, SUPERVISOR, ChipState, Core, Event, HostPage, Status, TileState
-from ipuflow.target import amp, chip, fabric, memory, packets
+from ipuflow.sim import reports
+from ipuflow.sim.barriers import Outcome
+from ipuflow.sim.causes import Cause
+from ipuflow.sim.power import Silicon, zeros
+from ipuflow.sim.rounds import BATCH, Role, run_chip
+from ipuflow.sim.state import SUPERVISOR, ChipState, Core, HostPage, Row, Status
+from ipuflow.sim.translations import WARM, Translator
+from ipuflow.target import amp, chip, memory, packets
 from ipuflow.trace import compiled, pointer_to
 
 # Tiles run at most this far between two looks from Python, so that Ctrl-C and timeouts are prompt.
 _ROUND_CYCLES = 100_000
-_TILES_PER_THREAD = 32
-_JUNK = 0x7FA57EA5  # a NaN as one value or as two, and no address
-
-
-def _zeros(size: int) -> Bytes:
-    """Memory that costs nothing until it is touched."""
-    return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=np.uint8)
+_TILES_PER_THREAD = 128
 
 
 @cache
@@ -36,63 +31,59 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="ipuflow-sim")
 
 
-def _new_core(amp_flags: amp.Flags) -> Core:
-    core = Core()
+def _new_core(amp_flags: amp.Flags, translator: Translator) -> Core:
+    core = Core(translations=ctypes.pointer(translator.table))
     for index, operand_type in enumerate(amp.PHASES):
         for value, step in amp.steps(operand_type, amp_flags).items():
             core.amp_steps[64 * index + value] = 8 * step.engines + step.phase
     return core
 
 
-def _power_on_state() -> TileState:
-    """Registers hold junk, so that a missing initialisation shows."""
-    tile = TileState(status=Status.HALTED)
-    for number in range(1 + chip.WORKERS):
-        context = tile.contexts[number]
-        for register in range(12):
-            context.m[register] = _JUNK
-        for register in range(8):
-            context.a[register] = _JUNK
-        for word in range(4):
-            context.upper[UpperCsr.PRNG_0_0 + word] = _JUNK * (1 + word + 4 * number) & 0xFFFFFFFF
-        for unit in range(16):
-            context.even[unit] = context.odd[unit] = float("nan")
-    tile.csr[SupervisorCsr.INCOMING_MUX] = tile.csr[SupervisorCsr.INCOMING_MUXPAIR] = fabric.NEUTRAL
-    for element in range(memory.END // memory.ELEMENT):
-        tile.stored[element] = -fabric.STORE_SHADOW - 1
-    return tile
-
-
 class Machine:
-    """Physical tiles 0 to `count` - 1, all halted at first."""
+    """Physical tiles 0 to `count` - 1, all halted at first. `warm` is the `Translator`'s."""
 
-    def __init__(self, count: int, amp_flags: amp.Flags = ()) -> None:
-        self.count = count
-        self.memory = _zeros(count * memory.SIZE).reshape(count, memory.SIZE)
-        self.tiles = (TileState * count)(*[_power_on_state()] * count)
-        logs = _zeros(count * 4 * LOG_LENGTH * np.dtype(Event).itemsize).reshape(count, 4, -1)
-        for number, tile in enumerate(self.tiles):
-            tile.number, tile.memory = number, pointer_to(self.memory[number])
-            for log, space in zip(
-                (tile.sends, tile.selects, tile.pair_selects, tile.pointers), logs[number], strict=True
-            ):
-                log.events = pointer_to(space, Event)
-        bus = _zeros(max(count, chip.ROW) * memory.SIZE)
+    def __init__(
+        self,
+        count: int,
+        amp_flags: amp.Flags = (),
+        strict_reads: bool = False,
+        warm: int = WARM
+    ) -> None:
+        self.count, self.strict_reads = count, strict_reads
+        self._silicon = Silicon(count, strict_reads)
+        self.memory, self.tiles = self._silicon.memory, self._silicon.tiles
+        bus = zeros(max(count, chip.ROW) * memory.SIZE)
         self.state = ChipState(self.tiles, count, bus=pointer_to(bus), bus_size=len(bus))
+        self.state.batches = self.state.next_batch = ceil_div(count, BATCH)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.cores = [_new_core(amp_flags) for _ in range(min(cores, ceil_div(count, _TILES_PER_THREAD)))]
+        threads = min(cores, ceil_div(count, _TILES_PER_THREAD))
+        self.translator = Translator(warm)
+        self.cores = [_new_core(amp_flags, self.translator) for _ in range(threads)]
         self.host_buffers: Mapping[int, Bytes] = {}
 
     @property
     def now(self) -> int:
         return self.state.now
 
+    def write(self, tiles: int | slice, address: int, data: Bytes) -> None:
+        """Put bytes in the memory of some tiles, from outside."""
+        first, end = address - memory.BASE, address - memory.BASE + len(data)
+        self.memory[tiles, first:end] = data
+        if self.strict_reads:
+            self._silicon.written[tiles, first // 4 : ceil_div(end, 4)] = True
+
+    def unwritten_reads(self) -> tuple[Stop, ...]:
+        """With `strict_reads`, each instruction's first read of unwritten memory since this was last called."""
+        stops = tuple(stop for tile in self.tiles for stop in reports.suspects_of(tile)) if self.strict_reads else ()
+        for stop in stops:
+            self.tiles[stop.physical_tile].suspect_count = 0
+        return stops
+
     def start(self, tiles: Iterable[int], address: int) -> None:
         for number in tiles:
             tile = self.tiles[number]
-            tile.status, tile.active, tile.credit, tile.row_over = Status.RUNNING, 0, 0, False
-            for log in (tile.sends, tile.selects, tile.pair_selects, tile.pointers):
-                log.length = log.done = 0
+            tile.status, tile.active, tile.credit, tile.row, tile.row_over = Status.RUNNING, 0, 0, Row.NONE, False
+            tile.sends.length = tile.pair_selects.length = 0
             tile.contexts[SUPERVISOR].pc, tile.contexts[SUPERVISOR].time = address, self.now
 
     def map_host(self, buffers: Mapping[int, Bytes]) -> None:
@@ -108,21 +99,30 @@ class Machine:
 
     def advance(self) -> Outcome:
         """Do a bounded amount of work. A fault or a deadlock is raised."""
-        run, until, threads = compiled(run_tiles), self.now + _ROUND_CYCLES, len(self.cores)
-        others = [
-            _pool(os.getpid()).submit(run, self.state, self.cores[thread], thread, threads, until)
-            for thread in range(1, threads)
-        ]
-        run(self.state, self.cores[0], 0, threads, until)
-        for other in others:
-            other.result()
-        outcome = Outcome(compiled(settle)(self.state, False))
+        self.state.until = self.now + _ROUND_CYCLES
+        while (outcome := self._run_threads()) == Outcome.INTERRUPTED:
+            for core in self.cores:
+                self.translator.serve(core, self.memory)
         if outcome == Outcome.FAULTED:
-            stops = [_fault_of(tile) for tile in self.tiles if tile.status == Status.FAULTED]
-            raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", tuple(stops))
+            stops = tuple(reports.fault_of(tile) for tile in self.tiles if tile.status == Status.FAULTED)
+            raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", stops)
         if outcome == Outcome.DEADLOCKED:
-            raise self.report("deadlock: no simulated tile can go on")
+            raise self.report(reports.why_deadlocked(list(self.tiles)))
         return outcome
+
+    def _run_threads(self) -> Outcome:
+        run, state = compiled(run_chip), self.state
+        state.is_over = state.is_interrupted = False
+        helpers = []
+        try:
+            for core in self.cores[1:]:
+                helpers.append(_pool(os.getpid()).submit(run, state, core, Role.HELP, 0, 0))
+            return Outcome(run(state, self.cores[0], Role.LEAD, 0, 0))
+        finally:
+            state.is_over = True
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
 
     def inject(self, number: int, context: int, word: int) -> None:
         """Execute one instruction in an idle worker, and leave its PC alone.
@@ -136,15 +136,15 @@ class Machine:
             place = self.memory[number, address - memory.BASE :][:4].view("<u4")
             original, place[0] = place[0], word
             tile.status, worker.pc, worker.time = status, address, 0
-            compiled(run_tiles)(self.state, self.cores[0], number, -context, 1)
+            compiled(run_chip)(self.state, self.cores[0], Role.STEP_WORKER, number, context)
             place[0], (worker.pc, worker.time) = original, saved
             if tile.status != Status.FAULTED or tile.fault != Cause.CODE_CONFLICT:
                 break
         if tile.status == Status.FAULTED:
-            raise ChipError("an injected instruction faulted", (_fault_of(tile),))
+            raise ChipError("an injected instruction faulted", (reports.fault_of(tile),))
 
     def pass_host_barrier(self) -> None:
-        compiled(settle)(self.state, True)
+        compiled(run_chip)(self.state, self.cores[0], Role.PASS_HOST_BARRIER, 0, 0)
 
     def run_to_halt(self, cycle_limit: int) -> None:
         deadline = self.now + cycle_limit
@@ -153,33 +153,9 @@ class Machine:
                 raise self.report("deadlock: the tiles wait for a host, and there is none")
             if self.now > deadline:
                 raise self.report(f"the program is still running after {cycle_limit:,} cycles")
+        if stops := self.unwritten_reads():
+            raise ChipError("the program read memory that was never written", stops)
 
     def report(self, summary: str) -> ChipError:
         """An error that says what each tile is doing."""
-        stops = []
-        for tile in self.tiles:
-            context = (tile.active & -tile.active).bit_length()
-            stops.append(Stop(tile.number, context, tile.contexts[context].pc, _activity(tile)))
-        return ChipError(summary, tuple(stops))
-
-
-def _activity(tile: TileState) -> str:
-    match tile.status:
-        case Status.AT_BARRIER if tile.host_enabled:
-            return "waits at a barrier without having ended its host packets"
-        case Status.AT_BARRIER:
-            return f"waits at a {'chip' if tile.zone == Zone.CHIP else 'host'} barrier"
-        case Status.SPENDING_CREDIT:
-            return "waits for barriers that it sits out"
-        case Status.AWAITING_HOST:
-            return "waits for words from the host"
-        case Status.HALTED:
-            return "has halted"
-    return "is running"
-
-
-def _fault_of(tile: TileState) -> Stop:
-    reason = EXPLANATIONS[Cause(tile.fault)].format(tile.fault_detail)
-    if tile.fault == Cause.UNMODELLED_INSTRUCTION and (form := form_of(tile.fault_detail)):
-        reason += f" ({form.mnemonic})"
-    return Stop(tile.number, tile.fault_context, tile.fault_pc, reason, is_cause=True)
+        return ChipError(summary, tuple(map(reports.activity_of, self.tiles)))

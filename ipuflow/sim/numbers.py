@@ -7,7 +7,7 @@ from ipuflow.sim.causes import Cause
 from ipuflow.sim.cpu import Cpu
 from ipuflow.sim.generator import draw
 from ipuflow.sim.state import Context
-from ipuflow.trace import native, when
+from ipuflow.trace import native
 from ipuflow.trace.integers import choose
 from ipuflow.trace.vectors import BYTE, FLOAT, HALFWORD, WORD, Vector
 
@@ -33,7 +33,7 @@ def any_of(mask: Vector) -> int:
 
 def signal(cpu: Cpu, conditions: int) -> None:
     upper = cpu.context.upper
-    with when(conditions, rarely=True):
+    for _ in cpu.unusually(conditions):
         upper[UpperCsr.FP_STS] |= conditions
         cpu.require(conditions & upper[UpperCsr.FP_CTL] == 0, Cause.FLOATING_POINT, conditions)
 
@@ -46,7 +46,7 @@ def from_singles(words: Vector) -> Vector:
 def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None) -> Vector:
     """An infinity is an overflow, except in the lanes where one is expected."""
     is_nan = values.differs(values)
-    with when(any_of(~(abs(values) < INFINITY)), rarely=True):
+    for _ in cpu.unusually(any_of(~(abs(values) < INFINITY))):
         overflowed = abs(values).equals(INFINITY)
         if expected_infinite is not None:
             overflowed &= ~expected_infinite
@@ -60,12 +60,10 @@ def from_halves(words: Vector) -> Vector:
 
 def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vector:
     """The host rounds what is ordinary, and all else goes lane by lane."""
-    issue = cpu.issue
-    issue.rounded = values.float_to_half().as_integer()
+    rounded = values.float_to_half()
     stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC * may_be_stochastic
-    with when(any_of(~(abs(values) < _HALF_OVERFLOW)) | stochastic, rarely=True):
-        issue.rounded = _narrow_lanes(cpu, values, _HALF, stochastic)
-    return Vector.of_bits(issue.rounded, 2).view(HALFWORD)[: values.lanes]
+    is_unusual = any_of(~(abs(values) < _HALF_OVERFLOW)) | stochastic
+    return cpu.unless(is_unusual, rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
 
 
 def from_quarters(data: Vector, is_f143: int) -> Vector:

@@ -23,10 +23,10 @@ from ipuflow.files import decode_text, read_view
 from ipuflow.isa.forms import BUNDLED
 from ipuflow.isa.registers import STACK, SupervisorCsr
 from ipuflow.sim.machine import Machine
-from ipuflow.sim.meanings.accumulators import load_weights
 from ipuflow.sim.state import SUPERVISOR, Issued
+from ipuflow.sim.weights import set_weights
 from ipuflow.target import chip, memory
-from ipuflow.trace import compiled, pointer_to
+from ipuflow.trace import pointer_to
 
 # Source text, or the bytes or path of a source file or an ELF object.
 Code: TypeAlias = str | bytes | os.PathLike[str] | ObjectFile
@@ -73,10 +73,11 @@ class Tile:
     """Code is linked from 0x4c010 up, with its stacks and data from 0x58000. From 0x60000, memory is the caller's.
 
     With `trace=True`, `trace` lists the first million instructions of the latest run, even if that faulted.
+    With `strict_reads=True`, a run that has read memory which was never written raises an error.
     """
 
-    def __init__(self, trace: bool = False) -> None:
-        self._machine, self._number = Machine(1), 0
+    def __init__(self, trace: bool = False, strict_reads: bool = False) -> None:
+        self._machine, self._number = Machine(1, strict_reads=strict_reads), 0
         self._issued = np.zeros(_TRACE_LENGTH * bool(trace), np.dtype(Issued))
         self._machine.tiles[0].trace, self._machine.tiles[0].trace_room = (
             pointer_to(self._issued, Issued),
@@ -95,7 +96,8 @@ class Tile:
 
     def write(self, address: int, data: bytes | bytearray | memoryview | np.ndarray) -> None:
         raw = data.tobytes() if isinstance(data, np.ndarray) else bytes(data)
-        self._machine.memory[self._number, _span(address, len(raw))] = np.frombuffer(raw, dtype=np.uint8)
+        _span(address, len(raw))
+        self._machine.write(self._number, address, np.frombuffer(raw, dtype=np.uint8))
 
     def set_weights(self, words: Iterable[int]) -> None:
         """Fill the matrix unit's 64-bit weight words, from the first."""
@@ -103,7 +105,7 @@ class Tile:
         if len(listed) > 64:
             raise Error(f"the matrix unit holds 64 words of weights, not {len(listed)}")
         for index, word in enumerate(listed):
-            compiled(load_weights)(self._machine.tiles[self._number], index, int(word))
+            set_weights(self._machine.tiles[self._number], index, int(word))
 
     def run_worker(self, source: Code, entry: str = "entry", vertex_base: int = 0x90000) -> int:
         """Run one worker from `entry` until it exits. Returns the cycles taken, the launch included."""

@@ -20,7 +20,13 @@ def when(condition: int, rarely: bool = False) -> Iterator[None]:
 
 
 def switch(value: int, cases: Iterable[int]) -> Iterator[int | None]:
-    """Trace a `for` body once for each case, and last with None, for all other values."""
+    """Trace a `for` body once for each case, and last with None, for all other values.
+
+    If the value is known already, only its own case is traced.
+    """
+    if isinstance(value, int):
+        yield value if value in cases else None
+        return
     blocks: dict[int | None, str] = {case: new_block() for case in cases}
     table = " ".join(f"i64 {case:d}, label {block}" for case, block in blocks.items())
     blocks[None], after = new_block(), new_block()

@@ -81,14 +81,19 @@ class Int:
         raise TypeError("a traced value has no truth while it is being traced; use @native, when() or choose()")
 
 
+def traced(instruction: str) -> int:
+    """The 64-bit result of an instruction."""
+    result: Any = Int(emit(instruction))
+    value: int = result
+    return value
+
+
 def choose(condition: Any, if_true: Any, if_false: Any) -> int:
     """`if_true if condition else if_false`, with no branch."""
-    if not isinstance(condition, Int):
-        chosen: Any = if_true if condition else if_false
-    else:
-        chosen = Int(emit(f"select i1 {truth(condition)}, i64 {operand(if_true)}, i64 {operand(if_false)}"))
-    result: int = chosen
-    return result
+    if isinstance(condition, Int):
+        return traced(f"select i1 {truth(condition)}, i64 {operand(if_true)}, i64 {operand(if_false)}")
+    chosen: int = if_true if condition else if_false
+    return chosen
 
 
 def smaller(a: int, b: int) -> int:

@@ -8,13 +8,14 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 from ipuflow.files import write_atomically
 from ipuflow.sources import digest_of_module
 from ipuflow.trace.builder import Module
-from ipuflow.trace.lift import define, parameter_types, symbol_of
+from ipuflow.trace.lift import define, parameter_types, symbol_of, tracing
 
 _Parameters = ParamSpec("_Parameters")
 _lock = threading.Lock()
@@ -30,32 +31,80 @@ def compiled(function: Callable[_Parameters, Any]) -> Callable[_Parameters, int]
     return result
 
 
-def _load(function: Callable[..., Any]) -> tuple[Any, Any]:
+class MachineCode(NamedTuple):
+    address: int
+    engine: object  # which owns it
+
+
+def compile_now(body: Callable[..., Any]) -> MachineCode:
+    """Compile an ordinary function, such as a closure, by calling it with traced arguments.
+
+    No two of its pointers may be used to reach the same bytes. Nothing is kept on disk.
+    """
+    with _lock:
+        module = _new_module()
+        with tracing(body, module, pointer="ptr noalias") as arguments:
+            body(**arguments)
+        return _link(_object_of(module), symbol_of(body))
+
+
+@cache
+def _host() -> tuple[str, str, str]:
+    """The triple, the CPU and its features."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    triple = llvm.get_process_triple()
-    generic = bool(os.environ.get("IPUFLOW_GENERIC_CPU"))
-    cpu, features = ("", "") if generic else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+    if os.environ.get("IPUFLOW_GENERIC_CPU"):
+        return llvm.get_process_triple(), "", ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
-    def build() -> bytes:
-        module = Module(has_half_conversions="+f16c" in features or triple.startswith(("aarch64", "arm64")))
-        define(function, module, exported=True)
-        parsed = llvm.parse_assembly(str(module))
-        parsed.triple, parsed.data_layout = triple, str(machine.target_data)
-        parsed.verify()
-        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-        passes.getModulePassManager().run(parsed, passes)
-        return bytes(machine.emit_object(parsed))
 
-    code = _remembered(function, f"{llvm.llvm_version_info} {triple} {cpu} {features}", build)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+def _new_machine() -> Any:
+    import llvmlite.binding as llvm
+
+    triple, cpu, features = _host()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+
+
+def _new_module() -> Module:
+    triple, _, features = _host()
+    return Module(has_half_conversions="+f16c" in features or triple.startswith(("aarch64", "arm64")))
+
+
+def _object_of(module: Module) -> bytes:
+    import llvmlite.binding as llvm
+
+    machine, parsed = _new_machine(), llvm.parse_assembly(str(module))
+    parsed.triple, parsed.data_layout = _host()[0], str(machine.target_data)
+    parsed.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # These cost much time to compile, and gain nothing on code like ours.
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(parsed, passes)
+    return bytes(machine.emit_object(parsed))
+
+
+def _link(code: bytes, symbol: str) -> MachineCode:
+    import llvmlite.binding as llvm
+
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *parameter_types(function).values())
-    return signature(engine.get_function_address(symbol_of(function))), engine
+    return MachineCode(engine.get_function_address(symbol), engine)
+
+
+def _load(function: Callable[..., Any]) -> tuple[Any, Any]:
+    import llvmlite.binding as llvm
+
+    def build() -> bytes:
+        module = _new_module()
+        define(function, module, exported=True)
+        return _object_of(module)
+
+    code = _link(_remembered(function, f"{llvm.llvm_version_info} {' '.join(_host())}", build), symbol_of(function))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *parameter_types(function).values())(code.address), code
 
 
 def _remembered(function: Callable[..., Any], target: str, build: Callable[[], bytes]) -> bytes:

@@ -7,12 +7,13 @@ import functools
 import inspect
 import operator
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from ipuflow.trace.builder import Module, allocate, current, defining, do, emit, is_tracing, leave, new_block
 from ipuflow.trace.control import finish
-from ipuflow.trace.integers import Int, larger, operand, smaller, truth
+from ipuflow.trace.integers import Int, larger, operand, smaller, traced, truth
 from ipuflow.trace.records import Record, Reference, ctype_of
 
 _Parameters = ParamSpec("_Parameters")
@@ -53,13 +54,19 @@ def native(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
         if not is_tracing():
             return function(*arguments, **keywords)
         name = define(function, current().module)
-        passed = [
-            f"ptr {value._pointer}" if isinstance(value, Reference) else f"i64 {operand(value)}"
-            for value in inspect.signature(function).bind(*arguments, **keywords).args
-        ]
-        return Int(emit(f"call i64 @{name}({', '.join(passed)})"))
+        return _call(f"@{name}", inspect.signature(function).bind(*arguments, **keywords).args)
 
     return run
+
+
+def _call(callee: str, arguments: Iterable[Any]) -> int:
+    passed = (f"ptr {each._pointer}" if isinstance(each, Reference) else f"i64 {operand(each)}" for each in arguments)
+    return traced(f"call i64 {callee}({', '.join(passed)})")
+
+
+def call_at(address: int, *arguments: Any) -> int:
+    """Call the machine code that `jit.compile_now` made. Only for traced code."""
+    return _call(emit(f"inttoptr i64 {operand(address)} to ptr"), arguments)
 
 
 def parameter_types(function: Callable[..., Any]) -> dict[str, Any]:
@@ -77,15 +84,26 @@ def define(function: Callable[..., Any], module: Module, exported: bool = False)
     """Trace a function into a module, unless it is there already. Returns its name there."""
     name = symbol_of(function)
     if name not in module.definitions:
-        types = parameter_types(function)
-        pointers = {key: ctype._type_ for key, ctype in types.items() if issubclass(ctype, ctypes._Pointer)}
-        parameters = ", ".join(f"{'ptr' if key in pointers else 'i64'} %in.{key}" for key in types)
-        with defining(module, name, f"define {'' if exported else 'internal '}i64 @{name}({parameters}) nounwind"):
+        with tracing(function, module, "" if exported else "internal") as arguments:
             walker = _Walker(function)
-            for key in types:
-                walker.bind(key, Reference(f"%in.{key}", pointers[key], True) if key in pointers else Int(f"%in.{key}"))
+            for key, value in arguments.items():
+                walker.bind(key, value)
             walker.block(walker.tree.body)
     return name
+
+
+@contextmanager
+def tracing(
+    function: Callable[..., Any], module: Module, linkage: str = "", pointer: str = "ptr"
+) -> Iterator[dict[str, Any]]:
+    """Trace a body that has the name and the parameters of `function`. Gives those parameters."""
+    name, types = symbol_of(function), parameter_types(function)
+    pointers = {key: ctype._type_ for key, ctype in types.items() if issubclass(ctype, ctypes._Pointer)}
+    parameters = ", ".join(f"{pointer if key in pointers else 'i64'} %in.{key}" for key in types)
+    with defining(module, name, f"define {linkage} i64 @{name}({parameters}) nounwind"):
+        yield {
+            key: Reference(f"%in.{key}", pointers[key], True) if key in pointers else Int(f"%in.{key}") for key in types
+        }
 
 
 class _Variable:

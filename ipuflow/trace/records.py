@@ -15,7 +15,7 @@ import numpy as np
 
 from ipuflow.arrays import AnyArray
 from ipuflow.trace.builder import allocate, call_void, do, emit, is_tracing
-from ipuflow.trace.integers import Int, operand
+from ipuflow.trace.integers import Int, operand, traced
 
 U8: TypeAlias = Annotated[int, ctypes.c_uint8]
 U16: TypeAlias = Annotated[int, ctypes.c_uint16]
@@ -102,7 +102,10 @@ def _read(pointer: str, ctype: Any) -> Any:
     return Int(value if bits == 64 else emit(f"{'sext' if ctype(-1).value < 0 else 'zext'} i{bits} {value} to i64"))
 
 
-def _write(pointer: str, ctype: Any, value: int) -> None:
+def _write(pointer: str, ctype: Any, value: Any) -> None:
+    if isinstance(value, Reference):
+        do(f"store ptr {value._pointer}, ptr {pointer}")
+        return
     bits = 8 * ctypes.sizeof(ctype)
     narrowed = operand(value) if bits == 64 else emit(f"trunc i64 {operand(value)} to i{bits}")
     do(f"store i{bits} {narrowed}, ptr {pointer}, align 1")
@@ -111,6 +114,16 @@ def _write(pointer: str, ctype: Any, value: int) -> None:
 def item_pointer(array: Any, index: int) -> str:
     pointer: str = array._item(index)[0]
     return pointer
+
+
+def field_pointer(owner: Any, name: str) -> str:
+    pointer: str = owner._field(name)[0]
+    return pointer
+
+
+def address_of(array: Array[Any], index: int) -> int:
+    """Where an item is in the host's memory. Only for traced code."""
+    return traced(f"ptrtoint ptr {item_pointer(array, index)} to i64")
 
 
 def view(array: Array[Any], index: int, item: Any) -> Any:

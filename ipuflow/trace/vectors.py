@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from ipuflow.trace.builder import call, current, do, emit
 from ipuflow.trace.integers import Int, operand, truth
-from ipuflow.trace.records import Array, item_pointer
+from ipuflow.trace.records import Reference, item_pointer
 
 FLOAT, DOUBLE, BYTE, HALFWORD, WORD, MASK = "float", "double", "i8", "i16", "i32", "i1"
 _BITS = {FLOAT: 32, DOUBLE: 64, BYTE: 8, HALFWORD: 16, WORD: 32, MASK: 1, "half": 16}
@@ -49,20 +49,32 @@ class Vector:
         return Vector(f"<{', '.join(f'{element} {literal(value)}' for value in values)}>", element, len(values))
 
     @staticmethod
-    def load(array: Array[Any], index: int, element: str, lanes: int) -> "Vector":
+    def load(array: Any, index: int, element: str, lanes: int) -> "Vector":
+        if not isinstance(array, Reference):
+            staged: Vector = array.load_vector(index, lanes)
+            return staged.view(element)
         return Vector(emit(f"load <{lanes} x {element}>, ptr {item_pointer(array, index)}, align 1"), element, lanes)
 
     @staticmethod
     def of_bits(value: int, words: int = 1) -> "Vector":
         """The low one or two words of an integer."""
-        return Vector(emit(f"bitcast i64 {operand(value)} to <2 x i32>"), WORD, 2)[:words]
+        bits = operand(value) if words == 2 else emit(f"trunc i64 {operand(value)} to i32")
+        return Vector(emit(f"bitcast i{32 * words} {bits} to <{words} x i32>"), WORD, words)
 
     @staticmethod
     def of_truth(value: int, lanes: int) -> "Vector":
         return Vector(emit(f"bitcast i1 {truth(value)} to <1 x i1>"), MASK, 1).take([0] * lanes)
 
-    def store(self, array: Array[Any], index: int) -> None:
-        do(f"store {self.typed}, ptr {item_pointer(array, index)}, align 1")
+    def store(self, array: Any, index: int) -> None:
+        if isinstance(array, Reference):
+            do(f"store {self.typed}, ptr {item_pointer(array, index)}, align 1")
+        else:
+            array.store_vector(index, self)
+
+    def total(self) -> Any:
+        """The sum of words, modulo 2 ** 32."""
+        added = call(WORD, f"llvm.vector.reduce.add.v{self.lanes}i32", (self.type, self.name))
+        return Int(emit(f"zext i32 {added} to i64"))
 
     def as_integer(self) -> Any:
         """All the bits, which may be up to 64, as one integer."""
@@ -77,6 +89,8 @@ class Vector:
 
     def view(self, element: str) -> "Vector":
         """The same bits as lanes of another type."""
+        if element == self.element:
+            return self
         return self.convert("bitcast", element, self.bits // _BITS[element])
 
     def convert(self, instruction: str, element: str, lanes: int | None = None) -> "Vector":
@@ -87,7 +101,10 @@ class Vector:
         """Pick lanes by number. Those of `other`, which may not be longer, follow this vector's."""
         if other is not None and other.lanes != self.lanes:
             other = other.take(lane % other.lanes for lane in range(self.lanes))
-        picks = Vector.constant(WORD, list(lanes))
+        chosen = list(lanes)
+        if chosen == list(range(self.lanes)):
+            return self
+        picks = Vector.constant(WORD, chosen)
         return Vector(
             emit(f"shufflevector {self.typed}, {(self if other is None else other).typed}, {picks.typed}"),
             self.element,

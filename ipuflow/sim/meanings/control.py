@@ -8,30 +8,28 @@ from ipuflow.sim.causes import Cause
 from ipuflow.sim.cpu import MEANINGS, Cpu, is_code, means
 from ipuflow.sim.generator import seed
 from ipuflow.sim.meanings import exchange
-from ipuflow.sim.meanings.accumulators import load_weights
 from ipuflow.sim.numbers import ROUNDING_MODE
-from ipuflow.sim.state import PIPELINE, Status, TileState
+from ipuflow.sim.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
+from ipuflow.sim.weights import set_weights
 from ipuflow.target import chip, memory
 from ipuflow.trace import native, switch, when
 from ipuflow.trace.integers import choose
 from ipuflow.trace.vectors import FLOAT, Vector
 
 
-def _jump(cpu: Cpu, address: int) -> None:
+def _jump(cpu: Cpu, address: int, is_taken: int = True) -> None:
     if cpu.mode == "supervisor":
-        cpu.issue.lasts = PIPELINE
+        cpu.issue.lasts = choose(is_taken, PIPELINE, 1)
         # There is no halt instruction. By convention a program ends with this fault.
-        with when(address == 0):
+        with when(is_taken & (address == 0), rarely=True):
             cpu.fence()
             cpu.tile.status = Status.HALTED
             cpu.pause()
-    cpu.require(is_code(address), Cause.BAD_PC, address)
-    cpu.issue.next_pc = address
+    cpu.jump(address, is_taken)
 
 
 def _branch(holds: Callable[[int], bool], cpu: Cpu, test: int, target: int) -> None:
-    with when(holds(test)):
-        _jump(cpu, 4 * target)
+    _jump(cpu, 4 * target, holds(test))
 
 
 _TESTS: dict[str, Callable[[int], bool]] = {
@@ -46,9 +44,8 @@ MEANINGS |= {"br": lambda cpu, target: _jump(cpu, target), "bri": lambda cpu, ta
 
 @means("brnzdec")
 def _count_down(cpu: Cpu, test: int, target: int) -> None:
-    with when(test):
-        _jump(cpu, 4 * target)
-        cpu.write("test", test - 1)
+    _jump(cpu, 4 * target, test != 0)
+    cpu.write("test", test - (test != 0))
 
 
 @means("call")
@@ -133,7 +130,7 @@ def _command(tile: TileState, bits: int) -> None:
     """A write to CR: clear or set the workers' combined status, and zero the weights."""
     tile.csr[SupervisorCsr.SSR] = tile.csr[SupervisorCsr.SSR] & ~bits & 1 | bits >> 1 & 1
     for index in range(64 if bits & 4 else 0):
-        load_weights(tile, index, 0)
+        set_weights(tile, index, 0)
 
 
 _PLAIN = [
@@ -204,13 +201,14 @@ def _get_upper(cpu: Cpu, csr: int) -> int:
 def _put_upper(cpu: Cpu, csr: int, a: Vector) -> None:
     value, upper = a.as_integer(), cpu.context.upper
     cpu.require(csr <= UpperCsr.FP_SCL, Cause.BAD_OPERAND, csr)
-    with when(csr == UpperCsr.FP_CTL):
-        _require_modelled_control(cpu, value)
-    with when((csr == UpperCsr.FP_CLR) & (value & 8 != 0)):
-        for chain in (cpu.context.even, cpu.context.odd):
-            Vector.constant(FLOAT, [0] * 16).store(chain, 0)
-    with when(csr == UpperCsr.PRNG_SEED):
-        seed(cpu.context, value)
-    with when(csr == UpperCsr.FP_CLR):
-        upper[UpperCsr.FP_STS] &= ~value
+    for case in switch(csr, (UpperCsr.FP_CTL, UpperCsr.FP_CLR, UpperCsr.PRNG_SEED)):
+        if case == UpperCsr.FP_CTL:
+            _require_modelled_control(cpu, value)
+        elif case == UpperCsr.PRNG_SEED:
+            seed(cpu.context, value)
+        elif case == UpperCsr.FP_CLR:
+            upper[UpperCsr.FP_STS] &= ~value
+            for chain in (EVEN, ODD):
+                kept = Vector.load(cpu.context.chains, chain, FLOAT, UNITS)
+                Vector.of_truth(value & 8, UNITS).where(0, kept).store(cpu.context.chains, chain)
     upper[csr] = value

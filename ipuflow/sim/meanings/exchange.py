@@ -1,12 +1,15 @@
 """Exchange instructions and barriers. A row only logs what it does and when; the fabric then moves the data."""
 
+import ctypes
+
 from ipuflow.isa.registers import SupervisorCsr, Zone
 from ipuflow.sim.causes import Cause, stop
 from ipuflow.sim.cpu import Cpu, means
-from ipuflow.sim.state import LOG_LENGTH, PIPELINE, SUPERVISOR, Log, Status, TileState
+from ipuflow.sim.state import LOG_LENGTH, PIPELINE, SHORT_LOG, SUPERVISOR, Event, Log, Row, Status, TileState
 from ipuflow.target import fabric, memory
-from ipuflow.trace import finish, native, switch, when
+from ipuflow.trace import U8, finish, native, switch, when
 from ipuflow.trace.integers import choose
+from ipuflow.trace.records import copy_bytes, view
 
 BASE_PUT_CYCLES = 13
 BASES = (SupervisorCsr.INCOMING_BASE, SupervisorCsr.OUTGOING_BASE)
@@ -30,9 +33,28 @@ def touches_row(address: int, pc: int) -> bool:
 
 
 @native
+def _open_logs(tile: TileState) -> None:
+    tile.row, tile.partner_selects_done = Row.LOGGING, 0
+    _trace_opening(tile)
+
+
+def _trace_opening(tile: TileState) -> None:
+    for number, log in enumerate((tile.sends, tile.selects, tile.pair_selects, tile.pointers)):
+        log.events, log.length, log.done = view(tile.short_logs, SHORT_LOG * number, Event), 0, 0
+
+
+@native
 def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
-    if tile.row_over or log.length == LOG_LENGTH:
-        stop(tile, Cause.INTERRUPTED_ROW if tile.row_over else Cause.LONG_ROW, SUPERVISOR, pc, 0)
+    if tile.row == Row.NONE:
+        if tile.row_over:
+            stop(tile, Cause.INTERRUPTED_ROW, SUPERVISOR, pc, 0)
+            return
+        _open_logs(tile)
+    if log.length == SHORT_LOG:
+        copy_bytes(view(log.long_space, 0, U8), 0, view(log.events, 0, U8), 0, SHORT_LOG * ctypes.sizeof(Event))
+        log.events = log.long_space
+    elif log.length == LOG_LENGTH:
+        stop(tile, Cause.LONG_ROW, SUPERVISOR, pc, 0)
         return
     event = log.events[log.length]
     event.time, event.value, event.pc = time, value, pc

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import MEANINGS, Cpu, Value, means
+from ipuflow.sim.cpu import MEANINGS, Cpu, Value, means, pack_pointers
 from ipuflow.trace.vectors import WORD, Vector
-
-_POINTER = (1 << 21) - 1
 
 
 def _spread(item: Vector) -> Vector:
@@ -60,23 +58,20 @@ def _store_and_step_base(cpu: Cpu, src: int, base: int, stride: int) -> None:
     cpu.write("base", base + 4 * stride)
 
 
-@means("tapack")
-def _pack(a: int, b: int, c: int) -> int:
-    """Two load pointers, and a store pointer split over the bits above them."""
-    return a & _POINTER | (c & 0x7FF) << 21 | (b & _POINTER) << 32 | (c >> 11 & 0x3FF) << 53
+MEANINGS["tapack"] = lambda a, b, c: pack_pointers([a, b, c])
 
 
 def _pace(cpu: Cpu, *accesses: tuple[int, int]) -> list[int]:
     """The addresses of some (packed pointer, size) accesses. Each pointer that is used moves on."""
-    packed, strides, select = cpu.read("pointers"), cpu.read("strides"), cpu.read("select")
-    pointers = [packed & _POINTER, packed >> 32 & _POINTER, packed >> 21 & 0x7FF | (packed >> 53 & 0x3FF) << 11]
+    pointers, strides, select = cpu.read_pointers(), cpu.read("strides"), cpu.read("select")
     addresses = [pointers[which] for which, _ in accesses]
     cpu.require_apart(*addresses)
     # With a stride of one below the three fields, every selector is a shift.
     fields = strides << 10 | 1
     for turn, (which, size) in enumerate(accesses):
-        pointers[which] += size * (fields << 54 - 10 * (select >> 2 * turn & 3) >> 54)
-    cpu.write("pointers", _pack(*pointers))
+        stride = (fields >> 10 * (select >> 2 * turn & 3) & 0x3FF ^ 0x200) - 0x200
+        pointers[which] += size * stride
+    cpu.write_pointers(pointers)
     return addresses
 
 
