@@ -42,13 +42,7 @@ def _new_core(amp_flags: amp.Flags, translator: Translator) -> Core:
 class Machine:
     """Physical tiles 0 to `count` - 1, all halted at first. `warm` is the `Translator`'s."""
 
-    def __init__(
-        self,
-        count: int,
-        amp_flags: amp.Flags = (),
-        strict_reads: bool = False,
-        warm: int = WARM
-    ) -> None:
+    def __init__(self, count: int, amp_flags: amp.Flags = (), strict_reads: bool = False, warm: int = WARM) -> None:
         self.count, self.strict_reads = count, strict_reads
         self._silicon = Silicon(count, strict_reads)
         self.memory, self.tiles = self._silicon.memory, self._silicon.tiles

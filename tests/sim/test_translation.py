@@ -12,6 +12,8 @@ from ipuflow.sim.cpu import MEANINGS
 from ipuflow.sim.machine import Machine
 from ipuflow.target import amp
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*both halves of the bundle write")
+
 DATA = range(0x60000, 0xC0000)
 PLAIN = [form for form in all_forms() if form.runs_in("worker") and form.can_repeat and form.mnemonic in MEANINGS]
 MAIN, AUX = ([form for form in PLAIN if form.is_aux == is_aux] for is_aux in (False, True))
