@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from ipuflow.cache.problems import CacheWarning
     from ipuflow.graph.graph import Graph
     from ipuflow.graph.tensor import Tensor
+    from ipuflow.profile import Profile
     from ipuflow.program import TileProgram
     from ipuflow.session import load
     from ipuflow.stages import baremetal
     from ipuflow.stages.pipeline import Pipeline
+    from ipuflow.stages.sweep import Sweep
 
 __all__ = [
     "Artifact",
@@ -25,6 +27,8 @@ __all__ = [
     "File",
     "Graph",
     "Pipeline",
+    "Profile",
+    "Sweep",
     "Tensor",
     "TileProgram",
     "asm",
@@ -45,6 +49,8 @@ _HOMES = {
     "File": "cache.artifacts",
     "Graph": "graph.graph",
     "Pipeline": "stages.pipeline",
+    "Profile": "profile",
+    "Sweep": "stages.sweep",
     "Tensor": "graph.tensor",
     "TileProgram": "program",
     "load": "session",

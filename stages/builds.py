@@ -20,6 +20,7 @@ from ipuflow.stages.link import link
 from ipuflow.stages.lower import lower
 from ipuflow.stages.package import package
 from ipuflow.stages.place import place
+from ipuflow.stages.recording import with_profile
 from ipuflow.stages.resolve import resolve
 from ipuflow.target.amp import Flags
 
@@ -55,7 +56,8 @@ class GraphBuild:
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
         nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
-        return nearest.error(self.snapshot.computation, self.sources, self.tiles)
+        error = nearest.error(self.snapshot.computation, self.sources, self.tiles)
+        return with_profile(error, nearest, self.snapshot, self.tiles)
 
 
 class ProgramBuild:
@@ -75,7 +77,8 @@ class ProgramBuild:
     def _complaint(self, misfits: list[Misfit]) -> Error:
         details = [f"  {each.size:>15,}  {each.role}" for each in misfits[0].consumers]
         fixes = ["give it more with code=range(...)", "make what repeats a Repeat"]
-        return misfits[0].error_at(self.source, "tile program", details, fixes)
+        error = misfits[0].error_at(self.source, "tile program", details, fixes)
+        return with_profile(error, misfits[0], None, self.tiles)
 
 
 def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:

@@ -11,7 +11,7 @@ import numpy as np
 from ipuflow import devices
 from ipuflow.arrays import AnyArray
 from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
-from ipuflow.cache.executor import Location, executor_for
+from ipuflow.cache.executor import Executor, Location, executor_for
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
 from ipuflow.callers import user_line
@@ -30,6 +30,7 @@ from ipuflow.stages.frames import frames
 from ipuflow.stages.gather import gather, programs
 from ipuflow.stages.load import load
 from ipuflow.stages.profile import profile, summary
+from ipuflow.stages.recording import run_profile
 from ipuflow.target import chip
 from ipuflow.tensors import DataError, check_names, checked_array
 
@@ -138,10 +139,10 @@ class Pipeline:
         with devices.using(devices.chosen(device, sdk, bootloader, config)):
             executor, stages = executor_for(cache, team_cache, scheduler), self._stages()
         names = ("load", "profile", "summary", *["check"] * check)
-        run, timeline, figures, *checks = executor.values([stages[name][0] for name in names])
+        run, _, figures, *checks = executor.values([stages[name][0] for name in names])
         return Result(
             run.outputs,
-            Profile(timeline, self._build.sources),
+            self._profile(executor, stages),
             **figures._asdict(),
             check=checks[0] if checks else Check(None, reason="the check was switched off"),
             stages=executor.report(),
@@ -187,6 +188,9 @@ class Pipeline:
     def frames(self) -> Artifact:
         """What the bootloader is sent."""
         return self._stages("frames")["frames"][0]
+
+    def _profile(self, executor: Executor, stages: Stages) -> Profile:
+        return run_profile(executor, stages, self._build.snapshot if isinstance(self._build, GraphBuild) else None)
 
     def _of_graph(self, stage: str) -> Artifact:
         if not isinstance(self._build, GraphBuild):

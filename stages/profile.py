@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
+from ipuflow.arrays import ints
 from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.frame import Resolved
 from ipuflow.compiler.plan import Plan
-from ipuflow.compiler.stamps import decode
-from ipuflow.profile.timeline import Timeline
+from ipuflow.compiler.stamps import decode, overall_times
+from ipuflow.profile.timeline import Call, Timeline, no_steps
 from ipuflow.stages.load import Run
 
 
@@ -20,12 +19,17 @@ class Summary(NamedTuple):
 
 @stage
 def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
-    if plan and programs.steps and run.stamps:
-        entry, stamps = next(iter(run.stamps.items()))
-        times, _ = decode(plan, entry, stamps)
-        if times.shape[1] == len(spans := programs.steps.entries[entry]) + 1:
-            return Timeline(programs.steps, spans, times)
-    return Timeline(None, range(0), np.zeros((0, 1), np.int64))
+    """A tile program has no plan, and only the ends of its call are stamped."""
+    if not plan or not programs.steps:
+        table = no_steps(len(programs.listings) - 1)
+        calls = {name: Call(overall_times(each), ints([]), False) for name, each in run.stamps.items()}
+        return Timeline(table, calls, run.simulated)
+    calls = {}
+    for name, own in programs.steps.entries.items():
+        if own and name in run.stamps:
+            times, passes = decode(plan, name, run.stamps[name])
+            calls[name] = Call(times, passes, times.shape[1] == len(own) + 1)
+    return Timeline(programs.steps, calls, run.simulated)
 
 
 @stage

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from ipuflow.cli import card_commands, file_commands
+from ipuflow.cli import card_commands, file_commands, profile_commands
 from ipuflow.cli.arguments import UsageError, reporting
 
 
@@ -33,6 +33,7 @@ app = typer.Typer(help="Compile and run programs for the Graphcore IPU21.", pret
 cache_app = typer.Typer(help="Look after the build cache.", **_SETTINGS)
 app.add_typer(card_commands.app)
 app.add_typer(file_commands.app)
+app.add_typer(profile_commands.app)
 app.add_typer(cache_app, name="cache")
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`.")]

@@ -59,7 +59,5 @@ def write_files(executor: Executor, job: Job, folder: Path, only_if_ready: bool 
             )
         if run := value_of("load"):
             write_arrays(folder / "outputs.npz", run.outputs)
-        if timeline := value_of("profile"):
-            write_atomically(folder / "profile.capnp", timeline.as_file())
     except OSError as error:
         raise ScriptError(f"cannot write to {folder}: {error.strerror}; choose another --out") from None

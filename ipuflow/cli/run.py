@@ -10,6 +10,7 @@ from ipuflow import devices
 from ipuflow.cache.executor import Executor
 from ipuflow.cli.display import print_table, showing_progress, size_text
 from ipuflow.cli.outputs import prepare_folders, write_files
+from ipuflow.cli.profile_outputs import write_profiles
 from ipuflow.cli.script import Job, Script
 from ipuflow.errors import Error
 from ipuflow.ops.check import Check
@@ -28,13 +29,15 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
             executor.resolve([each for job in jobs for artifacts in job.stages.values() for each in artifacts])
             results = {job.name: _figures(executor, job, check) for job in jobs}
     except Error:
-        if folders:
+        if out and folders:
             for job in jobs:
                 write_files(executor, job, folders[job.name], only_if_ready=True)
+            write_profiles(executor, jobs, out, folders, {})
         raise
-    if folders:
+    if out and folders:
         for job in jobs:
             write_files(executor, job, folders[job.name])
+        write_profiles(executor, jobs, out, folders, results)
     if not until:
         script.check_settings(stages_have_run=True)
 

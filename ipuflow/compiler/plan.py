@@ -234,6 +234,11 @@ class Plan:
             lines += [*_step_lines(entry.steps, "  ", notes), *_host_lines("send", entry.outputs)]
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        from ipuflow.compiler.display import plan_html
+
+        return plan_html(self)
+
 
 def blocks(step: Step) -> tuple[tuple[Step, ...], ...]:
     """The lists of steps that lie directly inside a step."""

@@ -67,6 +67,11 @@ def decode(plan: Plan, entry: str, stamps: Stamps) -> tuple[Ints, Ints]:
     return _times(stamps, layout), np.array(passes, np.int64)
 
 
+def overall_times(stamps: Stamps) -> Ints:
+    """For a call that is stamped only at its ends."""
+    return _times(stamps, OVERALL)
+
+
 def _times(stamps: Stamps, layout: StampLayout) -> Ints:
     is_written = stamps.low != 0
     is_written[:, [0, -1]] = True

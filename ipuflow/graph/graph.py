@@ -167,6 +167,11 @@ class Graph:
     def __str__(self) -> str:
         return listing(drop_unused([replace(node, has_effect=True) for node in self._nodes])[0])
 
+    def _repr_html_(self) -> str:
+        from ipuflow.graph.display import graph_html
+
+        return graph_html(drop_unused([replace(node, has_effect=True) for node in self._nodes])[0])
+
     def _require_outermost(self, what: str) -> None:
         if len(self._open) > 1:
             raise mistake(f"{what} only outside loops and branches; return the value from the body, and use that")

@@ -1,5 +1,5 @@
 """Profiles, from the cycle stamps that a program writes itself."""
 
-from ipuflow.profile.tables import Profile
+from ipuflow.profile.profile import Profile
 
 __all__ = ["Profile"]

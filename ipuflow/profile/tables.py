@@ -1,49 +1,81 @@
-"""A profile as dataframes."""
+"""A table is a dataclass whose fields are columns: arrays of numbers, or coded text."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ipuflow.profile.timeline import Timeline
-from ipuflow.target.chip import physical_tiles
+from ipuflow.arrays import AnyArray, Ints, ints
+from ipuflow.formats import wire
+from ipuflow.formats.wire import Coded
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Floats: TypeAlias = NDArray[np.float64]
+Text: TypeAlias = Coded[str]
+_Table = TypeVar("_Table")
 
-class Profile:
-    def __init__(self, timeline: Timeline, sources: Sequence[str]) -> None:
-        self._timeline, self._sources = timeline, sources
+UNKNOWN = -1
 
-    @cached_property
-    def steps(self) -> "pd.DataFrame":
-        """A row for each step on each tile. Times are cycles from the earliest stamp."""
-        import pandas as pd
 
-        table, times = self._timeline.steps, self._timeline.times
-        if not table:
-            return pd.DataFrame()
-        spans = self._timeline.spans
-        tile, phase = np.indices((len(times), len(spans))).reshape(2, -1)
-        variants = [table.describe(index, is_active) for index in spans for is_active in (False, True)]
-        variant = 2 * phase + table.active[:, spans].ravel()
+def columns(table: Any) -> dict[str, Any]:
+    return {field.name: getattr(table, field.name) for field in fields(table)}
 
-        def text(values: Sequence[str]) -> "pd.Series[str]":
-            return pd.Series(np.array(values, dtype=object)[variant], dtype=str)
 
-        return pd.DataFrame(
-            {
-                "tile": tile,
-                "physical_tile": physical_tiles(len(times))[tile],
-                "phase": phase,
-                "kind": text([step.kind for step in variants]),
-                "operation": text([step.operation for step in variants]),
-                "source": text([self._sources[table.nodes[spans[step.phase]]] for step in variants]),
-                "kernel": text([step.kernel for step in variants]),
-                "start": times[:, :-1].ravel(),
-                "end": times[:, 1:].ravel(),
-                "cycles": np.diff(times, axis=1).ravel(),
-            }
-        )
+def length(table: Any) -> int:
+    first = next(iter(columns(table).values()))
+    return len(first.codes if isinstance(first, Coded) else first)
+
+
+def make(cls: type[_Table], rows: int, **values: Any) -> _Table:
+    """A value that is no column fills one. Columns that are not given are empty text, or 0."""
+
+    def column(name: str, kind: Any) -> Any:
+        value = values.get(name, "" if kind == Text else 0)
+        if kind != Text:
+            return np.broadcast_to(np.asarray(value, np.int64 if kind == Ints else np.float64), rows).copy()
+        if isinstance(value, str):
+            return Coded((value,), np.zeros(rows, np.int64))
+        return value if isinstance(value, Coded) else Coded.of(value)
+
+    table: Any = cls
+    return cls(*(column(field.name, field.type) for field in fields(table)))
+
+
+def take(table: _Table, rows: Ints) -> _Table:
+    return type(table)(*(column.take(rows) for column in columns(table).values()))
+
+
+def concatenate(cls: type[_Table], parts: Sequence[_Table]) -> _Table:
+    joined = zip(*(columns(part).values() for part in [make(cls, 0), *parts]), strict=True)
+    return cls(*(wire.concatenate(each) if isinstance(each[0], Coded) else np.concatenate(each) for each in joined))
+
+
+def is_one_of(column: Text, *values: str) -> NDArray[np.bool_]:
+    return np.array([value in values for value in column.values], dtype=bool)[column.codes]
+
+
+def where(condition: NDArray[np.bool_], then: Text, otherwise: Text) -> Text:
+    codes = np.where(condition, then.codes, otherwise.codes + len(then.values))
+    return Coded.of([*then.values, *otherwise.values]).take(ints(codes))
+
+
+def listed(column: Text | AnyArray) -> list[Any]:
+    return [column.values[code] for code in column.codes.tolist()] if isinstance(column, Coded) else column.tolist()
+
+
+def records(table: Any) -> list[dict[str, Any]]:
+    named = columns(table)
+    return [dict(zip(named, row, strict=True)) for row in zip(*map(listed, named.values()), strict=True)]
+
+
+def frame(table: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    def series(column: Text | AnyArray) -> Any:
+        return pd.Index(column.values, dtype=str).take(column.codes) if isinstance(column, Coded) else column
+
+    return pd.DataFrame({name: series(column) for name, column in columns(table).items()})

@@ -1,27 +1,28 @@
-"""When each tile took each step."""
+"""When each tile took each step, in the last call of each entry point."""
 
 from dataclasses import dataclass
 
-from ipuflow.arrays import Ints
+import numpy as np
+
+from ipuflow.arrays import Ints, ints
+from ipuflow.compiler.plan import RUN
 from ipuflow.compiler.steps import StepTable
-from ipuflow.formats.profile import ProfileFile, Sample, Step, TileProfile, write_profile
-from ipuflow.target import chip
+
+
+@dataclass(frozen=True)
+class Call:
+    times: Ints  # by tile, from before the first step to after the last; or only those two
+    passes: Ints  # how often each step was taken
+    is_per_step: bool
 
 
 @dataclass(frozen=True)
 class Timeline:
-    steps: StepTable | None
-    spans: range
-    times: Ints  # by tile, from before the first step to after the last
+    steps: StepTable
+    calls: dict[str, Call]  # an entry point that was not called, or not stamped, is absent
+    simulated: bool
 
-    def by_tile(self) -> list[tuple[Step, ...]]:
-        if not self.steps:
-            return []
-        choices = [(self.steps.describe(index, False), self.steps.describe(index, True)) for index in self.spans]
-        return [tuple(map(tuple.__getitem__, choices, flags)) for flags in self.steps.active[:, self.spans].tolist()]
 
-    def as_file(self) -> bytes:
-        stamps = (self.times % 2**32).tolist()
-        tiles = zip(chip.physical_tiles(len(stamps)).tolist(), self.by_tile(), stamps, strict=True)
-        profiles = (TileProfile(tile, tuple(map(Sample, steps, stamps, stamps[1:]))) for tile, steps, stamps in tiles)
-        return write_profile(ProfileFile(chip.CLOCK_HZ, tuple(profiles)))
+def no_steps(tiles: int) -> StepTable:
+    texts, numbers = ((), (), (), (), ()), (ints([]), ints([]), ints([]), ints([]))
+    return StepTable({RUN: range(0)}, *texts, *numbers, np.zeros((tiles, 0), bool), np.zeros((tiles, 0), np.int32))

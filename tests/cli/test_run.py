@@ -28,6 +28,7 @@ def test_the_readmes_pipeline_runs_on_a_users_own_arrays(project, rng):
         "outputs.npz",
         "parameters.npz",
         "profile.capnp",
+        "profile.html",
     }
     product = x.astype(float) @ w
     assert np.allclose(

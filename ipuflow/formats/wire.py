@@ -1,0 +1,295 @@
+"""Cap'n Proto's encoding, applied to whole arrays of pointers at once. pycapnp takes microseconds for each field."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ipuflow.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
+from ipuflow.formats.messages import FormatError
+
+_Value = TypeVar("_Value", bound=Hashable)
+_Other = TypeVar("_Other", bound=Hashable)
+
+_STRUCT, _LIST, _FAR = range(3)
+_BYTES, _STRUCTS = 2, 7  # what a list holds
+MAX_LIST = 2**29 - 1
+_READS_PER_WORD = 16  # pointers may share their targets, but not without end
+
+
+@dataclass(frozen=True)
+class Coded(Generic[_Value]):
+    """A long column of few values."""
+
+    values: tuple[_Value, ...]
+    codes: Ints
+
+    @staticmethod
+    def of(column: Iterable[_Other]) -> "Coded[_Other]":
+        numbers: dict[_Other, int] = {}
+        codes = ints([numbers.setdefault(value, len(numbers)) for value in column])
+        return Coded(tuple(numbers), codes)
+
+    def __getitem__(self, row: int) -> _Value:
+        return self.values[int(self.codes[row])]
+
+    def take(self, rows: AnyArray) -> "Coded[_Value]":
+        return Coded(self.values, self.codes[rows])
+
+    def renamed(self, values: Iterable[_Other]) -> "Coded[_Other]":
+        """With each of `self.values` replaced. Those that become equal get one code."""
+        return Coded.of(values).take(self.codes)
+
+
+def concatenate(parts: Iterable[Coded[_Value]]) -> Coded[_Value]:
+    listed = list(parts)
+    firsts = bounds(ints([len(part.values) for part in listed]))
+    codes = np.concatenate([ints([]), *(part.codes + first for part, first in zip(listed, firsts, strict=False))])
+    return Coded.of(value for part in listed for value in part.values).take(codes)
+
+
+@dataclass(frozen=True)
+class Structs:
+    """Where each of some structs starts, and its shape. A null one has no words."""
+
+    start: Ints
+    data_words: Ints
+    pointers: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: slice | Ints) -> "Structs":
+        return Structs(self.start[rows], self.data_words[rows], self.pointers[rows])
+
+
+class Message:
+    """One unpacked message. A field beyond a struct's stored size reads as zero, and a null list as empty."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        if len(data) % 8 or len(data) < 16:
+            raise FormatError("it is cut short, or is no Cap'n Proto message")
+        segments = 1 + int.from_bytes(data[:4], "little")
+        table = (segments + 2) // 2 * 8
+        if table >= len(data):
+            raise FormatError("it is no Cap'n Proto message")
+        self._segments = bounds(ints(np.frombuffer(data, "<u4", segments, 4)))
+        if not 0 < 8 * self._segments[-1] <= len(data) - table:
+            raise FormatError("it is cut short, or is no Cap'n Proto message")
+        self._bytes = memoryview(data)[table:]
+        self._words: Ints = np.frombuffer(data, "<i8", int(self._segments[-1]), table)
+        self._budget = _READS_PER_WORD * len(self._words)
+
+    @property
+    def root(self) -> Structs:
+        return self.struct(Structs(ints([0]), ints([0]), ints([1])), 0)
+
+    def word(self, structs: Structs, index: int) -> Ints:
+        words: Ints = self._words.take(structs.start + index, mode="clip") * (index < structs.data_words)
+        return words
+
+    def struct(self, owners: Structs, slot: int) -> Structs:
+        target, pointer = self._follow(owners, slot, _STRUCT)
+        structs = _shaped(target, pointer)
+        self._check(target, structs.data_words + structs.pointers)
+        return structs
+
+    def struct_lists(self, owners: Structs, slot: int, limit: int = MAX_LIST) -> tuple[Ints, Structs]:
+        """The length of each owner's list, and all the lists' members end to end."""
+        target, words = self._lists(owners, slot, _STRUCTS)
+        present = np.flatnonzero(words)
+        self._check(target[present], words[present] + 1)
+        tags = self._words[target[present]]
+        firsts, lengths = _shaped(target[present] + 1, tags), (tags & 0xFFFFFFFF) >> 2
+        stride = firsts.data_words + firsts.pointers
+        if (tags & 3).any() or (lengths * np.maximum(stride, 1) > words[present]).any():
+            raise FormatError("a list is longer than its space")
+        if lengths.sum() > (limit := min(limit, 2 * len(self._words))):
+            raise FormatError(f"it lists {lengths.sum():,} items, and the limit is {limit:,}")
+        self._spend(int(lengths.sum()))
+        parent, number = expand(lengths)
+        members, counts = firsts[parent], np.zeros_like(words)
+        counts[present] = lengths
+        return counts, Structs(members.start + number * stride[parent], members.data_words, members.pointers)
+
+    def data(self, owner: Structs, slot: int) -> memoryview:
+        (start,), (size,) = self._byte_lists(owner, slot)
+        return self._bytes[8 * start : 8 * start + size]
+
+    def texts(self, owners: Structs, slot: int) -> Coded[str]:
+        start, size = self._byte_lists(owners, slot)
+        spread: slice | Ints = slice(None)
+        if (np.diff(start[size > 0]) <= 0).any():  # some may be one and the same text
+            rows, spread = _distinct(start << 29 | size)
+            start, size = start[rows], size[rows]
+        lengths = ceil_div(size, 8)
+        self._spend(int(lengths.sum()))
+        samples, codes = distinct_runs(self._words, start, lengths, size)
+        return Coded.of(map(self._text, start[samples].tolist(), size[samples].tolist())).take(codes[spread])
+
+    def _text(self, start: int, size: int) -> str:
+        try:
+            if not size or self._bytes[8 * start + size - 1] == 0:
+                return str(self._bytes[8 * start : 8 * start + max(size - 1, 0)], "utf-8")
+        except UnicodeDecodeError:
+            pass
+        raise FormatError("a text is not UTF-8 with a closing NUL")
+
+    def _byte_lists(self, owners: Structs, slot: int) -> tuple[Ints, Ints]:
+        start, size = self._lists(owners, slot, _BYTES)
+        self._check(start, ceil_div(size, 8))
+        return start, size
+
+    def _lists(self, owners: Structs, slot: int, element: int) -> tuple[Ints, Ints]:
+        target, pointer = self._follow(owners, slot, _LIST)
+        size = pointer >> 35 & MAX_LIST
+        if ((pointer >> 32 & 7 != element) & (size > 0)).any():
+            raise FormatError("a list holds the wrong kind of item")
+        return target, size
+
+    def _follow(self, owners: Structs, slot: int, kind: int) -> tuple[Ints, Ints]:
+        """Where each pointer leads, and the word that describes what is there."""
+        at = owners.start + owners.data_words + slot
+        pointer = self._words.take(at, mode="clip") * (slot < owners.pointers)
+        target = _near(at, pointer)
+        if len(far := np.flatnonzero(pointer & 3 == _FAR)):
+            pad, is_double = self._far(pointer[far]), pointer[far] >> 2 & 1
+            self._check(pad, 1 + is_double)
+            landing, double = self._words[pad], np.flatnonzero(is_double)
+            target[far], pointer[far] = _near(pad, landing), self._words[pad + is_double]
+            target[far[double]] = self._far(landing[double])
+        is_set = pointer != 0
+        if ((pointer & 3 != kind) & is_set).any():
+            raise FormatError("a pointer is of the wrong kind")
+        return target * is_set, pointer
+
+    def _far(self, pointer: Ints) -> Ints:
+        segment = pointer >> 32 & 0xFFFFFFFF
+        if (segment >= len(self._segments) - 1).any():
+            raise FormatError("a pointer names a segment that is not there")
+        position: Ints = self._segments[segment] + (pointer >> 3 & MAX_LIST)
+        return position
+
+    def _check(self, start: Ints, words: Ints) -> None:
+        if len(start) and (start.min() < 0 or (start + words).max() > len(self._words)):
+            raise FormatError("a pointer leads out of it")
+
+    def _spend(self, words: int) -> None:
+        self._budget -= words
+        if self._budget < 0:
+            raise FormatError("its pointers lead to the same words too many times")
+
+
+def _near(at: Ints, pointer: Ints) -> Ints:
+    return at + 1 + (pointer << 32 >> 34)
+
+
+def _shaped(start: Ints, descriptor: Ints) -> Structs:
+    return Structs(start, descriptor >> 32 & 0xFFFF, descriptor >> 48 & 0xFFFF)
+
+
+def _distinct(keys: Ints) -> tuple[Ints, Ints]:
+    """A row for each distinct key, and each row's number among those. `np.unique` is slower, to give first rows."""
+    ordered = np.sort(keys)
+    found = ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]
+    codes, samples = np.searchsorted(found, keys), np.zeros_like(found)
+    samples[codes] = np.arange(len(keys))
+    return samples, codes
+
+
+def distinct_runs(words: Ints, start: Ints, lengths: Ints, tag: Ints) -> tuple[Ints, Ints]:
+    """Number the runs `words[start : start + length]` by their content and tag, as `_distinct` does."""
+    samples, codes = [ints([])], np.zeros_like(start)
+    for length in lengths[_distinct(lengths)[0]].tolist():
+        rows = np.flatnonzero(lengths == length)
+        content = np.vstack([tag[rows], words[start[rows] + np.arange(length)[:, None]]])
+        weights = np.random.default_rng(0).integers(2**63, size=(length + 1, 1)) | 1
+        chosen, numbers = _distinct(((content ^ content >> 29) * weights).sum(axis=0))
+        if not np.array_equal(content, content.take(chosen[numbers], axis=1)):  # two hashes are the same
+            _, chosen, numbers = np.unique(content, axis=1, return_index=True, return_inverse=True)
+        codes[rows] = numbers.ravel() + sum(map(len, samples))
+        samples.append(rows[chosen])
+    return np.concatenate(samples), codes
+
+
+class Builder:
+    """A message of one segment. Each method adds to it, and returns where what it added starts."""
+
+    def __init__(self) -> None:
+        self._parts: list[Ints] = [ints([0])]
+        self._links: list[tuple[Any, Any, Any]] = []
+        self._size = 1
+
+    def add(self, words: Ints) -> int:
+        self._parts.append(words.ravel())
+        self._size += words.size
+        return self._size - words.size
+
+    def structs(self, data: list[Any], pointers: int, at: Ints) -> Ints:
+        """A struct for each pointer in `at`, with the columns `data`. Returns where each one's pointers are."""
+        table = _table(data, pointers, len(at))
+        start = self.add(table) + table.shape[1] * np.arange(len(at))
+        self._links.append((at, start, _shape(len(data), pointers)))
+        return ints(start + len(data))
+
+    def struct_lists(self, data: list[Any], pointers: int, counts: Ints) -> tuple["Targets", Ints]:
+        """Lists of `counts` structs, with the columns `data`. Also returns where each member's pointers are."""
+        table = _table(data, pointers, int(counts.sum()))
+        stride, present = table.shape[1], counts > 0
+        firsts, tags = bounds(counts)[:-1] * stride, counts[present] << 2 | _shape(len(data), pointers)
+        base = self.add(np.insert(table.ravel(), firsts[present], tags))
+        start = base + firsts + np.cumsum(present) - 1
+        parent, number = expand(counts)
+        lists = Targets(start, _list(_STRUCTS, counts * stride) * present)
+        return lists, start[parent] + 1 + number * stride + len(data)
+
+    def blobs(self, contents: Iterable[bytes]) -> "Targets":
+        listed = list(contents)
+        sizes = ints(list(map(len, listed)))
+        padded = b"".join(each + bytes(-len(each) % 8) for each in listed)
+        start = self.add(np.frombuffer(padded, "<i8")) + bounds(ceil_div(sizes, 8))[:-1]
+        return Targets(start, _list(_BYTES, sizes) * (sizes > 0))
+
+    def texts(self, column: Coded[str]) -> "Targets":
+        """Each value is stored once."""
+        return self.blobs(text.encode(errors="replace") + b"\0" for text in column.values)[column.codes]
+
+    def link(self, at: Ints, targets: "Targets") -> None:
+        self._links.append((at, targets.start, targets.descriptor))
+
+    def finish(self) -> bytes:
+        if self._size > MAX_LIST:
+            raise FormatError("it would be larger than 4 GiB")
+        words = np.concatenate([[self._size << 32], *self._parts], dtype="<i8")
+        for at, start, descriptor in self._links:
+            words[1 + at] = ((start - at - 1) << 2 & 0xFFFFFFFF | descriptor) * (descriptor != 0)
+        return words.tobytes()
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What some pointers are to lead to. A descriptor is a pointer with no offset, and 0 makes it null."""
+
+    start: Ints
+    descriptor: Ints
+
+    def __getitem__(self, rows: Ints) -> "Targets":
+        return Targets(self.start[rows], self.descriptor[rows])
+
+
+def _table(data: list[Any], pointers: int, rows: int) -> Ints:
+    table = np.zeros((rows, len(data) + pointers), np.int64)
+    for index, column in enumerate(data):
+        table[:, index] = column
+    return table
+
+
+def _shape(data_words: int, pointers: int) -> int:
+    return data_words << 32 | pointers << 48
+
+
+def _list(element: int, size: Ints) -> Ints:
+    if (size > MAX_LIST).any():
+        raise FormatError("one of its lists would be too long for Cap'n Proto")
+    return _LIST | element << 32 | size << 35

@@ -1,0 +1,48 @@
+"""A profile from a package and the bytes that its call returned."""
+
+import numpy as np
+
+from ipuflow.arrays import ints
+from ipuflow.formats.messages import FormatError
+from ipuflow.formats.package import Package, extent
+from ipuflow.formats.profile_file import Extension, ProfileFile, Steps
+from ipuflow.formats.stamps import STAMPS
+from ipuflow.profile.details import Details, Numbering
+from ipuflow.profile.recording import Recording
+
+
+def extract(package: Package, output: memoryview, clock_hz: int, origin: str) -> Recording:
+    names = [binding.name for binding in package.outputs]
+    if STAMPS not in names or not package.profile_tiles:
+        raise FormatError(f'the package describes no steps, or has no output "{STAMPS}"; build it with profiling on')
+    base = sum(extent(binding.slices) for binding in package.outputs[: names.index(STAMPS)])
+    slices = {
+        tile: (offset, size) for tile, _, offset, size in package.outputs[names.index(STAMPS)].slices[::-1].tolist()
+    }
+    stamps = []
+    for plan in package.profile_tiles:
+        offset, size = slices.get(plan.physical_tile, (0, 0))
+        if size != 4 * (len(plan.steps) + 1):
+            raise FormatError(
+                f"physical tile {plan.physical_tile} has {len(plan.steps):,} steps but {size:,} bytes of stamps; "
+                "build the package again"
+            )
+        if not 0 <= base + offset <= len(output) - size:
+            raise FormatError(
+                f"the output has {len(output):,} bytes, but the stamps reach byte {base + offset + size:,}; "
+                "give the whole output of this package's call"
+            )
+        stamps.append(np.frombuffer(output, "<u4", size // 4, base + offset))
+    tiles = [plan.physical_tile for plan in package.profile_tiles]
+    file = ProfileFile(
+        clock_hz,
+        ints(tiles),
+        ints([len(plan.steps) for plan in package.profile_tiles]),
+        Steps.of([step for plan in package.profile_tiles for step in plan.steps]),
+        np.concatenate([each[:-1] for each in stamps]),
+        np.concatenate([each[1:] for each in stamps]),
+        Extension(origin),
+    )
+    numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
+    is_ours = numbers.keys() >= set(tiles)
+    return Recording(file, Details({Numbering: Numbering(ints([numbers[each] for each in tiles]))} if is_ours else {}))

@@ -1,0 +1,53 @@
+"""A recording, from what a build and its run left behind. The large parts are read only if they are asked for."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ipuflow.compiler.misfit import Misfit
+from ipuflow.graph.graph import Snapshot
+from ipuflow.profile.details import Blocks, Deliveries, Details, LongSamples, Numbering, Phases, Problems, Stages
+from ipuflow.profile.memory_map import attempted_blocks, built_blocks, code_blocks
+from ipuflow.profile.names import Names
+from ipuflow.profile.recording import Recording
+from ipuflow.profile.samples import phases_of, samples_of, without_samples
+from ipuflow.profile.tables import columns, make
+from ipuflow.profile.timeline import Timeline
+from ipuflow.profile.traffic import deliveries_of
+
+
+def of_run(
+    snapshot: Snapshot | None, timeline: Timeline, values_of: Callable[[str], list[Any]], stages: list[dict[str, Any]]
+) -> Recording:
+    """`values_of` gives the values of a stage, by its name."""
+
+    def blocks() -> Blocks:
+        images = list(chain(*values_of("link")))
+        return built_blocks(values_of("place")[0], images, names) if snapshot else code_blocks(images)
+
+    names, phases = Names(snapshot), phases_of(timeline, snapshot.sources if snapshot else ())
+    file, long = samples_of(timeline, phases)
+    tables = {
+        Numbering: Numbering(np.arange(len(file.tiles))),
+        Phases: phases,
+        LongSamples: long,
+        Deliveries: snapshot and (lambda: deliveries_of(values_of("lower")[0], timeline.steps, names)),
+        Blocks: blocks,
+        Stages: stage_table(stages),
+    }
+    return Recording(file, Details(tables))
+
+
+def of_misfit(snapshot: Snapshot | None, tiles: int, misfit: Misfit, message: str) -> Recording:
+    tables = {
+        Numbering: Numbering(np.arange(tiles)),
+        Blocks: attempted_blocks(misfit, Names(snapshot)),
+        Problems: make(Problems, 1, message=message),
+    }
+    return Recording(without_samples(tiles), Details(tables))
+
+
+def stage_table(stages: list[dict[str, Any]]) -> Stages:
+    return make(Stages, len(stages), **{name: [each[name] for each in stages] for name in columns(make(Stages, 0))})

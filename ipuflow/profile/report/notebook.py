@@ -1,0 +1,42 @@
+"""What a notebook shows of a profile: a summary that needs no script, with the whole report folded beneath it."""
+
+from ipuflow import markup
+from ipuflow.markup import Markup, tag
+from ipuflow.profile.findings import findings, headline
+from ipuflow.profile.recording import Recording
+from ipuflow.profile.report.page import OPERATION_COLUMNS, report_html
+from ipuflow.profile.tables import records
+
+_MOST_SAMPLES = 200_000  # beyond this the report would weigh on the notebook's file
+_MOST_OPERATIONS = 12
+
+
+def notebook_html(recording: Recording) -> str:
+    total, (name, source, *figures) = max(recording.cycles, 1), OPERATION_COLUMNS
+    rows = [
+        [
+            name.text(row),
+            source.text(row),
+            markup.bar(("compute", row["compute_cycles"] / total), ("exchange", row["exchange_cycles"] / total)),
+            *(column.text(row) for column in figures),
+        ]
+        for row in sorted(records(recording.operations), key=lambda row: -row["cycles"])
+    ]
+    headings = [name.heading, source.heading, "", *(column.heading for column in figures)]
+    words = (
+        tag("li", tag("b", f"{each.title}. "), each.text, style="white-space:pre-wrap") for each in findings(recording)
+    )
+    return markup.panel(
+        f"Profile: {headline(recording)}",
+        tag("ul", *words, style="margin:0;padding-left:18px"),
+        markup.table(headings, rows, range(3, len(headings)), _MOST_OPERATIONS) if rows else "",
+        _whole(recording),
+    )
+
+
+def _whole(recording: Recording) -> Markup:
+    if len(recording.file) > _MOST_SAMPLES:
+        return tag("div", 'For the charts, use .write("profile.html").', style=markup.FAINT)
+    page = report_html(recording).decode()
+    frame = tag("iframe", srcdoc=page, sandbox="allow-scripts", title="Report", style="width:100%;height:80vh;border:0")
+    return markup.folded("The whole report", frame)

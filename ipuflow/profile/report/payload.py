@@ -1,0 +1,95 @@
+"""The data of the charts: JSON, then the arrays that it refers to, deflated and in base64. data.js reads it."""
+
+import base64
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+
+from ipuflow.arrays import AnyArray, Ints, round_up
+from ipuflow.formats.wire import Coded
+from ipuflow.profile.details import Blocks, Phases
+from ipuflow.profile.recording import Recording
+from ipuflow.profile.tables import columns, is_one_of, take
+from ipuflow.profile.times import numbered
+from ipuflow.target import chip, memory
+
+_SAMPLE_COLUMNS = ("phase", "kind", "operation", "source", "kernel", "cause", "cycles", "waiting", "passes", "metadata")
+_QUICK_FROM = 8 << 20  # bytes, from which it is better to compress quickly than well
+
+
+def payload(recording: Recording) -> str:
+    arrays = bytearray()
+
+    def refer(value: Coded[str] | AnyArray) -> dict[str, Any]:
+        if isinstance(value, Coded):
+            return {"values": value.values, "codes": value.codes}
+        name, narrow = _narrowest(value)
+        reference = {"array": name, "offset": len(arrays), "length": len(narrow)}
+        arrays.extend(narrow.tobytes().ljust(round_up(narrow.nbytes, 8), b"\0"))
+        return reference
+
+    text = json.dumps(_content(recording), default=refer).encode()
+    text = text.ljust(round_up(len(text), 8))
+    whole = len(text).to_bytes(8, "little") + text + arrays
+    return base64.b64encode(zlib.compress(whole, 1 if len(whole) > _QUICK_FROM else 6)).decode()
+
+
+def _narrowest(values: AnyArray) -> tuple[str, AnyArray]:
+    if values.dtype.kind != "f":
+        for name, dtype in (("Int8", "i1"), ("Int16", "<i2"), ("Int32", "<i4")):
+            if np.abs(values).max(initial=0) <= np.iinfo(dtype).max:
+                return name, values.astype(dtype)
+    return "Float64", values.astype("<f8")
+
+
+def _content(recording: Recording) -> dict[str, Any]:
+    steps, spans, exchanges = recording.steps, recording.spans, recording.exchanges
+    order = np.argsort(recording.tiles, kind="stable")
+    numbers = recording.tiles[order]
+    rows = np.lexsort((steps.start, np.repeat(np.argsort(order), recording.file.counts)))
+    samples = take(steps, rows)
+
+    def by_tile(tile: Ints, values: AnyArray) -> AnyArray:
+        return np.bincount(tile + 1, values, numbers.max(initial=0) + 2)[numbers + 1]  # the host is -1
+
+    return {
+        "clockHz": recording.file.clock_hz,
+        "chip": {"tiles": chip.TILES, "memoryBase": memory.BASE, "memoryBytes": memory.SIZE},
+        "tiles": {
+            "number": numbers,
+            "physical": recording.file.tiles[order],
+            "samples": recording.file.counts[order],
+            "sent": by_tile(exchanges.sender, exchanges.bytes * exchanges.passes / np.maximum(exchanges.fanout, 1)),
+            "received": by_tile(exchanges.receiver, exchanges.bytes * exchanges.passes),
+            "peak": by_tile(recording.peaks.tile, recording.peaks.bytes),
+            "peakPhase": by_tile(recording.peaks.tile, recording.peaks.phase),
+        },
+        "samples": {name: columns(samples)[name] for name in _SAMPLE_COLUMNS}
+        | {"gap": samples.start - np.concatenate([[0], samples.end])[:-1], "span": spans.of_sample[rows]},
+        "spans": {
+            "start": spans.end - spans.first_pass,
+            "end": spans.end,
+            "scale": spans.scale,
+            "operation": steps.operation.take(spans.sample),
+            "kind": steps.kind.take(spans.sample),
+        },
+        "operations": columns(recording.operations),
+        "phases": {"operation": recording.details[Phases].operation},
+        "memory": _memory(recording.details[Blocks], numbers),
+    }
+
+
+def _memory(blocks: Blocks, numbers: Ints) -> dict[str, Any]:
+    """Most blocks are alike on many tiles, so each tile lists its own by number."""
+    used = np.flatnonzero(~is_one_of(blocks.kind, "gap") & np.isin(blocks.tile, numbers))
+    blocks = take(blocks, used[np.argsort(blocks.tile[used], kind="stable")])
+    described = {name: column for name, column in columns(blocks).items() if name != "tile"}
+    keys = (each.codes if isinstance(each, Coded) else each & 0xFFFFFFFF for each in described.values())
+    number, firsts = numbered(*keys)
+    return {
+        "blocks": {name: column.take(firsts) for name, column in described.items()},
+        "list": number,
+        "edges": np.append(np.searchsorted(blocks.tile, numbers), len(number)),
+    }
