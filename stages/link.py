@@ -8,12 +8,16 @@ from ipuflow.compiler.codegen import TileObject
 from ipuflow.compiler.linking import Overflow, TileImage, libraries, link_tile
 from ipuflow.elf.link import Image
 from ipuflow.elf.objects import ObjectFile
+from ipuflow.elf.reach import LinkError
 
 
 def _each_tile(
-    objects: Sequence[TileObject], kernels: Sequence[Sequence[ObjectFile]]
+    objects: Sequence[TileObject], kernels: Sequence[Sequence[ObjectFile]], source: str
 ) -> Iterable[tuple[TileObject, Image | Overflow]]:
-    return zip(objects, libraries(objects, list(chain(*kernels))), strict=True)
+    try:
+        return zip(objects, libraries(objects, list(chain(*kernels))), strict=True)
+    except LinkError as error:
+        raise LinkError(f"{source}: {error}") from None
 
 
 @building_stage(items=_each_tile)

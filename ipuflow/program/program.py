@@ -72,6 +72,7 @@ class TileProgram:
         for tile, each in by_tile.items():
             _check_pointers(tile, each, 0)
         _check_barriers(by_tile)
+        _check_routes(by_tile, tiles)
         rows = {
             Segment(tile, step.address, step.row): None
             for tile, each in by_tile.items()
@@ -140,6 +141,14 @@ def _check_barriers(by_tile: Mapping[int, Sequence[Step]]) -> None:
     if len(stops) > 1:
         tile, other, *_ = stops.values()
         raise mistake(f"tiles {tile} and {other} have different checkpoints; give every tile that has steps the same")
+
+
+def _check_routes(by_tile: Mapping[int, Sequence[Step]], tiles: int) -> None:
+    """A row is timed for the place of a logical tile, and a smaller build moves its tiles closer together."""
+    for tile, steps in by_tile.items():
+        has_moved = chip.physical_tiles(tiles)[tile] != chip.physical_tiles()[tile]
+        if has_moved and any(isinstance(step, Exchange) and step.row for step in flattened(steps)):
+            raise mistake(f"tile {tile} has a row, but with tiles={tiles} it is not logical tile {tile}; leave tiles out")
 
 
 def _checked_code(code: range) -> range:

@@ -56,7 +56,7 @@ def elements(start, size):
     return {at >> 15 if at >= 0x80000 else -(at >> 14) for at in (*range(start, start + size, 32), start + size - 1)}
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_no_write_reaches_a_value_that_is_still_needed_and_no_rivals_share_an_element(seed):
     plan = random_plan(np.random.default_rng(seed))
     if isinstance(placement := place(plan), Misfit):

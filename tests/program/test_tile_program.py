@@ -64,7 +64,7 @@ def test_a_based_row_walks_with_its_pointers_and_is_stamped(rng):
             0: loops(Exchange(rows[0], outgoing_base=source)),
             1: loops(Exchange(rows[1], incoming_base=target), Stamp(Pointer(TOTAL, 12, 4))),
         },
-        tiles=2,
+        tiles=3,
         parameters=[words("x", 0, SOURCE, 36)],
         outputs=[words("y", 1, LANDING, 36), words("stamps", 1, TOTAL, 6)],
     )
@@ -137,13 +137,14 @@ RETURN = [0x43A00000]
         (lambda: ipu.TileProgram({0: [Exchange()], 1: []}), r"tile 0 takes 1 exchanges, and tile 1 takes 0.*Exchange\(\)"),
         (lambda: ipu.TileProgram({0: [Checkpoint(1)], 1: [Checkpoint(2)]}), "different checkpoints"),
         (lambda: ipu.TileProgram({0: [Compute("f", Pointer(0, 4))]}), "inside only 0 repeats"),
+        (lambda: ipu.TileProgram({1: [Exchange(RETURN)]}, tiles=2), "not logical tile 1; leave tiles out"),
         (lambda: ipu.TileProgram({4: []}, tiles=4), "from 0 to 3, not 4"),
         (lambda: ipu.TileProgram({}, tiles=4, inputs=[words("x", 4, SOURCE, 1)]), "is on tile 4"),
         (lambda: ipu.TileProgram({}, data=[Segment(0, 0xE7C00, b"1")]), "loader cannot reach"),
         (lambda: ipu.TileProgram({}, data=[Segment(0, SOURCE, b"12"), Segment(0, SOURCE + 1, b"1")]), "overlap"),
         (lambda: ipu.TileProgram({}, code=range(SOURCE, ROW), inputs=[words("x", 0, LANDING, 1)]), "given to code"),
         (lambda: ipu.Pipeline(ipu.TileProgram({}, parameters=[words("w", 0, SOURCE, 1)])), 'parameter "w"'),
-        (lambda: ipu.Pipeline(ipu.TileProgram({0: [Compute("f")]}, tiles=1)).package.compute(), 'routine "f"'),
+        (lambda: ipu.Pipeline(ipu.TileProgram({0: [Compute("f")]}, tiles=1)).package.compute(), 'no object defines "f"'),
     ],
 )
 def test_a_mistake_names_its_line_and_cause(make, complaint):

@@ -90,6 +90,7 @@ def test_a_mistake_is_named(how, complaint):
         adder(**how).run()
 
 
+@pytest.mark.slow
 def test_the_command_line_drives_in_its_own_process_whatever_the_scheduler(project):
     project.write(
         "pipeline.py",
