@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ipuflow.asm.headers import for_flags
-from ipuflow.cache.artifacts import Artifact, FirstAccepted, Given
+from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
 from ipuflow.compiler.misfit import Misfit
 from ipuflow.compiler.stamps import Profiling
 from ipuflow.compiler.strategy import Strategy, strategies
@@ -52,7 +52,7 @@ class GraphBuild:
         rows = exchange(plan, placement)
         programs = resolve(self.graph, plan, placement, rows, self.profiling)
         stages = {"lower": [plan], "place": [placement], "exchange": [rows]}
-        return stages | _machine_code(programs, self.tiles, [device], placement, flags)
+        return stages | _machine_code(programs, self.tiles, [device], placement, flags, self.sources[-1])
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
         nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
@@ -71,7 +71,7 @@ class ProgramBuild:
     def stages(self, until: str, flags: Flags) -> Stages:
         device = assemble(_includes(flags, self.assembly))
         programs = resolve_program.resolve(self.program, self.profiling)
-        candidate = _machine_code(programs, self.tiles, [device], None, flags)
+        candidate = _machine_code(programs, self.tiles, [device], None, flags, self.source)
         return {"assemble": [device]} | _first_accepted([candidate], until, self._complaint)
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
@@ -87,12 +87,12 @@ def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
 
 
 def _machine_code(
-    programs: Artifact, tiles: int, kernels: list[Artifact], placement: Artifact | None, flags: Flags
+    programs: Artifact, tiles: int, kernels: list[Artifact], placement: Artifact | None, flags: Flags, source: str
 ) -> Stages:
     """The first of `kernels` holds the runtime."""
     batches = [range(tiles)[first : first + _BATCH] for first in range(0, tiles, _BATCH)]
     objects = [codegen._part(part, programs, batch) for part, batch in enumerate(batches)]
-    images = [link._part(part, each, kernels) for part, each in enumerate(objects)]
+    images = [link._part(part, each, kernels, Aside(source, "a source line")) for part, each in enumerate(objects)]
     packaged = package(programs, placement, kernels[0], images, flags)
     return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
 
