@@ -148,7 +148,9 @@ def _check_routes(by_tile: Mapping[int, Sequence[Step]], tiles: int) -> None:
     for tile, steps in by_tile.items():
         has_moved = chip.physical_tiles(tiles)[tile] != chip.physical_tiles()[tile]
         if has_moved and any(isinstance(step, Exchange) and step.row for step in flattened(steps)):
-            raise mistake(f"tile {tile} has a row, but with tiles={tiles} it is not logical tile {tile}; leave tiles out")
+            raise mistake(
+                f"tile {tile} has a row, but with tiles={tiles} it is not logical tile {tile}; leave tiles out"
+            )
 
 
 def _checked_code(code: range) -> range:

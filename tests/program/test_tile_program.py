@@ -81,7 +81,12 @@ def counter(assembly=ADD):
     copies = Binding("x", "int32", (1,), [(tile, SOURCE, 0, 4) for tile in (1, 65)])
     zeros = [Segment(tile, TOTAL, bytes(4)) for tile in (1, 65)]
     return ipu.TileProgram(
-        {1: steps, 65: steps}, tiles=66, assembly=assembly, data=zeros, inputs=[copies], outputs=[words("y", 1, TOTAL, 1)]
+        {1: steps, 65: steps},
+        tiles=66,
+        assembly=assembly,
+        data=zeros,
+        inputs=[copies],
+        outputs=[words("y", 1, TOTAL, 1)],
     )
 
 
@@ -134,7 +139,10 @@ RETURN = [0x43A00000]
         (lambda: Binding("x", "float64", (1,), [(0, SOURCE, 0, 8)]), "one of the dtypes"),
         (lambda: Binding("x", "int32", (2,), [(0, SOURCE, 4, 4)]), "must cover its 8 bytes"),
         (lambda: Binding("x", "int32", (1,), [(0, SOURCE + 2, 0, 4)]), "whole words"),
-        (lambda: ipu.TileProgram({0: [Exchange()], 1: []}), r"tile 0 takes 1 exchanges, and tile 1 takes 0.*Exchange\(\)"),
+        (
+            lambda: ipu.TileProgram({0: [Exchange()], 1: []}),
+            r"tile 0 takes 1 exchanges, and tile 1 takes 0.*Exchange\(\)",
+        ),
         (lambda: ipu.TileProgram({0: [Checkpoint(1)], 1: [Checkpoint(2)]}), "different checkpoints"),
         (lambda: ipu.TileProgram({0: [Compute("f", Pointer(0, 4))]}), "inside only 0 repeats"),
         (lambda: ipu.TileProgram({1: [Exchange(RETURN)]}, tiles=2), "not logical tile 1; leave tiles out"),
@@ -144,7 +152,10 @@ RETURN = [0x43A00000]
         (lambda: ipu.TileProgram({}, data=[Segment(0, SOURCE, b"12"), Segment(0, SOURCE + 1, b"1")]), "overlap"),
         (lambda: ipu.TileProgram({}, code=range(SOURCE, ROW), inputs=[words("x", 0, LANDING, 1)]), "given to code"),
         (lambda: ipu.Pipeline(ipu.TileProgram({}, parameters=[words("w", 0, SOURCE, 1)])), 'parameter "w"'),
-        (lambda: ipu.Pipeline(ipu.TileProgram({0: [Compute("f")]}, tiles=1)).package.compute(), 'no object defines "f"'),
+        (
+            lambda: ipu.Pipeline(ipu.TileProgram({0: [Compute("f")]}, tiles=1)).package.compute(),
+            'no object defines "f"',
+        ),
     ],
 )
 def test_a_mistake_names_its_line_and_cause(make, complaint):
