@@ -20,6 +20,8 @@ class Stop:
     symbol: str | None = None
     operation: str | None = None
     is_cause: bool = False  # it has faulted or trapped, where the others only wait for it
+    link: int | None = None  # the supervisor's return address, which tells who called a kernel
+    may_be_later: bool = False  # `operation` is only the last that it is known to have been in
 
     def __str__(self) -> str:
         physical = f"physical tile {self.physical_tile}"
@@ -27,7 +29,7 @@ class Stop:
             physical if self.tile is None else f"tile {self.tile} ({physical})",
             f"worker {self.context - 1}" if self.context else "supervisor",
             self.pc is not None and f"PC {self.pc:#x}{f' ({self.symbol})' if self.symbol else ''}",
-            self.operation and f"in {self.operation}",
+            self.operation and f"in {'or after ' * self.may_be_later}{self.operation}",
         ]
         return f"{', '.join(part for part in parts if part)}: {self.reason}"
 

@@ -18,6 +18,10 @@ PIPELINES = {
     "bare_result": (["hold 6912 at 0x52000", "hold 3333 at 0x52000"], ["tiles=64"]),
     "diagnostic": (["contexts of", "started and halted"], ["tiles=128"]),
     "host_round_trip": (["small: 4,096 bytes", "large: 262,144 bytes", "redirected: 65,536 bytes"], []),
+    "point_to_point": (["passes its check"], []),
+    "multicast": (["passes its check"], []),
+    "parallel_sum": (["passes its check"], []),
+    "distributed_matmul": (["passes its check"], []),
 }
 
 

@@ -89,6 +89,7 @@ def run(
             help="A package's parameters, likewise [default: parameters.npz beside it].",
         ),
     ] = None,
+    entry: Annotated[str | None, typer.Option(metavar="NAME", help="Which entry point of a package to run.")] = None,
     cache: CacheOption = None,
     team_cache: TeamCacheOption = None,
     out: Annotated[
@@ -123,10 +124,12 @@ def run(
 
                 if settings or until:
                     raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
-                return run_package(file, inputs, parameters or [], out, as_json)
+                return run_package(file, entry, inputs, parameters or [], out, as_json)
             from ipuflow.cli.run import run_file
             from ipuflow.cli.script import open_script
 
+            if entry:
+                raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
             if inputs or parameters:
                 raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
             with open_script(file, cache, team_cache, scheduler, settings or [], as_json) as script:

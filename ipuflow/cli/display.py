@@ -2,10 +2,12 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO, cast
 
+from ipuflow import devices
 from ipuflow.cache.executor import Executor
+from ipuflow.target import chip
 
 
 def print_table(
@@ -24,6 +26,14 @@ def size_text(count: float) -> str:
             return f"{count:.{int(unit != 'bytes')}f} {unit}"
         count /= 1000
     return f"{count:.1f} GB"
+
+
+def figures_text(figures: Mapping[str, Any]) -> str:
+    cycles, tiles = figures["cycles"], figures["tiles_used"]
+    kind = "simulated" if devices.current().is_simulated else "measured"
+    time = "ran" if cycles is None else f"{cycles:,} {kind} cycles ({1e6 * cycles / chip.CLOCK_HZ:,.1f} us)"
+    where = f" on {tiles:,} tile{'s' * (tiles > 1)}" if tiles else ""
+    return f"{time}{where}; {size_text(figures['host_bytes'])} from the host"
 
 
 @contextlib.contextmanager

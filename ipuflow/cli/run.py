@@ -8,13 +8,12 @@ from typing import Any, TextIO
 
 from ipuflow import devices
 from ipuflow.cache.executor import Executor
-from ipuflow.cli.display import print_table, showing_progress, size_text
+from ipuflow.cli.display import figures_text, print_table, showing_progress
 from ipuflow.cli.outputs import prepare_folders, write_files
 from ipuflow.cli.profile_outputs import write_profiles
 from ipuflow.cli.script import Job, Script
 from ipuflow.errors import Error
 from ipuflow.ops.check import Check
-from ipuflow.target import chip
 
 _NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
 
@@ -46,7 +45,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
         whole = results[None] if None in results else _combined(results)
         print(json.dumps({"stages": stages, **whole, "simulated": devices.current().is_simulated}), file=script.stdout)
     else:
-        _print_report(script.stdout, stages, results)
+        _print_report(script.stdout, stages, jobs, results)
         for job in jobs:
             if text := _text_of(executor, job):
                 print(f"{job.name}: {text}" if job.name else text, file=script.stdout)
@@ -84,26 +83,22 @@ def _combined(results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
     return {**_NO_FIGURES, "check": asdict(overall), "results": results}
 
 
-def _print_report(stream: TextIO, stages: list[dict[str, Any]], results: dict[str | None, dict[str, Any]]) -> None:
+def _print_report(
+    stream: TextIO, stages: list[dict[str, Any]], jobs: list[Job], results: dict[str | None, dict[str, Any]]
+) -> None:
     rows = [(each["name"], f"{each['ran']:,}", f"{each['cached']:,}", f"{each['seconds']:.2f}") for each in stages]
     print_table(stream, ("stage", "ran", "cached", "seconds"), rows, numeric=(1, 2, 3))
-    kind = "simulated" if devices.current().is_simulated else "measured"
-    for name, result in results.items():
-        if result["cycles"] is not None:
-            check = result["check"]
-            verdict = (
-                "not checked"
-                if check["passed"] is None
-                else "matches NumPy"
-                if check["passed"]
-                else "DIFFERS FROM NUMPY"
-            )
-            error = (
-                "" if check["max_error"] is None else f" (largest error {check['max_error']:.2g} of the largest value)"
-            )
-            print(
-                f"\n{f'{name}: ' * (name is not None)}{result['cycles']:,} {kind} cycles "
-                f"({1e6 * result['cycles'] / chip.CLOCK_HZ:,.1f} us) on {result['tiles_used']:,} tiles; "
-                f"{size_text(result['host_bytes'])} from the host\n{verdict}{error}",
-                file=stream,
-            )
+    for job in jobs:
+        if "summary" in job.stages and job.pipeline:
+            result = results[job.name]
+            print(f"\n{f'{job.name}: ' * (job.name is not None)}{figures_text(result)}", file=stream)
+            print(_verdict(result["check"], is_own=job.pipeline._check is not None), file=stream)
+
+
+def _verdict(check: dict[str, Any], is_own: bool) -> str:
+    if check["passed"] is None:
+        return f"not checked: {check['reason']}"
+    good, bad = ("passes its check", "FAILS ITS CHECK") if is_own else ("matches NumPy", "DIFFERS FROM NUMPY")
+    scale = "" if is_own else " of the largest value"
+    error = "" if check["max_error"] is None else f" (largest error {check['max_error']:.2g}{scale})"
+    return (good if check["passed"] else bad) + error

@@ -1,6 +1,8 @@
 """`ipuflow run application.ipuexe`: one run of a saved package, with no graph and no cache."""
 
+import contextlib
 import json
+import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -9,32 +11,42 @@ from ipuflow import devices
 from ipuflow.arrays import AnyArray
 from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.array_files import read_arrays, write_arrays
-from ipuflow.formats.messages import naming
-from ipuflow.formats.package import Binding
+from ipuflow.cli.display import figures_text
+from ipuflow.formats.messages import FormatError, naming
+from ipuflow.formats.package import INITIALIZE, RUN
 from ipuflow.formats.package_file import read_package
 from ipuflow.ops.check import Check
-from ipuflow.session import Session
-from ipuflow.tensors import LONG_NAMES, DataError, checked_arrays
+from ipuflow.session.packing import Packer
+from ipuflow.session.session import Session, signatures
+from ipuflow.tensors import DataError, checked_arrays
 
 
-def run_package(path: Path, inputs: list[str], parameters: list[str], out: Path | None, as_json: bool) -> None:
+def run_package(
+    path: Path, entry: str | None, inputs: list[str], parameters: list[str], out: Path | None, as_json: bool
+) -> None:
     package, device, started = read_package(path), devices.current(), time.perf_counter()
+    try:
+        calls = signatures(package)
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}; make its calls with `ipuflow host-run`") from None
+    declared = calls.pop(INITIALIZE).inputs
+    entry = entry or (next(iter(calls)) if len(calls) == 1 else RUN)
+    if entry not in calls:
+        raise UsageError(f'{path} has no entry point "{entry}"; give --entry one of {", ".join(calls)}')
     beside = path.with_name("parameters.npz")
-    if not parameters and package.weights and beside.is_file():
+    if not parameters and declared and beside.is_file():
         parameters = [str(beside)]
-    weights = _arrays(path, "parameter", "--parameters", parameters, package.weights)
-    values = _arrays(path, "input", "--input", inputs, package.inputs)
+    weights = _arrays(path, "parameter", "--parameters", parameters, declared)
+    values = _arrays(path, "input", "--input", inputs, calls[entry].inputs)
     if out:
         try:
             out.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"cannot make the folder {out}: {error.strerror}; choose another --out") from None
 
-    with (
-        naming(str(path), advice=False),
-        Session(package, weights, device) as session,
-    ):
-        outputs = session.run(values)
+    printing = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
+    with printing, naming(str(path), advice=False), Session(package, weights, device) as session:
+        outputs = session.run(values, entry=entry)
     figures = {"cycles": session.cycles, "tiles_used": package.ipuflow.tiles_used, "host_bytes": session._host_bytes}
 
     if out:
@@ -44,13 +56,14 @@ def run_package(path: Path, inputs: list[str], parameters: list[str], out: Path 
         check = asdict(Check(None, reason="a saved package has no graph to compare with"))
         print(json.dumps({"stages": stages, **figures, "check": check, "simulated": device.is_simulated}))
         return
+    print(figures_text(figures))
     for name, array in outputs.items():
         print(f"{name}: {array.dtype} {array.shape}")
     print(f"the outputs are in {out / 'outputs.npz'}" if out else "give --out DIR to keep the outputs")
 
 
-def _arrays(path: Path, kind: str, flag: str, files: list[str], bindings: tuple[Binding, ...]) -> dict[str, AnyArray]:
-    declared = {each.name: (each.shape, LONG_NAMES.get(each.dtype, each.dtype)) for each in bindings}
+def _arrays(path: Path, kind: str, flag: str, files: list[str], packers: dict[str, Packer]) -> dict[str, AnyArray]:
+    declared = {name: (each.shape, each.dtype) for name, each in packers.items()}
     arrays = read_arrays(files, declared)
     try:
         return checked_arrays(kind, arrays, declared)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
@@ -14,6 +13,7 @@ from ipuflow.driver.card import Card, CardError, Register
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.halting import await_end, has_halted
 from ipuflow.driver.marks import poll, set_mark
+from ipuflow.driver.naming import with_names
 from ipuflow.faults import ChipError, Stop
 from ipuflow.formats.package import HostCall, Package, extent
 from ipuflow.target import chip
@@ -85,7 +85,7 @@ class Running:
             try:
                 yield
             except ChipError as error:
-                raise self._with_names(error) from None
+                raise with_names(error, self.package, self.card) from None
         except BaseException:
             self.close()
             raise
@@ -93,21 +93,6 @@ class Running:
     def _require_open(self) -> None:
         if not self._is_open:
             raise CardError("this session is closed; load the package again")
-
-    def _with_names(self, error: ChipError) -> ChipError:
-        package = self.package
-        numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
-        stops = [
-            replace(
-                stop,
-                tile=numbers.get(stop.physical_tile),
-                symbol=None if stop.pc is None else package.name_of(stop.physical_tile, stop.pc),
-            )
-            for stop in error.stops
-            # The tiles that only fill up the card are of no interest, unless they have failed.
-            if stop.is_cause or stop.physical_tile in (numbers or range(len(package.tiles)))
-        ]
-        return ChipError(error.summary, tuple(stops))
 
     def close(self) -> None:
         """The card detaches the host's pages."""
@@ -129,4 +114,6 @@ def named_call(package: Package, name: str) -> HostCall:
     if call is None:
         known = ", ".join(f'"{each.name}"' for each in calls) or "none; an image needs a manifest to have any"
         raise CardError(f'there is no call "{name}"; the calls are {known}')
+    if any(entry.makes_requests for entry in package.ipuflow.entries if entry.name == name):
+        raise CardError(f'call "{name}" uses streams, prints or host buffers; make it with `ipuflow run` or ipu.load')
     return call

@@ -1,10 +1,13 @@
 """Where each tile is and why, as far as the debug interface shows it. That is all that a real card tells."""
 
+from dataclasses import replace
+
 from ipuflow.driver.card import Card, CardError, ContextState, Debug, Event, debug_register
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.halting import has_halted
 from ipuflow.errors import Error
 from ipuflow.faults import ChipError, Stop
+from ipuflow.isa.registers import LINK
 
 _REASONS = {
     Event.NONE: "has stopped",
@@ -61,12 +64,14 @@ def survey(card: Card, tiles: int, summary: str) -> Error:
 
 def _examined(tile: Debugger, seen: Stop) -> Stop:
     with tile._quiet_context() as context:
+        if context != seen.context:
+            return seen
         pc, event = tile._where(context)
-    if not seen.is_cause:
-        return Stop(seen.physical_tile, context, pc, "is running") if context == seen.context else seen
+        link = None if context else tile._get(context, LINK)
     if has_halted(tile):
         return Stop(seen.physical_tile, context, pc, "has halted")
-    return Stop(seen.physical_tile, context, pc, _REASONS[event] + _receive_error(tile), is_cause=True)
+    reason = _REASONS[event] + _receive_error(tile) if seen.is_cause else seen.reason
+    return replace(seen, pc=pc, link=link, reason=reason)
 
 
 def _receive_error(tile: Debugger) -> str:

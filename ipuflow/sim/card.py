@@ -1,6 +1,7 @@
 """A simulated C600, behind the same narrow interface as a real one. Its tiles run while the driver pauses."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from ipuflow.driver import card as hardware
 from ipuflow.driver.card import Argument, CardError, Event, Ioctl, Register
 from ipuflow.errors import Error
 from ipuflow.faults import ChipError
+from ipuflow.isa.registers import LINK
 from ipuflow.sim.barriers import Outcome
 from ipuflow.sim.bootloader import Bootloader
 from ipuflow.sim.debug import DebugPort
 from ipuflow.sim.machine import Machine
-from ipuflow.sim.state import Status
+from ipuflow.sim.state import SUPERVISOR, Status
 from ipuflow.target import amp, chip, memory, packets
 
 _KIB = 1024
@@ -64,7 +66,9 @@ class SimulatedCard:
             summary = self.failure
         numbers = {stop.physical_tile for _, stop in held}
         others = (stop for stop in self.machine.report(summary).stops if stop.physical_tile not in numbers)
-        return ChipError(summary, (*(stop for _, stop in held), *others))
+        stops = (*(stop for _, stop in held), *others)
+        links = (self.machine.tiles[stop.physical_tile].contexts[SUPERVISOR].m[LINK] for stop in stops)
+        return ChipError(summary, tuple(replace(stop, link=link) for stop, link in zip(stops, links, strict=True)))
 
     def close(self) -> None:
         self.is_attached = False

@@ -1,10 +1,14 @@
 """The matrix unit's flags: placeholders on the simulator only, and an SDK's anywhere."""
 
 import fake_kernel
+import numpy as np
 import pytest
+from helpers import normal, relative_rms
 
 import ipuflow as ipu
 from ipuflow import devices, sdk
+from ipuflow.formats.package_file import parse_package
+from ipuflow.target import amp
 
 ONE_STEP = """
 #include <arch/gc_tile_defines.h>
@@ -59,3 +63,24 @@ def test_an_image_records_nothing_so_it_is_judged_by_its_code(tmp_path, monkeypa
             running.finish()
     with ipu.baremetal.start(real) as running, pytest.raises(ipu.Error, match="invalid operand"):
         running.finish()
+
+
+def test_a_package_records_them(tmp_path, monkeypatch, rng):
+    kernel, files = fake_kernel.Kernel(monkeypatch), fake_kernel.write_sdk(tmp_path)
+    g, inputs = ipu.Graph(), {"a": normal(rng, (48, 32)), "b": normal(rng, (32, 48))}
+    g.output("c", g.input("a", (48, 32), "float16") @ g.input("b", (32, 48), "float16"))
+    for name, device in (("placeholders", devices.Device()), ("real", devices.Device.named("sim", files["sdk"]))):
+        with devices.using(device):
+            (tmp_path / name).write_bytes(ipu.Pipeline(g, tiles=2).package.compute())
+    assert amp.flag_names(parse_package((tmp_path / "real").read_bytes()).ipuflow.amp_flags) != amp.flag_names()
+
+    with pytest.raises(ipu.Error, match=r"placeholder flags.*--sdk"):
+        ipu.load(tmp_path / "placeholders", device=fake_kernel.NODE, **files)
+    assert not kernel.opened
+    results = []
+    for name, how in (("placeholders", {}), ("real", {}), ("real", {"device": fake_kernel.NODE, **files})):
+        with ipu.load(tmp_path / name, **how) as session:
+            results.append(session.run(inputs)["c"])
+    assert relative_rms(results[0], inputs["a"].astype(float) @ inputs["b"].astype(float)) < 2e-3
+    assert all(np.array_equal(each, results[0]) for each in results)
+    assert kernel.opened == 1
