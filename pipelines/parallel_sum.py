@@ -40,7 +40,6 @@ values = np.random.default_rng(ipu.option("seed", 0)).integers(2**20, size=(tile
 size = values[0].nbytes
 program = TileProgram(
     steps,
-    tiles=tiles,
     assembly=KERNEL,
     inputs=[Binding("values", "uint32", values.shape, [(tile, TOTAL, tile * size, size) for tile in range(tiles)])],
     outputs=[Binding("sum", "uint32", (words,), [(0, TOTAL, 0, size)])],

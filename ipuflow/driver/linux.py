@@ -122,7 +122,7 @@ class LinuxCard:
             time.sleep(_NAP_SECONDS)
 
     def timeout(self, summary: str) -> Error:
-        return survey(self, chip.TILES, f"{self._path}: {summary}")
+        return survey(self, self._path, summary)
 
     def close(self) -> None:
         if self._closed.is_set():

@@ -8,6 +8,7 @@ from ipuflow.driver.halting import has_halted
 from ipuflow.errors import Error
 from ipuflow.faults import ChipError, Stop
 from ipuflow.isa.registers import LINK
+from ipuflow.target import chip
 
 _REASONS = {
     Event.NONE: "has stopped",
@@ -41,11 +42,11 @@ _DEAD_BUS = 0xFFFFFFFF
 _MOST_REFUSALS = 8  # each may have cost a timeout
 
 
-def survey(card: Card, tiles: int, summary: str) -> Error:
+def survey(card: Card, name: str, summary: str) -> Error:
     if card.read32(debug_register(0, Debug.CONTEXTS)) == _DEAD_BUS:
-        return CardError(f"{summary}, and its registers no longer answer; power-cycle the card")
+        return CardError(f"{name}: {summary}, and its registers no longer answer; power-cycle the card")
     stops, refusals = [], 0
-    for number in range(tiles):
+    for number in range(chip.TILES):
         tile = Debugger(card, number)
         states = tile._states()
         state = max(states)
@@ -59,7 +60,9 @@ def survey(card: Card, tiles: int, summary: str) -> Error:
         except CardError:
             refusals += 1
         stops.append(stop)
-    return ChipError(summary, tuple(stops))
+    if failed := sum(stop.is_cause for stop in stops):
+        summary = f"the program has faulted or stopped on {failed:,} of the tiles"
+    return ChipError(f"{name}: {summary}", tuple(stops))
 
 
 def _examined(tile: Debugger, seen: Stop) -> Stop:

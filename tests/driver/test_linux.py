@@ -167,7 +167,7 @@ def test_a_real_cards_report_comes_from_the_debug_interface_alone(kernel, card):
     with pytest.raises(ipu.Error) as raised:
         card.start(programs.package(source)).finish()
     assert str(raised.value).split("\n  ") == [
-        "/dev/ipu7: timeout: the program did not halt within 0.011 s of the card's time",
+        "/dev/ipu7: the program has faulted or stopped on 1 of the tiles",
         "physical tile 2, supervisor, PC 0x4c034: trap, with an odd number",
         "physical tile 0, supervisor, PC 0x4c02c: has halted",
         "physical tile 1, supervisor, PC 0x4c030: is running",

@@ -53,7 +53,6 @@ def test_it_names_tiles_symbols_and_operations(product, monkeypatch, tmp_path, o
     with Session(with_exits_replaced(product[0], 3, instruction), {}, device) as session:  # noqa: SIM117
         with pytest.raises(ipu.Error) as raised:
             session.run(product[1])
-    print(raised.value)
     _, culprit, *others = str(raised.value).split("\n  ")
     assert culprit.startswith("tile 3 (physical tile ")
     assert all(each in culprit for each in ("worker", "(gemm", reason))
