@@ -23,6 +23,7 @@ from ipuflow.trace.vectors import BYTE, HALFWORD, WORD, Vector
 Value: TypeAlias = int | Vector
 Meaning: TypeAlias = Callable[..., Any]
 
+ELEMENT_MASKS = 8 - memory.PAIR, -memory.ELEMENT  # the bits that name an element, if interleaved and if not
 POINTER = (1 << 21) - 1  # the bits of a packed one
 
 # By mnemonic. A meaning's parameters name the operands that it reads, or `cpu`; it returns the operand `d`.
@@ -85,12 +86,12 @@ class Cpu:
         with when(condition == 0, rarely=True):
             self.fault(cause, detail)
 
-    def unusually(self, condition: int) -> Iterator[None]:
+    def unusually(self, condition: Value) -> Iterator[None]:
         """For a `for` whose body is to run once if `condition` holds, which it rarely does."""
-        with when(condition, rarely=True):
+        with when(condition.any() if isinstance(condition, Vector) else condition, rarely=True):
             yield
 
-    def unless(self, condition: int, usual: Vector, unusual_bits: Callable[[], int]) -> Vector:
+    def unless(self, condition: Vector, usual: Vector, unusual_bits: Callable[[], int]) -> Vector:
         self.issue.chosen = usual.as_integer()
         for _ in self.unusually(condition):
             self.issue.chosen = unusual_bits()
@@ -166,6 +167,7 @@ class Cpu:
     def locate(self, address: int, size: int, is_store: bool) -> int:
         """The index in `memory` of an access. Every access comes through here."""
         self.fence()
+        address &= 0xFFFFFFFF
         floor = memory.INTERLEAVED if size == 16 else memory.BASE
         inside, aligned = (address >= floor) & (address < memory.END), address & size - 1 == 0
         with when(inside & aligned == 0, rarely=True):
@@ -182,17 +184,16 @@ class Cpu:
 
     def load(self, address: int, size: int) -> Vector:
         element, lanes = (WORD, size // 4) if size >= 4 else (HALFWORD if size == 2 else BYTE, 1)
-        return Vector.load(self.memory, self.locate(address & 0xFFFFFFFF, size, False), element, lanes)
+        return Vector.load(self.memory, self.locate(address, size, False), element, lanes)
 
     def store(self, address: int, value: Value) -> None:
         words = value if isinstance(value, Vector) else Vector.of_bits(value)
-        words.store(self.memory, self.locate(address & 0xFFFFFFFF, 4 * words.lanes, True))
+        words.store(self.memory, self.locate(address, 4 * words.lanes, True))
 
     def require_apart(self, *addresses: int) -> None:
         """The accesses of one instruction must go to different elements."""
-        elements = [
-            address & choose(address >= memory.INTERLEAVED, 8 - memory.PAIR, -memory.ELEMENT) for address in addresses
-        ]
+        addresses = tuple(address & 0xFFFFFFFF for address in addresses)
+        elements = [address & choose(address >= memory.INTERLEAVED, *ELEMENT_MASKS) for address in addresses]
         for first, second in itertools.combinations(range(len(addresses)), 2):
             self.require(elements[first] != elements[second], Cause.CONFLICT, addresses[second])
 

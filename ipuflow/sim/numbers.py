@@ -26,9 +26,9 @@ _HALF_OVERFLOW = 65520.0  # the least magnitude that rounds above the largest ha
 _F152, _F143, _HALF = range(3)  # formats, the first two as FP_NFMT numbers them
 
 
-def any_of(mask: Vector) -> int:
-    holds: int = mask.as_integer() != 0
-    return holds
+def signal_where(cpu: Cpu, mask: Vector, condition: Condition) -> None:
+    for _ in cpu.unusually(mask):
+        signal(cpu, condition)
 
 
 def signal(cpu: Cpu, conditions: int) -> None:
@@ -45,13 +45,17 @@ def from_singles(words: Vector) -> Vector:
 
 def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None) -> Vector:
     """An infinity is an overflow, except in the lanes where one is expected."""
-    is_nan = values.differs(values)
-    for _ in cpu.unusually(any_of(~(abs(values) < INFINITY))):
-        overflowed = abs(values).equals(INFINITY)
+
+    def unusual_bits() -> int:
+        is_nan, overflowed = values.differs(values), abs(values).equals(INFINITY)
         if expected_infinite is not None:
             overflowed &= ~expected_infinite
-        signal(cpu, any_of(is_nan) * Condition.INVALID | any_of(overflowed) * Condition.OVERFLOW)
-    return is_nan.where(0x7FC00000, from_singles(values.view(WORD)).view(WORD))
+        signal(cpu, is_nan.any() * Condition.INVALID | overflowed.any() * Condition.OVERFLOW)
+        bits: int = is_nan.where(0x7FC00000, flushed).as_integer()
+        return bits
+
+    flushed = from_singles(values.view(WORD)).view(WORD)
+    return cpu.unless(~(abs(values) < INFINITY), flushed, unusual_bits)
 
 
 def from_halves(words: Vector) -> Vector:
@@ -62,8 +66,8 @@ def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vecto
     """The host rounds what is ordinary, and all else goes lane by lane."""
     rounded = values.float_to_half()
     stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC * may_be_stochastic
-    is_unusual = any_of(~(abs(values) < _HALF_OVERFLOW)) | stochastic
-    return cpu.unless(is_unusual, rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
+    limit = Vector.of_truth(stochastic, 1).where(0, Vector.constant(FLOAT, [_HALF_OVERFLOW]))
+    return cpu.unless(~(abs(values) < limit), rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
 
 
 def from_quarters(data: Vector, is_f143: int) -> Vector:

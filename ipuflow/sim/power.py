@@ -17,7 +17,7 @@ _LOGS = ("sends", "selects", "pair_selects", "pointers")
 _HUGE_PAGE = 2 << 20
 # Tiles use the same addresses, which would all compete for the same few sets of the host's caches.
 _SKEW = 17 * 64
-_MARGIN = 1 << 20  # that translated loads may stray into
+_MARGIN = 2 << 20  # that translated loads may stray into
 
 
 def zeros(size: int, is_dense: bool = False) -> Bytes:

@@ -6,13 +6,13 @@ conditions and stochastic rounding have no second implementation.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, cast
 
 from ipuflow.isa.registers import VERTEX_BASE
-from ipuflow.sim.cpu import POINTER, Cpu, Value, is_code
+from ipuflow.sim.cpu import ELEMENT_MASKS, POINTER, Cpu, Value, is_code
 from ipuflow.sim.hot import Left
 from ipuflow.sim.regions import Chunk, Half, Place, Region, is_exit
 from ipuflow.sim.state import UNITS, Context, TileState
@@ -25,23 +25,52 @@ from ipuflow.trace.records import view
 from ipuflow.trace.staging import StagedVectors, StagedWords
 from ipuflow.trace.vectors import FLOAT, WORD, Vector
 
-_ADDRESS_SPACE = 1 << 20  # a load may stray over this much before it is found out. The machine maps all of it
 _REPEAT_STATE = ("repeat_count", "repeat_first", "repeat_end")
 _COMPARED_AT_ONCE = 16
 
 
-def _block_bit(address: int) -> int:
-    return 1 << (address // memory.ELEMENT & 63)
+class _Accesses:
+    """The addresses that a chunk uses. They are checked together, as the lanes of one vector."""
+
+    def __init__(self) -> None:
+        self.addresses: list[int] = []
+        self.sizes: list[int] = []
+        self.apart: list[tuple[int, int]] = []  # lanes that must be in different elements
+
+    def add(self, address: int, size: int = 1) -> int:
+        lane = next((lane for lane, known in enumerate(self.addresses) if known is address), len(self.addresses))
+        if lane == len(self.addresses):
+            self.addresses.append(address)
+            self.sizes.append(size)
+        self.sizes[lane] = max(self.sizes[lane], size)
+        return lane
+
+    def faults(self, code: tuple[int, int]) -> Iterator[Vector]:
+        """`code` is the start and the size of the elements that hold the running code."""
+        if not self.addresses:
+            return
+        addresses, sizes = Vector.of_words(self.addresses), _padded(self.sizes)
+        addresses = addresses.take(_padded(range(addresses.lanes)))
+        floors = Vector.constant(WORD, [memory.INTERLEAVED if size == 16 else memory.BASE for size in sizes])
+        yield (addresses < floors) | (addresses >= memory.END)
+        yield (addresses & Vector.constant(WORD, [size - 1 for size in sizes])).differs(0)
+        yield addresses - Vector.of_bits(code[0]) < Vector.of_bits(code[1])
+        if self.apart:
+            interleaved, plain = map(addresses.like, ELEMENT_MASKS)
+            elements = addresses & (addresses >= memory.INTERLEAVED).where(interleaved, plain)
+            first, second = (elements.take(_padded(lanes)) for lanes in zip(*self.apart, strict=True))
+            yield first.equals(second)
 
 
-def _blocks_from(address: int) -> int:
-    return _block_bit(memory.END) - _block_bit(address)
+def _padded(items: Sequence[int]) -> list[int]:
+    """Hosts are best at vectors of four lanes or more, in powers of two."""
+    return [*items, *[items[0]] * (max(4, 1 << (len(items) - 1).bit_length()) - len(items))]
 
 
 class _Gamble(Cpu):
     """A worker during one chunk. Its operands are constants, and its registers are traced values."""
 
-    def __init__(self, arguments: SimpleNamespace, amp_steps: bytes, pc: int, allowed: int) -> None:
+    def __init__(self, arguments: SimpleNamespace, amp_steps: bytes, pc: int, code: tuple[int, int]) -> None:
         self.mode, self.tile, self.number, self.memory = "worker", arguments.tile, arguments.number, arguments.data
         self.real: Context = arguments.context
         self.staged: dict[str, StagedWords | StagedVectors] = {
@@ -54,12 +83,13 @@ class _Gamble(Cpu):
         self.context = cast(Context, SimpleNamespace(**self.staged, **self.first_repeat_state))
         self.core = cast(Any, SimpleNamespace(amp_steps=amp_steps))
         self.issue = cast(Any, SimpleNamespace(time=self.real.time))
-        self.entry_pc, self.allowed = pc, allowed
+        self.entry_pc, self.code = pc, code
         self.held: list[tuple[int, Vector]] = []
         self.pointers: dict[int, tuple[int, int, list[int]]] = {}  # by register: its pair's words, and them unpacked
         self.overwritten: list[tuple[int, Vector]] = []
-        self.doubts = self.blocks_used = 0
-        self.address_bits: dict[int, int] = {}  # by the size of the access
+        self.accesses = _Accesses()
+        self.doubts = 0
+        self.doubtful_lanes: dict[int, Vector] = {}  # by their number
 
     def run(self, issue: tuple[Half, ...]) -> None:
         self.issue.pc, self.issue.lasts = self.entry_pc + issue[-1].offset, chip.WORKERS
@@ -74,10 +104,11 @@ class _Gamble(Cpu):
 
     def settle(self) -> None:
         """Go on only if the gamble has paid."""
-        doubts = self.doubts | self.blocks_used & ~self.allowed
-        for size, bits in self.address_bits.items():
-            doubts |= bits & (size - 1 | -_ADDRESS_SPACE)
-        with when(doubts, rarely=True):
+        for mask in self.accesses.faults(self.code):
+            self._doubt(mask)
+        for mask in self.doubtful_lanes.values():
+            self.doubts |= mask.any()
+        with when(self.doubts, rarely=True):
             for index, words in reversed(self.overwritten):
                 words.store(self.memory, index)
             finish(Left.INTERPRET)
@@ -98,12 +129,20 @@ class _Gamble(Cpu):
     def require(self, condition: int, cause: int, detail: int = 0) -> None:
         self.doubts |= condition == 0
 
-    def unusually(self, condition: int) -> Iterator[None]:
-        self.doubts |= condition
+    def _doubt(self, condition: Value) -> None:
+        if not isinstance(condition, Vector):
+            self.doubts |= condition
+        elif condition.lanes in self.doubtful_lanes:
+            self.doubtful_lanes[condition.lanes] |= condition
+        else:
+            self.doubtful_lanes[condition.lanes] = condition
+
+    def unusually(self, condition: Value) -> Iterator[None]:
+        self._doubt(condition)
         return iter(())
 
-    def unless(self, condition: int, usual: Vector, unusual_bits: Callable[[], int]) -> Vector:
-        self.doubts |= condition
+    def unless(self, condition: Vector, usual: Vector, unusual_bits: Callable[[], int]) -> Vector:
+        self._doubt(condition)
         return usual
 
     def jump(self, address: int, is_taken: int) -> None:
@@ -135,25 +174,19 @@ class _Gamble(Cpu):
         if register < VERTEX_BASE - 1:
             self.pointers[register] = m[register], m[register + 1], [pointer & POINTER for pointer in pointers]
 
-    def locate(self, address: int, size: int, is_store: bool) -> int:
-        self.address_bits[size] = self.address_bits.get(size, 0) | address
-        self.blocks_used |= _block_bit(address)
-        if size == 16:
-            self.doubts |= address < memory.INTERLEAVED
-        if is_store:  # which must not touch another tile's memory, even for a moment
-            return smaller(address - memory.BASE & 0xFFFFFFFF, memory.SIZE - size)
-        return (address & _ADDRESS_SPACE - 1) - memory.BASE
+    def locate(self, address: int, size: int, is_store: bool = False) -> int:
+        self.accesses.add(address, size)
+        return (address & POINTER) - memory.BASE  # the machine maps all that this can reach
 
     def store(self, address: int, value: Value) -> None:
         words = value if isinstance(value, Vector) else Vector.of_bits(value)
-        index = self.locate(address & 0xFFFFFFFF, 4 * words.lanes, True)
+        # It must not touch another tile's memory, even for a moment.
+        index = smaller(self.locate(address, 4 * words.lanes) & 0xFFFFFFFF, memory.SIZE - 4 * words.lanes)
         self.overwritten.append((index, Vector.load(self.memory, index, WORD, words.lanes)))
         words.store(self.memory, index)
 
     def require_apart(self, *addresses: int) -> None:
-        elements = [address & (address >> 19 & 1) * (8 - memory.ELEMENT) - memory.ELEMENT for address in addresses]
-        for first, second in itertools.combinations(elements, 2):
-            self.doubts |= first == second
+        self.accesses.apart += itertools.combinations(map(self.accesses.add, addresses), 2)
 
 
 @cache
@@ -161,18 +194,18 @@ def translate(region: Region, amp_steps: bytes) -> MachineCode:
     def translated(tile: TileState, context: Context, data: Array[U8], number: int, until: int) -> None:
         arguments = SimpleNamespace(tile=tile, context=context, data=data, number=number)
         pc = context.pc
-        allowed = _check_entry(region, context, data)
+        code = _check_entry(region, context, data)
         blocks = {chunk.start: new_block() for chunk in region}
         leave(f"br label {blocks[region[0].start]}")
         for chunk in region:
             leave("unreachable", blocks[chunk.start])
-            _trace_chunk(_Gamble(arguments, amp_steps, pc, allowed), chunk, until, blocks)
+            _trace_chunk(_Gamble(arguments, amp_steps, pc, code), chunk, until, blocks)
 
     return compile_now(translated)
 
 
-def _check_entry(region: Region, context: Context, data: Array[U8]) -> int:
-    """Leave unless this is the code that was translated. Returns a bit for each block that it may then use."""
+def _check_entry(region: Region, context: Context, data: Array[U8]) -> tuple[int, int]:
+    """Leave unless this is the code that was translated. Returns the start and size of the elements it is in."""
     halves = {half.offset: half for chunk in region for issue in chunk.issues for half in issue}
     pc, body, lowest, highest = context.pc, region[0].start.body, min(halves, default=0), max(halves, default=0)
     fits = is_code(pc + lowest) & is_code(pc + highest) & ((context.repeat_count != 0) == bool(body))
@@ -189,7 +222,8 @@ def _check_entry(region: Region, context: Context, data: Array[U8]) -> int:
             differs |= words.differs(Vector.constant(WORD, [half.word if half else 0 for half in found])).as_integer()
     with when(differs):
         finish(Left.MISMATCH)
-    return _blocks_from(memory.BASE) & ~(_block_bit(pc + lowest) | _block_bit(pc + highest))
+    start = pc + lowest & -memory.ELEMENT
+    return start, (pc + highest & -memory.ELEMENT) + memory.ELEMENT - start
 
 
 def _trace_chunk(cpu: _Gamble, chunk: Chunk, until: int, blocks: dict[Place, str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from ipuflow.trace.builder import call, current, do, emit
-from ipuflow.trace.integers import Int, operand, truth
+from ipuflow.trace.integers import Int, operand, traced, truth
 from ipuflow.trace.records import Reference, item_pointer
 
 FLOAT, DOUBLE, BYTE, HALFWORD, WORD, MASK = "float", "double", "i8", "i16", "i32", "i1"
@@ -62,6 +62,15 @@ class Vector:
         return Vector(emit(f"bitcast i{32 * words} {bits} to <{words} x i32>"), WORD, words)
 
     @staticmethod
+    def of_words(values: Sequence[int]) -> "Vector":
+        """The low word of each integer."""
+        vector = Vector("poison", WORD, len(values))
+        for lane, value in enumerate(values):
+            word = emit(f"trunc i64 {operand(value)} to i32")
+            vector = Vector(emit(f"insertelement {vector.typed}, i32 {word}, i32 {lane}"), WORD, len(values))
+        return vector
+
+    @staticmethod
     def of_truth(value: int, lanes: int) -> "Vector":
         return Vector(emit(f"bitcast i1 {truth(value)} to <1 x i1>"), MASK, 1).take([0] * lanes)
 
@@ -80,6 +89,11 @@ class Vector:
         """All the bits, which may be up to 64, as one integer."""
         packed = emit(f"bitcast {self.typed} to i{self.bits}")
         return Int(packed if self.bits == 64 else emit(f"zext i{self.bits} {packed} to i64"))
+
+    def any(self) -> int:
+        """For a mask: whether a lane holds."""
+        holds = emit(f"icmp ne i{self.lanes} {emit(f'bitcast {self.typed} to i{self.lanes}')}, 0")
+        return traced(f"zext i1 {holds} to i64")
 
     def like(self, value: "Vector | float") -> "Vector":
         """`value` with the lanes of this vector: a number, or a vector of one lane, is repeated."""

@@ -10,12 +10,11 @@ from ipuflow.sim.cpu import MEANINGS, Cpu, means
 from ipuflow.sim.numbers import (
     INFINITY,
     Condition,
-    any_of,
     from_halves,
     from_quarters,
     from_singles,
     quarter_scale,
-    signal,
+    signal_where,
     to_halves,
     to_quarters,
     to_singles,
@@ -79,13 +78,14 @@ def _lanewise(name: str, is_half: bool, cpu: Cpu, a: Vector, b: Vector | None = 
     sources = [(from_halves if is_half else from_singles)(each) for each in (a, b) if each is not None]
     result = _LANEWISE[name](*sources)
     if result.element == MASK or name in ("max", "min", "absmax", "clamp"):  # which hide a NaN
-        signal(cpu, reduce(operator.or_, (any_of(each.differs(each)) for each in sources)) * Condition.INVALID)
+        for each in sources:
+            signal_where(cpu, each.differs(each), Condition.INVALID)
     if result.element == MASK:
         return result.convert("sext", HALFWORD if is_half else WORD)
     infinite = reduce(operator.or_, (abs(result.like(each)).equals(INFINITY) for each in sources))
     if name in _POLES:
         pole = _POLES[name](*sources)
-        signal(cpu, any_of(pole) * Condition.DIVIDE_BY_ZERO)
+        signal_where(cpu, pole, Condition.DIVIDE_BY_ZERO)
         infinite |= pole
     return to_halves(cpu, result, name in _STOCHASTIC) if is_half else to_singles(cpu, result, infinite)
 
@@ -116,7 +116,7 @@ def _widen(cpu: Cpu, values: Vector) -> Vector:
 
 def _to_integer(instruction: str, lowest: int, cpu: Cpu, a: Vector) -> Vector:
     value = from_singles(a).convert("fpext", DOUBLE).intrinsic("roundeven")
-    signal(cpu, any_of(~((value >= lowest) & (value < lowest + 2**32))) * Condition.INVALID)
+    signal_where(cpu, ~((value >= lowest) & (value < lowest + 2**32)), Condition.INVALID)
     value = value.equals(value).where(value, value.like(0))
     clamped = value.intrinsic("maxnum", value.like(lowest)).intrinsic("minnum", value.like(lowest + 2**32 - 1))
     return clamped.convert(instruction, WORD)
