@@ -16,6 +16,7 @@ from ipuflow.stages import resolve_program
 from ipuflow.stages.assemble import assemble, device_files
 from ipuflow.stages.codegen import codegen
 from ipuflow.stages.exchange import exchange
+from ipuflow.stages.kernels import kernels
 from ipuflow.stages.link import link
 from ipuflow.stages.lower import lower
 from ipuflow.stages.package import package
@@ -27,7 +28,7 @@ from ipuflow.target.amp import Flags
 Stages: TypeAlias = dict[str, list[Artifact]]
 Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype
 
-BUILD_STAGES = ("assemble", "lower", "place", "exchange", "resolve", "codegen", "link", "package")
+BUILD_STAGES = ("assemble", "lower", "kernels", "place", "exchange", "resolve", "codegen", "link", "package")
 _BATCH = 64  # tiles in one task
 
 
@@ -51,8 +52,10 @@ class GraphBuild:
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
         programs = resolve(self.graph, plan, placement, rows, self.profiling)
-        stages = {"lower": [plan], "place": [placement], "exchange": [rows]}
-        return stages | _machine_code(programs, self.tiles, [device], placement, flags, self.sources[-1])
+        has_assembly = any(each.language == "assembly" for each in self.snapshot.kernels)
+        compiled = kernels(plan, self.snapshot.kernels, _includes(flags) if has_assembly else {})
+        stages = {"lower": [plan], "kernels": [compiled], "place": [placement], "exchange": [rows]}
+        return stages | _machine_code(programs, self.tiles, [device, compiled], placement, flags, self.sources[-1])
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
         nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
@@ -87,13 +90,13 @@ def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
 
 
 def _machine_code(
-    programs: Artifact, tiles: int, kernels: list[Artifact], placement: Artifact | None, flags: Flags, source: str
+    programs: Artifact, tiles: int, libraries: list[Artifact], placement: Artifact | None, flags: Flags, source: str
 ) -> Stages:
-    """The first of `kernels` holds the runtime."""
+    """The first of `libraries` holds the runtime."""
     batches = [range(tiles)[first : first + _BATCH] for first in range(0, tiles, _BATCH)]
     objects = [codegen._part(part, programs, batch) for part, batch in enumerate(batches)]
-    images = [link._part(part, each, kernels, Aside(source, "a source line")) for part, each in enumerate(objects)]
-    packaged = package(programs, placement, kernels[0], images, flags)
+    images = [link._part(part, each, libraries, Aside(source, "a source line")) for part, each in enumerate(objects)]
+    packaged = package(programs, placement, libraries[0], images, flags)
     return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from ipuflow.arrays import Bytes, Ints
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.graph.nodes import Shape
+from ipuflow.kernels.source import KernelSource
 from ipuflow.layout import LINE, Layout
 
 UNIT = 32  # bytes. Kernels count in these, and every buffer is aligned to one
@@ -199,13 +200,6 @@ class HostBuffer:
     name: str
     shape: Shape
     dtype: str
-
-
-@dataclass(frozen=True)
-class KernelSource:
-    name: str
-    kind: Literal["python", "assembly"]
-    text: str
 
 
 @dataclass(frozen=True)

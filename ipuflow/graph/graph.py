@@ -19,6 +19,7 @@ from ipuflow.graph.listing import listing
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, TOP, Computation, Node, Shape, drop_unused
 from ipuflow.graph.tensor import Tensor
+from ipuflow.kernels.source import KernelSource
 from ipuflow.tensors import DTYPES
 
 MAX_AXES = 8
@@ -55,6 +56,7 @@ class Snapshot:
     computation: Computation
     parameters: dict[str, AnyArray | LazyArray]  # with the first values of states
     sources: tuple[str, ...]
+    kernels: tuple[KernelSource, ...] = ()  # the user's own, which are no part of the computation
 
 
 class Graph:

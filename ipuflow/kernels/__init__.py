@@ -1,0 +1,1 @@
+"""The kernel compiler: from a typed subset of Python to worker code."""

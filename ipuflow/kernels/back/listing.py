@@ -1,0 +1,167 @@
+"""The assembly text of a kernel: the supervisor's launch, and the workers' code."""
+
+from collections.abc import Sequence
+
+from ipuflow.isa.registers import Register, Zone
+from ipuflow.kernels.back import bundling
+from ipuflow.kernels.back.machine import Code, Op, Slot
+from ipuflow.kernels.back.selection import LONGEST_REPEAT, MOST_REPEATS
+from ipuflow.kernels.ir import Builder
+
+_FIRST_ARGUMENT, _FREE_REGISTERS = 2, 10
+_OPPOSITES = {"brnz": "brz", "brneg": "brpos", "brpos": "brneg"}
+_EXIT = "exitz $mzero"
+
+
+def launch(b: Builder, name: str, arguments: int, resume: int | None) -> list[str]:
+    """Arguments and constants go in a frame on the stack. At a barrier, workers leave there where to resume."""
+    frame = b.frame_size + -b.frame_size % 8
+    lines = [f"add $sp, $sp, {-frame}"] * bool(frame)
+    lines += (f"st32 $m{_FIRST_ARGUMENT + at}, $sp, {at}" for at in range(arguments))
+    # A result takes six cycles, so several constants are built side by side.
+    words = list(b.frame_words.items())
+    for start in range(0, len(words), _FREE_REGISTERS - 1):
+        batch = list(enumerate(words[start : start + _FREE_REGISTERS - 1], 1))
+        lines += (f"get $m{n}, $TILE_ID" if w is None else f"setzi $m{n}, {w & 0xFFFFF:#x}" for n, (_, w) in batch)
+        lines += (f"or $m{n}, $m{n}, {word & 0xFFF00000:#x}" for n, (_, word) in batch if word and word >> 20)
+        lines += (f"st32 $m{n}, $sp, {offset // 4}" for n, (offset, _) in batch)
+    lines.insert(0, f"setzi $m0, .L{name}_workers")
+    run = ["runall $m0, $sp, 0", f"sync {Zone.WORKERS.value}"]
+    if resume is not None:
+        again, word = f".L{name}_again", resume // 4
+        run = [f"{again}:", f"st32 $mzero, $sp, {word}", *run, f"ld32 $m0, $sp, {word}", f"brnz $m0, {again}"]
+    return [*lines, *run, *[f"add $sp, $sp, {frame}"] * bool(frame), "br $lr"]
+
+
+def routine(name: str, supervisor: Sequence[str], workers: Sequence[str]) -> str:
+    head = [f".section .text.{name}", ".allow_optimizations", ".supervisor", ".align 8", f".globl {name}"]
+    lines = [*head, f".type {name}, @function", f"{name}:", *supervisor, ".worker", f".L{name}_workers:", *workers]
+    return "".join(f"{'    ' * (not line.endswith(':'))}{line}\n" for line in [*lines, f".size {name}, . - {name}"])
+
+
+class Writer:
+    def __init__(self, name: str, scratch_base: str, scratch_start: int, resume: int | None) -> None:
+        self.name, self.resume = name, resume
+        self.scratch_base, self.scratch_start = scratch_base, scratch_start
+        self.lines: list[str] = []
+        self._pending: list[Op] = []
+        self._labels: dict[object, str] = {}
+
+    def write(self, codes: Sequence[Code]) -> list[str]:
+        for code in codes:
+            code.ops = [op for op in code.ops if _does_something(op)]
+        for code in codes:
+            code.successors = [_destination(each) for each in code.successors]
+        wanted = {_destination(codes[0]), *(each for code in codes for each in code.successors)}
+        kept = [code for code in codes if code in wanted]
+        if kept[0] is not _destination(codes[0]):
+            kept.insert(0, Code(0, [], [_destination(codes[0])]))
+        turns = list(zip(kept, [*kept[1:], None], strict=True))
+        jumps = [self._jumps(code, following) for code, following in turns]
+        for code, (branch, jump) in zip(kept, jumps, strict=True):
+            if code in self._labels:
+                self._line(self._labels[code] + ":")
+            if code.repeat:
+                self._repeat(code)
+            else:
+                self._add(code.ops)
+            if branch:
+                self._flush()
+            if jump == _EXIT:
+                self._line(jump)
+            elif jump:
+                self._add([Op(jump, role="branch")])
+                self._flush()
+        return self.lines
+
+    def _label(self, key: object) -> str:
+        return self._labels.setdefault(key, f".L{self.name}_{len(self._labels)}")
+
+    def _jumps(self, code: Code, following: Code | None) -> tuple[bool, str]:
+        """Complete the block's branch, if it has one, and say what must come after to reach the other successor."""
+        other = code.successors[-1] if code.successors else None
+        has_branch = len(code.successors) == 2 and not code.repeat
+        if has_branch:
+            taken, branch = code.successors[0], code.ops[-1]
+            if taken is following and branch.text in _OPPOSITES:
+                taken, other, branch.text = code.successors[1], taken, _OPPOSITES[branch.text]
+            branch.text += f" {{0}}, {self._label(taken)}"
+        if other is None or (other is not following and not other.ops and not other.successors):
+            return has_branch, _EXIT
+        return has_branch, "" if other is following else f"bri {self._label(other)}"
+
+    def _add(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            if op.role == "barrier":
+                assert self.resume is not None
+                label, register = self._label(op), self._operand(op.writes[0])
+                self._pending.append(Op(f"setzi {{0}}, {label}", op.writes))
+                self._line(f"st32 {register}, $mvertex_base, {self.resume // 4}", _EXIT, f"{label}:")
+            elif op.lane == "alone":
+                self._line(*filter(None, self._text(op).splitlines()))
+            else:
+                self._pending.append(op)
+
+    def _repeat(self, code: Code) -> None:
+        assert code.repeat
+        *ops, last = code.ops
+        if not ops:
+            return
+        cut, bundles = (
+            bundling.overlap(ops, code.repeat.is_independent)
+            if code.repeat.is_overlapped
+            else (0, bundling.bundle(ops))
+        )
+        self._add(ops[:cut])
+        count, *spare = map(self._operand, last.reads) if last.reads else [str(code.repeat.count)]
+        body = [self._bundle(each, is_padded=True) for each in bundles]
+        if len(body) > LONGEST_REPEAT:
+            raise TooLongError
+        if spare:
+            top, (some,) = self._label(last), spare
+            self._line(f"{top}:", f"min {some}, {count}, {MOST_REPEATS}", f"sub {count}, {count}, {some}")
+            self._line(f"{{ rpt {some}, {len(body) - 1} ; fnop }}", *body, f"brnz {count}, {top}")
+        else:
+            self._line(f"{{ rpt {count}, {len(body) - 1} ; fnop }}", *body)
+        if code.repeat.is_overlapped:
+            self._add(ops[cut:])
+
+    def _line(self, *lines: str) -> None:
+        self._flush()
+        self.lines += lines
+
+    def _flush(self) -> None:
+        if self._pending:
+            self.lines += map(self._bundle, bundling.bundle(self._pending))
+            self._pending = []
+
+    def _bundle(self, bundle: bundling.Bundle, is_padded: bool = False) -> str:
+        main, aux = (op and self._text(op) for op in bundle)
+        return f"{{ {main or 'nop'} ; {aux or 'fnop'} }}" if is_padded or (main and aux) else str(main or aux)
+
+    def _text(self, op: Op) -> str:
+        return op.text.format(*map(self._operand, (*op.writes, *op.reads)))
+
+    def _operand(self, slot: Slot) -> str:
+        if slot.variable.file == "s":
+            return f"{self.scratch_base}, {(self.scratch_start + slot.number) // slot.width}"
+        return str(Register(slot.variable.file + (str(slot.width) if slot.width > 1 else ""), slot.number))
+
+
+class TooLongError(Exception):
+    """Spills have made the body of a rpt longer than it can be."""
+
+
+def _does_something(op: Op) -> bool:
+    if op.text == "mov {0}, {1}" and not op.is_ordered:
+        return op.writes[0].number != op.reads[0].number
+    return bool(op.text or op.role)
+
+
+def _destination(code: Code) -> Code:
+    """Where control ends up, after any empty blocks."""
+    seen = {code}
+    while not code.ops and len(code.successors) == 1 and code.successors[0] not in seen:
+        code = code.successors[0]
+        seen.add(code)
+    return code

@@ -1,0 +1,293 @@
+"""From nodes to instructions."""
+
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+
+from ipuflow.isa.forms import forms_by_mnemonic
+from ipuflow.isa.registers import ZERO
+from ipuflow.kernels.back import special
+from ipuflow.kernels.back.addresses import plan_steps
+from ipuflow.kernels.back.machine import Code, Op, Repeat, Slot, Variable, copy, slots_of
+from ipuflow.kernels.ir import WORD, Block, Builder, Loop, Node, Place, signed
+
+MOST_REPEATS, _MOST_IMMEDIATE_REPEATS = 0xFFFF, 0xFFF
+LONGEST_REPEAT = 256
+_LONGEST_OVERLAP = 64  # past this, overlapping saves too little to pay for a second copy of the body
+_PAIR_SHUFFLES = {(0, 0): "sort4x32lo", (1, 1): "sort4x32hi", (1, 0): "roll32"}
+
+
+@cache
+def _immediate(mnemonic: str, file: str, position: int, bits: int) -> str | None:
+    """How to write a constant operand, if the instruction can hold it."""
+    for form in forms_by_mnemonic()[mnemonic]:
+        operand = form.operands[position]
+        if form.operands[0].kind == file and not operand.is_register:
+            value = signed(bits) if operand.kind == "s" else bits
+            if value in operand.values:
+                return hex(value) if value > 0xFFFF else str(value)
+    return None
+
+
+class Selector:
+    def __init__(self, b: Builder, may_repeat: bool) -> None:
+        self.b, self.may_repeat = b, may_repeat
+        self.codes = {block: Code(len(block.loops)) for block in b.blocks}
+        self.block, self.ops = b.blocks[0], self.codes[b.blocks[0]].ops
+        self.homes: dict[Node, Slot] = {}
+        self._incoming: dict[Node, Slot] = {}  # what each phi's predecessors write
+        self._made: dict[Hashable, Slot] = {}
+        self._steps: dict[Node, tuple[int, int]] = {}
+        self._pool: dict[tuple[int, int], int] = {}
+        self.inline_operands: dict[Node, list[Slot]] = {}
+
+    def select(self) -> list[Code]:
+        preheaders = {loop.preheader: loop for loop in self.b.loops if loop.count}
+        latches = {loop.latch: loop for loop in self.b.loops if loop.count}
+        for block, code in self.codes.items():
+            self.block, self.ops = block, code.ops
+            code.successors = [self.codes[each] for each in block.successors]
+            for phi in block.phis:
+                self.ops.append(copy(self.new(phi), self._incoming_of(phi)))
+            distances = self._plan_steps(latches[block]) if block in latches else []
+            for node in block.nodes:
+                self._select(node)
+            self._hand_on(block)
+            if block in preheaders:
+                for cursor in preheaders[block].cursors:
+                    self.move(self.new(cursor), cursor.args[0])
+            if block in latches:
+                self._close_loop(latches[block], distances)
+            elif block.test:
+                self._branch(block.test, code)
+        return list(self.codes.values())
+
+    def new(self, node: Node) -> Slot:
+        slot = self.homes[node] = Variable(node.file, node.width).whole
+        return slot
+
+    def slot(self, node: Node) -> Slot:
+        if node.op == "fixed":
+            return self._made.setdefault(node, Variable("m", 1, node.data).whole)
+        if node.op == "constant" and node.data == 0:
+            key = (node.file, node.width)
+            return self._made.setdefault(key, Variable(node.file, node.width, ZERO + 1 - node.width).whole)
+        if (remake := self._recipe(node)) is None:
+            return self.homes[node]
+        # Arguments are fetched before the outermost loop; constants that every pass uses, before the innermost.
+        loops, home = self.block.loops, self.block
+        if loops and node.op == "argument":
+            home = loops[0].preheader
+        elif loops and loops[-1].latch and self.block.bit & loops[-1].latch.dominators:
+            home = loops[-1].preheader
+        if (node, home) not in self._made:
+            slot = self._made[node, home] = Variable(node.file, node.width, remake=remake).whole
+            self.codes[home].ops += remake(slot)
+        return self._made[node, home]
+
+    def move(self, target: Slot, node: Node) -> None:
+        remake = self._recipe(node)
+        self.ops += remake(target) if remake else [copy(target, self.slot(node))]
+
+    def _recipe(self, node: Node) -> Callable[[Slot], list[Op]] | None:
+        if node.op == "argument":
+            offset, size = node.data
+            return lambda slot: [Op(f"{_load(size)} {{0}}, $mvertex_base, {offset // size}", [slot])]
+        return partial(self._make_constant, node.data, bool(self.block.loops)) if node.op == "constant" else None
+
+    def _make_constant(self, bits: int, is_in_loop: bool, slot: Slot) -> list[Op]:
+        if slot.variable.file == "m":
+            if bits >> 20 and -0x8000 <= signed(bits) < 0:
+                return [Op(f"add {{0}}, $mzero, {signed(bits)}", [slot])]
+            if bits >> 20 and not bits & 0xFFFFF:
+                return [Op(f"or {{0}}, $mzero, {bits:#x}", [slot])]
+            high = [Op(f"or {{0}}, {{1}}, {bits & 0xFFF00000:#x}", [slot], [slot])] if bits >> 20 else []
+            return [Op(f"setzi {{0}}, {bits & 0xFFFFF}", [slot]), *high]
+        if bits == 0:
+            return [Op("zero {0}", [slot], (), "aux")]
+        if slot.width == 1 and not is_in_loop and not bits & 0xFFFFF:
+            return [Op(f"or {{0}}, $azero, {bits:#x}", [slot], (), "aux")]
+        # Loads take the main lane, which arithmetic leaves idle.
+        size = 4 * slot.width
+        if (bits, size) not in self._pool:
+            offset = self._pool[bits, size] = self.b.reserve(size)
+            self.b.frame_words |= {offset + at: bits >> 8 * at & WORD for at in range(0, size, 4)}
+        return [Op(f"{_load(size)} {{0}}, $mvertex_base, {self._pool[bits, size] // size}", [slot])]
+
+    def _incoming_of(self, phi: Node) -> Slot:
+        owner = phi.data or phi
+        if owner not in self._incoming:
+            self._incoming[owner] = Variable(phi.file, phi.width).whole
+        return self._incoming[owner]
+
+    def _hand_on(self, block: Block) -> None:
+        sources = {
+            self._incoming_of(phi): phi.args[successor.predecessors.index(block)]
+            for successor in block.successors
+            for phi in successor.phis
+        }
+        for slot, node in sources.items():
+            self.move(slot, node)
+
+    def _select(self, node: Node) -> None:
+        match node.op:
+            case "argument":
+                pass
+            case "copy":
+                self._alias(node, node.args[0])
+            case "lane":
+                self.homes[node] = self.slot(node.args[0]).part(node.data)
+            case "pack":
+                self._pack(node)
+            case "load" | "store":
+                self._access(node)
+            case "to_a":
+                scratch = Variable("s").whole
+                self.ops += [copy(scratch, self.slot(node.args[0])), copy(self.new(node), scratch)]
+            case "select":
+                reads, result = [self.slot(each) for each in node.args[:2]], self.new(node)
+                self.move(result, node.args[2])
+                self.ops.append(Op("movnz {0}, {1}, {2}", [result], [*reads, result]))
+            case "worker":
+                self.ops += special.worker_number(self.new(node))
+            case "result":
+                self.homes[node] = self.inline_operands[node.args[0]][node.data[0]].part(node.data[1], node.width)
+            case "asm":
+                self._inline(node)
+            case "barrier":
+                self.ops.append(
+                    Op("", [Variable("m", is_pinned=True).whole], (), "alone", role="barrier", can_repeat=False)
+                )
+            case "stream":
+                reads = [self.slot(each) for each in node.args]
+                self.ops += special.stream(node.data[0], node.data[1], reads)
+            case _:
+                self._compute(node)
+
+    def _alias(self, node: Node, source: Node) -> None:
+        if self._recipe(source):
+            self.move(self.new(node), source)
+        else:
+            self.homes[node] = self.slot(source)
+
+    def _pack(self, node: Node) -> None:
+        low, high = node.args
+        if low.op == high.op == "lane" and (mnemonic := _PAIR_SHUFFLES.get((low.data, high.data))):
+            reads = [self.slot(low.args[0]), self.slot(high.args[0])]
+            self.ops.append(Op(mnemonic + " {0}, {1}, {2}", [self.new(node)], reads, "aux"))
+            return
+        pair = self.new(node)
+        self.move(pair.part(0), low)
+        self.move(pair.part(1), high)
+
+    def _compute(self, node: Node) -> None:
+        mnemonic, args = node.op, node.args
+        if mnemonic == "and" and args[1].op == "constant" and not _immediate("and", node.file, 2, args[1].data):
+            inverse = self.b.constant(~args[1].data, node.file)
+            if _immediate("andc", node.file, 2, inverse.data):
+                mnemonic, args = "andc", (args[0], inverse)
+        reads, texts = list[Slot](), []
+        for position, each in enumerate(args, 1):
+            is_constant = each.op == "constant" and each.data and each.file == node.file
+            if not (
+                text := is_constant
+                and len(reads) == position - 1
+                and _immediate(mnemonic, node.file, position, each.data)
+            ):
+                reads.append(self.slot(each))
+            texts.append(text or f"{{{len(reads)}}}")
+        if isinstance(node.data, str):
+            texts[0] += node.data
+        elif node.data is not None:
+            texts.append(str(node.data))
+        text = f"{mnemonic} {{0}}, {', '.join(texts)}"
+        self.ops.append(Op(text, [self.new(node)], reads, "aux" if node.file == "a" else "main", slots_of(mnemonic)))
+
+    def _access(self, node: Node) -> None:
+        stores, (arrays, address, size, offset) = node.op == "store", node.data
+        offset, step = self._steps.get(node, (offset, 0))
+        value, operands = node.args[:stores], list(node.args[stores:])
+        last = str((step or offset) // size)
+        if not -128 <= step // size < 128:
+            operands.append(self.b.constant(step // size))
+        reads = [self.slot(each) for each in (*value, *operands)]
+        writes = [*([] if stores else [self.new(node)]), *([self.homes[operands[1]]] if step else [])]
+        names = [f"{{{len(writes) + at}}}" for at in range(len(reads))]
+        data, (base, delta, *index) = names[0] if stores else "{0}", names[stores:]
+        mnemonic = f"st{8 * size}" if stores else _load(size)
+        if step:
+            mnemonic, delta = mnemonic + "step", delta + "+="
+        text = f"{mnemonic} {data}, {base}, {delta}, {index[0] if index else last}"
+        self.ops.append(Op(text, writes, reads, place=Place(arrays, address, size), stores=stores))
+
+    def _inline(self, node: Node) -> None:
+        inline, parts = node.data, iter(node.args)
+        changed = {position for line in inline.lines for position in line.writes}
+        operands = self.inline_operands[node] = []
+        for position, (file, width) in enumerate(inline.operands):
+            if position >= inline.results and position not in changed and width < 4:
+                operands.append(self.slot(next(parts)))
+                continue
+            operands.append(Variable(file, width).whole)
+            if position >= inline.results:
+                for first in range(0, width, 2):
+                    self.move(operands[-1].part(first, min(width, 2)), next(parts))
+        self.ops += (special.inline(line, operands, node) for line in inline.lines)
+
+    def _branch(self, test: Node, code: Code) -> None:
+        mnemonic = "brnz"
+        while test.op in ("cmpeq", "cmpne", "cmpslt") and test.args[1].op == "constant" and test.args[1].data == 0:
+            if test.op == "cmpeq":
+                code.successors.reverse()
+            elif test.op == "cmpslt":
+                mnemonic, test = "brneg", test.args[0]
+                break
+            test = test.args[0]
+        self.ops.append(Op(mnemonic, (), [self.slot(test)], role="branch", can_repeat=False))
+
+    def _plan_steps(self, loop: Loop) -> list[tuple[Node, int]]:
+        distances = []
+        for cursor in loop.cursors:
+            steps, distance = plan_steps(cursor, [node for node in self.block.nodes if cursor in node.args])
+            self._steps |= steps
+            distances.append((cursor, distance))
+        return distances
+
+    def _close_loop(self, loop: Loop, distances: list[tuple[Node, int]]) -> None:
+        assert loop.count
+        assert loop.further
+        for cursor, distance in distances:
+            if distance:
+                slot, text = self.homes[cursor], _immediate("add", "m", 2, distance & WORD)
+                reads = [slot] if text else [slot, self.slot(self.b.constant(distance))]
+                self.ops.append(Op(f"add {{0}}, {{1}}, {text or '{2}'}", [slot], reads))
+        code, before = self.codes[self.block], self.codes[loop.preheader].ops
+        real = [op for op in self.ops if op.role != "copy"]
+        counter, count = Variable("m").whole, loop.further
+        if (
+            self.may_repeat
+            and self.block is loop.header
+            and 0 < len(real) <= LONGEST_REPEAT
+            and all(op.can_repeat for op in real)
+        ):
+            is_overlapped = len(real) <= _LONGEST_OVERLAP and len({op.lane for op in real}) > 1 and loop.count.high > 2
+            count = loop.further if is_overlapped else loop.count
+            is_immediate = count.op == "constant" and count.low <= _MOST_IMMEDIATE_REPEATS
+            code.repeat = Repeat(count.low if is_immediate else None, is_overlapped, loop.is_independent)
+            code.repeat.is_long = count.high > MOST_REPEATS
+            held = [] if is_immediate else [counter, *[Variable("m").whole] * code.repeat.is_long]
+            for each in held:
+                each.variable.is_pinned = True
+            before += [Op("", [each]) for each in held[1:]]
+            self.ops.append(Op("", held * code.repeat.is_long, held, role="repeat"))
+            if is_immediate:
+                return
+        else:
+            self.ops.append(Op("brnzdec", [counter], [counter], role="count_down", can_repeat=False))
+        self.block, self.ops = loop.preheader, before
+        self.move(counter, count)
+        if code.repeat and count.block not in (loop.preheader, *loop.preheader.predecessors) and before[-1].role:
+            before[-1].role = ""  # merged with the counter, a long-lived count could never be spilled
+
+
+def _load(size: int) -> str:
+    return "ldb16" if size == 2 else f"ld{8 * size}"

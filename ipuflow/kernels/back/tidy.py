@@ -1,0 +1,44 @@
+"""Dropping what nothing needs, and moving what never changes out of loops."""
+
+from ipuflow.kernels.ir import EFFECTS, Builder, Loop, Node
+
+_FIXED_IN_PLACE = EFFECTS | {"result"}
+
+
+def sweep(b: Builder) -> None:
+    pending = [n for block in b.blocks for n in block.nodes if n.op in EFFECTS and (n.op != "barrier" or n.data)]
+    pending += (block.test for block in b.blocks if block.test)
+    pending += (node for loop in b.loops for node in (loop.count, loop.further) if node)
+    live = set(pending)
+    while pending:
+        for node in pending.pop().args:
+            if node not in live:
+                live.add(node)
+                pending.append(node)
+    for block in b.blocks:
+        block.nodes = [node for node in block.nodes if node in live]
+        block.phis = [node for node in block.phis if node in live]
+
+
+def is_inside(loop: Loop, node: Node) -> bool:
+    return node.block is not None and loop in node.block.loops
+
+
+def hoist(b: Builder) -> None:
+    for loop in reversed(b.loops):
+        blocks, written = [block for block in b.blocks if loop in block.loops], 0
+        for node in (node for block in blocks for node in block.nodes if node.op in EFFECTS):
+            if node.op != "asm" or any(line.stores for line in node.data.lines):
+                written |= node.data.arrays if node.op == "store" else -1
+        # A load may fault, so it moves only if the first pass is sure to make it.
+        certain = loop.latch.dominators if loop.latch and not loop.leaves_early else loop.header.bit
+        for block in blocks:
+            staying = []
+            for node in block.nodes:
+                is_stuck = node.op in _FIXED_IN_PLACE or any(is_inside(loop, each) for each in node.args)
+                if is_stuck or (node.op == "load" and (node.data.arrays & written or not block.bit & certain)):
+                    staying.append(node)
+                else:
+                    node.block = loop.preheader
+                    loop.preheader.nodes.append(node)
+            block.nodes = staying

@@ -1,0 +1,85 @@
+"""The whole way from a kernel's source to its object file."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ipuflow.asm.assembler import assemble
+from ipuflow.elf.objects import UNDEFINED, ObjectFile
+from ipuflow.kernels.back import addresses, allocation, listing, ordering, special, tidy
+from ipuflow.kernels.back.machine import Op, Variable
+from ipuflow.kernels.back.selection import Selector
+from ipuflow.kernels.errors import KernelError, MistakeError
+from ipuflow.kernels.front.builtins import MOST_LOCAL_BYTES
+from ipuflow.kernels.front.trace import trace
+from ipuflow.kernels.ir import Builder
+from ipuflow.kernels.source import KernelSource, Locator, function_named, locator_of, parse, report
+from ipuflow.target.chip import WORKERS
+
+# Of the supervisor's stack, for arguments, constants, and spills that do not fit in the workers' own scratch memory.
+MOST_FRAME_BYTES = 4096
+
+
+def compile_kernel(source: KernelSource, includes: Mapping[str, str] | None = None) -> ObjectFile:
+    """The kernel is the object's only global symbol, so that the names in one kernel never clash with another's."""
+    obj = assemble(assembly_of(source), source.name, includes)
+    if not any(each.name == source.name and each.section >= 0 for each in obj.symbols):
+        raise KernelError(f'the assembly defines no routine "{source.name}"; give the name of its label')
+    symbols = (
+        replace(each, name=source.symbol or each.name, binding="global")
+        if each.name == source.name
+        else replace(each, binding=each.binding if each.section == UNDEFINED else "local")
+        for each in obj.symbols
+    )
+    return replace(obj, symbols=tuple(symbols))
+
+
+def assembly_of(source: KernelSource, locate: Locator | None = None) -> str:
+    if source.language == "assembly":
+        return source.text
+    try:
+        tree = parse(source.text, source.name)
+        return _compile(tree, source)
+    except MistakeError as mistake:
+        raise report(mistake, locate or locator_of(source.text, source.name)) from None
+
+
+def _compile(tree: ast.Module, source: KernelSource) -> str:
+    b = trace(tree, source.name, has_assembly="asm" in source.text)
+    tidy.sweep(b)
+    tidy.hoist(b)
+    addresses.split_addresses(b)
+    tidy.sweep(b)
+    tidy.hoist(b)
+    ordering.order_nodes(b)
+    has_barriers = any(node.op == "barrier" for block in b.blocks for node in block.nodes)
+    resume = b.reserve(4) if has_barriers else None
+    try:
+        workers = _worker_code(b, source.name, resume, may_repeat=True)
+    except listing.TooLongError:
+        workers = _worker_code(b, source.name, resume, may_repeat=False)
+    if b.frame_size > MOST_FRAME_BYTES:
+        message = f"{source.name} needs {b.frame_size:,} bytes for constants and values alive at once"
+        line = function_named(tree, source.name).lineno
+        raise MistakeError(f"{message}, and {MOST_FRAME_BYTES:,} is the limit; keep some in an array", line)
+    return listing.routine(source.name, listing.launch(b, source.name, len(source.parameters), resume), workers)
+
+
+def _worker_code(b: Builder, name: str, resume: int | None, may_repeat: bool) -> list[str]:
+    frame = b.frame_size, dict(b.frame_words)
+    try:
+        codes = Selector(b, may_repeat).select()
+        if b.local_size + 4 * allocation.allocate(codes, allocation.M_REGISTERS) <= MOST_LOCAL_BYTES:
+            return listing.Writer(name, "$mworker_base", b.local_size // 4, resume).write(codes)
+        # The last register is given up, to point at this worker's part of the frame.
+        b.frame_size, b.frame_words = frame[0], dict(frame[1])
+        codes, last = Selector(b, may_repeat).select(), allocation.M_REGISTERS - 1
+        size = -(-allocation.allocate(codes, last) // 2) * 8
+        base = Variable("m", 1, last).whole
+        steps = [f"mul {{0}}, {{0}}, {size}", "add {0}, {0}, $mvertex_base"]
+        setup = [*special.worker_number(base), *(Op(text, [base], [base]) for text in steps)]
+        codes[0].ops[:0] = [replace(op, lane="alone") for op in setup]
+        return listing.Writer(name, f"$m{last}", b.reserve(size * WORKERS) // 4, resume).write(codes)
+    except listing.TooLongError:
+        b.frame_size, b.frame_words = frame
+        raise

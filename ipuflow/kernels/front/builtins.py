@@ -1,0 +1,298 @@
+"""The functions that the compiler provides itself. The rest of the language is in library.txt."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from ipuflow.isa.registers import VERTEX_BASE, WORKER_BASE
+from ipuflow.kernels import integers
+from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front import arithmetic, operators, values
+from ipuflow.kernels.front.context import Context, known, number, whole_constant
+from ipuflow.kernels.front.inline import assemble_inline
+from ipuflow.kernels.front.memory import Array
+from ipuflow.kernels.front.values import Number, Value, cast, scalar, type_of, typed
+from ipuflow.kernels.front.variables import describe
+from ipuflow.kernels.ir import Node, trailing_zeros
+from ipuflow.kernels.types import F16, F32, FLOATS, I32, TRUTHS, TYPES, U32, Type
+
+MOST_LOCAL_BYTES = 256
+MOST_UNROLLED = 1024
+
+
+@dataclass(frozen=True)
+class Builtin:
+    name: str
+    function: Callable[..., object]
+
+
+@dataclass(frozen=True)
+class Range:
+    start: Node
+    stop: Node
+    step: int
+    is_parallel: bool
+
+
+def construct(c: Context, type: Type, *arguments: object) -> Value:
+    """A type that is called."""
+    numbers = [number(each) for each in arguments]
+    c.obstacles += type.lanes > 1 and not c.in_library
+    if len(numbers) == 1:
+        return cast(c.b, numbers[0], type if type.lanes > 1 else Type(type.kind, type_of(numbers[0]).lanes))
+    if (lanes := sum(type_of(each).lanes for each in numbers)) != type.lanes:
+        raise MistakeError(f"{type} has {type.lanes} lane{'s' * (type.lanes > 1)}, and was given {lanes}")
+    # Lanes are narrowed more cheaply once they are together.
+    kind = F32 if all(isinstance(each, Value) and each.type.kind == F32 for each in numbers) else type.kind
+    return cast(c.b, values.joined(c.b, [cast(c.b, each, Type(kind, type_of(each).lanes)) for each in numbers]), type)
+
+
+def _type(thing: object, what: str) -> Type:
+    if not isinstance(thing, Type):
+        raise MistakeError(f"{what} takes a type, such as lang.float32, not {describe(thing)}")
+    return thing
+
+
+def view(array: Array, c: Context, type: object) -> Array:
+    return Array(_type(type, "view"), array.address, array.arrays)
+
+
+def _range(is_parallel: bool, c: Context, first: object, stop: object = None, step: object = 1) -> Range:
+    bounds = (0, first) if stop is None else (first, stop)
+    if not 0 < abs(stride := whole_constant(step, "the step of a loop")) < 1 << 31:
+        raise MistakeError(f"the step of a loop cannot be {stride}")
+    start, end = (operators.word(c, each, "the bound of a loop") for each in bounds)
+    return Range(start, end, stride, is_parallel)
+
+
+def _unrolled(c: Context, first: object, stop: object = None, step: object = 1) -> tuple[int, ...]:
+    span = _range(False, c, first, stop, step)
+    start, end = (whole_constant(scalar(each), "the bound of an unrolled loop") for each in (span.start, span.stop))
+    if len(passes := range(start, end, span.step)) > MOST_UNROLLED:
+        raise MistakeError(f"at most {MOST_UNROLLED:,} passes can be unrolled, not {len(passes):,}")
+    return tuple(passes)
+
+
+def _across(c: Context, op: str, vector: Value) -> Value:
+    """Combine the halves of a vector until one lane is left."""
+    while (lanes := vector.type.lanes) > 1:
+        if vector.type.kind == F16 and op == "add":
+            name, part = values.prefix(F16, vector.parts[0]) + "sum", vector.parts[0]
+            vector = Value(Type(F32, lanes // 2), (c.b.pure(name, (part,), "a", part.width),))
+        else:
+            low, high = (values.some_lanes(c.b, vector, first, lanes // 2) for first in (0, lanes // 2))
+            vector = arithmetic.binary(c.b, op, low, high)
+    return vector
+
+
+def _fold_lanes(op: str, c: Context, thing: object) -> Number:
+    if isinstance(thing, tuple) and thing and op in ("add", "min", "max"):
+        return reduce(partial(_pair, c, op), map(number, thing))
+    c.obstacles += not c.in_library
+    vector = typed(c.b, number(thing))
+    if op in ("and", "or"):
+        return _across(c, op, arithmetic.truth(c.b, vector))
+    if op == "add" and vector.type.kind in (F16, *TRUTHS) and (vector.type.lanes == 1 or vector.type.kind != F16):
+        vector = values.convert(c.b, vector, F32 if vector.type.kind == F16 else I32)
+    return _across(c, op, vector)
+
+
+def _pair(c: Context, op: str, x: Number, y: Number) -> Number:
+    if isinstance(x, Value) or isinstance(y, Value):
+        return arithmetic.binary(c.b, op, x, y)
+    return x + y if op == "add" else min(x, y) if op == "min" else max(x, y)
+
+
+def _extreme(op: str, c: Context, first: object, *rest: object) -> Number:
+    return _fold_lanes(op, c, (first, *rest) if rest else first)
+
+
+def _absolute(c: Context, x: object) -> Number:
+    return arithmetic.absolute(c.b, value) if isinstance(value := number(x), Value) else abs(value)
+
+
+def _truth(c: Context, x: object) -> Number:
+    return arithmetic.truth(c.b, value) if isinstance(value := number(x), Value) else bool(value)
+
+
+def _where(c: Context, test: object, x: object, y: object) -> Number:
+    if isinstance(condition := number(test), Value) and known(condition) is None:
+        return arithmetic.where(c.b, condition, number(x), number(y))
+    return cast(c.b, number(x if known(condition) else y), values.common_type(number(x), number(y)))
+
+
+def _bitcast(c: Context, x: object, type: object) -> Value:
+    value, wanted = typed(c.b, number(x)), _type(type, "bitcast")
+    c.obstacles += (wanted.lanes > 1 or wanted.lane_size != value.type.lane_size) and not c.in_library
+    return values.bitcast(c.b, value, wanted)
+
+
+def _length(c: Context, thing: object) -> int:
+    if isinstance(thing, Value) and thing.type.lanes > 1:
+        return thing.type.lanes
+    if not isinstance(thing, tuple):
+        raise MistakeError(f"{describe(thing)} has no length in a kernel; pass the length as an int32")
+    return len(thing)
+
+
+def _multiple_of(c: Context, x: object, factor: object) -> object:
+    if (size := whole_constant(factor, "the factor")) < 1:
+        raise MistakeError("the factor must be positive")
+    node = operators.word(c, x, "the first argument of multiple_of")
+    if node.op == "constant" and node.low % size:
+        raise MistakeError(f"{node.low} is not a multiple of {size}")
+    return scalar(
+        integers.assume(c.b, node, zeros=trailing_zeros(size)), U32 if type_of(number(x)).kind == U32 else I32
+    )
+
+
+def _worker(c: Context) -> Value:
+    c.need_workers()
+    return scalar(c.worker)
+
+
+def _barrier(c: Context) -> None:
+    c.need_workers()
+    if c.is_sharing:
+        raise MistakeError("the workers cannot wait for each other inside a parallel loop; do this after the loop")
+    c.obstacles += 1
+    c.barrier(is_needed=True)
+    c.note_fence(is_barrier=True)
+
+
+def _private_array(c: Context, name: str, type: Type, register: int, offset: int) -> Array:
+    array = c.memory.new_array(name, type, integers.add_constant(c.b, c.b.fixed(register), offset))
+    c.memory.private |= array.arrays
+    return array
+
+
+def _local(c: Context, type: object, length: object) -> Array:
+    element, count = _type(type, "local"), whole_constant(length, "the length of a local array")
+    offset = c.b.local_size
+    c.b.local_size += -(-element.size * count // 8) * 8
+    if count < 1 or c.b.local_size > MOST_LOCAL_BYTES:
+        raise MistakeError(
+            f"local arrays hold from 1 to {MOST_LOCAL_BYTES} bytes in all; pass a larger one as an argument"
+        )
+    c.obstacles += 1
+    c.varying.add(c.b.fixed(WORKER_BASE))
+    return _private_array(c, "a local array", element, WORKER_BASE, offset)
+
+
+def _common(c: Context, like: Value, length: int) -> Array:
+    """An array that all the workers see, of whole words."""
+    element = Type(F32) if like.type == Type(F16) else like.type
+    return _private_array(c, "the workers' values", element, VERTEX_BASE, c.b.reserve(element.size * length))
+
+
+def _table(c: Context, words: tuple[int | None, ...]) -> Array:
+    """Words that the supervisor puts in the frame. None stands for the number of the physical tile."""
+    held = list(c.b.frame_words.items())
+    starts = (at for at in range(len(held)) if tuple(word for _, word in held[at : at + len(words)]) == words)
+    offset = next((held[at][0] for at in starts), None)
+    if offset is None:
+        offset = c.b.reserve(4 * len(words))
+        c.b.frame_words |= {offset + 4 * at: word for at, word in enumerate(words)}
+    array = _private_array(c, "a table", TYPES[U32], VERTEX_BASE, offset)
+    c.memory.read_only |= array.arrays
+    return array
+
+
+def _random(c: Context, name: str, type: object = TYPES[F32]) -> object:
+    if (wanted := _type(type, name)).kind not in FLOATS:
+        raise MistakeError(f"{name} gives floats, not {wanted}; random_bits gives an integer")
+    return c.library("_" + name, wanted)
+
+
+def _on_floats(name: str, c: Context, x: object) -> object:
+    if not isinstance(value := number(x), Value) and hasattr(math, name):
+        try:
+            return (bool if name == "isnan" else float)(getattr(math, name)(value))
+        except (ValueError, OverflowError):
+            pass
+    if name in ("floor", "ceil", "trunc", "rint") and type_of(value).kind not in FLOATS:
+        return value
+    return c.library(name, arithmetic.as_float(c.b, value))
+
+
+def _on_two(name: str, c: Context, x: object, y: object) -> object:
+    pair = arithmetic.unify(c.b, number(x), number(y))
+    return c.library(name, *(arithmetic.as_float(c.b, each) if name == "copysign" else each for each in pair))
+
+
+def _over_workers(op: str, c: Context, x: object) -> object:
+    value = typed(c.b, number(x))
+    value = values.convert(c.b, value, I32) if value.type.kind in TRUTHS else value
+    return c.library("_over_workers", value, Builtin(op, lambda c, x, y: arithmetic.binary(c.b, op, x, y)))
+
+
+_FLOAT_FUNCTIONS = [
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "sqrt",
+    "rsqrt",
+    "tanh",
+    "sigmoid",
+    "erf",
+    "erfc",
+    "sin",
+    "cos",
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "isnan",
+]
+
+# These have no effect and cannot fault, so they may be computed on a path that would not have reached them.
+_HARMLESS: dict[str, Callable[..., object]] = {
+    "abs": _absolute,
+    "bitcast": _bitcast,
+    "bool": _truth,
+    "max": partial(_extreme, "max"),
+    "min": partial(_extreme, "min"),
+    "where": _where,
+    **{name: partial(_on_floats, name) for name in _FLOAT_FUNCTIONS},
+    **{name: partial(_on_two, name) for name in ("copysign", "maximum", "minimum")},
+}
+_OTHERS: dict[str, Callable[..., object]] = {
+    "all": partial(_fold_lanes, "and"),
+    "all_max": partial(_over_workers, "max"),
+    "all_min": partial(_over_workers, "min"),
+    "all_sum": partial(_over_workers, "add"),
+    "any": partial(_fold_lanes, "or"),
+    "asm": assemble_inline,
+    "barrier": _barrier,
+    "divmod": lambda c, x, y: tuple(operators.divide_whole(c, number(x), number(y), bool(n)) for n in range(2)),
+    "len": _length,
+    "local": _local,
+    "multiple_of": _multiple_of,
+    "normal": lambda c, type=TYPES[F32]: _random(c, "normal", type),
+    "parallel": partial(_range, True),
+    "pow": lambda c, x, y: operators.power(c, number(x), number(y)),
+    "random_bits": lambda c: c.library("_random_bits"),
+    "range": partial(_range, False),
+    "seed": lambda c, value, stream=None: c.library("_seed", value, stream),
+    "sum": partial(_fold_lanes, "add"),
+    "uniform": lambda c, type=TYPES[F32]: _random(c, "uniform", type),
+    "unrolled": _unrolled,
+    "worker": _worker,
+}
+_FOR_THE_LIBRARY: dict[str, Callable[..., object]] = {
+    "_common": _common,
+    "_each": lambda c, mnemonic, x, mode=None: arithmetic.each_word(c.b, mnemonic, x, mode),
+    "_is_float": lambda c, x: type_of(x).kind in FLOATS,
+    "_is_half": lambda c, x: type_of(x).kind == F16,
+    "_is_in_loop": lambda c: bool(c.b.block.loops),
+    "_nan_where": lambda c, mask, x: arithmetic.nan_where(c.b, mask, x),
+    "_table": _table,
+    "_type": lambda c, x: type_of(x),
+    "_worker": lambda c: scalar(c.worker),
+}
+
+HARMLESS = frozenset(_HARMLESS)
+BUILTINS = {name: Builtin(name, function) for name, function in (_HARMLESS | _OTHERS).items()}
+PRIMITIVES = {name: Builtin(name, function) for name, function in _FOR_THE_LIBRARY.items()}

@@ -1,0 +1,165 @@
+"""The state of one attempt to trace a kernel."""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front.memory import Memory
+from ipuflow.kernels.front.values import Number, Value, constant_value
+from ipuflow.kernels.front.variables import Join, Names, describe
+from ipuflow.kernels.ir import Affine, Block, Builder, Node
+from ipuflow.target.chip import WORKERS
+
+
+class Mode(Enum):
+    HOPEFUL = auto()  # a plain kernel, whose outer loops are shared out until one proves unfit
+    SERIAL = auto()  # a plain kernel, on one worker
+    SHARED = auto()  # a kernel written for six workers
+
+
+@dataclass
+class Choices:
+    """What earlier attempts have learnt."""
+
+    mode: Mode = Mode.HOPEFUL
+    plain_loops: set[ast.For] = field(default_factory=set)
+    may_use_accumulators: bool = True
+
+
+class RestartError(Exception):
+    """The choices have changed."""
+
+
+class Region(NamedTuple):
+    """A loop that the workers share, between two barriers that are dropped unless they prove necessary."""
+
+    touches: range
+    before: Node
+    after: Node
+    passes: Node
+
+
+class Fence(NamedTuple):
+    """A barrier or a shared loop, which all the workers must reach."""
+
+    position: int  # among the touches
+    block: Block
+    guards: tuple[Node, ...]
+    line: int
+    is_barrier: bool
+
+
+class Mark(NamedTuple):
+    block: Block
+    names: Names
+    guards: tuple[Node, ...]
+    lengths: tuple[int, ...]
+    frame_size: int
+    local_size: int
+
+
+class Context(ABC):
+    def __init__(self, choices: Choices) -> None:
+        self.b = Builder()
+        self.choices = choices
+        self.memory = Memory(self.b)
+        self.names: Names = {}
+        self.is_reachable = True
+        self.in_library = False
+        self.is_sharing = False  # inside a loop that the workers share
+        self.obstacles = 0  # counts the things that keep the loop around them from being widened
+        self.regions: list[Region] = []
+        self.fences: list[Fence] = []
+        self.limits: dict[Node, Affine] = {}  # what each loop's index stays below
+        self.varying: set[Node] = set()  # differ from worker to worker, although their arguments may not
+        self.worker = integers.bounded(self.b.pure("worker", (), "m"), 0, WORKERS - 1)
+
+    @abstractmethod
+    def library(self, name: str, *arguments: object) -> object: ...
+
+    def restart(self, mode: Mode) -> RestartError:
+        self.choices.mode = mode
+        return RestartError()
+
+    def need_workers(self) -> None:
+        if self.choices.mode is not Mode.SHARED:
+            raise self.restart(Mode.SHARED)
+
+    def note_effect(self) -> None:
+        """Something happens here that a plain kernel must do only once."""
+        if self.choices.mode is Mode.HOPEFUL:
+            raise self.restart(Mode.SERIAL)
+
+    def note_fence(self, is_barrier: bool) -> None:
+        memory = self.memory
+        self.fences.append(Fence(len(memory.touches), self.b.block, memory.guards, memory.line, is_barrier))
+
+    def barrier(self, is_needed: bool) -> Node:
+        self.memory.forget()
+        return self.b.effect("barrier", (), data=is_needed)
+
+    def leave(self, join: Join, result: Names | None = None) -> None:
+        if self.is_reachable:
+            join.edges.append((self.b.block, dict(self.names) if result is None else result))
+        self.is_reachable = False
+
+    def arrive(self, join: Join, like: Block) -> None:
+        names = join.arrive(self.b, like.loops)
+        self.names, self.is_reachable = dict(names or {}), names is not None
+
+    def branch(self, test: Node, yes: Callable[[], object], no: Callable[[], object], is_guard: bool = True) -> object:
+        """Trace both ways. Gives whichever result the path taken gave."""
+        b, join, names, guards = self.b, Join(), self.names, self.memory.guards
+        tests, fork, survivors = (test, integers.is_zero(b, test)), b.block, []
+        fork.test = test
+        for holds, arm in zip(tests, (yes, no), strict=True):
+            b.open([fork], fork.loops)
+            self.names, self.is_reachable, self.memory.guards = dict(names), True, (*guards, *[holds] * is_guard)
+            result = arm()
+            if self.is_reachable:
+                survivors.append(self.memory.guards)
+            self.leave(join, {**self.names, "": result})
+        self.arrive(join, fork)
+        self.memory.guards = survivors[0] if len(survivors) == 1 else guards
+        return self.names.pop("", None)
+
+    def _records(self) -> list[list[Any]]:
+        return [self.b.blocks, self.b.loops, self.memory.touches, self.regions, self.fences]
+
+    def mark(self) -> Mark:
+        """A point to go back to. The block must get no more nodes that have an effect."""
+        b = self.b
+        lengths = tuple(map(len, self._records()))
+        return Mark(b.block, dict(self.names), self.memory.guards, lengths, b.frame_size, b.local_size)
+
+    def go_back(self, mark: Mark) -> None:
+        b = self.b
+        for block in b.blocks[mark.lengths[0] :]:
+            block.is_dropped = True
+        for items, length in zip(self._records(), mark.lengths, strict=True):
+            del items[length:]
+        b.block, b.frame_size, b.local_size = mark.block, mark.frame_size, mark.local_size
+        b.block.successors, b.block.test = [], None
+        b.frame_words = {offset: word for offset, word in b.frame_words.items() if offset < b.frame_size}
+        self.names, self.is_reachable, self.memory.guards = dict(mark.names), True, mark.guards
+
+
+def number(thing: object) -> Number:
+    if isinstance(thing, Value | int | float):
+        return thing
+    raise MistakeError(f"a number is needed here, not {describe(thing)}")
+
+
+def known(thing: object) -> int | float | None:
+    return constant_value(thing) if isinstance(thing, Value) else thing if isinstance(thing, int | float) else None
+
+
+def whole_constant(thing: object, what: str) -> int:
+    if not isinstance(value := known(thing), int):
+        raise MistakeError(f"{what} must be a constant integer")
+    return value

@@ -1,0 +1,123 @@
+"""How the addresses in a loop move from one pass to the next."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ipuflow.kernels.front.memory import Touch
+from ipuflow.kernels.ir import Affine, Loop, Node, trailing_zeros
+from ipuflow.kernels.types import FLOATS
+from ipuflow.target import memory
+
+
+class Motion(NamedTuple):
+    """An address, as fixed + stride * index + rest."""
+
+    fixed: Affine  # with no constant
+    stride: Affine
+    rest: Affine  # the constant, and whatever else changes within the loop
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.stride.terms and not self.rest.terms
+
+
+class Window(NamedTuple):
+    """Each pass keeps to `stride` bytes of its own, which begin at fixed + stride * index + low."""
+
+    fixed: Affine
+    stride: Affine
+    low: int
+    slack: int  # bytes at the end that it leaves alone
+
+
+def motion(loop: Loop, address: Affine) -> Motion:
+    fixed, stride, rest = [], Affine(), []
+    for node, factor in address.terms:
+        others = [each for each in node.args if each is not loop.index] if node.op == "mul" else []
+        if node is loop.index:
+            stride = stride.moved(factor)
+        elif not node.varies & loop.bit:
+            fixed.append((node, factor))
+        elif len(others) == 1 and not others[0].varies & loop.bit:
+            stride = stride.plus(Affine.of(others[0]), factor)
+        else:
+            rest.append((node, factor))
+    return Motion(Affine(tuple(fixed)), stride, Affine(tuple(rest), address.constant))
+
+
+def window(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) -> Window | None:
+    motions = [motion(loop, touch.place.address) for touch in touches]
+    fixed, stride, _ = motions[0]
+    if any(each[:2] != (fixed, stride) for each in motions):
+        return None
+    low, slacks = min(each.rest.span[0] for each in motions), []
+    for touch, (_, _, rest) in zip(touches, motions, strict=True):
+        room, end = Affine((), abs(stride.constant)), Affine((), 0)
+        if not stride.terms:
+            slacks.append(room.constant - (rest.span[1] + touch.place.size - low))
+            continue
+        # The length of a row is not known, but the inner loop may be bounded by the same number.
+        for node, factor in rest.terms:
+            if node not in limits or factor < 0:
+                return None
+            end = end.plus(limits[node].moved(-1), factor)
+        spare = stride.plus(end, -1).moved(low - rest.constant - touch.place.size)
+        slacks.append(-1 if spare.terms else spare.constant)
+    return Window(fixed, stride, low, min(slacks)) if min(slacks) >= 0 else None
+
+
+def _by_array(touches: Sequence[Touch], stores: Sequence[Touch]) -> list[list[Touch]]:
+    """For each array among the stores, the touches that may be in it."""
+    arrays = dict.fromkeys(each.place.arrays for each in stores)
+    return [[touch for touch in touches if touch.place.arrays & each] for each in arrays]
+
+
+def are_independent(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) -> bool:
+    stores = [touch for touch in touches if touch.stored]
+    return all(window(loop, group, limits) for group in _by_array(touches, stores))
+
+
+def word_boundaries(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) -> set[int]:
+    """Which of the even (0) and odd (1) passes can start a worker's share without splitting a word."""
+    halves, parities = [touch for touch in touches if touch.splits_a_word], {0, 1}
+    for group in _by_array(halves, halves):
+        found = window(loop, group, limits)
+        if found is None or found.fixed.zeros < 2:
+            return set()
+        is_odd = found.low // 2 % 2
+        if found.stride.zeros >= 2:
+            parities &= set() if is_odd and found.slack < 2 else {0, 1}
+        elif found.stride.terms:
+            parities &= set() if is_odd else {0}
+        else:
+            parities &= {is_odd ^ (found.stride.constant < 0)}
+    return parities
+
+
+def most_passes(loop: Loop, touches: Sequence[Touch], latch_dominators: int) -> int | None:
+    """A loop that steps through memory in every pass must end before the memory does."""
+    motions = (motion(loop, touch.place.address) for touch in touches if touch.block.bit & latch_dominators)
+    widest = max((abs(each.stride.constant) for each in motions if each.is_linear), default=0)
+    return memory.SIZE // widest + 1 if widest and not loop.leaves_early else None
+
+
+def widening(loop: Loop, touches: Sequence[Touch]) -> tuple[int, int] | None:
+    """How many passes to do at once, and how many to do singly first so that the vectors are aligned."""
+    stores = [touch for touch in touches if touch.stored]
+    if not any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores):
+        return None
+    motions = ((touch, motion(loop, touch.place.address)) for touch in touches)
+    streams = [(touch, each) for touch, each in motions if each.is_linear and each.stride.constant == touch.place.size]
+    for store in stores:
+        if not any(touch is store for touch, _ in streams):
+            return None
+        for other in (touch.place for touch in touches if touch.place.arrays & store.place.arrays):
+            distance = abs(other.address.constant - store.place.address.constant)
+            if other.address.terms != store.place.address.terms or 0 < distance < 4 * other.size:
+                return None
+    lanes, scores = 4 if any(touch.place.size == 2 for touch, _ in streams) else 2, {}
+    for head in range(lanes):
+        zeros = [min(3, m.fixed.zeros, trailing_zeros(m.rest.constant + head * t.place.size)) for t, m in streams]
+        if all(bits >= 2 for bits, (touch, _) in zip(zeros, streams, strict=True) if touch.stored):
+            scores[head] = sum(zeros)
+    return (lanes, max(scores, key=scores.__getitem__)) if scores else None

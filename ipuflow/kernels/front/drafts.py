@@ -1,0 +1,164 @@
+"""Tracing the body of a loop before deciding how its passes will be run."""
+
+import ast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.front.context import Mark
+from ipuflow.kernels.front.memory import Touch
+from ipuflow.kernels.front.statements import Interpreter
+from ipuflow.kernels.front.variables import (
+    Carried,
+    Join,
+    Names,
+    Shape,
+    Undefined,
+    common_shape,
+    from_nodes,
+    mismatch,
+    nodes_as,
+    resolved,
+)
+from ipuflow.kernels.ir import Block, Loop, Node
+
+
+@dataclass
+class Draft:
+    t: Interpreter
+    mark: Mark
+    loop: Loop
+    carried: dict[str, Carried]
+    breaks: Join
+    blocks: list[Block]
+    touches: list[Touch]
+    has_obstacles: bool
+
+    @property
+    def carries_values(self) -> bool:
+        return any(each.phis for each in self.carried.values())
+
+    def discard(self) -> None:
+        self.t.go_back(self.mark)
+
+    def _link_back(self) -> None:
+        self.loop.latch = latch = self.t.b.block
+        latch.successors.append(self.loop.header)
+        self.loop.header.predecessors.append(latch)
+        for name, carried in self.carried.items():
+            if carried.phis and carried.shape is not None:
+                finals = nodes_as(self.t.b, resolved(self.t.names[name]), carried.shape)
+                for phi, final in zip(carried.phis, finals, strict=True):
+                    phi.args = (*phi.args, final)
+
+    def close_endless(self) -> None:
+        """Only `break` and `return` leave."""
+        if self.t.is_reachable:
+            self._link_back()
+        self._arrive()
+
+    def close_counted(self, count: Node, first: Node, stride: int) -> None:
+        """The nodes must have been made in the block before the loop."""
+        t, b, loop, guard, index = self.t, self.t.b, self.loop, self.mark.block, self.loop.index
+        assert index
+        index.args = (first,)
+        if t.is_reachable and count.high > 1:
+            self._link_back()
+            index.args = (first, b.pure("add", (index, b.constant(stride)), "m"))
+            loop.first, loop.stride, loop.count = first, stride, count
+            with b.at(loop.preheader):
+                loop.further = integers.add_constant(b, count, -1)
+            self._open_exit()
+        else:
+            b.loops.remove(loop)
+            for block in self.blocks:
+                block.loops = tuple(each for each in block.loops if each is not loop)
+        t.leave(self.breaks)
+        if count.low < 1:
+            guard.test = count
+            self.breaks.edges.append((b.open([guard], guard.loops), self.mark.names))
+        self._arrive()
+
+    def _open_exit(self) -> None:
+        """What the last pass hands on arrives in the registers that the next pass would have found it in."""
+        b = self.t.b
+        exit = b.open([b.block], self.mark.block.loops)
+        for name, carried in self.carried.items():
+            if carried.phis and carried.shape is not None:
+                finals = [b.phi(exit, phi.args[1:], phi) for phi in carried.phis]
+                for final, phi in zip(finals, carried.phis, strict=True):
+                    final.data = phi
+                self.t.names[name] = from_nodes(iter(finals), carried.shape)
+
+    def _arrive(self) -> None:
+        for _, names in self.breaks.edges:
+            for name, carried in self.carried.items():
+                if names.get(name) is carried:
+                    names[name] = carried.value() if carried.is_read else carried.initial
+        self.t.arrive(self.breaks, self.mark.block)
+        self.t.memory.guards = self.mark.guards
+
+
+def assigned_in(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, ast.Tuple | ast.List):
+        for item in node.elts:
+            yield from assigned_in(item)
+    elif isinstance(node, ast.stmt):
+        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node.__class__)]
+        for child in (*targets, *getattr(node, "body", ()), *getattr(node, "orelse", ())):
+            if isinstance(child, ast.AST):
+                yield from assigned_in(child)
+
+
+def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[Loop], None]) -> Draft:
+    """`begin` starts a pass. Tracing is repeated until each variable has a type that suits every pass."""
+    b, shapes = t.b, dict[str, Shape]()
+    assigned = [name for name in dict.fromkeys(assigned_in(statement)) if name in t.names]
+    while True:
+        mark, obstacles = t.mark(), t.obstacles
+        loop = Loop(b.new_bit(), b.open([mark.block], mark.block.loops))
+        loop.header = b.open([loop.preheader], (*mark.block.loops, loop))
+        b.loops.append(loop)
+        t.memory.forget()
+        carried = {name: Carried(b, loop, t.names[name], shapes.get(name)) for name in assigned}
+        t.names.update(carried)
+        breaks, returns = Join(), len(t.returns.live_edges())
+        run_pass(t, statement, breaks, lambda loop=loop: begin(loop))  # type: ignore[misc]
+        loop.leaves_early = bool(breaks.live_edges()) or len(t.returns.live_edges()) > returns
+        spoilt: Names = {}
+        if not t.is_reachable or _settle(t.names, carried, breaks, shapes, spoilt):
+            blocks, touches = b.blocks[mark.lengths[0] + 1 :], t.memory.touches[mark.lengths[2] :]
+            return Draft(t, mark, loop, carried, breaks, blocks, touches, t.obstacles > obstacles)
+        t.go_back(mark)
+        t.names.update(spoilt)
+
+
+def run_pass(t: Interpreter, statement: ast.For | ast.While, breaks: Join, begin: Callable[[], None]) -> None:
+    saved, start = (t.continues, t.breaks), t.b.block
+    t.continues, t.breaks = (continues := Join()), breaks
+    try:
+        begin()
+        t.run(statement.body)
+    finally:
+        t.continues, t.breaks = saved
+    t.leave(continues)
+    t.arrive(continues, start)
+
+
+def _settle(finals: Names, carried: dict[str, Carried], breaks: Join, shapes: dict[str, Shape], spoilt: Names) -> bool:
+    """Whether what each pass leaves fits what the next expects. If not, say what to expect instead."""
+    is_settled = True
+    for name, each in carried.items():
+        if finals[name] is not each and any(names.get(name) is each for _, names in breaks.live_edges()):
+            each.value()
+        if not each.is_read or isinstance(start := each.value(), Undefined):
+            continue
+        final = resolved(finals[name])
+        if (shape := common_shape([start, final])) is None:
+            spoilt[name] = final if isinstance(final, Undefined) else mismatch(name, [start, final])
+            is_settled = False
+        elif shape != each.shape:
+            shapes[name], is_settled = shape, False
+    return is_settled

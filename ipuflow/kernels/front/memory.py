@@ -1,0 +1,162 @@
+"""Arrays, and loads and stores of any type at any alignment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front.values import (
+    IN_M,
+    Number,
+    Value,
+    cast,
+    from_words,
+    join_halves,
+    joined,
+    lanes_of,
+    pair_of,
+    to_m,
+    words_of,
+)
+from ipuflow.kernels.ir import Affine, Block, Builder, Node, Place
+from ipuflow.kernels.types import F16, Type
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    element: Type
+    address: Node
+    arrays: int  # a bit for each argument or local array that it may point into
+
+
+class Touch(NamedTuple):
+    """One access as the source wrote it, however many instructions it takes."""
+
+    place: Place
+    stored: Value | None
+    block: Block
+    guards: tuple[Node, ...]  # the tests of the branches around it
+    line: int
+
+    @property
+    def splits_a_word(self) -> bool:
+        return self.stored is not None and self.place.size == 2
+
+
+@dataclass
+class Memory:
+    b: Builder
+    names: list[str] = field(default_factory=list)  # of the arrays, by bit
+    read_only: int = 0
+    private: int = 0  # arrays that need no help to be shared safely
+    touches: list[Touch] = field(default_factory=list)
+    guards: tuple[Node, ...] = ()
+    line: int = 0
+    _versions: dict[int, int] = field(default_factory=dict)  # by array; any store makes a new one
+    _epoch: int = 0
+
+    def new_array(self, name: str, element: Type, address: Node) -> Array:
+        self.names.append(name)
+        return Array(element, address, 1 << len(self.names) - 1)
+
+    def name_of(self, arrays: int) -> str:
+        return self.names[arrays.bit_length() - 1]
+
+    def forget(self) -> None:
+        """What was loaded from any array that can be written may be stale."""
+        self._epoch += 1
+
+    def offset(self, array: Array, count: Node) -> Array:
+        address = integers.add(self.b, array.address, integers.scale(self.b, count, array.element.size))
+        return Array(array.element, address, array.arrays)
+
+    def _runs(self, array: Array, index: Value) -> list[tuple[Type, Affine, int]]:
+        """The type, address and alignment bits of each access. Neighbouring lanes of an index make one."""
+        element, base = array.element, Affine.of(array.address)
+        addresses = [base.plus(Affine.of(part), element.size) for part in index.parts]
+        if element.lanes > 1:
+            if len(addresses) > 1:
+                raise MistakeError("a vector cannot index an array of vectors")
+            needed = 2 if element.size == 4 or element.kind in IN_M else 3
+            if addresses[0].zeros < needed <= addresses[0].term_zeros:
+                raise MistakeError(f"this {element} does not lie at a multiple of {1 << needed} bytes")
+            return [(element, addresses[0], max(needed, addresses[0].zeros))]
+        least, first = element.size.bit_length() - 1, addresses[0]
+        if all(each == first.moved(lane * element.size) for lane, each in enumerate(addresses)) and first.zeros >= 2:
+            return [(Type(element.kind, len(addresses)), first, first.zeros)]
+        return [(element, each, max(least, each.zeros)) for each in addresses]
+
+    def _note(self, array: Array, address: Affine, size: int, stored: Value | None) -> None:
+        self.touches.append(Touch(Place(array.arrays, address, size), stored, self.b.block, self.guards, self.line))
+
+    def load(self, array: Array, index: Value) -> Value:
+        pieces = []
+        for type, address, zeros in self._runs(array, index):
+            self._note(array, address, type.size, None)
+            size = min(type.size, 8 if zeros >= 3 and type.kind not in IN_M else 4)
+            file = "m" if type.kind in IN_M else "a"
+            nodes = [self._load(Place(array.arrays, address.moved(at), size), file) for at in range(0, type.size, size)]
+            pieces.append(Value(type, tuple(nodes)) if size == 8 else from_words(self.b, type, nodes))
+        return joined(self.b, pieces)
+
+    def _load(self, place: Place, file: str) -> Node:
+        can_change = place.arrays & ~self.read_only
+        # A pointer into one of several arrays sees every store.
+        version = self._versions.get(0 if can_change & can_change - 1 else can_change)
+        key = ("load", place, file, can_change and (version, self._epoch))
+        terms = tuple(node for node, _ in place.address.terms)
+        node = self.b.pure("load", terms, file, 1 + (place.size == 8), place, key)
+        if can_change and node.block:
+            node.varies |= sum(loop.bit for loop in node.block.loops)
+        return node
+
+    def require_writable(self, array: Array) -> None:
+        if refused := array.arrays & self.read_only:
+            raise MistakeError(f'"{self.name_of(refused)}" is declared In, so it cannot be written; make it InOut')
+
+    def store(self, array: Array, index: Value, number: Number) -> None:
+        self.require_writable(array)
+        runs = self._runs(array, index)
+        value = cast(self.b, number, Type(array.element.kind, array.element.lanes * index.type.lanes))
+        for (type, address, zeros), piece in zip(runs, lanes_of(self.b, value) if runs[1:] else [value], strict=True):
+            self._note(array, address, type.size, piece)
+            if type.size == 2:
+                self._store_half(array.arrays, address, piece.parts[0])
+                continue
+            nodes = self._storable(piece, may_pair=zeros >= 3)
+            for at, node in enumerate(nodes):
+                self._store(Place(array.arrays, address.moved(at * 4 * node.width), 4 * node.width), node)
+
+    def _storable(self, value: Value, may_pair: bool) -> Sequence[Node]:
+        if value.type.kind not in IN_M:
+            return value.parts if may_pair else words_of(self.b, value)
+        words = [part.args[0] if part.op == "atom" else part for part in value.parts]
+        if may_pair and len(words) > 1 and all(word.file == "a" for word in words):
+            return [pair_of(self.b, words[at], words[at + 1]) for at in range(0, len(words), 2)]
+        return words
+
+    def _store(self, place: Place, value: Node) -> None:
+        value = value.args[0] if value.op == "to_a" else value
+        node = self.b.effect("store", (value, *(term for term, _ in place.address.terms)), data=place)
+        self._versions[0] = self._versions[place.arrays] = node.number
+        if place.arrays & place.arrays - 1:
+            self.forget()
+
+    def _store_half(self, arrays: int, address: Affine, half: Node) -> None:
+        b = self.b
+        if address.term_zeros >= 2:
+            is_high = address.constant & 2
+            other = self._load(Place(arrays, address.moved(-2 if is_high else 2), 2), "a")
+            word = join_halves(b, other, half) if is_high else join_halves(b, half, other)
+            self._store(Place(arrays, address.moved(-is_high), 4), word)
+            return
+        exact = integers.build(b, address)
+        place = Place(arrays, Affine.of(integers.bit_and(b, exact, b.constant(-4))), 4)
+        shift = integers.scale(b, integers.bit_and(b, exact, b.constant(2)), 8)
+        old, mask = self._load(place, "m"), integers.shift_left(b, b.constant(0xFFFF), shift)
+        changes = integers.bit_and(b, integers.bit_xor(b, old, to_m(b, half)), mask)
+        self._store(place, integers.bit_xor(b, old, changes))
+
+    def splits_a_word(self, array: Array, index: Value) -> bool:
+        return array.element == Type(F16) and self._runs(array, index)[0][0].size == 2

@@ -1,0 +1,237 @@
+"""Running statements, and inlining functions."""
+
+import ast
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front import arithmetic, builtins, operators, sharing
+from ipuflow.kernels.front.context import Choices, Mode, number
+from ipuflow.kernels.front.expressions import Evaluator, Function, unsupported
+from ipuflow.kernels.front.memory import Array
+from ipuflow.kernels.front.values import Value, typed
+from ipuflow.kernels.front.variables import Join, Names, describe, resolved
+from ipuflow.kernels.source import declared_type
+from ipuflow.kernels.types import Type
+
+_DEEPEST_CALL = 24
+_MOST_BLENDED = 4  # assignments in a branch that is replaced by `where`
+
+
+@cache
+def _library() -> Names:
+    module: Names = {}
+    for statement in ast.parse(Path(__file__).with_name("library.txt").read_text()).body:
+        match statement:
+            case ast.FunctionDef(name):
+                module[name] = Function(statement, module, is_library=True)
+            case ast.Assign([ast.Name(name)], value):
+                module[name] = ast.literal_eval(value)
+    return module
+
+
+class Interpreter(Evaluator):
+    def __init__(self, choices: Choices) -> None:
+        super().__init__(choices)
+        self.callers: list[Function] = []
+        self.sharing_depth = 0  # of calls, at the loop that is being shared
+        self.returns = Join()
+        self.continues: Join | None = None
+        self.breaks: Join | None = None
+
+    @abstractmethod
+    def run_loop(self, statement: ast.For | ast.While) -> None: ...
+
+    def load_module(self, tree: ast.Module) -> None:
+        for statement in tree.body:
+            if isinstance(statement, ast.FunctionDef):
+                self.module[statement.name] = Function(statement, self.module)
+            elif isinstance(statement, ast.Assign | ast.AnnAssign):
+                self.run([statement])
+                self.module.update(self.names)
+                self.names = {}
+            elif not isinstance(statement, ast.Import | ast.ImportFrom) and not _is_docstring(statement):
+                raise MistakeError("only constants and functions can be defined outside a kernel", statement.lineno)
+
+    def library(self, name: str, *arguments: object) -> object:
+        return self.call(_library()[name], arguments, {})
+
+    def inline(self, function: Function, arguments: Sequence[object], keywords: Names) -> object:
+        if len(self.callers) >= _DEEPEST_CALL:
+            name = function.definition.name
+            raise MistakeError(f"calls nest over {_DEEPEST_CALL} deep in {name}; helpers are inlined, so use a loop")
+        memory, start = self.memory, self.b.block
+        saved = self.names, self.module, self.in_library, self.returns, self.continues, self.breaks
+        guards, line = memory.guards, memory.line
+        self.callers.append(function)
+        try:
+            self.names, self.module = {}, function.module
+            self.names = self._bind(function.definition, arguments, keywords)
+            self.in_library, self.returns, self.continues, self.breaks = function.is_library, Join(), None, None
+            self.run(function.definition.body)
+            self.leave(self.returns, {"": None})
+            self.arrive(self.returns, start)
+            if not self.is_reachable:
+                raise MistakeError(f"{function.definition.name} never returns: a loop in it has no way out")
+            return self.defined(self.names[""])
+        finally:
+            self.callers.pop()
+            self.names, self.module, self.in_library, self.returns, self.continues, self.breaks = saved
+            memory.guards, memory.line = guards, line
+
+    def _bind(self, definition: ast.FunctionDef, arguments: Sequence[object], keywords: Names) -> Names:
+        given, name = definition.args, definition.name
+        positional = [*given.posonlyargs, *given.args]
+        if given.vararg or given.kwarg:
+            raise MistakeError(f"{name} takes * or ** arguments, which kernels do not have; pass a tuple")
+        if len(arguments) > len(positional):
+            raise MistakeError(f"{name} takes {len(positional)} arguments, not {len(arguments)}")
+        names: Names = {each.arg: argument for each, argument in zip(positional, arguments, strict=False)}
+        defaults = [*[None] * (len(positional) - len(given.defaults)), *given.defaults, *given.kw_defaults]
+        keywords = dict(keywords)
+        for parameter, default in zip([*positional, *given.kwonlyargs], defaults, strict=True):
+            if parameter.arg not in names:
+                if parameter.arg not in keywords and default is None:
+                    raise MistakeError(f'{name} needs the argument "{parameter.arg}"')
+                names[parameter.arg] = (
+                    keywords.pop(parameter.arg) if parameter.arg in keywords or not default else self.evaluate(default)
+                )
+            if parameter.annotation:
+                names[parameter.arg] = self._as_declared(names[parameter.arg], parameter.annotation)
+        if keywords:
+            raise MistakeError(f'{name} cannot take "{next(iter(keywords))}" as a keyword here')
+        return names
+
+    def _as_declared(self, thing: object, annotation: ast.expr) -> object:
+        declared = declared_type(annotation)
+        return builtins.construct(self, declared, thing) if isinstance(declared, Type) else thing
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            if not self.is_reachable:
+                return
+            if not self.in_library:
+                self.memory.line = statement.lineno
+            try:
+                self._run(statement)
+            except MistakeError as mistake:
+                if mistake.line is None and not self.in_library:
+                    mistake.line = statement.lineno
+                raise
+
+    def _run(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Assign(targets, value):
+                result = self.evaluate(value)
+                for target in targets:
+                    self.assign(target, result)
+            case ast.Return(value):
+                if self.is_sharing and len(self.callers) == self.sharing_depth:
+                    self.refuse_to_leave("return")
+                self.leave(self.returns, {"": value and self.evaluate(value)})
+            case ast.AugAssign(ast.Name(name), op, value):
+                self.names[name] = operators.binary(self, op, self.read(name), self.evaluate(value))
+            case ast.AugAssign(ast.Subscript(base, index), op, value):
+                array, position = self.evaluate(base), self.evaluate(index)
+                self._store(
+                    array, position, operators.binary(self, op, self.item(array, position), self.evaluate(value))
+                )
+            case ast.AnnAssign(target, annotation, value):
+                if value:
+                    self.assign(target, self._as_declared(self.evaluate(value), annotation))
+            case ast.If(test, yes, no):
+                self._if(test, yes, no)
+            case ast.For() | ast.While():
+                if statement.orelse:
+                    raise MistakeError("a kernel's loops have no else; set a flag before the break instead")
+                self.run_loop(statement)
+            case ast.Break() | ast.Continue():
+                if (join := self.breaks if isinstance(statement, ast.Break) else self.continues) is None:
+                    raise MistakeError("this is not inside a loop")
+                self.leave(join)
+            case ast.Expr(value):
+                self.evaluate(value)
+            case ast.Pass():
+                pass
+            case _:
+                raise unsupported(statement)
+
+    def refuse_to_leave(self, word: str) -> None:
+        self.note_effect()
+        raise MistakeError(f"a parallel loop cannot be left by {word}, as other workers have its later passes")
+
+    def assign(self, target: ast.expr, thing: object) -> None:
+        match target:
+            case ast.Name(name):
+                self.names[name] = thing
+            case ast.Subscript(base, index) if not isinstance(index, ast.Slice):
+                self._store(self.evaluate(base), self.evaluate(index), thing)
+            case ast.Tuple(targets) | ast.List(targets):
+                if isinstance(thing, Value) and thing.type.lanes > 1:
+                    thing = tuple(self.item(thing, lane) for lane in range(thing.type.lanes))
+                if not isinstance(thing, tuple) or len(thing) != len(targets):
+                    raise MistakeError(f"{describe(thing)} cannot be unpacked into {len(targets)} variables")
+                for each, item in zip(targets, thing, strict=True):
+                    self.assign(each, item)
+            case _:
+                raise MistakeError("only a variable or one element of an array can be assigned to")
+
+    def _store(self, array: object, index: object, thing: object) -> None:
+        if not isinstance(array, Array):
+            raise MistakeError(f"{describe(array)} cannot be changed in place; make a new one")
+        memory, position = self.memory, self.index_into(array, index)
+        store = partial(memory.store, array, position, number(thing))
+        if not self.is_sharing and array.arrays & ~memory.private:
+            self.note_effect()
+            is_for_all = self.choices.mode is Mode.SHARED and sharing.sole_worker(self, memory.guards) is None
+            if is_for_all and memory.splits_a_word(array, position):
+                # If this is allowed at all, the workers agree on what to store, so one can do it for the rest.
+                self.branch(integers.is_zero(self.b, self.worker), store, lambda: None, is_guard=False)
+                return
+        store()
+
+    def _if(self, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> None:
+        condition = self.evaluate(test)
+        if (decided := self.decided(condition)) is not None:
+            self.run(yes if decided else no)
+        elif not self._blend(typed(self.b, number(condition)), test, yes, no):
+            self.branch(self.test_of(condition), partial(self.run, yes), partial(self.run, no))
+
+    def _blend(self, condition: Value, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> bool:
+        """Do both arms and pick the results, if they only assign a few numbers. This keeps branches out of loops."""
+        assignments = [_plain_assignment(each) for each in (*yes, *no)]
+        sources = [each[1] for each in assignments if each]
+        if self.in_library or len(sources) < len(assignments) or len(sources) > _MOST_BLENDED:
+            return False
+        assigned = dict.fromkeys(each[0] for each in assignments if each)
+        # A load is harmless because the test made it, which holds only while its index means the same.
+        indices = (each for node in sources for each in ast.walk(node) if isinstance(each, ast.Subscript))
+        if any(isinstance(each, ast.Name) and each.id in assigned for index in indices for each in ast.walk(index)):
+            return False
+        if not self.are_harmless(sources, [test]):
+            return False
+        before, outcomes = self.names, []
+        for arm in (yes, no):
+            self.names = dict(before)
+            self.run(arm)
+            outcomes.append([resolved(self.names.get(name)) for name in assigned])
+        self.names = before
+        if not all(map(operators.can_blend, *outcomes)):
+            return False
+        for name, x, y in zip(assigned, *outcomes, strict=True):
+            self.names[name] = arithmetic.where(self.b, condition, number(x), number(y))
+        return True
+
+
+def _plain_assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+    match statement:
+        case ast.Assign([ast.Name(name)], value) | ast.AugAssign(ast.Name(name), _, value):
+            return name, value
+    return None
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

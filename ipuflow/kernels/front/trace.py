@@ -1,0 +1,58 @@
+"""From a kernel's syntax to its blocks."""
+
+import ast
+from functools import partial
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front import sharing
+from ipuflow.kernels.front.context import Choices, Mode, RestartError
+from ipuflow.kernels.front.expressions import Function
+from ipuflow.kernels.front.loops import Tracer
+from ipuflow.kernels.front.values import IN_M, Value
+from ipuflow.kernels.ir import Builder, trailing_zeros
+from ipuflow.kernels.source import Parameter, function_named, parameters_of
+from ipuflow.kernels.types import TYPES
+
+
+def trace(tree: ast.Module, name: str, has_assembly: bool) -> Builder:
+    """The user's own assembly may keep sums in the accumulators, and the compiler then leaves those alone."""
+    definition, choices = function_named(tree, name), Choices(may_use_accumulators=not has_assembly)
+    while True:
+        try:
+            return _attempt(Tracer(choices), tree, definition)
+        except RestartError:
+            continue
+        except RecursionError:
+            raise MistakeError(
+                "the kernel is nested too deeply; split its longest expression", definition.lineno
+            ) from None
+        except MistakeError as mistake:
+            raise MistakeError(mistake.message, mistake.line or definition.lineno) from None
+
+
+def _attempt(t: Tracer, tree: ast.Module, definition: ast.FunctionDef) -> Builder:
+    arguments = [_argument(t, each) for each in parameters_of(definition)]
+    t.load_module(tree)
+    run = partial(t.inline, Function(definition, t.module), arguments, {})
+    if t.choices.mode is Mode.SERIAL:
+        result = t.branch(integers.is_zero(t.b, t.worker), run, lambda: None)
+    else:
+        result = run()
+        sharing.check(t)
+        sharing.place_barriers(t)
+    if result is not None:
+        raise MistakeError("a kernel returns nothing; store its result in an Out array")
+    return t.b
+
+
+def _argument(t: Tracer, parameter: Parameter) -> object:
+    type, offset = TYPES[parameter.type], t.b.reserve(4)
+    if not parameter.is_array:
+        return Value(type, (t.b.pure("argument", (), "m" if type.kind in IN_M else "a", 1, (offset, type.size)),))
+    address = t.b.pure("argument", (), "m", 1, (offset, 4))
+    address.zeros = trailing_zeros(parameter.alignment)
+    array = t.memory.new_array(parameter.name, type, address)
+    if not parameter.is_written:
+        t.memory.read_only |= array.arrays
+    return array

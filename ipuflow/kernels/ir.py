@@ -1,0 +1,237 @@
+"""A kernel as blocks of machine operations, each value assigned once."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ipuflow.kernels.errors import MistakeError
+
+LOWEST, HIGHEST, WORD = -(1 << 31), (1 << 31) - 1, (1 << 32) - 1
+_MOST_NODES = 100_000
+
+# These do more than give a value, so they are never dropped, merged or hoisted.
+EFFECTS = frozenset({"store", "asm", "barrier", "stream"})
+
+
+def signed(bits: int) -> int:
+    return (bits & WORD ^ 1 << 31) - (1 << 31)
+
+
+def trailing_zeros(value: int) -> int:
+    return min((value & -value).bit_length() - 1, 32) if value else 32
+
+
+class Node:
+    """An instruction, by its mnemonic, or one of these.
+
+    constant    `data` is its bits. It belongs to no block
+    worker      the worker's number
+    fixed       the register numbered `data`. It belongs to no block
+    argument    `data` is its byte offset in the frame and its size
+    phi         one argument for each predecessor of its block
+    cursor      a loop's running byte offset: its argument, and `data` more in each pass
+    lane, pack  word `data` of a pair; a pair of two words
+    copy, to_a, select, load, store, asm, result, barrier, stream
+    """
+
+    __slots__ = ("affine", "args", "block", "data", "file", "high", "low", "number", "op", "varies", "width", "zeros")
+
+    def __init__(self, number: int, op: str, args: tuple["Node", ...], file: str, width: int, data: Any) -> None:
+        self.number, self.op, self.args, self.data = number, op, args, data
+        self.file, self.width = file, width  # "m" or "a", or "" with no value; in words
+        self.block: Block | None = None
+        self.varies = 0  # the bits of the loops from one pass of which to the next it may change
+        # What is known of an integer: its signed range, its low zero bits, and its form as a sum.
+        self.low, self.high, self.zeros = LOWEST, HIGHEST, 0
+        self.affine: Affine | None = None
+
+    def __repr__(self) -> str:
+        return f"%{self.number} = {self.op} {' '.join(f'%{each.number}' for each in self.args)} {self.data}"
+
+
+class Affine(NamedTuple):
+    """A constant plus multiples of nodes, modulo 2**32."""
+
+    terms: tuple[tuple[Node, int], ...] = ()
+    constant: int = 0
+
+    @staticmethod
+    def of(node: Node) -> "Affine":
+        return node.affine or Affine(((node, 1),))
+
+    def plus(self, other: "Affine", times: int = 1) -> "Affine":
+        constant = signed(self.constant + other.constant * times)
+        if not other.terms:
+            return Affine(self.terms, constant)
+        factors = dict(self.terms)
+        for node, factor in other.terms:
+            factors[node] = signed(factors.get(node, 0) + factor * times)
+        kept = sorted((term for term in factors.items() if term[1]), key=lambda term: term[0].number)
+        return Affine(tuple(kept), constant)
+
+    def moved(self, distance: int) -> "Affine":
+        return Affine(self.terms, signed(self.constant + distance))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The least and the greatest value, before any wrapping."""
+        low = high = self.constant
+        for node, factor in self.terms:
+            low += factor * (node.low if factor > 0 else node.high)
+            high += factor * (node.high if factor > 0 else node.low)
+        return low, high
+
+    @property
+    def term_zeros(self) -> int:
+        return min((node.zeros + trailing_zeros(factor) for node, factor in self.terms), default=32)
+
+    @property
+    def zeros(self) -> int:
+        return min(self.term_zeros, trailing_zeros(self.constant))
+
+
+class Place(NamedTuple):
+    """What a load or a store reaches."""
+
+    arrays: int  # a bit for each array that it may lie in
+    address: Affine
+    size: int
+
+    def may_overlap(self, other: "Place") -> bool:
+        if not self.arrays & other.arrays:
+            return False
+        distance = other.address.constant - self.address.constant
+        return self.address.terms != other.address.terms or -other.size < distance < self.size
+
+
+@dataclass(eq=False)
+class Block:
+    bit: int
+    dominators: int  # with its own bit
+    loops: tuple["Loop", ...]  # that hold it, from the outermost
+    predecessors: list["Block"]
+    phis: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    # With a test, the first successor is taken if that is not 0. A counted loop's latch has its header and its exit.
+    successors: list["Block"] = field(default_factory=list)
+    test: Node | None = None
+    is_dropped: bool = False
+
+
+@dataclass(eq=False)
+class Loop:
+    bit: int
+    preheader: Block
+    header: Block = field(init=False)
+    latch: Block | None = None
+    leaves_early: bool = False
+    is_independent: bool = False  # no pass reads what another writes
+    # The rest belong to counted loops. The index runs from `first` by `stride`, `count` times, and at least once.
+    index: Node | None = None
+    first: Node | None = None
+    stride: int = 1
+    count: Node | None = None
+    further: Node | None = None  # count - 1
+    cursors: list[Node] = field(default_factory=list)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self.loops: list[Loop] = []
+        self.frame_size = 0  # bytes that the workers share, on the supervisor's stack
+        self.frame_words: dict[int, int | None] = {}  # what the supervisor puts there: bits, or None for the tile's id
+        self.local_size = 0  # bytes of each worker's own
+        self.nodes_made = 0
+        self._bits = 0
+        self._known: dict[Hashable, Node] = {}
+        self.block = self.open([], ())
+
+    def new_bit(self) -> int:
+        self._bits += 1
+        return 1 << self._bits
+
+    def open(self, predecessors: list[Block], loops: tuple[Loop, ...]) -> Block:
+        """Start a block, and make it the next successor of each predecessor."""
+        bit, dominators = self.new_bit(), -1 if predecessors else 0
+        for each in predecessors:
+            dominators &= each.dominators
+        self.block = Block(bit, dominators | bit, loops, predecessors)
+        for each in predecessors:
+            each.successors.append(self.block)
+        self.blocks.append(self.block)
+        return self.block
+
+    @contextmanager
+    def at(self, block: Block) -> Iterator[None]:
+        current, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = current
+
+    def reserve(self, size: int) -> int:
+        """Room in the frame."""
+        offset = self.frame_size + -self.frame_size % min(size, 8)
+        self.frame_size = offset + size
+        return offset
+
+    def make(self, op: str, args: Iterable[Node], file: str, width: int = 1, data: Any = None) -> Node:
+        """A node that is in no block yet."""
+        self.nodes_made += 1
+        if self.nodes_made > _MOST_NODES:
+            raise MistakeError(f"the kernel grows past {_MOST_NODES:,} operations; unroll less")
+        return Node(self.nodes_made, op, tuple(args), file, width, data)
+
+    def constant(self, bits: int, file: str = "m", width: int = 1) -> Node:
+        bits &= (1 << 32 * width) - 1
+        key = (bits, file, width)
+        if (node := self._known.get(key)) is None:
+            node = self._known[key] = self.make("constant", (), file, width, bits)
+            if file == "m":
+                node.low = node.high = signed(bits)
+                node.zeros, node.affine = trailing_zeros(bits), Affine((), node.low)
+        return node
+
+    def fixed(self, register: int) -> Node:
+        if (node := self._known.get(register)) is None:
+            node = self._known[register] = self.make("fixed", (), "m", 1, register)
+            node.zeros = 3
+        return node
+
+    def forget_expressions(self) -> None:
+        self._known = {key: node for key, node in self._known.items() if node.op in ("constant", "fixed")}
+
+    def find(self, key: Hashable) -> Node | None:
+        """The node that was made under `key`, if every path to here passes through it."""
+        node = self._known.get(key)
+        return node if node and node.block and node.block.bit & self.block.dominators else None
+
+    def pure(
+        self, op: str, args: tuple[Node, ...], file: str, width: int = 1, data: Any = None, key: Hashable = None
+    ) -> Node:
+        """A value that depends on its arguments alone."""
+        key = key or (op, args, file, data)
+        if (node := self.find(key)) is None:
+            node = self._known[key] = self.make(op, args, file, width, data)
+            node.block = self.block
+            for each in args:
+                node.varies |= each.varies
+            self.block.nodes.append(node)
+        return node
+
+    def effect(self, op: str, args: Iterable[Node], file: str = "", width: int = 1, data: Any = None) -> Node:
+        node = self._place(self.make(op, args, file, width, data), self.block)
+        self.block.nodes.append(node)
+        return node
+
+    def phi(self, block: Block, args: Iterable[Node], like: Node) -> Node:
+        node = self._place(self.make("phi", args, like.file, like.width), block)
+        block.phis.append(node)
+        return node
+
+    @staticmethod
+    def _place(node: Node, block: Block) -> Node:
+        node.block, node.varies = block, sum(loop.bit for loop in block.loops)
+        return node

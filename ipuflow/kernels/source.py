@@ -1,0 +1,143 @@
+"""A kernel as plain data: all that a graph needs to call it, and all that its machine code depends on."""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ipuflow.kernels.errors import KernelError, MistakeError
+from ipuflow.kernels.types import ALIASES, DEFAULT_ALIGNMENT, TYPES, Access, ArrayType, Type
+
+MOST_ARGUMENTS = 8
+_LONGEST_TEXT = 1 << 20
+_ACCESSES: dict[str, Access] = {"In": "In", "Out": "Out", "InOut": "InOut"}
+
+# Says where a line of a syntax tree came from, as file:line.
+Locator: TypeAlias = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str  # of the scalar or of an element, as the language names it
+    access: Access | None = None  # None for a scalar
+    alignment: int = DEFAULT_ALIGNMENT
+
+    @property
+    def is_array(self) -> bool:
+        return self.access is not None
+
+    @property
+    def is_read(self) -> bool:
+        return self.access in ("In", "InOut")
+
+    @property
+    def is_written(self) -> bool:
+        return self.access in ("Out", "InOut")
+
+    @property
+    def dtype(self) -> str:
+        """NumPy's name for the type of one lane."""
+        return TYPES[self.type].kind
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    name: str  # of the function or routine in the text
+    text: str
+    parameters: tuple[Parameter, ...]
+    language: Literal["python", "assembly"] = "python"
+    symbol: str = ""  # what the object calls it, if not by its name
+
+
+def python_source(text: str, name: str) -> KernelSource:
+    """Describe the kernel `name` of some source text. Only its signature is checked."""
+    try:
+        return KernelSource(name, text, parameters_of(function_named(parse(text, name), name)))
+    except MistakeError as mistake:
+        raise report(mistake, locator_of(text, name)) from None
+
+
+def parse(text: str, name: str) -> ast.Module:
+    if len(text) > _LONGEST_TEXT:
+        raise KernelError(f"the source of {name} has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}")
+    try:
+        return ast.parse(text.removeprefix("\ufeff"))
+    except SyntaxError as error:
+        raise MistakeError(error.msg, error.lineno) from None
+    except (RecursionError, MemoryError, ValueError):
+        raise KernelError(f"the source of {name} is nested too deeply, or is not text") from None
+
+
+def locator_of(text: str, name: str) -> Locator:
+    def locate(line: int) -> str:
+        return f"<{name}>:{line}\n{''.join(text.splitlines()[line - 1 : line])}"
+
+    return locate
+
+
+def report(mistake: MistakeError, locate: Locator) -> KernelError:
+    place, _, quoted = locate(mistake.line or 1).partition("\n")
+    return KernelError(f"{place}: {mistake.message}" + f"\n    {quoted.strip()[:200]}" * bool(quoted.strip()))
+
+
+def function_named(module: ast.Module, name: str) -> ast.FunctionDef:
+    for statement in reversed(module.body):
+        if isinstance(statement, ast.FunctionDef) and statement.name == name:
+            return statement
+    raise MistakeError(f'the source defines no function "{name}"')
+
+
+def parameters_of(function: ast.FunctionDef) -> tuple[Parameter, ...]:
+    given = function.args
+    if not re.fullmatch(r"[A-Za-z_]\w*", function.name, re.ASCII):
+        raise MistakeError("a kernel's name must be ASCII, since it becomes a symbol", function.lineno)
+    if given.vararg or given.kwarg or given.kwonlyargs or given.defaults:
+        raise MistakeError("a kernel takes plain positional parameters, with no defaults, * or **", function.lineno)
+    arguments = [*given.posonlyargs, *given.args]
+    if len(arguments) > MOST_ARGUMENTS:
+        message = f"a kernel takes at most {MOST_ARGUMENTS} arguments, not {len(arguments)}; put some in one array"
+        raise MistakeError(message, function.lineno)
+    parameters = []
+    for argument in arguments:
+        try:
+            parameters.append(parameter(argument.arg, declared_type(argument.annotation)))
+        except MistakeError as mistake:
+            raise MistakeError(mistake.message, argument.lineno) from None
+    return tuple(parameters)
+
+
+def parameter(name: str, declared: object) -> Parameter:
+    if isinstance(declared, ArrayType):
+        element, alignment = declared.element, declared.alignment
+        least = min(element.size, 8)
+        if alignment < least or alignment > 1 << 15 or alignment & alignment - 1:
+            raise MistakeError(
+                f"the alignment of an array of {element} is a power of two from {least}, not {alignment}"
+            )
+        return Parameter(name, repr(element), declared.access, alignment)
+    if isinstance(declared, Type) and declared.lanes == 1:
+        return Parameter(name, repr(declared))
+    raise MistakeError(f'"{name}" needs the type of a scalar or an array, such as lang.int32 or lang.In[lang.float32]')
+
+
+def declared_type(annotation: ast.expr | None) -> Type | ArrayType | None:
+    match annotation:
+        case ast.Subscript(access, index) if (kind := _ACCESSES.get(_last_name(access))) is not None:
+            match index:
+                case ast.Tuple([element, ast.Constant(int(alignment))]):
+                    pass
+                case _:
+                    element, alignment = index, DEFAULT_ALIGNMENT
+            found = declared_type(element)
+            return ArrayType(kind, found, alignment) if isinstance(found, Type) else None
+    name = _last_name(annotation)
+    return TYPES.get(name) or ALIASES.get(name)
+
+
+def _last_name(node: ast.expr | None) -> str:
+    match node:
+        case ast.Name(name) | ast.Attribute(ast.Name("lang"), name):
+            return name
+    return ""
