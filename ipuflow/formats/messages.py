@@ -1,21 +1,15 @@
-"""Cap'n Proto messages, to and from frozen dataclasses that have the same fields in snake case."""
+"""Cap'n Proto messages through pycapnp, and the errors of all formats."""
 
-import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
 from functools import cache
-from operator import attrgetter
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
-
-import numpy as np
+from typing import Any
 
 from ipuflow.errors import Error
 
-_Value = TypeVar("_Value")
 _lock = Lock()
 
 # Pointers may share their targets, so a message may be read over a few times, but not without end.
@@ -94,55 +88,3 @@ def opened(root: Any, data: bytes | memoryview, what: str) -> Iterator[Any]:
     except (capnp.KjException, UnicodeDecodeError, OverflowError, RuntimeError) as error:
         cause = str(error).partition("\n")[0].rpartition(": ")[2]
         raise FormatError(f"it is damaged, or is not {what} ({cause})") from None
-
-
-def _camel(name: str) -> str:
-    return re.sub(r"_(\w)", lambda found: found[1].upper(), name)
-
-
-@cache
-def _fields(cls: Any) -> list[tuple[str, str, Any]]:
-    hints = get_type_hints(cls, include_extras=True)
-    return [(field.name, _camel(field.name), hints[field.name]) for field in fields(cls)]
-
-
-@cache
-def _decoder(annotation: Any) -> Callable[[Any], Any]:
-    """`Annotated[Ints, "a b"]` is a list of structs as a table, with a column for each field named."""
-    if get_origin(annotation) is Annotated:
-        columns = get_args(annotation)[1].split()
-        row = attrgetter(*columns) if columns else int
-        return lambda reader: np.array(list(map(row, reader)), np.int64).reshape(-1, *[len(columns)] * bool(columns))
-    if get_origin(annotation) is tuple:
-        item = _decoder(get_args(annotation)[0])
-        return lambda reader: tuple(map(item, reader))
-    if isinstance(annotation, type) and is_dataclass(annotation):
-        parts = [(theirs, _decoder(kind)) for _, theirs, kind in _fields(annotation)]
-        return lambda reader: annotation(*[decode(getattr(reader, theirs)) for theirs, decode in parts])
-    converter: Callable[[Any], Any] = annotation
-    return converter
-
-
-def decode(cls: type[_Value], reader: Any) -> _Value:
-    annotation: Any = cls
-    value: _Value = _decoder(annotation)(reader)
-    return value
-
-
-def encode(builder: Any, value: Any) -> None:
-    for ours, theirs, annotation in _fields(value.__class__):
-        part = getattr(value, ours)
-        if isinstance(part, np.ndarray) and part.ndim == 2:
-            columns = get_args(annotation)[1].split()
-            for item, row in zip(builder.init(theirs, len(part)), part.tolist(), strict=True):
-                for column, number in zip(columns, row, strict=True):
-                    setattr(item, column, number)
-        elif isinstance(part, np.ndarray):
-            setattr(builder, theirs, part.tolist())
-        elif is_dataclass(part):
-            encode(builder.init(theirs), part)
-        elif isinstance(part, tuple) and part and is_dataclass(part[0]):
-            for item, each in zip(builder.init(theirs, len(part)), part, strict=True):
-                encode(item, each)
-        elif part != ():
-            setattr(builder, theirs, list(part) if isinstance(part, tuple) else part)

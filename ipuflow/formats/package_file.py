@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
@@ -26,6 +27,7 @@ from ipuflow.formats.package import (
     Package,
     extent,
 )
+from ipuflow.formats.records import Reader, Schema, schema_of, write_records
 from ipuflow.formats.tiles import FlatTiles
 from ipuflow.layout import LINE, in_lines
 from ipuflow.target import chip, memory
@@ -36,16 +38,38 @@ EXTENSION_VERSION = 1
 MAX_BYTES = 2 << 30
 
 _OLDEST_VERSION = 3
-_TARGET = {"target": "ipu21", "tileMemoryBase": memory.BASE, "tileMemorySize": memory.SIZE}
 _LARGEST_NUMBER = 1 << 48
 _MOST_AXES = 24
 
 
+@dataclass(frozen=True)
+class _Heading:
+    schema_version: int = VERSION
+    target: str = "ipu21"
+    tile_memory_base: int = memory.BASE
+    tile_memory_size: int = memory.SIZE
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    version: int
+
+
+@dataclass(frozen=True)
+class _Extended:
+    """All that is read of an extension before its version is known."""
+
+    ipuflow: _Versioned
+
+
+@cache
+def _schema() -> Schema:
+    return schema_of(messages.schema("package.capnp").Application.schema)
+
+
 def write_package(package: Package) -> bytes:
     _validate(package)
-    message = messages.schema("package.capnp").Application.new_message(schemaVersion=VERSION, **_TARGET)
-    messages.encode(message, package)
-    return bytes(message.to_bytes())
+    return write_records(_schema(), _Heading(), package)
 
 
 def package_of_image(tiles: FlatTiles, manifest: str | None, manifest_name: str) -> bytes:
@@ -76,15 +100,19 @@ def read_package(path: Path) -> Package:
 
 
 def parse_package(data: bytes | memoryview) -> Package:
-    with messages.opened(messages.schema("package.capnp").Application, data, "a package") as reader:
-        version = reader.schemaVersion
-        _require(
-            _OLDEST_VERSION <= version <= VERSION,
-            f"its version is {version}, and {_OLDEST_VERSION} to {VERSION} can be read",
-        )
-        _require(all(getattr(reader, name) == value for name, value in _TARGET.items()), "it is not for the IPU21")
-        _require(reader.ipuflow.version <= EXTENSION_VERSION, "a newer ipuflow wrote it")
-        package = messages.decode(Package, reader)
+    try:
+        reader = Reader(data)
+        heading = reader.record(_Heading, _schema())
+    except FormatError as error:
+        raise FormatError(f"it is damaged, or is not a package ({error})") from None
+    version = heading.schema_version
+    _require(
+        _OLDEST_VERSION <= version <= VERSION,
+        f"its version is {version}, and {_OLDEST_VERSION} to {VERSION} can be read",
+    )
+    _require(heading == _Heading(version), "it is not for the IPU21")
+    _require(reader.record(_Extended, _schema()).ipuflow.version <= EXTENSION_VERSION, "a newer ipuflow wrote it")
+    package = reader.record(Package, _schema())
     if version == _OLDEST_VERSION:
         calls = tuple(map(_with_explicit_batches, package.host_exchange.calls))
         package = replace(package, host_exchange=replace(package.host_exchange, calls=calls))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import vectors
 
-from ipuflow.formats import FormatError, frames
+from ipuflow.formats import FormatError, frames, messages
 from ipuflow.formats.configuration import parse_configuration, write_configuration
 from ipuflow.formats.manifest import parse_manifest, write_manifest
+from ipuflow.formats.package import Entry, Extension, HostBuffer
 from ipuflow.formats.package_file import parse_package, write_package
 
 FILES = vectors.load("package-expected.json")["files"]
@@ -46,6 +47,20 @@ def test_known_packages_are_read_and_survive_being_written(known):
     assert images == [(each["tile"], each["base"], each["sha256"]) for each in known["tileImages"]]
     for each in known.get("symbolize", []):
         assert package.name_of(each["tile"], each["pc"]) == each["text"]
+
+
+def test_pycapnp_reads_what_we_write_and_we_read_what_it_writes():
+    full = parse_package((vectors.FOLDER / "package-full.ipuexe").read_bytes())
+    entries = (Entry("run", ("x", "größe"), (), True), Entry("other", (), ("y",), False))
+    buffers = (HostBuffer("store", "f32", (2**33, 3)),)
+    extension = Extension(1, (), 2**40, (), (1, 2, 255), entries, (), buffers, ("", "add_0"), b"spans", 7)
+    package = dataclasses.replace(full, ipuflow=extension)
+    with messages.opened(messages.schema("package.capnp").Application, write_package(package), "a package") as theirs:
+        seen, rewritten = theirs.to_dict(), theirs.as_builder().to_bytes()
+    assert seen["ipuflow"]["entries"][0] == {"name": "run", "inputs": ["x", "größe"], "makesRequests": True}
+    assert seen["ipuflow"]["hostBuffers"] == [{"name": "store", "dtype": "f32", "shape": [2**33, 3]}]
+    assert (seen["ipuflow"]["ampFlags"], seen["ipuflow"]["cycleEstimate"]) == ([1, 2, 255], 2**40)
+    assert plain(parse_package(rewritten)) == plain(package)
 
 
 @pytest.mark.parametrize("case", vectors.load("package-invalid.json")["cases"], ids=lambda case: case["rule"])
