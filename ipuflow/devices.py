@@ -48,6 +48,7 @@ class Device:
     bootloader: bytes = b"\x01\0\0\0"
     configuration: tuple[tuple[int, int], ...] = ((int(Register.CCSR), 4),)
     amp_flags: amp.Flags = ()
+    timeout: float | None = None  # seconds that a program may compute at a stretch, instead of what its package says
 
     @staticmethod
     def named(device: Place = SIMULATOR, sdk: Place = None, bootloader: Place = None, config: Place = None) -> "Device":
@@ -121,7 +122,7 @@ class Device:
     def start(
         self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0, ahead: bool = False
     ) -> Running:
-        return Running(self.load(package, batches, final_mark), package, ahead)
+        return Running(self.load(package, batches, final_mark), package, ahead, self.timeout)
 
 
 def probe(device: str) -> None:

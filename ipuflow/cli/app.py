@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from ipuflow.cli import card_commands, file_commands, profile_commands
-from ipuflow.cli.arguments import UsageError, reporting
+from ipuflow.cli.arguments import UsageError, chosen_device, reporting
 
 
 class _Commands(TyperGroup):
@@ -109,6 +109,7 @@ def run(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
     ] = None,
+    timeout: card_commands.Timeout = None,
     no_check: NoCheckOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -118,7 +119,7 @@ def run(
         from ipuflow.cli.kinds import Kind, kind_of
 
         inputs = [*(arrays or []), *(inputs or [])]
-        with devices.using(devices.Device.named(device, sdk, bootloader, config)):
+        with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
             if kind_of(file) == Kind.PACKAGE:
                 from ipuflow.cli.saved import run_package
 

@@ -1,15 +1,20 @@
 """What the commands share: numbers, output files, and the reporting of errors."""
 
 import contextlib
+import math
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipuflow.errors import Error
 from ipuflow.files import atomic_writer
+
+if TYPE_CHECKING:
+    from ipuflow.devices import Device
 
 
 class UsageError(Error):
@@ -21,6 +26,16 @@ def number(text: str, what: str) -> int:
         if 0 <= (value := int(text, 16 if text.lower().startswith("0x") else 10)) < 2**32:
             return value
     raise UsageError(f'{what} must be a 32-bit number, in decimal or with 0x, not "{text}"')
+
+
+def chosen_device(
+    name: str, sdk: Path | None, bootloader: Path | None, config: Path | None, timeout: float | None = None
+) -> "Device":
+    from ipuflow.devices import Device
+
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise UsageError(f"--timeout takes a positive number of seconds, not {timeout}")
+    return replace(Device.named(name, sdk, bootloader, config), timeout=timeout)
 
 
 def write_output(path: Path, parts: Iterable[bytes]) -> None:

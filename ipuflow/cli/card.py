@@ -1,11 +1,10 @@
 """The commands that drive a card. Whatever can be checked is checked before the card is touched."""
 
-import math
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from ipuflow.cli.arguments import UsageError, number, write_output
+from ipuflow.cli.arguments import UsageError, chosen_device, number, write_output
 from ipuflow.cli.kinds import Kind, expect
 from ipuflow.devices import Device
 from ipuflow.driver.halting import has_crashed, has_halted
@@ -28,8 +27,8 @@ class Request(NamedTuple):
     destination: Path | None
 
 
-def named(device: str, sdk: Path | None, bootloader: str, config: str) -> Device:
-    return Device.named(device, sdk, _path(bootloader), _path(config))
+def named(device: str, sdk: Path | None, bootloader: str, config: str, timeout: float | None = None) -> Device:
+    return chosen_device(device, sdk, _path(bootloader), _path(config), timeout)
 
 
 def _path(text: str) -> Path | None:
@@ -73,16 +72,12 @@ def in_threes(words: list[str]) -> list[Request]:
     return [Request(words[at], _path(words[at + 1]), _path(words[at + 2])) for at in range(0, len(words), 3)]
 
 
-def make_calls(
-    device: Device, path: Path, manifest: Path | None, requests: list[Request], ahead: bool, timeout: float | None
-) -> None:
+def make_calls(device: Device, path: Path, manifest: Path | None, requests: list[Request], ahead: bool) -> None:
     package, framed = _read(path, manifest)
-    _check_timeout(timeout)
     written: dict[Path, int] = {}
     for request in requests:
         _check(package, request, written, "in its place" if manifest else f"with --{{}} {request.call}=PATH")
     with device.start(package, framed.batches, ahead=ahead) as running:
-        running.seconds = timeout or running.seconds
         for call, source, destination in requests:
             result = running.call(call, bytes(read_view(source)) if source else b"")
             if destination:
@@ -110,27 +105,24 @@ def _check(package: Package, request: Request, written: dict[Path, int], how: st
         written[destination] = given
 
 
-def _check_timeout(seconds: float | None) -> None:
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise UsageError(f"--timeout takes a positive number of seconds, not {seconds}")
-
-
-def bare_result(device: Device, path: Path, numbers: tuple[str, ...], timeout: float | None) -> None:
+def bare_result(device: Device, path: Path, numbers: tuple[str, ...]) -> None:
     """A program that spins does not say when it is done, so the word is read until it is right or time is up."""
     mark, physical, address, expected = map(number, numbers, ("FINAL_MARK", "TILE", "ADDRESS", "EXPECTED"))
     package, framed = _read(path)
-    _check_timeout(timeout)
     if physical >= len(package.tiles):
         raise UsageError(f"{path} has physical tiles 0 to {len(package.tiles) - 1}, so TILE cannot be {physical}")
     if address % 4 or not memory.BASE <= address < memory.END:
         raise UsageError(f"ADDRESS must be a multiple of 4 in {memory.BASE:#x}..{memory.END:#x}, not {address:#x}")
     with device.start(package, framed.batches, mark) as running, running.guarded():
         card, tile = running.card, running.tile(physical)
-        seconds = card.patience + (timeout or 0)
+        seconds = card.patience + (device.timeout or 0)
         poll(card, lambda: tile._word(address) == expected or has_crashed(tile) or has_halted(tile), seconds)
         if has_crashed(tile):
             raise card.timeout("the program crashed")
-        value, state = tile._word(address), "has halted" if has_halted(tile) else f"has had {seconds:.3g} s"
+        value, state = (
+            tile._word(address),
+            "has halted" if has_halted(tile) else f"has had {seconds:.3g} s (see --timeout)",
+        )
     if value != expected:
         raise UsageError(f"physical tile {physical} {state}, and holds {value} at {address:#x}, not {expected}")
     print(f"tile={physical} address={address:#x} value={value} bareResult=PASS")

@@ -71,8 +71,9 @@ def host_run(
     with reporting():
         from ipuflow.cli import card
 
-        where, requests = card.named(device, sdk, bootloader, config), card.by_name(calls, inputs or [], outputs or [])
-        card.make_calls(where, package, None, requests, sdk_image, timeout)
+        where = card.named(device, sdk, bootloader, config, timeout)
+        requests = card.by_name(calls, inputs or [], outputs or [])
+        card.make_calls(where, package, None, requests, sdk_image)
         print(f"calls={len(requests)} hostRun=PASS")
 
 
@@ -91,8 +92,9 @@ def host_exchange(
     with reporting():
         from ipuflow.cli import card
 
-        where, requests = card.named(device, sdk, bootloader, config), card.in_threes(calls)
-        card.make_calls(where, image, manifest, requests, True, timeout)
+        where = card.named(device, sdk, bootloader, config, timeout)
+        requests = card.in_threes(calls)
+        card.make_calls(where, image, manifest, requests, True)
         print(f"calls={len(requests)} hostExchange=PASS")
 
 
@@ -113,5 +115,5 @@ def load_bare_result(
     with reporting():
         from ipuflow.cli import card
 
-        where = card.named(device, sdk, bootloader, config)
-        card.bare_result(where, image, (final_mark, tile, address, expected), timeout)
+        where = card.named(device, sdk, bootloader, config, timeout)
+        card.bare_result(where, image, (final_mark, tile, address, expected))

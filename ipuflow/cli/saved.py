@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ipuflow import devices
@@ -13,11 +13,13 @@ from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.array_files import read_arrays, write_arrays
 from ipuflow.cli.display import figures_text
 from ipuflow.formats.messages import FormatError, naming
-from ipuflow.formats.package import INITIALIZE, RUN
+from ipuflow.formats.package import INITIALIZE, RUN, Package
 from ipuflow.formats.package_file import read_package
+from ipuflow.formats.stamps import STAMPS, Stamps
 from ipuflow.ops.check import Check
 from ipuflow.session.packing import Packer
 from ipuflow.session.session import Session, signatures
+from ipuflow.target import chip
 from ipuflow.tensors import DataError, checked_arrays
 
 
@@ -51,6 +53,8 @@ def run_package(
 
     if out:
         write_arrays(out / "outputs.npz", outputs)
+        if entry in session._stamps and entry == next(iter(calls)) and package.profile_tiles:
+            _write_profile(package, session._stamps[entry], out)
     if as_json:
         stages = [{"name": "load", "ran": 1, "cached": 0, "seconds": round(time.perf_counter() - started, 3)}]
         check = asdict(Check(None, reason="a saved package has no graph to compare with"))
@@ -60,6 +64,18 @@ def run_package(
     for name, array in outputs.items():
         print(f"{name}: {array.dtype} {array.shape}")
     print(f"the outputs are in {out / 'outputs.npz'}" if out else "give --out DIR to keep the outputs")
+
+
+def _write_profile(package: Package, stamps: Stamps, out: Path) -> None:
+    """A package describes the steps of its first entry point, but not their source lines, traffic or memory."""
+    from ipuflow.profile import Profile
+    from ipuflow.profile.extraction import extract
+
+    only_stamps = replace(package, outputs=tuple(each for each in package.outputs if each.name == STAMPS))
+    origin = "simulated" if devices.current().is_simulated else "measured"
+    profile = Profile._of(extract(only_stamps, memoryview(stamps.low.tobytes()), chip.CLOCK_HZ, origin))
+    for name in ("profile.capnp", "profile.html"):
+        profile.write(out / name)
 
 
 def _arrays(path: Path, kind: str, flag: str, files: list[str], packers: dict[str, Packer]) -> dict[str, AnyArray]:

@@ -27,11 +27,11 @@ class Running:
 
     program: Program  # if the package has host pages
 
-    def __init__(self, card: Card, package: Package, ahead: bool = False) -> None:
+    def __init__(self, card: Card, package: Package, ahead: bool = False, seconds: float | None = None) -> None:
         self.card, self.package, self._is_open = card, package, True
         self._has_pages = bool(package.host_exchange.pages)
         estimate = _ESTIMATE_MARGIN * package.ipuflow.cycle_estimate / chip.CLOCK_HZ
-        self.seconds = estimate or _UNESTIMATED_SECONDS  # how long it may compute between two host barriers
+        self.seconds = seconds or estimate or _UNESTIMATED_SECONDS  # how long it may compute at a stretch
         with self.guarded():
             if self._has_pages:
                 self.program = Program(card, package.host_exchange, ahead)

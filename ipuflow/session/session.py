@@ -163,7 +163,10 @@ class Session:
             replace(stop, operation=f"{stop.operation} ({lines[stop.operation]})") if stop.operation in lines else stop
             for stop in error.stops
         )
-        advice = "; if it only needs longer, give session.run a timeout" * error.summary.startswith("timeout")
+        advice = (
+            "; if it only needs longer, give session.run a timeout, or the command --timeout"
+            * error.summary.startswith("timeout")
+        )
         return ChipError(error.summary + advice, tuple(stops))
 
     def close(self) -> None:

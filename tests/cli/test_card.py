@@ -19,6 +19,7 @@ def ipuflow(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     files = {
         "bare.ipuimg": programs.image(BARE),
+        "slow.ipuimg": programs.image("setzi $m0, 400000\n 1: brnzdec $m0, 1b\n" + BARE),
         "crash.ipuimg": programs.image("ld32 $m0, $mzero, 0"),
         "echo.ipuimg": programs.image(programs.ECHO),
         "echo.ipuhsp": programs.ECHO_MANIFEST.encode(),
@@ -55,6 +56,12 @@ def test_on_the_simulator(ipuflow, tmp_path, line, output):
     assert ipuflow(f"{line} {SIM}") == output + "\n"
     if "out.bin" in line:
         assert (tmp_path / "out.bin").read_bytes() == bytes(range(64))
+
+
+def test_a_long_computation_needs_a_timeout(ipuflow):
+    line = f"load-bare-result slow.ipuimg - - 0 0 0x52000 6912 {SIM}"
+    assert "has had 0.001 s" in ipuflow(line, status=1)
+    assert "PASS" in ipuflow(f"{line} --timeout 0.01")
 
 
 def test_on_a_card_with_its_files_from_the_environment(ipuflow, monkeypatch):

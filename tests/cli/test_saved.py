@@ -53,6 +53,8 @@ def test_arrays_come_from_files(ipuflow, saved, tmp_path, arrays, scale):
     report = json.loads(ipuflow(f"run application.ipuexe {arrays} --out {tmp_path} --json"))
     assert relative_rms(np.load(tmp_path / "outputs.npz")["y"], scale * saved[1]) < 2e-3
     assert ([stage["name"] for stage in report["stages"]], report["check"]["passed"]) == (["load"], None)
+    steps = ipu.Profile.read(tmp_path / "profile.capnp").steps
+    assert ("matmul_0" in set(steps.operation), steps.end.max() >= report["cycles"] > 0) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,8 @@ def test_arrays_come_from_files(ipuflow, saved, tmp_path, arrays, scale):
         ("run application.ipuexe short.npy", "is cut short"),
         ("run application.ipuexe absent.npy", "absent.npy: there is no such file"),
         ("run application.ipuexe values.npy --set a=1", "built already"),
+        ("run application.ipuexe values.npy --entry other", "give --entry one of run"),
+        ("run application.ipuexe values.npy --timeout 0", "a positive number"),
         ("run values.npy", "values.npy is a file of arrays, not a Python file"),
         ("run script.py seed=1", "--set NAME=VALUE"),
         ("package-inspect script.py", "script.py is a Python file, not a package; `ipuflow run FILE --out DIR`"),
