@@ -25,17 +25,20 @@ _CALL, _JUMP, _IF_ZERO, _IF_NOT_ZERO = form("call"), form("bri"), form("brz"), f
 
 @dataclass(frozen=True)
 class TileObject:
-    """The addresses in `main` count from the start of their targets: the sections, and after them the callees."""
+    """The addresses in `main` count from the start of their targets: the sections, and after them the callees.
 
-    sections: tuple[Words, ...]
+    Its tables of words are kept as bytes, which the cache stores faster than many small arrays.
+    """
+
+    sections: tuple[bytes, ...]
     callees: tuple[str, ...]
-    references: Words  # a row for each: the instruction's index, its target, and how far the address is shifted down
-    nodes: Words  # a row for each stretch of `main`: the offset at which it ends, and the number of its node plus 1
+    references: bytes  # a row for each: the instruction's index, its target, and how far the address is shifted down
+    nodes: bytes  # a row for each stretch of `main`: the offset at which it ends, and the number of its node plus 1
     data: tuple[Segment, ...]
     code_regions: tuple[range, ...]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name} {each.nbytes:,} bytes" for name, each in zip(SECTIONS, self.sections, strict=True))
+        sizes = ", ".join(f"{name} {len(each):,} bytes" for name, each in zip(SECTIONS, self.sections, strict=True))
         return f"<a tile's program: {sizes}; needs {', '.join(self.callees)}>"
 
 
@@ -118,10 +121,10 @@ def generate(listing: Listing) -> TileObject:
     nodes = np.column_stack([4 * edges[1:], tags])[is_call]
     nodes = nodes[np.append(nodes[1:, 1] != nodes[:-1, 1], True)]
     return TileObject(
-        (code.astype(np.uint32), *pools),
+        (code.astype("<u4").tobytes(), *pools),
         listing.symbols,
-        references.astype(np.uint32),
-        nodes.astype(np.uint32),
+        references.astype("<u4").tobytes(),
+        nodes.astype("<u4").tobytes(),
         listing.data,
         listing.code_regions,
     )
@@ -138,7 +141,7 @@ def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tup
     return words[is_kept], bounds(is_kept.sum(axis=1))
 
 
-def _pooled(tables: Words, lengths: Ints, sections: Ints) -> tuple[list[Words], list[int]]:
+def _pooled(tables: Words, lengths: Ints, sections: Ints) -> tuple[list[bytes], list[int]]:
     """The two pools, and each table's offset in its own, where it is stored once, on an 8-byte boundary."""
     data, pools = tables.tobytes(), [bytearray() for _ in SECTIONS]
     known: dict[tuple[int, bytes], int] = {}
@@ -149,4 +152,4 @@ def _pooled(tables: Words, lengths: Ints, sections: Ints) -> tuple[list[Words], 
         offsets.append(known.setdefault((section, table), len(pool)))
         if offsets[-1] == len(pool):
             pool += table + bytes(-len(table) % 8)
-    return [np.frombuffer(bytes(pool), "<u4") for pool in pools[1:]], offsets
+    return list(map(bytes, pools[1:])), offsets

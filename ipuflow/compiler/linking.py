@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.arrays import Words, ints, round_up
+from ipuflow.arrays import ints, round_up
 from ipuflow.compiler import runtime
 from ipuflow.compiler.codegen import SECTIONS, TileObject
 from ipuflow.elf.link import Image, Linkage, OutOfSpaceError, Segment
@@ -18,7 +18,7 @@ _JUMP_BYTES = 8  # the hardware enters at a jump to `main`, so that no routine's
 
 @dataclass(frozen=True, repr=False)
 class TileImage(Image):
-    nodes: Words  # a row for each stretch of `main`: the address at which it ends, and the number of its node plus 1
+    nodes: bytes  # as its object has them
 
 
 @dataclass(frozen=True)
@@ -58,29 +58,29 @@ def link_tile(program: TileObject, library: Image | Overflow) -> TileImage | Ove
         for region in regions
     ]
     for section in program.sections:
-        ends = [round_up(cursor, 8) + section.nbytes for cursor in cursors]
+        ends = [round_up(cursor, 8) + len(section) for cursor in cursors]
         chosen = next((number for number, end in enumerate(ends) if end <= regions[number].stop), -1)
-        starts.append(ends[chosen] - section.nbytes)
+        starts.append(ends[chosen] - len(section))
         cursors[chosen] = ends[chosen]
     if cursors[-1] > regions[-1].stop:
         return _overflow(program, library, cursors[-1] - regions[-1].stop)
 
     addresses = ints([*starts, *(library.symbols[name][0] for name in program.callees)])
-    index, target, shift = program.references.T
-    code = program.sections[0].copy()
+    index, target, shift = np.frombuffer(program.references, "<u4").reshape(-1, 3).T
+    code = np.frombuffer(program.sections[0], "<u4").copy()
     code[index] += (addresses[target] >> shift).astype(np.uint32)
     pieces = [
         Segment(memory.LOAD_BASE, form("bri").encode(starts[0] >> 2).to_bytes(4, "little")),
         *library.segments,
-        *(Segment(start, each.tobytes()) for start, each in zip(starts, (code, *program.sections[1:]), strict=True)),
+        *map(Segment, starts, (code.tobytes(), *program.sections[1:])),
     ]
-    own = {name: (start, each.nbytes) for name, start, each in zip(SECTIONS, starts, program.sections, strict=True)}
+    own = {name: (start, len(each)) for name, start, each in zip(SECTIONS, starts, program.sections, strict=True)}
     segments = [_joined(pieces, region) for region in (*regions, runtime.KERNEL_DATA)]
     return TileImage(
         memory.LOAD_BASE,
         tuple(sorted((each for each in (*segments, *program.data) if each.data), key=lambda each: each.address)),
         library.symbols | own,
-        program.nodes + np.array([starts[0], 0], np.uint32),
+        program.nodes,
     )
 
 
@@ -94,7 +94,7 @@ def _joined(pieces: Sequence[Segment], region: range) -> Segment:
 
 def _overflow(program: TileObject, library: Image, excess: int) -> Overflow:
     names = ("calls of kernels", "exchange rows", "rows for host transfers")
-    parts = {name: each.nbytes for name, each in zip(names, program.sections, strict=True)}
+    parts = {name: len(each) for name, each in zip(names, program.sections, strict=True)}
     available = sum(map(len, program.code_regions))
     return Overflow(
         parts | {"kernels": sum(len(each.data) for each in library.segments)}, available + excess, available

@@ -80,11 +80,11 @@ def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[for
 
 
 def _operation_spans(images: dict[int, TileImage]) -> bytes:
-    counts = [len(image.nodes) for image in images.values()]
-    ends, nodes = np.concatenate([image.nodes for image in images.values()]).T
-    starts = np.roll(ends, 1)
-    starts[np.cumsum(counts) - counts] = [image.symbols[MAIN][0] for image in images.values()]
-    table = np.column_stack([np.repeat(list(images), counts), starts, ends, nodes - 1])
+    counts = [len(image.nodes) // 8 for image in images.values()]
+    ends, nodes = np.frombuffer(b"".join(image.nodes for image in images.values()), "<u4").reshape(-1, 2).T
+    starts, mains = np.roll(ends, 1), np.repeat([image.symbols[MAIN][0] for image in images.values()], counts)
+    starts[np.cumsum(counts) - counts] = 0
+    table = np.column_stack([np.repeat(list(images), counts), mains + starts, mains + ends, nodes - 1])
     return bytes(table[nodes > 0].astype("<u4"))
 
 
