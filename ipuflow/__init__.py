@@ -7,12 +7,13 @@ from ipuflow import sources  # noqa: F401  (it must know when the first of our c
 from ipuflow.errors import Error
 
 if TYPE_CHECKING:
-    from ipuflow import asm, exchange, formats, ops, program, sim
+    from ipuflow import asm, exchange, formats, lang, ops, program, sim
     from ipuflow.cache.artifacts import Artifact, File, stage
     from ipuflow.cache.options import option
     from ipuflow.cache.problems import CacheWarning
     from ipuflow.graph.graph import Graph
     from ipuflow.graph.tensor import Tensor
+    from ipuflow.kernels.kernel import kernel
     from ipuflow.profile import Profile
     from ipuflow.program import TileProgram
     from ipuflow.session import load
@@ -35,6 +36,8 @@ __all__ = [
     "baremetal",
     "exchange",
     "formats",
+    "kernel",
+    "lang",
     "load",
     "ops",
     "option",
@@ -53,6 +56,7 @@ _HOMES = {
     "Sweep": "stages.sweep",
     "Tensor": "graph.tensor",
     "TileProgram": "program",
+    "kernel": "kernels.kernel",
     "load": "session",
     "option": "cache.options",
     "stage": "cache.artifacts",

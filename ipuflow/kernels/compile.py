@@ -1,7 +1,8 @@
 """The whole way from a kernel's source to its object file."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ipuflow.asm.assembler import assemble
@@ -20,11 +21,13 @@ from ipuflow.target.chip import WORKERS
 MOST_FRAME_BYTES = 4096
 
 
-def compile_kernel(source: KernelSource, includes: Mapping[str, str] | None = None) -> ObjectFile:
+def compile_kernel(
+    source: KernelSource, includes: Mapping[str, str] | None = None, locate: Locator | None = None, file: str = ""
+) -> ObjectFile:
     """The kernel is the object's only global symbol, so that the names in one kernel never clash with another's."""
-    obj = assemble(assembly_of(source), source.name, includes)
+    obj = assemble(assembly_of(source, locate), file or source.name, {**(includes or {}), **dict(source.includes)})
     if not any(each.name == source.name and each.section >= 0 for each in obj.symbols):
-        raise KernelError(f'the assembly defines no routine "{source.name}"; give the name of its label')
+        raise KernelError(f'{obj.name}: the assembly defines no routine "{source.name}"; give the name of its label')
     symbols = (
         replace(each, name=source.symbol or each.name, binding="global")
         if each.name == source.name
@@ -37,9 +40,20 @@ def compile_kernel(source: KernelSource, includes: Mapping[str, str] | None = No
 def assembly_of(source: KernelSource, locate: Locator | None = None) -> str:
     if source.language == "assembly":
         return source.text
+    with _reporting(source, locate):
+        return _compile(parse(source.text, source.name), source)
+
+
+def check(source: KernelSource, locate: Locator | None = None) -> None:
+    """Find any mistake in a Python kernel, in a fraction of the time that compiling it takes."""
+    with _reporting(source, locate):
+        trace(parse(source.text, source.name), source.name, has_assembly=True)
+
+
+@contextmanager
+def _reporting(source: KernelSource, locate: Locator | None) -> Iterator[None]:
     try:
-        tree = parse(source.text, source.name)
-        return _compile(tree, source)
+        yield
     except MistakeError as mistake:
         raise report(mistake, locate or locator_of(source.text, source.name)) from None
 

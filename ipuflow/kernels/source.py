@@ -24,6 +24,9 @@ class Parameter:
     access: Access | None = None  # None for a scalar
     alignment: int = DEFAULT_ALIGNMENT
 
+    def __str__(self) -> str:
+        return f"{self.name}: {ArrayType(self.access, TYPES[self.type], self.alignment) if self.access else self.type}"
+
     @property
     def is_array(self) -> bool:
         return self.access is not None
@@ -49,14 +52,15 @@ class KernelSource:
     parameters: tuple[Parameter, ...]
     language: Literal["python", "assembly"] = "python"
     symbol: str = ""  # what the object calls it, if not by its name
+    includes: tuple[tuple[str, str], ...] = ()  # the path and text of the user's own files that assembly includes
 
 
-def python_source(text: str, name: str) -> KernelSource:
+def python_source(text: str, name: str, locate: Locator | None = None) -> KernelSource:
     """Describe the kernel `name` of some source text. Only its signature is checked."""
     try:
         return KernelSource(name, text, parameters_of(function_named(parse(text, name), name)))
     except MistakeError as mistake:
-        raise report(mistake, locator_of(text, name)) from None
+        raise report(mistake, locate or locator_of(text, name)) from None
 
 
 def parse(text: str, name: str) -> ast.Module:

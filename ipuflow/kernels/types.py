@@ -1,7 +1,10 @@
-"""The types of the kernel language."""
+"""The types of the kernel language, and what stands for its names in ordinary Python."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NoReturn, TypeAlias
+
+from ipuflow.callers import user_line
+from ipuflow.kernels.errors import KernelError
 
 Access: TypeAlias = Literal["In", "Out", "InOut"]
 
@@ -29,6 +32,9 @@ class Type:
             return "truth value" if self.lanes == 1 else f"vector of {self.lanes} truth values"
         return self.kind if self.lanes == 1 else f"{self.kind[0]}{self.kind[-2:]}v{self.lanes}"
 
+    def __call__(self, *arguments: object) -> NoReturn:
+        raise _outside_a_kernel(self)
+
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
@@ -45,3 +51,41 @@ TYPES = {
     for each in (*map(Type, (F32, F16, I32, U32)), *(Type(kind, lanes) for kind in (F32, F16, I32) for lanes in (2, 4)))
 }
 ALIASES = {"float": TYPES[F32], "int": TYPES[I32]}
+
+
+@dataclass(frozen=True)
+class ArrayKind:
+    """`In`, `Out` or `InOut`."""
+
+    access: Access
+
+    def __getitem__(self, key: object) -> ArrayType:
+        element, alignment = key if isinstance(key, tuple) and len(key) == 2 else (key, DEFAULT_ALIGNMENT)
+        if not isinstance(found := as_type(element), Type) or not isinstance(alignment, int):
+            example = f"lang.{self.access}[lang.float32] or lang.{self.access}[lang.float32, 4]"
+            raise KernelError(f"{user_line()}: an array's type has an element type and maybe an alignment: {example}")
+        return ArrayType(self.access, found, alignment)
+
+
+@dataclass(frozen=True)
+class Intrinsic:
+    name: str
+    summary: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise _outside_a_kernel(self)
+
+
+def as_type(thing: object) -> object:
+    """Python's and NumPy's scalar types stand for ours."""
+    name = thing.__name__ if isinstance(thing, type) else ""
+    return TYPES.get(name) or ALIASES.get(name) or thing
+
+
+def _outside_a_kernel(name: object) -> KernelError:
+    return KernelError(
+        f"{user_line()}: lang.{name} can be called only in an @ipu.kernel, or in a helper that one calls"
+    )

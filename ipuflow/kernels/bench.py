@@ -1,0 +1,90 @@
+"""Running one kernel on one tile, with NumPy arrays."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ipuflow.arrays import AnyArray
+from ipuflow.callers import user_line
+from ipuflow.elf.objects import ObjectFile
+from ipuflow.kernels.errors import KernelError
+from ipuflow.kernels.source import KernelSource, Parameter
+from ipuflow.target import memory
+
+_LOWEST = 0x60000  # of the memory that a Tile leaves to its user
+_GUARD = bytes([0xA5] * 32)
+
+
+class Tile(Protocol):
+    def read(self, address: int, size: int) -> bytes: ...
+    def write(self, address: int, data: bytes) -> None: ...
+    def call(self, source_or_object: ObjectFile, symbol: str, *args: int) -> int: ...
+
+
+def run(tile: Tile, source: KernelSource, obj: ObjectFile, arguments: Sequence[object]) -> int:
+    def error(message: str) -> KernelError:
+        return KernelError(f"{user_line()}: {source.name} {message}")
+
+    if len(arguments) != len(source.parameters):
+        raise error(f"takes {len(source.parameters)} arguments, not {len(arguments)}")
+    pairs = list(zip(source.parameters, arguments, strict=True))
+    for parameter, argument in pairs:
+        if problem := _problem(parameter, argument):
+            raise error(f'takes "{parameter.name}" as {problem}')
+    arrays = {id(each): each for parameter, each in pairs if parameter.is_array and isinstance(each, np.ndarray)}
+    places = dict(zip(arrays, _addresses([each.nbytes + len(_GUARD) for each in arrays.values()]), strict=True))
+    if min(places.values(), default=_LOWEST) < _LOWEST:
+        total = sum(each.nbytes for each in arrays.values())
+        raise error(f"was given {total:,} bytes of arrays, and a Tile has room for about {memory.END - _LOWEST:,}")
+    for key, array in arrays.items():
+        tile.write(places[key], array.tobytes() + _GUARD)
+    cycles = tile.call(obj, source.name, *(places.get(id(each)) or _word(parameter, each) for parameter, each in pairs))
+    for parameter, argument in pairs:
+        if isinstance(argument, np.ndarray) and parameter.is_array:
+            data = tile.read(places[id(argument)], argument.nbytes + len(_GUARD))
+            if not data.endswith(_GUARD):
+                raise error(f'wrote past the end of "{parameter.name}", which has {argument.size:,} elements')
+            if parameter.is_written:
+                argument[...] = np.frombuffer(data, argument.dtype, argument.size).reshape(argument.shape)
+    return cycles
+
+
+def _problem(parameter: Parameter, argument: object) -> str:
+    if not parameter.is_array:
+        if parameter.dtype.startswith("float"):
+            return "" if isinstance(argument, numbers.Real) else f"a number, not a {type(argument).__name__}"
+        limits = np.iinfo(parameter.dtype)
+        is_fit = isinstance(argument, numbers.Integral) and limits.min <= int(argument) <= limits.max
+        return "" if is_fit else f"an integer from {limits.min} to {limits.max}, not {argument!r:.40}"
+    if isinstance(argument, numbers.Integral):
+        is_aligned = int(argument) % parameter.alignment == 0
+        return "" if is_aligned else f"an address that is a multiple of {parameter.alignment}, not {int(argument):#x}"
+    if not isinstance(argument, np.ndarray):
+        return f"a NumPy array or an address, not a {type(argument).__name__}"
+    if argument.dtype != parameter.dtype:
+        return f'{parameter.dtype}, not {argument.dtype}; use .astype("{parameter.dtype}")'
+    return "an array that it writes, and this one is read-only" * (
+        parameter.is_written and not argument.flags.writeable
+    )
+
+
+def _addresses(sizes: Sequence[int]) -> list[int]:
+    """From the top down. Arrays get memory elements of their own if there is room, and are then fastest."""
+    for unit in (memory.PAIR, 32):
+        addresses = [memory.END]
+        for size in sizes:
+            addresses.append((addresses[-1] - size) // unit * unit)
+        if addresses[-1] >= _LOWEST:
+            break
+    return addresses[1:]
+
+
+def _word(parameter: Parameter, argument: object) -> int:
+    dtype = "uint32" if parameter.is_array else parameter.dtype
+    with np.errstate(over="ignore"):
+        value: AnyArray = np.array(argument, dtype)
+    if dtype == "float16":
+        value = np.clip(value, np.finfo(dtype).min, np.finfo(dtype).max)
+    return int.from_bytes(value.tobytes(), "little")

@@ -1,0 +1,155 @@
+"""A user's kernel: a Python function, or a routine in assembly with a declared signature."""
+
+import ast
+import contextlib
+import os
+import posixpath
+import types
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ipuflow.asm import headers
+from ipuflow.asm.includes import MAX_SOURCE_BYTES, among
+from ipuflow.asm.preprocessor import preprocess
+from ipuflow.callers import user_line
+from ipuflow.elf.objects import ObjectFile
+from ipuflow.files import read_text
+from ipuflow.kernels import bench
+from ipuflow.kernels.capture import UndefinedError, capture
+from ipuflow.kernels.compile import assembly_of, check, compile_kernel
+from ipuflow.kernels.errors import KernelError, MistakeError
+from ipuflow.kernels.source import (
+    MOST_ARGUMENTS,
+    KernelSource,
+    Locator,
+    locator_of,
+    parameter,
+    parse,
+    python_source,
+    report,
+)
+from ipuflow.kernels.types import as_type
+
+
+class Kernel:
+    """Tile code, compiled from a function in the subset of Python that docs/kernels.md defines.
+
+    Use it as a decorator, or give it source text, whose last function is the kernel.
+    """
+
+    _locate: Locator | None = None
+    _file = ""
+    _is_checked = False
+
+    def __init__(self, function: Callable[..., Any] | str) -> None:
+        if isinstance(function, str):
+            self._source = _from_text(function)
+        elif isinstance(function, types.FunctionType):
+            self._function, self.__doc__ = function, function.__doc__
+            with contextlib.suppress(UndefinedError):  # a helper may be defined further down
+                _ = self._source
+        else:
+            raise KernelError(f"{user_line()}: @ipu.kernel goes on a function written with def, with no arguments")
+
+    @classmethod
+    def from_assembly(cls, source: str | os.PathLike[str], symbol: str, /, **parameters: object) -> "Kernel":
+        """The routine `symbol` of a .S file or of some text. The keywords give its parameters' types, in order."""
+        try:
+            if len(parameters) > MOST_ARGUMENTS:
+                raise MistakeError(f"a kernel takes at most {MOST_ARGUMENTS} arguments, not {len(parameters)}")
+            signature = tuple(parameter(name, as_type(declared)) for name, declared in parameters.items())
+        except MistakeError as mistake:
+            raise KernelError(f"{user_line()}: {mistake.message}") from None
+        kernel = cls.__new__(cls)
+        if isinstance(source, str) and "\n" in source:
+            text, kernel._file, folder = source, f"<{symbol}>", Path.cwd()
+        else:
+            text, kernel._file, folder = (
+                read_text(Path(source), MAX_SOURCE_BYTES),
+                Path(source).name,
+                Path(source).parent,
+            )
+        kernel._source = KernelSource(
+            symbol, text, signature, "assembly", includes=_neighbours(text, kernel._file, folder)
+        )
+        return kernel
+
+    @cached_property
+    def _source(self) -> KernelSource:
+        captured = capture(self._function)
+        self._locate = captured.locate
+        return python_source(captured.text, captured.name, captured.locate)
+
+    @property
+    def name(self) -> str:
+        return self._source.name
+
+    @cached_property
+    def assembly(self) -> str:
+        """The kernel as assembly text, which `Tile.call` and `from_assembly` take too."""
+        return assembly_of(self._source, self._locate)
+
+    @cached_property
+    def _object(self) -> ObjectFile:
+        return compile_kernel(self._source, _device_headers(), self._locate, self._file)
+
+    def _check(self) -> None:
+        """Raise any error now, while the user's lines are known."""
+        if self._source.language == "assembly":
+            _ = self._object
+        elif not self._is_checked:
+            check(self._source, self._locate)
+            self._is_checked = True
+
+    def run(self, tile: bench.Tile, *arguments: object) -> int:
+        """Run on a simulated `Tile`, and give the cycles taken.
+
+        An array is passed as a NumPy array, which is updated if the kernel writes it, or as an address on the tile.
+        """
+        return bench.run(tile, self._source, self._object, arguments)
+
+    def __call__(self, *arguments: object, **keywords: object) -> None:
+        raise KernelError(
+            f"{user_line()}: {self.name} runs on a tile, so it cannot be called; use ipu.tiles.map({self.name}, ...) "
+            f"in a graph, or {self.name}.run(ipu.sim.Tile(), ...) to test it"
+        )
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}({', '.join(map(str, self._source.parameters))})>"
+
+    def _fingerprinted(self) -> KernelSource:
+        return self._source
+
+
+kernel = Kernel
+
+
+def _from_text(text: str) -> KernelSource:
+    try:
+        names = [each.name for each in parse(text, "kernel").body if isinstance(each, ast.FunctionDef)]
+    except MistakeError as mistake:
+        raise report(mistake, locator_of(text, "kernel")) from None
+    if not names:
+        raise KernelError(f"{user_line()}: this text defines no function; for assembly use ipu.kernel.from_assembly")
+    return python_source(text, names[-1])
+
+
+def _device_headers() -> dict[str, str]:
+    return {file.name: file.read_text() for file in (Path(__file__).parents[1] / "device").glob("*.inc")}
+
+
+def _neighbours(text: str, name: str, folder: Path) -> tuple[tuple[str, str], ...]:
+    """The user's own files that some assembly includes, by their paths from its folder."""
+    found = {}
+
+    def find(wanted: str, includer: str) -> tuple[str, str] | None:
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(includer), wanted))
+        if not (folder / path).is_file():
+            return None
+        found[path] = read_text(folder / path, MAX_SOURCE_BYTES)
+        return path, found[path]
+
+    preprocess(text, name, [find, among(_device_headers()), among(headers.built_in())], headers.PREDEFINED)
+    return tuple(sorted(found.items()))
