@@ -7,6 +7,7 @@ run: .venv/installed
 	$(BIN)/ipuflow run pipelines/mlp.py
 
 test: .venv/installed
+	$(BIN)/python docs/list_operators.py
 	$(BIN)/pytest -q -n auto
 
 test-slow: .venv/installed

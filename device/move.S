@@ -58,55 +58,7 @@
     .endr
 .endm
 
-// Fill a line with the first element of another.
-.macro SPREAD_HALF
-    ldb16 $a0, $FROM, 0
-    mov $a1, $a0
-    .irp word, 0, 1, 2, 3
-        st64 $a0:1, $TO, \word
-    .endr
-.endm
-
-.macro SPREAD_SINGLE
-    ld32 $a0, $FROM, 0
-    mov $a1, $a0
-    .irp word, 0, 1, 2, 3, 4, 5, 6, 7
-        st64 $a0:1, $TO, \word
-    .endr
-.endm
-
-// Transpose a square of 16 lines, as 8 x 8 squares of 2 x 2 elements. `pair` is the bytes in two elements.
-.macro TRANSPOSE_SQUARE pair
-    .set .Lline, 8 * \pair
-    zero $m5                            // along the source's lines, and down the target's
-    zero $m11
-.Lacross\@:
-    .irp down, 0, 1, 2, 3, 4, 5, 6, 7
-        .if \pair == 4
-            ld32 $a0, $FROM, $m5, 16 * \down
-            ld32 $a1, $FROM, $m5, 16 * \down + 8
-            sort4x16lo $a2, $a0, $a1
-            { st32 $a2, $TO, $m11, \down ; sort4x16hi $a2, $a0, $a1 }
-            st32 $a2, $TO, $m11, \down + 8
-        .else
-            ld64 $a0:1, $FROM, $m5, 16 * \down
-            ld64 $a2:3, $FROM, $m5, 16 * \down + 8
-            sort4x32lo $a4:5, $a0:1, $a2:3
-            { st64 $a4:5, $TO, $m11, \down ; sort4x32hi $a4:5, $a0:1, $a2:3 }
-            st64 $a4:5, $TO, $m11, \down + 8
-        .endif
-    .endr
-    add $m5, $m5, \pair
-    and $m5, $m5, .Lline - 1
-    mul $m11, $m5, LINE_ELEMENTS
-    brnz $m5, .Lacross\@
-.endm
-
 NEST copy, COPY_UNIT
-NEST spread_f16, SPREAD_HALF
-NEST spread_f32, SPREAD_SINGLE
-NEST transpose_f16, "TRANSPOSE_SQUARE 4"
-NEST transpose_f32, "TRANSPOSE_SQUARE 8"
 
 // fill(target, units, word)
 WORKER_KERNEL fill, 3

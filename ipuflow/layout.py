@@ -35,8 +35,12 @@ class Cuts:
         return Cuts(starts, stops, int((stops - starts).max()))
 
     @staticmethod
+    def one(start: int, stop: int) -> "Cuts":
+        return Cuts(ints([start]), ints([stop]), stop - start)
+
+    @staticmethod
     def whole(size: int) -> "Cuts":
-        return Cuts(ints([0]), ints([size]), size)
+        return Cuts.one(0, size)
 
     @property
     def sizes(self) -> Ints:
@@ -68,7 +72,7 @@ class Holders(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Layout:
     shape: tuple[int, ...]  # in elements, with at least two axes
-    minor: int  # -1 or -2
+    minor: int  # counted from the end
     cuts: tuple[Cuts, ...]
     tiles: Ints  # by place in the grid, and then by copy. No tile appears twice
 
@@ -128,6 +132,12 @@ class Layout:
             and all(map(Cuts.same_as, self.cuts, other.cuts))
         )
 
+    def spans(self, axis: int) -> tuple[Ints, Ints]:
+        """Along an axis, the first element that each tile of `holders` has, and how many it has."""
+        cuts = self.cuts[axis].in_elements(self.shape[axis]) if axis == self.order[0] else self.cuts[axis]
+        cells = np.repeat(self.holders.cells[axis], self.copies)
+        return cuts.starts[cells], cuts.sizes[cells]
+
     def with_rank(self, rank: int) -> "Layout":
         """Add or drop leading axes of size 1."""
         added, dropped = max(0, rank - len(self.shape)), max(0, len(self.shape) - rank)
@@ -135,9 +145,43 @@ class Layout:
         tiles = self.tiles.reshape((1,) * added + self.tiles.shape[dropped:])
         return replace(self, shape=(1,) * added + self.shape[dropped:], cuts=cuts, tiles=tiles)
 
+    def broadcast_source(self, shape: tuple[int, ...]) -> "Layout":
+        """The part of an operand that each shard needs, if the operand is broadcast to this layout's shape."""
+        shape = at_rank(shape, len(self.shape))
+        axes = [(axis, cuts) if shape[axis] == self.shape[axis] else None for axis, cuts in enumerate(self.cuts)]
+        return Layout.over(self.tiles, shape, self.minor, axes)
+
+    def without_empty_boxes(self) -> "Layout":
+        kept = [np.flatnonzero(cuts.sizes) for cuts in self.cuts]
+        cuts = tuple(Cuts(c.starts[each], c.stops[each], c.block) for c, each in zip(self.cuts, kept, strict=True))
+        return replace(self, cuts=cuts, tiles=self.tiles[np.ix_(*kept)])
+
+    def relabelled(self, shape: tuple[int, ...], order: Sequence[int]) -> "Layout | None":
+        """The same memory as a tensor with its axes in another order, if a layout can say that.
+
+        Axes of size 1 may come and go, so `order` numbers only the others: it has the old number of each new one.
+        """
+        old, new = ([axis for axis, size in enumerate(each) if size > 1] for each in (self.shape, shape))
+        sources = {axis: old[number] for axis, number in zip(new, order, strict=True)}
+        minor, *others = self.order
+        if minor not in old:
+            if len(new) == len(shape):
+                return None
+            sources[max(set(range(len(shape))) - set(new))] = minor
+        sources = dict(sorted(sources.items()))
+        inner = [axis for axis in others if self.block[axis] > 1]
+        dropped = [axis for axis in others if axis not in old]
+        if inner != [axis for axis in sources.values() if axis in inner] or any(
+            self.tiles.shape[a] > 1 for a in dropped
+        ):
+            return None
+        cuts = tuple(self.cuts[sources[axis]] if axis in sources else Cuts.whole(1) for axis in range(len(shape)))
+        tiles = self.tiles.transpose(*sources.values(), *dropped, -1).reshape(*(len(c.starts) for c in cuts), -1)
+        return Layout(shape, next(axis for axis in sources if sources[axis] == minor) - len(shape), cuts, tiles)
+
     def pack(self, array: AnyArray) -> AnyArray:
-        """One row for each holder: its shard, with zeros as padding."""
-        elements, lines = self._canvas(array.dtype)
+        """One row for each holder: its shard, with zeros as padding. A bool becomes a word."""
+        elements, lines = self._canvas(np.dtype(np.int32) if array.dtype == bool else array.dtype)
         elements[...] = array.reshape(self.shape)
         return lines[self._positions()].reshape(-1, self.lines * LINE)
 

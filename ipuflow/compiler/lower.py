@@ -2,29 +2,31 @@
 
 from collections.abc import Callable
 
-from ipuflow.compiler import runtime
+import numpy as np
+
+from ipuflow.compiler import fusion, runtime, variables
 from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.indexed import lower_scatter, lower_take
+from ipuflow.compiler.maps import lower_map
 from ipuflow.compiler.matmul import lower_matmul
 from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
-from ipuflow.compiler.plan import RUN, Entry, HostTensor, Plan, Sharded
-from ipuflow.compiler.pointwise import lower_add, lower_cast, lower_gelu
-from ipuflow.compiler.spread import spread
+from ipuflow.compiler.plan import Entry, HostTensor, If, Plan, Sharded, While, Word
+from ipuflow.compiler.reduce import lower_cumsum, lower_reduction
+from ipuflow.compiler.reuse import share_buffers
 from ipuflow.compiler.strategy import Strategy
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Computation, Node
-from ipuflow.layout import at_rank
-
-_RULES: dict[str, Callable[[Values, Node], Sharded]] = {
-    "add": lower_add,
-    "cast": lower_cast,
-    "gelu": lower_gelu,
-    "gelu_tanh": lower_gelu,
-    "matmul": lower_matmul,
-}
+from ipuflow.compiler.views import lower_view
+from ipuflow.graph.listing import check_graph
+from ipuflow.graph.nodes import EVERYWHERE, Computation, Node
+from ipuflow.layout import Layout, at_rank
+from ipuflow.ops.formulas import FORMULAS
+from ipuflow.ops.movement import VIEWS
+from ipuflow.ops.reductions import REDUCTIONS
 
 
 def lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
     """One candidate. Whether it fits is only certain once it has been placed and linked."""
+    check_graph(computation)
     try:
         _require_room(computation, tiles)
         return _lower(computation, tiles, strategy)
@@ -35,10 +37,20 @@ def lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan | Mi
 def _require_room(computation: Computation, tiles: int) -> None:
     """Refuse what no plan could hold, before anything is allocated for it."""
     nodes, available = computation.nodes, tiles * len(runtime.DATA)
-    stored = {index for index, node in enumerate(nodes) if node.op == "parameter"}
+    stored = {
+        index for index, node in enumerate(nodes) if node.op == "parameter" or (node.op == "state" and not node.inputs)
+    }
     stored_bytes = sum(nodes[index].nbytes for index in stored)
-    inputs = {index for index, node in enumerate(nodes) if node.op == "input"}
-    moments = [inputs, *({index, *node.inputs} for index, node in enumerate(nodes))]
+    moments = [
+        {index for index in computation.children[scope] if nodes[index].op == op}
+        for scope in computation.entries.values()
+        for op in ("input", "output")
+    ]
+    moments += [
+        {index, *node.inputs} if node.op == "matmul" else {index}
+        for index, node in enumerate(nodes)
+        if node.op != "state"
+    ]
     fullest = max(moments, key=lambda live: sum(nodes[index].nbytes for index in live - stored))
     needed = stored_bytes + sum(nodes[index].nbytes for index in fullest - stored)
     if needed > available:
@@ -49,23 +61,112 @@ def _require_room(computation: Computation, tiles: int) -> None:
 
 
 def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
-    builder = Builder(tiles)
+    builder = Builder(tiles, strategy.is_roomy)
     values = Values(computation, builder, strategy)
-    for builder.node, node in enumerate(computation.nodes):
-        if node.inputs and node.op != "output":
-            values.placed[builder.node] = _RULES[node.op](values, node)
 
-    def host_tensor(name: str, index: int) -> HostTensor:
-        shape = computation.nodes[index].shape
-        value = values.placed.get(index) or values.near(index, spread(at_rank(shape), tiles))
-        return HostTensor(name, shape, value)
+    def named(scope: int, op: str) -> list[int]:
+        return [index for index in computation.children[scope] if computation.nodes[index].op == op]
 
-    def sent(op: str) -> tuple[HostTensor, ...]:
-        return tuple(host_tensor(node.name, index) for index, node in enumerate(computation.nodes) if node.op == op)
+    def host_tensor(index: int, value: Sharded | None = None) -> HostTensor:
+        return HostTensor(computation.nodes[index].name, computation.nodes[index].shape, value or values.home(index))
 
-    parameters, inputs = sent("parameter"), sent("input")
-    outputs = tuple(
-        host_tensor(name, index) for name, node in computation.named("output").items() for index in node.inputs
+    _lower_nodes(values, computation.children[EVERYWHERE])
+    entries = []
+    for name, scope in computation.entries.items():
+        with builder.block(scope, is_loop=False) as steps:
+            results = _lower_nodes(values, computation.children[scope])
+        outputs = tuple(map(host_tensor, named(scope, "output"), results))
+        entries.append(Entry(name, tuple(map(host_tensor, named(scope, "input"))), tuple(steps), outputs))
+    parameters = tuple(map(host_tensor, named(EVERYWHERE, "parameter")))
+    plan = Plan(
+        tiles,
+        tuple(builder.buffers),
+        tuple(builder.apart),
+        parameters,
+        tuple(entries),
+        kernels=tuple(builder.kernels.values()),
+        notes=tuple(builder.notes.items()),
     )
-    entry = Entry(RUN, inputs, tuple(builder.steps), outputs)
-    return Plan(tiles, tuple(builder.buffers), tuple(builder.apart), parameters, (entry,))
+    return share_buffers(plan, builder.reuses)
+
+
+def _lower_nodes(values: Values, indices: list[int]) -> list[Sharded]:
+    """Some nodes of one region. Returns the values of the outputs among them."""
+    builder, assignments, outputs = values.builder, [], []
+    for index in indices:
+        builder.node, node = index, values.nodes[index]
+        if node.op == "assign":
+            assignments.append(index)
+        elif node.op == "output":
+            outputs.append(values.home(node.inputs[0]))
+        elif (index in values.groups or node.op not in _FUSED) and (value := _RULES[node.op](values, node)):
+            values.placed[index] = value
+    return variables.assign(values, assignments, outputs)
+
+
+def _body(values: Values) -> list[int]:
+    """The nodes of the current region. A branch's variables are declared after it, and are needed in it."""
+    index = values.builder.node
+    for each in values.computation.children[index]:
+        variable = values.nodes[each].inputs[0] if values.nodes[each].op == "assign" else index
+        if variable > index:
+            _lower_nodes(values, [variable])
+    return values.computation.children[index]
+
+
+def _lower_repeat(values: Values, node: Node) -> None:
+    with values.builder.repeat(node.options["count"], scope=values.builder.node):
+        _lower_nodes(values, _body(values))
+
+
+def _lower_while(values: Values, node: Node) -> None:
+    builder, index, children = values.builder, values.builder.node, _body(values)
+    test = next(place for place, each in enumerate(children) if values.nodes[each].op == "test")
+    with builder.block(index, is_loop=True) as steps:
+        _lower_nodes(values, children[:test])
+        predicate, split = _predicate(values, children[test]), len(steps)
+        _lower_nodes(values, children[test + 1 :])
+    builder.steps.append(While(index, tuple(steps[:split]), predicate, tuple(steps[split:])))
+
+
+def _lower_if(values: Values, node: Node) -> None:
+    builder, index, children = values.builder, values.builder.node, _body(values)
+    predicate = _predicate(values, index)
+    with builder.block(index, is_loop=False) as steps:
+        _lower_nodes(values, children)
+    builder.steps.append(If(index, predicate, *((tuple(steps), ()) if node.options["when"] else ((), tuple(steps)))))
+
+
+def _predicate(values: Values, reader: int) -> Word:
+    """On every tile, since they must all go the same way."""
+    values.builder.node, (index,) = reader, values.nodes[reader].inputs
+    shape = at_rank(values.nodes[index].shape)
+    everywhere = Layout.over(np.arange(values.builder.tiles), shape, -1, [None] * len(shape))
+    value = values.builder.settled(values.fetch([(index, everywhere)])[0])
+    return Word(value.buffer, value.offset)
+
+
+_FUSED = {*FORMULAS, *fusion.RANDOM, "constant", "iota"}
+
+# A rule gives its node's value, or leaves that until a consumer has chosen a layout.
+_RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
+    **dict.fromkeys(_FUSED, lower_map),
+    **dict.fromkeys(REDUCTIONS, lower_reduction),
+    **dict.fromkeys(VIEWS, lower_view),
+    "cumsum": lower_cumsum,
+    "take": lower_take,
+    "dynamic_slice": lower_take,
+    "scatter_add": lower_scatter,
+    "dynamic_update": lower_scatter,
+    "matmul": lower_matmul,
+    "input": variables.lower_from_host,
+    "parameter": variables.lower_from_host,
+    "state": variables.lower_state,
+    "variable": variables.lower_variable,
+    "read": variables.lower_read,
+    "iterated": variables.lower_iterated,
+    "entry": lambda values, node: None,
+    "repeat": _lower_repeat,
+    "while": _lower_while,
+    "if": _lower_if,
+}

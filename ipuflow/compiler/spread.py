@@ -1,13 +1,13 @@
 """Choosing layouts that spread one copy of a tensor evenly."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from ipuflow.arrays import ceil_div
-from ipuflow.layout import Layout
+from ipuflow.layout import LINE, Layout, at_rank, in_lines
 
 # Below this many lines, a message is shorter than the gap that its route leaves at the receiver.
 SMALLEST_SHARD = 16
@@ -25,10 +25,10 @@ def share_out(sizes: Sequence[int], parts: Any) -> list[Any]:
     return counts
 
 
-def subdivide(layout: Layout, smallest: int = SMALLEST_SHARD) -> Layout:
-    """Share each box among the tiles that hold copies of it."""
+def subdivide(layout: Layout, smallest: int = SMALLEST_SHARD, whole: Collection[int] = ()) -> Layout:
+    """Share each box among the tiles that hold copies of it, without cutting the axes in `whole`."""
     minor, *others = layout.order
-    strips, rows = layout.block[minor], [layout.block[axis] for axis in others]
+    strips, *rows = (1 if axis in whole else layout.block[axis] for axis in layout.order)
     most = min(layout.copies, ceil_div(layout.lines, smallest))
     across = np.arange(min(strips, most), 0, -1)
     down = share_out(rows, most // across)
@@ -46,5 +46,20 @@ def subdivide(layout: Layout, smallest: int = SMALLEST_SHARD) -> Layout:
     return Layout(layout.shape, layout.minor, cuts, tiles.reshape(*np.multiply(grid, parts), 1))
 
 
-def spread(shape: tuple[int, ...], tiles: int, smallest: int = SMALLEST_SHARD) -> Layout:
-    return subdivide(Layout.over(np.arange(tiles), shape, -1, [None] * len(shape)), smallest)
+def spread(
+    shape: tuple[int, ...],
+    tiles: int,
+    smallest: int = SMALLEST_SHARD,
+    minor: int | None = None,
+    whole: Collection[int] = (),
+) -> Layout:
+    shape = at_rank(shape)
+    everywhere = Layout.over(np.arange(tiles), shape, minor or _thrifty_minor(shape, tiles), [None] * len(shape))
+    return subdivide(everywhere, smallest, whole)
+
+
+def _thrifty_minor(shape: tuple[int, ...], tiles: int) -> int:
+    """The last axis, unless the tensor is large and its lines would be mostly padding."""
+    lines = {minor: math.prod(in_lines(shape, minor)) for minor in range(-1, -1 - len(shape), -1)}
+    best = min(lines, key=lines.__getitem__)
+    return best if lines[-1] > max(2 * lines[best], LINE * SMALLEST_SHARD * tiles) else -1

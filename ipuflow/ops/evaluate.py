@@ -1,6 +1,6 @@
 """Running a graph with NumPy. Each node is computed in float64, and rounded once to its dtype."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -29,24 +29,19 @@ class Value(NamedTuple):
     doubt: str = ""  # why it has no reference, or why the chip may rightly differ by more than rounding
 
 
-def reference_of(node: Node, inputs: list[AnyArray]) -> AnyArray:
+def _reference_of(node: Node, inputs: list[AnyArray]) -> AnyArray:
     with np.errstate(all="ignore"):
         exact = REFERENCES[node.op](*(each.astype(_WIDE[each.dtype.kind]) for each in inputs), **node.options)
     return np.broadcast_to(saturate(exact, node.dtype), node.shape)
 
 
-def tolerance_of(node: Node) -> float:
+def _tolerance_of(node: Node) -> float:
     return _HALF_PARTIALS_TOLERANCE if node.options.get("partials") == "float16" else _TOLERANCES.get(node.dtype, 0.0)
 
 
-def evaluate(
-    computation: Computation,
-    arrays: Mapping[str, AnyArray],
-    entry: str = DEFAULT_ENTRY,
-    watch: Callable[[int, Value], None] = lambda index, value: None,
-) -> dict[str, Value]:
-    """The outputs of the first call after loading. `watch` is shown each node's value."""
-    run = _Run(computation, arrays, watch)
+def evaluate(computation: Computation, arrays: Mapping[str, AnyArray], entry: str = DEFAULT_ENTRY) -> dict[str, Value]:
+    """The outputs of the first call after loading."""
+    run = _Run(computation, arrays)
     for index in computation.children[EVERYWHERE]:
         if computation.nodes[index].op != "entry":
             run.step(index)
@@ -55,10 +50,8 @@ def evaluate(
 
 
 class _Run:
-    def __init__(
-        self, computation: Computation, arrays: Mapping[str, AnyArray], watch: Callable[[int, Value], None]
-    ) -> None:
-        self.computation, self.nodes, self.arrays, self.watch = computation, computation.nodes, arrays, watch
+    def __init__(self, computation: Computation, arrays: Mapping[str, AnyArray]) -> None:
+        self.computation, self.nodes, self.arrays = computation, computation.nodes, arrays
         self.values: dict[int, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.doubt = ""  # about a branch that has been taken
@@ -104,10 +97,9 @@ class _Run:
                 value = self.values[node.inputs[0]]
                 self.outputs[node.name] = value._replace(doubt=value.doubt or self.doubt)
             case "variable" if not node.inputs:
-                pass
+                self.values.setdefault(index, Value(None, doubt="it was never computed"))
             case _:
                 self.values[index] = self.value_of(node, turn)
-                self.watch(index, self.values[index])
 
     def value_of(self, node: Node, turn: int) -> Value:
         if node.from_host:
@@ -130,8 +122,8 @@ class _Run:
         doubt = next((each.doubt for each in inputs if each.doubt), "")
         if not doubt and inherited and self.is_a_step_function(node):
             doubt = f"{node} can turn a rounding error into a whole step"
-        own = tolerance_of(node) if inputs else 0.0
-        return Value(reference_of(node, arrays), max(own, inherited), max(depths, default=0), doubt)
+        own = _tolerance_of(node) if inputs else 0.0
+        return Value(_reference_of(node, arrays), max(own, inherited), max(depths, default=0), doubt)
 
     def is_a_step_function(self, node: Node) -> bool:
         from_floats = any(self.nodes[each].dtype in FLOATS for each in node.inputs)

@@ -17,7 +17,7 @@ def _transposed(shape: Shape, transpose: bool) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2]) if transpose else shape
 
 
-@operator(reference=_matmul)
+@operator(reference=_matmul, trial=lambda x: (np.atleast_1d(x), np.atleast_2d(x).mT, False, False, "float32"))
 def matmul(
     a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, partials: str = "float32"
 ) -> Tensor:

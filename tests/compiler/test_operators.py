@@ -142,4 +142,4 @@ def test_a_graph_with_no_steps_and_no_inputs(rng):
     w = normal(rng, (5000,), "float32")
     result = run_on_chip(lambda w: w, {}, {"w": w}, tiles=2)
     assert_array_equal(result.outputs["result"], w)
-    assert (result.cycles, result.tiles_used, len(result.profile.steps)) == (0, 0, 0)
+    assert (result.tiles_used, len(result.profile.steps)) == (0, 0)

@@ -8,17 +8,18 @@ import numpy as np
 import pytest
 from helpers import BUILD_STAGES, ROOT, RUN_STAGES, SMALL_PIPELINE, ran
 
-# GELU runs on 2 of the 70 tiles, and add on all of them.
+# The padding is written by `fill` on 2 of the 70 tiles, and the addition runs on all of them.
 TWO_KERNELS = """
 import numpy as np
 import ipuflow as ipu
 
 g = ipu.Graph()
-g.output("few", ipu.ops.gelu(g.input("a", (512,), "float16")))
+g.output("few", ipu.ops.pad(g.input("a", (496,), "float16"), (0, 16), constant_values=3))
 g.output("all", g.input("b", (70, 256), "float16") + 1.0)
 rng = np.random.default_rng(ipu.option("seed", 0))
-pipeline = ipu.Pipeline(g, {"a": rng.random(512).astype("f2"), "b": rng.random((70, 256)).astype("f2")}, tiles=70)
+pipeline = ipu.Pipeline(g, {"a": rng.random(496).astype("f2"), "b": rng.random((70, 256)).astype("f2")}, tiles=70)
 """
+FILL = "WORKER_KERNEL fill, 3\n"
 
 
 @pytest.fixture
@@ -69,10 +70,10 @@ def test_new_values_and_moved_lines_rebuild_nothing(project):
 
 def test_an_edit_to_a_kernel_relinks_only_the_tiles_that_call_it(checkout):
     checkout.run()
-    checkout.edit("ipuflow/device/gelu.S", "// GELU,", "// Gelu,\n//")
+    checkout.edit("ipuflow/device/move.S", "// fill(", "// Fill\n//(")
     assert ran(checkout.run()["stages"]) == {"assemble"}
 
-    checkout.edit("ipuflow/device/gelu.S", "    WORKER_NUMBER $m0", "    nop\n    WORKER_NUMBER $m0")
+    checkout.edit("ipuflow/device/move.S", FILL, FILL + "    nop\n")
     forecast = statuses(checkout)
     assert forecast["assemble"] == ("will run", "files changed")
     assert forecast["link"] == ("may run", "if the result of assemble changes")
@@ -82,7 +83,7 @@ def test_an_edit_to_a_kernel_relinks_only_the_tiles_that_call_it(checkout):
     assert counts(edited)["link"] == (2, 68)
     assert counts(edited)["codegen"] == (0, 70)
 
-    checkout.edit("ipuflow/device/gelu.S", "    nop\n    WORKER_NUMBER $m0", "    WORKER_NUMBER $m0")
+    checkout.edit("ipuflow/device/move.S", FILL + "    nop\n", FILL)
     checkout.folder = checkout.folder.rename(checkout.folder.with_name("moved"))
     assert ran(checkout.run()["stages"]) == set()
 
@@ -90,14 +91,14 @@ def test_an_edit_to_a_kernel_relinks_only_the_tiles_that_call_it(checkout):
 def test_an_edit_to_the_graph_regenerates_only_the_tiles_that_it_changes(project):
     project.write("pipeline.py", TWO_KERNELS)
     project.run()
-    project.edit("pipeline.py", '"float16")))', '"float16"), approximate="tanh"))')
+    project.edit("pipeline.py", "constant_values=3", "constant_values=4")
     assert counts(project.run())["codegen"] == (2, 68)
 
 
 def test_nested_and_shadowing_includes_miss(checkout):
     checkout.write("ipuflow/device/nested/inner.inc", "#define EXTRA 0\n")
     checkout.edit("ipuflow/device/kernel.inc", "#pragma once", '#pragma once\n#include "nested/inner.inc"')
-    checkout.edit("ipuflow/device/add.S", "    mov $m1, $m0\n", "    mov $m1, $m0\n    .rept EXTRA ; nop ; .endr\n")
+    checkout.edit("ipuflow/device/move.S", FILL, FILL + "    .rept EXTRA ; nop ; .endr\n")
     cycles = checkout.run()["cycles"]
     checkout.edit("ipuflow/device/nested/inner.inc", "0", "8")
     assert checkout.run()["cycles"] == cycles + 8 * 6
@@ -123,19 +124,19 @@ def test_an_edit_to_our_own_code_misses_in_the_stages_that_reach_it(checkout):
 
 
 def test_a_wrong_kernel_fails_the_check(checkout):
-    checkout.edit("ipuflow/device/add.S", "ADD add_f16, f16v4add", "ADD add_f16, f16v4sub")
+    checkout.edit("ipuflow/device/move.S", "ld32 $a0, $mvertex_base, 2", "ld32 $a0, $mvertex_base, 1")
     failed = checkout.ipuflow("run", "pipeline.py", "--json", status=1)
     assert json.loads(failed.stdout)["check"]["passed"] is False
-    assert 'output "all" differs from NumPy' in failed.stderr
+    assert 'output "few" differs from NumPy' in failed.stderr
     assert checkout.run("--no-check")["check"]["passed"] is None
 
 
 EDITS = [
     ("pipeline.py", "+ 1.0", "+ 2.0"),
     ("pipeline.py", "tiles=70", "tiles=66"),
-    ("pipeline.py", "512", "800"),
+    ("pipeline.py", "(0, 16)", "(5, 300)"),
     ("pipeline.py", '"seed", 0', '"seed", 1'),
-    ("ipuflow/device/gelu.S", "0x40d00000", "0x40c00000"),
+    ("ipuflow/ops/elementwise.py", 'np.add, "a + b"', 'np.add, "-(-a - b)"'),
     ("ipuflow/device/kernel.inc", "FRAME_BYTES 32", "FRAME_BYTES 64"),
     ("ipuflow/device/runtime.S", "    br $m9\n", "    nop\n    br $m9\n"),
     ("ipuflow/compiler/spread.py", "SMALLEST_SHARD = 16", "SMALLEST_SHARD = 128"),

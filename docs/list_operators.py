@@ -1,0 +1,41 @@
+"""Rewrite the tables at the end of operators.md from the operators' definitions. `make test` runs this."""
+
+import inspect
+import re
+from itertools import groupby
+from pathlib import Path
+
+from ipuflow import ops
+from ipuflow.ops.definition import OPERATORS
+
+PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
+LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
+
+
+def row(name: str) -> str:
+    operator = OPERATORS[name]
+    parameters = inspect.signature(operator.function).parameters.values()
+    arguments = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters).replace("'", '"')
+    summary = " ".join((operator.function.__doc__ or "").split("\n\n")[0].split())
+    summary = summary.replace("|", r"\|").replace("*", r"\*").replace("<", "&lt;")
+    return f"| `{name}({arguments})` | {''.join(LETTERS[each] for each in operator.dtypes)} | {summary} |"
+
+
+def home(name: str) -> str:
+    """The module that defines it."""
+    modules = inspect.getmembers(ops, inspect.ismodule)
+    return next(
+        title for title, each in modules if re.search(rf"^(def {name}\(|{name} = )", inspect.getsource(each), re.M)
+    )
+
+
+def page() -> str:
+    lines = [PAGE.read_text().partition(HEADING)[0] + HEADING]
+    lines.append("The types are those that an operator works in: `h` float16, `f` float32, `i` int32 and `b` bool.")
+    for title, names in groupby(sorted(OPERATORS, key=home), key=home):
+        lines += ["", f"| {title.capitalize()} | Types | Gives |", "|---|---|---|", *map(row, names)]
+    return "\n".join([*lines, ""])
+
+
+if __name__ == "__main__" and page() != PAGE.read_text():
+    PAGE.write_text(page())

@@ -1,0 +1,86 @@
+"""Each operator's trial, on awkward shapes, against its own reference. A new operator needs nothing added here."""
+
+import zlib
+
+import numpy as np
+import pytest
+from helpers import relative_rms
+from numpy.testing import assert_array_equal
+
+import ipuflow as ipu
+from ipuflow.ops.definition import OPERATORS
+
+# The RMS errors that the manual promises.
+TOLERANCE = {"float16": 2e-3, "float32": 1e-5}
+# Around a line, six workers, a word of two halves, and the tiles.
+SHAPES = [(), (1,), (7,), (1473,), (17, 1), (5, 33), (37, 101), (3, 1, 16), (2, 7, 19), (2, 3, 1, 5, 6)]
+CASES = [(name, dtype) for name, each in OPERATORS.items() if each.reference for dtype in each.dtypes]
+
+
+def draw(rng, shape, dtype):
+    values = 3 * rng.standard_normal(shape)
+    return np.asarray(values > 0 if dtype == "bool" else values).astype(dtype)
+
+
+def converted(arguments, convert):
+    """With `convert` applied to each array, and to the class that stands for the graph."""
+    return [
+        converted(each, convert)
+        if isinstance(each, list)
+        else convert(each)
+        if each is ipu.Graph or isinstance(each, np.ndarray | np.generic)
+        else each
+        for each in arguments
+    ]
+
+
+def wide(array):
+    return array.astype(np.float64) if array is not ipu.Graph and array.dtype.kind == "f" else array
+
+
+def check(cases, tiles, computed):
+    """Many trials share a graph, since a build costs more than an operator. `computed` operands have a layout."""
+    g, inputs, expected = ipu.Graph(), {}, {}
+
+    def tensor(array):
+        if array is ipu.Graph:
+            return g
+        inputs[name := f"x{len(inputs)}"] = np.asarray(array)
+        given = g.input(name, array.shape, array.dtype)
+        return ipu.ops.maximum(given, given) if computed else given
+
+    for name, dtype, shape in cases:
+        operator, label = OPERATORS[name], f"{name} of {dtype}{list(shape)}"
+        arguments = operator.trial(draw(np.random.default_rng(zlib.crc32(label.encode())), shape, dtype))
+        g.output(label, operator.function(*converted(arguments, tensor)))
+        with np.errstate(all="ignore"):
+            expected[label] = np.asarray(operator.reference(*converted(arguments, wide)))
+
+    result = ipu.Pipeline(g, inputs, tiles=tiles).run()
+    for label, actual in result.outputs.items():
+        reference = expected[label]
+        assert actual.shape == reference.shape, label
+        assert (actual.dtype.kind == "f") == (reference.dtype.kind == "f"), label
+        if actual.dtype.kind != "f":
+            assert_array_equal(actual, reference, label)
+            continue
+        finite = np.isfinite(reference)
+        assert_array_equal(actual[~finite], reference[~finite], label)
+        if reference[finite].any():
+            assert relative_rms(actual[finite], reference[finite]) <= TOLERANCE[actual.dtype.name], label
+        else:
+            assert not actual[finite].any(), label
+    assert result.check.passed is not False, result.check.reason
+
+
+@pytest.mark.parametrize("batch", range(8))
+def test_each_operator_once_in_each_dtype(batch):
+    cases = [(*case, SHAPES[3 + number % 7]) for number, case in enumerate(CASES)]
+    check(cases[batch::8], tiles=5, computed=batch % 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "dtype"), CASES)
+def test_on_every_awkward_shape(name, dtype):
+    tiles, computed = [(1, False), (7, True), (64, False), (67, True)][zlib.crc32((name + dtype).encode()) % 4]
+    check([(name, dtype, shape) for shape in SHAPES], tiles, computed)
