@@ -23,6 +23,8 @@ def read_view(path: Path, limit: int = MAX_BYTES) -> memoryview:
     """A file's bytes. They are mapped, so that only what is used is read."""
     try:
         status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            raise FileError(f"{path}: this is a folder; give the path of a file")
         if not stat.S_ISREG(status.st_mode) or status.st_size > limit:
             raise FileError(f"{path}: this must be a file of at most {limit >> 20:,} MiB")
         with path.open("rb") as stream:

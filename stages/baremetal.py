@@ -3,17 +3,22 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ipuflow import devices
 from ipuflow.asm.headers import for_flags
 from ipuflow.cache.artifacts import Artifact, File
+from ipuflow.callers import user_line
 from ipuflow.driver.running import Running
 from ipuflow.stages import drive as driving
 from ipuflow.stages import images, objects, probe
 from ipuflow.target import chip, memory
+from ipuflow.tensors import DataError
 
 __all__ = ["Conversion", "assemble", "convert", "drive", "link", "popef", "start"]
+
+Program: TypeAlias = "bytes | str | os.PathLike[str] | Artifact | Conversion"
+Manifest: TypeAlias = str | os.PathLike[str] | Artifact | None
 
 _ROWS = range(chip.TILES // chip.ROW)
 
@@ -50,31 +55,53 @@ def convert(source: bytes | Artifact, executable: str | None = None) -> "Convers
 
 
 def start(
-    program: bytes | str | os.PathLike[str],
-    manifest: str | os.PathLike[str] | None = None,
+    program: Program,
+    manifest: Manifest = None,
     *,
-    device: str = "sim",
+    device: devices.Place = None,
     sdk: devices.Place = None,
     bootloader: devices.Place = None,
     config: devices.Place = None,
 ) -> Running:
-    """Load and start a package, or anything that `convert` takes, given as its bytes or its path.
-
-    `manifest` is the text of an .ipuhsp file, or a `Path` to one.
-    """
-    where = devices.Device.named(device, sdk, bootloader, config)
-    calls = Path(manifest) if isinstance(manifest, os.PathLike) else manifest
-    if isinstance(program, bytes):
-        return driving.start(program, calls, where, "the program to start")
-    return driving.start(Path(program), calls, where, os.fspath(program))
+    """Load and start a package, or anything that `convert` takes. A manifest is its text, or its path."""
+    where = devices.chosen(device, sdk, bootloader, config)
+    return driving.start(_at_once(_as_program(program)), _at_once(_as_manifest(manifest)), where)
 
 
-def drive(
-    function: Callable[..., Any], program: bytes | Artifact, *arguments: Any, manifest: str | Artifact | None = None
-) -> Artifact:
+def drive(function: Callable[..., Any], program: Program, *arguments: Any, manifest: Manifest = None) -> Artifact:
     """What `function(running, *arguments)` returns, once `program` is started on the command line's device."""
-    device = devices.current()
-    return driving.load(function, program, list(arguments), manifest, device, device.occasion())
+    if not callable(function):
+        raise DataError(f"{user_line()}: drive takes a function first, and then the program")
+    device, parts = devices.current(), (_as_program(program), list(arguments), _as_manifest(manifest))
+    return driving.load(function, *parts, device, device.occasion())
+
+
+def _as_program(program: object) -> bytes | Artifact:
+    if isinstance(program, str | os.PathLike):
+        return File(program)
+    if isinstance(program, Conversion):
+        return program.ipuimg
+    if not isinstance(program, bytes | Artifact):
+        kind = type(program).__name__
+        raise DataError(
+            f"{user_line()}: a program is bytes, a path or an artifact such as pipeline.package, not {kind}"
+        )
+    return program
+
+
+def _as_manifest(manifest: Manifest) -> str | Artifact | None:
+    if isinstance(manifest, os.PathLike) or (isinstance(manifest, str) and "\n" not in manifest):
+        return File(manifest)
+    return manifest
+
+
+def _at_once(value: Any) -> Any:
+    """A local file is read where it is, so that it needs no cache and errors name it."""
+    if isinstance(value, File) and "://" not in value._url:
+        return Path(value._name).expanduser()
+    if isinstance(value, File):
+        raise DataError(f"{user_line()}: start takes a local file; download {value._name}, or use drive")
+    return value.compute() if isinstance(value, Artifact) else value
 
 
 class Conversion:

@@ -7,15 +7,24 @@ from typing import Any
 from ipuflow.cache.artifacts import stage
 from ipuflow.devices import Device
 from ipuflow.driver.running import Running
-from ipuflow.files import decode_text, read_view
+from ipuflow.files import read_text, read_view
 from ipuflow.formats import manifest as manifests
 from ipuflow.formats.convert import as_package
+from ipuflow.formats.messages import FormatError, naming
 
 
-def start(program: Path | bytes, manifest: Path | str | None, device: Device, name: str) -> Running:
-    text = decode_text(bytes(read_view(manifest, manifests.MAX_BYTES))) if isinstance(manifest, Path) else manifest
+def start(program: Path | bytes, manifest: Path | str | None, device: Device) -> Running:
+    if not isinstance(program, Path | bytes):
+        raise FormatError(f"a program is the bytes of a package or an image, not a {type(program).__name__}")
+    text = read_text(manifest, manifests.MAX_BYTES) if isinstance(manifest, Path) else manifest
     data = read_view(program) if isinstance(program, Path) else memoryview(program)
-    return device.start(as_package(data, name, text, "the manifest"), ahead=text is not None)
+    package = as_package(data, _name(program, "the program"), text, _name(manifest, "the manifest"))
+    with naming(_name(program, "the program"), advice=False):
+        return device.start(package, ahead=text is not None)
+
+
+def _name(source: object, otherwise: str) -> str:
+    return str(source) if isinstance(source, Path) else otherwise
 
 
 @stage
@@ -27,5 +36,5 @@ def load(
     device: Device,
     occasion: str,
 ) -> Any:
-    with device.turn(), start(program, manifest, device, "the program to drive") as running:
+    with device.turn(), start(program, manifest, device) as running:
         return function(running, *arguments)

@@ -57,9 +57,9 @@ class Debugger:
         return values
 
     def set_register(self, name: str, value: int, context: int = 0) -> None:
-        if name not in _MAIN or not -(2**31) <= value < 2**32:
+        if name not in _MAIN or not isinstance(value, int | np.integer) or not -(2**31) <= value < 2**32:
             raise CardError(f'only "m0" to "m11" can be set, and to 32 bits; not {name!r} to {value}')
-        self._set(_checked(context), _MAIN.index(name), value & 0xFFFFFFFF)
+        self._set(_checked(context), _MAIN.index(name), int(value) & 0xFFFFFFFF)
 
     def read(self, address: int, size: int) -> bytes:
         """Whole words. If the tile is running, one of its contexts is stopped meanwhile."""
@@ -73,7 +73,7 @@ class Debugger:
         return np.array(words, "<u4").tobytes()
 
     def write(self, address: int, data: bytes) -> None:
-        raw = memoryview(data).tobytes()
+        raw = raw_bytes(data)
         addresses = _word_addresses(address, len(raw))
         with self._quiet_context() as context, self._borrowing(context, 2):
             for each, word in zip(addresses, np.frombuffer(raw, "<u4").tolist(), strict=True):
@@ -165,6 +165,13 @@ class Debugger:
         return f"{f'worker {context - 1}' if context else 'the supervisor'} of physical tile {self._tile}"
 
 
+def raw_bytes(data: bytes) -> bytes:
+    try:
+        return memoryview(data).tobytes()
+    except TypeError:
+        raise CardError(f"data must be bytes or a NumPy array, not a {type(data).__name__}") from None
+
+
 def _checked(context: int) -> int:
     if context not in CONTEXTS:
         raise CardError(f"there is no context {context!r}: 0 is the supervisor, and 1 to 6 are the workers")
@@ -172,6 +179,8 @@ def _checked(context: int) -> int:
 
 
 def _word_addresses(address: int, size: int) -> range:
+    if not (isinstance(address, int | np.integer) and isinstance(size, int | np.integer)):
+        raise CardError(f"an address and a size are whole numbers, unlike {address!r} and {size!r}")
     if (address | size) % 4 or size < 0 or not memory.BASE <= address <= memory.END - size:
         raise CardError(
             f"{size} bytes at {address:#x} are not whole words of a tile's memory, {memory.BASE:#x}..{memory.END:#x}"

@@ -1,6 +1,7 @@
 """A package that has been started on a card: its calls, its end, its tiles, and the report when it goes wrong."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from types import TracebackType
 from typing import Self
@@ -10,7 +11,7 @@ import numpy as np
 from ipuflow.driver import boot
 from ipuflow.driver.calls import Program
 from ipuflow.driver.card import Card, CardError, Register
-from ipuflow.driver.debug import Debugger
+from ipuflow.driver.debug import Debugger, raw_bytes
 from ipuflow.driver.halting import await_end, has_halted
 from ipuflow.driver.marks import poll, set_mark
 from ipuflow.driver.naming import with_names
@@ -40,7 +41,7 @@ class Running:
 
     def call(self, name: str, data: bytes = b"") -> bytes:
         """Make one of the package's calls, with its input, and return its output."""
-        raw = np.frombuffer(memoryview(data).tobytes(), np.uint8)
+        raw = np.frombuffer(raw_bytes(data), np.uint8)
         call = named_call(self.package, name)
         if len(raw) != extent(call.inputs):
             raise CardError(f'call "{name}" takes {extent(call.inputs):,} bytes, not {len(raw):,}')
@@ -49,6 +50,8 @@ class Running:
 
     def wait(self, seconds: float) -> None:
         """Let the tiles run for about that much of the card's time. Simulated ones run only while the host waits."""
+        if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+            raise CardError(f"wait takes a number of seconds, not {seconds!r}")
         with self.guarded():
             poll(self.card, lambda: False, seconds)
 

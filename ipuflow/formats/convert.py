@@ -4,6 +4,7 @@ import re
 import warnings
 from pathlib import Path
 
+from ipuflow.elf import structures
 from ipuflow.files import read_view
 from ipuflow.formats import archives, ipuimg, messages, popef, streams
 from ipuflow.formats.messages import FormatError, FormatWarning
@@ -13,6 +14,7 @@ from ipuflow.formats.streams import Stream
 from ipuflow.formats.tiles import FlatTiles
 
 MAX_LAYERS = 8
+_ONE_FOR_EACH = "a chip needs one for each tile, in a folder as t_N.elf, or joined by baremetal.popef"
 _TAR_MAGIC = slice(257, 262)
 
 
@@ -27,6 +29,8 @@ def read_tiles(path: Path, executable: str | None = None, name: str | None = Non
 def tiles_of(data: memoryview, name: str, executable: str | None = None) -> FlatTiles:
     if data[: len(ipuimg.MAGIC)] == ipuimg.MAGIC:
         return FlatTiles.of_image(ipuimg.ChipImage(data, name))
+    if structures.kind_of(data):
+        raise FormatError(f"{name}: this is one tile's ELF file; {_ONE_FOR_EACH}")
     with messages.naming(name):
         if is_package(data):
             return FlatTiles.of_package(parse_package(data))
