@@ -15,7 +15,7 @@ from ipuflow.formats import frames
 from ipuflow.formats import manifest as manifests
 from ipuflow.formats.convert import as_package
 from ipuflow.formats.messages import naming
-from ipuflow.formats.package import Package, extent
+from ipuflow.formats.package import INITIALIZE, Package, extent
 from ipuflow.target import memory
 
 _NO_FILE = "-"
@@ -77,6 +77,9 @@ def make_calls(device: Device, path: Path, manifest: Path | None, requests: list
     written: dict[Path, int] = {}
     for request in requests:
         _check(package, request, written, "in its place" if manifest else f"with --{{}} {request.call}=PATH")
+    has_initialize = any(call.name == INITIALIZE for call in package.host_exchange.calls)
+    if package.weights and has_initialize and requests[0].call != INITIALIZE:
+        raise UsageError(f'{path} has parameters, so its first call must be "{INITIALIZE}", which sends them')
     with device.start(package, framed.batches, ahead=ahead) as running:
         for call, source, destination in requests:
             result = running.call(call, bytes(read_view(source)) if source else b"")

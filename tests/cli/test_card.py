@@ -1,5 +1,7 @@
 """The commands that drive a card, on the simulator and on a faked one."""
 
+from dataclasses import replace
+
 import fake_kernel
 import programs
 import pytest
@@ -56,6 +58,14 @@ def test_on_the_simulator(ipuflow, tmp_path, line, output):
     assert ipuflow(f"{line} {SIM}") == output + "\n"
     if "out.bin" in line:
         assert (tmp_path / "out.bin").read_bytes() == bytes(range(64))
+
+
+@pytest.mark.parametrize(("word", "output"), [(1, "hostRun=PASS"), (0, "completion word at 0x0, not 1")])
+def test_a_program_that_ends_has_its_halt_checked(ipuflow, tmp_path, word, output):
+    package = programs.package(f"STORE 0x58000, {word}\n{programs.ECHO}", programs.ECHO_MANIFEST)
+    tiles = tuple(replace(tile, diagnostic_address=0x58000) for tile in package.tiles)
+    (tmp_path / "ends.ipuexe").write_bytes(write_package(replace(package, tiles=tiles)))
+    assert output in ipuflow(f"host-run ends.ipuexe - - echo --input echo=in.bin --output echo=o {SIM}", 1 - word)
 
 
 def test_a_long_computation_needs_a_timeout(ipuflow):

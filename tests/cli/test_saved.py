@@ -9,6 +9,9 @@ from typer.testing import CliRunner
 
 import ipuflow as ipu
 from ipuflow.cli.app import app
+from ipuflow.formats.package_file import read_package
+from ipuflow.session.packing import pack_all, unpack_all
+from ipuflow.session.session import signatures
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +82,18 @@ def test_arrays_come_from_files(ipuflow, saved, tmp_path, arrays, scale):
 )
 def test_mistakes(ipuflow, line, complaint):
     assert complaint in ipuflow(line, status=1)
+
+
+def test_host_run_makes_a_compiled_packages_calls_with_raw_bytes(ipuflow, saved, tmp_path):
+    calls = signatures(read_package(saved[0] / "application.ipuexe"))
+    for call, arrays in (("initialize", "parameters.npz"), ("run", "inputs.npz")):
+        pack_all("array", calls[call].inputs, np.load(arrays)).tofile(tmp_path / call)
+    files = f"--input run={tmp_path}/run --output run={tmp_path}/out --device sim"
+    assert 'first call must be "initialize"' in ipuflow(f"host-run application.ipuexe - - run {files}", status=1)
+    line = f"host-run application.ipuexe - - initialize run run --input initialize={tmp_path}/initialize {files}"
+    assert ipuflow(line) == "calls=3 hostRun=PASS\n"
+    outputs = unpack_all(calls["run"].outputs, np.fromfile(tmp_path / "out", np.uint8))
+    assert relative_rms(outputs["y"], saved[1]) < 2e-3
 
 
 def test_a_file_in_the_place_of_a_command(ipuflow):
