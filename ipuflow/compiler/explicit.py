@@ -10,7 +10,7 @@ from ipuflow.compiler.frame import Frame, Port, Resolved
 from ipuflow.compiler.listing import FIRST_ARGUMENT, Column, Op, Writer, advancing, closing_loop, op, setting
 from ipuflow.compiler.runtime import State
 from ipuflow.compiler.stamps import NO_STAMPS, OVERALL, Profiling
-from ipuflow.compiler.timeouts import spare_cycles
+from ipuflow.compiler.timeouts import LONGEST, spare_cycles
 from ipuflow.formats.package import RUN
 from ipuflow.isa.registers import SupervisorCsr
 from ipuflow.program.program import Program, flattened
@@ -40,7 +40,7 @@ def resolve_program(program: Program, profiling: Profiling) -> Resolved:
         map(_taken, program.steps.values()), default=0
     )
     used = sum(any(isinstance(step, Compute) for step in flattened(steps)) for steps in program.steps.values())
-    return frame.finish([regions] * program.tiles, min(allowance, 1 << 52), used)
+    return frame.finish([regions] * program.tiles, min(allowance, LONGEST), used)
 
 
 def _taken(steps: Sequence[Step]) -> int:

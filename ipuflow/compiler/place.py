@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ipuflow.arrays import Ints, ints, round_up
 from ipuflow.compiler import runtime
 from ipuflow.compiler.liveness import liveness
-from ipuflow.compiler.misfit import Misfit, consumers_at_peak
+from ipuflow.compiler.misfit import Consumer, Misfit, consumers_at_peak
 from ipuflow.compiler.placement import Placement
 from ipuflow.compiler.plan import UNIT, Buffer, Compute, Exchange, Plan, flat_steps
 from ipuflow.compiler.stamps import Profiling, stamp_bytes
@@ -147,5 +147,7 @@ def _misfit(placement: Placement, interleaved: NDArray[np.bool_]) -> Misfit:
         excess, memory_kind, counted = special, "of interleaved memory ", interleaved
         available = memory.END - memory.INTERLEAVED
     tile = int(excess.argmax())
-    consumers = consumers_at_peak(placement, tile, counted)
-    return Misfit(f"{memory_kind}on tile {tile}", available + int(excess[tile]), available, consumers, tile, placement)
+    needed, consumers = available + int(excess[tile]), consumers_at_peak(placement, tile, counted)
+    if (gaps := needed - sum(each.size for each in consumers)) > 0:
+        consumers += (Consumer(gaps, "gaps, since a buffer has one address on all its tiles for all its life"),)
+    return Misfit(f"{memory_kind}on tile {tile}", needed, available, consumers, tile, placement)

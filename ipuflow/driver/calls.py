@@ -93,7 +93,7 @@ class Program:
 
     def _copy(self, slices: Ints, data: Bytes, to_pages: bool) -> None:
         pages, whole = {index: page.data for index, page in self.pages.items()}, data.data
-        for page, first, offset, size in slices.tolist():
+        for page, first, offset, size in zip(*slices.T.tolist(), strict=True):
             if to_pages:
                 pages[page][first : first + size] = whole[offset : offset + size]
             else:

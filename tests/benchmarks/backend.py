@@ -81,7 +81,10 @@ def measure() -> Iterator[tuple[str, str]]:
             seconds = timed(lambda: [session.run(token, entry="echo") for _ in range(20)])[1]
             yield "a call with no steps", f"{50 * seconds:.0f} CPU ms"
             seconds = timed(lambda: session.run(token))[1]
-            yield "a call of 12,000 trivial steps", f"{seconds:.1f} CPU s, {session.cycles // 12_000} simulated cycles each"
+            yield (
+                "a call of 12,000 trivial steps",
+                f"{seconds:.1f} CPU s, {session.cycles // 12_000} simulated cycles each",
+            )
 
 
 if __name__ == "__main__":
