@@ -7,13 +7,10 @@
 #define OUT m2
 #define IN m3
 #define PART m4
-#define STRIPS m5
-#define PARTS m6
-#define GROUPS m7
+#define PARTS m5
 #define OUT_AT m8
 #define IN_AT m9
 #define GROUPS_LEFT m10
-#define OUT_STRIP m11
 
 #define GROUP_BYTES 16
 
@@ -29,20 +26,14 @@
         .endif
     .else
         { add $PART_AT, $IN, $IN_AT ; f32v2gina $a4:5, $azeros, 0 }
-        .rept .Lout_group / 8 - 1
-            { st64step $a4:5, $OUT, $OUT_AT+=, 1 ; f32v2gina $a4:5, $azeros, 0 }
-        .endr
+        { st64step $a4:5, $OUT, $OUT_AT+=, 1 ; f32v2gina $a4:5, $azeros, 0 }
     .endif
     { st64step $a4:5, $OUT, $OUT_AT+=, .Lskip + 1 ; zero $a0:1 }
 .endm
 
-// The loops over strips and groups. A wide load takes a whole group, and needs interleaved memory.
-.macro ALL_STRIPS from, to, accumulate, wide
-1:  zero $OUT_AT
-    zero $IN_AT
-    mov $PART_AT, $IN
-    { mov $GROUPS_LEFT, $GROUPS ; zero $a0:1 }
-    bri 4f
+// A wide load takes a whole group, and needs interleaved memory.
+.macro ALL_GROUPS from, to, accumulate, wide
+    { bri 4f ; zero $a0:1 }
 2:  REPEAT $PARTS, 3f
     .if \wide
         { ld128step $a0:3, $mzero, $PART_AT+=, $PART ; \accumulate $a0:3 }
@@ -53,41 +44,31 @@
 3:  { add $IN_AT, $IN_AT, CTXT_WORKERS * GROUP_BYTES ; \accumulate $a0:3 }
     READ_OUT \from, \to
 4:  { brnzdec $GROUPS_LEFT, 2b ; zero $a2:3 }
-    add $OUT, $OUT, $OUT_STRIP
-    mul $m0, $PART, $PARTS
-    mul $m0, $m0, GROUP_BYTES
-    add $IN, $IN, $m0
-    brnzdec $STRIPS, 1b
     exitz $mzero
 .endm
 
-// name(out, in, lines, strips, parts): each strip of the input is `parts` runs of `lines` lines, which add up
-// to one strip of the output. Sums are FP32 and are rounded once. `from` and `to` are the bytes in an element.
-// Workers take groups of 16 bytes of the input in turn.
+// name(out, in, lines, parts): the input is `parts` runs of `lines` lines, which add up to the output. Sums are FP32
+// and are rounded once. `from` and `to` are the bytes in an element. Workers take groups of 16 input bytes in turn.
 .macro SUM name, from, to, accumulate
     .set .Lout_group, GROUP_BYTES * \to / \from
-    WORKER_KERNEL \name, 5
+    WORKER_KERNEL \name, 4
     WORKER_NUMBER $m0
-    mul $OUT_STRIP, $PART, LINE_ELEMENTS * \to
     mul $PART, $PART, LINE_ELEMENTS * \from / GROUP_BYTES
-    mov $GROUPS, $PART
-    SHARE $GROUPS, $m0, $m1
-    mul $m1, $m0, .Lout_group
-    add $OUT, $OUT, $m1
-    mul $m1, $m0, GROUP_BYTES
-    add $IN, $IN, $m1
-    { add $STRIPS, $STRIPS, -1 ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
-    { setzi $m0, INTERLEAVED_MEMORY ; uput $FP_CLR, $a0 }
-    cmpult $m0, $IN, $m0
-    brnz $m0, 5f
-    ALL_STRIPS \from, \to, \accumulate, 1
+    mov $GROUPS_LEFT, $PART
+    SHARE $GROUPS_LEFT, $m0, $m1
+    mul $OUT_AT, $m0, .Lout_group
+    mul $IN_AT, $m0, GROUP_BYTES
+    { add $PART_AT, $IN, $IN_AT ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
+    { setzi $m1, INTERLEAVED_MEMORY ; uput $FP_CLR, $a0 }
+    cmpult $m1, $IN, $m1
+    brnz $m1, 5f
+    ALL_GROUPS \from, \to, \accumulate, 1
 5:  shl $m1, $PART, 1
-    ALL_STRIPS \from, \to, \accumulate, 0
+    ALL_GROUPS \from, \to, \accumulate, 0
     END \name
 .endm
 
 SUM sum_f16_to_f16, 2, 2, f16v8acc
-SUM sum_f16_to_f32, 2, 4, f16v8acc
 SUM sum_f32_to_f16, 4, 2, f32v4acc
 SUM sum_f32_to_f32, 4, 4, f32v4acc
 

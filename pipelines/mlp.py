@@ -18,14 +18,17 @@ def normal(shape, scale, seed):
 
 
 g = ipu.Graph()
-x = g.input("x", (tokens, width), "float16")
-w_up = g.parameter("w_up", normal((width, hidden), width**-0.5, seed=101))
-b_up = g.parameter("b_up", normal(hidden, 0.1, seed=102))
-w_down = g.parameter("w_down", normal((hidden, width), hidden**-0.5, seed=103))
-b_down = g.parameter("b_down", normal(width, 0.1, seed=104))
 
-h = ipu.ops.gelu(ipu.ops.matmul(x, w_up, partials=partials) + b_up)
-g.output("y", ipu.ops.matmul(h, w_down, partials=partials) + b_down)
+
+def dense(x, name, outputs, seed):
+    weights = g.parameter(f"w_{name}", normal((x.shape[-1], outputs), x.shape[-1] ** -0.5, seed))
+    y = ipu.ops.matmul(x, weights, partials=partials)
+    return y + g.parameter(f"b_{name}", normal(outputs, 0.1, seed + 1)) if ipu.option("bias", True) else y
+
+
+x = g.input("x", (tokens, width), "float16")
+h = ipu.ops.gelu(dense(x, "up", hidden, seed=101), approximate=ipu.option("approximate", "none"))
+g.output("y", dense(h, "down", width, seed=103))
 
 inputs = {"x": normal((tokens, width), 1.0, seed=ipu.option("seed", 0))}
-pipeline = ipu.Pipeline(g, inputs=inputs, tiles=ipu.option("tiles", 1472))
+pipeline = ipu.Pipeline(g, inputs, tiles=ipu.option("tiles", 1472), replicate_inputs=ipu.option("replicate", False))

@@ -10,6 +10,7 @@ from ipuflow.compiler.stamps import Profiling
 from ipuflow.compiler.strategy import Strategy, strategies
 from ipuflow.errors import Error
 from ipuflow.graph.graph import Snapshot
+from ipuflow.graph.mistakes import GraphError
 from ipuflow.graph.nodes import DEFAULT_ENTRY
 from ipuflow.program import TileProgram
 from ipuflow.stages import resolve_program
@@ -34,6 +35,7 @@ _BATCH = 64  # tiles in one task
 
 class GraphBuild:
     def __init__(self, snapshot: Snapshot, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
+        _check_pins(snapshot, tiles)
         self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
         self.strategies, self.sources = strategies(replicate_inputs), snapshot.sources
         self.graph = Given(snapshot.computation, "the graph")
@@ -61,6 +63,15 @@ class GraphBuild:
         nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
         error = nearest.error(self.snapshot.computation, self.sources, self.tiles)
         return with_profile(error, nearest, self.snapshot, self.tiles)
+
+
+def _check_pins(snapshot: Snapshot, tiles: int) -> None:
+    for node, source in zip(snapshot.computation.nodes, snapshot.sources, strict=True):
+        if (least := node.options.get("least_tiles", 0)) > tiles:
+            raise GraphError(
+                f"{source}: {node} needs {least:,} tiles as it is pinned, and the pipeline has {tiles:,}; "
+                f"pin it to fewer, or use tiles={least}"
+            )
 
 
 class ProgramBuild:

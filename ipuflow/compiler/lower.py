@@ -8,9 +8,10 @@ from ipuflow.compiler import fusion, runtime, variables
 from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.indexed import lower_scatter, lower_take
 from ipuflow.compiler.maps import lower_map
-from ipuflow.compiler.matmul import lower_matmul
 from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
 from ipuflow.compiler.plan import Entry, HostTensor, If, Plan, Sharded, While, Word
+from ipuflow.compiler.products.attention import lower_attention
+from ipuflow.compiler.products.matmul import lower_matmul
 from ipuflow.compiler.reduce import lower_cumsum, lower_reduction
 from ipuflow.compiler.reuse import share_buffers
 from ipuflow.compiler.strategy import Strategy
@@ -47,7 +48,7 @@ def _require_room(computation: Computation, tiles: int) -> None:
         for op in ("input", "output")
     ]
     moments += [
-        {index, *node.inputs} if node.op == "matmul" else {index}
+        {index, *node.inputs} if node.op in ("matmul", "attention") else {index}
         for index, node in enumerate(nodes)
         if node.op != "state"
     ]
@@ -159,6 +160,7 @@ _RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
     "scatter_add": lower_scatter,
     "dynamic_update": lower_scatter,
     "matmul": lower_matmul,
+    "attention": lower_attention,
     "input": variables.lower_from_host,
     "parameter": variables.lower_from_host,
     "state": variables.lower_state,

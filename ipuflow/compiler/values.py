@@ -60,9 +60,7 @@ class Values:
             return None
         shape = at_rank(self.nodes[index].shape)
         moved = [
-            each.layout
-            for each in self._versions(index)
-            if each.layout.copies == 1 and -each.layout.minor <= len(shape)
+            each.layout for each in self.versions(index) if each.layout.copies == 1 and -each.layout.minor <= len(shape)
         ]
         return (moved or [home.layout])[-1].with_rank(len(shape))
 
@@ -124,10 +122,10 @@ class Values:
         sources = []
         for index, layout in wanted:
             home, rank = self.near(index, layout), len(layout.shape)
-            versions = (each for each in self._versions(index) if -each.layout.minor <= rank)
+            versions = (each for each in self.versions(index) if -each.layout.minor <= rank)
             exact = next((each for each in versions if each.layout.with_rank(rank).same_as(layout)), None)
             lying = self.layout_of(index)
-            latest = (each for each in self._versions(index) if lying and each.layout.same_as(lying))
+            latest = (each for each in self.versions(index) if lying and each.layout.same_as(lying))
             sources.append(exact or next(latest, home))
         moving = (
             self.nodes[index].operation
@@ -143,6 +141,7 @@ class Values:
                 self._copies.setdefault(index, []).append((self.builder.blocks[-1], result))
         return results
 
-    def _versions(self, index: int) -> list[Sharded]:
+    def versions(self, index: int) -> list[Sharded]:
+        """A value that has a place, and then the copies that have been made of it."""
         blocks = [id(block) for block in self.builder.blocks]
         return [self.placed[index], *(value for block, value in self._copies.get(index, ()) if id(block) in blocks)]

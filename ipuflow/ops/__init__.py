@@ -1,6 +1,7 @@
 """Operators on tensors. Names and arguments are NumPy's, or else those of torch.nn.functional."""
 
 from ipuflow.ops.activations import gelu, leaky_relu, relu, sigmoid, silu
+from ipuflow.ops.attention import attention
 from ipuflow.ops.creation import arange, full, normal, uniform, zeros
 from ipuflow.ops.elementwise import (
     abs,
@@ -55,6 +56,7 @@ __all__ = [
     "add",
     "arange",
     "argmax",
+    "attention",
     "avg_pool2d",
     "bitwise_and",
     "bitwise_or",

@@ -1,0 +1,196 @@
+"""Attention's two kernels, as source text for the kernel compiler. Names in capitals are filled in for each use.
+
+Scores, weights and sums lie as device/gemm.S has them, in strips of one line for each row. After the strips of a
+row's sums comes one more, whose line begins with two FP32 statistics: the row's greatest score so far, and the total
+of its weights.
+"""
+
+import math
+import re
+
+from ipuflow.compiler.plan import Sharded
+from ipuflow.layout import LINE
+
+_WORD = {"float16": "f16v4", "float32": "f32v2"}
+_PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}
+_LOWEST = {"float16": -65504.0, "float32": -3.4028234663852886e38}
+
+_WEIGH = """
+def never():
+    return bitcast(-0x800000, float32)
+
+
+def adjust(scores, mask, strips):
+    for strip in range(strips):
+        for word in unrolled(WORDS):
+            value = scores[strip * STRIP + word] * FIRST_SCALE
+            if MASK_KIND == 1:
+                value = value + f32v2(mask[strip * MASK_STRIP + word])
+            if MASK_KIND == 2:
+                value = where(mask[strip * MASK_STRIP + word], value, never())
+            scores[strip * STRIP + word] = value
+
+
+def hide_tail(pairs, kept):
+    hidden = SCORE_PAIR(LOWEST if HALVES else never())
+    if kept & 1:
+        pairs[kept >> 1] = SCORE_PAIR(pairs[kept >> 1][0], hidden[1])
+    for pair in range((kept + 1) >> 1, 8):
+        pairs[pair] = hidden
+
+
+def greatest(scores, strips):
+    peak = SCORE(LOWEST)
+    for strip in range(strips):
+        for word in unrolled(WORDS):
+            peak = max(peak, scores[strip * STRIP + word])
+    return float32(max(peak))
+
+
+def exponentiate(weights, scores, strips, peak):
+    total = f32v2(0)
+    shift = float16(peak) if HALVES else peak
+    for strip in range(strips):
+        for word in unrolled(WORDS):
+            weight = exp((scores[strip * STRIP + word] - shift) * SCALE)
+            weights[strip * STRIP + word] = weight
+            total += asm("f16v4sum {0}, {1}", weight, returns=f32v2) if HALVES else weight
+    return sum(total)
+
+
+def kernel(
+    weights: Out[WEIGHT], scores: InOut[SCORE], sums: InOut[SUM], mask: In[MASK],
+    rows: int, keys: int, diagonal: int, rescaling: int,
+):
+    for row in parallel(rows):
+        mine = scores + row * WORDS
+        out = mine if IN_PLACE else weights + row * WORDS
+        seen = max(0, min(keys, diagonal + row % QUERIES)) if CAUSAL else keys
+        strips = (seen + 15) >> 4
+        if ADJUSTED:
+            line = 0
+            for stride, extent, mask_stride in MASK_AXES:
+                line += row // stride % extent * mask_stride
+            adjust(mine, mask + line * WORDS, strips)
+        if seen & 15:
+            hide_tail((mine + (strips - 1) * STRIP).view(SCORE_PAIR), seen & 15)
+
+        peak = greatest(mine, strips)
+        statistics = (sums + VALUE_STRIPS * SUM_STRIP + row * SUM_WORDS).view(f32v2)
+        total = 0.0
+        if STAGED:
+            if rescaling:
+                before = statistics[0]
+                peak = max(peak, before[0])
+                fading = exp((before[0] - peak) * SCALE)
+                total = before[1] * fading
+                factor = SUM_ELEMENT(fading)
+                for strip in range(VALUE_STRIPS):
+                    for word in unrolled(SUM_WORDS):
+                        sums[strip * SUM_STRIP + row * SUM_WORDS + word] *= factor
+        statistics[0] = f32v2(peak, total + exponentiate(out, mine, strips, peak))
+        if CAUSAL:
+            for strip in range(strips, (keys + 15) >> 4):
+                for word in unrolled(WORDS):
+                    out[strip * STRIP + word] = WEIGHT(0)
+"""
+
+_MERGE = """
+def kernel(result: Out[RESULT], sums: InOut[SUM], rows: int):
+    for row in parallel(rows):
+        statistics = (sums + VALUE_STRIPS * STRIP + row * WORDS).view(float32)
+        peak = statistics[0]
+        for part in range(1, PARTS):
+            peak = max(peak, statistics[2 * PART * part])
+        total = 0.0
+        for part in range(PARTS):
+            share = exp((statistics[2 * PART * part] - peak) * SCALE)
+            statistics[2 * PART * part] = share
+            total += share * statistics[2 * PART * part + 1]
+        # A row that attends to nothing has a total of 0, and any other of at least 1.
+        inverse = 1.0 / max(total, 0.5)
+        for part in range(PARTS):
+            share = statistics[2 * PART * part] * inverse
+            statistics[2 * PART * part] = bitcast(f16v2(share), float32) if HALVES else share
+
+    for word in parallel(rows * WORDS):
+        shares = (sums + VALUE_STRIPS * STRIP + (word & -WORDS)).view(SUM_ELEMENT)
+        for strip in range(VALUE_STRIPS):
+            mixed = sums[strip * STRIP + word] * shares[0]
+            for part in range(1, PARTS):
+                mixed += sums[strip * STRIP + word + PART * part] * shares[LANES * PART * part]
+            result[strip * STRIP + word] = mixed
+"""
+
+
+def weighing_source(
+    weights: Sharded, scores: Sharded, sums: Sharded, mask: Sharded | None, scale: float, causal: bool, staged: bool
+) -> str:
+    """kernel(weights, scores, sums, mask, rows, keys, diagonal, rescaling): a softmax that is not yet divided.
+
+    A row sees the first `keys` keys, and if `causal` no more than `diagonal` plus its place among the queries. With
+    `rescaling`, the sums of earlier stages are brought to the row's new greatest score.
+    """
+    layout, words, halves = scores.layout, scores.line_bytes // 8, scores.dtype == "float16"
+    rows = math.prod(layout.block[:-1])
+    mask_axes = tuple(
+        (int(layout.strides[axis]), extent, int(mask.layout.strides[axis]))
+        for axis, extent in enumerate(layout.block[:-1])
+        if mask and extent > 1 and mask.layout.shape[axis] > 1
+    )
+    return _specialised(
+        _WEIGH,
+        SCORE=_WORD[scores.dtype],
+        SCORE_PAIR=_PAIR[scores.dtype],
+        WEIGHT=_WORD[weights.dtype] if halves else _PAIR[weights.dtype],
+        SUM=_WORD[sums.dtype],
+        SUM_ELEMENT=sums.dtype,
+        MASK=_PAIR[mask.dtype if mask else "float32"],
+        HALVES=halves,
+        LOWEST=_LOWEST[scores.dtype],
+        WORDS=words,
+        STRIP=rows * words,
+        SUM_WORDS=sums.line_bytes // 8,
+        SUM_STRIP=rows * sums.line_bytes // 8,
+        VALUE_STRIPS=sums.layout.block[-1] - 1,
+        IN_PLACE=weights.buffer == scores.buffer,
+        ADJUSTED=mask is not None or scale <= 0,
+        FIRST_SCALE=scale,
+        SCALE=_late_scale(scale, mask is not None),
+        MASK_KIND=1 + (mask.dtype == "bool") if mask else 0,
+        MASK_STRIP=int(mask.layout.strides[-1]) * words if mask else 0,
+        MASK_AXES=mask_axes,
+        CAUSAL=causal,
+        QUERIES=layout.block[-2],
+        STAGED=staged,
+    )
+
+
+def merging_source(result: Sharded, sums_dtype: str, parts: int, scale: float, masked: bool) -> str:
+    """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide."""
+    halves, strips = sums_dtype == "float16", result.layout.block[-1]
+    lanes = 4 if halves else 2
+    strip = result.layout.lines // strips * LINE // lanes
+    return _specialised(
+        _MERGE,
+        RESULT=(_WORD if halves else _PAIR)[result.dtype],
+        SUM=_WORD[sums_dtype],
+        SUM_ELEMENT=sums_dtype,
+        HALVES=halves,
+        LANES=lanes,
+        WORDS=LINE // lanes,
+        STRIP=strip,
+        PART=strip * (strips + 1),
+        PARTS=parts,
+        VALUE_STRIPS=strips,
+        SCALE=_late_scale(scale, masked),
+    )
+
+
+def _late_scale(scale: float, masked: bool) -> float:
+    """A positive scale is applied after the greatest score has been taken off, unless a mask must be added to it."""
+    return 1.0 if masked or scale <= 0 else scale
+
+
+def _specialised(text: str, **constants: object) -> str:
+    return re.sub(r"\b[A-Z_]{2,}\b", lambda name: str(constants[name[0]]), text)

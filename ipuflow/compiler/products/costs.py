@@ -1,0 +1,85 @@
+"""What each step of a product takes, in simulated cycles. The functions take numbers or arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipuflow.arrays import ceil_div, round_up
+from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
+from ipuflow.layout import LINE
+from ipuflow.target import chip, memory
+
+INTERLEAVED_ROOM = memory.END - memory.INTERLEAVED - 2048  # bytes, less what the kernels read past their sums
+
+STEP = 70  # the cycle stamp and the call
+
+# Prices that steer a search, and are no part of its estimate of cycles.
+TILE_PRICE = 1.0  # every tile in use makes builds and simulations slower
+MESSAGE_PRICE = 6.0  # and so does every message, whose row also takes code memory
+UPLOAD_PRICE = 0.025  # for each byte of a shard that the host copies
+RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operator has to work through
+
+
+class Kernel(NamedTuple):
+    """A kernel of device/gemm.S or device/gemv.S. A square is 16 x 16 elements of B."""
+
+    symbol: str
+    sums: str  # the dtype of C
+    is_vector: bool
+    per_square_row: int
+    per_square: int
+    per_column_strip: int
+
+    @property
+    def peak(self) -> int:
+        """FLOP per cycle."""
+        return 2 * LINE * LINE // self.per_square_row
+
+    def cycles(self, rows: Any, depth: Any, strips: Any) -> Any:
+        """One call, with `depth` strips along the inner axis and `strips` of columns."""
+        if self.is_vector:
+            return 160 + rows * (80 + strips * (self.per_column_strip + depth * self.per_square_row))
+        square = self.per_square_row * round_up(rows, chip.WORKERS) + self.per_square
+        return 230 + strips * (self.per_column_strip + depth * square)
+
+
+# By the dtypes of the operands and of the partial sums.
+MATRIX_KERNELS = {
+    ("float16", "float16"): Kernel("gemm_f16_f16", "float16", False, 4, 135, 13),
+    ("float16", "float32"): Kernel("gemm_f16_f32", "float32", False, 8, 238, 38),
+    ("float32", "float32"): Kernel("gemm_f32_f32", "float32", False, 16, 464, 0),
+}
+VECTOR_KERNELS = {
+    "float16": Kernel("gemv_f16_f32", "float32", True, 72, 0, 216),
+    "float32": Kernel("gemv_f32_f32", "float32", True, 144, 0, 216),
+}
+
+
+def line_bytes(dtype: str) -> int:
+    return LINE * np.dtype(dtype).itemsize
+
+
+def exchange_cycles(sent: Any, received: Any, messages: Any) -> Any:
+    """What one tensor adds to a phase. `sent` and `received` are the busiest tiles' items."""
+    return phase_events(sent, received, messages) - phase_events(0, 0, 0)
+
+
+EMPTY_PHASE = STEP + PHASE_CYCLES + int(phase_events(0, 0, 0))
+
+
+def sum_cycles(lines: Any, parts: Any, dtype: str) -> Any:
+    groups = ceil_div(lines * line_bytes(dtype) // 16, chip.WORKERS)
+    return STEP + 170 + groups * (6.6 * parts + (47 if dtype == "float16" else 35))
+
+
+def rounding_cycles(lines: Any) -> Any:
+    return STEP + 150 + 12 * lines
+
+
+def clearing_cycles(lines: Any) -> Any:
+    return STEP + 200 + 10 * lines
+
+
+def transposing_cycles(size: Any, tiles: Any) -> Any:
+    """Turning the lines of `size` bytes the other way: spreading whole squares, and transposing those."""
+    return EMPTY_PHASE + 2 * STEP + 2000 + 1.2 * size / tiles

@@ -1,0 +1,51 @@
+"""Looking ahead in a graph, to see which way the lines of a product's result should run."""
+
+import math
+
+from ipuflow.graph.nodes import Computation, Node
+
+_FARTHEST = 6  # nodes
+
+
+def wanted_axis(computation: Computation, index: int) -> int | None:
+    """-1 or -2, or None if only the host reads the result, which takes it either way."""
+    readers = [computation.nodes[each] for each in computation.consumers[index]]
+    if all(reader.op == "output" for reader in readers):
+        return None
+    return -2 if _is_summed_along(computation, index, -2, _FARTHEST) else -1
+
+
+def _is_summed_along(computation: Computation, index: int, axis: int, steps: int) -> bool:
+    """Whether all that the value leads to are products with that axis as their inner one."""
+    nodes, consumers = computation.nodes, computation.consumers[index]
+    for consumer in consumers:
+        reader = nodes[consumer]
+        if reader.op in ("matmul", "attention"):
+            inner = zip(reader.inputs, _inner_axes(reader), strict=False)
+            if any(each == index and along != axis for each, along in inner):
+                return False
+        else:
+            moved = _axis_after(nodes[index], reader, axis)
+            if moved is None or not steps or not _is_summed_along(computation, consumer, moved, steps - 1):
+                return False
+    return bool(consumers)
+
+
+def _inner_axes(product: Node) -> tuple[int, ...]:
+    if product.op == "attention":
+        return -1, -1, -2, -1
+    return -1 - product.options["transpose_a"], -2 + product.options["transpose_b"]
+
+
+def _axis_after(value: Node, reader: Node, axis: int) -> int | None:
+    """Where an axis is after a view or an operator that keeps the shape. None if it is not kept whole."""
+    rank = len(reader.shape)
+    if reader.op == "transpose":
+        return int(reader.options["axes"].index(rank + axis) - rank)
+    if reader.op == "reshape":
+        size, tail = value.shape[axis], math.prod(value.shape[axis:])
+        same = (
+            each for each in range(-rank, 0) if (reader.shape[each], math.prod(reader.shape[each:])) == (size, tail)
+        )
+        return next(same, None)
+    return axis if reader.shape == value.shape else None

@@ -1,0 +1,59 @@
+"""Sharing each box of a grid among several tiles: to store one copy of an operand, or to add up a result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipuflow.arrays import ceil_div
+from ipuflow.compiler.spread import share_out
+from ipuflow.layout import Layout
+
+
+class Slicing(NamedTuple):
+    """A box's strips are cut into `across` parts, and its other axes into `down`. The fields may be arrays."""
+
+    across: Any
+    down: Any
+    lines: Any  # in a slice
+    runs: Any  # the unbroken runs of the box that make up a slice
+
+
+def slicing(strips: Any, rows: Sequence[Any], across: Any, down: Any) -> Slicing:
+    across, parts = share_out([strips], across)[0], share_out(rows, down)
+    width, down = ceil_div(strips, across), math.prod(parts)
+    return Slicing(across, down, width * math.prod(map(ceil_div, rows, parts)), np.where(down > 1, width, 1))
+
+
+def best_slicing(strips: Any, rows: Sequence[Any], most: Any, price: Callable[[Slicing], Any]) -> Slicing:
+    """The cheapest of a few ways to make at most `most` slices."""
+    ways = [
+        slicing(strips, rows, across, most // across) for across in (np.minimum(strips, most), np.gcd(strips, most))
+    ]
+    second = price(ways[1]) < price(ways[0])
+    return Slicing(*(np.where(second, other, one) for one, other in zip(*ways, strict=True)))
+
+
+def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:
+    """One copy of each box, in slices.
+
+    They go to tiles of `pool` that have no copy of that box, if there are any. Then nothing needs copying within a
+    tile, which takes a step of its own and is slower than the fabric.
+    """
+    others = layout.order[1:]
+    parts = [across] * len(layout.shape)
+    for axis, count in zip(others, share_out([layout.block[axis] for axis in others], down), strict=True):
+        parts[axis] = int(count)
+
+    boxes = layout.tiles.reshape(-1, layout.copies)
+    spare = np.setdiff1d(pool, boxes)
+    spare = spare[: len(spare) - len(spare) % len(boxes)].reshape(len(boxes), -1)
+    chosen = np.hstack([np.roll(boxes, 1, axis=0), spare] if len(boxes) > 1 else [spare, boxes])
+
+    grid, rank = layout.tiles.shape[:-1], len(parts)
+    tiles = chosen[:, : math.prod(parts)].reshape(*grid, *parts)
+    tiles = tiles.transpose([each for axis in range(rank) for each in (axis, rank + axis)])
+    cuts = tuple(each.split(count) for each, count in zip(layout.cuts, parts, strict=True))
+    return replace(layout, cuts=cuts, tiles=tiles.reshape(*np.multiply(grid, parts), 1))

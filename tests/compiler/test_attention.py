@@ -1,0 +1,121 @@
+"""Attention on the simulated card, against its definition in float64."""
+
+import numpy as np
+import pytest
+from helpers import normal, relative_rms, run_on_chip
+from scipy.special import softmax
+
+import ipuflow as ipu
+
+# The RMS errors that the manual promises.
+TOLERANCE = {("float32", "float32"): 1e-5, ("float16", "float32"): 2e-3, ("float16", "float16"): 1e-2}
+
+
+def expected(q, k, v, causal=False, scale=None, mask=None):
+    q, k, v = (each.astype(np.float64) for each in (q, k, v))
+    if q.ndim > 2 and k.ndim > 2 and q.shape[-3] > k.shape[-3]:
+        k, v = (each.repeat(q.shape[-3] // each.shape[-3], axis=-3) for each in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
+    if causal:
+        scores = scores + np.where(np.tri(*scores.shape[-2:]), 0, -np.inf)
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(softmax(scores, axis=-1)) @ v
+
+
+def attend(q, k, v, tiles, partials="float32", mask=None, prepare=lambda x: x, **how):
+    def function(q, k, v, mask=None):
+        return ipu.ops.attention(*map(prepare, (q, k, v)), partials=partials, mask=mask, **how)
+
+    result = run_on_chip(function, {"q": q, "k": k, "v": v} | ({} if mask is None else {"mask": mask}), tiles=tiles)
+    wanted = expected(q, k, v, mask=mask, **how)
+    assert (result.outputs["result"].shape, result.outputs["result"].dtype) == (wanted.shape, q.dtype)
+    assert relative_rms(result.outputs["result"], wanted) <= TOLERANCE[q.dtype.name, partials]
+    assert result.check.passed
+    return result
+
+
+def random_attention(seed):
+    rng = np.random.default_rng(seed)
+    dtype, partials = list(TOLERANCE)[seed % 3]
+    queries, keys, width, value_width = (int(rng.choice([1, 5, 16, 23, 72, 100])) for _ in range(4))
+    batch, (heads, key_heads) = [(), (2,)][rng.integers(2)], [(1, 1), (3, 3), (4, 2), (3, 1)][rng.integers(4)]
+    q = normal(rng, (*batch, heads, queries, width), dtype)
+    k, v = (normal(rng, (*batch[rng.integers(2) :], key_heads, keys, each), dtype) for each in (width, value_width))
+    mask_shape = [size if rng.integers(2) else 1 for size in q.shape[:-1]][rng.integers(3) :]
+    values = normal(rng, (*mask_shape, keys), ["float16", "float32"][rng.integers(2)])
+    seen = (values > -0.5) | (np.arange(keys) == 0)
+    attend(
+        q,
+        k,
+        v,
+        int(rng.integers(2, 48)),
+        partials,
+        mask=[None, None, values, seen][rng.integers(4)],
+        prepare=[lambda x: x, lambda x: x + 0.0][rng.integers(2)],
+        causal=bool(rng.integers(2)),
+        scale=[None, None, 0.3, 1e-3, -0.2, 0][rng.integers(6)],
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_attention(seed):
+    random_attention(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6, 90))
+def test_much_random_attention(seed):
+    random_attention(seed)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "partials", "causal"),
+    [
+        ("float16", "float32", True),
+        *(pytest.param(*each, causal, marks=pytest.mark.slow) for each in TOLERANCE for causal in (False, True)),
+    ],
+)
+def test_scores_that_do_not_fit_get_an_online_softmax(rng, dtype, partials, causal):
+    q, k, v = normal(rng, (3, 1, 900, 20), dtype)
+    result = attend(q, k, v, 2, partials, causal=causal)
+    assert any(kernel.endswith("_add") for kernel in set(result.profile.steps.kernel))
+
+
+def test_large_inputs_give_right_answers(rng):
+    q, k, v = normal(rng, (3, 2, 40, 32), scale=10_000)
+    attend(q, k, v, 8)
+
+
+def test_large_inputs_give_finite_answers_with_half_partials(rng):
+    q, k, v = normal(rng, (3, 2, 40, 32), scale=10_000)
+    result = run_on_chip(lambda **qkv: ipu.ops.attention(**qkv, partials="float16"), {"q": q, "k": k, "v": v}, tiles=8)
+    assert np.isfinite(result.outputs["result"]).all()
+
+
+def test_one_query_sees_only_the_valid_part_of_a_cache_and_one_that_sees_nothing_gives_zeros(rng):
+    q, (k, v) = normal(rng, (2, 9, 1, 64)), normal(rng, (2, 2, 3, 200, 64))
+    mask = np.arange(200) < np.reshape([37, 0], (2, 1, 1, 1))
+    assert not attend(q, k, v, 32, mask=mask).outputs["result"][1].any()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "how", "complaint"),
+    [
+        ([(8,), (4, 8), (4, 8)], {}, "an axis of tokens"),
+        ([(4, 8), (4, 9), (4, 8)], {}, "same width"),
+        ([(4, 8), (4, 8), (5, 8)], {}, "same number of tokens"),
+        ([(3, 4, 8), (2, 4, 8), (2, 4, 8)], {}, "a multiple of the heads"),
+        ([(4, 8)] * 3, {"scale": float("nan")}, "finite number"),
+        ([(4, 8)] * 3, {"partials": "half"}, "partials="),
+        ([(4, 8), (4, 8), (4, 8), (4, 5)], {}, "must broadcast"),
+    ],
+)
+def test_mistakes_name_their_line(shapes, how, complaint):
+    g = ipu.Graph()
+    tensors = {
+        name: g.input(name, shape, "float16") for name, shape in zip(["q", "k", "v", "mask"], shapes, strict=False)
+    }
+    with pytest.raises(ipu.Error, match=rf"test_attention.py:\d+: .*{complaint}"):
+        ipu.ops.attention(**tensors, **how)

@@ -1,0 +1,163 @@
+"""The matmul planner: whatever plan it takes, or is given, the answer is NumPy's."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers import normal, run_on_chip
+from numpy.testing import assert_array_equal
+
+import ipuflow as ipu
+
+
+def small(rng, shape, dtype="float16"):
+    """Integers whose products add up exactly, in any order and in FP16 too."""
+    return rng.integers(-2, 3, shape).astype(dtype)
+
+
+def exact(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
+def pipeline_of(function, inputs, parameters, **how):
+    g = ipu.Graph()
+    tensors = {name: g.input(name, array.shape, array.dtype) for name, array in inputs.items()}
+    tensors |= {name: g.parameter(name, array) for name, array in parameters.items()}
+    g.output("result", function(**tensors))
+    return ipu.Pipeline(g, inputs, **how)
+
+
+def kernels(result):
+    return set(result.profile.steps.kernel)
+
+
+def random_product(seed):
+    """Any shapes, with operands that are free or computed, and often a pinned plan."""
+    rng = np.random.default_rng(seed)
+    m, k, n = (int(rng.choice([1, 2, 7, 16, 17, 50, 130])) for _ in range(3))
+    batches = [tuple(int(each) for each in rng.choice([1, size], 2))[rng.integers(3) :] for size in (3, 3)]
+    dtype, partials = [("float16", "float16"), ("float16", "float32"), ("float32", "float32")][rng.integers(3)]
+    a, b = small(rng, (*batches[0], m, k), dtype), small(rng, (*batches[1], k, n), dtype)
+    flips, computed, swapped = rng.integers(2, size=2) > 0, rng.integers(2, size=2), bool(rng.integers(2))
+
+    depth, (rows, columns) = -(-k // 16), (n, m) if swapped else (m, n)
+    plan = {"swapped": swapped, "rows": min(rows, 3), "columns": min(-(-columns // 16), 2), "inner": min(depth, 2)}
+    plan["stages"] = min(-(-depth // plan["inner"]), 3)
+    plan = {key: value for key, value in plan.items() if key == "swapped" or rng.integers(2)} if seed % 2 else None
+
+    def product(a, b):
+        a, b = (each + 0.0 if is_computed else each for each, is_computed in zip((a, b), computed, strict=True))
+        return ipu.ops.matmul(a, b, *flips, partials, plan=plan)
+
+    given = [each.mT if flip else each for each, flip in zip((a, b), flips, strict=True)]
+    how = {"tiles": int(rng.integers(12, 40)), "replicate_inputs": bool(rng.integers(2))}
+    assert_array_equal(run_on_chip(product, {"a": given[0]}, {"b": given[1]}, **how).outputs["result"], exact(a, b))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_products(seed):
+    random_product(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8, 150))
+def test_many_random_products(seed):
+    random_product(seed)
+
+
+def test_half_operands_can_give_unrounded_sums(rng):
+    x, w = (np.float16(100) * small(rng, shape) for shape in ((1, 200), (200, 40)))
+    result = run_on_chip(lambda x, w: ipu.ops.matmul(x, w, dtype="float32"), {"x": x}, {"w": w}, tiles=6)
+    assert np.abs(exact(x, w)).max() > 65504
+    assert_array_equal(result.outputs["result"], exact(x, w), strict=True)
+    assert "gemv_f16_f32" in kernels(result)
+
+
+@pytest.mark.parametrize("shape", [(1, 40), (30, 40)])
+def test_a_tensor_times_itself(rng, shape):
+    x = small(rng, shape)
+    result = run_on_chip(lambda x: ipu.ops.matmul(x, x, transpose_b=True), {"x": x}, tiles=4)
+    assert_array_equal(result.outputs["result"], exact(x, x.T))
+
+
+def test_a_pinned_plan_runs_on_the_pinned_tiles_and_is_printed(rng):
+    a, b = small(rng, (40, 100)), small(rng, (100, 50))
+    plan = {"rows": 2, "columns": 2, "inner": 3, "stages": 2, "swapped": True}
+    pipeline = pipeline_of(
+        lambda a, b: ipu.ops.matmul(a, b, plan=plan, tiles=range(5, 17)), {"a": a}, {"b": b}, tiles=20
+    )
+    result = pipeline.run()
+    assert_array_equal(result.outputs["result"], exact(a, b))
+    steps = result.profile.steps
+    assert set(steps.tile[steps.kind == "compute"]) == set(range(5, 17))
+    assert "gemm_f16_f32_add" in kernels(result)
+    assert str(plan) in str(pipeline.plan.compute())
+
+
+def test_the_estimate_is_close_and_the_runners_up_are_shown(rng):
+    pipeline = pipeline_of(
+        lambda a, b: a @ b, {"a": normal(rng, (200, 300)), "b": normal(rng, (300, 250))}, {}, tiles=64
+    )
+    printed = str(pipeline.plan.compute())
+    estimate = int(re.search(r"estimated ([\d,]+) cycles", printed)[1].replace(",", ""))
+    assert estimate == pytest.approx(pipeline.run().cycles, rel=0.1)
+    assert printed.count("'rows': ") > 2
+
+
+def test_a_small_product_keeps_to_few_tiles(rng):
+    plan = pipeline_of(lambda a, b: a @ b, {"a": normal(rng, (16, 64))}, {"b": normal(rng, (64, 64))}).plan.compute()
+    assert max(map(int, re.findall(r"on (\d+) tiles", str(plan)))) <= 64
+
+
+def test_sums_too_large_for_memory_are_made_in_passes(rng):
+    a, b = small(rng, (400, 20)), small(rng, (20, 370))
+    pipeline = pipeline_of(lambda a, b: a @ b, {"a": a}, {"b": b}, tiles=1)
+    assert_array_equal(pipeline.run().outputs["result"], exact(a, b))
+    assert "passes" in str(pipeline.plan.compute())
+
+
+def test_a_table_is_stored_once_for_take_and_for_a_product(rng):
+    table, ids = small(rng, (2000, 64)), np.int32([1234])
+    result = run_on_chip(
+        lambda ids, table: ipu.ops.take(table, ids, axis=0) @ table.T, {"ids": ids}, {"table": table}, tiles=24
+    )
+    assert_array_equal(result.outputs["result"], exact(table[ids], table.T))
+    assert result.host_bytes < 1.3 * table.nbytes
+
+
+def test_the_weights_of_a_loop_are_multiplied_where_they_lie(rng):
+    layers = [normal(rng, (20, *shape), scale=shape[0] ** -0.5) for shape in ((192, 512), (512, 192))]
+    g = ipu.Graph()
+    stacks = [[g.parameter(f"w{side}_{n}", each) for n, each in enumerate(layers[side])] for side in range(2)]
+    x = g.input("x", (1, 192), "float16")
+    g.output("y", *g.repeat(20, lambda x, up, down: [x @ up @ down], [x], iterated=stacks))
+    pipeline = ipu.Pipeline(g, {"x": normal(rng, (1, 192))}, tiles=40)
+    result = pipeline.run()
+    assert result.check.passed
+    assert result.host_bytes < 1.2 * sum(each.nbytes for each in layers)
+    chosen = [line for line in str(pipeline.plan.compute()).splitlines() if "# *" in line]
+    assert len(chosen) == 2
+    assert all("b in place" in line for line in chosen)
+
+
+@pytest.mark.parametrize(
+    ("how", "complaint"),
+    [
+        ({"plan": {"depth": 2}}, "some of the keys rows, columns, inner"),
+        ({"plan": {"rows": 0}}, "at least 1"),
+        ({"plan": {"columns": 5}}, "use 1 to 4"),
+        ({"plan": {"inner": 2, "stages": 2}}, "use 1 to 1"),
+        ({"plan": {"rows": 8, "columns": 2}, "tiles": range(10)}, "needs 16 tiles, and has 10"),
+        ({"tiles": 8}, r"range\(first, stop\)"),
+        ({"tiles": range(3, 3)}, r"range\(first, stop\)"),
+        ({"tiles": range(8, 24)}, "needs 24 tiles"),
+        ({"plan": {"rows": 20}}, "needs 20 tiles"),
+        ({"dtype": "int32"}, "cannot give int32"),
+        ({"dtype": "float32", "partials": "float16"}, "cannot give float32"),
+    ],
+)
+def test_mistakes_name_their_line(rng, how, complaint):
+    with pytest.raises(ipu.Error, match=rf"test_matmul.py:\d+: .*{complaint}"):
+        pipeline_of(
+            lambda a, b: ipu.ops.matmul(a, b, **how), {"a": small(rng, (20, 32))}, {"b": small(rng, (32, 50))}, tiles=16
+        )
