@@ -37,6 +37,9 @@ def place(plan: Plan, profiling: Profiling = "steps") -> Placement | Misfit:
         if excess <= 0 and squeeze <= 0:
             return attempt
         attempts.append((max(excess, 0), squeeze, len(attempts), attempt))
+        fullest = int((attempt.constant_ends - attempt.floors).argmax())
+        if sum(each.size for each in consumers_at_peak(attempt, fullest)) > len(runtime.DATA):
+            break  # no order can help
     excess, _, _, best = min(attempts)
     return _misfit(best, interleaved) if excess else best
 

@@ -1,6 +1,7 @@
 """Each buffer's address and lifetime."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,12 +33,12 @@ class Placement:
             if self.sizes[index] and self.present[index].any()
         )
 
-    @property
+    @cached_property
     def floors(self) -> Ints:
         """By tile, the lowest address of a tensor."""
         return self._first_present(np.argsort(self.addresses), ~self.is_low, self.addresses, memory.END)
 
-    @property
+    @cached_property
     def constant_ends(self) -> Ints:
         """By tile, where the tables below the code end."""
         ends = self.addresses + self.sizes
@@ -45,7 +46,7 @@ class Placement:
 
     def code_regions(self) -> list[tuple[range, ...]]:
         """By tile."""
-        return list(map(runtime.code_regions, self.floors.tolist(), self.constant_ends.tolist()))
+        return list(map(cache(runtime.code_regions), self.floors.tolist(), self.constant_ends.tolist()))
 
     def _first_present(self, order: Ints, counted: NDArray[np.bool_], values: Ints, default: int) -> Ints:
         order = order[counted[order]]
