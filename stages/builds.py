@@ -12,6 +12,7 @@ from ipuflow.errors import Error
 from ipuflow.graph.graph import Snapshot
 from ipuflow.graph.mistakes import GraphError
 from ipuflow.graph.nodes import DEFAULT_ENTRY
+from ipuflow.kernels.source import KernelSource
 from ipuflow.program import TileProgram
 from ipuflow.stages import resolve_program
 from ipuflow.stages.assemble import assemble, device_files
@@ -40,6 +41,7 @@ class GraphBuild:
         self.strategies, self.sources = strategies(replicate_inputs), snapshot.sources
         self.graph = Given(snapshot.computation, "the graph")
         self.entries = tuple(snapshot.computation.entries)
+        self.prints = any(node.op == "print" for node in snapshot.computation.nodes)
         inputs = snapshot.computation.named_in(DEFAULT_ENTRY, "input")
         self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
 
@@ -54,8 +56,7 @@ class GraphBuild:
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
         programs = resolve(self.graph, plan, placement, rows, self.profiling)
-        has_assembly = any(each.language == "assembly" for each in self.snapshot.kernels)
-        compiled = kernels(plan, self.snapshot.kernels, _includes(flags) if has_assembly else {})
+        compiled = _compiled(plan, self.snapshot.kernels, flags)
         stages = {"lower": [plan], "kernels": [compiled], "place": [placement], "exchange": [rows]}
         return stages | _machine_code(programs, self.tiles, [device, compiled], placement, flags, self.sources[-1])
 
@@ -78,15 +79,16 @@ class ProgramBuild:
     def __init__(self, program: TileProgram, profiling: Profiling) -> None:
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
-        self.entries, self.sources = (DEFAULT_ENTRY,), ()
+        self.kernels, self.entries, self.sources, self.prints = program._kernels, (DEFAULT_ENTRY,), (), False
         self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
         self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
 
     def stages(self, until: str, flags: Flags) -> Stages:
         device = assemble(_includes(flags, self.assembly))
         programs = resolve_program.resolve(self.program, self.profiling)
-        candidate = _machine_code(programs, self.tiles, [device], None, flags, self.source)
-        return {"assemble": [device]} | _first_accepted([candidate], until, self._complaint)
+        compiled = _compiled(None, self.kernels, flags)
+        candidate = _machine_code(programs, self.tiles, [device, compiled], None, flags, self.source)
+        return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
         details = [f"  {each.size:>15,}  {each.role}" for each in misfits[0].consumers]
@@ -98,6 +100,11 @@ class ProgramBuild:
 def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
     own = {f"assembly{f'[{number}]' * (len(assembly) > 1)}.S": text for number, text in enumerate(assembly)}
     return Given(device_files() | for_flags(flags) | own, "the files of device/")
+
+
+def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags) -> Artifact:
+    has_assembly = any(each.language == "assembly" for each in own)
+    return kernels(plan, own, _includes(flags) if has_assembly else {})
 
 
 def _machine_code(

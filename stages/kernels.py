@@ -11,10 +11,13 @@ from ipuflow.kernels.source import KernelSource
 
 
 def _each_kernel(
-    plan: Plan, own: Sequence[KernelSource], files: dict[str, str]
+    plan: Plan | None, own: Sequence[KernelSource], files: dict[str, str]
 ) -> Iterable[tuple[KernelSource, dict[str, str]]]:
     """Only assembly can include the files of device/, so an edit to them compiles no Python again."""
-    return ((each, includes(files) if each.language == "assembly" else {}) for each in (*plan.kernels, *own))
+    return (
+        (each, includes(files) if each.language == "assembly" else {})
+        for each in (*(plan.kernels if plan else ()), *own)
+    )
 
 
 @building_stage(items=_each_kernel)

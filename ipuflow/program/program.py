@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ipuflow.arrays import Ints, ints
 from ipuflow.callers import user_line
 from ipuflow.formats.frames import LOAD_LIMIT
+from ipuflow.kernels.kernel import Kernel
 from ipuflow.program.steps import (
     FREE,
     Binding,
@@ -55,7 +55,7 @@ class TileProgram:
         *,
         tiles: int = chip.TILES,
         assembly: str | Sequence[str] = (),
-        kernels: Sequence[Any] = (),
+        kernels: Sequence[Kernel] = (),
         data: Sequence[Segment] = (),
         parameters: Sequence[Binding] = (),
         inputs: Sequence[Binding] = (),
@@ -90,7 +90,9 @@ class TileProgram:
         )
         _check_memory(self._program)
         self._assembly = (assembly,) if isinstance(assembly, str) else listed("assembly", assembly, str)
-        self._kernels, self._source = listed("kernels", kernels, object), user_line()
+        for kernel in (own := listed("kernels", kernels, Kernel)):
+            kernel._check()
+        self._kernels, self._source = tuple(dict.fromkeys(kernel._source for kernel in own)), user_line()
 
     def __repr__(self) -> str:
         return f"<tile program: steps for {len(self._program.steps):,} of {self._program.tiles:,} tiles>"

@@ -51,7 +51,10 @@ def measure() -> Iterator[tuple[str, str]]:
     build(chain(1))  # imports, and native code
     (one, code), (many, more_code) = build(blocks(1)), build(blocks(27))
     yield "building 1 and 27 MLP blocks", f"{one:.1f} and {many:.1f} CPU s: {many / one:.2f} times (target: 1.3)"
-    yield "their code on the fullest tile", f"{code:,} and {more_code:,} bytes: {more_code / code:.2f} times (target: 1.3)"
+    yield (
+        "their code on the fullest tile",
+        f"{code:,} and {more_code:,} bytes: {more_code / code:.2f} times (target: 1.3)",
+    )
     few, many = build(chain(10))[0], build(chain(100))[0]
     yield "building 20 and 200 operators", f"{few:.1f} and {many:.1f} CPU s: {many / few:.1f} times (target: 12)"
 

@@ -4,6 +4,7 @@ from helpers import ran
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
+from ipuflow import lang
 from ipuflow.program import Binding, Checkpoint, Compute, Exchange, Patch, Pointer, Repeat, Segment, Stamp
 
 ADD = """
@@ -74,6 +75,19 @@ def test_a_based_row_walks_with_its_pointers_and_is_stamped(rng):
     durations = np.diff(result.outputs["stamps"])
     assert durations.min() > 400  # a barrier, and a row that lasts at least 113 + 52 events
     assert durations.sum() < result.cycles < 2 * durations.sum()
+
+
+@ipu.kernel
+def scale(y: lang.InOut[lang.float32], factor: lang.float32, n: lang.int32):
+    for i in lang.parallel(n):
+        y[i] *= factor
+
+
+def test_a_kernel_is_called_by_its_name():
+    x, y = (Binding(name, "float32", (9,), [(0, TOTAL, 0, 36)]) for name in "xy")
+    steps = {0: [Compute("scale", TOTAL, np.float32(-1.5), 9)]}
+    program = ipu.TileProgram(steps, tiles=1, kernels=[scale], inputs=[x], outputs=[y])
+    assert_array_equal(ipu.Pipeline(program, {"x": np.arange(9, dtype="f4")}).run().outputs["y"], -1.5 * np.arange(9))
 
 
 def counter(assembly=ADD):
