@@ -38,7 +38,7 @@ class GraphBuild:
     def __init__(self, snapshot: Snapshot, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
         _check_pins(snapshot, tiles)
         self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
-        self.strategies, self.sources = strategies(replicate_inputs), snapshot.sources
+        self.replicate_inputs, self.sources = replicate_inputs, snapshot.sources
         self.graph = Given(snapshot.computation, "the graph")
         self.entries = tuple(snapshot.computation.entries)
         self.prints = any(node.op == "print" for node in snapshot.computation.nodes)
@@ -48,7 +48,7 @@ class GraphBuild:
     def stages(self, until: str, flags: Flags) -> Stages:
         """Those of the first candidate that gets as far as `until`."""
         device = assemble(_includes(flags))
-        candidates = [self._candidate(strategy, device, flags) for strategy in self.strategies]
+        candidates = [self._candidate(strategy, device, flags) for strategy in strategies(self.replicate_inputs)]
         return {"assemble": [device]} | _first_accepted(candidates, until, self._complaint)
 
     def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:

@@ -26,6 +26,7 @@ from ipuflow.session import Session
 from ipuflow.stages import own_check
 from ipuflow.stages.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.check import check
+from ipuflow.stages.checkpoints import first_mismatch
 from ipuflow.stages.frames import frames
 from ipuflow.stages.gather import gather, programs
 from ipuflow.stages.load import load
@@ -148,6 +149,21 @@ class Pipeline:
             stages=executor.report(),
             simulated=run.simulated,
         )
+
+    def checkpoints(self, cache: Location | None = None, *, tolerance: float | None = None) -> Check:
+        """Check every operator's result, and name the first that leaves NumPy's by more than `tolerance` of its RMS."""
+        build = self._build
+        if not isinstance(build, GraphBuild) or self._drive:
+            raise mistake("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
+        inputs = self._checked_inputs({}) if self._inputs is None else self._inputs
+        given = self._parameters | inputs
+        arrays = dict(zip(given, executor_for(cache, None, None).values(list(given.values())), strict=True))
+
+        def run(graph: Graph) -> dict[str, AnyArray]:
+            watching = Pipeline(graph, inputs, tiles=build.tiles, replicate_inputs=build.replicate_inputs)
+            return watching.run(cache, check=False).outputs
+
+        return first_mismatch(build.snapshot, arrays, run, tolerance)
 
     @property
     def plan(self) -> Artifact:
