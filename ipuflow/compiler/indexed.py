@@ -8,15 +8,17 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from ipuflow.arrays import ceil_div, round_up
+from ipuflow.arrays import Ints, ceil_div, round_up
+from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.kernel_writer import WORDS, KernelWriter, Level, scalar_type, vector_type
-from ipuflow.compiler.plan import Sharded
+from ipuflow.compiler.plan import UNIT, Sharded
 from ipuflow.compiler.redistribute import redistribute
 from ipuflow.compiler.reduce import reduced
 from ipuflow.compiler.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.graph.nodes import Node, Shape
 from ipuflow.layout import LINE, Cuts, Layout, at_rank, in_lines
 from ipuflow.target import chip
 
@@ -30,7 +32,7 @@ def _axis(node: Node) -> int:
 
 
 def _table_layout(values: Values, index: int, axis: int, count: int) -> Layout:
-    """Where a tensor lies, or else a layout that suits touching `count` entries along an axis."""
+    """Where a tensor lies, or else a layout for touching `count` entries along an axis."""
     if layout := values.layout_of(index):
         return (subdivide(layout) if layout.copies > 1 else layout).without_empty_boxes()
     shape, tiles = at_rank(values.nodes[index].shape), values.builder.tiles
@@ -43,6 +45,10 @@ def _table_layout(values: Values, index: int, axis: int, count: int) -> Layout:
         return Layout.over(
             np.arange(parts), shape, -1, [(0, Cuts.whole(strips).split(parts).in_elements(shape[0])), None]
         )
+    return _suited_layout(shape, minor, axis, count, tiles)
+
+
+def _suited_layout(shape: Shape, minor: int, axis: int, count: int, tiles: int) -> Layout:
     smallest = int(np.clip(_USEFUL_LINES * shape[axis] // count, SMALLEST_SHARD, _LARGE_SHARD))
     layout = spread(shape, tiles, smallest, minor, whole=[axis]).without_empty_boxes()
     return _recut(layout, axis, min(tiles // layout.tiles.size, ceil_div(layout.lines, _LARGE_SHARD)), 1)
@@ -55,13 +61,13 @@ def _recut(layout: Layout, axis: int, parts: int, copies: int) -> Layout:
     return replace(layout, cuts=cuts, tiles=np.arange(math.prod(grid)).reshape(grid))
 
 
-def _for_reading(layout: Layout, axis: int, count: int, tiles: int) -> Layout:
+def _shared_out(layout: Layout, axis: int, count: int, tiles: int) -> Layout:
     """The table stays where it is, unless it is better copied so that each copy serves some of the positions."""
     per_line = LINE if axis == layout.order[0] else 1
     across, size = layout.lines // layout.block[axis], in_lines(layout.shape, layout.minor)[axis]
     result, spare = across * ceil_div(count, per_line), tiles // (layout.tiles.size // layout.tiles.shape[axis])
 
-    def cost(parts: np.typing.ArrayLike, copies: np.typing.ArrayLike) -> np.typing.NDArray[np.float64]:
+    def cost(parts: ArrayLike, copies: ArrayLike) -> NDArray[np.float64]:
         lines = np.maximum(np.divide(result, copies), across * min(count, LINE) / per_line)
         return np.asarray(lines + np.greater(parts, 1) * (2 * lines + _LEVEL_COST))
 
@@ -74,7 +80,7 @@ def _for_reading(layout: Layout, axis: int, count: int, tiles: int) -> Layout:
     return _recut(layout, axis, int(parts[best]), int(copies[best]))
 
 
-def _positions_layout(node: Node, tiles: np.typing.NDArray[np.int64], strips: Cuts) -> Layout:
+def _positions_layout(node: Node, tiles: Ints, strips: Cuts) -> Layout:
     """A scalar start on every tile, or else one interval of the indices for each entry of the tiles' last axis."""
     shape = at_rank(node.shape)
     return Layout.over(tiles, shape, -1, [None, (tiles.ndim - 1, strips) if shape[1] > 1 else None])
@@ -91,33 +97,56 @@ def _levels(axis: int, per_line: int, **tensors: Sharded) -> list[Level]:
     return levels + [Level(per_line, dict.fromkeys(tensors, 1))] * (axis != layout.order[0])
 
 
+def _entries(layout: Layout, axis: int, shape: Shape, strips: Cuts) -> Layout:
+    """For a tensor with an entry for each position. Each copy of `layout` has one interval of them."""
+    elements = strips.in_elements(shape[axis])
+    taken = strips if axis == layout.order[0] else Cuts.of(elements.starts, elements.stops)
+    return Layout.over(
+        layout.tiles,
+        shape,
+        layout.minor,
+        [(len(shape), taken) if each == axis else (each, cuts) for each, cuts in enumerate(layout.cuts)],
+    )
+
+
+def _stacked(layout: Layout) -> Layout:
+    """With the copies as the entries of a new first axis."""
+    first = Cuts.whole(layout.copies).split(layout.copies)
+    tiles = np.moveaxis(layout.tiles, -1, 0)[..., None]
+    return Layout((layout.copies, *layout.shape), layout.minor, (first, *layout.cuts), tiles)
+
+
+def _summed(builder: Builder, partial: Sharded) -> Sharded:
+    """Each copy holds one term."""
+    result = reduced(builder, "sum", replace(partial, layout=_stacked(partial.layout)), [0])
+    return replace(result, layout=result.layout.with_rank(len(partial.layout.shape)))
+
+
 def lower_take(values: Values, node: Node) -> Sharded:
     """Also dynamic_slice. A tile writes zeros for what it does not have, so the parts' results can be summed."""
     builder, axis, (table_node, positions_node) = values.builder, _axis(node), node.inputs
-    shape = at_rank(node.shape)
-    count, home = shape[axis], _table_layout(values, table_node, axis, shape[axis])
-    layout = _for_reading(home, axis, count, builder.tiles)
+    count = at_rank(node.shape)[axis]
+    layout = _shared_out(_table_layout(values, table_node, axis, count), axis, count, builder.tiles)
     strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
     wanted = _positions_layout(values.nodes[positions_node], layout.tiles, strips)
     table, positions = values.fetch([(table_node, layout), (positions_node, wanted)])
-
-    elements = strips.in_elements(count)
-    taken = strips if axis == layout.order[0] else Cuts.of(elements.starts, elements.stops)
-    parts, rank = layout.tiles.shape[axis], len(shape)
-    axes = [(rank, taken) if each == axis else (each, cuts) for each, cuts in enumerate(layout.cuts)]
-    stacked = Layout.over(layout.tiles, (parts, *shape), layout.minor, [(axis, Cuts.whole(parts).split(parts)), *axes])
-    partial = builder.allocate("result", stacked, node.dtype)
-    one_part = replace(partial, layout=replace(layout, cuts=stacked.cuts[1:]))
+    partial = builder.allocate("result", _entries(layout, axis, at_rank(node.shape), strips), node.dtype)
 
     kernel, size = KernelWriter(builder, layout), layout.shape[axis]
     if node.op == "take":
-        position = f"min(max(where(positions[j] < 0, positions[j] + {size}, positions[j]), 0), {size - 1})"
+        position = f"min(max({_wrapped(size)}, 0), {size - 1})"
     else:
-        first = kernel.scalar(np.resize(elements.starts, len(kernel.tiles)))
-        position = f"min(max(positions[0], 0), {size - count}) + {first} + j"
-    _write_take(kernel, one_part, table, positions, axis, position)
-    result = reduced(builder, "sum", partial, [0])
-    return replace(result, layout=result.layout.with_rank(rank))
+        position = _following(size, count, kernel.scalar(np.resize(strips.starts * LINE, len(kernel.tiles))))
+    _write_take(kernel, partial, table, positions, axis, position)
+    return _summed(builder, partial)
+
+
+def _wrapped(size: int) -> str:
+    return f"where(positions[j] < 0, positions[j] + {size}, positions[j])"
+
+
+def _following(size: int, count: int, first: int | str) -> str:
+    return f"min(max(positions[0], 0), {size - count}) + {first} + j"
 
 
 def _write_take(
@@ -160,42 +189,54 @@ def lower_scatter(values: Values, node: Node) -> Sharded:
     count, layout = shape[axis], _table_layout(values, target_node, axis, shape[axis])
     result = replace(builder.copied("result", values.fetch([(target_node, layout)])[0]), zero_padded=False)
 
-    in_a_line, across = axis == layout.order[0], layout.lines // layout.block[axis]
-    turn = round_up(ceil_div(_LARGE_SHARD * (LINE if in_a_line else 1), across), LINE)
+    across = layout.lines // layout.block[axis]
+    turn = round_up(ceil_div(_LARGE_SHARD * (LINE if axis == layout.order[0] else 1), across), LINE)
     for first in range(0, count, turn):
         stop = min(count, first + turn)
         strips = Cuts.one(first // LINE, ceil_div(stop, LINE))
-        entries = strips if in_a_line else Cuts.one(first, stop)
-        axes = [(len(shape), entries) if each == axis else (each, cuts) for each, cuts in enumerate(layout.cuts)]
         wanted = [
-            (updates_node, Layout.over(layout.tiles, shape, layout.minor, axes)),
+            (updates_node, _entries(layout, axis, shape, strips)),
             (positions_node, _positions_layout(values.nodes[positions_node], layout.tiles, strips)),
         ]
         if count <= turn:
             updates, positions = values.fetch(wanted)
         else:
             updates, positions = redistribute(builder, [(values.home(index), each) for index, each in wanted])
-        size = layout.shape[axis]
-        position = f"min(max(positions[0], 0), {size - count}) + {first} + j"
-        if node.op == "scatter_add":
-            position = f"where(positions[j] < 0, positions[j] + {size}, positions[j])"
-        kernel = KernelWriter(builder, layout)
-        _write_scatter(kernel, node.op, result, updates, positions, axis, stop - first, position)
+        adds, size = node.op == "scatter_add", layout.shape[axis]
+        position = _wrapped(size) if adds else _following(size, count, first)
+        _write_scatter(KernelWriter(builder, layout), adds, result, updates, positions, axis, stop - first, position)
     return result
+
+
+def lower_tally(values: Values, node: Node) -> Sharded:
+    """Many updates, added to zeros. Each copy of the result takes some of them, and the copies are summed."""
+    builder, axis, (positions_node, updates_node) = values.builder, _axis(node), node.inputs
+    shape = at_rank(values.nodes[updates_node].shape)
+    layout = _shared_out(
+        _suited_layout(at_rank(node.shape), -1, axis, 1, builder.tiles), axis, shape[axis], builder.tiles
+    )
+    strips = Cuts.whole(ceil_div(shape[axis], LINE)).split(layout.copies)
+    wanted = _positions_layout(values.nodes[positions_node], layout.tiles, strips)
+    updates, positions = values.fetch([(updates_node, _entries(layout, axis, shape, strips)), (positions_node, wanted)])
+    partial, kernel = builder.allocate("result", layout, node.dtype), KernelWriter(builder, layout)
+    builder.call_on_shards("fill", [partial], partial.shard_bytes // UNIT, 0)
+    counts = np.resize(strips.in_elements(shape[axis]).sizes, len(kernel.tiles))
+    _write_scatter(kernel, True, partial, updates, positions, axis, counts, _wrapped(layout.shape[axis]))
+    return _summed(builder, partial)
 
 
 def _write_scatter(
     kernel: KernelWriter,
-    op: str,
+    adds: bool,
     out: Sharded,
     updates: Sharded,
     positions: Sharded,
     axis: int,
-    count: int,
+    counts: ArrayLike,
     position: str,
 ) -> None:
     """The workers share the other axes, so that two never write one word."""
-    in_a_line, adds, pair = axis == out.layout.order[0], op == "scatter_add", vector_type(out.dtype, 2)
+    in_a_line, pair = axis == out.layout.order[0], vector_type(out.dtype, 2)
     element = pair if in_a_line or adds else WORDS
     per_line = LINE // 2 if in_a_line or adds else out.line_bytes // 8
     kernel.array("out", out, element, "InOut")
@@ -203,7 +244,10 @@ def _write_scatter(
     kernel.array("positions", positions, "int32")
     first, extent = map(kernel.scalar, out.layout.spans(axis))
     written, read = (int(each.layout.strides[axis]) * per_line for each in (out, updates))
-    with kernel.loops(_levels(axis, per_line, out=out, x=updates)) as at, kernel.suite(f"for j in range({count})"):
+    with (
+        kernel.loops(_levels(axis, per_line, out=out, x=updates)) as at,
+        kernel.suite(f"for j in range({kernel.scalar(counts)})"),
+    ):
         kernel.write(f"at = {position} - {first}")
         with kernel.suite(f"if 0 <= at and at < {extent}"):
             if in_a_line:
@@ -212,4 +256,8 @@ def _write_scatter(
                 kernel.write(f"out[word] = where(i32v2(0, 1) == (at & 1), {new}, out[word])")
             else:
                 kernel.write(f"out[{at['out']} + at * {written}] {'+' * adds}= x[{at['x']} + j * {read}]")
-    kernel.call(op, updates.layout.lines * LINE * 12, math.prod(updates.layout.shape) * adds)
+    kernel.call(
+        "scatter_add" if adds else "dynamic_update",
+        updates.layout.lines * LINE * 12,
+        math.prod(updates.layout.shape) * adds,
+    )

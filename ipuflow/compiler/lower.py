@@ -6,7 +6,7 @@ import numpy as np
 
 from ipuflow.compiler import fusion, runtime, variables
 from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.indexed import lower_scatter, lower_take
+from ipuflow.compiler.indexed import lower_scatter, lower_take, lower_tally
 from ipuflow.compiler.maps import lower_map
 from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
 from ipuflow.compiler.plan import Entry, HostTensor, If, Plan, Sharded, While, Word
@@ -159,6 +159,7 @@ _RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
     "dynamic_slice": lower_take,
     "scatter_add": lower_scatter,
     "dynamic_update": lower_scatter,
+    "tally": lower_tally,
     "matmul": lower_matmul,
     "attention": lower_attention,
     "input": variables.lower_from_host,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ipuflow.arrays import ceil_div
 from ipuflow.compiler.builder import Builder
@@ -99,7 +100,7 @@ def _write_reduction(
     extreme = math.inf if dtype == "float32" else 2**31 - 1
     identity = literal({"sum": 0, "max": -extreme - 1, "min": extreme}[op], dtype)
 
-    def between(axis: int, starts: np.typing.ArrayLike, stops: np.typing.ArrayLike) -> Level:
+    def between(axis: int, starts: ArrayLike, stops: ArrayLike) -> Level:
         bounds, level = f"{kernel.scalar(starts)}, {kernel.scalar(stops)}", walk.level(axis)
         return level if bounds == f"0, {level.passes}" else level._replace(bounds=bounds)
 

@@ -127,12 +127,13 @@ class Values:
             lying = self.layout_of(index)
             latest = (each for each in self.versions(index) if lying and each.layout.same_as(lying))
             sources.append(exact or next(latest, home))
-        moving = (
-            self.nodes[index].operation
+        own = self.nodes[self.builder.node].operation
+        moving = {
+            self._label(index) if self.nodes[index].operation != own else "an inner value": None
             for (index, layout), source in zip(wanted, sources, strict=True)
             if not source.layout.with_rank(len(layout.shape)).same_as(layout)
-        )
-        with self.builder.because(f"rearrange {' and '.join(moving)} for {self.nodes[self.builder.node].operation}"):
+        }
+        with self.builder.because(f"rearrange {' and '.join(moving)} for {own}"):
             results = redistribute(
                 self.builder, [(each, layout) for each, (_, layout) in zip(sources, wanted, strict=True)]
             )
@@ -145,3 +146,7 @@ class Values:
         """A value that has a place, and then the copies that have been made of it."""
         blocks = [id(block) for block in self.builder.blocks]
         return [self.placed[index], *(value for block, value in self._copies.get(index, ()) if id(block) in blocks)]
+
+    def _label(self, index: int) -> str:
+        node = self.nodes[self.origin(index)]
+        return str(node) if "name" in node.options else node.operation

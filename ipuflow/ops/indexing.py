@@ -10,6 +10,7 @@ from ipuflow.graph.graph import checked_shape, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Operand, Tensor
 from ipuflow.ops.definition import (
+    REFERENCES,
     axis_of,
     constant,
     converted,
@@ -23,6 +24,8 @@ from ipuflow.ops.definition import (
 )
 from ipuflow.ops.movement import broadcast_to, reshape, reshaped, select, sliced, transpose
 from ipuflow.tensors import DTYPES, NUMBERS
+
+_FEW_UPDATES = 256  # are added in place. More are shared among tiles, and tallied first
 
 
 def _indices(op: str, indices: object) -> Tensor:
@@ -69,6 +72,11 @@ def _scatter_add(x: AnyArray, indices: AnyArray, updates: AnyArray, axis: int = 
     return result
 
 
+REFERENCES["tally"] = lambda indices, updates, sizes, axis: _scatter_add(
+    np.zeros(sizes, updates.dtype), indices, updates, axis
+)
+
+
 def _scatter_trial(x: AnyArray) -> tuple[AnyArray, ...]:
     x = np.atleast_1d(x)
     indices = _positions(x, len(x))
@@ -84,7 +92,9 @@ def scatter_add(x: Tensor, indices: Tensor, updates: Operand, axis: int = 0) -> 
     updates = reshape(updates, resized(x.shape, axis, indices.size))
     wide = "int32" if x.dtype == np.int32 else "float32"
     inputs = [converted(x, wide), reshape(indices, -1), converted(updates, wide)]
-    return converted(node("scatter_add", inputs, x.shape, axis=axis), x.dtype.name)
+    if indices.size <= _FEW_UPDATES:
+        return converted(node("scatter_add", inputs, x.shape, axis=axis), x.dtype.name)
+    return converted(inputs[0] + node("tally", inputs[1:], x.shape, wide, sizes=x.shape, axis=axis), x.dtype.name)
 
 
 def _window(x: AnyArray, start: Any, size: int, axis: int) -> tuple[slice, ...]:
