@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ipuflow.kernels.kernel import kernel
     from ipuflow.profile import Profile
     from ipuflow.program import TileProgram
+    from ipuflow.onnx import from_onnx
     from ipuflow.session import load
     from ipuflow.stages import baremetal
     from ipuflow.stages.pipeline import Pipeline
@@ -38,6 +39,7 @@ __all__ = [
     "formats",
     "kernel",
     "lang",
+    "from_onnx",
     "load",
     "ops",
     "option",
@@ -57,6 +59,7 @@ _HOMES = {
     "Tensor": "graph.tensor",
     "TileProgram": "program",
     "kernel": "kernels.kernel",
+    "from_onnx": "onnx",
     "load": "session",
     "option": "cache.options",
     "stage": "cache.artifacts",

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -73,12 +74,12 @@ def _options(
 @app.command()
 def run(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`, or a saved .ipuexe package.")
+        Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package.")
     ],
     arrays: Annotated[list[str] | None, typer.Argument(help="The same as --input.")] = None,
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", "--inputs", metavar="[NAME=]FILE", help="A saved program's inputs, as .npy or .npz."),
+        typer.Option("--input", "--inputs", metavar="[NAME=]FILE", help="A model's or a package's inputs, as .npy or .npz."),
     ] = None,
     parameters: Annotated[
         list[str] | None,
@@ -90,6 +91,12 @@ def run(
         ),
     ] = None,
     entry: Annotated[str | None, typer.Option(metavar="NAME", help="Which entry point of a package to run.")] = None,
+    shapes: Annotated[
+        list[str] | None, typer.Option("--shape", metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="A model's floats: float16 (the default) or float32.")
+    ] = None,
     cache: CacheOption = None,
     team_cache: TeamCacheOption = None,
     out: Annotated[
@@ -118,22 +125,28 @@ def run(
         from ipuflow import devices
         from ipuflow.cli.kinds import Kind, kind_of
 
-        inputs = [*(arrays or []), *(inputs or [])]
+        inputs, kind = [*(arrays or []), *(inputs or [])], kind_of(file)
+        if (shapes or dtype) and kind != Kind.MODEL:
+            raise UsageError(f"{file} has its own shapes and dtypes; --shape and --dtype are for a .onnx model")
         with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
-            if kind_of(file) == Kind.PACKAGE:
+            if kind == Kind.PACKAGE:
                 from ipuflow.cli.saved import run_package
 
                 if settings or until:
                     raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
                 return run_package(file, entry, inputs, parameters or [], out, as_json)
+            from ipuflow.cli.models import model_pipeline
             from ipuflow.cli.run import run_file
             from ipuflow.cli.script import open_script
 
             if entry:
                 raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
-            if inputs or parameters:
+            model = functools.partial(model_pipeline, file, inputs, shapes or [], dtype) if kind == Kind.MODEL else None
+            if model and parameters:
+                raise UsageError(f"{file} holds its own weights; leave --parameters off")
+            if (inputs or parameters) and not model:
                 raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
-            with open_script(file, cache, team_cache, scheduler, settings or [], as_json) as script:
+            with open_script(file, cache, team_cache, scheduler, settings or [], as_json, model) as script:
                 passed = run_file(script, until, not no_check, out, as_json)
     raise typer.Exit(0 if passed else 1)
 

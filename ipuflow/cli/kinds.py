@@ -13,6 +13,7 @@ from ipuflow.formats.package_file import is_package
 class Kind(Enum):
     PYTHON = "a Python file", "`ipuflow run FILE --out DIR` builds its package"
     PACKAGE = "a package", "`ipuflow run` and `ipuflow package-inspect` take that"
+    MODEL = "an ONNX model", "`ipuflow run` and ipu.from_onnx take that"
     IMAGE = "an IPUIMG", "`ipuflow image-inspect`, `host-exchange` and `load-bare-result` take that"
     ELF = "an ELF file", "`ipuflow object-inspect` and `ipuflow disassemble` take that"
     ASSEMBLY = "assembly source", "`ipuflow kernel-compile` makes an object of it"
@@ -28,7 +29,7 @@ _BY_START = {
     manifest.FIRST_LINE.encode(): Kind.MANIFEST,
     b"\x93NUMPY": Kind.ARRAYS,
 }
-_BY_SUFFIX = {".py": Kind.PYTHON, ".s": Kind.ASSEMBLY, ".npz": Kind.ARRAYS, ".ipuexe": Kind.PACKAGE}
+_BY_SUFFIX = {".py": Kind.PYTHON, ".s": Kind.ASSEMBLY, ".npz": Kind.ARRAYS, ".ipuexe": Kind.PACKAGE, ".onnx": Kind.MODEL}
 
 
 def kind_of(path: Path) -> Kind | None:

@@ -1,11 +1,12 @@
 """Executing a pipeline file, and finding what it asks for."""
 
 import contextlib
+import functools
 import importlib.machinery as machinery
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -89,16 +90,23 @@ def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[Application]]:
 
 @contextlib.contextmanager
 def open_script(
-    path: Path, cache: str | None, team_cache: str | None, scheduler: str | None, settings: list[str], as_json: bool
+    path: Path,
+    cache: str | None,
+    team_cache: str | None,
+    scheduler: str | None,
+    settings: list[str],
+    as_json: bool,
+    model: Callable[[], Pipeline] | None = None,
 ) -> Iterator[Script]:
+    """`model` makes the pipeline of a file that is not Python."""
     for setting in settings:
         if "=" not in setting:
             raise ScriptError(f'--set takes NAME=VALUE, not "{setting}"')
     scope = options.Scope({name.strip(): value for name, _, value in (each.partition("=") for each in settings)})
-    code, stdout = _compile(path), sys.stdout
+    make, stdout = model or functools.partial(_execute, path, _compile(path)), sys.stdout
     executor = Executor(cache, team_cache, scheduler, scope.settings)
     with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
-        yield Script(path, _entries(path, _execute(path, code)), executor, scope, stdout)
+        yield Script(path, _entries(path, make()), executor, scope, stdout)
 
 
 def _compile(path: Path) -> types.CodeType:
@@ -107,7 +115,7 @@ def _compile(path: Path) -> types.CodeType:
             problem = "this is a folder" if path.is_dir() else "there is no such file"
             raise ScriptError(f"{path}: {problem}; give the path of a Python file that defines `pipeline`")
         expect(path, Kind.PYTHON)
-        if path.suffix == ".onnx" or path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > MAX_BYTES:
             raise ScriptError(
                 f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; write one that defines `pipeline`"
             )
@@ -134,7 +142,8 @@ def _finder_for_user(folder: str) -> machinery.FileFinder:
     )
 
 
-def _execute(path: Path, code: types.CodeType) -> types.ModuleType:
+def _execute(path: Path, code: types.CodeType) -> object:
+    """Returns the file's `pipeline`."""
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
     module.__file__ = code.co_filename
     sys.path.insert(0, str(path.resolve().parent))
@@ -150,17 +159,16 @@ def _execute(path: Path, code: types.CodeType) -> types.ModuleType:
         if isinstance(error, Error):
             raise error if _starts_with_a_line(str(error)) else ScriptError(f"{line}: {error}") from None
         raise ScriptError(f"{line}: {type(error).__name__}: {error}") from None
-    return module
+    if not hasattr(module, "pipeline"):
+        raise ScriptError(f"{path} does not define `pipeline`; add: pipeline = ipu.Pipeline(g, inputs=...)")
+    return module.pipeline
 
 
 def _starts_with_a_line(message: str) -> bool:
     return message.partition(": ")[0].rpartition(":")[2].isdigit()
 
 
-def _entries(path: Path, module: types.ModuleType) -> dict[str | None, Any]:
-    if not hasattr(module, "pipeline"):
-        raise ScriptError(f"{path} does not define `pipeline`; add: pipeline = ipu.Pipeline(g, inputs=...)")
-    value = module.pipeline
+def _entries(path: Path, value: object) -> dict[str | None, Any]:
     entries: dict[str | None, Any] = (
         {str(name): each for name, each in value.items()} if isinstance(value, dict) else {None: value}
     )

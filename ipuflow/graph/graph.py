@@ -67,6 +67,7 @@ class Graph:
         self._sources: list[str] = []
         self._parameters: dict[str, AnyArray | LazyArray] = {}
         self._claimed: dict[str, str] = {}  # where each name was given
+        self._other_dtypes: dict[str, str] = {}  # by input, what an imported model declares, which is taken too
         self._open = [TOP]  # an entry, and the regions being traced in it
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
