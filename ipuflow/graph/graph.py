@@ -123,6 +123,14 @@ class Graph:
         self._claim(name)
         self._add(Node("output", inputs, tensor.shape, tensor.dtype.name, {"name": name}, has_effect=True))
 
+    def tensor(self, name: str) -> Tensor:
+        """An input, a parameter, a state or an output, by its name. It lets you build on an imported model."""
+        for index in reversed(range(len(self._nodes))):
+            if (node := self._nodes[index]).op in ("input", "parameter", "state", "output") and node.name == name:
+                return Tensor(self, node.inputs[0] if node.op == "output" else index)
+        known = ", ".join(f'"{node.name}"' for node in self._nodes if node.op in ("input", "output"))
+        raise mistake(f"the graph has no tensor named {name!r}; its inputs and outputs are {known or 'none'}")
+
     @contextmanager
     def entry(self, name: str) -> Iterator[None]:
         """What is built in this block is a further entry point. Entries share parameters and states."""

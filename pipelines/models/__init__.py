@@ -1,0 +1,1 @@
+"""What minilm.py and smollm.py are made of."""

@@ -1,0 +1,66 @@
+"""SmolLM2-135M-Instruct, or any Llama that fits, continuing a prompt greedily. An FP32 reference checks each token.
+
+ipuflow run pipelines/smollm.py --set "prompt=The capital of France is" --set tokens=8 --out out
+ipuflow run pipelines/smollm.py --set model=FOLDER       # with config.json, tokenizer.json and model.safetensors
+"""
+
+import numpy as np
+from models.checkpoint import read_config, read_weights
+from models.hub import load_tokenizer
+from models.llama import llama_graph
+from models.llama_reference import reference_logits
+
+import ipuflow as ipu
+
+CLEAR_LEAD = 0.25  # where the reference's two greatest logits are closer than this, rounding may choose either
+
+model = ipu.option("model", "HuggingFaceTB/SmolLM2-135M-Instruct")
+config, tokenizer = read_config(model), load_tokenizer(model)
+text, count = ipu.option("prompt", "The capital of France is"), ipu.option("tokens", 8)
+context, stops = ipu.option("context", 512), ipu.option("stop", False)
+
+prompt = tokenizer.encode(text).ids
+if not prompt or count < 1:
+    raise ipu.Error("there is nothing to do; give some text as --set prompt=, and 1 or more as --set tokens=")
+if max(prompt) >= config.words:
+    raise ipu.Error(f"the prompt has token {max(prompt)}, and the model has {config.words}; use its own tokenizer.json")
+if len(prompt) + count > context:
+    raise ipu.Error(
+        f"the prompt's {len(prompt):,} tokens and {count:,} new ones do not fit in a context of {context:,}; "
+        "ask for fewer, or raise --set context="
+    )
+weights = read_weights(model, config)
+
+
+def generate(session):
+    def step(token, position):
+        return int(session.run({"token": np.int32([token]), "position": np.int32(position)})["next"].item())
+
+    print(text, end="", flush=True)
+    for position, token in enumerate(prompt[:-1]):
+        step(token, position)
+    tokens, cycles, shown = list(prompt), [], tokenizer.decode(prompt, skip_special_tokens=False)
+    while len(cycles) < count and not (stops and cycles and tokens[-1] in config.end_tokens):
+        tokens.append(step(tokens[-1], len(tokens) - 1))
+        cycles.append(session.cycles)
+        decoded = tokenizer.decode(tokens, skip_special_tokens=False)
+        if not decoded.endswith("\N{REPLACEMENT CHARACTER}"):  # a character can take several tokens
+            print(decoded[len(shown) :], end="", flush=True)
+            shown = decoded
+    print(f"{decoded[len(shown) :]}\n\n  token     cycles")
+    for token, each in zip(tokens[len(prompt) :], cycles, strict=True):
+        print(f"{token:7} {each:10,}  {tokenizer.decode([token], skip_special_tokens=False)!r}")
+    return {"tokens": np.int32(tokens[len(prompt) :]), "cycles": np.int64(cycles), "prompt": np.int32(prompt)}
+
+
+def agrees_with_fp32(outputs):
+    """The reference is given the chip's own tokens, so that a close call does not end the comparison."""
+    tokens = outputs["tokens"]
+    logits = reference_logits(config, weights, [*prompt, *tokens[:-1]], first=len(prompt) - 1)
+    for number, (token, row) in enumerate(zip(tokens, logits, strict=True)):
+        behind = row.max() - row[token]
+        assert behind <= CLEAR_LEAD, f"new token {number} is {token}, but {row.argmax()} leads it by {behind:.2f}"
+
+
+graph = llama_graph(config, weights, context)
+pipeline = ipu.Pipeline(graph, drive=generate, check=agrees_with_fp32, tiles=ipu.option("tiles", 1472))
