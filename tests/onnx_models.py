@@ -50,8 +50,12 @@ class Builder:
     def save(self, path, outputs, **how):
         """`outputs` maps each output's name to a value."""
         nodes = self.nodes + [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
-        graph = helper.make_graph(nodes, "g", self.inputs, map(helper.make_empty_tensor_value_info, outputs), self.weights)
-        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8), path, **how)
+        graph = helper.make_graph(
+            nodes, "g", self.inputs, map(helper.make_empty_tensor_value_info, outputs), self.weights
+        )
+        onnx.save(
+            helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8), path, **how
+        )
         return path
 
 

@@ -66,9 +66,10 @@ def outcome(case, folder, run):
             return "empty tensors"  # the result is then a constant, which tests nothing of ours
         outputs = run(graph, {name: np.asarray(each) for name, each in inputs.items()})
     except ipu.Error as error:
-        limit = next((name for name, pattern in LIMITS.items() if re.search(pattern, str(error))), None)
-        assert limit, str(error)
-        return limit
+        for limit, pattern in LIMITS.items():
+            if re.search(pattern, str(error)):
+                return limit
+        raise
     if is_disputed := bool(re.search(_DISPUTED, case.name)):
         expected = with_onnx_runtime(path, inputs).values()
     for declared, value in zip(model.graph.output, map(np.asarray, map(_array, expected)), strict=True):

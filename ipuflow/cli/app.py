@@ -74,12 +74,17 @@ def _options(
 @app.command()
 def run(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package.")
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package."
+        ),
     ],
     arrays: Annotated[list[str] | None, typer.Argument(help="The same as --input.")] = None,
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", "--inputs", metavar="[NAME=]FILE", help="A model's or a package's inputs, as .npy or .npz."),
+        typer.Option(
+            "--input", "--inputs", metavar="[NAME=]FILE", help="A model's or a package's inputs, as .npy or .npz."
+        ),
     ] = None,
     parameters: Annotated[
         list[str] | None,

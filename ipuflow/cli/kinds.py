@@ -29,7 +29,13 @@ _BY_START = {
     manifest.FIRST_LINE.encode(): Kind.MANIFEST,
     b"\x93NUMPY": Kind.ARRAYS,
 }
-_BY_SUFFIX = {".py": Kind.PYTHON, ".s": Kind.ASSEMBLY, ".npz": Kind.ARRAYS, ".ipuexe": Kind.PACKAGE, ".onnx": Kind.MODEL}
+_BY_SUFFIX = {
+    ".py": Kind.PYTHON,
+    ".s": Kind.ASSEMBLY,
+    ".npz": Kind.ARRAYS,
+    ".ipuexe": Kind.PACKAGE,
+    ".onnx": Kind.MODEL,
+}
 
 
 def kind_of(path: Path) -> Kind | None:

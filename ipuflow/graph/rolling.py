@@ -112,7 +112,9 @@ class _Search:
                 break
             starts = range(run.start, run.end - count * period + 1)
             for start in sorted(starts, key=lambda start: self._cost_of_cut(start + period))[:_CUTS_TRIED]:
-                layers = [self.members[first : first + period] for first in range(start, start + count * period, period)]
+                layers = [
+                    self.members[first : first + period] for first in range(start, start + count * period, period)
+                ]
                 if loop := self._wired(layers):
                     return loop
         return None

@@ -131,7 +131,11 @@ class _Converter:
     def tensor(self, name: str, dtype: str, clamps: bool = False) -> Tensor:
         if (array := self.model.constants.get(name)) is None:
             # The result of a refused node has a stand-in, so that the nodes after it are tried too.
-            return self.tensors[name] if name in self.tensors else ops.zeros(self.graph, self.model.types[name].shape, dtype)
+            return (
+                self.tensors[name]
+                if name in self.tensors
+                else ops.zeros(self.graph, self.model.types[name].shape, dtype)
+            )
         if array.size <= _SHARED_ABOVE or (name, dtype) not in self.shared:
             self.shared[name, dtype] = self.constant(name, array, dtype, clamps)
         return self.shared[name, dtype]

@@ -1,7 +1,7 @@
 """Fixing every value's shape, and computing whatever does not depend on the inputs' values."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +36,7 @@ def fold(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> Model:
     return model
 
 
-def _needed(graph: onnx.GraphProto) -> Iterator[tuple[int, onnx.NodeProto]]:
+def _needed(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
     def reads(node: onnx.NodeProto) -> list[str]:
         inner = [field.g for field in node.attribute]
         deeper = [name for each in inner for child in each.node for name in reads(child)]
@@ -47,7 +47,7 @@ def _needed(graph: onnx.GraphProto) -> Iterator[tuple[int, onnx.NodeProto]]:
         if wanted.intersection(filter(None, node.output)):
             wanted.update(reads(node))
             kept.append((number, node))
-    return reversed(kept)
+    return kept[::-1]
 
 
 class _Folder:

@@ -63,9 +63,7 @@ class Model:
             listed = ", ".join(f'"{name}"' for name in names[:_NODES_LISTED])
             rest = f" and {len(names) - _NODES_LISTED:,} more" * (len(names) > _NODES_LISTED)
             lines += [f"  {kind}: {reason}", f"    at {listed}{rest}"]
-        lines.append(
-            "  fix: check `shapes`, or export the model without these; docs/models.md lists what is supported"
-        )
+        lines.append("  fix: check `shapes`, or export the model without these; docs/models.md lists what is supported")
         raise ModelError("\n".join(lines))
 
     def scalar(self, name: str) -> float | None:

@@ -82,7 +82,9 @@ def read_model(path: Path) -> ModelFile:
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output:
-        raise ModelError(f"{path}: this is not an ONNX model with outputs, or it is cut short; fetch or export it again")
+        raise ModelError(
+            f"{path}: this is not an ONNX model with outputs, or it is cut short; fetch or export it again"
+        )
 
     newest = min(OPSETS[-1], onnx.defs.onnx_opset_version())
     opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), newest)

@@ -1,7 +1,6 @@
 """Finding the norms, GELU and attention that an exporter took apart."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -17,15 +16,16 @@ _MASKED = -65504  # a score that is replaced by this or less is meant to count f
 def recognised(model: Model, saturates: bool) -> list[Operation]:
     """The operations that the outputs need. With `saturates`, no constant is infinite on the chip."""
     matcher, wanted, kept = Matcher(model), set(model.outputs), []
-    finders: list[Callable[[Matcher, str], _Found | None]] = [_norm, _gelu, lambda *at: _attention(*at, saturates)]
     for operation in reversed(model.operations):
         # A refused node is not among the operations, so what only it reads would otherwise go unchecked.
         if not model.problems and wanted.isdisjoint(operation.outputs):
             continue
         result = operation.outputs[0]
-        if result in model.types and is_float(model.types[result].dtype):
-            if found := next(filter(None, (find(matcher, result) for find in finders)), None):
-                operation = replace(operation, kind=found[0], inputs=found[1], attributes=found[2])
+        gives_floats = result in model.types and is_float(model.types[result].dtype)
+        if found := gives_floats and (
+            _norm(matcher, result) or _gelu(matcher, result) or _attention(matcher, result, saturates)
+        ):
+            operation = replace(operation, kind=found[0], inputs=found[1], attributes=found[2])
         wanted.update(operation.inputs)
         kept.append(operation)
     return kept[::-1]
@@ -95,7 +95,7 @@ def _gelu(matcher: Matcher, result: str) -> _Found | None:
 _SOFTMAX = made("Softmax", "scores", label="softmax")
 _WEIGHTS = [_SOFTMAX, *(made(kind, _SOFTMAX) for kind in ("Cast", "Identity", "Dropout"))]
 # PyTorch's guard against a row that is masked throughout with -inf.
-_GUARDED_WEIGHTS = [_WEIGHTS, made("Where", made("IsNaN", _SOFTMAX), 0, _SOFTMAX)]
+_GUARDED_WEIGHTS: Pattern = [_WEIGHTS, made("Where", made("IsNaN", _SOFTMAX), 0, _SOFTMAX)]
 
 
 def _attention(matcher: Matcher, result: str, saturates: bool) -> _Found | None:
@@ -117,8 +117,8 @@ def _attention(matcher: Matcher, result: str, saturates: bool) -> _Found | None:
     return None
 
 
-_BIASED = [made("Add", "scores", "bias"), "scores"]
-_MASKINGS = [made("Where", "keep", _BIASED, "fill"), made("Where", "drop", "fill", _BIASED), _BIASED]
+_BIASED: Pattern = [made("Add", "scores", "bias"), "scores"]
+_MASKINGS: Pattern = [made("Where", "keep", _BIASED, "fill"), made("Where", "drop", "fill", _BIASED), _BIASED]
 
 
 def _unmasked(matcher: Matcher, scores: str) -> list[tuple[str, Bindings]]:

@@ -17,7 +17,12 @@ _SMALL_INTEGERS = (1, 10)
 
 
 def pipeline_for(
-    file: ModelFile, arrays: Mapping[str, AnyArray], shapes: Mapping[str, Sequence[int]], dtype: str, seed: int, tiles: int
+    file: ModelFile,
+    arrays: Mapping[str, AnyArray],
+    shapes: Mapping[str, Sequence[int]],
+    dtype: str,
+    seed: int,
+    tiles: int,
 ) -> Pipeline:
     graph = convert(file, {name: array.shape for name, array in arrays.items()} | dict(shapes), dtype)
     computation, rng = graph._snapshot().computation, np.random.default_rng(seed)

@@ -54,6 +54,14 @@ def _elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return ops.where(x < 0, alpha * (ops.exp(x) - 1), x)
 
 
+def _selu(x: Tensor, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+    return gamma * _elu(x, alpha)
+
+
+def _swish(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return x * ops.sigmoid(x * alpha)
+
+
 _OVERFLOWING: dict[str, Callable[..., Tensor]] = {
     "Abs": ops.abs,
     "Add": ops.add,
@@ -98,10 +106,10 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
     "Mish": lambda x: x * ops.tanh(_softplus(x)),
     "Round": _round,
-    "Selu": lambda x, alpha=1.6732631921768188, gamma=1.0507010221481323: gamma * _elu(x, alpha),
+    "Selu": _selu,
     "Softplus": _softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Swish": lambda x, alpha=1.0: x * ops.sigmoid(x * alpha),
+    "Swish": _swish,
 }
 
 for _kind, _function in (_DIRECT | _OVERFLOWING).items():

@@ -1,6 +1,7 @@
 """Normalisations. Each works in FP32, and rounds once."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def _layer_norm(
     stash_type: int = 1,
 ) -> list[Tensor]:
     require(-x.ndim <= axis < x.ndim, f"a tensor of shape {x.shape} has no axis {axis}")
-    norm = ops.layer_norm if site.operation.kind == "LayerNormalization" else ops.rms_norm
+    norm: Callable[..., Tensor] = ops.layer_norm if site.operation.kind == "LayerNormalization" else ops.rms_norm
     rows = x.reshape(*x.shape[:axis], -1)
     scales = [each for each in (weight, bias) if each is not None]
     if rows.shape == x.shape and all(each.shape == x.shape[-1:] for each in scales):

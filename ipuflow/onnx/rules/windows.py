@@ -1,6 +1,6 @@
 """Convolution, pooling and resizing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +80,7 @@ def _average_pool(
     return (totals / divisor).astype(site.dtype)
 
 
-_NEAREST = {
+_NEAREST: dict[str, Callable[[AnyArray], Any]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,

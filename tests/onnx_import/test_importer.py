@@ -1,0 +1,253 @@
+"""What an imported graph means, evaluated with NumPy, against ONNX Runtime."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from helpers import relative_rms
+from onnx import TensorProto, helper
+from onnx_models import Builder, bert, bert_inputs, cosines, gelu, layer_norm, resnet, with_numpy, with_onnx_runtime
+
+import ipuflow as ipu
+from ipuflow.graph.rolling import rolled
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def operators(graph):
+    names = {node.operation for node in graph._snapshot().computation.nodes}
+    return Counter(name.rpartition("_")[0] for name in names)
+
+
+def compared(path, inputs, dtype="float32"):
+    graph = ipu.from_onnx(path, {name: each.shape for name, each in inputs.items()}, dtype)
+    ours, theirs = with_numpy(graph, inputs), with_onnx_runtime(path, inputs)
+    for name, expected in theirs.items():
+        assert ours[name].shape == expected.shape
+        assert relative_rms(ours[name], expected) < (1e-5 if dtype == "float32" else 4e-3)
+    return graph
+
+
+@pytest.mark.parametrize("opset", range(11, 22))
+def test_bert_and_resnet_in_every_opset(path, rng, opset):
+    found = operators(compared(bert(path, opset=opset), bert_inputs(rng, [9, 4], 9)))
+    assert (found["layer_norm"], found["gelu"], found["attention"], found["erf"], found["softmax"]) == (5, 2, 2, 0, 0)
+    compared(resnet(path, opset=opset), {"image": rng.standard_normal((2, 3, 16, 16), np.float32)})
+
+
+def test_a_mask_value_beyond_fp16_clamps_and_still_masks(path, rng):
+    inputs = bert_inputs(rng, [9, 4], 9)
+    graph = ipu.from_onnx(bert(path), shapes={"input_ids": (2, 9)})  # which fixes the other inputs' axes too
+    nodes = graph._snapshot().computation.nodes
+    assert min(node.options["value"] for node in nodes if node.op == "constant") == -65504
+    assert {node.dtype for node in nodes if node.op == "parameter"} == {"float16"}
+    ours, theirs = (each["last_hidden_state"] for each in (with_numpy(graph, inputs), with_onnx_runtime(path, inputs)))
+    assert ours.dtype == np.float16
+    assert cosines(ours, theirs).min() > 0.9999
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+def test_identical_layers_become_one_loop(path, opset):
+    def computation(layers):
+        return rolled(ipu.from_onnx(bert(path, layers, opset=opset), {"input_ids": (1, 8)})._snapshot().computation)[0]
+
+    few, many = computation(3), computation(12)
+    assert [node.options["count"] for node in many.nodes if node.op == "repeat"] == [12]
+    assert sum(not node.from_host for node in few.nodes) == sum(not node.from_host for node in many.nodes)
+
+
+def _tanh_gelu(b, x):
+    inner = b.Mul(b.Add(x, b.Mul(b.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
+    return b.Mul(b.Mul(x, 0.5), b.Add(b.Tanh(inner), 1.0))
+
+
+def _rms_norm(b, x):
+    return b.Mul(b.normal(8), b.Mul(x, b.Div(1.0, b.Sqrt(b.Add(b.ReduceMean(b.Pow(x, 2.0), axes=[-1]), 1e-6)))))
+
+
+def _norm_over(axes, b, x):
+    centred = b.Sub(x, b.ReduceMean(x, axes=axes))
+    return b.Div(centred, b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes=axes), 1e-5)))
+
+
+def _attention(b, x, masked, axis=-1):
+    q, k = b.Mul(x, 0.01), b.Mul(b.Transpose(b.Neg(x), perm=[0, 1, 3, 2]), 0.002)
+    return b.MatMul(b.Softmax(masked(b.MatMul(q, k)), axis=axis), x)
+
+
+FORMS = {
+    "layer norm": (lambda b, x: layer_norm(b, x, 8), "layer_norm"),
+    "layer norm over two axes": (lambda b, x: _norm_over([2, 3], b, x), "layer_norm"),
+    "a norm over a middle axis": (lambda b, x: _norm_over([1], b, x), "mean"),
+    "RMS norm": (_rms_norm, "rms_norm"),
+    "GELU": (lambda b, x: gelu(b, b.Mul(x, 0.01)), "gelu"),
+    "GELU by tanh": (lambda b, x: _tanh_gelu(b, b.Mul(x, 0.01)), "gelu"),
+    "not quite GELU": (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.5)), 1.0)), 0.5), "erf"),
+    "attention": (lambda b, x: _attention(b, x, lambda s: s), "attention"),
+    "causal": (lambda b, x: _attention(b, x, lambda s: b.Where(np.tri(5, dtype=bool), s, LOWEST)), "attention"),
+    "filled": (lambda b, x: _attention(b, x, lambda s: b.Where(np.eye(5, dtype=bool), -math.inf, s)), "attention"),
+    "biased": (lambda b, x: _attention(b, x, lambda s: b.Add(b.normal(3, 5, 5), s)), "attention"),
+    "filled with 0": (lambda b, x: _attention(b, x, lambda s: b.Where(np.eye(5, dtype=bool), 0.0, s)), "softmax"),
+    "softmax over queries": (lambda b, x: _attention(b, x, lambda s: s, axis=2), "softmax"),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("form", FORMS)
+def test_decomposed_operators_are_recognised_and_lookalikes_are_not(path, form, dtype):
+    """The values are large enough for their squares to overflow FP16."""
+    b, (build, operator) = Builder(14), FORMS[form]
+    b.save(path, {"y": build(b, b.input("x", [2, 3, 5, 8]))})
+    x = b.normal(2, 3, 5, 8, scale=300).astype(np.float16).astype(np.float32)
+    assert operator in operators(compared(path, {"x": x}, dtype))
+
+
+def test_constants_shape_arithmetic_and_known_branches_leave_nothing_to_run(path):
+    b = Builder()
+    x = b.input("x", ["rows", 6])
+    rows = b.Gather(b.Shape(x), 0)
+    table = b.Atan(b.Cast(b.Range(0, rows, 1), to=TensorProto.FLOAT))  # Atan has no rule, and needs none here
+    branches = {
+        name: helper.make_graph([helper.make_node(kind, [x], ["r"])], name, [], [helper.make_empty_tensor_value_info("r")])
+        for name, kind in (("then_branch", "Relu"), ("else_branch", "Neg"))
+    }
+    chosen = b.If(b.Greater(b.Size(b.If(b.Equal(rows, 4), **branches)), 100), **branches)
+    b.NonZero(x)  # nothing reads it
+    b.save(path, {"y": b.Add(chosen, b.Transpose(b.Expand(table, [6, 1])))})
+    found = operators(compared(path, {"x": b.normal(4, 6)}))
+    assert set(found) == {"input", "parameter", "negative", "add", "output"}
+
+
+def test_an_empty_past_is_no_input(path):
+    b = Builder()
+    b.save(path, {"y": b.Exp(b.Concat(b.input("past", ["old", 3]), b.input("x", [2, 3]), axis=0))})
+    graph = compared(path, {"past": b.normal(0, 3), "x": b.normal(2, 3)})
+    assert list(graph._snapshot().computation.named("input")) == ["x"]
+
+
+def test_a_model_in_fp16_keeps_fp32_where_it_asks_for_it(path):
+    b = Builder()
+    wide = b.Cast(b.input("x", [4], "float16"), to=TensorProto.FLOAT)
+    b.save(path, {"y": b.Cast(b.Div(b.Mul(wide, 1e6), 1e5), to=TensorProto.FLOAT16)})
+    compared(path, {"x": np.float16([1, 2, 3, 4])}, "float16")
+
+
+def test_the_models_own_functions_are_inlined(path):
+    b = Builder()
+    model = onnx.load(b.save(path, {"y": b.Twice(b.input("x", [3]), domain="mine")}))
+    model.functions.append(
+        helper.make_function("mine", "Twice", ["a"], ["b"], [helper.make_node("Add", "aa", "b")], model.opset_import)
+    )
+    model.opset_import.append(helper.make_opsetid("mine", 1))
+    onnx.save(model, path)
+    compared(path, {"x": b.normal(3)})
+
+
+def test_external_data_is_read_through_links(path, tmp_path):
+    b = Builder()
+    y = b.Add(b.MatMul(b.input("x", [2, 40]), b.normal(40, 30)), b.normal(30))
+    b.save(path, {"y": y}, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    inputs = {"x": b.normal(2, 40)}
+    expected = with_numpy(compared(path, inputs), inputs)["y"]
+    (tmp_path / "weights.bin").rename(tmp_path / "blob")
+    with pytest.raises(ipu.Error, match=r"weights\.bin, and there is no such file"):
+        ipu.from_onnx(path)
+    (tmp_path / "weights.bin").symlink_to("blob")
+    np.testing.assert_array_equal(with_numpy(ipu.from_onnx(path, dtype="float32"), inputs)["y"], expected)
+    (tmp_path / "blob").write_bytes(bytes(100))
+    with pytest.raises(ipu.Error, match="beyond the end"):
+        ipu.from_onnx(path)
+
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = "../weights.bin"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(ipu.Error, match="outside the model's folder"):
+        ipu.from_onnx(path)
+
+
+def test_int64_is_narrowed_only_where_that_is_safe(path):
+    b = Builder()
+    ids = b.input("ids", [4], "int64")
+    b.save(path, {"y": b.Min(b.Slice(ids, [1], [2**63 - 1]), 2**40)})
+    graph = compared(path, {"ids": np.arange(4)})
+    ipu.Pipeline(graph, {"ids": np.arange(4)})
+    with pytest.raises(ipu.Error, match=r'input "ids" runs from 0 to 6442450944.*32 bits'):
+        ipu.Pipeline(graph, {"ids": np.arange(4) << 31})
+    b.save(path, {"y": b.Add(ids, 2**40)})
+    with pytest.raises(ipu.Error, match="1099511627776, which is beyond int32"):
+        ipu.from_onnx(path)
+
+
+def test_one_error_lists_every_unsupported_operator_with_its_nodes(path):
+    b = Builder()
+    x = b.input("x", [1, 1, 4, 4])
+    cubic = b.Resize(b.Atan(b.Atan(x)), "", b.normal(4, scale=0, mean=1), mode="cubic")
+    found = b.NonZero(b.Custom(cubic, domain="vendor"))
+    after = b.Det(b.Reshape(b.ConstantOfShape(b.Shape(found)), b.input("sizes", [2], "int64")))
+    b.save(path, {"y": b.Add(after, b.Reshape(x, "sizes"))})
+    with pytest.raises(ipu.Error) as caught:
+        ipu.from_onnx(path)
+    lines = [line.strip() for line in str(caught.value).splitlines()]
+    assert lines[0] == f"{path} has nodes that cannot be imported:"
+    assert [line.partition(":")[0] for line in lines[1:-1:2]] == "Atan Det NonZero Reshape Resize vendor.Custom".split()
+    assert lines[2] == 'at "/Atan0", "/Atan1"'
+    assert lines[7] == 'Reshape: its input "sizes" must be known from constants and shapes'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, r'dynamic axes in "input_ids" \(batch, tokens\).*shapes=\{"input_ids": \(1, 1\)\}'),
+        ({"shapes": {"ids": (1, 8)}}, 'no input "ids".*"input_ids", "attention_mask"'),
+        ({"shapes": {"input_ids": (8,)}}, r"declared as \(batch, tokens\), so it cannot have shape \(8,\)"),
+        ({"shapes": {"input_ids": (1, -1)}}, "must be a tuple of sizes"),
+        ({"shapes": (1, 8)}, "shapes must be a dict"),
+        ({"shapes": {"input_ids": (1, 600)}}, r"Add: it cannot take float32\[1, 600, 32\], float32\[1, 512, 32\]"),
+        ({"shapes": {"input_ids": (1, 8)}, "dtype": "float64"}, 'dtype must be "float16" or "float32"'),
+    ],
+)
+def test_mistakes_in_the_arguments(path, arguments, message):
+    with pytest.raises(ipu.Error, match=message):
+        ipu.from_onnx(bert(path, layers=1), **arguments)
+
+
+def test_a_huge_constant_is_refused_before_it_is_made(path):
+    b = Builder()
+    b.save(path, {"y": b.Add(b.input("x", [1]), b.ConstantOfShape([1 << 20, 1 << 20]))})
+    with pytest.raises(ipu.Error, match="constants pass 4 GiB"):
+        ipu.from_onnx(path)
+
+
+def test_a_file_that_is_missing_or_is_no_model(path):
+    with pytest.raises(ipu.Error, match="no such file"):
+        ipu.from_onnx(path)
+    for content in (b"", b"version https://git-lfs.github.com/spec/v1\n", resnet(path).read_bytes()[:-500]):
+        path.write_bytes(content)
+        with pytest.raises(ipu.Error, match="not an ONNX model"):
+            ipu.from_onnx(path)
+
+
+@pytest.mark.parametrize("trials", [40, pytest.param(1500, marks=pytest.mark.slow)])
+def test_a_damaged_model_imports_or_gives_an_error(path, rng, trials):
+    models = [
+        (bert(path, 1, 4, 2, 4, words=3, positions=4).read_bytes(), {"input_ids": (1, 4)}),
+        (resnet(path, width=1).read_bytes(), {"image": (1, 3, 16, 16)}),
+    ]
+    refused = 0
+    for trial in range(trials):
+        data, shapes = models[trial % 2]
+        damaged = np.frombuffer(data, np.uint8).copy()
+        damaged[rng.integers(len(data))] = rng.choice([0, 1, 2, 3, 127, rng.integers(256)])
+        path.write_bytes(damaged.tobytes())
+        try:
+            ipu.from_onnx(path, shapes)
+        except ipu.Error:
+            refused += 1
+    assert 0 < refused < trials
