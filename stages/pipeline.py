@@ -18,6 +18,7 @@ from ipuflow.callers import user_line
 from ipuflow.compiler.stamps import Profiling
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.narrowing import narrowed
 from ipuflow.graph.nodes import DEFAULT_ENTRY
 from ipuflow.ops.check import Check
 from ipuflow.profile import Profile
@@ -90,6 +91,7 @@ class Pipeline:
             raise mistake("the drive function makes the calls, so give the inputs to its session.run instead")
 
         self._build: GraphBuild | ProgramBuild
+        self._other_dtypes = dict(graph._other_dtypes) if isinstance(graph, Graph) else {}
         if isinstance(graph, TileProgram):
             if tiles not in (None, graph._program.tiles) or replicate_inputs:
                 raise mistake("a TileProgram has its own tiles and bindings; leave out tiles and replicate_inputs")
@@ -115,14 +117,15 @@ class Pipeline:
             if not isinstance(given, Mapping):
                 raise DataError(f'{kind}s must be a dict, such as {{"x": array}}')
             check_names(kind, given, declared)
-            return {
-                name: value._as_array()
-                if isinstance(value := given[name], Artifact)
-                else _lazy(name, np.array(checked_array(f'{kind} "{name}"', value, *declared[name])))
-                for name in declared
-            }
+            return {name: self._artifact(f'{kind} "{name}"', name, given[name], *declared[name]) for name in declared}
         except DataError as error:
             raise DataError(f"{self._source}: {error}") from None
+
+    def _artifact(self, what: str, name: str, value: object, shape: tuple[int, ...], dtype: str) -> Artifact:
+        if isinstance(value, Artifact):
+            return value._as_array()
+        value = narrowed(what, value, self._other_dtypes.get(name), dtype)
+        return _lazy(name, np.array(checked_array(what, value, shape, dtype)))
 
     def run(
         self,

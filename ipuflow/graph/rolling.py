@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ints
+from ipuflow.arrays import Ints, ceil_div, ints
 from ipuflow.graph.nodes import EVERYWHERE, Computation, Node, drop_unused
 
 _LEAST_SAVING = 48  # nodes. Fewer take little code, and each keeps its own rows in a profile
@@ -36,6 +36,10 @@ class _Loop:
     carried: dict[int, int | None] = field(default_factory=dict)  # by place, the node that the first layer reads
     previous: dict[tuple[int, int], int] = field(default_factory=dict)  # by slot, a place in the layer before
     iterated: dict[tuple[int, int], tuple[int, ...]] = field(default_factory=dict)  # by slot, each layer's parameter
+
+    @property
+    def saving(self) -> int:
+        return (len(self.layers) - 1) * len(self.layers[0])
 
 
 def rolled(computation: Computation) -> tuple[Computation, list[int]]:
@@ -97,27 +101,36 @@ class _Search:
         waiting = [list(self._runs())]
         while waiting:
             runs = sorted((run for run in waiting.pop() if run.saving >= _LEAST_SAVING), key=lambda run: -run.saving)
-            loop = next(filter(None, map(self._loop_in, runs[:_RUNS_TRIED])), None)
-            if loop:
-                yield loop
-                first, end = self.position[loop.layers[0][0]], self.position[loop.layers[-1][-1]] + 1
+            best = None
+            for run in runs[:_RUNS_TRIED]:
+                for start in self._starts(run):
+                    best = self._longest(run._replace(start=start), best.saving + 1 if best else _LEAST_SAVING) or best
+            if best:
+                yield best
+                first, end = self.position[best.layers[0][0]], self.position[best.layers[-1][-1]] + 1
                 waiting.append([run._replace(end=min(run.end, first)) for run in runs])
                 waiting.append([run._replace(start=max(run.start, end)) for run in runs])
 
-    def _loop_in(self, run: _Run) -> _Loop | None:
-        """The first and the last layer of a run are often wired otherwise, so it is also tried without them."""
-        most, period = (run.end - run.start) // run.period, run.period
-        for count in range(most, most - 3, -1):
-            if (count - 1) * period < _LEAST_SAVING:
-                break
-            starts = range(run.start, run.end - count * period + 1)
-            for start in sorted(starts, key=lambda start: self._cost_of_cut(start + period))[:_CUTS_TRIED]:
-                layers = [
-                    self.members[first : first + period] for first in range(start, start + count * period, period)
-                ]
-                if loop := self._wired(layers):
-                    return loop
-        return None
+    def _starts(self, run: _Run) -> Iterator[int]:
+        """The cheapest cuts that leave the most layers, and then later ones, since a first layer is often unlike."""
+        first, spare = run.start, (run.end - run.start) % run.period
+        for end in range(run.start + spare + 1, run.end - 2 * run.period + 2, run.period)[:3]:
+            yield from sorted(range(first, end), key=lambda start: self._cost_of_cut(start + run.period))[:_CUTS_TRIED]
+            first = end
+
+    def _longest(self, run: _Run, least_saving: int) -> _Loop | None:
+        """From the run's start, by bisection: if some layers are wired alike, so are fewer."""
+        start, end, period = run
+        layers = [self.members[first : first + period] for first in range(start, end - period + 1, period)]
+        count, most, found = ceil_div(least_saving, period) + 1, len(layers), None
+        tried = count
+        while count <= most:
+            if loop := self._wired(layers[:tried]):
+                found, count = loop, tried + 1
+            else:
+                most = tried - 1
+            tried = most if most == len(layers) else (count + most) // 2
+        return found
 
     def _cost_of_cut(self, position: int) -> tuple[int, bool, int]:
         before, after = (self.nodes[index].operation for index in self.members[position - 1 : position + 1])

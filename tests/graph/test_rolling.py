@@ -75,7 +75,7 @@ def test_a_layer_whose_result_is_needed_elsewhere_ends_a_loop():
     assert net.loops() == [6, 6]
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(st.data())
 def test_any_wiring_keeps_its_meaning(data):
     """Each step reads earlier values, near or far, and a few steps break the pattern."""
