@@ -28,7 +28,7 @@ LIMITS = {
 }
 
 # ONNX Runtime differs from ONNX's expected values in these too, so they are compared with it instead.
-_DISPUTED = "logsoftmax_small_log_probability|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+_DISPUTED = "small_log_probability_float(32|64)|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @functools.cache
@@ -64,7 +64,7 @@ def outcome(case, folder, run):
         graph = ipu.from_onnx(path, shapes, "float32")
         if any(not each.size for each in list(inputs.values())[:1]):
             return "empty tensors"  # the result is then a constant, which tests nothing of ours
-        outputs = run(graph, {name: np.asarray(each) for name, each in inputs.items()})
+        outputs = run(graph, {name: np.asarray(each) for name, each in inputs.items() if each.size})
     except ipu.Error as error:
         for limit, pattern in LIMITS.items():
             if re.search(pattern, str(error)):

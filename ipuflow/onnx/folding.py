@@ -206,15 +206,23 @@ class _Folder:
         self.reserve(operation.name, sum(each.size * each.dtype.itemsize for each in types if each))
         given = {local: model.constants[name] for local, name in zip(node.input, operation.inputs, strict=True) if name}
         try:
-            results = ReferenceEvaluator(node, opsets={"": self.file.opset}).run(None, given)
-            for name, type_, result in zip(operation.outputs, types, results, strict=False):
+            results = iter(_evaluated(node, given, self.file.opset))
+            for name, type_ in zip(operation.outputs, types, strict=True):
                 if name:
-                    self.know(name, np.asarray(result, type_.dtype if type_ else None))
+                    self.know(name, np.asarray(next(results), type_.dtype if type_ else None))
         except ModelError:
             raise
         except Exception as error:  # any of NumPy's
             raise UnsupportedError(f"it fails on its constant inputs: {_first_line(error)}") from None
         return None
+
+
+def _evaluated(node: onnx.NodeProto, given: dict[str, AnyArray], opset: int) -> Any:
+    """Given a bare node, ONNX's evaluator would use the newest opset."""
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    graph = onnx.GraphProto(node=[node], input=[onnx.ValueInfoProto(name=name) for name in given], output=outputs)
+    graph.node[0].domain = ""
+    return ReferenceEvaluator(graph, opsets={"": opset}).run(None, given)
 
 
 def _first_line(error: Exception) -> str:

@@ -49,6 +49,7 @@ def load_tokenizer(model):
     path = model_file(model, "tokenizer.json")
     settings = read_json(path) | {"padding": None, "truncation": None}
     try:
-        return tokenizers.Tokenizer.from_str(json.dumps(settings))
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # a step since tokenizers 1.0
     except Exception as error:  # it raises no narrower kind
         raise ipu.Error(f"{path} is not a tokenizer ({error}); fetch it again") from None
