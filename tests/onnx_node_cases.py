@@ -1,13 +1,13 @@
 """ONNX's own backend node tests, for the operators that the importer claims."""
 
-import functools
+import importlib
 import re
 import warnings
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import node as node_tests
 from onnx_models import with_onnx_runtime
 
 import ipuflow as ipu
@@ -31,11 +31,15 @@ LIMITS = {
 _DISPUTED = "small_log_probability_float(32|64)|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
-@functools.cache
-def cases():
-    """By name. The expanded ones are a function's body, which is made of other operators."""
+def cases(modules=None):
+    """Those of some of ONNX's modules of cases, or of all, which take seconds to make.
+
+    The expanded ones are left out: they are a function's body, which is made of other operators.
+    """
     with warnings.catch_warnings(action="ignore"):
-        found = collect_testcases(None)
+        for module in modules or ():
+            importlib.import_module(f"{node_tests.__name__}.{module}")
+        found = node_tests._NodeTestCases if modules else node_tests.collect_testcases(None)
     return {
         case.name: case
         for case in found
@@ -43,11 +47,15 @@ def cases():
     }
 
 
+def on_the_chip(graph, inputs):
+    return ipu.Pipeline(graph, inputs, tiles=2, profiling="off").run(check=False).outputs
+
+
 def _array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def outcome(case, folder, run):
+def outcome(case, folder, run=on_the_chip):
     """How it passed, or the limit for which it is refused. `run` takes a graph and its inputs, and gives its outputs.
 
     Sizes and axes must be constants, so those inputs become initializers. All others reach the chip as inputs.
