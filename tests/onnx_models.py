@@ -1,5 +1,6 @@
 """Generated ONNX models, written out as PyTorch's exporter writes them."""
 
+import functools
 import itertools
 import math
 
@@ -87,8 +88,11 @@ def bert(path, layers=2, width=32, heads=2, hidden=64, words=50, positions=512, 
     def dense(x, inputs, outputs):
         return b.Add(b.normal(outputs, scale=0.1), b.MatMul(x, b.normal(inputs, outputs, scale=inputs**-0.5)))
 
-    hidden_keys = b.Sub(1.0, b.Cast(b.with_axes("Unsqueeze", mask, [1, 2]), to=onnx.TensorProto.FLOAT))
-    bias = b.Mul(hidden_keys, float(np.finfo(np.float32).min))
+    @functools.cache
+    def bias():
+        hidden_keys = b.Sub(1.0, b.Cast(b.with_axes("Unsqueeze", mask, [1, 2]), to=onnx.TensorProto.FLOAT))
+        return b.Mul(hidden_keys, float(np.finfo(np.float32).min))
+
     places = b.Slice(np.arange(positions)[None], [0], size(ids, 1), [1])
     x = b.Add(b.Gather(b.normal(words, width), ids), b.Gather(b.normal(2, width), kinds))
     x = layer_norm(b, b.Add(x, b.Gather(b.normal(positions, width), places)), width)
@@ -97,7 +101,7 @@ def bert(path, layers=2, width=32, heads=2, hidden=64, words=50, positions=512, 
             b.Transpose(reshaped(dense(x, width, width), heads, width // heads), perm=order)
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         )
-        weights = b.Softmax(b.Add(b.Div(b.MatMul(q, k), math.sqrt(width // heads)), bias), axis=3)
+        weights = b.Softmax(b.Add(b.Div(b.MatMul(q, k), math.sqrt(width // heads)), bias()), axis=3)
         mixed = reshaped(b.Transpose(b.MatMul(weights, v), perm=[0, 2, 1, 3]), width)
         x = layer_norm(b, b.Add(dense(mixed, width, width), x), width)
         x = layer_norm(b, b.Add(dense(gelu(b, dense(x, width, hidden)), hidden, width), x), width)

@@ -1,6 +1,7 @@
 """Building the graph of a model, node by node."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,6 +41,20 @@ def _without_line(error: Exception) -> str:
     return str(error).partition(": ")[2] if isinstance(error, GraphError) else str(error)
 
 
+def _with_shared_masks_first(model: Model, operations: list[Operation]) -> list[Operation]:
+    """An exporter leaves what all layers share inside the first, which could then not be a pass of their loop."""
+    weighted = {name for name, value in model.constants.items() if is_float(value.dtype) and value.size > 1}
+    for operation in operations:
+        if not weighted.isdisjoint(operation.inputs):
+            weighted.update(filter(None, operation.outputs))
+    uses = Counter(name for operation in operations for name in set(operation.inputs) if name)
+    early = {name for name, count in uses.items() if count > 1} - weighted
+    for operation in reversed(operations):
+        if not early.isdisjoint(operation.outputs):
+            early.update(filter(None, operation.inputs))
+    return sorted(operations, key=lambda operation: early.isdisjoint(operation.outputs))
+
+
 class _Converter:
     def __init__(self, model: Model, dtype: str) -> None:
         self.model, self.dtype, self.graph = model, dtype, Graph()
@@ -56,7 +71,8 @@ class _Converter:
             self.tensors[name] = graph.input(name, shape, self.narrowed(own, at_edge=True))
             graph._other_dtypes[name] = own.name
         self.credit(0, "inputs")
-        for operation in recognised(model, saturates=self.narrowed(np.dtype("float32")) == "float16"):
+        operations = recognised(model, saturates=self.narrowed(np.dtype("float32")) == "float16")
+        for operation in _with_shared_masks_first(model, operations):
             first = len(graph._nodes)
             try:
                 self.add(operation)

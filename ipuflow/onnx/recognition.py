@@ -112,12 +112,12 @@ def _attention(matcher: Matcher, result: str, saturates: bool) -> _Found | None:
             (q, q_scale), (k, k_scale) = (_unscaled(matcher, product[name]) for name in "qk")
             alike = all(model.types[each].shape[:-2] == shape[:-2] for each in (q, k, found["v"]))
             if alike and model.types[scores].shape == shape:
-                inputs = (q, k, found["v"], *(masks.get(name, "") for name in ("bias", "keep", "drop", "fill")))
+                inputs = (q, k, found["v"], *(masks.get(name, "") for name in ("bias", "more", "keep", "drop", "fill")))
                 return ATTENTION, inputs, {"scale": scale * q_scale * k_scale}
     return None
 
 
-_BIASED: Pattern = [made("Add", "scores", "bias"), "scores"]
+_BIASED: Pattern = [made("Add", made("Add", "scores", "bias"), "more"), made("Add", "scores", "bias"), "scores"]
 _MASKINGS: Pattern = [made("Where", "keep", _BIASED, "fill"), made("Where", "drop", "fill", _BIASED), _BIASED]
 
 

@@ -93,7 +93,7 @@ FORMS = {
     "attention": (lambda b, x: _attention(b, x, lambda s: s), "attention"),
     "causal": (lambda b, x: _attention(b, x, lambda s: b.Where(np.tri(5, dtype=bool), s, LOWEST)), "attention"),
     "filled": (lambda b, x: _attention(b, x, lambda s: b.Where(np.eye(5, dtype=bool), -math.inf, s)), "attention"),
-    "biased": (lambda b, x: _attention(b, x, lambda s: b.Add(b.normal(3, 5, 5), s)), "attention"),
+    "biased": (lambda b, x: _attention(b, x, lambda s: b.Add(b.Add(b.normal(3, 5, 5), s), b.normal(5))), "attention"),
     "filled with 0": (lambda b, x: _attention(b, x, lambda s: b.Where(np.eye(5, dtype=bool), 0.0, s)), "softmax"),
     "softmax over queries": (lambda b, x: _attention(b, x, lambda s: s, axis=2), "softmax"),
 }

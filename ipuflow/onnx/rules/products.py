@@ -47,6 +47,7 @@ def _attention(
     transposed_k: Tensor,
     v: Tensor,
     bias: Tensor | None = None,
+    more_bias: Tensor | None = None,
     keep: Tensor | None = None,
     drop: Tensor | None = None,
     fill: Tensor | None = None,
@@ -54,6 +55,8 @@ def _attention(
     scale: float,
 ) -> Tensor:
     q, k, v = _rounded(site, q, ops.transpose(transposed_k, [*range(q.ndim - 2), -1, -2]), v)
+    if bias is not None and more_bias is not None:
+        bias = bias + more_bias
     if fill is not None and (keep is not None or drop is not None):
         kept = 0.0 if bias is None else bias
         bias = ops.where(keep, kept, fill) if keep is not None else ops.where(drop, fill, kept)  # type: ignore[arg-type]
