@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from ipuflow.graph.graph import Graph
     from ipuflow.graph.tensor import Tensor
     from ipuflow.kernels.kernel import kernel
+    from ipuflow.onnx import from_onnx
     from ipuflow.profile import Profile
     from ipuflow.program import TileProgram
-    from ipuflow.onnx import from_onnx
     from ipuflow.session import load
     from ipuflow.stages import baremetal
     from ipuflow.stages.pipeline import Pipeline

@@ -115,7 +115,9 @@ def test_constants_shape_arithmetic_and_known_branches_leave_nothing_to_run(path
     rows = b.Gather(b.Shape(x), 0)
     table = b.Atan(b.Cast(b.Range(0, rows, 1), to=TensorProto.FLOAT))  # Atan has no rule, and needs none here
     branches = {
-        name: helper.make_graph([helper.make_node(kind, [x], ["r"])], name, [], [helper.make_empty_tensor_value_info("r")])
+        name: helper.make_graph(
+            [helper.make_node(kind, [x], ["r"])], name, [], [helper.make_empty_tensor_value_info("r")]
+        )
         for name, kind in (("then_branch", "Relu"), ("else_branch", "Neg"))
     }
     chosen = b.If(b.Greater(b.Size(b.If(b.Equal(rows, 4), **branches)), 100), **branches)
@@ -196,7 +198,14 @@ def test_one_error_lists_every_unsupported_operator_with_its_nodes(path):
         ipu.from_onnx(path)
     lines = [line.strip() for line in str(caught.value).splitlines()]
     assert lines[0] == f"{path} has nodes that cannot be imported:"
-    assert [line.partition(":")[0] for line in lines[1:-1:2]] == "Atan Det NonZero Reshape Resize vendor.Custom".split()
+    assert [line.partition(":")[0] for line in lines[1:-1:2]] == [
+        "Atan",
+        "Det",
+        "NonZero",
+        "Reshape",
+        "Resize",
+        "vendor.Custom",
+    ]
     assert lines[2] == 'at "/Atan0", "/Atan1"'
     assert lines[7] == 'Reshape: its input "sizes" must be known from constants and shapes'
 
