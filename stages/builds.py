@@ -1,6 +1,7 @@
 """The stages from a graph, or from a user's tile program, to a package."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from ipuflow.asm.headers import for_flags
@@ -12,6 +13,7 @@ from ipuflow.errors import Error
 from ipuflow.graph.graph import Snapshot
 from ipuflow.graph.mistakes import GraphError
 from ipuflow.graph.nodes import DEFAULT_ENTRY
+from ipuflow.graph.rolling import rolled
 from ipuflow.kernels.source import KernelSource
 from ipuflow.program import TileProgram
 from ipuflow.stages import resolve_program
@@ -37,6 +39,9 @@ _BATCH = 64  # tiles in one task
 class GraphBuild:
     def __init__(self, snapshot: Snapshot, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
         _check_pins(snapshot, tiles)
+        self.as_written = Given(snapshot.computation, "the graph")  # for the check, which so covers the rolling too
+        computation, origins = rolled(snapshot.computation)
+        snapshot = replace(snapshot, computation=computation, sources=tuple(snapshot.sources[each] for each in origins))
         self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
         self.replicate_inputs, self.sources = replicate_inputs, snapshot.sources
         self.graph = Given(snapshot.computation, "the graph")
