@@ -20,7 +20,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed
-	$(BIN)/python tests/benchmarks/run.py
+	$(BIN)/python tests/benchmarks/run.py $(TOPICS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
