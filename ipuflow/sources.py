@@ -25,6 +25,7 @@ def digest_of_module(module: str) -> str:
     return hashlib.sha256(b"".join(name.encode() + _scan(name)[0] for name in sorted(reached))).hexdigest()
 
 
+@cache
 def _file_of(module: str) -> Path | None:
     stem = _ROOT.joinpath(*module.split(".")[1:])
     return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
@@ -49,7 +50,8 @@ def _scan(module: str) -> tuple[bytes, frozenset[str]]:
             case ast.Import(names):
                 imported |= {alias.name for alias in names}
             case ast.ImportFrom(str(parent), names):
+                is_package = (found := _file_of(parent)) is not None and found.stem == "__init__"
                 for alias in names:
                     child = f"{parent}.{alias.name}"
-                    imported.add(child if _file_of(child) else parent)
+                    imported.add(child if is_package and _file_of(child) else parent)
     return digest.digest(), frozenset(imported)
