@@ -7,7 +7,7 @@ from ipuflow import sources  # noqa: F401  (it must know when the first of our c
 from ipuflow.errors import Error
 
 if TYPE_CHECKING:
-    from ipuflow import asm, exchange, formats, lang, ops, program, sim
+    from ipuflow import asm, exchange, formats, lang, ops, program, sim, tiles
     from ipuflow.cache.artifacts import Artifact, File, stage
     from ipuflow.cache.options import option
     from ipuflow.cache.problems import CacheWarning
@@ -46,6 +46,7 @@ __all__ = [
     "program",
     "sim",
     "stage",
+    "tiles",
 ]
 
 _HOMES = {

@@ -28,6 +28,7 @@ from ipuflow.stages.place import place
 from ipuflow.stages.recording import with_profile
 from ipuflow.stages.resolve import resolve
 from ipuflow.target.amp import Flags
+from ipuflow.tiles.flattening import flatten_blocks
 
 Stages: TypeAlias = dict[str, list[Artifact]]
 Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype
@@ -42,6 +43,7 @@ class GraphBuild:
         self.as_written = Given(snapshot.computation, "the graph")  # for the check, which so covers the rolling too
         computation, origins = rolled(snapshot.computation)
         snapshot = replace(snapshot, computation=computation, sources=tuple(snapshot.sources[each] for each in origins))
+        snapshot = flatten_blocks(snapshot)
         self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
         self.replicate_inputs, self.sources = replicate_inputs, snapshot.sources
         self.graph = Given(snapshot.computation, "the graph")

@@ -4,9 +4,14 @@ from ipuflow.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
 from ipuflow.graph.nodes import Computation
 from ipuflow.ops.check import Check, compare
+from ipuflow.ops.evaluate import References
+from ipuflow.stages.functions import reporting
 from ipuflow.stages.load import Run
 
 
 @stage
-def check(graph: Computation, parameters: dict[str, AnyArray], inputs: dict[str, AnyArray], run: Run) -> Check:
-    return compare(graph, parameters | inputs, run.outputs)
+def check(
+    graph: Computation, parameters: dict[str, AnyArray], inputs: dict[str, AnyArray], run: Run, references: References
+) -> Check:
+    with reporting("reference"):
+        return compare(graph, parameters | inputs, run.outputs, references=references)

@@ -32,7 +32,7 @@ def first_mismatch(
             if len(watched) == 1:
                 raise
             return search(watched[: len(watched) // 2], passes) or search(watched[len(watched) // 2 :], passes)
-        expected = evaluate(graph._snapshot().computation, arrays)
+        expected = evaluate(graph._snapshot().computation, arrays, references=snapshot.references)
         for index in watched:
             name, value = nodes[index].operation, expected[nodes[index].operation]
             what = f"{snapshot.sources[index]}: {name}" + f", in pass {passes}," * _is_repeated(snapshot, index)

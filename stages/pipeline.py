@@ -242,7 +242,9 @@ class Pipeline:
             is_cacheable = not self._drive and _can_be_hashed(self._check)
             return own_check.check(self._check if is_cacheable else Live(self._check, "check"), run, wanted)
         if isinstance(self._build, GraphBuild) and not self._drive:
-            return check(self._build.as_written, self._parameters, inputs, run)
+            references = self._build.snapshot.references
+            given = references if _can_be_hashed(references) else Live(references, "references")
+            return check(self._build.as_written, self._parameters, inputs, run, given)
         what = "a driven run" if self._drive else "a tile program"
         return Given(Check(None, reason=f"NumPy has no reference for {what}; give Pipeline a check function"), "check")
 

@@ -53,7 +53,7 @@ def _by_line(plan: Gather) -> AnyArray:
     return plan.layout.pack(plan.addresses).reshape(-1, plan.layout.lines, LINE)
 
 
-def _in_runs(addresses: AnyArray, length: int) -> bool:
+def in_runs(addresses: AnyArray, length: int) -> bool:
     """Whether each aligned run of so many elements comes from one aligned run, or is all fill."""
     runs = addresses.reshape(-1, length)
     first, is_filled = runs[:, :1], runs[:, :1] == FILL
@@ -62,14 +62,14 @@ def _in_runs(addresses: AnyArray, length: int) -> bool:
 
 
 def moves_whole_lines(plan: Gather) -> bool:
-    return _in_runs(_by_line(plan), LINE)
+    return in_runs(_by_line(plan), LINE)
 
 
 def _collect(builder: Builder, plan: Gather, moves: list[Move]) -> tuple[Sharded, AnyArray | None]:
     """The result; or else lines to pick it from, and the address of each element among those."""
     addresses, layout = _by_line(plan), plan.layout
     is_filled = bool((addresses == FILL).any())
-    if _in_runs(addresses, LINE):
+    if in_runs(addresses, LINE):
         target = builder.allocate("view", layout, plan.dtype)
         if is_filled:
             _fill(builder, plan, target, 0)
@@ -146,7 +146,7 @@ def _move_lines(
             moves.append(Move(source.buffer, target.buffer, transfers))
 
 
-def _rows(owner: Ints, entries: AnyArray, count: int) -> AnyArray:
+def table_rows(owner: Ints, entries: AnyArray, count: int) -> AnyArray:
     """A row for each of `count` owners, with its entries in order, and zeros after them."""
     order, sizes = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=count)
     table = np.zeros((count, sizes.max(), *entries.shape[1:]), entries.dtype)
@@ -159,7 +159,7 @@ def _copy_lines(builder: Builder, target: Sharded, source: Sharded, tile: Ints, 
     kernel, words = KernelWriter(builder, tiles), target.line_bytes // 8
     kernel.array("out", target, WORDS, "Out")
     kernel.array("x", source, WORDS)
-    kernel.array("table", builder.table(tiles, _rows(owner, written | read << 16, len(tiles))), "int32")
+    kernel.array("table", builder.table(tiles, table_rows(owner, written | read << 16, len(tiles))), "int32")
     with kernel.suite(f"for line in parallel({kernel.scalar(counts)})"):
         kernel.write(f"to, start = out + (table[line] & 0xffff) * {words}, x + (table[line] >> 16) * {words}")
         with kernel.suite(f"for word in unrolled({words})"):
@@ -170,7 +170,7 @@ def _copy_lines(builder: Builder, target: Sharded, source: Sharded, tile: Ints, 
 def _pick(builder: Builder, plan: Gather, staged: Sharded, addresses: AnyArray) -> Sharded:
     """For each line, the table has a base and a pattern of offsets from it. Regular views need few patterns."""
     per_word = 8 * LINE // staged.line_bytes
-    run = next(length for length in (per_word, 2, 1) if _in_runs(addresses, length))
+    run = next(length for length in (per_word, 2, 1) if in_runs(addresses, length))
     addresses = ints(addresses[..., ::run])
     is_data, positions = addresses >= FIRST_ADDRESS, (addresses - FIRST_ADDRESS) // run
     base = np.where(is_data, positions, _BEYOND).min(axis=-1, keepdims=True) % _BEYOND
@@ -181,7 +181,7 @@ def _pick(builder: Builder, plan: Gather, staged: Sharded, addresses: AnyArray) 
     _, first, pattern = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
     owner = first // lines
     pattern = 2 * lines + width * (pattern - np.searchsorted(owner, owner)[pattern]).reshape(base.shape)
-    table = np.hstack([np.dstack([base, pattern]).reshape(boxes, -1), _rows(owner, ints(rows[first, 1:]), boxes)])
+    table = np.hstack([np.dstack([base, pattern]).reshape(boxes, -1), table_rows(owner, ints(rows[first, 1:]), boxes)])
 
     target, kernel = builder.allocate("view", plan.layout, plan.dtype), KernelWriter(builder, plan.layout)
     piece = WORDS if run == per_word else "int32" if 2 * run == per_word else scalar_type(plan.dtype)

@@ -15,6 +15,9 @@ from ipuflow.compiler.products.matmul import lower_matmul
 from ipuflow.compiler.reduce import lower_cumsum, lower_reduction
 from ipuflow.compiler.reuse import share_buffers
 from ipuflow.compiler.strategy import Strategy
+from ipuflow.compiler.tiled import host
+from ipuflow.compiler.tiled.phases import share_phases
+from ipuflow.compiler.tiled.rules import TILED_RULES
 from ipuflow.compiler.values import Values
 from ipuflow.compiler.views import lower_view
 from ipuflow.graph.listing import check_graph
@@ -77,7 +80,8 @@ def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
         with builder.block(scope, is_loop=False) as steps:
             results = _lower_nodes(values, computation.children[scope])
         outputs = tuple(map(host_tensor, named(scope, "output"), results))
-        entries.append(Entry(name, tuple(map(host_tensor, named(scope, "input"))), tuple(steps), outputs))
+        inputs = tuple(map(host_tensor, named(scope, "input")))
+        entries.append(Entry(name, inputs, share_phases(steps, builder, computation.nodes), outputs))
     parameters = tuple(map(host_tensor, named(EVERYWHERE, "parameter")))
     plan = Plan(
         tiles,
@@ -86,6 +90,7 @@ def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
         parameters,
         tuple(entries),
         kernels=tuple(builder.kernels.values()),
+        host_buffers=host.host_buffers(computation.nodes),
         notes=tuple(builder.notes.items()),
     )
     return share_buffers(plan, builder.reuses)
@@ -99,7 +104,7 @@ def _lower_nodes(values: Values, indices: list[int]) -> list[Sharded]:
         if node.op == "assign":
             assignments.append(index)
         elif node.op == "output":
-            outputs.append(values.home(node.inputs[0]))
+            outputs.append(host.for_host(values, node.inputs[0]))
         elif (index in values.groups or node.op not in _FUSED) and (value := _RULES[node.op](values, node)):
             values.placed[index] = value
     return variables.assign(values, assignments, outputs)
@@ -154,6 +159,7 @@ _RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
     **dict.fromkeys(_FUSED, lower_map),
     **dict.fromkeys(REDUCTIONS, lower_reduction),
     **dict.fromkeys(VIEWS, lower_view),
+    **TILED_RULES,
     "cumsum": lower_cumsum,
     "take": lower_take,
     "dynamic_slice": lower_take,

@@ -90,6 +90,7 @@ class Compute:
     cause: str = ""  # why the step exists, if it is not the operator's own work
     advances: tuple[tuple[int, int, int], ...] = ()  # an argument's column, a loop's depth, and what a pass adds
     peak: int = 0  # FLOP per tile and cycle of the unit that does the work, if it is known
+    positions: tuple[int, ...] = ()  # which of the kernel's parameters each column is, if they are in another order
 
 
 @dataclass(frozen=True)

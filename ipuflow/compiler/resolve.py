@@ -121,8 +121,9 @@ class _Resolver:
     def _compute(self, step: Compute) -> None:
         starts = [self.addresses[buffer] for buffer in step.buffers]
         starts += [0] * (step.arguments.shape[1] - len(starts))
-        advances = [each for column, depth, stride in step.advances for each in advancing(column, [(depth, stride)])]
-        arguments = setting(list((step.arguments + ints(starts)).T))
+        positions = step.positions or range(len(starts))
+        advances = [each for at, depth, stride in step.advances for each in advancing(positions[at], [(depth, stride)])]
+        arguments = setting(list((step.arguments + ints(starts)).T[np.argsort(positions)]))
         self.writer.add(step.tiles, *arguments, *advances, self.writer.calling(step.kernel))
 
     def _exchange(self) -> None:

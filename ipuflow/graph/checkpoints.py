@@ -23,6 +23,7 @@ def watching(snapshot: Snapshot, entry: int, watched: Sequence[int], passes: int
     """Each output is named after its operator. Each `repeat` stops after `passes`, and gives its last pass's values."""
     graph = Graph()
     graph._parameters, graph._sources = dict(snapshot.parameters), list(snapshot.sources)
+    graph._kernels, graph._references = {each.symbol: each for each in snapshot.kernels}, dict(snapshot.references)
     for node in snapshot.computation.nodes:
         if node.op == "repeat":
             node = replace(node, options={"count": min(passes, node.options["count"])})

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from ipuflow.arrays import AnyArray
 from ipuflow.callers import user_line
 from ipuflow.formats.stamps import RESERVED_NAMES
-from ipuflow.graph import control
+from ipuflow.graph import control, host, timing
 from ipuflow.graph.listing import listing
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, TOP, Computation, Node, Shape, drop_unused
@@ -57,6 +57,7 @@ class Snapshot:
     parameters: dict[str, AnyArray | LazyArray]  # with the first values of states
     sources: tuple[str, ...]
     kernels: tuple[KernelSource, ...] = ()  # the user's own, which are no part of the computation
+    references: dict[int, Callable[..., Any]] = field(default_factory=dict)  # theirs, by the number of a `map` node
 
 
 class Graph:
@@ -69,6 +70,9 @@ class Graph:
         self._claimed: dict[str, str] = {}  # where each name was given
         self._other_dtypes: dict[str, str] = {}  # by input, what an imported model declares, which is taken too
         self._open = [TOP]  # an entry, and the regions being traced in it
+        self._kernels: dict[str, KernelSource] = {}  # by symbol
+        self._references: dict[int, Callable[..., Any]] = {}
+        self._streams: dict[str, str] = {}  # how each is used
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
         """A tensor that the host sends on every call."""
@@ -175,6 +179,33 @@ class Graph:
         """`then(*operands)` if the predicate is true, else `otherwise(*operands)`. The tiles run only one."""
         return control.cond(self, predicate, then, otherwise, operands)
 
+    def receive(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
+        """The next item of a stream that the host feeds while the call runs."""
+        what = f'stream "{name}"'
+        return host.receive(self, name, checked_shape(what, shape), checked_dtype(what, dtype))
+
+    def send(self, name: str, tensor: Tensor) -> None:
+        """Add an item to a stream that the host drains while the call runs."""
+        host.send(self, name, tensor)
+
+    def host_buffer(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> host.HostBuffer:
+        """An array that stays in the host's memory, and so may be larger than the chip's."""
+        what = f'host buffer "{name}"'
+        return host.HostBuffer(self, name, checked_shape(what, shape), checked_dtype(what, dtype))
+
+    def print(self, label: str, tensor: Tensor) -> None:
+        """Have the host print a tensor whenever the tiles get here."""
+        host.report(self, "print", host.checked_text("print's label", label), tensor)
+
+    def assert_true(self, condition: Tensor, message: str = "an element is false") -> None:
+        """End the call with an error unless every element is true."""
+        with operation("assert"):
+            host.assert_true(self, condition, host.checked_text("assert_true's message", message))
+
+    def timed(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Tensor]:
+        """`function(*arguments)`, and an int32 scalar with the cycles that the slowest tile spends on it."""
+        return timing.timed(self, function, arguments)
+
     def __str__(self) -> str:
         return listing(drop_unused([replace(node, has_effect=True) for node in self._nodes])[0])
 
@@ -240,7 +271,9 @@ class Graph:
         if not any(node.has_effect and node.op != "entry" for node in self._nodes):
             raise mistake('the graph has no output; add one with g.output("name", tensor)')
         computation, kept = drop_unused(self._nodes)
-        return Snapshot(computation, dict(self._parameters), tuple(self._sources[index] for index in kept))
+        symbols = {symbol: None for node in computation.nodes if node.op == "map" for symbol in node.options["kernels"]}
+        sources, kernels = tuple(self._sources[index] for index in kept), tuple(self._kernels[each] for each in symbols)
+        return Snapshot(computation, dict(self._parameters), sources, kernels, dict(self._references))
 
 
 def _check_name(name: object) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ipuflow.arrays import AnyArray
 from ipuflow.graph.nodes import DEFAULT_ENTRY, Computation
-from ipuflow.ops.evaluate import NoReferenceError, Value, evaluate
+from ipuflow.ops.evaluate import NoReferenceError, References, Value, evaluate
 
 # A tolerance holds for chains of up to this many operators. Independent rounding errors add in quadrature, so a
 # longer chain is allowed the square root of its extra length.
@@ -29,9 +29,10 @@ def compare(
     arrays: Mapping[str, AnyArray],
     outputs: Mapping[str, AnyArray],
     entry: str = DEFAULT_ENTRY,
+    references: References | None = None,
 ) -> Check:
     try:
-        expected = evaluate(computation, arrays, entry)
+        expected = evaluate(computation, arrays, entry, references)
     except NoReferenceError as error:
         return Check(None, reason=str(error))
     checks = [judge(f'output "{name}"', outputs[name], value) for name, value in expected.items()]

@@ -1,7 +1,8 @@
 """Running a graph with NumPy. Each node is computed in float64, and rounded once to its dtype."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,7 @@ import ipuflow.ops  # noqa: F401  (defining the operators fills REFERENCES)
 from ipuflow.arrays import AnyArray
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, Computation, Node
 from ipuflow.ops.definition import REFERENCES
+from ipuflow.ops.mapped import referenced
 from ipuflow.tensors import FLOATS, saturate
 
 # Of the RMS error over the reference's RMS.
@@ -16,6 +18,9 @@ _TOLERANCES = {"float32": 1e-5, "float16": 2e-3}
 _HALF_PARTIALS_TOLERANCE = 1e-2
 _MAX_WHILE_PASSES = 1_000_000
 _WIDE = {"f": np.float64, "i": np.int64, "b": np.bool_}
+
+# What users say their kernels give, by the number of a `map` node.
+References: TypeAlias = Mapping[int, Callable[..., Any]]
 
 
 class NoReferenceError(Exception):
@@ -39,9 +44,14 @@ def _tolerance_of(node: Node) -> float:
     return _HALF_PARTIALS_TOLERANCE if node.options.get("partials") == "float16" else _TOLERANCES.get(node.dtype, 0.0)
 
 
-def evaluate(computation: Computation, arrays: Mapping[str, AnyArray], entry: str = DEFAULT_ENTRY) -> dict[str, Value]:
+def evaluate(
+    computation: Computation,
+    arrays: Mapping[str, AnyArray],
+    entry: str = DEFAULT_ENTRY,
+    references: References | None = None,
+) -> dict[str, Value]:
     """The outputs of the first call after loading."""
-    run = _Run(computation, arrays)
+    run = _Run(computation, arrays, references or {})
     for index in computation.children[EVERYWHERE]:
         if computation.nodes[index].op != "entry":
             run.step(index)
@@ -50,8 +60,9 @@ def evaluate(computation: Computation, arrays: Mapping[str, AnyArray], entry: st
 
 
 class _Run:
-    def __init__(self, computation: Computation, arrays: Mapping[str, AnyArray]) -> None:
+    def __init__(self, computation: Computation, arrays: Mapping[str, AnyArray], references: References) -> None:
         self.computation, self.nodes, self.arrays = computation, computation.nodes, arrays
+        self.references = references
         self.values: dict[int, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.doubt = ""  # about a branch that has been taken
@@ -96,10 +107,23 @@ class _Run:
             case "output":
                 value = self.values[node.inputs[0]]
                 self.outputs[node.name] = value._replace(doubt=value.doubt or self.doubt)
+            case "map":
+                self.mapped(index)
+            case "result":
+                pass
             case "variable" if not node.inputs:
                 self.values.setdefault(index, Value(None, doubt="it was never computed"))
             case _:
                 self.values[index] = self.value_of(node, turn)
+
+    def mapped(self, index: int) -> None:
+        node, arrays = self.nodes[index], [self.values[each].array for each in self.nodes[index].inputs]
+        known: list[AnyArray] = [each.astype(_WIDE[each.dtype.kind]) for each in arrays if each is not None]
+        reference = self.references.get(node.options["number"])
+        results = referenced(node, reference, known) if reference and len(known) == len(arrays) else None
+        for each in self.computation.consumers[index]:
+            result = replace(self.nodes[each], inputs=node.inputs)
+            self.values[each] = self.derived(result, results[result.options["position"]] if results else None)
 
     def value_of(self, node: Node, turn: int) -> Value:
         if node.from_host:
@@ -108,9 +132,13 @@ class _Run:
             chosen = turn * (node.op == "iterated")
             return self.values[node.inputs[chosen]] if node.inputs else Value(np.zeros(node.shape, node.dtype))
 
+        arrays = [array for each in node.inputs if (array := self.values[each].array) is not None]
+        is_known = node.op in REFERENCES and len(arrays) == len(node.inputs)
+        return self.derived(node, _reference_of(node, arrays) if is_known else None)
+
+    def derived(self, node: Node, array: AnyArray | None) -> Value:
         inputs = [self.values[each] for each in node.inputs]
-        arrays = [each.array for each in inputs if each.array is not None]
-        if node.op not in REFERENCES or len(arrays) < len(inputs):
+        if array is None:
             return Value(
                 None, doubt=next((e.doubt for e in inputs if e.array is None), f"{node} has no NumPy reference")
             )
@@ -122,8 +150,8 @@ class _Run:
         doubt = next((each.doubt for each in inputs if each.doubt), "")
         if not doubt and inherited and self.is_a_step_function(node):
             doubt = f"{node} can turn a rounding error into a whole step"
-        own = _tolerance_of(node) if inputs else 0.0
-        return Value(_reference_of(node, arrays), max(own, inherited), max(depths, default=0), doubt)
+        own = _tolerance_of(node) if inputs or node.op == "result" else 0.0
+        return Value(array, max(own, inherited), max(depths, default=0), doubt)
 
     def is_a_step_function(self, node: Node) -> bool:
         from_floats = any(self.nodes[each].dtype in FLOATS for each in node.inputs)

@@ -1,0 +1,187 @@
+"""Running a user's kernel once for each row of some tensors.
+
+A `map` node has no value of its own: a `result` node stands for each array that the kernel writes. The node holds the
+kernel's symbol and signature but not its body, so that an edit to the body lowers nothing.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ipuflow.arrays import AnyArray, ints
+from ipuflow.graph.graph import MAX_AXES, Graph, checked_shape, operation
+from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.nodes import Node, Shape
+from ipuflow.graph.tensor import Tensor
+from ipuflow.kernels.kernel import Kernel
+from ipuflow.kernels.source import KernelSource, Parameter
+from ipuflow.ops.definition import whole
+from ipuflow.ops.movement import reshaped
+from ipuflow.tensors import saturate, stored
+from ipuflow.tiles.grids import checked_grid, pinned
+
+_ALIGNMENT = 32  # of every tensor's block
+
+
+class Argument(NamedTuple):
+    access: str  # "In", "Out" or "InOut"; empty for a scalar
+    dtype: str
+    shape: Shape  # as the user gave it
+    values: AnyArray | None = None  # of a scalar: one, or one for each row
+
+    @property
+    def is_written(self) -> bool:
+        return self.access in ("Out", "InOut")
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        """Its rows, and the elements in each."""
+        return (*self.shape, 1)[0], math.prod(self.shape[1:])
+
+
+def map(
+    kernel: Kernel | Sequence[Kernel],
+    *arguments: Any,
+    graph: Graph | None = None,
+    tiles: ArrayLike | None = None,
+    reference: Callable[..., Any] | None = None,
+    apart: bool = False,
+    cycles: int | None = None,
+    flops: int = 0,
+) -> Any:
+    """Call a kernel for each index along its arrays' first axis. Returns what it writes: a tensor, or a list of them.
+
+    Give a tensor for an `In` or `InOut` array, a shape for an `Out`, and for a scalar a number or one for each call.
+    An `In` whose first axis has size 1 goes to every call. A list of kernels has one for each call.
+    """
+    sources, choice = _sources(kernel)
+    name, parameters = sources[0].name, sources[0].parameters
+    if len(arguments) != len(parameters):
+        wanted = ", ".join(each.name + " (a shape)" * (each.access == "Out") for each in parameters)
+        raise mistake(f"{name} takes {len(parameters)} arguments, not {len(arguments)}; give it {wanted}")
+    described = tuple(_described(name, *each) for each in zip(parameters, arguments, strict=True))
+    rows = _rows(name, parameters, described, None if isinstance(kernel, Kernel) else len(choice))
+    operands = [value for each, value in zip(parameters, arguments, strict=True) if each.is_read]
+    graph = operands[0]._graph if operands and graph is None else graph
+    if not isinstance(graph, Graph):
+        raise mistake(f"{name} reads no tensor, so map cannot tell which graph it is for; give it graph=g")
+    if reference is not None and not callable(reference):
+        raise mistake(f"map needs a function as reference, not {reference!r:.40}")
+    graph._indices(name, *operands)
+
+    number = sum(node.op == "map" for node in graph._nodes)
+    if reference:
+        graph._references[number] = reference
+    options = {
+        "number": number,
+        "kernels": tuple(_symbol(graph, each) for each in sources),
+        "choice": ints(np.broadcast_to(choice, rows)),
+        "arguments": described,
+        **pinned(None if tiles is None else checked_grid("map", tiles, MAX_AXES).ravel()),
+        "apart": bool(apart),
+        "cycles": None if cycles is None else whole("map", "cycles", cycles, least=1),
+        "flops": whole("map", "flops", flops, least=0),
+    }
+    with operation(name):
+        read = (each for each in described if each.access in ("In", "InOut"))
+        matrices = [reshaped(operand, each.matrix) for operand, each in zip(operands, read, strict=True)]
+        call = graph._add(Node("map", graph._indices(name, *matrices), options=options))._index
+        results = [
+            reshaped(graph._add(Node("result", (call,), each.matrix, each.dtype, {"position": position})), each.shape)
+            for position, each in enumerate(each for each in described if each.is_written)
+        ]
+    return results[0] if len(results) == 1 else results
+
+
+def _sources(kernel: object) -> tuple[list[KernelSource], list[int]]:
+    """The different kernels, and which of them each entry of the list is."""
+    kernels: list[Any] = list(kernel) if isinstance(kernel, list | tuple) and kernel else [kernel]
+    for each in kernels:
+        if not isinstance(each, Kernel):
+            raise mistake(f"map needs a kernel, or a list of them, not {each!r:.40}; make one with @ipu.kernel")
+        each._check()
+    numbers: dict[KernelSource, int] = {}
+    choice = [numbers.setdefault(each._source, len(numbers)) for each in kernels]
+    first, *others = numbers
+    for other in others:
+        if [(p.access, p.dtype) for p in other.parameters] != [(p.access, p.dtype) for p in first.parameters]:
+            raise mistake(
+                f"{first.name} and {other.name} take different arguments; give them one signature, or a map each"
+            )
+    for source in numbers:
+        for each in source.parameters:
+            if each.is_array and each.alignment > _ALIGNMENT:
+                raise mistake(
+                    f'{source.name} wants "{each.name}" aligned to {each.alignment} bytes; ask for {_ALIGNMENT} at most'
+                )
+    if not any(each.is_written for each in first.parameters):
+        raise mistake(f"{first.name} writes no array, so it would do nothing; declare one as Out or InOut")
+    return list(numbers), choice
+
+
+def _symbol(graph: Graph, source: KernelSource) -> str:
+    """A name that neither the runtime nor another of the user's kernels has."""
+    symbols = (f"user.{source.name}" + f".{number}" * (number > 1) for number in itertools.count(1))
+    return next(
+        each for each in symbols if graph._kernels.setdefault(each, named := replace(source, symbol=each)) == named
+    )
+
+
+def _described(kernel: str, parameter: Parameter, value: Any) -> Argument:
+    what, dtype = f'argument "{parameter.name}" of {kernel}', parameter.dtype.replace("uint32", "int32")
+    if parameter.access is None:
+        return _scalar(what, parameter.dtype, value)
+    if parameter.access == "Out":
+        if isinstance(value, Tensor):
+            raise mistake(
+                f"{what} is an Out, which map makes; give its shape, such as {value.shape}, or declare it InOut"
+            )
+        return Argument("Out", dtype, checked_shape(what, value))
+    (value._graph if isinstance(value, Tensor) else Graph())._indices(what, value)
+    if stored(value.dtype.name) != dtype or (value.dtype == bool and parameter.is_written):
+        raise mistake(
+            f"{what} is an array of {parameter.type}, but its tensor is {value.dtype}; use .astype(np.{dtype})"
+        )
+    return Argument(parameter.access, value.dtype.name, value.shape)
+
+
+def _scalar(what: str, dtype: str, value: Any) -> Argument:
+    if isinstance(value, Tensor):
+        raise mistake(
+            f"{what} is a scalar, which is fixed when the program is built; for a tensor, declare it In[{dtype}]"
+        )
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        values = np.asarray(None)
+    is_float = "float" in dtype
+    if values.dtype.kind not in "iub" + "f" * is_float or values.ndim > 1:
+        raise mistake(f"{what} is {dtype}; give it one such number, or one for each call, not {value!r:.40}")
+    converted = saturate(values.astype(np.float64), dtype) if is_float else values.astype(dtype)
+    for beyond in np.ravel(values)[np.ravel(converted != values) & (not is_float)][:1]:
+        raise mistake(f"{what} is {dtype}, which cannot hold {beyond}; change its type")
+    return Argument("", dtype, values.shape, converted)
+
+
+def _rows(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Argument], kernels: int | None) -> int:
+    leader, rows = next((p.name, a.matrix[0]) for p, a in zip(parameters, arguments, strict=True) if a.is_written)
+    for parameter, each in zip(parameters, arguments, strict=True):
+        is_shared = each.matrix[0] == 1 if each.access == "In" else not (each.access or each.shape)
+        if each.matrix[0] != rows and not is_shared:
+            fix = (
+                "give it a first axis of size 1, with x[None], to share it"
+                if each.access == "In"
+                else "make them agree"
+            )
+            raise mistake(
+                f'{kernel} is called once for each of the {rows:,} rows of "{leader}", '
+                f'but "{parameter.name}" has shape {each.shape}; {fix}'
+            )
+    if kernels not in (None, rows):
+        raise mistake(f'map is given {kernels:,} kernels for the {rows:,} rows of "{leader}"; give one for each row')
+    return rows

@@ -1,0 +1,56 @@
+"""Pinning a tensor to chosen tiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ipuflow.arrays import Ints, ceil_div, ints
+from ipuflow.graph.graph import operation
+from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.tensor import Tensor
+from ipuflow.layout import LINE
+from ipuflow.ops.definition import node, tensor
+from ipuflow.tiles.grids import checked_edges, checked_grid, pinned
+
+
+def place(x: Tensor, tiles: ArrayLike, sizes: Sequence[Any] | None = None) -> Tensor:
+    """The same values, lying on `tiles`. Each axis of `tiles` cuts the same axis of `x`, evenly or into `sizes`.
+
+    If there are more tiles in a list than the first axis has entries, the compiler spreads `x` over them as it likes.
+    """
+    x = tensor("place", x)
+    grid = checked_grid("place", tiles, max(1, x.ndim))
+    with operation("place"):
+        if not x.ndim or (sizes is None and grid.ndim == 1 and len(grid) > x.shape[0]):
+            return node("place", [x], x.shape, edges=None, **pinned(grid))
+        edges = checked_edges("place", x.shape, grid, sizes)
+        if grid.ndim < x.ndim or _is_in_lines(edges[-1]):
+            return placed(x, grid, edges)
+        is_even = sizes is None or (grid.ndim > 1 and sizes[-1] is None)
+        if is_even and x.shape[-1] >= LINE * grid.shape[-1]:
+            return placed(x, grid, edges)
+        # A vector's lines can run along the axis of size 1 that comes before it.
+        suited = [axis - x.ndim for axis, each in enumerate(edges) if _is_in_lines(each)] + [-2] * (x.ndim == 1)
+        if not suited and not is_even:
+            raise mistake(
+                f"place cannot cut every axis of {x.shape} at these sizes; make those of one axis multiples of {LINE}, "
+                "or use ipu.tiles.Partition"
+            )
+        return placed(x, grid, edges, suited[-1] if suited else -1)
+
+
+def _is_in_lines(edges: Ints) -> bool:
+    return bool(((edges % LINE == 0) | (edges == edges[-1])).all())
+
+
+def placed(x: Tensor, grid: Ints, edges: Sequence[Ints], minor: int = -1, only_if_free: bool = False) -> Tensor:
+    """Along the axis `minor`, each cut moves up to the next whole line."""
+    cuts = tuple(ints(ceil_div(each, LINE)) if axis == x.ndim + minor else each for axis, each in enumerate(edges))
+    return node("place", [x], x.shape, edges=cuts, minor=minor, only_if_free=only_if_free, **pinned(grid))
+
+
+def in_rows(x: Tensor, tiles: Ints) -> Tensor:
+    """A matrix with a row on each tile."""
+    return placed(x, tiles, [ints(np.arange(len(tiles) + 1))])
