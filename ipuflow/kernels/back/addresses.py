@@ -51,6 +51,9 @@ def _fitting(constant: int, size: int) -> int:
 
 def _use_cursors(b: Builder, loop: Loop) -> None:
     assert loop.first
+    # The terms of its linear form may have been swept away, so it must stand for itself.
+    with b.at(loop.preheader):
+        first = b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
     groups: dict[tuple[Terms, int, str], dict[Terms, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node in (node for block in b.blocks if block.loops[-1:] == (loop,) for node in block.nodes):
         if node.op in ("load", "store"):
@@ -63,7 +66,7 @@ def _use_cursors(b: Builder, loop: Loop) -> None:
         lows = {base: min(node.data.address.constant for node in nodes) for base, nodes in by_base.items()}
         anchor = min(lows.values())
         with b.at(loop.preheader):
-            start = integers.build(b, Affine(outer, anchor).plus(Affine.of(loop.first), stride))
+            start = integers.build(b, Affine(outer, anchor).plus(Affine.of(first), stride))
             cursor = b.make("cursor", (start,), "m", 1, signed(stride * loop.stride))
             cursor.block = loop.header
             loop.cursors.append(cursor)

@@ -4,90 +4,141 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
+from typing import TypeAlias
 
 from ipuflow.kernels.back.liveness import Life, Lives, find_lives
-from ipuflow.kernels.back.machine import Code, Op, Slot, Variable, copy
+from ipuflow.kernels.back.machine import Code, Slot, Variable, copy
+from ipuflow.kernels.back.spilling import spill
 
 A_REGISTERS, M_REGISTERS = 8, 12
 _SCRATCH_WORDS = 4096
-# How many positions a register would best stay idle around a value, so that instructions can move past each other.
-_MARGINS = (12, 6, 2)
+_SPARE = 2  # words that a loop does well to leave free, so that its passes can overlap
+_IDLE_TIME = 3  # instructions for which a register is best left alone, so that others can move past
+
+# A variable that has become part of another, and where in it.
+Within: TypeAlias = dict[Variable, tuple[Variable, int]]
 
 
 def allocate(codes: Sequence[Code], m_registers: int) -> int:
     """Gives the number of words of scratch memory that it used."""
     sizes = {"a": A_REGISTERS, "m": m_registers}
-    lives = _coalesce(codes, find_lives(codes))
-    while victims := [each for file, size in sizes.items() for each in _assign(codes, lives, file, size)]:
-        _spill(codes, set(victims))
+    lives = find_lives(codes)
+    lives.of = {each: life for each, life in lives.of.items() if each.number is None}
+    _merge(codes, lives, *_groups(codes, lives.of, same_width=True))
+    while True:
+        # Lanes join their pairs only for as long as that works, so that one lane can be spilled without the other.
+        within, groups = _groups(codes, lives.of, same_width=False)
+        numbers: dict[Variable, int] = {}
+        victims = [each for file, size in sizes.items() for each in _assign(codes, lives, groups, file, size, numbers)]
+        if not victims:
+            break
+        spill(codes, set(victims))
         lives = find_lives(codes)
+        lives.of = {each: life for each, life in lives.of.items() if each.number is None}
+    _merge(codes, lives, within, groups)
+    for variable, number in numbers.items():
+        variable.number = number
+    _describe_loops(codes, lives, sizes)
     if _save_at_barriers(codes, lives):
-        lives.of |= {variable: life for variable, life in find_lives(codes).of.items() if variable.file == "s"}
+        lives = find_lives(codes)
     scratch = {variable: life for variable, life in lives.of.items() if variable.file == "s"}
-    numbers, _ = _colour(scratch, _SCRATCH_WORDS, [])
+    numbers, _ = _colour(scratch, _SCRATCH_WORDS, spreads=True)
     for variable, number in numbers.items():
         variable.number = number
     return max((number + variable.width for variable, number in numbers.items()), default=0)
 
 
-def _is_fixed(variable: Variable, size: int) -> bool:
-    return variable.number is not None and variable.number >= size
+def _final(within: Within, slot: Slot) -> Slot:
+    while slot.variable in within:
+        host, offset = within[slot.variable]
+        slot = Slot(host, slot.first + offset, slot.width)
+    return slot
 
 
-def _coalesce(codes: Sequence[Code], lives: Lives) -> Lives:
-    within: dict[Variable, tuple[Variable, int]] = {}
-
-    def final(slot: Slot) -> Slot:
-        variable, first, width = slot
-        while variable in within:
-            variable, offset = within[variable]
-            first += offset
-        return Slot(variable, first, width)
-
+def _groups(
+    codes: Sequence[Code], lives: dict[Variable, Life], same_width: bool
+) -> tuple[Within, dict[Variable, Life]]:
+    """Put the two sides of each copy in one place, if they are never alive together. Inner loops choose first."""
+    within, groups = Within(), dict(lives)
     for code in sorted(codes, key=lambda each: -each.depth):
         for op in (each for each in code.ops if each.role == "copy"):
-            wide, narrow = sorted(map(final, (*op.writes, *op.reads)), key=lambda slot: -slot.variable.width)
+            wide, narrow = sorted((_final(within, op.writes[0]), _final(within, op.reads[0])), key=_narrowness)
             host, guest, offset = wide.variable, narrow.variable, wide.first - narrow.first
-            if host is guest or any(each.number is not None or each.remake for each in (host, guest)):
+            if host is guest or host not in groups or guest not in groups or host.file != guest.file:
+                continue
+            if host.remake or guest.remake or (same_width and host.width != guest.width):
                 continue
             if offset % guest.width or not 0 <= offset <= host.width - guest.width:
                 continue
-            home, life = lives.of[host], lives.of[guest]
+            home, life = groups[host], groups[guest]
             if not any(home.alive[offset + word] & mask for word, mask in enumerate(life.alive)):
-                for word, mask in enumerate(life.alive):
-                    home.alive[offset + word] |= mask
+                groups[host] = home = Life(list(home.alive), list(home.touched), home.cost + life.cost)
+                for word in range(guest.width):
+                    home.alive[offset + word] |= life.alive[word]
+                    home.touched[offset + word] |= life.touched[word]
                 within[guest] = host, offset
-                host.is_pinned |= guest.is_pinned
-    if not within:
-        return lives
-    for code in codes:
-        for op in code.ops:
-            op.writes, op.reads = list(map(final, op.writes)), list(map(final, op.reads))
-        code.ops = [op for op in code.ops if op.role != "copy" or op.writes != op.reads]
-    return find_lives(codes)
+                del groups[guest]
+    return within, groups
 
 
-def _assign(codes: Sequence[Code], lives: Lives, file: str, size: int) -> list[Variable]:
+def _narrowness(slot: Slot) -> int:
+    return -slot.variable.width
+
+
+def _merge(codes: Sequence[Code], lives: Lives, within: Within, groups: dict[Variable, Life]) -> None:
+    lives.of = groups
+    for guest in within:
+        _final(within, guest.whole).variable.is_pinned |= guest.is_pinned
+    for op in (op for code in codes for op in code.ops) if within else ():
+        op.writes, op.reads = [_final(within, each) for each in op.writes], [_final(within, each) for each in op.reads]
+
+
+def _assign(
+    codes: Sequence[Code],
+    lives: Lives,
+    groups: dict[Variable, Life],
+    file: str,
+    size: int,
+    numbers: dict[Variable, int],
+) -> list[Variable]:
     """Number the variables of one file, or say which to spill first."""
-    own = {each: life for each, life in lives.of.items() if each.file == file and not _is_fixed(each, size)}
-    if victims := _excess(own, size):
+    own = {each: life for each, life in lives.of.items() if each.file == file}
+    if victims := _excess(own, size, _with_idle_loads(codes, lives) if file == "a" else 0):
         return victims
-    loops = [lives.spans[code] for code in codes if code.repeat]
-    for margins in (_MARGINS, ()):
-        numbers, stuck = _colour(own, size, loops, margins)
+    for spreads in (True, False):
+        found, stuck = _colour({each: life for each, life in groups.items() if each.file == file}, size, spreads)
         if stuck is None:
-            for variable, number in numbers.items():
-                variable.number = number
+            numbers |= found
             return []
     assert stuck
-    where = _anywhere(own[stuck])
-    rivals = [each for each, life in own.items() if not each.is_pinned and _anywhere(life, between=True) & where]
-    rivals = rivals or [each for each, life in own.items() if not each.is_pinned and _anywhere(life) & where]
-    return [min(rivals, key=lambda each: _worth(own[each]))]
+    where = _anywhere(groups[stuck])
+    rivals = [each for each, life in own.items() if not each.is_pinned and _anywhere(life) & where]
+    idle = [each for each in rivals if _anywhere(own[each]) & ~reduce(or_, own[each].touched) & where]
+    return [min(idle or rivals, key=lambda each: _worth(own[each]))]
 
 
-def _anywhere(life: Life, between: bool = False) -> int:
-    return reduce(or_, life.alive) & ~(reduce(or_, life.touched) if between else 0)
+def _with_idle_loads(codes: Sequence[Code], lives: Lives) -> int:
+    """The loops that could load their constants in every pass at no cost."""
+    found = 0
+    for code in (each for each in codes if each.repeat and each.repeat.is_overlapped):
+        ops = [op for op in code.ops if op.text and op.role != "copy"]
+        constants = sum(
+            slot.variable.remake is not None and not slot.variable.is_pinned
+            for op in ops
+            if op.lane == "aux"
+            for slot in op.reads
+        )
+        if 2 * sum(op.lane == "aux" for op in ops) >= len(ops) + constants:
+            found |= _mask(lives.spans[code])
+    return found
+
+
+def _mask(span: range) -> int:
+    return (1 << span.stop) - (1 << span.start)
+
+
+def _anywhere(life: Life) -> int:
+    return reduce(or_, life.alive)
 
 
 def _worth(life: Life) -> float:
@@ -96,7 +147,7 @@ def _worth(life: Life) -> float:
     return life.cost / math.sqrt(1 + freed)
 
 
-def _excess(own: dict[Variable, Life], size: int) -> list[Variable]:
+def _excess(own: dict[Variable, Life], size: int, roomy: int) -> list[Variable]:
     """Admit variables, the dearest first, while no more words are alive anywhere than there are registers."""
 
     def with_more(levels: list[int], masks: Sequence[int]) -> list[int]:
@@ -108,103 +159,69 @@ def _excess(own: dict[Variable, Life], size: int) -> list[Variable]:
                     break
         return levels
 
-    if not with_more([0] * (size + 1), [mask for life in own.values() for mask in life.alive])[size]:
+    levels = with_more([0] * (size + 1), [mask for life in own.values() for mask in life.alive])
+    if not levels[size] and not levels[size - _SPARE] & roomy:
         return []
     needed = [mask for each, life in own.items() for mask in (life.alive if each.is_pinned else life.touched)]
     levels, victims = with_more([0] * (size + 1), needed), []
-    for variable in sorted((each for each in own if not each.is_pinned), key=lambda each: -_worth(own[each])):
-        life = own[variable]
-        trial = with_more(levels, [alive & ~touched for alive, touched in zip(life.alive, life.touched, strict=True)])
-        if trial[size] & ~levels[size]:
+    candidates = (each for each in own if not each.is_pinned)
+    for variable in sorted(
+        candidates, key=lambda each: (bool(each.remake and _anywhere(own[each]) & roomy), -_worth(own[each]))
+    ):
+        idle = [alive & ~touched for alive, touched in zip(own[variable].alive, own[variable].touched, strict=True)]
+        trial = with_more(levels, idle)
+        if trial[size] & ~levels[size] or (variable.remake and trial[size - _SPARE] & roomy & idle[0]):
             victims.append(variable)
         else:
             levels = trial
     return victims
 
 
-def _colour(
-    own: dict[Variable, Life], size: int, loops: Sequence[range], margins: Sequence[int] = ()
-) -> tuple[dict[Variable, int], Variable | None]:
+def _colour(own: dict[Variable, Life], size: int, spreads: bool) -> tuple[dict[Variable, int], Variable | None]:
     """Gives the numbers, and the variable for which there was none, if any."""
-    busy, numbers = [0] * min(size, 4 + sum(each.width + 1 for each in own)), dict[Variable, int]()
-    wholes = [(1 << loop.stop) - (1 << loop.start) for loop in loops]
+    busy, numbers = [0] * min(size, 4 + 2 * sum(each.width for each in own)), dict[Variable, int]()
+    wheres = {variable: _anywhere(life) for variable, life in own.items()}
 
-    def turn(variable: Variable) -> tuple[int, int, int]:
-        where = _anywhere(own[variable])
-        spans_a_loop = any(where & whole == whole for whole in wholes)
-        return -variable.width, -spans_a_loop, (where & -where).bit_length()
+    def turn(variable: Variable) -> tuple[int, int]:
+        where = wheres[variable]
+        return (-variable.width, (where & -where).bit_length()) if spreads else (-variable.width, -where.bit_count())
 
     for variable in sorted(own, key=turn):
-        alive, width = own[variable].alive, variable.width
-        free = [
-            n for n in range(0, len(busy) - width + 1, width) if not any(busy[n + w] & alive[w] for w in range(width))
-        ]
-        if not free:
+        alive, width, where = own[variable].alive, variable.width, wheres[variable]
+        halo = where
+        for _ in range(_IDLE_TIME * spreads):
+            halo |= halo >> 1 | halo >> 2 | halo << 1 | halo << 2
+        best = None
+        for number in range(0, len(busy) - width + 1, width):
+            taken = busy[number : number + width]
+            if not any(map(int.__and__, taken, alive)):
+                best = number if best is None else best
+                if not reduce(or_, taken) & halo:
+                    best = number
+                    break
+        if best is None:
             return numbers, variable
-        where = _anywhere(own[variable])
-        loop = next((loop for loop, whole in zip(loops, wholes, strict=True) if where & whole not in (0, whole)), None)
-        for margin in margins if len(free) > 1 else ():
-            halo = _halo(where, margin, loop)
-            if idle := [n for n in free if not any(busy[n + w] & halo for w in range(width))]:
-                free = idle
-                break
-        numbers[variable] = free[0]
+        numbers[variable] = best
         for word, mask in enumerate(alive):
-            busy[free[0] + word] |= mask
+            busy[best + word] |= mask
     return numbers, None
 
 
-def _halo(where: int, margin: int, loop: range | None) -> int:
-    """A life, and a margin either side of it that wraps round a loop."""
-    if loop:
-        whole = (1 << loop.stop) - (1 << loop.start)
-        period, inside = len(loop) - 4, where & whole  # the rpt and the block's end take no time
-        where |= inside << period | inside >> period
-    for _ in range(margin // 2):
-        where |= where << 1 | where << 2 | where >> 1 | where >> 2
-    return where & whole if loop else where
-
-
-def _spill(codes: Sequence[Code], victims: set[Variable]) -> None:
-    homes = {each: Variable("s", each.width) for each in victims if not each.remake}
+def _describe_loops(codes: Sequence[Code], lives: Lives, sizes: dict[str, int]) -> None:
+    """Say which variables live within one pass of each loop, and which registers they may have."""
     for code in codes:
-        ops = []
-        for op in code.ops:
-            named = any(slot.variable in victims for slot in (*op.writes, *op.reads))
-            ops += _through_memory(op, victims, homes) if named else [op]
-        code.ops = ops
-
-
-def _through_memory(op: Op, victims: set[Variable], homes: dict[Variable, Variable]) -> list[Op]:
-    def fill(target: Slot, slot: Slot) -> list[Op]:
-        if slot.variable.remake:
-            return slot.variable.remake(target)
-        return _moves(target, slot._replace(variable=homes[slot.variable]))
-
-    if any(slot.variable in victims and slot.variable.remake for slot in op.writes):
-        return []
-    if op.role == "copy" and (op.writes[0].variable in victims) != (op.reads[0].variable in victims):
-        (target,), (source,) = op.writes, op.reads
-        return (
-            fill(target, source)
-            if source.variable in victims
-            else _moves(target._replace(variable=homes[target.variable]), source)
-        )
-    spilled = dict.fromkeys(slot for slot in (*op.writes, *op.reads) if slot.variable in victims)
-    stand_ins = {slot: Variable(slot.variable.file, slot.width, is_pinned=True).whole for slot in spilled}
-    before = [each for slot in spilled if slot in op.reads for each in fill(stand_ins[slot], slot)]
-    written = (slot for slot in spilled if slot in op.writes)
-    after = [each for slot in written for each in _moves(slot._replace(variable=homes[slot.variable]), stand_ins[slot])]
-    op.writes, op.reads = ([stand_ins.get(slot, slot) for slot in slots] for slots in (op.writes, op.reads))
-    if op.role == "count_down":
-        decrement = Op("add {0}, {1}, -1", op.writes, op.reads)
-        return [*before, decrement, *after, Op("brpos", (), op.reads, role="branch", can_repeat=False)]
-    return [*before, op, *after]
-
-
-def _moves(target: Slot, source: Slot) -> list[Op]:
-    width = min(target.width, 2)
-    return [copy(target.part(first, width), source.part(first, width)) for first in range(0, target.width, width)]
+        if code.repeat and code.repeat.is_overlapped:
+            span = lives.spans[code]
+            whole, inner = _mask(span), _mask(span[1:-1])
+            code.repeat.free_registers = {file: set(range(size)) for file, size in sizes.items()}
+            for variable, life in lives.of.items():
+                if variable.number is None or not (where := _anywhere(life)) & whole:
+                    continue
+                if not where & ~inner:
+                    code.repeat.temporaries.add(variable)
+                else:
+                    used = (variable.number + word for word, mask in enumerate(life.alive) if mask & whole)
+                    code.repeat.free_registers[variable.file].difference_update(used)
 
 
 def _save_at_barriers(codes: Sequence[Code], lives: Lives) -> bool:
@@ -214,9 +231,8 @@ def _save_at_barriers(codes: Sequence[Code], lives: Lives) -> bool:
     for code in (each for each in codes if any(op.role == "barrier" for op in each.ops)):
         ops = []
         for position, op in zip(lives.spans[code][::2], code.ops, strict=False):
-            words = [(each, w) for each, life in floats for w, mask in enumerate(life.alive) if mask >> position & 1]
-            slots = [Slot(each, word, 1) for each, word in words if not _is_fixed(each, A_REGISTERS)]
-            saved = [(slot, Variable("s").whole) for slot in slots] if op.role == "barrier" else []
+            words = ((each, w) for each, life in floats for w, mask in enumerate(life.alive) if mask >> position & 1)
+            saved = [(Slot(each, w, 1), Variable("s").whole) for each, w in words] if op.role == "barrier" else []
             ops += [*(copy(home, slot) for slot, home in saved), op, *(copy(slot, home) for slot, home in saved)]
             has_saved |= bool(saved)
         code.ops = ops

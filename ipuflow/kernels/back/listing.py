@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ipuflow.isa.registers import Register, Zone
 from ipuflow.kernels.back import bundling
 from ipuflow.kernels.back.machine import Code, Op, Slot
+from ipuflow.kernels.back.pipelining import pipeline
 from ipuflow.kernels.back.selection import LONGEST_REPEAT, MOST_REPEATS
 from ipuflow.kernels.ir import Builder
 
@@ -107,12 +108,11 @@ class Writer:
         *ops, last = code.ops
         if not ops:
             return
-        cut, bundles = (
-            bundling.overlap(ops, code.repeat.is_independent)
-            if code.repeat.is_overlapped
-            else (0, bundling.bundle(ops))
-        )
-        self._add(ops[:cut])
+        is_overlapped = code.repeat.is_overlapped
+        before, bundles, after = pipeline(ops, code.repeat) if is_overlapped else ([], bundling.bundle(ops), [])
+        if code.repeat.count is not None and not before:  # nothing was gained, so the last pass need not be a copy
+            code.repeat.count, after = code.repeat.count + is_overlapped, []
+        self._line(*map(self._bundle, before))
         count, *spare = map(self._operand, last.reads) if last.reads else [str(code.repeat.count)]
         body = [self._bundle(each, is_padded=True) for each in bundles]
         if len(body) > LONGEST_REPEAT:
@@ -123,8 +123,7 @@ class Writer:
             self._line(f"{{ rpt {some}, {len(body) - 1} ; fnop }}", *body, f"brnz {count}, {top}")
         else:
             self._line(f"{{ rpt {count}, {len(body) - 1} ; fnop }}", *body)
-        if code.repeat.is_overlapped:
-            self._add(ops[cut:])
+        self._line(*map(self._bundle, after))
 
     def _line(self, *lines: str) -> None:
         self._flush()

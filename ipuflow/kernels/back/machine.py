@@ -19,6 +19,7 @@ class Variable:
     width: int = 1
     number: int | None = None  # of its first register or word
     is_pinned: bool = False  # it cannot be spilled
+    is_stand_in: bool = False  # for a spilled variable
     remake: "Callable[[Slot], list[Op]] | None" = None  # for a value that is cheaper to make again than to save
 
     @property
@@ -64,6 +65,8 @@ class Repeat:
     is_overlapped: bool  # one pass is peeled, and split around the others; the count is one less
     is_independent: bool
     is_long: bool = False  # the count may be too large for one rpt
+    temporaries: set[Variable] = field(default_factory=set)  # which live within one pass
+    free_registers: dict[str, set[int]] = field(default_factory=dict)  # for those, by file
 
 
 @dataclass(eq=False)

@@ -38,6 +38,9 @@ class Selector:
         self._made: dict[Hashable, Slot] = {}
         self._steps: dict[Node, tuple[int, int]] = {}
         self._pool: dict[tuple[int, int], int] = {}
+        users = [node for block in b.blocks for node in (*block.phis, *block.nodes) if node.op != "lane"]
+        self._used_whole = {each for node in users for each in node.args}
+        self._used_whole |= {each.args[0] for node in users if _shuffle(node) for each in node.args}
         self.inline_operands: dict[Node, list[Slot]] = {}
 
     def select(self) -> list[Code]:
@@ -135,7 +138,7 @@ class Selector:
             case "copy":
                 self._alias(node, node.args[0])
             case "lane":
-                self.homes[node] = self.slot(node.args[0]).part(node.data)
+                self._lane(node)
             case "pack":
                 self._pack(node)
             case "load" | "store":
@@ -169,9 +172,15 @@ class Selector:
         else:
             self.homes[node] = self.slot(source)
 
+    def _lane(self, node: Node) -> None:
+        """If its pair is only taken apart, a lane is a variable of its own, which can be spilled alone."""
+        word = self.homes[node] = self.slot(node.args[0]).part(node.data)
+        if node.args[0] not in self._used_whole:
+            self.ops.append(copy(self.new(node), word))
+
     def _pack(self, node: Node) -> None:
         low, high = node.args
-        if low.op == high.op == "lane" and (mnemonic := _PAIR_SHUFFLES.get((low.data, high.data))):
+        if mnemonic := _shuffle(node):
             reads = [self.slot(low.args[0]), self.slot(high.args[0])]
             self.ops.append(Op(mnemonic + " {0}, {1}, {2}", [self.new(node)], reads, "aux"))
             return
@@ -269,9 +278,9 @@ class Selector:
             and 0 < len(real) <= LONGEST_REPEAT
             and all(op.can_repeat for op in real)
         ):
-            is_overlapped = len(real) <= _LONGEST_OVERLAP and len({op.lane for op in real}) > 1 and loop.count.high > 2
+            is_overlapped = len(real) <= _LONGEST_OVERLAP and len({op.lane for op in real}) > 1 and loop.count.high > 3
             count = loop.further if is_overlapped else loop.count
-            is_immediate = count.op == "constant" and count.low <= _MOST_IMMEDIATE_REPEATS
+            is_immediate = count.op == "constant" and count.low < _MOST_IMMEDIATE_REPEATS
             code.repeat = Repeat(count.low if is_immediate else None, is_overlapped, loop.is_independent)
             code.repeat.is_long = count.high > MOST_REPEATS
             held = [] if is_immediate else [counter, *[Variable("m").whole] * code.repeat.is_long]
@@ -291,3 +300,9 @@ class Selector:
 
 def _load(size: int) -> str:
     return "ldb16" if size == 2 else f"ld{8 * size}"
+
+
+def _shuffle(node: Node) -> str | None:
+    """The instruction that makes a pair straight from the lanes of others, if there is one."""
+    is_of_lanes = node.op == "pack" and node.args[0].op == node.args[1].op == "lane"
+    return _PAIR_SHUFFLES.get((node.args[0].data, node.args[1].data)) if is_of_lanes else None

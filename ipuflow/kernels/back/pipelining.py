@@ -1,0 +1,176 @@
+"""Overlapping the end of each pass of a loop with the start of the next.
+
+Each instruction gets a time in a pass that lasts up to two periods, such that no two want one lane at the same moment
+of the period. Then the values that live within a pass get new registers to suit those times.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from ipuflow.kernels.back.bundling import Bundle, bundle, must_follow
+from ipuflow.kernels.back.machine import Op, Repeat, Slot, Variable
+
+_MOST_PERIODS_TRIED = 6
+_MOST_COLOURING_STEPS = 300
+_EARLIEST = -1000
+
+
+class Pipeline(NamedTuple):
+    before: list[Bundle]
+    body: list[Bundle]  # runs one time fewer than the loop
+    after: list[Bundle]
+
+
+class _Edge(NamedTuple):
+    earlier: int
+    later: int
+    delay: int
+
+
+def pipeline(ops: Sequence[Op], loop: Repeat) -> Pipeline:
+    plain = bundle(ops)
+    least = max(sum(op.lane == lane for op in ops) for lane in ("main", "aux"))
+    periods = range(least, len(plain))
+    within, across = _dependences(ops, loop) if periods else ([], [])
+    for period in periods[:_MOST_PERIODS_TRIED]:
+        times = _schedule(ops, within, period)
+        if times is None or any(times[e.later] + period < times[e.earlier] + e.delay for e in across):
+            continue
+        if _choose_registers(ops, times, period, loop):
+            placed = list(zip(ops, times, strict=True))
+            first, second = ([(op, time) for op, time in placed if time // period == stage] for stage in (0, 1))
+            return Pipeline(_bundles(first, period), _bundles(placed, period), _bundles(second, period))
+    return Pipeline([], plain, plain)
+
+
+def _bundles(placed: Sequence[tuple[Op, int]], period: int) -> list[Bundle]:
+    bundles: list[Bundle] = [[None, None] for _ in range(period)]
+    for op, time in placed:
+        bundles[time % period][op.lane == "aux"] = op
+    return [each for each in bundles if any(each)]
+
+
+def _words(slots: Sequence[Slot], loop: Repeat) -> list[Hashable]:
+    return [
+        (slot.variable, slot.first + word)
+        if slot.variable in loop.temporaries
+        else (slot.variable.file, slot.number + word)
+        for slot in slots
+        for word in range(slot.width)
+    ]
+
+
+def _dependences(ops: Sequence[Op], loop: Repeat) -> tuple[list[_Edge], list[_Edge]]:
+    """Those within a pass, and those from one pass to the next. They are found by going through the body twice."""
+    count, edges = len(ops), []
+    words = [(_words(op.writes, loop), _words(op.reads, loop)) for op in ops]
+    writer: dict[Hashable, int] = {}
+    readers: dict[Hashable, list[int]] = {}
+    ordered, accesses = list[int](), list[int]()
+    for turn in range(2 * count):
+        op, (writes, reads) = ops[turn % count], words[turn % count]
+        edges += (_Edge(writer[word], turn, 1) for word in (*reads, *writes) if word in writer)
+        edges += (_Edge(each, turn, 0) for word in writes for each in readers.pop(word, ()))
+        for word in reads:
+            readers.setdefault(word, []).append(turn)
+        writer |= dict.fromkeys(writes, turn)
+        if op.is_ordered:
+            edges += (_Edge(each, turn, 1) for each in ordered[-1:])
+            ordered.append(turn)
+        if op.place:
+            edges += (
+                _Edge(n, turn, 1) for n in accesses if must_follow(ops[n], op, turn >= count, loop.is_independent)
+            )
+            accesses += [turn] * (turn < count)
+    across = [_Edge(e.earlier, e.later - count, e.delay) for e in edges if e.earlier < count <= e.later]
+    return [edge for edge in edges if edge.later < count], across
+
+
+def _schedule(ops: Sequence[Op], edges: Sequence[_Edge], period: int) -> list[int] | None:
+    """Arithmetic and stores go as early as they can, and what feeds them as late, so that values are short-lived."""
+    needs: list[list[_Edge]] = [[] for _ in ops]
+    for edge in edges:
+        needs[edge.later].append(edge)
+    times: dict[int, int] = {}
+    taken: dict[str, set[int]] = {"main": set(), "aux": set()}
+
+    def earliest(index: int) -> int:
+        return max((times[e.earlier] + e.delay for e in needs[index] if e.earlier in times), default=_EARLIEST)
+
+    def fit_before(feeders: Sequence[int], time: int, busy: set[int]) -> dict[int, int] | None:
+        found = {}
+        for index in reversed(feeders):
+            time = next((t for t in range(time - 1, time - 1 - period, -1) if t % period not in busy), _EARLIEST - 1)
+            if time < earliest(index):
+                return None
+            found[index] = time
+            busy.add(time % period)
+        return found
+
+    feeders, previous_aux = list[int](), -1
+    last_needed = max((index for index, op in enumerate(ops) if op.lane == "aux" or op.stores), default=-1)
+    for index, op in enumerate(ops):
+        if op.lane == "main" and not op.stores and index < last_needed:
+            feeders.append(index)
+            continue
+        start = max(earliest(index), previous_aux + 1 if op.lane == "aux" else min(times.values(), default=0))
+        for time in (t for t in range(start, start + 2 * period) if t % period not in taken[op.lane]):
+            own = {time % period} if op.lane == "main" else set()
+            if (found := fit_before(feeders, time, taken["main"] | own)) is not None:
+                break
+        else:
+            return None
+        times |= found | {index: time}
+        taken["main"].update(each % period for each in found.values())
+        taken[op.lane].add(time % period)
+        feeders, previous_aux = [], time if op.lane == "aux" else previous_aux
+    first = min(times.values())
+    return [times[index] - first for index in range(len(ops))] if max(times.values()) - first < 2 * period else None
+
+
+def _choose_registers(ops: Sequence[Op], times: Sequence[int], period: int, loop: Repeat) -> bool:
+    moments: dict[tuple[Variable, int], list[int]] = {}
+    for op, time in zip(ops, times, strict=True):
+        for slots, moment in ((op.reads, 2 * time), (op.writes, 2 * time + 1)):
+            for variable, first, width in (slot for slot in slots if slot.variable in loop.temporaries):
+                for word in range(first, first + width):
+                    moments.setdefault((variable, word), []).append(moment)
+    arcs: dict[Variable, list[int]] = {}
+    for (variable, word), seen in moments.items():
+        span = (2 << max(seen)) - (1 << min(seen))
+        arcs.setdefault(variable, [0] * variable.width)[word] = (span | span >> 2 * period) & (1 << 2 * period) - 1
+    numbers: dict[Variable, int] = {}
+    for file, free in loop.free_registers.items():
+        own = [each for each in arcs if each.file == file]
+        own.sort(key=lambda each: (-each.width, -sum(mask.bit_count() for mask in arcs[each])))
+        if not _colour(own, arcs, [0 if n in free else -1 for n in range(16)], numbers, [_MOST_COLOURING_STEPS]):
+            return False
+    for variable, number in numbers.items():
+        variable.number = number
+    return True
+
+
+def _colour(
+    left: Sequence[Variable],
+    arcs: dict[Variable, list[int]],
+    busy: list[int],
+    numbers: dict[Variable, int],
+    steps: list[int],
+) -> bool:
+    """Try each different register for the first variable, and so on for the rest, while there are steps left."""
+    if not left:
+        return True
+    variable, masks, tried = left[0], arcs[left[0]], set()
+    for number in range(0, len(busy), variable.width):
+        state = (*busy[number : number + variable.width], busy[number ^ 1])
+        if state in tried or any(mask & each or each < 0 for mask, each in zip(masks, state, strict=False)):
+            continue
+        tried.add(state)
+        steps[0] -= 1
+        if steps[0] < 0:
+            return False
+        numbers[variable] = number
+        taken = [each | mask for each, mask in zip(state, masks, strict=False)]
+        if _colour(left[1:], arcs, [*busy[:number], *taken, *busy[number + variable.width :]], numbers, steps):
+            return True
+    return False
