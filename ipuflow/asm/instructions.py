@@ -3,8 +3,10 @@
 import difflib
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
+from ipuflow.asm import expressions
 from ipuflow.asm.expressions import Expression
 from ipuflow.asm.macros import split_word
 from ipuflow.asm.source import MistakeError
@@ -13,6 +15,7 @@ from ipuflow.isa.forms import Form, Mode, Operand, form, forms_by_mnemonic
 from ipuflow.isa.registers import REGISTERS, ZERO, Register
 
 _REGISTER = re.compile(r"(\$\w+(?:\s*:\s*\d+)?)\s*(\+=|\+\+|@|>>|:\s*B[LU]?)?")
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,9}")
 _ALIASES = {name: [alias for alias in ALIASES if alias.mnemonic == name] for name, *_ in ALIASES}
 _KIND_NAMES = {
     "m": "an $m register",
@@ -40,12 +43,22 @@ class Instruction(NamedTuple):
 
     @property
     def word(self) -> int:
-        return self.form.encode(*self.values)
+        return _word(self.form, self.values)
 
     @property
-    def written(self) -> set[Register]:
-        pairs = zip(self.form.operands, self.values, strict=True)
-        return {part for operand, value in pairs if operand.writes for part in Register(operand.kind, value).parts}
+    def written(self) -> frozenset[Register]:
+        return _written(self.form, self.values)
+
+
+@lru_cache(maxsize=1 << 13)
+def _word(form: Form, values: tuple[int, ...]) -> int:
+    return form.encode(*values)
+
+
+@lru_cache(maxsize=1 << 13)
+def _written(form: Form, values: tuple[int, ...]) -> frozenset[Register]:
+    pairs = zip(form.operands, values, strict=True)
+    return frozenset(part for operand, value in pairs if operand.writes for part in Register(operand.kind, value).parts)
 
 
 class _MismatchError(MistakeError):
@@ -58,6 +71,31 @@ class _MismatchError(MistakeError):
 
 def parse_instruction(text: str, mode: Mode | None, evaluate: Callable[[str], Expression]) -> list[Instruction]:
     """The one instruction that `text` stands for, or the two of a wide `ldconst`. With no mode, any will do."""
+    return list(_parse_plain(text, mode) or _parse(text, mode, evaluate))
+
+
+class _SymbolError(Exception):
+    pass
+
+
+def _no_symbols(name: str) -> Expression:
+    raise _SymbolError
+
+
+@lru_cache(maxsize=1 << 13)
+def _parse_plain(text: str, mode: Mode | None) -> list[Instruction] | None:
+    """Most instructions name no symbol, and so mean the same wherever they stand."""
+    try:
+        return _parse(text, mode, _constant)
+    except _SymbolError:
+        return None
+
+
+def _constant(text: str) -> Expression:
+    return int(text) if _DECIMAL.fullmatch(text) else expressions.parse(text, _no_symbols)
+
+
+def _parse(text: str, mode: Mode | None, evaluate: Callable[[str], Expression]) -> list[Instruction]:
     mnemonic, rest = split_word(text)
     mnemonic = mnemonic.lower()
     known = mnemonic in forms_by_mnemonic() or mnemonic in _ALIASES or mnemonic == "ldconst"
@@ -72,6 +110,8 @@ def parse_instruction(text: str, mode: Mode | None, evaluate: Callable[[str], Ex
 
 
 def _parse_argument(text: str, evaluate: Callable[[str], Expression]) -> Argument:
+    if text in REGISTERS:
+        return Argument(text, REGISTERS[text])
     if found := _REGISTER.fullmatch(text):
         name, suffix = (re.sub(r"\s", "", part or "") for part in found.groups())
         if name in REGISTERS:

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from ipuflow.asm.conditionals import Conditionals
@@ -38,6 +38,7 @@ class _Macro(NamedTuple):
     body: list[Line]
 
 
+@lru_cache(maxsize=1 << 12)
 def split_word(text: str) -> tuple[str, str]:
     """A statement's mnemonic or directive, and the rest."""
     found = _WORD.fullmatch(text)
@@ -195,4 +196,4 @@ class Expander:
         def fill(found: re.Match[str]) -> str:
             return "" if found[1] == "()" else values.get(found[1], found[0])
 
-        return [replace(line, text=_ESCAPE.sub(fill, line.text), caller=caller or line.caller) for line in body]
+        return [Line(_ESCAPE.sub(fill, line.text), line.file, line.number, caller or line.caller) for line in body]

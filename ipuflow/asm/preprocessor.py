@@ -16,6 +16,7 @@ MAX_TOKENS = 5_000_000
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(rf"{_STRING}|[A-Za-z_]\w*|\d\w*|\s+|##|.", re.ASCII)
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(.*)")
 _DEFINITION = re.compile(r"([A-Za-z_]\w*)(?:\(([^)]*)\))?\s*(.*)")
@@ -104,7 +105,7 @@ class _Preprocessor:
             case "define":
                 if not (found := _DEFINITION.fullmatch(rest)):
                     raise MistakeError("#define needs a name")
-                parameters = None if found[2] is None else re.findall(r"\w+", found[2])
+                parameters = None if found[2] is None else re.findall(r"\w+|\.\.\.", found[2])
                 self.defines[found[1]] = _Define(parameters, _TOKEN.findall(re.sub(r"\s*##\s*", "##", found[3])))
             case "undef":
                 self.defines.pop(rest, None)
@@ -129,6 +130,8 @@ class _Preprocessor:
         raise MistakeError(f'cannot find "{wanted}" to include; is a -I folder missing?', spelled)
 
     def _expanded(self, text: str) -> str:
+        if self.defines.keys().isdisjoint(_NAME.findall(text)):
+            return text
         return "".join(self._expand(_TOKEN.findall(text), frozenset(), 0))
 
     def _expand(self, tokens: list[str], hidden: frozenset[str], depth: int) -> list[str]:
@@ -154,6 +157,9 @@ class _Preprocessor:
     def _substitute(
         self, name: str, parameters: list[str], body: list[str], given: list[str], hidden: frozenset[str], depth: int
     ) -> list[str]:
+        if parameters[-1:] == ["..."]:
+            fixed = len(parameters) - 1
+            parameters, given = [*parameters[:fixed], "__VA_ARGS__"], [*given[:fixed], ", ".join(given[fixed:])]
         if len(given) != len(parameters) and (parameters or given != [""]):
             raise MistakeError(f"{name} takes {len(parameters)} arguments, not {len(given)}", name)
         arguments = dict(zip(parameters, given, strict=False))

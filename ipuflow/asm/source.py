@@ -1,6 +1,6 @@
 """Pieces of source text that remember where they came from, and errors that point at them."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ipuflow.errors import Error
 
@@ -20,15 +20,14 @@ class MistakeError(Exception):
         self.message, self.culprit = message, culprit
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
+class Line(NamedTuple):
     text: str
     file: str
     number: int
     caller: "Line | None" = None  # the statement that expanded the macro which holds this line
 
     def with_text(self, text: str) -> "Line":
-        return replace(self, text=text)
+        return Line(text, self.file, self.number, self.caller)
 
     def error(self, message: str, culprit: str = "") -> AsmError:
         """An error with a caret under `culprit`, and the chain of macros that led here."""

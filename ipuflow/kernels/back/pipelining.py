@@ -62,7 +62,7 @@ def _words(slots: Sequence[Slot], loop: Repeat) -> list[Hashable]:
 
 def _dependences(ops: Sequence[Op], loop: Repeat) -> tuple[list[_Edge], list[_Edge]]:
     """Those within a pass, and those from one pass to the next. They are found by going through the body twice."""
-    count, edges = len(ops), []
+    count, edges = len(ops), list[_Edge]()
     words = [(_words(op.writes, loop), _words(op.reads, loop)) for op in ops]
     writer: dict[Hashable, int] = {}
     readers: dict[Hashable, list[int]] = {}
