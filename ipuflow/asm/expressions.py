@@ -4,6 +4,7 @@ import operator
 import re
 import struct
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from ipuflow.asm.source import MistakeError
@@ -91,12 +92,22 @@ def _apply(symbol: str, left: Expression, right: Expression, true: int = GNU.tru
     return _wrap(_ARITHMETIC[symbol](left, right))
 
 
-def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GNU) -> Expression:
-    """Parse and fold `text`. `look_up` says what each name stands for."""
-    tokens = [(found.lastgroup, found[found.lastgroup or 0]) for found in _TOKEN.finditer(text)][::-1]
+@lru_cache(4096)
+def _tokens_backwards(text: str) -> tuple[tuple[str | None, str], ...]:
+    tokens = tuple((found.lastgroup, found[found.lastgroup or 0]) for found in _TOKEN.finditer(text))
     if sum(kind == "operator" for kind, _ in tokens) > MAX_OPERATORS:
         raise MistakeError(f"an expression may hold at most {MAX_OPERATORS} operators; name its parts with .set")
-    binding = {symbol: level for level, symbols in enumerate(dialect.levels) for symbol in symbols}
+    return tokens[::-1]
+
+
+@cache
+def _bindings(dialect: Dialect) -> dict[str, int]:
+    return {symbol: level for level, symbols in enumerate(dialect.levels) for symbol in symbols}
+
+
+def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GNU) -> Expression:
+    """Parse and fold `text`. `look_up` says what each name stands for."""
+    tokens, binding = list(_tokens_backwards(text)), _bindings(dialect)
 
     # binary = unary (operator binary)*
     def binary(loosest: int) -> Expression:

@@ -13,6 +13,7 @@ from ipuflow.asm.source import Line, MistakeError
 MAX_DEPTH = 64
 MAX_STATEMENTS = 500_000
 MAX_LINE_LENGTH = 20_000
+_REMEMBERED = 4096  # lines, since macros give the same ones again and again
 
 LABEL = re.compile(rf"({NAME}|\d+)\s*:")
 _PIECE = re.compile(r'#.*|[{}]|(?:"[^"]*"|[^;{}#])+')
@@ -38,7 +39,7 @@ class _Macro(NamedTuple):
     body: list[Line]
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(_REMEMBERED)
 def split_word(text: str) -> tuple[str, str]:
     """A statement's mnemonic or directive, and the rest."""
     found = _WORD.fullmatch(text)
@@ -51,13 +52,21 @@ def statements(lines: Iterable[Line]) -> Iterator[Line]:
     for line in lines:
         if len(line.text) > MAX_LINE_LENGTH:
             raise line.error(f"a line may have at most {MAX_LINE_LENGTH:,} characters, after expansion")
-        for piece in _PIECE.findall(line.text):
-            text = piece.strip()
-            while label := LABEL.match(text):
-                yield line.with_text(label[0])
-                text = text[label.end() :].lstrip()
-            if text and not text.startswith("#"):
-                yield line.with_text(text)
+        for text in _split_line(line.text):
+            yield line.with_text(text)
+
+
+@lru_cache(_REMEMBERED)
+def _split_line(line: str) -> tuple[str, ...]:
+    texts = []
+    for piece in _PIECE.findall(line):
+        text = piece.strip()
+        while label := LABEL.match(text):
+            texts.append(label[0])
+            text = text[label.end() :].lstrip()
+        if text and not text.startswith("#"):
+            texts.append(text)
+    return tuple(texts)
 
 
 def _split_arguments(text: str, most: int = 0) -> list[str]:

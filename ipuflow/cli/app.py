@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import functools
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -197,8 +198,8 @@ def verify(cache: CacheOption = None) -> None:
     raise typer.Exit(0 if is_sound else 1)
 
 
-@cache_app.command()
-def gc(
+@cache_app.command("gc")
+def collect(
     cache: CacheOption = None,
     max_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Shrink to this, such as 500MB or 2GiB.")] = None,
 ) -> None:
@@ -210,4 +211,8 @@ def gc(
 
 
 def main() -> None:
-    app(prog_name="ipuflow")
+    gc.set_threshold(10_000)  # the default makes a tenth of start-up a search for cycles that are not there
+    try:
+        app(prog_name="ipuflow")
+    finally:
+        gc.freeze()  # and the same of the exit

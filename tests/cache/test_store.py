@@ -14,6 +14,7 @@ from helpers import SMALL_PIPELINE, ran
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
+from ipuflow.cache import zarr_files
 from ipuflow.cache.executor import Executor
 
 
@@ -67,6 +68,18 @@ def test_changing_an_array_changes_neither_the_store_nor_another_stages_input(tm
     assert (first.tolist(), second.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 8])
     first[:] = 0
     assert executor.values([source])[0].tolist() == source.compute(tmp_path).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 1, 5), (1100, 4000)])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex64"])
+def test_zarr_reads_what_we_write_and_so_do_we(tmp_path, dtype, shape):
+    array = np.resize(np.arange(7), shape).astype(dtype)
+    files = dict(zarr_files.to_files({"value": array}))
+    for name, data in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    assert_array_equal(zarr.open(tmp_path, mode="r")["value"][:], array, strict=True)
+    assert_array_equal(zarr_files.from_files(files, ["value"])[0], array, strict=True)
 
 
 def test_stored_arrays_open_with_plain_zarr(tmp_path):
