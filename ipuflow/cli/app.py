@@ -123,6 +123,12 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
     ] = None,
     timeout: card_commands.Timeout = None,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Check every operator's result, and name the first that is wrong.")
+    ] = False,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="X", help="Of --checkpoints: an RMS error, over the reference's RMS.")
+    ] = None,
     no_check: NoCheckOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -134,6 +140,10 @@ def run(
         inputs, kind = [*(arrays or []), *(inputs or [])], kind_of(file)
         if (shapes or dtype) and kind != Kind.MODEL:
             raise UsageError(f"{file} has its own shapes and dtypes; --shape and --dtype are for a .onnx model")
+        if tolerance is not None and not (checkpoints and tolerance >= 0):
+            raise UsageError("--tolerance goes with --checkpoints, and is at least 0")
+        if checkpoints and (out or until or no_check or kind == Kind.PACKAGE):
+            raise UsageError("--checkpoints only checks a graph; give it no package, --out, --until or --no-check")
         with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
             if kind == Kind.PACKAGE:
                 from ipuflow.cli.saved import run_package
@@ -142,7 +152,7 @@ def run(
                     raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
                 return run_package(file, entry, inputs, parameters or [], out, as_json)
             from ipuflow.cli.models import model_pipeline
-            from ipuflow.cli.run import run_file
+            from ipuflow.cli.run import check_operators, run_file
             from ipuflow.cli.script import open_script
 
             if entry:
@@ -153,7 +163,10 @@ def run(
             if (inputs or parameters) and not model:
                 raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
             with open_script(file, cache, team_cache, scheduler, settings or [], as_json, model) as script:
-                passed = run_file(script, until, not no_check, out, as_json)
+                if checkpoints:
+                    passed = check_operators(script, tolerance, as_json)
+                else:
+                    passed = run_file(script, until, not no_check, out, as_json)
     raise typer.Exit(0 if passed else 1)
 
 

@@ -11,9 +11,10 @@ from ipuflow.cache.executor import Executor
 from ipuflow.cli.display import figures_text, print_table, showing_progress
 from ipuflow.cli.outputs import prepare_folders, write_files
 from ipuflow.cli.profile_outputs import write_profiles
-from ipuflow.cli.script import Job, Script
+from ipuflow.cli.script import Job, Script, ScriptError
 from ipuflow.errors import Error
 from ipuflow.ops.check import Check
+from ipuflow.stages.pipeline import Pipeline
 
 _NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
 
@@ -40,15 +41,41 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     if not until:
         script.check_settings(stages_have_run=True)
 
-    stages = executor.report()
     if as_json:
-        whole = results[None] if None in results else _combined(results)
-        print(json.dumps({"stages": stages, **whole, "simulated": devices.current().is_simulated}), file=script.stdout)
+        _print_json(script, results)
     else:
-        _print_report(script.stdout, stages, jobs, results)
+        _print_report(script.stdout, executor.report(), jobs, results)
         for job in jobs:
             if text := _text_of(executor, job):
                 print(f"{job.name}: {text}" if job.name else text, file=script.stdout)
+    return _report_failures(script, results)
+
+
+def check_operators(script: Script, tolerance: float | None, as_json: bool) -> bool:
+    """`--checkpoints`. Returns whether every pipeline passed."""
+    pipelines = {name: entry for name, entry in script.entries.items() if isinstance(entry, Pipeline)}
+    if not pipelines:
+        raise ScriptError(f"{script.path} defines no ipu.Pipeline, so it has no operators to check")
+    script.check_settings(stages_have_run=False)
+    with showing_progress(script.executor):
+        checks = {name: pipeline.checkpoints(tolerance=tolerance) for name, pipeline in pipelines.items()}
+    results = {name: {**_NO_FIGURES, "check": asdict(check)} for name, check in checks.items()}
+    if as_json:
+        _print_json(script, results)
+    for name, check in checks.items():
+        if check.passed is not False and not as_json:
+            verdict = "every operator matches NumPy" if check.passed else f"not checked: {check.reason}"
+            print(f"{f'{name}: ' * (name is not None)}{verdict}", file=script.stdout)
+    return _report_failures(script, results)
+
+
+def _print_json(script: Script, results: dict[str | None, dict[str, Any]]) -> None:
+    whole = results[None] if None in results else _combined(results)
+    report = {"stages": script.executor.report(), **whole, "simulated": devices.current().is_simulated}
+    print(json.dumps(report), file=script.stdout)
+
+
+def _report_failures(script: Script, results: dict[str | None, dict[str, Any]]) -> bool:
     failures = {name: result["check"] for name, result in results.items() if result["check"]["passed"] is False}
     for name, failure in failures.items():
         print(f"error: {script.path}{f', {name}' * (name is not None)}: {failure['reason']}", file=sys.stderr)

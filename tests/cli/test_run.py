@@ -130,3 +130,11 @@ def test_a_terminal_gets_live_progress(project):
 def test_a_mistake_gets_a_message_and_no_traceback(project, source, arguments, complaint):
     project.write("pipeline.py", source)
     assert re.search(f"^error: .*{complaint}", project.error(*arguments), re.MULTILINE)
+
+
+def test_checkpoints_name_the_first_operator_beyond_the_tolerance(project):
+    project.write("pipeline.py", SMALL_PIPELINE)
+    assert project.run("--set", "tiles=2", "--checkpoints")["check"]["passed"]
+    assert re.search(
+        r"pipeline.py:8: matmul_0 differs", project.error("--set", "tiles=2", "--checkpoints", "--tolerance", "1e-9")
+    )
