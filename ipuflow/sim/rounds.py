@@ -6,10 +6,12 @@ from ipuflow.sim.barriers import Outcome, release, survey
 from ipuflow.sim.fabric import end_row, follow_row, prepare_row
 from ipuflow.sim.host_port import serve_packets
 from ipuflow.sim.interpreter import run_tile, run_worker
+from ipuflow.sim.prefetching import prefetch_for_moving, prefetch_for_running
 from ipuflow.sim.state import ChipState, Core, Row, Status
 from ipuflow.trace import native, threads
 
-BATCH = 16
+BATCH = 32
+_PATIENCE = 300_000  # looks at a helper's progress, before supposing that it has lost its core
 _RUN, _MOVE = range(2)
 
 
@@ -68,8 +70,11 @@ def _share(state: ChipState, core: Core, job: int) -> None:
     state.job, state.batches_done = job, 0
     threads.release(state, "next_batch", 0)
     _work(state, core)
+    looks = 0
     while threads.acquire(state, "batches_done") < state.batches:
-        threads.give_way()
+        looks += 1
+        if looks > _PATIENCE:
+            threads.give_way()
 
 
 @native
@@ -94,6 +99,7 @@ def _run_batch(state: ChipState, core: Core, first: int, end: int) -> None:
         if tile.row == Row.MOVED:
             end_row(tile)
         if tile.status == Status.RUNNING or tile.active:
+            prefetch_for_running(state.tiles[min(number + 1, state.count - 1)], core)
             run_tile(tile, core, state.until)
             if tile.status == Status.FENCED and tile.row == Row.LOGGING:
                 prepare_row(state, tile)
@@ -107,6 +113,8 @@ def _move_batch(state: ChipState, first: int, end: int) -> None:
     for number in range(first, end):
         tile = state.tiles[number]
         if tile.row == Row.READY:
+            last = state.count - 1
+            prefetch_for_moving(state.tiles[min(number + 1, last)], state.tiles[min(number + 2, last)])
             if follow_row(state, tile):
                 tile.row = Row.MOVED
             else:

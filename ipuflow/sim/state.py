@@ -9,6 +9,7 @@ from ipuflow.trace import F32, I32, I64, U8, U32, Array, Record, record
 LOG_LENGTH = 16384  # sends, selections and pointer writes of one tile in one phase, each
 SHORT_LOG = 16  # as many are kept in the tile's own record
 MOST_SUSPECTS = 256
+TRAIL = 32
 DECODED_WORDS = SITES = 4096  # entries of two hash tables
 PIPELINE = 6  # cycles until the supervisor sees a result, or goes on after a taken branch, put, launch or sync
 SUPERVISOR = 0  # as a context number. The workers are 1 to 6
@@ -172,6 +173,8 @@ class Core(Record):
     amp_steps: Annotated[Array[U8], 3 * 64]
     translations: Array[Translations]
     heat: Annotated[Array[I64], SITES]  # by hash: the cycles interpreted from there
+    trail: Annotated[Array[U32], TRAIL]  # addresses that the latest tile used
+    trail_length: I64
     # The site that asks to be translated. Its PC is 0 if there is none.
     hot_pc: I64
     hot_tile: I64

@@ -164,6 +164,16 @@ def blank(cls: type[ctypes.Structure], count: int) -> AnyArray:
     return np.zeros(count, dtype=_dtype_of(cls))
 
 
+def prefetch(array: Array[Any], index: int) -> None:
+    """Start bringing an item into the host's caches. The index need not be valid. Only for traced code."""
+    call_void("llvm.prefetch.p0", ("ptr", item_pointer(array, index)), ("i32", "0"), ("i32", "3"), ("i32", "1"))
+
+
+def bytes_of(owner: Any) -> Any:
+    """A record as an array of bytes. Only for traced code."""
+    return Reference(owner._pointer, ctypes.c_uint8, is_array=True)
+
+
 def table(cls: type[ctypes.Structure], **columns: AnyArray) -> AnyArray:
     """An array of records from columns of one length. The fields that are not given are zero."""
     rows = blank(cls, len(next(iter(columns.values()))))

@@ -9,12 +9,16 @@ from ipuflow.sim.cpu import MEANINGS, Cpu, is_code, means
 from ipuflow.sim.generator import seed
 from ipuflow.sim.meanings import exchange
 from ipuflow.sim.numbers import ROUNDING_MODE
+from ipuflow.sim.prefetching import leave_trail
 from ipuflow.sim.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
 from ipuflow.sim.weights import set_weights
 from ipuflow.target import chip, memory
 from ipuflow.trace import native, switch, when
 from ipuflow.trace.integers import choose
 from ipuflow.trace.vectors import FLOAT, Vector
+
+
+_LIKELY_POINTERS = 2, 3, 4  # a kernel's first arguments
 
 
 def _jump(cpu: Cpu, address: int, is_taken: int = True) -> None:
@@ -25,6 +29,8 @@ def _jump(cpu: Cpu, address: int, is_taken: int = True) -> None:
             cpu.fence()
             cpu.tile.status = Status.HALTED
             cpu.pause()
+        if is_taken is True:
+            leave_trail(cpu.core, address)
     cpu.jump(address, is_taken)
 
 
@@ -89,6 +95,8 @@ def _before_launch(cpu: Cpu, entry: int, vertex: int) -> None:
     cpu.require(vertex & 3 == 0, Cause.MISALIGNED, vertex)
     cpu.require(cpu.tile.last_store < cpu.issue.time + PIPELINE, Cause.EXCHANGE_WITH_WORKERS)
     cpu.issue.lasts = PIPELINE
+    for address in (entry, *(cpu.context.m[register] for register in _LIKELY_POINTERS)):
+        leave_trail(cpu.core, address)
 
 
 @means("runall")

@@ -1,0 +1,131 @@
+"""How fast the simulator is. Times are CPU seconds over all threads, unless they say otherwise."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from exchange_patterns import SOURCE, TARGET, TILES, all_to_all
+from helpers import Project
+
+import ipuflow as ipu
+from ipuflow.program import Binding, Compute, Exchange, Pointer, Repeat, Stamp
+from ipuflow.sim import Tile
+from ipuflow.sim.machine import Machine
+
+PASSES = 2_000_000
+SCALAR = f"""
+entry: setzi $m0, {PASSES // 4 - 1}; shl $m0, $m0, 2; setzi $m1, 0x90000; setzi $m2, 1
+1:  ld32 $m3, $m1, 0
+    add $m3, $m3, $m2
+    shl $m4, $m2, 3
+    xor $m2, $m2, $m4
+    and $m5, $m2, 255
+    brz $m5, 2f
+    mul $m3, $m3, 3
+2:  st32 $m3, $m1, 1
+    add $m2, $m2, 7
+    brnzdec $m0, 1b
+"""
+
+GEMM = """
+import numpy as np
+import ipuflow as ipu
+
+def matrix(seed):
+    return (np.random.default_rng(seed).standard_normal((4096, 4096), np.float32) / 8).astype(np.float16)
+
+g = ipu.Graph()
+g.output("c", ipu.ops.matmul(g.input("a", (4096, 4096), "float16"), g.parameter("b", matrix(0)), partials="float16"))
+pipeline = ipu.Pipeline(g, {"a": matrix(1)})
+"""
+PRODUCT = """
+import os, time
+os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1")
+import numpy as np
+a, b = np.random.default_rng(0).standard_normal((2, 4096, 4096), np.float32)
+started = time.process_time()
+a @ b
+print(time.process_time() - started)
+"""
+
+LAYERS, WEIGHTS, WEIGHT_BYTES = 30, 0xA8000, 6144  # a tile's share of a layer
+
+
+def timed(work: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
+    started = clock()
+    work()
+    return clock() - started
+
+
+def scalar() -> Iterator[tuple[str, str]]:
+    worker, supervisor = f".worker\n{SCALAR}exitz $mzero", f".supervisor\n{SCALAR}br $lr"
+    Tile().run_worker(".worker\nentry: exitz $mzero")
+    for what, run in {
+        "a worker, with the time to translate it": lambda: Tile().run_worker(worker),
+        "a worker, interpreted": lambda: Tile._within(Machine(1, warm=0), 0).run_worker(worker),
+        "the supervisor": lambda: Tile().call(supervisor, "entry"),
+    }.items():
+        yield f"Scalar code on {what}", f"{timed(run) / (10 * PASSES) * 1e9:.1f} ns an instruction (target 8)"
+
+
+def gemm(project: Project) -> Iterator[tuple[str, str]]:
+    project.write("pipeline.py", GEMM)
+    project.ipuflow("run", "pipeline.py", "--until", "package", "--out", "gemm")
+    package, a = project.folder / "gemm" / "application.ipuexe", np.random.default_rng(0).standard_normal((4096, 4096))
+    matrix = (a / 8).astype(np.float16)
+
+    def load() -> None:
+        with ipu.load(package, parameters={"b": matrix}) as session:
+            session.run({"a": matrix})
+
+    seconds, product = timed(load), float(project.python("-c", PRODUCT).stdout)
+    figure = f"{seconds:.1f} s, {seconds / product:.1f} times NumPy's {product:.2f} s (target 10 times)"
+    yield "GEMM 4096^3 with FP16 partials: boot, upload, run and download", figure
+
+
+def short_phases() -> ipu.TileProgram:
+    """Shaped like a token of a small language model: 450 phases, and 135 M multiply-adds in short kernels."""
+    everyone = [(s, SOURCE, {r: TARGET + 32 * s for r in TILES.tolist() if r != s}, 8) for s in range(36)]
+    spread, partials = (ipu.exchange.schedule(each).rows for each in (everyone, all_to_all(8, TILES.reshape(-1, 4))))
+    stamp, steps = Stamp(0x70000), {}
+    for tile in TILES.tolist():
+        layer = []
+        for third in range(3):
+            weights = Pointer(WEIGHTS + WEIGHT_BYTES // 3 * third, WEIGHT_BYTES)
+            product = Compute("gemv_f16_f32", SOURCE, TARGET, weights, 1, 4, 1, 1 | 1 << 16, 16)
+            layer += [Exchange(spread[tile]), stamp, product, stamp]
+            layer += [Exchange(partials[tile]), stamp, Compute("add_f32", 0x68000, TARGET, SOURCE, 2), stamp] * 4
+        steps[tile] = [Repeat(LAYERS, layer)]
+    size = LAYERS * WEIGHT_BYTES
+    slices = [(tile, WEIGHTS, size * tile, size) for tile in steps]
+    return ipu.TileProgram(steps, parameters=[Binding("weights", "float16", (len(steps) * size // 2,), slices)])
+
+
+def token(folder: Path) -> Iterator[tuple[str, str]]:
+    weights = {"weights": np.full(len(TILES) * LAYERS * WEIGHT_BYTES // 2, 0.01, np.float16)}
+    package = folder / "token.ipuexe"
+    if not package.exists():
+        package.write_bytes(ipu.Pipeline(short_phases(), {}, parameters=weights).package.compute())
+    started = time.perf_counter()
+    with ipu.load(package, parameters=weights) as session:
+        yield "Booting 1,472 tiles with 270 MB of weights", f"{time.perf_counter() - started:.1f} s of wall time"
+        first, *later = (timed(session.run, time.perf_counter) for _ in range(5))
+        figure = f"{np.median(later):.2f} s of wall time, {timed(session.run):.2f} s of CPU; {first:.2f} s the first time"
+        yield "660,000 tile-phases with 135 M multiply-adds", f"{figure} (target 1.5 s)"
+
+
+def measure() -> Iterator[tuple[str, str]]:
+    yield from scalar()
+    with tempfile.TemporaryDirectory() as folder:
+        yield from gemm(Project(Path(folder)))
+        yield from token(Path(folder))
+
+
+if __name__ == "__main__":
+    for line in measure():
+        print(*line, sep=": ", flush=True)
