@@ -196,6 +196,7 @@ END set_request
     st32 $m6, $sp, SHIFT
     st32 $lr, $sp, RETURN
     st32 $mzero, $sp, PIECES
+    st32 $mzero, $sp, NEXT_PIECE
     zero $LEFT
     add $RUN, $RUN, -16
 3:

@@ -25,7 +25,8 @@ from ipuflow.formats.messages import naming
 from ipuflow.formats.package import Package
 from ipuflow.target import amp, chip
 
-SIMULATOR = "sim"
+SIMULATOR, STRICT_SIMULATOR = "sim", "sim:strict"
+_SIMULATORS = SIMULATOR, STRICT_SIMULATOR
 Place: TypeAlias = str | os.PathLike[str] | None
 
 _MAX_CONFIGURATION_BYTES = 16 << 20
@@ -54,21 +55,21 @@ class Device:
     def named(device: Place = SIMULATOR, sdk: Place = None, bootloader: Place = None, config: Place = None) -> "Device":
         """Only a card takes its files from the environment, so that a simulated build is the same everywhere."""
         name = _checked_name(device)
-        if name != SIMULATOR:
+        if name not in _SIMULATORS:
             sdk, config = sdk or os.environ.get("POPLAR_SDK_ENABLED"), config or os.environ.get("IPU_CONFIG")
         elif not (sdk or bootloader or config):
-            return Device()
+            return Device(name)
         from ipuflow import sdk as poplar
 
         if sdk and not Path(sdk).is_dir():
             raise CardError(f"{sdk}: there is no such folder; --sdk, or $POPLAR_SDK_ENABLED, names the SDK")
-        if name != SIMULATOR:
+        if name not in _SIMULATORS:
             bootloader = bootloader or (poplar.find_bootloader(Path(sdk)) if sdk else None)
             _require_all(name, bool(bootloader), bool(config))
         try:
             flags = poplar.read_flags(Path(sdk)) if sdk else ()
         except Error as error:
-            if name == SIMULATOR:
+            if name in _SIMULATORS:
                 raise
             flags = ()
             warnings.warn(f"only code that leaves the matrix unit alone can run: {error}", DeviceWarning, stacklevel=2)
@@ -84,11 +85,11 @@ class Device:
 
     @property
     def is_simulated(self) -> bool:
-        return self.name == SIMULATOR
+        return self.name in _SIMULATORS
 
     def occasion(self) -> str:
         """An argument for the stage that makes a run. On a card it is never the same, so no run is a cache hit."""
-        return "" if self.is_simulated else secrets.token_hex(16)
+        return "" if self.name == SIMULATOR else secrets.token_hex(16)
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
         """Stages run side by side, and a card takes one at a time."""
@@ -127,23 +128,23 @@ class Device:
 
 def probe(device: str) -> None:
     """Attach and reset, which needs no files."""
-    if (name := _checked_name(device)) != SIMULATOR:
+    if (name := _checked_name(device)) not in _SIMULATORS:
         _require_all(name)
     with contextlib.closing(_open(name, chip.ROW, ())) as card:
         boot.reset(card)
 
 
 def _open(name: str, tiles: int, flags: amp.Flags) -> Card:
-    if name != SIMULATOR:
+    if name not in _SIMULATORS:
         return linux.LinuxCard(name)
     from ipuflow.sim.card import SimulatedCard
 
-    return SimulatedCard(tiles, flags)
+    return SimulatedCard(tiles, flags, strict_reads=name == STRICT_SIMULATOR)
 
 
 def _checked_name(device: Place) -> str:
     name = os.fspath(device) if isinstance(device, os.PathLike) else device
-    if not isinstance(name, str) or not re.fullmatch(rf"{SIMULATOR}|/dev/ipu[0-9]+", name):
+    if not isinstance(name, str) or not re.fullmatch(rf"{SIMULATOR}|{STRICT_SIMULATOR}|/dev/ipu[0-9]+", name):
         raise CardError(f'there is no device {name!r}; give "sim" for the simulator, or a card such as /dev/ipu0')
     return name
 

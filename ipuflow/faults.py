@@ -34,6 +34,10 @@ class Stop:
         return f"{', '.join(part for part in parts if part)}: {self.reason}"
 
 
+class UnwrittenReadWarning(UserWarning):
+    """The strict simulator has seen a read of memory that nothing had written."""
+
+
 class ChipError(Error):
     """A program faulted, deadlocked or ran for too long."""
 

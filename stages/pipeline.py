@@ -227,7 +227,7 @@ class Pipeline:
 
     def _run_stages(self, built: Stages, device: devices.Device) -> Stages:
         inputs = {} if self._drive else self._checked_inputs({}) if self._inputs is None else self._inputs
-        is_live = self._drive or self._build.prints or not device.is_simulated
+        is_live = self._drive or self._build.prints or device.name != devices.SIMULATOR
         drive = Live(self._drive, "drive") if is_live else None
         sources = Aside(self._build.sources, "the source lines")
         run = load(built["package"][0], built["frames"][0], self._parameters, inputs, device, sources, drive)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from ipuflow.cli import card_commands, file_commands, profile_commands
+from ipuflow.cli import card_commands, exchange_commands, file_commands, profile_commands
 from ipuflow.cli.arguments import UsageError, chosen_device, reporting
 
 
@@ -34,6 +34,7 @@ _SETTINGS: dict[str, Any] = {
 app = typer.Typer(help="Compile and run programs for the Graphcore IPU21.", pretty_exceptions_enable=False, **_SETTINGS)
 cache_app = typer.Typer(help="Look after the build cache.", **_SETTINGS)
 app.add_typer(card_commands.app)
+app.add_typer(exchange_commands.app)
 app.add_typer(file_commands.app)
 app.add_typer(profile_commands.app)
 app.add_typer(cache_app, name="cache")

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator
 from types import TracebackType
 from typing import Self
@@ -15,7 +16,7 @@ from ipuflow.driver.debug import Debugger, raw_bytes
 from ipuflow.driver.halting import await_end, has_halted
 from ipuflow.driver.marks import poll, set_mark
 from ipuflow.driver.naming import with_names
-from ipuflow.faults import ChipError, Stop
+from ipuflow.faults import ChipError, Stop, UnwrittenReadWarning
 from ipuflow.formats.package import HostCall, Package, extent
 from ipuflow.target import chip
 
@@ -87,11 +88,21 @@ class Running:
         try:
             try:
                 yield
+                self._warn_of_unwritten_reads()
             except ChipError as error:
                 raise with_names(error, self.package, self.card) from None
         except BaseException:
             self.close()
             raise
+
+    def _warn_of_unwritten_reads(self) -> None:
+        """Only a strict simulator knows of them."""
+        stops: tuple[Stop, ...] = getattr(self.card, "unwritten_reads", tuple)()
+        if stops:
+            summary = "unwritten memory was read, which is harmless only where a kernel reads ahead or reads padding"
+            named = with_names(ChipError(summary, stops), self.package, self.card).stops
+            firsts = {(stop.physical_tile, (stop.symbol or "").partition("+")[0]): stop for stop in reversed(named)}
+            warnings.warn(str(ChipError(summary, tuple(firsts.values()))), UnwrittenReadWarning, stacklevel=4)
 
     def _require_open(self) -> None:
         if not self._is_open:

@@ -55,7 +55,7 @@ def schedule_rows(transfers: Transfers, physical: Ints, paired: bool = True) -> 
 
 def _rows(pairing: Pairing, levels: Ints, physical: Ints, doubles: bool = True) -> Rows:
     parent, pieces = cut(pairing.transfers, pairing.paired, physical, doubles)
-    order = order_of(pieces, levels[pairing.parent[parent]], len(physical))
+    order = order_of(pieces, pairing.paired[parent], levels[pairing.parent[parent]], physical)
     messages = messages_of(pieces.take(order.transfers), pairing.paired[parent[order.transfers]], physical)
     choose_starts(messages, order, doubles)
     try:

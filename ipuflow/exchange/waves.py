@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.arrays import Ints, bounds, expand, ints
-from ipuflow.exchange.transfers import Transfers
+from ipuflow.exchange.messages import NONE, partners
+from ipuflow.exchange.transfers import Flags, Transfers
 from ipuflow.target import memory
 from ipuflow.trace import I64, Array, Record, compiled, native, pointer_to, record
 
@@ -15,7 +16,7 @@ _SMALLEST_GROUP = 3
 
 
 class Order(NamedTuple):
-    """Nested runs: a flow is one sender's transfers to the same receivers, and a queue is its flows in one wave."""
+    """Nested runs: a flow is one sender's transfers to the same receivers, and a queue is its flows in a wave."""
 
     transfers: Ints
     flow_edges: Ints  # in `transfers`
@@ -75,9 +76,9 @@ def _find_levels(accesses: _Accesses, levels: Array[I64], count: int) -> None:
                 accesses.may_read[span] = accesses.may_write[span] = level + 1
 
 
-def order_of(transfers: Transfers, levels: Ints, tiles: int) -> Order:
+def order_of(transfers: Transfers, paired: Flags, levels: Ints, physical: Ints) -> Order:
     """A wave is one family of one level. Receivers must be in order."""
-    firsts = transfers.firsts
+    firsts, tiles = transfers.firsts, len(physical)
     lowest, highest = transfers.receiver[firsts], transfers.receiver[firsts + transfers.fanout - 1]
     audience = np.add.reduceat((transfers.receiver + 1) ** 5 % 0x7FFFFFFF, firsts)  # a hash of the receivers
 
@@ -90,10 +91,13 @@ def order_of(transfers: Transfers, levels: Ints, tiles: int) -> Order:
         compiled(_find_families)(_Families(*map(pointer_to, (*columns, groups)), tiles), len(wide))
 
     wave = levels * (_FAMILIES + 1) + families
-    queue = wave * tiles + transfers.source
+    # Partners that use each other's buses take their turns as one.
+    partner = partners(physical)[transfers.source]
+    is_second = np.isin(wave, wave[paired]) & (partner != NONE) & (partner < transfers.source)
+    queue = wave * tiles + np.where(is_second, partner, transfers.source)
     # Each sender starts with its next neighbour, so that they do not all queue for one receiver.
     shift = (lowest - transfers.source) % tiles
-    flow = shift << 48 | audience
+    flow = (shift << 1 | is_second) << 48 | audience
     order = np.lexsort((transfers.destination[firsts] << 32 | transfers.address, flow, queue))
     flow_edges = _edges(queue[order], flow[order])
     queue_edges = _edges(queue[order[flow_edges[:-1]]])

@@ -49,8 +49,7 @@ class Bootloader:
                 payload = frames.read_frames(transport, tile, offset, count)
             except FormatError as error:
                 raise _trap(tile, str(error)) from None
-            start = memory.LOAD_BASE - memory.BASE
-            self.machine.memory[tile, start : start + len(payload)] = payload
+            self.machine.write(tile, memory.LOAD_BASE, payload)
             self.loaded.add(tile)
 
 

@@ -9,7 +9,7 @@ from ipuflow.arrays import Bytes
 from ipuflow.driver import card as hardware
 from ipuflow.driver.card import Argument, CardError, Event, Ioctl, Register
 from ipuflow.errors import Error
-from ipuflow.faults import ChipError
+from ipuflow.faults import ChipError, Stop
 from ipuflow.isa.registers import LINK
 from ipuflow.sim.barriers import Outcome
 from ipuflow.sim.bootloader import Bootloader
@@ -31,8 +31,10 @@ class SimulatedCard:
 
     patience = 1e-3
 
-    def __init__(self, tiles: int, amp_flags: amp.Flags = (), fast_start: bool = True) -> None:
-        self.machine, self.fast_start = Machine(tiles, amp_flags), fast_start
+    def __init__(
+        self, tiles: int, amp_flags: amp.Flags = (), fast_start: bool = True, strict_reads: bool = False
+    ) -> None:
+        self.machine, self.fast_start = Machine(tiles, amp_flags, strict_reads), fast_start
         self.is_attached = False
         self.buffers: dict[int, Bytes] = {}
         self.idle_seconds = 0.0
@@ -69,6 +71,9 @@ class SimulatedCard:
         stops = (*(stop for _, stop in held), *others)
         links = (self.machine.tiles[stop.physical_tile].contexts[SUPERVISOR].m[LINK] for stop in stops)
         return ChipError(summary, tuple(replace(stop, link=link) for stop, link in zip(stops, links, strict=True)))
+
+    def unwritten_reads(self) -> tuple[Stop, ...]:
+        return self.machine.unwritten_reads()
 
     def close(self) -> None:
         self.is_attached = False

@@ -51,9 +51,15 @@ EXPLANATIONS = {
     Cause.UNMODELLED_SETTING: "the simulator does not model this register or setting, {0:#x}",
     Cause.INTERRUPTED_ROW: "the simulator does not model a row that goes on after a memory access, launch or sync",
     Cause.LONG_ROW: f"the simulator models up to {LOG_LENGTH:,} sends a tile, and one memory's worth of words, a phase",
-    Cause.EXCHANGE_CLASH: "exchange memory conflict: the element of {0:#x} is sent from while words are stored in it",
-    Cause.EXCHANGE_WITH_WORKERS: "exchange error: a worker runs while words are still arriving",
-    Cause.MUX_OPEN: "exchange error: the row ends with tile {0} still selected",
+    Cause.EXCHANGE_CLASH: (
+        "exchange memory conflict: the element of {0:#x} is sent from while words are stored in it; "
+        "send later, or keep the two in different elements"
+    ),
+    Cause.EXCHANGE_WITH_WORKERS: "exchange error: a worker runs while words are still arriving; sync 2 first",
+    Cause.MUX_OPEN: (
+        "exchange error: the row ends with physical tile {0} still selected, whose words would "
+        "arrive in later phases too; end by selecting 0x640"
+    ),
     Cause.BUS_CLASH: "exchange error: a 64-bit send borrows the bus of physical tile {0}, which is sending too",
     Cause.FORMAT_CLASH: "exchange error: 32-bit words still arrive when the 64-bit format is on",
     Cause.PAIRED_DOUBLE: "exchange error: sendpicp can only join an ordinary selection and an ordinary pointer write",

@@ -2,7 +2,7 @@
 
 from ipuflow.isa.registers import SupervisorCsr, Zone
 from ipuflow.sim.causes import Cause, stop
-from ipuflow.sim.meanings.exchange import item_scale, touches_row
+from ipuflow.sim.meanings.exchange import MAY_STAY_OPEN, item_scale, touches_row
 from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Log, Row, Status, TileState
 from ipuflow.sim.unwritten import note_read, note_write
 from ipuflow.target import fabric, memory
@@ -247,4 +247,5 @@ def follow_row(state: ChipState, tile: TileState) -> bool:
 def _require_closed(tile: TileState, selects: Log) -> None:
     if selects.length and selects.events[selects.length - 1].value < fabric.HOST_PORT:
         last = selects.events[selects.length - 1]
-        stop(tile, Cause.MUX_OPEN, SUPERVISOR, last.pc, last.value)
+        if last.sctl != MAY_STAY_OPEN:
+            stop(tile, Cause.MUX_OPEN, SUPERVISOR, last.pc, last.value)

@@ -18,7 +18,7 @@ def serve_packets(state: ChipState) -> None:
     for requests in range(1, -1, -1):
         for number in range(state.count):
             tile = state.tiles[number]
-            if tile.row != Row.NONE:
+            if tile.row >= Row.READY:
                 tile.row = Row.MOVED
                 if tile.sends.length and (tile.number == fabric.port_owner(tile.number) or not requests):
                     transmit(state, tile, END_OF_TIME)

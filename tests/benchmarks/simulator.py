@@ -115,7 +115,9 @@ def token(folder: Path) -> Iterator[tuple[str, str]]:
     with ipu.load(package, parameters=weights) as session:
         yield "Booting 1,472 tiles with 270 MB of weights", f"{time.perf_counter() - started:.1f} s of wall time"
         first, *later = (timed(session.run, time.perf_counter) for _ in range(5))
-        figure = f"{np.median(later):.2f} s of wall time, {timed(session.run):.2f} s of CPU; {first:.2f} s the first time"
+        figure = (
+            f"{np.median(later):.2f} s of wall time, {timed(session.run):.2f} s of CPU; {first:.2f} s the first time"
+        )
         yield "660,000 tile-phases with 135 M multiply-adds", f"{figure} (target 1.5 s)"
 
 

@@ -84,6 +84,16 @@ def test_multicasts_to_whole_pairs_take_half_the_time(loopback, share):
     assert verified(transfers, paired=True).horizon < share * verified(transfers).horizon
 
 
+def test_partners_that_serve_different_groups_do_not_hold_each_other_up():
+    rng, groups = np.random.default_rng(0), TILES[:240].reshape(-1, 6).tolist()
+    transfers = [
+        (sender, SOURCE, dict.fromkeys(group, TARGET + 800 * place), 200)
+        for group in groups
+        for place, sender in enumerate(rng.choice(np.setdiff1d(TILES[:240], group), 30, replace=False).tolist())
+    ]
+    assert exchange.schedule(transfers, paired=True).horizon < 0.65 * busiest(transfers)
+
+
 def test_pairs_are_not_used_where_they_would_not_help():
     transfers = all_gather(400, TILES[1:33].reshape(1, 32))
     assert exchange.schedule(transfers, paired=True) == exchange.schedule(transfers)

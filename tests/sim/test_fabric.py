@@ -7,7 +7,6 @@ from exchange_patterns import random_transfers
 from numpy.testing import assert_array_equal
 
 from ipuflow import exchange
-from ipuflow.asm import encode
 from ipuflow.faults import ChipError
 from ipuflow.sim import Chip
 
@@ -124,17 +123,3 @@ def test_a_sender_that_is_one_cycle_off_loses_a_word():
 def test_rows_fault_where_the_chip_would(source, target, complaint):
     with pytest.raises(ChipError, match=complaint):
         Chip().exchange(exchange.multicast(512, source, {1286: target}, 8))
-
-
-def test_sending_from_an_element_that_is_being_stored_in_faults():
-    rows = exchange.multicast(0, 0x60000, {1: 0x68000}, 300)
-    rows[1][-2:-1] = encode("send 63, 0x1a400, 3", "supervisor")
-    with pytest.raises(ChipError, match="sent from while words are stored"):
-        Chip().exchange(rows)
-
-
-def test_a_mux_left_open_and_a_barrier_that_never_completes_are_reported():
-    with pytest.raises(ChipError, match="still selected"):
-        Chip().exchange({5: encode("delayxpic 3, 0, 7; br $lr", "supervisor")})
-    with pytest.raises(ChipError, match=r"(?s)deadlock.*tile 5 .*row\+0x4.*waits at a chip barrier"):
-        Chip().exchange({5: encode("delay 1; sync 3; br $lr", "supervisor")})

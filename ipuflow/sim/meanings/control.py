@@ -17,7 +17,6 @@ from ipuflow.trace import native, switch, when
 from ipuflow.trace.integers import choose
 from ipuflow.trace.vectors import FLOAT, Vector
 
-
 _LIKELY_POINTERS = 2, 3, 4  # a kernel's first arguments
 
 

@@ -12,11 +12,13 @@ from ipuflow.trace.integers import choose
 from ipuflow.trace.records import copy_bytes, view
 
 BASE_PUT_CYCLES = 13
+MAY_STAY_OPEN = 1  # in the `sctl` of a selection that a put made, perhaps for the phase to come
 BASES = (SupervisorCsr.INCOMING_BASE, SupervisorCsr.OUTGOING_BASE)
 REGISTERS = (
     *BASES,
     SupervisorCsr.INCOMING_MUX,
     SupervisorCsr.INCOMING_DELTA,
+    SupervisorCsr.INCOMING_FORMAT,
     SupervisorCsr.INCOMING_DCOUNT,
     SupervisorCsr.OUTGOING_DELTA,
 )
@@ -57,7 +59,7 @@ def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
         stop(tile, Cause.LONG_ROW, SUPERVISOR, pc, 0)
         return
     event = log.events[log.length]
-    event.time, event.value, event.pc = time, value, pc
+    event.time, event.value, event.pc, event.sctl = time, value, pc, 0
     log.length += 1
 
 
@@ -123,8 +125,9 @@ def before_put(cpu: Cpu, csr: int, value: int) -> None:
     if csr in BASES:
         cpu.issue.lasts = BASE_PUT_CYCLES
     if csr == SupervisorCsr.INCOMING_MUX:
-        with when((value < fabric.HOST_PORT) | (cpu.tile.csr[csr] < fabric.HOST_PORT)):
+        with when((cpu.tile.row_over == 0) & ((value < fabric.HOST_PORT) | (cpu.tile.csr[csr] < fabric.HOST_PORT))):
             _select(cpu, cpu.issue.time, value & 0x1FFF)
+            cpu.tile.selects.events[cpu.tile.selects.length - 1].sctl = MAY_STAY_OPEN
     elif csr not in (SupervisorCsr.OUTGOING_BASE, SupervisorCsr.OUTGOING_DELTA):
         cpu.fence()
 
@@ -213,4 +216,8 @@ def _sync(cpu: Cpu, zone: int) -> None:
             tile.status = status
             if status == Status.AT_BARRIER:
                 tile.zone = case
+            if case == Zone.CHIP:
+                with when(tile.csr[SupervisorCsr.INCOMING_MUX] < fabric.HOST_PORT, rarely=True):
+                    tile.row_over = False
+                    _select(cpu, cpu.issue.time, tile.csr[SupervisorCsr.INCOMING_MUX])
             cpu.pause()
