@@ -44,18 +44,12 @@ def arguments(rng):
     return [*arrays, np.int32(rng.integers(0, 25)), np.float32(rng.integers(-8, 9) / 4)]
 
 
-def run_as_python(text, values):
-    """False if the program left the range in which the chip's floats are IEEE's."""
-    namespace = dict(PYTHON)
+def run_as_python(text, values, names=PYTHON):
+    namespace = dict(names)
     exec(text.replace(SIGNATURE, "def k(of, oh, oi, xf, xh, xi, n, s):"), namespace)
-    problems = []
-    # Integers wrap on both sides, so only trouble with floats counts. Those are clamped wherever they are kept.
-    with np.errstate(
-        over="ignore", divide="ignore", under="ignore", invalid="call", call=lambda *_: problems.append(1)
-    ):
+    # Integers wrap on both sides. Floats are clamped wherever they are kept, so they stay in IEEE's range.
+    with np.errstate(over="ignore", divide="ignore", under="ignore"):
         namespace["k"](*values)
-    tiny = (values[0] != 0) & (abs(values[0]) < 1e-30)
-    return not problems and not tiny.any() and all(np.isfinite(each).all() for each in values[:2])
 
 
 class Writer:
@@ -215,4 +209,59 @@ def parallel_program(rng):
     function = writer.choose("parallel", "range")
     for _ in range(rng.integers(1, 4)):
         writer.loop(0, function, is_independent=True)
+    return writer.text()
+
+
+VECTORS = {"f32v2": ("f", 2), "f32v4": ("f", 4), "f16v2": ("h", 2), "f16v4": ("h", 4), "i32v2": ("i", 2)}
+VECTORS |= {"i32v4": ("i", 4)}
+
+
+def run_vectors_as_python(text, values):
+    def maker(kind, lanes):
+        return lambda *pieces: np.broadcast_to(np.hstack(pieces).astype(DTYPES[kind]), lanes).copy()
+
+    names = PYTHON | {name: maker(*shape) for name, shape in VECTORS.items()} | {"where": np.where}
+    for name, (_, lanes) in VECTORS.items():
+        text = text.replace(f".view({name})", f".reshape(-1, {lanes}).copy()").replace(".copy()[i] =", "[i] =")
+    run_as_python(text, values, names)
+
+
+class _VectorWriter(Writer):
+    def vector(self, name, depth):
+        (kind, lanes), pick = VECTORS[name], self.choose
+        if depth == 0:
+            load = f"x{kind}.view({name})[{pick('i', 'i + 3', '2', '23 - i')}]"
+            return pick(load, load, f"{name}({self.constant(kind)})", f"{name}(x{kind}[i])", f"a_{name}")
+
+        def of(other=name):
+            return self.vector(other, depth - 1)
+
+        peer = pick(*(each for each, shape in VECTORS.items() if shape[1] == lanes))
+        pair, quad = name[:4] + "2", name[:4] + "4"
+        forms = [
+            lambda: f"{of()} {pick('+', '-')} {of()}",
+            lambda: f"{of()} {pick('+', '-', '*')} {pick(self.constant(kind), f'x{kind}[n]')}",
+            lambda: f"{self.constant(kind)} - abs({of()})",
+            lambda: f"{pick('min', 'max')}({of()}, -{of()})",
+            lambda: f"where(({of(peer)} < {of(peer)}) {pick('&', '|', '^')} ~({of()} >= 1), {of()}, {of()})",
+            lambda: f"{name}({of(peer)} != {of(peer)})",
+            lambda: f"{name}(min(max({of(peer)}, -20), 20))",
+            lambda: f"{name}({', '.join(f'{of()}[{self.rng.integers(lanes)}]' for _ in range(lanes))})",
+            lambda: f"{quad}({of(pair)}, {of(pair)})" if lanes == 4 else f"{of(quad)}[{pick('0:2', '1:3', '2:')}]",
+        ]
+        return f"({pick(*forms)()})"
+
+
+def vector_program(rng):
+    """Explicit vectors of every type, with one of each carried round the loop."""
+    writer = _VectorWriter(rng)
+    for name, (kind, _) in VECTORS.items():
+        writer.write(0, f"a_{name} = {name}({writer.constant(kind)})")
+    writer.write(0, f"for i in range({writer.choose('n // 2', '12', '2')}):")
+    for _ in range(rng.integers(1, 4)):
+        name = writer.choose(*VECTORS)
+        target = writer.choose(f"a_{name}", *[f"o{VECTORS[name][0]}.view({name})[i]"] * 2)
+        writer.write(1, f"{target} = min(max({writer.vector(name, rng.integers(1, 4))}, -50), 50)")
+    for position, (name, (kind, lanes)) in enumerate(VECTORS.items()):
+        writer.write(0, f"i = {(SIZE - 4 - 4 * position) // lanes}; o{kind}.view({name})[i] = a_{name}")
     return writer.text()

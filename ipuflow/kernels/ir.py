@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ipuflow.kernels.errors import MistakeError
 
 LOWEST, HIGHEST, WORD = -(1 << 31), (1 << 31) - 1, (1 << 32) - 1
-_MOST_NODES = 100_000
+_MOST_NODES = 40_000
 
 # These do more than give a value, so they are never dropped, merged or hoisted.
 EFFECTS = frozenset({"store", "asm", "barrier", "stream"})

@@ -61,9 +61,16 @@ def window(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) 
             if node not in limits or factor < 0:
                 return None
             end = end.plus(limits[node].moved(-1), factor)
-        spare = stride.plus(end, -1).moved(low - rest.constant - touch.place.size)
+        spare = _without_promises(stride).plus(_without_promises(end), -1).moved(low - rest.constant - touch.place.size)
         slacks.append(-1 if spare.terms else spare.constant)
     return Window(fixed, stride, low, min(slacks)) if min(slacks) >= 0 else None
+
+
+def _without_promises(form: Affine) -> Affine:
+    plain = Affine((), form.constant)
+    for node, factor in form.terms:
+        plain = plain.plus(_without_promises(Affine.of(node.args[0])) if node.op == "copy" else Affine.of(node), factor)
+    return plain
 
 
 def _by_array(touches: Sequence[Touch], stores: Sequence[Touch]) -> list[list[Touch]]:
