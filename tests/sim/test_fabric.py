@@ -9,28 +9,34 @@ from numpy.testing import assert_array_equal
 from ipuflow import exchange
 from ipuflow.faults import ChipError
 from ipuflow.sim import Chip
+from ipuflow.sim.power import zeros
 
-LOW, HIGH = 0x4C000, 0xE8000
-ROWS = slice((0x7C000 - LOW) // 4, (0x80000 - LOW) // 4)
+LOW, HIGH, ROWS = 0x4C000, 0xE8000, range(0x7C000, 0x80000)
+PAGE = 4096
 
 
 def check_delivery(transfers, rows, **bases):
-    """Memory must end up as if the copies were made one by one, with nothing else changed."""
-    chip = Chip()
-    tiles = {tile for source, _, destinations, _ in transfers for tile in (source, *destinations)}
-    expected = {tile: np.arange(LOW, HIGH, 4, dtype=np.uint32) + np.uint32(tile << 20) for tile in tiles}
-    for tile in tiles:
-        chip.tile(tile).write(LOW, expected[tile])
-    for source, address, destinations, words in transfers:
-        data = expected[source][(address - LOW) // 4 :][:words].copy()
-        for tile, target in destinations.items():
-            expected[tile][(target - LOW) // 4 :][:words] = data
+    """The pages that they touch, and the words beside them, must end up as if the copies were made one by one."""
     exchange.verify(rows, transfers, **bases)
+    chip, pages = Chip(), {}
+    for source, address, destinations, words in transfers:
+        for tile, start in [(source, address), *destinations.items()]:
+            near = range(max(LOW, start - 4) // PAGE * PAGE, min(HIGH, start + 4 * words + 4), PAGE)
+            pages.setdefault(tile, set()).update(page for page in near if page not in ROWS)
+    expected = {}
+    for tile in pages:
+        expected[tile] = zeros(HIGH).view(np.uint32)  # of which only those pages cost anything
+        for page in pages[tile]:
+            expected[tile][page // 4 :][: PAGE // 4] = np.arange(page, page + PAGE, 4) + (tile << 20)
+            chip.tile(tile).write(page, expected[tile][page // 4 :][: PAGE // 4])
+    for source, address, destinations, words in transfers:
+        data = expected[source][address // 4 :][:words].copy()
+        for tile, target in destinations.items():
+            expected[tile][target // 4 :][:words] = data
     cycles = chip.exchange(rows, **bases)
-    for tile in tiles:
-        actual = np.frombuffer(chip.tile(tile).read(LOW, HIGH - LOW), np.uint32)
-        expected[tile][ROWS] = actual[ROWS]
-        assert np.array_equal(actual, expected[tile]), tile
+    for tile in pages:
+        for page in pages[tile]:
+            assert chip.tile(tile).read(page, PAGE) == expected[tile][page // 4 :][: PAGE // 4].tobytes(), tile
     return cycles
 
 

@@ -13,12 +13,14 @@ from ipuflow.sim import Chip, Tile
 SUM = """
 .supervisor
 .globl total
+.type total, @function
 total: zero $m0
 1:  ld32step $m1, $mzero, $m2+=, 1
     add $m0, $m0, $m1
     brnzdec $m3, 1b
     st32 $m0, $m4, 0
     br $lr
+.size total, . - total
 """
 
 
