@@ -17,8 +17,8 @@ def is_ours(frame: FrameType) -> bool:
 
 
 def user_line() -> str:
-    """The innermost caller outside ipuflow, as file:line."""
+    """The innermost caller outside ipuflow, as file:line. Our context managers are entered through contextlib."""
     frame = sys._getframe(1)
-    while frame.f_back and is_ours(frame):
+    while frame.f_back and (is_ours(frame) or frame.f_globals.get("__name__") == "contextlib"):
         frame = frame.f_back
     return location(frame, frame.f_lineno)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ipuflow.cache.executor import Executor
 from ipuflow.cache.survey import Pending
-from ipuflow.cli.script import Job
+from ipuflow.cli.script import Job, Script
 from ipuflow.compiler.misfit import DoesNotFitError
 from ipuflow.errors import Error
 from ipuflow.profile import Profile
@@ -15,13 +15,14 @@ from ipuflow.stages.sweep import SweepResult, figures_of
 
 
 def write_profiles(
-    executor: Executor, jobs: list[Job], out: Path, folders: dict[str | None, Path], results: dict[str | None, Any]
+    script: Script, jobs: list[Job], out: Path, folders: dict[str | None, Path], results: dict[str | None, Any]
 ) -> None:
     """Of each job that has run, or that does not fit. `results` are the figures of all jobs, or of none."""
     points = []
     for job in jobs:
-        if profile := _profile_of(executor, job):
-            _write(profile, executor, folders[job.name])
+        if profile := _profile_of(script.executor, job):
+            title = script.path.name + ("" if job.name is None else f": {job.name}")
+            _write(profile, title, script.executor, folders[job.name])
             if job.name is not None and job.name in results:
                 points.append((_options(job.name), figures_of(results[job.name], results[job.name]["check"]), profile))
     for table in ("results", "operations") if points else ():
@@ -42,11 +43,11 @@ def _profile_of(executor: Executor, job: Job) -> Profile | None:
     return job.pipeline._profile(executor, job.stages) if is_ready and "profile" in job.stages else None
 
 
-def _write(profile: Profile, executor: Executor, folder: Path) -> None:
+def _write(profile: Profile, title: str, executor: Executor, folder: Path) -> None:
     """The stages' hits and times differ from run to run, so they go in the report and not in the profile itself."""
     from ipuflow.profile.gathering import stage_table
 
-    recording = profile._recording
+    recording = replace(profile._recording, name=title)
     for name, stages in (("profile.capnp", []), ("profile.html", executor.report())):
         Profile._of(replace(recording, details=recording.details.replacing(stage_table(stages)))).write(folder / name)
 

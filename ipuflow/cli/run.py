@@ -32,12 +32,12 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
         if out and folders:
             for job in jobs:
                 write_files(executor, job, folders[job.name], only_if_ready=True)
-            write_profiles(executor, jobs, out, folders, {})
+            write_profiles(script, jobs, out, folders, {})
         raise
     if out and folders:
         for job in jobs:
             write_files(executor, job, folders[job.name])
-        write_profiles(executor, jobs, out, folders, results)
+        write_profiles(script, jobs, out, folders, results)
     if not until:
         script.check_settings(stages_have_run=True)
 

@@ -16,7 +16,8 @@ _MOST_LETTERS = 26
 
 def graph_html(computation: Computation) -> str:
     nodes = computation.nodes
-    calls = groupby(range(len(nodes)), lambda index: (nodes[index].operation or index, nodes[index].scope))
+    shown = (index for index in range(len(nodes)) if not _is_plumbing(computation, index))
+    calls = groupby(shown, lambda index: (nodes[index].operation or index, nodes[index].scope))
     boxes = [list(members) for _, members in calls]
     lines = listing(computation).splitlines()
     text = "\n".join([*lines[:_MOST_LINES], *[f"and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)])
@@ -28,13 +29,33 @@ def graph_html(computation: Computation) -> str:
     )
 
 
+def _is_plumbing(computation: Computation, index: int) -> bool:
+    """Whether a node only carries values into or out of a loop or a branch."""
+    node = computation.nodes[index]
+    if node.op == "assign":
+        return computation.nodes[node.inputs[0]].op == "variable"
+    return node.op in (*REGIONS, "variable", "read", "test", "iterated")
+
+
+def _reads(computation: Computation, boxes: list[list[int]]) -> list[set[int]]:
+    """The boxes that each one reads, through any plumbing."""
+    box_of = {index: box for box, members in enumerate(boxes) for index in members}
+    origins: list[set[int]] = []
+    assigned: dict[int, set[int]] = defaultdict(set)
+    reads: list[set[int]] = [set() for _ in boxes]
+    for index, node in enumerate(computation.nodes):
+        found = {box for each in node.inputs for box in (node.op == "read" and assigned[each]) or origins[each]}
+        if index in box_of:
+            reads[box_of[index]] |= found - {box_of[index]}
+        elif node.op == "assign":
+            assigned[node.inputs[0]] |= origins[node.inputs[1]]
+        origins.append({box_of[index]} if index in box_of else found)
+    return reads
+
+
 def _diagram(computation: Computation, boxes: list[list[int]]) -> Markup:
     """Each box lies below those that it reads. One that reads nothing lies just above its first reader."""
-    box_of = {index: box for box, members in enumerate(boxes) for index in members}
-    reads = [
-        sorted({box_of[each] for index in members for each in computation.nodes[index].inputs} - {box})
-        for box, members in enumerate(boxes)
-    ]
+    reads = _reads(computation, boxes)
     depths: list[int] = []
     for sources in reads:
         depths.append(1 + max((depths[each] for each in sources), default=-1))
@@ -68,13 +89,14 @@ def _box(computation: Computation, members: list[int], x: int, y: int) -> Markup
     node = computation.nodes[members[-1]]
     typed = next((each for each in (computation.nodes[i] for i in reversed(members)) if each.dtype), None)
     region = computation.nodes[node.scope] if node.scope >= 0 else None
-    is_named, is_looped = "name" in node.options, node.op in REGIONS or (region is not None and region.op != "entry")
+    is_named, is_looped = "name" in node.options, region is not None and region.op != "entry"
     colour = markup.COLOURS["host" if is_named else "loop" if is_looped else "compute"]
     name = str(node) if is_named else node.operation or node.op
+    within = f" in {region.op}" if region and is_looped and not is_named else ""
     return tag(
         "g",
         tag("title", name + (f", in {region.operation or region}" if region else "")),
         tag("rect", x=x, y=y, width=_WIDTH, height=_HEIGHT, rx=7, fill=colour, fill_opacity=0.14, stroke=colour),
-        label(name, 16, font_weight=600),
+        label(name + within, 16, font_weight=600),
         label(f"{typed.dtype}{list(typed.shape)}" if typed else "", 31, opacity=0.7),
     )

@@ -125,10 +125,10 @@ def _memory(recording: Recording) -> Iterator[Finding]:
         is_live = (blocks.tile == tile) & (blocks.first_phase <= phase) & (phase <= blocks.last_phase)
         live = np.flatnonzero(is_live & ~is_one_of(blocks.kind, "gap"))
         (largest,) = records(take(blocks, live[[np.argmax(blocks.bytes[live])]]))
-        owner = f", of {largest['operation']}" * bool(largest["operation"]) + _at(largest["source"])
+        owner = _at(", ".join(filter(None, (largest["operation"], largest["source"]))))
         yield Finding(
             "memory",
             f"The fullest tile needs {percent(size / memory.SIZE)} of its memory",
             f"Tile {tile} holds {size:,} bytes {f'in phase {phase}' if phase >= 0 else 'from the start'}. "
-            f"The largest part, {largest['bytes']:,} bytes, is {largest['name']}{owner}.",
+            f"The largest block is {largest['name']}{owner}, with {largest['bytes']:,}.",
         )

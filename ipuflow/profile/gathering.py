@@ -27,7 +27,7 @@ def of_run(
         images = list(chain(*values_of("link")))
         return built_blocks(values_of("place")[0], images, names) if snapshot else code_blocks(images)
 
-    names, phases = Names(snapshot), phases_of(timeline, snapshot.sources if snapshot else ())
+    names, phases = Names(snapshot), phases_of(timeline, snapshot)
     file, long = samples_of(timeline, phases)
     tables = {
         Numbering: Numbering(np.arange(len(file.tiles))),
@@ -43,7 +43,7 @@ def of_run(
 def of_misfit(snapshot: Snapshot | None, tiles: int, misfit: Misfit, message: str) -> Recording:
     tables = {
         Numbering: Numbering(np.arange(tiles)),
-        Blocks: attempted_blocks(misfit, Names(snapshot)),
+        Blocks: attempted_blocks(misfit, tiles, Names(snapshot)),
         Problems: make(Problems, 1, message=message),
     }
     return Recording(without_samples(tiles), Details(tables))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.arrays import ints
+from ipuflow.arrays import ceil_div, expand, ints
 from ipuflow.compiler.codegen import SECTIONS
 from ipuflow.compiler.misfit import Consumer, Misfit
 from ipuflow.compiler.placement import Placement
@@ -42,18 +42,24 @@ def _routines(images: Sequence[Image]) -> list[_Part]:
     ]
 
 
-def attempted_blocks(misfit: Misfit, names: Names) -> Blocks:
+def attempted_blocks(misfit: Misfit, tiles: int, names: Names) -> Blocks:
     """What found no room is given addresses below the bottom of memory."""
     tile, placement = misfit.tile or 0, misfit.placement
     if placement is None:
-        return _stacked(misfit.consumers, tile, memory.END, "tensor", 0, names)
+        # The sizes are of one tile, or of all together; and then they are shown at best, spread evenly.
+        owners = range(tiles) if misfit.available > memory.SIZE else range(tile, tile + 1)
+        shares = [replace(each, size=ceil_div(each.size, len(owners))) for each in misfit.consumers]
+        stack = _stacked(shares, 0, memory.END, "tensor", 0, names)
+        owner, row = expand(np.full(len(owners), len(shares)))
+        kept = _fixed([(each, *_UNBUILT) for each in range(tiles)], tiles, range(-1, 1))
+        return concatenate(Blocks, [kept, replace(take(stack, row), tile=owner + owners.start)])
     # Any consumer that is no buffer is code, which was too long.
     buffers = set(zip(placement.roles, placement.nodes, strict=True))
     code = [each for each in misfit.consumers if each.node is None and (each.role, None) not in buffers]
-    kept = [(each, *_UNBUILT) for each in range(placement.present.shape[1]) if each != tile or not code]
+    unbuilt = [(each, *_UNBUILT) for each in range(tiles) if each != tile or not code]
     bottom = min(memory.BASE, int(placement.addresses.min()))
     unplaced = _stacked(code, tile, bottom, "code", int(placement.last_step.max()), names)
-    return concatenate(Blocks, [_blocks(placement, kept, names), unplaced])
+    return concatenate(Blocks, [_blocks(placement, unbuilt, names), unplaced])
 
 
 def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last: int, names: Names) -> Blocks:

@@ -94,7 +94,8 @@ def operation_rows(
     computing = weight * steps.cycles * is_one_of(steps.kind, "compute")
     pair, pairs = numbered(steps.operation.codes, steps.tile)
     by_tile, owner = np.bincount(pair, computing, len(pairs)), steps.operation.take(pairs)
-    busiest = max_by(owner.codes, ints(np.round(by_tile)), names)[heads.operation.codes[firsts]]
+    busiest = np.zeros(names)
+    np.maximum.at(busiest, owner.codes, by_tile)
 
     phases = described(details, heads.phase)
     flops = phases.flops * phases.passes
@@ -108,22 +109,25 @@ def operation_rows(
             compute_cycles=ints(cycles - exchanging),
             exchange_cycles=ints(exchanging),
             waiting=ints(np.round(np.maximum(cycles - total(steps.operation, busy) / tiles, 0))),
-            imbalance=busiest * tiles / total(steps.operation, computing),
+            imbalance=busiest[heads.operation.codes[firsts]] * tiles / total(steps.operation, computing),
             tiles=ints(total(owner, ints(by_tile > 0))),
             flops=total(heads.operation, flops) if length(details[Phases]) else np.full(len(firsts), np.nan),
             share_of_peak=np.where((at_peak > 0) & (cycles > 0), at_peak / (cycles * tiles), np.nan),
-            exchanged_bytes=_exchanged(
-                exchanges, heads.operation.take(firsts), is_one_of(heads.kind, "overall")[firsts]
-            ),
+            exchanged_bytes=_exchanged(exchanges, take(heads, firsts), details),
         )
 
 
-def _exchanged(exchanges: ExchangeRows, operations: Text, is_overall: np.typing.NDArray[np.bool_]) -> Ints:
-    amounts = np.bincount(exchanges.operation.codes, exchanges.bytes * exchanges.passes)
-    by_name = dict(zip(exchanges.operation.values, amounts.tolist(), strict=False))
-    if is_overall.sum() == 1:
-        return ints(is_overall * amounts.sum())
-    return ints([by_name.get(name, 0) for name in listed(operations)])
+def _exchanged(exchanges: ExchangeRows, heads: StepRows, details: Details) -> Ints:
+    """A call that was stamped only at its ends has all that its entry point moves."""
+
+    def by(owner: Text) -> list[float]:
+        amounts = np.bincount(owner.codes, exchanges.bytes * exchanges.passes)
+        totals = dict(zip(owner.values, amounts.tolist(), strict=False))
+        return [totals.get(name, 0) for name in listed(heads.operation)]
+
+    if (is_overall := is_one_of(heads.kind, "overall")).any():
+        return ints(np.where(is_overall, by(details[Phases].entry.take(exchanges.phase)), by(exchanges.operation)))
+    return ints(by(exchanges.operation))
 
 
 def loop_rows(steps: StepRows, spans: Spans, details: Details) -> LoopRows:

@@ -43,7 +43,7 @@ def _slices(recording: Recording) -> Iterator[_Slice]:
     """The wait before an exchange is a slice of its own."""
     steps, rate = recording.steps, 1e9 / (recording.file.clock_hz or chip.CLOCK_HZ)
     start, released, end = (
-        np.round(rate * np.maximum(each, 0)).astype(np.int64)
+        np.round(np.clip(rate * each, 0, 2**62)).astype(np.int64)
         for each in (steps.start, steps.start + steps.waiting, steps.end)
     )
     numbers = (steps.tile + _FIRST_THREAD, steps.phase, start, released, end, steps.waiting, steps.cycles)

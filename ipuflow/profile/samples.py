@@ -1,7 +1,6 @@
 """From a timeline to a profile's samples, and to the description of their phases."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,26 +8,29 @@ from ipuflow.arrays import Ints, ints
 from ipuflow.formats.profile import Metadata
 from ipuflow.formats.profile_file import COMPUTE, EXCHANGE, IDLE, Activities, Extension, ProfileFile, Steps
 from ipuflow.formats.wire import Coded
+from ipuflow.graph.graph import Snapshot
 from ipuflow.profile.details import LongSamples, Phases
 from ipuflow.profile.tables import concatenate, is_one_of, listed, make
 from ipuflow.profile.timeline import Timeline
 from ipuflow.target import chip
 
+_FP16_PEAK, _FP32_PEAK = 128, 32  # FLOP for each tile and cycle, for a step that does not state its own
 _KINDS = {"repeat": "loop", "while": "loop", "if": "idle"}
 _CAUSES = {"repeat": "the passes after the first", "while": "the passes after the first", "if": "the end of a branch"}
 
 
-def phases_of(timeline: Timeline, sources: Sequence[str]) -> Phases:
+def phases_of(timeline: Timeline, snapshot: Snapshot | None) -> Phases:
     """The program's steps; and then one for each call that was stamped only at its ends."""
     table, passes = timeline.steps, np.zeros(len(timeline.steps.nodes), np.int64)
-    wholes = []
+    nodes, sources = (snapshot.computation.nodes, snapshot.sources) if snapshot else ((), ())
+    by_type = [_FP16_PEAK if nodes[node].dtype == "float16" else _FP32_PEAK for node in table.nodes]
+    peaks, wholes = np.where(table.peaks > 0, table.peaks, by_type), []
     for name, call in timeline.calls.items():
         own = table.entries[name]
         passes[own.start : own.stop] = call.passes
         if not call.is_per_step:
-            flops, peaks = table.flops[own] * call.passes.astype(float), table.peaks[own]
-            at_peak = (flops / np.where(peaks > 0, peaks, np.inf)).sum()
-            peak = flops.sum() / at_peak if at_peak else 0
+            flops = table.flops[own] * call.passes.astype(float)
+            peak = flops.sum() / (flops / peaks[own]).sum() if flops.any() else 0
             whole = {"entry": name, "operation": name, "kind": "overall", "passes": 1, "body": -1}
             wholes.append(make(Phases, 1, **whole, flops=flops.sum(), peak=peak))
     steps = make(
@@ -40,7 +42,7 @@ def phases_of(timeline: Timeline, sources: Sequence[str]) -> Phases:
         kind=[_KINDS.get(kind, kind) for kind in table.kinds],
         cause=[cause or _CAUSES.get(kind, "") for kind, cause in zip(table.kinds, table.causes, strict=True)],
         flops=table.flops,
-        peak=table.peaks,
+        peak=peaks,
         passes=passes,
         body=table.body,
     )

@@ -76,6 +76,6 @@ def frame(table: Any) -> "pd.DataFrame":
     import pandas as pd
 
     def series(column: Text | AnyArray) -> Any:
-        return pd.Index(column.values, dtype=str).take(column.codes) if isinstance(column, Coded) else column
+        return pd.Index(column.values, dtype=str).take(column.codes) if isinstance(column, Coded) else column.copy()
 
-    return pd.DataFrame({name: series(column) for name, column in columns(table).items()})
+    return pd.DataFrame({name: series(column) for name, column in columns(table).items()}, copy=False)

@@ -1,10 +1,10 @@
 """What profiles cost: to take, to load and to draw."""
 
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -67,10 +67,13 @@ def drawing(path: Path) -> str:
     if not (program := shutil.which("chromium")):
         return "not drawn, since there is no chromium on PATH"
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        page, started = browser.new_page(), time.perf_counter()
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-drawn]")
-        return f"drawn in {time.perf_counter() - started:.2f} s"
+
+        def seconds() -> float:
+            with browser.new_page() as page:
+                page.goto(path.as_uri())
+                return int(page.wait_for_selector("body[data-drawn]").get_attribute("data-drawn")) / 1000
+
+        return f"drawn in {statistics.median(seconds() for _ in range(3)):.2f} s"
 
 
 def overhead() -> Iterator[tuple[str, str]]:

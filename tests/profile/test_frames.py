@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import vectors
-from profile_files import sample, saved
+from profile_files import encoded, sample, saved
 
 import ipuflow as ipu
+from ipuflow.formats.profile_file import KINDS
 from ipuflow.profile.gaps import Rectangles, gaps
 from ipuflow.target import memory
 
@@ -81,6 +82,34 @@ def test_another_programs_profile_survives_saving(tmp_path, case):
         pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "table.parquet"), expected)
         pd.testing.assert_frame_equal(getattr(ipu.Profile.read(tmp_path / "again.capnp"), table), expected)
     assert repr(pickle.loads(pickle.dumps(profile))) == repr(profile)
+
+
+@pytest.mark.parametrize("rounds", [15, pytest.param(600, marks=pytest.mark.slow)])
+def test_any_stamps_and_numbers_can_be_shown(tmp_path, rng, rounds):
+    """Tiles may repeat or not exist, and samples may overlap or come in any order."""
+
+    def word():
+        return int(rng.choice([0, 1, 2, 1471, 2**31, 2**32 - 1, rng.integers(2**32)]))
+
+    def random_sample():
+        activity = {"kind": "receive", "startCycle": word(), "endCycle": word()}
+        more = {"epoch": word(), "exchangeEventCycles": word(), "exchangeActivities": [activity], "kernel": "k"}
+        return sample(word(), word(), str(rng.choice(KINDS)), str(rng.choice(["", "a"])), word(), **more)
+
+    for _ in range(rounds):
+        tiles = [
+            {"physicalTile": word(), "samples": [random_sample() for _ in range(rng.integers(4))]}
+            for _ in range(rng.integers(4))
+        ]
+        (tmp_path / "p").write_bytes(encoded({"clockHz": word(), "tiles": tiles}))
+        profile = ipu.Profile.read(tmp_path / "p")
+        assert profile.steps.cycles.tolist() == [
+            (each["endCycle"] - each["startCycle"]) % 2**32 for tile in tiles for each in tile["samples"]
+        ]
+        assert (profile.operations.cycles >= 0).all()
+        assert not profile.compare(profile).change.any()
+        for suffix in ("html", "pftrace", "json"):
+            profile.write(tmp_path / f"shown.{suffix}")
 
 
 def test_formulas_stay_text_in_csv(two_tiles, tmp_path):

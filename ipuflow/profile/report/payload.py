@@ -52,7 +52,8 @@ def _content(recording: Recording) -> dict[str, Any]:
     samples = take(steps, rows)
 
     def by_tile(tile: Ints, values: AnyArray) -> AnyArray:
-        return np.bincount(tile + 1, values, numbers.max(initial=0) + 2)[numbers + 1]  # the host is -1
+        known = np.isin(tile, numbers)  # the host is not
+        return np.bincount(np.searchsorted(numbers, tile[known]), values[known], len(numbers))
 
     return {
         "clockHz": recording.file.clock_hz,

@@ -15,7 +15,8 @@ function showChip(data) {
       }
       return total;
     });
-  const working = (...kinds) => cyclesOf((i, kind) => (kinds.includes(kind) ? samples.cycles[i] - samples.waiting[i] : 0));
+  const working = (...kinds) =>
+    cyclesOf((i, kind) => (kinds.includes(kind) ? samples.cycles[i] - samples.waiting[i] : 0));
   const measures = [
     { name: "Compute cycles", colour: "compute", values: working("compute", "overall"), isTime: true },
     { name: "Exchange cycles", colour: "exchange", values: working("exchange", "host"), isTime: true },
@@ -49,7 +50,8 @@ function showChip(data) {
     const high = greatest(values);
     const low = values.reduce((least, value) => (value ? Math.min(least, value) : least), 0.9 * high);
     const shade = (share) => paint(measure.colour, 0.2 + 0.8 * share);
-    const fill = (value) => (value === undefined ? paint("wash") : value ? shade((value - low) / (high - low)) : paint("runtime"));
+    const fill = (value) =>
+      value === undefined ? paint("wash") : value ? shade((value - low) / (high - low)) : paint("runtime");
     for (const physical of range(data.chip.tiles)) {
       const { x, y, width, height } = cell(physical, box);
       context.fillStyle = fill(values[rowOf.get(physical)]);
@@ -79,13 +81,19 @@ function showChip(data) {
     });
   }
 
-  const { redraw } = chart(section.querySelector("canvas"), { left: 0, top: 0, right: 0, bottom: 26 }, {
-    draw,
-    describe(x, y, box) {
-      const row = rowAt(x, y, box);
-      return row === undefined ? null : { title: `Tile ${tileName(tiles, row)}`, facts: { [measure.name]: whole(values[row]) } };
+  const { redraw } = chart(
+    section.querySelector("canvas"),
+    { left: 0, top: 0, right: 0, bottom: 26 },
+    {
+      draw,
+      describe(x, y, box) {
+        const row = rowAt(x, y, box);
+        return row === undefined
+          ? null
+          : { title: `Tile ${tileName(tiles, row)}`, facts: { [measure.name]: whole(values[row]) } };
+      },
+      click: (x, y, box) => choose({ row: rowAt(x, y, box) ?? chosen.row }),
     },
-    click: (x, y, box) => choose({ row: rowAt(x, y, box) ?? chosen.row }),
-  });
+  );
   select.addEventListener("change", redraw);
 }

@@ -18,7 +18,13 @@ function rgb(name) {
   if (!colours.has(name)) {
     const probe = document.body.appendChild(element("i"));
     probe.style.color = `var(--${name}, var(--idle))`;
-    colours.set(name, getComputedStyle(probe).color.match(/[\d.]+/g).slice(0, 3).map(Number));
+    colours.set(
+      name,
+      getComputedStyle(probe)
+        .color.match(/[\d.]+/g)
+        .slice(0, 3)
+        .map(Number),
+    );
     probe.remove();
   }
   return colours.get(name);
@@ -70,7 +76,12 @@ function chart(canvas, margins, { draw, describe, click }) {
   function drawNow() {
     isDue = false;
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-    Object.assign(box, { left: margins.left, top: margins.top, right: width - margins.right, bottom: height - margins.bottom });
+    Object.assign(box, {
+      left: margins.left,
+      top: margins.top,
+      right: width - margins.right,
+      bottom: height - margins.bottom,
+    });
     Object.assign(box, { width: box.right - box.left, height: box.bottom - box.top });
     if (box.width < 1 || box.height < 1) return;
     canvas.width = Math.round(width * devicePixelRatio);
@@ -134,11 +145,25 @@ function drawAxes(context, box, [xTitle, xTicks], [yTitle, yTicks], { grid = fal
     const half = context.measureText(label).width / 2;
     if (x - half < free || x + half > context.canvas.clientWidth) continue;
     free = x + half + 12;
-    line(context, [[x, grid ? box.top : box.bottom], [x, box.bottom + 4]], "rule");
+    line(
+      context,
+      [
+        [x, grid ? box.top : box.bottom],
+        [x, box.bottom + 4],
+      ],
+      "rule",
+    );
     write(context, label, x, box.bottom + 13, "center");
   }
   for (const [y, label] of yTicks) {
-    line(context, [[box.left - 4, y], [grid ? box.right : box.left, y]], "rule");
+    line(
+      context,
+      [
+        [box.left - 4, y],
+        [grid ? box.right : box.left, y],
+      ],
+      "rule",
+    );
     write(context, label, box.left - 8, y, "right");
   }
   write(context, xTitle, (box.left + box.right) / 2, box.bottom + 29, "center");

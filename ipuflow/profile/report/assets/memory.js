@@ -1,6 +1,11 @@
 // Memory: every tile at its fullest, and one tile's blocks from phase to phase.
 
-const BLOCK_LABELS = [["runtime", "Runtime"], ["code", "Code"], ["rows", "Exchange rows"], ["tensor", "Tensors"]];
+const BLOCK_LABELS = [
+  ["runtime", "Runtime"],
+  ["code", "Code"],
+  ["rows", "Exchange rows"],
+  ["tensor", "Tensors"],
+];
 const MEMORY_MARGINS = { left: 56, top: 14, right: 8, bottom: 36 };
 
 function showMemory(data) {
@@ -14,18 +19,39 @@ function showMemory(data) {
   showMemoryOverTime(data, blocksOf);
 }
 
-// Draws the axes and the tile's capacity, and returns the function from bytes to height.
+// Draws the axes, and returns the function from bytes to height. They reach the tile's capacity once that matters.
 function memoryFrame(context, box, xAxis, capacity, most) {
-  const yOf = (bytes) => box.bottom - (bytes / Math.max(capacity, most)) * box.height;
-  const sizes = ticks(0, Math.max(capacity, most) / 1024, 7).map((size) => [yOf(1024 * size), whole(size)]);
+  const top = 3 * most > capacity ? Math.max(capacity, most) : 1.05 * most;
+  const yOf = (bytes) => box.bottom - (bytes / top) * box.height;
+  const sizes = ticks(0, top / 1024, 7).map((size) => [yOf(1024 * size), whole(size)]);
   drawAxes(context, box, xAxis, ["KiB", sizes]);
-  line(context, [[box.left, box.bottom], [box.right, box.bottom]], "rule");
+  line(
+    context,
+    [
+      [box.left, box.bottom],
+      [box.right, box.bottom],
+    ],
+    "rule",
+  );
   return yOf;
 }
 
 function drawCapacity(context, box, y, capacity) {
-  line(context, [[box.left, y], [box.right, y]], "problem", { dash: [4, 3] });
-  write(context, `${whole(capacity / 1024)} KiB a tile`, box.right, y - 7, "right", "problem");
+  if (y < box.top - 1) return;
+  line(
+    context,
+    [
+      [box.left, y],
+      [box.right, y],
+    ],
+    "problem",
+    { dash: [4, 3] },
+  );
+  const label = `${whole(capacity / 1024)} KiB a tile`;
+  const width = context.measureText(label).width + 8;
+  context.fillStyle = paint("card");
+  context.fillRect(box.right - width, y - 15, width + 1, 14);
+  write(context, label, box.right - 3, y - 7, "right", "problem");
 }
 
 function showMemoryByTile({ memory: { blocks }, tiles, chip }, blocksOf) {
@@ -62,7 +88,14 @@ function showMemoryByTile({ memory: { blocks }, tiles, chip }, blocksOf) {
         base += size;
       }
     }
-    line(context, [[xOf(chosen.row), box.top], [xOf(chosen.row), box.bottom]], "ink");
+    line(
+      context,
+      [
+        [xOf(chosen.row), box.top],
+        [xOf(chosen.row), box.bottom],
+      ],
+      "ink",
+    );
     drawCapacity(context, box, yOf(chip.memoryBytes), chip.memoryBytes);
   }
 
@@ -72,7 +105,11 @@ function showMemoryByTile({ memory: { blocks }, tiles, chip }, blocksOf) {
       if (!isInside(x, y, box)) return null;
       const row = barAt(x, box);
       const parts = BLOCK_LABELS.map(([kind, label]) => [label, whole(stacks[row].get(kind))]);
-      const facts = { Bytes: whole(tiles.peak[row]), ...Object.fromEntries(parts), Phase: String(tiles.peakPhase[row]) };
+      const facts = {
+        Bytes: whole(tiles.peak[row]),
+        ...Object.fromEntries(parts),
+        Phase: String(tiles.peakPhase[row]),
+      };
       return { title: `Tile ${tileName(tiles, row)}`, facts };
     },
     click: (x, y, box) => isInside(x, y, box) && choose({ row: barAt(x, box) }),
@@ -80,17 +117,21 @@ function showMemoryByTile({ memory: { blocks }, tiles, chip }, blocksOf) {
 }
 
 function showMemoryOverTime({ memory: { blocks }, tiles, chip, phases }, blocksOf) {
-  const count = greatest(blocks.last_phase) + 2; // inputs arrive in phase -1
+  const count = greatest(blocks.last_phase) + 2; // phase -1 is start-up
   const phaseAt = (x, box) => Math.floor(((x - box.left) / box.width) * count) - 1;
   let shapes = [];
   let totals = [];
 
   function draw(context, box) {
     document.querySelector("#memory-time .subject").textContent = `Tile ${tiles.number[chosen.row]} over time`;
-    const own = Array.from(blocksOf(chosen.row));
-    // A build that does not fit has blocks below the bottom of memory.
-    const base = own.reduce((low, block) => Math.min(low, blocks.address[block]), chip.memoryBase);
-    const top = own.reduce((high, block) => Math.max(high, blocks.address[block] + blocks.bytes[block] - base), 0);
+    const own = Array.from(blocksOf(chosen.row)).sort((a, b) => blocks.address[a] - blocks.address[b]);
+    let reached = blocks.address[own[0]];
+    let skipped = reached; // addresses that no block ever uses are left out
+    const offsets = own.map((block) => {
+      skipped += Math.max(0, blocks.address[block] - reached);
+      reached = Math.max(reached, blocks.address[block] + blocks.bytes[block]);
+      return blocks.address[block] - skipped;
+    });
     totals = new Float64Array(count + 1);
     for (const block of own) {
       totals[blocks.first_phase[block] + 1] += blocks.bytes[block];
@@ -100,11 +141,17 @@ function showMemoryOverTime({ memory: { blocks }, tiles, chip, phases }, blocksO
 
     const xOf = (phase) => box.left + ((phase + 1) / count) * box.width;
     const numbers = ticks(0, count - 3, box.width / 50).map((phase) => [xOf(phase + 0.5), String(phase)]);
-    const yOf = memoryFrame(context, box, ["Phase", numbers], chip.memoryBytes, greatest(totals, top));
-    shapes = own.map((block) => {
-      const bottom = yOf(blocks.address[block] - base);
+    const yOf = memoryFrame(context, box, ["Phase", numbers], chip.memoryBytes, greatest(totals, reached - skipped));
+    shapes = own.map((block, index) => {
+      const bottom = yOf(offsets[index]);
       const height = Math.max(1.5, yOf(0) - yOf(blocks.bytes[block]));
-      return { block, left: xOf(blocks.first_phase[block]), right: xOf(blocks.last_phase[block] + 1), top: bottom - height, bottom };
+      return {
+        block,
+        left: xOf(blocks.first_phase[block]),
+        right: xOf(blocks.last_phase[block] + 1),
+        top: bottom - height,
+        bottom,
+      };
     });
     for (const { block, left, right, top, bottom } of shapes) {
       const [kind, isLarge] = [blocks.kind.at(block), right - left > 4 && bottom - top > 4];
@@ -112,7 +159,15 @@ function showMemoryOverTime({ memory: { blocks }, tiles, chip, phases }, blocksO
       context.fillRect(left, top + isLarge, right - left - isLarge, bottom - top - isLarge);
       if (bottom - top > 13) writeWithin(context, blocks.name.at(block), left, right, (top + bottom) / 2 + 1, "ink");
     }
-    line(context, range(count).flatMap((i) => [[xOf(i - 1), yOf(totals[i])], [xOf(i), yOf(totals[i])]]), "ink", { width: 1.5 });
+    line(
+      context,
+      range(count).flatMap((i) => [
+        [xOf(i - 1), yOf(totals[i])],
+        [xOf(i), yOf(totals[i])],
+      ]),
+      "ink",
+      { width: 1.5 },
+    );
     drawCapacity(context, box, yOf(chip.memoryBytes), chip.memoryBytes);
   }
 
@@ -120,7 +175,10 @@ function showMemoryOverTime({ memory: { blocks }, tiles, chip, phases }, blocksO
     if (!isInside(x, y, box)) return null;
     const [phase, block] = [phaseAt(x, box), shapes.findLast((shape) => isInside(x, y, shape))?.block];
     if (block === undefined) {
-      return { title: `Phase ${phase}`, facts: { Operation: phases.operation.at(phase), "Bytes in use": whole(totals[phase + 1]) } };
+      return {
+        title: `Phase ${phase}`,
+        facts: { Operation: phases.operation.at(phase), "Bytes in use": whole(totals[phase + 1]) },
+      };
     }
     const facts = {
       Operation: blocks.operation.at(block),

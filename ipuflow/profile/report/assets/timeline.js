@@ -16,7 +16,10 @@ function showTimeline(data) {
   const section = document.getElementById("timeline");
   if (!samples.start.length) return showAbsent(section, "Nothing was timed.");
   const present = new Set(Array.from(spans.kind.codes, (code) => spans.kind.values[code]));
-  showLegend(section, [...KIND_LABELS].filter(([kind], index) => index < 4 || present.has(kind)));
+  showLegend(
+    section,
+    [...KIND_LABELS].filter(([kind], index) => index < 4 || present.has(kind)),
+  );
   section.querySelector(".chart").style.height = `${clamp(tiles.count * 24 + 70, 140, 440)}px`;
 
   const fold = document.querySelector("#fold input");
@@ -92,10 +95,24 @@ function showTimeline(data) {
     const height = box.height / (bottom - top);
     for (let row = top; row < bottom && height >= 6; row++) {
       const y = box.top + (row - top) * height;
-      line(context, [[box.left, y], [box.right, y]], "card");
+      line(
+        context,
+        [
+          [box.left, y],
+          [box.right, y],
+        ],
+        "card",
+      );
       for (let i = firstAt(row, view.from); height >= 15 && i < tiles.edges[row + 1] && starts[i] < view.to; i++) {
         const [left, right] = [releases[i], ends[i]].map((place) => clamp(xOf(place, box), box.left, box.right));
-        writeWithin(context, samples.kernel.at(i), left, right, y + height / 2 + 1, "card");
+        writeWithin(
+          context,
+          samples.kernel.at(i).replace(/_[0-9a-f]{8}$/, ""),
+          left,
+          right,
+          y + height / 2 + 1,
+          "card",
+        );
       }
     }
   }
@@ -115,7 +132,9 @@ function showTimeline(data) {
     drawSteps(context, box);
     drawDetail(context, box);
     for (const band of bands) {
-      const [left, right] = [band.start, band.end].map((cycle) => clamp(xOf(axis.place(cycle), box), box.left, box.right));
+      const [left, right] = [band.start, band.end].map((cycle) =>
+        clamp(xOf(axis.place(cycle), box), box.left, box.right),
+      );
       if (right - left < 2) continue;
       context.fillStyle = band.name === chosen.operation ? paint("compute", 0.3) : paint("wash");
       context.beginPath();
@@ -124,7 +143,9 @@ function showTimeline(data) {
       writeWithin(context, band.name, left, right, LANE / 2 + 1, "ink");
     }
     const [top, bottom] = rowsInView();
-    const times = axis.ticks(view.from, view.to, box.width / 100).map((cycle) => [xOf(axis.place(cycle), box), whole(cycle)]);
+    const times = axis
+      .ticks(view.from, view.to, box.width / 100)
+      .map((cycle) => [xOf(axis.place(cycle), box), whole(cycle)]);
     const rows = ticks(top, bottom - 1, box.height / 30).map((row) => [
       box.top + ((row - top + 0.5) / (bottom - top)) * box.height,
       String(tiles.number[row]),
