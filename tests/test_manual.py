@@ -1,29 +1,156 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's code and commands run, its flags exist, and its links lead somewhere.
+
+A page may rely on the README's example and on its own earlier blocks. Code runs by default, on few tiles unless it
+asks for more. Commands run as they are written, and so are slow.
+"""
 
 import re
+import runpy
+import shlex
+import textwrap
 
 import numpy as np
+import onnx.parser
 import pytest
+import typer
 from helpers import ROOT
 
+from ipuflow.cli.app import app
 from ipuflow.formats.manifest import parse_manifest
+from ipuflow.stages import pipeline
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_BLOCK = re.compile(r"^```(?P<language>\w*)\n(?P<fenced>.*?)^```|(?<=\n\n)(?P<indented>(?:    [^\n]*\n)+)", re.M | re.S)
+
+RUN_PIPELINES = """
+for each in pipeline.values() if isinstance(pipeline, dict) else [pipeline]:
+    assert each.run().check.passed is not False if isinstance(each, ipu.Pipeline) else each.compute() is not None
+"""
+# What a fragment needs around it, by how it starts.
+SETTINGS = {
+    "y = lang.asm(": """
+from ipuflow import lang
+
+@ipu.kernel
+def fragment(out: lang.Out[lang.float32], halves: lang.In[lang.f16v4], x: lang.float32):
+    v = halves[0]
+{indented}
+    out[0] = y
+
+ipu.sim.Tile().call(fragment.assembly, "fragment", 0x90000, 0x90008, 0)
+""",
+    "with ipu.load(": """
+import os
+os.mkdir("out")
+open("out/application.ipuexe", "wb").write(readme.package.compute())
+np.savez("out/parameters.npz", w=w_values)
+x = x_values
+{code}
+""",
+}
+# This adds operators, so it runs in a process of its own, before the compiler is imported.
+NEW_OPERATORS, THEIR_SETTING = (
+    "# A formula in the kernel language",
+    """
+import numpy as np
+import ipuflow as ipu
+from ipuflow.ops import sqrt, square, sum
+from ipuflow.ops.definition import operator
+from ipuflow.ops.formulas import unary
+Tensor, Axes = ipu.Tensor, int | None
+{code}
+g = ipu.Graph()
+x = g.input("x", (9, 20), "float16")
+g.output("softsign", softsign(x))
+g.output("norm", norm(x))
+assert ipu.Pipeline(g, {{"x": np.load("x.npy")}}, tiles=2).run().check.passed
+""",
+)
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(page):
+    """The language, if one is named, and the text of each."""
+    found = _BLOCK.finditer(page.read_text())
+    return [(each["language"], each["fenced"] or textwrap.dedent(each["indented"] or "")) for each in found]
 
 
-def test_every_example_runs_after_the_readmes(project, rng):
+def code_of(page):
+    return [text for language, text in blocks(page) if language in ("python", "py") or text.startswith("with ipu.")]
+
+
+def commands_of(page):
+    lines = (line for _, text in blocks(page) for line in text.replace("\\\n", " ").splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ipuflow ")]
+
+
+def pages_with(content):
+    return pytest.mark.parametrize("page", [page for page in PAGES if content(page)], ids=lambda page: page.name)
+
+
+def in_its_setting(code):
+    setting = next((text for start, text in SETTINGS.items() if code.startswith(start)), "{code}")
+    script = setting.format(code=code, indented=textwrap.indent(code, "    "))
+    return script + RUN_PIPELINES * bool(re.search("^pipeline = ", code, re.M))
+
+
+@pytest.fixture
+def reader(project, rng):
+    """A folder with the files that the manual takes its reader to have."""
     for name, shape in (("x", (9, 20)), ("w", (20, 5))):
         np.save(project.folder / f"{name}.npy", rng.standard_normal(shape).astype(np.float16))
-    (first,) = (each.replace("})\n", "}, tiles=2)\n") for each in examples(PAGES[0]))
-    project.write("pipeline.py", first)
-    project.run("--out", "out")
-    rest = [each.replace("})\n", "}, tiles=2)\n") for page in PAGES[1:] for each in examples(page)]
-    project.write("examples.py", "\n".join([first, *rest]))
-    assert "f32mul $a0, $a0, $a1" in project.python("examples.py").stdout
+    project.write("pipeline.py", code_of(PAGES[0])[0])
+    (project.folder / "pipelines").symlink_to(ROOT / "pipelines")
+    return project
+
+
+@pages_with(code_of)
+def test_code(reader, monkeypatch, page):
+    checked_tiles = pipeline._checked_tiles
+    monkeypatch.setattr(pipeline, "_checked_tiles", lambda tiles: checked_tiles(2 if tiles is None else tiles))
+    monkeypatch.chdir(reader.folder)
+    parts = [code_of(PAGES[0])[0], "readme = pipeline"]
+    for code in code_of(page):
+        if code.startswith(NEW_OPERATORS):
+            reader.python(reader.write("operators.py", THEIR_SETTING.format(code=code)))
+        else:
+            parts.append(in_its_setting(code))
+    runpy.run_path(str(reader.write("examples.py", "\n".join(parts))), run_name="__main__")
+
+
+def write_model(folder, arguments):
+    """One with the input that a command names."""
+    name = re.search(r"--(?:shape|input) (\w+)=", " ".join(arguments))
+    text = '<opset_import: ["": 17]> model (float[rows, 128] {0}) => (float[rows, 128] y) {{ y = Softmax({0}) }}'
+    onnx.save(onnx.parser.parse_model(text.format(name[1] if name else "x")), folder / "model.onnx")
+    np.save(folder / "cat.npy", np.ones((3, 128), np.float32))
+
+
+@pytest.mark.slow
+@pages_with(commands_of)
+def test_commands(reader, page):
+    """Those for a card go to the simulator."""
+    reader.run("--out", "out")
+    for arguments in commands_of(page):
+        if "model.onnx" in arguments:
+            write_model(reader.folder, arguments)
+        is_for_a_card = "--device" in options_of(COMMANDS[arguments[0]])
+        reader.ipuflow(*arguments, *["--device", "sim"] * (is_for_a_card and "sim:strict" not in arguments))
+
+
+def options_of(command):
+    own = {name for each in command.params for name in (*each.opts, *each.secondary_opts) if name.startswith("-")}
+    return own.union(*map(options_of, getattr(command, "commands", {}).values()))
+
+
+ROOT_COMMAND = typer.main.get_command(app)
+COMMANDS = ROOT_COMMAND.commands
+
+
+def test_the_commands_and_flags_are_those_of_the_manual():
+    text = "\n".join(page.read_text() for page in PAGES)
+    assert [name for name in COMMANDS if not re.search(rf"`(ipuflow )?{name}[ `]", text)] == []
+    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text))
+    assert named - options_of(ROOT_COMMAND) - {"--help"} == set()
 
 
 def test_the_example_manifest_parses():
@@ -33,4 +160,5 @@ def test_the_example_manifest_parses():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    assert [link for link in re.findall(r"\]\(([^)]+)\)", page.read_text()) if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\(([^)#]+)[^)]*\)", re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S))
+    assert [link for link in links if "://" not in link and not (page.parent / link).exists()] == []
