@@ -28,20 +28,20 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     return where(x < 0, x * negative_slope, x)
 
 
-def _exact_gelu(limit: float, *coefficients: float) -> str:
-    """max(x, 0) - |x| P(N(0, 1) > |x|), which keeps small negative results accurate where 1 + erf would cancel.
-
-    The coefficients are a weighted minimax fit of that probability's log2, which has underflowed by `limit`.
-    x/2 + |x/2| is max(x, 0), and passes a NaN on.
-    """
-    return f"""
-        half = float32(a) * 0.5
-        size = min(abs(float32(a)), {limit})
-        power = size * {coefficients[0]} + {coefficients[1]}
-        for coefficient in {coefficients[2:]}:
-            power = power * size + coefficient
-        half + abs(half) - size * exp2(power)
-    """
+# max(x, 0) - |x| P(N(0, 1) > |x|), which keeps small negative results accurate where 1 + erf would cancel.
+# x/2 + |x/2| is max(x, 0), and passes a NaN on. Each limit is where the probability has underflowed.
+_SINGLE_GELU = """
+    half, size = a * 0.5, min(abs(a), 14.0)
+    half + abs(half) - size * 0.5 * erfc(size * 0.70710678119)
+"""
+# The polynomial is a minimax fit of the probability's log2, to a sixth of a unit in the result's last place.
+_HALF_GELU = """
+    half, size = float32(a) * 0.5, min(abs(float32(a)), 6.0)
+    power = size * -0.00033330708 + 0.0059514614
+    for coefficient in (-0.048653513, -0.46356043, -1.1494349, -1.0001018):
+        power = power * size + coefficient
+    half + abs(half) - size * exp2(power)
+"""
 
 
 def _gelu(x: AnyArray, approximate: str = "none") -> AnyArray:
@@ -49,26 +49,7 @@ def _gelu(x: AnyArray, approximate: str = "none") -> AnyArray:
     return np.asarray(x * share)
 
 
-formula(
-    "gelu",
-    _gelu,
-    {
-        "float16": _exact_gelu(6.0, -0.00033330708, 0.0059514614, -0.048653513, -0.46356043, -1.1494349, -1.0001018),
-        "float32": _exact_gelu(
-            13.25,
-            -3.7567434e-09,
-            -8.876314e-07,
-            4.2872183e-05,
-            -0.00079414423,
-            0.008064526,
-            -0.053282164,
-            -0.45892578,
-            -1.1511385,
-            -1.0,
-        ),
-    },
-    24,
-)
+formula("gelu", _gelu, {"float16": _HALF_GELU, "float32": _SINGLE_GELU}, 24)
 formula(
     "gelu_tanh",
     lambda x: _gelu(x, "tanh"),
