@@ -23,7 +23,7 @@ from ipuflow.tensors import FLOATS
 
 _FAN_IN = 64  # the most lines of partial results that one tile gathers for each line of its own
 _SMALL_SHARD = 128  # lines. Up to here, having whole rows on a tile is quicker than a second level
-_COMBINED = {"sum": "{} + {}", "max": "maximum({}, {})", "min": "minimum({}, {})"}
+_COMBINED = {"sum": "{} + {}", "max": "maximum({}, {})", "min": "minimum({}, {})", "fmax": "max({}, {})"}
 _ITSELF = Group(0, [], [0])
 
 
@@ -98,7 +98,7 @@ def _write_reduction(
 ) -> None:
     kernel, layout, minor = walk.kernel, walk.layout, walk.layout.order[0]
     extreme = math.inf if dtype == "float32" else 2**31 - 1
-    identity = literal({"sum": 0, "max": -extreme - 1, "min": extreme}[op], dtype)
+    identity = literal({"sum": 0, "min": extreme}.get(op, -extreme - 1), dtype)
 
     def between(axis: int, starts: ArrayLike, stops: ArrayLike) -> Level:
         bounds, level = f"{kernel.scalar(starts)}, {kernel.scalar(stops)}", walk.level(axis)
@@ -130,8 +130,8 @@ def _write_reduction(
         if not together:
             kernel.write(f"out[{outer['out']}] = total")
             return
-        combined = f"all_{op}(total)"
-        if dtype == "float32" and op != "sum":  # which passes over a NaN
+        combined = f"all_{op.removeprefix('f')}(total)"
+        if dtype == "float32" and op in ("max", "min"):  # all_max and all_min pass over a NaN
             combined += f" + all_sum(where(isnan(total), total, {literal(0.0, dtype)}))"
         kernel.write(f"total = {combined}")
         with kernel.suite("if worker() == 0"):

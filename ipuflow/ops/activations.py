@@ -11,8 +11,16 @@ from ipuflow.tensors import NUMBERS
 
 _expit = special("expit")
 
+
+def _gated(gate: str) -> dict[str, str]:
+    """x * sigmoid(gate). The chip's own sigmoid is quicker, and is exact enough for halves."""
+    lanes = ", ".join(f'asm("f32sigm {{0}}, {{1}}", gate[{lane}], returns=float32)' for lane in range(2))
+    start = f"x = f32v2(a)\ngate = {gate}\n"
+    return {"float16": f"{start}x * f32v2({lanes})", "float32": f"{start}x * sigmoid(gate)"}
+
+
 sigmoid = unary("sigmoid", _expit, "sigmoid(a)", "1 / (1 + exp(-x)).", 10)
-silu = unary("silu", lambda x: x * _expit(x), "float32(a) * sigmoid(float32(a))", "x * sigmoid(x).", 12)
+silu = unary("silu", lambda x: x * _expit(x), _gated("x"), "x * sigmoid(x).", 12)
 
 
 @operator(lambda x: np.maximum(x, 0), NUMBERS)
@@ -50,15 +58,7 @@ def _gelu(x: AnyArray, approximate: str = "none") -> AnyArray:
 
 
 formula("gelu", _gelu, {"float16": _HALF_GELU, "float32": _SINGLE_GELU}, 24)
-formula(
-    "gelu_tanh",
-    lambda x: _gelu(x, "tanh"),
-    """
-    x = float32(a)
-    x * sigmoid(x * (x * x * 0.07135481627 + 1.5957691216))
-    """,
-    16,
-)
+formula("gelu_tanh", lambda x: _gelu(x, "tanh"), _gated("x * (x * x * 0.07135481627 + 1.5957691216)"), 16)
 
 
 @operator(_gelu)

@@ -11,12 +11,14 @@ from ipuflow.arrays import AnyArray
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, Computation, Node
 from ipuflow.ops.definition import REFERENCES
 from ipuflow.ops.mapped import referenced
+from ipuflow.ops.movement import VIEWS
 from ipuflow.tensors import FLOATS, saturate
 
 # Of the RMS error over the reference's RMS.
 _TOLERANCES = {"float32": 1e-5, "float16": 2e-3}
 _HALF_PARTIALS_TOLERANCE = 1e-2
 _MAX_WHILE_PASSES = 1_000_000
+_MOVES = {*VIEWS, "broadcast_to", "where", "take", "dynamic_slice", "dynamic_update"}  # these round nothing
 _WIDE = {"f": np.float64, "i": np.int64, "b": np.bool_}
 
 # What users say their kernels give, by the number of a `map` node.
@@ -35,6 +37,8 @@ class Value(NamedTuple):
 
 
 def _reference_of(node: Node, inputs: list[AnyArray]) -> AnyArray:
+    if node.op in _MOVES:
+        return np.broadcast_to(REFERENCES[node.op](*inputs, **node.options), node.shape)
     with np.errstate(all="ignore"):
         exact = REFERENCES[node.op](*(each.astype(_WIDE[each.dtype.kind]) for each in inputs), **node.options)
     return np.broadcast_to(saturate(exact, node.dtype), node.shape)

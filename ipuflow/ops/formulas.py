@@ -43,7 +43,7 @@ def apply(name: str, inputs: Sequence[Tensor], dtype: str | None = None) -> Tens
 def unary(
     name: str,
     reference: Callable[..., Any],
-    code: str,
+    code: str | Mapping[str, str],
     summary: str,
     cycles: int = 1,
     dtypes: tuple[str, ...] = FLOATS,

@@ -18,7 +18,7 @@ def _shifted(op: str, x: Tensor, axis: int) -> tuple[Tensor, str]:
     """Less its greatest element, so that nothing overflows; and the dtype of the result."""
     (x,) = operands(op, x)
     wide = converted(x, "float32")
-    return wide - reductions.max(wide, axis_of(op, x.shape, axis), keepdims=True), x.dtype.name
+    return wide - reductions.greatest_number(wide, axis_of(op, x.shape, axis)), x.dtype.name
 
 
 def _log_softmax(x: AnyArray, axis: int = -1) -> Any:

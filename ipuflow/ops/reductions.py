@@ -9,14 +9,26 @@ import numpy as np
 from ipuflow.arrays import AnyArray, ceil_div
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.creation import iota
-from ipuflow.ops.definition import axes_of, axis_of, constant, converted, node, operands, operator, resized, tensor
+from ipuflow.ops.definition import (
+    REFERENCES,
+    axes_of,
+    axis_of,
+    constant,
+    converted,
+    node,
+    operands,
+    operator,
+    resized,
+    tensor,
+)
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import pad, reshape, reshaped, sliced
 from ipuflow.tensors import DTYPES, FLOATS, NUMBERS
 
 Axes: TypeAlias = int | Sequence[int] | None
 
-REDUCTIONS = ("sum", "max", "min")
+REDUCTIONS = ("sum", "max", "min", "fmax")
+REFERENCES["fmax"] = np.fmax.reduce
 
 _LONGEST_SCAN = 1024  # a longer one is done in blocks, so that many tiles share it
 
@@ -67,6 +79,11 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The greatest element over some axes, or all; NaN if there is one. Of bools, whether any is true."""
     axes = axes_of("max", tensor("max", x).shape, axis)
     return _finished(_reduced("max", x, axes), x.dtype.name, axes, keepdims)
+
+
+def greatest_number(x: Tensor, axis: int) -> Tensor:
+    """Like max with keepdims, but it passes over NaN, which is quicker."""
+    return _reduced("fmax", x, (axis,))
 
 
 @operator(np.min, DTYPES, _alternate_axes)
