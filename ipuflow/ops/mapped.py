@@ -10,7 +10,7 @@ from ipuflow.graph.nodes import Node
 from ipuflow.ops.definition import REFERENCES
 from ipuflow.tensors import DataError, saturate
 
-REFERENCES["place"] = lambda x, **where: x
+REFERENCES.update(dict.fromkeys(("place", "prefer", "joined"), lambda x, **where: x))
 
 
 def referenced(node: Node, reference: Callable[..., Any], operands: Sequence[AnyArray]) -> list[AnyArray]:

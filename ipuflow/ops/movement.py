@@ -30,7 +30,7 @@ from ipuflow.ops.formulas import formula
 from ipuflow.tensors import DTYPES
 
 # The compiler learns where a view's elements lie by applying NumPy's own meaning of it to their addresses.
-VIEWS = ("reshape", "transpose", "slice", "select", "concatenate")
+VIEWS = ("reshape", "transpose", "slice", "select", "concatenate", "joined")
 
 REFERENCES["reshape"] = lambda x, sizes: x.reshape(sizes)
 REFERENCES["slice"] = lambda x, axis, kept: x[(slice(None),) * axis + (_as_slice(kept),)]

@@ -96,6 +96,7 @@ class Session:
         self.entries = tuple(self._signatures)
         self.buffers = {each.name: new_buffer(each) for each in package.ipuflow.host_buffers}
         self.cycles: int | None = None
+        self.simulated = device.is_simulated
         self._total_cycles: int | None = None
         self._stamps: dict[str, Stamps] = {}  # of each entry point's latest call
         self._host_bytes = 0

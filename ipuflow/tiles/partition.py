@@ -66,13 +66,13 @@ class Partition:
         """The blocks of `x`, of shape `(len(tiles), *block_shape)`, each on its tile."""
         x = _of_shape("split", x, self.shape)
         with operation("split"):
-            return self._windows(placed(x, self._grid, self._edges, only_if_free=True))
+            return self._windows(placed(x, self._grid, self._edges, op="prefer"))
 
     def join(self, blocks: Tensor) -> Tensor:
         """The whole tensor, from what each block owns."""
         blocks = _of_shape("join", blocks, self._blocks_shape)
         with operation("join"):
-            return placed(self._owned(blocks), self._grid, self._edges)
+            return placed(self._owned(blocks), self._grid, self._edges, op="joined")
 
     def refresh(self, blocks: Tensor) -> Tensor:
         """`split(join(blocks))`: the blocks with their halos brought up to date. Only the halos move."""

@@ -45,10 +45,13 @@ def _is_in_lines(edges: Ints) -> bool:
     return bool(((edges % LINE == 0) | (edges == edges[-1])).all())
 
 
-def placed(x: Tensor, grid: Ints, edges: Sequence[Ints], minor: int = -1, only_if_free: bool = False) -> Tensor:
-    """Along the axis `minor`, each cut moves up to the next whole line."""
+def placed(x: Tensor, grid: Ints, edges: Sequence[Ints], minor: int = -1, op: str = "place") -> Tensor:
+    """Along the axis `minor`, each cut moves up to the next whole line.
+
+    The op "prefer" leaves a tensor that has a place where it is. "joined" is a view, which lies so if it is stored.
+    """
     cuts = tuple(ints(ceil_div(each, LINE)) if axis == x.ndim + minor else each for axis, each in enumerate(edges))
-    return node("place", [x], x.shape, edges=cuts, minor=minor, only_if_free=only_if_free, **pinned(grid))
+    return node(op, [x], x.shape, edges=cuts, minor=minor, **pinned(grid))
 
 
 def in_rows(x: Tensor, tiles: Ints) -> Tensor:

@@ -56,7 +56,11 @@ def test_partitions_match_numpy(seed):
 @pytest.mark.parametrize("seed", seeds(4, 60))
 def test_irregular_gathers_match_numpy(seed):
     rng = np.random.default_rng(seed)
-    tiles, width, dtype = int(rng.integers(2, 7)), int(rng.integers(40, 200)), ("int32", "float32", "float16")[seed % 3]
+    tiles, width, dtype = (
+        int(rng.integers(2, 7)),
+        int(rng.integers(40, 200) + 1000 * (seed % 7 < 3)),
+        ("int32", "float32", "float16")[seed % 3],
+    )
     x, y = rng.integers(0, 2000, (2, tiles, width)).astype(dtype)
     run = (1, 1, 2, 12)[seed % 4]
     starts = rng.integers(0, (2 * x.size + 1) // run, (tiles, -(-width // run), 1)) * run

@@ -13,10 +13,16 @@ from ipuflow.ops.movement import VIEWS
 
 
 def lower_place(values: Values, node: Node) -> Sharded:
-    (source,) = node.inputs
-    if node.options.get("only_if_free") and (found := values.found(source)):
-        return values.builder.settled(found)
-    return brought(values, source, _layout(node))
+    return brought(values, node.inputs[0], _layout(node))
+
+
+def lower_prefer(values: Values, node: Node) -> Sharded:
+    return values.found(node.inputs[0]) or lower_place(values, node)
+
+
+def lower_joined(values: Values, node: Node) -> None:
+    index = values.builder.node
+    values.defer(lambda wanted: _gathered(values, index, _layout(node)))
 
 
 def _layout(node: Node) -> Layout:
@@ -32,11 +38,15 @@ def _layout(node: Node) -> Layout:
 
 def brought(values: Values, index: int, layout: Layout) -> Sharded:
     """A node's value in just this layout. Of a view, only the words that each tile wants are moved."""
-    builder, node = values.builder, values.nodes[index]
     if layout.copies == 1 and not values.found(index) and _moves_data(values, values.origin(index)):
-        with builder.aside(index, node.scope), builder.because(f"move the data of {node.operation}"):
-            values.placed[index] = gather_words(builder, gather_for(values, index, layout))
+        with values.builder.aside(index, values.nodes[index].scope):
+            values.placed[index] = _gathered(values, index, layout)
     return values.fetch([(index, layout)])[0]
+
+
+def _gathered(values: Values, index: int, layout: Layout) -> Sharded:
+    with values.builder.because(f"move the data of {values.nodes[index].operation}"):
+        return gather_words(values.builder, gather_for(values, index, layout))
 
 
 def _moves_data(values: Values, index: int) -> bool:

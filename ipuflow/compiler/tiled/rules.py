@@ -9,6 +9,8 @@ from ipuflow.graph.nodes import Node
 
 TILED_RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
     "place": placing.lower_place,
+    "prefer": placing.lower_prefer,
+    "joined": placing.lower_joined,
     "map": mapping.lower_map,
     "result": mapping.lower_result,
     "start_clock": timing.lower_start_clock,

@@ -1,7 +1,7 @@
 """A gather that moves only the words that are wanted, for halos and neighbour lists.
 
-Long runs travel straight to their places. A tile packs its many short runs for another into one message, which that
-tile unpacks. If most words would stay where they are, the others are written over the source.
+Long runs travel straight to their places. If there are very many short ones, a tile packs those for another into
+one message, which that tile unpacks. If most words would stay where they are, the others are written over the source.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from ipuflow.target import chip
 
 _FILLED = -1  # in place of a source's number
 _SHORT = 8  # words. A longer run is worth a message of its own
-_FEW_MESSAGES = 32  # on the busiest tile. Up to here, sending each run is quicker than two more kernels
+_FEW_MESSAGES = 256  # on the busiest tile. Sending each run is quicker than packing, but each takes some code
 _PIECE = 32  # words that one worker copies at a time
 _WORD_CYCLES, _RUN_CYCLES, _RUN_WORD_CYCLES = 4, 14, 2
 _OFFSET_BITS = 18  # of any word in a tile's memory

@@ -1,0 +1,70 @@
+"""The recipes of docs/cookbook.md. Each has its own check. They run at a small size, and under `slow` at others."""
+
+import json
+import runpy
+
+import numpy as np
+import pytest
+from helpers import ROOT
+from matplotlib.image import imread
+
+from ipuflow.cache import options
+
+SMALL = {
+    "skeleton": {"tiles": 3, "n": 37},
+    "heat": {"tiles": 6, "size": 50, "steps": 7},
+    "mesh": {"tiles": 4, "nodes": 150},
+    "stream": {"tiles": 1, "pairs": 4096},
+    "monte_carlo": {"tiles": 8, "samples": 500},
+    "particles": {"tiles": 4, "steps": 25, "particles": 12},
+    "history": {"tiles": 2, "springs": 40, "steps": 3, "calls": 2},
+    "out_of_core": {"tiles": 2, "batches": 3, "batch": 2, "pixels": 300},
+    "wavefront": {"tiles": 4, "batches": 3},
+    "peak_flops": {"tiles": 2, "sizes": "48"},
+    "tuning": {"vectors": 300},
+}
+OTHER_SIZES = [
+    ("heat", {"tiles": 1, "size": 20, "steps": 1}),
+    ("heat", {"tiles": 35, "size": 333, "steps": 20}),
+    ("heat", {"steps": 10}),
+    ("mesh", {"tiles": 100, "nodes": 300}),
+    ("mesh", {"tiles": 1, "nodes": 50}),
+    ("particles", {"tiles": 1, "steps": 20}),
+    ("particles", {"tiles": 70, "steps": 50}),
+    ("wavefront", {"tiles": 70, "batches": 9}),
+    ("history", {"tiles": 70, "springs": 30_000}),
+    ("out_of_core", {"tiles": 70, "batches": 4, "pixels": 10_000}),
+]
+
+
+def run(name, settings):
+    with options.entering(options.Scope({key: str(value) for key, value in settings.items()})):
+        pipeline = runpy.run_path(str(ROOT / "pipelines" / f"{name}.py"))["pipeline"]
+    results = [each.run() for each in (pipeline.values() if isinstance(pipeline, dict) else [pipeline])]
+    assert [each.check.reason for each in results if not each.check.passed] == []
+    return results[0].outputs
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [*SMALL.items(), *(pytest.param(*each, marks=pytest.mark.slow) for each in OTHER_SIZES)]
+)
+def test_recipe(name, settings):
+    outputs = run(name, settings)
+    if name in ("heat", "peak_flops"):
+        assert imread("heat.png" if name == "heat" else "roofline.png").std() > 0
+    elif name == "stream":
+        assert 3 * 8 * settings["pairs"] / outputs["triad"] >= 16.8
+    elif name == "tuning":
+        assert (np.diff([cycles for key, cycles in outputs.items() if key.endswith("cycles")]) < 0).all()
+
+
+@pytest.mark.slow
+def test_a_recipe_on_the_command_line_reports_a_failed_assertion(project):
+    command = "run", ROOT / "pipelines/particles.py", "--set=tiles=4", "--set=steps=30", "--json"
+    assert json.loads(project.ipuflow(*command).stdout)["check"]["passed"]
+    assert "a tile has too many particles" in project.ipuflow(*command, "--set=room=64", status=1).stderr
