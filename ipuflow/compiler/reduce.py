@@ -15,7 +15,7 @@ from ipuflow.compiler.kernel_writer import KernelWriter, Level, merged, vector_t
 from ipuflow.compiler.maps import fetch_leaves, layout_for
 from ipuflow.compiler.plan import Sharded
 from ipuflow.compiler.redistribute import redistribute
-from ipuflow.compiler.spread import spread, subdivide
+from ipuflow.compiler.spread import cut_up, share_out, spread, subdivide
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node
 from ipuflow.layout import LINE, Cuts, Layout, at_rank
@@ -49,13 +49,22 @@ def reduced(builder: Builder, op: str, partial: Sharded, axes: Sequence[int]) ->
         kept = [None if axis in axes else (axis, cuts) for axis, cuts in enumerate(layout.cuts)]
         gathered = Layout.over(layout.tiles, layout.shape, layout.minor, kept)
         if parts > _FAN_IN:
-            gathered = subdivide(gathered, _FAN_IN * layout.lines)
+            gathered = _in_groups(gathered, axes, parts)
         elif gathered.lines > _FAN_IN:  # or else every tile works out the result, as most will need it
             gathered = subdivide(gathered, whole=axes)
         with builder.because("gather partial results"):
             operands = redistribute(builder, [(partial, gathered)])
         partial = _reduce_shards(builder, op, partial.dtype, gathered, axes, (), _ITSELF, operands)
     return partial
+
+
+def _in_groups(gathered: Layout, axes: Sequence[int], parts: int) -> Layout:
+    """Each tile takes some of the results from some of the parts, so that none holds much more than it did."""
+    kept = [axis for axis in gathered.order if axis not in axes]
+    counts = share_out([gathered.block[axis] for axis in kept], min(_FAN_IN, gathered.copies))
+    groups = min(gathered.copies // math.prod(counts), ceil_div(parts, _FAN_IN))
+    counts += share_out([gathered.block[axis] for axis in axes], groups)
+    return cut_up(gathered, [int(count) for _, count in sorted(zip([*kept, *axes], counts, strict=True))])
 
 
 def _parts(layout: Layout, axes: Sequence[int]) -> int:

@@ -39,6 +39,11 @@ def subdivide(layout: Layout, smallest: int = SMALLEST_SHARD, whole: Collection[
     parts[minor] = share_out([strips], across[best])[0]
     for axis, counts in zip(others, down, strict=True):
         parts[axis] = counts[best]
+    return cut_up(layout, parts)
+
+
+def cut_up(layout: Layout, parts: Sequence[int]) -> Layout:
+    """Cut each box into so many parts along each axis, and give one to each tile that held a copy of it."""
     grid, rank = layout.tiles.shape[:-1], len(parts)
     tiles = layout.tiles[..., : math.prod(parts)].reshape(*grid, *parts)
     tiles = tiles.transpose([each for axis in range(rank) for each in (axis, rank + axis)])

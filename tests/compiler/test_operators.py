@@ -143,3 +143,10 @@ def test_a_graph_with_no_steps_and_no_inputs(rng):
     result = run_on_chip(lambda w: w, {}, {"w": w}, tiles=2)
     assert_array_equal(result.outputs["result"], w)
     assert (result.tiles_used, len(result.profile.steps)) == (0, 0)
+
+
+def test_partial_results_from_many_tiles_are_gathered_by_many(rng):
+    """Every tile has a part of the table, and so gives a partial result of all the rows that are taken."""
+    table, rows = normal(rng, (1600, 256)), rng.integers(1600, size=48, dtype=np.int32)
+    result = run_on_chip(lambda rows, w: ipu.ops.take(w, rows, 0) @ w.T, {"rows": rows}, {"w": table}, tiles=100)
+    assert result.check.passed
