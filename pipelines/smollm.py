@@ -12,6 +12,7 @@ from models.llama_reference import reference_logits
 
 import ipuflow as ipu
 
+BLOCK, WORTH_A_BLOCK = 16, 5  # tokens of the prompt in one call, and the fewest for which that is quicker
 CLEAR_LEAD = 0.25  # where the reference's two greatest logits are closer than this, rounding may choose either
 
 model = ipu.option("model", "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -29,19 +30,31 @@ if len(prompt) + count > context:
         f"the prompt's {len(prompt):,} tokens and {count:,} new ones do not fit in a context of {context:,}; "
         "ask for fewer, or raise --set context="
     )
-weights = read_weights(model, config)
+weights, block = read_weights(model, config), min(BLOCK, context)
+
+
+def step(session, token, position):
+    return session.run({"token": np.int32([token]), "position": np.int32(position)})["next"].item()
+
+
+def remember(session, tokens):
+    """Fill the KV cache. A block's padding is masked until a real token overwrites it."""
+    for first in range(0, len(tokens), block):
+        if len(tokens) - first < WORTH_A_BLOCK:
+            for position in range(first, len(tokens)):
+                step(session, tokens[position], position)
+        else:
+            start = min(first, context - block)
+            ids = np.int32([*tokens, *[0] * block][start : start + block])
+            session.run({"block": ids, "start": np.int32(start)}, entry="prefill")
 
 
 def generate(session):
-    def step(token, position):
-        return int(session.run({"token": np.int32([token]), "position": np.int32(position)})["next"].item())
-
     print(text, end="", flush=True)
-    for position, token in enumerate(prompt[:-1]):
-        step(token, position)
+    remember(session, prompt[:-1])
     tokens, cycles, shown = list(prompt), [], tokenizer.decode(prompt, skip_special_tokens=False)
     while len(cycles) < count and not (stops and cycles and tokens[-1] in config.end_tokens):
-        tokens.append(step(tokens[-1], len(tokens) - 1))
+        tokens.append(step(session, tokens[-1], len(tokens) - 1))
         cycles.append(session.cycles)
         decoded = tokenizer.decode(tokens, skip_special_tokens=False)
         if not decoded.endswith("\N{REPLACEMENT CHARACTER}"):  # a character can take several tokens
@@ -62,5 +75,5 @@ def agrees_with_fp32(outputs):
         assert behind <= CLEAR_LEAD, f"new token {number} is {token}, but {row.argmax()} leads it by {behind:.2f}"
 
 
-graph = llama_graph(config, weights, context)
+graph = llama_graph(config, weights, context, block)
 pipeline = ipu.Pipeline(graph, drive=generate, check=agrees_with_fp32, tiles=ipu.option("tiles", 1472))

@@ -18,8 +18,9 @@ _JOINED = {
 }
 
 
-def llama_graph(config, weights, context):
-    """A call takes a `token` and its `position`, and gives the likeliest `next` token."""
+def llama_graph(config, weights, context, block):
+    """The entry "run" takes a `token` and its `position`, and gives the likeliest `next` token. "prefill" only fills
+    the cache, from `block` tokens at once that begin at `start`."""
     g = ipu.Graph()
 
     def parameter(name, *parts):
@@ -44,6 +45,9 @@ def llama_graph(config, weights, context):
     x = _through_layers(g, config, layers, caches, frequencies, ops.take(embedding, token, 0), position)
     x = ops.rms_norm(x, parameter("norm", "model.norm.weight"), config.eps).astype("float16")
     g.output("next", ops.argmax(ops.matmul(x, head, transpose_b=True, dtype="float32"), -1))
+    with g.entry("prefill"):
+        tokens, start = g.input("block", (block,), "int32"), g.input("start", (), "int32")
+        _through_layers(g, config, layers, caches, frequencies, ops.take(embedding, tokens, 0), start)
     return g
 
 
