@@ -2,43 +2,20 @@
 
 #include "kernel.inc"
 
+// copy(target, source, units)
+WORKER_KERNEL copy, 3
+    WORKER_NUMBER $m0
+    mul $m4, $m4, UNIT_BYTES / 8
+    SHARE $m4, $m0, $m1
+    shl $m0, $m0, 3
+    REPEAT $m4, 1f
+    { ld64 $a0:1, $m3, $m0, 0 ; fnop }
+    { st64step $a0:1, $m2, $m0+=, CTXT_WORKERS ; fnop }
+1:  exitz $mzero
+END copy
+
 #define TO m0
 #define FROM m1
-
-// name(target, source, count0, strides0, count1, strides1, count2, strides2): do `item` at each point of a
-// nest of three loops, with $TO and $FROM pointing at it. The workers share the innermost loop, number 0.
-// A pair of strides counts units of 32 bytes, the target's in the low half and the source's in the high.
-.macro NEST name, item
-    WORKER_KERNEL \name, 8
-    WORKER_NUMBER $m10
-    SHARE $m4, $m10, $m11
-    brz $m4, 4f
-    ADVANCE $m2, $m3, $m5, $m10
-    setzi $m10, CTXT_WORKERS
-    zero $m7
-    zero $m9
-    ADVANCE $m7, $m9, $m5, $m10         // from one of this worker's items to its next
-1:  ld32 $m6, $mvertex_base, 4
-2:  // Counting down, loops 1 and 2 need no pointers of their own.
-    mov $TO, $m2
-    mov $FROM, $m3
-    add $m6, $m6, -1
-    ld32 $m5, $mvertex_base, 5
-    ADVANCE $TO, $FROM, $m5, $m6
-    add $m10, $m8, -1
-    ld32 $m5, $mvertex_base, 7
-    ADVANCE $TO, $FROM, $m5, $m10
-    add $m10, $m4, -1
-3:  \item
-    add $TO, $TO, $m7
-    add $FROM, $FROM, $m9
-    brnzdec $m10, 3b
-    brnz $m6, 2b
-    add $m8, $m8, -1
-    brnz $m8, 1b
-4:  exitz $mzero
-    END \name
-.endm
 
 .macro ADVANCE target, source, strides, times
     sort4x16lo $m11, \strides, $mzero
@@ -51,14 +28,41 @@
     add \source, \source, $m11
 .endm
 
-.macro COPY_UNIT
-    .irp word, 0, 1, 2, 3
+// copy_nest(target, source, count0, strides0, count1, strides1, count2, strides2): copy a unit at each point of a
+// nest of three loops. The workers share the innermost loop, number 0. A pair of strides counts units, the
+// target's in the low half and the source's in the high.
+WORKER_KERNEL copy_nest, 8
+    WORKER_NUMBER $m10
+    SHARE $m4, $m10, $m11
+    brz $m4, 4f
+    ADVANCE $m2, $m3, $m5, $m10
+    setzi $m10, CTXT_WORKERS
+    zero $m7
+    zero $m9
+    ADVANCE $m7, $m9, $m5, $m10         // from one of this worker's units to its next
+1:  ld32 $m6, $mvertex_base, 4
+2:  // Counting down, loops 1 and 2 need no pointers of their own.
+    mov $TO, $m2
+    mov $FROM, $m3
+    add $m6, $m6, -1
+    ld32 $m5, $mvertex_base, 5
+    ADVANCE $TO, $FROM, $m5, $m6
+    add $m10, $m8, -1
+    ld32 $m5, $mvertex_base, 7
+    ADVANCE $TO, $FROM, $m5, $m10
+    add $m10, $m4, -1
+3:  .irp word, 0, 1, 2, 3
         ld64 $a0:1, $FROM, \word
         st64 $a0:1, $TO, \word
     .endr
-.endm
-
-NEST copy, COPY_UNIT
+    add $TO, $TO, $m7
+    add $FROM, $FROM, $m9
+    brnzdec $m10, 3b
+    brnz $m6, 2b
+    add $m8, $m8, -1
+    brnz $m8, 1b
+4:  exitz $mzero
+END copy_nest
 
 // fill(target, units, word)
 WORKER_KERNEL fill, 3

@@ -19,7 +19,7 @@ from ipuflow.layout import Layout
 from ipuflow.target import memory
 
 CALL_CYCLES = 200
-_COPY_UNIT_CYCLES = 11
+_COPY_UNIT_CYCLES = 8
 _NEST_DEPTH = 3
 
 
@@ -189,7 +189,7 @@ class Builder:
     def copy(self, target: Sharded, source: Sharded) -> None:
         """Between tensors of one layout."""
         tiles = target.layout.holders.tiles.ravel()
-        self.call_nest("copy", tiles, (target, 0), (source, 0), [Loop(target.shard_bytes // UNIT, 1, 1)])
+        self.copy_nest(tiles, (target, 0), (source, 0), [Loop(target.shard_bytes // UNIT, 1, 1)])
         if self._sizes[target.buffer] == target.shard_bytes:
             self.may_overwrite(target, [source], is_copy=True)
 
@@ -212,15 +212,10 @@ class Builder:
         """Call a kernel on every shard of the first operand, with the start of each operand's."""
         self.call(kernel, operands[0].layout.holders.tiles.ravel(), [(value, 0) for value in operands], *scalars)
 
-    def call_nest(
-        self,
-        kernel: str,
-        tiles: Ints,
-        target: tuple[Sharded, ArrayLike],
-        source: tuple[Sharded, ArrayLike],
-        loops: list[Loop],
+    def copy_nest(
+        self, tiles: Ints, target: tuple[Sharded, ArrayLike], source: tuple[Sharded, ArrayLike], loops: list[Loop]
     ) -> None:
-        """Call one of the kernels of device/move.S that run a nest of loops, given outermost first."""
+        """Copy a unit at each point of a nest of loops, given outermost first."""
         if not len(tiles):
             return
         merged: list[Loop] = []
@@ -230,6 +225,11 @@ class Builder:
                 merged[-1] = merged[-1]._replace(counts=merged[-1].counts * counts)
             elif counts.max() > 1:
                 merged.append(loop._replace(counts=counts))
+        if len(merged) <= 1 and all(loop[1:] == (1, 1) for loop in merged):
+            units = merged[0].counts if merged else 1
+            cycles = CALL_CYCLES + _COPY_UNIT_CYCLES * int(np.max(units))
+            self.call("copy", tiles, [target, source], units, cycles=cycles)
+            return
         merged.sort(key=lambda loop: -int(np.max(loop.counts)))
         merged += [Loop(np.ones_like(tiles), 0, 0)] * (_NEST_DEPTH - len(merged))
 
@@ -244,7 +244,7 @@ class Builder:
             for loop in merged[:_NEST_DEPTH]
             for column in (ints(loop.counts)[rows], loop.target_stride | loop.source_stride << 16)
         ]
-        self.call(kernel, tiles[rows], [(target[0], offsets[0]), (source[0], offsets[1])], *scalars)
+        self.call("copy_nest", tiles[rows], [(target[0], offsets[0]), (source[0], offsets[1])], *scalars)
 
 
 def _continues(inner: Loop, outer: Loop) -> bool:

@@ -101,8 +101,7 @@ def _copy_locally(builder: Builder, source: Sharded, target: Sharded, pieces: _P
         Loop(pieces.extents[axis, own], units * target.layout.strides[axis], units * source.layout.strides[axis])
         for axis in source.layout.order
     ]
-    builder.call_nest(
-        "copy",
+    builder.copy_nest(
         pieces.receivers[pieces.is_local],
         (target, pieces.target_offset[own] * source.line_bytes),
         (source, pieces.source_offset[own] * source.line_bytes),

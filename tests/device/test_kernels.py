@@ -14,7 +14,7 @@ def tile():
 def test_copy_follows_three_strided_loops(tile, rng):
     source = rng.integers(0, 1 << 30, (3, 2, 8, 8), dtype=np.uint32)
     tile.write(A, source)
-    call(tile, "move.S", "copy", OUT, A, 8, 6 | 1 << 16, 2, 3 | 8 << 16, 3, 1 | 16 << 16)
+    call(tile, "move.S", "copy_nest", OUT, A, 8, 6 | 1 << 16, 2, 3 | 8 << 16, 3, 1 | 16 << 16)
     assert_array_equal(result(tile, (8, 2, 3, 8), np.uint32), source.transpose(2, 1, 0, 3))
 
 

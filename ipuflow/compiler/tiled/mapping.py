@@ -91,7 +91,7 @@ def _turned(builder: Builder, source: Sharded, to_rows: bool) -> Sharded:
     loops = [Loop(rows, *(lines * units, units)[::direction]), Loop(lines, *(units, rows * units)[::direction])]
     with builder.because("rearrange the rows that share a tile"):
         tiles = source.layout.holders.tiles.ravel()
-        builder.call_nest("copy", tiles, (target, 0), (source, 0), [*loops, Loop(units, 1, 1)])
+        builder.copy_nest(tiles, (target, 0), (source, 0), [*loops, Loop(units, 1, 1)])
     return target
 
 

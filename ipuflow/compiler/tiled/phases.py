@@ -50,7 +50,7 @@ def _writes(step: Step, builder: Builder, node: Node) -> set[int] | None:
         return {move.target for move in step.moves}
     if not isinstance(step, Compute):
         return None
-    if step.kernel in ("copy", "fill"):
+    if step.kernel in ("copy", "copy_nest", "fill"):
         return {step.buffers[0]}
     if step.kernel in builder.kernels:
         flags = [each.is_written for each in builder.kernels[step.kernel].parameters if each.is_array]
