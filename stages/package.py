@@ -8,7 +8,7 @@ from ipuflow.compiler.codegen import generate
 from ipuflow.compiler.frame import Resolved
 from ipuflow.compiler.linking import Overflow, TileImage, libraries, link_tile
 from ipuflow.compiler.misfit import Misfit
-from ipuflow.compiler.packaging import build_package, code_misfit
+from ipuflow.compiler.packaging import build_package, worst_overflow
 from ipuflow.compiler.placement import Placement
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.formats.package_file import write_package
@@ -25,6 +25,6 @@ def package(
     spare = generate(programs.listings[len(programs.listings) - 1])
     linked = [*chain(*images), link_tile(spare, *libraries([spare], device))]
     whole = [image for image in linked if isinstance(image, TileImage)]
-    return code_misfit(linked, placement) or write_package(
+    return worst_overflow(linked, placement) or write_package(
         build_package(programs.package, whole, programs.steps, amp_flags)
     )

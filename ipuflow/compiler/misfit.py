@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ipuflow.compiler import runtime
 from ipuflow.compiler.placement import Placement
 from ipuflow.errors import Error
 from ipuflow.graph.nodes import Computation
-from ipuflow.target import chip
+from ipuflow.target import chip, memory
 
 _SHOWN = 6
 _CODE = "of code memory"
@@ -92,3 +93,14 @@ def consumers_at_peak(
         Consumer(int(sizes[index]), placement.roles[index], placement.nodes[index], int(placement.present[index].sum()))
         for index in np.flatnonzero((first <= peak) & (last >= peak) & (sizes > 0))
     )
+
+
+def code_misfit(parts: dict[str, int], needed: int, available: int, tile: int, placement: Placement | None) -> Misfit:
+    """`parts` are the bytes of each kind of code on the tile."""
+    consumers = tuple(Consumer(size, role) for role, size in parts.items() if size)
+    if placement and tile < placement.present.shape[1] and needed <= runtime.MOST_CODE:
+        # The tensors have taken memory that the code could have had, so the two are to be weighed together.
+        consumers += consumers_at_peak(placement, tile)
+        total = memory.SIZE - len(memory.HOST_WINDOW)
+        return Misfit(f"for tensors and code on tile {tile}", total + needed - available, total, consumers, tile, placement)
+    return Misfit(f"{_CODE} on tile {tile}", needed, available, consumers, tile, placement)

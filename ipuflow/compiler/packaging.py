@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ipuflow.compiler.linking import Overflow, TileImage
-from ipuflow.compiler.misfit import Consumer, Misfit, consumers_at_peak
+from ipuflow.compiler.misfit import Misfit, code_misfit
 from ipuflow.compiler.placement import Placement
 from ipuflow.compiler.runtime import MAIN, State
 from ipuflow.compiler.steps import StepTable
@@ -44,18 +44,12 @@ def build_package(
     )
 
 
-def code_misfit(images: Sequence[TileImage | Overflow], placement: Placement | None) -> Misfit | None:
+def worst_overflow(images: Sequence[TileImage | Overflow], placement: Placement | None) -> Misfit | None:
     overflows = {tile: image for tile, image in enumerate(images) if isinstance(image, Overflow)}
     if not overflows:
         return None
     tile, worst = max(overflows.items(), key=lambda item: item[1].needed - item[1].available)
-    consumers = tuple(Consumer(size, role) for role, size in worst.parts.items() if size)
-    if placement and tile < placement.present.shape[1] and placement.floors[tile] < memory.INTERLEAVED:
-        # The tensors have taken memory that the code could have had, so the two are to be weighed together.
-        excess, total = worst.needed - worst.available, worst.available + memory.END - int(placement.floors[tile])
-        consumers += consumers_at_peak(placement, tile)
-        return Misfit(f"for tensors and code on tile {tile}", total + excess, total, consumers, tile, placement)
-    return Misfit(f"of code memory on tile {tile}", worst.needed, worst.available, consumers, tile, placement)
+    return code_misfit(worst.parts, worst.needed, worst.available, tile, placement)
 
 
 def _tile_image(tile: int, image: TileImage) -> formats.TileImage:

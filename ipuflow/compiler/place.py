@@ -1,6 +1,6 @@
 """Giving each buffer one address for all its tiles. Buffers share memory unless they are live together on some tile."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from ipuflow.arrays import Ints, ints, round_up
 from ipuflow.compiler import runtime
+from ipuflow.compiler.code_size import code_size
 from ipuflow.compiler.liveness import liveness
-from ipuflow.compiler.misfit import Consumer, Misfit, consumers_at_peak
+from ipuflow.compiler.misfit import Consumer, Misfit, code_misfit, consumers_at_peak
 from ipuflow.compiler.placement import Placement
 from ipuflow.compiler.plan import UNIT, Buffer, Compute, Exchange, Plan, flat_steps
 from ipuflow.compiler.stamps import Profiling, stamp_bytes
@@ -19,29 +20,31 @@ from ipuflow.formats.frames import LOAD_LIMIT
 from ipuflow.target import memory
 
 _LOW_CONSTANTS = runtime.DATA[: 4 * memory.ELEMENT]
-_KERNEL_BYTES = 2 * memory.ELEMENT  # a guess, with the runtime and the rows for host transfers
-_DELIVERY_BYTES = 12  # of a row, for each message that it sends or receives
 
 
 def place(plan: Plan, profiling: Profiling = "steps") -> Placement | Misfit:
     """Tensors fill memory from the top, and leave what they can at the bottom for code."""
     buffers = (*plan.buffers, Buffer("cycle stamps", None, stamp_bytes(plan, profiling)))
-    unplaced, wanted_code = _unplaced(plan, buffers), _code_estimate(plan)
+    unplaced, (least_code, likely_code) = _unplaced(plan, buffers), code_size(plan, profiling)
     interleaved = np.array([buffer.must_interleave for buffer in buffers])
     attempts: list[tuple[int, int, int, Placement]] = []
     for order, apart in _ways(plan, buffers, unplaced):
         attempt = _Packer(buffers, unplaced, apart).pack(order)
-        excess = max(int(each.max()) for each in _excesses(attempt, interleaved))
-        code_room = np.minimum(attempt.floors, memory.INTERLEAVED) // memory.ELEMENT * memory.ELEMENT
-        squeeze = int((np.minimum(attempt.constant_ends + wanted_code, memory.INTERLEAVED) - code_room).max())
-        if excess <= 0 and squeeze <= 0:
-            return attempt
-        attempts.append((max(excess, 0), squeeze, len(attempts), attempt))
+        excess = max(0, *(int(each.max()) for each in _excesses(attempt, interleaved)))
+        squeeze = max(0, int((np.minimum(likely_code, runtime.MOST_CODE) - attempt.code_room).max()))
+        attempts.append((excess, squeeze, len(attempts), attempt))
         fullest = int((attempt.constant_ends - attempt.floors).argmax())
-        if sum(each.size for each in consumers_at_peak(attempt, fullest)) > len(runtime.DATA):
-            break  # no order can help
+        is_hopeless = sum(each.size for each in consumers_at_peak(attempt, fullest)) > len(runtime.DATA)
+        if is_hopeless or not (excess or squeeze):
+            break
     excess, _, _, best = min(attempts)
-    return _misfit(best, interleaved) if excess else best
+    if excess:
+        return _misfit(best, interleaved)
+    # What surely cannot be linked is refused now, before its exchanges are scheduled and its code is generated.
+    tile = int((least_code - best.code_room).argmax())
+    if (needed := int(least_code[tile])) > (available := int(best.code_room[tile])):
+        return code_misfit({"calls of kernels and rows, at the least": needed}, needed, available, tile, best)
+    return best
 
 
 def _unplaced(plan: Plan, buffers: Sequence[Buffer]) -> Placement:
@@ -59,27 +62,19 @@ def _unplaced(plan: Plan, buffers: Sequence[Buffer]) -> Placement:
     )
 
 
-def _code_estimate(plan: Plan) -> Ints:
-    """By tile, roughly the bytes of code that do not fit in the first element."""
-    steps = flat_steps(plan)
-    total = np.full(plan.tiles, _KERNEL_BYTES - memory.ELEMENT + 16 * len(steps))
-    for step in steps:
-        if isinstance(step, Compute):
-            total += 4 * (step.arguments.shape[1] + 1) * np.bincount(step.tiles, minlength=plan.tiles)
-        for move in step.moves if isinstance(step, Exchange) else ():
-            for tiles in (move.transfers.source, move.transfers.receiver):
-                total += _DELIVERY_BYTES * np.bincount(tiles, minlength=plan.tiles)
-    return total
-
-
 def _ways(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement) -> Iterator[tuple[Ints, list[tuple[int, int]]]]:
     """Orders in which to place the buffers, and pairs to keep apart: the fastest way, and then tighter ones."""
     # A tile sends and receives at the same time only from different elements.
-    exchanges = (step for step in flat_steps(plan) if isinstance(step, Exchange))
-    duplex = [(one.source, other.target) for step in exchanges for one in step.moves for other in step.moves]
+    duplex: Counter[tuple[int, int]] = Counter()
+    for moves in (step.moves for step in flat_steps(plan) if isinstance(step, Exchange)):
+        for received in moves:
+            words = int(np.bincount(received.transfers.receiver, received.transfers.words[received.transfers.owner]).max(initial=0))
+            duplex.update({(sent.source, received.target): words for sent in moves})
     anywhere = ints([not buffer.must_interleave for buffer in buffers])
     fastest = np.lexsort((-unplaced.sizes, ints([not buffer.is_weights for buffer in buffers]), anywhere))
     yield fastest, [*plan.apart, *duplex]
+    heaviest = max(duplex.values(), default=0)
+    yield fastest, [*plan.apart, *(pair for pair, words in duplex.items() if 3 * words >= heaviest)]
     yield fastest, list(plan.apart)
     yield np.lexsort((-unplaced.sizes, unplaced.first_step - unplaced.last_step, anywhere)), list(plan.apart)
     yield np.lexsort((-unplaced.sizes, -unplaced.present.sum(axis=1), anywhere)), list(plan.apart)

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ipuflow.arrays import Ints
+from ipuflow.arrays import Ints, ints
 from ipuflow.compiler import runtime
 from ipuflow.target import memory
 
@@ -43,6 +43,11 @@ class Placement:
         """By tile, where the tables below the code end."""
         ends = self.addresses + self.sizes
         return self._first_present(np.argsort(-ends), self.is_low, ends, runtime.DATA.start)
+
+    @cached_property
+    def code_room(self) -> Ints:
+        """By tile, in bytes."""
+        return ints([sum(map(len, regions)) for regions in self.code_regions()])
 
     def code_regions(self) -> list[tuple[range, ...]]:
         """By tile."""

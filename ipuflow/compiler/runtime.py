@@ -81,3 +81,6 @@ def code_regions(limit: int, start: int = DATA.start) -> tuple[range, ...]:
         (memory.block_end(start - 1), min(memory.block_start(limit), memory.INTERLEAVED)),
     ]
     return tuple(range(first, stop - memory.FETCH_AHEAD) for first, stop in spans if stop > first)
+
+
+MOST_CODE = sum(map(len, code_regions(memory.END)))

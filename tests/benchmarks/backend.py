@@ -85,7 +85,3 @@ def measure() -> Iterator[tuple[str, str]]:
                 "a call of 12,000 trivial steps",
                 f"{seconds:.1f} CPU s, {session.cycles // 12_000} simulated cycles each",
             )
-
-
-if __name__ == "__main__":
-    sys.stdout.writelines(f"{what:<60}{figure}\n" for what, figure in measure())

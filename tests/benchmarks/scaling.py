@@ -1,14 +1,16 @@
 """How a build grows with its graph, on 1,472 tiles, from an empty cache through `package`."""
 
+import resource
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 
 import ipuflow as ipu
-from ipuflow.cache.executor import Executor
 from ipuflow.formats.package_file import parse_package
 
 
@@ -37,27 +39,36 @@ def chain(layers):
     return g
 
 
-def build(graph):
-    """CPU seconds, and the bytes in the longest tile image."""
-    pipeline = ipu.Pipeline(graph)
-    with tempfile.TemporaryDirectory() as folder:
-        started, executor = time.process_time(), Executor(folder, scheduler="sync")
-        (package,) = executor.values([pipeline.package])
+def mixed(rows):
+    g = ipu.Graph()
+    hidden = ipu.ops.gelu(g.input("x", (rows, 1024), "float16") @ g.input("w", (1024, 1024), "float16"))
+    g.output("y", ipu.ops.softmax(ipu.ops.reshape(hidden, (rows * 4, 256))))
+    return g
+
+
+def build(make, size):
+    """CPU seconds, peak GB, and the bytes in the longest tile image. Imports are done first, by a tiny build."""
+    with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as folder:
+        ipu.Pipeline(chain(1), tiles=8).package.compute(warm_up)
+        pipeline, started = ipu.Pipeline(make(size)), time.process_time()
+        package = pipeline.package.compute(folder)
         seconds = time.process_time() - started
-    return seconds, max(sum(len(each.data) for each in tile.segments) for tile in parse_package(package).tiles)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return seconds, peak, max(sum(len(each.data) for each in tile.segments) for tile in parse_package(package).tiles)
+
+
+def compared(make, *sizes):
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        results = [pool.submit(build, make, size).result() for size in sizes]
+    forms = ("{:.1f} and {:.1f} CPU s", "{:.2f} and {:.2f} GB", "{:,} and {:,} bytes")
+    return [f"{form.format(a, b)}: {b / a:.2f} times" for form, a, b in zip(forms, *results, strict=True)]
 
 
 def measure() -> Iterator[tuple[str, str]]:
-    build(chain(1))  # imports, and native code
-    (one, code), (many, more_code) = build(blocks(1)), build(blocks(27))
-    yield "building 1 and 27 MLP blocks", f"{one:.1f} and {many:.1f} CPU s: {many / one:.2f} times (target: 1.3)"
-    yield (
-        "their code on the fullest tile",
-        f"{code:,} and {more_code:,} bytes: {more_code / code:.2f} times (target: 1.3)",
-    )
-    few, many = build(chain(10))[0], build(chain(100))[0]
-    yield "building 20 and 200 operators", f"{few:.1f} and {many:.1f} CPU s: {many / few:.1f} times (target: 12)"
-
-
-if __name__ == "__main__":
-    sys.stdout.writelines(f"{what:<60}{figure}\n" for what, figure in measure())
+    seconds, _, code = compared(blocks, 1, 27)
+    yield "building 1 and 27 MLP blocks", f"{seconds} (target: 1.3)"
+    yield "their code on the fullest tile", f"{code} (target: 1.3)"
+    for what, *how in (("20 and 200 operators", chain, 10, 100), ("1,000 and 10,000 rows", mixed, 1000, 10_000)):
+        seconds, memory, _ = compared(*how)
+        yield f"building {what}", f"{seconds} (target: 12)"
+        yield "their peak memory", f"{memory} (target: 12)"

@@ -108,6 +108,14 @@ def test_memory_is_shared_exactly_when_it_may_be(entries, fits):
         assert [each.size for each in placed.consumers if each.role == "value"] == [BIG, BIG]
 
 
+def test_code_that_surely_has_no_room_is_refused_before_it_is_generated():
+    calls = [touch([1], 0)] * 2000  # 32,000 bytes, with their stamps
+    assert not isinstance(place(plan_of([BIG], calls)), Misfit)
+    assert place(plan_of([580 * KIB], calls)).place == "for tensors and code on tile 1"
+    assert not isinstance(place(plan_of([580 * KIB], calls), "overall"), Misfit)
+    assert place(plan_of([64], calls * 7)).place == "of code memory on tile 1"
+
+
 def test_small_tables_keep_the_images_short_and_large_ones_stay_in_the_loaders_reach():
     tables = [Buffer("table", 0, size, contents=Contents(ints([0]), np.zeros((1, 4), np.uint8))) for size in (64, BIG)]
     small, large, _ = place(plan_of(tables, [touch([0], 0, 1)])).addresses

@@ -115,15 +115,13 @@ def test_a_plan_that_does_not_fit_gives_way_to_a_leaner_one(tmp_path, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("length", "tiles"), [(9000, 1472), (3490, 1)], ids=["at once", "when linked"])
-def test_a_graph_that_is_too_long_for_the_code_memory_is_refused(length, tiles):
+def test_a_graph_that_is_too_long_for_the_code_memory_is_refused():
     g = ipu.Graph()
     x = g.input("x", (4,), "float16")
-    for _ in range(length):
-        x += 1.0
-    g.output("y", x)
-    with pytest.raises(ipu.Error, match=r"needs [\d,]+ bytes .*of code memory on .*, and [\d,]+ are"):
-        ipu.Pipeline(g, tiles=tiles).package.compute()
+    for number in range(6000):
+        g.output(f"y{number}", x := x + float(number))
+    with pytest.raises(ipu.Error, match=r"(?s)needs [\d,]+ bytes .*of code memory on .*, and [\d,]+ are.*g\.repeat"):
+        ipu.Pipeline(g, tiles=1).package.compute()
 
 
 @pytest.mark.parametrize(
