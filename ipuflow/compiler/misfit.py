@@ -102,5 +102,7 @@ def code_misfit(parts: dict[str, int], needed: int, available: int, tile: int, p
         # The tensors have taken memory that the code could have had, so the two are to be weighed together.
         consumers += consumers_at_peak(placement, tile)
         total = memory.SIZE - len(memory.HOST_WINDOW)
-        return Misfit(f"for tensors and code on tile {tile}", total + needed - available, total, consumers, tile, placement)
+        return Misfit(
+            f"for tensors and code on tile {tile}", total + needed - available, total, consumers, tile, placement
+        )
     return Misfit(f"{_CODE} on tile {tile}", needed, available, consumers, tile, placement)

@@ -15,7 +15,7 @@ from ipuflow.formats import package as formats
 from ipuflow.formats.package_file import EXTENSION_VERSION, producer
 from ipuflow.formats.profile import Step
 from ipuflow.formats.stamps import STAMPS
-from ipuflow.target import chip, memory
+from ipuflow.target import chip
 
 _READ_AND_EXECUTE = 5
 

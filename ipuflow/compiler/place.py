@@ -14,7 +14,7 @@ from ipuflow.compiler.code_size import code_size
 from ipuflow.compiler.liveness import liveness
 from ipuflow.compiler.misfit import Consumer, Misfit, code_misfit, consumers_at_peak
 from ipuflow.compiler.placement import Placement
-from ipuflow.compiler.plan import UNIT, Buffer, Compute, Exchange, Plan, flat_steps
+from ipuflow.compiler.plan import UNIT, Buffer, Exchange, Plan, flat_steps
 from ipuflow.compiler.stamps import Profiling, stamp_bytes
 from ipuflow.formats.frames import LOAD_LIMIT
 from ipuflow.target import memory
@@ -68,7 +68,11 @@ def _ways(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement) -> Iterato
     duplex: Counter[tuple[int, int]] = Counter()
     for moves in (step.moves for step in flat_steps(plan) if isinstance(step, Exchange)):
         for received in moves:
-            words = int(np.bincount(received.transfers.receiver, received.transfers.words[received.transfers.owner]).max(initial=0))
+            words = int(
+                np.bincount(received.transfers.receiver, received.transfers.words[received.transfers.owner]).max(
+                    initial=0
+                )
+            )
             duplex.update({(sent.source, received.target): words for sent in moves})
     anywhere = ints([not buffer.must_interleave for buffer in buffers])
     fastest = np.lexsort((-unplaced.sizes, ints([not buffer.is_weights for buffer in buffers]), anywhere))

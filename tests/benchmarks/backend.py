@@ -1,6 +1,5 @@
 """From a plan to a running session, on plans of a large model's shape that are made with no graph."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
