@@ -1,7 +1,6 @@
 """What profiles cost: to take, to load and to draw."""
 
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -68,12 +67,17 @@ def drawing(path: Path) -> str:
         return "not drawn, since there is no chromium on PATH"
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
 
-        def seconds() -> float:
+        def seconds() -> tuple[float, float]:
+            """From navigation to the first frame of charts: on the clock, and in the page's process."""
             with browser.new_page() as page:
+                session = page.context.new_cdp_session(page)
+                session.send("Performance.enable")
                 page.goto(path.as_uri())
-                return int(page.wait_for_selector("body[data-drawn]").get_attribute("data-drawn")) / 1000
+                drawn = int(page.wait_for_selector("body[data-drawn]").get_attribute("data-drawn")) / 1000
+                metrics = {each["name"]: each["value"] for each in session.send("Performance.getMetrics")["metrics"]}
+                return drawn, metrics["ProcessTime"]
 
-        return f"drawn in {statistics.median(seconds() for _ in range(3)):.2f} s"
+        return "drawn in {:.2f} s, {:.2f} CPU s".format(*sorted(seconds() for _ in range(3))[1])
 
 
 def overhead() -> Iterator[tuple[str, str]]:

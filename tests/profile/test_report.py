@@ -146,6 +146,7 @@ def test_the_report_of_a_build_that_does_not_fit(show):
     assert HOSTILE in {hovering(page, "#memory-time", 0.2, down).partition("\n")[0] for down in (0.2, 0.7)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["full", "empty"])
 def test_reports_of_the_vectors(show, name):
     page = show(ipu.Profile.read(vectors.FOLDER / f"profile-{name}.capnp"))

@@ -209,6 +209,7 @@ def test_mistakes_in_a_sweep(build, options, message):
         ipu.Sweep(build, **options)
 
 
+@pytest.mark.slow
 def test_the_command_line_writes_profiles_as_far_as_it_got(project):
     project.write(
         "pipeline.py",
