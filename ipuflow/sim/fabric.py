@@ -7,7 +7,8 @@ from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Log, Row, Status, Ti
 from ipuflow.sim.unwritten import note_read, note_write
 from ipuflow.target import fabric, memory
 from ipuflow.trace import U8, native, threads
-from ipuflow.trace.records import address_of, at_address, copy_bytes
+from ipuflow.trace.integers import choose
+from ipuflow.trace.records import address_of, at_address, copy_bytes, prefetch
 
 END_OF_TIME = 1 << 62
 _SENDS_SEARCHED = 64
@@ -103,13 +104,12 @@ def transmit(state: ChipState, tile: TileState, until: int) -> None:
 
 @native
 def _first_ending_after(sends: Log, time: int) -> int:
-    low, high = 0, sends.length
-    while low < high:
-        middle = low + high >> 1
-        if sends.events[middle].time + sends.events[middle].count > time:
-            high = middle
-        else:
-            low = middle + 1
+    """It has no branch that depends on the data, so that the host can overlap several searches."""
+    low, left = 0, sends.length
+    while left:
+        probe = sends.events[low + (left >> 1)]
+        low += choose(probe.time + probe.count > time, 0, left - (left >> 1))
+        left >>= 1
     return low
 
 
@@ -165,13 +165,17 @@ def _store(tile: TileState, pc: int, time: int, data: int, count: int, wanted_fo
     return count
 
 
+def _source(select: Event, selecting: int, wide: int) -> int:
+    return select.value ^ choose(wide, selecting & fabric.PAIR_BIT, 0)
+
+
 @native
 def _receive(state: ChipState, tile: TileState, select: Event, closes: int, selecting: int, wide: int) -> bool:
     """Take what the sender that tile `selecting` chose sends until event `closes`.
 
     Returns False if the sender has yet to put that on its bus.
     """
-    source = select.value ^ selecting & fabric.PAIR_BIT if wide else select.value
+    source = _source(select, selecting, wide)
     if source >= state.count or (wide and fabric.early_member(source, selecting) != selecting):
         return True
     sender, route, way = (
@@ -212,12 +216,30 @@ def _follow(state: ChipState, tile: TileState, log: Log, index: int, selecting: 
 
 
 @native
+def _prefetch_items(state: ChipState, selects: Log, selecting: int, wide: int) -> None:
+    for index in range(selects.length):
+        select = selects.events[index]
+        source = _source(select, selecting, wide)
+        if source < state.count and state.tiles[source].sends.length:
+            sends, sent = state.tiles[source].sends, select.time - fabric.send_to_select(source, selecting)
+            send = sends.events[min(sends.length - 1, _first_ending_after(sends, sent))]
+            prefetch(at_address(send.data, U8), sent - send.time << item_scale(wide))
+
+
+@native
 def follow_row(state: ChipState, tile: TileState) -> bool:
     """Go through a tile's sends and stores in order of time, as far as the other tiles allow."""
     partner = tile.number ^ fabric.PAIR_BIT
     # Only a tile that sets its format takes what its partner selects.
     follows_partner = tile.pointers.length and partner < state.count
     partners = state.tiles[partner if follows_partner else tile.number].pair_selects
+    if not tile.selects.done | tile.pair_selects.done | tile.partner_selects_done:
+        _prefetch_items(state, tile.selects, tile.number, 0)
+        _prefetch_items(state, tile.pair_selects, tile.number, fabric.WIDE)
+        if follows_partner:
+            _prefetch_items(state, partners, partner, fabric.WIDE)
+        for index in range(tile.pointers.length):
+            prefetch(tile.memory, 4 * tile.pointers.events[index].value - memory.BASE)
     while True:
         alone, leading = _opens(tile.selects, tile.selects.done), _opens(tile.pair_selects, tile.pair_selects.done)
         following = _opens(partners, tile.partner_selects_done) if follows_partner else END_OF_TIME

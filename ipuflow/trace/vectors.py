@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from ipuflow.trace.builder import call, current, do, emit
+from ipuflow.trace.builder import allocate, call, current, do, emit
 from ipuflow.trace.integers import Int, operand, traced, truth
 from ipuflow.trace.records import Reference, item_pointer
 
@@ -124,6 +124,14 @@ class Vector:
             self.element,
             picks.lanes,
         )
+
+    def each_lane(self) -> list["Vector"]:
+        """By way of memory, from where hosts can repeat a lane without using their few shuffle units."""
+        slot = allocate(self.bits // 8)
+        do(f"store volatile {self.typed}, ptr {slot}, align 4")
+        places = (emit(f"getelementptr {self.element}, ptr {slot}, i64 {lane}") for lane in range(self.lanes))
+        items = (emit(f"load volatile {self.element}, ptr {place}") for place in places)
+        return [Vector(emit(f"bitcast {self.element} {item} to <1 x {self.element}>"), self.element, 1) for item in items]
 
     def join(self, other: "Vector") -> "Vector":
         return self.take(range(self.lanes + other.lanes), other)

@@ -156,9 +156,10 @@ def _dot_products(cpu: Cpu, x: Vector, phase: int, units: int) -> Vector:
     """Of a phase's 1 FP32, 4 FP16 or 8 FP8 inputs, with the weights of each unit."""
     weights = [Vector.load(cpu.tile.weights, (x.lanes * phase + lane) * UNITS, FLOAT, units) for lane in range(x.lanes)]
     # Products of halves are exact, so it makes no difference whether the host fuses them with the additions.
-    dot = weights[0] * x[0]
+    inputs = x.each_lane() if x.lanes > 1 else [x]
+    dot = weights[0] * inputs[0]
     for lane in range(1, x.lanes):
-        dot = weights[lane].intrinsic("fmuladd", x[lane], dot)
+        dot = weights[lane].intrinsic("fmuladd", inputs[lane], dot)
     return dot * quarter_scale(cpu) if x.lanes == 8 else dot
 
 

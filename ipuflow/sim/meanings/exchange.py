@@ -59,8 +59,17 @@ def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
         stop(tile, Cause.LONG_ROW, SUPERVISOR, pc, 0)
         return
     event = log.events[log.length]
-    event.time, event.value, event.pc, event.sctl = time, value, pc, 0
+    event.time, event.value, event.pc, event.count, event.sctl = time, value, pc, 0, 0
     log.length += 1
+
+
+@native
+def _continues_send(tile: TileState, time: int, address: int) -> bool:
+    if not tile.sends.length or address == memory.block_start(address):
+        return False
+    send = tile.sends.events[tile.sends.length - 1]
+    follows = send.time + send.count == time and send.value + (send.count << item_scale(send.sctl)) == address
+    return follows and send.sctl == tile.sctl
 
 
 @native
@@ -75,13 +84,13 @@ def _log_sends(tile: TileState, time: int, count: int, pc: int) -> None:
             stop(tile, Cause.MISALIGNED if misaligned else Cause.BAD_ADDRESS, SUPERVISOR, pc, address)
         elif touches_row(address, pc):
             stop(tile, Cause.CODE_CONFLICT, SUPERVISOR, pc, address)
-        else:
+        elif not _continues_send(tile, time, address):
             _log(tile, tile.sends, time, address, pc)
         if tile.status == Status.FAULTED:
             return
         send = tile.sends.events[tile.sends.length - 1]
         piece = min(count, memory.block_end(address) - address >> scale)
-        send.count, send.sctl = piece, tile.sctl
+        send.count, send.sctl = send.count + piece, tile.sctl
         time, address, count = time + piece, address + (piece << scale), count - piece
 
 
