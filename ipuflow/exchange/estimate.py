@@ -7,7 +7,7 @@ import numpy as np
 # From the last tile's arrival to the first event of the rows. A C600 was measured at 229 to 295 cycles.
 PHASE_CYCLES = 280
 
-_LATENCY = 150  # from a send to its store, on a middling route
+LATENCY = 150  # from a send to its store, on a middling route
 _CHANGE_OF_PEER = 2  # events lost at each new sender or receiver, since their routes differ
 
 
@@ -18,4 +18,4 @@ def phase_events(sent: Any, received: Any, peers: Any = 1) -> Any:
     sent once. A 64-bit item is two words, and takes up the buses of both tiles of the sender's pair. `peers` is the
     most tiles that one tile hears from or sends to in turn.
     """
-    return np.maximum(sent, received) + _CHANGE_OF_PEER * peers + _LATENCY
+    return np.maximum(sent, received) + _CHANGE_OF_PEER * peers + LATENCY

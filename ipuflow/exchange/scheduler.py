@@ -21,6 +21,7 @@ from ipuflow.exchange.controls import (
     needs_pointer,
     touches,
 )
+from ipuflow.exchange.estimate import LATENCY
 from ipuflow.exchange.messages import NONE, Delivery, Messages, Send
 from ipuflow.exchange.transfers import blocks_of
 from ipuflow.exchange.waves import Order
@@ -31,7 +32,7 @@ from ipuflow.trace.records import blank
 _NEVER = 1 << 60
 _LOOK_AHEAD = 64  # how many of a sender's flows are weighed at each turn
 _IMPATIENCE = 32  # starting one event later is worth this many items of a receiver's backlog
-_CLOSE_ENOUGH = 1.03
+_CLOSE_ENOUGH = 1.02
 _FORMAT_GAP = 2  # events between deliveries in different formats, so that one is stored before the other starts
 _MUX, _POINTER, _ALONE = range(3)  # kinds of control. Only an ordinary mux write and pointer write can share an event
 
@@ -73,7 +74,7 @@ def choose_starts(messages: Messages, order: Order, doubles: bool) -> None:
     sends, deliveries, _ = messages
     horizon = _book_all(messages, order, doubles, in_rounds=True)
     has_choice = len(order.flow_edges) > len(order.queue_edges)
-    if has_choice and horizon > _CLOSE_ENOUGH * np.bincount(deliveries["tile"], deliveries["items"]).max():
+    if has_choice and horizon - LATENCY > _CLOSE_ENOUGH * np.bincount(deliveries["tile"], deliveries["items"]).max():
         starts = sends["start"].copy()
         if _book_all(messages, order, doubles, in_rounds=False) >= horizon:
             sends["start"] = starts
@@ -89,7 +90,7 @@ def _book_all(messages: Messages, order: Order, doubles: bool, in_rounds: bool) 
     tiles["work_left"] = np.bincount(receivers, deliveries["items"], count)
     for line, firsts in ((tiles["controls"], edges[:count]), (tiles["starts"], edges[count:-1])):
         line["first"] = line["end"] = firsts
-    scratch = np.arange(len(order.flow_edges)), order.queue_edges.copy(), np.arange(count), np.arange(len(sends))
+    scratch = order.turns.copy(), order.queue_edges.copy(), np.arange(count), np.arange(len(sends))
     board = _Board(
         pointer_to(sends, Send),
         pointer_to(deliveries, Delivery),

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, expand, ints
+from ipuflow.arrays import Ints, bounds, ints
 from ipuflow.exchange.messages import NONE, partners
+from ipuflow.exchange.rounds import rounds_of
 from ipuflow.exchange.transfers import Flags, Transfers
 from ipuflow.target import memory
 from ipuflow.trace import I64, Array, Record, compiled, native, pointer_to, record
@@ -22,7 +23,8 @@ class Order(NamedTuple):
     flow_edges: Ints  # in `transfers`
     queue_edges: Ints  # in flows
     wave_edges: Ints  # in queues
-    rounds: Ints  # by flow
+    turns: Ints  # the flows, with those of each queue in the order of their rounds
+    rounds: Ints  # of `turns`
 
 
 def with_receivers_in_order(transfers: Transfers) -> Transfers:
@@ -102,13 +104,10 @@ def order_of(transfers: Transfers, paired: Flags, levels: Ints, physical: Ints) 
     flow_edges = _edges(queue[order], flow[order])
     queue_edges = _edges(queue[order[flow_edges[:-1]]])
     wave_edges = _edges(wave[order[flow_edges[queue_edges[:-1]]]])
-    return Order(order, flow_edges, queue_edges, wave_edges, _rounds(shift[order[flow_edges[:-1]]], queue_edges))
-
-
-def _rounds(shifts: Ints, queue_edges: Ints) -> Ints:
-    """Where all senders use the same few shifts, as in a halo exchange, each is a round. Else flows just count."""
-    flows = np.diff(queue_edges)
-    return shifts if np.count_nonzero(np.bincount(shifts)) <= flows.max() else expand(flows)[1]
+    heads = order[flow_edges[:-1]]
+    rounds = rounds_of(wave[heads], queue[heads] % tiles, lowest[heads], shift[heads], queue_edges)
+    turns = np.lexsort((rounds, queue[heads]))
+    return Order(order, flow_edges, queue_edges, wave_edges, turns, rounds[turns])
 
 
 def _edges(*keys: Ints) -> Ints:

@@ -96,7 +96,8 @@ class Machine:
         self.state.until = self.now + _ROUND_CYCLES
         while (outcome := self._run_threads()) == Outcome.INTERRUPTED:
             for core in self.cores:
-                self.translator.serve(core, self.memory)
+                if core.hot_pc:
+                    self.translator.serve(core, self.memory)
         if outcome == Outcome.FAULTED:
             stops = tuple(reports.fault_of(tile) for tile in self.tiles if tile.status == Status.FAULTED)
             raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", stops)

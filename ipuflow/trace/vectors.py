@@ -131,7 +131,9 @@ class Vector:
         do(f"store volatile {self.typed}, ptr {slot}, align 4")
         places = (emit(f"getelementptr {self.element}, ptr {slot}, i64 {lane}") for lane in range(self.lanes))
         items = (emit(f"load volatile {self.element}, ptr {place}") for place in places)
-        return [Vector(emit(f"bitcast {self.element} {item} to <1 x {self.element}>"), self.element, 1) for item in items]
+        return [
+            Vector(emit(f"bitcast {self.element} {item} to <1 x {self.element}>"), self.element, 1) for item in items
+        ]
 
     def join(self, other: "Vector") -> "Vector":
         return self.take(range(self.lanes + other.lanes), other)

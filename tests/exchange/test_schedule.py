@@ -26,6 +26,7 @@ PATTERNS = {
     "permutation": lambda: permutation(256),
     "all-to-all": lambda: all_to_all(256, TILES.reshape(46, 32)[:8]),
     "strided all-to-all": lambda: all_to_all(256, TILES.reshape(32, 46).T[:8]),
+    "one group to another": lambda: [(s, SOURCE, {r: TARGET + 1024 * s}, 256) for s in range(9) for r in range(50, 59)],
     "rows and columns": lambda: rows_and_columns(256, TILES.reshape(32, 46)[:20, :20]),
     "halo": lambda: halo(256, TILES.reshape(32, 46)),
 }
