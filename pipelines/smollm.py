@@ -60,9 +60,9 @@ def generate(session):
         if not decoded.endswith("\N{REPLACEMENT CHARACTER}"):  # a character can take several tokens
             print(decoded[len(shown) :], end="", flush=True)
             shown = decoded
-    print(f"{decoded[len(shown) :]}\n\n  token     cycles")
+    print(f"{decoded[len(shown) :]}\n\n  token  {'simulated' if session.simulated else 'measured':>9} cycles")
     for token, each in zip(tokens[len(prompt) :], cycles, strict=True):
-        print(f"{token:7} {each:10,}  {tokenizer.decode([token], skip_special_tokens=False)!r}")
+        print(f"{token:7} {each:17,}  {tokenizer.decode([token], skip_special_tokens=False)!r}")
     return {"tokens": np.int32(tokens[len(prompt) :]), "cycles": np.int64(cycles), "prompt": np.int32(prompt)}
 
 

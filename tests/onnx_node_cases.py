@@ -48,7 +48,8 @@ def cases(modules=None):
 
 
 def on_the_chip(graph, inputs):
-    return ipu.Pipeline(graph, inputs, tiles=2, profiling="off").run(check=False).outputs
+    tiles = 32 if any(each.size > 10_000 for each in inputs.values()) else 2
+    return ipu.Pipeline(graph, inputs, tiles=tiles, profiling="off").run(check=False).outputs
 
 
 def _array(value):

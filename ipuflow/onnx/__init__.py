@@ -29,4 +29,4 @@ def from_onnx(
 
 def require_onnx() -> None:
     if not importlib.util.find_spec("onnx"):
-        raise Error('reading an ONNX model needs the onnx package; install it with: pip install "ipuflow[models]"')
+        raise Error('reading an ONNX model needs the onnx package; in the checkout, run: pip install ".[models]"')

@@ -14,7 +14,8 @@ from ipuflow.graph.graph import Graph
 from ipuflow.graph.mistakes import GraphError
 from ipuflow.graph.tensor import Tensor
 from ipuflow.onnx.folding import fold
-from ipuflow.onnx.model import Model, ModelError, Operation, Type, UnsupportedError, is_float, is_numeric
+from ipuflow.onnx.joining import joined
+from ipuflow.onnx.model import Model, ModelError, Operation, Type, UnsupportedError, is_float, is_numeric, unused
 from ipuflow.onnx.reading import ModelFile
 from ipuflow.onnx.recognition import recognised
 from ipuflow.onnx.rules import RULES, Rule, Site
@@ -72,7 +73,7 @@ class _Converter:
             graph._other_dtypes[name] = own.name
         self.credit(0, "inputs")
         operations = recognised(model, saturates=self.narrowed(np.dtype("float32")) == "float16")
-        for operation in _with_shared_masks_first(model, operations):
+        for operation in _with_shared_masks_first(model, joined(model, operations)):
             first = len(graph._nodes)
             try:
                 self.add(operation)
@@ -165,7 +166,5 @@ class _Converter:
         value = saturate(array.astype(np.float32) if array.dtype.name == "bfloat16" else array, dtype)
         if value.size == 1:
             return ops.full(self.graph, value.shape, value.item(), dtype)
-        name = "".join(each if each.isprintable() else "_" for each in str(name))
-        names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
-        self.names.add(unused := next(each for each in names if each not in self.names))
-        return self.graph.parameter(unused, np.ascontiguousarray(value))
+        self.names.add(name := unused("".join(each if each.isprintable() else "_" for each in str(name)), self.names))
+        return self.graph.parameter(name, np.ascontiguousarray(value))

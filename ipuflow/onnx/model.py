@@ -1,7 +1,9 @@
 """An ONNX model once its shapes are fixed, as plain data, and what can be wrong with one."""
 
+import itertools
 import math
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +72,11 @@ class Model:
         """The value of a constant that has one element."""
         value = self.constants.get(name)
         return float(value.item()) if value is not None and value.size == 1 and is_numeric(value.dtype) else None
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
+    return next(each for each in names if each not in taken)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

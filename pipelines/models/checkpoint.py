@@ -22,7 +22,6 @@ class Config:
     heads: int
     key_heads: int
     head_width: int
-    positions: int
     eps: float
     theta: float
     rope_scaling: dict
@@ -77,7 +76,6 @@ def read_config(model):
         heads=heads,
         key_heads=size("num_key_value_heads", heads),
         head_width=size("head_dim", width // heads),
-        positions=size("max_position_embeddings", 2048),
         eps=float(given.get("rms_norm_eps", 1e-6)),
         theta=float(rope.get("rope_theta", given.get("rope_theta", 10000))),
         rope_scaling=rope,

@@ -10,7 +10,7 @@ try:
     import huggingface_hub
     import tokenizers
 except ImportError as error:
-    raise ipu.Error(f'the models need {error.name}; install it with: pip install "ipuflow[models]"') from None
+    raise ipu.Error(f'the models need {error.name}; in the checkout, run: pip install ".[models]"') from None
 
 
 def model_file(model, *names):

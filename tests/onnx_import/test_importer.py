@@ -127,6 +127,15 @@ def test_constants_shape_arithmetic_and_known_branches_leave_nothing_to_run(path
     assert set(found) == {"input", "parameter", "negative", "add", "output"}
 
 
+def test_dense_layers_that_read_one_value_are_one_product(path):
+    b = Builder()
+    x = b.input("x", [3, 5])
+    plain = [b.MatMul(x, b.normal(5, width)) for width in (16, 32, 7)]
+    biased = [b.Add(b.normal(16), b.MatMul(x, b.normal(5, 16))) for _ in range(2)]
+    b.save(path, {f"y{number}": each for number, each in enumerate([*plain, *biased, b.Add(plain[0], b.normal(16))])})
+    assert operators(compared(path, {"x": b.normal(3, 5)}))["matmul"] == 3
+
+
 def test_an_empty_past_is_no_input(path):
     b = Builder()
     b.save(path, {"y": b.Exp(b.Concat(b.input("past", ["old", 3]), b.input("x", [2, 3]), axis=0))})

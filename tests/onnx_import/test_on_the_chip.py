@@ -57,7 +57,7 @@ def test_bert_layers_share_their_code(tmp_path, rng):
     least, result = agreement(bert(tmp_path / "bert.onnx", layers=3), bert_inputs(rng, [11, 5], 11), tiles=4)
     assert least > 0.9999
     products = result.profile.steps[result.profile.steps.operation.str.startswith("matmul")]
-    assert products.operation.nunique() == 6
+    assert products.operation.nunique() == 4
     assert products.source.str.startswith("bert.onnx:/MatMul").all()
 
 

@@ -16,6 +16,8 @@ from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
 from ipuflow.onnx.model import Operation, UnsupportedError
 
+MAX_POSITIONS = 1 << 24
+
 Either: TypeAlias = Tensor | AnyArray
 Numbers: TypeAlias = Sequence[int] | AnyArray  # an attribute in some opsets, and a constant input in others
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -81,6 +83,11 @@ def rule(
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise UnsupportedError(reason)
+
+
+def require_indexable(count: int) -> None:
+    """Before making a table of positions."""
+    require(count <= MAX_POSITIONS, f"it would read {count:,} positions along one axis, and {MAX_POSITIONS:,} may be")
 
 
 def wide(x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
-from ipuflow.onnx.rules.definition import Either, Numbers, Site, along, integers, require, rule
+from ipuflow.onnx.rules.definition import Either, Numbers, Site, along, integers, require, require_indexable, rule
 
 
 @rule("Reshape", "Flatten", "Squeeze", "Unsqueeze", known=[1])
@@ -56,6 +56,7 @@ def _slice(
 
 @rule("Tile", known=[1])
 def _tile(site: Site, x: Tensor, repeats: AnyArray) -> Tensor:
+    require_indexable(max(site.shape, default=0))
     for axis, size in enumerate(site.shape):
         x = x if size == x.shape[axis] else ops.take(x, np.arange(size) % x.shape[axis], axis)
     return x
@@ -70,6 +71,7 @@ def _pad(
     axes: AnyArray | None = None,
     mode: str = "constant",
 ) -> Tensor:
+    require_indexable(max(site.shape, default=0))
     widths = np.zeros((x.ndim, 2), int)
     widths[integers(axes) or slice(None)] = np.reshape(pads, (2, -1)).T
     x = x[tuple(slice(max(0, -before), min(0, after) or None) for before, after in widths.tolist())]

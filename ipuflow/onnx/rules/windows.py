@@ -8,7 +8,7 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.arrays import AnyArray, Ints, ceil_div, ints
 from ipuflow.graph.tensor import Tensor
-from ipuflow.onnx.rules.definition import Site, along, require, rule, wide
+from ipuflow.onnx.rules.definition import Site, along, require, require_indexable, rule, wide
 
 
 class _Axis(NamedTuple):
@@ -36,6 +36,7 @@ def _axes(x: Tensor, kernel: Any, attributes: dict[str, Any]) -> Iterator[_Axis]
             total = max(0, (ceil_div(size, stride) - 1) * stride + (kernel[each] - 1) * dilation + 1 - size)
             before = total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2)
             after = total - before
+        require_indexable(ceil_div(size + before + after, stride) * kernel[each])
         yield _Axis(each + 2, size, stride, dilation, before, after, kernel[each])
 
 
@@ -90,6 +91,7 @@ _NEAREST: dict[str, Callable[[AnyArray], Any]] = {
 
 def _coordinates(mode: str, size: int, count: int, scale: float) -> AnyArray:
     """Where each of `count` new samples lies among `size` old ones."""
+    require_indexable(count)
     at, length = np.arange(count), size * scale
     centred = (at + 0.5) / scale - 0.5
     choices = {
