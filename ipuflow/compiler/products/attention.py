@@ -35,7 +35,7 @@ _HALF_SCALES = (2.0**-7, 2.0**7)
 
 
 def lower_attention(values: Values, node: Node) -> Sharded:
-    room, options = Room(values, range(values.builder.tiles)), node.options
+    room, options = Room(values), node.options
     factors = [
         Factor(index, at_rank(values.nodes[index].shape, len(node.shape)), inner_axis)
         for index, inner_axis in zip(node.inputs, (-1, -1, -2, -1), strict=False)
@@ -61,7 +61,7 @@ class _Emitter:
         self.builder: Builder = room.values.builder
         self.rows = list(map(Cuts.split, map(Cuts.whole, attention.rows), grid.rows))
         # By batch axes, queries and keys.
-        self.tiles: Ints = np.arange(grid.tiles).reshape(*grid.rows, grid.keys)
+        self.tiles: Ints = room.clear_of(grid.tiles, node.inputs) + np.arange(grid.tiles).reshape(*grid.rows, grid.keys)
         if grid.pairs_share_keys:
             self.tiles = self.tiles.reshape(*grid.rows[:-1], grid.keys, grid.rows[-1]).swapaxes(-1, -2)
 

@@ -145,11 +145,11 @@ def _score(attention: Attention, rows: Ints, keys: Ints, pool: int, budget: int,
 
 def weighing_cycles(attention: Attention, rows: Any, strips: Any, rescaling: Any) -> Any:
     """Of the kernel that turns scores into weights."""
-    per_strip = (48 if attention.scoring.sums == "float16" else 105) + 30 * (len(attention.operands) > 3)
-    per_row = 45 + strips * per_strip + rescaling * attention.value_strips * 20
+    per_strip = (34 if attention.scoring.sums == "float16" else 90) + 30 * (len(attention.operands) > 3)
+    per_row = 48 + strips * per_strip + rescaling * attention.value_strips * 20
     return costs.STEP + 300 + round_up(rows, chip.WORKERS) * per_row
 
 
 def merging_cycles(attention: Attention, rows: Any, parts: Any) -> Any:
     words = attention.value_strips * costs.line_bytes(attention.mixing.sums) // 8
-    return costs.STEP + 450 + round_up(rows, chip.WORKERS) * (25 + 15 * parts) + rows * words * (10 + 3 * parts)
+    return costs.STEP + 450 + round_up(rows, chip.WORKERS) * (25 + 15 * parts) + rows * words * (4 + 2 * parts)

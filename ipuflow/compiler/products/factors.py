@@ -13,13 +13,13 @@ from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.plan import Sharded
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.room import Room
-from ipuflow.compiler.products.slices import sliced
+from ipuflow.compiler.products.slices import shared_out, sliced
 from ipuflow.compiler.products.supply import Lying, Operand, Source
 from ipuflow.compiler.redistribute import redistribute
-from ipuflow.compiler.spread import subdivide
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Shape
 from ipuflow.layout import LINE, Cuts, Layout
+from ipuflow.ops.movement import VIEWS
 from ipuflow.tensors import stored_size
 
 _Item = TypeVar("_Item")
@@ -110,9 +110,11 @@ class Feed:
             if factor.is_free(values):
                 home = layout if source.in_place else sliced(layout, source.across, source.down, room.pool)
                 values.near(factor.index, home)
+            elif values.is_waiting(factor.index) and values.nodes[values.origin(factor.index)].op not in VIEWS:
+                values.near(factor.index, shared_out(layout, room.pool))
             present = factor.present_layout(values)
             if not at_once:
-                layout = present if present and present.minor == layout.minor else subdivide(layout)
+                layout = present if present and present.minor == layout.minor else shared_out(layout, room.pool)
             wanted.append((factor.index, layout))
         self.builder, self.orders = values.builder, orders
         self.homes = [

@@ -21,7 +21,7 @@ from ipuflow.layout import LINE, Cuts, Layout, at_rank
 
 
 def lower_matmul(values: Values, node: Node) -> Sharded:
-    room = Room(values, node.options.get("tiles") or range(values.builder.tiles))
+    room = Room(values, node.options.get("tiles"))
     factors, plan = _factors(values, node), dict(node.options.get("plan", ()))
     is_vector = [len(values.nodes[index].shape) == 1 for index in node.inputs]
     # A vector streams, as one row, so that the result's lines run along the matrix.
@@ -93,9 +93,9 @@ def _transposed(value: Sharded) -> Sharded:
     return replace(value, layout=Layout(shape, -2, cuts, layout.tiles.swapaxes(-2, -3)))  # type: ignore[arg-type]
 
 
-def _fresh_grid(room: Room, grid: Grid) -> tuple[Ints, list[Cuts]]:
+def _fresh_grid(room: Room, grid: Grid, operands: list[int]) -> tuple[Ints, list[Cuts]]:
     """Tiles by batch axes, rows, columns and inner part, and the cuts of each of those axes."""
-    product, first = grid.product, room.pool.start
+    product, first = grid.product, room.clear_of(grid.tiles, operands)
     stored = zip((product.a.place, product.b.place), grid.sources, strict=True)
     if any(isinstance(place, Free) and place.headroom and source.in_place for place, source in stored):
         first = room.emptiest(grid.tiles)
@@ -127,7 +127,7 @@ def _adopted_grid(grid: Grid, factor: Factor, layout: Layout) -> tuple[Ints, lis
 def _emit(room: Room, grid: Grid, a: Factor, b: Factor) -> Sharded:
     builder, product, rank = room.values.builder, grid.product, len(a.shape)
     kept = None if grid.adopted is None else _adoptable(room, (a, b)[grid.adopted], grid.adopted == 1)
-    tiles, cuts = _adopted_grid(grid, b if grid.adopted else a, kept) if kept else _fresh_grid(room, grid)
+    tiles, cuts = _adopted_grid(grid, b if grid.adopted else a, kept) if kept else _fresh_grid(room, grid, [a.index, b.index])
     *batch, rows, columns, inner = cuts
 
     def operand_layouts(columns: Cuts, inner: Cuts) -> list[Layout]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.arrays import ceil_div
-from ipuflow.compiler.spread import share_out
+from ipuflow.compiler.spread import SMALLEST_SHARD, share_out
 from ipuflow.layout import Layout
 
 
@@ -34,6 +34,13 @@ def best_slicing(strips: Any, rows: Sequence[Any], most: Any, price: Callable[[S
     ]
     second = price(ways[1]) < price(ways[0])
     return Slicing(*(np.where(second, other, one) for one, other in zip(*ways, strict=True)))
+
+
+def shared_out(layout: Layout, pool: range) -> Layout:
+    """One copy, in slices that are each unbroken in their box."""
+    strips, most = layout.block[layout.minor], min(layout.copies, ceil_div(layout.lines, SMALLEST_SHARD))
+    across = int(share_out([strips], most)[0])
+    return sliced(layout, across, most // across if across == strips else 1, pool) if layout.copies > 1 else layout
 
 
 def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:

@@ -117,7 +117,7 @@ def supply(operand: Operand, wanted: Demand, pool: int, copying: bool, in_place:
         return Supply((True, 0, 0), cycles, 0, 0, stored, 0, 0)
     if lying.is_crosswise or not lying.parts:
         cycles = cycles + lying.is_crosswise * costs.transposing_cycles(operand.size, pool)
-        runs = peers = ceil_div(math.prod(wanted.block), LINE)
+        runs = peers = np.minimum(ceil_div(math.prod(wanted.block), LINE), np.maximum(wanted.block[-1], wanted.copies))
     else:
         runs = _runs(lying.parts, wanted)
         peers = np.maximum(runs, runs * math.prod(wanted.parts) / math.prod(lying.parts))
