@@ -10,7 +10,15 @@ import numpy as np
 from ipuflow.arrays import Ints, ceil_div, ints, round_up
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
-from ipuflow.compiler.products.search import RANKED, fewest_stages, looped_axes, overrun_of, part_counts, row_counts
+from ipuflow.compiler.products.search import (
+    RANKED,
+    fewest_stages,
+    looped_axes,
+    overrun_of,
+    part_counts,
+    ranked,
+    row_counts,
+)
 from ipuflow.compiler.products.slices import slicing
 from ipuflow.compiler.products.supply import Operand, Source, Supply, copying_choices, demand, pick, supply
 from ipuflow.layout import LINE
@@ -65,10 +73,7 @@ def rank_attention_grids(attention: Attention, pool: int, budget: int) -> tuple[
         for copying in copying_choices(attention.operands)
         for grid in _score(attention, rows[:, choice], keys[key_choice], pool, budget, copying)
     ]
-    distinct: dict[object, AttentionGrid] = {}
-    for grid in sorted(found, key=lambda grid: (grid.overrun, grid.score)):
-        distinct.setdefault((grid.rows, grid.keys), grid)
-    return tuple(distinct.values())[:RANKED]
+    return ranked(found, lambda grid: (grid.rows, grid.keys))
 
 
 def _supplies(attention: Attention, rows: Ints, keys: Ints, pool: int, copying: bool) -> list[Supply]:
@@ -124,7 +129,7 @@ def _score(attention: Attention, rows: Ints, keys: Ints, pool: int, budget: int,
 
     cycles = (gathering, multiplying, weighing, merging)
     score = sum(cycles) + sum(each.price for each in supplies) + costs.TILE_PRICE * rows.prod(axis=0) * keys
-    score = score + costs.RESULT_PRICE * way.lines * attention.value_strips + costs.MESSAGE_PRICE * runs
+    score = score + costs.RESULT_PRICE * way.lines * attention.value_strips + costs.UNICAST_PRICE * runs
     return [
         AttentionGrid(
             tuple(map(at, rows)),
@@ -145,7 +150,7 @@ def _score(attention: Attention, rows: Ints, keys: Ints, pool: int, budget: int,
 
 def weighing_cycles(attention: Attention, rows: Any, strips: Any, rescaling: Any) -> Any:
     """Of the kernel that turns scores into weights."""
-    per_strip = (34 if attention.scoring.sums == "float16" else 90) + 30 * (len(attention.operands) > 3)
+    per_strip = (34 if attention.scoring.sums == "float16" else 100) + 30 * (len(attention.operands) > 3)
     per_row = 48 + strips * per_strip + rescaling * attention.value_strips * 20
     return costs.STEP + 300 + round_up(rows, chip.WORKERS) * per_row
 

@@ -10,12 +10,14 @@ from ipuflow.layout import LINE
 from ipuflow.target import chip, memory
 
 INTERLEAVED_ROOM = memory.END - memory.INTERLEAVED - 2048  # bytes, less what the kernels read past their sums
+TURN_CODE = 200  # bytes, for the calls and rows of one turn
 
 STEP = 70  # the cycle stamp and the call
 
 # Prices that steer a search, and are no part of its estimate of cycles.
 TILE_PRICE = 1.0  # every tile in use makes builds and simulations slower
-MESSAGE_PRICE = 6.0  # and so does every message, whose row also takes code memory
+MESSAGE_PRICE = 12.0  # and so does every message that a tile receives, which also takes a word or so of its code
+UNICAST_PRICE = 48.0  # for each that it also sends, as when sums are brought together
 UPLOAD_PRICE = 0.025  # for each byte of a shard that the host copies
 RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operator has to work through
 

@@ -127,7 +127,9 @@ def _adopted_grid(grid: Grid, factor: Factor, layout: Layout) -> tuple[Ints, lis
 def _emit(room: Room, grid: Grid, a: Factor, b: Factor) -> Sharded:
     builder, product, rank = room.values.builder, grid.product, len(a.shape)
     kept = None if grid.adopted is None else _adoptable(room, (a, b)[grid.adopted], grid.adopted == 1)
-    tiles, cuts = _adopted_grid(grid, b if grid.adopted else a, kept) if kept else _fresh_grid(room, grid, [a.index, b.index])
+    tiles, cuts = (
+        _adopted_grid(grid, b if grid.adopted else a, kept) if kept else _fresh_grid(room, grid, [a.index, b.index])
+    )
     *batch, rows, columns, inner = cuts
 
     def operand_layouts(columns: Cuts, inner: Cuts) -> list[Layout]:

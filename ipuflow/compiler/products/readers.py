@@ -3,16 +3,30 @@
 import math
 
 from ipuflow.graph.nodes import Computation, Node
+from ipuflow.ops.formulas import FORMULAS
 
 _FARTHEST = 6  # nodes
 
 
 def wanted_axis(computation: Computation, index: int) -> int | None:
-    """-1 or -2, or None if only the host reads the result, which takes it either way."""
-    readers = [computation.nodes[each] for each in computation.consumers[index]]
-    if all(reader.op == "output" for reader in readers):
+    """-1 or -2, or None if that is all the same to its readers."""
+    if _only_leaves(computation, index, _FARTHEST):
         return None
     return -2 if _is_summed_along(computation, index, -2, _FARTHEST) else -1
+
+
+def _only_leaves(computation: Computation, index: int, steps: int) -> bool:
+    """Whether the value only goes to the host, which takes it either way, perhaps through unary operators."""
+    readers = ((each, computation.nodes[each]) for each in computation.consumers[index])
+    return all(
+        reader.op == "output"
+        or (steps > 0 and _is_unary(computation, reader) and _only_leaves(computation, each, steps - 1))
+        for each, reader in readers
+    )
+
+
+def _is_unary(computation: Computation, node: Node) -> bool:
+    return node.op in FORMULAS and len({each for each in node.inputs if computation.nodes[each].op != "constant"}) == 1
 
 
 def _is_summed_along(computation: Computation, index: int, axis: int, steps: int) -> bool:

@@ -19,6 +19,7 @@ _LEAST_SHARE = 512  # bytes: one square of FP16 values
 _WORK_PER_RESULT, _AMPLE_WORK = 48, 192 * 1024
 _STORED_SHARE = 0.5  # of the memory that is spare even so, what copies and unevenness of stored tensors may take
 _STACKED_SHARE = 0.9  # of the allowance. The rest is for tensors that are placed later, on all tiles
+_LEEWAY = 48 * 1024  # bytes
 _KEPT = ("parameter", "state")
 
 
@@ -47,7 +48,8 @@ class Room:
         node, builder = self.values.nodes[self.values.origin(index)], self.values.builder
         scarcity = max(1.0, self.values.host_bytes / node.nbytes)
         share = max(_LEAST_SHARE, int(self.allowance / scarcity * builder.tiles / len(self.pool)))
-        return Free(share, scarcity, self.values.may_replicate(index), node.op == "input", self._headroom(node))
+        leeway = _LEEWAY * self.values.strategy.is_roomy
+        return Free(share, scarcity, leeway, self.values.may_replicate(index), node.op == "input", self._headroom(node))
 
     def _headroom(self, node: Node) -> tuple[int, ...]:
         """The layers of a loop are few, large tensors, which need not all lie on the same tiles."""
@@ -71,7 +73,9 @@ class Room:
         last = self.pool.start + (len(self.pool) - count) // 2 * 2
         layouts = [self.values.layout_of(index) for index in operands]
         taken = np.concatenate([ints([0]), *(layout.tiles.ravel() for layout in layouts if layout)])
-        is_on_chip = any(layout or self.values.is_waiting(index) for index, layout in zip(operands, layouts, strict=True))
+        is_on_chip = any(
+            layout or self.values.is_waiting(index) for index, layout in zip(operands, layouts, strict=True)
+        )
         return last if is_on_chip and taken.max() < last else self.pool.start
 
     def _stored(self) -> Ints:

@@ -1,10 +1,11 @@
 """Choosing how a matrix product is shared among tiles. All grids are scored at once, as one array expression."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,7 +21,11 @@ from ipuflow.target import chip, memory
 
 _MEMORY_GRAIN = 4096  # bytes. Plans that overrun their budget by about as much are ranked by their speed
 _PASSES = (1, 2, 4, 8, 16)
+_FEW_STAGES = 8  # with more, passes may be the quicker way to save memory
+_LEAST_STAGE = 8192  # bytes. The code for more stages would take what they saved
 RANKED = 5
+
+_Scored = TypeVar("_Scored")
 
 
 class Pins(NamedTuple):
@@ -103,18 +108,24 @@ def rank_grids(products: tuple[Product, ...], pool: int, budget: int, pins: Pins
     for passes in _PASSES:
         for product in products:
             found += _leaders(product, pool, budget, pins, passes)
-        if not found or not min(grid.overrun for grid in found):
+        best = ranked(found, lambda grid: (grid.product.swapped, grid.adopted, grid.rows, grid.columns, grid.inner))
+        if not best[0].overrun and best[0].stages <= _FEW_STAGES:
             break
-    distinct: dict[object, Grid] = {}
-    for grid in sorted(found, key=lambda grid: (grid.overrun, grid.score)):
-        distinct.setdefault((grid.product.swapped, grid.adopted, grid.rows, grid.columns, grid.inner), grid)
+    return best
+
+
+def ranked(grids: Sequence[_Scored], kind: Callable[[_Scored], object]) -> tuple[_Scored, ...]:
+    """The best few, each of another kind."""
+    distinct: dict[object, _Scored] = {}
+    for grid in sorted(grids, key=attrgetter("overrun", "score")):
+        distinct.setdefault(kind(grid), grid)
     return tuple(distinct.values())[:RANKED]
 
 
 def _leaders(product: Product, pool: int, budget: int, pins: Pins, passes: int) -> Iterator[Grid]:
     for grids in (_fresh_grids(product, pool, pins), *_adopted_grids(product, pins)):
         for kernel in costs.MATRIX_KERNELS[product.dtype, product.partials], costs.VECTOR_KERNELS[product.dtype]:
-            chosen = grids
+            chosen = grids.where(ceil_div(product.inner_strips, grids.inner) >= pins.stages)
             if kernel.is_vector:
                 has_few_rows = ceil_div(product.rows[-1], chosen.rows[-1]) < chip.WORKERS
                 chosen = chosen.where(has_few_rows & (pins.stages <= 1))
@@ -133,7 +144,7 @@ def overrun_of(excess: Any, interleaved: Any, supplies: Sequence[Supply]) -> Any
 
 
 def fewest_stages(strips: Ints, strip_size: Any, room: Any) -> Ints:
-    at_once = np.where(strip_size > 0, room // np.maximum(1, strip_size), strips)
+    at_once = np.where(strip_size > 0, np.maximum(room, _LEAST_STAGE) // np.maximum(1, strip_size), strips)
     return ints(ceil_div(strips, ints(np.clip(at_once, 1, strips))))
 
 
@@ -201,12 +212,17 @@ def _score(
     held = a.stored + b.stored + lines * sum_line + (not kernel.is_vector) * memory.ELEMENT
     held = held + (passes > 1) * summing_size
     strip_size = (a.gathered + b.gathered / passes) / depth
-    stages = np.minimum(depth, pins.stages) if pins.stages else fewest_stages(depth, strip_size, budget - held)
+    stages = pins.stages or fewest_stages(depth, strip_size, budget - held)
     stages = np.minimum(stages, 1 if kernel.is_vector else MAX_STAGES)
     size = held + np.maximum(strip_size * ceil_div(depth, stages), (passes == 1) * summing_size)
-    overrun = overrun_of(size - budget, (not kernel.is_vector) * lines * sum_line, (a, b))
+    turns = stages * passes
+    overrun = overrun_of(
+        size + np.maximum(0, turns - MAX_STAGES) * costs.TURN_CODE - budget,
+        (not kernel.is_vector) * lines * sum_line,
+        (a, b),
+    )
 
-    turns, looped = stages * passes, looped_axes(product.b.sizes[:-2])
+    looped = looped_axes(product.b.sizes[:-2])
     phases = np.maximum(a.is_moved * np.where(stages > 1, turns, 1), b.is_moved * turns)
     gathering = phases * costs.EMPTY_PHASE + a.cycles * np.where(stages > 1, passes, 1) + b.cycles
     gathering = gathering - np.maximum(*savings)
@@ -214,7 +230,7 @@ def _score(
     multiplying = turns * (costs.STEP + block[:looped].prod(axis=0) * call)
 
     score = gathering + multiplying + summing + a.price + b.price + costs.TILE_PRICE * tiles
-    score = score + costs.RESULT_PRICE * way.lines + costs.MESSAGE_PRICE * (inner > 1) * inner * way.runs
+    score = score + costs.RESULT_PRICE * way.lines + costs.UNICAST_PRICE * (inner > 1) * inner * way.runs
     if not product.suits_reader:
         result_size = math.prod(product.rows) * product.column_strips * costs.line_bytes(product.result)
         score = score + costs.transposing_cycles(result_size, pool)
@@ -252,7 +268,7 @@ def _summing(
         return costs.EMPTY_PHASE + exchange + costs.sum_cycles(way.lines, inner, kernel.sums)
 
     def price(way: Slicing) -> Any:
-        return cycles(way) + costs.RESULT_PRICE * way.lines + costs.MESSAGE_PRICE * inner * way.runs
+        return cycles(way) + costs.RESULT_PRICE * way.lines + costs.UNICAST_PRICE * inner * way.runs
 
     most = np.minimum(inner, ceil_div(lines * inner, 4 * SMALLEST_SHARD))
     way = best_slicing(strips, list(block), most, price)

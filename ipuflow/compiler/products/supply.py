@@ -32,6 +32,7 @@ class Free:
 
     share: int  # the bytes that it may take on every tile
     scarcity: float  # the bytes that a tile would be short of, for each byte over that, if all stored tensors did so
+    leeway: int  # how much of that shortage may be taken from the product's own memory, for the sake of fewer messages
     may_replicate: bool
     is_brief: bool  # whether its memory is free again once it has been read
     headroom: tuple[int, ...] = ()  # the bytes that it may take instead on 1, 2, ... tiles that store little else
@@ -156,8 +157,12 @@ def _from_host(operand: Operand, free: Free, wanted: Demand, pool: int, copying:
     def runs(way: Slicing) -> Any:
         return way.across * way.down * way.runs
 
+    def price(way: Slicing) -> Any:
+        return np.maximum(0, shortage(way) - free.leeway) + runs(way)
+
     most = np.minimum(pool // math.prod(wanted.parts), ceil_div(2 * size, min(free.share, _LONG_MESSAGE)))
-    way = best_slicing(wanted.block[-1], wanted.block[:-1], most, lambda way: shortage(way) + runs(way))
+    way = best_slicing(wanted.block[-1], wanted.block[:-1], most, price)
+    borrowed = np.minimum(shortage(way), free.leeway)
     stored, moved = way.lines * operand.line_bytes, ~in_place
     moving, saving = _moving(size, stored, runs(way), runs(way))
     return Supply(
@@ -165,7 +170,7 @@ def _from_host(operand: Operand, free: Free, wanted: Demand, pool: int, copying:
         moved * moving,
         moved * saving,
         np.where(in_place, costs.UPLOAD_PRICE * size * (copies > 1), costs.MESSAGE_PRICE * runs(way)),
-        np.where(in_place, size, stored),
+        np.where(in_place, size, stored + borrowed),
         moved * size,
-        moved * shortage(way),
+        moved * (shortage(way) - borrowed),
     )
