@@ -83,6 +83,16 @@ def test_scores_that_do_not_fit_get_an_online_softmax(rng, dtype, partials, caus
     assert any(kernel.endswith("_add") for kernel in set(result.profile.steps.kernel))
 
 
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "mask_rows"),
+    [((4, 2), 701, 37, 701), pytest.param((1, 1), 4099, 4099, 1, marks=pytest.mark.slow)],
+)
+def test_sums_that_do_not_fit_are_made_in_a_loop_over_the_queries(rng, heads, queries, keys, mask_rows):
+    q, (k, v) = normal(rng, (heads[0], queries, 16)), normal(rng, (2, heads[1], keys, 16))
+    result = attend(q, k, v, 1 + (mask_rows == 1), mask=normal(rng, (mask_rows, keys)), causal=True)
+    assert len(result.profile.loops)
+
+
 def test_large_inputs_give_right_answers(rng):
     q, k, v = normal(rng, (3, 2, 40, 32), scale=10_000)
     attend(q, k, v, 8)

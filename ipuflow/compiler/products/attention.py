@@ -1,16 +1,18 @@
 """Lowering of attention. Each tile has some queries and some keys: it scores them, weighs them, and mixes the values.
 
 Scores exist for all of a tile's keys at once if they fit. Otherwise the keys come in stages, and the softmax is online.
-Tiles that share queries then merge their sums, by the statistics that each kept.
+Tiles that share queries then merge their sums, by the statistics that each kept. If even the sums do not fit, a loop
+takes a tile's queries some at a time.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ipuflow.arrays import Ints, ceil_div, ints
-from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.plan import Sharded
+from ipuflow.compiler.builder import Builder, Loop
+from ipuflow.compiler.plan import UNIT, Sharded
 from ipuflow.compiler.products.attention_kernels import merging_source, weighing_source
 from ipuflow.compiler.products.attention_search import (
     Attention,
@@ -21,7 +23,7 @@ from ipuflow.compiler.products.attention_search import (
 )
 from ipuflow.compiler.products.costs import MATRIX_KERNELS
 from ipuflow.compiler.products.factors import Factor, Feed, Order, Served, turns_of, whole_shards
-from ipuflow.compiler.products.multiply import multiply
+from ipuflow.compiler.products.multiply import LINES_READ_PAST, multiply
 from ipuflow.compiler.products.notes import explain_attention
 from ipuflow.compiler.products.room import Room
 from ipuflow.compiler.products.slices import sliced
@@ -32,6 +34,7 @@ from ipuflow.layout import LINE, Cuts, Layout, at_rank
 
 # FP16 scores hide a key by -65,504, which such a scale leaves far below any other score.
 _HALF_SCALES = (2.0**-7, 2.0**7)
+_DIAGONAL = 6  # its place among the weighing kernel's arguments
 
 
 def lower_attention(values: Values, node: Node) -> Sharded:
@@ -53,6 +56,12 @@ def lower_attention(values: Values, node: Node) -> Sharded:
     return _Emitter(room, node, attention, grids[0], factors).run()
 
 
+class _Pass(NamedTuple):
+    depth: int  # of its loop
+    queries: int
+    excess: int  # queries by which the last pass overshoots
+
+
 class _Emitter:
     def __init__(
         self, room: Room, node: Node, attention: Attention, grid: AttentionGrid, factors: list[Factor]
@@ -60,36 +69,59 @@ class _Emitter:
         self.room, self.node, self.attention, self.grid, self.factors = room, node, attention, grid, factors
         self.builder: Builder = room.values.builder
         self.rows = list(map(Cuts.split, map(Cuts.whole, attention.rows), grid.rows))
+        self.loop: _Pass | None = None
         # By batch axes, queries and keys.
         self.tiles: Ints = room.clear_of(grid.tiles, node.inputs) + np.arange(grid.tiles).reshape(*grid.rows, grid.keys)
         if grid.pairs_share_keys:
             self.tiles = self.tiles.reshape(*grid.rows[:-1], grid.keys, grid.rows[-1]).swapaxes(-1, -2)
 
     def run(self) -> Sharded:
-        builder, attention, grid = self.builder, self.attention, self.grid
-        keys = Cuts.whole(attention.key_strips).split(grid.keys)
-        layouts = zip(self.factors, self.operand_layouts(keys), grid.sources, strict=True)
+        grid, keys = self.grid, Cuts.whole(self.attention.key_strips).split(self.grid.keys)
+        at_once = (True, grid.stages == 1, grid.stages == 1, grid.stages == 1 or grid.passes > 1)
+        layouts = self.operand_layouts(keys)
         feed = Feed(
-            self.room,
-            [
-                Order(*each, at_once=not side or grid.stages == 1, is_multiplied=side < 3)
-                for side, each in enumerate(layouts)
-            ],
+            self.room, list(map(Order, self.factors, layouts, grid.sources, at_once, (True, True, True, False)))
         )
+        return self.attend(feed, keys) if grid.passes == 1 else self.attend_in_passes(feed, keys)
 
-        strips = attention.value_strips + 1
-        layout = Layout(
-            (*attention.rows, LINE * strips), -1, (*self.rows, Cuts.whole(strips)), self.tiles[..., None, :]
-        )
+    def attend_in_passes(self, feed: Feed, keys: Cuts) -> Sharded:
+        """A loop, each pass of which takes as many queries. Those past a tile's last only fill the result's padding."""
+        builder, (*batch, queries) = self.builder, self.rows
+        chunk = ceil_div(queries.block, self.grid.passes)
+        passes = ceil_div(queries.block, chunk)
+        cuts = (*batch, replace(queries, block=passes * chunk), Cuts.whole(self.attention.value_strips))
+        result = builder.allocate("result", Layout(self.node.shape, -1, cuts, self.tiles[..., None]), self.node.dtype)
+
+        self.rows[-1] = Cuts(queries.starts, np.minimum(queries.starts + chunk, queries.stops), chunk)
+        with builder.repeat(passes) as depth:
+            self.loop = _Pass(depth, chunk, passes * chunk - queries.block)
+            part, units = self.attend(feed, keys), result.line_bytes // UNIT
+            loops = map(Loop, part.layout.block, units * result.layout.strides, units * part.layout.strides)
+            tiles = part.layout.holders.tiles.ravel()
+            builder.copy_nest(tiles, (self.moving(result), 0), (part, 0), [*loops, Loop(units, 1, 1)])
+        return result
+
+    def moving(self, value: Sharded) -> Sharded:
+        """Each pass's rows of a tensor that has one for each query."""
+        if not self.loop or value.layout.shape[-2] == 1:
+            return value
+        self.builder.constrain(value, self.loop.excess + LINES_READ_PAST)
+        return replace(value, advance=(*value.advance, (self.loop.depth, self.loop.queries * value.line_bytes)))
+
+    def attend(self, feed: Feed, keys: Cuts) -> Sharded:
+        builder, attention, strips = self.builder, self.attention, self.attention.value_strips
+        cuts = (*self.rows, Cuts.whole(strips + 1))  # the last strip is for the statistics
+        layout = Layout((*attention.rows, LINE * (strips + 1)), -1, cuts, self.tiles[..., None, :])
         sums = builder.allocate("partial sums", layout, attention.mixing.sums)
         width = ints([ceil_div(self.factors[0].inner, LINE)])
-        for stage, part in enumerate(turns_of(keys, grid.stages)):
+        for stage, part in enumerate(turns_of(keys, self.grid.stages)):
             q, k, v, *mask = feed.serve(self.operand_layouts(part))
+            q, *mask = (each._replace(value=self.moving(each.value)) for each in (q, *mask))
             layout = Layout((*attention.rows, self.factors[1].outer), -1, (*self.rows, part), self.tiles[..., None])
             scores = builder.allocate("scores", layout, attention.scoring.sums)
             multiply(builder, attention.scoring, scores, q, k, width, part.sizes, adding=False)
             weights = whole_shards(builder, self.weigh(scores, sums, mask[0] if mask else None, rescaling=stage > 0))
-            multiply(builder, attention.mixing, sums, weights, v, part.sizes, ints([strips - 1]), adding=stage > 0)
+            multiply(builder, attention.mixing, sums, weights, v, part.sizes, ints([strips]), adding=stage > 0)
         return self.merge(sums)
 
     def operand_layouts(self, keys: Cuts) -> list[Layout]:
@@ -120,6 +152,7 @@ class _Emitter:
             (layout.cuts[-2].starts[query] - keys.starts[key] + 1) * options["causal"] % 2**32,
             rescaling,
             cycles=int(weighing_cycles(self.attention, layout.strides[-1], layout.block[-1], rescaling)),
+            advances=[(_DIAGONAL, self.loop.depth, self.loop.queries)] if self.loop else [],
         )
         return weights
 

@@ -11,6 +11,7 @@ from ipuflow.arrays import Ints, ceil_div, ints, round_up
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
 from ipuflow.compiler.products.search import (
+    FEW_STAGES,
     RANKED,
     fewest_stages,
     looped_axes,
@@ -25,6 +26,7 @@ from ipuflow.layout import LINE
 from ipuflow.target import chip, memory
 
 _MAX_STAGES = 256
+_PASSES = (1, 2, 4, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class AttentionGrid(NamedTuple):
     rows: tuple[int, ...]  # the parts of each axis of `Attention.rows`
     keys: int
     stages: int  # each tile takes its keys in this many turns
+    passes: int  # and its queries in a loop of this many
     pairs_share_keys: bool  # or else queries
     sources: tuple[Source, ...]
     slices: int  # of the rows of each box, for merging the parts of its keys
@@ -68,12 +71,15 @@ class AttentionGrid(NamedTuple):
 def rank_attention_grids(attention: Attention, pool: int, budget: int) -> tuple[AttentionGrid, ...]:
     rows, keys = row_counts(attention.rows, pool), part_counts(attention.key_strips, pool)
     choice, key_choice = np.nonzero(rows.prod(axis=0)[:, None] * keys <= pool)
-    found = [
-        grid
-        for copying in copying_choices(attention.operands)
-        for grid in _score(attention, rows[:, choice], keys[key_choice], pool, budget, copying)
-    ]
-    return ranked(found, lambda grid: (grid.rows, grid.keys))
+    rows, keys, found = rows[:, choice], keys[key_choice], []
+    for passes in _PASSES:
+        chosen = ((keys == 1) & (ceil_div(attention.rows[-1], rows[-1]) >= passes)) | (passes == 1)
+        for copying in copying_choices(attention.operands) if chosen.any() else ():
+            found += _score(attention, rows[:, chosen], keys[chosen], passes, pool, budget, copying)
+        best = ranked(found, lambda grid: (grid.rows, grid.keys, grid.passes))
+        if not best[0].overrun and best[0].stages <= FEW_STAGES:
+            break
+    return best
 
 
 def _supplies(attention: Attention, rows: Ints, keys: Ints, pool: int, copying: bool) -> list[Supply]:
@@ -88,32 +94,37 @@ def _supplies(attention: Attention, rows: Ints, keys: Ints, pool: int, copying: 
     ]
 
 
-def _score(attention: Attention, rows: Ints, keys: Ints, pool: int, budget: int, copying: bool) -> list[AttentionGrid]:
+def _score(
+    attention: Attention, rows: Ints, keys: Ints, passes: int, pool: int, budget: int, copying: bool
+) -> list[AttentionGrid]:
+    """The best few of some grids. Cycles and bytes are the busiest tile's."""
     block, strips = ceil_div(ints(attention.rows)[:, None], rows), ceil_div(attention.key_strips, keys)
+    block[-1] = ceil_div(block[-1], passes)
     supplies = q, k, v, *mask = _supplies(attention, rows, keys, pool, copying)
-    savings = q.saving * (keys % 2 == 0), (k.saving + v.saving) * (rows[-1] % 2 == 0)
+    once, staged = ([q, *mask], [k, v]) if passes > 1 else ([q], [k, v, *mask])
 
     count, line = block.prod(axis=0), costs.line_bytes(attention.dtype)
     score_line, sum_line = (costs.line_bytes(each.sums) for each in (attention.scoring, attention.mixing))
-    sums_size = count * (attention.value_strips + 1) * sum_line
-    held = sum(each.stored for each in supplies) + sums_size
+    way, sums_size = slicing(1, list(block), 1, keys), count * (attention.value_strips + 1) * sum_line
+    result_size = way.lines * attention.value_strips * line
+    held = sum(each.stored for each in supplies) + sums_size + (passes > 1) * passes * result_size
     # Each product's sums share no pair of elements with its A.
-    working = held + q.gathered + memory.PAIR
-    strip_size = sum(each.gathered for each in (k, v, *mask)) / strips + count * (
-        score_line + line * (score_line != line)
-    )
+    working = held + sum(each.gathered for each in once) + memory.PAIR
+    strip_size = sum(each.gathered for each in staged) / strips + count * (score_line + line * (score_line != line))
     stages = np.maximum(
         fewest_stages(strips, strip_size, budget - working),
         fewest_stages(strips, count * score_line, costs.INTERLEAVED_ROOM - sums_size),
     )
     stages = np.minimum(stages, _MAX_STAGES)
-    way = slicing(1, list(block), 1, keys)
-    merge_size = (keys > 1) * keys * way.lines * sums_size / count + way.lines * attention.value_strips * line
+    merge_size = (keys > 1) * keys * way.lines * sums_size / count + result_size
     size = np.maximum(working + strip_size * ceil_div(strips, stages), held + merge_size)
     overrun = overrun_of(size - budget, sums_size + count * score_line * ceil_div(strips, stages), supplies)
 
-    phases = np.maximum(q.is_moved * 1, np.maximum(k.is_moved, v.is_moved) * stages)
-    gathering = phases * costs.EMPTY_PHASE + sum(each.cycles for each in supplies) - np.maximum(*savings)
+    fetches = np.where(stages > 1, passes, 1)
+    savings = q.saving * (keys % 2 == 0), fetches * (k.saving + v.saving) * (rows[-1] % 2 == 0)
+    phases = np.maximum(q.is_moved * 1, np.maximum(k.is_moved, v.is_moved) * stages * fetches)
+    gathering = phases * costs.EMPTY_PHASE - np.maximum(*savings)
+    gathering = gathering + sum(each.cycles for each in once) + fetches * sum(each.cycles for each in staged)
     multiplying = 0
     for operand, kernel, depth, columns in (
         (attention.operands[1], attention.scoring, attention.operands[0].sizes[-1], strips / stages),
@@ -121,20 +132,23 @@ def _score(attention: Attention, rows: Ints, keys: Ints, pool: int, budget: int,
     ):
         looped = looped_axes(operand.sizes[:-2])
         call = kernel.cycles(block[looped:].prod(axis=0), depth, columns)
-        multiplying += stages * (costs.STEP + block[:looped].prod(axis=0) * call)
-    weighing = stages * weighing_cycles(attention, count, strips / stages, stages > 1)
+        multiplying += passes * stages * (costs.STEP + block[:looped].prod(axis=0) * call)
+    weighing = passes * stages * weighing_cycles(attention, count, strips / stages, stages > 1)
     runs = (keys > 1) * keys * (attention.value_strips + 1)
     exchange = costs.EMPTY_PHASE + costs.exchange_cycles(sums_size / 4, keys * way.lines * sums_size / count / 4, runs)
-    merging = (keys > 1) * exchange + merging_cycles(attention, way.lines, keys)
+    merging = (keys > 1) * exchange + passes * (
+        merging_cycles(attention, way.lines, keys) + (passes > 1) * result_size / 3
+    )
 
     cycles = (gathering, multiplying, weighing, merging)
     score = sum(cycles) + sum(each.price for each in supplies) + costs.TILE_PRICE * rows.prod(axis=0) * keys
-    score = score + costs.RESULT_PRICE * way.lines * attention.value_strips + costs.UNICAST_PRICE * runs
+    score = score + costs.RESULT_PRICE * passes * way.lines * attention.value_strips + costs.UNICAST_PRICE * runs
     return [
         AttentionGrid(
             tuple(map(at, rows)),
             at(keys),
             at(stages),
+            passes,
             bool(at(savings[1] > savings[0])),
             tuple(each.source_of(best) for each in supplies),
             at(way.down),

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ipuflow.arrays import Ints, expand
+from ipuflow.arrays import Ints, expand, ints
 from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.plan import Sharded
 from ipuflow.compiler.products.costs import MATRIX_KERNELS, Kernel
@@ -12,7 +12,7 @@ from ipuflow.compiler.products.factors import Served
 from ipuflow.compiler.products.search import looped_axes
 from ipuflow.layout import LINE
 
-_LINES_READ_PAST = 12
+LINES_READ_PAST = 12
 
 
 def multiply(
@@ -28,6 +28,9 @@ def multiply(
     _constrain(builder, kernel, c, a.value, b.value)
 
     layout, looped = c.layout, looped_axes(b.value.layout.shape[:-2])
+    # One call takes the rows of several axes only if they are spaced alike in A and C.
+    unlike = (layout.strides != a.value.layout.strides) & (ints(layout.block) > 1)
+    looped = int(max([looped, *(np.flatnonzero(unlike[:-2]) + 1)]))
     *cells, column, part = np.indices(layout.tiles.shape).reshape(layout.tiles.ndim, -1)
     extents = np.stack([cuts.sizes[cell] for cuts, cell in zip(layout.cuts, cells, strict=False)])
     rows = 1 + layout.strides[looped:-1] @ (extents[looped:] - 1)
@@ -62,6 +65,6 @@ def _constrain(builder: Builder, kernel: Kernel, c: Sharded, a: Sharded, b: Shar
     if kernel.is_vector:
         builder.apart.append((a.buffer, b.buffer))
     else:
-        builder.constrain(c, _LINES_READ_PAST, must_interleave=True)
-        builder.constrain(a, _LINES_READ_PAST)
+        builder.constrain(c, LINES_READ_PAST, must_interleave=True)
+        builder.constrain(a, LINES_READ_PAST)
         builder.apart.append((a.buffer, c.buffer))

@@ -29,6 +29,7 @@ def explain_attention(grids: Sequence[AttentionGrid], budget: int) -> str:
     plans = [
         f"queries in {math.prod(grid.rows)} parts, keys in {grid.keys}, "
         + ("all scores at once" if grid.stages == 1 else f"online softmax in {grid.stages} stages")
+        + f", queries in {grid.passes} passes" * (grid.passes > 1)
         for grid in grids
     ]
     return _table(grids, budget, "gather + multiply + softmax + merge", plans)

@@ -21,7 +21,7 @@ from ipuflow.target import chip, memory
 
 _MEMORY_GRAIN = 4096  # bytes. Plans that overrun their budget by about as much are ranked by their speed
 _PASSES = (1, 2, 4, 8, 16)
-_FEW_STAGES = 8  # with more, passes may be the quicker way to save memory
+FEW_STAGES = 8  # with more, passes may be the quicker way to save memory
 _LEAST_STAGE = 8192  # bytes. The code for more stages would take what they saved
 RANKED = 5
 
@@ -109,7 +109,7 @@ def rank_grids(products: tuple[Product, ...], pool: int, budget: int, pins: Pins
         for product in products:
             found += _leaders(product, pool, budget, pins, passes)
         best = ranked(found, lambda grid: (grid.product.swapped, grid.adopted, grid.rows, grid.columns, grid.inner))
-        if not best[0].overrun and best[0].stages <= _FEW_STAGES:
+        if not best[0].overrun and best[0].stages <= FEW_STAGES:
             break
     return best
 
