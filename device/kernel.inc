@@ -1,7 +1,7 @@
 // What every kernel shares.
 //
-// A kernel is a supervisor routine, entered by `call $lr, kernel`. Its output address is in $m2, and its
-// other arguments follow, up to $m9. It may change $m0 to $m9 and any register of the workers.
+// A kernel is a supervisor routine, entered by `call $lr, kernel`. Its arguments are in $m2 to $m9;
+// ours take their output first. It may change $m0 to $m9 and any register of the workers.
 //
 // A tensor lies in lines of 16 elements, and every address that a kernel is given is a multiple of 32.
 

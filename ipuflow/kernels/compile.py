@@ -60,6 +60,7 @@ def _reporting(source: KernelSource, locate: Locator | None) -> Iterator[None]:
 
 def _compile(tree: ast.Module, source: KernelSource) -> str:
     b = trace(tree, source.name, has_assembly="asm" in source.text)
+    tidy.simplify_tests(b)
     tidy.sweep(b)
     tidy.hoist(b)
     addresses.split_addresses(b)

@@ -116,6 +116,7 @@ class Block:
     # With a test, the first successor is taken if that is not 0. A counted loop's latch has its header and its exit.
     successors: list["Block"] = field(default_factory=list)
     test: Node | None = None
+    tests_sign: bool = False  # then it is taken if the test is negative
     is_dropped: bool = False
 
 

@@ -1,13 +1,17 @@
 """What kernels can say, written as a user would."""
 
 import math
+import re
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import lang
+from ipuflow.kernels.front.expressions import LANGUAGE
+from ipuflow.kernels.types import Intrinsic, Type
 from ipuflow.lang import In, InOut, Out, f16v4, f32v2, float16, float32, int32
 
 tile = pytest.fixture(scope="module")(lambda: ipu.sim.Tile())
@@ -141,11 +145,12 @@ def test_loops_longer_than_one_rpt(count, tile):
 @pytest.mark.parametrize("count", [30, 100])
 def test_more_values_than_registers_or_scratch_memory(count, tile, rng):
     names = [f"v{n}" for n in range(count)]
+    differences = [f"{a} - {b}" for a, b in zip(names, names[1:] + names[:1], strict=True)]
     text = "\n    ".join(
         [
             "def k(out: Out[float32], x: In[float32], n: int):",
             *(f"{name} = x[{n}] + worker()" for n, name in enumerate(names)),
-            f"for _ in range(n): {', '.join(names)} = {', '.join(f'{a} - {b}' for a, b in zip(names, names[1:] + names[:1], strict=True))}",
+            f"for _ in range(n): {', '.join(names)} = {', '.join(differences)}",
             *(f"out[worker() * {count} + {n}] = {name} + worker()" for n, name in enumerate(names)),
         ]
     )
@@ -222,8 +227,15 @@ def test_a_routine_in_assembly(tile, tmp_path):
     (tmp_path / "amount.h").write_text("#define AMOUNT(...) (__VA_ARGS__)\n")
     (tmp_path / "mine.S").write_bytes(
         b'\xef\xbb\xbf#include "kernel.inc"\r\n#include "amount.h"\r\nWORKER_KERNEL fill, 2\r\n'
-        b"\tWORKER_NUMBER $m0\r\n\tadd $m3, $m3, AMOUNT(1 + 2)\r\n\tstm32 $m3, $m2, $m0\r\n\texitz $mzero\r\nEND fill\r\n"
+        b"\tWORKER_NUMBER $m0\r\n\tadd $m3, $m3, AMOUNT(1 + 2)\r\n\tstm32 $m3, $m2, $m0\r\n"
+        b"\texitz $mzero\r\nEND fill\r\n"
     )
     out = np.zeros(6, np.int32)
     ipu.kernel.from_assembly(tmp_path / "mine.S", "fill", out=Out[int32], value=int).run(tile, out, 4)
     assert list(out) == [7] * 6
+
+
+def test_every_name_of_the_language_is_compiled_and_documented():
+    manual = set(re.findall(r"\w+", (ROOT / "docs/kernels.md").read_text()))
+    intrinsics = {name for name, each in vars(lang).items() if isinstance(each, Intrinsic | Type)}
+    assert intrinsics <= LANGUAGE.keys() <= manual | {"bool", "len"}

@@ -20,6 +20,7 @@ def test_scalar_programs(seed, write, tile):
     rng = np.random.default_rng(seed)
     text = write(rng)
     kernel = ipu.kernel(text)
+    assert seed % 4 or kernel.assembly == ipu.kernel(text).assembly
     for _ in range(3):
         actual = programs.arguments(rng)
         expected = [each.copy() for each in actual]

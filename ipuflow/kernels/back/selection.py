@@ -61,7 +61,8 @@ class Selector:
             if block in latches:
                 self._close_loop(latches[block], distances)
             elif block.test:
-                self._branch(block.test, code)
+                mnemonic = "brneg" if block.tests_sign else "brnz"
+                self.ops.append(Op(mnemonic, (), [self.slot(block.test)], role="branch"))
         return list(self.codes.values())
 
     def new(self, node: Node) -> Slot:
@@ -241,17 +242,6 @@ class Selector:
                 for first in range(0, width, 2):
                     self.move(operands[-1].part(first, min(width, 2)), next(parts))
         self.ops += (special.inline(line, operands, node) for line in inline.lines)
-
-    def _branch(self, test: Node, code: Code) -> None:
-        mnemonic = "brnz"
-        while test.op in ("cmpeq", "cmpne", "cmpslt") and test.args[1].op == "constant" and test.args[1].data == 0:
-            if test.op == "cmpeq":
-                code.successors.reverse()
-            elif test.op == "cmpslt":
-                mnemonic, test = "brneg", test.args[0]
-                break
-            test = test.args[0]
-        self.ops.append(Op(mnemonic, (), [self.slot(test)], role="branch", can_repeat=False))
 
     def _plan_steps(self, loop: Loop) -> list[tuple[Node, int]]:
         distances = []

@@ -5,6 +5,17 @@ from ipuflow.kernels.ir import EFFECTS, Builder, Loop, Node
 _FIXED_IN_PLACE = EFFECTS | {"result"}
 
 
+def simplify_tests(b: Builder) -> None:
+    """Branches compare with zero themselves."""
+    for block in b.blocks:
+        while (test := block.test) and test.op in ("cmpeq", "cmpne", "cmpslt") and not block.tests_sign:
+            if test.args[1].op != "constant" or test.args[1].data:
+                break
+            block.test, block.tests_sign = test.args[0], test.op == "cmpslt"
+            if test.op == "cmpeq":
+                block.successors.reverse()
+
+
 def sweep(b: Builder) -> None:
     pending = [n for block in b.blocks for n in block.nodes if n.op in EFFECTS and (n.op != "barrier" or n.data)]
     pending += (block.test for block in b.blocks if block.test)

@@ -51,6 +51,16 @@ def unify(b: Builder, x: Number, y: Number) -> tuple[Value, Value]:
     return cast(b, x, type), cast(b, y, type)
 
 
+def unify_exactly(b: Builder, x: Number, y: Number) -> tuple[Value, Value]:
+    """For operations on which a constant that wrapped would have another effect."""
+    pair = unify(b, x, y)
+    for number, value in zip((x, y), pair, strict=True):
+        kind = value.type.kind
+        if isinstance(number, int) and kind in INTEGERS and number != constant_value(cast(b, number, Type(kind))):
+            raise MistakeError(f"{number} is outside the range of {kind}; convert the other operand")
+    return pair
+
+
 def as_float(b: Builder, x: Number) -> Value:
     return x if isinstance(x, Value) and x.type.kind in FLOATS else cast(b, x, Type(F32, type_of(x).lanes))
 
@@ -61,7 +71,7 @@ def binary(b: Builder, op: str, left: Number, right: Number) -> Value:
         return _combine_truths(b, op, cast(b, left, type), cast(b, right, type))
     if op in ("shl", "shr") and isinstance(left, Value) and type_of(right).kind in INTEGERS:
         right = cast(b, right, Type(left.type.kind, type_of(right).lanes)) if left.type.kind in INTEGERS else right
-    x, y = unify(b, left, right)
+    x, y = (unify_exactly if op in ("min", "max") else unify)(b, left, right)
     kind = x.type.kind
     if kind in FLOATS:
         if op not in ("add", "sub", "mul", "min", "max"):
@@ -181,7 +191,7 @@ def divide(b: Builder, left: Number, right: Number) -> Value:
 
 def compare(b: Builder, op: str, left: Number, right: Number) -> Value:
     """`op` is eq, ne, lt, le, gt or ge."""
-    x, y = unify(b, left, right)
+    x, y = (unify if op in ("eq", "ne") else unify_exactly)(b, left, right)
     kind, lanes = x.type.kind, x.type.lanes
     if kind in FLOATS:
         return Value(

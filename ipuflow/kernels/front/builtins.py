@@ -74,7 +74,7 @@ def _unrolled(c: Context, first: object, stop: object = None, step: object = 1) 
     return tuple(passes)
 
 
-def _across(c: Context, op: str, vector: Value) -> Value:
+def across_lanes(c: Context, op: str, vector: Value) -> Value:
     """Combine the halves of a vector until one lane is left."""
     while (lanes := vector.type.lanes) > 1:
         if vector.type.kind == F16 and op == "add":
@@ -92,10 +92,10 @@ def _fold_lanes(op: str, c: Context, thing: object) -> Number:
     c.obstacles += not c.in_library
     vector = typed(c.b, number(thing))
     if op in ("and", "or"):
-        return _across(c, op, arithmetic.truth(c.b, vector))
+        return across_lanes(c, op, arithmetic.truth(c.b, vector))
     if op == "add" and vector.type.kind in (F16, *TRUTHS) and (vector.type.lanes == 1 or vector.type.kind != F16):
         vector = values.convert(c.b, vector, F32 if vector.type.kind == F16 else I32)
-    return _across(c, op, vector)
+    return across_lanes(c, op, vector)
 
 
 def _pair(c: Context, op: str, x: Number, y: Number) -> Number:
@@ -217,7 +217,7 @@ def _on_floats(name: str, c: Context, x: object) -> object:
 
 
 def _on_two(name: str, c: Context, x: object, y: object) -> object:
-    pair = arithmetic.unify(c.b, number(x), number(y))
+    pair = arithmetic.unify_exactly(c.b, number(x), number(y))
     return c.library(name, *(arithmetic.as_float(c.b, each) if name == "copysign" else each for each in pair))
 
 

@@ -108,10 +108,10 @@ def most_passes(loop: Loop, touches: Sequence[Touch], latch_dominators: int) -> 
     return memory.SIZE // widest + 1 if widest and not loop.leaves_early else None
 
 
-def widening(loop: Loop, touches: Sequence[Touch]) -> tuple[int, int] | None:
+def widening(loop: Loop, touches: Sequence[Touch], has_totals: bool) -> tuple[int, int] | None:
     """How many passes to do at once, and how many to do singly first so that the vectors are aligned."""
     stores = [touch for touch in touches if touch.stored]
-    if not any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores):
+    if not has_totals and not any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores):
         return None
     motions = ((touch, motion(loop, touch.place.address)) for touch in touches)
     streams = [(touch, each) for touch, each in motions if each.is_linear and each.stride.constant == touch.place.size]

@@ -1,17 +1,18 @@
 """Deciding how a loop runs: unrolled, widened, streamed, and shared among the workers."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import dependence, operators, streams
+from ipuflow.kernels.front import dependence, operators, reductions, sharing, streams
 from ipuflow.kernels.front.builtins import MOST_UNROLLED, Range
 from ipuflow.kernels.front.context import Mode, Region, number
 from ipuflow.kernels.front.drafts import Draft, assigned_in, draft_loop, run_pass
 from ipuflow.kernels.front.memory import Touch
+from ipuflow.kernels.front.reductions import Totals
 from ipuflow.kernels.front.statements import Interpreter
 from ipuflow.kernels.front.values import Value, scalar, typed
 from ipuflow.kernels.front.variables import Join, Undefined, describe
@@ -98,8 +99,9 @@ class Tracer(Interpreter):
         touches = range(first, len(self.memory.touches))
         self.regions.append(Region(touches, before, self.barrier(is_needed=False), passes.count))
 
-    def _lose_variables(self, statement: ast.For) -> None:
-        self.names.update(dict.fromkeys(assigned_in(statement), Undefined("", lost_in=statement)))
+    def _lose_variables(self, statement: ast.For, kept: Container[str] = ()) -> None:
+        lost = (name for name in assigned_in(statement) if name not in kept)
+        self.names.update(dict.fromkeys(lost, Undefined("", lost_in=statement)))
 
     def _variable(self, passes: _Passes, index: Node) -> Value:
         first = integers.add(self.b, passes.start, integers.scale(self.b, index, passes.step))
@@ -122,13 +124,15 @@ class Tracer(Interpreter):
             return
         regions, draft = len(self.regions), self._draft(statement, passes)
         if passes.is_shared:
-            self._check_sharing(draft)
+            self._check_sharing(draft, passes)
         most = dependence.most_passes(draft.loop, draft.touches, b.block.dominators) if self.is_reachable else None
         with b.at(draft.mark.block):
             passes = replace(passes, count=integers.assume(b, passes.count, high=most or HIGHEST))
-        if may_widen and (plan := self._widening(statement, passes, draft)):
+        # The order of a sum in a parallel loop is not defined anyway. In any other it is, and must be kept.
+        totals = reductions.find(draft) if may_widen and passes.is_shared else {}
+        if may_widen and (plan := self._widening(statement, passes, draft, totals)):
             draft.discard()
-            if self._widen(statement, passes, *plan):
+            if self._widen(statement, passes, *plan, totals):
                 if not passes.is_shared:  # the loops around this one are judged by what the source said
                     self.memory.touches[draft.mark.lengths[2] :] = draft.touches
                 return
@@ -140,7 +144,7 @@ class Tracer(Interpreter):
         self.obstacles += not self.in_library
         self._close(statement, passes, draft)
 
-    def _check_sharing(self, draft: Draft) -> None:
+    def _check_sharing(self, draft: Draft, passes: _Passes) -> None:
         if draft.loop.leaves_early:
             self.refuse_to_leave("break")
         if self.choices.mode is Mode.HOPEFUL:
@@ -148,15 +152,17 @@ class Tracer(Interpreter):
             is_fit = has_stores and not uses_locals and not draft.carries_values
             if not is_fit or not dependence.are_independent(draft.loop, draft.touches, self.limits):
                 raise self.restart(Mode.SERIAL)
+        elif passes.count.high > 1:
+            sharing.check_passes(self, draft.loop, draft.touches, passes.count.low)
 
-    def _widening(self, statement: ast.For, passes: _Passes, draft: Draft) -> tuple[int, int] | None:
-        is_simple = not (draft.has_obstacles or draft.carries_values or draft.loop.leaves_early)
+    def _widening(self, statement: ast.For, passes: _Passes, draft: Draft, totals: Totals) -> tuple[int, int] | None:
+        is_simple = not (draft.has_obstacles or draft.loop.leaves_early) and (bool(totals) or not draft.carries_values)
         if passes.step != 1 or not is_simple or statement in self.choices.plain_loops:
             return None
-        plan = dependence.widening(draft.loop, draft.touches)
+        plan = dependence.widening(draft.loop, draft.touches, bool(totals))
         return plan if plan and passes.count.high >= sum(plan) else None
 
-    def _widen(self, statement: ast.For, passes: _Passes, lanes: int, head: int) -> bool:
+    def _widen(self, statement: ast.For, passes: _Passes, lanes: int, head: int, totals: Totals) -> bool:
         """Trace the body again with a vector for its variable. That fails if, say, it branches on an element."""
         b, mark = self.b, self.mark()
         b.open([b.block], b.block.loops)
@@ -165,24 +171,25 @@ class Tracer(Interpreter):
         vectors = integers.shift_right(b, rest, b.constant(lanes // 2), False)
         after = integers.bit_and(b, rest, b.constant(lanes - 1))
         start = integers.add_constant(b, passes.start, head)
+        end = integers.add(b, start, integers.scale(b, vectors, lanes))
         try:
-            self._run_few(statement, passes, passes.start, before)
-            self._run_passes(statement, _Passes(start, lanes, vectors, Affine.of(vectors), lanes, passes.is_shared))
-            self._lose_variables(statement)
-            self._run_few(statement, passes, integers.add(b, start, integers.scale(b, vectors, lanes)), after)
+            self._run_few(statement, passes, passes.start, before, totals)
+            with reductions.in_lanes(self, totals, lanes):
+                self._run_passes(statement, _Passes(start, lanes, vectors, Affine.of(vectors), lanes, passes.is_shared))
+            self._lose_variables(statement, totals)
+            self._run_few(statement, passes, end, after, totals)
         except MistakeError:
             self.go_back(mark)
             return False
-        self._lose_variables(statement)
         self.obstacles += 1
         return True
 
-    def _run_few(self, statement: ast.For, whole: _Passes, start: Node, count: Node) -> None:
+    def _run_few(self, statement: ast.For, whole: _Passes, start: Node, count: Node, totals: Totals) -> None:
         """The passes at either end of a widened loop. One worker does them all, so they may split words."""
         if whole.is_shared:
             count = self._for_one_worker(count)
         self._run_passes(statement, _Passes(start, 1, count, Affine.of(count)))
-        self._lose_variables(statement)
+        self._lose_variables(statement, totals)
 
     def _for_one_worker(self, count: Node) -> Node:
         # The last worker never has more of the other passes than any other has.

@@ -89,7 +89,7 @@ def _fold(name: str, function: Callable[[Any, Any], Any], x: float, y: float) ->
 
 def divide_whole(c: Context, left: Number, right: Number, wants_remainder: bool) -> object:
     b = c.b
-    x, y = arithmetic.unify(b, left, right)
+    x, y = arithmetic.unify_exactly(b, left, right)
     kind, divisor = x.type.kind, y.parts[0]
     if kind in INTEGERS and divisor.op == "constant" and divisor.low > 0 and len(set(y.parts)) == 1:
         if wants_remainder and divisor.low.bit_count() == 1:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front import dependence
 from ipuflow.kernels.front.context import Context, Region
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import Affine, Node
+from ipuflow.kernels.ir import Affine, Loop, Node
 
 _ONE_WORKER = "put it under `if lang.worker() == 0:`"
 
@@ -49,6 +50,29 @@ def check(c: Context) -> None:
         worker = sole_worker(c, touch.guards) or 0
         if any(_meet(touch, other) and (sole_worker(c, other.guards) or 0) != worker for other in halves):
             raise _halves_error(c, touch)
+
+
+def check_passes(c: Context, loop: Loop, touches: Sequence[Touch], least_passes: int) -> None:
+    """Refuse a parallel loop in which one pass is sure to read what another writes."""
+    certain = [
+        each for each in touches if each.block.bit & c.b.block.dominators and each.place.arrays & ~c.memory.private
+    ]
+    for store in (each for each in certain if each.stored):
+        moves, address = dependence.motion(loop, store.place.address), store.place.address
+        if not moves.is_linear or _may_differ(c, (node for node, _ in moves.fixed.terms)):
+            continue
+        stride = abs(moves.stride.constant)
+        for other in (
+            each.place.address for each in certain if not each.stored and each.place.address.terms == address.terms
+        ):
+            distance = abs(other.constant - address.constant)
+            if distance in (range(stride, stride * max(least_passes, 2), stride) if stride else [0]):
+                name, fix = (
+                    c.memory.name_of(store.place.arrays),
+                    "write another array" if stride else "use lang.all_sum",
+                )
+                message = f'a pass of this parallel loop reads an element of "{name}" that another pass writes'
+                raise MistakeError(f"{message}; {fix}, or loop over a range", store.line)
 
 
 def _halves_error(c: Context, touch: Touch) -> MistakeError:

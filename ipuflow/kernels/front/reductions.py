@@ -1,0 +1,49 @@
+"""Variables that a loop only adds to, or takes the extreme with, and which can therefore be kept lane by lane."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from ipuflow.kernels.front import arithmetic
+from ipuflow.kernels.front.builtins import across_lanes
+from ipuflow.kernels.front.context import Context, number
+from ipuflow.kernels.front.drafts import Draft
+from ipuflow.kernels.front.values import Value, cast, typed
+from ipuflow.kernels.front.variables import resolved
+from ipuflow.kernels.types import Type
+
+# By name, the operation and the type.
+Totals: TypeAlias = dict[str, tuple[str, Type]]
+
+# A sum of halves is left alone: its lanes would be added up as singles.
+_OPERATIONS = {"f32add": "add", "f32min": "min", "f32max": "max", "f16v2min": "min", "f16v2max": "max"}
+
+
+def find(draft: Draft) -> Totals:
+    """Nothing, unless every variable that one pass hands to the next is such a total."""
+    if not draft.carries_values or not draft.t.is_reachable:
+        return {}
+    uses = Counter(each for block in draft.blocks for node in (*block.phis, *block.nodes) for each in node.args)
+    totals = {}
+    for name, carried in draft.carried.items():
+        if carried.phis:
+            final, phi = resolved(draft.t.names[name]), carried.phis[0]
+            if not isinstance(final, Value) or final.type != carried.shape or final.type.lanes > 1:
+                return {}
+            step = final.parts[0]
+            if step.op not in _OPERATIONS or phi not in step.args or uses[phi] > 1 or uses[step]:
+                return {}
+            totals[name] = _OPERATIONS[step.op], final.type
+    return totals
+
+
+@contextmanager
+def in_lanes(c: Context, totals: Totals, lanes: int) -> Iterator[None]:
+    before = {name: cast(c.b, number(resolved(c.names[name])), type) for name, (_, type) in totals.items()}
+    for name, (op, type) in totals.items():
+        c.names[name] = cast(c.b, 0.0 if op == "add" else before[name], Type(type.kind, lanes))
+    yield
+    for name, (op, _) in totals.items():
+        total = across_lanes(c, op, typed(c.b, number(resolved(c.names[name]))))
+        c.names[name] = arithmetic.binary(c.b, op, before[name], total) if op == "add" else total
