@@ -67,10 +67,9 @@ class ArrayKind:
         return ArrayType(self.access, found, alignment)
 
 
-@dataclass(frozen=True)
 class Intrinsic:
-    name: str
-    summary: str
+    def __init__(self, name: str, summary: str) -> None:
+        self.name, self.__doc__ = name, summary
 
     def __repr__(self) -> str:
         return self.name

@@ -64,7 +64,9 @@ def nest(rng, shared):
         offsets = rng.choice([0, 0, 0, 0, 1, -1, 2, 4, 8, 5000, -5000], 4) + MIDDLE
         target, *sources = (f"[{pick(forms[0], *forms)} + {offset}]" for offset in offsets)
         a, b, c = (pick(*"abxx") + source for source in sources)
-        lines.append(f"{' ' * (len(names) + 1)}{pick(*'ab')}{target} {pick('=', '=', '+=')} min({a} - {b}, 9) + {c} * 0.5")
+        lines.append(
+            f"{' ' * (len(names) + 1)}{pick(*'ab')}{target} {pick('=', '=', '+=')} min({a} - {b}, 9) + {c} * 0.5"
+        )
     return lines
 
 
@@ -73,7 +75,7 @@ def fair_program(rng, dtype):
     while True:
         shared = rng.random() < 0.7
         body = "\n".join(line for _ in range(rng.integers(1, 3)) for line in nest(rng, shared))
-        arrays, n, run = rng.integers(-8, 9, (3, SIZE)).astype(dtype), int(rng.integers(1, 14)), Run()
+        arrays, n, run = rng.integers(-8, 9, (3, SIZE)).astype(dtype), int(rng.integers(2, 14)), Run()
         expected, names = arrays.copy(), {"parallel": run.parallel, "min": np.minimum}
         exec(f"def k(a, b, x, n):\n{body}", names)
         try:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.front.context import Mark
@@ -106,10 +107,9 @@ def assigned_in(node: ast.AST) -> Iterator[str]:
         for item in node.elts:
             yield from assigned_in(item)
     elif isinstance(node, ast.stmt):
-        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node.__class__)]
-        for child in (*targets, *getattr(node, "body", ()), *getattr(node, "orelse", ())):
-            if isinstance(child, ast.AST):
-                yield from assigned_in(child)
+        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
+        for child in filter(None, (*targets, *getattr(node, "body", ()), *getattr(node, "orelse", ()))):
+            yield from assigned_in(child)
 
 
 def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[Loop], None]) -> Draft:
@@ -125,7 +125,7 @@ def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[
         carried = {name: Carried(b, loop, t.names[name], shapes.get(name)) for name in assigned}
         t.names.update(carried)
         breaks, returns = Join(), len(t.returns.live_edges())
-        run_pass(t, statement, breaks, lambda loop=loop: begin(loop))  # type: ignore[misc]
+        run_pass(t, statement, breaks, partial(begin, loop))
         loop.leaves_early = bool(breaks.live_edges()) or len(t.returns.live_edges()) > returns
         spoilt: Names = {}
         if not t.is_reachable or _settle(t.names, carried, breaks, shapes, spoilt):

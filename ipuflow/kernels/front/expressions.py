@@ -239,15 +239,13 @@ class Evaluator(Context):
 
 
 def _always_evaluated(node: ast.AST) -> list[ast.AST]:
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.BoolOp | ast.IfExp | ast.Compare):
-        children = (
-            [node.values[0]]
-            if isinstance(node, ast.BoolOp)
-            else [node.test]
-            if isinstance(node, ast.IfExp)
-            else [node.left, node.comparators[0]]
-        )
+    match node:
+        case ast.BoolOp(_, [first, *_]) | ast.IfExp(first):
+            children: list[ast.AST] = [first]
+        case ast.Compare(left, _, [right, *_]):
+            children = [left, right]
+        case _:
+            children = list(ast.iter_child_nodes(node))
     return [node, *(each for child in children for each in _always_evaluated(child))]
 
 
