@@ -21,6 +21,6 @@ def timed(graph: "Graph", function: Callable[..., Any], arguments: Sequence[Any]
     results = [] if result is None else result if isinstance(result, list | tuple) else [result]
     outputs = graph._indices("the result of a timed function", *results)
     read = {each for node in graph._nodes[start:] for each in node.inputs} | {*outputs}
-    earlier = tuple(sorted(each for each in read if each < start))
+    earlier = tuple(sorted(each for each in read if each < start and not graph._nodes[each].from_host))
     graph._nodes[start] = replace(graph._nodes[start], inputs=earlier)
     return result, graph._add(Node("stop_clock", (start, *outputs), (), "int32"))

@@ -26,6 +26,7 @@ from ipuflow.tensors import saturate, stored
 from ipuflow.tiles.grids import checked_grid, pinned
 
 _ALIGNMENT = 32  # of every tensor's block
+_MOST_CALLS = 1 << 22  # more than the tiles have room for in their code
 
 
 class Argument(NamedTuple):
@@ -170,6 +171,10 @@ def _scalar(what: str, dtype: str, value: Any) -> Argument:
 
 def _rows(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Argument], kernels: int | None) -> int:
     leader, rows = next((p.name, a.matrix[0]) for p, a in zip(parameters, arguments, strict=True) if a.is_written)
+    if rows > _MOST_CALLS:
+        raise mistake(
+            f'{kernel} would be called {rows:,} times, once for each row of "{leader}"; make fewer, longer rows'
+        )
     for parameter, each in zip(parameters, arguments, strict=True):
         is_shared = each.matrix[0] == 1 if each.access == "In" else not (each.access or each.shape)
         if each.matrix[0] != rows and not is_shared:

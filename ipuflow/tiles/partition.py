@@ -14,8 +14,11 @@ from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.definition import check_choice, is_number, tensor, whole
 from ipuflow.ops.movement import pad, reshaped, select, transpose
+from ipuflow.target import chip, memory
 from ipuflow.tiles.grids import checked_edges, checked_grid
 from ipuflow.tiles.placing import in_rows, placed
+
+_MOST_ELEMENTS = chip.TILES * (memory.END - memory.BASE) // 2
 
 
 class Partition:
@@ -38,6 +41,8 @@ class Partition:
         fill: float = 0,
     ) -> None:
         self.shape = checked_shape("a Partition", shape)
+        if math.prod(self.shape) > _MOST_ELEMENTS:
+            raise mistake(f"a tensor of shape {self.shape} is larger than the chip; keep it in a g.host_buffer")
         self._grid = checked_grid("Partition", tiles, len(self.shape))
         self._edges = checked_edges("Partition", self.shape, self._grid, sizes)
         halos = halo if isinstance(halo, list | tuple) else [halo] * self._grid.ndim
@@ -57,6 +62,10 @@ class Partition:
         self.sizes = np.stack([np.diff(each)[cell] for each, cell in zip(self._edges, cells, strict=True)], axis=1)
         widths = self.sizes.max(axis=0) + 2 * ints(self._halos)
         self.block_shape: Shape = (*widths.tolist(), *self.shape[self._grid.ndim :])
+        if math.prod(self.block_shape) * chip.TILES > _MOST_ELEMENTS:
+            raise mistake(
+                f"a block of shape {self.block_shape} is larger than a tile; cut the tensor into more, or evenly"
+            )
         self._blocks_shape = checked_shape("the blocks of a Partition", (len(self.tiles), *self.block_shape))
 
     def __repr__(self) -> str:

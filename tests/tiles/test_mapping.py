@@ -172,6 +172,9 @@ def test_operators_run_where_a_tensor_is_placed(shape, tiles, sizes, used, rng):
         (lambda x: ipu.tiles.place(x, [[0, 1], [2, 3]], [[1, 3], [1, 5]]), "multiples of 16"),
         (lambda x: ipu.tiles.place(x, [0, 9]), "place needs 10 tiles as it is pinned, and the pipeline has 4"),
         (lambda x: ipu.tiles.Partition((4, 7), range(2)).split(x), r"shape \(4, 7\), not \(4, 6\)"),
+        (lambda x: ipu.tiles.Partition((10**12,), range(2)), "larger than the chip"),
+        (lambda x: ipu.tiles.Partition((10**6,), range(2)), "larger than a tile"),
+        (lambda x: ipu.tiles.map(copy, (10**12,), x[:1], 1), "fewer, longer rows"),
         (lambda x: ipu.tiles.Partition((4, 6), range(2), halo=5), "wider than"),
     ],
 )

@@ -12,13 +12,16 @@ from itertools import groupby
 from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.plan import Compute, Exchange, If, Repeat, Step, While
 from ipuflow.graph.nodes import Node
+from ipuflow.ops.movement import VIEWS
 
 _TILE_LEVEL = ("place", "map")
 
 
 def share_phases(steps: Sequence[Step], builder: Builder, nodes: Sequence[Node]) -> tuple[Step, ...]:
     """No step passes a loop, a branch, a host copy, or a node whose kernels do not say what they write."""
-    tile_level = {node.operation for node in nodes if node.op in _TILE_LEVEL}
+    pinned = [node for node in nodes if node.op in _TILE_LEVEL]
+    views = [nodes[each] for node in pinned for each in node.inputs if nodes[each].op in VIEWS]
+    tile_level = {node.operation for node in (*pinned, *views)}
     # A copy can only be dropped later if it is the last to read its source, so it counts as writing that too.
     copied = {id(each.step): each.sources for each in builder.reuses if each.is_copy}
 
