@@ -16,9 +16,10 @@ from ipuflow.target import chip
 from ipuflow.trace import finish, native, switch, when
 from ipuflow.trace.integers import choose, larger
 
-_INVALID, _NOTHING = 0, 1  # in place of a form's number
-_FORMS = dict(enumerate(sorted(all_forms(), key=lambda each: each.is_aux), 2))
+_INVALID = 0  # in place of a form's number
+_FORMS = dict(enumerate(sorted(all_forms(), key=lambda each: each.is_aux), 1))
 _FIRST_AUX = min(number for number, each in _FORMS.items() if each.is_aux)
+_ALL_WORKERS = (1 << chip.WORKERS) - 1
 _AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 
 # While the supervisor waits, each worker runs this many cycles at a turn.
@@ -58,10 +59,10 @@ def _form_number(core: Core, word: int) -> int:
 
 def _dispatch_worker(cpu: Cpu, number: int, word: int, aux: bool) -> None:
     forms = {key: each for key, each in _FORMS.items() if each.runs_in("worker") and each.is_aux == aux}
-    for case in switch(number, [_NOTHING, *forms]):
+    for case in switch(number, forms):
         if case is None:
             cpu.fault(Cause.BAD_INSTRUCTION, word)
-        elif case != _NOTHING:
+        else:
             with cpu.executing(forms[case], word):
                 if not cpu.form.can_repeat:
                     cpu.require(cpu.context.repeat_count == 0, Cause.BAD_IN_REPEAT, word)
@@ -74,7 +75,7 @@ def _interpret_worker(tile: TileState, number: int, core: Core, until: int, home
     cpu = Cpu("worker", tile, number, core)
     while cpu.issue.time < until:
         word = aux_word = cpu.fetch(cpu.issue.pc)
-        main, aux = _form_number(core, word), _NOTHING
+        main = aux = _form_number(core, word)
         cpu.issue.next_pc, cpu.issue.lasts, cpu.issue.held_words = cpu.issue.pc + 4, chip.WORKERS, 0
         repeating = cpu.context.repeat_count
         if word & BUNDLED:
@@ -84,12 +85,13 @@ def _interpret_worker(tile: TileState, number: int, core: Core, until: int, home
             cpu.issue.next_pc += 4
         else:
             cpu.require(repeating == 0, Cause.BAD_IN_REPEAT, word)
-            if main >= _FIRST_AUX:
-                main, aux = _NOTHING, main
         cpu.trace(word, aux_word)
-        _dispatch_worker(cpu, aux, aux_word, True)
-        _dispatch_worker(cpu, main, word, False)
-        cpu.release_held()
+        if word & BUNDLED or aux >= _FIRST_AUX:
+            _dispatch_worker(cpu, aux, aux_word, True)
+        if word & BUNDLED or main < _FIRST_AUX:
+            _dispatch_worker(cpu, main, word, False)
+        if cpu.issue.held_words:
+            cpu.release_held()
         if repeating and cpu.issue.next_pc == cpu.context.repeat_end:
             cpu.context.repeat_count = repeating - 1
             if repeating > 1:
@@ -185,6 +187,17 @@ def _run_workers(tile: TileState, core: Core, until: int) -> int:
 
 
 @native
+def _run_to_first_exit(tile: TileState, core: Core) -> None:
+    """Six workers leave the supervisor no cycle. Those that reach an exit do it again when its time has come."""
+    supervisor = tile.contexts[SUPERVISOR]
+    _run_workers(tile, core, supervisor.time + _TURN)
+    if tile.status == Status.RUNNING:
+        tile.active, supervisor.time = _ALL_WORKERS, tile.contexts[1].time
+        for number in range(2, 1 + chip.WORKERS):
+            supervisor.time = min(supervisor.time, tile.contexts[number].time)
+
+
+@native
 def run_tile(tile: TileState, core: Core, until: int) -> None:
     """Run a tile until it must wait for the others, or reaches cycle `until`."""
     supervisor = tile.contexts[SUPERVISOR]
@@ -195,6 +208,8 @@ def run_tile(tile: TileState, core: Core, until: int) -> None:
             last_exit = _run_workers(tile, core, supervisor.time + _TURN)
             supervisor.time = supervisor.time + _TURN if tile.active else max(supervisor.time, last_exit)
         else:
+            if tile.active == _ALL_WORKERS:
+                _run_to_first_exit(tile, core)
             # Cycle by cycle: the supervisor issues only in the slots that no worker owns.
             owned = tile.active >> supervisor.time % chip.WORKERS & 1
             _run_workers(tile, core, supervisor.time + 1)

@@ -1,5 +1,6 @@
 """Faults, and the cycle model."""
 
+import numpy as np
 import pytest
 
 from ipuflow.asm.assembler import assemble
@@ -127,3 +128,29 @@ def test_code_may_come_from_a_source_file_or_an_object(tmp_path):
         tile = Tile()
         tile.call(code, "put7", 0x90000)
         assert tile.read(0x90000, 1) == b"\x07"
+
+
+def test_the_supervisor_gets_a_workers_cycles_only_once_that_has_exited():
+    source = """
+    .supervisor
+    launch: setzi $m0, 1f
+        runall $m0, $m2, 0
+        get $m3, $SCOUNT_L
+        st32 $m3, $m2, 6
+        sync 2
+        br $lr
+    .worker
+    1:  get $m0, $WSR
+        and $m0, $m0, 7
+        mul $m1, $m0, 1000
+        add $m1, $m1, 5000
+    2:  brnzdec $m1, 2b
+        get $m1, $COUNT_L
+        stm32 $m1, $mvertex_base, $m0
+        exitz $mzero
+    """
+    tile = Tile()
+    cycles = tile.call(source, "launch", 0x90000)
+    *workers, supervisor = np.frombuffer(tile.read(0x90000, 28), np.uint32).tolist()
+    assert supervisor == workers[0] + 3 * 6  # past its store and its exit
+    assert 0 < cycles - workers[5] < 36
