@@ -63,6 +63,10 @@ class Misfit:
         elif largest and 0 < 2 * largest[0].tiles <= tiles:
             lines.append(f"  cause: the {name(largest[0])} lies on only {largest[0].tiles:,} of {tiles:,} tiles")
             fixes.insert(0, "spread that over more tiles")
+        elif any(node.options.get("least_tiles") for node in computation.nodes):
+            fixes.insert(0, "spread what you have pinned over more tiles")
+        if any(node.op == "map" and len(node.options["choice"]) > tiles for node in computation.nodes):
+            fixes.insert(0, "give ipu.tiles.map fewer, longer rows")
         return self.error_at(sources[blamed], "graph", lines, fixes)
 
     def error_at(self, source: str, what: str, details: Sequence[str], fixes: Sequence[str]) -> DoesNotFitError:

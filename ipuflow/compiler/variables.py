@@ -67,9 +67,12 @@ def _send_to(values: Values, index: int, slot: Sharded) -> bool:
     layout = slot.layout
     while traced := values.traced_back(index, layout):
         index, layout = traced
-    if values.found(index) or not values.nodes[index].from_host:
+    node, sent = values.nodes[index], index
+    if node.op == "reshape" and values.computation.consumers[node.inputs[0]] == [index]:
+        sent = node.inputs[0]  # the host reshapes it on its way
+    if values.found(index) or not values.nodes[sent].from_host:
         return False
-    values.placed[index] = replace(slot, layout=layout)
+    values.placed[index] = values.placed[sent] = replace(slot, layout=layout)
     return True
 
 

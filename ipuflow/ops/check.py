@@ -36,6 +36,10 @@ def compare(
     except NoReferenceError as error:
         return Check(None, reason=str(error))
     checks = [judge(f'output "{name}"', outputs[name], value) for name, value in expected.items()]
+    streams = (name for name in computation.named("send") if name in outputs)
+    checks += [
+        Check(None, reason=f'stream "{name}" is not checked; give Pipeline a check function') for name in streams
+    ]
     verdicts = {check.passed for check in checks}
     passed = False if False in verdicts else None if None in verdicts else True
     errors = [check.max_error for check in checks if check.max_error is not None]

@@ -4,6 +4,8 @@ A `map` node has no value of its own: a `result` node stands for each array that
 kernel's symbol and signature but not its body, so that an edit to the body lowers nothing.
 """
 
+import contextlib
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -71,8 +73,8 @@ def map(
     graph = operands[0]._graph if operands and graph is None else graph
     if not isinstance(graph, Graph):
         raise mistake(f"{name} reads no tensor, so map cannot tell which graph it is for; give it graph=g")
-    if reference is not None and not callable(reference):
-        raise mistake(f"map needs a function as reference, not {reference!r:.40}")
+    if reference is not None:
+        _check_reference(name, reference, [each.name for each in parameters if each.access != "Out"])
     graph._indices(name, *operands)
 
     number = sum(node.op == "map" for node in graph._nodes)
@@ -123,6 +125,14 @@ def _sources(kernel: object) -> tuple[list[KernelSource], list[int]]:
     if not any(each.is_written for each in first.parameters):
         raise mistake(f"{first.name} writes no array, so it would do nothing; declare one as Out or InOut")
     return list(numbers), choice
+
+
+def _check_reference(kernel: str, reference: Callable[..., Any], names: Sequence[str]) -> None:
+    try:
+        with contextlib.suppress(ValueError):  # some built-in functions do not say what they take
+            inspect.signature(reference).bind(*names)
+    except TypeError:
+        raise mistake(f"the reference of {kernel} must be a function of ({', '.join(names)})") from None
 
 
 def _symbol(graph: Graph, source: KernelSource) -> str:

@@ -98,6 +98,14 @@ def test_refreshing_halos_moves_nothing_else():
     assert "copy" not in [step.kernel for step in body if isinstance(step, Compute)]
 
 
+def test_gathers_share_a_phase(rng):
+    g = ipu.Graph()
+    for name in "ab":
+        x = ipu.tiles.place(g.input(name, (4, 20), "float32"), range(4))
+        g.output(f"shuffled {name}", ipu.tiles.place(x[rng.permutation(4), ::-1], range(4, 8)))
+    assert [type(step) for step in flat_steps(ipu.Pipeline(g, tiles=8).plan.compute())] == [Exchange]
+
+
 def test_the_order_of_independent_copies_does_not_change_their_cost(rng):
     x = rng.integers(0, 99, (4, 64), np.int32)
 

@@ -112,6 +112,35 @@ def test_an_update_in_a_loop_is_in_place_and_spares_what_is_still_needed(rng):
     assert len(pipeline.plan.compute().entries[0].steps[-1].body) == 2  # the kernel and the addition
 
 
+def test_blocks_in_a_state_and_for_each_pass_stay_where_they_are():
+    g, ones = ipu.Graph(), np.ones((2, 3, 7), np.float32)
+    state = g.state("total", ones.shape, ones.dtype, initial=ones)
+    terms = [g.parameter(f"term {number}", number * ones) for number in range(3)]
+    first = ipu.tiles.place(state, [2, 1])
+    (total,) = g.repeat(3, lambda y, x: [ipu.tiles.map(axpy, y, 2, x, 21)], [first], iterated=[terms])
+    g.update(state, total)
+    with g.entry("fetch"):
+        g.output("y", state)
+    pipeline = ipu.Pipeline(g, tiles=3, drive=lambda s: s.run() | s.run() | s.run(entry="fetch"))
+    assert_array_equal(pipeline.run().outputs["y"], 13 * ones)
+    assert [step.kernel for step in steps_of(pipeline, Compute)] == ["user.axpy"]
+
+
+def test_checkpoints_find_a_wrong_kernel():
+    g = ipu.Graph()
+    y = ipu.tiles.map(copy, (2, 1, 3), g.input("x", (2, 1, 3), "int32") + 1, 3, reference=lambda x, n: -x)
+    g.output("y", y * 2)
+    check = ipu.Pipeline(g, {"x": np.ones((2, 1, 3), np.int32)}, tiles=2).checkpoints()
+    assert (check.passed, "copy_0" in check.reason) == (False, True)
+
+
+def test_a_pin_that_does_not_fit_is_blamed():
+    g = ipu.Graph()
+    g.output("y", ipu.tiles.place(g.input("x", (1000, 1000), "float32"), [1, 2]))
+    with pytest.raises(ipu.Error, match="spread what you have pinned over more tiles"):
+        ipu.Pipeline(g, tiles=64).plan.compute()
+
+
 def test_editing_a_kernel_lowers_nothing():
     def run(amount):
         @ipu.kernel
@@ -164,6 +193,7 @@ def test_operators_run_where_a_tensor_is_placed(shape, tiles, sizes, used, rng):
         (lambda x: ipu.tiles.map(copy, x.shape, x, x[0, 0]), r"declare it In\[int32\]"),
         (lambda x: ipu.tiles.map([copy] * 3, x.shape, x, 1), "3 kernels for the 4 rows"),
         (lambda x: ipu.tiles.map([copy, axpy], x.shape, x, 1), "take different arguments"),
+        (lambda x: ipu.tiles.map(copy, x.shape, x, 1, reference=lambda x: x), r"a function of \(x, n\)"),
         (lambda x: ipu.tiles.map(print, x), "make one with @ipu.kernel"),
         (lambda x: ipu.tiles.place(x, 4), r"such as range\(8\)"),
         (lambda x: ipu.tiles.place(x, range(10**12)), "there is no tile 1472"),

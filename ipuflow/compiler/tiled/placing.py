@@ -33,7 +33,9 @@ def _layout(node: Node) -> Layout:
     minor, first = node.options["minor"], len(shape) - len(node.shape)
     cuts = [Cuts.whole(size) for size in in_lines(shape, minor)]
     cuts[first : first + grid.ndim] = [Cuts.of(each[:-1], each[1:]) for each in node.options["edges"]]
-    return Layout(shape, minor, tuple(cuts), grid.reshape(*(len(each.starts) for each in cuts), 1)).without_empty_boxes()
+    return Layout(
+        shape, minor, tuple(cuts), grid.reshape(*(len(each.starts) for each in cuts), 1)
+    ).without_empty_boxes()
 
 
 def brought(values: Values, index: int, layout: Layout) -> Sharded:
