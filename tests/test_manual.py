@@ -20,6 +20,7 @@ from ipuflow.formats.manifest import parse_manifest
 from ipuflow.stages import pipeline
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_WRITTEN_BY_A_RUN = ("/application.ipuexe", "/profile.capnp")
 _BLOCK = re.compile(r"^```(?P<language>\w*)\n(?P<fenced>.*?)^```|(?<=\n\n)(?P<indented>(?:    [^\n]*\n)+)", re.M | re.S)
 
 RUN_PIPELINES = """
@@ -129,8 +130,12 @@ def write_model(folder, arguments):
 @pages_with(commands_of)
 def test_commands(reader, page):
     """Those for a card go to the simulator."""
-    reader.run("--out", "out")
-    for arguments in commands_of(page):
+    commands = commands_of(page)
+    if "Save this as `pipeline.py`" in page.read_text():
+        reader.write("pipeline.py", code_of(page)[0])
+    for folder in {word.partition("/")[0] for each in commands for word in each if word.endswith(_WRITTEN_BY_A_RUN)}:
+        reader.run("--out", folder)
+    for arguments in commands:
         if "model.onnx" in arguments:
             write_model(reader.folder, arguments)
         is_for_a_card = "--device" in options_of(COMMANDS[arguments[0]])
