@@ -21,6 +21,7 @@ from ipuflow.target import chip, memory
 
 _MEMORY_GRAIN = 4096  # bytes. Plans that overrun their budget by about as much are ranked by their speed
 _PASSES = (1, 2, 4, 8, 16)
+_MAX_TURNS = 128  # stages times passes. Each has code of its own
 FEW_STAGES = 8  # with more, passes may be the quicker way to save memory
 _LEAST_STAGE = 8192  # bytes. The code for more stages would take what they saved
 RANKED = 5
@@ -105,7 +106,7 @@ class _Grids(NamedTuple):
 def rank_grids(products: tuple[Product, ...], pool: int, budget: int, pins: Pins) -> tuple[Grid, ...]:
     """The best grids on `pool` tiles: first those that keep within `budget` bytes a tile, and else the leanest."""
     found: list[Grid] = []
-    for passes in _PASSES:
+    for passes in (each for each in _PASSES if each * pins.stages <= _MAX_TURNS):
         for product in products:
             found += _leaders(product, pool, budget, pins, passes)
         best = ranked(found, lambda grid: (grid.product.swapped, grid.adopted, grid.rows, grid.columns, grid.inner))
@@ -212,15 +213,15 @@ def _score(
     held = a.stored + b.stored + lines * sum_line + (not kernel.is_vector) * memory.ELEMENT
     held = held + (passes > 1) * summing_size
     strip_size = (a.gathered + b.gathered / passes) / depth
-    stages = pins.stages or fewest_stages(depth, strip_size, budget - held)
-    stages = np.minimum(stages, 1 if kernel.is_vector else MAX_STAGES)
+    stages = pins.stages or fewest_stages(depth, strip_size, budget - held - _MEMORY_GRAIN)
+    stages = np.minimum(stages, 1 if kernel.is_vector else min(MAX_STAGES, _MAX_TURNS // passes))
     size = held + np.maximum(strip_size * ceil_div(depth, stages), (passes == 1) * summing_size)
     turns = stages * passes
-    overrun = overrun_of(
-        size + np.maximum(0, turns - MAX_STAGES) * costs.TURN_CODE - budget,
-        (not kernel.is_vector) * lines * sum_line,
-        (a, b),
-    )
+    result_size = math.prod(product.rows) * product.column_strips * costs.line_bytes(product.result)
+    if not product.suits_reader:  # transposing takes two more copies
+        size = np.maximum(size, a.stored + b.stored + 3 * result_size / pool)
+    size = size + (turns - 1) * costs.TURN_CODE
+    overrun = overrun_of(size - budget, (not kernel.is_vector) * lines * sum_line, (a, b))
 
     looped = looped_axes(product.b.sizes[:-2])
     phases = np.maximum(a.is_moved * np.where(stages > 1, turns, 1), b.is_moved * turns)
@@ -232,7 +233,6 @@ def _score(
     score = gathering + multiplying + summing + a.price + b.price + costs.TILE_PRICE * tiles
     score = score + costs.RESULT_PRICE * way.lines + costs.UNICAST_PRICE * (inner > 1) * inner * way.runs
     if not product.suits_reader:
-        result_size = math.prod(product.rows) * product.column_strips * costs.line_bytes(product.result)
         score = score + costs.transposing_cycles(result_size, pool)
 
     for best in np.lexsort((score, overrun))[:RANKED]:

@@ -147,9 +147,9 @@ def _runs(parts: tuple[int, ...], wanted: Demand) -> Any:
 def _from_host(operand: Operand, free: Free, wanted: Demand, pool: int, copying: bool) -> Supply:
     size, copies = math.prod(wanted.block) * operand.line_bytes, wanted.copies
     fits = (size <= free.share) | (copying and free.may_replicate and free.is_brief)
-    in_place = fits & ((copies == 1) | (copying and free.may_replicate))
+    has_room = fits & ((copies == 1) | (copying and free.may_replicate))
     if free.headroom:
-        in_place |= (copies == 1) & (size <= ints(free.headroom)[wanted.tiles - 1])
+        has_room |= (copies == 1) & (size <= ints(free.headroom)[wanted.tiles - 1])
 
     def shortage(way: Slicing) -> Any:
         return np.maximum(0, way.lines * operand.line_bytes - free.share) * free.scarcity
@@ -163,14 +163,16 @@ def _from_host(operand: Operand, free: Free, wanted: Demand, pool: int, copying:
     most = np.minimum(pool // math.prod(wanted.parts), ceil_div(2 * size, min(free.share, _LONG_MESSAGE)))
     way = best_slicing(wanted.block[-1], wanted.block[:-1], most, price)
     borrowed = np.minimum(shortage(way), free.leeway)
-    stored, moved = way.lines * operand.line_bytes, ~in_place
+    stored = way.lines * operand.line_bytes
+    in_place = has_room | ((copies == 1) & (stored == size))  # then moving it would save nothing
+    moved = ~in_place
     moving, saving = _moving(size, stored, runs(way), runs(way))
     return Supply(
         (in_place, way.across, way.down),
         moved * moving,
         moved * saving,
         np.where(in_place, costs.UPLOAD_PRICE * size * (copies > 1), costs.MESSAGE_PRICE * runs(way)),
-        np.where(in_place, size, stored + borrowed),
+        np.where(has_room, size, stored + borrowed),
         moved * size,
-        moved * (shortage(way) - borrowed),
+        ~has_room * (shortage(way) - borrowed),
     )
