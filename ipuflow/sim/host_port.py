@@ -1,8 +1,8 @@
 """The host ports: what a tile sends after a host barrier is a stream of packets."""
 
 from ipuflow.isa.registers import SupervisorCsr, Zone
+from ipuflow.sim.buses import END_OF_TIME, transmit
 from ipuflow.sim.causes import Cause, stop
-from ipuflow.sim.fabric import END_OF_TIME, transmit
 from ipuflow.sim.state import SUPERVISOR, ChipState, Event, Row, Status, TileState
 from ipuflow.sim.unwritten import note_write
 from ipuflow.target import chip, fabric, memory, packets

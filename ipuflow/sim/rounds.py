@@ -3,7 +3,8 @@
 from enum import IntEnum
 
 from ipuflow.sim.barriers import Outcome, release, survey
-from ipuflow.sim.fabric import end_row, follow_row, prepare_row
+from ipuflow.sim.buses import prepare_row
+from ipuflow.sim.fabric import end_row, follow_row
 from ipuflow.sim.host_port import serve_packets
 from ipuflow.sim.interpreter import run_tile, run_worker
 from ipuflow.sim.prefetching import prefetch_for_moving, prefetch_for_running
