@@ -45,9 +45,11 @@ def lower_read(values: Values, node: Node) -> None:
     """It is only another name for its variable, which `Values` sees for itself."""
 
 
-def lower_iterated(values: Values, node: Node) -> None:
+def lower_iterated(values: Values, node: Node) -> Sharded | None:
     """The entries lie end to end, so that a pass only moves a pointer. The host puts its own there directly."""
     builder, depth = values.builder, values.builder.depth
+    if lined_up := _lined_up([values.found(entry) for entry in node.inputs], depth):
+        return lined_up
 
     def make(layout: Layout) -> Sharded:
         first = builder.allocate("values for each pass", layout, node.dtype, len(node.inputs))
@@ -61,6 +63,20 @@ def lower_iterated(values: Values, node: Node) -> None:
         return replace(first, advance=((depth, first.shard_bytes),), zero_padded=are_sent)
 
     values.defer(make)
+    return None
+
+
+def _lined_up(entries: list[Sharded | None], depth: int) -> Sharded | None:
+    """The entries where they lie, if another loop has put them at a constant stride."""
+    first, last = entries[0], entries[-1]
+    if not first or not last or first.advance or last.offset <= first.offset:
+        return None
+    stride = (last.offset - first.offset) // (len(entries) - 1)
+    for number, each in enumerate(entries):
+        expected = replace(first, offset=first.offset + number * stride)
+        if not each or not each.layout.same_as(first.layout) or replace(each, layout=first.layout) != expected:
+            return None
+    return replace(first, advance=((depth, stride),))
 
 
 def _send_to(values: Values, index: int, slot: Sharded) -> bool:

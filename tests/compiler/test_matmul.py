@@ -125,18 +125,21 @@ def test_a_table_is_stored_once_for_take_and_for_a_product(rng):
     assert result.host_bytes < 1.3 * table.nbytes
 
 
-def test_the_weights_of_a_loop_are_multiplied_where_they_lie(rng):
+def test_the_weights_of_loops_are_stored_once_and_multiplied_where_they_lie(rng):
     layers = [normal(rng, (20, *shape), scale=shape[0] ** -0.5) for shape in ((192, 512), (512, 192))]
     g = ipu.Graph()
     stacks = [[g.parameter(f"w{side}_{n}", each) for n, each in enumerate(layers[side])] for side in range(2)]
     x = g.input("x", (1, 192), "float16")
-    g.output("y", *g.repeat(20, lambda x, up, down: [x @ up @ down], [x], iterated=stacks))
+    for _ in range(2):
+        (x,) = g.repeat(20, lambda x, up, down: [x @ up @ down], [x], iterated=stacks)
+    g.output("y", x)
     pipeline = ipu.Pipeline(g, {"x": normal(rng, (1, 192))}, tiles=40)
     result = pipeline.run()
     assert result.check.passed
     assert result.host_bytes < 1.2 * sum(each.nbytes for each in layers)
-    chosen = [line for line in str(pipeline.plan.compute()).splitlines() if "# *" in line]
-    assert len(chosen) == 2
+    printed = str(pipeline.plan.compute())
+    chosen = [line for line in printed.splitlines() if "# *" in line]
+    assert (len(chosen), printed.count("values for each pass")) == (4, 2)
     assert all("b in place" in line for line in chosen)
 
 
