@@ -129,7 +129,7 @@ class Values:
             sources.append(exact or next(latest, home))
         own = self.nodes[self.builder.node].operation
         moving = {
-            self._label(index) if self.nodes[index].operation != own else "an inner value": None
+            self.label(index) if self.nodes[index].operation != own else "an inner value": None
             for (index, layout), source in zip(wanted, sources, strict=True)
             if not source.layout.with_rank(len(layout.shape)).same_as(layout)
         }
@@ -147,6 +147,6 @@ class Values:
         blocks = [id(block) for block in self.builder.blocks]
         return [self.placed[index], *(value for block, value in self._copies.get(index, ()) if id(block) in blocks)]
 
-    def _label(self, index: int) -> str:
+    def label(self, index: int) -> str:
         node = self.nodes[self.origin(index)]
         return str(node) if "name" in node.options else node.operation

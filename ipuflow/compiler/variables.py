@@ -52,7 +52,8 @@ def lower_iterated(values: Values, node: Node) -> Sharded | None:
         return lined_up
 
     def make(layout: Layout) -> Sharded:
-        first = builder.allocate("values for each pass", layout, node.dtype, len(node.inputs))
+        ends = " to ".join(dict.fromkeys(map(values.label, (node.inputs[0], node.inputs[-1]))))
+        first = builder.allocate(f"values for each pass ({ends})", layout, node.dtype, len(node.inputs))
         are_sent = True
         for number, entry in enumerate(node.inputs):
             slot = replace(first, offset=number * first.shard_bytes, zero_padded=True)

@@ -103,11 +103,11 @@ def test_every_intermediate_can_be_reached_and_printed():
 
 def test_a_plan_that_does_not_fit_gives_way_to_a_leaner_one(tmp_path, rng):
     g = ipu.Graph()
-    x = g.input("x", (512, 256), "float16")
-    for layer in range(12):
-        x = x @ g.parameter(f"w{layer}", normal(rng, (256, 256), scale=1 / 16))
+    x = ipu.tiles.place(g.input("x", (8, 4096), "float32"), range(8))
+    for layer in range(40):  # a tile cannot keep a copy of them all
+        x = x + g.parameter(f"b{layer}", normal(rng, (4096,), "float32"))
     g.output("y", x)
-    pipeline = ipu.Pipeline(g, {"x": normal(rng, (512, 256))}, tiles=8)
+    pipeline = ipu.Pipeline(g, {"x": normal(rng, (8, 4096), "float32")}, tiles=8)
     result = pipeline.run(tmp_path)
     assert result.check.passed
     assert next(stage["ran"] for stage in result.stages if stage["name"] == "lower") > 1
