@@ -38,8 +38,14 @@ def signal(cpu: Cpu, conditions: int) -> None:
         cpu.require(conditions & upper[UpperCsr.FP_CTL] == 0, Cause.FLOATING_POINT, conditions)
 
 
+class _Flushed(Vector):
+    """Words that hold no subnormal. Translated code passes them on as they are, from a result to an operand."""
+
+
 def from_singles(words: Vector) -> Vector:
     """Subnormals count as zero, and keep their sign."""
+    if isinstance(words, _Flushed):
+        return words.view(FLOAT)
     return (words & 0x7F800000).equals(0).where(words & 0x80000000, words).view(FLOAT)
 
 
@@ -55,7 +61,7 @@ def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None
         return bits
 
     flushed = from_singles(values.view(WORD)).view(WORD)
-    return cpu.unless(~(abs(values) < INFINITY), flushed, unusual_bits)
+    return _Flushed(cpu.unless(~(abs(values) < INFINITY), flushed, unusual_bits).name, WORD, values.lanes)
 
 
 def from_halves(words: Vector) -> Vector:
