@@ -25,6 +25,10 @@ class Group:
     leaves: list[int]  # the tensors that it loads
 
 
+def is_elementwise(node: Node) -> bool:
+    return node.op in FORMULAS or node.op in (*RANDOM, *_FREE)
+
+
 def cycles(node: Node) -> int:
     """For two elements."""
     return FORMULAS[node.op].cycles if node.op in FORMULAS else _RANDOM_CYCLES * (node.op in RANDOM)
@@ -51,7 +55,7 @@ def fuse(computation: Computation) -> dict[int, Group]:
     for index, node in reversed(list(enumerate(nodes))):
         if node.op in REDUCTIONS:
             groups[index], computed_in[index] = Group(node.inputs[0], [], [node.inputs[0]]), {index}
-        elif node.op in FORMULAS or node.op in (*RANDOM, *_FREE):
+        elif is_elementwise(node):
             readers = consumers[index]
             hosts = {root for each in readers for root in computed_in.get(each, ())}
             if (

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ipuflow.compiler import fusion, runtime, variables
+from ipuflow.compiler import fusion, variables
 from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.capacity import require_room
 from ipuflow.compiler.indexed import lower_scatter, lower_take, lower_tally
 from ipuflow.compiler.maps import lower_map
-from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
+from ipuflow.compiler.misfit import Misfit, RejectedError
 from ipuflow.compiler.plan import Entry, HostTensor, If, Plan, Sharded, While, Word
 from ipuflow.compiler.products.attention import lower_attention
 from ipuflow.compiler.products.matmul import lower_matmul
@@ -23,7 +24,6 @@ from ipuflow.compiler.views import lower_view
 from ipuflow.graph.listing import check_graph
 from ipuflow.graph.nodes import EVERYWHERE, Computation, Node
 from ipuflow.layout import Layout, at_rank
-from ipuflow.ops.formulas import FORMULAS
 from ipuflow.ops.movement import VIEWS
 from ipuflow.ops.reductions import REDUCTIONS
 
@@ -32,36 +32,10 @@ def lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan | Mi
     """One candidate. Whether it fits is only certain once it has been placed and linked."""
     check_graph(computation)
     try:
-        _require_room(computation, tiles)
+        require_room(computation, tiles)
         return _lower(computation, tiles, strategy)
     except RejectedError as rejection:
         return rejection.misfit
-
-
-def _require_room(computation: Computation, tiles: int) -> None:
-    """Refuse what no plan could hold, before anything is allocated for it."""
-    nodes, available = computation.nodes, tiles * len(runtime.DATA)
-    stored = {
-        index for index, node in enumerate(nodes) if node.op == "parameter" or (node.op == "state" and not node.inputs)
-    }
-    stored_bytes = sum(nodes[index].nbytes for index in stored)
-    moments = [
-        {index for index in computation.children[scope] if nodes[index].op == op}
-        for scope in computation.entries.values()
-        for op in ("input", "output")
-    ]
-    moments += [
-        {index, *node.inputs} if node.op in ("matmul", "attention") else {index}
-        for index, node in enumerate(nodes)
-        if node.op != "state"
-    ]
-    fullest = max(moments, key=lambda live: sum(nodes[index].nbytes for index in live - stored))
-    needed = stored_bytes + sum(nodes[index].nbytes for index in fullest - stored)
-    if needed > available:
-        consumers = tuple(Consumer(nodes[index].nbytes, "value", index) for index in sorted(stored | fullest))
-        raise RejectedError(
-            Misfit(f"for tensors on its {tiles:,} tile{'s' * (tiles > 1)}", needed, available, consumers)
-        )
 
 
 def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
@@ -105,8 +79,10 @@ def _lower_nodes(values: Values, indices: list[int]) -> list[Sharded]:
             assignments.append(index)
         elif node.op == "output":
             outputs.append(host.for_host(values, node.inputs[0]))
-        elif (index in values.groups or node.op not in _FUSED) and (value := _RULES[node.op](values, node)):
-            values.placed[index] = value
+        elif index in values.groups or not fusion.is_elementwise(node):
+            rule = lower_map if fusion.is_elementwise(node) else _RULES[node.op]
+            if value := rule(values, node):
+                values.placed[index] = value
     return variables.assign(values, assignments, outputs)
 
 
@@ -152,11 +128,8 @@ def _predicate(values: Values, reader: int) -> Word:
     return Word(value.buffer, value.offset)
 
 
-_FUSED = {*FORMULAS, *fusion.RANDOM, "constant", "iota"}
-
 # A rule gives its node's value, or leaves that until a consumer has chosen a layout.
 _RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
-    **dict.fromkeys(_FUSED, lower_map),
     **dict.fromkeys(REDUCTIONS, lower_reduction),
     **dict.fromkeys(VIEWS, lower_view),
     **TILED_RULES,

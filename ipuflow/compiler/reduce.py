@@ -12,7 +12,7 @@ from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.expressions import Expression, Walk, literal
 from ipuflow.compiler.fusion import Group
 from ipuflow.compiler.kernel_writer import KernelWriter, Level, merged, vector_type
-from ipuflow.compiler.maps import fetch_leaves, layout_for
+from ipuflow.compiler.maps import anchor, fetch_leaves, layout_for
 from ipuflow.compiler.plan import Sharded
 from ipuflow.compiler.redistribute import redistribute
 from ipuflow.compiler.spread import cut_up, share_out, spread, subdivide
@@ -31,6 +31,10 @@ def lower_reduction(values: Values, node: Node) -> Sharded:
     builder, group = values.builder, values.groups[values.builder.node]
     axes = tuple(axis + len(at_rank(node.shape)) - len(node.shape) for axis in node.options["axis"])
     layout = layout_for(values, group)
+    longest = int(np.argmax(layout.shape))
+    is_sparse = layout.order[0] in axes and layout.shape[layout.minor] <= LINE and layout.lines > _SMALL_SHARD
+    if is_sparse and longest not in axes and not anchor(values, group):  # or each result would take up a line
+        layout = spread(layout.shape, builder.tiles, minor=longest - len(layout.shape))
     if _parts(layout, axes) > 1:
         rows = spread(layout.shape, builder.tiles, minor=layout.minor, whole=axes)
         layout = rows if rows.lines <= max(2 * layout.lines, _SMALL_SHARD) else layout

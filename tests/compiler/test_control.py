@@ -93,7 +93,7 @@ def test_state_is_shared_by_entry_points_and_outputs_see_its_old_value(rng, tmp_
 
 def test_an_update_in_a_loop_copies_nothing():
     g = ipu.Graph()
-    history = g.state("history", (100, 2000), "float32")
+    history = g.state("history", (200, 2000), "float32")  # two thirds of the memory
 
     def append(history, row, at):
         return [ops.dynamic_update(history, row, at), row * 2 + 1, at + 1]

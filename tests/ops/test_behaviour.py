@@ -39,6 +39,12 @@ def test_views_move_nothing_until_a_consumer_needs_it():
     assert sum(isinstance(step, Exchange) for step in steps_of(g, 16)) == 1
 
 
+def test_a_value_that_is_never_stored_need_not_fit(rng):
+    a, b = normal(rng, (500, 1), "float32"), normal(rng, (700,), "float32")
+    nearest = run_on_chip(lambda a, b: ops.min(abs(a - b), 1), {"a": a, "b": b}, tiles=1).outputs["result"]
+    assert_array_equal(nearest, abs(a - b).min(1))
+
+
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 def test_gelu_of_every_finite_half(approximate):
     x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
