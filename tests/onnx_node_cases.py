@@ -20,7 +20,6 @@ CLAIMED = sorted({*RULES, *FOLDED} - {ATTENTION})
 LIMITS = {
     "other element types": r"values are not supported|is not a tensor of floats|products of integers",
     "empty tensors": r"is empty|an empty input",
-    "integers beyond 32 bits": r"32 bits|beyond int32",
     "training": r"training is not supported",
     "MaxPool's indices": r"only its first output",
     "Resize modes": r'mode="(cubic|tf_crop_and_resize)"|antialias',

@@ -24,7 +24,12 @@ def llama_graph(config, weights, context, block):
     g = ipu.Graph()
 
     def parameter(name, *parts):
-        return g.parameter(name, np.concatenate([weights[part] for part in parts]).astype(np.float16))
+        joined = np.concatenate([weights[part] for part in parts])
+        try:
+            with np.errstate(over="raise"):
+                return g.parameter(name, joined.astype(np.float32 if ".bias" in name else np.float16))
+        except FloatingPointError:
+            raise ipu.Error(f"{' or '.join(parts)} has a value beyond FP16's 65,504; use another model") from None
 
     layers = {
         f"{name}.{kind}": [

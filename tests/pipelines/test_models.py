@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import BUILD_STAGES, ROOT, ran
 from llama_models import WORDS, save_tokenizer, tiny_llama
 from onnx_models import bert, cosines, with_onnx_runtime
@@ -62,6 +63,14 @@ def test_a_llama_that_cannot_run_is_refused(project, changes, message):
     path = tiny_llama(project.folder / "llama") / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     assert message in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
+
+
+@pytest.mark.slow
+def test_a_weight_beyond_fp16_is_refused(project):
+    path = tiny_llama(project.folder / "llama") / "model.safetensors"
+    weights = safetensors.numpy.load_file(path)
+    safetensors.numpy.save_file(weights | {"model.norm.weight": np.full(64, 1e5, np.float32)}, path)
+    assert "norm.weight has a value beyond FP16" in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
 
 
 def test_a_tiny_encoder(project):
