@@ -70,7 +70,9 @@ def test_a_weight_beyond_fp16_is_refused(project):
     path = tiny_llama(project.folder / "llama") / "model.safetensors"
     weights = safetensors.numpy.load_file(path)
     safetensors.numpy.save_file(weights | {"model.norm.weight": np.full(64, 1e5, np.float32)}, path)
-    assert "norm.weight has a value beyond FP16" in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
+    assert (
+        "norm.weight has a value beyond FP16" in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
+    )
 
 
 def test_a_tiny_encoder(project):
