@@ -12,12 +12,16 @@ from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node
 from ipuflow.layout import Layout, at_rank
 
+_EXCHANGE_LINES = 64  # that a kernel gets through in about the time of a phase
+
 
 def lower_map(values: Values, node: Node) -> Sharded | None:
     """With nothing to say where it should run, it waits for a consumer to say."""
     group = values.groups[values.builder.node]
     if anchor(values, group) or any(values.is_waiting(leaf) for leaf in group.leaves):
         return _compute(values, node, group, layout_for(values, group))
+    if layout := _needing_no_copies(values, group):
+        return _compute(values, node, group, layout)
     values.defer(lambda layout: _compute(values, node, group, subdivide(layout) if layout.copies > 1 else layout))
     return None
 
@@ -34,6 +38,16 @@ def anchor(values: Values, group: Group) -> Layout | None:
     ]
     least = min((each.lines for each in layouts), default=0)
     return next((each for each in layouts if each.lines <= 2 * least + SMALLEST_SHARD), None)
+
+
+def _needing_no_copies(values: Values, group: Group) -> Layout | None:
+    """An input is sent only once. If it is broadcast, leaving those axes whole may cost less than an exchange."""
+    shape, tiles = at_rank(values.nodes[group.result].shape), values.builder.tiles
+    single = (leaf for leaf in group.leaves if not values.found(leaf) and not values.may_replicate(leaf))
+    sizes = [at_rank(values.nodes[leaf].shape, len(shape)) for leaf in single]
+    whole = {axis for each in sizes for axis, size in enumerate(each) if size < shape[axis]}
+    layout = spread(shape, tiles, whole=whole)
+    return layout if whole and layout.lines <= spread(shape, tiles).lines + _EXCHANGE_LINES else None
 
 
 def layout_for(values: Values, group: Group, whole: Collection[int] = ()) -> Layout:

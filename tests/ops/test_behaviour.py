@@ -30,6 +30,11 @@ def test_an_elementwise_chain_is_one_step_with_no_exchange(rng):
     g.output("y", ops.gelu(x * a + b) + x)
     assert [type(step) for step in steps_of(g, 40)] == [Compute]
 
+    g = ipu.Graph()
+    x, a, b = (g.input(name, shape, "float32") for name, shape in (("x", (50, 200)), ("a", (200,)), ("b", (200,))))
+    g.output("y", ops.gelu(x * a + b) + x)
+    assert [type(step) for step in steps_of(g, 40)] == [Compute]
+
 
 def test_views_move_nothing_until_a_consumer_needs_it():
     g = ipu.Graph()
