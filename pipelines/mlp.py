@@ -13,22 +13,24 @@ tokens, width, hidden = ipu.option("tokens", 729), ipu.option("width", 1152), ip
 partials = ipu.option("partials", "float32")
 
 
-def normal(shape, scale, seed):
-    return (scale * np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)).astype(np.float16)
+def noise(shape, deviation, seed):
+    """Uniform, which is several times quicker to draw than normal."""
+    values = np.linspace(-1, 1, 1 << 16) * deviation * 3**0.5
+    return values.astype(np.float16)[np.random.default_rng(seed).integers(1 << 16, size=shape, dtype=np.uint16)]
 
 
 g = ipu.Graph()
 
 
 def dense(x, name, outputs, seed):
-    weights = g.parameter(f"w_{name}", normal((x.shape[-1], outputs), x.shape[-1] ** -0.5, seed))
+    weights = g.parameter(f"w_{name}", noise((x.shape[-1], outputs), x.shape[-1] ** -0.5, seed))
     y = ipu.ops.matmul(x, weights, partials=partials)
-    return y + g.parameter(f"b_{name}", normal(outputs, 0.1, seed + 1)) if ipu.option("bias", True) else y
+    return y + g.parameter(f"b_{name}", noise(outputs, 0.1, seed + 1)) if ipu.option("bias", True) else y
 
 
 x = g.input("x", (tokens, width), "float16")
 h = ipu.ops.gelu(dense(x, "up", hidden, seed=101), approximate=ipu.option("approximate", "none"))
 g.output("y", dense(h, "down", width, seed=103))
 
-inputs = {"x": normal((tokens, width), 1.0, seed=ipu.option("seed", 0))}
+inputs = {"x": noise((tokens, width), 1.0, seed=ipu.option("seed", 0))}
 pipeline = ipu.Pipeline(g, inputs, tiles=ipu.option("tiles", 1472), replicate_inputs=ipu.option("replicate", False))

@@ -1,7 +1,6 @@
 """A graph to one candidate plan."""
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler import lower as lowering
 from ipuflow.compiler.misfit import Misfit
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.strategy import Strategy
@@ -10,4 +9,6 @@ from ipuflow.graph.nodes import Computation
 
 @building_stage(rejection=Misfit)
 def lower(graph: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
+    from ipuflow.compiler import lower as lowering  # slow to import, and a cached run needs none of it
+
     return lowering.lower(graph, tiles, strategy)
