@@ -53,6 +53,20 @@ a @ b
 print(time.process_time() - started)
 """
 
+ADD = """
+#include "kernel.inc"
+WORKER_KERNEL add_pairs, 4              // add_pairs(out, a, b, pairs of FP32 values)
+    WORKER_NUMBER $m0
+    SHARE $m5, $m0, $m1
+    shl $m0, $m0, 3
+    REPEAT $m5, 1f
+    { ld64 $a0:1, $m3, $m0, 0 ; fnop }
+    { ld64 $a2:3, $m4, $m0, 0 ; fnop }
+    { nop ; f32v2add $a0:1, $a0:1, $a2:3 }
+    { st64step $a0:1, $m2, $m0+=, CTXT_WORKERS ; fnop }
+1:  exitz $mzero
+END add_pairs
+"""
 LAYERS, WEIGHTS, WEIGHT_BYTES = 30, 0xA8000, 6144  # a tile's share of a layer
 
 
@@ -96,21 +110,21 @@ def short_phases() -> ipu.TileProgram:
     for tile in TILES.tolist():
         layer = []
         for third in range(3):
-            weights = Pointer(WEIGHTS + WEIGHT_BYTES // 3 * third, WEIGHT_BYTES)
-            product = Compute("gemv_f16_f32", SOURCE, TARGET, weights, 1, 4, 1, 1 | 1 << 16, 16)
+            share = Pointer(WEIGHTS + WEIGHT_BYTES // 3 * third, WEIGHT_BYTES)
+            product = Compute("gemv_f16_f32", SOURCE, TARGET, share, 1, 4, 1, 1 | 1 << 16, 16)
             layer += [Exchange(spread[tile]), stamp, product, stamp]
-            layer += [Exchange(partials[tile]), stamp, Compute("add_f32", 0x68000, TARGET, SOURCE, 2), stamp] * 4
+            layer += [Exchange(partials[tile]), stamp, Compute("add_pairs", 0x68000, TARGET, SOURCE, 8), stamp] * 4
         steps[tile] = [Repeat(LAYERS, layer)]
     size = LAYERS * WEIGHT_BYTES
     slices = [(tile, WEIGHTS, size * tile, size) for tile in steps]
-    return ipu.TileProgram(steps, parameters=[Binding("weights", "float16", (len(steps) * size // 2,), slices)])
+    weights = Binding("weights", "float16", (len(steps) * size // 2,), slices)
+    return ipu.TileProgram(steps, assembly=ADD, parameters=[weights])
 
 
 def token(folder: Path) -> Iterator[tuple[str, str]]:
     weights = {"weights": np.full(len(TILES) * LAYERS * WEIGHT_BYTES // 2, 0.01, np.float16)}
     package = folder / "token.ipuexe"
-    if not package.exists():
-        package.write_bytes(ipu.Pipeline(short_phases(), {}, parameters=weights).package.compute())
+    package.write_bytes(ipu.Pipeline(short_phases(), {}, parameters=weights).package.compute())
     started = time.perf_counter()
     with ipu.load(package, parameters=weights) as session:
         yield "Booting 1,472 tiles with 270 MB of weights", f"{time.perf_counter() - started:.1f} s of wall time"
