@@ -55,7 +55,7 @@ def check(outputs):
     bend = 2 - 2 * np.cos(np.pi * np.arange(size) / size)
     exact = scipy.fft.idctn(scipy.fft.dctn(start.astype(np.float64)) * (1 - RATE * (bend + bend[:, None])) ** steps)
     error = np.abs(outputs["end"] - exact).max() / exact.max()
-    return error < 1e-6 + 1e-7 * steps, error  # a step rounds each cell by about 1e-7
+    return error < 1e-6 + 1e-8 * steps, error  # rounding errors mostly cancel
 
 
 pipeline = ipu.Pipeline(g, tiles=tiles, drive=drive, check=check)
