@@ -37,9 +37,9 @@ points["intensity"] = (
 )
 kind = "Simulated" if points.simulated.all() else "Measured"
 
-figure = Figure()
+figure = Figure(layout="constrained")
 axes = figure.subplots(subplot_kw={"xlabel": "FLOP for each byte exchanged", "ylabel": f"{kind} TFLOP/s"})
-intensities = np.geomspace(1, 2000, 300)
+intensities = np.geomspace(1, 300, 300)
 for mode, each in points.reset_index().groupby("mode"):
     (roof,) = axes.loglog(intensities, TERAFLOPS * np.minimum(FABRIC * intensities, MODES[mode][2]), label=mode)
     axes.plot(each.intensity, each.rate, "o", color=roof.get_color())

@@ -32,6 +32,7 @@ OTHER_SIZES = [
     ("particles", {"tiles": 1, "steps": 20}),
     ("particles", {"tiles": 70, "steps": 50}),
     ("wavefront", {"tiles": 70, "batches": 9}),
+    ("peak_flops", {"tiles": 1, "sizes": "16,32"}),
     ("history", {"tiles": 70, "springs": 30_000}),
     ("out_of_core", {"tiles": 70, "batches": 4, "pixels": 10_000}),
 ]
