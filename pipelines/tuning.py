@@ -1,7 +1,7 @@
 """One kernel in five ways, to show what workers, vectors, alignment and inline assembly each buy.
 
-Each finds the largest magnitude among some halves. The compiler widens simple loops by itself, but never reorders a
-reduction, so here it is all up to the programmer.
+Each finds the largest magnitude among some halves. Given a `parallel` loop, the compiler would share it out and widen it
+by itself. These use `range`, so that each change can be seen alone.
 
 ipuflow run pipelines/tuning.py
 """
@@ -9,7 +9,7 @@ ipuflow run pipelines/tuning.py
 import numpy as np
 
 import ipuflow as ipu
-from ipuflow.lang import In, Out, all_max, asm, f16v2, f16v4, float16, float32, parallel, worker
+from ipuflow.lang import In, Out, all_max, asm, f16v2, f16v4, float16, float32, worker
 
 n = 4 * ipu.option("vectors", 6000)
 
@@ -31,7 +31,7 @@ def one_worker(out: Out[float32], x: In[float16, 2]):
 @ipu.kernel
 def six_workers(out: Out[float32], x: In[float16, 2]):
     largest = float16(0)
-    for i in parallel(n):
+    for i in range(worker(), n, 6):
         largest = max(largest, abs(x[i]))
     report(out, largest)
 
@@ -39,7 +39,7 @@ def six_workers(out: Out[float32], x: In[float16, 2]):
 @ipu.kernel
 def vectors(out: Out[float32], x: In[f16v2, 4]):
     largest = f16v2(0)
-    for i in parallel(n // 2):
+    for i in range(worker(), n // 2, 6):
         largest = max(largest, abs(x[i]))
     report(out, max(largest))
 
@@ -47,7 +47,7 @@ def vectors(out: Out[float32], x: In[f16v2, 4]):
 @ipu.kernel
 def aligned(out: Out[float32], x: In[f16v4, 8]):
     largest = f16v4(0)
-    for i in parallel(n // 4):
+    for i in range(worker(), n // 4, 6):
         largest = max(largest, abs(x[i]))
     report(out, max(largest))
 
@@ -55,7 +55,7 @@ def aligned(out: Out[float32], x: In[f16v4, 8]):
 @ipu.kernel
 def assembly(out: Out[float32], x: In[f16v4, 8]):
     largest = f16v4(0)
-    for i in parallel(n // 4):
+    for i in range(worker(), n // 4, 6):
         largest = asm("f16v4absmax {0}, {1}, {2}", largest, x[i], returns=f16v4)
     report(out, max(largest))
 

@@ -1,9 +1,9 @@
 """The recipes of docs/cookbook.md. Each has its own check. They run at a small size, and under `slow` at others."""
 
 import json
+import re
 import runpy
 
-import numpy as np
 import pytest
 from helpers import ROOT
 from matplotlib.image import imread
@@ -21,7 +21,7 @@ SMALL = {
     "out_of_core": {"tiles": 2, "batches": 3, "batch": 2, "pixels": 300},
     "wavefront": {"tiles": 4, "batches": 3},
     "peak_flops": {"tiles": 2, "sizes": "48"},
-    "tuning": {"vectors": 300},
+    "tuning": {},
 }
 OTHER_SIZES = [
     ("heat", {"tiles": 1, "size": 20, "steps": 1}),
@@ -61,7 +61,9 @@ def test_recipe(name, settings):
     elif name == "stream":
         assert 3 * 8 * settings["pairs"] / outputs["triad"] >= 16.8
     elif name == "tuning":
-        assert (np.diff([cycles for key, cycles in outputs.items() if key.endswith("cycles")]) < 0).all()
+        printed = re.findall(r"\| (\d+),(\d{3}) \|", (ROOT / "docs/cookbook.md").read_text())
+        measured = [int(cycles) for key, cycles in outputs.items() if key.endswith("cycles")]
+        assert measured == pytest.approx([int("".join(each)) for each in printed], rel=0.02)
 
 
 @pytest.mark.slow
