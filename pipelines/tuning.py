@@ -1,7 +1,7 @@
 """One kernel in five ways, to show what workers, vectors, alignment and inline assembly each buy.
 
-Each finds the largest magnitude among some halves. Given a `parallel` loop, the compiler would share it out and widen it
-by itself. These use `range`, so that each change can be seen alone.
+Each finds the largest magnitude among some halves. Given a `parallel` loop, the compiler would share it out and widen
+it by itself. These use `range`, so that each change can be seen alone.
 
 ipuflow run pipelines/tuning.py
 """
