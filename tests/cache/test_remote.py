@@ -36,6 +36,7 @@ def cluster(project):
             process.wait()
 
 
+@pytest.mark.slow
 def test_a_cluster_builds_through_the_store_and_survives_a_killed_worker(project, cluster):
     from distributed import Client
 
@@ -119,6 +120,7 @@ def bucket(project):
     server.shutdown()
 
 
+@pytest.mark.slow
 def test_s3_hits_cost_the_same_requests_however_large_the_store(project, bucket):
     def requests_for_a_hit():
         bucket.clear()

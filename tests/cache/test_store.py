@@ -169,6 +169,7 @@ def test_a_full_disk_costs_only_the_cache(project):
     assert project.run()["check"] == json.loads(cramped.stdout)["check"]
 
 
+@pytest.mark.slow
 def test_several_processes_may_build_one_key_while_gc_runs(project):
     project.write("pipeline.py", SMALL_PIPELINE)
     builds = [project.start("-m", "ipuflow", "run", "pipeline.py", "--json") for _ in range(3)]

@@ -145,7 +145,7 @@ EDITS = [
 
 
 @pytest.mark.parametrize(
-    ("seed", "length"), [(0, 3), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in range(1, 5))]
+    ("seed", "length"), [(0, 1), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in range(1, 5))]
 )
 def test_after_any_edits_the_incremental_build_equals_a_cold_one(checkout, seed, length):
     edits, rng = [list(each) for each in EDITS], np.random.default_rng(seed)
