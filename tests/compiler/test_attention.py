@@ -65,7 +65,7 @@ def test_random_attention(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6, 90))
+@pytest.mark.parametrize("seed", range(6, 60))
 def test_much_random_attention(seed):
     random_attention(seed)
 

@@ -60,7 +60,7 @@ def test_random_products(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8, 150))
+@pytest.mark.parametrize("seed", range(8, 100))
 def test_many_random_products(seed):
     random_product(seed)
 

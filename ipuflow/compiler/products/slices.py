@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.arrays import ceil_div
-from ipuflow.compiler.spread import SMALLEST_SHARD, share_out
+from ipuflow.compiler.spread import SMALLEST_SHARD, cut_up, share_out
 from ipuflow.layout import Layout
 
 
@@ -58,9 +58,4 @@ def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:
     spare = np.setdiff1d(pool, boxes)
     spare = spare[: len(spare) - len(spare) % len(boxes)].reshape(len(boxes), -1)
     chosen = np.hstack([np.roll(boxes, 1, axis=0), spare] if len(boxes) > 1 else [spare, boxes])
-
-    grid, rank = layout.tiles.shape[:-1], len(parts)
-    tiles = chosen[:, : math.prod(parts)].reshape(*grid, *parts)
-    tiles = tiles.transpose([each for axis in range(rank) for each in (axis, rank + axis)])
-    cuts = tuple(each.split(count) for each, count in zip(layout.cuts, parts, strict=True))
-    return replace(layout, cuts=cuts, tiles=tiles.reshape(*np.multiply(grid, parts), 1))
+    return cut_up(replace(layout, tiles=chosen.reshape(*layout.tiles.shape[:-1], -1)), parts)
