@@ -27,8 +27,11 @@ def run(tile: Tile, source: KernelSource, obj: ObjectFile, arguments: Sequence[o
     def error(message: str) -> KernelError:
         return KernelError(f"{user_line()}: {source.name} {message}")
 
+    if isinstance(tile, type) or not hasattr(tile, "call"):
+        raise error(f"needs a tile to run on, as in {source.name}.run(ipu.sim.Tile(), ...)")
     if len(arguments) != len(source.parameters):
-        raise error(f"takes {len(source.parameters)} arguments, not {len(arguments)}")
+        wanted = ", ".join(each.name for each in source.parameters)
+        raise error(f"takes {len(source.parameters)} arguments, not {len(arguments)}; give it {wanted}")
     pairs = list(zip(source.parameters, arguments, strict=True))
     for parameter, argument in pairs:
         if problem := _problem(parameter, argument):

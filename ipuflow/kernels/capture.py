@@ -27,10 +27,12 @@ _MATH = ("ceil", "copysign", "cos", "exp", "exp2", "floor", "isnan", "log", "log
 # Functions of other modules that the language has too, by identity.
 _EQUIVALENTS: dict[int, str] = {
     **{id(getattr(builtins, name)): name for name in _BUILTINS},
-    **{id(getattr(math, name)): name for name in (*_MATH, "erf", "erfc", "pow")},
+    **{id(getattr(math, name)): name for name in (*_MATH, "erf", "erfc")},
     **{id(getattr(np, name)): name for name in (*_MATH, "abs", "maximum", "minimum", "rint", "where", "pow")},
     **{id(getattr(np, name)): name for name in ("float32", "float16", "int32", "uint32")},
+    id(math.pow): "_math_pow",
     id(math.fabs): "abs",
+    id(np.fabs): "abs",
     id(np.fmax): "max",
     id(np.fmin): "min",
 }
@@ -179,6 +181,8 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Name(name) if name not in self.variables:
                 return self._outer(name)
             case ast.Attribute(base, name) if (owner := self._value(base)) is not _MISSING:
+                if name in _BUILTINS and getattr(owner, "__name__", "") == "ipuflow.lang":
+                    return getattr(builtins, name)
                 if not hasattr(owner, name):
                     raise self._error(
                         f'{ast.unparse(base)} has no "{name}"; docs/kernels.md lists what kernels can use'
@@ -226,7 +230,8 @@ class _Rewriter(ast.NodeTransformer):
             return ast.Name(self.module.name_of(value, {*self.variables, "lang"}), ast.Load())
         if callable(value):
             raise self._error(
-                f"a kernel cannot call {what}; it can call the names of lang, and helpers written with def"
+                f"a kernel cannot call {what}; it can call the names of lang, and helpers written with def, "
+                "and can use a constant that is computed outside it"
             )
         kind = f"a number, or a tuple of up to {_MOST_ITEMS:,}"
         raise self._error(f"{what} is a {type(value).__name__}, and a kernel can take in only {kind}; pass an array")

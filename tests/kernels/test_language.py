@@ -238,4 +238,17 @@ def test_a_routine_in_assembly(tile, tmp_path):
 def test_every_name_of_the_language_is_compiled_and_documented():
     manual = set(re.findall(r"\w+", (ROOT / "docs/kernels.md").read_text()))
     intrinsics = {name for name, each in vars(lang).items() if isinstance(each, Intrinsic | Type)}
-    assert intrinsics <= LANGUAGE.keys() <= manual | {"bool", "len"}
+    assert intrinsics <= LANGUAGE.keys() <= manual | {"bool", "len", "_math_pow"}
+
+
+def test_spellings_that_people_bring_from_python(tile):
+    @ipu.kernel
+    def spellings(out: Out[float], x: In[float], n: int):
+        out[0], out[1] = math.pow(2, -n), math.pow(n, 30)
+        out[2] = lang.max(np.fabs(x[0]), float("-inf"))
+        out += 3
+        out[0] = (x + n)[-1]
+
+    out = np.zeros(4, np.float32)
+    spellings.run(tile, out, np.float32([-5, 6, 7]), 3)
+    assert_allclose(out, [2**-3, 3**30, 5, 7], rtol=1e-6)

@@ -37,6 +37,8 @@ class Range:
 
 def construct(c: Context, type: Type, *arguments: object) -> Value:
     """A type that is called."""
+    if type.kind in FLOATS and len(arguments) == 1 and arguments[0] in ("inf", "+inf", "-inf", "nan"):
+        arguments = (float(str(arguments[0])),)
     numbers = [number(each) for each in arguments]
     c.obstacles += type.lanes > 1 and not c.in_library
     if len(numbers) == 1:
@@ -221,6 +223,12 @@ def _on_two(name: str, c: Context, x: object, y: object) -> object:
     return c.library(name, *(arithmetic.as_float(c.b, each) if name == "copysign" else each for each in pair))
 
 
+def _power_as_floats(c: Context, x: object, y: object) -> object:
+    base, exponent = number(x), number(y)
+    is_float = any(type_of(each).kind in FLOATS for each in (base, exponent))
+    return operators.power(c, base if is_float else arithmetic.as_float(c.b, base), exponent)
+
+
 def _over_workers(op: str, c: Context, x: object) -> object:
     value = typed(c.b, number(x))
     value = values.convert(c.b, value, I32) if value.type.kind in TRUTHS else value
@@ -259,6 +267,7 @@ _HARMLESS: dict[str, Callable[..., object]] = {
     **{name: partial(_on_two, name) for name in ("copysign", "maximum", "minimum")},
 }
 _OTHERS: dict[str, Callable[..., object]] = {
+    "_math_pow": _power_as_floats,
     "all": partial(_fold_lanes, "and"),
     "all_max": partial(_over_workers, "max"),
     "all_min": partial(_over_workers, "min"),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front.memory import Memory
+from ipuflow.kernels.front.memory import Array, Memory
 from ipuflow.kernels.front.values import Number, Value, constant_value
 from ipuflow.kernels.front.variables import Join, Names, describe
 from ipuflow.kernels.ir import Affine, Block, Builder, Node
@@ -152,7 +152,8 @@ class Context(ABC):
 def number(thing: object) -> Number:
     if isinstance(thing, Value | int | float):
         return thing
-    raise MistakeError(f"a number is needed here, not {describe(thing)}")
+    fix = "; take one element at a time, as in x[i]" * isinstance(thing, Array)
+    raise MistakeError(f"a number is needed here, not {describe(thing)}{fix}")
 
 
 def known(thing: object) -> int | float | None:

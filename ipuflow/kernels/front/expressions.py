@@ -21,13 +21,14 @@ from ipuflow.kernels.types import ALIASES, TRUTHS, TYPES, Type
 
 LANGUAGE: Names = {**TYPES, **ALIASES, **BUILTINS, "inf": math.inf, "nan": math.nan, "pi": math.pi}
 _ABSENT = object()
+_ARRAY_HINT = "an array has only .view, so pass its length as an int32"
 _UNSUPPORTED = {
     ast.List: "lists; use a tuple, or lang.local for an array",
     ast.ListComp: "comprehensions; use a for loop",
     ast.GeneratorExp: "generators; use a for loop",
     ast.Lambda: "lambdas; define a helper function outside the kernel",
     ast.FunctionDef: "nested functions; define the helper outside the kernel",
-    ast.Assert: "assert",
+    ast.Assert: "assert; store a flag, and test it in the graph with g.assert_true",
     ast.Import: "imports; import outside the kernel",
     ast.ImportFrom: "imports; import outside the kernel",
     ast.JoinedStr: "f-strings",
@@ -81,9 +82,10 @@ class Evaluator(Context):
                 callee, given = self.evaluate(function), [self.evaluate(each) for each in arguments]
                 return self.call(callee, given, {str(each.arg): self.evaluate(each.value) for each in keywords})
             case ast.Subscript(base, ast.Slice(first, last, None)):
-                return self._slice(self.evaluate(base), *(each and self.evaluate(each) for each in (first, last)))
+                whole, start = self.subscripted(base, first) if first else (self.evaluate(base), None)
+                return self._slice(whole, start, last and self.evaluate(last))
             case ast.Subscript(base, index) if not isinstance(index, ast.Slice):
-                return self.item(self.evaluate(base), self.evaluate(index))
+                return self.item(*self.subscripted(base, index))
             case ast.UnaryOp(op, operand):
                 return operators.unary(self, op, self.evaluate(operand))
             case ast.Compare(left, ops, rest):
@@ -92,8 +94,9 @@ class Evaluator(Context):
                 return self._look_up(name, {})
             case ast.Attribute(base, name):
                 if name != "view" or not isinstance(array := self.evaluate(base), Array):
-                    hint = "; an array has only .view, so pass its length as an int32"
-                    raise MistakeError(f'{describe(self.evaluate(base))} has no "{name}" in a kernel{hint}')
+                    owner = self.evaluate(base)
+                    hint = _ARRAY_HINT if isinstance(owner, Array) else "use a function, such as lang.float16(v)"
+                    raise MistakeError(f'{describe(owner)} has no "{name}" in a kernel; {hint}')
                 return Builtin("view", partial(builtins.view, array))
             case ast.Tuple(items):
                 return tuple(self.evaluate(each) for each in items)
@@ -145,12 +148,22 @@ class Evaluator(Context):
                 raise MistakeError(f"{callee.name}: {error}") from None
         return callee.function(self, *arguments, **keywords)
 
+    def subscripted(self, base: ast.expr, index: ast.expr) -> tuple[object, object]:
+        """Python's x[-1] would lie before an argument's first element, so it is refused."""
+        whole, position = self.evaluate(base), self.evaluate(index)
+        is_negated = isinstance(index, ast.UnaryOp) and isinstance(index.op, ast.USub)
+        if is_negated and isinstance(whole, Array) and whole.address.op == "argument" and (known(position) or 0) < 0:
+            raise MistakeError("an array has no length, so an index cannot count from its end; write x[n - 1]")
+        return whole, position
+
     def item(self, base: object, index: object) -> object:
         if isinstance(base, Array):
             return self.memory.load(base, self.index_into(base, index))
         if isinstance(base, Value) and base.type.lanes > 1:
             return values.some_lanes(self.b, base, _position(index, base.type.lanes, "a lane's number"), 1)
         if isinstance(base, tuple):
+            if known(index) is None:
+                raise MistakeError("the index of a tuple must be a constant; pass a table as an In array")
             return base[_position(index, len(base), "the index of a tuple")]
         raise MistakeError(f"{describe(base)} cannot be indexed")
 

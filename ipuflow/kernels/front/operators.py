@@ -42,7 +42,8 @@ _WIDEST_CONSTANT = 512  # bits
 
 def integer(c: Context, thing: object, what: str) -> Value:
     if not isinstance(thing, Value | int) or type_of(thing).kind in FLOATS:
-        raise MistakeError(f"{what} must be an integer, not {describe(thing)}")
+        fix = "; use int(...), or // in place of /" * isinstance(thing, Value | float)
+        raise MistakeError(f"{what} must be an integer, not {describe(thing)}{fix}")
     return typed(c.b, thing) if type_of(thing).kind in INTEGERS else cast(c.b, thing, Type(I32, type_of(thing).lanes))
 
 

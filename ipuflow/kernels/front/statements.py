@@ -135,7 +135,7 @@ class Interpreter(Evaluator):
             case ast.AugAssign(ast.Name(name), op, value):
                 self.names[name] = operators.binary(self, op, self.read(name), self.evaluate(value))
             case ast.AugAssign(ast.Subscript(base, index), op, value):
-                array, position = self.evaluate(base), self.evaluate(index)
+                array, position = self.subscripted(base, index)
                 self._store(
                     array, position, operators.binary(self, op, self.item(array, position), self.evaluate(value))
                 )
@@ -168,7 +168,7 @@ class Interpreter(Evaluator):
             case ast.Name(name):
                 self.names[name] = thing
             case ast.Subscript(base, index) if not isinstance(index, ast.Slice):
-                self._store(self.evaluate(base), self.evaluate(index), thing)
+                self._store(*self.subscripted(base, index), thing)
             case ast.Tuple(targets) | ast.List(targets):
                 if isinstance(thing, Value) and thing.type.lanes > 1:
                     thing = tuple(self.item(thing, lane) for lane in range(thing.type.lanes))
@@ -177,11 +177,11 @@ class Interpreter(Evaluator):
                 for each, item in zip(targets, thing, strict=True):
                     self.assign(each, item)
             case _:
-                raise MistakeError("only a variable or one element of an array can be assigned to")
+                raise MistakeError("only a variable or one element of an array can be assigned to; use a loop")
 
     def _store(self, array: object, index: object, thing: object) -> None:
         if not isinstance(array, Array):
-            raise MistakeError(f"{describe(array)} cannot be changed in place; make a new one")
+            raise MistakeError(f"{describe(array)} cannot be changed in place; only an Out, InOut or local array can")
         memory, position = self.memory, self.index_into(array, index)
         store = partial(memory.store, array, position, number(thing))
         if not self.is_sharing and array.arrays & ~memory.private:

@@ -41,9 +41,23 @@ def _attempt(t: Tracer, tree: ast.Module, definition: ast.FunctionDef) -> Builde
         result = run()
         sharing.check(t)
         sharing.place_barriers(t)
+    _check_rebinding(t, definition)
     if result is not None:
         raise MistakeError("a kernel returns nothing; store its result in an Out array")
     return t.b
+
+
+def _check_rebinding(t: Tracer, definition: ast.FunctionDef) -> None:
+    """`y += 1` and `y = x` only move an address. If `y` is then never written, they were meant as in NumPy."""
+    written = {each.name for each in parameters_of(definition) if each.is_written}
+    touches = [touch for touch in t.memory.touches if touch.place.arrays & ~t.memory.private]
+    has_stores = any(touch.stored for touch in touches)
+    for node in ast.walk(definition):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id in written:
+            bit = 1 << t.memory.names.index(node.id)
+            if not has_stores or not any(touch.place.arrays & bit for touch in touches):
+                message = f'this changes what "{node.id}" names, and none of its elements; assign to {node.id}[i]'
+                raise MistakeError(message, node.lineno)
 
 
 def _argument(t: Tracer, parameter: Parameter) -> object:
