@@ -12,13 +12,17 @@ def location(frame: FrameType, line: int) -> str:
     return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
 
 
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "ipuflow"
+    return _package(frame) == "ipuflow"
 
 
 def user_line() -> str:
-    """The innermost caller outside ipuflow, as file:line. Our context managers are entered through contextlib."""
+    """The innermost caller outside ipuflow, as file:line. We are also reached through contextlib and NumPy."""
     frame = sys._getframe(1)
-    while frame.f_back and (is_ours(frame) or frame.f_globals.get("__name__") == "contextlib"):
+    while frame.f_back and _package(frame) in ("ipuflow", "contextlib", "numpy"):
         frame = frame.f_back
     return location(frame, frame.f_lineno)

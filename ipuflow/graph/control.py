@@ -1,11 +1,13 @@
 """Tracing loops and branches into regions and variables."""
 
+import contextlib
 import inspect
+import itertools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any
 
-from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.mistakes import described, mistake
 from ipuflow.graph.nodes import Node
 from ipuflow.graph.tensor import Tensor
 
@@ -13,16 +15,17 @@ if TYPE_CHECKING:
     from ipuflow.graph.graph import Graph
 
 MAX_COUNT = 2**31 - 1
+_LONGEST_LIST = 100_000  # since an iterator may never end
 
 
 def repeat(graph: "Graph", count: Any, body: Any, carried: Any, invariant: Any, iterated: Any) -> list[Tensor]:
     if not isinstance(count, numbers.Integral) or isinstance(count, bool) or not 1 <= int(count) <= MAX_COUNT:
-        raise mistake(f"repeat needs a whole count from 1 to {MAX_COUNT:,}, not {count!r}")
+        fix = "; for a count that is a tensor, use g.while_loop" * isinstance(count, Tensor)
+        raise mistake(f"repeat needs a whole count from 1 to {MAX_COUNT:,}, not {count!r}{fix}")
     count = int(count)
     variables = _variables(graph, _tensors(graph, "repeat's carried", carried))
     invariant = _tensors(graph, "repeat's invariant", invariant)
-    if not isinstance(iterated, list | tuple):
-        raise mistake(f"repeat's iterated must be a list of lists of tensors, not a {type(iterated).__name__}")
+    iterated = _listed("repeat's iterated", "lists of tensors", iterated)
     sequences = [_tensors(graph, f"repeat's iterated[{number}]", each) for number, each in enumerate(iterated)]
     for number, sequence in enumerate(sequences):
         if len(sequence) < count:
@@ -32,7 +35,7 @@ def repeat(graph: "Graph", count: Any, body: Any, carried: Any, invariant: Any, 
 
     with graph._region(Node("repeat", (), options={"count": count})):
         current = [_like(graph, "iterated", *sequence[:count]) for sequence in sequences]
-        results = _traced("the body of repeat", body, [*_read(graph, variables), *invariant, *current])
+        results = traced("the body of repeat", body, [*_read(graph, variables), *invariant, *current])
         _assign(graph, "the body of repeat", variables, results)
     return _read(graph, variables)
 
@@ -42,23 +45,21 @@ def while_loop(graph: "Graph", condition: Any, body: Any, carried: Any) -> list[
     with graph._region(Node("while", ())):
         current = _read(graph, variables)
         what = "the condition of while_loop"
-        graph._add(Node("test", _predicate(graph, what, _traced(what, condition, current))))
-        _assign(graph, "the body of while_loop", variables, _traced("the body of while_loop", body, current))
+        graph._add(Node("test", _predicate(graph, what, traced(what, condition, current))))
+        _assign(graph, "the body of while_loop", variables, traced("the body of while_loop", body, current))
     return _read(graph, variables)
 
 
 def cond(graph: "Graph", predicate: Any, then: Any, otherwise: Any, operands: Any) -> list[Tensor]:
-    inputs, operands = (
-        _predicate(graph, "the predicate of cond", predicate),
-        _tensors(graph, "cond's operands", operands),
-    )
+    inputs = _predicate(graph, "the predicate of cond", predicate)
+    operands = _tensors(graph, "cond's operands", operands)
     outside = graph._open[-1]
     with graph._region(Node("if", inputs, options={"when": True})):
-        results = _tensors(graph, "the result of cond's first branch", _traced("cond's first branch", then, operands))
+        results = _tensors(graph, "the result of cond's first branch", traced("cond's first branch", then, operands))
         variables = [graph._add(Node("variable", (), each.shape, each.dtype.name), outside) for each in results]
         _assign(graph, "cond's first branch", variables, results)
     with graph._region(Node("if", inputs, options={"when": False})):
-        _assign(graph, "cond's second branch", variables, _traced("cond's second branch", otherwise, operands))
+        _assign(graph, "cond's second branch", variables, traced("cond's second branch", otherwise, operands))
     return _read(graph, variables)
 
 
@@ -70,11 +71,17 @@ def require_alike(what: str, tensor: Tensor, other_what: str, other: Tensor) -> 
         )
 
 
-def _tensors(graph: "Graph", what: str, given: Any) -> list[Tensor]:
-    if not isinstance(given, list | tuple):
-        raise mistake(f"{what} must be a list of tensors, not a {type(given).__name__}; put it in brackets")
-    graph._indices(what, *given)
-    return list(given)
+def _listed(what: str, items: str, given: object) -> list[Any]:
+    """None is empty, as from a body that only has effects."""
+    if not isinstance(given, list | tuple | Iterator | ValuesView | None):
+        raise mistake(f"{what} must be a list of {items}, not {described(given)}; put it in brackets")
+    return list(itertools.islice(given, _LONGEST_LIST) if isinstance(given, Iterator) else given or ())
+
+
+def _tensors(graph: "Graph", what: str, given: object) -> list[Tensor]:
+    tensors = _listed(what, "tensors", given)
+    graph._indices(what, *tensors)
+    return tensors
 
 
 def _predicate(graph: "Graph", what: str, tensor: Any) -> tuple[int, ...]:
@@ -87,11 +94,12 @@ def _predicate(graph: "Graph", what: str, tensor: Any) -> tuple[int, ...]:
     return inputs
 
 
-def _traced(what: str, function: Callable[..., Any], arguments: list[Tensor]) -> Any:
+def traced(what: str, function: Callable[..., Any], arguments: Sequence[object]) -> Any:
     try:
-        inspect.signature(function).bind(*arguments)
+        with contextlib.suppress(ValueError):  # some built-in functions do not say what they take
+            inspect.signature(function).bind(*arguments)
     except TypeError as error:
-        raise mistake(f"{what} must be a function of {len(arguments)} tensors, but: {error}") from None
+        raise mistake(f"{what} must be a function of {len(arguments)} arguments, but: {error}") from None
     return function(*arguments)
 
 

@@ -1,6 +1,7 @@
 """`Graph`: what a user's file builds."""
 
 import itertools
+import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from ipuflow.callers import user_line
 from ipuflow.formats.stamps import RESERVED_NAMES
 from ipuflow.graph import control, host, timing
 from ipuflow.graph.listing import listing
-from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.mistakes import described, mistake
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, TOP, Computation, Node, Shape, drop_unused
 from ipuflow.graph.tensor import Tensor
 from ipuflow.kernels.source import KernelSource
@@ -85,12 +86,16 @@ class Graph:
         """
         if isinstance(value, LazyArray):
             value = value._as_array()
-            described: Any = value._array_type()
+            type_: Any = value._array_type()
         else:
-            described = isinstance(value, np.ndarray | np.generic) and (value.shape, value.dtype)
-        if not described:
-            raise mistake(f'parameter "{name}" must be a NumPy array, or an artifact that gives one, not {value!r:.40}')
-        tensor = self._declare("parameter", name, described[0], described[1], EVERYWHERE)
+            type_ = isinstance(value, np.ndarray | np.generic) and (value.shape, value.dtype)
+        if not type_:
+            _check_name(name)
+            raise mistake(
+                f'the value of "{name}" must be a NumPy array, or an artifact that gives one, not {value!r:.40}; '
+                "make one with np.asarray(..., np.float32)"
+            )
+        tensor = self._declare("parameter", name, type_[0], type_[1], EVERYWHERE)
         self._parameters[name] = value if isinstance(value, LazyArray) else np.array(value, dtype=tensor.dtype)
         return tensor
 
@@ -120,8 +125,7 @@ class Graph:
 
     def output(self, name: str, tensor: Tensor) -> None:
         """Have the host fetch `tensor` at the end of every call."""
-        if not isinstance(tensor, Tensor) or tensor._graph is not self:
-            raise mistake(f'output "{name}" must be a tensor of this graph')
+        _check_name(name)
         self._require_outermost("an output can be named")
         inputs = self._indices(f'output "{name}"', tensor)
         self._claim(name)
@@ -129,6 +133,7 @@ class Graph:
 
     def tensor(self, name: str) -> Tensor:
         """An input, a parameter, a state or an output, by its name. It lets you build on an imported model."""
+        _check_name(name)
         for index in reversed(range(len(self._nodes))):
             if (node := self._nodes[index]).op in ("input", "parameter", "state", "output") and node.name == name:
                 return Tensor(self, node.inputs[0] if node.op == "output" else index)
@@ -140,12 +145,12 @@ class Graph:
         """What is built in this block is a further entry point. Entries share parameters and states."""
         if self._open != [TOP]:
             raise mistake(f'entry "{name}" is inside another entry or a loop; begin it at the top level')
+        _check_name(name)
         if name == DEFAULT_ENTRY:
             yield
             return
         if name == "initialize" or any(node.op == "entry" and node.name == name for node in self._nodes):
             raise mistake(f'there is already an entry "{name}"; choose another name')
-        _check_name(name)
         self._open = [self._add(Node("entry", (), options={"name": name}, has_effect=True), EVERYWHERE)._index]
         try:
             yield
@@ -235,8 +240,7 @@ class Graph:
         indices = []
         for tensor in tensors:
             if not isinstance(tensor, Tensor):
-                fix = "; give an array to the graph with g.parameter or g.input" * isinstance(tensor, np.ndarray)
-                raise mistake(f"{what} needs a tensor here, not a {type(tensor).__name__}{fix}")
+                raise _not_a_tensor(what, tensor)
             if tensor._graph is not self:
                 raise mistake(f"{what} is given tensors of two different graphs; build both on one")
             if (scope := tensor._node.scope) != EVERYWHERE and scope not in self._open:
@@ -276,8 +280,29 @@ class Graph:
         return Snapshot(computation, dict(self._parameters), sources, kernels, dict(self._references))
 
 
+def checked_tensor(what: str, value: object) -> Tensor:
+    """An operand of any dtype, as it is."""
+    if not isinstance(value, Tensor):
+        raise _not_a_tensor(what, value)
+    value._graph._indices(what, value)
+    return value
+
+
+def _not_a_tensor(what: str, value: object) -> Exception:
+    fix = ""
+    if isinstance(value, numbers.Real | np.bool_):
+        fix = f"; make one with ipu.ops.full(g, (), {value})"
+    elif isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+        fix = "; give one of them, or join them with ipu.ops.stack"
+    elif isinstance(value, np.ndarray | list):
+        fix = "; give an array to the graph with g.parameter or g.input"
+    return mistake(f"{what} needs a tensor here, not {described(value)}{fix}")
+
+
 def _check_name(name: object) -> None:
-    if not isinstance(name, str) or not name or not name.isprintable() or name in RESERVED_NAMES:
+    if not isinstance(name, str):
+        raise mistake(f"a name is needed here, not {described(name)}; the first argument is a string")
+    if not name or not name.isprintable() or name in RESERVED_NAMES:
         raise mistake(f"{name!r} cannot be a name; use some other printable text")
 
 

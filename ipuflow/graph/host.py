@@ -3,6 +3,8 @@
 import operator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Node, Shape
 from ipuflow.graph.tensor import Tensor, _apply
@@ -59,7 +61,7 @@ class HostBuffer:
             raise mistake(f'host buffer "{name}" has shape {shape}; give it a first axis of up to {_MOST_ROWS:,} rows')
         graph._claim(name)
         self._graph, self._options = graph, {"name": name, "buffer": (shape, dtype)}
-        self.name, self.shape, self.dtype = name, shape, dtype
+        self.name, self.shape, self.dtype = name, shape, np.dtype(dtype)
 
     def __repr__(self) -> str:
         return f'HostBuffer("{self.name}", {self.shape}, {self.dtype})'
@@ -71,12 +73,12 @@ class HostBuffer:
         shape = (operator.index(rows), *self.shape[1:])
         inputs, first = self._start("read", start, shape[0])
         options = self._options | {"first": first, "sizes": shape}
-        return self._graph._add(Node("read_rows", inputs, shape, self.dtype, options))
+        return self._graph._add(Node("read_rows", inputs, shape, self.dtype.name, options))
 
     def write(self, start: int | Tensor, tensor: Tensor) -> None:
         """`buffer[start : start + len(tensor)] = tensor`."""
         value = self._graph._indices("write", tensor)
-        if (tensor.ndim, tensor.shape[1:], tensor.dtype.name) != (len(self.shape), self.shape[1:], self.dtype):
+        if (tensor.ndim, tensor.shape[1:], tensor.dtype) != (len(self.shape), self.shape[1:], self.dtype):
             raise mistake(
                 f'host buffer "{self.name}" is {self.dtype} of shape {self.shape}, and cannot take rows that are '
                 f"{tensor.dtype} of shape {tensor.shape}; make all but the first size agree"

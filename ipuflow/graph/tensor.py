@@ -3,12 +3,12 @@
 import importlib
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.mistakes import NoSuchAttributeError, mistake
 from ipuflow.graph.nodes import Node, Shape
 
 if TYPE_CHECKING:
@@ -16,11 +16,18 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Tensor | float"
 
+_NOT_FOR_NUMPY = "NumPy cannot work on a tensor, which has no value yet; use the function of that name in ipu.ops"
+
 
 def _apply(name: str, *arguments: object, module: str = "ipuflow.ops") -> "Tensor":
     """The operators are defined on tensors, so they are imported late."""
     result: Tensor = getattr(importlib.import_module(module), name)(*arguments)
     return result
+
+
+def _operators() -> list[str]:
+    names: list[str] = importlib.import_module("ipuflow.ops").__all__
+    return names
 
 
 def _unary(name: str) -> Callable[["Tensor"], "Tensor"]:
@@ -37,8 +44,6 @@ def _both_ways(name: str) -> tuple[Callable[["Tensor", Operand], "Tensor"], Call
 
 class Tensor:
     """A value in a graph. It takes Python's operators and indexing, as a NumPy array does."""
-
-    __array_ufunc__ = None  # so that NumPy leaves `array + tensor` to us
 
     def __init__(self, graph: "Graph", index: int) -> None:
         self._graph, self._index = graph, index
@@ -82,10 +87,16 @@ class Tensor:
     def __setitem__(self, key: object, value: object) -> None:
         raise mistake("a tensor cannot be changed; make a new one with ipu.ops.dynamic_update, where or concatenate")
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __len__(self) -> int:
         if not self.shape:
-            raise mistake("a tensor with no axes cannot be iterated over")
-        return (self[index] for index in range(self.shape[0]))
+            raise mistake("a tensor with no axes has no length, and cannot be iterated over; use it as it is")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[index] for index in range(len(self)))
+
+    def __pos__(self) -> "Tensor":
+        return self
 
     def __bool__(self) -> bool:
         raise mistake(
@@ -94,7 +105,27 @@ class Tensor:
         )
 
     def __array__(self, dtype: object = None, copy: object = None) -> Any:
-        raise mistake("NumPy cannot work on a tensor, which has no value yet; use the function of that name in ipu.ops")
+        raise mistake(_NOT_FOR_NUMPY)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object) -> "Tensor":
+        """How `np.float32(2) * x` and `np.exp(x)` arrive. NumPy may have made a scalar into an array of no axes."""
+        name = ufunc.__name__.replace("absolute", "abs")
+        if method != "__call__" or keywords or name not in _operators():
+            raise mistake(_NOT_FOR_NUMPY)
+        return _apply(name, *(each[()] if isinstance(each, np.ndarray) else each for each in inputs))
+
+    def __float__(self) -> NoReturn:
+        raise mistake("a tensor has no value until the program runs; use ipu.ops on it, or fetch it with g.output")
+
+    __int__ = __float__
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            fix = f"use ipu.ops.{name}(x)" if name in _operators() else "docs/operators.md lists what tensors can do"
+            raise mistake(f'a tensor has no "{name}"; {fix}', NoSuchAttributeError)
 
     def __repr__(self) -> str:
         return f"Tensor({self._node}, {self.shape}, {self.dtype})"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ipuflow.graph.control import traced
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Node
 from ipuflow.graph.tensor import Tensor
@@ -17,7 +18,7 @@ def timed(graph: "Graph", function: Callable[..., Any], arguments: Sequence[Any]
     if not callable(function):
         raise mistake(f"timed needs a function that builds what is to be timed, not {function!r:.40}")
     start = graph._add(Node("start_clock", ()))._index
-    result = function(*arguments)
+    result = traced("what is timed", function, arguments)
     results = [] if result is None else result if isinstance(result, list | tuple) else [result]
     outputs = graph._indices("the result of a timed function", *results)
     read = {each for node in graph._nodes[start:] for each in node.inputs} | {*outputs}

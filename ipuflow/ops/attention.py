@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.arrays import AnyArray
+from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
@@ -18,7 +19,6 @@ from ipuflow.ops.definition import (
     operator,
     resized,
     shuffled,
-    tensor,
 )
 from ipuflow.ops.movement import reshaped
 from ipuflow.ops.products import check_partials
@@ -105,7 +105,7 @@ def _expanded(x: Tensor, shape: Shape) -> Tensor:
 
 
 def _checked_mask(mask: Tensor, scores: Shape) -> Tensor:
-    mask = tensor("attention", mask)
+    mask = checked_tensor("attention", mask)
     if mask.dtype.kind not in "bf":
         raise mistake(f"attention's mask is bool, or floats to be added, not {mask.dtype}; use `mask != 0`")
     if broadcast(mask.shape, scores) != scores:

@@ -1,6 +1,8 @@
 """What the definitions of operators share."""
 
 import functools
+import inspect
+import math
 import numbers
 import operator as builtin
 from collections.abc import Callable, Sequence
@@ -10,8 +12,8 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from ipuflow.arrays import AnyArray
-from ipuflow.graph.graph import Graph, operation
-from ipuflow.graph.mistakes import mistake
+from ipuflow.graph.graph import Graph, checked_tensor, operation
+from ipuflow.graph.mistakes import described, mistake
 from ipuflow.graph.nodes import Node, Shape
 from ipuflow.graph.tensor import Tensor
 from ipuflow.tensors import FLOATS, saturate
@@ -44,8 +46,12 @@ def operator(
     def define(function: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
         @functools.wraps(function)
         def named(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> Tensor:
-            with operation(function.__name__):
-                return function(*arguments, **keywords)
+            try:
+                with operation(function.__name__):
+                    return function(*arguments, **keywords)
+            except TypeError:
+                _check_call(function, arguments, keywords)
+                raise
 
         OPERATORS[function.__name__] = Operator(named, reference, dtypes, trial)
         if reference:
@@ -53,6 +59,15 @@ def operator(
         return named
 
     return define
+
+
+def _check_call(function: Callable[..., Tensor], arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        parameters = ", ".join(str(each.replace(annotation=each.empty)) for each in signature.parameters.values())
+        raise mistake(f"{function.__name__}: {error}; call it as {function.__name__}({parameters})") from None
 
 
 def shuffled(x: AnyArray) -> AnyArray:
@@ -67,9 +82,11 @@ def node(op: str, inputs: Sequence[Tensor], shape: Shape, dtype: str | None = No
 
 def constant(graph: Graph, value: Any, dtype: str, shape: Shape = ()) -> Tensor:
     if not is_number(value):
-        raise mistake(f"a number is needed here, not a {type(value).__name__}")
+        raise mistake(f"a number is needed here, not {described(value)}")
     if dtype == "int32" and not -(2**31) <= value < 2**31:
         raise mistake(f"{value} is beyond int32; convert the tensor first, with .astype(np.float32)")
+    if isinstance(value, int) and value.bit_length() > 128:
+        value = math.inf if value > 0 else -math.inf
     rounded = saturate(np.asarray(value, dtype=np.float64), dtype).item()
     return graph._add(Node("constant", (), shape, dtype, {"value": rounded}))
 
@@ -94,21 +111,14 @@ def common_dtype(*values: object) -> str:
 def operands(op: str, *values: object, scalars: bool = False, dtypes: Sequence[str] = FLOATS) -> list[Tensor]:
     """Tensors of one dtype. If that would not be among `dtypes`, it is widened to one that is."""
     graph = next((value._graph for value in values if isinstance(value, Tensor)), None)
-    (graph or Graph())._indices(op, *(value for value in values if not (scalars and graph and is_number(value))))
-    assert graph
+    graph = graph or checked_tensor(op, values[0])._graph
+    graph._indices(op, *(value for value in values if not (scalars and is_number(value))))
     found = common_dtype(*values)
     wider = [found, *["int32"] * (found == "bool"), "float32"]
     dtype = next((each for each in wider if each in dtypes), None)
     if dtype is None:
         raise mistake(f"{op} takes {' or '.join(dtypes)}, not {found}; convert it with .astype")
     return [converted(value, dtype) if isinstance(value, Tensor) else constant(graph, value, dtype) for value in values]
-
-
-def tensor(op: str, value: object) -> Tensor:
-    """An operand of any dtype, as it is."""
-    (value._graph if isinstance(value, Tensor) else Graph())._indices(op, value)
-    assert isinstance(value, Tensor)
-    return value
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
@@ -127,6 +137,10 @@ def whole(op: str, name: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def are_several(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
 def axis_of(op: str, shape: Shape, axis: Any) -> int:
     if not -len(shape) <= (number := whole(op, "axis", axis)) < len(shape):
         choices = f"use {-len(shape)} to {len(shape) - 1}" if shape else "it has none"
@@ -136,7 +150,7 @@ def axis_of(op: str, shape: Shape, axis: Any) -> int:
 
 def axes_of(op: str, shape: Shape, axes: Any) -> tuple[int, ...]:
     """From None, which is all of them, or one, or several."""
-    given = range(len(shape)) if axes is None else axes if isinstance(axes, list | tuple | np.ndarray) else [axes]
+    given = range(len(shape)) if axes is None else axes if are_several(axes) else [axes]
     found = tuple(axis_of(op, shape, axis) for axis in given)
     if len(set(found)) < len(found):
         raise mistake(f"{op} is given an axis twice in {axes}; name each once")

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ipuflow.arrays import AnyArray
-from ipuflow.graph.graph import checked_dtype
+from ipuflow.graph.graph import checked_dtype, checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Operand, Tensor
-from ipuflow.ops.definition import common_dtype, constant, converted, operands, operator, shuffled, tensor
+from ipuflow.ops.definition import common_dtype, constant, converted, operands, operator, shuffled
 from ipuflow.ops.formulas import apply, binary, formula, unary
 from ipuflow.tensors import DTYPES, NUMBERS
 
@@ -88,7 +88,7 @@ formula(
 @operator(lambda x, dtype: x.astype(dtype), DTYPES, lambda x: (x, "int32" if x.dtype == "f2" else "float16"))
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """x.astype(dtype). Floats become integers by truncation, and saturate."""
-    return converted(tensor("cast", x), checked_dtype("the dtype of cast", dtype))
+    return converted(checked_tensor("cast", x), checked_dtype("the dtype of cast", dtype))
 
 
 def _truth(value: Operand) -> Operand:
@@ -102,7 +102,7 @@ def _sparse(x: AnyArray) -> tuple[AnyArray, AnyArray]:
 @operator(np.logical_not, DTYPES, lambda x: _sparse(x)[:1])
 def logical_not(x: Tensor) -> Tensor:
     """Whether x is 0."""
-    return invert(converted(tensor("logical_not", x), "bool"))
+    return invert(converted(checked_tensor("logical_not", x), "bool"))
 
 
 @operator(np.logical_and, DTYPES, _sparse)
@@ -126,7 +126,7 @@ def logical_xor(a: Operand, b: Operand) -> Tensor:
 @operator(np.where, DTYPES, lambda x: (shuffled(x) > 0, x, shuffled(x)))
 def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
     """x where the condition holds, and y elsewhere."""
-    condition = converted(tensor("where", condition), "bool")
+    condition = converted(checked_tensor("where", condition), "bool")
     if not isinstance(x, Tensor) and not isinstance(y, Tensor):
         x = constant(condition._graph, x, common_dtype(x, y))
     x, y = operands("where", x, y, scalars=True, dtypes=DTYPES)
@@ -136,7 +136,7 @@ def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
 @operator(np.clip, NUMBERS, lambda x: (x, -1, 1))
 def clip(x: Tensor, a_min: "Operand | None" = None, a_max: "Operand | None" = None) -> Tensor:
     """x, held between the limits. Either may be None."""
-    x = tensor("clip", x) if a_min is None else maximum(x, a_min)
+    x = checked_tensor("clip", x) if a_min is None else maximum(x, a_min)
     return x if a_max is None else minimum(x, a_max)
 
 

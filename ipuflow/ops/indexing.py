@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ipuflow.arrays import AnyArray, ints
-from ipuflow.graph.graph import checked_shape, operation
+from ipuflow.graph.graph import checked_shape, checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Operand, Tensor
 from ipuflow.ops.definition import (
     REFERENCES,
     axis_of,
+    broadcast,
     constant,
     converted,
     is_number,
@@ -19,7 +20,6 @@ from ipuflow.ops.definition import (
     operands,
     operator,
     resized,
-    tensor,
     whole,
 )
 from ipuflow.ops.movement import broadcast_to, reshape, reshaped, select, sliced, transpose
@@ -29,7 +29,7 @@ _FEW_UPDATES = 256  # are added in place. More are shared among tiles, and talli
 
 
 def _indices(op: str, indices: object) -> Tensor:
-    indices = tensor(op, indices)
+    indices = checked_tensor(op, indices)
     if indices.dtype != np.int32:
         fix = "use ipu.ops.where to choose by a mask" if indices.dtype == bool else "use .astype(np.int32)"
         raise mistake(f"{op} needs int32 positions, not {indices.dtype}; {fix}")
@@ -49,7 +49,7 @@ def _positions(x: AnyArray, size: int) -> AnyArray:
 def take(x: Tensor, indices: Any, axis: int | None = None) -> Tensor:
     """The entries at `indices` along an axis. An array of indices gives a view. In a tensor of them, negative ones
     count from the end, and any that are still out of range are clipped."""
-    x = tensor("take", x)
+    x = checked_tensor("take", x)
     if axis is None:
         x, axis = reshape(x, -1), 0
     size = x.shape[axis := axis_of("take", x.shape, axis)]
@@ -57,7 +57,12 @@ def take(x: Tensor, indices: Any, axis: int | None = None) -> Tensor:
         shape = checked_shape("the result of take", resized(x.shape, axis, *indices.shape))
         flat = reshape(_indices("take", indices), -1)
         return reshape(node("take", [x, flat], resized(x.shape, axis, flat.size), axis=axis), shape)
-    known = np.asarray(indices)
+    try:
+        known = np.asarray(indices)
+    except ValueError:
+        raise mistake(f"take needs indices of one shape, not {indices!r:.40}; make the lists equally long") from None
+    if known.dtype == bool:
+        raise mistake("take needs positions, not a mask; use np.flatnonzero(mask)")
     if known.dtype.kind not in "iu" or not known.size:
         raise mistake(f"take needs one or more integers as indices, not {indices!r:.40}")
     if known.min() < -size or known.max() >= size:
@@ -86,10 +91,11 @@ def _scatter_trial(x: AnyArray) -> tuple[AnyArray, ...]:
 @operator(_scatter_add, NUMBERS, _scatter_trial)
 def scatter_add(x: Tensor, indices: Tensor, updates: Operand, axis: int = 0) -> Tensor:
     """x with `updates` added at `indices` along an axis, as by np.add.at. Indices out of range add nothing."""
-    x, updates = operands("scatter_add", tensor("scatter_add", x), updates, scalars=True, dtypes=NUMBERS)
+    x, updates = operands("scatter_add", checked_tensor("scatter_add", x), updates, scalars=True, dtypes=NUMBERS)
     axis, indices = axis_of("scatter_add", x.shape, axis), _indices("scatter_add", indices)
-    updates = broadcast_to(updates, resized(x.shape, axis, *indices.shape))
-    updates = reshape(updates, resized(x.shape, axis, indices.size))
+    if broadcast(updates.shape, wanted := resized(x.shape, axis, *indices.shape)) != wanted:
+        raise mistake(f"scatter_add needs updates that broadcast to {wanted}, not shape {updates.shape}")
+    updates = reshape(broadcast_to(updates, wanted), resized(x.shape, axis, indices.size))
     wide = "int32" if x.dtype == np.int32 else "float32"
     inputs = [converted(x, wide), reshape(indices, -1), converted(updates, wide)]
     if indices.size <= _FEW_UPDATES:
@@ -118,7 +124,7 @@ def _start(op: str, x: Tensor, start: object, size: int, axis: int) -> Tensor:
 )
 def dynamic_slice(x: Tensor, start: Tensor | int, size: int, axis: int = 0) -> Tensor:
     """`size` entries along an axis. `start` is moved if need be, so that they all lie within x."""
-    x, size = tensor("dynamic_slice", x), whole("dynamic_slice", "size", size, least=1)
+    x, size = checked_tensor("dynamic_slice", x), whole("dynamic_slice", "size", size, least=1)
     axis = axis_of("dynamic_slice", x.shape, axis)
     inputs = [x, _start("dynamic_slice", x, start, size, axis)]
     return node("dynamic_slice", inputs, resized(x.shape, axis, size), size=size, axis=axis)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.arrays import Ints, ints
-from ipuflow.graph.graph import MAX_AXES, checked_shape
+from ipuflow.graph.graph import MAX_AXES, checked_shape, checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.creation import iota
@@ -23,7 +23,6 @@ from ipuflow.ops.definition import (
     operator,
     resized,
     shuffled,
-    tensor,
     whole,
 )
 from ipuflow.ops.formulas import formula
@@ -57,7 +56,7 @@ def select(x: Tensor, axis: int, indices: Ints) -> Tensor:
 @operator(lambda x, shape: x.reshape(shape), DTYPES, lambda x: (x, x.shape[::-1]))
 def reshape(x: Tensor, shape: Sequence[int] | int) -> Tensor:
     """The same elements in row-major order, in another shape. One size may be -1."""
-    x = tensor("reshape", x)
+    x = checked_tensor("reshape", x)
     sizes = [
         whole("reshape", "a size", each) for each in (shape if isinstance(shape, list | tuple) else np.ravel(shape))
     ]
@@ -85,7 +84,7 @@ def reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 @operator(np.transpose, DTYPES)
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in another order, by default reversed."""
-    x = tensor("transpose", x)
+    x = checked_tensor("transpose", x)
     order = axes_of("transpose", x.shape, axes)[:: -1 if axes is None else 1]
     if len(order) != x.ndim:
         raise mistake(f"transpose needs all {x.ndim} axes of a tensor of shape {x.shape} in some order, not {axes}")
@@ -99,7 +98,7 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 @operator(np.broadcast_to, DTYPES, lambda x: (x[..., None], (2, *x.shape, 3)))
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
     """x, repeated along new leading axes and those of size 1."""
-    x, sizes = tensor("broadcast_to", x), checked_shape("broadcast_to", shape)
+    x, sizes = checked_tensor("broadcast_to", x), checked_shape("broadcast_to", shape)
     if broadcast(x.shape, sizes) != sizes:
         raise mistake(f"broadcast_to cannot make {sizes} from {x.shape}; only axes of size 1 can be repeated")
     return x if sizes == x.shape else node("broadcast_to", [x], sizes)
@@ -139,7 +138,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 @operator(np.pad, DTYPES, lambda x: (np.atleast_1d(x), (1, 2)))
 def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
     """x with more elements before and after each axis. `mode` is "constant", "edge", "reflect" or "wrap"."""
-    x = tensor("pad", x)
+    x = checked_tensor("pad", x)
     check_choice("pad", "mode", mode, "constant", "edge", "reflect", "wrap")
     try:
         widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ipuflow.arrays import AnyArray
+from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops import reductions
 from ipuflow.ops.creation import iota
-from ipuflow.ops.definition import axis_of, broadcast, common_dtype, converted, operands, operator, shuffled, tensor
+from ipuflow.ops.definition import axis_of, broadcast, common_dtype, converted, operands, operator, shuffled
 from ipuflow.ops.elementwise import exp, log, rsqrt, square, where
 from ipuflow.ops.movement import select
 
@@ -46,7 +47,7 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def _normalised_axes(op: str, x: Tensor, *scales: Tensor | None) -> tuple[int, ...]:
     """The last axis, or as many as the weight has."""
-    shapes = [tensor(op, each).shape for each in scales if each is not None]
+    shapes = [checked_tensor(op, each).shape for each in scales if each is not None]
     if not x.shape or broadcast(x.shape, *shapes) != x.shape:
         raise mistake(f"{op} of shape {x.shape} needs weights with the shape of its last axes, not {shapes}")
     spanned = (len(shape) - next((axis for axis, size in enumerate(shape) if size > 1), len(shape)) for shape in shapes)
@@ -113,7 +114,7 @@ def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = Fa
     is_first = (position & 1) == 0 if interleaved else position < half
 
     def for_each_element(table: Tensor) -> Tensor:
-        table = tensor("rotary_embedding", table)
+        table = checked_tensor("rotary_embedding", table)
         return select(table, table.ndim - 1, pair) if table.shape[-1:] == (half,) else table
 
     turned = converted(select(x, x.ndim - 1, partner), "float32") * for_each_element(sin)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ipuflow.arrays import AnyArray, ceil_div
+from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.creation import iota
 from ipuflow.ops.definition import (
@@ -19,7 +20,6 @@ from ipuflow.ops.definition import (
     operands,
     operator,
     resized,
-    tensor,
 )
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import pad, reshape, reshaped, sliced
@@ -77,7 +77,7 @@ def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @operator(np.max, DTYPES, _alternate_axes)
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The greatest element over some axes, or all; NaN if there is one. Of bools, whether any is true."""
-    axes = axes_of("max", tensor("max", x).shape, axis)
+    axes = axes_of("max", checked_tensor("max", x).shape, axis)
     return _finished(_reduced("max", x, axes), x.dtype.name, axes, keepdims)
 
 
@@ -89,14 +89,14 @@ def greatest_number(x: Tensor, axis: int) -> Tensor:
 @operator(np.min, DTYPES, _alternate_axes)
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The least element over some axes, or all; NaN if there is one. Of bools, whether all are true."""
-    axes = axes_of("min", tensor("min", x).shape, axis)
+    axes = axes_of("min", checked_tensor("min", x).shape, axis)
     return _finished(_reduced("min", x, axes), x.dtype.name, axes, keepdims)
 
 
 @operator(np.argmax, DTYPES, _last_axis)
 def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The position of the first greatest element along an axis, or in the flattened tensor."""
-    x = _wide(tensor("argmax", x))
+    x = _wide(checked_tensor("argmax", x))
     axes = axes_of("argmax", x.shape, None) if axis is None else (axis_of("argmax", x.shape, axis),)
     position = constant(x._graph, 0, "int32")
     for each in axes:

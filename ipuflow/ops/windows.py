@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ipuflow.arrays import AnyArray, Ints, ceil_div, ints
+from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops import reductions
 from ipuflow.ops.creation import iota
-from ipuflow.ops.definition import converted, operands, operator, shuffled, tensor, whole
+from ipuflow.ops.definition import are_several, converted, operands, operator, shuffled, whole
 from ipuflow.ops.elementwise import maximum, minimum
 from ipuflow.ops.movement import pad, reshape, select, transpose
 from ipuflow.ops.products import matmul
@@ -45,7 +46,7 @@ class _Slide(NamedTuple):
 
 
 def _pair(op: str, name: str, value: Any, least: int) -> list[int]:
-    values = value if isinstance(value, list | tuple) else [value, value]
+    values = value if are_several(value) else [value, value]
     if len(values) != 2:
         raise mistake(f"{op} needs one number or two as {name}, not {value!r}")
     return [whole(op, name, each, least) for each in values]
@@ -56,6 +57,7 @@ def _slides(op: str, x: Tensor, kernel: Any, stride: Any, padding: Any, dilation
         raise mistake(f"{op} needs (batch, channels, height, width), or no batch axis, not shape {x.shape}")
     taps, dilations = _pair(op, "kernel_size", kernel, 1), _pair(op, "dilation", dilation, 1)
     strides = _pair(op, "stride", kernel if stride is None else stride, 1)
+    padding = list(padding) if are_several(padding) else padding
     if padding == "same":
         if strides != [1, 1]:
             raise mistake(f'{op} takes padding="same" only with stride 1; give the padding as numbers')
@@ -126,7 +128,7 @@ def conv2d(
             f"conv2d cannot apply a weight of shape {weight.shape} to {x.shape[-3]} channels in {groups} groups; "
             "its second axis must be channels / groups, and its first a multiple of groups"
         )
-    if bias is not None and tensor("conv2d", bias).shape != (outputs,):
+    if bias is not None and checked_tensor("conv2d", bias).shape != (outputs,):
         raise mistake(f"conv2d needs a bias of shape {(outputs,)}, not {bias.shape}")
 
     # Channels go last, so that taking windows moves whole lines of them.
@@ -162,7 +164,7 @@ def max_pool2d(
     ceil_mode: bool = False,
 ) -> Tensor:
     """The greatest element of each window."""
-    x = tensor("max_pool2d", x)
+    x = checked_tensor("max_pool2d", x)
     rank, slides = x.ndim, _pool_slides("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
     for axis, slide in ((rank - 1, slides[1]), (rank - 2, slides[0])):
         # A tap in the padding looks again at one that is not.

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.arrays import AnyArray, ints
-from ipuflow.graph.graph import MAX_AXES, Graph, checked_shape, operation
+from ipuflow.graph.graph import MAX_AXES, Graph, checked_shape, checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Node, Shape
 from ipuflow.graph.tensor import Tensor
@@ -153,7 +153,7 @@ def _described(kernel: str, parameter: Parameter, value: Any) -> Argument:
                 f"{what} is an Out, which map makes; give its shape, such as {value.shape}, or declare it InOut"
             )
         return Argument("Out", dtype, checked_shape(what, value))
-    (value._graph if isinstance(value, Tensor) else Graph())._indices(what, value)
+    value = checked_tensor(what, value)
     if stored(value.dtype.name) != dtype or (value.dtype == bool and parameter.is_written):
         raise mistake(
             f"{what} is an array of {parameter.type}, but its tensor is {value.dtype}; use .astype(np.{dtype})"

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.arrays import ints
-from ipuflow.graph.graph import checked_shape, operation
+from ipuflow.graph.graph import checked_shape, checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
-from ipuflow.ops.definition import check_choice, is_number, tensor, whole
+from ipuflow.ops.definition import are_several, check_choice, is_number, whole
 from ipuflow.ops.movement import pad, reshaped, select, transpose
 from ipuflow.target import chip, memory
 from ipuflow.tiles.grids import checked_edges, checked_grid
@@ -45,7 +45,7 @@ class Partition:
             raise mistake(f"a tensor of shape {self.shape} is larger than the chip; keep it in a g.host_buffer")
         self._grid = checked_grid("Partition", tiles, len(self.shape))
         self._edges = checked_edges("Partition", self.shape, self._grid, sizes)
-        halos = halo if isinstance(halo, list | tuple) else [halo] * self._grid.ndim
+        halos: Any = halo if are_several(halo) else [halo] * self._grid.ndim
         if len(halos) != self._grid.ndim:
             raise mistake(f"Partition needs one halo, or one for each of the grid's {self._grid.ndim} axes, not {halo}")
         self._halos = [whole("Partition", "a halo", each, least=0) for each in halos]
@@ -60,6 +60,8 @@ class Partition:
         self.tiles = self._grid.ravel()
         self.starts = np.stack([each[cell] for each, cell in zip(self._edges, cells, strict=True)], axis=1)
         self.sizes = np.stack([np.diff(each)[cell] for each, cell in zip(self._edges, cells, strict=True)], axis=1)
+        for table in (self.tiles, self.starts, self.sizes):
+            table.flags.writeable = False
         widths = self.sizes.max(axis=0) + 2 * ints(self._halos)
         self.block_shape: Shape = (*widths.tolist(), *self.shape[self._grid.ndim :])
         if math.prod(self.block_shape) * chip.TILES > _MOST_ELEMENTS:
@@ -120,6 +122,6 @@ def _only(x: Tensor, axis: int, widths: tuple[int, int]) -> list[tuple[int, int]
 
 
 def _of_shape(method: str, x: Tensor, shape: Shape) -> Tensor:
-    if (x := tensor(method, x)).shape != shape:
+    if (x := checked_tensor(method, x)).shape != shape:
         raise mistake(f"this Partition can {method} a tensor of shape {shape}, not {x.shape}; make them agree")
     return x

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.arrays import Ints, ceil_div, ints
-from ipuflow.graph.graph import operation
+from ipuflow.graph.graph import checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
 from ipuflow.layout import LINE
-from ipuflow.ops.definition import node, tensor
+from ipuflow.ops.definition import node
 from ipuflow.tiles.grids import checked_edges, checked_grid, pinned
 
 
@@ -20,7 +20,7 @@ def place(x: Tensor, tiles: ArrayLike, sizes: Sequence[Any] | None = None) -> Te
 
     If there are more tiles in a list than the first axis has entries, the compiler spreads `x` over them as it likes.
     """
-    x = tensor("place", x)
+    x = checked_tensor("place", x)
     grid = checked_grid("place", tiles, max(1, x.ndim))
     with operation("place"):
         if not x.ndim or (sizes is None and grid.ndim == 1 and len(grid) > x.shape[0]):

@@ -125,7 +125,7 @@ def leak(g, x):
         (lambda g, x: loop_of(g, x, lambda x: [x.T]), r"shape \(3, 4\), but .* shape \(4, 3\)"),
         (lambda g, x: loop_of(g, x, lambda x, w: [x], iterated=[[x]]), r"2 passes, but iterated\[0\] has 1"),
         (lambda g, x: loop_of(g, x, lambda x, w: [x], iterated=[[x, x.T]]), r"iterated\[0\]\[1\]"),
-        (lambda g, x: loop_of(g, x, lambda: [x]), "must be a function of 1 tensors"),
+        (lambda g, x: loop_of(g, x, lambda: [x]), "must be a function of 1 arguments"),
         (lambda g, x: loop_of(g, x, lambda x: [g.output("y", x)]), "only outside loops"),
         (lambda g, x: g.while_loop(lambda x: x > 0, lambda x: [x], [x]), "must be one bool"),
         (lambda g, x: g.update(x, x), "made by g.state"),

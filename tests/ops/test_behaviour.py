@@ -202,3 +202,15 @@ def test_mixed_dtypes(expression, dtype):
     g = ipu.Graph()
     tensors = {name: g.input(name, (2,), each) for name, each in (("i", "int32"), ("h", "float16"), ("b", "bool"))}
     assert eval(expression, tensors).dtype == dtype
+
+
+def test_numpy_ufuncs_scalars_and_iterators_are_taken():
+    def spelt(x):
+        g = x._graph
+        g.repeat(2, lambda: g.assert_true(np.float32(-9) < x), [])
+        (total,) = g.repeat(len(x), lambda a, row: [a + row], {"first": +x[0]}.values(), iterated=[reversed(x)])
+        return np.float32(2) * np.exp(np.abs(total)) + ipu.ops.sum(x, range(2))
+
+    x = np.float32([[1, -2, 0.5], [0.25, 1, -1]])
+    expected = 2 * np.exp(np.abs(x[0] + x.sum(0))) + x.sum()
+    assert relative_rms(run_on_chip(spelt, {"x": x}, tiles=1).outputs["result"], expected) < 1e-6
