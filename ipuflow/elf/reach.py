@@ -1,9 +1,6 @@
 """Which definition each symbol stands for, and which sections some symbols reach."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile, Section, Symbol
@@ -61,28 +58,3 @@ class Resolver:
                 used = {entry.symbol for entry in self.section((index, symbol.section)).relocations if entry.type}
                 pending += (self.resolve(index, self.objects[index].symbols[each]) for each in sorted(used))
         return sorted(kept)
-
-
-def prune(objects: Sequence[ObjectFile], roots: Iterable[str], elsewhere: Iterable[str] = ()) -> tuple[ObjectFile, ...]:
-    """Just what `roots` reach, in a form that no edit to the rest can change. `elsewhere` names outside symbols."""
-    kept = Resolver(objects, dict.fromkeys(elsewhere, 0)).reachable(list(roots))
-    sections = {index: [section for _, section in group] for index, group in groupby(kept, itemgetter(0))}
-    pruned = (_with_only(obj, sections.get(index, [])) for index, obj in enumerate(objects))
-    return tuple(obj for obj in pruned if obj.symbols)
-
-
-def _with_only(obj: ObjectFile, sections: list[int]) -> ObjectFile:
-    used = {entry.symbol for section in sections for entry in obj.sections[section].relocations}
-    section_number = {old: new for new, old in enumerate(sections)} | {ABSOLUTE: ABSOLUTE}
-    symbols = [index for index, symbol in enumerate(obj.symbols) if index in used or symbol.section in section_number]
-    symbol_number = {old: new for new, old in enumerate(symbols)}
-
-    def renumbered(section: Section) -> Section:
-        entries = (replace(entry, symbol=symbol_number[entry.symbol]) for entry in section.relocations)
-        return replace(section, relocations=tuple(entries))
-
-    return ObjectFile(
-        obj.name,
-        tuple(renumbered(obj.sections[index]) for index in sections),
-        tuple(replace(obj.symbols[i], section=section_number.get(obj.symbols[i].section, UNDEFINED)) for i in symbols),
-    )

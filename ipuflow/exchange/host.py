@@ -1,6 +1,6 @@
 """Rows that move data between tiles and the host. A host phase is two barriers, with the data between them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ipuflow.exchange import words
@@ -31,11 +31,6 @@ class HostCopy(NamedTuple):
 class HostRow(NamedTuple):
     words: tuple[int, ...]
     table: tuple[int, ...]  # must be at TABLE when the row runs
-
-
-def request_for(targets: Iterable[int]) -> int:
-    """The request that enables some physical tiles of one port."""
-    return sum(1 << fabric.port_bit(tile) for tile in targets)
 
 
 def host_row(tile: int, copy: HostCopy | None, request: int) -> HostRow:

@@ -7,7 +7,7 @@ import vectors
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.link import Linkage, link
-from ipuflow.elf.reach import LinkError, prune
+from ipuflow.elf.reach import LinkError
 from ipuflow.elf.read import read_object, summarise
 from ipuflow.elf.relocations import RelocationError, relocate
 from ipuflow.elf.write import write_object
@@ -94,17 +94,11 @@ def linked(obj):
     return link([obj], [range(0x4C010, 0x50000)], "start")
 
 
-def test_an_object_links_the_same_after_a_trip_through_a_file_or_pruning():
+def test_an_object_links_the_same_after_a_trip_through_a_file():
     obj = assemble(SOURCE)
     assert linked(obj).symbols == {"start": (0x4C010, 8), "helper": (0x4C018, 0), "table": (0x4C01C, 0)}
     assert linked(obj).segments[0].data.hex(" ", 4) == "20c00419 0630a118 0000a043 10c00400 07000000"
     assert linked(read_object(write_object(obj), "k.o")) == linked(obj)
-    assert linked(*prune([obj], ["start"])) == linked(obj)
-
-
-def test_pruning_hides_edits_to_what_is_not_reached():
-    edited = SOURCE.replace("unused: bri nowhere", "unused: nop\nalso: bri somewhere")
-    assert prune([assemble(edited)], ["start"]) == prune([assemble(SOURCE)], ["start"])
 
 
 @pytest.mark.skipif(not shutil.which("readelf"), reason="needs binutils")

@@ -85,7 +85,7 @@ def test_host_rows_match_bit_for_bit(phase):
     }
 
     def row_of(tile):
-        request = host.request_for(target for target in copies if fabric.port_owner(target) == tile)
+        request = sum(1 << fabric.port_bit(target) for target in copies if fabric.port_owner(target) == tile)
         return host.host_row(tile, copies.get(tile), request)
 
     if phase["tiles"] is None:
