@@ -18,6 +18,7 @@ from ipuflow.callers import is_ours, location
 from ipuflow.cli.kinds import Kind, expect
 from ipuflow.errors import Error
 from ipuflow.stages.pipeline import STAGES, Pipeline
+from ipuflow.stages.profile import summary
 
 MAX_BYTES = 16 << 20
 _MODULE = "__pipeline__"  # not __main__, so that a file can also run itself under `if __name__ == "__main__"`
@@ -50,6 +51,8 @@ class Script:
             pipeline = entry if isinstance(entry, Pipeline) else None
             if isinstance(entry, Pipeline):
                 stages = entry._stages(until if until in STAGES else STAGES[-1] if check else STAGES[-2])
+                if "load" in stages and "summary" not in stages:  # a run has its figures, wherever it stops
+                    stages["summary"] = [summary(stages["load"][0])]
             else:
                 stages = {"value": [entry]}
             if until and until not in stages:

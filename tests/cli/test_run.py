@@ -57,6 +57,7 @@ def test_until_stops_and_out_writes_as_far_as_the_run_got(project):
     assert list((project.folder / "out").iterdir()) == []
     project.run("--until", "package", "--out", "out")
     assert {path.name for path in (project.folder / "out").iterdir()} == {"application.ipuexe", "parameters.npz"}
+    assert project.run("--until", "load")["cycles"] == project.run()["cycles"] > 0
 
 
 def test_a_sweep_shares_what_is_common(project):
