@@ -1,6 +1,7 @@
 """Files of arrays. The command line names them as NAME=FILE.npy, FILE.npy or FILE.npz."""
 
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +15,10 @@ from ipuflow.cli.arguments import UsageError
 from ipuflow.files import atomic_writer
 
 MAX_BYTES = 8 << 30  # of one array
+_DAMAGE = (
+    *(ValueError, TypeError, SyntaxError, tokenize.TokenError),  # NumPy reads a header as Python
+    *(EOFError, RuntimeError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def read_arrays(arguments: Sequence[str], declared: Collection[str]) -> dict[str, AnyArray]:
@@ -47,7 +52,7 @@ def _read(path: Path) -> dict[str | None, AnyArray]:
             return {each.filename.removesuffix(".npy"): _array(archive.open(each), each.file_size) for each in members}
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise UsageError(f"{path}: it is no .npy or .npz file of numbers ({error}); use np.save") from None
 
 

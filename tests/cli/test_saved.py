@@ -26,6 +26,7 @@ def saved(tmp_path_factory):
     for name, array in {"values": x, "twice": 2 * w, "doubles": x.astype(float), "objects": np.array([{}])}.items():
         np.save(folder / f"{name}.npy", array)
     (folder / "cut.npy").write_bytes((folder / "values.npy").read_bytes().replace(b"(9, 20)", b"(9e9,2)"))
+    (folder / "open.npy").write_bytes((folder / "values.npy").read_bytes().replace(b"(9, 20)", b"(9, 20 "))
     (folder / "short.npy").write_bytes((folder / "values.npy").read_bytes()[:140])
     (folder / "script.py").write_text("")
     return folder, x.astype(float) @ w.astype(float)
@@ -69,6 +70,7 @@ def test_arrays_come_from_files(ipuflow, saved, tmp_path, arrays, scale):
         ("run application.ipuexe values.npy inputs.npz", 'gives "x" a second value'),
         ("run application.ipuexe objects.npy", "objects.npy: it is no .npy"),
         ("run application.ipuexe cut.npy", "cut.npy: it is no .npy"),
+        ("run application.ipuexe open.npy", "open.npy: it is no .npy"),
         ("run application.ipuexe short.npy", "is cut short"),
         ("run application.ipuexe absent.npy", "absent.npy: there is no such file"),
         ("run application.ipuexe values.npy --set a=1", "built already"),
