@@ -8,10 +8,12 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
+from ipuflow.arguments import path_of
 from ipuflow.cache import origins
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.options import current_scope
@@ -88,6 +90,7 @@ class File(Artifact):
     """
 
     def __init__(self, path_or_url: str | os.PathLike[str]) -> None:
+        path_of("a File's argument", path_or_url)
         self._source, self._name = user_line(), os.fspath(path_or_url)
         if current_scope().in_stage:
             raise StageError(
@@ -236,5 +239,5 @@ def read_array(file: Path) -> Any:
     try:
         # Mapping it checks the header's shape against the file's length before anything is allocated.
         return np.array(np.lib.format.open_memmap(file, mode="r"))
-    except (ValueError, OSError, OverflowError) as error:
+    except (ValueError, TypeError, SyntaxError, TokenError, OSError, OverflowError) as error:
         raise StageError(f"a File that is used as an array must be a .npy file of numbers ({error})") from None

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from ipuflow.arguments import path_of
 from ipuflow.cache import options, schedulers
 from ipuflow.cache.artifacts import Application, Artifact
 from ipuflow.cache.lookup import Catalogue
@@ -42,6 +43,9 @@ class Executor:
         scheduler: str | None = None,
         settings: Mapping[str, str] | None = None,
     ) -> None:
+        for what, location in (("cache", cache), ("team_cache", team_cache)):
+            if location is not None:
+                path_of(what, location, "give a folder or an fsspec URL")
         self.scheduler = scheduler or schedulers.DEFAULT
         schedulers.check_name(self.scheduler)
         self.counts: dict[str, StageCount] = {}

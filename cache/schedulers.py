@@ -22,7 +22,7 @@ Graph = dict[str, tuple[Any, ...]]
 
 
 def check_name(scheduler: str) -> None:
-    if scheduler not in LOCAL and ":" not in scheduler:
+    if not isinstance(scheduler, str) or (scheduler not in LOCAL and ":" not in scheduler):
         raise CacheError(
             f'there is no scheduler "{scheduler}"; use {", ".join(LOCAL)}, or an address such as tcp://host:8786'
         )

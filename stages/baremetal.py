@@ -1,7 +1,7 @@
 """The toolchain below graphs, as artifacts. For a file's content, give an `ipu.File` or an artifact."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from ipuflow.stages import images, objects, probe
 from ipuflow.target import chip, memory
 from ipuflow.tensors import DataError
 
-__all__ = ["Conversion", "assemble", "convert", "drive", "link", "popef", "start"]
+__all__ = ["assemble", "convert", "drive", "link", "popef", "start"]
 
 Program: TypeAlias = "bytes | str | os.PathLike[str] | Artifact | Conversion"
 Manifest: TypeAlias = str | os.PathLike[str] | Artifact | None
@@ -29,6 +29,7 @@ def assemble(
     defines: Mapping[str, object] | None = None,
 ) -> Artifact:
     """The bytes of an ELF object. It may include the SDK's headers, and each entry of `includes` by its key."""
+    source = _content("source", source, str)
     name = source._name.rpartition("/")[2] if isinstance(source, File) else "<source>"
     files = {**for_flags(devices.current().amp_flags), **(includes or {})}
     return objects.assemble(source, name, files, {key: str(value) for key, value in (defines or {}).items()})
@@ -41,17 +42,17 @@ def link(
     symbols: Mapping[str, int] | None = None,
 ) -> Artifact:
     """The bytes of one tile's ELF executable, from objects and .gp archives. A tile starts at its first byte."""
-    return objects.link(list(parts), entry, list(regions), dict(symbols or {}))
+    return objects.link(_contents("parts", parts), entry, list(regions), dict(symbols or {}))
 
 
 def popef(executables: Sequence[bytes | Artifact]) -> Artifact:
     """The bytes of a POPEF file, from an executable for each physical tile."""
-    return objects.popef(list(executables))
+    return objects.popef(_contents("executables", executables))
 
 
 def convert(source: bytes | Artifact, executable: str | None = None) -> "Conversion":
     """From a POPEF file, a Poplar executable, an archive of tile ELFs, an IPUIMG or a package."""
-    return Conversion(images.unpack(source, executable))
+    return Conversion(images.unpack(_content("source", source, bytes), executable))
 
 
 def start(
@@ -74,6 +75,19 @@ def drive(function: Callable[..., Any], program: Program, *arguments: Any, manif
         raise DataError(f"{user_line()}: drive takes a function first, and then the program")
     device, parts = devices.current(), (_as_program(program), list(arguments), _as_manifest(manifest))
     return driving.load(function, *parts, device, device.occasion())
+
+
+def _content(what: str, value: Any, kind: type) -> Any:
+    if not isinstance(value, kind | Artifact):
+        fix = "for a file, give ipu.File(path)"
+        raise DataError(f"{user_line()}: {what} must be {kind.__name__} or an artifact, not {value!r:.40}; {fix}")
+    return value
+
+
+def _contents(what: str, values: Any) -> list[bytes | Artifact]:
+    if isinstance(values, bytes | str) or not isinstance(values, Iterable):
+        raise DataError(f"{user_line()}: {what} must be a list, even of one")
+    return [_content(f"each of {what}", each, bytes) for each in values]
 
 
 def _as_program(program: object) -> bytes | Artifact:
@@ -110,9 +124,9 @@ class Conversion:
     def __init__(self, tiles: Artifact) -> None:
         self._tiles = tiles
 
-    def redirect(self, first: int, second: int) -> "Conversion":
+    def redirect(self, word1: int, word2: int) -> "Conversion":
         """The same, entered at the one place in each tile where two words follow each other."""
-        return Conversion(images.redirect(self._tiles, first, second))
+        return Conversion(images.redirect(self._tiles, word1, word2))
 
     @property
     def ipuimg(self) -> Artifact:

@@ -140,9 +140,13 @@ class Pipeline:
         check: bool = True,
     ) -> Result:
         """Build what is not cached, run it, and check the outputs unless `check` is false."""
+        if isinstance(cache, Mapping):
+            raise mistake("run takes no inputs; give them as Pipeline(g, inputs=...)")
+        if callable(check):
+            raise mistake("here check is True or False; give your function as Pipeline(g, check=...)")
         with devices.using(devices.chosen(device, sdk, bootloader, config)):
             executor, stages = executor_for(cache, team_cache, scheduler), self._stages()
-        names = ("load", "profile", "summary", *["check"] * check)
+        names = ("load", "profile", "summary", *["check"] * bool(check))
         run, _, figures, *checks = executor.values([stages[name][0] for name in names])
         return Result(
             run.outputs,
@@ -158,6 +162,8 @@ class Pipeline:
         build = self._build
         if not isinstance(build, GraphBuild) or self._drive:
             raise mistake("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
+        if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+            raise mistake(f"tolerance must be a number of at least 0, not {tolerance!r}")
         inputs = self._checked_inputs({}) if self._inputs is None else self._inputs
         given = self._parameters | inputs
         arrays = dict(zip(given, executor_for(cache, None, None).values(list(given.values())), strict=True))

@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ipuflow.arguments import path_of
 from ipuflow.cache.executor import Location, executor_for, using
 from ipuflow.compiler.misfit import DoesNotFitError
 from ipuflow.graph.mistakes import mistake
@@ -122,7 +122,7 @@ class SweepResult:
         """Save one of the dataframes as .parquet or .csv."""
         from ipuflow.profile.export import write_table
 
-        write_table(Path(path), table, _TABLES, lambda name: getattr(self, name))
+        write_table(path_of("the file to write", path), table, _TABLES, lambda name: getattr(self, name))
 
     def _stacked(self, table: str) -> "pd.DataFrame":
         import pandas as pd

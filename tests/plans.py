@@ -65,7 +65,7 @@ def poison(session, placement):
     for index in np.flatnonzero(placement.first_step[:-1] < 0):
         start = placement.addresses[index] - memory.BASE
         scratch[placement.present[index], start : start + placement.sizes[index]] = False
-    tiles = session._running.card.machine.memory
+    tiles = session._running._card.machine.memory
     for physical, own in zip(chip.physical_tiles(len(scratch)), scratch, strict=True):
         tiles[physical, own] = 0xFF
 

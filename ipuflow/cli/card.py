@@ -116,8 +116,8 @@ def bare_result(device: Device, path: Path, numbers: tuple[str, ...]) -> None:
         raise UsageError(f"{path} has physical tiles 0 to {len(package.tiles) - 1}, so TILE cannot be {physical}")
     if address % 4 or not memory.BASE <= address < memory.END:
         raise UsageError(f"ADDRESS must be a multiple of 4 in {memory.BASE:#x}..{memory.END:#x}, not {address:#x}")
-    with device.start(package, framed.batches, mark) as running, running.guarded():
-        card, tile = running.card, running.tile(physical)
+    with device.start(package, framed.batches, mark) as running, running._guarded():
+        card, tile = running._card, running.tile(physical)
         seconds = card.patience + (device.timeout or 0)
         poll(card, lambda: tile._word(address) == expected or has_crashed(tile) or has_halted(tile), seconds)
         if has_crashed(tile):

@@ -136,10 +136,10 @@ class _Translation:
             self._call("store_word", (step.address or 0) + 4 * patch.word, patch.value)
         for csr, value, _ in changed:
             self._put(csr, value)
-        self._set((step.address or 0) + step.entry, step.down_count)
+        self._set((step.address or 0) + step._entry, step.down_count)
         if step.address is None:
-            self.ops[-1][-2] = op(Op.ROW, (len(step.row) - step.entry) // 4, FIRST_ARGUMENT)
-            self.rows[-1] += step.row[step.entry :]
+            self.ops[-1][-2] = op(Op.ROW, (len(step.row) - step._entry) // 4, FIRST_ARGUMENT)
+            self.rows[-1] += step.row[step._entry :]
         self._call("exchange_counting")
         for csr, _, usual in changed:
             self._put(csr, usual)

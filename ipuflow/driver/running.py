@@ -27,48 +27,48 @@ _UNESTIMATED_SECONDS = 0.01  # 15 million cycles
 class Running:
     """It takes over a loaded card. Close it, or use it in a `with` block."""
 
-    program: Program  # if the package has host pages
+    _program: Program  # if the package has host pages
 
     def __init__(self, card: Card, package: Package, ahead: bool = False, seconds: float | None = None) -> None:
-        self.card, self.package, self._is_open = card, package, True
+        self._card, self._package, self._is_open = card, package, True
         self._has_pages = bool(package.host_exchange.pages)
         estimate = _ESTIMATE_MARGIN * package.ipuflow.cycle_estimate / chip.CLOCK_HZ
         self.seconds = seconds or estimate or _UNESTIMATED_SECONDS  # how long it may compute at a stretch
-        with self.guarded():
+        with self._guarded():
             if self._has_pages:
-                self.program = Program(card, package.host_exchange, ahead)
+                self._program = Program(card, package.host_exchange, ahead)
             else:
                 boot.start(card, held=False)
 
     def call(self, name: str, data: bytes = b"") -> bytes:
         """Make one of the package's calls, with its input, and return its output."""
         raw = np.frombuffer(raw_bytes(data), np.uint8)
-        call = named_call(self.package, name)
+        call = named_call(self._package, name)
         if len(raw) != extent(call.inputs):
             raise CardError(f'call "{name}" takes {extent(call.inputs):,} bytes, not {len(raw):,}')
-        with self.guarded():
-            return self.program.call(call, raw, self.seconds).tobytes()
+        with self._guarded():
+            return self._program.call(call, raw, self.seconds).tobytes()
 
     def wait(self, seconds: float) -> None:
         """Let the tiles run for about that much of the card's time. Simulated ones run only while the host waits."""
         if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
             raise CardError(f"wait takes a number of seconds, not {seconds!r}")
-        with self.guarded():
-            poll(self.card, lambda: False, seconds)
+        with self._guarded():
+            poll(self._card, lambda: False, seconds)
 
     def finish(self) -> None:
         """Let the program run to its end, and check that every tile has halted rather than crashed."""
-        with self.guarded():
+        with self._guarded():
             if self._has_pages:
-                set_mark(self.card, Register.HOST_MARK, 1)
-            allowed = self.card.patience + self.seconds
-            if not await_end(self.card, range(len(self.package.tiles)), allowed):
-                raise self.card.timeout(f"timeout: the program did not halt within {allowed:.3g} s of the card's time")
+                set_mark(self._card, Register.HOST_MARK, 1)
+            allowed = self._card.patience + self.seconds
+            if not await_end(self._card, range(len(self._package.tiles)), allowed):
+                raise self._card.timeout(f"timeout: the program did not halt within {allowed:.3g} s of the card's time")
             unfinished = []
-            for image in self.package.tiles:
-                tile = Debugger(self.card, image.physical_tile)
+            for image in self._package.tiles:
+                tile = Debugger(self._card, image.physical_tile)
                 if not has_halted(tile):
-                    raise self.card.timeout("the program crashed")
+                    raise self._card.timeout("the program crashed")
                 if image.diagnostic_address and (word := tile._word(image.diagnostic_address)) != 1:
                     reason = f"halted with its completion word at {word:#x}, not 1"
                     unfinished.append(Stop(image.physical_tile, 0, tile._where(0)[0], reason))
@@ -77,12 +77,12 @@ class Running:
 
     def tile(self, physical: int) -> Debugger:
         self._require_open()
-        if physical not in range(len(self.package.tiles)):
-            raise CardError(f"there is no physical tile {physical!r}; there are 0 to {len(self.package.tiles) - 1}")
-        return Debugger(self.card, int(physical))
+        if physical not in range(len(self._package.tiles)):
+            raise CardError(f"there is no physical tile {physical!r}; there are 0 to {len(self._package.tiles) - 1}")
+        return Debugger(self._card, int(physical))
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
         """Whatever stops half way leaves the tiles out of step with the host, so it closes the card."""
         self._require_open()
         try:
@@ -90,17 +90,17 @@ class Running:
                 yield
                 self._warn_of_unwritten_reads()
             except ChipError as error:
-                raise with_names(error, self.package, self.card) from None
+                raise with_names(error, self._package, self._card) from None
         except BaseException:
             self.close()
             raise
 
     def _warn_of_unwritten_reads(self) -> None:
         """Only a strict simulator knows of them."""
-        stops: tuple[Stop, ...] = getattr(self.card, "unwritten_reads", tuple)()
+        stops: tuple[Stop, ...] = getattr(self._card, "unwritten_reads", tuple)()
         if stops:
             summary = "unwritten memory was read, which is harmless only where a kernel reads ahead or reads padding"
-            named = with_names(ChipError(summary, stops), self.package, self.card).stops
+            named = with_names(ChipError(summary, stops), self._package, self._card).stops
             firsts = {(stop.physical_tile, (stop.symbol or "").partition("+")[0]): stop for stop in reversed(named)}
             warnings.warn(str(ChipError(summary, tuple(firsts.values()))), UnwrittenReadWarning, stacklevel=4)
 
@@ -111,7 +111,7 @@ class Running:
     def close(self) -> None:
         """The card detaches the host's pages."""
         self._is_open = False
-        self.card.close()
+        self._card.close()
 
     def __enter__(self) -> Self:
         return self

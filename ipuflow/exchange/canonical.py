@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ipuflow.arguments import addresses_by_tile, whole_number
 from ipuflow.arrays import ints
 from ipuflow.exchange import words
 from ipuflow.exchange.cutting import has_awkward_length
@@ -20,20 +21,20 @@ _ADDRESS_LIMIT = 1 << 20
 
 def point_to_point(sender: int, receiver: int, count: int) -> dict[int, list[int]]:
     """Rows, by logical tile, that move `count` words from the sender's outgoing base to the receiver's incoming one."""
-    _check(sender, 0, {receiver: 0}, count)
+    sender, _, destinations, count, _ = _checked(sender, 0, {whole_number("the receiver", receiver): 0}, count)
     lead = _SLOWEST_ROUTE - _route(sender, receiver)
-    return _rows(sender, 0, {receiver: 0}, count, lead)
+    return _rows(sender, 0, destinations, count, lead)
 
 
 def multicast(
     sender: int, source_address: int, destinations: Mapping[int, int], count: int, offset: int = 0
 ) -> dict[int, list[int]]:
     """Rows, by logical tile, that send `count` words once, `offset` events late, to an address on each receiver."""
-    _check(sender, source_address, destinations, count, offset)
+    sender, address, destinations, count, offset = _checked(sender, source_address, destinations, count, offset)
     if sender in destinations:
         raise ExchangeError(f"tile {sender} cannot both send and receive in canonical rows; use schedule()")
     lead = max(0, -min(_route(sender, receiver) for receiver in destinations))
-    return _rows(sender, source_address, destinations, count, lead + offset)
+    return _rows(sender, address, destinations, count, lead + offset)
 
 
 def paired_multicast(
@@ -43,11 +44,11 @@ def paired_multicast(
 
     The sender borrows the bus of the other tile of its own pair, which therefore gets a row too.
     """
-    _check(sender, source_address, destinations, count, offset, unit=8)
+    sender, address, destinations, count, offset = _checked(sender, source_address, destinations, count, offset, unit=8)
     for receiver in destinations:
         if receiver ^ 1 not in destinations:
             raise ExchangeError(f"64-bit items reach both tiles of a pair; give tile {receiver ^ 1} an address too")
-    columns = [sender], [source_address], [2 * count], [len(destinations)], [*destinations], [*destinations.values()]
+    columns = [sender], [address], [2 * count], [len(destinations)], [*destinations], [*destinations.values()]
     transfers, paired = Transfers(*map(ints, columns)), np.ones(1, bool)
     if sender in destinations:
         transfers.check_loopbacks()
@@ -58,9 +59,13 @@ def paired_multicast(
     return {tile: [words.sync(Zone.CHIP), *row] for tile, row in encode_rows(messages).by_tile().items()}
 
 
-def _check(
+def _checked(
     sender: int, address: int, destinations: Mapping[int, int], count: int, offset: int = 0, unit: int = 4
-) -> None:
+) -> tuple[int, int, dict[int, int], int, int]:
+    """The same, in Python's ints."""
+    sender, address = whole_number("the sender", sender), whole_number("the source address", address)
+    count, offset = whole_number("the count", count), whole_number("the offset", offset)
+    destinations = addresses_by_tile("destinations", destinations)
     check_tiles(sender, destinations)
     if offset < 0:
         raise ExchangeError(f"an offset cannot be negative, as {offset} is")
@@ -72,6 +77,7 @@ def _check(
     for each in (address, *destinations.values()):
         if each % unit or not 0 <= each < _ADDRESS_LIMIT:
             raise ExchangeError(f"{each:#x} is not a multiple of {unit} below {_ADDRESS_LIMIT:#x}")
+    return sender, address, destinations, count, offset
 
 
 def _route(sender: int, receiver: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ipuflow.arguments import addresses_by_tile, whole_number
 from ipuflow.exchange.transfers import ExchangeError, Transfer, check_tiles
 
 METHODS = ("multicast", "serialized", "tree")
@@ -19,13 +20,14 @@ def fan_out(
 
     In a tree, the sender and then each receiver passes its copy on to `branching` others.
     """
-    check_tiles(sender, destinations)
+    destinations = addresses_by_tile("destinations", destinations)
+    check_tiles(whole_number("the sender", sender), destinations)
     if method not in METHODS:
         raise ExchangeError(f"there is no fan-out called {method!r}; choose one of {', '.join(METHODS)}")
-    if branching < 1:
+    if whole_number("branching", branching) < 1:
         raise ExchangeError(f"each tile of a tree serves at least one other, not {branching}")
     if method == "multicast":
-        return [(sender, source_address, dict(destinations), count)]
+        return [(sender, source_address, destinations, count)]
     holders = [(sender, source_address), *destinations.items()]
     served = branching if method == "tree" else len(destinations)
     return [(*holders[number // served], dict([holder]), count) for number, holder in enumerate(holders[1:])]

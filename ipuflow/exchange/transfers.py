@@ -34,7 +34,7 @@ class Transfers:
     @staticmethod
     def of(transfers: Iterable[Transfer]) -> "Transfers":
         """From tuples that a user wrote, with logical tile numbers."""
-        listed = list(transfers)
+        listed = list(transfers) if isinstance(transfers, Iterable) else [transfers]
         try:
             sources, addresses, targets, counts = zip(*listed, strict=True) if listed else ((), (), (), ())
             receivers = [tile for each in targets for tile in each]
@@ -42,7 +42,9 @@ class Transfers:
             columns = sources, addresses, counts, list(map(len, targets)), receivers, destinations
             table = Transfers(*(np.fromiter(map(operator.index, each), np.int64, len(each)) for each in columns))
         except (TypeError, ValueError, AttributeError, OverflowError):
-            raise ExchangeError("a transfer is (source, address, {receiver: address}, words), in integers") from None
+            raise ExchangeError(
+                "give a list in which a transfer is (source, address, {receiver: address}, words), in integers"
+            ) from None
         table._check()
         return table
 

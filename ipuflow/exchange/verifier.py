@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ipuflow.arguments import addresses_by_tile, by_tile
 from ipuflow.exchange.timeline import Register, Step, timeline
 from ipuflow.exchange.transfers import ExchangeError, Transfer, Transfers, check_tiles
 from ipuflow.target import chip, fabric, memory
@@ -108,12 +109,15 @@ def verify(
     """Raise an `ExchangeError` unless the rows, by logical tile, do just what the transfers would do in order."""
     listed = list(transfers)
     Transfers.of(listed)
-    decoded = {tile: _decode(tile, row, (outgoing_base or {}).get(tile, 0)) for tile, row in rows.items()}
+    rows = by_tile("rows, such as a phase's .rows,", rows, "words")
+    incoming = addresses_by_tile("incoming_base", incoming_base or {})
+    outgoing = addresses_by_tile("outgoing_base", outgoing_base or {})
+    decoded = {tile: _decode(tile, row, outgoing.get(tile, 0)) for tile, row in rows.items()}
     copies: list[_Copy] = []
     for tile, row in decoded.items():
         _check_buses(row, decoded.get(tile ^ 1))
         arrivals = sorted(_arrivals(decoded, tile), key=lambda copy: copy.stored.event)
-        stored = list(_stores(row, arrivals, (incoming_base or {}).get(tile, 0)))
+        stored = list(_stores(row, arrivals, incoming.get(tile, 0)))
         _check_memory(row, [copy.stored for copy in stored])
         copies += stored
     actual, expected = _perform(copies), _Memory()

@@ -5,11 +5,11 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ipuflow.arguments import path_of, whole_number
 from ipuflow.arrays import Bytes, bounds, ints
 from ipuflow.files import read_view
 from ipuflow.formats.messages import FormatError, naming
@@ -87,7 +87,7 @@ class ChipImage:
     def tile(self, n: int) -> bytes:
         """The bytes of tile `n`, from `base` on."""
         with naming(self._name, advice=False):
-            if not 0 <= n < self.tile_count:
+            if not 0 <= whole_number("a tile", n) < self.tile_count:
                 raise FormatError(f"it has no tile {n}; they are numbered 0 to {self.tile_count - 1}")
         record, latest = self._records[n], self._latest
         if latest and latest[0] == record:
@@ -121,7 +121,7 @@ class ChipImage:
 
 def read_ipuimg(path: str | os.PathLike[str]) -> ChipImage:
     """Read an IPUIMG file, and check every tile against its checksum."""
-    return ChipImage(read_view(Path(path)), os.fspath(path))._verified()
+    return ChipImage(read_view(path_of("the image", path)), os.fspath(path))._verified()
 
 
 def difference(template: Bytes, image: Bytes) -> Patches:

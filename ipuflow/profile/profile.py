@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from ipuflow.arguments import ArgumentError, path_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +17,8 @@ class Profile:
     """Where a run's cycles and memory went. Get one as `result.profile`, or with `Profile.read`."""
 
     def __init__(self, make: Callable[[], "Recording"]) -> None:
+        if not callable(make):
+            raise ArgumentError("get a profile as result.profile, or from a file with Profile.read(path)")
         self._make = make
 
     @staticmethod
@@ -23,18 +26,20 @@ class Profile:
         """Read a profile of ours, or of ipu-stack's."""
         from ipuflow.profile.recording import Recording
 
-        return Profile._of(Recording.read(Path(path)))
+        return Profile._of(Recording.read(path_of("the profile", path)))
 
     def write(self, path: str | os.PathLike[str], table: str | None = None) -> None:
         """Save this as the suffix says: .capnp, .html, .pftrace or .json; or one table as .parquet or .csv."""
         from ipuflow.profile.export import write_profile
 
-        write_profile(self._recording, Path(path), table, lambda name: getattr(self, name))
+        write_profile(self._recording, path_of("the file to write", path), table, lambda name: getattr(self, name))
 
     def compare(self, later: "Profile") -> "pd.DataFrame":
         """The cycles of each operation here and in `later`, with the largest change first."""
         from ipuflow.profile.comparison import compare
 
+        if not isinstance(later, Profile):
+            raise ArgumentError("a profile is compared with another; give result.profile, or Profile.read(path)")
         return _frame(compare(self._recording, later._recording))
 
     @property

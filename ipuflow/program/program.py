@@ -89,7 +89,9 @@ class TileProgram:
             _checked_code(code),
         )
         _check_memory(self._program)
-        self._assembly = (assembly,) if isinstance(assembly, str) else listed("assembly", assembly, str)
+        self._assembly = (
+            (assembly,) if isinstance(assembly, str) else listed("assembly that is not one text", assembly, str)
+        )
         for kernel in (own := listed("kernels", kernels, Kernel)):
             kernel._check()
         self._kernels, self._source = tuple(dict.fromkeys(kernel._source for kernel in own)), user_line()

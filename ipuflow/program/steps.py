@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ipuflow.arguments import ANY_WORD
 from ipuflow.arrays import Ints, ints
 from ipuflow.callers import user_line
 from ipuflow.errors import Error
@@ -21,7 +22,6 @@ from ipuflow.tensors import SHORT_NAMES, stored_size
 FREE = range(memory.HOST_WINDOW.stop, memory.END)  # all below is the runtime's
 
 _MOST_ARGUMENTS = 8
-_ANY_WORD = range(-(2**31), 2**32)
 _Part = TypeVar("_Part")
 
 
@@ -67,8 +67,8 @@ class Pointer:
     strides: tuple[int, ...]
 
     def __init__(self, start: int, *strides: int) -> None:
-        checked = tuple(number_in("a pointer's stride", each, _ANY_WORD) for each in strides)
-        _fill(self, start=number_in("a pointer's start", start, _ANY_WORD), strides=checked)
+        checked = tuple(number_in("a pointer's stride", each, ANY_WORD) for each in strides)
+        _fill(self, start=number_in("a pointer's start", start, ANY_WORD), strides=checked)
 
 
 def _value(what: str, value: Any) -> int | Pointer:
@@ -76,7 +76,7 @@ def _value(what: str, value: Any) -> int | Pointer:
         return int(value.view(np.uint32))
     if isinstance(value, float):
         raise mistake(f"{what} is a Python float; give np.float32({value}) to pass its bits")
-    return value if isinstance(value, Pointer) else number_in(what, value, _ANY_WORD)
+    return value if isinstance(value, Pointer) else number_in(what, value, ANY_WORD)
 
 
 @dataclass(frozen=True, init=False)
@@ -144,15 +144,15 @@ class Exchange:
         )
         room = range(FREE.start, memory.INTERLEAVED - memory.FETCH_AHEAD - len(self.row) + 1, 4)
         _fill(self, address=None if address is None else number_in("a row's address", address, room))
-        if self.address is not None and (self.address + self.entry) % 8 and not self.entry:
+        if self.address is not None and (self.address + self._entry) % 8 and not self._entry:
             raise mistake(f"a row with no `sync 3` must start on an 8-byte boundary, unlike {self.address:#x}")
         if self.patches and address is None:
             raise mistake("a row with patches needs an address, for a tile may not store beside the code that it runs")
-        if any(patch.word not in range(self.entry // 4, len(self.row) // 4) for patch in self.patches):
+        if any(patch.word not in range(self._entry // 4, len(self.row) // 4) for patch in self.patches):
             raise mistake(f"a patch must name one of the row's {len(self.row) // 4} words, and not its `sync 3`")
 
     @property
-    def entry(self) -> int:
+    def _entry(self) -> int:
         """The bytes before the row's first timed instruction."""
         return 4 * (self.row[:4] == words.sync(Zone.CHIP).to_bytes(4, "little"))
 
@@ -245,7 +245,8 @@ class Binding:
                 f'binding "{name}" needs one of the dtypes {", ".join(SHORT_NAMES)}, a shape, and {slice_form}'
             )
         sizes = tuple(
-            number_in(f'a size of "{name}"', each, range(1, 2**32)) for each in listed("a shape", shape, object)
+            number_in(f'a size of "{name}"', each, range(1, 2**32))
+            for each in (shape if isinstance(shape, Iterable) else [shape])
         )
         _fill(self, name=name, dtype=type_name, shape=sizes, slices=ints(table))
         self._check_slices(math.prod(sizes) * stored_size(type_name))

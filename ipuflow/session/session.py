@@ -4,12 +4,12 @@ import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import TracebackType
 from typing import Self
 
 import numpy as np
 
+from ipuflow.arguments import path_of, whole_number
 from ipuflow.arrays import AnyArray, Bytes
 from ipuflow.devices import Device, Place, chosen
 from ipuflow.driver.debug import Debugger
@@ -34,7 +34,10 @@ def load(
     config: Place = None,
 ) -> "Session":
     """Boot a device with a saved package and send it the parameters. It needs no graph and no cache."""
-    target, package = chosen(device, sdk, bootloader, config), read_package(Path(package_path))
+    path = path_of("the package", package_path, "`ipuflow run FILE --out DIR` saves one as DIR/application.ipuexe")
+    if not isinstance(parameters, Mapping | None):
+        raise DataError('parameters must be a dict of arrays, such as np.load("parameters.npz") gives')
+    target, package = chosen(device, sdk, bootloader, config), read_package(path)
     try:
         return Session(package, {} if parameters is None else parameters, target)
     except FormatError as error:
@@ -127,6 +130,8 @@ class Session:
             raise DataError('inputs must be a dict, such as {"x": array}')
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
             raise DataError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        if on_checkpoint is not None and not callable(on_checkpoint):
+            raise DataError(f"on_checkpoint must be a function, not {on_checkpoint!r:.40}")
         signature, host = self._signatures[entry], self._host({} if streams is None else streams, on_checkpoint)
         data = self._call(signature, pack_all("input", signature.inputs, inputs or {}), host, timeout)
 
@@ -141,7 +146,7 @@ class Session:
     def tile(self, number: int) -> Debugger:
         """The debugger of a tile, by its number in the build."""
         physical = self._package.ipuflow.tiles
-        if number not in range(len(physical)):
+        if whole_number("a tile", number) not in range(len(physical)):
             raise DataError(f"there is no tile {number!r}; they are numbered 0 to {len(physical) - 1}")
         return self._running.tile(physical[number])
 
@@ -151,8 +156,8 @@ class Session:
     def _call(self, signature: Signature, data: Bytes, host: Host, timeout: float | None) -> Bytes:
         requests, running = self._package.ipuflow.requests * signature.makes_requests, self._running
         try:
-            with running.guarded():
-                result = serve(running.program, signature.call, data, requests, host, timeout or running.seconds)
+            with running._guarded():
+                result = serve(running._program, signature.call, data, requests, host, timeout or running.seconds)
         except ChipError as error:
             raise self._explained(error) from None
         self._host_bytes += int(signature.call.inputs[:, 3].sum()) + host.bytes_sent

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ipuflow.arguments import addresses_by_tile, by_tile, whole_number
 from ipuflow.asm import encode
 from ipuflow.errors import Error
 from ipuflow.faults import ChipError
@@ -25,7 +26,7 @@ class Chip:
         self._machine = Machine(chip.TILES, strict_reads=strict_reads)
 
     def tile(self, logical: int) -> Tile:
-        if not 0 <= logical < chip.TILES:
+        if not 0 <= whole_number("a tile", logical) < chip.TILES:
             raise Error(f"there is no tile {logical}; they are numbered 0 to {chip.TILES - 1}")
         return Tile._within(self._machine, int(chip.physical_tiles()[logical]))
 
@@ -39,19 +40,22 @@ class Chip:
 
         Bases that are not given are 0. Returns the cycles from the tiles' arrival to the last one's exit.
         """
+        incoming = addresses_by_tile("incoming_base", incoming_base or {})
+        outgoing = addresses_by_tile("outgoing_base", outgoing_base or {})
+        phase = {
+            logical: (self.tile(logical), _words(logical, row))
+            for logical, row in by_tile("rows, such as a phase's .rows,", rows, "words").items()
+        }
         machine, started = self._machine, self._machine.now
         sync, call, halt = (encode(text, "supervisor")[0] for text in ("sync 3", f"bri {_ROW // 4}", "br $mzero"))
         for state in machine.tiles:
             state.credit, state.credit_time = bool(rows), started
-        for logical, row in rows.items():
-            tile, words = self.tile(logical), [int(word) for word in row]
-            if len(words) > (memory.ELEMENT - memory.FETCH_AHEAD) // 4 - 3:
-                raise Error(f"the row of tile {logical} has {len(words)} words, which is more than one element holds")
+        for logical, (tile, words) in phase.items():
             tile.write(_ROW, np.array([*words, halt, sync, call], dtype="<u4"))
             state, ending = machine.tiles[tile._number], _ROW + 4 * len(words)
             state.contexts[SUPERVISOR].m[LINK] = ending
-            state.csr[SupervisorCsr.INCOMING_BASE] = (incoming_base or {}).get(logical, 0)
-            state.csr[SupervisorCsr.OUTGOING_BASE] = (outgoing_base or {}).get(logical, 0)
+            state.csr[SupervisorCsr.INCOMING_BASE] = incoming.get(logical, 0)
+            state.csr[SupervisorCsr.OUTGOING_BASE] = outgoing.get(logical, 0)
             machine.start([tile._number], _ROW if words[:1] == [sync] else ending + 4)
         try:
             machine.run_to_halt(_CYCLE_LIMIT)
@@ -64,3 +68,10 @@ class Chip:
             ]
             raise ChipError(error.summary, tuple(stops)) from None
         return machine.now - started
+
+
+def _words(tile: int, row: Sequence[int]) -> list[int]:
+    words = [whole_number(f"a word in the row of tile {tile}", word, range(2**32)) for word in row]
+    if len(words) > (memory.ELEMENT - memory.FETCH_AHEAD) // 4 - 3:
+        raise Error(f"the row of tile {tile} has {len(words)} words, which is more than one element holds")
+    return words

@@ -1,20 +1,21 @@
 """One tile, for testing a kernel."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ipuflow.arguments import ANY_WORD, path_of, whole_number
 from ipuflow.arrays import AnyArray
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.disassembler import text_or_data
 from ipuflow.asm.includes import on_disk
 from ipuflow.elf.link import Image, link
-from ipuflow.elf.objects import ObjectFile
+from ipuflow.elf.objects import UNDEFINED, ObjectFile
 from ipuflow.elf.read import read_object
 from ipuflow.elf.structures import kind_of
 from ipuflow.errors import Error
@@ -38,6 +39,7 @@ _WORKER_BASES = 0x580E0
 _SCRATCH_SIZE = 0x100
 _STACK_TOP = _DATA.start
 _FIRST_ARGUMENT, _ARGUMENTS = 2, 8
+_ANY_WEIGHTS = range(-(2**63), 2**64)
 
 _CALLER = """
 .supervisor
@@ -95,30 +97,35 @@ class Tile:
         return self._machine.memory[self._number, _span(address, size)].tobytes()
 
     def write(self, address: int, data: bytes | bytearray | memoryview | np.ndarray) -> None:
-        raw = data.tobytes() if isinstance(data, np.ndarray) else bytes(data)
-        _span(address, len(raw))
-        self._machine.write(self._number, address, np.frombuffer(raw, dtype=np.uint8))
+        raw = _bytes_of(data)
+        self._machine.write(
+            self._number, memory.BASE + _span(address, len(raw)).start, np.frombuffer(raw, dtype=np.uint8)
+        )
 
     def set_weights(self, words: Iterable[int]) -> None:
         """Fill the matrix unit's 64-bit weight words, from the first."""
-        listed = list(words)
+        listed = [whole_number("a word of weights", word, _ANY_WEIGHTS) for word in words]
         if len(listed) > 64:
             raise Error(f"the matrix unit holds 64 words of weights, not {len(listed)}")
         for index, word in enumerate(listed):
-            set_weights(self._machine.tiles[self._number], index, int(word))
+            set_weights(self._machine.tiles[self._number], index, word)
 
     def run_worker(self, source: Code, entry: str = "entry", vertex_base: int = 0x90000) -> int:
         """Run one worker from `entry` until it exits. Returns the cycles taken, the launch included."""
+        if (vertex_base := whole_number("vertex_base", vertex_base, ANY_WORD)) % 4:
+            raise Error(f"vertex_base must be a multiple of 4, not {vertex_base:#x}")
         return self._run(source, _LAUNCHER, entry, [vertex_base - memory.BASE])
 
-    def call(self, source_or_object: Code, symbol: str, *args: int) -> int:
+    def call(self, source_or_object: Code, symbol: str, *args: int | np.float32) -> int:
         """Call a supervisor routine with up to eight arguments, from $m2 up. Returns its cycles."""
         if len(args) > _ARGUMENTS:
             raise Error(f"a routine takes at most {_ARGUMENTS} arguments, in $m2 to $m9, not {len(args)}")
-        return self._run(source_or_object, _CALLER, symbol, args)
+        return self._run(source_or_object, _CALLER, symbol, [_argument(each) for each in args])
 
     def _run(self, code: Code, harness: str, symbol: str, arguments: Iterable[int]) -> int:
         obj = _object_of(code)
+        if symbol not in (names := [each.name for each in obj.symbols if each.name and each.section != UNDEFINED]):
+            raise Error(f'{obj.name} has no label "{symbol}" to enter; it has {", ".join(names[:8]) or "none"}')
         exposed = tuple(replace(each, binding="global") if each.name == symbol else each for each in obj.symbols)
         caller = assemble(harness.format(symbol=symbol), "the call")
         image = link([caller, replace(obj, symbols=exposed)], [_CODE], "__caller", data_regions=[_DATA])
@@ -129,7 +136,7 @@ class Tile:
         for worker in range(chip.WORKERS):
             state.csr[SupervisorCsr.WORKER0_BASE + worker] = _WORKER_BASES + _SCRATCH_SIZE * worker
         for register, value in [(STACK, _STACK_TOP), *enumerate(arguments, _FIRST_ARGUMENT)]:
-            state.contexts[SUPERVISOR].m[register] = int(value) & 0xFFFFFFFF
+            state.contexts[SUPERVISOR].m[register] = value & 0xFFFFFFFF
         self._machine.start([self._number], image.entry)
         try:
             self._machine.run_to_halt(_CYCLE_LIMIT)
@@ -142,12 +149,34 @@ class Tile:
         return int(state.contexts[SUPERVISOR].time - started)
 
 
+def _bytes_of(data: Any) -> bytes:
+    if isinstance(data, np.ndarray | np.generic) and not data.dtype.hasobject:
+        return np.asarray(data, data.dtype.newbyteorder("<")).tobytes()
+    try:
+        return memoryview(data).tobytes()
+    except TypeError:
+        fix = "say how wide its elements are, as in np.array(data, np.uint32)"
+        raise Error(f"a tile is written with bytes or an array, not with {data!r:.40}; {fix}") from None
+
+
+def _argument(value: object) -> int:
+    if isinstance(value, np.float32):
+        return int(value.view(np.uint32))
+    return whole_number("an argument that is no np.float32", value, ANY_WORD)
+
+
 def _object_of(code: Code) -> ObjectFile:
     if isinstance(code, ObjectFile):
         return code
     if isinstance(code, str):
+        if re.fullmatch(r"[\w./-]+\.[Sso]", code):
+            raise Error(f'a str is taken as source text; to read a file, give Path("{code}")')
         return assemble(code, includes=on_disk([]))
-    data, name = (code, "<object>") if isinstance(code, bytes) else (bytes(read_view(Path(code))), os.fspath(code))
+    if isinstance(code, bytes):
+        data, name = code, "<object>"
+    else:
+        path = path_of("code that is neither text nor bytes", code, "if it is an artifact, give its .compute()")
+        data, name = bytes(read_view(path)), str(path)
     return read_object(data, name) if kind_of(data) else assemble(decode_text(data), name, on_disk([]))
 
 
@@ -165,6 +194,7 @@ def _describe(issued: AnyArray, image: Image, started: int) -> list[Traced]:
 
 
 def _span(address: int, size: int) -> slice:
+    address, size = whole_number("an address", address), whole_number("a size", size)
     if size < 0 or not memory.BASE <= address <= memory.END - size:
         raise Error(f"{size} bytes at {address:#x} do not lie in a tile's memory, {memory.BASE:#x}..{memory.END:#x}")
     return slice(address - memory.BASE, address - memory.BASE + size)
