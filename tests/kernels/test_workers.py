@@ -141,3 +141,19 @@ def test_totals_in_a_parallel_loop_are_widened(dtype, traced, rng):
         (x, y), out = rng.integers(-n, n + 1, (2, 204)).astype(dtype), np.zeros(2, np.float32)
         kernel.run(traced, out, x, y, n)
         assert list(out) == [6 * 0.5 + x[1:n].astype(float) @ y[1:n], x[1:n].min(initial=3)]
+
+
+@pytest.mark.parametrize(
+    ("index", "workers"), [("x[i]", 1), ("row // 90", 1), ("int(uniform())", 1), ("worker() * 2 + x[i]", 6)]
+)
+def test_a_histogram_loses_no_count(index, workers):
+    kernel = ipu.kernel(
+        f"""def k(counts: InOut[int], owners: Out[int], x: In[int], n: int):
+        for row in parallel(n // 100):
+            for i in range(row * 100, row * 100 + 100):
+                counts[{index}] += 1
+                owners[i] = worker()"""
+    )
+    counts, (owners, x) = np.zeros(12, np.int32), np.zeros((2, 30_000), np.int32)
+    kernel.run(ipu.sim.Tile(), counts, owners, x, len(x))
+    assert (counts.sum(), len(set(owners))) == (len(x), workers)

@@ -203,8 +203,10 @@ class Tracer(Interpreter):
         stream = streams.find(draft) if is_long and self.is_reachable and count.high < 1 << 17 else None
         if stream and statement in self.choices.plain_loops:
             stream = None
+        is_tally = passes.is_shared and sharing.is_tally(self, draft.loop, self._shared_touches(draft))
         if passes.is_shared:
-            boundaries = dependence.word_boundaries(draft.loop, self._shared_touches(draft), self.limits)
+            touches = self._shared_touches(draft)
+            boundaries = set() if is_tally else dependence.word_boundaries(draft.loop, touches, self.limits)
             with b.at(draft.mark.block):
                 count, first, stride = self._share(count, boundaries, needs_runs=stream is not None)
         if stream:
@@ -219,7 +221,7 @@ class Tracer(Interpreter):
             self.varying.update(draft.loop.header.phis)
         is_independent = passes.is_shared or dependence.are_independent(draft.loop, draft.touches, self.limits)
         draft.loop.is_independent = is_independent and len(self._shared_touches(draft)) == len(draft.touches)
-        draft.loop.is_independent &= not any(each.splits_a_word for each in draft.touches)
+        draft.loop.is_independent &= not is_tally and not any(each.splits_a_word for each in draft.touches)
         draft.close_counted(count, first, stride)
         if stream:
             self._lose_variables(statement)

@@ -1,6 +1,6 @@
 """Keeping six workers out of each other's way: which barriers are needed, and which stores are refused."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import dependence
@@ -19,16 +19,19 @@ def sole_worker(c: Context, guards: Sequence[Node]) -> int | None:
     return None
 
 
-def _may_differ(c: Context, nodes: Iterable[Node]) -> bool:
+def _sources(nodes: Iterable[Node], is_left_out: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
+    """Some nodes, and all that they are computed from."""
     pending = list(nodes)
     seen = set(pending)
     while pending:
-        node = pending.pop()
-        if node is c.worker or node in c.varying:
-            return True
-        pending += (fresh := set(node.args) - seen)
-        seen |= fresh
-    return False
+        if not is_left_out(node := pending.pop()):
+            yield node
+            pending += (fresh := set(node.args) - seen)
+            seen |= fresh
+
+
+def _may_differ(c: Context, nodes: Iterable[Node]) -> bool:
+    return any(node is c.worker or node in c.varying for node in _sources(nodes))
 
 
 def check(c: Context) -> None:
@@ -73,6 +76,21 @@ def check_passes(c: Context, loop: Loop, touches: Sequence[Touch], least_passes:
                 )
                 message = f'a pass of this parallel loop reads an element of "{name}" that another pass writes'
                 raise MistakeError(f"{message}; {fix}, or loop over a range", store.line)
+
+
+def is_tally(c: Context, loop: Loop, touches: Sequence[Touch]) -> bool:
+    """Whether passes update elements that their data chooses, as in a histogram, so that two may choose the same."""
+    read = {each.place for each in touches if not each.stored}
+    for place in (each.place for each in touches if each.stored and each.place in read):
+        moves = dependence.motion(loop, place.address)
+        if moves.rest.terms and moves.stride == Affine():
+            # An inner loop's counter, or the worker's number, is taken to keep the passes apart.
+            terms = [node for node, _ in place.address.terms]
+            computed = _sources(terms, lambda node: node is loop.index or node.op == "load")
+            is_counted = any(node.op == "phi" and node.varies & loop.bit for node in computed)
+            if not is_counted and c.worker not in _sources(terms):
+                return True
+    return False
 
 
 def _halves_error(c: Context, touch: Touch) -> MistakeError:
