@@ -102,7 +102,7 @@ class File(Artifact):
         return f"File({self._name!r})"
 
     def _as_array(self) -> Artifact:
-        return read_array(self)
+        return read_array(self, Aside(f"{self._source}: {self._name}", "the name of the file"))
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._url, f"{self._source}: cannot read {self._name}")
@@ -235,9 +235,9 @@ def building_stage(
 
 
 @stage
-def read_array(file: Path) -> Any:
+def read_array(file: Path, name: str) -> Any:
     try:
         # Mapping it checks the header's shape against the file's length before anything is allocated.
         return np.array(np.lib.format.open_memmap(file, mode="r"))
     except (ValueError, TypeError, SyntaxError, TokenError, OSError, OverflowError) as error:
-        raise StageError(f"a File that is used as an array must be a .npy file of numbers ({error})") from None
+        raise StageError(f"{name} is used as an array, so it must be a .npy file of numbers ({error})") from None

@@ -42,6 +42,8 @@ def link(
     symbols: Mapping[str, int] | None = None,
 ) -> Artifact:
     """The bytes of one tile's ELF executable, from objects and .gp archives. A tile starts at its first byte."""
+    if not all(isinstance(each, range) for each in regions):
+        raise DataError(f"{user_line()}: regions must be a list of ranges, such as [range(0x4c010, 0x80000)]")
     return objects.link(_contents("parts", parts), entry, list(regions), dict(symbols or {}))
 
 
@@ -133,9 +135,9 @@ class Conversion:
         """The bytes of an IPUIMG file."""
         return images.ipuimg(self._tiles, [images.convert._part(row, self._tiles, row) for row in _ROWS])
 
-    def package(self, manifest: str | Artifact | None = None) -> Artifact:
+    def package(self, manifest: Manifest = None) -> Artifact:
         """The bytes of an .ipuexe file, with the calls of an .ipuhsp manifest."""
-        return images.package(self._tiles, manifest)
+        return images.package(self._tiles, _as_manifest(manifest))
 
     @property
     def frames(self) -> list[Artifact]:

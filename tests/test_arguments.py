@@ -11,10 +11,10 @@ KEEP = ".supervisor\nkeep: setzi $m0, 0x60000\nst32 $m2, $m0, 0\nbr $lr"
 PHASE = exchange.schedule([(0, 0x60000, {1: 0x60000}, 4)])
 
 
-def pipeline():
+def pipeline(x=None):
     g = ipu.Graph()
     g.output("y", g.input("x", (4,), "float32") + 1.0)
-    return ipu.Pipeline(g, {"x": np.ones(4, np.float32)}, tiles=1)
+    return ipu.Pipeline(g, {"x": x or np.ones(4, np.float32)}, tiles=1)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,8 @@ def pipeline():
         (lambda: pipeline().run(check=lambda outputs: False), r"Pipeline\(g, check="),
         (lambda: pipeline().run(cache=True), "cache must be a path"),
         (lambda: ipu.Profile("profile.capnp"), "Profile.read"),
+        (lambda: pipeline(ipu.File(__file__)).run(), "test_arguments.py is used as an array"),
+        (lambda: baremetal.link([], regions=range(0x4C010, 0x80000)), "a list of ranges"),
         (lambda: baremetal.convert("model.popef"), "ipu.File"),
         (lambda: baremetal.link(baremetal.assemble("nop")), "must be a list"),
     ],

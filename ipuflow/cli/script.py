@@ -1,5 +1,6 @@
 """Executing a pipeline file, and finding what it asks for."""
 
+import codecs
 import contextlib
 import functools
 import importlib.machinery as machinery
@@ -122,12 +123,16 @@ def _compile(path: Path) -> types.CodeType:
             raise ScriptError(
                 f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; write one that defines `pipeline`"
             )
-        return compile(path.read_bytes(), str(path.absolute()), "exec", dont_inherit=True)
+        source = path.read_bytes()
     except OSError as error:
         raise ScriptError(f"{path}: {error.strerror}") from None
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ScriptError(f"{path}: this is in UTF-16, which Python does not read; save it as UTF-8")
+    try:
+        return compile(source, str(path.absolute()), "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line, message = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
-        raise ScriptError(f"{path}:{line}: this is not valid Python in UTF-8: {message}") from None
+        raise ScriptError(f"{path}:{line}: this is not valid Python: {message}") from None
 
 
 class _FreshLoader(machinery.SourceFileLoader):

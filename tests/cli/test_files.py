@@ -86,7 +86,8 @@ def test_from_source_to_a_redirected_image_a_package_and_a_result(command, tmp_p
     assert command("package-inspect", "b.ipuexe").endswith(
         " tiles=64 storedBytes=1792 inputs=0 outputs=0 weights=0 entries=3 calls=3\n"
     )
-    assert staged.package(ipu.File("m.ipuhsp")).compute() == (tmp_path / "b.ipuexe").read_bytes()
+    for manifest in (ipu.File("m.ipuhsp"), "m.ipuhsp"):
+        assert staged.package(manifest).compute() == (tmp_path / "b.ipuexe").read_bytes()
     command("package-to-ipuimg", "b.ipuexe", "c.ipuimg", "--manifest", "c.ipuhsp")
     assert (tmp_path / "c.ipuimg").read_bytes() == staged.ipuimg.compute()
     command("package-import-ipuimg", "c.ipuimg", "c.ipuhsp", "-o", "c.ipuexe")

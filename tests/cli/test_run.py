@@ -60,6 +60,14 @@ def test_until_stops_and_out_writes_as_far_as_the_run_got(project):
     assert project.run("--until", "load")["cycles"] == project.run()["cycles"] > 0
 
 
+def test_a_file_is_read_as_windows_saves_it(project):
+    source = "import ipuflow as ipu\r\n@ipu.stage\r\ndef one():\r\n\treturn 1\r\npipeline = one()\r\n"
+    (project.folder / "pipeline.py").write_bytes(source.encode("utf-8-sig"))
+    assert ran(project.run()["stages"]) == {"one"}
+    (project.folder / "pipeline.py").write_bytes(source.encode("utf-16"))
+    assert "save it as UTF-8" in project.error()
+
+
 def test_a_sweep_shares_what_is_common(project):
     project.write(
         "pipeline.py",
