@@ -139,6 +139,7 @@ def run(
         from ipuflow.cli.kinds import Kind, kind_of
 
         inputs, kind = [*(arrays or []), *(inputs or [])], kind_of(file)
+        kind = kind or (Kind.MODEL if file.suffix.lower() == ".onnx" else None)  # so that its reader says it is missing
         if (shapes or dtype) and kind != Kind.MODEL:
             raise UsageError(f"{file} has its own shapes and dtypes; --shape and --dtype are for a .onnx model")
         if tolerance is not None and not (checkpoints and tolerance >= 0):
