@@ -21,7 +21,8 @@ def write_full_size_popef(path):
 
 def conversions(folder):
     popef = folder / "full.popef"
-    write_full_size_popef(popef)
+    # In a process of its own, since a child's peak memory starts at its parent's.
+    timed("-c", f"import conversion; conversion.write_full_size_popef({str(popef)!r})")
     (folder / "pipeline.py").write_text(
         f"import ipuflow as ipu\nconversion = ipu.baremetal.convert(ipu.File({str(popef)!r}))\n"
         "pipeline = dict(enumerate(conversion.frames))\n"

@@ -57,15 +57,17 @@ def build(make, size):
     return seconds, peak, max(sum(len(each.data) for each in tile.segments) for tile in parse_package(package).tiles)
 
 
-def compared(make, *sizes):
+def compared(make, *sizes, repeats=1):
+    """Medians, with the sizes taken in turn."""
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        results = [pool.submit(build, make, size).result() for size in sizes]
-    forms = ("{:.1f} and {:.1f} CPU s", "{:.2f} and {:.2f} GB", "{:,} and {:,} bytes")
+        rounds = [[pool.submit(build, make, size).result() for size in sizes] for _ in range(repeats)]
+    results = np.median(rounds, axis=0)
+    forms = ("{:.1f} and {:.1f} CPU s", "{:.2f} and {:.2f} GB", "{:,.0f} and {:,.0f} bytes")
     return [f"{form.format(a, b)}: {b / a:.2f} times" for form, a, b in zip(forms, *results, strict=True)]
 
 
 def measure() -> Iterator[tuple[str, str]]:
-    seconds, _, code = compared(blocks, 1, 27)
+    seconds, _, code = compared(blocks, 1, 27, repeats=5)
     yield "building 1 and 27 MLP blocks", f"{seconds} (target: 1.3)"
     yield "their code on the fullest tile", f"{code} (target: 1.3)"
     for what, *how in (("20 and 200 operators", chain, 10, 100), ("1,000 and 10,000 rows", mixed, 1000, 10_000)):
