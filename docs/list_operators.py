@@ -10,6 +10,7 @@ from ipuflow.ops.definition import OPERATORS
 
 PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
 LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
+SOURCES = {file.stem: file.read_text() for file in sorted(Path(ops.__file__).parent.glob("*.py"))}
 
 
 def row(name: str) -> str:
@@ -23,10 +24,8 @@ def row(name: str) -> str:
 
 def home(name: str) -> str:
     """The module that defines it."""
-    modules = inspect.getmembers(ops, inspect.ismodule)
-    return next(
-        title for title, each in modules if re.search(rf"^(def {name}\(|{name} = )", inspect.getsource(each), re.M)
-    )
+    definition = re.compile(rf"^(def {name}\(|{name} = )", re.M)
+    return next(title for title, source in SOURCES.items() if definition.search(source))
 
 
 def page() -> str:
