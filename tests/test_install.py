@@ -62,7 +62,7 @@ def test_an_installed_copy_runs_the_mlp(tmp_path, environment, wheel, source):
     assert "load=PASS" in call(ipuflow, "load", "out/application.ipuexe", "-", "-", "--device=sim", cwd=tmp_path)
 
     (tmp_path / "model.onnx").write_bytes(b"")
-    assert "ipuflow[models]" in call(ipuflow, "run", "model.onnx", status=1, cwd=tmp_path)
+    assert 'pip install ".[models]"' in call(ipuflow, "run", "model.onnx", status=1, cwd=tmp_path)
 
 
 def test_the_readmes_first_command_in_a_fresh_clone(tmp_path):
