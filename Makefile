@@ -1,28 +1,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most of what is installed is never imported, so Python compiles each module when it is first needed.
+INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 
 .PHONY: run test test-slow lint benchmark
 
 run: .venv/installed
 	$(BIN)/ipuflow run pipelines/mlp.py
 
-test: .venv/installed
+test: .venv/installed-dev
 	$(BIN)/python docs/list_operators.py
 	$(BIN)/pytest -q -n auto
 
-test-slow: .venv/installed
+test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -n auto -m slow
 
-lint: .venv/installed
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p ipuflow
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed
+benchmark: .venv/installed-dev
 	$(BIN)/python tests/benchmarks/run.py $(TOPICS)
 
-.venv/installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/installed
