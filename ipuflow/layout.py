@@ -216,3 +216,8 @@ def in_lines(shape: tuple[int, ...], minor: int) -> tuple[int, ...]:
 
 def at_rank(shape: tuple[int, ...], rank: int = 2) -> tuple[int, ...]:
     return (1,) * (rank - len(shape)) + shape
+
+
+def axis_at_rank(shape: tuple[int, ...], axis: int) -> int:
+    """What an axis of `shape` is called in `at_rank(shape)`."""
+    return axis + len(at_rank(shape)) - len(shape)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ipuflow import markup
 from ipuflow.compiler.plan import Compute, Exchange, HostCopy, If, Plan, Repeat, Step, blocks, flat_steps
+from ipuflow.exchange.transfers import Transfers
 from ipuflow.markup import tag
 
 
@@ -59,7 +60,5 @@ def _title(step: Step) -> str:
 def _cycles(step: Step) -> int:
     """For an exchange, the words that its busiest tile receives."""
     if isinstance(step, Exchange) and step.moves:
-        parts = [move.transfers for move in step.moves]
-        receivers = np.concatenate([each.receiver for each in parts])
-        return int(np.bincount(receivers, np.concatenate([each.words[each.owner] for each in parts])).max(initial=0))
+        return Transfers.concatenate([move.transfers for move in step.moves]).most_received
     return step.cycles if isinstance(step, Compute) else 0

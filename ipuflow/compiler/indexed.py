@@ -19,7 +19,7 @@ from ipuflow.compiler.reduce import reduced
 from ipuflow.compiler.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node, Shape
-from ipuflow.layout import LINE, Cuts, Layout, at_rank, in_lines
+from ipuflow.layout import LINE, Cuts, Layout, at_rank, axis_at_rank, in_lines
 from ipuflow.target import chip
 
 _USEFUL_LINES = 2 * SMALLEST_SHARD  # a tile that reads or writes fewer spends most of its time on the call
@@ -28,7 +28,7 @@ _LEVEL_COST = 100  # of summing the parts' results, in lines moved
 
 
 def _axis(node: Node) -> int:
-    return int(node.options["axis"]) + len(at_rank(node.shape)) - len(node.shape)
+    return axis_at_rank(node.shape, node.options["axis"])
 
 
 def _table_layout(values: Values, index: int, axis: int, count: int) -> Layout:

@@ -68,11 +68,7 @@ def _ways(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement) -> Iterato
     duplex: Counter[tuple[int, int]] = Counter()
     for moves in (step.moves for step in flat_steps(plan) if isinstance(step, Exchange)):
         for received in moves:
-            words = int(
-                np.bincount(received.transfers.receiver, received.transfers.words[received.transfers.owner]).max(
-                    initial=0
-                )
-            )
+            words = received.transfers.most_received
             duplex.update({(sent.source, received.target): words for sent in moves})
     anywhere = ints([not buffer.must_interleave for buffer in buffers])
     fastest = np.lexsort((-unplaced.sizes, ints([not buffer.is_weights for buffer in buffers]), anywhere))

@@ -9,21 +9,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
 from ipuflow.arrays import Bytes, Ints
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.graph.nodes import Shape
 from ipuflow.kernels.source import KernelSource
 from ipuflow.layout import LINE, Layout
+from ipuflow.tensors import stored_size
 
 UNIT = 32  # bytes. Kernels count in these, and every buffer is aligned to one
 MAX_ARGUMENTS = 8
 MAX_LOOP_DEPTH = 16
-RUN = "run"  # the entry point that is called when none is named
 
 # Pairs of a loop's depth and what each of its passes adds. Depth 0 is the outermost `Repeat` or `While` around a step.
 Advance: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def line_bytes(dtype: str) -> int:
+    return LINE * stored_size(dtype)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Sharded:
 
     @property
     def line_bytes(self) -> int:
-        return LINE * (4 if self.dtype == "bool" else np.dtype(self.dtype).itemsize)
+        return line_bytes(self.dtype)
 
     @property
     def shard_bytes(self) -> int:

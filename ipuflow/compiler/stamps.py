@@ -14,7 +14,7 @@ import numpy as np
 
 from ipuflow.arrays import Ints, round_up
 from ipuflow.compiler.plan import UNIT, Entry, If, Plan, Repeat, Step, While, flattened, step_count
-from ipuflow.formats.stamps import COARSE_SHIFT, END, START, Stamps
+from ipuflow.formats.stamps import END, Stamps, lost_to_wraps
 
 Profiling: TypeAlias = Literal["steps", "overall", "off"]
 
@@ -79,9 +79,8 @@ def _times(stamps: Stamps, layout: StampLayout) -> Ints:
     low = np.take_along_axis(stamps.low, latest, axis=1)
     times: Ints = np.cumsum(np.diff(low, axis=1, prepend=low[:, :1]), axis=1, dtype=np.int64)
     for number, place in [*layout.coarse.items(), (layout.stamps - 2, END)]:
-        rough = (stamps.counts[:, place] - stamps.counts[:, START]).astype(np.int64) << COARSE_SHIFT
-        wraps = rough - times[:, number + 1] + (1 << 31) >> 32
-        times[:, number + 1 :] += (wraps * is_written[:, number + 1] << 32)[:, None]
+        lost = lost_to_wraps(times[:, number + 1], stamps.counts, place)
+        times[:, number + 1 :] += (lost * is_written[:, number + 1])[:, None]
     return times + stamps.starts[:, None]
 
 

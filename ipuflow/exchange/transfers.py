@@ -64,6 +64,11 @@ class Transfers:
                 f"and lie in {memory.BASE:#x}..{memory.END:#x}"
             )
 
+    @property
+    def most_received(self) -> int:
+        """Words, by the busiest tile."""
+        return int(np.bincount(self.receiver, self.words[self.owner]).max(initial=0))
+
     def check_loopbacks(self) -> None:
         """A sender may be one of several receivers, into other memory elements. No more is proven on hardware."""
         owner = self.owner

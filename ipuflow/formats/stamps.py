@@ -16,6 +16,12 @@ START, END = range(2)
 COARSE_SHIFT = 16
 
 
+def lost_to_wraps(elapsed: Ints, counts: Words, place: int) -> Ints:
+    """By tile, the cycles that the counter's wraps hide in the time from the start to the coarse stamp at `place`."""
+    rough = (counts[:, place] - counts[:, START]).astype(np.int64) << COARSE_SHIFT
+    return rough - elapsed + (1 << 31) >> 32 << 32
+
+
 class Stamps(NamedTuple):
     low: Words  # by tile: the counter's low word, from after the input transfer to before the output transfer
     counts: Words
@@ -30,6 +36,5 @@ class Stamps(NamedTuple):
     def cycles(self) -> int:
         """From when the last tile has its inputs to when the last has its outputs ready."""
         elapsed = (self.low[:, -1] - self.low[:, 0]).astype(np.int64)
-        rough = (self.counts[:, END] - self.counts[:, START]).astype(np.int64) << COARSE_SHIFT
-        elapsed += rough - elapsed + (1 << 31) >> 32 << 32
+        elapsed += lost_to_wraps(elapsed, self.counts, END)
         return int((self.starts + elapsed).max() - self.starts.max())

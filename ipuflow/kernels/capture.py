@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.kernels.errors import KernelError
+from ipuflow.kernels.errors import KernelError, quoting
 from ipuflow.kernels.types import TYPES, ArrayKind, ArrayType, Intrinsic, Type
 
 _MOST_ITEMS, _DEEPEST, _MOST_HELPERS = 1024, 4, 256
@@ -70,8 +70,7 @@ def _quoted(file: str, line: int) -> str:
 
 
 def _error(file: str, line: int, message: str, kind: type[KernelError] = KernelError) -> KernelError:
-    place, _, text = _quoted(file, line).partition("\n")
-    return kind(f"{place}: {message}" + f"\n    {text.strip()[:200]}" * bool(text.strip()))
+    return kind(quoting(_quoted(file, line), message))
 
 
 def capture(function: types.FunctionType) -> Captured:

@@ -7,6 +7,12 @@ class KernelError(Error):
     """A kernel cannot be compiled."""
 
 
+def quoting(located: str, message: str) -> str:
+    """`located` is a place, and on a second line the text that stands there."""
+    place, _, text = located.partition("\n")
+    return f"{place}: {message}" + f"\n    {text.strip()[:200]}" * bool(text.strip())
+
+
 class MistakeError(Exception):
     """An error whose line is filled in by the innermost piece of the user's syntax that it passes through."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ipuflow.kernels.errors import KernelError, MistakeError
+from ipuflow.kernels.errors import KernelError, MistakeError, quoting
 from ipuflow.kernels.types import ALIASES, DEFAULT_ALIGNMENT, TYPES, Access, ArrayType, Type
 
 MOST_ARGUMENTS = 8
@@ -82,8 +82,7 @@ def locator_of(text: str, name: str) -> Locator:
 
 
 def report(mistake: MistakeError, locate: Locator) -> KernelError:
-    place, _, quoted = locate(mistake.line or 1).partition("\n")
-    return KernelError(f"{place}: {mistake.message}" + f"\n    {quoted.strip()[:200]}" * bool(quoted.strip()))
+    return KernelError(quoting(locate(mistake.line or 1), mistake.message))
 
 
 def function_named(module: ast.Module, name: str) -> ast.FunctionDef:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.arrays import Ints, ints
-from ipuflow.compiler.plan import RUN
 from ipuflow.compiler.steps import StepTable
+from ipuflow.formats.package import RUN
 
 
 @dataclass(frozen=True)

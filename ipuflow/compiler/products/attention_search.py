@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.arrays import Ints, ceil_div, ints, round_up
+from ipuflow.compiler.plan import line_bytes
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
 from ipuflow.compiler.products.search import (
@@ -103,8 +104,8 @@ def _score(
     supplies = q, k, v, *mask = _supplies(attention, rows, keys, pool, copying)
     once, staged = ([q, *mask], [k, v]) if passes > 1 else ([q], [k, v, *mask])
 
-    count, line = block.prod(axis=0), costs.line_bytes(attention.dtype)
-    score_line, sum_line = (costs.line_bytes(each.sums) for each in (attention.scoring, attention.mixing))
+    count, line = block.prod(axis=0), line_bytes(attention.dtype)
+    score_line, sum_line = (line_bytes(each.sums) for each in (attention.scoring, attention.mixing))
     way, sums_size = slicing(1, list(block), 1, keys), count * (attention.value_strips + 1) * sum_line
     result_size = way.lines * attention.value_strips * line
     held = sum(each.stored for each in supplies) + sums_size + (passes > 1) * passes * result_size
@@ -170,5 +171,5 @@ def weighing_cycles(attention: Attention, rows: Any, strips: Any, rescaling: Any
 
 
 def merging_cycles(attention: Attention, rows: Any, parts: Any) -> Any:
-    words = attention.value_strips * costs.line_bytes(attention.mixing.sums) // 8
+    words = attention.value_strips * line_bytes(attention.mixing.sums) // 8
     return costs.STEP + 450 + round_up(rows, chip.WORKERS) * (25 + 15 * parts) + rows * words * (4 + 2 * parts)

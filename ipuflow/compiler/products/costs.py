@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ipuflow.arrays import ceil_div, round_up
+from ipuflow.compiler.plan import line_bytes
 from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
 from ipuflow.layout import LINE
 from ipuflow.target import chip, memory
@@ -55,10 +54,6 @@ VECTOR_KERNELS = {
     "float16": Kernel("gemv_f16_f32", "float32", True, 72, 0, 216),
     "float32": Kernel("gemv_f32_f32", "float32", True, 144, 0, 216),
 }
-
-
-def line_bytes(dtype: str) -> int:
-    return LINE * np.dtype(dtype).itemsize
 
 
 def exchange_cycles(sent: Any, received: Any, messages: Any) -> Any:

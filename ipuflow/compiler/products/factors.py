@@ -10,7 +10,7 @@ import numpy as np
 
 from ipuflow.arrays import Ints, ceil_div
 from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.plan import Sharded
+from ipuflow.compiler.plan import Sharded, line_bytes
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.room import Room
 from ipuflow.compiler.products.slices import shared_out, sliced
@@ -20,7 +20,6 @@ from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Shape
 from ipuflow.layout import LINE, Cuts, Layout
 from ipuflow.ops.movement import VIEWS
-from ipuflow.tensors import stored_size
 
 _Item = TypeVar("_Item")
 Axis = tuple[int, Cuts] | None  # an axis of a grid of tiles, and how it cuts an axis of a tensor
@@ -58,7 +57,7 @@ class Factor:
         return not values.found(self.index) and not values.is_waiting(self.index)
 
     def describe(self, room: Room) -> Operand:
-        values, line = room.values, LINE * stored_size(room.values.nodes[self.index].dtype)
+        values, line = room.values, line_bytes(room.values.nodes[self.index].dtype)
         sizes = (*self.shape[:-2], self.outer, ceil_div(self.inner, LINE))
         if self.is_free(values):
             return Operand(sizes, line, False, room.offer(self.index))

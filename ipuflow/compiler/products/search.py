@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ipuflow.arrays import Ints, ceil_div, ints, round_up
+from ipuflow.compiler.plan import line_bytes
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
 from ipuflow.compiler.products.slices import Slicing, best_slicing
@@ -207,7 +208,7 @@ def _score(
     # Neighbouring tiles receive twice as fast what both need. That goes to the operand that gains more by it.
     savings = [each.saving * (copies % 2 == 0) * (adopted is None) for each, copies in ((a, columns), (b, rows[-1]))]
 
-    lines, sum_line = block.prod(axis=0) * ceil_div(strips, passes), costs.line_bytes(kernel.sums)
+    lines, sum_line = block.prod(axis=0) * ceil_div(strips, passes), line_bytes(kernel.sums)
     way, summing, summing_size = _summing(product, kernel, block, strips, inner, passes)
     # The matrix unit's sums share no pair of elements with A, which wastes half a pair or so.
     held = a.stored + b.stored + lines * sum_line + (not kernel.is_vector) * memory.ELEMENT
@@ -217,7 +218,7 @@ def _score(
     stages = np.minimum(stages, 1 if kernel.is_vector else min(MAX_STAGES, _MAX_TURNS // passes))
     size = held + np.maximum(strip_size * ceil_div(depth, stages), (passes == 1) * summing_size)
     turns = stages * passes
-    result_size = math.prod(product.rows) * product.column_strips * costs.line_bytes(product.result)
+    result_size = math.prod(product.rows) * product.column_strips * line_bytes(product.result)
     if not product.suits_reader:  # transposing takes two more copies
         size = np.maximum(size, a.stored + b.stored + 3 * result_size / pool)
     size = size + (turns - 1) * costs.TURN_CODE
@@ -260,7 +261,7 @@ def _summing(
     product: Product, kernel: Kernel, block: Ints, strips: Ints, inner: Ints, passes: int
 ) -> tuple[Slicing, Any, Any]:
     """How each box's sum is sliced among tiles, the cycles that adding it up takes, and the bytes."""
-    lines, line = block.prod(axis=0) * strips, costs.line_bytes(kernel.sums)
+    lines, line = block.prod(axis=0) * strips, line_bytes(kernel.sums)
 
     def cycles(way: Slicing) -> Any:
         messages = np.maximum(inner, way.across * way.down) * way.runs
@@ -272,7 +273,7 @@ def _summing(
 
     most = np.minimum(inner, ceil_div(lines * inner, 4 * SMALLEST_SHARD))
     way = best_slicing(strips, list(block), most, price)
-    result_size, is_rounded = way.lines * costs.line_bytes(product.result), kernel.sums != product.result
+    result_size, is_rounded = way.lines * line_bytes(product.result), kernel.sums != product.result
     return (
         way,
         np.where(inner > 1, cycles(way), is_rounded * passes * costs.rounding_cycles(lines / passes)),
