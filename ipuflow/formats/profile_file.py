@@ -8,9 +8,10 @@ import numpy as np
 
 from ipuflow.arrays import Ints, Words, bounds, ints
 from ipuflow.files import read_view
+from ipuflow.formats.coded import Coded, concatenate
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.profile import Metadata, Step
-from ipuflow.formats.wire import Builder, Coded, Message, Structs, concatenate, distinct_runs
+from ipuflow.formats.wire import Builder, Message, Structs, distinct_runs
 
 VERSION, EXTENSION_VERSION = 5, 1
 MAX_SAMPLES, MAX_TILES = 50_000_000, 65_536

@@ -15,8 +15,9 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ipuflow.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
+from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.wire import Builder, Coded, Message, Structs, Targets
+from ipuflow.formats.wire import Builder, Message, Structs, Targets
 
 _Value = TypeVar("_Value")
 

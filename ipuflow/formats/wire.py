@@ -1,52 +1,19 @@
 """Cap'n Proto's encoding, applied to whole arrays of pointers at once. pycapnp takes microseconds for each field."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
+from ipuflow.arrays import Ints, bounds, ceil_div, expand, ints
+from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError
-
-_Value = TypeVar("_Value", bound=Hashable)
-_Other = TypeVar("_Other", bound=Hashable)
 
 _STRUCT, _LIST, _FAR = range(3)
 _BYTES, _STRUCTS = 2, 7  # what a list holds
 MAX_LIST = 2**29 - 1
 _READS_PER_WORD = 16  # pointers may share their targets, but not without end
-
-
-@dataclass(frozen=True)
-class Coded(Generic[_Value]):
-    """A long column of few values."""
-
-    values: tuple[_Value, ...]
-    codes: Ints
-
-    @staticmethod
-    def of(column: Iterable[_Other]) -> "Coded[_Other]":
-        numbers: dict[_Other, int] = {}
-        codes = ints([numbers.setdefault(value, len(numbers)) for value in column])
-        return Coded(tuple(numbers), codes)
-
-    def __getitem__(self, row: int) -> _Value:
-        return self.values[int(self.codes[row])]
-
-    def take(self, rows: AnyArray) -> "Coded[_Value]":
-        return Coded(self.values, self.codes[rows])
-
-    def renamed(self, values: Iterable[_Other]) -> "Coded[_Other]":
-        """With each of `self.values` replaced. Those that become equal get one code."""
-        return Coded.of(values).take(self.codes)
-
-
-def concatenate(parts: Iterable[Coded[_Value]]) -> Coded[_Value]:
-    listed = list(parts)
-    firsts = bounds(ints([len(part.values) for part in listed]))
-    codes = np.concatenate([ints([]), *(part.codes + first for part, first in zip(listed, firsts, strict=False))])
-    return Coded.of(value for part in listed for value in part.values).take(codes)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from ipuflow.arrays import Ints, ceil_div, ints
 from ipuflow.errors import Error
+from ipuflow.formats.coded import Coded, concatenate
 from ipuflow.formats.profile_file import COMPUTE, ProfileFile
-from ipuflow.formats.wire import Coded, concatenate
 from ipuflow.profile.times import numbered, percentiles
 
 _Key = tuple[str, tuple[tuple[str, str], ...]]
@@ -49,8 +49,7 @@ def calibrate(files: Sequence[tuple[str, ProfileFile]], target: str, build_id: s
 
 def _costs(file: ProfileFile) -> tuple[Coded[_Key], Ints]:
     steps = file.steps
-    has_kernel = np.array(list(map(bool, steps.kernel.values)), dtype=bool)[steps.kernel.codes]
-    rows = np.flatnonzero((steps.kind == COMPUTE) & has_kernel)
+    rows = np.flatnonzero((steps.kind == COMPUTE) & steps.kernel.where(bool))
     codes, firsts = numbered(steps.kernel.codes[rows], steps.metadata.codes[rows])
 
     def key(row: int) -> _Key:

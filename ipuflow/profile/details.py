@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ipuflow.arrays import Ints, ints
+from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.profile_file import MAX_SAMPLES, MAX_TILES, ProfileFile
-from ipuflow.formats.wire import Coded
 from ipuflow.profile.tables import Floats, Text, columns, length, make
 
 _Table = TypeVar("_Table")

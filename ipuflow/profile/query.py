@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.arrays import Ints
+from ipuflow.formats.coded import Coded
 from ipuflow.formats.profile import Metadata
 from ipuflow.formats.profile_file import KINDS, ProfileFile
-from ipuflow.formats.wire import Coded
 from ipuflow.profile.times import covered, max_by, numbered, percentiles, sum_by
-
-_Value = TypeVar("_Value", str, tuple[Metadata, ...])
 
 _SORT_FIELDS = {
     "phase-cycles": "phaseCycles",
@@ -80,10 +78,6 @@ def _milliseconds(cycles: int, file: ProfileFile) -> float:
     return cycles * 1000 / file.clock_hz if file.clock_hz else 0.0
 
 
-def _where(column: Coded[_Value], test: Callable[[_Value], bool]) -> NDArray[np.bool_]:
-    return np.array(list(map(test, column.values)), dtype=bool)[column.codes]
-
-
 def _matches(file: ProfileFile, start: Ints, end: Ints, query: Query) -> NDArray[np.bool_]:
     def has_metadata(entries: tuple[Metadata, ...]) -> bool:
         return all(
@@ -91,9 +85,9 @@ def _matches(file: ProfileFile, start: Ints, end: Ints, query: Query) -> NDArray
         )
 
     steps, passes = file.steps, end > start
-    passes &= _where(steps.kernel, lambda kernel: query.kernel in (None, kernel))
-    passes &= _where(steps.operation, lambda operation: query.operation_contains in operation)
-    passes &= _where(steps.metadata, has_metadata)
+    passes &= steps.kernel.where(lambda kernel: query.kernel in (None, kernel))
+    passes &= steps.operation.where(lambda operation: query.operation_contains in operation)
+    passes &= steps.metadata.where(has_metadata)
     if query.kind is not None:
         passes &= steps.kind == KINDS.index(query.kind)
     if query.tiles:

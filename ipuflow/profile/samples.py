@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from ipuflow.arrays import Ints, ints
+from ipuflow.formats.coded import Coded
 from ipuflow.formats.profile import Metadata
 from ipuflow.formats.profile_file import COMPUTE, EXCHANGE, IDLE, Activities, Extension, ProfileFile, Steps
-from ipuflow.formats.wire import Coded
 from ipuflow.graph.graph import Snapshot
 from ipuflow.profile.details import LongSamples, Phases
 from ipuflow.profile.tables import concatenate, is_one_of, listed, make

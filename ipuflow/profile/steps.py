@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.arrays import Ints, ints
+from ipuflow.formats.coded import Coded
 from ipuflow.formats.profile_file import EXCHANGE, KINDS, SYNCHRONIZATION, ProfileFile
-from ipuflow.formats.wire import Coded
 from ipuflow.profile import times
 from ipuflow.profile.details import Details, LongSamples, Numbering, Phases
 from ipuflow.profile.tables import Text, is_one_of, length, make, take, where

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.arrays import AnyArray, Ints, ints
-from ipuflow.formats import wire
-from ipuflow.formats.wire import Coded
+from ipuflow.formats import coded
+from ipuflow.formats.coded import Coded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,11 +51,11 @@ def take(table: _Table, rows: Ints) -> _Table:
 
 def concatenate(cls: type[_Table], parts: Sequence[_Table]) -> _Table:
     joined = zip(*(columns(part).values() for part in [make(cls, 0), *parts]), strict=True)
-    return cls(*(wire.concatenate(each) if isinstance(each[0], Coded) else np.concatenate(each) for each in joined))
+    return cls(*(coded.concatenate(each) if isinstance(each[0], Coded) else np.concatenate(each) for each in joined))
 
 
 def is_one_of(column: Text, *values: str) -> NDArray[np.bool_]:
-    return np.array([value in values for value in column.values], dtype=bool)[column.codes]
+    return column.where(values.__contains__)
 
 
 def where(condition: NDArray[np.bool_], then: Text, otherwise: Text) -> Text:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.arrays import AnyArray, Ints, round_up
-from ipuflow.formats.wire import Coded
+from ipuflow.formats.coded import Coded
 from ipuflow.profile.details import Blocks, Phases
 from ipuflow.profile.recording import Recording
 from ipuflow.profile.tables import columns, is_one_of, take
