@@ -19,7 +19,8 @@ COARSE_SHIFT = 16
 def lost_to_wraps(elapsed: Ints, counts: Words, place: int) -> Ints:
     """By tile, the cycles that the counter's wraps hide in the time from the start to the coarse stamp at `place`."""
     rough = (counts[:, place] - counts[:, START]).astype(np.int64) << COARSE_SHIFT
-    return rough - elapsed + (1 << 31) >> 32 << 32
+    lost: Ints = rough - elapsed + (1 << 31) >> 32 << 32
+    return lost
 
 
 class Stamps(NamedTuple):
