@@ -30,6 +30,7 @@ from ipuflow.tensors import DTYPES
 
 # The compiler learns where a view's elements lie by applying NumPy's own meaning of it to their addresses.
 VIEWS = ("reshape", "transpose", "slice", "select", "concatenate", "joined")
+_MOST_POSITIONS = 1 << 27
 
 REFERENCES["reshape"] = lambda x, sizes: x.reshape(sizes)
 REFERENCES["slice"] = lambda x, axis, kept: x[(slice(None),) * axis + (_as_slice(kept),)]
@@ -46,6 +47,15 @@ def sliced(x: Tensor, axis: int, kept: range) -> Tensor:
     if kept == range(x.shape[axis]):
         return x
     return node("slice", [x], resized(x.shape, axis, len(kept)), axis=axis, kept=kept)
+
+
+def check_positions(op: str, count: int) -> None:
+    """Before the indices for a `select` are made, since the host holds them all."""
+    if count > _MOST_POSITIONS:
+        raise mistake(
+            f"{op} would read {count:,} positions along one axis, and the limit is {_MOST_POSITIONS:,}; "
+            "use smaller sizes"
+        )
 
 
 def select(x: Tensor, axis: int, indices: Ints) -> Tensor:
@@ -153,5 +163,6 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: floa
             )
             x = concatenate([*first, x, *last], axis)
         elif before or after:
+            check_positions("pad", before + x.shape[axis] + after)
             x = select(x, axis, ints(np.pad(np.arange(x.shape[axis]), pair, mode)))  # type: ignore[call-overload]
     return x

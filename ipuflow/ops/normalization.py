@@ -12,7 +12,7 @@ from ipuflow.ops import reductions
 from ipuflow.ops.creation import iota
 from ipuflow.ops.definition import axis_of, broadcast, common_dtype, converted, operands, operator, shuffled
 from ipuflow.ops.elementwise import exp, log, rsqrt, square, where
-from ipuflow.ops.movement import select
+from ipuflow.ops.movement import check_positions, select
 
 
 def _shifted(op: str, x: Tensor, axis: int) -> tuple[Tensor, str]:
@@ -109,6 +109,7 @@ def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = Fa
     width = x.shape[-1] if x.shape else 1
     if width % 2:
         raise mistake(f"rotary_embedding needs a last axis of even size, and the shape is {x.shape}")
+    check_positions("rotary_embedding", width)
     half, place, position = width // 2, np.arange(width), iota(x._graph, width)
     partner, pair = (place ^ 1, place // 2) if interleaved else (np.roll(place, half), place % half)
     is_first = (position & 1) == 0 if interleaved else position < half

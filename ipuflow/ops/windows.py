@@ -13,7 +13,7 @@ from ipuflow.ops import reductions
 from ipuflow.ops.creation import iota
 from ipuflow.ops.definition import are_several, converted, operands, operator, shuffled, whole
 from ipuflow.ops.elementwise import maximum, minimum
-from ipuflow.ops.movement import pad, reshape, select, transpose
+from ipuflow.ops.movement import check_positions, pad, reshape, select, transpose
 from ipuflow.ops.products import matmul
 
 Pair: TypeAlias = int | Sequence[int]
@@ -73,6 +73,7 @@ def _slides(op: str, x: Tensor, kernel: Any, stride: Any, padding: Any, dilation
     ]
     if min(slide.count for slide in slides) < 1:
         raise mistake(f"{op}: a window of {tuple(taps)} does not fit in {x.shape[-2:]}; make it smaller, or pad")
+    check_positions(op, max(slide.count * slide.taps for slide in slides))
     return slides
 
 

@@ -214,3 +214,18 @@ def test_numpy_ufuncs_scalars_and_iterators_are_taken():
     x = np.float32([[1, -2, 0.5], [0.25, 1, -1]])
     expected = 2 * np.exp(np.abs(x[0] + x.sum(0))) + x.sum()
     assert relative_rms(run_on_chip(spelt, {"x": x}, tiles=1).outputs["result"], expected) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.pad(x, 10**11, "edge"),
+        lambda x: ops.pad(x, 10**30, "wrap"),
+        lambda x: ops.max_pool2d(x, 10**10, 1, 10**10 // 2),
+        lambda x: ops.conv2d(x, x, padding=10**10),
+        lambda x: ops.rotary_embedding(x._graph.input("wide", (10**11,), "float16"), x, x),
+    ],
+)
+def test_vast_sizes_are_refused_before_their_indices_are_made(function):
+    with pytest.raises(ipu.Error, match=r"test_behaviour\.py:\d+: \w+ would read [\d,]+ positions.* smaller sizes"):
+        function(ipu.Graph().input("x", (1, 1, 4, 4), "float16"))
