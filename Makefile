@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Most of what is installed is never imported, so Python compiles each module when it is first needed.
-INSTALL := $(BIN)/pip install --quiet --no-compile --editable
+INSTALL := $(BIN)/pip install --quiet --editable
 
 .PHONY: run test test-slow lint benchmark
 
