@@ -1,35 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --editable
 
 .PHONY: run test test-slow lint benchmark
 
 run: .venv/installed
 	$(BIN)/ipuflow run pipelines/mlp.py
 
-test: .venv/installed-dev
+test: .venv/installed
 	$(BIN)/python docs/list_operators.py
 	$(BIN)/pytest -q -n auto
 
-test-slow: .venv/installed-dev
+test-slow: .venv/installed
 	$(BIN)/pytest -q -n auto -m slow
 
-lint: .venv/installed-dev
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p ipuflow
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-dev
+benchmark: .venv/installed
 	$(BIN)/python tests/benchmarks/run.py $(TOPICS)
 
-$(BIN)/pip:
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-
-.venv/installed: pyproject.toml | $(BIN)/pip
-	$(INSTALL) .
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
-
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(INSTALL) '.[dev]'
-	touch $@ .venv/installed
