@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arguments import path_of
+from ipuflow.base.arguments import path_of
+from ipuflow.base.callers import user_line
 from ipuflow.cache import origins
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.options import current_scope
@@ -21,7 +22,6 @@ from ipuflow.cache.problems import StageError
 from ipuflow.cache.results import Opaque, Result, literal
 from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.values import MAX_DEPTH
-from ipuflow.callers import user_line
 
 
 class Artifact:

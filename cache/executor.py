@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from ipuflow.arguments import path_of
+from ipuflow.base.arguments import path_of
 from ipuflow.cache import options, schedulers
 from ipuflow.cache.artifacts import Application, Artifact
 from ipuflow.cache.lookup import Catalogue

@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ipuflow.callers import user_line
-from ipuflow.errors import Error
+from ipuflow.base.callers import user_line
+from ipuflow.base.errors import Error
 
 _Value = TypeVar("_Value")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

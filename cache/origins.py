@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from ipuflow.sources import digest_of_module
+from ipuflow.base.sources import digest_of_module
 
 _INSTALLED = [
     Path(folder).resolve()

@@ -1,6 +1,6 @@
 """The cache's errors and warnings."""
 
-from ipuflow.errors import Error
+from ipuflow.base.errors import Error
 
 
 class CacheError(Error):

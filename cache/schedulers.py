@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
+from ipuflow.base.errors import Error
 from ipuflow.cache import origins
 from ipuflow.cache.problems import CacheError
-from ipuflow.errors import Error
 
 DEFAULT = "threads"
 LOCAL = ("threads", "processes", "sync")

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from ipuflow.base.files import MAX_BYTES, atomic_writer
 from ipuflow.cache.problems import StageError
 from ipuflow.cache.values import text_digest
-from ipuflow.files import MAX_BYTES, atomic_writer
 
 _PIECE = 4 << 20
 

@@ -21,10 +21,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ipuflow.base.files import write_atomically
 from ipuflow.cache import zarr_files
 from ipuflow.cache.problems import CacheError, DamageError
 from ipuflow.cache.values import Encoded, text_digest
-from ipuflow.files import write_atomically
 
 FORMAT = 1
 MARKER, ENTRIES, VALUES, RECENT = "ipuflow-cache.json", "entries", "values", "recent"

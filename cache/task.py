@@ -13,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
+from ipuflow.base.callers import is_ours, location
+from ipuflow.base.errors import Error
 from ipuflow.cache import options
 from ipuflow.cache.artifacts import Hole, Stage, substitute
 from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode
@@ -23,8 +25,6 @@ from ipuflow.cache.problems import CacheError, DamageError, StageError, Unhashab
 from ipuflow.cache.results import Opaque, Result, is_live
 from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.values import UnsupportedError, text_digest
-from ipuflow.callers import is_ours, location
-from ipuflow.errors import Error
 
 Input: TypeAlias = Result | Opaque | Snapshot
 _Item = TypeVar("_Item")

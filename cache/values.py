@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 
 MAX_DEPTH = 100
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 
 _CHUNK_BYTES, _SMALL_BYTES = 16 << 20, 4 << 20
 _CODECS, _LEVEL = ["bytes", "zstd"], 1

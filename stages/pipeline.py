@@ -8,14 +8,13 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from ipuflow import devices
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
+from ipuflow.base.callers import user_line
 from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
 from ipuflow.cache.executor import Executor, Location, executor_for
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
-from ipuflow.callers import user_line
-from ipuflow.compiler.stamps import Profiling
+from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.narrowing import narrowed
@@ -23,18 +22,18 @@ from ipuflow.graph.nodes import DEFAULT_ENTRY
 from ipuflow.ops.check import Check
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
-from ipuflow.session import Session
-from ipuflow.stages import own_check
-from ipuflow.stages.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
-from ipuflow.stages.check import check
-from ipuflow.stages.checkpoints import first_mismatch
-from ipuflow.stages.frames import frames
-from ipuflow.stages.gather import gather, programs
-from ipuflow.stages.load import load
-from ipuflow.stages.profile import profile, summary
-from ipuflow.stages.recording import run_profile
+from ipuflow.session import Session, devices
+from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
+from ipuflow.stages.build.frames import frames
+from ipuflow.stages.build.gather import gather, programs
+from ipuflow.stages.run import own_check
+from ipuflow.stages.run.check import check
+from ipuflow.stages.run.checkpoints import first_mismatch
+from ipuflow.stages.run.load import load
+from ipuflow.stages.run.profile import profile, summary
+from ipuflow.stages.run.recording import run_profile
 from ipuflow.target import chip
-from ipuflow.tensors import DataError, check_names, checked_array
+from ipuflow.target.dtypes import DataError, check_names, checked_array
 
 STAGES = (*BUILD_STAGES, "frames", "load", "profile", "summary", "check")
 

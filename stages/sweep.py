@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ipuflow.arguments import path_of
+from ipuflow.base.arguments import path_of
 from ipuflow.cache.executor import Location, executor_for, using
-from ipuflow.compiler.misfit import DoesNotFitError
+from ipuflow.compiler.memory.misfit import DoesNotFitError
 from ipuflow.graph.mistakes import mistake
 from ipuflow.profile import Profile
 from ipuflow.stages.pipeline import Pipeline
@@ -120,7 +120,7 @@ class SweepResult:
 
     def write(self, path: str | os.PathLike[str], table: str = "results") -> None:
         """Save one of the dataframes as .parquet or .csv."""
-        from ipuflow.profile.export import write_table
+        from ipuflow.profile.export.export import write_table
 
         write_table(path_of("the file to write", path), table, _TABLES, lambda name: getattr(self, name))
 

@@ -27,4 +27,4 @@ def project(tmp_path):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="sim", help="where tests/test_bringup.py runs: sim, or /dev/ipuN")
+    parser.addoption("--device", default="sim", help="where tests/system/test_bringup.py runs: sim, or /dev/ipuN")

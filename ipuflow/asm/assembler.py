@@ -15,8 +15,8 @@ from ipuflow.asm.source import AsmError, AsmWarning, Line, MistakeError
 from ipuflow.asm.symbols import SymbolTable
 from ipuflow.elf import relocations
 from ipuflow.elf.objects import ObjectFile, Relocation, Section
-from ipuflow.isa.forms import Mode
-from ipuflow.isa.registers import CSR_NAMES
+from ipuflow.target.isa.forms import Mode
+from ipuflow.target.isa.registers import CSR_NAMES
 
 _DATA_SIZES = {".byte": 1, ".short": 2, ".half": 2, ".int": 4, ".long": 4, ".word": 4, ".quad": 8}
 _MODIFIERS = {"relative@16@s2": "RELATIVE_16_S2", "abs18@s2": "18_S2", "abs19@s2": "19_S2"}

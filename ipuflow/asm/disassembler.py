@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ipuflow.asm.source import AsmError
-from ipuflow.isa.forms import BUNDLED, Form, Mode, Operand, form_of
-from ipuflow.isa.registers import Register
+from ipuflow.target.isa.forms import BUNDLED, Form, Mode, Operand, form_of
+from ipuflow.target.isa.registers import Register
 
 
 def decode(words: Sequence[int], mode: Mode) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from ipuflow.files import read_text
+from ipuflow.base.files import read_text
 
 MAX_SOURCE_BYTES = 32 << 20
 

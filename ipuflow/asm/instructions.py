@@ -10,9 +10,9 @@ from ipuflow.asm import expressions
 from ipuflow.asm.expressions import Expression
 from ipuflow.asm.macros import split_word
 from ipuflow.asm.source import MistakeError
-from ipuflow.isa.aliases import ALIASES, Alias
-from ipuflow.isa.forms import Form, Mode, Operand, form, forms_by_mnemonic
-from ipuflow.isa.registers import REGISTERS, ZERO, Register
+from ipuflow.target.isa.aliases import ALIASES, Alias
+from ipuflow.target.isa.forms import Form, Mode, Operand, form, forms_by_mnemonic
+from ipuflow.target.isa.registers import REGISTERS, ZERO, Register
 
 _REGISTER = re.compile(r"(\$\w+(?:\s*:\s*\d+)?)\s*(\+=|\+\+|@|>>|:\s*B[LU]?)?")
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,9}")

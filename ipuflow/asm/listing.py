@@ -10,8 +10,8 @@ from ipuflow.asm.disassembler import decode
 from ipuflow.asm.source import AsmError
 from ipuflow.elf import relocations
 from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile, Relocation
-from ipuflow.isa.forms import BUNDLED, Form, Mode, form_of
 from ipuflow.target import memory
+from ipuflow.target.isa.forms import BUNDLED, Form, Mode, form_of
 
 _ZEROS = re.compile(b"\0+")
 _SHORTEST_GAP = 16  # bytes of zeros that are worth a .space

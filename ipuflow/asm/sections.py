@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ipuflow.asm.expressions import Expression
 from ipuflow.asm.instructions import Instruction
 from ipuflow.asm.source import Line, MistakeError
-from ipuflow.isa.forms import BUNDLED, form
 from ipuflow.target import memory
+from ipuflow.target.isa.forms import BUNDLED, form
 
 _NOP = form("setzi", "m u").encode(14, 0).to_bytes(4, "little")
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ipuflow.errors import Error
+from ipuflow.base.errors import Error
 
 
 class AsmError(Error):

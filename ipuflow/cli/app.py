@@ -8,8 +8,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from ipuflow.cli import card_commands, exchange_commands, file_commands, profile_commands
 from ipuflow.cli.arguments import UsageError, chosen_device, reporting
+from ipuflow.cli.card import commands as card_commands
+from ipuflow.cli.exchange import commands as exchange_commands
+from ipuflow.cli.files import commands as file_commands
+from ipuflow.cli.profile import commands as profile_commands
 
 
 class _Commands(TyperGroup):
@@ -135,8 +138,8 @@ def run(
 ) -> None:
     """Build what has changed, run it, and check the outputs against NumPy."""
     with reporting():
-        from ipuflow import devices
         from ipuflow.cli.kinds import Kind, kind_of
+        from ipuflow.session import devices
 
         inputs, kind = [*(arrays or []), *(inputs or [])], kind_of(file)
         kind = kind or (Kind.MODEL if file.suffix.lower() == ".onnx" else None)  # so that its reader says it is missing
@@ -148,14 +151,14 @@ def run(
             raise UsageError("--checkpoints only checks a graph; give it no package, --out, --until or --no-check")
         with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
             if kind == Kind.PACKAGE:
-                from ipuflow.cli.saved import run_package
+                from ipuflow.cli.run.saved import run_package
 
                 if settings or until:
                     raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
                 return run_package(file, entry, inputs, parameters or [], out, as_json)
-            from ipuflow.cli.models import model_pipeline
-            from ipuflow.cli.run import check_operators, run_file
-            from ipuflow.cli.script import open_script
+            from ipuflow.cli.run.models import model_pipeline
+            from ipuflow.cli.run.run import check_operators, run_file
+            from ipuflow.cli.run.script import open_script
 
             if entry:
                 raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
@@ -187,8 +190,8 @@ def explain(
 ) -> None:
     """Say which stages will or may run, and which input of each has changed."""
     with reporting():
-        from ipuflow.cli.explain import explain_file
-        from ipuflow.cli.script import open_script
+        from ipuflow.cli.run.explain import explain_file
+        from ipuflow.cli.run.script import open_script
 
         with open_script(file, cache, team_cache, None, settings or [], as_json) as script:
             explain_file(script, until, not no_check, graph, as_json)
@@ -198,7 +201,7 @@ def explain(
 def list_cache(cache: CacheOption = None, as_json: JsonOption = False) -> None:
     """Show what the cache holds, by stage."""
     with reporting():
-        from ipuflow.cli import upkeep
+        from ipuflow.cli import cache as upkeep
 
         upkeep.list_entries(cache, as_json)
 
@@ -207,7 +210,7 @@ def list_cache(cache: CacheOption = None, as_json: JsonOption = False) -> None:
 def verify(cache: CacheOption = None) -> None:
     """Check every entry against its digests, and drop those that are damaged."""
     with reporting():
-        from ipuflow.cli import upkeep
+        from ipuflow.cli import cache as upkeep
 
         is_sound = upkeep.verify(cache)
     raise typer.Exit(0 if is_sound else 1)
@@ -220,7 +223,7 @@ def collect(
 ) -> None:
     """Delete what no entry uses, and the least recently used entries beyond --max-size."""
     with reporting():
-        from ipuflow.cli import upkeep
+        from ipuflow.cli import cache as upkeep
 
         upkeep.collect(cache, max_size)
 

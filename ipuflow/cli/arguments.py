@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipuflow.errors import Error
-from ipuflow.files import atomic_writer
+from ipuflow.base.errors import Error
+from ipuflow.base.files import atomic_writer
 
 if TYPE_CHECKING:
-    from ipuflow.devices import Device
+    from ipuflow.session.devices import Device
 
 
 class UsageError(Error):
@@ -31,7 +31,7 @@ def number(text: str, what: str) -> int:
 def chosen_device(
     name: str, sdk: Path | None, bootloader: Path | None, config: Path | None, timeout: float | None = None
 ) -> "Device":
-    from ipuflow.devices import Device
+    from ipuflow.session.devices import Device
 
     if timeout is not None and not 0 < timeout < math.inf:
         raise UsageError(f"--timeout takes a positive number of seconds, not {timeout}")

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO, cast
 
-from ipuflow import devices
 from ipuflow.cache.executor import Executor
+from ipuflow.session import devices
 from ipuflow.target import chip
 
 

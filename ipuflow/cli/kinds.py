@@ -3,9 +3,9 @@
 from enum import Enum
 from pathlib import Path
 
+from ipuflow.base.files import FileError, read_view
 from ipuflow.cli.arguments import UsageError
 from ipuflow.elf import structures
-from ipuflow.files import FileError, read_view
 from ipuflow.formats import configuration, ipuimg, manifest
 from ipuflow.formats.package_file import is_package
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ipuflow.arrays import AnyArray, Ints, expand, ints, round_up
-from ipuflow.compiler import runtime
-from ipuflow.compiler.misfit import Consumer, Misfit, RejectedError
-from ipuflow.compiler.plan import UNIT, Buffer, Compute, Contents, Repeat, Sharded, Step
-from ipuflow.compiler.reuse import Reuse
+from ipuflow.base.arrays import AnyArray, Ints, expand, ints, round_up
+from ipuflow.compiler.memory import runtime
+from ipuflow.compiler.memory.misfit import Consumer, Misfit, RejectedError
+from ipuflow.compiler.memory.reuse import Reuse
+from ipuflow.compiler.plan.plan import UNIT, Buffer, Compute, Contents, Repeat, Sharded, Step
 from ipuflow.kernels.source import KernelSource, python_source
-from ipuflow.layout import Layout
 from ipuflow.target import memory
+from ipuflow.target.layout import Layout
 
 CALL_CYCLES = 200
 _COPY_UNIT_CYCLES = 8

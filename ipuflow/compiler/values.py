@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ipuflow.compiler.builder import Block, Builder
-from ipuflow.compiler.fusion import fuse
-from ipuflow.compiler.plan import Sharded
-from ipuflow.compiler.redistribute import redistribute
+from ipuflow.compiler.kernelgen.fusion import fuse
+from ipuflow.compiler.move.redistribute import redistribute
+from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.spread import spread, subdivide
+from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.compiler.relabelling import inverse, minor_through, relabelling
-from ipuflow.compiler.spread import spread, subdivide
-from ipuflow.compiler.strategy import Strategy
 from ipuflow.graph.nodes import Computation
-from ipuflow.layout import Layout, at_rank
 from ipuflow.ops.movement import VIEWS
+from ipuflow.target.layout import Layout, at_rank
 
 _LONGEST_CHAIN = 32  # of views that are followed back for a hint
 

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ipuflow.arrays import Bytes, ceil_div
+from ipuflow.base.arrays import Bytes, ceil_div
 from ipuflow.driver import card as hardware
 from ipuflow.driver.card import Card, CardError, Ioctl, Register
 from ipuflow.driver.marks import host_buffer, set_mark, step, wait
 from ipuflow.formats import frames
-from ipuflow.isa.forms import form
-from ipuflow.isa.registers import SupervisorCsr, Zone
 from ipuflow.target import chip, fabric, memory
+from ipuflow.target.isa.forms import form
+from ipuflow.target.isa.registers import SupervisorCsr, Zone
 
 _MARKS = (Register.BOOT_MARK, Register.HOST_MARK)
 _AUTOLOAD_ZONE = 32 << 20

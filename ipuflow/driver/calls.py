@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ipuflow.arrays import Bytes, Ints
+from ipuflow.base.arrays import Bytes, Ints
 from ipuflow.driver.boot import attach, start
 from ipuflow.driver.card import Card, CardError, Ioctl, Register
 from ipuflow.driver.halting import step_or_halt

@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import Protocol, TypeAlias
 
-from ipuflow.arrays import Bytes
-from ipuflow.errors import Error
+from ipuflow.base.arrays import Bytes
+from ipuflow.base.errors import Error
 from ipuflow.target import chip
 
 

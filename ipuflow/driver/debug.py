@@ -8,9 +8,9 @@ import numpy as np
 from ipuflow.driver import card as hardware
 from ipuflow.driver.card import CONTEXTS, Card, CardError, ContextState, Debug, Event
 from ipuflow.driver.marks import poll
-from ipuflow.isa.forms import form
-from ipuflow.isa.registers import ZERO, WorkerCsr
 from ipuflow.target import memory
+from ipuflow.target.isa.forms import form
+from ipuflow.target.isa.registers import ZERO, WorkerCsr
 
 # A supervisor that waits at a sync cannot be injected, but an idle worker always can.
 _FIRST_WORKER = 1

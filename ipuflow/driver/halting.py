@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from ipuflow.driver.card import MARK_MASK, Card, ContextState, Event, Register
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.marks import poll, set_mark
-from ipuflow.isa.forms import form_of
-from ipuflow.isa.registers import ZERO
+from ipuflow.target.isa.forms import form_of
+from ipuflow.target.isa.registers import ZERO
 
 _ENDED = [ContextState.FAULTED, *[ContextState.WAITING] * 6]
 

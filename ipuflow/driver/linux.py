@@ -13,10 +13,10 @@ import time
 
 import numpy as np
 
-from ipuflow.arrays import Bytes
+from ipuflow.base.arrays import Bytes
+from ipuflow.base.errors import Error
 from ipuflow.driver.card import Argument, CardError, Ioctl
 from ipuflow.driver.survey import survey
-from ipuflow.errors import Error
 from ipuflow.target import chip
 
 SIGNALS = range(44, 50)  # which the module sends to the attached process, and which would kill it

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ipuflow.arrays import Bytes
+from ipuflow.base.arrays import Bytes
 from ipuflow.driver.card import MARK_MASK, Card, Register
 
 _AWAITED = {

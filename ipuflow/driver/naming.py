@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.driver.card import Card, CardError
 from ipuflow.driver.debug import Debugger
-from ipuflow.faults import ChipError, Stop
+from ipuflow.driver.faults import ChipError, Stop
 from ipuflow.formats.package import EVERY_TILE, DebugRegion, Package
 
 _NOTE = 4  # after the completion word: where the supervisor last went to wait for a barrier

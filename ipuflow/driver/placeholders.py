@@ -4,8 +4,8 @@ import numpy as np
 
 from ipuflow.driver.card import CardError
 from ipuflow.formats.package import Package
-from ipuflow.isa.forms import all_forms
 from ipuflow.target import amp, memory
+from ipuflow.target.isa.forms import all_forms
 
 _EXECUTABLE = 4
 

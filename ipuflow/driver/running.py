@@ -13,10 +13,10 @@ from ipuflow.driver import boot
 from ipuflow.driver.calls import Program
 from ipuflow.driver.card import Card, CardError, Register
 from ipuflow.driver.debug import Debugger, raw_bytes
+from ipuflow.driver.faults import ChipError, Stop, UnwrittenReadWarning
 from ipuflow.driver.halting import await_end, has_halted
 from ipuflow.driver.marks import poll, set_mark
 from ipuflow.driver.naming import with_names
-from ipuflow.faults import ChipError, Stop, UnwrittenReadWarning
 from ipuflow.formats.package import HostCall, Package, extent
 from ipuflow.target import chip
 

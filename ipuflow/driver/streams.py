@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ipuflow.arrays import Bytes
+from ipuflow.base.arrays import Bytes
 from ipuflow.driver.calls import Program
 from ipuflow.driver.card import CardError
 from ipuflow.formats.package import REQUEST_BYTES, REQUEST_OFFSET, HostCall, Request

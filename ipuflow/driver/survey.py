@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from ipuflow.base.errors import Error
 from ipuflow.driver.card import Card, CardError, ContextState, Debug, Event, debug_register
 from ipuflow.driver.debug import Debugger
+from ipuflow.driver.faults import ChipError, Stop
 from ipuflow.driver.halting import has_halted
-from ipuflow.errors import Error
-from ipuflow.faults import ChipError, Stop
-from ipuflow.isa.registers import LINK
 from ipuflow.target import chip
+from ipuflow.target.isa.registers import LINK
 
 _REASONS = {
     Event.NONE: "has stopped",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ipuflow.arrays import round_up
+from ipuflow.base.arrays import round_up
 from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile
 from ipuflow.elf.reach import Definition, LinkError, Resolver, SectionId
 from ipuflow.elf.relocations import NONE, RelocationError, relocate

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from ipuflow.base.errors import Error
 from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile, Section, Symbol
-from ipuflow.errors import Error
 
 SectionId: TypeAlias = tuple[int, int]  # object, section
 Definition: TypeAlias = tuple[int, Symbol]  # object, symbol

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ipuflow.base.errors import Error
 from ipuflow.elf import structures as elf
 from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile, Relocation, Section, Symbol
-from ipuflow.errors import Error
 from ipuflow.target import memory
 
 MAX_BYTES = 64 << 20  # of a file, and of all its sections together

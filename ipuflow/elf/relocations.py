@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ipuflow.errors import Error
+from ipuflow.base.errors import Error
 from ipuflow.target import memory
 
 

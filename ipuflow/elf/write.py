@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ipuflow.arrays import round_up
+from ipuflow.base.arrays import round_up
 from ipuflow.elf import structures as elf
 from ipuflow.elf.link import Image
 from ipuflow.elf.objects import ABSOLUTE, ObjectFile, Section, Symbol

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ipuflow.arguments import addresses_by_tile, whole_number
-from ipuflow.arrays import ints
+from ipuflow.base.arguments import addresses_by_tile, whole_number
+from ipuflow.base.arrays import ints
 from ipuflow.exchange import words
 from ipuflow.exchange.cutting import has_awkward_length
 from ipuflow.exchange.messages import messages_of
 from ipuflow.exchange.rows import encode_rows
 from ipuflow.exchange.transfers import ExchangeError, Transfers, check_tiles
-from ipuflow.isa.registers import Zone
 from ipuflow.target import fabric
 from ipuflow.target.chip import physical_tiles
+from ipuflow.target.isa.registers import Zone
 
 _SLOWEST_ROUTE = 112
 _ADDRESS_LIMIT = 1 << 20

@@ -1,8 +1,8 @@
 """A receiver's timeline: the writes to its mux, pointer and format that its deliveries need."""
 
 from ipuflow.exchange.messages import NONE, Delivery
+from ipuflow.jit import I32, I64, Array, Record, native, record
 from ipuflow.target import fabric
-from ipuflow.trace import I32, I64, Array, Record, native, record
 
 MOST_CONTROLS = 5  # of one delivery
 

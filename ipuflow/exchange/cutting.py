@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div, expand
+from ipuflow.base.arrays import Ints, ceil_div, expand
 from ipuflow.exchange.transfers import Flags, Transfers
 from ipuflow.target import fabric
 

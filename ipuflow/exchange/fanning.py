@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ipuflow.arguments import addresses_by_tile, whole_number
+from ipuflow.base.arguments import addresses_by_tile, whole_number
 from ipuflow.exchange.transfers import ExchangeError, Transfer, check_tiles
 
 METHODS = ("multicast", "serialized", "tree")

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from ipuflow.exchange import words
 from ipuflow.exchange.transfers import ExchangeError
-from ipuflow.isa.registers import SupervisorCsr, Zone
 from ipuflow.target import fabric, memory, packets
+from ipuflow.target.isa.registers import SupervisorCsr, Zone
 
 # The layout that is proven on hardware.
 TABLE = memory.HOST_WINDOW.start  # a request, and then the target's headers

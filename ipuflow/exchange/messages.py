@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Ints, bounds
+from ipuflow.base.arrays import AnyArray, Ints, bounds
 from ipuflow.exchange.transfers import Flags, Transfers
+from ipuflow.jit import I32, I64, Array, Record, compiled, native, pointer_to, record
+from ipuflow.jit.records import table
 from ipuflow.target import fabric
-from ipuflow.trace import I32, I64, Array, Record, compiled, native, pointer_to, record
-from ipuflow.trace.records import table
 
 NONE = -1
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints
+from ipuflow.base.arrays import Ints
 from ipuflow.exchange.messages import NONE, partners
 from ipuflow.exchange.transfers import Flags, Transfers
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.arrays import Ints
+from ipuflow.base.arrays import Ints
 from ipuflow.exchange.cutting import cut
 from ipuflow.exchange.messages import messages_of
 from ipuflow.exchange.pairing import Pairing, busiest, choose_pairing, unpaired

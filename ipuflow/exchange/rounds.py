@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ipuflow.arrays import Ints, expand
-from ipuflow.trace import I32, I64, Array, Record, compiled, native, pointer_to, record
+from ipuflow.base.arrays import Ints, expand
+from ipuflow.jit import I32, I64, Array, Record, compiled, native, pointer_to, record
 
 _MOST_ROUNDS = 2048
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.arrays import Ints, Words, bounds, ints
+from ipuflow.base.arrays import Ints, Words, bounds, ints
 from ipuflow.exchange import words
 from ipuflow.exchange.controls import MOST_CONTROLS, Control, Timeline, add_controls
 from ipuflow.exchange.messages import NONE, Delivery, Messages, Send
 from ipuflow.exchange.transfers import ExchangeError
-from ipuflow.trace import I64, U32, Array, Record, compiled, native, pointer_to, record
-from ipuflow.trace.records import blank
+from ipuflow.jit import I64, U32, Array, Record, compiled, native, pointer_to, record
+from ipuflow.jit.records import blank
 
 _SHORTEST_SENDER = 6  # events that a sender's row lasts at least
 _AFTER_LAST_STORE = 5

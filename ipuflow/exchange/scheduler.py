@@ -10,7 +10,7 @@ ones do to the same bytes. There are two ways to take turns, and the better one 
 
 import numpy as np
 
-from ipuflow.arrays import bounds, ints
+from ipuflow.base.arrays import bounds, ints
 from ipuflow.exchange.controls import (
     MOST_CONTROLS,
     Control,
@@ -25,9 +25,9 @@ from ipuflow.exchange.estimate import LATENCY
 from ipuflow.exchange.messages import NONE, Delivery, Messages, Send
 from ipuflow.exchange.transfers import blocks_of
 from ipuflow.exchange.waves import Order
+from ipuflow.jit import I64, Array, Record, compiled, native, pointer_to, record
+from ipuflow.jit.records import blank
 from ipuflow.target import fabric
-from ipuflow.trace import I64, Array, Record, compiled, native, pointer_to, record
-from ipuflow.trace.records import blank
 
 _NEVER = 1 << 60
 _LOOK_AHEAD = 64  # how many of a sender's flows are weighed at each turn

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from ipuflow.exchange.transfers import ExchangeError
-from ipuflow.isa.forms import form_of
-from ipuflow.isa.registers import LINK, Zone
+from ipuflow.target.isa.forms import form_of
+from ipuflow.target.isa.registers import LINK, Zone
 
 Register: TypeAlias = Literal["mux", "pair mux", "pointer", "format"]
 _REGISTERS: tuple[Register, ...] = ("mux", "pair mux", "pointer", "format")

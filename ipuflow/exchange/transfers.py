@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ipuflow.arrays import Ints, bounds
-from ipuflow.errors import Error
+from ipuflow.base.arrays import Ints, bounds
+from ipuflow.base.errors import Error
 from ipuflow.target import chip, memory
 
 Flags: TypeAlias = NDArray[np.bool_]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ipuflow.arguments import addresses_by_tile, by_tile
+from ipuflow.base.arguments import addresses_by_tile, by_tile
 from ipuflow.exchange.timeline import Register, Step, timeline
 from ipuflow.exchange.transfers import ExchangeError, Transfer, Transfers, check_tiles
 from ipuflow.target import chip, fabric, memory

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, ints
+from ipuflow.base.arrays import Ints, bounds, ints
 from ipuflow.exchange.messages import NONE, partners
 from ipuflow.exchange.rounds import rounds_of
 from ipuflow.exchange.transfers import Flags, Transfers
+from ipuflow.jit import I64, Array, Record, compiled, native, pointer_to, record
 from ipuflow.target import memory
-from ipuflow.trace import I64, Array, Record, compiled, native, pointer_to, record
 
 _FAMILIES = 4
 _SMALLEST_GROUP = 3

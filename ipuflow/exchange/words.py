@@ -1,7 +1,7 @@
 """The instructions that rows are made of, with counts in events. Each gives one word, and can be traced."""
 
-from ipuflow.isa.forms import form
-from ipuflow.isa.registers import LINK
+from ipuflow.target.isa.forms import form
+from ipuflow.target.isa.registers import LINK
 
 # The most events that each instruction can last.
 MAX_DELAY, MAX_POINTER_DELAY, MAX_SELECT_DELAY, MAX_SEND, MAX_SEND_ON = (

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+from ipuflow.base.files import read_view
 from ipuflow.elf import read as elf
-from ipuflow.files import read_view
 from ipuflow.formats import streams
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.streams import Stream

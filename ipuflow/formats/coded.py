@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ipuflow.arrays import AnyArray, Ints, bounds, ints
+from ipuflow.base.arrays import AnyArray, Ints, bounds, ints
 
 _Value = TypeVar("_Value", bound=Hashable)
 _Other = TypeVar("_Other", bound=Hashable)

@@ -4,8 +4,8 @@ import re
 import warnings
 from pathlib import Path
 
+from ipuflow.base.files import read_view
 from ipuflow.elf import structures
-from ipuflow.files import read_view
 from ipuflow.formats import archives, ipuimg, messages, popef, streams
 from ipuflow.formats.messages import FormatError, FormatWarning
 from ipuflow.formats.package import Package

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Bytes, bounds, ceil_div, ints
+from ipuflow.base.arrays import Bytes, bounds, ceil_div, ints
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import TileImage
 from ipuflow.target import chip, memory

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arguments import path_of, whole_number
-from ipuflow.arrays import Bytes, bounds, ints
-from ipuflow.files import read_view
+from ipuflow.base.arguments import path_of, whole_number
+from ipuflow.base.arrays import Bytes, bounds, ints
+from ipuflow.base.files import read_view
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.target import chip, memory
 

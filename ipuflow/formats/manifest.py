@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ipuflow.arrays import ints
+from ipuflow.base.arrays import ints
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import HostCall, HostExchange, HostPage
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from ipuflow.errors import Error
+from ipuflow.base.errors import Error
 
 _lock = Lock()
 

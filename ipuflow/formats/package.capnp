@@ -82,6 +82,6 @@ struct Entry { name @0 :Text; inputs @1 :List(Text); outputs @2 :List(Text); mak
 struct Request { kind @0 :Text; node @1 :UInt32; binding @2 :Binding; layout @3 :BindingLayout; call @4 :HostCall; }
 struct HostBuffer { name @0 :Text; dtype @1 :Text; shape @2 :List(UInt64); }
 
-# How a binding's bytes follow from its tensor; see ipuflow/layout.py. With no axes, they are the same.
+# How a binding's bytes follow from its tensor; see ipuflow/target/layout.py. With no axes, they are the same.
 struct BindingLayout { name @0 :Text; minor @1 :Int32; axes @2 :List(Axis); shape @3 :List(UInt32); }
 struct Axis { starts @0 :List(UInt32); stops @1 :List(UInt32); block @2 :UInt32; }

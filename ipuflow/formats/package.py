@@ -5,9 +5,9 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from ipuflow.arrays import Ints
+from ipuflow.base.arrays import Ints
 from ipuflow.formats.profile import Step
-from ipuflow.layout import Cuts, Layout
+from ipuflow.target.layout import Cuts, Layout
 
 EVERY_TILE = 0xFFFFFFFF
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuflow.arrays import Ints
-from ipuflow.files import read_view
+from ipuflow.base.arrays import Ints
+from ipuflow.base.files import read_view
 from ipuflow.formats import messages
 from ipuflow.formats.manifest import FIRST_LINE, parse_manifest
 from ipuflow.formats.messages import FormatError
@@ -29,9 +29,9 @@ from ipuflow.formats.package import (
 )
 from ipuflow.formats.records import Reader, Schema, schema_of, write_records
 from ipuflow.formats.tiles import FlatTiles
-from ipuflow.layout import LINE, in_lines
 from ipuflow.target import chip, memory
-from ipuflow.tensors import LONG_NAMES, stored_size
+from ipuflow.target.dtypes import LONG_NAMES, stored_size
+from ipuflow.target.layout import LINE, in_lines
 
 VERSION = 5
 EXTENSION_VERSION = 1

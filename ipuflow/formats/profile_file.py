@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuflow.arrays import Ints, Words, bounds, ints
-from ipuflow.files import read_view
+from ipuflow.base.arrays import Ints, Words, bounds, ints
+from ipuflow.base.files import read_view
 from ipuflow.formats.coded import Coded, concatenate
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.profile import Metadata, Step

@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
+from ipuflow.base.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
 from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.wire import Builder, Message, Structs, Targets

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, Words
+from ipuflow.base.arrays import Ints, Words
 
 # The outputs that hold them.
 STAMPS, COUNTS = "profile.cycles", "profile.counts"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ipuflow.arrays import Bytes, round_up
+from ipuflow.base.arrays import Bytes, round_up
 from ipuflow.formats import package as packages
 from ipuflow.formats.ipuimg import ChipImage, Header, difference, ipuimg_parts
 from ipuflow.formats.messages import FormatError

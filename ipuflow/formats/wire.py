@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, ceil_div, expand, ints
+from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints
 from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
-from ipuflow import markup
+from ipuflow.base import markup
+from ipuflow.base.markup import Markup, tag
 from ipuflow.graph.listing import listing
 from ipuflow.graph.nodes import REGIONS, Computation
-from ipuflow.markup import Markup, tag
 
 _MOST_BOXES, _MOST_LINES = 80, 400
 _WIDTH, _HEIGHT, _ACROSS, _DOWN = 170, 38, 190, 62

@@ -12,8 +12,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ipuflow.arrays import AnyArray
-from ipuflow.callers import user_line
+from ipuflow.base.arrays import AnyArray
+from ipuflow.base.callers import user_line
 from ipuflow.formats.stamps import RESERVED_NAMES
 from ipuflow.graph import control, host, timing
 from ipuflow.graph.listing import listing
@@ -21,7 +21,7 @@ from ipuflow.graph.mistakes import described, mistake
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, TOP, Computation, Node, Shape, drop_unused
 from ipuflow.graph.tensor import Tensor
 from ipuflow.kernels.source import KernelSource
-from ipuflow.tensors import DTYPES
+from ipuflow.target.dtypes import DTYPES
 
 MAX_AXES = 8
 MAX_NODES = 100_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipuflow.errors import Error
+from ipuflow.base.errors import Error
 from ipuflow.graph.nodes import EVERYWHERE, REGIONS, TOP, Computation
 
 

@@ -1,7 +1,7 @@
 """Errors in a graph, reported at the user's line."""
 
-from ipuflow.callers import user_line
-from ipuflow.errors import Error
+from ipuflow.base.callers import user_line
+from ipuflow.base.errors import Error
 
 
 class GraphError(Error):

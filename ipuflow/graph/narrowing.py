@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipuflow.tensors import DataError, saturate
+from ipuflow.target.dtypes import DataError, saturate
 
 _INT32 = np.iinfo(np.int32)
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from ipuflow.tensors import stored_size
+from ipuflow.target.dtypes import stored_size
 
 Shape: TypeAlias = tuple[int, ...]
 

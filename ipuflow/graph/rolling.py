@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div, ints
+from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.graph.nodes import EVERYWHERE, Computation, Node, drop_unused
 
 _LEAST_SAVING = 48  # nodes. Fewer take little code, and each keeps its own rows in a profile

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
-from ipuflow.callers import user_line
+from ipuflow.base.arrays import AnyArray
+from ipuflow.base.callers import user_line
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.kernels.errors import KernelError
 from ipuflow.kernels.source import KernelSource, Parameter

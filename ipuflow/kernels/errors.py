@@ -1,6 +1,6 @@
 """What goes wrong in a kernel."""
 
-from ipuflow.errors import Error
+from ipuflow.base.errors import Error
 
 
 class KernelError(Error):

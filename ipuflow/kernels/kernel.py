@@ -13,9 +13,9 @@ from typing import Any
 from ipuflow.asm import headers
 from ipuflow.asm.includes import MAX_SOURCE_BYTES, among
 from ipuflow.asm.preprocessor import preprocess
-from ipuflow.callers import user_line
+from ipuflow.base.callers import user_line
+from ipuflow.base.files import read_text
 from ipuflow.elf.objects import ObjectFile
-from ipuflow.files import read_text
 from ipuflow.kernels import bench
 from ipuflow.kernels.capture import UndefinedError, capture
 from ipuflow.kernels.compile import assembly_of, check, compile_kernel

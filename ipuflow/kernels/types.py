@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NoReturn, TypeAlias
 
-from ipuflow.callers import user_line
+from ipuflow.base.callers import user_line
 from ipuflow.kernels.errors import KernelError
 
 Access: TypeAlias = Literal["In", "Out", "InOut"]

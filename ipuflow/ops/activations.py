@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.definition import check_choice, operands, operator
 from ipuflow.ops.elementwise import maximum, special, where
 from ipuflow.ops.formulas import apply, formula, unary
-from ipuflow.tensors import NUMBERS
+from ipuflow.target.dtypes import NUMBERS
 
 _expit = special("expit")
 

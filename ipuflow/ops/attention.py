@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.nodes import DEFAULT_ENTRY, Computation
 from ipuflow.ops.evaluate import NoReferenceError, References, Value, evaluate
 

@@ -19,7 +19,7 @@ from ipuflow.ops.definition import (
     operator,
     whole,
 )
-from ipuflow.tensors import DTYPES, FLOATS
+from ipuflow.target.dtypes import DTYPES, FLOATS
 
 REFERENCES["iota"] = lambda size, axis: np.arange(size).reshape(size, *[1] * (-1 - axis))
 

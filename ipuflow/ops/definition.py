@@ -11,12 +11,12 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph, checked_tensor, operation
 from ipuflow.graph.mistakes import described, mistake
 from ipuflow.graph.nodes import Node, Shape
 from ipuflow.graph.tensor import Tensor
-from ipuflow.tensors import FLOATS, saturate
+from ipuflow.target.dtypes import FLOATS, saturate
 
 _Parameters = ParamSpec("_Parameters")
 

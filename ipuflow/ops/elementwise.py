@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import checked_dtype, checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Operand, Tensor
 from ipuflow.ops.definition import common_dtype, constant, converted, operands, operator, shuffled
 from ipuflow.ops.formulas import apply, binary, formula, unary
-from ipuflow.tensors import DTYPES, NUMBERS
+from ipuflow.target.dtypes import DTYPES, NUMBERS
 
 _BITS = ("int32", "bool")
 _LARGEST_UNROLLED_POWER = 16

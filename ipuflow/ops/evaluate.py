@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import ipuflow.ops  # noqa: F401  (defining the operators fills REFERENCES)
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.nodes import DEFAULT_ENTRY, EVERYWHERE, Computation, Node
 from ipuflow.ops.definition import REFERENCES
 from ipuflow.ops.mapped import referenced
 from ipuflow.ops.movement import VIEWS
-from ipuflow.tensors import FLOATS, saturate
+from ipuflow.target.dtypes import FLOATS, saturate
 
 # Of the RMS error over the reference's RMS.
 _TOLERANCES = {"float32": 1e-5, "float16": 2e-3}

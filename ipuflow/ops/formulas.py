@@ -8,7 +8,7 @@ from typing import Any
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Operand, Tensor
 from ipuflow.ops.definition import REFERENCES, Trial, broadcast, converted, node, operands, operator, shuffled
-from ipuflow.tensors import DTYPES, FLOATS
+from ipuflow.target.dtypes import DTYPES, FLOATS
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, ints
+from ipuflow.base.arrays import AnyArray, ints
 from ipuflow.graph.graph import checked_shape, checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Operand, Tensor
@@ -23,7 +23,7 @@ from ipuflow.ops.definition import (
     whole,
 )
 from ipuflow.ops.movement import broadcast_to, reshape, reshaped, select, sliced, transpose
-from ipuflow.tensors import DTYPES, NUMBERS
+from ipuflow.target.dtypes import DTYPES, NUMBERS
 
 _FEW_UPDATES = 256  # are added in place. More are shared among tiles, and tallied first
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.nodes import Node
 from ipuflow.ops.definition import REFERENCES
-from ipuflow.tensors import DataError, saturate
+from ipuflow.target.dtypes import DataError, saturate
 
 REFERENCES.update(dict.fromkeys(("place", "prefer", "joined"), lambda x, **where: x))
 

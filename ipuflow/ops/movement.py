@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ints
+from ipuflow.base.arrays import Ints, ints
 from ipuflow.graph.graph import MAX_AXES, checked_shape, checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
@@ -26,7 +26,7 @@ from ipuflow.ops.definition import (
     whole,
 )
 from ipuflow.ops.formulas import formula
-from ipuflow.tensors import DTYPES
+from ipuflow.target.dtypes import DTYPES
 
 # The compiler learns where a view's elements lie by applying NumPy's own meaning of it to their addresses.
 VIEWS = ("reshape", "transpose", "slice", "select", "concatenate", "joined")

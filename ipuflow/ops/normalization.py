@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor

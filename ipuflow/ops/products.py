@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ipuflow.arrays import AnyArray, ceil_div
+from ipuflow.base.arrays import AnyArray, ceil_div
 from ipuflow.graph.graph import checked_dtype
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
-from ipuflow.layout import LINE
 from ipuflow.ops.definition import broadcast, check_choice, node, operands, operator, shuffled, whole
 from ipuflow.target import chip
+from ipuflow.target.layout import LINE
 
 MAX_STAGES = 64
 _PLAN_KEYS = ("rows", "columns", "inner", "stages", "swapped")

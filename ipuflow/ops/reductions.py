@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, ceil_div
+from ipuflow.base.arrays import AnyArray, ceil_div
 from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ops.creation import iota
@@ -23,7 +23,7 @@ from ipuflow.ops.definition import (
 )
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import pad, reshape, reshaped, sliced
-from ipuflow.tensors import DTYPES, FLOATS, NUMBERS
+from ipuflow.target.dtypes import DTYPES, FLOATS, NUMBERS
 
 Axes: TypeAlias = int | Sequence[int] | None
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Ints, ceil_div, ints
+from ipuflow.base.arrays import AnyArray, Ints, ceil_div, ints
 from ipuflow.graph.graph import checked_tensor
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor

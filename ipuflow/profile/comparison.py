@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ints
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.profile.record.tables import Floats, Text, make, records, take
 from ipuflow.profile.recording import Recording
-from ipuflow.profile.tables import Floats, Text, make, records, take
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ipuflow.arrays import ints
+from ipuflow.base.arrays import ints
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import Package, extent
 from ipuflow.formats.profile_file import Extension, ProfileFile, Steps
 from ipuflow.formats.stamps import STAMPS
-from ipuflow.profile.details import Details, Numbering
+from ipuflow.profile.record.details import Details, Numbering
 from ipuflow.profile.recording import Recording
 
 

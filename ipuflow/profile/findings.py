@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.profile.details import Blocks, Problems
+from ipuflow.profile.record.details import Blocks, Problems
+from ipuflow.profile.record.tables import is_one_of, length, records, take
 from ipuflow.profile.recording import Recording
-from ipuflow.profile.tables import is_one_of, length, records, take
 from ipuflow.target import memory
 
 _OPERATIONS = 3

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.compiler.misfit import Misfit
+from ipuflow.compiler.memory.misfit import Misfit
 from ipuflow.graph.graph import Snapshot
-from ipuflow.profile.details import Blocks, Deliveries, Details, LongSamples, Numbering, Phases, Problems, Stages
-from ipuflow.profile.memory_map import attempted_blocks, built_blocks, code_blocks
-from ipuflow.profile.names import Names
+from ipuflow.profile.record.details import Blocks, Deliveries, Details, LongSamples, Numbering, Phases, Problems, Stages
+from ipuflow.profile.record.memory_map import attempted_blocks, built_blocks, code_blocks
+from ipuflow.profile.record.names import Names
+from ipuflow.profile.record.samples import phases_of, samples_of, without_samples
+from ipuflow.profile.record.tables import columns, make
+from ipuflow.profile.record.timeline import Timeline
+from ipuflow.profile.record.traffic import deliveries_of
 from ipuflow.profile.recording import Recording
-from ipuflow.profile.samples import phases_of, samples_of, without_samples
-from ipuflow.profile.tables import columns, make
-from ipuflow.profile.timeline import Timeline
-from ipuflow.profile.traffic import deliveries_of
 
 
 def of_run(

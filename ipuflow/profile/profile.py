@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ipuflow.arguments import ArgumentError, path_of
+from ipuflow.base.arguments import ArgumentError, path_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ class Profile:
 
     def write(self, path: str | os.PathLike[str], table: str | None = None) -> None:
         """Save this as the suffix says: .capnp, .html, .pftrace or .json; or one table as .parquet or .csv."""
-        from ipuflow.profile.export import write_profile
+        from ipuflow.profile.export.export import write_profile
 
         write_profile(self._recording, path_of("the file to write", path), table, lambda name: getattr(self, name))
 
@@ -79,14 +79,14 @@ class Profile:
     @cached_property
     def memory(self) -> "pd.DataFrame":
         """A row for each tensor, routine, set of rows and gap on each tile, with the phases for which it lasts."""
-        from ipuflow.profile.details import Blocks
+        from ipuflow.profile.record.details import Blocks
 
         return _frame(self._recording.details[Blocks])
 
     @cached_property
     def stages(self) -> "pd.DataFrame":
         """A row for each stage of the build: how many of it ran and were cached, and its seconds."""
-        from ipuflow.profile.details import Stages
+        from ipuflow.profile.record.details import Stages
 
         return _frame(self._recording.details[Stages])
 
@@ -124,6 +124,6 @@ class Profile:
 
 
 def _frame(table: object) -> "pd.DataFrame":
-    from ipuflow.profile.tables import frame
+    from ipuflow.profile.record.tables import frame
 
     return frame(table)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuflow.arrays import Ints
+from ipuflow.base.arrays import Ints
 from ipuflow.formats.profile_file import Extension, ProfileFile, read_profile, write_profile
-from ipuflow.profile import times
-from ipuflow.profile.details import Blocks, Details, Phases, pack, unpack
-from ipuflow.profile.exchanges import ExchangeRows, exchange_rows
-from ipuflow.profile.operations import LoopRows, OperationRows, Spans, loop_rows, operation_rows, spans_of
-from ipuflow.profile.steps import StepRows, sample_times, step_rows, tile_numbers
-from ipuflow.profile.tables import length
-from ipuflow.profile.usage import Peaks, peaks
+from ipuflow.profile.record import times
+from ipuflow.profile.record.details import Blocks, Details, Phases, pack, unpack
+from ipuflow.profile.record.tables import length
+from ipuflow.profile.tables.exchanges import ExchangeRows, exchange_rows
+from ipuflow.profile.tables.operations import LoopRows, OperationRows, Spans, loop_rows, operation_rows, spans_of
+from ipuflow.profile.tables.steps import StepRows, sample_times, step_rows, tile_numbers
+from ipuflow.profile.tables.usage import Peaks, peaks
 
 
 @dataclass(frozen=True)

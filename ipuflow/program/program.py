@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ints
-from ipuflow.callers import user_line
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.base.callers import user_line
 from ipuflow.formats.frames import LOAD_LIMIT
 from ipuflow.kernels.kernel import Kernel
 from ipuflow.program.steps import (

@@ -9,15 +9,15 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ipuflow.arguments import ANY_WORD
-from ipuflow.arrays import Ints, ints
-from ipuflow.callers import user_line
-from ipuflow.errors import Error
+from ipuflow.base.arguments import ANY_WORD
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.base.callers import user_line
+from ipuflow.base.errors import Error
 from ipuflow.exchange import words
 from ipuflow.formats.stamps import RESERVED_NAMES
-from ipuflow.isa.registers import Zone
 from ipuflow.target import chip, memory
-from ipuflow.tensors import SHORT_NAMES, stored_size
+from ipuflow.target.dtypes import SHORT_NAMES, stored_size
+from ipuflow.target.isa.registers import Zone
 
 FREE = range(memory.HOST_WINDOW.stop, memory.END)  # all below is the runtime's
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Bytes
+from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.formats.package import Binding, BindingLayout, extent
-from ipuflow.tensors import LONG_NAMES, checked_arrays, stored
+from ipuflow.target.dtypes import LONG_NAMES, checked_arrays, stored
 
 
 class Packer:

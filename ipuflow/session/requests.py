@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Bytes
-from ipuflow.errors import Error
+from ipuflow.base.arrays import AnyArray, Bytes
+from ipuflow.base.errors import Error
 from ipuflow.formats.package import Extension, HostBuffer, Request
 from ipuflow.session.packing import Packer
-from ipuflow.tensors import LONG_NAMES, DataError, checked_array
+from ipuflow.target.dtypes import LONG_NAMES, DataError, checked_array
 
 Stream: TypeAlias = Iterable[AnyArray] | Callable[[AnyArray], object]
 

@@ -9,19 +9,19 @@ from typing import Self
 
 import numpy as np
 
-from ipuflow.arguments import path_of, whole_number
-from ipuflow.arrays import AnyArray, Bytes
-from ipuflow.devices import Device, Place, chosen
+from ipuflow.base.arguments import path_of, whole_number
+from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.driver.debug import Debugger
+from ipuflow.driver.faults import ChipError
 from ipuflow.driver.streams import serve
-from ipuflow.faults import ChipError
 from ipuflow.formats import FormatError
 from ipuflow.formats.package import INITIALIZE, RUN, Binding, HostCall, Package, extent
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, Stamps
+from ipuflow.session.devices import Device, Place, chosen
 from ipuflow.session.packing import Packer, pack_all, unpack_all
 from ipuflow.session.requests import Host, Stream, new_buffer
-from ipuflow.tensors import DataError
+from ipuflow.target.dtypes import DataError
 
 
 def load(

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.arguments import addresses_by_tile, by_tile, whole_number
 from ipuflow.asm import encode
-from ipuflow.errors import Error
-from ipuflow.faults import ChipError
-from ipuflow.isa.registers import LINK, SupervisorCsr
+from ipuflow.base.arguments import addresses_by_tile, by_tile, whole_number
+from ipuflow.base.errors import Error
+from ipuflow.driver.faults import ChipError
+from ipuflow.sim.core.state import SUPERVISOR
 from ipuflow.sim.machine import Machine
-from ipuflow.sim.state import SUPERVISOR
 from ipuflow.sim.tile import Tile
 from ipuflow.target import chip, memory
+from ipuflow.target.isa.registers import LINK, SupervisorCsr
 
 _ROW = 0x7C000
 _CYCLE_LIMIT = 200_000_000

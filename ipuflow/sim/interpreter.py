@@ -4,17 +4,17 @@ import operator
 from collections import defaultdict
 from functools import reduce
 
-from ipuflow.isa.forms import BUNDLED, Form, all_forms, form
-from ipuflow.isa.registers import Zone
+from ipuflow.jit import finish, native, switch, when
+from ipuflow.jit.integers import choose, larger
 from ipuflow.sim import meanings
-from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import Cpu, is_code, peek
-from ipuflow.sim.hot import Left, may_translate, run_translated, site_of
-from ipuflow.sim.state import DECODED_WORDS, PIPELINE, SUPERVISOR, Core, Status, TileState
-from ipuflow.sim.weights import widen_weights
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.cpu import Cpu, is_code, peek
+from ipuflow.sim.core.state import DECODED_WORDS, PIPELINE, SUPERVISOR, Core, Status, TileState
+from ipuflow.sim.core.weights import widen_weights
+from ipuflow.sim.translate.hot import Left, may_translate, run_translated, site_of
 from ipuflow.target import chip
-from ipuflow.trace import finish, native, switch, when
-from ipuflow.trace.integers import choose, larger
+from ipuflow.target.isa.forms import BUNDLED, Form, all_forms, form
+from ipuflow.target.isa.registers import Zone
 
 _INVALID = 0  # in place of a form's number
 _FORMS = dict(enumerate(sorted(all_forms(), key=lambda each: each.is_aux), 1))

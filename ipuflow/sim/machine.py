@@ -8,17 +8,17 @@ from functools import cache
 
 import numpy as np
 
-from ipuflow.arrays import Bytes, ceil_div
-from ipuflow.faults import ChipError, Stop
+from ipuflow.base.arrays import Bytes, ceil_div
+from ipuflow.driver.faults import ChipError, Stop
+from ipuflow.jit import compiled, pointer_to
 from ipuflow.sim import reports
-from ipuflow.sim.barriers import Outcome
-from ipuflow.sim.causes import Cause
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.state import SUPERVISOR, ChipState, Core, HostPage, Row, Status
+from ipuflow.sim.fabric.barriers import Outcome
 from ipuflow.sim.power import Silicon, zeros
 from ipuflow.sim.rounds import BATCH, Role, run_chip
-from ipuflow.sim.state import SUPERVISOR, ChipState, Core, HostPage, Row, Status
-from ipuflow.sim.translations import WARM, Translator
+from ipuflow.sim.translate.translations import WARM, Translator
 from ipuflow.target import amp, chip, memory, packets
-from ipuflow.trace import compiled, pointer_to
 
 # Tiles run at most this far between two looks from Python, so that Ctrl-C and timeouts are prompt.
 _ROUND_CYCLES = 100_000

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import Bytes, Ints, round_up
-from ipuflow.isa.registers import SupervisorCsr, UpperCsr
-from ipuflow.sim.state import LOG_LENGTH, MOST_SUSPECTS, UNITS, Event, Log, Status, Suspect, TileState
+from ipuflow.base.arrays import Bytes, Ints, round_up
+from ipuflow.sim.core.state import LOG_LENGTH, MOST_SUSPECTS, UNITS, Event, Log, Status, Suspect, TileState
 from ipuflow.target import chip, fabric, memory
+from ipuflow.target.isa.registers import SupervisorCsr, UpperCsr
 
 _JUNK = 0x7FA57EA5  # a NaN as one value or as two, and no address
 _LOGS = ("sends", "selects", "pair_selects", "pointers")

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ipuflow.faults import Stop
-from ipuflow.isa.forms import form_of
-from ipuflow.isa.registers import Zone
-from ipuflow.sim.causes import EXPLANATIONS, Cause
-from ipuflow.sim.state import Status, TileState
+from ipuflow.driver.faults import Stop
+from ipuflow.sim.core.causes import EXPLANATIONS, Cause
+from ipuflow.sim.core.state import Status, TileState
+from ipuflow.target.isa.forms import form_of
+from ipuflow.target.isa.registers import Zone
 
 
 def activity_of(tile: TileState) -> Stop:

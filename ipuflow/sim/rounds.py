@@ -2,14 +2,14 @@
 
 from enum import IntEnum
 
-from ipuflow.sim.barriers import Outcome, release, survey
-from ipuflow.sim.buses import prepare_row
-from ipuflow.sim.fabric import end_row, follow_row
-from ipuflow.sim.host_port import serve_packets
+from ipuflow.jit import native, threads
+from ipuflow.sim.core.prefetching import prefetch_for_moving, prefetch_for_running
+from ipuflow.sim.core.state import ChipState, Core, Row, Status
+from ipuflow.sim.fabric.barriers import Outcome, release, survey
+from ipuflow.sim.fabric.buses import prepare_row
+from ipuflow.sim.fabric.fabric import end_row, follow_row
+from ipuflow.sim.fabric.host_port import serve_packets
 from ipuflow.sim.interpreter import run_tile, run_worker
-from ipuflow.sim.prefetching import prefetch_for_moving, prefetch_for_running
-from ipuflow.sim.state import ChipState, Core, Row, Status
-from ipuflow.trace import native, threads
 
 BATCH = 32
 _PATIENCE = 300_000  # looks at a helper's progress, before supposing that it has lost its core

@@ -9,25 +9,25 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ipuflow.arguments import ANY_WORD, path_of, whole_number
-from ipuflow.arrays import AnyArray
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.disassembler import text_or_data
 from ipuflow.asm.includes import on_disk
+from ipuflow.base.arguments import ANY_WORD, path_of, whole_number
+from ipuflow.base.arrays import AnyArray
+from ipuflow.base.errors import Error
+from ipuflow.base.files import decode_text, read_view
+from ipuflow.driver.faults import ChipError
 from ipuflow.elf.link import Image, link
 from ipuflow.elf.objects import UNDEFINED, ObjectFile
 from ipuflow.elf.read import read_object
 from ipuflow.elf.structures import kind_of
-from ipuflow.errors import Error
-from ipuflow.faults import ChipError
-from ipuflow.files import decode_text, read_view
-from ipuflow.isa.forms import BUNDLED
-from ipuflow.isa.registers import STACK, SupervisorCsr
+from ipuflow.jit import pointer_to
+from ipuflow.sim.core.state import SUPERVISOR, Issued
+from ipuflow.sim.core.weights import set_weights
 from ipuflow.sim.machine import Machine
-from ipuflow.sim.state import SUPERVISOR, Issued
-from ipuflow.sim.weights import set_weights
 from ipuflow.target import chip, memory
-from ipuflow.trace import pointer_to
+from ipuflow.target.isa.forms import BUNDLED
+from ipuflow.target.isa.registers import STACK, SupervisorCsr
 
 # Source text, or the bytes or path of a source file or an ELF object.
 Code: TypeAlias = str | bytes | os.PathLike[str] | ObjectFile

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from ipuflow.arrays import Ints, round_up
+from ipuflow.base.arrays import Ints, round_up
 
 TILES = 1472
 WORKERS = 6

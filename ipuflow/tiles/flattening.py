@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from ipuflow.graph.graph import Snapshot
 from ipuflow.graph.nodes import Computation, Node, Shape, drop_unused
-from ipuflow.layout import at_rank
 from ipuflow.ops.formulas import FORMULAS
+from ipuflow.target.layout import at_rank
 
 _ANY_SHAPE = {
     *FORMULAS,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import Ints, bounds, ceil_div, ints
+from ipuflow.base.arrays import Ints, bounds, ceil_div, ints
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape
 from ipuflow.target import chip

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ipuflow.arrays import AnyArray, ints
+from ipuflow.base.arrays import AnyArray, ints
 from ipuflow.graph.graph import MAX_AXES, Graph, checked_shape, checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Node, Shape
@@ -24,7 +24,7 @@ from ipuflow.kernels.kernel import Kernel
 from ipuflow.kernels.source import KernelSource, Parameter
 from ipuflow.ops.definition import whole
 from ipuflow.ops.movement import reshaped
-from ipuflow.tensors import saturate, stored
+from ipuflow.target.dtypes import saturate, stored
 from ipuflow.tiles.grids import checked_grid, pinned
 
 _ALIGNMENT = 32  # of every tensor's block

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ipuflow.arrays import ints
+from ipuflow.base.arrays import ints
 from ipuflow.graph.graph import checked_shape, checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.nodes import Shape

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ipuflow.arrays import Ints, ceil_div, ints
+from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.graph.graph import checked_tensor, operation
 from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
-from ipuflow.layout import LINE
 from ipuflow.ops.definition import node
+from ipuflow.target.layout import LINE
 from ipuflow.tiles.grids import checked_edges, checked_grid, pinned
 
 

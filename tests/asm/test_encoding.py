@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ipuflow.asm import AsmError, decode, encode
 from ipuflow.asm.assembler import assemble
-from ipuflow.isa.forms import BUNDLED, all_forms, form_of
+from ipuflow.target.isa.forms import BUNDLED, all_forms, form_of
 
 
 def test_every_known_case_encodes_to_its_words_and_back():

@@ -7,11 +7,11 @@ from helpers import ROOT
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.listing import listing
-from ipuflow.compiler.runtime import assemble_device
+from ipuflow.compiler.memory.runtime import assemble_device
 from ipuflow.elf.objects import ObjectFile, Section
 from ipuflow.elf.read import read_object
 from ipuflow.elf.write import write_object
-from ipuflow.isa.forms import all_forms
+from ipuflow.target.isa.forms import all_forms
 
 
 def essence(obj):

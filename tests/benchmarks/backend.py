@@ -10,13 +10,13 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.cache.artifacts import Given
 from ipuflow.cache.executor import Executor
-from ipuflow.compiler.place import place
-from ipuflow.compiler.plan import Buffer, Compute, Entry, Exchange, HostTensor, Move, Plan, Repeat, Sharded
+from ipuflow.compiler.memory.place import place
+from ipuflow.compiler.plan.plan import Buffer, Compute, Entry, Exchange, HostTensor, Move, Plan, Repeat, Sharded
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.graph.nodes import Computation, Node
-from ipuflow.layout import Cuts, Layout
-from ipuflow.stages import builds
+from ipuflow.stages.build import builds
 from ipuflow.target.chip import TILES
+from ipuflow.target.layout import Cuts, Layout
 
 LAYERS, WEIGHTS, WEIGHT_WORDS = 30, 9, 176  # 280 MB
 

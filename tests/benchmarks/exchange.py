@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from exchange_patterns import TILES, all_to_all, busiest, halo, permutation, rows_and_columns, scattered
 
 from ipuflow import exchange

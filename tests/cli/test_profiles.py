@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import ipuflow as ipu
 from ipuflow.cli.app import app
 from ipuflow.formats.profile_file import read_profile
-from ipuflow.profile.times import origin
+from ipuflow.profile.record.times import origin
 
 FILES = vectors.load("profile-expected.json")["files"]
 each_file = pytest.mark.parametrize("case", FILES, ids=lambda case: case["file"])

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan import Compute, flat_steps
+from ipuflow.compiler.plan.plan import Compute, flat_steps
 
 
 def small(rng, shape, dtype="float32"):

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ipuflow.arrays import ints
-from ipuflow.compiler.checks import CompilerError, check_placement, check_plan
-from ipuflow.compiler.misfit import Misfit
-from ipuflow.compiler.place import place
-from ipuflow.compiler.plan import Buffer, Compute, Contents, Entry, Plan, Repeat
+from ipuflow.base.arrays import ints
+from ipuflow.compiler.backend.checks import CompilerError, check_placement, check_plan
+from ipuflow.compiler.memory.misfit import Misfit
+from ipuflow.compiler.memory.place import place
+from ipuflow.compiler.plan.plan import Buffer, Compute, Contents, Entry, Plan, Repeat
 
 KIB = 1024
 

@@ -7,7 +7,7 @@ from plans import poison
 from random_graphs import RandomGraph
 
 import ipuflow as ipu
-from ipuflow.compiler.checks import check_placement
+from ipuflow.compiler.backend.checks import check_placement
 
 QUICK = 24
 

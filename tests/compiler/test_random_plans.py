@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from plans import Interpreter, build, poison
 
-from ipuflow.arrays import ints
-from ipuflow.compiler.plan import (
+from ipuflow.base.arrays import ints
+from ipuflow.compiler.plan.plan import (
     Buffer,
     Compute,
     Contents,
@@ -28,12 +28,12 @@ from ipuflow.compiler.plan import (
     Word,
     flattened,
 )
-from ipuflow.compiler.stamps import decode
-from ipuflow.devices import Device
+from ipuflow.compiler.plan.stamps import decode
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.formats.stamps import Stamps
-from ipuflow.layout import Cuts, Layout
 from ipuflow.session import Session
+from ipuflow.session.devices import Device
+from ipuflow.target.layout import Cuts, Layout
 
 LAYERS, STORE_ROWS = 4, 200
 

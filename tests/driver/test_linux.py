@@ -12,9 +12,9 @@ import pytest
 from fake_kernel import ATTACH, BUFFER_ATTACH, BUFFER_DETACH, MAILBOX, NODE
 
 import ipuflow as ipu
-from ipuflow import devices
 from ipuflow.driver import linux
 from ipuflow.driver.card import EXCHANGE_BLOCKS
+from ipuflow.session import devices
 
 GS1, GS2 = 0x302C, 0x3030
 

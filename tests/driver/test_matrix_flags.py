@@ -6,8 +6,9 @@ import pytest
 from helpers import normal, relative_rms
 
 import ipuflow as ipu
-from ipuflow import devices, sdk
+from ipuflow.driver import sdk
 from ipuflow.formats.package_file import parse_package
+from ipuflow.session import devices
 from ipuflow.target import amp
 
 ONE_STEP = """

@@ -9,11 +9,10 @@ import pytest
 from helpers import normal
 
 import ipuflow as ipu
-from ipuflow import devices
 from ipuflow.asm import encode
 from ipuflow.formats.package_file import parse_package
-from ipuflow.isa.forms import form_of
-from ipuflow.session import Session
+from ipuflow.session import Session, devices
+from ipuflow.target.isa.forms import form_of
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,15 @@ import programs
 import pytest
 import vectors
 
-from ipuflow.devices import Device
 from ipuflow.driver import boot
 from ipuflow.driver.calls import Program
 from ipuflow.driver.card import CardError, Ioctl, Register
+from ipuflow.driver.faults import ChipError
 from ipuflow.driver.marks import set_mark, step, wait
-from ipuflow.faults import ChipError
 from ipuflow.formats import frames
 from ipuflow.formats.configuration import parse_configuration
-from ipuflow.sim.card import SimulatedCard
+from ipuflow.session.devices import Device
+from ipuflow.sim.card.card import SimulatedCard
 
 BATCH = frames.batch(0, [b"code"] * 64)
 

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 import vectors
 
-from ipuflow import sdk
-from ipuflow.arrays import ints
-from ipuflow.driver import boot
+from ipuflow.base.arrays import ints
+from ipuflow.driver import boot, sdk
 from ipuflow.driver.calls import Program
 from ipuflow.driver.card import Ioctl
 from ipuflow.formats import frames

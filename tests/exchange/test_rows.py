@@ -5,7 +5,7 @@ import pytest
 import vectors
 
 from ipuflow import exchange
-from ipuflow.arrays import ints
+from ipuflow.base.arrays import ints
 from ipuflow.exchange import host
 from ipuflow.exchange.messages import messages_of
 from ipuflow.exchange.rows import encode_rows

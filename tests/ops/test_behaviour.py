@@ -8,7 +8,7 @@ from scipy import signal, special, stats
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan import Compute, Exchange, flat_steps
+from ipuflow.compiler.plan.plan import Compute, Exchange, flat_steps
 
 
 def run_all(functions, inputs, tiles):

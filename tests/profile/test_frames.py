@@ -12,7 +12,7 @@ from profile_files import encoded, sample, saved
 
 import ipuflow as ipu
 from ipuflow.formats.profile_file import KINDS
-from ipuflow.profile.gaps import Rectangles, gaps
+from ipuflow.profile.record.gaps import Rectangles, gaps
 from ipuflow.target import memory
 
 TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")

@@ -9,7 +9,7 @@ from profile_files import read_by_pycapnp
 import ipuflow as ipu
 from ipuflow.formats.package_file import parse_package
 from ipuflow.profile.gathering import of_run
-from ipuflow.profile.timeline import Call
+from ipuflow.profile.record.timeline import Call
 from ipuflow.target import memory
 
 TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")

@@ -7,7 +7,7 @@ from exchange_patterns import random_transfers
 from numpy.testing import assert_array_equal
 
 from ipuflow import exchange
-from ipuflow.faults import ChipError
+from ipuflow.driver.faults import ChipError
 from ipuflow.sim import Chip
 from ipuflow.sim.power import zeros
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ipuflow.asm import decode
-from ipuflow.faults import ChipError
-from ipuflow.isa.forms import all_forms
+from ipuflow.driver.faults import ChipError
 from ipuflow.sim import Tile
-from ipuflow.sim.cpu import MEANINGS
+from ipuflow.sim.core.cpu import MEANINGS
+from ipuflow.target.isa.forms import all_forms
 
 ONE, LARGE, NAN = 0x3F800000, 0x7F000000, 0x7FC00000
 

@@ -6,7 +6,7 @@ import pytest
 import ipuflow as ipu
 from ipuflow import exchange
 from ipuflow.asm import encode
-from ipuflow.faults import ChipError, UnwrittenReadWarning
+from ipuflow.driver.faults import ChipError, UnwrittenReadWarning
 from ipuflow.program import Binding, Compute, Exchange
 from ipuflow.sim import Chip, Tile
 

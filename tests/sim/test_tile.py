@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ipuflow.asm.assembler import assemble
+from ipuflow.driver.faults import ChipError
 from ipuflow.elf.write import write_object
-from ipuflow.faults import ChipError
 from ipuflow.sim import Tile
 
 

@@ -5,12 +5,12 @@ import pytest
 import vectors
 
 from ipuflow.asm import decode
-from ipuflow.faults import ChipError
-from ipuflow.isa.forms import BUNDLED, all_forms
+from ipuflow.driver.faults import ChipError
 from ipuflow.sim import Tile
-from ipuflow.sim.cpu import MEANINGS
+from ipuflow.sim.core.cpu import MEANINGS
 from ipuflow.sim.machine import Machine
 from ipuflow.target import amp
+from ipuflow.target.isa.forms import BUNDLED, all_forms
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*both halves of the bundle write")
 

@@ -110,7 +110,7 @@ def test_nested_and_shadowing_includes_miss(checkout):
 def test_an_edit_to_our_own_code_misses_in_the_stages_that_reach_it(checkout):
     cycles = checkout.run()["cycles"]
     checkout.edit(
-        "ipuflow/compiler/codegen.py",
+        "ipuflow/compiler/backend/codegen.py",
         "[_CALL.encode(LINK, 0)]",
         '[form("delay").encode(60), _CALL.encode(LINK, 0)]',
     )
@@ -118,7 +118,7 @@ def test_an_edit_to_our_own_code_misses_in_the_stages_that_reach_it(checkout):
     assert ran(slower["stages"]) == {"codegen", "link", "package", "frames"} | RUN_STAGES
     assert slower["cycles"] > cycles
 
-    checkout.edit("ipuflow/sim/card.py", "patience = 1e-3", "patience = 0.002")
+    checkout.edit("ipuflow/sim/card/card.py", "patience = 1e-3", "patience = 0.002")
     assert ran(checkout.run()["stages"]).isdisjoint(BUILD_STAGES)
     assert statuses(checkout, "--set", "seed=5")["load"] == ("will run", "inputs changed")
 
@@ -139,8 +139,8 @@ EDITS = [
     ("ipuflow/ops/elementwise.py", 'np.add, "a + b"', 'np.add, "-(-a - b)"'),
     ("ipuflow/device/kernel.inc", "FRAME_BYTES 32", "FRAME_BYTES 64"),
     ("ipuflow/device/runtime.S", "    br $m9\n", "    nop\n    br $m9\n"),
-    ("ipuflow/compiler/spread.py", "SMALLEST_SHARD = 16", "SMALLEST_SHARD = 128"),
-    ("ipuflow/compiler/runtime.py", "SCRATCH = 0x52000", "SCRATCH = 0x052800"),
+    ("ipuflow/compiler/plan/spread.py", "SMALLEST_SHARD = 16", "SMALLEST_SHARD = 128"),
+    ("ipuflow/compiler/memory/runtime.py", "SCRATCH = 0x52000", "SCRATCH = 0x052800"),
 ]
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div, ints
+from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.compiler.builder import Builder, Loop
-from ipuflow.compiler.plan import UNIT, Sharded
+from ipuflow.compiler.plan.plan import UNIT, Sharded
 from ipuflow.compiler.products.attention_kernels import merging_source, weighing_source
 from ipuflow.compiler.products.attention_search import (
     Attention,
@@ -30,7 +30,7 @@ from ipuflow.compiler.products.slices import sliced
 from ipuflow.compiler.products.sums import gather_parts
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node
-from ipuflow.layout import LINE, Cuts, Layout, at_rank
+from ipuflow.target.layout import LINE, Cuts, Layout, at_rank
 
 # FP16 scores hide a key by -65,504, which such a scale leaves far below any other score.
 _HALF_SCALES = (2.0**-7, 2.0**7)

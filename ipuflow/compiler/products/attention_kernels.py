@@ -8,8 +8,8 @@ of its weights.
 import math
 import re
 
-from ipuflow.compiler.plan import Sharded
-from ipuflow.layout import LINE
+from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.target.layout import LINE
 
 _WORD = {"float16": "f16v4", "float32": "f32v2"}
 _PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div, ints, round_up
-from ipuflow.compiler.plan import line_bytes
+from ipuflow.base.arrays import Ints, ceil_div, ints, round_up
+from ipuflow.compiler.plan.plan import line_bytes
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
 from ipuflow.compiler.products.search import (
@@ -23,8 +23,8 @@ from ipuflow.compiler.products.search import (
 )
 from ipuflow.compiler.products.slices import slicing
 from ipuflow.compiler.products.supply import Operand, Source, Supply, copying_choices, demand, pick, supply
-from ipuflow.layout import LINE
 from ipuflow.target import chip, memory
+from ipuflow.target.layout import LINE
 
 _MAX_STAGES = 256
 _PASSES = (1, 2, 4, 8, 16, 32, 64)

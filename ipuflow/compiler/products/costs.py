@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from ipuflow.arrays import ceil_div, round_up
-from ipuflow.compiler.plan import line_bytes
+from ipuflow.base.arrays import ceil_div, round_up
+from ipuflow.compiler.plan.plan import line_bytes
 from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
-from ipuflow.layout import LINE
 from ipuflow.target import chip, memory
+from ipuflow.target.layout import LINE
 
 INTERLEAVED_ROOM = memory.END - memory.INTERLEAVED - 2048  # bytes, less what the kernels read past their sums
 TURN_CODE = 200  # bytes, for the calls and rows of one turn

@@ -8,18 +8,18 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div
+from ipuflow.base.arrays import Ints, ceil_div
 from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.plan import Sharded, line_bytes
+from ipuflow.compiler.move.redistribute import redistribute
+from ipuflow.compiler.plan.plan import Sharded, line_bytes
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.room import Room
 from ipuflow.compiler.products.slices import shared_out, sliced
 from ipuflow.compiler.products.supply import Lying, Operand, Source
-from ipuflow.compiler.redistribute import redistribute
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Shape
-from ipuflow.layout import LINE, Cuts, Layout
 from ipuflow.ops.movement import VIEWS
+from ipuflow.target.layout import LINE, Cuts, Layout
 
 _Item = TypeVar("_Item")
 Axis = tuple[int, Cuts] | None  # an axis of a grid of tiles, and how it cuts an axis of a tensor

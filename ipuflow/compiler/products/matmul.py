@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div
-from ipuflow.compiler.plan import Sharded
+from ipuflow.base.arrays import Ints, ceil_div
+from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.factors import Factor, Feed, Order, turns_of
 from ipuflow.compiler.products.multiply import multiply
 from ipuflow.compiler.products.notes import explain_product
@@ -17,7 +17,7 @@ from ipuflow.compiler.products.sums import add_parts, round_sums
 from ipuflow.compiler.products.supply import Free, Lying
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node
-from ipuflow.layout import LINE, Cuts, Layout, at_rank
+from ipuflow.target.layout import LINE, Cuts, Layout, at_rank
 
 
 def lower_matmul(values: Values, node: Node) -> Sharded:

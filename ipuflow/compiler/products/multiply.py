@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ipuflow.arrays import Ints, expand, ints
+from ipuflow.base.arrays import Ints, expand, ints
 from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.plan import Sharded
+from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.costs import MATRIX_KERNELS, Kernel
 from ipuflow.compiler.products.factors import Served
 from ipuflow.compiler.products.search import looped_axes
-from ipuflow.layout import LINE
+from ipuflow.target.layout import LINE
 
 LINES_READ_PAST = 12
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ipuflow.arrays import Ints, ints
-from ipuflow.compiler import runtime
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.products.supply import Free
 from ipuflow.compiler.values import Values
 from ipuflow.graph.nodes import Node

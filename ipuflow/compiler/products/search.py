@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div, ints, round_up
-from ipuflow.compiler.plan import line_bytes
+from ipuflow.base.arrays import Ints, ceil_div, ints, round_up
+from ipuflow.compiler.plan.plan import line_bytes
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, share_out
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
 from ipuflow.compiler.products.slices import Slicing, best_slicing
 from ipuflow.compiler.products.supply import Lying, Operand, Source, Supply, copying_choices, demand, pick, supply
-from ipuflow.compiler.spread import SMALLEST_SHARD, share_out
-from ipuflow.layout import LINE
 from ipuflow.ops.products import MAX_STAGES
 from ipuflow.target import chip, memory
+from ipuflow.target.layout import LINE
 
 _MEMORY_GRAIN = 4096  # bytes. Plans that overrun their budget by about as much are ranked by their speed
 _PASSES = (1, 2, 4, 8, 16)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import ceil_div
-from ipuflow.compiler.spread import SMALLEST_SHARD, cut_up, share_out
-from ipuflow.layout import Layout
+from ipuflow.base.arrays import ceil_div
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, cut_up, share_out
+from ipuflow.target.layout import Layout
 
 
 class Slicing(NamedTuple):

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.arrays import Ints
+from ipuflow.base.arrays import Ints
 from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.plan import Sharded
+from ipuflow.compiler.move.redistribute import redistribute
+from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products import costs
-from ipuflow.compiler.redistribute import redistribute
-from ipuflow.layout import LINE, Cuts, Layout
-from ipuflow.tensors import SHORT_NAMES
+from ipuflow.target.dtypes import SHORT_NAMES
+from ipuflow.target.layout import LINE, Cuts, Layout
 
 
 def gather_parts(builder: Builder, partials: Sharded, slices: Layout) -> Sharded:

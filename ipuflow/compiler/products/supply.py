@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.arrays import Ints, ceil_div, ints
+from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.slices import Slicing, best_slicing
 from ipuflow.exchange.pairing import SHORTEST_PAIRED
-from ipuflow.layout import LINE
+from ipuflow.target.layout import LINE
 
 _LONG_MESSAGE = 8192  # bytes. Thinner slices of a stored operand only make more messages
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ipuflow.isa.registers import Register, Zone
 from ipuflow.kernels.back import bundling
 from ipuflow.kernels.back.machine import Code, Op, Slot
 from ipuflow.kernels.back.pipelining import pipeline
 from ipuflow.kernels.back.selection import LONGEST_REPEAT, MOST_REPEATS
 from ipuflow.kernels.ir import Builder
+from ipuflow.target.isa.registers import Register, Zone
 
 _FIRST_ARGUMENT, _FREE_REGISTERS = 2, 10
 _OPPOSITES = {"brnz": "brz", "brneg": "brpos", "brpos": "brneg"}

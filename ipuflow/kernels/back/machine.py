@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from ipuflow.isa.forms import forms_by_mnemonic
 from ipuflow.kernels.ir import Place
+from ipuflow.target.isa.forms import forms_by_mnemonic
 
 # An instruction on its own is never bundled, and nothing moves past it.
 Lane: TypeAlias = Literal["main", "aux", "alone"]

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 
-from ipuflow.isa.forms import forms_by_mnemonic
-from ipuflow.isa.registers import ZERO
 from ipuflow.kernels.back import special
 from ipuflow.kernels.back.addresses import plan_steps
 from ipuflow.kernels.back.machine import Code, Op, Repeat, Slot, Variable, copy, slots_of
 from ipuflow.kernels.ir import WORD, Block, Builder, Loop, Node, Place, signed
+from ipuflow.target.isa.forms import forms_by_mnemonic
+from ipuflow.target.isa.registers import ZERO
 
 MOST_REPEATS, _MOST_IMMEDIATE_REPEATS = 0xFFFF, 0xFFF
 LONGEST_REPEAT = 256

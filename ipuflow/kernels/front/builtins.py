@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from ipuflow.isa.registers import VERTEX_BASE, WORKER_BASE
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, operators, values
@@ -16,6 +15,7 @@ from ipuflow.kernels.front.values import Number, Value, cast, scalar, type_of, t
 from ipuflow.kernels.front.variables import describe
 from ipuflow.kernels.ir import Node, trailing_zeros
 from ipuflow.kernels.types import F16, F32, FLOATS, I32, TRUTHS, TYPES, U32, Type
+from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE
 
 MOST_LOCAL_BYTES = 256
 MOST_UNROLLED = 1024

@@ -7,8 +7,6 @@ from typing import NamedTuple
 from ipuflow.asm import expressions
 from ipuflow.asm.instructions import parse_instruction
 from ipuflow.asm.source import MistakeError as AsmMistakeError
-from ipuflow.isa.forms import Form
-from ipuflow.isa.registers import CSR_NAMES, REGISTERS, Register
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.context import Context, number
 from ipuflow.kernels.front.memory import Array, Touch
@@ -16,6 +14,8 @@ from ipuflow.kernels.front.values import IN_M, Value, half_of, scalar, typed
 from ipuflow.kernels.front.variables import describe
 from ipuflow.kernels.ir import Affine, Node, Place
 from ipuflow.kernels.types import F16, Type
+from ipuflow.target.isa.forms import Form
+from ipuflow.target.isa.registers import CSR_NAMES, REGISTERS, Register
 
 _PLACEHOLDER = re.compile(r"\{(\d{1,3})\}")
 _GENERAL = {"m": 12, "a": 8}

@@ -1,11 +1,11 @@
 """What a notebook shows of a profile: a summary that needs no script, with the whole report folded beneath it."""
 
-from ipuflow import markup
-from ipuflow.markup import Markup, tag
+from ipuflow.base import markup
+from ipuflow.base.markup import Markup, tag
 from ipuflow.profile.findings import findings, headline
+from ipuflow.profile.record.tables import records
 from ipuflow.profile.recording import Recording
 from ipuflow.profile.report.page import OPERATION_COLUMNS, report_html
-from ipuflow.profile.tables import records
 
 _MOST_SAMPLES = 200_000  # beyond this the report would weigh on the notebook's file
 _MOST_OPERATIONS = 12

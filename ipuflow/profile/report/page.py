@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.markup import Markup, joined, tag
-from ipuflow.profile.details import Stages
+from ipuflow.base.markup import Markup, joined, tag
 from ipuflow.profile.findings import counted, findings, percent, scaled
+from ipuflow.profile.record.details import Stages
+from ipuflow.profile.record.tables import length, records
 from ipuflow.profile.recording import Recording
 from ipuflow.profile.report.payload import payload
-from ipuflow.profile.tables import length, records
 from ipuflow.target import memory
 
 _ASSETS = Path(__file__).with_name("assets")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.arrays import AnyArray, Ints, round_up
+from ipuflow.base.arrays import AnyArray, Ints, round_up
 from ipuflow.formats.coded import Coded
-from ipuflow.profile.details import Blocks, Phases
+from ipuflow.profile.record.details import Blocks, Phases
+from ipuflow.profile.record.tables import columns, is_one_of, take
+from ipuflow.profile.record.times import numbered
 from ipuflow.profile.recording import Recording
-from ipuflow.profile.tables import columns, is_one_of, take
-from ipuflow.profile.times import numbered
 from ipuflow.target import chip, memory
 
 _SAMPLE_COLUMNS = ("phase", "kind", "operation", "source", "kernel", "cause", "cycles", "waiting", "passes", "metadata")

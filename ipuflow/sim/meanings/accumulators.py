@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from ipuflow.isa.registers import SupervisorCsr, UpperCsr
-from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import MEANINGS, Cpu, means
-from ipuflow.sim.numbers import from_halves, from_quarters, from_singles, quarter_scale, to_halves, to_singles
-from ipuflow.sim.state import EVEN, ODD, UNITS
-from ipuflow.sim.weights import Weights, set_weights, widen_weights
+from ipuflow.jit import F32, Array, switch
+from ipuflow.jit.vectors import FLOAT, HALFWORD, MASK, WORD, Vector
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.cpu import MEANINGS, Cpu, means
+from ipuflow.sim.core.numbers import from_halves, from_quarters, from_singles, quarter_scale, to_halves, to_singles
+from ipuflow.sim.core.state import EVEN, ODD, UNITS
+from ipuflow.sim.core.weights import Weights, set_weights, widen_weights
 from ipuflow.target import amp
-from ipuflow.trace import F32, Array, switch
-from ipuflow.trace.vectors import FLOAT, HALFWORD, MASK, WORD, Vector
+from ipuflow.target.isa.registers import SupervisorCsr, UpperCsr
 
 _SET = UNITS // 2
 

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
-from ipuflow.isa.registers import VERTEX_BASE, WORKER_BASE, SupervisorCsr, UpperCsr, WorkerCsr
-from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import MEANINGS, Cpu, is_code, means
-from ipuflow.sim.generator import seed
+from ipuflow.jit import native, switch, when
+from ipuflow.jit.integers import choose
+from ipuflow.jit.vectors import FLOAT, Vector
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.cpu import MEANINGS, Cpu, is_code, means
+from ipuflow.sim.core.generator import seed
+from ipuflow.sim.core.numbers import ROUNDING_MODE
+from ipuflow.sim.core.prefetching import leave_trail
+from ipuflow.sim.core.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
+from ipuflow.sim.core.weights import set_weights
 from ipuflow.sim.meanings import exchange
-from ipuflow.sim.numbers import ROUNDING_MODE
-from ipuflow.sim.prefetching import leave_trail
-from ipuflow.sim.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
-from ipuflow.sim.weights import set_weights
 from ipuflow.target import chip, memory
-from ipuflow.trace import native, switch, when
-from ipuflow.trace.integers import choose
-from ipuflow.trace.vectors import FLOAT, Vector
+from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE, SupervisorCsr, UpperCsr, WorkerCsr
 
 _LIKELY_POINTERS = 2, 3, 4  # a kernel's first arguments
 

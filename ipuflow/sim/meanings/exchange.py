@@ -2,14 +2,14 @@
 
 import ctypes
 
-from ipuflow.isa.registers import SupervisorCsr, Zone
-from ipuflow.sim.causes import Cause, stop
-from ipuflow.sim.cpu import Cpu, means
-from ipuflow.sim.state import LOG_LENGTH, PIPELINE, SHORT_LOG, SUPERVISOR, Event, Log, Row, Status, TileState
+from ipuflow.jit import U8, finish, native, switch, when
+from ipuflow.jit.integers import choose
+from ipuflow.jit.records import copy_bytes, view
+from ipuflow.sim.core.causes import Cause, stop
+from ipuflow.sim.core.cpu import Cpu, means
+from ipuflow.sim.core.state import LOG_LENGTH, PIPELINE, SHORT_LOG, SUPERVISOR, Event, Log, Row, Status, TileState
 from ipuflow.target import fabric, memory
-from ipuflow.trace import U8, finish, native, switch, when
-from ipuflow.trace.integers import choose
-from ipuflow.trace.records import copy_bytes, view
+from ipuflow.target.isa.registers import SupervisorCsr, Zone
 
 BASE_PUT_CYCLES = 13
 MAY_STAY_OPEN = 1  # in the `sctl` of a selection that a put made, perhaps for the phase to come

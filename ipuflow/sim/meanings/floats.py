@@ -4,10 +4,10 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
-from ipuflow.isa.registers import UpperCsr
-from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import MEANINGS, Cpu, means
-from ipuflow.sim.numbers import (
+from ipuflow.jit.vectors import BYTE, DOUBLE, FLOAT, HALFWORD, MASK, WORD, Vector
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.cpu import MEANINGS, Cpu, means
+from ipuflow.sim.core.numbers import (
     INFINITY,
     Condition,
     from_halves,
@@ -19,7 +19,7 @@ from ipuflow.sim.numbers import (
     to_quarters,
     to_singles,
 )
-from ipuflow.trace.vectors import BYTE, DOUBLE, FLOAT, HALFWORD, MASK, WORD, Vector
+from ipuflow.target.isa.registers import UpperCsr
 
 
 def _extreme(largest: bool, a: Vector, b: Vector) -> Vector:

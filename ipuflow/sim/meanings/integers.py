@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any
 
-from ipuflow.sim.cpu import MEANINGS, Meaning, Value
-from ipuflow.trace.integers import choose, larger, smaller
-from ipuflow.trace.vectors import BYTE, HALFWORD, WORD, Vector
+from ipuflow.jit.integers import choose, larger, smaller
+from ipuflow.jit.vectors import BYTE, HALFWORD, WORD, Vector
+from ipuflow.sim.core.cpu import MEANINGS, Meaning, Value
 
 
 def signed(value: int) -> int:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from ipuflow.sim.causes import Cause
-from ipuflow.sim.cpu import MEANINGS, Cpu, Value, means, pack_pointers
-from ipuflow.trace.vectors import WORD, Vector
+from ipuflow.jit.vectors import WORD, Vector
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.cpu import MEANINGS, Cpu, Value, means, pack_pointers
 
 
 def _spread(item: Vector) -> Vector:

@@ -1,9 +1,9 @@
 """Random numbers."""
 
-from ipuflow.sim.cpu import Cpu, means
-from ipuflow.sim.generator import draw
-from ipuflow.sim.numbers import to_halves
-from ipuflow.trace.vectors import DOUBLE, FLOAT, HALFWORD, WORD, Vector
+from ipuflow.jit.vectors import DOUBLE, FLOAT, HALFWORD, WORD, Vector
+from ipuflow.sim.core.cpu import Cpu, means
+from ipuflow.sim.core.generator import draw
+from ipuflow.sim.core.numbers import to_halves
 
 
 @means("urand32", "urand64")

@@ -1,0 +1,191 @@
+"""Executing a pipeline file, and finding what it asks for."""
+
+import codecs
+import contextlib
+import functools
+import importlib.machinery as machinery
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from ipuflow.base.callers import is_ours, location
+from ipuflow.base.errors import Error
+from ipuflow.cache import options, origins
+from ipuflow.cache.artifacts import Application, Artifact
+from ipuflow.cache.executor import Executor, using
+from ipuflow.cli.kinds import Kind, expect
+from ipuflow.stages.pipeline import STAGES, Pipeline
+from ipuflow.stages.run.profile import summary
+
+MAX_BYTES = 16 << 20
+_MODULE = "__pipeline__"  # not __main__, so that a file can also run itself under `if __name__ == "__main__"`
+
+
+class ScriptError(Error):
+    """A pipeline file, or what the command line says about it, is wrong."""
+
+
+@dataclass
+class Job:
+    """One entry of the file's `pipeline`, with the artifacts of each stage that is asked for."""
+
+    name: str | None
+    pipeline: Pipeline | None
+    stages: dict[str, list[Artifact]]
+
+
+@dataclass
+class Script:
+    path: Path
+    entries: dict[str | None, Pipeline | Artifact]
+    executor: Executor
+    scope: options.Scope
+    stdout: TextIO  # with --json, the user's own prints go to standard error instead
+
+    def jobs(self, until: str | None, check: bool) -> list[Job]:
+        jobs = []
+        for name, entry in self.entries.items():
+            pipeline = entry if isinstance(entry, Pipeline) else None
+            if isinstance(entry, Pipeline):
+                stages = entry._stages(until if until in STAGES else STAGES[-1] if check else STAGES[-2])
+                if "load" in stages and "summary" not in stages:  # a run has its figures, wherever it stops
+                    stages["summary"] = [summary(stages["load"][0])]
+            else:
+                stages = {"value": [entry]}
+            if until and until not in stages:
+                own = _stages_under(entry)
+                stages = {until: list(own[until])} if until in own else {}
+            jobs.append(Job(name, pipeline, stages))
+        if not any(job.stages for job in jobs):
+            known = [name for entry in self.entries.values() for name in _stages_under(entry)]
+            known += STAGES * any(job.pipeline for job in jobs)
+            raise ScriptError(f'{self.path} has no stage "{until}"; it has {", ".join(dict.fromkeys(known))}')
+        return jobs
+
+    def check_settings(self, stages_have_run: bool) -> None:
+        """A setting that nothing reads is most likely misspelt. A user's stage may read one when it runs."""
+        read = {*self.scope.read, *self.executor.options_read}
+        unread = [name for name in self.scope.settings if name not in read]
+        if unread and (stages_have_run or not any(map(_has_user_stage, self.entries.values()))):
+            known = ", ".join(sorted(read)) or "none"
+            raise ScriptError(f'{self.path} has no option "{unread[0]}"; its options are: {known}')
+
+
+def _has_user_stage(entry: Pipeline | Artifact) -> bool:
+    return any(not each._stage._is_ours for found in _stages_under(entry).values() for each in found)
+
+
+def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[Application]]:
+    """By name, the stages that an artifact needs, or that a pipeline's inputs and parameters do."""
+    found: dict[str, list[Application]] = {}
+    pending = [*entry._parameters.values(), *(entry._inputs or {}).values()] if isinstance(entry, Pipeline) else [entry]
+    seen = set()
+    while pending:
+        if isinstance(artifact := pending.pop(), Application) and artifact not in seen:
+            seen.add(artifact)
+            pending += artifact._inputs
+            found.setdefault(artifact._stage.__name__, []).append(artifact)
+    return found
+
+
+@contextlib.contextmanager
+def open_script(
+    path: Path,
+    cache: str | None,
+    team_cache: str | None,
+    scheduler: str | None,
+    settings: list[str],
+    as_json: bool,
+    model: Callable[[], Pipeline] | None = None,
+) -> Iterator[Script]:
+    """`model` makes the pipeline of a file that is not Python."""
+    for setting in settings:
+        if "=" not in setting:
+            raise ScriptError(f'--set takes NAME=VALUE, not "{setting}"')
+    scope = options.Scope({name.strip(): value for name, _, value in (each.partition("=") for each in settings)})
+    make, stdout = model or functools.partial(_execute, path, _compile(path)), sys.stdout
+    executor = Executor(cache, team_cache, scheduler, scope.settings)
+    with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
+        yield Script(path, _entries(path, make()), executor, scope, stdout)
+
+
+def _compile(path: Path) -> types.CodeType:
+    try:
+        if not path.is_file():
+            problem = "this is a folder" if path.is_dir() else "there is no such file"
+            raise ScriptError(f"{path}: {problem}; give the path of a Python file that defines `pipeline`")
+        expect(path, Kind.PYTHON)
+        if path.stat().st_size > MAX_BYTES:
+            raise ScriptError(
+                f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; write one that defines `pipeline`"
+            )
+        source = path.read_bytes()
+    except OSError as error:
+        raise ScriptError(f"{path}: {error.strerror}") from None
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ScriptError(f"{path}: this is in UTF-16, which Python does not read; save it as UTF-8")
+    try:
+        return compile(source, str(path.absolute()), "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        line, message = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise ScriptError(f"{path}:{line}: this is not valid Python: {message}") from None
+
+
+class _FreshLoader(machinery.SourceFileLoader):
+    """Python trusts a .pyc file while its source has the same size and second, which an edit can keep."""
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def _finder_for_user(folder: str) -> machinery.FileFinder:
+    if not Path(folder or ".").is_dir() or not origins.is_users_folder(folder):
+        raise ImportError
+    return machinery.FileFinder(
+        folder, (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (_FreshLoader, machinery.SOURCE_SUFFIXES)
+    )
+
+
+def _execute(path: Path, code: types.CodeType) -> object:
+    """Returns the file's `pipeline`."""
+    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    module.__file__ = code.co_filename
+    sys.path.insert(0, str(path.resolve().parent))
+    sys.path_hooks.insert(0, _finder_for_user)
+    sys.path_importer_cache.clear()
+    sys.argv = [str(path)]
+    try:
+        exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_ours(each[0])]
+        own = [each for each in frames if origins.owner_of(each[0].f_globals.get("__name__")) == "user"]
+        line = location(*own[-1])
+        if isinstance(error, Error):
+            raise error if _starts_with_a_line(str(error)) else ScriptError(f"{line}: {error}") from None
+        raise ScriptError(f"{line}: {type(error).__name__}: {error}") from None
+    if not hasattr(module, "pipeline"):
+        raise ScriptError(f"{path} does not define `pipeline`; add: pipeline = ipu.Pipeline(g, inputs=...)")
+    return module.pipeline
+
+
+def _starts_with_a_line(message: str) -> bool:
+    return message.partition(": ")[0].rpartition(":")[2].isdigit()
+
+
+def _entries(path: Path, value: object) -> dict[str | None, Any]:
+    entries: dict[str | None, Any] = (
+        {str(name): each for name, each in value.items()} if isinstance(value, dict) else {None: value}
+    )
+    if isinstance(value, dict) and not 0 < len(entries) == len(value):
+        raise ScriptError(f"{path}: the dict `pipeline` must have at least one entry, and keys that print differently")
+    for name, entry in entries.items():
+        if not isinstance(entry, Pipeline | Artifact):
+            what = "`pipeline`" if name is None else f"pipeline[{name!r}]"
+            raise ScriptError(
+                f"{path}: {what} is a {type(entry).__name__}; make it an ipu.Pipeline, an artifact, or a dict of them"
+            )
+    return entries

@@ -1,0 +1,155 @@
+"""From one tile's program to its supervisor code and its pools of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipuflow.base.arrays import Ints, Words, bounds, ints
+from ipuflow.compiler.backend.listing import Listing, Op, fields
+from ipuflow.compiler.memory.runtime import MAIN, State
+from ipuflow.elf.link import Segment
+from ipuflow.target.isa.forms import form
+from ipuflow.target.isa.registers import LINK
+
+SECTIONS = (MAIN, "exchange_rows", "host_rows")
+
+_SP, _ZERO = 11, 15
+_SET, _SET_HIGH, _PUT = form("setzi", "m u"), form("or", "m m hi"), form("put")
+_LOAD, _STORE = form("ld32", "m m m u"), form("st32", "m m m u")
+_ADD, _ADD_NUMBER, _SUBTRACT = form("add", "m m m"), form("add", "m m s"), form("sub", "m m m")
+_MULTIPLY, _EQUALS = form("mul", "m m m"), form("cmpeq", "m m u")
+_CALL, _JUMP, _IF_ZERO, _IF_NOT_ZERO = form("call"), form("bri"), form("brz"), form("brnz")
+
+
+@dataclass(frozen=True)
+class TileObject:
+    """The addresses in `main` count from the start of their targets: the sections, and after them the callees.
+
+    Its tables of words are kept as bytes, which the cache stores faster than many small arrays.
+    """
+
+    sections: tuple[bytes, ...]
+    callees: tuple[str, ...]
+    references: bytes  # a row for each: the instruction's index, its target, and how far the address is shifted down
+    nodes: bytes  # a row for each stretch of `main`: the offset at which it ends, and the number of its node plus 1
+    data: tuple[Segment, ...]
+    code_regions: tuple[range, ...]
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name} {len(each):,} bytes" for name, each in zip(SECTIONS, self.sections, strict=True))
+        return f"<a tile's program: {sizes}; needs {', '.join(self.callees)}>"
+
+
+class _Sometimes(NamedTuple):
+    """An instruction that only some operations of a kind need."""
+
+    word: Any
+    is_needed: Any
+
+
+def _set(register: Any, value: Any) -> list[Any]:
+    return [_SET.encode(register, value), _Sometimes(_SET_HIGH.encode(register, register, value), value >> 20 > 0)]
+
+
+def _load(register: Any, word: Any) -> Any:
+    return _LOAD.encode(register, _SP, _ZERO, word)
+
+
+def _store(register: Any, word: Any) -> Any:
+    return _STORE.encode(register, _SP, _ZERO, word)
+
+
+# The instructions for an operation's value, register and tag. $m0 and $m1 are free. An address goes in the last one.
+_INSTRUCTIONS: dict[Op, Callable[[Any, Any, Any], list[Any]]] = {
+    Op.SET: lambda value, register, _: _set(register, value),
+    Op.ADVANCE: lambda value, register, depth: [
+        _load(0, State.COUNTERS + depth),
+        *_set(1, value),
+        _MULTIPLY.encode(0, 0, 1),
+        _ADD.encode(register, register, 0),
+    ],
+    Op.LOAD: lambda address, register, _: [_SET.encode(0, address), _LOAD.encode(register, 0, _ZERO, 0)],
+    Op.ROW: lambda _, register, __: [_SET.encode(register, 0)],
+    Op.TABLE: lambda _, register, __: [_SET.encode(register, 0)],
+    Op.CALL: lambda *_: [_CALL.encode(LINK, 0)],
+    Op.PUT: lambda _, register, csr: [_PUT.encode(csr, register)],
+    Op.LABEL: lambda *_: [],
+    Op.JUMP: lambda *_: [_JUMP.encode(0)],
+    Op.UNLESS: lambda address, *_: [_SET.encode(0, address), _LOAD.encode(0, 0, _ZERO, 0), _IF_ZERO.encode(0, 0)],
+    Op.SELECT: lambda value, register, _: [_EQUALS.encode(0, register, value), _IF_NOT_ZERO.encode(0, 0)],
+    Op.PASS: lambda _, register, depth: [
+        _load(register, State.COUNTERS + depth),
+        _load(0, State.LATER_PASSES),
+        _ADD_NUMBER.encode(register, register, 1),
+        _ADD_NUMBER.encode(0, 0, 1),
+        _store(register, State.COUNTERS + depth),
+        _store(0, State.LATER_PASSES),
+    ],
+    Op.UNTIL: lambda value, register, _: [*_set(0, value), _SUBTRACT.encode(0, 0, register), _IF_NOT_ZERO.encode(0, 0)],
+    Op.LEAVE: lambda _, __, depth: [
+        _load(0, State.LATER_PASSES),
+        _load(1, State.COUNTERS + depth),
+        _SUBTRACT.encode(0, 0, 1),
+        _store(0, State.LATER_PASSES),
+        _store(_ZERO, State.COUNTERS + depth),
+    ],
+}
+_MOST_INSTRUCTIONS = 6
+
+# By kind, the section that an operation's address is in, or -1. That of a call is found from its value.
+_TARGETS = np.full(len(Op), -1)
+_TARGETS[[Op.JUMP, Op.UNLESS, Op.SELECT, Op.UNTIL]] = 0
+_TARGETS[[Op.ROW, Op.TABLE, Op.CALL]] = 1, 2, len(SECTIONS)
+
+
+def generate(listing: Listing) -> TileObject:
+    kinds, values, registers, tags = fields(listing.ops)
+    code, edges = _instructions(kinds, values, registers, tags)
+    last, targets = edges[1:] - 1, _TARGETS[kinds]
+
+    labels = np.zeros(tags.max() + 1, np.int64)
+    labels[tags[kinds == Op.LABEL]] = edges[:-1][kinds == Op.LABEL]
+    code[last[targets == 0]] += labels[tags[targets == 0]]
+    is_pooled, is_call = (kinds == Op.ROW) | (kinds == Op.TABLE), kinds == Op.CALL
+    pools, offsets = _pooled(listing.tables, values[is_pooled], targets[is_pooled])
+    code[last[is_pooled]] += ints(offsets)
+    targets[is_call] += values[is_call]
+    references = np.column_stack([last, targets, 2 * ~is_pooled])[targets >= 0]
+
+    nodes = np.column_stack([4 * edges[1:], tags])[is_call]
+    nodes = nodes[np.append(nodes[1:, 1] != nodes[:-1, 1], True)]
+    return TileObject(
+        (code.astype("<u4").tobytes(), *pools),
+        listing.symbols,
+        references.astype("<u4").tobytes(),
+        nodes.astype("<u4").tobytes(),
+        listing.data,
+        listing.code_regions,
+    )
+
+
+def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tuple[Ints, Ints]:
+    """The words, and where those of each operation start."""
+    words = np.zeros((len(kinds), _MOST_INSTRUCTIONS), np.int64)
+    is_kept = np.zeros(words.shape, bool)
+    for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+        rows = np.flatnonzero(kinds == kind)
+        for column, each in enumerate(_INSTRUCTIONS[Op(kind)](values[rows], registers[rows], tags[rows])):
+            words[rows, column], is_kept[rows, column] = each if isinstance(each, _Sometimes) else (each, True)
+    return words[is_kept], bounds(is_kept.sum(axis=1))
+
+
+def _pooled(tables: Words, lengths: Ints, sections: Ints) -> tuple[list[bytes], list[int]]:
+    """The two pools, and each table's offset in its own, where it is stored once, on an 8-byte boundary."""
+    data, pools = tables.tobytes(), [bytearray() for _ in SECTIONS]
+    known: dict[tuple[int, bytes], int] = {}
+    offsets, end = [], 0
+    for length, section in zip(lengths.tolist(), sections.tolist(), strict=True):
+        start, end = end, end + 4 * length
+        table, pool = data[start:end], pools[section]
+        offsets.append(known.setdefault((section, table), len(pool)))
+        if offsets[-1] == len(pool):
+            pool += table + bytes(-len(table) % 8)
+    return list(map(bytes, pools[1:])), offsets

@@ -1,0 +1,215 @@
+"""Each tile's program as a flat list of operations, with every address and row resolved.
+
+A build has millions of operations, so each is one packed integer, and they are written for many tiles at a time.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray, Ints, Words, bounds, ints
+from ipuflow.elf.link import Segment
+
+FIRST_ARGUMENT = 2
+
+Column: TypeAlias = int | Ints  # one value for all, or one for each
+
+
+class Op(IntEnum):
+    """Each has a register, a tag and a value, of which it uses what its comment names."""
+
+    SET = 0  # register = value
+    ADVANCE = 1  # register += value * the counter of loop `tag`
+    LOAD = 2  # register = the word at address `value`
+    ROW = 3  # register = the address of a copy of the next `value` words of the tile's tables, as an exchange row
+    TABLE = 4  # the same, for a host row or a list of runs
+    CALL = 5  # call symbol number `value`, for node `tag` - 1
+    PUT = 6  # control register `tag` = register
+    LABEL = 7  # this is label `tag`
+    JUMP = 8  # go to label `tag`
+    UNLESS = 9  # go to label `tag` if the word at address `value` is 0
+    SELECT = 10  # go to label `tag` if the register equals `value`
+    PASS = 11  # add 1 to the counter of loop `tag`, and put it in the register
+    UNTIL = 12  # go to label `tag` unless the register equals `value`
+    LEAVE = 13  # set the counter of loop `tag` back to 0
+
+
+def op(kind: Op, value: Column = 0, register: int = 0, tag: int = 0) -> Any:
+    return int(kind) << 59 | register << 55 | tag << 32 | value & 0xFFFFFFFF
+
+
+def fields(ops: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """The kinds, values, registers and tags."""
+    return ops >> 59, ops & 0xFFFFFFFF, ops >> 55 & 0xF, ops >> 32 & 0x7FFFFF
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One tile's program. Code generation infers nothing."""
+
+    ops: Ints
+    tables: Words
+    symbols: tuple[str, ...]
+    data: tuple[Segment, ...]  # what its image holds besides code
+    code_regions: tuple[range, ...]
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield from (f"data: {len(each.data):,} bytes at {each.address:#x}" for each in self.data)
+        for kind, value, register, tag in zip(*(column.tolist() for column in fields(self.ops)), strict=True):
+            symbol = self.symbols[value] if kind == Op.CALL else ""
+            node = f", for node {tag - 1}" * bool(tag)
+            yield _TEXTS[Op(kind)].format(m=f"$m{register}", value=value, tag=tag, symbol=symbol, node=node)
+
+
+_TEXTS = {
+    Op.SET: "  {m} = {value:#x}",
+    Op.ADVANCE: "  {m} += {value:#x} * i{tag}",
+    Op.LOAD: "  {m} = [{value:#x}]",
+    Op.ROW: "  {m} = a row of {value} words",
+    Op.TABLE: "  {m} = a table of {value} words",
+    Op.CALL: "  call {symbol}{node}",
+    Op.PUT: "  control register {tag:#x} = {m}",
+    Op.LABEL: "L{tag}:",
+    Op.JUMP: "  go to L{tag}",
+    Op.UNLESS: "  unless [{value:#x}], go to L{tag}",
+    Op.SELECT: "  if {m} is {value}, go to L{tag}",
+    Op.PASS: "  {m} = i{tag} += 1",
+    Op.UNTIL: "  unless {m} is {value}, go to L{tag}",
+    Op.LEAVE: "  i{tag} = 0",
+}
+
+
+@dataclass(frozen=True)
+class Listings:
+    """The programs of all tiles, end to end."""
+
+    ops: Ints
+    op_edges: Ints
+    tables: Words
+    table_edges: Ints
+    symbols: tuple[str, ...]
+    data: Ints  # a row for each segment, in order of tiles: its tile, address, and first and last byte of `data_bytes`
+    data_bytes: bytes
+    regions: tuple[tuple[range, ...], ...]
+    region_of: Ints  # by tile
+
+    def __len__(self) -> int:
+        return len(self.region_of)
+
+    def __getitem__(self, tile: int) -> Listing:
+        """It names only what this tile uses, so that a change to another tile leaves it as it is."""
+        ops = self.ops[self.op_edges[tile] : self.op_edges[tile + 1]].copy()
+        calls = np.flatnonzero(ops >> 59 == Op.CALL)
+        called = ops[calls] & 0xFFFFFFFF
+        used = np.flatnonzero(np.bincount(called))
+        ops[calls] += np.searchsorted(used, called) - called
+        first, last = np.searchsorted(self.data[:, 0], [tile, tile + 1])
+        return Listing(
+            ops,
+            self.tables[self.table_edges[tile] : self.table_edges[tile + 1]],
+            tuple(self.symbols[each] for each in used.tolist()),
+            tuple(Segment(at, self.data_bytes[start:stop]) for _, at, start, stop in self.data[first:last].tolist()),
+            self.regions[self.region_of[tile]],
+        )
+
+    def __repr__(self) -> str:
+        return f"<programs of {len(self)} tiles, of up to {np.diff(self.op_edges).max():,} operations>"
+
+
+class Writer:
+    """Adds to the end of the programs of any tiles."""
+
+    def __init__(self, tiles: int) -> None:
+        self.tiles = tiles
+        self.node = -1  # the one that calls are for
+        self._ops: list[tuple[Ints, AnyArray]] = []  # how many each tile has, and all of them in order of tiles
+        self._tables: list[tuple[Ints, AnyArray]] = []
+        self._data: list[tuple[int, int, bytes]] = []
+        self._symbols: dict[str, int] = {}
+        self.labels = 0
+
+    def label(self) -> int:
+        self.labels += 1
+        return self.labels
+
+    def calling(self, symbol: str) -> int:
+        return int(op(Op.CALL, self._symbols.setdefault(symbol, len(self._symbols)), tag=self.node + 1))
+
+    def add(self, tiles: Ints, *ops: Column) -> None:
+        """Some operations, once for each entry of `tiles`."""
+        if len(tiles):
+            table = np.empty((len(tiles), len(ops)), np.int64)
+            for column, each in enumerate(ops):
+                table[:, column] = each
+            if (tiles[1:] < tiles[:-1]).any():
+                table = table[np.argsort(tiles, kind="stable")]
+            self.add_each(len(ops) * np.bincount(tiles), table.ravel())
+
+    def call(self, tiles: Ints, symbol: str, *arguments: Column) -> None:
+        self.add(tiles, *setting(arguments), self.calling(symbol))
+
+    def add_each(self, counts: Ints, ops: Ints) -> None:
+        """So many operations for each tile from the first on."""
+        self._ops.append((self._for_all(counts), ops))
+
+    def add_tables(self, counts: Ints, words: Words) -> None:
+        """What the next ROW or TABLE operation of each tile takes."""
+        self._tables.append((self._for_all(counts), words))
+
+    def _for_all(self, counts: Ints) -> Ints:
+        return np.append(counts, np.zeros(self.tiles - len(counts), np.int64))
+
+    def add_data(self, tile: int, address: int, data: bytes) -> None:
+        self._data.append((tile, address, data))
+
+    def finish(self, regions: Sequence[tuple[range, ...]]) -> Listings:
+        """`regions` are where each tile's code may lie."""
+        (ops, op_edges), (tables, table_edges) = self._by_tile(self._ops, np.int64), self._by_tile(self._tables, "<u4")
+        names = sorted(self._symbols)
+        renumbered = np.argsort([self._symbols[name] for name in names])
+        calls = np.flatnonzero(ops >> 59 == Op.CALL)
+        ops[calls] += (renumbered - np.arange(len(names)))[ops[calls] & 0xFFFFFFFF]
+
+        self._data.sort()
+        edges = bounds(ints([len(data) for _, _, data in self._data]))
+        data = np.column_stack([ints([each[:2] for each in self._data]).reshape(-1, 2), edges[:-1], edges[1:]])
+        distinct = {each: number for number, each in enumerate(dict.fromkeys(regions))}
+        return Listings(
+            ops,
+            op_edges,
+            tables,
+            table_edges,
+            tuple(names),
+            data,
+            b"".join(each[2] for each in self._data),
+            tuple(distinct),
+            ints([distinct[each] for each in regions]),
+        )
+
+    def _by_tile(self, chunks: list[tuple[Ints, AnyArray]], dtype: Any) -> tuple[AnyArray, Ints]:
+        edges = bounds(sum((counts for counts, _ in chunks), np.zeros(self.tiles, np.int64)))
+        merged, cursors = np.empty(edges[-1], dtype), edges[:-1].copy()
+        for counts, values in chunks:
+            cursors += counts
+            merged[np.repeat(cursors - np.cumsum(counts), counts) + np.arange(len(values))] = values
+        return merged, edges
+
+
+def setting(arguments: Sequence[Column]) -> list[Column]:
+    return [op(Op.SET, value, register) for register, value in enumerate(arguments, FIRST_ARGUMENT)]
+
+
+def advancing(argument: int, advance: Sequence[tuple[int, int]]) -> list[Column]:
+    return [op(Op.ADVANCE, stride, FIRST_ARGUMENT + argument, depth) for depth, stride in advance if stride]
+
+
+def closing_loop(top: int, depth: int, count: int) -> list[Column]:
+    """The end of a counted loop whose body starts at label `top`."""
+    counter = FIRST_ARGUMENT
+    return [op(Op.PASS, 0, counter, depth), op(Op.UNTIL, count, counter, top), op(Op.LEAVE, tag=depth)]

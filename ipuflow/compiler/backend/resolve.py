@@ -1,0 +1,194 @@
+"""From a plan, its addresses and its rows to a program for each tile, and to the calls that the host makes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.compiler.backend.frame import Frame, Port, Resolved
+from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Op, advancing, closing_loop, op, setting
+from ipuflow.compiler.backend.steps import operation_names, step_table
+from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.plan.plan import (
+    Compute,
+    Entry,
+    Exchange,
+    HostCopy,
+    HostTensor,
+    If,
+    Plan,
+    Repeat,
+    Step,
+    While,
+    Word,
+    step_count,
+)
+from ipuflow.compiler.plan.stamps import NO_STAMPS, Profiling, stamp_layout
+from ipuflow.compiler.plan.timeouts import cycle_allowance
+from ipuflow.exchange.rows import Rows
+from ipuflow.formats import package as formats
+from ipuflow.graph.nodes import Computation
+from ipuflow.target.dtypes import SHORT_NAMES
+
+
+def resolve(
+    computation: Computation, plan: Plan, placement: Placement, rows: dict[int, Rows], profiling: Profiling
+) -> Resolved:
+    """The computation only lends its names, to profiles and to reports of faults."""
+    resolver = _Resolver(plan, placement, rows)
+    resolver.start_up()
+    for entry in plan.entries:
+        resolver.entry(entry, profiling)
+    buffers = tuple(formats.HostBuffer(each.name, SHORT_NAMES[each.dtype], each.shape) for each in plan.host_buffers)
+    allowance, operations = cycle_allowance(plan, rows), operation_names(computation)
+    steps = step_table(computation, plan, rows)
+    resolved = resolver.frame.finish(placement.code_regions(), allowance, steps.tiles_used, operations, buffers)
+    return replace(resolved, steps=steps)
+
+
+class _Resolver:
+    def __init__(self, plan: Plan, placement: Placement, rows: dict[int, Rows]) -> None:
+        self.plan, self.placement, self.rows = plan, placement, rows
+        self.frame = Frame(plan.tiles, len(plan.entries))
+        self.writer, self.everyone = self.frame.writer, self.frame.everyone
+        self.addresses: list[int] = placement.addresses.tolist()
+        self.number = self.entry_start = 0  # of the next step, and of its entry point's first
+        self.depth = self.branches = 0  # how many loops and branches lie around it
+        self.stamps = NO_STAMPS
+
+    def start_up(self) -> None:
+        for index, buffer in enumerate(self.plan.buffers):
+            address, size = self.addresses[index], int(self.placement.sizes[index])
+            blank = self.placement.present[index] & buffer.persists
+            if buffer.contents:
+                blank[buffer.contents.tiles] = False
+                for tile, data in zip(buffer.contents.tiles.tolist(), buffer.contents.data, strict=True):
+                    self.writer.add_data(tile, address, data.tobytes().ljust(size, b"\0"))
+            self.writer.call(np.flatnonzero(blank), "clear_words", address, size)
+        self.frame.initialize([self._port(each, to_tiles=True) for each in self.plan.parameters])
+
+    def entry(self, entry: Entry, profiling: Profiling) -> None:
+        self.stamps, self.entry_start = stamp_layout(entry, profiling), self.number
+        inputs = [self._port(each, to_tiles=True) for each in entry.inputs]
+        outputs = [self._port(each, to_tiles=False) for each in entry.outputs]
+        with self.frame.entry(entry.name, inputs, outputs, self.stamps, self.addresses[-1]):
+            self._steps(entry.steps)
+
+    def _steps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            self.writer.node = step.node
+            match step:
+                case Compute():
+                    self._compute(step)
+                case Exchange():
+                    self._exchange()
+                case HostCopy():
+                    self._host_copy(step)
+                case Repeat():
+                    self._repeat(step)
+                case While():
+                    self._while(step)
+                case If():
+                    self._if(step)
+            self.writer.node = step.node
+            if self.stamps.is_per_step:
+                self._stamp(step)
+            self.number += 1
+
+    def _stamp(self, step: Step) -> None:
+        """Inside a loop or a branch, a tile that had nothing to do spends no time on saying so."""
+        tiles = np.flatnonzero(self._involved([step])) if self.depth or self.branches else self.everyone
+        number, once = self.number - self.entry_start, "_once" * bool(self.depth)
+        self.writer.call(tiles, f"stamp{once}", self.addresses[-1] + 4 * (number + 1))
+        if number in self.stamps.coarse:
+            self.writer.call(tiles, f"coarse_stamp{once}", self._count_address(self.stamps.coarse[number]))
+
+    def _count_address(self, place: int) -> int:
+        return self.addresses[-1] + 4 * (self.stamps.stamps + place)
+
+    def _involved(self, steps: Sequence[Step]) -> NDArray[np.bool_]:
+        """The tiles that have anything to do. All have, if there is a barrier or a choice."""
+        involved = np.zeros(self.plan.tiles, bool)
+        for step in steps:
+            if isinstance(step, Compute):
+                involved[step.tiles] = True
+            else:
+                involved |= self._involved(step.body) if isinstance(step, Repeat) else True
+        return involved
+
+    def _compute(self, step: Compute) -> None:
+        starts = [self.addresses[buffer] for buffer in step.buffers]
+        starts += [0] * (step.arguments.shape[1] - len(starts))
+        positions = step.positions or range(len(starts))
+        advances = [each for at, depth, stride in step.advances for each in advancing(positions[at], [(depth, stride)])]
+        arguments = setting(list((step.arguments + ints(starts)).T[np.argsort(positions)]))
+        self.writer.add(step.tiles, *arguments, *advances, self.writer.calling(step.kernel))
+
+    def _exchange(self) -> None:
+        rows = self.rows[self.number]
+        lengths = np.diff(rows.edges)
+        busy = np.flatnonzero(lengths)
+        if len(busy):  # a barrier at which nobody waits is an error
+            self.writer.add_tables(lengths, rows.words[: rows.edges[-1]])
+            self.writer.add(busy, op(Op.ROW, lengths[busy], FIRST_ARGUMENT), self.writer.calling("exchange"))
+            self.writer.call(np.flatnonzero(lengths == 0), "sit_out")
+
+    def _host_copy(self, step: HostCopy) -> None:
+        index = [op(Op.SET, step.index.first, FIRST_ARGUMENT + 1), *advancing(1, step.index.advance)]
+        if step.index.word:
+            index.append(op(Op.LOAD, self._address(step.index.word), FIRST_ARGUMENT + 2))
+        port = self._port(step.tensor, step.to_tiles)
+        self.frame.request(step.kind, port, step.to_tiles, step.index.tile, index, step.tensor.value.advance)
+
+    def _repeat(self, step: Repeat) -> None:
+        tiles, top = np.flatnonzero(self._involved(step.body)), self.writer.label()
+        self.writer.add(tiles, op(Op.LABEL, tag=top))
+        self.depth += 1
+        self._steps(step.body)
+        self.depth -= 1
+        self.writer.add(tiles, *closing_loop(top, self.depth, step.count))
+
+    def _while(self, step: While) -> None:
+        top, end = self.writer.label(), self.writer.label()
+        self.writer.add(self.everyone, op(Op.LABEL, tag=top))
+        self.depth += 1
+        self._steps(step.condition)
+        self.writer.add(self.everyone, op(Op.UNLESS, self._address(step.predicate), tag=end))
+        self._steps(step.body)
+        self.depth -= 1
+        self._count_taken(self.number)
+        again = op(Op.PASS, 0, FIRST_ARGUMENT, self.depth), op(Op.JUMP, tag=top)
+        self.writer.add(self.everyone, *again, op(Op.LABEL, tag=end), op(Op.LEAVE, tag=self.depth))
+
+    def _if(self, step: If) -> None:
+        otherwise, end = self.writer.label(), self.writer.label()
+        self.writer.add(self.everyone, op(Op.UNLESS, self._address(step.predicate), tag=otherwise))
+        self.branches += 1
+        self._steps(step.then)
+        self._count_taken(self.number + step_count(step.otherwise))
+        self.writer.add(self.everyone, op(Op.JUMP, tag=end), op(Op.LABEL, tag=otherwise))
+        self._steps(step.otherwise)
+        self.branches -= 1
+        self.writer.add(self.everyone, op(Op.LABEL, tag=end))
+
+    def _count_taken(self, number: int) -> None:
+        """All tiles take the same way, so the first counts for them."""
+        if self.stamps.is_per_step:
+            place = self.stamps.taken[number - self.entry_start]
+            self.writer.call(self.everyone[:1], "count_pass", self._count_address(place))
+
+    def _address(self, word: Word) -> int:
+        return self.addresses[word.buffer] + word.offset
+
+    def _port(self, tensor: HostTensor, to_tiles: bool) -> Port:
+        value, layout = tensor.value, tensor.value.layout
+        holders: Ints = layout.holders.tiles[:, : None if to_tiles else 1]
+        slices = np.empty((holders.size, 4), np.int64)
+        slices[:] = 0, self.addresses[value.buffer] + value.offset, 0, value.shard_bytes
+        slices[:, 0] = self.frame.physical[holders.ravel()]
+        slices[:, 2] = np.repeat(np.arange(len(holders)) * value.shard_bytes, holders.shape[1])
+        port = Port.plain(tensor.name, SHORT_NAMES[value.dtype], tensor.shape, slices)
+        axes = tuple(formats.Axis(cuts.starts, cuts.stops, cuts.block) for cuts in layout.cuts)
+        return Port(port.binding, replace(port.layout, minor=layout.minor, axes=axes, shape=layout.shape))

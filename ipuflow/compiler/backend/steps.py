@@ -1,0 +1,95 @@
+"""What a profile needs to know about a program's steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.compiler.plan.plan import (
+    Compute,
+    Exchange,
+    HostCopy,
+    If,
+    Plan,
+    Repeat,
+    While,
+    blocks,
+    flat_steps,
+    step_count,
+)
+from ipuflow.exchange.rows import Rows
+from ipuflow.formats.profile import Step
+from ipuflow.graph.nodes import Computation
+
+_KINDS = {Compute: "compute", Exchange: "exchange", HostCopy: "host", Repeat: "repeat", While: "while", If: "if"}
+
+
+@dataclass(frozen=True)
+class StepTable:
+    """By step, as `flat_steps` numbers them. A loop stands for its passes after the first."""
+
+    entries: dict[str, range]
+    nodes: tuple[int, ...]
+    operations: tuple[str, ...]
+    kinds: tuple[str, ...]
+    kernels: tuple[str, ...]
+    causes: tuple[str, ...]
+    flops: Ints
+    peaks: Ints
+    body: Ints  # the first step inside a loop or a branch, and otherwise -1
+    host_bytes: Ints  # on each active tile
+    active: NDArray[np.bool_]  # by tile and step
+    events: NDArray[np.int32]  # by tile and step: how long its exchange row lasts
+
+    @property
+    def tiles_used(self) -> int:
+        return int(self.active[:, [kind == "compute" for kind in self.kinds]].any(axis=1).sum())
+
+    def describe(self, index: int, is_active: bool) -> Step:
+        """As packages do. An exchange is one for every tile, since those that sit it out still wait for its barrier."""
+        waits = self.kinds[index] in ("exchange", "host")
+        kind = "exchange" if waits else "compute" if is_active else "idle"
+        kernel = self.kernels[index] or ("" if waits else self.kinds[index])
+        number = index - next(steps.start for steps in self.entries.values() if index in steps)
+        events = int(self.events[:, index].max()) * is_active
+        return Step(number, number, 0, self.operations[index], kind, kernel * is_active, exchange_event_cycles=events)
+
+
+def operation_names(computation: Computation) -> tuple[str, ...]:
+    """By node."""
+    return tuple(node.operation or node.op for node in computation.nodes)
+
+
+def step_table(computation: Computation, plan: Plan, rows: dict[int, Rows]) -> StepTable:
+    steps, operations = flat_steps(plan), operation_names(computation)
+    active, events = np.zeros((len(steps), plan.tiles), bool), np.zeros((len(steps), plan.tiles), np.int32)
+    body = np.full(len(steps), -1)
+    for index, step in enumerate(steps):
+        if isinstance(step, Compute):
+            active[index, step.tiles] = True
+        elif isinstance(step, Exchange):
+            active[index], events[index] = rows[index].events > 0, rows[index].events
+        elif isinstance(step, HostCopy):
+            active[index, step.tensor.value.layout.holders.tiles[:, : None if step.to_tiles else 1]] = True
+        else:
+            body[index] = index - sum(map(step_count, blocks(step)))
+            active[index] = active[body[index] : index].any(axis=0) & (not isinstance(step, If))
+    entries, start = {}, 0
+    for entry in plan.entries:
+        entries[entry.name] = range(start, start + step_count(entry.steps))
+        start = entries[entry.name].stop
+    return StepTable(
+        entries,
+        tuple(step.node for step in steps),
+        tuple(operations[step.node] for step in steps),
+        tuple(_KINDS[type(step)] for step in steps),
+        tuple(step.kernel if isinstance(step, Compute) else "" for step in steps),
+        tuple(step.cause if isinstance(step, Compute | Exchange) else "" for step in steps),
+        ints([step.flops if isinstance(step, Compute) else 0 for step in steps]),
+        ints([step.peak if isinstance(step, Compute) else 0 for step in steps]),
+        body,
+        ints([step.tensor.value.shard_bytes if isinstance(step, HostCopy) else 0 for step in steps]),
+        np.ascontiguousarray(active.T),
+        np.ascontiguousarray(events.T),
+    )

@@ -1,0 +1,1 @@
+"""Generating kernels, as source text for the kernel compiler."""

@@ -1,0 +1,1 @@
+"""Lowering: the rule that turns each kind of node into steps of a plan."""

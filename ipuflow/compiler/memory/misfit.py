@@ -1,0 +1,112 @@
+"""Why a plan does not fit. This is a value rather than an exception, so that a rejection is cached too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipuflow.base.errors import Error
+from ipuflow.compiler.memory import runtime
+from ipuflow.compiler.memory.placement import Placement
+from ipuflow.graph.nodes import Computation
+from ipuflow.target import chip, memory
+
+_SHOWN = 6
+_CODE = "of code memory"
+
+
+class DoesNotFitError(Error):
+    """A program needs more memory than its tiles have."""
+
+    tile: int | None = None
+    needed = available = 0  # bytes
+    profile: Any = None  # its `memory` has the attempt that came nearest
+
+
+@dataclass(frozen=True)
+class Consumer:
+    size: int
+    role: str
+    node: int | None = None
+    tiles: int = 0  # that it lies on, if that is known
+
+
+@dataclass(frozen=True)
+class Misfit:
+    place: str  # as in "it needs so many bytes ..."
+    needed: int
+    available: int
+    consumers: tuple[Consumer, ...]
+    tile: int | None = None
+    placement: Placement | None = None  # as it was attempted. Its addresses may run below the bottom of memory
+
+    def error(self, computation: Computation, sources: Sequence[str], tiles: int) -> DoesNotFitError:
+        def name(consumer: Consumer) -> str:
+            node = consumer.node
+            return consumer.role + ("" if node is None else f" of {computation.nodes[node]} ({sources[node]})")
+
+        largest = sorted(self.consumers, key=lambda consumer: -consumer.size)
+        blamed = next((each.node for each in largest if each.node is not None), len(sources) - 1)
+        lines = [f"  {each.size:>15,}  {name(each)}" for each in largest[:_SHOWN]]
+        if rest := largest[_SHOWN:]:
+            lines.append(f"  {sum(each.size for each in rest):>15,}  {len(rest):,} smaller ones")
+
+        fixes = ["make the tensors smaller"]
+        if any(node.dtype == "float32" for node in computation.nodes):
+            fixes.append("use float16")
+        if tiles < chip.TILES:
+            fixes.insert(0, f"use more than tiles={tiles} (up to {chip.TILES})")
+        if _CODE in self.place:
+            fixes = ["make what repeats a loop with g.repeat", "split the graph"]
+        elif largest and 0 < 2 * largest[0].tiles <= tiles:
+            lines.append(f"  cause: the {name(largest[0])} lies on only {largest[0].tiles:,} of {tiles:,} tiles")
+            fixes.insert(0, "spread that over more tiles")
+        elif any(node.options.get("least_tiles") for node in computation.nodes):
+            fixes.insert(0, "spread what you have pinned over more tiles")
+        if any(node.op == "map" and len(node.options["choice"]) > tiles for node in computation.nodes):
+            fixes.insert(0, "give ipu.tiles.map fewer, longer rows")
+        return self.error_at(sources[blamed], "graph", lines, fixes)
+
+    def error_at(self, source: str, what: str, details: Sequence[str], fixes: Sequence[str]) -> DoesNotFitError:
+        heading = (
+            f"{source}: the {what} does not fit: it needs {self.needed:,} bytes {self.place}, "
+            f"and {self.available:,} are available ({self.needed - self.available:,} over)"
+        )
+        error = DoesNotFitError("\n".join([heading, *details, f"  fix: {', or '.join(fixes)}"]))
+        error.tile, error.needed, error.available = self.tile, self.needed, self.available
+        return error
+
+
+class RejectedError(Exception):
+    """Carries a `Misfit` out of the depths of a pass."""
+
+    def __init__(self, misfit: Misfit) -> None:
+        self.misfit = misfit
+
+
+def consumers_at_peak(
+    placement: Placement, tile: int, counted: NDArray[np.bool_] | bool = True
+) -> tuple[Consumer, ...]:
+    """The buffers that are live when a tile has the most memory in use."""
+    first, last = placement.first_step, placement.last_step
+    sizes, moments = placement.sizes * placement.present[:, tile] * counted, last.max() + 3
+    peak = np.cumsum(np.bincount(first + 1, sizes, moments) - np.bincount(last + 2, sizes, moments)).argmax() - 1
+    return tuple(
+        Consumer(int(sizes[index]), placement.roles[index], placement.nodes[index], int(placement.present[index].sum()))
+        for index in np.flatnonzero((first <= peak) & (last >= peak) & (sizes > 0))
+    )
+
+
+def code_misfit(parts: dict[str, int], needed: int, available: int, tile: int, placement: Placement | None) -> Misfit:
+    """`parts` are the bytes of each kind of code on the tile."""
+    consumers = tuple(Consumer(size, role) for role, size in parts.items() if size)
+    if placement and tile < placement.present.shape[1] and needed <= runtime.MOST_CODE:
+        # The tensors have taken memory that the code could have had, so the two are to be weighed together.
+        consumers += consumers_at_peak(placement, tile)
+        total = memory.SIZE - len(memory.HOST_WINDOW)
+        return Misfit(
+            f"for tensors and code on tile {tile}", total + needed - available, total, consumers, tile, placement
+        )
+    return Misfit(f"{_CODE} on tile {tile}", needed, available, consumers, tile, placement)

@@ -1,0 +1,1 @@
+"""Moving data from one layout to another."""

@@ -1,0 +1,1 @@
+"""The plan: buffers, and the steps that all tiles take together."""

@@ -1,0 +1,1 @@
+"""Models from other frameworks, as graphs."""

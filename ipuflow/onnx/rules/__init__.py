@@ -1,7 +1,0 @@
-"""What each of ONNX's operators is in `ipu.ops`."""
-
-from ipuflow.onnx.rules import arithmetic, movement, norms, products, reductions, windows  # noqa: F401
-from ipuflow.onnx.rules.definition import RULES, Rule, Site
-from ipuflow.onnx.rules.products import ATTENTION
-
-__all__ = ["ATTENTION", "RULES", "Rule", "Site"]

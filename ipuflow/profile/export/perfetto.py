@@ -1,0 +1,127 @@
+"""A timeline for ui.perfetto.dev, in its own protobuf format or as Chrome's JSON. Each tile is a thread."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipuflow.profile.findings import headline
+from ipuflow.profile.record.tables import listed
+from ipuflow.profile.recording import Recording
+from ipuflow.target import chip
+
+_PROCESS = 1
+_FIRST_THREAD = 10_000  # a thread whose number is 0, or its process's, has a meaning of its own
+_BEGIN, _END = 1, 2
+
+
+class _Label(NamedTuple):
+    name: str
+    kind: str
+    operation: str
+    source: str
+    cause: str
+
+
+class _Slice(NamedTuple):
+    thread: int
+    start: int  # nanoseconds
+    end: int
+    cycles: int
+    phase: int
+    label: _Label
+
+
+def _threads(recording: Recording) -> list[tuple[int, str]]:
+    pairs = zip(recording.tiles.tolist(), recording.file.tiles.tolist(), strict=True)
+    return [(_FIRST_THREAD + tile, f"tile {tile} (physical {physical})") for tile, physical in pairs]
+
+
+def _slices(recording: Recording) -> Iterator[_Slice]:
+    """The wait before an exchange is a slice of its own."""
+    steps, rate = recording.steps, 1e9 / (recording.file.clock_hz or chip.CLOCK_HZ)
+    start, released, end = (
+        np.round(np.clip(rate * each, 0, 2**62)).astype(np.int64)
+        for each in (steps.start, steps.start + steps.waiting, steps.end)
+    )
+    numbers = (steps.tile + _FIRST_THREAD, steps.phase, start, released, end, steps.waiting, steps.cycles)
+    texts = (steps.kind, steps.kernel, steps.operation, steps.source, steps.cause)
+    for thread, phase, begun, freed, ended, waiting, cycles, kind, kernel, *about in zip(
+        *map(listed, numbers), *map(listed, texts), strict=True
+    ):
+        if waiting:
+            yield _Slice(thread, begun, freed, waiting, phase, _Label("sync", "synchronization", *about))
+        if cycles > waiting:
+            name = kind if kind == "idle" else f"{about[0]}: {kernel or kind}"
+            yield _Slice(thread, freed, ended, cycles - waiting, phase, _Label(name, kind, *about))
+
+
+def json_trace(recording: Recording) -> Iterator[bytes]:
+    def naming(what: str, name: str, **more: Any) -> str:
+        return json.dumps({"ph": "M", "pid": _PROCESS, "name": what, "args": {"name": name}, **more})
+
+    @cache
+    def labelled(label: _Label) -> str:
+        arguments = {"operation": label.operation, "source": label.source, "cause": label.cause}
+        return json.dumps({"name": label.name, "cat": label.kind, "args": arguments})[1:-2]
+
+    names = [naming("process_name", headline(recording))]
+    names += (naming("thread_name", name, tid=thread) for thread, name in _threads(recording))
+    other = json.dumps({"origin": recording.origin, "clockHz": recording.file.clock_hz})
+    yield (f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":[\n' + ",\n".join(names)).encode()
+    for each in _slices(recording):
+        yield (
+            f',\n{{"ph":"X","pid":{_PROCESS},"tid":{each.thread},"ts":{each.start / 1000:.3f},'
+            f'"dur":{(each.end - each.start) / 1000:.3f},{labelled(each.label)},'
+            f'"phase":{each.phase},"cycles":{each.cycles}}}}}'
+        ).encode()
+    yield b"\n]}\n"
+
+
+def protobuf_trace(recording: Recording) -> Iterator[bytes]:
+    """The field numbers are those of Perfetto's trace.proto."""
+
+    def packet(*fields: bytes) -> bytes:
+        return _nested(1, _number(10, 1), *fields)  # all on one sequence
+
+    def annotation(name: str, value: bytes) -> bytes:
+        return _nested(4, _text(10, name), value)
+
+    @cache
+    def labelled(label: _Label, phase: int) -> bytes:
+        about = (annotation(name, _text(6, getattr(label, name))) for name in ("operation", "source", "cause"))
+        return b"".join([_text(23, label.name), _text(22, label.kind), *about, annotation("phase", _number(3, phase))])
+
+    process = _nested(3, _number(1, _PROCESS), _text(6, headline(recording)))
+    yield packet(_nested(60, _number(1, _PROCESS), process))
+    for thread, name in _threads(recording):
+        described = _nested(4, _number(1, _PROCESS), _number(2, thread), _text(5, name))
+        yield packet(_nested(60, _number(1, thread), described))
+    for each in _slices(recording):
+        track, cycles = _number(11, each.thread), annotation("cycles", _number(3, each.cycles))
+        begin = _nested(11, _number(9, _BEGIN), track, labelled(each.label, each.phase), cycles)
+        yield packet(_number(8, each.start), begin) + packet(_number(8, each.end), _nested(11, _number(9, _END), track))
+
+
+def _varint(value: int) -> bytes:
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
+
+
+def _number(field: int, value: int) -> bytes:
+    return _varint(field << 3) + _varint(value)
+
+
+def _nested(field: int, *parts: bytes) -> bytes:
+    content = b"".join(parts)
+    return _varint(field << 3 | 2) + _varint(len(content)) + content
+
+
+def _text(field: int, text: str) -> bytes:
+    return _nested(field, text.encode(errors="replace"))

@@ -1,0 +1,1 @@
+"""What a profile stores about a build and its run."""

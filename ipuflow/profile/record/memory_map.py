@@ -1,0 +1,110 @@
+"""From a placement and the tiles' images to every block of every tile's memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ipuflow.base.arrays import ceil_div, expand, ints
+from ipuflow.compiler.backend.codegen import SECTIONS
+from ipuflow.compiler.memory.misfit import Consumer, Misfit
+from ipuflow.compiler.memory.placement import Placement
+from ipuflow.elf.link import Image
+from ipuflow.profile.record.details import Blocks
+from ipuflow.profile.record.gaps import Rectangles, gaps
+from ipuflow.profile.record.names import Names
+from ipuflow.profile.record.tables import concatenate, length, make, take
+from ipuflow.target import memory
+
+_Part = tuple[int, int, int, str, str]  # tile, address, bytes, kind and name
+
+_RUNTIME = (
+    (memory.BASE, memory.LOAD_BASE + 8 - memory.BASE, "runtime", "entry"),
+    (memory.HOST_WINDOW.start, len(memory.HOST_WINDOW), "runtime", "host transfers and stacks"),
+)
+_UNBUILT = (memory.LOAD_BASE + 8, memory.HOST_WINDOW.start - memory.LOAD_BASE - 8, "code", "kept for code")
+
+
+def built_blocks(placement: Placement, images: Sequence[Image], names: Names) -> Blocks:
+    return _blocks(placement, _routines(images), names)
+
+
+def code_blocks(images: Sequence[Image]) -> Blocks:
+    """For a tile program, whose author alone knows what the rest of memory holds."""
+    return _fixed(_routines(images), len(images), range(-1, 1))
+
+
+def _routines(images: Sequence[Image]) -> list[_Part]:
+    return [
+        (tile, address, size, "rows" if name in SECTIONS[1:] else "code", name)
+        for tile, image in enumerate(images)
+        for name, (address, size) in image.symbols.items()
+    ]
+
+
+def attempted_blocks(misfit: Misfit, tiles: int, names: Names) -> Blocks:
+    """What found no room is given addresses below the bottom of memory."""
+    tile, placement = misfit.tile or 0, misfit.placement
+    if placement is None:
+        # The sizes are of one tile, or of all together; and then they are shown at best, spread evenly.
+        owners = range(tiles) if misfit.available > memory.SIZE else range(tile, tile + 1)
+        shares = [replace(each, size=ceil_div(each.size, len(owners))) for each in misfit.consumers]
+        stack = _stacked(shares, 0, memory.END, "tensor", 0, names)
+        owner, row = expand(np.full(len(owners), len(shares)))
+        kept = _fixed([(each, *_UNBUILT) for each in range(tiles)], tiles, range(-1, 1))
+        return concatenate(Blocks, [kept, replace(take(stack, row), tile=owner + owners.start)])
+    # Any consumer that is no buffer is code, which was too long.
+    buffers = set(zip(placement.roles, placement.nodes, strict=True))
+    code = [each for each in misfit.consumers if each.node is None and (each.role, None) not in buffers]
+    unbuilt = [(each, *_UNBUILT) for each in range(tiles) if each != tile or not code]
+    bottom = min(memory.BASE, int(placement.addresses.min()))
+    unplaced = _stacked(code, tile, bottom, "code", int(placement.last_step.max()), names)
+    return concatenate(Blocks, [_blocks(placement, unbuilt, names), unplaced])
+
+
+def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last: int, names: Names) -> Blocks:
+    sizes = ints([each.size for each in consumers])
+    named = names.columns([each.role for each in consumers], [each.node for each in consumers])
+    place = {"address": top - np.cumsum(sizes), "bytes": sizes, "first_phase": -1, "last_phase": last}
+    return make(Blocks, len(sizes), tile=tile, kind=kind, **named, **place)
+
+
+def _blocks(placement: Placement, code: list[_Part], names: Names) -> Blocks:
+    phases = range(-1, int(placement.last_step.max()) + 1)
+    is_real = (placement.sizes > 0) & (placement.first_step <= placement.last_step)
+    present = placement.present & is_real[:, None]
+    buffers = make(
+        Blocks,
+        len(placement.sizes),
+        kind="tensor",
+        **names.columns(placement.roles, placement.nodes),
+        address=placement.addresses,
+        bytes=placement.sizes,
+        first_phase=placement.first_step,
+        last_phase=placement.last_step,
+    )
+    buffer, tile = np.nonzero(present)
+    tensors = replace(take(buffers, buffer), tile=tile)
+    fixed = _fixed(code, present.shape[1], phases)
+
+    owner, start, stop, first, last = gaps(_rectangles(buffers), present, _rectangles(fixed), phases)
+    place = {"address": start, "bytes": stop - start, "first_phase": first, "last_phase": last}
+    blocks = concatenate(Blocks, [fixed, tensors, make(Blocks, len(owner), tile=owner, kind="gap", **place)])
+    return take(blocks, np.lexsort((blocks.first_phase, blocks.address, blocks.tile)))
+
+
+def _fixed(code: list[_Part], tiles: int, phases: range) -> Blocks:
+    """The runtime and the code. Of two blocks that overlap, the later keeps only what lies beyond the earlier."""
+    parts = [*((tile, *part) for tile in range(tiles) for part in _RUNTIME), *code]
+    tile, address, size, kind, name = zip(*parts, strict=True)
+    blocks = make(Blocks, len(parts), tile=tile, address=address, bytes=size, kind=kind, name=name)
+    blocks = take(blocks, np.lexsort((-blocks.bytes, blocks.address, blocks.tile)))
+    base, stop = blocks.tile * memory.END, blocks.address + blocks.bytes
+    start = np.maximum(blocks.address, np.maximum.accumulate(np.append(0, base + stop))[:-1] - base)
+    first, last = np.full(length(blocks), phases[0]), np.full(length(blocks), phases[-1])
+    trimmed = replace(blocks, address=start, bytes=stop - start, first_phase=first, last_phase=last)
+    return take(trimmed, np.flatnonzero(stop > start))
+
+
+def _rectangles(blocks: Blocks) -> Rectangles:
+    return Rectangles(blocks.tile, blocks.address, blocks.address + blocks.bytes, blocks.first_phase, blocks.last_phase)

@@ -1,0 +1,26 @@
+"""What a profile calls a buffer."""
+
+from collections.abc import Sequence
+
+from ipuflow.compiler.backend.steps import operation_names
+from ipuflow.graph.graph import Snapshot
+from ipuflow.graph.nodes import Computation
+
+
+class Names:
+    def __init__(self, snapshot: Snapshot | None) -> None:
+        computation, sources = (snapshot.computation, snapshot.sources) if snapshot else (Computation(()), ())
+        self._nodes, self._operations, self._sources = computation.nodes, operation_names(computation), sources
+
+    def columns(self, roles: Sequence[str], nodes: Sequence[int | None]) -> dict[str, list[str]]:
+        return {
+            "name": [self._given(node) or role for role, node in zip(roles, nodes, strict=True)],
+            "operation": ["" if node is None else self._operations[node] for node in nodes],
+            "source": ["" if node is None else self._sources[node] for node in nodes],
+        }
+
+    def in_full(self, role: str, node: int | None) -> str:
+        return self._given(node) or (role if node is None else f"{role} of {self._operations[node]}")
+
+    def _given(self, node: int | None) -> str:
+        return "" if node is None else str(self._nodes[node].options.get("name", ""))

@@ -1,0 +1,111 @@
+"""From a timeline to a profile's samples, and to the description of their phases."""
+
+import itertools
+
+import numpy as np
+
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.formats.coded import Coded
+from ipuflow.formats.profile import Metadata
+from ipuflow.formats.profile_file import COMPUTE, EXCHANGE, IDLE, Activities, Extension, ProfileFile, Steps
+from ipuflow.graph.graph import Snapshot
+from ipuflow.profile.record.details import LongSamples, Phases
+from ipuflow.profile.record.tables import concatenate, is_one_of, listed, make
+from ipuflow.profile.record.timeline import Timeline
+from ipuflow.target import chip
+
+_FP16_PEAK, _FP32_PEAK = 128, 32  # FLOP for each tile and cycle, for a step that does not state its own
+_KINDS = {"repeat": "loop", "while": "loop", "if": "idle"}
+_CAUSES = {"repeat": "the passes after the first", "while": "the passes after the first", "if": "the end of a branch"}
+
+
+def phases_of(timeline: Timeline, snapshot: Snapshot | None) -> Phases:
+    """The program's steps; and then one for each call that was stamped only at its ends."""
+    table, passes = timeline.steps, np.zeros(len(timeline.steps.nodes), np.int64)
+    nodes, sources = (snapshot.computation.nodes, snapshot.sources) if snapshot else ((), ())
+    by_type = [_FP16_PEAK if nodes[node].dtype == "float16" else _FP32_PEAK for node in table.nodes]
+    peaks, wholes = np.where(table.peaks > 0, table.peaks, by_type), []
+    for name, call in timeline.calls.items():
+        own = table.entries[name]
+        passes[own.start : own.stop] = call.passes
+        if not call.is_per_step:
+            flops = table.flops[own] * call.passes.astype(float)
+            peak = flops.sum() / (flops / peaks[own]).sum() if flops.any() else 0
+            whole = {"entry": name, "operation": name, "kind": "overall", "passes": 1, "body": -1}
+            wholes.append(make(Phases, 1, **whole, flops=flops.sum(), peak=peak))
+    steps = make(
+        Phases,
+        len(passes),
+        entry=[name for name, own in table.entries.items() for _ in own],
+        operation=table.operations,
+        source=[sources[node] for node in table.nodes],
+        kind=[_KINDS.get(kind, kind) for kind in table.kinds],
+        cause=[cause or _CAUSES.get(kind, "") for kind, cause in zip(table.kinds, table.causes, strict=True)],
+        flops=table.flops,
+        peak=peaks,
+        passes=passes,
+        body=table.body,
+    )
+    return concatenate(Phases, [steps, *wholes])
+
+
+def samples_of(timeline: Timeline, phases: Phases) -> tuple[ProfileFile, LongSamples]:
+    table, tiles = timeline.steps, len(timeline.steps.active)
+    phase, epoch, start, end = _laid_end_to_end(timeline, tiles)
+    taken = (phases.passes[phase] > 0) | (end > start).any(axis=0)
+    phase, epoch, start, end = phase[taken], epoch[taken], start[:, taken].ravel(), end[:, taken].ravel()
+
+    wholes = len(phases.passes) - len(table.nodes)
+    is_active = np.pad(table.active, [(0, 0), (0, wholes)], constant_values=True)[:, phase].ravel()
+    events = np.pad(table.events, [(0, 0), (0, wholes)])[:, phase].ravel()
+    number, phase = np.tile(np.arange(len(phase)), tiles), np.tile(phase, tiles)
+    # An exchange is one for every tile, since those that sit it out still wait for its barrier.
+    kind = np.where(is_one_of(phases.kind, "exchange", "host")[phase], EXCHANGE, np.where(is_active, COMPUTE, IDLE))
+    reasons: Coded[tuple[Metadata, ...]] = Coded.of(
+        (Metadata("reason", cause),) if cause else () for cause in listed(phases.cause)
+    )
+    steps = Steps(
+        number,
+        phase,
+        np.tile(epoch, tiles),
+        kind,
+        ints(events),
+        phases.operation.take(phase),
+        Coded.of(["", *table.kernels, *[""] * wholes]).take((phase + 1) * is_active),
+        reasons.take(phase),
+        Activities(np.zeros_like(phase), np.zeros((0, 2), np.int64)),
+    )
+    file = ProfileFile(
+        chip.CLOCK_HZ,
+        chip.physical_tiles(tiles),
+        np.full(tiles, len(epoch)),
+        steps,
+        start.astype(np.uint32),
+        end.astype(np.uint32),
+        Extension("simulated" if timeline.simulated else "measured"),
+    )
+    long = np.flatnonzero(end - start >> 32)
+    return file, LongSamples(long, (end - start)[long])
+
+
+def without_samples(tiles: int) -> ProfileFile:
+    stamps = np.zeros(0, np.uint32)
+    counts = np.zeros(tiles, np.int64)
+    return ProfileFile(
+        chip.CLOCK_HZ, chip.physical_tiles(tiles), counts, Steps.of([]), stamps, stamps, Extension("unknown")
+    )
+
+
+def _laid_end_to_end(timeline: Timeline, tiles: int) -> tuple[Ints, Ints, Ints, Ints]:
+    """The phase and epoch of each of a tile's samples, and by tile their starts and ends. A call is an epoch."""
+    phase: list[int] = []
+    epoch: list[int] = []
+    starts, ends = [np.zeros((tiles, 0), np.int64)], [np.zeros((tiles, 0), np.int64)]
+    wholes = itertools.count(len(timeline.steps.nodes))
+    for number, (name, call) in enumerate(timeline.calls.items()):
+        phase += timeline.steps.entries[name] if call.is_per_step else [next(wholes)]
+        epoch += [number] * (len(phase) - len(epoch))
+        times = call.times + ends[-1].max(initial=0)
+        starts.append(times[:, :-1])
+        ends.append(times[:, 1:])
+    return ints(phase), ints(epoch), np.hstack(starts), np.hstack(ends)

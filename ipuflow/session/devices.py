@@ -1,0 +1,190 @@
+"""Where a program runs: the simulator, or a card with the files that its owner supplies."""
+
+import contextlib
+import os
+import re
+import secrets
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from ipuflow.base.arrays import Bytes
+from ipuflow.base.errors import Error
+from ipuflow.base.files import read_view
+from ipuflow.driver import boot, linux
+from ipuflow.driver.card import Card, CardError, Register
+from ipuflow.driver.placeholders import refuse_placeholders
+from ipuflow.driver.running import Running
+from ipuflow.formats import frames
+from ipuflow.formats.configuration import parse_configuration
+from ipuflow.formats.messages import naming
+from ipuflow.formats.package import Package
+from ipuflow.target import amp, chip
+
+SIMULATOR, STRICT_SIMULATOR = "sim", "sim:strict"
+_SIMULATORS = SIMULATOR, STRICT_SIMULATOR
+Place: TypeAlias = str | os.PathLike[str] | None
+
+_MAX_CONFIGURATION_BYTES = 16 << 20
+_ROWS = chip.TILES // chip.ROW
+_turn = threading.RLock()
+
+
+class DeviceWarning(UserWarning):
+    """A card can be used, but not for everything."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """It holds what its files hold, so that a stage can be keyed by it.
+
+    The simulator needs some bootloader and some configuration, but neither need be Graphcore's.
+    """
+
+    name: str = SIMULATOR
+    bootloader: bytes = b"\x01\0\0\0"
+    configuration: tuple[tuple[int, int], ...] = ((int(Register.CCSR), 4),)
+    amp_flags: amp.Flags = ()
+    timeout: float | None = None  # seconds that a program may compute at a stretch, instead of what its package says
+
+    @staticmethod
+    def named(device: Place = SIMULATOR, sdk: Place = None, bootloader: Place = None, config: Place = None) -> "Device":
+        """Only a card takes its files from the environment, so that a simulated build is the same everywhere."""
+        name = _checked_name(device)
+        if name not in _SIMULATORS:
+            sdk, config = sdk or os.environ.get("POPLAR_SDK_ENABLED"), config or os.environ.get("IPU_CONFIG")
+        elif not (sdk or bootloader or config):
+            return Device(name)
+        from ipuflow.driver import sdk as poplar
+
+        if sdk and not Path(sdk).is_dir():
+            raise CardError(f"{sdk}: there is no such folder; --sdk, or $POPLAR_SDK_ENABLED, names the SDK")
+        if name not in _SIMULATORS:
+            bootloader = bootloader or (poplar.find_bootloader(Path(sdk)) if sdk else None)
+            _require_all(name, bool(bootloader), bool(config))
+        try:
+            flags = poplar.read_flags(Path(sdk)) if sdk else ()
+        except Error as error:
+            if name in _SIMULATORS:
+                raise
+            flags = ()
+            warnings.warn(f"only code that leaves the matrix unit alone can run: {error}", DeviceWarning, stacklevel=2)
+        return Device(
+            name,
+            poplar.read_bootloader(Path(bootloader)) if bootloader else Device.bootloader,
+            _read_configuration(Path(config)) if config else Device.configuration,
+            flags,
+        )
+
+    def __repr__(self) -> str:
+        return f"<device {self.name}>"
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.name in _SIMULATORS
+
+    def occasion(self) -> str:
+        """An argument for the stage that makes a run. On a card it is never the same, so no run is a cache hit."""
+        return "" if self.name == SIMULATOR else secrets.token_hex(16)
+
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        """Stages run side by side, and a card takes one at a time."""
+        return contextlib.nullcontext() if self.is_simulated else _turn
+
+    def load(self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0) -> Card:
+        """Reset, configure and load. The tiles are then held in the bootloader."""
+        batches = frames.boot_frames(package.tiles).batches if batches is None else batches
+        mark = final_mark or package.host_exchange.startup_mark
+        if mark not in (0, len(batches), _ROWS):
+            raise CardError(
+                f"the final mark is {mark}, but it must be the number of rows of tiles; "
+                f"make it {len(batches)}, on the command line or in the manifest's startup-mark line"
+            )
+        if not self.is_simulated:
+            refuse_placeholders(package, self.amp_flags)
+        if not self.is_simulated or mark == _ROWS:
+            batches = boot.with_idle_rows(batches)
+        flags = package.ipuflow.amp_flags if package.ipuflow.version else self.amp_flags
+        with contextlib.ExitStack() as on_failure:
+            card = _open(self.name, chip.ROW * len(batches), flags)
+            on_failure.callback(card.close)
+            boot.reset(card)
+            boot.configure(card, self.configuration)
+            boot.load(card, self.bootloader, batches)
+            for write in package.device_config_writes:
+                card.write32(write.offset, write.value)
+            on_failure.pop_all()
+        return card
+
+    def start(
+        self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0, ahead: bool = False
+    ) -> Running:
+        return Running(self.load(package, batches, final_mark), package, ahead, self.timeout)
+
+
+def probe(device: str) -> None:
+    """Attach and reset, which needs no files."""
+    if (name := _checked_name(device)) not in _SIMULATORS:
+        _require_all(name)
+    with contextlib.closing(_open(name, chip.ROW, ())) as card:
+        boot.reset(card)
+
+
+def _open(name: str, tiles: int, flags: amp.Flags) -> Card:
+    if name not in _SIMULATORS:
+        return linux.LinuxCard(name)
+    from ipuflow.sim.card.card import SimulatedCard
+
+    return SimulatedCard(tiles, flags, strict_reads=name == STRICT_SIMULATOR)
+
+
+def _checked_name(device: Place) -> str:
+    name = os.fspath(device) if isinstance(device, os.PathLike) else device
+    if not isinstance(name, str) or not re.fullmatch(rf"{SIMULATOR}|{STRICT_SIMULATOR}|/dev/ipu[0-9]+", name):
+        raise CardError(f'there is no device {name!r}; give "sim" for the simulator, or a card such as /dev/ipu0')
+    return name
+
+
+def _require_all(name: str, has_bootloader: bool = True, has_configuration: bool = True) -> None:
+    needs = {
+        f"the node {name}: it needs a C600, and Graphcore's kernel module": linux.is_present(name),
+        "the SDK's tile bootloader: give --sdk DIR, $POPLAR_SDK_ENABLED or --bootloader FILE": has_bootloader,
+        "a capture of the card's configuration: give --config FILE or $IPU_CONFIG": has_configuration,
+    }
+    if missing := [what for what, is_there in needs.items() if not is_there]:
+        offer = "With no card, use the simulator, which needs none of that: --device sim"
+        raise CardError("\n  ".join([f"cannot use {name}, for want of", *missing]) + f"\n{offer}")
+
+
+def _read_configuration(path: Path) -> tuple[tuple[int, int], ...]:
+    data = read_view(path, _MAX_CONFIGURATION_BYTES)
+    with naming(str(path)):
+        return tuple(parse_configuration(data))
+
+
+_current: ContextVar[Device | None] = ContextVar("device", default=None)
+
+
+def current() -> Device:
+    """The device that the command line names, for the artifacts that a pipeline file makes."""
+    return _current.get() or Device()
+
+
+def chosen(device: Place, sdk: Place, bootloader: Place, config: Place) -> Device:
+    """The one that a caller's keywords name, or with none of them the current one."""
+    if device is None and not (sdk or bootloader or config):
+        return current()
+    return Device.named(SIMULATOR if device is None else device, sdk, bootloader, config)
+
+
+@contextlib.contextmanager
+def using(device: Device) -> Iterator[None]:
+    token = _current.set(device)
+    try:
+        yield
+    finally:
+        _current.reset(token)

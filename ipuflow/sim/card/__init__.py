@@ -1,0 +1,1 @@
+"""The simulated card, as the driver sees it."""

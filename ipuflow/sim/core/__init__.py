@@ -1,0 +1,1 @@
+"""A tile's state, and what the meanings of instructions are written against."""

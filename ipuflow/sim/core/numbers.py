@@ -1,0 +1,137 @@
+"""How the chip reads and rounds floating-point values. All arithmetic in between is done in FP32."""
+
+from enum import IntFlag
+
+from ipuflow.jit import native
+from ipuflow.jit.integers import choose
+from ipuflow.jit.vectors import BYTE, FLOAT, HALFWORD, WORD, Vector
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.cpu import Cpu
+from ipuflow.sim.core.generator import draw
+from ipuflow.sim.core.state import Context
+from ipuflow.target.isa.registers import UpperCsr
+
+
+class Condition(IntFlag):
+    """The bits of FP_STS, and those of FP_CTL that make them trap."""
+
+    INVALID = 1
+    DIVIDE_BY_ZERO = 2
+    OVERFLOW = 4
+
+
+ROUNDING_MODE, STOCHASTIC, NAN_ON_OVERFLOW = 7 << 16, 1 << 19, 1 << 20  # in FP_CTL
+INFINITY = float("inf")
+_HALF_OVERFLOW = 65520.0  # the least magnitude that rounds above the largest half
+_F152, _F143, _HALF = range(3)  # formats, the first two as FP_NFMT numbers them
+
+
+def signal_where(cpu: Cpu, mask: Vector, condition: Condition) -> None:
+    for _ in cpu.unusually(mask):
+        signal(cpu, condition)
+
+
+def signal(cpu: Cpu, conditions: int) -> None:
+    upper = cpu.context.upper
+    for _ in cpu.unusually(conditions):
+        upper[UpperCsr.FP_STS] |= conditions
+        cpu.require(conditions & upper[UpperCsr.FP_CTL] == 0, Cause.FLOATING_POINT, conditions)
+
+
+class _Flushed(Vector):
+    """Words that hold no subnormal. Translated code passes them on as they are, from a result to an operand."""
+
+
+def from_singles(words: Vector) -> Vector:
+    """Subnormals count as zero, and keep their sign."""
+    if isinstance(words, _Flushed):
+        return words.view(FLOAT)
+    return (words & 0x7F800000).equals(0).where(words & 0x80000000, words).view(FLOAT)
+
+
+def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None) -> Vector:
+    """An infinity is an overflow, except in the lanes where one is expected."""
+
+    def unusual_bits() -> int:
+        is_nan, overflowed = values.differs(values), abs(values).equals(INFINITY)
+        if expected_infinite is not None:
+            overflowed &= ~expected_infinite
+        signal(cpu, is_nan.any() * Condition.INVALID | overflowed.any() * Condition.OVERFLOW)
+        bits: int = is_nan.where(0x7FC00000, flushed).as_integer()
+        return bits
+
+    flushed = from_singles(values.view(WORD)).view(WORD)
+    return _Flushed(cpu.unless(~(abs(values) < INFINITY), flushed, unusual_bits).name, WORD, values.lanes)
+
+
+def from_halves(words: Vector) -> Vector:
+    return words.view(HALFWORD).half_to_float()
+
+
+def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vector:
+    """The host rounds what is ordinary, and all else goes lane by lane."""
+    rounded = values.float_to_half()
+    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC * may_be_stochastic
+    limit = Vector.of_truth(stochastic, 1).where(0, Vector.constant(FLOAT, [_HALF_OVERFLOW]))
+    return cpu.unless(~(abs(values) < limit), rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
+
+
+def from_quarters(data: Vector, is_f143: int) -> Vector:
+    """Widen FP8 bytes, without their scale."""
+    bits = data.view(BYTE).convert("zext", WORD)
+    f143, f152 = (((bits & 0x7F) << shift).view(FLOAT) * 2.0 ** (127 - bias) for shift, bias in ((20, 8), (21, 16)))
+    signed = Vector.of_truth(is_f143, bits.lanes).where(f143, f152).view(WORD) | (bits & 0x80) << 24
+    return bits.equals(0x80).where(0x7FC00000, signed).view(FLOAT)
+
+
+def to_quarters(cpu: Cpu, values: Vector, is_f143: int) -> int:
+    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC
+    return _narrow_lanes(cpu, values, choose(is_f143, _F143, _F152), stochastic)
+
+
+def quarter_scale(cpu: Cpu) -> Vector:
+    """Two to the power of FP_SCL, a signed 6-bit number."""
+    exponent = (cpu.context.upper[UpperCsr.FP_SCL] & 63 ^ 32) - 32
+    return Vector.of_bits(exponent + 127 << 23).view(FLOAT)
+
+
+def _narrow_lanes(cpu: Cpu, values: Vector, kind: int, stochastic: int) -> int:
+    context = cpu.context
+    values.store(context.lanes, 0)
+    packed = _narrow(context, values.lanes, kind, stochastic)
+    signal(cpu, context.conditions)
+    return packed
+
+
+@native
+def _narrow(context: Context, count: int, kind: int, stochastic: int) -> int:
+    """Round and pack `context.lanes`. Overflow never gives infinity: it saturates, or gives NaN if FP_CTL says so."""
+    width, fraction, bias, largest, nan = 16, 10, 15, 0x7BFF, 0x7E00
+    if kind != _HALF:
+        width, fraction, bias, largest, nan = 8, 2 + kind, 16 - 8 * kind, 0x7F, 0x80
+    packed = context.conditions = 0
+    for lane in range(count):
+        magnitude, sign = context.lanes[lane] & 0x7FFFFFFF, context.lanes[lane] >> 31 << width - 1
+        rounded = _round(magnitude, fraction, bias, draw(context) >> 1 & (1 << 62) - 1 if stochastic else -1)
+        overflows = rounded > largest and magnitude <= 0x7F800000
+        context.conditions |= overflows * Condition.OVERFLOW
+        if magnitude > 0x7F800000 or (overflows and context.upper[UpperCsr.FP_CTL] & NAN_ON_OVERFLOW):
+            context.conditions |= Condition.INVALID
+            rounded = nan
+        elif rounded or kind == _HALF:  # FP8 has no negative zero
+            rounded = min(rounded, largest) | sign
+        packed |= rounded << width * lane
+    return packed
+
+
+@native
+def _round(magnitude: int, fraction: int, bias: int, random: int) -> int:
+    """From the bits of an FP32 magnitude to those of a narrower one. With a negative `random`, to nearest even."""
+    excess = (magnitude >> 23) - (128 - bias)  # of the exponent over that of the smallest normal number
+    dropped = 23 - fraction + max(0, -excess)
+    if dropped > 60:
+        return 0
+    significand, mask = magnitude & 0x7FFFFF | 1 << 23, (1 << dropped) - 1
+    kept, rest = significand >> dropped, significand & mask
+    goes_up = rest + (kept & 1) > 1 << dropped - 1 if random < 0 else random & mask < rest
+    return (max(0, excess) << fraction) + kept + goes_up

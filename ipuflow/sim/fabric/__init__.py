@@ -1,0 +1,1 @@
+"""Barriers, and moving data between tiles and to the host."""

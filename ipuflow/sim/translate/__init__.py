@@ -1,0 +1,1 @@
+"""Translating hot worker code into the host's machine code."""

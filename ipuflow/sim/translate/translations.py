@@ -1,0 +1,62 @@
+"""Choosing what to translate. Code is translated once interpreting it has cost about as much as compiling it would."""
+
+from collections import Counter
+from typing import Any, cast
+
+import numpy as np
+
+from ipuflow.base.arrays import Bytes
+from ipuflow.jit import pointer_to
+from ipuflow.jit.records import blank
+from ipuflow.sim.core.state import Core, Translation, Translations
+from ipuflow.sim.translate.regions import Region, find_region
+from ipuflow.sim.translate.translator import translate
+from ipuflow.target import chip
+
+WARM = 200_000  # interpreted instructions, after which a site first asks
+_MOST_TRANSLATIONS, _MOST_OF_ONE_HASH = 1024, 12
+
+# In nanoseconds, though only their ratios matter. The second of each pair is for an aux instruction.
+_TO_INTERPRET, _TO_COMPILE, _TO_START_COMPILING = (6, 10), (1_200_000, 5_000_000), 20_000_000
+
+_Key = tuple[Region, bytes]
+_interpreted: Counter[_Key] = Counter()  # by every machine of this process, which also share the machine code
+
+
+class Translator:
+    """With `warm` below WARM, code is translated as soon as it asks, and with 0 never."""
+
+    def __init__(self, warm: int) -> None:
+        self._entries, self._is_eager = blank(Translation, _MOST_TRANSLATIONS), warm < WARM
+        self.table = Translations(entries=pointer_to(self._entries, Translation), warm=chip.WORKERS * warm)
+        self._installed: dict[int, list[Region]] = {}  # by site
+        self._put_off: dict[tuple[int, int], int] = {}  # by core and site, in instructions
+        self.count = 0
+
+    def serve(self, core: Core, memory: Bytes) -> None:
+        """Answer a core's request."""
+        pc, site, tile = core.hot_pc, core.hot_site, core.hot_tile
+        body = (core.hot_repeat_first - pc, core.hot_repeat_end - pc) if core.hot_repeat_end else None
+        region, steps = find_region(memory[tile].view(np.uint32), pc, body), cast(Any, core.amp_steps)
+        key, siblings = (region, bytes(steps)), self._installed.setdefault(site, [])
+        _interpreted[key] += core.heat[site] // chip.WORKERS + self._put_off.get((id(core), site), 0)
+        lacking, put_off = _worth(region) - _interpreted[key], 0
+        if len(siblings) == _MOST_OF_ONE_HASH or self.count + 1 == _MOST_TRANSLATIONS:
+            put_off = 100 * _worth(region)
+        elif lacking > 0 and not self._is_eager:
+            put_off = lacking // 2
+        elif region not in siblings:  # which another core may just have asked for
+            self.count += 1
+            self._entries[self.count] = translate(*key).address, self.table.first[site]
+            self.table.first[site] = self.count
+            siblings.append(region)
+        self._put_off[id(core), site] = put_off
+        core.hot_pc, core.heat[site] = 0, -chip.WORKERS * put_off
+
+
+def _worth(region: Region) -> int:
+    """How many instructions can be interpreted in the time that it takes to compile."""
+    issues = [issue for chunk in region for issue in chunk.issues]
+    kinds = [half.form.is_aux for issue in issues for half in issue]
+    compiling = _TO_START_COMPILING + sum(_TO_COMPILE[kind] for kind in kinds)
+    return compiling * max(1, len(issues)) // max(_TO_INTERPRET[0], sum(_TO_INTERPRET[kind] for kind in kinds))

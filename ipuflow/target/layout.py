@@ -1,0 +1,223 @@
+"""How a tensor lies in the memory of many tiles.
+
+One axis, the *minor* one, is cut into *lines* of 16 elements; the last line of each row is padded. That
+makes the tensor an array of lines, and all positions here count lines. Each axis of that array is cut into
+intervals, which gives a grid of boxes. Each box is stored on one or more tiles, as a *shard*: with the minor
+axis outermost and the others after it in order, which is how the matrix unit streams its operands.
+
+    a 2 x 40 box, minor axis last:   [row 0: 0..15] [row 1: 0..15] [row 0: 16..31] [row 1: 16..31] [row 0: 32..39] ...
+
+All shards of a layout have one size, that of `block`. What lies in the padding is not defined.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray, Ints, ceil_div, ints
+
+LINE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """The intervals of one axis, in rising order. Some may be empty."""
+
+    starts: Ints
+    stops: Ints
+    block: int  # the room that each is given
+
+    @staticmethod
+    def of(starts: Ints, stops: Ints) -> "Cuts":
+        return Cuts(starts, stops, int((stops - starts).max()))
+
+    @staticmethod
+    def one(start: int, stop: int) -> "Cuts":
+        return Cuts(ints([start]), ints([stop]), stop - start)
+
+    @staticmethod
+    def whole(size: int) -> "Cuts":
+        return Cuts.one(0, size)
+
+    @property
+    def sizes(self) -> Ints:
+        return self.stops - self.starts
+
+    def split(self, parts: int) -> "Cuts":
+        """Cut each interval into parts, as evenly as can be."""
+        edges = self.starts[:, None] + ceil_div(self.sizes[:, None] * np.arange(parts + 1), parts)
+        return Cuts.of(edges[:, :-1].ravel(), edges[:, 1:].ravel())
+
+    def every(self, step: int, first: int) -> "Cuts":
+        return Cuts.of(self.starts[first::step], self.stops[first::step])
+
+    def in_elements(self, size: int) -> "Cuts":
+        """From cuts that count lines to the same cuts along an axis of `size` elements."""
+        return Cuts(np.minimum(self.starts * LINE, size), np.minimum(self.stops * LINE, size), self.block * LINE)
+
+    def same_as(self, other: "Cuts") -> bool:
+        return self.block == other.block and np.array_equal([self.starts, self.stops], [other.starts, other.stops])
+
+
+class Holders(NamedTuple):
+    """The boxes that are not empty."""
+
+    cells: tuple[Ints, ...]  # each one's place in the grid, by axis
+    tiles: Ints  # each one's tiles, by copy
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    shape: tuple[int, ...]  # in elements, with at least two axes
+    minor: int  # counted from the end
+    cuts: tuple[Cuts, ...]
+    tiles: Ints  # by place in the grid, and then by copy. No tile appears twice
+
+    @staticmethod
+    def over(grid: Ints, shape: tuple[int, ...], minor: int, axes: Sequence[tuple[int, Cuts] | None]) -> "Layout":
+        """Cut each axis along an axis of a grid of tiles, or not at all. The grid's other axes hold copies."""
+        lines = in_lines(shape, minor)
+        cuts = tuple(axis[1] if axis else Cuts.whole(size) for axis, size in zip(axes, lines, strict=True))
+        used = [axis[0] for axis in axes if axis]
+        tiles = np.moveaxis(grid, used, range(len(used))).reshape(*(len(each.starts) for each in cuts), -1)
+        return Layout(shape, minor, cuts, tiles)
+
+    def __str__(self) -> str:
+        grid = " x ".join(map(str, self.tiles.shape[:-1]))
+        return f"{self.shape} in {grid} boxes, lines along axis {self.minor}" + f", {self.copies} copies" * (
+            self.copies > 1
+        )
+
+    @property
+    def copies(self) -> int:
+        return int(self.tiles.shape[-1])
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return tuple(each.block for each in self.cuts)
+
+    @property
+    def lines(self) -> int:
+        """In one shard."""
+        return math.prod(self.block)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes of a shard, outermost first."""
+        minor = len(self.shape) + self.minor
+        return [minor, *(axis for axis in range(len(self.shape)) if axis != minor)]
+
+    @property
+    def strides(self) -> Ints:
+        """By axis, in lines."""
+        strides, lines = np.zeros(len(self.shape), dtype=np.int64), 1
+        for axis in reversed(self.order):
+            strides[axis], lines = lines, lines * self.block[axis]
+        return strides
+
+    @property
+    def holders(self) -> Holders:
+        cells = tuple(
+            ints(each.ravel()) for each in np.meshgrid(*(np.flatnonzero(c.sizes) for c in self.cuts), indexing="ij")
+        )
+        return Holders(cells, self.tiles[cells])
+
+    def same_as(self, other: "Layout") -> bool:
+        return (
+            (self.shape, self.minor) == (other.shape, other.minor)
+            and np.array_equal(self.tiles, other.tiles)
+            and all(map(Cuts.same_as, self.cuts, other.cuts))
+        )
+
+    def spans(self, axis: int) -> tuple[Ints, Ints]:
+        """Along an axis, the first element that each tile of `holders` has, and how many it has."""
+        cuts = self.cuts[axis].in_elements(self.shape[axis]) if axis == self.order[0] else self.cuts[axis]
+        cells = np.repeat(self.holders.cells[axis], self.copies)
+        return cuts.starts[cells], cuts.sizes[cells]
+
+    def with_rank(self, rank: int) -> "Layout":
+        """Add or drop leading axes of size 1."""
+        added, dropped = max(0, rank - len(self.shape)), max(0, len(self.shape) - rank)
+        cuts = (Cuts.whole(1),) * added + self.cuts[dropped:]
+        tiles = self.tiles.reshape((1,) * added + self.tiles.shape[dropped:])
+        return replace(self, shape=(1,) * added + self.shape[dropped:], cuts=cuts, tiles=tiles)
+
+    def broadcast_source(self, shape: tuple[int, ...]) -> "Layout":
+        """The part of an operand that each shard needs, if the operand is broadcast to this layout's shape."""
+        shape = at_rank(shape, len(self.shape))
+        axes = [(axis, cuts) if shape[axis] == self.shape[axis] else None for axis, cuts in enumerate(self.cuts)]
+        return Layout.over(self.tiles, shape, self.minor, axes)
+
+    def without_empty_boxes(self) -> "Layout":
+        kept = [np.flatnonzero(cuts.sizes) for cuts in self.cuts]
+        cuts = tuple(Cuts(c.starts[each], c.stops[each], c.block) for c, each in zip(self.cuts, kept, strict=True))
+        return replace(self, cuts=cuts, tiles=self.tiles[np.ix_(*kept)])
+
+    def relabelled(self, shape: tuple[int, ...], order: Sequence[int]) -> "Layout | None":
+        """The same memory as a tensor with its axes in another order, if a layout can say that.
+
+        Axes of size 1 may come and go, so `order` numbers only the others: it has the old number of each new one.
+        """
+        old, new = ([axis for axis, size in enumerate(each) if size > 1] for each in (self.shape, shape))
+        sources = {axis: old[number] for axis, number in zip(new, order, strict=True)}
+        minor, *others = self.order
+        if minor not in old:
+            if len(new) == len(shape):
+                return None
+            sources[max(set(range(len(shape))) - set(new))] = minor
+        sources = dict(sorted(sources.items()))
+        inner = [axis for axis in others if self.block[axis] > 1]
+        dropped = [axis for axis in others if axis not in old]
+        if inner != [axis for axis in sources.values() if axis in inner] or any(
+            self.tiles.shape[a] > 1 for a in dropped
+        ):
+            return None
+        cuts = tuple(self.cuts[sources[axis]] if axis in sources else Cuts.whole(1) for axis in range(len(shape)))
+        tiles = self.tiles.transpose(*sources.values(), *dropped, -1).reshape(*(len(c.starts) for c in cuts), -1)
+        return Layout(shape, next(axis for axis in sources if sources[axis] == minor) - len(shape), cuts, tiles)
+
+    def pack(self, array: AnyArray) -> AnyArray:
+        """One row for each holder: its shard, with zeros as padding. A bool becomes a word."""
+        elements, lines = self._canvas(np.dtype(np.int32) if array.dtype == bool else array.dtype)
+        elements[...] = array.reshape(self.shape)
+        return lines[self._positions()].reshape(-1, self.lines * LINE)
+
+    def unpack(self, shards: AnyArray) -> AnyArray:
+        """The inverse of `pack`."""
+        elements, lines = self._canvas(shards.dtype)
+        lines[self._positions()] = shards.reshape(-1, *(self.block[axis] for axis in self.order), LINE)
+        return elements.copy()
+
+    def _canvas(self, dtype: np.dtype[Any]) -> tuple[AnyArray, AnyArray]:
+        """Two views of one zeroed array: as the tensor, and as lines, with a spare at the end of each padded axis."""
+        spare = [bool((cuts.sizes % cuts.block).any()) for cuts in self.cuts]
+        extents = np.add(in_lines(self.shape, self.minor), spare)
+        minor, *others = self.order
+        canvas = np.zeros([*extents[others], extents[minor], LINE], dtype)
+        elements = np.moveaxis(canvas.reshape(*extents[others], -1), -1, minor)
+        return elements[tuple(map(slice, self.shape))], np.moveaxis(canvas, -2, minor)
+
+    def _positions(self) -> tuple[Ints, ...]:
+        """For each axis, the position of every line of every shard, as arrays that broadcast together."""
+        positions = []
+        for axis, (cuts, cells) in enumerate(zip(self.cuts, self.holders.cells, strict=True)):
+            along = cuts.starts[cells, None] + np.arange(cuts.block)
+            along = np.where(along < cuts.stops[cells, None], along, -1)
+            positions.append(along.reshape(-1, *(cuts.block if each == axis else 1 for each in self.order)))
+        return tuple(positions)
+
+
+def in_lines(shape: tuple[int, ...], minor: int) -> tuple[int, ...]:
+    return tuple(ceil_div(size, LINE) if axis == len(shape) + minor else size for axis, size in enumerate(shape))
+
+
+def at_rank(shape: tuple[int, ...], rank: int = 2) -> tuple[int, ...]:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def axis_at_rank(shape: tuple[int, ...], axis: int) -> int:
+    """What an axis of `shape` is called in `at_rank(shape)`."""
+    return axis + len(at_rank(shape)) - len(shape)

@@ -1,0 +1,62 @@
+"""The stages that take a chip's program from any file to an IPUIMG, to boot frames, and to a package."""
+
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from ipuflow.base.arrays import Bytes
+from ipuflow.base.files import decode_text
+from ipuflow.cache.artifacts import building_stage, stage
+from ipuflow.formats import frames as framing
+from ipuflow.formats.convert import read_tiles, tiles_of
+from ipuflow.formats.ipuimg import Patches, difference, ipuimg_parts
+from ipuflow.formats.messages import naming
+from ipuflow.formats.package_file import package_of_image
+from ipuflow.formats.tiles import FlatTiles
+from ipuflow.target import chip
+
+
+@stage
+def unpack(file: Path | bytes, executable: str | None) -> FlatTiles:
+    name = "the file to convert"
+    return (
+        read_tiles(file, executable, name) if isinstance(file, Path) else tiles_of(memoryview(file), name, executable)
+    )
+
+
+@stage
+def redirect(tiles: FlatTiles, first: int, second: int) -> FlatTiles:
+    with naming("the image to redirect", advice=False):
+        return tiles.redirected(first, second)
+
+
+def _each_tile(tiles: FlatTiles, row: int) -> Iterable[tuple[Bytes, Bytes]]:
+    template = tiles.memory[0]
+    return ((template, image) for image in tiles.memory[chip.ROW * row :][: chip.ROW])
+
+
+@building_stage(items=_each_tile)
+def convert(template: Bytes, image: Bytes) -> Patches:
+    return difference(template, image)
+
+
+@stage
+def ipuimg(tiles: FlatTiles, patches: list[tuple[Patches, ...]]) -> bytes:
+    return b"".join(ipuimg_parts(tiles.header(), tiles.memory[0].tobytes(), list(chain(*patches))))
+
+
+@stage
+def frames(tiles: FlatTiles, row: int) -> Bytes:
+    """Empty for a row that the chip does not have."""
+    with naming("the image to load", advice=False):
+        framing.require_loadable(len(tiles.memory), tiles.base, tiles.memory.shape[1])
+    images = [image.tobytes() for image in tiles.memory[chip.ROW * row :][: chip.ROW]]
+    return framing.batch(chip.ROW * row, images) if images else np.zeros(0, np.uint8)
+
+
+@stage
+def package(tiles: FlatTiles, manifest: Path | str | None) -> bytes:
+    text = decode_text(manifest.read_bytes()) if isinstance(manifest, Path) else manifest
+    return package_of_image(tiles, text, "the manifest")

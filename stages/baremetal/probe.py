@@ -1,0 +1,23 @@
+"""Boot a device with a program that makes no calls, and read a word of each tile by injection."""
+
+import numpy as np
+
+from ipuflow.base.arrays import Bytes, Words
+from ipuflow.cache.artifacts import stage
+from ipuflow.driver.halting import await_end, has_crashed
+from ipuflow.formats.package import HostExchange
+from ipuflow.formats.tiles import FlatTiles
+from ipuflow.session.devices import Device
+from ipuflow.target import chip
+
+
+@stage
+def load(tiles: FlatTiles, frames: list[Bytes], address: int, cycles: int, device: Device, occasion: str) -> Words:
+    package, batches = tiles.as_package("", HostExchange(0, 0, 0, (), (), ())), [each for each in frames if len(each)]
+    numbers = range(len(tiles.memory))
+    with device.turn(), device.start(package, batches) as running, running._guarded():
+        # A real bootloader first spends about a millisecond on zeroing memory.
+        await_end(running._card, numbers, cycles / chip.CLOCK_HZ + 0.1 * (not device.is_simulated))
+        if any(has_crashed(running.tile(number)) for number in numbers):
+            raise running._card.timeout("the program crashed")
+        return np.frombuffer(b"".join(running.tile(number).read(address, 4) for number in numbers), "<u4")

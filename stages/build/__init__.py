@@ -1,0 +1,1 @@
+"""The stages from a graph to boot frames."""

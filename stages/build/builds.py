@@ -1,0 +1,136 @@
+"""The stages from a graph, or from a user's tile program, to a package."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from ipuflow.asm.headers import for_flags
+from ipuflow.base.errors import Error
+from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
+from ipuflow.compiler.memory.misfit import Misfit
+from ipuflow.compiler.plan.stamps import Profiling
+from ipuflow.compiler.plan.strategy import Strategy, strategies
+from ipuflow.graph.graph import Snapshot
+from ipuflow.graph.mistakes import GraphError
+from ipuflow.graph.nodes import DEFAULT_ENTRY
+from ipuflow.graph.rolling import rolled
+from ipuflow.kernels.source import KernelSource
+from ipuflow.program import TileProgram
+from ipuflow.stages.build import resolve_program
+from ipuflow.stages.build.assemble import assemble, device_files
+from ipuflow.stages.build.codegen import codegen
+from ipuflow.stages.build.exchange import exchange
+from ipuflow.stages.build.kernels import kernels
+from ipuflow.stages.build.link import link
+from ipuflow.stages.build.lower import lower
+from ipuflow.stages.build.package import package
+from ipuflow.stages.build.place import place
+from ipuflow.stages.build.resolve import resolve
+from ipuflow.stages.run.recording import with_profile
+from ipuflow.target.amp import Flags
+from ipuflow.tiles.flattening import flatten_blocks
+
+Stages: TypeAlias = dict[str, list[Artifact]]
+Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype
+
+BUILD_STAGES = ("assemble", "lower", "kernels", "place", "exchange", "resolve", "codegen", "link", "package")
+_BATCH = 64  # tiles in one task
+
+
+class GraphBuild:
+    def __init__(self, snapshot: Snapshot, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
+        _check_pins(snapshot, tiles)
+        self.as_written = Given(snapshot.computation, "the graph")  # for the check, which so covers the rolling too
+        computation, origins = rolled(snapshot.computation)
+        snapshot = replace(snapshot, computation=computation, sources=tuple(snapshot.sources[each] for each in origins))
+        snapshot = flatten_blocks(snapshot)
+        self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
+        self.replicate_inputs, self.sources = replicate_inputs, snapshot.sources
+        self.graph = Given(snapshot.computation, "the graph")
+        self.entries = tuple(snapshot.computation.entries)
+        self.prints = any(node.op == "print" for node in snapshot.computation.nodes)
+        inputs = snapshot.computation.named_in(DEFAULT_ENTRY, "input")
+        self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
+
+    def stages(self, until: str, flags: Flags) -> Stages:
+        """Those of the first candidate that gets as far as `until`."""
+        device = assemble(_includes(flags))
+        candidates = [self._candidate(strategy, device, flags) for strategy in strategies(self.replicate_inputs)]
+        return {"assemble": [device]} | _first_accepted(candidates, until, self._complaint)
+
+    def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
+        plan = lower(self.graph, self.tiles, strategy)
+        placement = place(plan, self.profiling)
+        rows = exchange(plan, placement)
+        programs = resolve(self.graph, plan, placement, rows, self.profiling)
+        compiled = _compiled(plan, self.snapshot.kernels, flags)
+        stages = {"lower": [plan], "kernels": [compiled], "place": [placement], "exchange": [rows]}
+        return stages | _machine_code(programs, self.tiles, [device, compiled], placement, flags, self.sources[-1])
+
+    def _complaint(self, misfits: list[Misfit]) -> Error:
+        nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
+        error = nearest.error(self.snapshot.computation, self.sources, self.tiles)
+        return with_profile(error, nearest, self.snapshot, self.tiles)
+
+
+def _check_pins(snapshot: Snapshot, tiles: int) -> None:
+    for node, source in zip(snapshot.computation.nodes, snapshot.sources, strict=True):
+        if (least := node.options.get("least_tiles", 0)) > tiles:
+            raise GraphError(
+                f"{source}: {node} needs {least:,} tiles as it is pinned, and the pipeline has {tiles:,}; "
+                f"pin it to fewer, or use tiles={least}"
+            )
+
+
+class ProgramBuild:
+    def __init__(self, program: TileProgram, profiling: Profiling) -> None:
+        self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
+        self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
+        self.kernels, self.entries, self.sources, self.prints = program._kernels, (DEFAULT_ENTRY,), (), False
+        self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
+        self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
+
+    def stages(self, until: str, flags: Flags) -> Stages:
+        device = assemble(_includes(flags, self.assembly))
+        programs = resolve_program.resolve(self.program, self.profiling)
+        compiled = _compiled(None, self.kernels, flags)
+        candidate = _machine_code(programs, self.tiles, [device, compiled], None, flags, self.source)
+        return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
+
+    def _complaint(self, misfits: list[Misfit]) -> Error:
+        details = [f"  {each.size:>15,}  {each.role}" for each in misfits[0].consumers]
+        fixes = ["give it more with code=range(...)", "make what repeats a Repeat"]
+        error = misfits[0].error_at(self.source, "tile program", details, fixes)
+        return with_profile(error, misfits[0], None, self.tiles)
+
+
+def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
+    own = {f"assembly{f'[{number}]' * (len(assembly) > 1)}.S": text for number, text in enumerate(assembly)}
+    return Given(device_files() | for_flags(flags) | own, "the files of device/")
+
+
+def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags) -> Artifact:
+    has_assembly = any(each.language == "assembly" for each in own)
+    return kernels(plan, own, _includes(flags) if has_assembly else {})
+
+
+def _machine_code(
+    programs: Artifact, tiles: int, libraries: list[Artifact], placement: Artifact | None, flags: Flags, source: str
+) -> Stages:
+    """The first of `libraries` holds the runtime."""
+    batches = [range(tiles)[first : first + _BATCH] for first in range(0, tiles, _BATCH)]
+    objects = [codegen._part(part, programs, batch) for part, batch in enumerate(batches)]
+    images = [link._part(part, each, libraries, Aside(source, "a source line")) for part, each in enumerate(objects)]
+    packaged = package(programs, placement, libraries[0], images, flags)
+    return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
+
+
+def _first_accepted(candidates: Sequence[Stages], until: str, complaint: Callable[[list[Misfit]], Error]) -> Stages:
+    tests = [candidate.get(until, candidate["package"]) for candidate in candidates]
+    return {
+        name: [
+            FirstAccepted(list(zip(tests, alternatives, strict=True)), complaint)
+            for alternatives in zip(*(candidate[name] for candidate in candidates), strict=True)
+        ]
+        for name in candidates[0]
+    }

@@ -1,0 +1,14 @@
+"""A graph to one candidate plan."""
+
+from ipuflow.cache.artifacts import building_stage
+from ipuflow.compiler.memory.misfit import Misfit
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.strategy import Strategy
+from ipuflow.graph.nodes import Computation
+
+
+@building_stage(rejection=Misfit)
+def lower(graph: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
+    from ipuflow.compiler.lower import lower as lowering  # slow to import, and a cached run needs none of it
+
+    return lowering.lower(graph, tiles, strategy)

@@ -1,0 +1,1 @@
+"""The stages that run a package, profile it and check its outputs."""

@@ -1,0 +1,17 @@
+"""A run's outputs against a NumPy evaluation of the graph."""
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.cache.artifacts import stage
+from ipuflow.graph.nodes import Computation
+from ipuflow.ops.check import Check, compare
+from ipuflow.ops.evaluate import References
+from ipuflow.stages.run.functions import reporting
+from ipuflow.stages.run.load import Run
+
+
+@stage
+def check(
+    graph: Computation, parameters: dict[str, AnyArray], inputs: dict[str, AnyArray], run: Run, references: References
+) -> Check:
+    with reporting("reference"):
+        return compare(graph, parameters | inputs, run.outputs, references=references)

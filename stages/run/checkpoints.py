@@ -1,0 +1,66 @@
+"""Finding the first operator whose result leaves the NumPy reference, by building graphs that give out every result."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.compiler.memory.misfit import DoesNotFitError
+from ipuflow.graph.checkpoints import operator_results, watching
+from ipuflow.graph.graph import Graph, Snapshot
+from ipuflow.graph.nodes import TOP
+from ipuflow.ops.check import Check, judge
+from ipuflow.ops.evaluate import NoReferenceError, evaluate
+
+_BATCH = 64  # results that one build gives out, if they fit
+
+
+def first_mismatch(
+    snapshot: Snapshot,
+    arrays: Mapping[str, AnyArray],
+    run: Callable[[Graph], Mapping[str, AnyArray]],
+    tolerance: float | None,
+) -> Check:
+    """`arrays` are the inputs and the parameters. With loops, it also finds the first pass that goes wrong."""
+    nodes = snapshot.computation.nodes
+
+    def search(watched: Sequence[int], passes: int) -> Check | None:
+        graph = watching(snapshot, TOP, watched, passes)
+        try:
+            outputs = run(graph)
+        except DoesNotFitError:
+            if len(watched) == 1:
+                raise
+            return search(watched[: len(watched) // 2], passes) or search(watched[len(watched) // 2 :], passes)
+        expected = evaluate(graph._snapshot().computation, arrays, references=snapshot.references)
+        for index in watched:
+            name, value = nodes[index].operation, expected[nodes[index].operation]
+            what = f"{snapshot.sources[index]}: {name}" + f", in pass {passes}," * _is_repeated(snapshot, index)
+            check = judge(
+                what, outputs[name], value if tolerance is None else value._replace(tolerance=tolerance, depth=0)
+            )
+            if check.passed is False:
+                return check
+        return None
+
+    @cache
+    def within(passes: int) -> Check | None:
+        results = operator_results(snapshot.computation, TOP)
+        found = (search(results[first : first + _BATCH], passes) for first in range(0, len(results), _BATCH))
+        return next(filter(None, found), None)
+
+    most = max((node.options["count"] for node in nodes if node.op == "repeat"), default=1)
+    try:
+        if not within(most):
+            return Check(True)
+        first = 1 + bisect_left(range(1, most), True, key=lambda passes: bool(within(passes)))
+        return within(first) or Check(True)
+    except NoReferenceError as error:
+        return Check(None, reason=str(error))
+
+
+def _is_repeated(snapshot: Snapshot, index: int) -> bool:
+    while (index := snapshot.computation.nodes[index].scope) >= 0:
+        if snapshot.computation.nodes[index].op == "repeat":
+            return True
+    return False

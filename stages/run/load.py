@@ -1,0 +1,56 @@
+"""Boot a device, send it the parameters, and make one call or let the user's function make them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.cache.artifacts import stage
+from ipuflow.formats.frames import BootFrames
+from ipuflow.formats.package_file import parse_package
+from ipuflow.formats.stamps import Stamps
+from ipuflow.session import Session
+from ipuflow.session.devices import Device
+from ipuflow.stages.run.functions import FunctionError, reporting
+
+
+class Run(NamedTuple):
+    outputs: dict[str, AnyArray]
+    stamps: dict[str, Stamps]  # of each entry point's latest call
+    cycles: int | None  # of all the calls
+    tiles_used: int
+    host_bytes: int
+    simulated: bool
+
+
+@stage
+def load(
+    package: bytes,
+    frames: BootFrames,
+    parameters: dict[str, AnyArray],
+    inputs: dict[str, AnyArray],
+    device: Device,
+    sources: tuple[str, ...],
+    drive: Callable[[Session], Any] | None,
+) -> Run:
+    parsed = parse_package(package)
+    with device.turn(), Session(parsed, parameters, device, frames.batches, sources) as session:
+        if drive:
+            with reporting("drive"):
+                outputs = _as_outputs(drive(session))
+        else:
+            outputs = session.run(inputs)
+    figures = session._total_cycles, parsed.ipuflow.tiles_used, session._host_bytes
+    return Run(outputs, session._stamps, *figures, device.is_simulated)
+
+
+def _as_outputs(result: object) -> dict[str, AnyArray]:
+    if result is None:
+        return {}
+    named = result if isinstance(result, Mapping) else {"result": result}
+    outputs = {str(name): np.array(value) for name, value in named.items()}
+    for name, array in outputs.items():
+        if array.dtype.hasobject:
+            raise FunctionError(f'the drive function gave a "{name}" that is no array; return a dict of arrays')
+    return outputs
