@@ -1,4 +1,5 @@
 from . import asm as asm
+from . import baremetal as baremetal
 from . import exchange as exchange
 from . import formats as formats
 from . import lang as lang
@@ -19,6 +20,5 @@ from .kernels.kernel import kernel as kernel
 from .profile import Profile as Profile
 from .program import TileProgram as TileProgram
 from .session import load as load
-from .stages import baremetal as baremetal
 from .stages.pipeline import Pipeline as Pipeline
 from .stages.sweep import Sweep as Sweep

@@ -1,19 +1,43 @@
-"""Finding the user's line."""
+"""Finding the user's line, and naming its file in a way that can be passed on."""
 
+import os
 import sys
 from pathlib import Path
 from types import FrameType
 
 
+def shown_path(file: str, module: str = "") -> str:
+    """Name a source file without the folders above its project, which profiles and reports must not give away.
+
+    A file under the working folder is named from there. Any other is named as it is imported: `models/llama.py`
+    for the module `models.llama`.
+    """
+    if file.startswith("<"):
+        return file
+    folder = Path.cwd()
+    path = Path(os.path.normpath(folder / file))
+    is_above_projects = folder == folder.parent or folder in Path(os.path.expanduser("~")).parents
+    if path.is_relative_to(folder) and not is_above_projects:
+        return str(path.relative_to(folder))
+    depth = len(module.split("."))
+    if path.stem == "__init__":
+        depth += 1
+    return str(Path(*path.parts[1:][-depth:]))
+
+
 def location(frame: FrameType, line: int) -> str:
-    name = frame.f_code.co_filename
-    # Code that was sent to another process has lost its file's name, but its module has not.
-    path = Path(frame.f_globals.get("__file__", name) if name.startswith("<") else name)
-    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
+    file = frame.f_code.co_filename
+    if file.startswith("<"):  # code that was sent to another process has lost its file's name, but its module has not
+        file = frame.f_globals.get("__file__") or file
+    return f"{shown_path(file, _module(frame))}:{line}"
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return _module(frame).partition(".")[0]
 
 
 def is_ours(frame: FrameType) -> bool:

@@ -1,6 +1,5 @@
 """Reading files within limits, and writing them so that a reader sees the old content or the new, never a part."""
 
-import codecs
 import mmap
 import os
 import secrets
@@ -34,13 +33,14 @@ def read_view(path: Path, limit: int = MAX_BYTES) -> memoryview:
 
 
 def read_text(path: Path, limit: int) -> str:
-    return decode_text(bytes(read_view(path, limit)))
+    return decode_text(bytes(read_view(path, limit)), str(path))
 
 
-def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its mark. Other bytes can only matter in comments, so they are replaced."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+def decode_text(data: bytes, name: str) -> str:
+    """Source code, as UTF-8. Bytes of an older encoding, which comments may hold, become U+FFFD."""
+    if b"\0" in data:
+        raise FileError(f"{name}: this is not UTF-8 text; save it as UTF-8")
+    return data.decode("utf-8-sig", "replace")
 
 
 @contextmanager

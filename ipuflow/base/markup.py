@@ -1,21 +1,21 @@
 """HTML in which text stays text, and the plain look of what a notebook shows."""
 
-import html
 from collections.abc import Container, Iterable, Sequence
+
+from markupsafe import Markup as Markup
+from markupsafe import escape
+
+from ipuflow.base.text import printable
 
 RULE = "1px solid rgba(128,128,128,.3)"  # these suit a light page and a dark one
 FAINT = "opacity:.65"
 COLOURS = {"compute": "#4c7ff0", "exchange": "#f0943c", "host": "#3cb179", "loop": "#38b2c4", "other": "#9aa0b4"}
 
 
-class Markup(str):
-    """HTML, which is not escaped again."""
-
-
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """An attribute's underscores become hyphens, but for a last one. One that is None is left out."""
+    """An element. In an attribute's name, underscores become hyphens and a last one is dropped. None omits it."""
     listed = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"'
+        f' {key.rstrip("_").replace("_", "-")}="{_escaped(str(value))}"'
         for key, value in attributes.items()
         if value is not None
     )
@@ -23,7 +23,11 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
 
 
 def joined(parts: Iterable[object]) -> Markup:
-    return Markup("".join(each if isinstance(each, Markup) else html.escape(str(each)) for each in parts))
+    return Markup().join(map(_escaped, parts))
+
+
+def _escaped(part: object) -> Markup:
+    return part if isinstance(part, Markup) else escape(printable(str(part)))
 
 
 def panel(title: str, *children: object) -> Markup:
@@ -38,8 +42,8 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]], numeric: Co
         return tag("tr", *(tag(cell, value, style=style + side) for value, side in zip(values, sides, strict=True)))
 
     lines = [line("th", headings), *(line("td", row) for row in rows[:most])]
-    more = [tag("div", f"and {len(rows) - most:,} more", style=FAINT)] * (len(rows) > most)
-    return joined([tag("table", *lines, style="border-collapse:collapse;font-size:inherit;margin:6px 0"), *more])
+    more = tag("div", f"and {len(rows) - most:,} more", style=FAINT) if len(rows) > most else ""
+    return joined([tag("table", *lines, style="border-collapse:collapse;font-size:inherit;margin:6px 0"), more])
 
 
 def bar(*parts: tuple[str, float]) -> Markup:

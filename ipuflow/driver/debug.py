@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from ipuflow.base import arguments
 from ipuflow.driver import card as hardware
 from ipuflow.driver.card import CONTEXTS, Card, CardError, ContextState, Debug, Event
 from ipuflow.driver.marks import poll
@@ -57,9 +58,10 @@ class Debugger:
         return values
 
     def set_register(self, name: str, value: int, context: int = 0) -> None:
-        if name not in _MAIN or not isinstance(value, int | np.integer) or not -(2**31) <= value < 2**32:
-            raise CardError(f'only "m0" to "m11" can be set, and to 32 bits; not {name!r} to {value}')
-        self._set(_checked(context), _MAIN.index(name), int(value) & 0xFFFFFFFF)
+        if name not in _MAIN:
+            raise CardError(f'only "m0" to "m11" can be set, not {name!r}')
+        bits = arguments.word("a register's value", value, CardError) & 0xFFFFFFFF
+        self._set(_checked(context), _MAIN.index(name), bits)
 
     def read(self, address: int, size: int) -> bytes:
         """Whole words. If the tile is running, one of its contexts is stopped meanwhile."""
@@ -179,8 +181,8 @@ def _checked(context: int) -> int:
 
 
 def _word_addresses(address: int, size: int) -> range:
-    if not (isinstance(address, int | np.integer) and isinstance(size, int | np.integer)):
-        raise CardError(f"an address and a size are whole numbers, unlike {address!r} and {size!r}")
+    address = arguments.whole_number("an address", address, error=CardError)
+    size = arguments.whole_number("a size", size, error=CardError)
     if (address | size) % 4 or size < 0 or not memory.BASE <= address <= memory.END - size:
         raise CardError(
             f"{size} bytes at {address:#x} are not whole words of a tile's memory, {memory.BASE:#x}..{memory.END:#x}"

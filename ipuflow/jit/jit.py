@@ -120,6 +120,6 @@ def _remembered(function: Callable[..., Any], target: str, build: Callable[[], b
             return stored[32:]
     code = build()
     with contextlib.suppress(OSError):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)  # under PYTHONPYCACHEPREFIX it is a whole tree
         write_atomically(path, hashlib.sha256(key + code).digest() + code)
     return code

@@ -1,7 +1,6 @@
 """The parts of a `TileProgram`. Each checks itself when it is made, so that an error names its line."""
 
 import math
-import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ipuflow.base.arguments import ANY_WORD
+from ipuflow.base.arguments import whole_number, word
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.callers import user_line
 from ipuflow.base.errors import Error
@@ -34,14 +33,8 @@ def mistake(message: str) -> ProgramError:
 
 
 def number_in(what: str, value: Any, allowed: range) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) not in allowed:
-        show = "{:#x}" if allowed.start >= memory.BASE else "{:,}"
-        given = show.format(value) if isinstance(value, numbers.Integral) else repr(value)
-        kind = f"a multiple of {allowed.step}" if allowed.step > 1 else "a whole number"
-        raise mistake(
-            f"{what} must be {kind} from {show.format(allowed[0])} to {show.format(allowed[-1])}, not {given}"
-        )
-    return int(value)
+    is_address = allowed.start >= memory.BASE
+    return whole_number(what, value, allowed, in_hex=is_address, error=mistake)
 
 
 def listed(what: str, parts: Iterable[_Part], kind: Any) -> tuple[_Part, ...]:
@@ -67,8 +60,8 @@ class Pointer:
     strides: tuple[int, ...]
 
     def __init__(self, start: int, *strides: int) -> None:
-        checked = tuple(number_in("a pointer's stride", each, ANY_WORD) for each in strides)
-        _fill(self, start=number_in("a pointer's start", start, ANY_WORD), strides=checked)
+        checked = tuple(word("a pointer's stride", stride, mistake) for stride in strides)
+        _fill(self, start=word("a pointer's start", start, mistake), strides=checked)
 
 
 def _value(what: str, value: Any) -> int | Pointer:
@@ -76,7 +69,7 @@ def _value(what: str, value: Any) -> int | Pointer:
         return int(value.view(np.uint32))
     if isinstance(value, float):
         raise mistake(f"{what} is a Python float; give np.float32({value}) to pass its bits")
-    return value if isinstance(value, Pointer) else number_in(what, value, ANY_WORD)
+    return value if isinstance(value, Pointer) else word(what, value, mistake)
 
 
 @dataclass(frozen=True, init=False)

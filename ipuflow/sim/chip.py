@@ -71,7 +71,7 @@ class Chip:
 
 
 def _words(tile: int, row: Sequence[int]) -> list[int]:
-    words = [whole_number(f"a word in the row of tile {tile}", word, range(2**32)) for word in row]
+    words = [whole_number(f"a word in the row of tile {tile}", word, range(2**32), in_hex=True) for word in row]
     if len(words) > (memory.ELEMENT - memory.FETCH_AHEAD) // 4 - 3:
         raise Error(f"the row of tile {tile} has {len(words)} words, which is more than one element holds")
     return words

@@ -12,7 +12,7 @@ import numpy as np
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.disassembler import text_or_data
 from ipuflow.asm.includes import on_disk
-from ipuflow.base.arguments import ANY_WORD, path_of, whole_number
+from ipuflow.base.arguments import path_of, whole_number, word
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.errors import Error
 from ipuflow.base.files import decode_text, read_view
@@ -104,15 +104,15 @@ class Tile:
 
     def set_weights(self, words: Iterable[int]) -> None:
         """Fill the matrix unit's 64-bit weight words, from the first."""
-        listed = [whole_number("a word of weights", word, _ANY_WEIGHTS) for word in words]
+        listed = [whole_number("a word of weights", value, _ANY_WEIGHTS, in_hex=True) for value in words]
         if len(listed) > 64:
             raise Error(f"the matrix unit holds 64 words of weights, not {len(listed)}")
-        for index, word in enumerate(listed):
-            set_weights(self._machine.tiles[self._number], index, word)
+        for index, value in enumerate(listed):
+            set_weights(self._machine.tiles[self._number], index, value)
 
     def run_worker(self, source: Code, entry: str = "entry", vertex_base: int = 0x90000) -> int:
         """Run one worker from `entry` until it exits. Returns the cycles taken, the launch included."""
-        if (vertex_base := whole_number("vertex_base", vertex_base, ANY_WORD)) % 4:
+        if (vertex_base := word("vertex_base", vertex_base)) % 4:
             raise Error(f"vertex_base must be a multiple of 4, not {vertex_base:#x}")
         return self._run(source, _LAUNCHER, entry, [vertex_base - memory.BASE])
 
@@ -162,7 +162,7 @@ def _bytes_of(data: Any) -> bytes:
 def _argument(value: object) -> int:
     if isinstance(value, np.float32):
         return int(value.view(np.uint32))
-    return whole_number("an argument that is no np.float32", value, ANY_WORD)
+    return word("an argument that is no np.float32", value)
 
 
 def _object_of(code: Code) -> ObjectFile:
@@ -177,7 +177,7 @@ def _object_of(code: Code) -> ObjectFile:
     else:
         path = path_of("code that is neither text nor bytes", code, "if it is an artifact, give its .compute()")
         data, name = bytes(read_view(path)), str(path)
-    return read_object(data, name) if kind_of(data) else assemble(decode_text(data), name, on_disk([]))
+    return read_object(data, name) if kind_of(data) else assemble(decode_text(data, name), name, on_disk([]))
 
 
 def _describe(issued: AnyArray, image: Image, started: int) -> list[Traced]:

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from ipuflow.base.arrays import Bytes
-from ipuflow.base.files import decode_text
+from ipuflow.base.files import read_text
 from ipuflow.cache.artifacts import building_stage, stage
 from ipuflow.formats import frames as framing
+from ipuflow.formats import manifest as manifests
 from ipuflow.formats.convert import read_tiles, tiles_of
 from ipuflow.formats.ipuimg import Patches, difference, ipuimg_parts
 from ipuflow.formats.messages import naming
@@ -32,12 +33,12 @@ def redirect(tiles: FlatTiles, first: int, second: int) -> FlatTiles:
         return tiles.redirected(first, second)
 
 
-def _each_tile(tiles: FlatTiles, row: int) -> Iterable[tuple[Bytes, Bytes]]:
+def _tiles_of_row(tiles: FlatTiles, row: int) -> Iterable[tuple[Bytes, Bytes]]:
     template = tiles.memory[0]
     return ((template, image) for image in tiles.memory[chip.ROW * row :][: chip.ROW])
 
 
-@building_stage(items=_each_tile)
+@building_stage(items=_tiles_of_row)
 def convert(template: Bytes, image: Bytes) -> Patches:
     return difference(template, image)
 
@@ -58,5 +59,5 @@ def frames(tiles: FlatTiles, row: int) -> Bytes:
 
 @stage
 def package(tiles: FlatTiles, manifest: Path | str | None) -> bytes:
-    text = decode_text(manifest.read_bytes()) if isinstance(manifest, Path) else manifest
+    text = read_text(manifest, manifests.MAX_BYTES) if isinstance(manifest, Path) else manifest
     return package_of_image(tiles, text, "the manifest")

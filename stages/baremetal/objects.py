@@ -11,24 +11,26 @@ from ipuflow.formats.codelets import read_objects
 from ipuflow.formats.popef import write_popef
 
 
-def _text(source: Path | str) -> str:
-    return decode_text(source.read_bytes()) if isinstance(source, Path) else source
+def _text(source: Path | str, name: str) -> str:
+    return decode_text(source.read_bytes(), name) if isinstance(source, Path) else source
+
+
+def _bytes(content: Path | bytes) -> bytes:
+    return content.read_bytes() if isinstance(content, Path) else content
 
 
 @stage
 def assemble(source: Path | str, name: str, includes: dict[str, Path | str], defines: dict[str, str]) -> bytes:
-    return write_object(
-        assembler.assemble(_text(source), name, {path: _text(each) for path, each in includes.items()}, defines)
-    )
+    texts = {path: _text(content, path) for path, content in includes.items()}
+    return write_object(assembler.assemble(_text(source, name), name, texts, defines))
 
 
 @stage
 def link(objects: list[Path | bytes], entry: str, regions: list[range], symbols: dict[str, int]) -> bytes:
-    contents = (each.read_bytes() if isinstance(each, Path) else each for each in objects)
-    parsed = [obj for index, data in enumerate(contents) for obj in read_objects(data, f"object {index}")]
+    parsed = [obj for index, content in enumerate(objects) for obj in read_objects(_bytes(content), f"object {index}")]
     return write_executable(Linkage(parsed, regions, entry, externals=symbols).image())
 
 
 @stage
 def popef(executables: list[Path | bytes]) -> bytes:
-    return write_popef([each.read_bytes() if isinstance(each, Path) else each for each in executables])
+    return write_popef([_bytes(executable) for executable in executables])

@@ -13,11 +13,14 @@ from ipuflow.target import chip
 
 @stage
 def load(tiles: FlatTiles, frames: list[Bytes], address: int, cycles: int, device: Device, occasion: str) -> Words:
-    package, batches = tiles.as_package("", HostExchange(0, 0, 0, (), (), ())), [each for each in frames if len(each)]
+    package = tiles.as_package("", HostExchange(0, 0, 0, (), (), ()))
+    batches = [batch for batch in frames if len(batch)]
     numbers = range(len(tiles.memory))
+    seconds = cycles / chip.CLOCK_HZ
+    if not device.is_simulated:
+        seconds += 0.1  # a real bootloader first spends about a millisecond on zeroing memory
     with device.turn(), device.start(package, batches) as running, running._guarded():
-        # A real bootloader first spends about a millisecond on zeroing memory.
-        await_end(running._card, numbers, cycles / chip.CLOCK_HZ + 0.1 * (not device.is_simulated))
+        await_end(running._card, numbers, seconds)
         if any(has_crashed(running.tile(number)) for number in numbers):
             raise running._card.timeout("the program crashed")
         return np.frombuffer(b"".join(running.tile(number).read(address, 4) for number in numbers), "<u4")

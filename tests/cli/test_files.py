@@ -52,7 +52,7 @@ def fields(text):
 def test_from_source_to_a_redirected_image_a_package_and_a_result(command, tmp_path):
     (tmp_path / "include").mkdir()
     (tmp_path / "include/value.h").write_text("#define VALUE 1152\n")
-    (tmp_path / "k.S").write_bytes(PROGRAM.replace("\n", "\r\n").encode("utf-16"))
+    (tmp_path / "k.S").write_bytes(PROGRAM.replace("\n", "\r\n").encode("utf-8-sig"))
     compiled = fields(command("kernel-compile", "k.S", "build", "--name", "main", "--", "-I", "include", "-DEXTRA=0"))
     assert (compiled["object"], compiled["defined"], compiled["relocations"]) == ("build/main.o", "_start", "3,8")
     assert compiled["sha256"] == hashlib.sha256((tmp_path / "build/main.o").read_bytes()).hexdigest()

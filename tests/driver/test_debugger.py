@@ -116,7 +116,7 @@ def test_mistakes():
             (lambda: running.tile(0).stop(7), "no context 7"),
             (lambda: running.tile(0).set_register("pc", 0), 'only "m0" to "m11"'),
             (lambda: running.tile(0).write(0x60000, 5), "must be bytes"),
-            (lambda: running.tile(0).read(0x60000, "4"), "whole numbers"),
+            (lambda: running.tile(0).read(0x60000, "4"), "a size must be a whole number"),
             (lambda: running.wait(None), "number of seconds"),
             (lambda: ipu.baremetal.start(3), "bytes, a path or an artifact"),
             (lambda: ipu.baremetal.drive(b"", print), "a function first"),

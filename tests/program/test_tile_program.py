@@ -142,7 +142,7 @@ RETURN = [0x43A00000]
     [
         (lambda: Compute("f", 0.5), r"np\.float32\(0\.5\)"),
         (lambda: Compute("f", *range(9)), "up to 8 arguments"),
-        (lambda: Compute("f", 2**32), "from -2,147,483,648 to 4,294,967,295, not 4,294,967,296"),
+        (lambda: Compute("f", 2**32), "from -0x80000000 to 0xffffffff, not 0x100000000"),
         (lambda: Exchange([1, 2]), r"must end with `br \$m10`"),
         (lambda: Exchange({0: RETURN}), "a list of 32-bit words"),
         (lambda: Exchange(RETURN, patches=[Patch(0, 0)]), "needs an address"),

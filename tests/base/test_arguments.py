@@ -5,6 +5,7 @@ import pytest
 
 import ipuflow as ipu
 from ipuflow import baremetal, exchange
+from ipuflow.base.arguments import whole_number
 from ipuflow.sim import Chip, Tile
 
 KEEP = ".supervisor\nkeep: setzi $m0, 0x60000\nst32 $m2, $m0, 0\nbr $lr"
@@ -67,3 +68,25 @@ def test_a_routine_is_passed_the_bits_of_a_float():
 
 def test_narrow_integers_give_the_same_rows():
     assert exchange.point_to_point(*np.uint8([5, 200, 100])) == exchange.point_to_point(5, 200, 100)
+
+
+@pytest.mark.parametrize(
+    ("value", "limits", "message"),
+    [
+        (2.0, {}, "n must be a whole number, not 2.0"),
+        (True, {}, "n must be a whole number, not True"),
+        (0, {"least": 1}, "n must be a whole number of at least 1, not 0"),
+        (2000, {"allowed": range(1, 1473)}, "n must be a whole number from 1 to 1,472, not 2,000"),
+        (6, {"allowed": range(0, 20, 4), "in_hex": True}, "n must be a multiple of 4 from 0x0 to 0x10, not 0x6"),
+        (1 << 20_000, {"allowed": range(2)}, "n must be a whole number from 0 to 1, not one of 20,001 bits"),
+    ],
+    ids=range(6),
+)
+def test_a_wrong_whole_number_is_described(value, limits, message):
+    with pytest.raises(ipu.Error) as raised:
+        whole_number("n", value, **limits)
+    assert str(raised.value) == message
+
+
+def test_a_narrow_integer_does_not_wrap():
+    assert whole_number("n", np.uint8(200)) + 100 == 300
