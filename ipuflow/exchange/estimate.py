@@ -6,6 +6,7 @@ import numpy as np
 
 # From the last tile's arrival to the first event of the rows. A C600 was measured at 229 to 295 cycles.
 PHASE_CYCLES = 280
+BASE_CYCLES = 70  # more, to work out the outgoing base for a pass of a loop, set it, and clear it afterwards
 
 LATENCY = 150  # from a send to its store, on a middling route
 _CHANGE_OF_PEER = 2  # events lost at each new sender or receiver, since their routes differ

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, bounds
-from ipuflow.exchange.transfers import Flags, Transfers
+from ipuflow.exchange.transfers import Flags, Transfers, blocks_of
 from ipuflow.jit import I32, I64, Array, Record, compiled, native, pointer_to, record
 from ipuflow.jit.records import table
 from ipuflow.target import fabric
@@ -16,6 +16,7 @@ NONE = -1
 @record
 class Send(Record):
     start: I64  # the events that pass before the first item leaves
+    blocks: I64  # the memory elements that it may read, as `blocks_of` gives them
     tile: I32
     partner: I32  # whose bus it borrows for 64-bit items, or NONE
     address: I32
@@ -52,6 +53,7 @@ def messages_of(transfers: Transfers, paired: Flags, physical: Ints) -> Messages
     edges = bounds(transfers.fanout)
     sends = table(
         Send,
+        blocks=blocks_of(transfers.address, 4 * transfers.words),
         tile=transfers.source,
         partner=np.where(paired, partners(physical)[transfers.source], NONE),
         address=transfers.address,

@@ -205,8 +205,8 @@ def _readable(delivery: Delivery) -> int:
     return delivery.select + delivery.latency + delivery.items + fabric.STORE_SHADOW - 1
 
 
-def _blocks(message: Send | Delivery) -> int:
-    blocks: int = blocks_of(message.address, message.size)
+def _blocks(delivery: Delivery) -> int:
+    blocks: int = blocks_of(delivery.address, delivery.size)
     return blocks
 
 
@@ -217,11 +217,11 @@ def _share_bytes(send: Send, delivery: Delivery) -> bool:
 @native
 def _wait_for_stores(board: _Board, send: Send) -> int:
     tile = board.tiles[send.tile]
-    index = tile.last_delivery if tile.blocks_received & _blocks(send) else NONE
+    index = tile.last_delivery if tile.blocks_received & send.blocks else NONE
     while index != NONE and _readable(board.deliveries[index]) > send.start:
         incoming = board.deliveries[index]
         ends_first = send.start + send.items <= incoming.select + incoming.latency
-        if _share_bytes(send, incoming) or (_blocks(send) & _blocks(incoming) and not ends_first):
+        if _share_bytes(send, incoming) or (send.blocks & _blocks(incoming) and not ends_first):
             return _readable(incoming) - send.start
         index = incoming.previous
     return 0
@@ -234,7 +234,7 @@ def _wait_for_sends(board: _Board, delivery: Delivery) -> int:
     while index != NONE and board.sends[index].start + board.sends[index].items > store:
         outgoing = board.sends[index]
         ends_first = _readable(delivery) <= outgoing.start
-        if _share_bytes(outgoing, delivery) or (_blocks(outgoing) & _blocks(delivery) and not ends_first):
+        if _share_bytes(outgoing, delivery) or (outgoing.blocks & _blocks(delivery) and not ends_first):
             return outgoing.start + outgoing.items - store
         index = board.previous_send[index]
     return 0
@@ -289,7 +289,7 @@ def _book(board: _Board, index: int) -> None:
     sender = board.tiles[send.tile]
     board.previous_send[index], sender.last_send = sender.last_send, index
     sender.bus_free = send.start + send.items
-    sender.blocks_sent |= _blocks(send)
+    sender.blocks_sent |= send.blocks
     entry_at(board.controls, sender.starts, send.start)
     if send.partner != NONE:
         board.tiles[send.partner].bus_free = sender.bus_free

@@ -62,6 +62,14 @@ class Author:
         arguments = np.tile([0, 0, 0, self.width, self.rng.integers(-(2**30), 2**30)], (len(tiles), 1))
         return Compute(0, "mix", tiles, arguments, (out, a, b), 40 * self.width, advances=advances)
 
+    def from_stack(self, half, out, transfers, depth):
+        """A move of one layer in each pass of some loop, from the first on or from the last back."""
+        layer, loop = 4 * self.width, int(self.rng.integers(depth))
+        if self.rng.integers(2):
+            return Move(self.stacks[half], out, transfers, ((loop, layer),))
+        last = replace(transfers, address=transfers.address + (LAYERS - 1) * layer)
+        return Move(self.stacks[half], out, last, ((loop, -layer),))
+
     def test(self, depth):
         """A step that sets a predicate to whether a loop's counter is below the input `limit`."""
         self.buffers.append(Buffer("predicate", 0, 32))
@@ -90,7 +98,14 @@ class Author:
                     out, ones = self.buffer(1 - half), np.ones(self.tiles // 2, np.int64)
                     receivers = ints(rng.permutation(self.halves[1 - half]))
                     transfers = Transfers(self.halves[half], 0 * ones, self.width * ones, ones, receivers, 0 * ones)
-                    steps.append(Exchange(0, (Move(a, out, transfers),)))
+                    moves = [Move(a, out, transfers)]
+                    if depth and rng.random() < 0.7:
+                        moves = [self.from_stack(half, out, transfers, depth)]
+                    if depth and rng.random() < 0.5:  # the other half sends too, from a base of its own
+                        known.append(self.buffer(half))
+                        back = replace(transfers, source=receivers, receiver=transfers.source)
+                        moves.append(self.from_stack(1 - half, known[-1], back, depth))
+                    steps.append(Exchange(0, tuple(moves)))
                 case 3:
                     kind = str(rng.choice(["receive", "send"]))
                     steps.append(HostCopy(0, kind, self.tensor(kind, out := out if kind == "receive" else a)))

@@ -111,8 +111,9 @@ class Interpreter:
                 case Exchange():
                     for move in step.moves:
                         sent = move.transfers
+                        starts = (sent.address + sum(counters[depth] * stride for depth, stride in move.advance)) // 4
                         for number, tile, at in zip(sent.owner, sent.receiver, sent.destination // 4, strict=True):
-                            data = self.words[move.source][sent.source[number], sent.address[number] // 4 :]
+                            data = self.words[move.source][sent.source[number], starts[number] :]
                             self.words[move.target][tile, at : at + sent.words[number]] = data[: sent.words[number]]
                 case HostCopy():
                     self.host_copy(step, counters)

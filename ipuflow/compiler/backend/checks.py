@@ -26,6 +26,7 @@ from ipuflow.compiler.plan.plan import (
     While,
     Word,
     blocks,
+    may_share_phase,
 )
 from ipuflow.exchange import words
 from ipuflow.formats.frames import LOAD_LIMIT
@@ -65,10 +66,7 @@ def _check_steps(plan: Plan, steps: Sequence[Step], loops: tuple[int, ...]) -> N
             case Compute():
                 _check_compute(plan, step, loops)
             case Exchange():
-                for move in step.moves:
-                    sent = move.transfers
-                    _check_spans(plan, what, move.source, sent.source, sent.address, 4 * sent.words)
-                    _check_spans(plan, what, move.target, sent.receiver, sent.destination, 4 * sent.words[sent.owner])
+                _check_exchange(plan, step, loops)
             case HostCopy():
                 _check_tensor(plan, step.tensor, loops)
                 _reach(what, step.index.advance, loops)
@@ -94,6 +92,19 @@ def _check_compute(plan: Plan, step: Compute, loops: tuple[int, ...]) -> None:
         low, high = _reach(what, tuple(each[1:] for each in step.advances if each[0] == column), loops)
         if column < len(step.buffers):
             _check_spans(plan, what, step.buffers[column], step.tiles, step.arguments[:, column] + low, high - low, 1)
+
+
+def _check_exchange(plan: Plan, step: Exchange, loops: tuple[int, ...]) -> None:
+    what = f"an exchange of node {step.node}"
+    _require(may_share_phase(step.moves, step.moves), f"{what} needs two base addresses on one tile")
+    targets = {move.target for move in step.moves}
+    for move in step.moves:
+        sent = move.transfers
+        low, high = _reach(what, move.advance, loops)
+        _check_spans(plan, what, move.source, sent.source, sent.address + low, high - low + 4 * sent.words)
+        _check_spans(plan, what, move.target, sent.receiver, sent.destination, 4 * sent.words[sent.owner])
+        _require(all(stride % 8 == 0 for _, stride in move.advance), f"{what} advances by part of a 64-bit item")
+        _require(not move.advance or move.source not in targets, f"{what} writes to a buffer that it advances through")
 
 
 def _check_tensor(plan: Plan, tensor: HostTensor, loops: tuple[int, ...]) -> None:

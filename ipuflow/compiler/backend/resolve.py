@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.backend.frame import Frame, Port, Resolved
 from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Op, advancing, closing_loop, op, setting
+from ipuflow.compiler.backend.route import outgoing_bases
 from ipuflow.compiler.backend.steps import operation_names, step_table
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan.plan import (
@@ -31,6 +32,7 @@ from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
 from ipuflow.graph.nodes import Computation
 from ipuflow.target.dtypes import SHORT_NAMES
+from ipuflow.target.isa.registers import SupervisorCsr
 
 
 def resolve(
@@ -83,7 +85,7 @@ class _Resolver:
                 case Compute():
                     self._compute(step)
                 case Exchange():
-                    self._exchange()
+                    self._exchange(step)
                 case HostCopy():
                     self._host_copy(step)
                 case Repeat():
@@ -126,14 +128,22 @@ class _Resolver:
         arguments = setting(list((step.arguments + ints(starts)).T[np.argsort(positions)]))
         self.writer.add(step.tiles, *arguments, *advances, self.writer.calling(step.kernel))
 
-    def _exchange(self) -> None:
+    def _exchange(self, step: Exchange) -> None:
         rows = self.rows[self.number]
         lengths = np.diff(rows.edges)
         busy = np.flatnonzero(lengths)
-        if len(busy):  # a barrier at which nobody waits is an error
-            self.writer.add_tables(lengths, rows.words[: rows.edges[-1]])
-            self.writer.add(busy, op(Op.ROW, lengths[busy], FIRST_ARGUMENT), self.writer.calling("exchange"))
-            self.writer.call(np.flatnonzero(lengths == 0), "sit_out")
+        if not len(busy):  # a barrier at which nobody waits is an error
+            return
+        bases = outgoing_bases(step, self.placement).addresses
+        put_base = op(Op.PUT, register=FIRST_ARGUMENT, tag=SupervisorCsr.OUTGOING_BASE)
+        for advance in dict.fromkeys(move.advance for move in step.moves if move.advance):
+            senders = [move.transfers.source for move in step.moves if move.advance == advance]
+            tiles = np.unique(np.concatenate(senders))
+            self.writer.add(tiles, *setting([bases[tiles]]), *advancing(0, advance), put_base)
+        self.writer.add_tables(lengths, rows.words[: rows.edges[-1]])
+        self.writer.add(busy, op(Op.ROW, lengths[busy], FIRST_ARGUMENT), self.writer.calling("exchange"))
+        self.writer.call(np.flatnonzero(lengths == 0), "sit_out")
+        self.writer.add(np.flatnonzero(bases), *setting([0]), put_base)  # all other rows hold whole addresses
 
     def _host_copy(self, step: HostCopy) -> None:
         index = [op(Op.SET, step.index.first, FIRST_ARGUMENT + 1), *advancing(1, step.index.advance)]

@@ -87,7 +87,7 @@ class _Uses:
                         self.use(buffer, step.tiles, [depth for at, depth, _ in step.advances if at == column])
                 case Exchange():
                     for move in step.moves:
-                        self.use(move.source, move.transfers.source)
+                        self.use(move.source, move.transfers.source, [depth for depth, _ in move.advance])
                         self.use(move.target, move.transfers.receiver)
                 case HostCopy():
                     value = step.tensor.value

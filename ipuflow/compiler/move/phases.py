@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ipuflow.compiler.builder import Builder
-from ipuflow.compiler.plan.plan import Compute, Exchange, If, Repeat, Step, While
+from ipuflow.compiler.plan.plan import Compute, Exchange, If, Repeat, Step, While, in_phases
 from ipuflow.graph.nodes import Node
 from ipuflow.ops.movement import VIEWS
 
@@ -87,5 +87,6 @@ def _in_phases(steps: Sequence[tuple[Step, Collection[int]]]) -> list[Step]:
         result += computes[level]
         if parts := exchanges.get(level):
             cause = "; ".join(dict.fromkeys(each.cause for each in parts if each.cause))
-            result.append(replace(parts[0], moves=tuple(move for each in parts for move in each.moves), cause=cause))
+            phases = in_phases([part.moves for part in parts])
+            result += [replace(parts[0], moves=tuple(moves), cause=cause) for moves in phases]
     return result

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ipuflow.base.arrays import Ints, expand, ints
 from ipuflow.compiler.builder import Builder, Loop
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
-from ipuflow.compiler.plan.plan import UNIT, Exchange, Move, Sharded
+from ipuflow.compiler.move.exchange import Shipment, exchange
+from ipuflow.compiler.plan.plan import UNIT, Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import chip
@@ -38,7 +39,7 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
         value if value.layout.minor == layout.minor else _change_minor(builder, value, layout.minor)
         for value, (_, layout) in zip(sources, wanted, strict=True)
     ]
-    results, moves = [], []
+    results, shipments = [], []
     with builder.because("bring operands to the tiles that need them"):
         for source, (_, layout) in zip(sources, wanted, strict=True):
             if source.layout.same_as(layout):
@@ -47,16 +48,34 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
             target = replace(builder.allocate("operand", layout, source.dtype), zero_padded=source.zero_padded)
             pieces = _intersect(source.layout, layout)
             if not pieces.is_local.all():
-                source = builder.settled(source)
                 if _should_send_to_itself(builder, target, pieces):
                     pieces = pieces._replace(is_local=np.zeros_like(pieces.is_local))
-                    builder.apart.append((source.buffer, target.buffer))
-                moves.append(Move(source.buffer, target.buffer, _transfers(source, target, pieces)))
+                shipments.append(Shipment(source, target, _transfers(source, target, pieces)))
             _copy_locally(builder, source, target, pieces)
             results.append(target)
-        if moves:
-            builder.steps.append(Exchange(builder.node, tuple(moves), builder.cause))
+        exchange(builder, shipments)
     return results
+
+
+def stack(builder: Builder, value: Sharded, entries: Sequence[Layout]) -> Sharded:
+    """Copy parts of a tensor to shards that lie end to end, and give the first.
+
+    Each entry is the layout of one part. They have the same block, and their lines run as the tensor's do.
+    """
+    first = replace(builder.allocate("operand", entries[0], value.dtype, len(entries)), zero_padded=value.zero_padded)
+    parts = [_intersect(value.layout, entry) for entry in entries]
+    pieces = _Pieces(
+        sender=np.concatenate([part.sender for part in parts]),
+        receivers=np.concatenate([part.receivers for part in parts]),
+        is_local=np.concatenate([part.is_local for part in parts]),
+        source_offset=np.concatenate([part.source_offset for part in parts]),
+        target_offset=np.concatenate([part.target_offset + n * first.layout.lines for n, part in enumerate(parts)]),
+        extents=np.concatenate([part.extents for part in parts], axis=1),
+    )
+    _copy_locally(builder, value, first, pieces)
+    if not pieces.is_local.all():
+        exchange(builder, [Shipment(value, first, _transfers(value, first, pieces))])
+    return first
 
 
 def _should_send_to_itself(builder: Builder, target: Sharded, pieces: _Pieces) -> bool:
@@ -125,7 +144,7 @@ def _transfers(source: Sharded, target: Sharded, pieces: _Pieces) -> Transfers:
     piece, fanout, size = piece[order], remote.sum(axis=1)[piece[order]], source.line_bytes
     return Transfers(
         source=pieces.sender[piece],
-        address=source.offset + read[order] * size,
+        address=read[order] * size,
         words=length[order] * size // 4,
         fanout=fanout,
         receiver=pieces.receivers[piece][remote[piece]],

@@ -7,7 +7,10 @@ keeps nothing from one pass to the next, and only one that `persists` keeps anyt
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from ipuflow.base.arrays import Bytes, Ints
 from ipuflow.exchange.transfers import Transfers
@@ -100,11 +103,12 @@ class Move:
     source: int
     target: int
     transfers: Transfers  # with offsets in the two buffers for addresses
+    advance: Advance = ()  # of the source, by multiples of 8 bytes. The target is the same in every pass
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """Its addresses are the same in every pass of a loop."""
+    """One phase. A tile has one base address in it, so all the moves that it sends must advance alike."""
 
     node: int
     moves: tuple[Move, ...]
@@ -113,6 +117,26 @@ class Exchange:
     @property
     def buffers(self) -> tuple[int, ...]:
         return tuple(buffer for move in self.moves for buffer in (move.source, move.target))
+
+
+def may_share_phase(some: Sequence[Move], others: Sequence[Move]) -> bool:
+    """Whether no tile would need two base addresses to send both."""
+    return not any(
+        one.advance != other.advance and np.isin(one.transfers.source, other.transfers.source).any()
+        for one, other in product(some, others)
+    )
+
+
+def in_phases(groups: Sequence[Sequence[Move]]) -> list[list[Move]]:
+    """Put each group of moves in the first phase that it may share. The groups must not depend on each other."""
+    phases: list[list[Move]] = []
+    for group in groups:
+        shared = next((phase for phase in phases if may_share_phase(phase, group)), None)
+        if shared is None:
+            phases.append(list(group))
+        else:
+            shared.extend(group)
+    return phases
 
 
 class Word(NamedTuple):

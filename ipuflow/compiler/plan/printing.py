@@ -69,7 +69,10 @@ def _heading(step: Step) -> str:
             )
             return f"{step.kernel}({', '.join(operands)}) on {len(np.unique(step.tiles))} tiles"
         case Exchange():
-            moves = (f"b{move.source} -> b{move.target} in {len(move.transfers):,} transfers" for move in step.moves)
+            moves = (
+                f"b{move.source}{_advance_text(move.advance)} -> b{move.target} in {len(move.transfers):,} transfers"
+                for move in step.moves
+            )
             return f"exchange {', '.join(moves)}"
         case HostCopy():
             return f'{step.kind} "{step.tensor.name}" in {_place(step.tensor.value)}'

@@ -1,0 +1,55 @@
+"""Adding exchanges to a plan. What is sent may advance with the loops around it; where it is received may not."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ipuflow.compiler.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.plan.plan import Exchange, Move, Sharded, in_phases
+from ipuflow.exchange.estimate import BASE_CYCLES, PHASE_CYCLES, phase_events
+from ipuflow.exchange.transfers import Transfers
+
+_COPIED_BYTES_A_CYCLE = 4
+
+
+class Shipment(NamedTuple):
+    source: Sharded
+    target: Sharded
+    transfers: Transfers  # with offsets in the two shards for addresses
+
+
+def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
+    """Make transfers that do not depend on each other, in one phase if that is the quickest way.
+
+    A tile has one base address for all that it sends in a phase. If its sources advance by different strides, either
+    they take a phase each, or they are first copied to fixed addresses.
+    """
+    moves = list(map(_move, shipments))
+    phases = in_phases([[move] for move in moves])
+    if any(move.advance for move in moves):
+        copies = [shipment.source for shipment in shipments if shipment.source.advance]
+        copying = sum(CALL_CYCLES + source.shard_bytes // _COPIED_BYTES_A_CYCLE for source in copies)
+        if copying + _cycles(moves) < sum(BASE_CYCLES + _cycles(phase) for phase in phases):
+            moves = [_move(shipment._replace(source=builder.settled(shipment.source))) for shipment in shipments]
+            phases = [moves]
+    for move in moves:
+        if (move.transfers.receiver == move.transfers.source[move.transfers.owner]).any():
+            builder.apart.append((move.source, move.target))  # a tile may only send to itself in another element
+    builder.steps.extend(Exchange(builder.node, tuple(phase), builder.cause) for phase in phases)
+
+
+def _move(shipment: Shipment) -> Move:
+    source, target, transfers = shipment
+    assert not target.advance, "only the outgoing base is proven to work with any row"
+    in_buffers = replace(
+        transfers, address=transfers.address + source.offset, destination=transfers.destination + target.offset
+    )
+    return Move(source.buffer, target.buffer, in_buffers, source.advance)
+
+
+def _cycles(moves: Sequence[Move]) -> int:
+    transfers = Transfers.concatenate([move.transfers for move in moves])
+    most_sent = np.bincount(transfers.source, transfers.words).max(initial=0)
+    return PHASE_CYCLES + int(phase_events(most_sent, transfers.most_received))
