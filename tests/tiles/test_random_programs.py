@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy_model import Model, TooLargeError
 from plans import poison
-from random_graphs import RandomGraph
+from random_graphs import RandomGraph, assert_right
 
 import ipuflow as ipu
 
-TILES, QUICK = 9, 6
+TILES = 9
+QUICK = 6
+MOST_ROWS = 300
 KERNEL = """
 def mix(total: InOut[{0}], n: int32, x: In[{0}], backwards: Out[{0}], step: {0}):
     for i in range(n):
@@ -24,48 +26,53 @@ class RandomProgram(RandomGraph):
         shape = self.rng.integers(1, 4, self.rng.integers(1, min(2, x.ndim) + 1))
         return self.rng.permutation(TILES)[: math.prod(shape)].reshape(shape)
 
-    def move_place(self, value, x):
-        return ipu.tiles.place(value[0], self.grid(x)), x
+    def step_place(self, x):
+        grid = self.grid(x)
+        return either(lambda x: x, lambda x: ipu.tiles.place(x, grid))
 
-    def move_place_unevenly(self, value, x):
-        sizes = self.rng.multinomial(len(x), [0.7, 0.2, 0.1])
-        return ipu.tiles.place(value[0], self.rng.permutation(TILES)[:3], sizes), x
+    def step_place_unevenly(self, x):
+        tiles, sizes = self.rng.permutation(TILES)[:3], self.rng.multinomial(len(x), [0.7, 0.2, 0.1])
+        return either(lambda x: x, lambda x: ipu.tiles.place(x, tiles, sizes))
 
-    def move_partition(self, value, x):
+    def step_partition(self, x):
         partition = ipu.tiles.Partition(x.shape, self.grid(x), halo=int(self.rng.integers(2)))
-        return partition.join(partition.refresh(-partition.split(value[0]))), -x
+        return either(lambda x: -x, lambda x: partition.join(partition.refresh(-partition.split(x))))
 
-    def move_map(self, value, x):
-        if len(x) > 300:
-            return value
+    def step_map(self, x):
+        if len(x) > MOST_ROWS:
+            raise TooLargeError
         kernel, steps = ipu.kernel(KERNEL.format(x.dtype.name)), self.rng.integers(0, 3, len(x))
-        other = self.choose([value, self.leaf(x.shape, x.dtype), self.leaf((1, *x.shape[1:]), x.dtype)])
+        leaf = None if self.chance(0.3) else self.leaf(self.choose([x.shape, (1, *x.shape[1:])]), x.dtype)
         tiles = self.choose([None, self.grid(x)])
-        total, backwards = ipu.tiles.map(kernel, value[0], x[0].size, other[0], x.shape, steps, tiles=tiles)
-        added = np.broadcast_to(other[1], x.shape).reshape(len(x), -1)
-        return total - backwards, x + (added + steps[:, None] - added[:, ::-1]).reshape(x.shape).astype(x.dtype)
 
-    def move_map_in_a_loop(self, value, x):
-        if len(x) > 300:
-            return value
-        kernel, grid = ipu.kernel(KERNEL.format(x.dtype.name)), self.grid(x)
+        def step(xp, x):
+            other = leaf(xp) if leaf else x
+            if isinstance(xp, Model):
+                added = np.broadcast_to(other, x.shape).reshape(len(x), -1)
+                return x + (added + steps[:, None] - added[:, ::-1]).reshape(x.shape).astype(x.dtype)
+            total, backwards = ipu.tiles.map(kernel, x, x.size // len(x), other, x.shape, steps, tiles=tiles)
+            return total - backwards
 
-        def body(a, b):
-            total, backwards = ipu.tiles.map(kernel, a, x[0].size, b, x.shape, 1)
-            return [backwards, ipu.tiles.place((total - a)[::-1], grid)]
+        return step
 
-        a, b = self.graph.repeat(2, body, [value[0], -value[0]])
-        once = 1 - x[::-1]
-        return a - b, once.reshape(len(x), -1)[:, ::-1].reshape(x.shape) - (once + 1)[::-1]
+    def step_timed(self, x):
+        inner = self.choose([self.step_map, self.step_reduce, self.step_slice])(x)
 
-    def move_timed(self, value, x):
-        (tensor, array), cycles = self.timed(self.choose([self.move_map, self.move_reduce, self.move_slice]), value, x)
-        return ipu.ops.where(cycles > 0, tensor, 0), array
+        def step(xp, x):
+            if isinstance(xp, Model):
+                return inner(xp, x)
+            result, cycles = xp.timed(inner, xp, x)
+            return xp.where(cycles > 0, result, 0)
 
-    def timed(self, move, value, x):
-        made = []
-        _, cycles = self.graph.timed(lambda: made.append(move(value, x)) or made[0][0])
-        return made[0], cycles
+        return step
+
+    def names_of_steps(self):
+        """The steps of this class are as likely as all the others."""
+        return super().names_of_steps() + 4 * [name for name in vars(RandomProgram) if name.startswith("step_")]
+
+
+def either(on_arrays, on_tensors):
+    return lambda xp, x: on_arrays(x) if isinstance(xp, Model) else on_tensors(x)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +84,4 @@ def test_random_program(seed, tmp_path):
     (tmp_path / "graph.ipuexe").write_bytes(pipeline.package.compute())
     with ipu.load(tmp_path / "graph.ipuexe", made.parameters) as session:
         poison(session, pipeline.placement.compute())
-        outputs = session.run(made.inputs)
-    for name, expected in made.expected.items():
-        assert_array_equal(outputs[name], expected, strict=True)
+        assert_right(session.run(made.inputs[0]), made.expected[0])
