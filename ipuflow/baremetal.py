@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ipuflow.asm.headers import for_flags
+from ipuflow.asm.includes import device_headers
 from ipuflow.base.callers import user_line
 from ipuflow.cache.artifacts import Artifact, File
 from ipuflow.driver.running import Running
@@ -27,10 +28,10 @@ def assemble(
     includes: Mapping[str, str | Artifact] | None = None,
     defines: Mapping[str, object] | None = None,
 ) -> Artifact:
-    """The bytes of an ELF object. It may include the SDK's headers, and each entry of `includes` by its key."""
+    """The bytes of an ELF object. It may include kernel.inc, the SDK's headers, and `includes` by their keys."""
     source = _content("source", source, str)
     name = source._name.rpartition("/")[2] if isinstance(source, File) else "<source>"
-    files = {**for_flags(devices.current().amp_flags), **(includes or {})}
+    files = {**device_headers(), **for_flags(devices.current().amp_flags), **(includes or {})}
     return objects.assemble(source, name, files, {key: str(value) for key, value in (defines or {}).items()})
 
 

@@ -10,7 +10,7 @@ from ipuflow.formats import configuration, ipuimg, manifest
 from ipuflow.formats.package_file import is_package
 
 
-class Kind(Enum):
+class FileKind(Enum):
     PYTHON = "a Python file", "`ipuflow run FILE --out DIR` builds its package"
     PACKAGE = "a package", "`ipuflow run` and `ipuflow package-inspect` take that"
     MODEL = "an ONNX model", "`ipuflow run` and ipu.from_onnx take that"
@@ -23,32 +23,32 @@ class Kind(Enum):
 
 
 _BY_START = {
-    ipuimg.MAGIC: Kind.IMAGE,
-    structures.MAGIC: Kind.ELF,
-    configuration.MAGIC: Kind.CONFIGURATION,
-    manifest.FIRST_LINE.encode(): Kind.MANIFEST,
-    b"\x93NUMPY": Kind.ARRAYS,
+    ipuimg.MAGIC: FileKind.IMAGE,
+    structures.MAGIC: FileKind.ELF,
+    configuration.MAGIC: FileKind.CONFIGURATION,
+    manifest.FIRST_LINE.encode(): FileKind.MANIFEST,
+    b"\x93NUMPY": FileKind.ARRAYS,
 }
 _BY_SUFFIX = {
-    ".py": Kind.PYTHON,
-    ".s": Kind.ASSEMBLY,
-    ".npz": Kind.ARRAYS,
-    ".ipuexe": Kind.PACKAGE,
-    ".onnx": Kind.MODEL,
+    ".py": FileKind.PYTHON,
+    ".s": FileKind.ASSEMBLY,
+    ".npz": FileKind.ARRAYS,
+    ".ipuexe": FileKind.PACKAGE,
+    ".onnx": FileKind.MODEL,
 }
 
 
-def kind_of(path: Path) -> Kind | None:
+def kind_of(path: Path) -> FileKind | None:
     """By its content where that tells, and otherwise by its name."""
     try:
         data = read_view(path)
     except FileError:
         return None
     by_start = next((kind for start, kind in _BY_START.items() if data[: len(start)] == start), None)
-    return by_start or (Kind.PACKAGE if is_package(data) else _BY_SUFFIX.get(path.suffix.lower()))
+    return by_start or (FileKind.PACKAGE if is_package(data) else _BY_SUFFIX.get(path.suffix.lower()))
 
 
-def expect(path: Path, *kinds: Kind) -> None:
+def expect(path: Path, *kinds: FileKind) -> None:
     """A file of no known kind is left to the command's own reader."""
     if (found := kind_of(path)) and found not in kinds:
         what, use = found.value

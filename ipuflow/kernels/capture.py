@@ -12,11 +12,11 @@ import math
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ipuflow.base.callers import shown_path
 from ipuflow.kernels.errors import KernelError, quoting
 from ipuflow.kernels.types import TYPES, ArrayKind, ArrayType, Intrinsic, Type
 
@@ -64,9 +64,7 @@ def _statements(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def _quoted(file: str, line: int) -> str:
-    path = Path(file)
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return f"{shown}:{line}\n{linecache.getline(file, line)}"
+    return f"{shown_path(file)}:{line}\n{linecache.getline(file, line)}"
 
 
 def _error(file: str, line: int, message: str, kind: type[KernelError] = KernelError) -> KernelError:
@@ -135,14 +133,15 @@ class _Rewriter(ast.NodeTransformer):
             raise self._error("a kernel and its helpers are written with def, not lambda")
         try:
             lines, first = inspect.getsourcelines(self.code)
-            is_indented = lines[0][:1].isspace()
-            tree = ast.parse("if 1:\n" * is_indented + "".join(lines).removeprefix("\ufeff"))
-        except (OSError, SyntaxError, IndexError):
-            message = (
-                f"the source of {self.code.co_name} cannot be read; define it in a file, or give ipu.kernel its text"
-            )
-            raise self._error(message) from None
-        node = list(_statements(ast.increment_lineno(tree, first - 1 - is_indented)))[is_indented]
+            source = "".join(lines).removeprefix("\ufeff")
+            if source[0].isspace():  # an indented def parses only inside a block
+                (block,) = ast.increment_lineno(ast.parse(f"if 1:\n{source}"), first - 2).body
+                node = next(_statements(block))
+            else:
+                node = ast.increment_lineno(ast.parse(source), first - 1).body[0]
+        except (OSError, SyntaxError, ValueError, IndexError):
+            fix = "define it in a file that is saved as UTF-8, or give ipu.kernel its text"
+            raise self._error(f"the source of {self.code.co_name} cannot be read; {fix}") from None
         if not isinstance(node, ast.FunctionDef) or node.name != self.code.co_name:
             raise self._error(
                 f"{self.code.co_name} must be a plain def, in a file that has not changed since it was run"

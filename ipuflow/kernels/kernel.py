@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ipuflow.asm import headers
-from ipuflow.asm.includes import MAX_SOURCE_BYTES, among
+from ipuflow.asm.includes import MAX_SOURCE_BYTES, among, device_headers
 from ipuflow.asm.preprocessor import preprocess
 from ipuflow.base.callers import user_line
 from ipuflow.base.files import read_text
@@ -47,7 +47,8 @@ class Kernel:
         if isinstance(function, str):
             self._source = _from_text(function)
         elif isinstance(function, types.FunctionType):
-            self._function, self.__doc__ = function, function.__doc__
+            self._function = function
+            self.__doc__ = function.__doc__
             with contextlib.suppress(UndefinedError):  # a helper may be defined further down
                 _ = self._source
         else:
@@ -64,13 +65,13 @@ class Kernel:
             raise KernelError(f"{user_line()}: {mistake.message}") from None
         kernel = cls.__new__(cls)
         if isinstance(source, str) and "\n" in source:
-            text, kernel._file, folder = source, f"<{symbol}>", Path.cwd()
+            text = source
+            folder = Path.cwd()
+            kernel._file = f"<{symbol}>"
         else:
-            text, kernel._file, folder = (
-                read_text(Path(source), MAX_SOURCE_BYTES),
-                Path(source).name,
-                Path(source).parent,
-            )
+            text = read_text(Path(source), MAX_SOURCE_BYTES)
+            folder = Path(source).parent
+            kernel._file = Path(source).name
         kernel._source = KernelSource(
             symbol, text, signature, "assembly", includes=_neighbours(text, kernel._file, folder)
         )
@@ -93,7 +94,7 @@ class Kernel:
 
     @cached_property
     def _object(self) -> ObjectFile:
-        return compile_kernel(self._source, _device_headers(), self._locate, self._file)
+        return compile_kernel(self._source, device_headers(), self._locate, self._file)
 
     def _check(self) -> None:
         """Raise any error now, while the user's lines are known."""
@@ -128,16 +129,12 @@ kernel = Kernel
 
 def _from_text(text: str) -> KernelSource:
     try:
-        names = [each.name for each in parse(text, "kernel").body if isinstance(each, ast.FunctionDef)]
+        names = [node.name for node in parse(text, "kernel").body if isinstance(node, ast.FunctionDef)]
     except MistakeError as mistake:
         raise report(mistake, locator_of(text, "kernel")) from None
     if not names:
         raise KernelError(f"{user_line()}: this text defines no function; for assembly use ipu.kernel.from_assembly")
     return python_source(text, names[-1])
-
-
-def _device_headers() -> dict[str, str]:
-    return {file.name: file.read_text() for file in (Path(__file__).parents[1] / "device").glob("*.inc")}
 
 
 def _neighbours(text: str, name: str, folder: Path) -> tuple[tuple[str, str], ...]:
@@ -151,5 +148,5 @@ def _neighbours(text: str, name: str, folder: Path) -> tuple[tuple[str, str], ..
         found[path] = read_text(folder / path, MAX_SOURCE_BYTES)
         return path, found[path]
 
-    preprocess(text, name, [find, among(_device_headers()), among(headers.built_in())], headers.PREDEFINED)
+    preprocess(text, name, [find, among(device_headers()), among(headers.built_in())], headers.PREDEFINED)
     return tuple(sorted(found.items()))

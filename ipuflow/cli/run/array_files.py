@@ -1,6 +1,7 @@
 """Files of arrays. The command line names them as NAME=FILE.npy, FILE.npy or FILE.npz."""
 
 import math
+import os
 import tokenize
 import zipfile
 import zlib
@@ -11,7 +12,6 @@ from typing import IO, Any
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.base.files import atomic_writer
 from ipuflow.cli.arguments import UsageError
 
 MAX_BYTES = 8 << 30  # of one array
@@ -25,8 +25,7 @@ def read_arrays(arguments: Sequence[str], declared: Collection[str]) -> dict[str
     """An array with no name is for the only declared name, or else for the one that its file is called after."""
     arrays: dict[str, AnyArray] = {}
     for argument in arguments:
-        name, _, text = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
-        path = Path(text)
+        name, path = _name_and_path(argument, declared)
         found = _read(path)
         if name or list(found) in ([None], ["arr_0"]):  # which is what np.savez calls an array with no name
             if len(found) != 1:
@@ -40,6 +39,15 @@ def read_arrays(arguments: Sequence[str], declared: Collection[str]) -> dict[str
     return arrays
 
 
+def _name_and_path(argument: str, declared: Collection[str]) -> tuple[str, Path]:
+    """Split NAME=FILE. Either may hold "=" itself, so a declared name is looked for before the first "=" is taken."""
+    if os.path.isfile(argument) or "=" not in argument:
+        return "", Path(argument)
+    names = [name for name in declared if argument.startswith(f"{name}=")]
+    name = max(names, key=len, default=argument.partition("=")[0])
+    return name, Path(argument[len(name) + 1 :])
+
+
 def _read(path: Path) -> dict[str | None, AnyArray]:
     try:
         if not path.is_file():
@@ -48,8 +56,10 @@ def _read(path: Path) -> dict[str | None, AnyArray]:
             if stream.read(2) != b"PK":
                 return {None: _array(stream, path.stat().st_size)}
         with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-            return {each.filename.removesuffix(".npy"): _array(archive.open(each), each.file_size) for each in members}
+            return {
+                member.filename.removesuffix(".npy"): _array(archive.open(member), member.file_size)
+                for member in archive.infolist()
+            }
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror or error}") from None
     except _DAMAGE as error:
@@ -71,11 +81,9 @@ def _array(stream: IO[bytes], size: int) -> AnyArray:
 def write_arrays(path: Path, arrays: Mapping[Any, Any]) -> None:
     """Not through np.savez, for which a tensor may not be called "file"."""
     try:
-        with atomic_writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        with zipfile.ZipFile(path, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, np.asanyarray(array), allow_pickle=False)
     except ValueError:
-        raise UsageError(f'cannot write "{name}" to {path}, since it is not an array; leave --out off') from None
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another --out") from None
+        raise UsageError(f'cannot write "{name}" to {path.name}, since it is not an array; leave --out off') from None

@@ -1,10 +1,10 @@
 """Executing a pipeline file, and finding what it asks for."""
 
-import codecs
 import contextlib
 import functools
 import importlib.machinery as machinery
 import sys
+import tokenize
 import traceback
 import types
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from ipuflow.base.errors import Error
 from ipuflow.cache import options, origins
 from ipuflow.cache.artifacts import Application, Artifact
 from ipuflow.cache.executor import Executor, using
-from ipuflow.cli.kinds import Kind, expect
+from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.stages.pipeline import STAGES, Pipeline
 from ipuflow.stages.run.profile import summary
 
@@ -37,6 +37,10 @@ class Job:
     pipeline: Pipeline | None
     stages: dict[str, list[Artifact]]
 
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [artifact for artifacts in self.stages.values() for artifact in artifacts]
+
 
 @dataclass
 class Script:
@@ -51,7 +55,8 @@ class Script:
         for name, entry in self.entries.items():
             pipeline = entry if isinstance(entry, Pipeline) else None
             if isinstance(entry, Pipeline):
-                stages = entry._stages(until if until in STAGES else STAGES[-1] if check else STAGES[-2])
+                last = STAGES[-1] if check else STAGES[-2]
+                stages = entry._stages(until if until in STAGES else last)
                 if "load" in stages and "summary" not in stages:  # a run has its figures, wherever it stops
                     stages["summary"] = [summary(stages["load"][0])]
             else:
@@ -62,7 +67,8 @@ class Script:
             jobs.append(Job(name, pipeline, stages))
         if not any(job.stages for job in jobs):
             known = [name for entry in self.entries.values() for name in _stages_under(entry)]
-            known += STAGES * any(job.pipeline for job in jobs)
+            if any(job.pipeline for job in jobs):
+                known += STAGES
             raise ScriptError(f'{self.path} has no stage "{until}"; it has {", ".join(dict.fromkeys(known))}')
         return jobs
 
@@ -76,7 +82,7 @@ class Script:
 
 
 def _has_user_stage(entry: Pipeline | Artifact) -> bool:
-    return any(not each._stage._is_ours for found in _stages_under(entry).values() for each in found)
+    return any(not artifact._stage._is_ours for found in _stages_under(entry).values() for artifact in found)
 
 
 def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[Application]]:
@@ -106,8 +112,9 @@ def open_script(
     for setting in settings:
         if "=" not in setting:
             raise ScriptError(f'--set takes NAME=VALUE, not "{setting}"')
-    scope = options.Scope({name.strip(): value for name, _, value in (each.partition("=") for each in settings)})
-    make, stdout = model or functools.partial(_execute, path, _compile(path)), sys.stdout
+    scope = options.Scope({name.strip(): value for name, _, value in (text.partition("=") for text in settings)})
+    make = model or functools.partial(_execute, path, _compile(path))
+    stdout = sys.stdout
     executor = Executor(cache, team_cache, scheduler, scope.settings)
     with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
         yield Script(path, _entries(path, make()), executor, scope, stdout)
@@ -118,20 +125,22 @@ def _compile(path: Path) -> types.CodeType:
         if not path.is_file():
             problem = "this is a folder" if path.is_dir() else "there is no such file"
             raise ScriptError(f"{path}: {problem}; give the path of a Python file that defines `pipeline`")
-        expect(path, Kind.PYTHON)
+        expect(path, FileKind.PYTHON)
         if path.stat().st_size > MAX_BYTES:
             raise ScriptError(
                 f"{path}: this is not a Python file of at most {MAX_BYTES >> 20} MiB; write one that defines `pipeline`"
             )
-        source = path.read_bytes()
+        with tokenize.open(path) as stream:
+            source = stream.read()
     except OSError as error:
         raise ScriptError(f"{path}: {error.strerror}") from None
-    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ScriptError(f"{path}: this is in UTF-16, which Python does not read; save it as UTF-8")
+    except (SyntaxError, UnicodeError, LookupError):
+        raise ScriptError(f"{path}: Python cannot read this file's encoding; save it as UTF-8") from None
     try:
         return compile(source, str(path.absolute()), "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        line, message = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        line = getattr(error, "lineno", None) or 1
+        message = getattr(error, "msg", error)
         raise ScriptError(f"{path}:{line}: this is not valid Python: {message}") from None
 
 
@@ -161,8 +170,11 @@ def _execute(path: Path, code: types.CodeType) -> object:
     try:
         exec(code, vars(module))
     except (Exception, SystemExit) as error:
-        frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_ours(each[0])]
-        own = [each for each in frames if origins.owner_of(each[0].f_globals.get("__name__")) == "user"]
+        own = [
+            (frame, number)
+            for frame, number in traceback.walk_tb(error.__traceback__)
+            if not is_ours(frame) and origins.owner_of(frame.f_globals.get("__name__")) == "user"
+        ]
         line = location(*own[-1])
         if isinstance(error, Error):
             raise error if _starts_with_a_line(str(error)) else ScriptError(f"{line}: {error}") from None
@@ -178,7 +190,7 @@ def _starts_with_a_line(message: str) -> bool:
 
 def _entries(path: Path, value: object) -> dict[str | None, Any]:
     entries: dict[str | None, Any] = (
-        {str(name): each for name, each in value.items()} if isinstance(value, dict) else {None: value}
+        {str(name): entry for name, entry in value.items()} if isinstance(value, dict) else {None: value}
     )
     if isinstance(value, dict) and not 0 < len(entries) == len(value):
         raise ScriptError(f"{path}: the dict `pipeline` must have at least one entry, and keys that print differently")

@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-from ipuflow.cli.arguments import reporting
-
 app = typer.Typer()
 
 
@@ -20,7 +18,6 @@ def exchange_plan(
     destination: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: 0x80000]")] = None,
 ) -> None:
     """Print the rows of a transfer, disassembled, with their timeline."""
-    with reporting():
-        from ipuflow.cli.exchange import rows
+    from ipuflow.cli import rows
 
-        rows.show_plan(sender, rows.tiles_in(receivers), count, method, paired, source, destination)
+    rows.show_plan(sender, rows.tiles_in(receivers), count, method, paired, source, destination)

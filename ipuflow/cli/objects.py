@@ -11,7 +11,8 @@ from ipuflow.asm.assembler import assemble
 from ipuflow.asm.includes import MAX_SOURCE_BYTES, on_disk
 from ipuflow.base.files import read_text, read_view
 from ipuflow.cli.arguments import UsageError, number, write_output
-from ipuflow.cli.kinds import Kind, expect
+from ipuflow.cli.display import show
+from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.elf import read as elf
 from ipuflow.elf.link import Linkage
 from ipuflow.elf.write import write_executable, write_object
@@ -22,7 +23,7 @@ _ASSEMBLY = (".S", ".s", ".asm")
 
 
 def compile_kernel(source: Path, folder: Path, name: str | None, sdk: Path | None, flags: list[str]) -> None:
-    expect(source, Kind.ASSEMBLY)
+    expect(source, FileKind.ASSEMBLY)
     stem = name or source.stem
     if Path(stem).name != stem:
         raise UsageError(f'--name takes a plain file name, not "{stem}"')
@@ -31,14 +32,16 @@ def compile_kernel(source: Path, folder: Path, name: str | None, sdk: Path | Non
     paths = folder / f"{stem}.o", folder / f"{stem}.json"
     write_output(paths[0], [data])
     write_output(paths[1], [metadata or json.dumps(summary, indent=2).encode()])
-    print(f"object={paths[0]}\nmetadata={paths[1]}\nsha256={hashlib.sha256(data).hexdigest()}")
-    print(
+    show(f"object={paths[0]}\nmetadata={paths[1]}\nsha256={hashlib.sha256(data).hexdigest()}")
+    show(
         f"defined={','.join(summary['defined_symbols'])}\nrelocations={','.join(map(str, summary['relocation_types']))}"
     )
 
 
 def _assemble(source: Path, flags: list[str]) -> tuple[bytes, bytes]:
-    folders, defines, remaining = [], {}, iter(flags)
+    folders = []
+    defines = {}
+    remaining = iter(flags)
     for flag in remaining:
         if flag[:2] == "-I":
             folders.append(Path(flag[2:] or next(remaining, ".")))
@@ -70,17 +73,17 @@ def _compile(source: Path, sdk: Path | None, flags: list[str]) -> tuple[bytes, b
 
 
 def inspect_object(path: Path) -> None:
-    expect(path, Kind.ELF)
+    expect(path, FileKind.ELF)
     print(json.dumps(elf.summarise(bytes(read_view(path, elf.MAX_BYTES)), str(path)), indent=2))
 
 
 def link_objects(
     paths: list[Path], entry: str, base: str, symbols: list[str], regions: list[str], retained: list[str]
 ) -> Linkage:
-    spans = [range(*_pair(each, "..", "--region", "START..END")) for each in regions]
+    spans = [range(*_pair(region, "..", "--region", "START..END")) for region in regions]
     externals = {}
-    for each in symbols:
-        name, _, value = each.partition("=")
+    for symbol in symbols:
+        name, _, value = symbol.partition("=")
         externals[name] = number(value, f"the value of --symbol {name}")
     objects = [obj for path in paths for obj in read_objects(bytes(read_view(path, elf.MAX_BYTES)), str(path))]
     return Linkage(objects, spans or [range(number(base, "--base"), memory.INTERLEAVED)], entry, retained, externals)
@@ -89,28 +92,30 @@ def link_objects(
 def _pair(text: str, separator: str, flag: str, form: str) -> list[int]:
     if text.count(separator) != 1:
         raise UsageError(f'{flag} takes {form}, not "{text}"')
-    return [number(each, flag) for each in text.split(separator)]
+    return [number(part, flag) for part in text.split(separator)]
 
 
 def write_linked(linkage: Linkage, output: Path, elf_path: Path | None, map_path: Path | None) -> None:
-    image, first = linkage.image(), linkage.regions[0]
+    image = linkage.image()
+    first = linkage.regions[0]
     start = image.segments[0].address if image.segments else first.start
-    flat = bytes((start - first.start) * (start in first)) + b"".join(segment.data for segment in image.segments)
+    padding = start - first.start if start in first else 0
+    flat = bytes(padding) + b"".join(segment.data for segment in image.segments)
     write_output(output, [flat])
     if elf_path:
         write_output(elf_path, [write_executable(image)])
     if map_path:
         write_output(map_path, [linkage.map_text().encode()])
     symbols = len({*image.symbols, *linkage.constants()})
-    print(f"base={first.start:#x} entry={image.entry:#x} bytes={len(flat)} symbols={symbols}")
+    show(f"base={first.start:#x} entry={image.entry:#x} bytes={len(flat)} symbols={symbols}")
 
 
 def build_id(folder: Path) -> None:
     if not folder.is_dir():
         raise UsageError(f"{folder}: there is no such folder")
     digest = hashlib.sha256()
-    for path in sorted(each for each in folder.rglob("*") if each.is_file()):
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         for part in (bytes(path.relative_to(folder)), read_view(path)):
             digest.update(part)
             digest.update(b"\0")
-    print(digest.hexdigest())
+    show(digest.hexdigest())

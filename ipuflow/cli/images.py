@@ -6,7 +6,8 @@ from pathlib import Path
 from ipuflow.asm.listing import listing
 from ipuflow.base.files import read_text, read_view
 from ipuflow.cli.arguments import UsageError, number, write_output
-from ipuflow.cli.kinds import Kind, expect
+from ipuflow.cli.display import show
+from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.elf import read as elf
 from ipuflow.elf import structures
 from ipuflow.elf.objects import ObjectFile, Section, Symbol
@@ -20,49 +21,47 @@ from ipuflow.target import chip, memory
 
 
 def _tile_of(package: Package, path: Path, tile: int | None) -> TileImage:
-    found = next((each for each in package.tiles if tile in (None, each.physical_tile)), None)
+    found = next((image for image in package.tiles if tile in (None, image.physical_tile)), None)
     if found is None:
         raise UsageError(f"{path} has no physical tile {tile}; `ipuflow package-inspect` counts them")
     return found
 
 
 def inspect_package(path: Path, bindings: bool, tile: int | None) -> None:
-    expect(path, Kind.PACKAGE)
+    expect(path, FileKind.PACKAGE)
     package = read_package(path)
     chosen = None if tile is None else _tile_of(package, path, tile)
-    stored = sum(len(segment.data) for each in package.tiles for segment in each.segments)
-    print(
+    stored = sum(len(segment.data) for image in package.tiles for segment in image.segments)
+    show(
         f"producer={package.compiler_version} tiles={len(package.tiles)} storedBytes={stored} "
         f"inputs={len(package.inputs)} outputs={len(package.outputs)} weights={len(package.weights)} "
         f"entries={len(package.entry_points)} calls={len(package.host_exchange.calls)}"
     )
-    for kind, listed in (
-        ("input", package.inputs),
-        ("output", package.outputs),
-        ("weight", package.weights),
-    ) * bindings:
-        for each in listed:
-            name = json.dumps(each.name, ensure_ascii=False)
-            print(
-                f"binding kind={kind} name={name} dtype={each.dtype} shape={list(each.shape)} slices={len(each.slices)}"
-            )
+    if bindings:
+        for kind, listed in (("input", package.inputs), ("output", package.outputs), ("weight", package.weights)):
+            for binding in listed:
+                show(
+                    f"binding kind={kind} name={json.dumps(binding.name, ensure_ascii=False)} dtype={binding.dtype} "
+                    f"shape={list(binding.shape)} slices={len(binding.slices)}"
+                )
     if chosen:
-        print(
+        show(
             f"tile={tile} entry={chosen.entry_point:#x} command={chosen.command_address:#x} "
             f"diagnostic={chosen.diagnostic_address:#x} segments={len(chosen.segments)}"
         )
         for segment in chosen.segments:
-            print(
+            show(
                 f"segment address={segment.address:#x} memorySize={segment.memory_size} "
                 f"dataBytes={len(segment.data)} flags={segment.flags:#x}"
             )
 
 
 def extract_tile(path: Path, tile: int, output: Path) -> None:
-    expect(path, Kind.PACKAGE)
+    expect(path, FileKind.PACKAGE)
     image = _tile_of(read_package(path), path, tile)
-    write_output(output, [data := image.flattened()])
-    print(f"tile={tile} base={image.base:#x} bytes={len(data)} output={output}")
+    data = image.flattened()
+    write_output(output, [data])
+    show(f"tile={tile} base={image.base:#x} bytes={len(data)} output={output}")
 
 
 def _describe(header: ipuimg.Header) -> str:
@@ -73,19 +72,19 @@ def _describe(header: ipuimg.Header) -> str:
 
 
 def inspect_image(path: Path) -> None:
-    expect(path, Kind.IMAGE)
-    print(f"{_describe(ipuimg.read_ipuimg(path)._header)} fileBytes={path.stat().st_size}")
+    expect(path, FileKind.IMAGE)
+    show(f"{_describe(ipuimg.read_ipuimg(path)._header)} fileBytes={path.stat().st_size}")
 
 
 def verify_image(path: Path) -> None:
-    expect(path, Kind.IMAGE)
-    print(f"tiles={ipuimg.read_ipuimg(path).tile_count} imageVerify=PASS")
+    expect(path, FileKind.IMAGE)
+    show(f"tiles={ipuimg.read_ipuimg(path).tile_count} imageVerify=PASS")
 
 
 def _write_image(tiles: FlatTiles, source: Path, output: Path, template_tile: int = 0) -> None:
     with naming(str(source), advice=False):
         write_output(output, tiles.as_ipuimg(template_tile))
-    print(f"layers={','.join(tiles.layers).replace(' ', '-')} {_describe(tiles.header(template_tile))} output={output}")
+    show(f"layers={','.join(tiles.layers).replace(' ', '-')} {_describe(tiles.header(template_tile))} output={output}")
 
 
 def to_ipuimg(source: Path, output: Path, template_tile: int, executable: str | None) -> None:
@@ -93,21 +92,20 @@ def to_ipuimg(source: Path, output: Path, template_tile: int, executable: str | 
 
 
 def package_to_ipuimg(source: Path, output: Path, manifest_path: Path | None) -> None:
-    expect(source, Kind.PACKAGE)
+    expect(source, FileKind.PACKAGE)
     package = read_package(source)
     with naming(str(source), advice=False):
-        tiles, text = (
-            FlatTiles.of_package(package),
-            manifest.write_manifest(package.host_exchange) if manifest_path else "",
-        )
+        tiles = FlatTiles.of_package(package)
+        text = manifest.write_manifest(package.host_exchange) if manifest_path else ""
     _write_image(tiles, source, output)
     if manifest_path:
         write_output(manifest_path, [text.encode()])
 
 
 def redirect(source: Path, output: Path, first: str, second: str) -> None:
-    expect(source, Kind.IMAGE)
-    words, image = (number(first, "WORD1"), number(second, "WORD2")), ipuimg.ChipImage(read_view(source), str(source))
+    expect(source, FileKind.IMAGE)
+    words = (number(first, "WORD1"), number(second, "WORD2"))
+    image = ipuimg.ChipImage(read_view(source), str(source))
     tiles = FlatTiles.of_image(image)
     with naming(str(source), advice=False):
         tiles = tiles.redirected(*words)
@@ -118,11 +116,11 @@ def to_package(source: Path, manifest_path: Path | None, output: Path) -> None:
     text = read_text(manifest_path, manifest.MAX_BYTES) if manifest_path else None
     tiles = read_tiles(source)
     write_output(output, [package_of_image(tiles, text, str(manifest_path))])
-    print(f"tiles={len(tiles.memory)} output={output}")
+    show(f"tiles={len(tiles.memory)} output={output}")
 
 
 def write_frames(source: Path, first: int, count: int, output: Path) -> None:
-    expect(source, Kind.IMAGE)
+    expect(source, FileKind.IMAGE)
     image = ipuimg.ChipImage(read_view(source), str(source))
     if not (1 <= count <= chip.ROW and 0 <= first <= image.tile_count - count):
         raise UsageError(
@@ -132,11 +130,11 @@ def write_frames(source: Path, first: int, count: int, output: Path) -> None:
         frames.require_loadable(chip.ROW, image.base, image.size)
     batch = frames.batch(first, [image.tile(tile) for tile in range(first, first + count)])
     write_output(output, [batch.tobytes()])
-    print(f"firstTile={first} tiles={count} bytes={len(batch)} output={output}")
+    show(f"firstTile={first} tiles={count} bytes={len(batch)} output={output}")
 
 
 def disassemble(path: Path, tile: int | None, output: Path | None) -> None:
-    expect(path, Kind.ELF, Kind.IMAGE, Kind.PACKAGE)
+    expect(path, FileKind.ELF, FileKind.IMAGE, FileKind.PACKAGE)
     data = read_view(path)
     if structures.kind_of(data) == structures.RELOCATABLE:
         text = listing(elf.read_object(bytes(data), str(path)))
@@ -150,7 +148,7 @@ def disassemble(path: Path, tile: int | None, output: Path | None) -> None:
     if output:
         write_output(output, [text.encode()])
     else:
-        print(text, end="")
+        show(text, end="")
 
 
 def _one_tile(path: Path, data: memoryview, tile: int | None) -> tuple[int, int, bytes, list[tuple[str, int]]]:
@@ -162,10 +160,10 @@ def _one_tile(path: Path, data: memoryview, tile: int | None) -> tuple[int, int,
         return image.base, image.entry, image.tile(tile or 0), []
     package = read_package(path)
     chosen = _tile_of(package, path, tile)
-    regions = [each for each in package.debug_regions if each.physical_tile in (chosen.physical_tile, EVERY_TILE)]
     names = [
-        (each.name, each.address)
-        for each in regions
-        if package.name_of(chosen.physical_tile, each.address) == f"{each.name}+0x0"
+        (region.name, region.address)
+        for region in package.debug_regions
+        if region.physical_tile in (chosen.physical_tile, EVERY_TILE)
+        and package.name_of(chosen.physical_tile, region.address) == f"{region.name}+0x0"
     ]
     return chosen.base, chosen.entry_point, chosen.flattened(), names

@@ -1,16 +1,15 @@
-"""The commands that work on files, and their arguments. Those that ipu-stack has keep its names and output."""
+"""The commands on sources, objects, images and packages."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ipuflow.cli.arguments import reporting
+from ipuflow.cli.commands.options import OutputOption
 
 app = typer.Typer()
 
-Output = Annotated[Path, typer.Option("--output", "-o")]
-Tile = Annotated[int | None, typer.Option(help="A physical tile.")]
+TileOption = Annotated[int | None, typer.Option(help="A physical tile.")]
 
 
 @app.command()
@@ -21,36 +20,33 @@ def kernel_compile(
     sdk: Annotated[Path | None, typer.Option(envvar="POPLAR_SDK_ENABLED", help="Needed only for C++.")] = None,
 ) -> None:
     """Assemble a kernel, or compile C++ with the SDK, to an ELF object."""
-    with reporting():
-        from ipuflow.cli.files import objects
+    from ipuflow.cli import objects
 
-        flags = list(rest or [])
-        folder = Path(flags.pop(0) if flags and not flags[0].startswith("-") else ".")
-        objects.compile_kernel(source, folder, name, sdk, flags)
+    flags = list(rest or [])
+    folder = Path(flags.pop(0) if flags and not flags[0].startswith("-") else ".")
+    objects.compile_kernel(source, folder, name, sdk, flags)
 
 
 @app.command()
 def kernel_build_id(folder: Path) -> None:
     """Print a digest of all the files in a folder."""
-    with reporting():
-        from ipuflow.cli.files import objects
+    from ipuflow.cli import objects
 
-        objects.build_id(folder)
+    objects.build_id(folder)
 
 
 @app.command()
 def object_inspect(file: Path) -> None:
     """Summarise an ELF object as JSON."""
-    with reporting():
-        from ipuflow.cli.files import objects
+    from ipuflow.cli import objects
 
-        objects.inspect_object(file)
+    objects.inspect_object(file)
 
 
 @app.command()
 def object_link(
     files: Annotated[list[Path], typer.Argument(help="ELF objects and .gp archives.")],
-    output: Output,
+    output: OutputOption,
     entry: Annotated[str, typer.Option(metavar="SYMBOL")],
     base: Annotated[str, typer.Option(metavar="ADDRESS")] = "0x4c000",
     symbol: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
@@ -60,60 +56,54 @@ def object_link(
     map_file: Annotated[Path | None, typer.Option("--map", help="Also write where everything went.")] = None,
 ) -> None:
     """Link objects to flat bytes."""
-    with reporting():
-        from ipuflow.cli.files import objects
+    from ipuflow.cli import objects
 
-        linkage = objects.link_objects(files, entry, base, symbol or [], region or [], retain or [])
-        objects.write_linked(linkage, output, elf, map_file)
+    linkage = objects.link_objects(files, entry, base, symbol or [], region or [], retain or [])
+    objects.write_linked(linkage, output, elf, map_file)
 
 
 @app.command()
 def disassemble(
-    file: Path, tile: Tile = None, output: Annotated[Path | None, typer.Option("--output", "-o")] = None
+    file: Path, tile: TileOption = None, output: Annotated[Path | None, typer.Option("--output", "-o")] = None
 ) -> None:
     """List an object, or one tile of an image or package, as source."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.disassemble(file, tile, output)
+    images.disassemble(file, tile, output)
 
 
 @app.command()
 def package_inspect(
-    package: Path, bindings: Annotated[bool, typer.Option("--bindings")] = False, tile: Tile = None
+    package: Path, bindings: Annotated[bool, typer.Option("--bindings")] = False, tile: TileOption = None
 ) -> None:
     """Describe an .ipuexe package."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.inspect_package(package, bindings, tile)
+    images.inspect_package(package, bindings, tile)
 
 
 @app.command()
-def package_extract_tile(package: Path, tile: int, output: Output) -> None:
+def package_extract_tile(package: Path, tile: int, output: OutputOption) -> None:
     """Write one physical tile's memory."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.extract_tile(package, tile, output)
+    images.extract_tile(package, tile, output)
 
 
 @app.command()
-def package_import_ipuimg(image: Path, manifest: Path, output: Output) -> None:
+def package_import_ipuimg(image: Path, manifest: Path, output: OutputOption) -> None:
     """Make a package from an IPUIMG and an .ipuhsp manifest."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.to_package(image, manifest, output)
+    images.to_package(image, manifest, output)
 
 
 @app.command()
-def package_elf_directory(folder: Path, output: Output) -> None:
+def package_elf_directory(folder: Path, output: OutputOption) -> None:
     """Make a package, with no calls, from a folder of t_N.elf files."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.to_package(folder, None, output)
+    images.to_package(folder, None, output)
 
 
 @app.command()
@@ -121,10 +111,9 @@ def package_to_ipuimg(
     package: Path, output: Path, manifest: Annotated[Path | None, typer.Option(help="Also write its calls.")] = None
 ) -> None:
     """Write a package's tiles as an IPUIMG."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.package_to_ipuimg(package, output, manifest)
+    images.package_to_ipuimg(package, output, manifest)
 
 
 @app.command()
@@ -135,43 +124,38 @@ def popef_to_ipuimg(
     executable: Annotated[str | None, typer.Option(metavar="NAME", help="One of several in a POPEF file.")] = None,
 ) -> None:
     """Convert a POPEF file, a Poplar executable, or a folder or archive of tile ELFs."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.to_ipuimg(source, output, template_tile, executable)
+    images.to_ipuimg(source, output, template_tile, executable)
 
 
 @app.command()
 def image_inspect(image: Path) -> None:
     """Describe an IPUIMG."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.inspect_image(image)
+    images.inspect_image(image)
 
 
 @app.command()
 def image_verify(image: Path) -> None:
     """Check every tile of an IPUIMG."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.verify_image(image)
+    images.verify_image(image)
 
 
 @app.command()
 def image_redirect(source: Path, output: Path, word1: str, word2: str) -> None:
     """Make each tile start where two signature words follow each other."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.redirect(source, output, word1, word2)
+    images.redirect(source, output, word1, word2)
 
 
 @app.command()
 def bootloader_frames(image: Path, first_tile: int, tile_count: int, output: Path) -> None:
     """Write one batch of boot frames."""
-    with reporting():
-        from ipuflow.cli.files import images
+    from ipuflow.cli import images
 
-        images.write_frames(image, first_tile, tile_count, output)
+    images.write_frames(image, first_tile, tile_count, output)

@@ -1,4 +1,4 @@
-"""`ipuflow run`."""
+"""`ipuflow run` on a Python file or a model: running its pipelines, and printing what they gave."""
 
 import json
 import sys
@@ -8,9 +8,9 @@ from typing import Any, TextIO
 
 from ipuflow.base.errors import Error
 from ipuflow.cache.executor import Executor
-from ipuflow.cli.display import figures_text, print_table, showing_progress
-from ipuflow.cli.run.outputs import prepare_folders, write_files
-from ipuflow.cli.run.profile_outputs import write_profiles
+from ipuflow.cli.display import figures_text, print_table, show
+from ipuflow.cli.progress import showing_progress
+from ipuflow.cli.run.results import ResultFiles
 from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.ops.check import Check
 from ipuflow.session import devices
@@ -21,23 +21,20 @@ _NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
 
 def run_file(script: Script, until: str | None, check: bool, out: Path | None, as_json: bool) -> bool:
     """Returns whether no check failed."""
-    executor, jobs = script.executor, script.jobs(until, check)
+    executor = script.executor
+    jobs = script.jobs(until, check)
     script.check_settings(stages_have_run=False)
-    folders = prepare_folders(out, jobs) if out else None
+    files = ResultFiles(script, jobs, out) if out else None
     try:
         with showing_progress(executor):
-            executor.resolve([each for job in jobs for artifacts in job.stages.values() for each in artifacts])
+            executor.resolve([artifact for job in jobs for artifact in job.artifacts])
             results = {job.name: _figures(executor, job, check) for job in jobs}
     except Error:
-        if out and folders:
-            for job in jobs:
-                write_files(executor, job, folders[job.name], only_if_ready=True)
-            write_profiles(script, jobs, out, folders, {})
+        if files:
+            files.write_unfinished()
         raise
-    if out and folders:
-        for job in jobs:
-            write_files(executor, job, folders[job.name])
-        write_profiles(script, jobs, out, folders, results)
+    if files:
+        files.write(results)
     if not until:
         script.check_settings(stages_have_run=True)
 
@@ -47,7 +44,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
         _print_report(script.stdout, executor.report(), jobs, results)
         for job in jobs:
             if text := _text_of(executor, job):
-                print(f"{job.name}: {text}" if job.name else text, file=script.stdout)
+                show(_labelled(job.name, text), script.stdout)
     return _report_failures(script, results)
 
 
@@ -65,12 +62,17 @@ def check_operators(script: Script, tolerance: float | None, as_json: bool) -> b
     for name, check in checks.items():
         if check.passed is not False and not as_json:
             verdict = "every operator matches NumPy" if check.passed else f"not checked: {check.reason}"
-            print(f"{f'{name}: ' * (name is not None)}{verdict}", file=script.stdout)
+            show(_labelled(name, verdict), script.stdout)
     return _report_failures(script, results)
 
 
+def _labelled(name: str | None, text: str) -> str:
+    """Put the key of a dict's entry before a line about it."""
+    return text if name is None else f"{name}: {text}"
+
+
 def _print_json(script: Script, results: dict[str | None, dict[str, Any]]) -> None:
-    whole = results[None] if None in results else _combined(results)
+    whole = results[None] if None in results else _combined(script, results)
     report = {"stages": script.executor.report(), **whole, "simulated": devices.current().is_simulated}
     print(json.dumps(report), file=script.stdout)
 
@@ -78,7 +80,8 @@ def _print_json(script: Script, results: dict[str | None, dict[str, Any]]) -> No
 def _report_failures(script: Script, results: dict[str | None, dict[str, Any]]) -> bool:
     failures = {name: result["check"] for name, result in results.items() if result["check"]["passed"] is False}
     for name, failure in failures.items():
-        print(f"error: {script.path}{f', {name}' * (name is not None)}: {failure['reason']}", file=sys.stderr)
+        place = script.path if name is None else f"{script.path}, {name}"
+        show(f"error: {place}: {failure['reason']}", sys.stderr)
     return not failures
 
 
@@ -86,9 +89,12 @@ def _figures(executor: Executor, job: Job, check: bool) -> dict[str, Any]:
     """Only small values are read, so that a run with no change is quick."""
     names = [name for name in ("summary", "check") if name in job.stages and job.pipeline]
     values = dict(zip(names, executor.values([job.stages[name][0] for name in names]), strict=True))
-    reason = (
-        "there is no graph" if not job.pipeline else "the run stopped early" if check else "the check was switched off"
-    )
+    if not job.pipeline:
+        reason = "there is no graph"
+    elif check:
+        reason = "the run stopped early"
+    else:
+        reason = "the check was switched off"
     figures = values["summary"]._asdict() if "summary" in values else _NO_FIGURES
     return {**figures, "check": asdict(values.get("check", Check(None, reason=reason)))}
 
@@ -101,25 +107,35 @@ def _text_of(executor: Executor, job: Job) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _combined(results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
-    checks = [result["check"] for result in results.values() if result["check"]["passed"] is not None]
-    overall = Check(None, reason="nothing was checked")
-    if checks:
-        reasons = "; ".join(check["reason"] for check in checks if not check["passed"])
-        overall = Check(not reasons, max(check["max_error"] or 0.0 for check in checks), reasons)
+def _combined(script: Script, results: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
+    """A dict passes only if every pipeline in it was checked and passed. A bare artifact has nothing to check."""
+    checks = {name: result["check"] for name, result in results.items() if isinstance(script.entries[name], Pipeline)}
+    largest = max((check["max_error"] for check in checks.values() if check["max_error"] is not None), default=None)
+
+    def reasons(verdict: bool | None) -> str:
+        return "; ".join(f"{name}: {check['reason']}" for name, check in checks.items() if check["passed"] is verdict)
+
+    if not checks:
+        overall = Check(None, reason="there is no graph")
+    elif failed := reasons(False):
+        overall = Check(False, largest, failed)
+    elif unchecked := reasons(None):
+        overall = Check(None, largest, unchecked)
+    else:
+        overall = Check(True, largest)
     return {**_NO_FIGURES, "check": asdict(overall), "results": results}
 
 
 def _print_report(
     stream: TextIO, stages: list[dict[str, Any]], jobs: list[Job], results: dict[str | None, dict[str, Any]]
 ) -> None:
-    rows = [(each["name"], f"{each['ran']:,}", f"{each['cached']:,}", f"{each['seconds']:.2f}") for each in stages]
+    rows = [(row["name"], f"{row['ran']:,}", f"{row['cached']:,}", f"{row['seconds']:.2f}") for row in stages]
     print_table(stream, ("stage", "ran", "cached", "seconds"), rows, numeric=(1, 2, 3))
     for job in jobs:
         if "summary" in job.stages and job.pipeline:
             result = results[job.name]
-            print(f"\n{f'{job.name}: ' * (job.name is not None)}{figures_text(result)}", file=stream)
-            print(_verdict(result["check"], is_own=job.pipeline._check is not None), file=stream)
+            show("\n" + _labelled(job.name, figures_text(result, devices.current().is_simulated)), stream)
+            show(_verdict(result["check"], is_own=job.pipeline._check is not None), stream)
 
 
 def _verdict(check: dict[str, Any], is_own: bool) -> str:

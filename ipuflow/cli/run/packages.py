@@ -9,8 +9,10 @@ from pathlib import Path
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cli.arguments import UsageError
-from ipuflow.cli.display import figures_text
+from ipuflow.cli.display import figures_text, show
 from ipuflow.cli.run.array_files import read_arrays, write_arrays
+from ipuflow.cli.run.file_names import OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT
+from ipuflow.cli.run.out_folder import OutFolder
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.package import INITIALIZE, RUN, Package
 from ipuflow.formats.package_file import read_package
@@ -26,7 +28,9 @@ from ipuflow.target.dtypes import DataError, checked_arrays
 def run_package(
     path: Path, entry: str | None, inputs: list[str], parameters: list[str], out: Path | None, as_json: bool
 ) -> None:
-    package, device, started = read_package(path), devices.current(), time.perf_counter()
+    package = read_package(path)
+    device = devices.current()
+    started = time.perf_counter()
     try:
         calls = signatures(package)
     except FormatError as error:
@@ -35,35 +39,34 @@ def run_package(
     entry = entry or (next(iter(calls)) if len(calls) == 1 else RUN)
     if entry not in calls:
         raise UsageError(f'{path} has no entry point "{entry}"; give --entry one of {", ".join(calls)}')
-    beside = path.with_name("parameters.npz")
+    beside = path.with_name(PARAMETERS)
     if not parameters and declared and beside.is_file():
         parameters = [str(beside)]
     weights = _arrays(path, "parameter", "--parameters", parameters, declared)
     values = _arrays(path, "input", "--input", inputs, calls[entry].inputs)
-    if out:
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"cannot make the folder {out}: {error.strerror}; choose another --out") from None
+    folder = OutFolder(out, [OUTPUTS, PROFILE, REPORT]) if out else None
 
     printing = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
     with printing, naming(str(path), advice=False), Session(package, weights, device) as session:
         outputs = session.run(values, entry=entry)
     figures = {"cycles": session.cycles, "tiles_used": package.ipuflow.tiles_used, "host_bytes": session._host_bytes}
 
-    if out:
-        write_arrays(out / "outputs.npz", outputs)
-        if entry in session._stamps and entry == next(iter(calls)) and package.profile_tiles:
-            _write_profile(package, session._stamps[entry], out)
+    if folder:
+        # A package that is run into its own folder is a part of the new result too.
+        is_own_folder = path.absolute().parent.samefile(folder.path)
+        with folder.replacing(keep=[PACKAGE, PARAMETERS] if is_own_folder else []) as draft:
+            write_arrays(draft / OUTPUTS, outputs)
+            if entry in session._stamps and entry == next(iter(calls)) and package.profile_tiles:
+                _write_profile(package, session._stamps[entry], draft)
     if as_json:
         stages = [{"name": "load", "ran": 1, "cached": 0, "seconds": round(time.perf_counter() - started, 3)}]
         check = asdict(Check(None, reason="a saved package has no graph to compare with"))
         print(json.dumps({"stages": stages, **figures, "check": check, "simulated": device.is_simulated}))
         return
-    print(figures_text(figures))
+    show(figures_text(figures, device.is_simulated))
     for name, array in outputs.items():
-        print(f"{name}: {array.dtype} {array.shape}")
-    print(f"the outputs are in {out / 'outputs.npz'}" if out else "give --out DIR to keep the outputs")
+        show(f"{name}: {array.dtype} {array.shape}")
+    show(f"the outputs are in {out / OUTPUTS}" if out else "give --out DIR to keep the outputs")
 
 
 def _write_profile(package: Package, stamps: Stamps, out: Path) -> None:
@@ -71,19 +74,21 @@ def _write_profile(package: Package, stamps: Stamps, out: Path) -> None:
     from ipuflow.profile import Profile
     from ipuflow.profile.extraction import extract
 
-    only_stamps = replace(package, outputs=tuple(each for each in package.outputs if each.name == STAMPS))
+    only_stamps = replace(package, outputs=tuple(output for output in package.outputs if output.name == STAMPS))
     origin = "simulated" if devices.current().is_simulated else "measured"
     profile = Profile._of(extract(only_stamps, memoryview(stamps.low.tobytes()), chip.CLOCK_HZ, origin))
-    for name in ("profile.capnp", "profile.html"):
+    for name in (PROFILE, REPORT):
         profile.write(out / name)
 
 
 def _arrays(path: Path, kind: str, flag: str, files: list[str], packers: dict[str, Packer]) -> dict[str, AnyArray]:
-    declared = {name: (each.shape, each.dtype) for name, each in packers.items()}
+    declared = {name: (packer.shape, packer.dtype) for name, packer in packers.items()}
     arrays = read_arrays(files, declared)
     try:
         return checked_arrays(kind, arrays, declared)
     except DataError as error:
-        found = f"the files hold {', '.join(arrays)}, so " * bool(arrays)
-        hint = f"; {found}give each as {flag} NAME=FILE.npy, or all in one .npz file" * (set(arrays) != set(declared))
+        hint = ""
+        if set(arrays) != set(declared):
+            found = f"the files hold {', '.join(arrays)}, so " if arrays else ""
+            hint = f"; {found}give each as {flag} NAME=FILE.npy, or all in one .npz file"
         raise DataError(f"{path}: {error}{hint}") from None

@@ -1,4 +1,4 @@
-"""The commands that work on profiles, and their arguments. Those that ipu-stack has keep its names and output."""
+"""The commands on profiles."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,33 +6,42 @@ from typing import Annotated
 
 import typer
 
-from ipuflow.cli.arguments import reporting
+from ipuflow.cli.commands.options import AsJson, OutputOption
 
 app = typer.Typer()
 
-Output = Annotated[Path, typer.Option("--output", "-o")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON object.")]
-
 
 class GroupBy(StrEnum):
-    KERNEL, KIND, OPERATION, PHASE, TILE, METADATA = "kernel", "kind", "operation", "phase", "tile", "metadata"
+    KERNEL = "kernel"
+    KIND = "kind"
+    OPERATION = "operation"
+    PHASE = "phase"
+    TILE = "tile"
+    METADATA = "metadata"
 
 
 class SortBy(StrEnum):
-    PHASE, WORK, MAXIMUM, SAMPLES, NAME = "phase-cycles", "work-cycles", "maximum-cycles", "samples", "name"
+    PHASE = "phase-cycles"
+    WORK = "work-cycles"
+    MAXIMUM = "maximum-cycles"
+    SAMPLES = "samples"
+    NAME = "name"
 
 
-class Kind(StrEnum):
-    EXCHANGE, COMPUTE, SYNCHRONIZATION, SYNC, IDLE = "exchange", "compute", "synchronization", "sync", "idle"
+class StepKind(StrEnum):
+    EXCHANGE = "exchange"
+    COMPUTE = "compute"
+    SYNCHRONIZATION = "synchronization"
+    SYNC = "sync"
+    IDLE = "idle"
 
 
 @app.command()
 def profile_inspect(profile: Path) -> None:
     """Print a profile's totals, and a summary of its exchanges."""
-    with reporting():
-        from ipuflow.cli.profile import profiles
+    from ipuflow.cli import profiles
 
-        profiles.inspect_profile(profile)
+    profiles.inspect_profile(profile)
 
 
 @app.command()
@@ -40,7 +49,7 @@ def profile_query(
     profile: Path,
     group_by: GroupBy = GroupBy.KERNEL,
     sort_by: SortBy = SortBy.PHASE,
-    kind: Kind | None = None,
+    kind: StepKind | None = None,
     kernel: str | None = None,
     operation_contains: str = "",
     tile: Annotated[list[int] | None, typer.Option(min=0, max=2**32 - 1, help="A physical tile.")] = None,
@@ -56,88 +65,82 @@ def profile_query(
     as_json: AsJson = False,
 ) -> None:
     """Filter and group a profile's samples."""
-    with reporting():
-        from ipuflow.cli.profile import profiles
-        from ipuflow.profile.export.query import Query
+    from ipuflow.cli import profiles
+    from ipuflow.profile.export.query import Query
 
-        query = Query(
-            group_by=group_by,
-            sort_by=sort_by,
-            limit=limit or None,
-            samples=samples,
-            shared_clock=shared_clock,
-            metadata_key=metadata_key,
-            kind=Kind.SYNCHRONIZATION if kind is Kind.SYNC else kind,
-            kernel=kernel,
-            operation_contains=operation_contains,
-            tiles=tile or (),
-            phases=phase or (),
-            at_offset=at_offset,
-            metadata=[
-                (name, value if equals else None)
-                for name, equals, value in (each.partition("=") for each in metadata or ())
-            ],
-        )
-        profiles.query_profile(profile, query, as_json)
+    query = Query(
+        group_by=group_by,
+        sort_by=sort_by,
+        limit=limit or None,
+        samples=samples,
+        shared_clock=shared_clock,
+        metadata_key=metadata_key,
+        kind=StepKind.SYNCHRONIZATION if kind is StepKind.SYNC else kind,
+        kernel=kernel,
+        operation_contains=operation_contains,
+        tiles=tile or (),
+        phases=phase or (),
+        at_offset=at_offset,
+        metadata=[
+            (name, value if equals else None)
+            for name, equals, value in (entry.partition("=") for entry in metadata or ())
+        ],
+    )
+    profiles.query_profile(profile, query, as_json)
 
 
 @app.command()
-def profile_render(profile: Path, output: Output) -> None:
+def profile_render(profile: Path, output: OutputOption) -> None:
     """Write a profile's report, as one HTML file."""
-    with reporting():
-        from ipuflow.cli.profile import profiles
+    from ipuflow.cli import profiles
 
-        profiles.render(profile, output)
+    profiles.render(profile, output)
 
 
 @app.command()
 def profile_extract(
     package: Path,
     device_output: Path,
-    output: Output,
+    output: OutputOption,
     clock_hz: Annotated[int, typer.Option(min=0, max=2**64 - 1)] = 1_500_000_000,
     simulated: Annotated[bool | None, typer.Option("--simulated/--measured", help="Where the call ran.")] = None,
 ) -> None:
     """Make a profile from a package and the bytes that its call returned."""
-    with reporting():
-        from ipuflow.cli.profile import profiles
+    from ipuflow.cli import profiles
 
-        profiles.extract_profile(package, device_output, output, clock_hz, simulated)
+    profiles.extract_profile(package, device_output, output, clock_hz, simulated)
 
 
 @app.command()
 def profile_calibrate(
     files: Annotated[list[Path], typer.Argument(metavar="PROFILE...")],
-    output: Output,
+    output: OutputOption,
     build_id: Annotated[str, typer.Option(metavar="ID", help="Of the kernels, as kernel-build-id prints it.")],
     target: str = "ipu21",
 ) -> None:
     """Write what each kernel cost, as JSON."""
-    with reporting():
-        from ipuflow.cli.profile import profiles
+    from ipuflow.cli import profiles
 
-        profiles.calibrate_profiles(files, output, build_id, target)
+    profiles.calibrate_profiles(files, output, build_id, target)
 
 
 @app.command()
 def profile_diff(before: Path, after: Path, as_json: AsJson = False) -> None:
     """Compare two runs by operation."""
-    with reporting():
-        from ipuflow.cli.profile import profiles
+    from ipuflow.cli import profiles
 
-        profiles.diff(before, after, as_json)
+    profiles.diff(before, after, as_json)
 
 
 @app.command()
 def profile_export(
     profile: Path,
-    output: Output,
+    output: OutputOption,
     table: Annotated[
         str | None, typer.Option(metavar="NAME", help="steps (the default), operations, exchanges, memory or loops.")
     ] = None,
 ) -> None:
     """Write a table as .parquet or .csv, or the timeline for Perfetto as .pftrace or .json."""
-    with reporting():
-        from ipuflow.profile import Profile
+    from ipuflow.profile import Profile
 
-        Profile.read(profile).write(output, table)
+    Profile.read(profile).write(output, table)

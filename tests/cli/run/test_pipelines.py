@@ -24,6 +24,7 @@ def test_the_readmes_pipeline_runs_on_a_users_own_arrays(project, rng):
     assert "simulated cycles" in report
     assert "matches NumPy" in report
     assert {path.name for path in (project.folder / "out").iterdir()} == {
+        ".ipuflow.json",
         "application.ipuexe",
         "outputs.npz",
         "parameters.npz",
@@ -56,7 +57,7 @@ def test_until_stops_and_out_writes_as_far_as_the_run_got(project):
     assert (report["cycles"], report["check"]["passed"]) == (None, None)
     assert list((project.folder / "out").iterdir()) == []
     project.run("--until", "package", "--out", "out")
-    assert {path.name for path in (project.folder / "out").iterdir()} == {"application.ipuexe", "parameters.npz"}
+    assert {path.name for path in (project.folder / "out").glob("[!.]*")} == {"application.ipuexe", "parameters.npz"}
     assert project.run("--until", "load")["cycles"] == project.run()["cycles"] > 0
 
 
@@ -64,8 +65,35 @@ def test_a_file_is_read_as_windows_saves_it(project):
     source = "import ipuflow as ipu\r\n@ipu.stage\r\ndef one():\r\n\treturn 1\r\npipeline = one()\r\n"
     (project.folder / "pipeline.py").write_bytes(source.encode("utf-8-sig"))
     assert ran(project.run()["stages"]) == {"one"}
-    (project.folder / "pipeline.py").write_bytes(source.encode("utf-16"))
-    assert "save it as UTF-8" in project.error()
+    for text, encoding in ((source, "utf-16"), (f"{source}# Ren\xe9", "cp1252")):
+        (project.folder / "pipeline.py").write_bytes(text.encode(encoding))
+        assert "save it as UTF-8" in project.error()
+
+
+def test_a_dict_passes_only_if_every_pipeline_was_checked(project):
+    project.write(
+        "pipeline.py",
+        """
+        import ipuflow as ipu
+
+        def make(verdict):
+            g = ipu.Graph()
+            g.output("y", ipu.ops.arange(g, 4) + 1)
+            return ipu.Pipeline(g, tiles=1, check=lambda outputs: verdict)
+
+        g = ipu.Graph()
+        g.output("y", ipu.ops.arange(g, 4) + 1)
+        pipeline = {"good": make(True), "driven": ipu.Pipeline(g, tiles=1, drive=lambda session: session.run())}
+        if ipu.option("bad", False):
+            pipeline["b\\x1b[31md"] = make(False)
+        """,
+    )
+    overall = project.run()["check"]
+    assert overall["passed"] is None
+    assert overall["reason"].startswith("driven: ")
+    failed = project.ipuflow("run", "pipeline.py", "--json", "--set=bad=true", status=1)
+    assert json.loads(failed.stdout)["check"]["passed"] is False
+    assert r"pipeline.py, b\x1b[31md: " in failed.stderr
 
 
 def test_a_sweep_shares_what_is_common(project):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ipuflow.base.files import read_text, read_view
 from ipuflow.cli.arguments import UsageError, chosen_device, number, write_output
-from ipuflow.cli.kinds import Kind, expect
+from ipuflow.cli.display import show
+from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.driver.halting import has_crashed, has_halted
 from ipuflow.driver.marks import poll
 from ipuflow.driver.running import named_call
@@ -21,7 +22,7 @@ from ipuflow.target import memory
 _NO_FILE = "-"
 
 
-class Request(NamedTuple):
+class CallFiles(NamedTuple):
     call: str
     source: Path | None
     destination: Path | None
@@ -36,7 +37,7 @@ def _path(text: str) -> Path | None:
 
 
 def _read(path: Path, manifest: Path | None = None) -> tuple[Package, frames.BootFrames]:
-    expect(path, Kind.PACKAGE, Kind.IMAGE)
+    expect(path, FileKind.PACKAGE, FileKind.IMAGE)
     text = read_text(manifest, manifests.MAX_BYTES) if manifest else None
     package = as_package(read_view(path), str(path), text, str(manifest))
     with naming(str(path), advice=False):
@@ -46,12 +47,12 @@ def _read(path: Path, manifest: Path | None = None) -> tuple[Package, frames.Boo
 def load(device: Device, path: Path, final_mark: int) -> None:
     package, framed = _read(path)
     device.load(package, framed.batches, final_mark).close()
-    print(f"tiles={len(package.tiles)} load=PASS")
+    show(f"tiles={len(package.tiles)} load=PASS")
 
 
-def by_name(calls: list[str], inputs: list[str], outputs: list[str]) -> list[Request]:
+def by_name(calls: list[str], inputs: list[str], outputs: list[str]) -> list[CallFiles]:
     sources, destinations = _files("--input", inputs, calls), _files("--output", outputs, calls)
-    return [Request(call, sources.get(call), destinations.get(call)) for call in calls]
+    return [CallFiles(call, sources.get(call), destinations.get(call)) for call in calls]
 
 
 def _files(flag: str, assignments: list[str], calls: list[str]) -> dict[str, Path]:
@@ -66,13 +67,13 @@ def _files(flag: str, assignments: list[str], calls: list[str]) -> dict[str, Pat
     return files
 
 
-def in_threes(words: list[str]) -> list[Request]:
+def in_threes(words: list[str]) -> list[CallFiles]:
     if len(words) % 3:
         raise UsageError(f"each call takes three words, CALL INPUT OUTPUT, with - for no file; {len(words)} were given")
-    return [Request(words[at], _path(words[at + 1]), _path(words[at + 2])) for at in range(0, len(words), 3)]
+    return [CallFiles(words[at], _path(words[at + 1]), _path(words[at + 2])) for at in range(0, len(words), 3)]
 
 
-def make_calls(device: Device, path: Path, manifest: Path | None, requests: list[Request], ahead: bool) -> None:
+def make_calls(device: Device, path: Path, manifest: Path | None, requests: list[CallFiles], ahead: bool) -> None:
     package, framed = _read(path, manifest)
     written: dict[Path, int] = {}
     for request in requests:
@@ -91,7 +92,7 @@ def make_calls(device: Device, path: Path, manifest: Path | None, requests: list
             running.finish()
 
 
-def _check(package: Package, request: Request, written: dict[Path, int], how: str) -> None:
+def _check(package: Package, request: CallFiles, written: dict[Path, int], how: str) -> None:
     """`written` has the size of each file that the earlier calls write, since a later one may read it."""
     name, source, destination = request
     call = named_call(package, name)
@@ -117,15 +118,14 @@ def bare_result(device: Device, path: Path, numbers: tuple[str, ...]) -> None:
     if address % 4 or not memory.BASE <= address < memory.END:
         raise UsageError(f"ADDRESS must be a multiple of 4 in {memory.BASE:#x}..{memory.END:#x}, not {address:#x}")
     with device.start(package, framed.batches, mark) as running, running._guarded():
-        card, tile = running._card, running.tile(physical)
+        card = running._card
+        tile = running.tile(physical)
         seconds = card.patience + (device.timeout or 0)
         poll(card, lambda: tile._word(address) == expected or has_crashed(tile) or has_halted(tile), seconds)
         if has_crashed(tile):
             raise card.timeout("the program crashed")
-        value, state = (
-            tile._word(address),
-            "has halted" if has_halted(tile) else f"has had {seconds:.3g} s (see --timeout)",
-        )
+        value = tile._word(address)
+        state = "has halted" if has_halted(tile) else f"has had {seconds:.3g} s (see --timeout)"
     if value != expected:
         raise UsageError(f"physical tile {physical} {state}, and holds {value} at {address:#x}, not {expected}")
-    print(f"tile={physical} address={address:#x} value={value} bareResult=PASS")
+    show(f"tile={physical} address={address:#x} value={value} bareResult=PASS")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ipuflow.base.files import read_view
 from ipuflow.cli.arguments import UsageError, write_output
-from ipuflow.cli.display import print_table
+from ipuflow.cli.display import print_table, show
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.profile_file import read_profile
@@ -24,7 +24,8 @@ from ipuflow.profile.report import report_html
 
 def inspect_profile(path: Path) -> None:
     recording = Recording.read(path)
-    print(*(f"{name}={value}" for name, value in inspect(recording.file, *recording.query_times).items()))
+    totals = inspect(recording.file, *recording.query_times)
+    show(" ".join(f"{name}={value}" for name, value in totals.items()))
     _say_if_simulated(recording)
 
 
@@ -40,27 +41,29 @@ def query_profile(path: Path, query: Query, as_json: bool) -> None:
 def _say_if_simulated(recording: Recording) -> None:
     """Standard output is ipu-stack's, and has no place for this."""
     if recording.origin == "simulated":
-        print("these cycles are simulated", file=sys.stderr)
+        show("these cycles are simulated", file=sys.stderr)
 
 
 def render(path: Path, output: Path) -> None:
     recording = Recording.read(path)
     write_output(output, [report_html(recording)])
-    print(f"profile={path} tiles={len(recording.tiles)} output={output}")
+    show(f"profile={path} tiles={len(recording.tiles)} output={output}")
 
 
 def extract_profile(package_path: Path, stamps: Path, output: Path, clock_hz: int, simulated: bool | None) -> None:
-    package, data = read_package(package_path), read_view(stamps)
+    package = read_package(package_path)
+    data = read_view(stamps)
+    origin = {True: "simulated", False: "measured", None: "unknown"}[simulated]
     with naming(f"{package_path} and {stamps}", advice=False):
-        recording = extract(package, data, clock_hz, {True: "simulated", False: "measured", None: "unknown"}[simulated])
+        recording = extract(package, data, clock_hz, origin)
     write_output(output, [recording.as_bytes()])
-    print(f"package={package_path} tiles={len(recording.tiles)} samples={len(recording.file)} output={output}")
+    show(f"package={package_path} tiles={len(recording.tiles)} samples={len(recording.file)} output={output}")
 
 
 def calibrate_profiles(paths: list[Path], output: Path, build_id: str, target: str) -> None:
     database = calibrate([(str(path), read_profile(path)) for path in paths], target, build_id)
     write_output(output, [json.dumps(database, indent=2).encode(), b"\n"])
-    print(f"profiles={len(paths)} measurements={len(database['measurements'])} output={output}")
+    show(f"profiles={len(paths)} measurements={len(database['measurements'])} output={output}")
 
 
 def diff(before_path: Path, after_path: Path, as_json: bool) -> None:
@@ -70,19 +73,17 @@ def diff(before_path: Path, after_path: Path, as_json: bool) -> None:
         runs = {
             side: {"cycles": run.cycles, "origin": run.origin} for side, run in (("before", before), ("after", after))
         }
-        rows = [each | {"ratio": None if math.isnan(each["ratio"]) else each["ratio"]} for each in changes]
+        rows = [row | {"ratio": None if math.isnan(row["ratio"]) else row["ratio"]} for row in changes]
         print(json.dumps(runs | {"operations": rows}, indent=2))
         return
 
     def line(name: str, old: int, new: int, source: str) -> list[str]:
-        percent = f"{new / old - 1:+.1%}" if old else "new" if new else ""
-        return [_printable(name), f"{old:,}", f"{new:,}", f"{new - old:+,}", percent, _printable(source)]
+        percent = "new" if new else ""
+        if old:
+            percent = f"{new / old - 1:+.1%}"
+        return [name, f"{old:,}", f"{new:,}", f"{new - old:+,}", percent, source]
 
-    lines = [line(each["operation"], each["before"], each["after"], each["source"]) for each in changes]
-    print(f"before: {headline(before)}\nafter:  {headline(after)}\n")
+    lines = [line(row["operation"], row["before"], row["after"], row["source"]) for row in changes]
+    show(f"before: {headline(before)}\nafter:  {headline(after)}\n")
     lines.append(line("total", before.cycles, after.cycles, ""))
     print_table(sys.stdout, ("operation", "before", "after", "change", "", "source"), lines, numeric=(1, 2, 3, 4))
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)

@@ -28,6 +28,8 @@ def saved(tmp_path_factory):
     (folder / "cut.npy").write_bytes((folder / "values.npy").read_bytes().replace(b"(9, 20)", b"(9e9,2)"))
     (folder / "open.npy").write_bytes((folder / "values.npy").read_bytes().replace(b"(9, 20)", b"(9, 20 "))
     (folder / "short.npy").write_bytes((folder / "values.npy").read_bytes()[:140])
+    (folder / "lr=0.1").mkdir()
+    np.save(folder / "lr=0.1/values.npy", x)
     (folder / "script.py").write_text("")
     return folder, x.astype(float) @ w.astype(float)
 
@@ -48,6 +50,8 @@ def ipuflow(saved, monkeypatch):
     ("arrays", "scale"),
     [
         ("--input x=values.npy", 1),
+        ("--input x=lr=0.1/values.npy", 1),
+        ("lr=0.1/values.npy", 1),
         ("inputs.npz", 1),
         ("--input unnamed.npz", 1),
         ("values.npy --parameters twice.npy", 2),

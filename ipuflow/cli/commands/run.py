@@ -1,0 +1,142 @@
+"""`ipuflow run` and `ipuflow explain`."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ipuflow.cli.arguments import UsageError, chosen_device
+from ipuflow.cli.commands.options import AsJson, CacheOption, DeviceOption, SdkOption, TimeoutOption
+
+app = typer.Typer()
+
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`.")]
+TeamCacheOption = Annotated[
+    str | None,
+    typer.Option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE]."),
+]
+SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set an ipu.option.")]
+UntilOption = Annotated[str | None, typer.Option("--until", metavar="STAGE", help="Stop after this stage.")]
+NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Do not compare the outputs with NumPy's.")]
+
+
+@app.command()
+def run(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package."
+        ),
+    ],
+    arrays: Annotated[list[str] | None, typer.Argument(help="The same as --input.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", "--inputs", metavar="[NAME=]FILE", help="A model's or a package's inputs, as .npy or .npz."
+        ),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--parameters",
+            "--parameter",
+            metavar="[NAME=]FILE",
+            help="A package's parameters, likewise [default: parameters.npz beside it].",
+        ),
+    ] = None,
+    entry: Annotated[str | None, typer.Option(metavar="NAME", help="Which entry point of a package to run.")] = None,
+    shapes: Annotated[
+        list[str] | None, typer.Option("--shape", metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="A model's floats: float16 (the default) or float32.")
+    ] = None,
+    cache: CacheOption = None,
+    team_cache: TeamCacheOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the outputs, package and profile here.")
+    ] = None,
+    settings: SetOption = None,
+    until: UntilOption = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="threads (the default), processes, sync, or a Dask scheduler's address."),
+    ] = None,
+    device: DeviceOption = "sim",
+    sdk: SdkOption = None,
+    bootloader: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A card's tile bootloader [default: the SDK's].")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
+    ] = None,
+    timeout: TimeoutOption = None,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Check every operator's result, and name the first that is wrong.")
+    ] = False,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="X", help="Of --checkpoints: an RMS error, over the reference's RMS.")
+    ] = None,
+    no_check: NoCheckOption = False,
+    as_json: AsJson = False,
+) -> None:
+    """Build what has changed, run it, and check the outputs against NumPy."""
+    from ipuflow.cli.kinds import FileKind, kind_of
+    from ipuflow.session import devices
+
+    inputs = [*(arrays or []), *(inputs or [])]
+    kind = kind_of(file)
+    if kind is None and file.suffix.lower() == ".onnx":
+        kind = FileKind.MODEL  # so that its reader says that it is missing
+    if (shapes or dtype) and kind != FileKind.MODEL:
+        raise UsageError(f"{file} has its own shapes and dtypes; --shape and --dtype are for a .onnx model")
+    if tolerance is not None and not (checkpoints and tolerance >= 0):
+        raise UsageError("--tolerance goes with --checkpoints, and is at least 0")
+    if checkpoints and (out or until or no_check or kind == FileKind.PACKAGE):
+        raise UsageError("--checkpoints only checks a graph; give it no package, --out, --until or --no-check")
+    with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
+        if kind == FileKind.PACKAGE:
+            from ipuflow.cli.run.packages import run_package
+
+            if settings or until:
+                raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
+            return run_package(file, entry, inputs, parameters or [], out, as_json)
+        from ipuflow.cli.run.models import model_pipeline
+        from ipuflow.cli.run.pipelines import check_operators, run_file
+        from ipuflow.cli.run.script import open_script
+
+        if entry:
+            raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
+        model = functools.partial(model_pipeline, file, inputs, shapes or [], dtype) if kind == FileKind.MODEL else None
+        if model and parameters:
+            raise UsageError(f"{file} holds its own weights; leave --parameters off")
+        if (inputs or parameters) and not model:
+            raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
+        with open_script(file, cache, team_cache, scheduler, settings or [], as_json, model) as script:
+            if checkpoints:
+                passed = check_operators(script, tolerance, as_json)
+            else:
+                passed = run_file(script, until, not no_check, out, as_json)
+    raise typer.Exit(0 if passed else 1)
+
+
+@app.command()
+def explain(
+    file: FileArgument,
+    cache: CacheOption = None,
+    team_cache: TeamCacheOption = None,
+    settings: SetOption = None,
+    until: UntilOption = None,
+    no_check: NoCheckOption = False,
+    graph: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the stages, as .svg or as Graphviz .dot.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which stages will or may run, and which input of each has changed."""
+    from ipuflow.cli.run.explain import explain_file
+    from ipuflow.cli.run.script import open_script
+
+    with open_script(file, cache, team_cache, None, settings or [], as_json) as script:
+        explain_file(script, until, not no_check, graph, as_json)

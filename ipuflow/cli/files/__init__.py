@@ -1,1 +1,0 @@
-"""The commands that work on sources, objects, images and packages."""
