@@ -39,7 +39,7 @@ def read_text(path: Path, limit: int) -> str:
 def decode_text(data: bytes, name: str) -> str:
     """Source code, as UTF-8. Bytes of an older encoding, which comments may hold, become U+FFFD."""
     if b"\0" in data:
-        raise FileError(f"{name}: this is not UTF-8 text; save it as UTF-8")
+        raise FileError(f"{name}: this is not UTF-8 text; check the path, or save it as UTF-8")
     return data.decode("utf-8-sig", "replace")
 
 

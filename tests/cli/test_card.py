@@ -112,7 +112,7 @@ def test_with_no_card_the_error_says_what_is_missing_and_offers_the_simulator(ip
         ("host-run echo.ipuexe - - echo echo --input echo=in.bin --output echo=o", "every tile has halted"),
         ("host-exchange echo.ipuimg - - echo.ipuhsp echo short.bin o", "short.bin has 63 bytes"),
         ("host-exchange echo.ipuimg - - echo.ipuhsp echo in.bin", "three words"),
-        ("host-exchange echo.ipuimg - - in.bin echo in.bin o", "in.bin:1: a manifest must start"),
+        ("host-exchange echo.ipuimg - - in.bin echo in.bin o", "in.bin: this is not UTF-8 text"),
     ],
 )
 def test_mistakes(ipuflow, line, complaint):
