@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ipuflow.compiler.lower.views import gather_for
-from ipuflow.compiler.move.words import gather_words
+from ipuflow.compiler.move.gather import gather
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.compiler.values import Values
@@ -48,7 +48,7 @@ def brought(values: Values, index: int, layout: Layout) -> Sharded:
 
 def _gathered(values: Values, index: int, layout: Layout) -> Sharded:
     with values.builder.because(f"move the data of {values.nodes[index].operation}"):
-        return gather_words(values.builder, gather_for(values, index, layout))
+        return gather(values.builder, *gather_for(values, index, layout))
 
 
 def _moves_data(values: Values, index: int) -> bool:

@@ -3,11 +3,13 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.compiler.move.gather import FILL, FIRST_ADDRESS, Gather, gather, moves_whole_lines
+from ipuflow.compiler.move.gather import gather
+from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, is_aligned
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import spread, subdivide
 from ipuflow.compiler.values import Values
@@ -15,6 +17,14 @@ from ipuflow.graph.nodes import Node
 from ipuflow.ops.definition import REFERENCES
 from ipuflow.ops.movement import VIEWS
 from ipuflow.target.layout import LINE, Layout, at_rank
+
+
+class Gather(NamedTuple):
+    layout: Layout
+    dtype: str
+    addresses: AnyArray
+    sources: tuple[Sharded, ...]
+    fill: bytes
 
 
 def lower_view(values: Values, node: Node) -> None:
@@ -34,10 +44,10 @@ def _made(values: Values, index: int, layout: Layout) -> Sharded:
     natural = values.minor_of(index)
     if natural and natural != layout.minor and node.shape[natural] >= LINE // 2:  # turning squares is far quicker
         plan = plan._replace(layout=spread(node.shape, builder.tiles, minor=natural))
-    elif layout.copies > 1 and not moves_whole_lines(plan):  # so that the copies share the work
+    elif layout.copies > 1 and not is_aligned(layout.pack(plan.addresses), LINE):  # so that the copies share the work
         plan = plan._replace(layout=subdivide(layout))
     with builder.because(f"move the data of {node.operation}"):
-        return gather(builder, [plan])[0]
+        return gather(builder, *plan)
 
 
 def gather_for(values: Values, index: int, layout: Layout) -> Gather:
@@ -61,10 +71,10 @@ def gather_for(values: Values, index: int, layout: Layout) -> Gather:
             for source in {source for source in node.inputs if readers[source] == each}:
                 del addresses[source]
         else:
-            sources.append(values.builder.settled(_placed(values, each, index, layout.minor)))
+            sources.append(_placed(values, each, index, layout.minor))
             addresses[each] = _addresses(sources[-1].layout, first).reshape(node.shape)
             first += len(sources[-1].layout.holders.tiles) * sources[-1].layout.lines * LINE
-    return Gather(layout, nodes[index].dtype, addresses[index], tuple(sources), fill)
+    return Gather(layout, nodes[index].dtype, addresses[index], tuple(sources), fill or b"")
 
 
 def _placed(values: Values, source: int, view: int, minor: int) -> Sharded:

@@ -20,11 +20,16 @@ from ipuflow.target.dtypes import stored_size
 from ipuflow.target.layout import LINE, Layout
 
 UNIT = 32  # bytes. Kernels count in these, and every buffer is aligned to one
+WORD = 4  # bytes. The least that a tile can store or send
 MAX_ARGUMENTS = 8
 MAX_LOOP_DEPTH = 16
 
 # Pairs of a loop's depth and what each of its passes adds. Depth 0 is the outermost `Repeat` or `While` around a step.
 Advance: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def element_bits(dtype: str) -> int:
+    return 8 * stored_size(dtype)
 
 
 def line_bytes(dtype: str) -> int:
