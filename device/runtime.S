@@ -16,7 +16,14 @@
     st32 $lr, $sp, STATE_WAITING_AT
 .endm
 
-// start_up(seed): worker w seeds its generator with seed + w.
+// The first draws after seeding are poor.
+.macro DISCARD_DRAWS
+    setzi $m0, 14
+9:  urand64 $a0:1
+    brnzdec $m0, 9b
+.endm
+
+// start_up(stream): worker w seeds its generator with stream + w.
 ROUTINE start_up
     sync ZONE_CHIP
     sync ZONE_WORKERS                   // one of the bootloader's workers may still be running
@@ -54,11 +61,46 @@ ROUTINE start_up
     st32 $m0, $mworker_base, 0
     ld32 $a0, $mworker_base, 0
     uput $PRNG_SEED, $a0
-    setzi $m0, 14                       // the first draws after seeding are poor
-2:  urand64 $a0:1
-    brnzdec $m0, 2b
+    DISCARD_DRAWS
     exitz $mzero
 END start_up
+
+// Set a word of the generator's state from a drawn word and a word of the host's seed. The generator is linear, so
+// without the multiplication two seeds would give related numbers.
+.macro MIX_INTO register, drawn, word
+    atom $m0, \drawn
+    ld32 $m1, $mvertex_base, STATE_SEED + \word
+    xor $m0, $m0, $m1
+    ldconst $m2, 0x9e3779b1
+    .rept 2
+        mul $m0, $m0, $m2
+        shr $m1, $m0, 15
+        xor $m0, $m0, $m1
+    .endr
+    st32 $m0, $mworker_base, 0
+    ld32 \drawn, $mworker_base, 0
+    uput \register, \drawn
+.endm
+
+// mix_in_seed(): restart each worker's generator from its own stream and the 64 bits that the host has sent.
+ROUTINE mix_in_seed
+    ON_WORKERS 1f, $sp
+    br $lr
+    .worker
+1:  urand64 $a0:1
+    MIX_INTO $PRNG_SEED, $a0, 0
+    MIX_INTO $PRNG_1_0, $a1, 1
+    DISCARD_DRAWS
+    exitz $mzero
+END mix_in_seed
+
+// A worker jumps here when an operation has no right result, with the facts in $m0 to $m3. The tile then reaches no
+// further barrier, so no result leaves the chip. The host reads the registers through the debug interface.
+ROUTINE raise_error
+    .worker
+    trap 0
+    bri raise_error
+END raise_error
 
 // clear_words(address, bytes)
 WORKER_KERNEL clear_words, 2

@@ -15,17 +15,20 @@ from ipuflow.cache.executor import Executor, Location, executor_for
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
 from ipuflow.compiler.plan.stamps import Profiling
+from ipuflow.formats.package_file import parse_package, with_sources
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.narrowing import narrowed
 from ipuflow.graph.nodes import DEFAULT_ENTRY
 from ipuflow.ops.check import Check
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
 from ipuflow.session import Session, devices
+from ipuflow.session.narrowing import narrowed
+from ipuflow.session.session import checked_seed
 from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.build.frames import frames
 from ipuflow.stages.build.gather import gather, programs
+from ipuflow.stages.build.sources import sources
 from ipuflow.stages.run import own_check
 from ipuflow.stages.run.check import check
 from ipuflow.stages.run.checkpoints import first_mismatch
@@ -137,14 +140,18 @@ class Pipeline:
         bootloader: devices.Place = None,
         config: devices.Place = None,
         check: bool = True,
+        seed: int = 0,
     ) -> Result:
-        """Build what is not cached, run it, and check the outputs unless `check` is false."""
+        """Build what is not cached, run it, and check the outputs unless `check` is false.
+
+        `seed` is that of the tiles' random numbers. A run is cached, so it gives the same ones until that changes.
+        """
         if isinstance(cache, Mapping):
             raise mistake("run takes no inputs; give them as Pipeline(g, inputs=...)")
         if callable(check):
             raise mistake("here check is True or False; give your function as Pipeline(g, check=...)")
         with devices.using(devices.chosen(device, sdk, bootloader, config)):
-            executor, stages = executor_for(cache, team_cache, scheduler), self._stages()
+            executor, stages = executor_for(cache, team_cache, scheduler), self._stages(seed=seed)
         names = ("load", "profile", "summary", *["check"] * bool(check))
         run, _, figures, *checks = executor.values([stages[name][0] for name in names])
         return Result(
@@ -155,6 +162,33 @@ class Pipeline:
             stages=executor.report(),
             simulated=run.simulated,
         )
+
+    def load(
+        self,
+        cache: Location | None = None,
+        *,
+        team_cache: Location | None = None,
+        scheduler: str | None = None,
+        device: devices.Place = None,
+        sdk: devices.Place = None,
+        bootloader: devices.Place = None,
+        config: devices.Place = None,
+        seed: int | None = None,
+    ) -> Session:
+        """Build what is not cached, boot a device, send it the parameters, and return the session.
+
+        `seed` fixes the tiles' random numbers. Without it, each load draws other ones.
+        """
+        if seed is not None:
+            checked_seed(seed)
+        target = devices.chosen(device, sdk, bootloader, config)
+        with devices.using(target):
+            stages = self._stages("frames")
+        wanted = [stages["package"][0], stages["frames"][0], *self._parameters.values()]
+        package, boot_frames, *arrays = executor_for(cache, team_cache, scheduler).values(wanted)
+        parameters = dict(zip(self._parameters, arrays, strict=True))
+        parsed = parse_package(with_sources(package, self._source_lines))
+        return Session(parsed, parameters, target, boot_frames.batches, seed)
 
     def checkpoints(self, cache: Location | None = None, *, tolerance: float | None = None) -> Check:
         """Check every operator's result, and name the first that leaves NumPy's by more than `tolerance` of its RMS."""
@@ -206,7 +240,15 @@ class Pipeline:
     @property
     def package(self) -> Artifact:
         """The bytes of the .ipuexe file."""
-        return self._stages("package")["package"][0]
+        return sources(self._stages("package")["package"][0], self._source_lines)
+
+    @property
+    def _source_lines(self) -> dict[str, str]:
+        """By operation."""
+        if not isinstance(self._build, GraphBuild):
+            return {}
+        operations = (node.operation or node.op for node in self._build.snapshot.computation.nodes)
+        return dict(zip(operations, self._build.sources, strict=True))
 
     @property
     def frames(self) -> Artifact:
@@ -221,21 +263,21 @@ class Pipeline:
             raise mistake(f"a TileProgram has no stage {stage}, since all that it would decide is given")
         return self._stages("package")[stage][0]
 
-    def _stages(self, until: str = STAGES[-1]) -> Stages:
+    def _stages(self, until: str = STAGES[-1], seed: int = 0) -> Stages:
         """The artifacts of each stage up to `until`, for the current device."""
         device = devices.current()
         stages = self._build.stages(until, device.amp_flags)
         stages["frames"] = [frames(stages["package"][0])]
         if STAGES.index(until) >= STAGES.index("load"):
-            stages |= self._run_stages(stages, device)
+            stages |= self._run_stages(stages, device, checked_seed(seed))
         return {name: stages[name] for name in STAGES[: STAGES.index(until) + 1] if name in stages}
 
-    def _run_stages(self, built: Stages, device: devices.Device) -> Stages:
+    def _run_stages(self, built: Stages, device: devices.Device, seed: int) -> Stages:
         inputs = {} if self._drive else self._checked_inputs({}) if self._inputs is None else self._inputs
         is_live = self._drive or self._build.prints or device.name != devices.SIMULATOR
         drive = Live(self._drive, "drive") if is_live else None
-        sources = Aside(self._build.sources, "the source lines")
-        run = load(built["package"][0], built["frames"][0], self._parameters, inputs, device, sources, drive)
+        lines = Aside(self._source_lines, "the source lines")
+        run = load(built["package"][0], built["frames"][0], self._parameters, inputs, device, lines, seed, drive)
         timeline = profile(built.get("lower", [None])[0], built["resolve"][0], run)
         figures, verdict = summary(run), self._verdict(run, inputs)
         return {"load": [run], "profile": [timeline], "summary": [figures], "check": [verdict]}

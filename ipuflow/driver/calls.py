@@ -9,7 +9,7 @@ from ipuflow.driver.boot import attach, start
 from ipuflow.driver.card import Card, CardError, Ioctl, Register
 from ipuflow.driver.halting import step_or_halt
 from ipuflow.driver.marks import host_buffer, step, wait
-from ipuflow.formats.package import HostCall, HostExchange, extent
+from ipuflow.formats.package import SEED_BYTES, SEED_OFFSET, HostCall, HostExchange, extent
 from ipuflow.target import packets
 
 MAX_HOST_BYTES = 8 << 30  # of the pages' offsets, and of one call's data
@@ -72,6 +72,10 @@ class Program:
     def set_command(self, call: HostCall) -> None:
         command = self.pages[self.host.command_page][self.host.command_offset :]
         command[:4] = np.array([call.command], "<u4").view(np.uint8)
+
+    def set_seed(self, seed: int) -> None:
+        """For the call `initialize` of a package that takes one."""
+        self.pages[self.host.command_page][SEED_OFFSET:][:SEED_BYTES] = np.array([seed], "<u8").view(np.uint8)
 
     def send(self, call: HostCall, data: Bytes, seconds: float) -> None:
         """Only the input batches of a call."""

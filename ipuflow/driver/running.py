@@ -17,6 +17,7 @@ from ipuflow.driver.faults import ChipError, Stop, UnwrittenReadWarning
 from ipuflow.driver.halting import await_end, has_halted
 from ipuflow.driver.marks import poll, set_mark
 from ipuflow.driver.naming import with_names
+from ipuflow.driver.operation_errors import operation_error
 from ipuflow.formats.package import HostCall, Package, extent
 from ipuflow.target import chip
 
@@ -90,7 +91,8 @@ class Running:
                 yield
                 self._warn_of_unwritten_reads()
             except ChipError as error:
-                raise with_names(error, self._package, self._card) from None
+                raised = operation_error(error, self._package, self._card)
+                raise raised or with_names(error, self._package, self._card) from None
         except BaseException:
             self.close()
             raise

@@ -73,10 +73,32 @@ struct Extension {
   operations @8 :List(Text);         # by node of the graph
   operationSpans @9 :Data;           # four UInt32 for each stretch of code: physical tile, start, end, node
   tilesUsed @10 :UInt32;             # that run a kernel
+
+  # Since version 2.
+  takesSeed @11 :Bool;               # whether `initialize` reads a seed for the random numbers from the command page
+  joined @12 :List(Joined);
+  fused @13 :List(Fused);
+  sources @14 :Text;                 # a line for each operation whose source is known: its name, a tab, and file:line
 }
 
+# A parameter that is several of the user's, side by side along its last axis.
+struct Joined { name @0 :Text; parts @1 :List(Part); }
+struct Part { name @0 :Text; size @1 :UInt32; }
+
+# The nodes that are computed inside the kernel of another; see ipuflow/formats/error_codes.py.
+struct Fused { node @0 :UInt32; members @1 :List(UInt32); }
+
 # A call with the names of its tensors. Their bindings are the next of the package's inputs and outputs.
-struct Entry { name @0 :Text; inputs @1 :List(Text); outputs @2 :List(Text); makesRequests @3 :Bool; }
+struct Entry {
+  name @0 :Text;
+  inputs @1 :List(Text);
+  outputs @2 :List(Text);
+  makesRequests @3 :Bool;
+  accepted @4 :List(Accepted);       # since version 2
+}
+
+# An input may also be given in this dtype, as NumPy names it.
+struct Accepted { name @0 :Text; dtype @1 :Text; }
 
 # What the tiles may ask for between a call's inputs and its outputs; see ipuflow/driver/streams.py.
 struct Request { kind @0 :Text; node @1 :UInt32; binding @2 :Binding; layout @3 :BindingLayout; call @4 :HostCall; }

@@ -1,11 +1,14 @@
 """What an .ipuexe package holds. The fields are those of package.capnp, and tile numbers are physical."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints
+from ipuflow.base.text import one_line
 from ipuflow.formats.profile import Step
 from ipuflow.target.layout import Cuts, Layout
 
@@ -16,6 +19,7 @@ INITIALIZE, RUN = "initialize", "run"
 
 # Its host pages: one for the command word and the tiles' requests, and one with a slot for each tile.
 COMMAND_PAGE, DATA_PAGE = 0, 1
+SEED_OFFSET, SEED_BYTES = 32, 8
 REQUEST_OFFSET, REQUEST_BYTES = 64, 12
 REQUEST_KINDS = ("receive", "send", "read", "write", "print", "assert", "checkpoint")
 
@@ -152,11 +156,18 @@ class BindingLayout:
 
 
 @dataclass(frozen=True)
+class Accepted:
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True)
 class Entry:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     makes_requests: bool
+    accepted: tuple[Accepted, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -176,6 +187,24 @@ class HostBuffer:
 
 
 @dataclass(frozen=True)
+class Part:
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Joined:
+    name: str
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Fused:
+    node: int
+    members: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Extension:
     version: int = 0
     tiles: tuple[int, ...] = ()
@@ -188,6 +217,27 @@ class Extension:
     operations: tuple[str, ...] = ()
     operation_spans: bytes = b""
     tiles_used: int = 0
+    takes_seed: bool = False
+    joined: tuple[Joined, ...] = ()
+    fused: tuple[Fused, ...] = ()
+    sources: str = ""
+
+    def source_of(self, node: int) -> str:
+        """The user's file and line, or "" if the package does not have them."""
+        return self._source_by_operation.get(self.operation_of(node), "")
+
+    def operation_of(self, node: int) -> str:
+        return self.operations[node] if node < len(self.operations) else ""
+
+    @cached_property
+    def _source_by_operation(self) -> dict[str, str]:
+        lines = (line.partition("\t") for line in self.sources.split("\n"))
+        return {operation: source for operation, _, source in lines}
+
+
+def sources_text(sources: Mapping[str, str]) -> str:
+    """The field `sources`, from the source line of each operation."""
+    return "\n".join(f"{one_line(operation)}\t{one_line(source)}" for operation, source in sources.items())
 
 
 @dataclass(frozen=True)
@@ -219,9 +269,17 @@ class Package:
                 return f"{nearest.name}+{pc - nearest.address:#x}"
         return None
 
-    def operation_at(self, tile: int, address: int) -> str | None:
-        """The graph operation that an address of a tile's `main` serves: a PC, or the return address of a call."""
+    def node_at(self, tile: int, address: int) -> int | None:
+        """The node of the graph that an address of a tile's `main` serves: a PC, or the return address of a call."""
         table = self.ipuflow.operation_spans
         number, start, end, node = np.frombuffer(table, "<u4", len(table) // 16 * 4).reshape(-1, 4).T
         found = node[(number == tile) & (start < address) & (address <= end) & (node < len(self.ipuflow.operations))]
-        return self.ipuflow.operations[found[0]] if len(found) else None
+        return int(found[0]) if len(found) else None
+
+    def operation_at(self, tile: int, address: int) -> str | None:
+        """That node's operation, with its source line if the package has it."""
+        node = self.node_at(tile, address)
+        if node is None:
+            return None
+        operation, source = self.ipuflow.operations[node], self.ipuflow.source_of(node)
+        return f"{operation} ({source})" if source else operation

@@ -1,7 +1,8 @@
 """Reading and writing .ipuexe files. Both validate."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
@@ -20,26 +21,31 @@ from ipuflow.formats.package import (
     REQUEST_BYTES,
     REQUEST_KINDS,
     REQUEST_OFFSET,
+    SEED_BYTES,
+    SEED_OFFSET,
     Binding,
     BindingLayout,
     HostCall,
     HostExchange,
     Package,
     extent,
+    sources_text,
 )
 from ipuflow.formats.records import Reader, Schema, schema_of, write_records
 from ipuflow.formats.tiles import FlatTiles
+from ipuflow.formats.wire import Message, with_text
 from ipuflow.target import chip, memory
 from ipuflow.target.dtypes import LONG_NAMES, stored_size
 from ipuflow.target.layout import LINE, in_lines
 
 VERSION = 5
-EXTENSION_VERSION = 1
+EXTENSION_VERSION = 2
 MAX_BYTES = 2 << 30
 
 _OLDEST_VERSION = 3
 _LARGEST_NUMBER = 1 << 48
 _MOST_AXES = 24
+_NUMBER_DTYPE = re.compile(r"bool|(u?int|b?float)\d+")
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,17 @@ def _schema() -> Schema:
 def write_package(package: Package) -> bytes:
     _validate(package)
     return write_records(_schema(), _Heading(), package)
+
+
+def with_sources(data: bytes, sources: Mapping[str, str]) -> bytes:
+    """Add the source line of each operation to a package that `write_package` made, without reading the rest.
+
+    They come last, so that moving a line of the user's program builds nothing again.
+    """
+    message = Message(data)
+    field = _schema().fields["ipuflow"]
+    extension = message.struct(message.root, field.offset)
+    return with_text(data, extension, field.schema.fields["sources"].offset, sources_text(sources))
 
 
 def package_of_image(tiles: FlatTiles, manifest: str | None, manifest_name: str) -> bytes:
@@ -199,7 +216,18 @@ def _validate_extension(package: Package) -> None:
     for buffer in buffers.values():
         is_sound = buffer.dtype in LONG_NAMES and 0 < len(buffer.shape) <= _MOST_AXES
         _require(is_sound and 0 < math.prod(buffer.shape) < _LARGEST_NUMBER, f'host buffer "{buffer.name}" is wrong')
+    weights = {binding.name: binding for binding in package.weights}
+    for joined in extension.joined:
+        width = sum(part.size for part in joined.parts)
+        is_right = joined.parts and joined.name in weights and weights[joined.name].shape[-1:] == (width,)
+        _require(is_right, f'the parts of "{joined.name}" are wrong')
+    accepted = {other.dtype for entry in extension.entries for other in entry.accepted}
+    _require(all(map(_NUMBER_DTYPE.fullmatch, accepted)), "an input accepts a dtype that is no number")
+    members = [member for fused in extension.fused for member in fused.members]
+    _require(max(members, default=-1) < len(extension.operations), "a kernel computes a node that it does not have")
     pages = {page.index: page.size for page in package.host_exchange.pages}
+    command_bytes = pages.get(package.host_exchange.command_page, 0)
+    _require(not extension.takes_seed or command_bytes >= SEED_OFFSET + SEED_BYTES, "its seed is in no page")
     for number, request in enumerate(extension.requests, 1):
         binding, call = request.binding, request.call
         _validate_call(call, pages)
@@ -211,7 +239,7 @@ def _validate_extension(package: Package) -> None:
             )
         used, unused = (call.inputs, call.outputs)[:: 1 if request.kind in ("receive", "read") else -1]
         is_sound &= extent(used) == extent(binding.slices) > 0 and not len(unused)
-        has_room = pages.get(package.host_exchange.command_page, 0) >= REQUEST_OFFSET + REQUEST_BYTES
+        has_room = command_bytes >= REQUEST_OFFSET + REQUEST_BYTES
         _require(is_sound and has_room, f"request {number} is wrong")
 
 

@@ -183,10 +183,11 @@ def distinct_runs(words: Ints, start: Ints, lengths: Ints, tag: Ints) -> tuple[I
 class Builder:
     """A message of one segment. Each method adds to it, and returns where what it added starts."""
 
-    def __init__(self) -> None:
-        self._parts: list[Ints] = [ints([0])]
+    def __init__(self, segment: Ints | None = None) -> None:
+        """It starts with only the root's pointer, or with the words of a message that is to grow."""
+        self._parts: list[Ints] = [ints([0]) if segment is None else segment]
         self._links: list[tuple[Any, Any, Any]] = []
-        self._size = 1
+        self._size = len(self._parts[0])
 
     def add(self, words: Ints) -> int:
         self._parts.append(words.ravel())
@@ -232,6 +233,13 @@ class Builder:
         for at, start, descriptor in self._links:
             words[1 + at] = ((start - at - 1) << 2 & 0xFFFFFFFF | descriptor) * (descriptor != 0)
         return words.tobytes()
+
+
+def with_text(data: bytes, owner: Structs, slot: int, text: str) -> bytes:
+    """A message of one segment with a text added at its end, to which a pointer of one struct now leads."""
+    builder = Builder(np.frombuffer(data, "<i8")[1:])
+    builder.link(owner.start + owner.data_words + slot, builder.texts(Coded.of([text])))
+    return builder.finish()
 
 
 @dataclass(frozen=True)

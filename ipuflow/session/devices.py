@@ -137,7 +137,7 @@ def probe(device: str) -> None:
 def _open(name: str, tiles: int, flags: amp.Flags) -> Card:
     if name not in _SIMULATORS:
         return linux.LinuxCard(name)
-    from ipuflow.sim.card.card import SimulatedCard
+    from ipuflow.sim.card.simulated import SimulatedCard
 
     return SimulatedCard(tiles, flags, strict_reads=name == STRICT_SIMULATOR)
 

@@ -1,17 +1,19 @@
 """Arrays to the bytes of a package's bindings, and back. This only permutes and pads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.formats.package import Binding, BindingLayout, extent
-from ipuflow.target.dtypes import LONG_NAMES, checked_arrays, stored
+from ipuflow.target.dtypes import LONG_NAMES, stored
 
 
 class Packer:
     def __init__(self, binding: Binding, layout: BindingLayout) -> None:
-        self.shape, self.dtype, self.size = binding.shape, LONG_NAMES[binding.dtype], extent(binding.slices)
+        self.shape = binding.shape
+        self.dtype = LONG_NAMES[binding.dtype]
+        self.size = extent(binding.slices)
         self._layout = layout.as_layout() if layout.axes else None
 
     def pack(self, array: AnyArray) -> Bytes:
@@ -23,12 +25,12 @@ class Packer:
         return (self._layout.unpack(elements) if self._layout else elements).reshape(self.shape).astype(self.dtype)
 
 
-def pack_all(kind: str, packers: Mapping[str, Packer], given: Mapping[str, AnyArray]) -> Bytes:
-    """Check the arrays against what was declared, and lay their bytes end to end."""
-    arrays = checked_arrays(kind, given, {name: (each.shape, each.dtype) for name, each in packers.items()})
-    data, start = np.empty(sum(each.size for each in packers.values()), np.uint8), 0
-    for name, packer in packers.items():
-        data[start : start + packer.size] = packer.pack(arrays[name])
+def pack_all(packers: Mapping[str, Packer], arrays: Iterable[AnyArray]) -> Bytes:
+    """Lay the bytes of one array for each packer end to end."""
+    data = np.empty(sum(packer.size for packer in packers.values()), np.uint8)
+    start = 0
+    for packer, array in zip(packers.values(), arrays, strict=True):
+        data[start : start + packer.size] = packer.pack(array)
         start += packer.size
     return data
 
@@ -36,5 +38,6 @@ def pack_all(kind: str, packers: Mapping[str, Packer], given: Mapping[str, AnyAr
 def unpack_all(packers: Mapping[str, Packer], data: Bytes) -> dict[str, AnyArray]:
     arrays = {}
     for name, packer in packers.items():
-        arrays[name], data = packer.unpack(data[: packer.size]), data[packer.size :]
+        arrays[name] = packer.unpack(data[: packer.size])
+        data = data[packer.size :]
     return arrays

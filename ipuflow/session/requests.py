@@ -1,13 +1,14 @@
 """The host's answers to what the tiles ask for in the middle of a call."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.base.errors import Error
+from ipuflow.driver.operation_errors import OperationError
 from ipuflow.formats.package import Extension, HostBuffer, Request
 from ipuflow.session.packing import Packer
 from ipuflow.target.dtypes import LONG_NAMES, DataError, checked_array
@@ -36,24 +37,27 @@ class Host:
         streams: Mapping[str, Stream],
         buffers: Mapping[str, AnyArray],
         on_checkpoint: Callable[[int], object] | None,
-        sources: Sequence[str],
     ) -> None:
-        self._buffers, self._on_checkpoint, self._sources = buffers, on_checkpoint, sources
+        self._extension = extension
+        self._buffers = buffers
+        self._on_checkpoint = on_checkpoint
         self._packers: dict[int, Packer] = {}
         self._feeds: dict[str, Iterator[AnyArray]] = {}
         self._drains: dict[str, Callable[[AnyArray], object]] = {}
         self.collected: dict[str, list[AnyArray]] = {}  # the items of the streams that nothing drains
         self.bytes_sent = 0
-        self._connect(streams, {each.binding.name: each.kind for each in extension.requests if each.kind in _STREAMS})
-        for each in extension.host_buffers:
-            checked_array(f'host buffer "{each.name}"', buffers.get(each.name), each.shape, LONG_NAMES[each.dtype])
+        kinds = {request.binding.name: request.kind for request in extension.requests if request.kind in _STREAMS}
+        self._connect(streams, kinds)
+        for buffer in extension.host_buffers:
+            what = f'host buffer "{buffer.name}"'
+            checked_array(what, buffers.get(buffer.name), buffer.shape, LONG_NAMES[buffer.dtype])
 
     def _connect(self, streams: Mapping[str, Stream], kinds: dict[str, str]) -> None:
         if not isinstance(streams, Mapping):
             raise DataError('streams must be a dict, such as {"samples": iterator, "results": results.append}')
         for name, stream in streams.items():
             if name not in kinds:
-                known = ", ".join(f'"{each}"' for each in kinds) or "none"
+                known = ", ".join(f'"{other}"' for other in kinds) or "none"
                 raise DataError(f'there is no stream "{name}"; the streams are {known}')
             if kinds[name] == "receive" and isinstance(stream, Iterable):
                 self._feeds[name] = iter(stream)
@@ -99,9 +103,11 @@ class Host:
         array = self._buffers[request.binding.name]
         count = math.prod(request.binding.shape) // math.prod(array.shape[1:])
         if not 0 <= index <= len(array) - count:
-            raise DataError(
-                f"{self._place(request)}the tiles {request.kind} rows {index:,} to {index + count - 1:,} of "
-                f'host buffer "{request.binding.name}", which has {len(array):,}; keep the index in range'
+            raise OperationError(
+                self._extension.source_of(request.node),
+                self._extension.operation_of(request.node),
+                f"the tiles {request.kind} rows {index:,} to {index + count - 1:,} of "
+                f'host buffer "{request.binding.name}", which has {len(array):,}; keep the index in range',
             )
         return array[index : index + count]
 
@@ -111,7 +117,8 @@ class Host:
         return self._packers[id(request)]
 
     def _place(self, request: Request) -> str:
-        return f"{self._sources[request.node]}: " if request.node < len(self._sources) else ""
+        source = self._extension.source_of(request.node)
+        return f"{source}: " if source else ""
 
 
 _STREAMS = {

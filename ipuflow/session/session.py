@@ -2,8 +2,8 @@
 
 import numbers
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -15,13 +15,17 @@ from ipuflow.driver.debug import Debugger
 from ipuflow.driver.faults import ChipError
 from ipuflow.driver.streams import serve
 from ipuflow.formats import FormatError
-from ipuflow.formats.package import INITIALIZE, RUN, Binding, HostCall, Package, extent
+from ipuflow.formats.package import INITIALIZE, RUN, SEED_BYTES, Package
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, Stamps
 from ipuflow.session.devices import Device, Place, chosen
-from ipuflow.session.packing import Packer, pack_all, unpack_all
+from ipuflow.session.packing import unpack_all
 from ipuflow.session.requests import Host, Stream, new_buffer
+from ipuflow.session.signatures import Signature, signatures
 from ipuflow.target.dtypes import DataError
+
+_SEEDS = range(1 << 8 * SEED_BYTES)
+_FIRST_VERSION_WITH_SEEDS = 2
 
 
 def load(
@@ -32,51 +36,32 @@ def load(
     sdk: Place = None,
     bootloader: Place = None,
     config: Place = None,
+    seed: int | None = None,
 ) -> "Session":
-    """Boot a device with a saved package and send it the parameters. It needs no graph and no cache."""
+    """Boot a device with a saved package and send it the parameters. It needs no graph and no cache.
+
+    `seed` fixes the tiles' random numbers. Without it, each load draws other ones.
+    """
     path = path_of("the package", package_path, "`ipuflow run FILE --out DIR` saves one as DIR/application.ipuexe")
     if not isinstance(parameters, Mapping | None):
         raise DataError('parameters must be a dict of arrays, such as np.load("parameters.npz") gives')
-    target, package = chosen(device, sdk, bootloader, config), read_package(path)
+    target = chosen(device, sdk, bootloader, config)
+    package = read_package(path)
     try:
-        return Session(package, {} if parameters is None else parameters, target)
+        return Session(package, {} if parameters is None else parameters, target, seed=seed)
     except FormatError as error:
         raise FormatError(f"{package_path}: {error}") from None
 
 
-@dataclass(frozen=True)
-class Signature:
-    """A call, with its tensors by the user's names."""
-
-    call: HostCall
-    inputs: dict[str, Packer]
-    outputs: dict[str, Packer]
-    makes_requests: bool
+def checked_seed(seed: object) -> int:
+    return whole_number("seed", seed, _SEEDS)
 
 
-def signatures(package: Package) -> dict[str, Signature]:
-    """By name. The inputs of `initialize` are the parameters."""
-    calls = {call.name: call for call in package.host_exchange.calls}
-    layouts, entries = {layout.name: layout for layout in package.ipuflow.layouts}, package.ipuflow.entries
-    if not entries or INITIALIZE not in calls or any(each.name not in layouts for each in package.bindings):
-        raise FormatError("it was not built by ipuflow's compiler, so it does not say how its tensors are laid out")
-
-    def packers(names: Sequence[str], bindings: Iterator[Binding]) -> dict[str, Packer]:
-        return {name: Packer(each, layouts[each.name]) for name, each in zip(names, bindings, strict=False)}
-
-    parameters = packers([each.name for each in package.weights], iter(package.weights))
-    found = {INITIALIZE: Signature(calls[INITIALIZE], parameters, {}, False)}
-    inputs, outputs = iter(package.inputs), iter(package.outputs)
-    for entry in entries:
-        if entry.name not in calls:
-            raise FormatError(f'it has no call for its entry point "{entry.name}"')
-        tensors = packers(entry.inputs, inputs), packers(entry.outputs, outputs)
-        found[entry.name] = Signature(calls[entry.name], *tensors, entry.makes_requests)
-    for name, each in found.items():
-        for slices, packed in ((each.call.inputs, each.inputs), (each.call.outputs, each.outputs)):
-            if extent(slices) != sum(packer.size for packer in packed.values()):
-                raise FormatError(f'its call "{name}" does not move its tensors; build the package again')
-    return found
+def _seed_for(package: Package, given: object) -> int | None:
+    seed = secrets.randbelow(_SEEDS.stop) if given is None else checked_seed(given)
+    if given is not None and package.ipuflow.version < _FIRST_VERSION_WITH_SEEDS:
+        raise FormatError("it was built before packages took a seed; build it again, or leave out the seed")
+    return seed if package.ipuflow.takes_seed else None
 
 
 class Session:
@@ -84,6 +69,7 @@ class Session:
 
     `cycles` is what the latest call took, or None without stamps. `buffers` holds each host buffer by name: zeros at
     first. Fill one, or put another array of the same shape and dtype in its place, such as a `np.memmap`.
+    `seed` is that of the tiles' random numbers, or None if the program takes none.
     """
 
     def __init__(
@@ -92,20 +78,24 @@ class Session:
         parameters: Mapping[str, AnyArray],
         device: Device,
         batches: Sequence[Bytes] | None = None,
-        sources: Sequence[str] = (),
+        seed: int | None = None,
     ) -> None:
-        self._package, self._sources, self._signatures = package, sources, signatures(package)
+        self._package = package
+        self._signatures = signatures(package)
         initialize = self._signatures.pop(INITIALIZE)
         self.entries = tuple(self._signatures)
-        self.buffers = {each.name: new_buffer(each) for each in package.ipuflow.host_buffers}
+        self.buffers = {buffer.name: new_buffer(buffer) for buffer in package.ipuflow.host_buffers}
+        self.seed = _seed_for(package, seed)
         self.cycles: int | None = None
         self.simulated = device.is_simulated
         self._total_cycles: int | None = None
         self._stamps: dict[str, Stamps] = {}  # of each entry point's latest call
         self._host_bytes = 0
 
-        data = pack_all("parameter", initialize.inputs, parameters)
+        data = initialize.pack(parameters)
         self._running = device.start(package, batches)
+        if self.seed is not None:
+            self._running._program.set_seed(self.seed)
         self._call(initialize, data, self._host({}, None), None)
 
     def run(
@@ -132,8 +122,9 @@ class Session:
             raise DataError(f"timeout must be a number of seconds above 0, not {timeout!r}")
         if on_checkpoint is not None and not callable(on_checkpoint):
             raise DataError(f"on_checkpoint must be a function, not {on_checkpoint!r:.40}")
-        signature, host = self._signatures[entry], self._host({} if streams is None else streams, on_checkpoint)
-        data = self._call(signature, pack_all("input", signature.inputs, inputs or {}), host, timeout)
+        signature = self._signatures[entry]
+        host = self._host({} if streams is None else streams, on_checkpoint)
+        data = self._call(signature, signature.pack(inputs or {}), host, timeout)
 
         outputs = unpack_all(signature.outputs, data)
         outputs.pop(DONE, None)
@@ -151,29 +142,21 @@ class Session:
         return self._running.tile(physical[number])
 
     def _host(self, streams: Mapping[str, Stream], on_checkpoint: Callable[[int], object] | None) -> Host:
-        return Host(self._package.ipuflow, streams, self.buffers, on_checkpoint, self._sources)
+        return Host(self._package.ipuflow, streams, self.buffers, on_checkpoint)
 
     def _call(self, signature: Signature, data: Bytes, host: Host, timeout: float | None) -> Bytes:
-        requests, running = self._package.ipuflow.requests * signature.makes_requests, self._running
+        requests = self._package.ipuflow.requests if signature.makes_requests else ()
+        running = self._running
         try:
             with running._guarded():
                 result = serve(running._program, signature.call, data, requests, host, timeout or running.seconds)
         except ChipError as error:
-            raise self._explained(error) from None
+            if not error.summary.startswith("timeout"):
+                raise
+            advice = "if it only needs longer, give session.run a timeout, or the command --timeout"
+            raise ChipError(f"{error.summary}; {advice}", error.stops) from None
         self._host_bytes += int(signature.call.inputs[:, 3].sum()) + host.bytes_sent
         return result
-
-    def _explained(self, error: ChipError) -> ChipError:
-        lines = dict(reversed(list(zip(self._package.ipuflow.operations, self._sources, strict=False))))
-        stops = (
-            replace(stop, operation=f"{stop.operation} ({lines[stop.operation]})") if stop.operation in lines else stop
-            for stop in error.stops
-        )
-        advice = (
-            "; if it only needs longer, give session.run a timeout, or the command --timeout"
-            * error.summary.startswith("timeout")
-        )
-        return ChipError(error.summary + advice, tuple(stops))
 
     def close(self) -> None:
         self._running.close()

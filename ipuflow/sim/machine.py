@@ -17,7 +17,7 @@ from ipuflow.sim.core.state import SUPERVISOR, ChipState, Core, HostPage, Row, S
 from ipuflow.sim.fabric.barriers import Outcome
 from ipuflow.sim.power import Silicon, zeros
 from ipuflow.sim.rounds import BATCH, Role, run_chip
-from ipuflow.sim.translate.translations import WARM, Translator
+from ipuflow.sim.translations import WARM, Translator
 from ipuflow.target import amp, chip, memory, packets
 
 # Tiles run at most this far between two looks from Python, so that Ctrl-C and timeouts are prompt.

@@ -7,7 +7,7 @@ from ipuflow.sim.core.prefetching import prefetch_for_moving, prefetch_for_runni
 from ipuflow.sim.core.state import ChipState, Core, Row, Status
 from ipuflow.sim.fabric.barriers import Outcome, release, survey
 from ipuflow.sim.fabric.buses import prepare_row
-from ipuflow.sim.fabric.fabric import end_row, follow_row
+from ipuflow.sim.fabric.delivery import end_row, follow_row
 from ipuflow.sim.fabric.host_port import serve_packets
 from ipuflow.sim.interpreter import run_tile, run_worker
 

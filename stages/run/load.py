@@ -1,6 +1,7 @@
 """Boot a device, send it the parameters, and make one call or let the user's function make them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
 from ipuflow.formats.frames import BootFrames
+from ipuflow.formats.package import sources_text
 from ipuflow.formats.package_file import parse_package
 from ipuflow.formats.stamps import Stamps
 from ipuflow.session import Session
@@ -31,11 +33,13 @@ def load(
     parameters: dict[str, AnyArray],
     inputs: dict[str, AnyArray],
     device: Device,
-    sources: tuple[str, ...],
+    sources: dict[str, str],
+    seed: int,
     drive: Callable[[Session], Any] | None,
 ) -> Run:
     parsed = parse_package(package)
-    with device.turn(), Session(parsed, parameters, device, frames.batches, sources) as session:
+    parsed = replace(parsed, ipuflow=replace(parsed.ipuflow, sources=sources_text(sources)))
+    with device.turn(), Session(parsed, parameters, device, frames.batches, seed) as session:
         if drive:
             with reporting("drive"):
                 outputs = _as_outputs(drive(session))

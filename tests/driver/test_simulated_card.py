@@ -13,7 +13,7 @@ from ipuflow.driver.marks import set_mark, step, wait
 from ipuflow.formats import frames
 from ipuflow.formats.configuration import parse_configuration
 from ipuflow.session.devices import Device
-from ipuflow.sim.card.card import SimulatedCard
+from ipuflow.sim.card.simulated import SimulatedCard
 
 BATCH = frames.batch(0, [b"code"] * 64)
 

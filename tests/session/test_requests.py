@@ -1,5 +1,7 @@
 """What the tiles ask of the host in the middle of a call, and what can go wrong with that."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -53,7 +55,8 @@ def package():
 
 @pytest.fixture
 def session(package):
-    with Session(package, {}, Device(), sources=["model.py:7"]) as session:
+    named = replace(package.ipuflow, operations=("copy_0",), sources="copy_0\tmodel.py:7")
+    with Session(replace(package, ipuflow=named), {}, Device()) as session:
         yield session
 
 
@@ -86,7 +89,7 @@ def test_a_print_shows_its_label_and_a_true_assertion_passes(session, capsys):
         (ITEM, {"entry": "relay"}, 'model.py:7: nothing feeds stream "in"'),
         (ITEM, {"entry": "relay", "streams": {"in": [ITEM]}}, 'model.py:7: stream "in" has run dry'),
         (ITEM, {"entry": "relay", "streams": {"in": [ITEM[0]]}}, r'an item of "in" is declared with shape \(1, 16\)'),
-        (ITEM - 1, {"entry": "shift"}, 'model.py:7: the tiles read rows -1 to -1 of host buffer "store"'),
+        (ITEM - 1, {"entry": "shift"}, 'model.py:7: copy_0: the tiles read rows -1 to -1 of host buffer "store"'),
         (ITEM + ROWS, {"entry": "shift"}, "which has 40,000,000; keep the index in range"),
         (ITEM - 4, {"entry": "report"}, r"model.py:7: an assertion failed on the tiles, first at \(0, 4\): all must"),
         (ITEM, {"entry": "spin", "timeout": 1e-4}, "timeout.*give session.run a timeout"),

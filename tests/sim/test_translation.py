@@ -1,12 +1,15 @@
 """Translated code against the interpreter: the same memory, registers, cycles and faults."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import vectors
 
 from ipuflow.asm import decode
 from ipuflow.driver.faults import ChipError
-from ipuflow.sim import Tile
+from ipuflow.sim import Tile, translations
 from ipuflow.sim.core.cpu import MEANINGS
 from ipuflow.sim.machine import Machine
 from ipuflow.target import amp
@@ -189,3 +192,22 @@ def test_code_that_moves_keeps_its_translation_and_code_that_changes_does_not():
         assert tile.read(0x90000, 4) == (100_000 * step).to_bytes(4, "little")
         counts.append(machine.translator.count)
     assert counts[1] == counts[2] < counts[3]
+
+
+def test_a_machine_keeps_the_code_that_the_shared_cache_has_let_go(monkeypatch):
+    """As happens when two threads translate one region at once."""
+    engines, translate = [], translations.translate.__wrapped__
+
+    def uncached(*key):
+        code = translate(*key)
+        engines.append(weakref.ref(code.engine))
+        return code
+
+    monkeypatch.setattr(translations, "translate", uncached)
+    tile = Tile._within(Machine(1, warm=1), 0)
+    loop = "1: add $m1, $m1, 7; brnzdec $m0, 1b; st32 $m1, $mvertex_base, 0; exitz $mzero"
+    tile.run_worker(f".worker\nentry: setzi $m0, 99999; zero $m1\n{loop}")
+    gc.collect()
+    assert engines
+    assert all(engine() for engine in engines)
+    assert tile.read(0x90000, 4) == (700_000).to_bytes(4, "little")

@@ -12,7 +12,7 @@ import numpy as np
 from ipuflow.driver import linux
 from ipuflow.driver.card import CardError
 from ipuflow.formats.configuration import write_configuration
-from ipuflow.sim.card.card import SimulatedCard
+from ipuflow.sim.card.simulated import SimulatedCard
 from ipuflow.target import amp
 
 NODE, DESCRIPTOR = "/dev/ipu7", 77

@@ -31,7 +31,8 @@ def resolve_program(program: Program, profiling: Profiling) -> Resolved:
         slices = (np.column_stack([frame.physical[each.slices[:, 0]], each.slices[:, 1:]]) for each in bindings)
         return [Port.plain(each.name, SHORT_NAMES[each.dtype], each.shape, next(slices)) for each in bindings]
 
-    frame.initialize(ports(program.parameters))
+    used = sum(any(isinstance(step, Compute) for step in flattened(steps)) for steps in program.steps.values())
+    frame.initialize(ports(program.parameters), takes_seed=used > 0)  # any routine may draw random numbers
     layout = NO_STAMPS if profiling == "off" else OVERALL
     with frame.entry(RUN, ports(program.inputs), ports(program.outputs), layout, State.STAMPS.address):
         _write(frame, program)
@@ -39,7 +40,6 @@ def resolve_program(program: Program, profiling: Profiling) -> Resolved:
     allowance = spare_cycles(len(program.steps) or 1) + _STEP_CYCLES * max(
         map(_taken, program.steps.values()), default=0
     )
-    used = sum(any(isinstance(step, Compute) for step in flattened(steps)) for steps in program.steps.values())
     return frame.finish([regions] * program.tiles, min(allowance, LONGEST), used)
 
 

@@ -52,6 +52,7 @@ class Frame:
         self.writer, self.tiles, self.everyone = Writer(tiles + 1), tiles, np.arange(tiles)
         self.physical = chip.physical_tiles(tiles)
         self._top, self._starts = self.writer.label(), [self.writer.label() for _ in range(entries)]
+        self._takes_seed = False
         self._names: set[str] = set()
         self._ports: dict[str, list[Port]] = {"inputs": [], "outputs": [], "weights": []}
         self._calls: list[HostCall] = []
@@ -64,14 +65,18 @@ class Frame:
             ints([tiles]), op(Op.LABEL, tag=self._top), self.writer.calling("sit_out"), op(Op.JUMP, tag=self._top)
         )
 
-    def initialize(self, parameters: Sequence[Port]) -> None:
+    def initialize(self, parameters: Sequence[Port], takes_seed: bool = False) -> None:
         """Receive the parameters, and then await calls. If there are several entry points, each names its own."""
+        self._takes_seed = takes_seed
+        if takes_seed:
+            self._read_command_page(formats.SEED_OFFSET, State.SEED, formats.SEED_BYTES)
+            self.writer.call(self.everyone, "mix_in_seed")
         self._ports["weights"] = self._named(parameters, formats.RUN)
-        self._calls.append(_call(formats.INITIALIZE, 0, self._transfer(parameters, reading=True), None, 1))
+        call = _call(formats.INITIALIZE, 0, self._transfer(parameters, reading=True), None, 1)
+        self._calls.append(_with_command_batch(call) if takes_seed else call)
         self.writer.add(self.everyone, op(Op.LABEL, tag=self._top))
         if len(self._starts) > 1:
-            pieces = _slices(self.everyone, State.COMMAND.address, 0, 4)
-            Transfer.of(pieces, self.tiles, command_offset=0).write(self.writer, reading=True)
+            self._read_command_page(0, State.COMMAND, 4)
             choices = (op(Op.SELECT, command, FIRST_ARGUMENT, start) for command, start in enumerate(self._starts, 1))
             self.writer.add(self.everyone, op(Op.LOAD, State.COMMAND.address, FIRST_ARGUMENT), *choices)
 
@@ -146,12 +151,17 @@ class Frame:
             host_buffers=host_buffers,
             operations=operations,
             tiles_used=tiles_used,
+            takes_seed=self._takes_seed,
         )
         entry_points = tuple(formats.EntryPoint(call.name, call.command, call.phases) for call in self._calls)
         return Resolved(
             self.writer.finish([*regions, runtime.code_regions(runtime.DATA.start)]),
             formats.Package("", (), inputs, outputs, weights, host, entry_points, ipuflow=extension),
         )
+
+    def _read_command_page(self, offset: int, into: State, size: int) -> None:
+        pieces = _slices(self.everyone, into.address, 0, size)
+        Transfer.of(pieces, self.tiles, command_offset=offset).write(self.writer, reading=True)
 
     def _ask(self, tile: int, arguments: Sequence[Column]) -> None:
         self.writer.add(ints([tile]), *arguments, self.writer.calling("set_request"))
@@ -191,6 +201,6 @@ def _call(name: str, command: int, sent: Transfer | None, fetched: Transfer | No
 
 
 def _with_command_batch(call: HostCall) -> HostCall:
-    """In the batch that it adds, the tiles read the command word, which is no part of the call's data."""
+    """In the batch that it adds, the tiles read from the command page, which is no part of the call's data."""
     inputs, ends = np.vstack([[COMMAND_PAGE, 0, 0, 0], call.inputs]), (0, *call.input_batch_ends)
     return replace(call, phases=call.phases + 2, inputs=inputs, input_batch_ends=tuple(end + 1 for end in ends))

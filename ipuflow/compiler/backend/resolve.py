@@ -40,7 +40,7 @@ def resolve(
 ) -> Resolved:
     """The computation only lends its names, to profiles and to reports of faults."""
     resolver = _Resolver(plan, placement, rows)
-    resolver.start_up()
+    resolver.start_up(takes_seed=any(node.op in ("uniform", "normal", "map") for node in computation.nodes))
     for entry in plan.entries:
         resolver.entry(entry, profiling)
     buffers = tuple(formats.HostBuffer(each.name, SHORT_NAMES[each.dtype], each.shape) for each in plan.host_buffers)
@@ -60,7 +60,7 @@ class _Resolver:
         self.depth = self.branches = 0  # how many loops and branches lie around it
         self.stamps = NO_STAMPS
 
-    def start_up(self) -> None:
+    def start_up(self, takes_seed: bool) -> None:
         for index, buffer in enumerate(self.plan.buffers):
             address, size = self.addresses[index], int(self.placement.sizes[index])
             blank = self.placement.present[index] & buffer.persists
@@ -69,7 +69,7 @@ class _Resolver:
                 for tile, data in zip(buffer.contents.tiles.tolist(), buffer.contents.data, strict=True):
                     self.writer.add_data(tile, address, data.tobytes().ljust(size, b"\0"))
             self.writer.call(np.flatnonzero(blank), "clear_words", address, size)
-        self.frame.initialize([self._port(each, to_tiles=True) for each in self.plan.parameters])
+        self.frame.initialize([self._port(each, to_tiles=True) for each in self.plan.parameters], takes_seed)
 
     def entry(self, entry: Entry, profiling: Profiling) -> None:
         self.stamps, self.entry_start = stamp_layout(entry, profiling), self.number

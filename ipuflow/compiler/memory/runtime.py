@@ -32,6 +32,7 @@ class State(IntEnum):
     REQUEST = 4  # and two more
     COUNTERS = 8  # one for each depth of loop
     STAMPS = 24  # of a program that has no memory of the compiler's
+    SEED = 30  # and one more
 
     @property
     def address(self) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.graph.narrowing import narrowed
 from ipuflow.graph.nodes import Computation
 from ipuflow.importers.onnx.conversion import convert
 from ipuflow.importers.onnx.reading import ModelFile
 from ipuflow.ops.movement import VIEWS
+from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target.dtypes import DataError, checked_arrays
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Bytes
 from ipuflow.jit import pointer_to
+from ipuflow.jit.jit import MachineCode
 from ipuflow.jit.records import blank
 from ipuflow.sim.core.state import Core, Translation, Translations
 from ipuflow.sim.translate.regions import Region, find_region
@@ -27,11 +28,17 @@ class Translator:
     """With `warm` below WARM, code is translated as soon as it asks, and with 0 never."""
 
     def __init__(self, warm: int) -> None:
-        self._entries, self._is_eager = blank(Translation, _MOST_TRANSLATIONS), warm < WARM
+        self._entries = blank(Translation, _MOST_TRANSLATIONS)
+        self._is_eager = warm < WARM
+        # The entries are bare addresses. If two threads translate one region at once, the cache keeps only one result.
+        self._machine_code: list[MachineCode] = []
         self.table = Translations(entries=pointer_to(self._entries, Translation), warm=chip.WORKERS * warm)
         self._installed: dict[int, list[Region]] = {}  # by site
         self._put_off: dict[tuple[int, int], int] = {}  # by core and site, in instructions
-        self.count = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._machine_code)
 
     def serve(self, core: Core, memory: Bytes) -> None:
         """Answer a core's request."""
@@ -46,8 +53,9 @@ class Translator:
         elif lacking > 0 and not self._is_eager:
             put_off = lacking // 2
         elif region not in siblings:  # which another core may just have asked for
-            self.count += 1
-            self._entries[self.count] = translate(*key).address, self.table.first[site]
+            code = translate(*key)
+            self._machine_code.append(code)
+            self._entries[self.count] = code.address, self.table.first[site]
             self.table.first[site] = self.count
             siblings.append(region)
         self._put_off[id(core), site] = put_off

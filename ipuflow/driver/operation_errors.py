@@ -1,0 +1,85 @@
+"""Errors that the tiles' own code raises: an overflow, or an index out of range."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ipuflow.base.errors import Error
+from ipuflow.driver.card import Card, CardError
+from ipuflow.driver.debug import Debugger
+from ipuflow.driver.faults import ChipError, Stop
+from ipuflow.formats.error_codes import PLACE_SHIFT, ROUTINE, ErrorCode
+from ipuflow.formats.package import Package
+
+_MOST_TILES_READ = 32
+
+_EXPLANATIONS = {
+    ErrorCode.FLOAT16_OVERFLOW: (
+        "a result is beyond float16, whose largest value is 65,504; "
+        'compute it in float32, or scale its operands down, or give Pipeline overflow="saturate" to clamp it'
+    ),
+    ErrorCode.PARTIAL_SUM_OVERFLOW: (
+        "a float16 partial sum has gone beyond 65,504, or has met an infinity or a NaN; "
+        'use partials="float32", or give Pipeline overflow="saturate" to clamp it'
+    ),
+    ErrorCode.INTEGER_OVERFLOW: (
+        "a result does not fit in the chip's integers, which have 32 bits; "
+        'compute it in float32, or give Pipeline overflow="saturate" to keep what int32 gives'
+    ),
+    ErrorCode.INDEX_OUT_OF_RANGE: (
+        'index {value:,} is out of range for an axis of size {limit:,}; keep it in range, or use mode="clip"'
+    ),
+    ErrorCode.START_OUT_OF_RANGE: (
+        "start {value:,} is out of range, since the entries fit only if it is from 0 to {limit:,}; "
+        'keep it in range, or use mode="clip"'
+    ),
+}
+
+
+class OperationError(Error):
+    """An operation has no right result for the values that it was given."""
+
+    def __init__(self, source: str, operation: str, explanation: str) -> None:
+        super().__init__(source, operation, explanation)
+        self.source = source  # as file:line, if the package has its source lines
+        self.operation = operation
+        self.explanation = explanation
+
+    def __str__(self) -> str:
+        return str(Error(": ".join(part for part in (self.source, self.operation, self.explanation) if part)))
+
+
+class _Report(NamedTuple):
+    node: int
+    explanation: str
+
+
+def operation_error(error: ChipError, package: Package, card: Card) -> OperationError | None:
+    """Find out whether the tiles have stopped because their code raised an error, and read it from their registers.
+
+    Tiles may have stopped at different operations, since they wait for each other only at barriers. The first counts.
+    """
+    stopped = [stop for stop in error.stops if stop.is_cause][:_MOST_TILES_READ]
+    reports = [report for stop in stopped if (report := _read_report(stop, package, card))]
+    if not reports:
+        return None
+    node, explanation = min(reports, key=lambda report: report.node)
+    return OperationError(package.ipuflow.source_of(node), package.ipuflow.operation_of(node), explanation)
+
+
+def _read_report(stop: Stop, package: Package, card: Card) -> _Report | None:
+    if stop.pc is None or (package.name_of(stop.physical_tile, stop.pc) or "").partition("+")[0] != ROUTINE:
+        return None
+    try:
+        registers = Debugger(card, stop.physical_tile).registers(stop.context)
+    except CardError:
+        return None
+    place, code = divmod(registers["m0"], 1 << PLACE_SHIFT)
+    node = package.node_at(stop.physical_tile, registers["m3"])
+    if node is None or code not in _EXPLANATIONS:
+        return None
+    members = next((fused.members for fused in package.ipuflow.fused if fused.node == node), ())
+    if 0 < place <= len(members):
+        node = members[place - 1]
+    value = int(np.uint32(registers["m1"]).view(np.int32))
+    return _Report(node, _EXPLANATIONS[ErrorCode(code)].format(value=value, limit=registers["m2"]))
