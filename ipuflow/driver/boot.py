@@ -89,7 +89,9 @@ def load(card: Card, bootloader: bytes, batches: Sequence[Bytes]) -> None:
     with _transport(card) as buffer:
         used = 0
         for batch in batches:
-            buffer[: len(batch)], buffer[len(batch) : used], used = batch, 0, len(batch)
+            buffer[: len(batch)] = batch
+            buffer[len(batch) : used] = 0
+            used = len(batch)
             step(card, Register.BOOT_MARK)
         buffer[:] = 0xFF  # which means "start", once each row has read it
         wait(card, Register.BOOT_MARK)
@@ -110,7 +112,8 @@ def start(card: Card, held: bool = True) -> None:
 
 def with_idle_rows(batches: Sequence[Bytes]) -> list[Bytes]:
     """A real bootloader serves all the rows. Those that a program lacks get an image that sits out every barrier."""
-    sync, excuse = form("sync").encode, form("sans").encode(0)
+    sync = form("sync").encode
+    excuse = form("sans").encode(0)
     words = [form("setzi", "m u").encode(0, fabric.NEUTRAL), form("put").encode(SupervisorCsr.INCOMING_MUX, 0)]
     words += [sync(Zone.WORKERS), excuse, sync(Zone.CREDIT)]
     words.append(form("bri").encode(memory.LOAD_BASE // 4 + words.index(excuse)))

@@ -29,7 +29,9 @@ class Program:
             raise CardError(f"the package asks for more than {MAX_HOST_BYTES >> 30} GiB of host memory")
         if not all(page.size for page in host.pages):
             raise CardError("the package has an empty host page")
-        self.card, self.host, self.ahead = card, host, ahead
+        self.card = card
+        self.host = host
+        self.ahead = ahead
         self.pages = {page.index: host_buffer(page.size) for page in host.pages}
 
         start(card)
@@ -45,7 +47,8 @@ class Program:
         if len(data) != extent(call.inputs):
             raise CardError(f'call "{call.name}" takes {extent(call.inputs):,} bytes, not {len(data):,}')
         result = np.zeros(extent(call.outputs), dtype=np.uint8)
-        sending, fetching = _batches(call.inputs, call.input_batch_ends), _batches(call.outputs, call.output_batch_ends)
+        sending = _batches(call.inputs, call.input_batch_ends)
+        fetching = _batches(call.outputs, call.output_batch_ends)
         is_streamed = not self.ahead and _overlap(np.concatenate([call.inputs, call.outputs]))
         if not is_streamed:
             self._copy(call.outputs, np.full_like(result, _STALE), to_pages=True)
@@ -96,7 +99,8 @@ class Program:
             step(self.card, Register.HOST_MARK, seconds)
 
     def _copy(self, slices: Ints, data: Bytes, to_pages: bool) -> None:
-        pages, whole = {index: page.data for index, page in self.pages.items()}, data.data
+        pages = {index: page.data for index, page in self.pages.items()}
+        whole = data.data
         for page, first, offset, size in zip(*slices.T.tolist(), strict=True):
             if to_pages:
                 pages[page][first : first + size] = whole[offset : offset + size]

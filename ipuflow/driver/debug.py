@@ -26,7 +26,8 @@ class Debugger:
     """One tile of a card. Context 0 is its supervisor, and 1 to 6 are its workers."""
 
     def __init__(self, card: Card, tile: int) -> None:
-        self._card, self._tile = card, tile
+        self._card = card
+        self._tile = tile
 
     def states(self) -> list[str]:
         """Of each context: "waiting" (which an idle worker is too), "running", "stopped" or "faulted"."""
@@ -68,8 +69,8 @@ class Debugger:
         words = []
         addresses = _word_addresses(address, size)
         with self._quiet_context() as context, self._borrowing(context, 2):
-            for each in addresses:
-                self._set(context, 1, each)
+            for word_address in addresses:
+                self._set(context, 1, word_address)
                 self._inject(context, _LOAD)
                 words.append(self._get(context, 0))
         return np.array(words, "<u4").tobytes()
@@ -78,8 +79,8 @@ class Debugger:
         raw = raw_bytes(data)
         addresses = _word_addresses(address, len(raw))
         with self._quiet_context() as context, self._borrowing(context, 2):
-            for each, word in zip(addresses, np.frombuffer(raw, "<u4").tolist(), strict=True):
-                self._set(context, 1, each)
+            for word_address, word in zip(addresses, np.frombuffer(raw, "<u4").tolist(), strict=True):
+                self._set(context, 1, word_address)
                 self._set(context, 0, word)
                 self._inject(context, _STORE)
 

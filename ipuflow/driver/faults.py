@@ -28,10 +28,12 @@ class Stop:
         parts = [
             physical if self.tile is None else f"tile {self.tile} ({physical})",
             f"worker {self.context - 1}" if self.context else "supervisor",
-            self.pc is not None and f"PC {self.pc:#x}{f' ({self.symbol})' if self.symbol else ''}",
-            self.operation and f"in {'or after ' * self.may_be_later}{self.operation}",
         ]
-        return f"{', '.join(part for part in parts if part)}: {self.reason}"
+        if self.pc is not None:
+            parts.append(f"PC {self.pc:#x} ({self.symbol})" if self.symbol else f"PC {self.pc:#x}")
+        if self.operation:
+            parts.append(f"in or after {self.operation}" if self.may_be_later else f"in {self.operation}")
+        return f"{', '.join(parts)}: {self.reason}"
 
 
 class UnwrittenReadWarning(UserWarning):
@@ -43,13 +45,15 @@ class ChipError(Error):
 
     def __init__(self, summary: str, stops: tuple[Stop, ...]) -> None:
         super().__init__(summary, stops)
-        self.summary, self.stops = summary, stops
+        self.summary = summary
+        self.stops = stops
 
     def __str__(self) -> str:
         """One line for the tiles that do one thing in one routine: the causes first, and then the rarest."""
         alike: dict[tuple[object, ...], list[Stop]] = {}
         for stop in sorted(self.stops, key=lambda stop: (stop.tile is None, stop.tile or 0, stop.physical_tile)):
-            routine, kind = (stop.symbol or "").partition("+")[0], re.sub(r"0x\w+|\d+", "", stop.reason)
+            routine = (stop.symbol or "").partition("+")[0]
+            kind = re.sub(r"0x\w+|\d+", "", stop.reason)
             alike.setdefault((routine, stop.operation, kind, stop.tile is None), []).append(stop)
         groups = sorted(alike.values(), key=lambda group: (not group[0].is_cause, len(group)))
         lines = [self.summary, *(f"{first}{_likewise(others)}" for first, *others in groups[:_GROUPS_SHOWN])]
@@ -63,4 +67,7 @@ def _likewise(stops: list[Stop]) -> str:
         return ""
     numbers = [str(stop.physical_tile if stop.tile is None else stop.tile) for stop in stops[:_TILES_SHOWN]]
     more = f" and {len(stops) - _TILES_SHOWN:,} more" if len(stops) > _TILES_SHOWN else ""
-    return f"; likewise {'physical ' * (stops[0].tile is None)}tile{'s' * (len(stops) > 1)} {', '.join(numbers)}{more}"
+    noun = "tiles" if len(stops) > 1 else "tile"
+    if stops[0].tile is None:
+        noun = f"physical {noun}"
+    return f"; likewise {noun} {', '.join(numbers)}{more}"

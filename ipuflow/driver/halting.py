@@ -43,6 +43,7 @@ def await_end(card: Card, tiles: Iterable[int], seconds: float) -> bool:
 def step_or_halt(card: Card, seconds: float) -> None:
     """The last step of a chip that is one barrier ahead. A program that ends has no barrier left to be held at."""
     set_mark(card, Register.HOST_MARK, 1)
-    first, allowed = Debugger(card, 0), card.patience + seconds
+    first = Debugger(card, 0)
+    allowed = card.patience + seconds
     if not poll(card, lambda: not card.read32(Register.HOST_MARK) & MARK_MASK or has_halted(first), allowed):
         raise card.timeout(f"timeout: the program neither reached a host barrier nor halted within {allowed:.3g} s")

@@ -47,7 +47,8 @@ class LinuxCard:
         self._path = path
         self._buffers: dict[int, Bytes] = {}  # the card writes to them, so they live until they are detached
         self._last_write = time.monotonic()
-        self._abandoned, self._closed = False, threading.Event()
+        self._abandoned = False
+        self._closed = threading.Event()
         _ignore_signals()
         with contextlib.ExitStack() as stack:
             try:
@@ -77,7 +78,8 @@ class LinuxCard:
         self._index(0)
         match request, argument:
             case Ioctl.MAILBOX, list(words):
-                sent, reply = np.array(words, "<u4"), np.zeros(_MAILBOX_WORDS, "<u4")
+                sent = np.array(words, "<u4")
+                reply = np.zeros(_MAILBOX_WORDS, "<u4")
                 self._call(request, bytearray(_MAILBOX.pack(sent.ctypes.data, reply.ctypes.data)))
                 return list(reply.tolist())
             case Ioctl.BUFFER_ATTACH, (int(index), np.ndarray() as buffer):
@@ -158,7 +160,8 @@ def _ignore_signals() -> None:
     Python lets only its main thread do this, and a stage may run on any.
     """
     set_handler = ctypes.CDLL(None).signal
-    set_handler.argtypes, set_handler.restype = (ctypes.c_int, ctypes.c_void_p), ctypes.c_void_p
+    set_handler.argtypes = (ctypes.c_int, ctypes.c_void_p)
+    set_handler.restype = ctypes.c_void_p
     for number in SIGNALS:
         if number < signal.NSIG and signal.getsignal(number) == signal.SIG_DFL:
             set_handler(number, int(signal.SIG_IGN))

@@ -16,13 +16,15 @@ _MOST_REFUSALS = 8  # each may have cost a timeout
 
 def with_names(error: ChipError, package: Package, card: Card) -> ChipError:
     numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
-    views, stops, refusals = _by_tile(package), [], 0
+    views = _by_tile(package)
+    stops = []
+    refusals = 0
     for stop in error.stops:
         physical = stop.physical_tile
         if physical in (numbers or views):
             view = views[physical]
             symbol = None if stop.pc is None else view.name_of(physical, stop.pc)
-            known = (view.operation_at(physical, each) for each in (stop.pc, stop.link) if each is not None)
+            known = (view.operation_at(physical, address) for address in (stop.pc, stop.link) if address is not None)
             stop = replace(stop, tile=numbers.get(physical), symbol=symbol, operation=next(filter(None, known), None))
             if view.ipuflow.operation_spans and not stop.operation and refusals < _MOST_REFUSALS:
                 try:

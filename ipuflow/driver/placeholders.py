@@ -30,8 +30,8 @@ def _flags_in_code(package: Package) -> set[int]:
         for segment in tile.segments
         if segment.flags & _EXECUTABLE
     }
-    words = np.frombuffer(b"".join(each[: len(each) & -4] for each in code), "<u4")
-    forms = [each for each in all_forms() if each.mnemonic.endswith(("amp", "slic")) and "flags" in each.decode(0)]
-    common = np.bitwise_and.reduce([each.mask & ~(each.match ^ forms[0].match) for each in forms])
+    words = np.frombuffer(b"".join(data[: len(data) & -4] for data in code), "<u4")
+    forms = [form for form in all_forms() if form.mnemonic.endswith(("amp", "slic")) and "flags" in form.decode(0)]
+    common = np.bitwise_and.reduce([form.mask & ~(form.match ^ forms[0].match) for form in forms])
     candidates = np.unique(words[words & common == forms[0].match & common]).tolist()
-    return {each.decode(word)["flags"] for word in candidates for each in forms if word & each.mask == each.match}
+    return {form.decode(word)["flags"] for word in candidates for form in forms if word & form.mask == form.match}

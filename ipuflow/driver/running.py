@@ -31,7 +31,9 @@ class Running:
     _program: Program  # if the package has host pages
 
     def __init__(self, card: Card, package: Package, ahead: bool = False, seconds: float | None = None) -> None:
-        self._card, self._package, self._is_open = card, package, True
+        self._card = card
+        self._package = package
+        self._is_open = True
         self._has_pages = bool(package.host_exchange.pages)
         estimate = _ESTIMATE_MARGIN * package.ipuflow.cycle_estimate / chip.CLOCK_HZ
         self.seconds = seconds or estimate or _UNESTIMATED_SECONDS  # how long it may compute at a stretch
@@ -126,9 +128,9 @@ class Running:
 
 def named_call(package: Package, name: str) -> HostCall:
     calls = package.host_exchange.calls
-    call = next((each for each in calls if each.name == name), None)
+    call = next((call for call in calls if call.name == name), None)
     if call is None:
-        known = ", ".join(f'"{each.name}"' for each in calls) or "none; an image needs a manifest to have any"
+        known = ", ".join(f'"{other.name}"' for other in calls) or "none; an image needs a manifest to have any"
         raise CardError(f'there is no call "{name}"; the calls are {known}')
     if any(entry.makes_requests for entry in package.ipuflow.entries if entry.name == name):
         raise CardError(f'call "{name}" uses streams, prints or host buffers; make it with `ipuflow run` or ipu.load')

@@ -34,7 +34,8 @@ def serve(
         words = program.pages[program.host.command_page][REQUEST_OFFSET:][:REQUEST_BYTES].view("<i4")
         words[0] = -1
         program.pass_batch(seconds)
-        number, index = int(words[0]), int(words[1:].sum(dtype=np.int64))
+        number = int(words[0])
+        index = int(words[1:].sum(dtype=np.int64))
         if not number:
             break
         if not 0 < number <= len(requests):

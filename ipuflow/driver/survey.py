@@ -45,7 +45,8 @@ _MOST_REFUSALS = 8  # each may have cost a timeout
 def survey(card: Card, name: str, summary: str) -> Error:
     if card.read32(debug_register(0, Debug.CONTEXTS)) == _DEAD_BUS:
         return CardError(f"{name}: {summary}, and its registers no longer answer; power-cycle the card")
-    stops, refusals = [], 0
+    stops = []
+    refusals = 0
     for number in range(chip.TILES):
         tile = Debugger(card, number)
         states = tile._states()

@@ -56,7 +56,8 @@ class Device:
         """Only a card takes its files from the environment, so that a simulated build is the same everywhere."""
         name = _checked_name(device)
         if name not in _SIMULATORS:
-            sdk, config = sdk or os.environ.get("POPLAR_SDK_ENABLED"), config or os.environ.get("IPU_CONFIG")
+            sdk = sdk or os.environ.get("POPLAR_SDK_ENABLED")
+            config = config or os.environ.get("IPU_CONFIG")
         elif not (sdk or bootloader or config):
             return Device(name)
         from ipuflow.driver import sdk as poplar

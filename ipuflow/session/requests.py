@@ -67,7 +67,8 @@ class Host:
                 raise DataError(f'stream "{name}" is given a {type(stream).__name__}; {_STREAMS[kinds[name]]}')
 
     def supply(self, request: Request, index: int) -> Bytes:
-        name, packer = request.binding.name, self._packer(request)
+        name = request.binding.name
+        packer = self._packer(request)
         self.bytes_sent += int(request.call.inputs[:, 3].sum())
         if request.kind == "read":
             return packer.pack(self._rows(request, index).reshape(packer.shape))
@@ -81,7 +82,8 @@ class Host:
         )
 
     def accept(self, request: Request, index: int, data: Bytes) -> None:
-        name, array = request.binding.name, self._packer(request).unpack(data)
+        name = request.binding.name
+        array = self._packer(request).unpack(data)
         match request.kind:
             case "send" if name in self._drains:
                 self._drains[name](array)

@@ -36,7 +36,8 @@ class Signature:
 
     def checked(self, given: Mapping[str, object]) -> dict[str, AnyArray]:
         """The user's arrays as they are declared, or a `DataError`."""
-        declared, arrays = self.declared, dict(given)
+        declared = self.declared
+        arrays = dict(given)
         for name in self.accepted.keys() & arrays.keys() & declared.keys():
             _, dtype = declared[name]
             arrays[name] = narrowed(f'{self.kind} "{name}"', arrays[name], self.accepted[name], dtype)
@@ -69,7 +70,8 @@ def signatures(package: Package) -> dict[str, Signature]:
     parameters = packers([binding.name for binding in package.weights], iter(package.weights))
     parts = {joined.name: joined.parts for joined in extension.joined}
     found = {INITIALIZE: Signature("parameter", calls[INITIALIZE], parameters, {}, parts=parts)}
-    inputs, outputs = iter(package.inputs), iter(package.outputs)
+    inputs = iter(package.inputs)
+    outputs = iter(package.outputs)
     for entry in extension.entries:
         if entry.name not in calls:
             raise FormatError(f'it has no call for its entry point "{entry.name}"')

@@ -46,13 +46,16 @@ class Chip:
             logical: (self.tile(logical), _words(logical, row))
             for logical, row in by_tile("rows, such as a phase's .rows,", rows, "words").items()
         }
-        machine, started = self._machine, self._machine.now
+        machine = self._machine
+        started = self._machine.now
         sync, call, halt = (encode(text, "supervisor")[0] for text in ("sync 3", f"bri {_ROW // 4}", "br $mzero"))
         for state in machine.tiles:
-            state.credit, state.credit_time = bool(rows), started
+            state.credit = bool(rows)
+            state.credit_time = started
         for logical, (tile, words) in phase.items():
             tile.write(_ROW, np.array([*words, halt, sync, call], dtype="<u4"))
-            state, ending = machine.tiles[tile._number], _ROW + 4 * len(words)
+            state = machine.tiles[tile._number]
+            ending = _ROW + 4 * len(words)
             state.contexts[SUPERVISOR].m[LINK] = ending
             state.csr[SupervisorCsr.INCOMING_BASE] = incoming.get(logical, 0)
             state.csr[SupervisorCsr.OUTGOING_BASE] = outgoing.get(logical, 0)

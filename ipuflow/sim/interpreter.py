@@ -17,8 +17,8 @@ from ipuflow.target.isa.forms import BUNDLED, Form, all_forms, form
 from ipuflow.target.isa.registers import Zone
 
 _INVALID = 0  # in place of a form's number
-_FORMS = dict(enumerate(sorted(all_forms(), key=lambda each: each.is_aux), 1))
-_FIRST_AUX = min(number for number, each in _FORMS.items() if each.is_aux)
+_FORMS = dict(enumerate(sorted(all_forms(), key=lambda candidate: candidate.is_aux), 1))
+_FIRST_AUX = min(number for number, candidate in _FORMS.items() if candidate.is_aux)
 _ALL_WORKERS = (1 << chip.WORKERS) - 1
 _AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 
@@ -58,7 +58,9 @@ def _form_number(core: Core, word: int) -> int:
 
 
 def _dispatch_worker(cpu: Cpu, number: int, word: int, aux: bool) -> None:
-    forms = {key: each for key, each in _FORMS.items() if each.runs_in("worker") and each.is_aux == aux}
+    forms = {
+        key: candidate for key, candidate in _FORMS.items() if candidate.runs_in("worker") and candidate.is_aux == aux
+    }
     for case in switch(number, forms):
         if case is None:
             cpu.fault(Cause.BAD_INSTRUCTION, word)
@@ -76,7 +78,9 @@ def _interpret_worker(tile: TileState, number: int, core: Core, until: int, home
     while cpu.issue.time < until:
         word = aux_word = cpu.fetch(cpu.issue.pc)
         main = aux = _form_number(core, word)
-        cpu.issue.next_pc, cpu.issue.lasts, cpu.issue.held_words = cpu.issue.pc + 4, chip.WORKERS, 0
+        cpu.issue.next_pc = cpu.issue.pc + 4
+        cpu.issue.lasts = chip.WORKERS
+        cpu.issue.held_words = 0
         repeating = cpu.context.repeat_count
         if word & BUNDLED:
             aux_word = cpu.fetch(cpu.issue.next_pc)
@@ -106,9 +110,14 @@ def _interpret_worker(tile: TileState, number: int, core: Core, until: int, home
 @native
 def run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
     """Run a worker until it exits or faults, or to cycle `until`, in translated code where there is some."""
-    context, was_active = tile.contexts[number], tile.active
+    context = tile.contexts[number]
+    was_active = tile.active
     while context.time < until and tile.active == was_active and tile.status != Status.FAULTED:
-        pc, started, stops, home, left = context.pc, context.time, until, 0, int(Left.INTERPRET)
+        pc = context.pc
+        started = context.time
+        stops = until
+        home = 0
+        left = int(Left.INTERPRET)
         site = first = end = 0
         if until - started > _SHORTEST_TURN and may_translate(tile, context, core):
             site = site_of(tile, pc)
@@ -120,21 +129,25 @@ def run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
         elif left == Left.MISMATCH:
             home = pc
             if context.repeat_count:
-                first, end = context.repeat_first, context.repeat_end
+                first = context.repeat_first
+                end = context.repeat_end
         _interpret_worker(tile, number, core, stops, home)
         if left == Left.MISMATCH:
             core.heat[site] += context.time - started
             if core.heat[site] >= core.translations[0].warm and not core.hot_pc:
-                core.hot_pc, core.hot_tile, core.hot_site = pc, tile.number, site
-                core.hot_repeat_first, core.hot_repeat_end = first, end
+                core.hot_pc = pc
+                core.hot_tile = tile.number
+                core.hot_site = site
+                core.hot_repeat_first = first
+                core.hot_repeat_end = end
 
 
-def _await_operands(cpu: Cpu, each: Form, until: int) -> None:
+def _await_operands(cpu: Cpu, issued: Form, until: int) -> None:
     ready = cpu.issue.time
-    for operand in each.operands:
+    for operand in issued.operands:
         if operand.is_register and operand.reads:
             ready = larger(ready, cpu.tile.ready[cpu.field(operand.name)])
-    if each.mnemonic == "put":  # the time of a put to a base register includes this wait
+    if issued.mnemonic == "put":  # the time of a put to a base register includes this wait
         first, second = (cpu.field("csr") == base for base in meanings.exchange.BASES)
         ready = choose(first | second, cpu.issue.time, ready)
     cpu.issue.time = ready
@@ -143,7 +156,7 @@ def _await_operands(cpu: Cpu, each: Form, until: int) -> None:
 
 
 def _dispatch_supervisor(cpu: Cpu, number: int, word: int, until: int) -> None:
-    forms = {key: each for key, each in _FORMS.items() if each.runs_in("supervisor")}
+    forms = {key: candidate for key, candidate in _FORMS.items() if candidate.runs_in("supervisor")}
     for case in switch(number, forms):
         if case is None:
             cpu.fault(Cause.BAD_INSTRUCTION, word)
@@ -166,7 +179,8 @@ def _run_supervisor(tile: TileState, core: Core, until: int) -> None:
     cpu = Cpu("supervisor", tile, SUPERVISOR, core)
     while cpu.issue.time < until:
         word = cpu.fetch(cpu.issue.pc)
-        cpu.issue.next_pc, cpu.issue.lasts = cpu.issue.pc + 4, 1
+        cpu.issue.next_pc = cpu.issue.pc + 4
+        cpu.issue.lasts = 1
         _dispatch_supervisor(cpu, _form_number(core, word), word, until)
         cpu.retire()
     cpu.pause()
@@ -192,7 +206,8 @@ def _run_to_first_exit(tile: TileState, core: Core) -> None:
     supervisor = tile.contexts[SUPERVISOR]
     _run_workers(tile, core, supervisor.time + _TURN)
     if tile.status == Status.RUNNING:
-        tile.active, supervisor.time = _ALL_WORKERS, tile.contexts[1].time
+        tile.active = _ALL_WORKERS
+        supervisor.time = tile.contexts[1].time
         for number in range(2, 1 + chip.WORKERS):
             supervisor.time = min(supervisor.time, tile.contexts[number].time)
 

@@ -43,9 +43,11 @@ class Machine:
     """Physical tiles 0 to `count` - 1, all halted at first. `warm` is the `Translator`'s."""
 
     def __init__(self, count: int, amp_flags: amp.Flags = (), strict_reads: bool = False, warm: int = WARM) -> None:
-        self.count, self.strict_reads = count, strict_reads
+        self.count = count
+        self.strict_reads = strict_reads
         self._silicon = Silicon(count, strict_reads)
-        self.memory, self.tiles = self._silicon.memory, self._silicon.tiles
+        self.memory = self._silicon.memory
+        self.tiles = self._silicon.tiles
         bus = zeros(max(count, chip.ROW) * memory.SIZE)
         self.state = ChipState(self.tiles, count, bus=pointer_to(bus), bus_size=len(bus))
         self.state.batches = self.state.next_batch = ceil_div(count, BATCH)
@@ -61,7 +63,8 @@ class Machine:
 
     def write(self, tiles: int | slice, address: int, data: Bytes) -> None:
         """Put bytes in the memory of some tiles, from outside."""
-        first, end = address - memory.BASE, address - memory.BASE + len(data)
+        first = address - memory.BASE
+        end = address - memory.BASE + len(data)
         self.memory[tiles, first:end] = data
         if self.strict_reads:
             self._silicon.written[tiles, first // 4 : ceil_div(end, 4)] = True
@@ -76,9 +79,14 @@ class Machine:
     def start(self, tiles: Iterable[int], address: int) -> None:
         for number in tiles:
             tile = self.tiles[number]
-            tile.status, tile.active, tile.credit, tile.row, tile.row_over = Status.RUNNING, 0, 0, Row.NONE, False
+            tile.status = Status.RUNNING
+            tile.active = 0
+            tile.credit = 0
+            tile.row = Row.NONE
+            tile.row_over = False
             tile.sends.length = tile.pair_selects.length = 0
-            tile.contexts[SUPERVISOR].pc, tile.contexts[SUPERVISOR].time = address, self.now
+            tile.contexts[SUPERVISOR].pc = address
+            tile.contexts[SUPERVISOR].time = self.now
 
     def map_host(self, buffers: Mapping[int, Bytes]) -> None:
         """Let the tiles reach the host's buffers, each from the start of the page with its index."""
@@ -89,7 +97,8 @@ class Machine:
             offsets = np.arange(0, len(buffer), packets.PAGE)
             pages["address"][index:end] = buffer.ctypes.data + offsets
             pages["size"][index:end] = np.minimum(packets.PAGE, len(buffer) - offsets)
-        self.state.pages, self.state.page_count = pointer_to(pages, HostPage), len(pages)
+        self.state.pages = pointer_to(pages, HostPage)
+        self.state.page_count = len(pages)
 
     def advance(self) -> Outcome:
         """Do a bounded amount of work. A fault or a deadlock is raised."""
@@ -106,7 +115,8 @@ class Machine:
         return outcome
 
     def _run_threads(self) -> Outcome:
-        run, state = compiled(run_chip), self.state
+        run = compiled(run_chip)
+        state = self.state
         state.is_over = state.is_interrupted = False
         helpers = []
         try:
@@ -125,14 +135,19 @@ class Machine:
         The interpreter only fetches from memory, so the word is lent a place that the instruction does not use.
         """
         tile = self.tiles[number]
-        worker, status = tile.contexts[context], tile.status
+        worker = tile.contexts[context]
+        status = tile.status
         saved = worker.pc, worker.time
         for address in (memory.BASE, memory.INTERLEAVED - 4):
             place = self.memory[number, address - memory.BASE :][:4].view("<u4")
-            original, place[0] = place[0], word
-            tile.status, worker.pc, worker.time = status, address, 0
+            original = place[0]
+            place[0] = word
+            tile.status = status
+            worker.pc = address
+            worker.time = 0
             compiled(run_chip)(self.state, self.cores[0], Role.STEP_WORKER, number, context)
-            place[0], (worker.pc, worker.time) = original, saved
+            place[0] = original
+            worker.pc, worker.time = saved
             if tile.status != Status.FAULTED or tile.fault != Cause.CODE_CONFLICT:
                 break
         if tile.status == Status.FAULTED:

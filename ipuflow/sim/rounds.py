@@ -68,7 +68,8 @@ def _lead(state: ChipState, core: Core) -> int:
 
 @native
 def _share(state: ChipState, core: Core, job: int) -> None:
-    state.job, state.batches_done = job, 0
+    state.job = job
+    state.batches_done = 0
     threads.release(state, "next_batch", 0)
     _work(state, core)
     looks = 0
@@ -83,7 +84,8 @@ def _work(state: ChipState, core: Core) -> None:
     while threads.acquire(state, "next_batch") < state.batches:
         batch = threads.fetch_and_add(state, "next_batch", 1)
         if batch < state.batches:
-            first, end = BATCH * batch, min(state.count, BATCH * batch + BATCH)
+            first = BATCH * batch
+            end = min(state.count, BATCH * batch + BATCH)
             if state.job == _RUN:
                 _run_batch(state, core, first, end)
             else:

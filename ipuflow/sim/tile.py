@@ -79,18 +79,20 @@ class Tile:
     """
 
     def __init__(self, trace: bool = False, strict_reads: bool = False) -> None:
-        self._machine, self._number = Machine(1, strict_reads=strict_reads), 0
+        self._machine = Machine(1, strict_reads=strict_reads)
+        self._number = 0
         self._issued = np.zeros(_TRACE_LENGTH * bool(trace), np.dtype(Issued))
-        self._machine.tiles[0].trace, self._machine.tiles[0].trace_room = (
-            pointer_to(self._issued, Issued),
-            len(self._issued),
-        )
+        self._machine.tiles[0].trace = pointer_to(self._issued, Issued)
+        self._machine.tiles[0].trace_room = len(self._issued)
         self.trace: list[Traced] = []
 
     @classmethod
     def _within(cls, machine: Machine, number: int) -> "Tile":
         tile = cls.__new__(cls)
-        tile._machine, tile._number, tile._issued, tile.trace = machine, number, np.zeros(0, np.dtype(Issued)), []
+        tile._machine = machine
+        tile._number = number
+        tile._issued = np.zeros(0, np.dtype(Issued))
+        tile.trace = []
         return tile
 
     def read(self, address: int, size: int) -> bytes:
@@ -120,19 +122,20 @@ class Tile:
         """Call a supervisor routine with up to eight arguments, from $m2 up. Returns its cycles."""
         if len(args) > _ARGUMENTS:
             raise Error(f"a routine takes at most {_ARGUMENTS} arguments, in $m2 to $m9, not {len(args)}")
-        return self._run(source_or_object, _CALLER, symbol, [_argument(each) for each in args])
+        return self._run(source_or_object, _CALLER, symbol, [_argument(argument) for argument in args])
 
     def _run(self, code: Code, harness: str, symbol: str, arguments: Iterable[int]) -> int:
         obj = _object_of(code)
-        if symbol not in (names := [each.name for each in obj.symbols if each.name and each.section != UNDEFINED]):
+        if symbol not in (names := [entry.name for entry in obj.symbols if entry.name and entry.section != UNDEFINED]):
             raise Error(f'{obj.name} has no label "{symbol}" to enter; it has {", ".join(names[:8]) or "none"}')
-        exposed = tuple(replace(each, binding="global") if each.name == symbol else each for each in obj.symbols)
+        exposed = tuple(replace(entry, binding="global") if entry.name == symbol else entry for entry in obj.symbols)
         caller = assemble(harness.format(symbol=symbol), "the call")
         image = link([caller, replace(obj, symbols=exposed)], [_CODE], "__caller", data_regions=[_DATA])
         for segment in image.segments:
             self.write(segment.address, segment.data)
 
-        state, started = self._machine.tiles[self._number], self._machine.now
+        state = self._machine.tiles[self._number]
+        started = self._machine.now
         for worker in range(chip.WORKERS):
             state.csr[SupervisorCsr.WORKER0_BASE + worker] = _WORKER_BASES + _SCRATCH_SIZE * worker
         for register, value in [(STACK, _STACK_TOP), *enumerate(arguments, _FIRST_ARGUMENT)]:
@@ -173,10 +176,12 @@ def _object_of(code: Code) -> ObjectFile:
             raise Error(f'a str is taken as source text; to read a file, give Path("{code}")')
         return assemble(code, includes=on_disk([]))
     if isinstance(code, bytes):
-        data, name = code, "<object>"
+        data = code
+        name = "<object>"
     else:
         path = path_of("code that is neither text nor bytes", code, "if it is an artifact, give its .compute()")
-        data, name = bytes(read_view(path)), str(path)
+        data = bytes(read_view(path))
+        name = str(path)
     return read_object(data, name) if kind_of(data) else assemble(decode_text(data, name), name, on_disk([]))
 
 
@@ -194,7 +199,8 @@ def _describe(issued: AnyArray, image: Image, started: int) -> list[Traced]:
 
 
 def _span(address: int, size: int) -> slice:
-    address, size = whole_number("an address", address), whole_number("a size", size)
+    address = whole_number("an address", address)
+    size = whole_number("a size", size)
     if size < 0 or not memory.BASE <= address <= memory.END - size:
         raise Error(f"{size} bytes at {address:#x} do not lie in a tile's memory, {memory.BASE:#x}..{memory.END:#x}")
     return slice(address - memory.BASE, address - memory.BASE + size)

@@ -42,12 +42,17 @@ class Translator:
 
     def serve(self, core: Core, memory: Bytes) -> None:
         """Answer a core's request."""
-        pc, site, tile = core.hot_pc, core.hot_site, core.hot_tile
+        pc = core.hot_pc
+        site = core.hot_site
+        tile = core.hot_tile
         body = (core.hot_repeat_first - pc, core.hot_repeat_end - pc) if core.hot_repeat_end else None
-        region, steps = find_region(memory[tile].view(np.uint32), pc, body), cast(Any, core.amp_steps)
-        key, siblings = (region, bytes(steps)), self._installed.setdefault(site, [])
+        region = find_region(memory[tile].view(np.uint32), pc, body)
+        steps = cast(Any, core.amp_steps)
+        key = (region, bytes(steps))
+        siblings = self._installed.setdefault(site, [])
         _interpreted[key] += core.heat[site] // chip.WORKERS + self._put_off.get((id(core), site), 0)
-        lacking, put_off = _worth(region) - _interpreted[key], 0
+        lacking = _worth(region) - _interpreted[key]
+        put_off = 0
         if len(siblings) == _MOST_OF_ONE_HASH or self.count + 1 == _MOST_TRANSLATIONS:
             put_off = 100 * _worth(region)
         elif lacking > 0 and not self._is_eager:
@@ -59,7 +64,8 @@ class Translator:
             self.table.first[site] = self.count
             siblings.append(region)
         self._put_off[id(core), site] = put_off
-        core.hot_pc, core.heat[site] = 0, -chip.WORKERS * put_off
+        core.hot_pc = 0
+        core.heat[site] = -chip.WORKERS * put_off
 
 
 def _worth(region: Region) -> int:

@@ -49,9 +49,12 @@ class Resolved:
 
 class Frame:
     def __init__(self, tiles: int, entries: int) -> None:
-        self.writer, self.tiles, self.everyone = Writer(tiles + 1), tiles, np.arange(tiles)
+        self.writer = Writer(tiles + 1)
+        self.tiles = tiles
+        self.everyone = np.arange(tiles)
         self.physical = chip.physical_tiles(tiles)
-        self._top, self._starts = self.writer.label(), [self.writer.label() for _ in range(entries)]
+        self._top = self.writer.label()
+        self._starts = [self.writer.label() for _ in range(entries)]
         self._takes_seed = False
         self._names: set[str] = set()
         self._ports: dict[str, list[Port]] = {"inputs": [], "outputs": [], "weights": []}
@@ -85,7 +88,9 @@ class Frame:
         self, name: str, inputs: Sequence[Port], outputs: Sequence[Port], layout: StampLayout, address: int
     ) -> Iterator[None]:
         """The block writes the entry point's steps. Its stamps lie at `address`."""
-        writer, counts, requests = self.writer, address + 4 * layout.stamps, len(self._requests)
+        writer = self.writer
+        counts = address + 4 * layout.stamps
+        requests = len(self._requests)
         writer.add(self.everyone, op(Op.LABEL, tag=self._starts[len(self._entries)]))
         sent = self._transfer(inputs, reading=True)
         if layout.coarse or layout.taken:
@@ -195,12 +200,15 @@ def _slices(*columns: Column) -> Ints:
 
 def _call(name: str, command: int, sent: Transfer | None, fetched: Transfer | None, times: int) -> HostCall:
     nothing = np.zeros((0, 4), np.int64), ()
-    (inputs, input_ends), (outputs, output_ends) = (each.slices() if each else nothing for each in (sent, fetched))
+    (inputs, input_ends), (outputs, output_ends) = (
+        transfer.slices() if transfer else nothing for transfer in (sent, fetched)
+    )
     phases = 2 * (len(input_ends) + len(output_ends))
     return HostCall(name, command, phases, inputs, outputs, times, input_ends, output_ends)
 
 
 def _with_command_batch(call: HostCall) -> HostCall:
     """In the batch that it adds, the tiles read from the command page, which is no part of the call's data."""
-    inputs, ends = np.vstack([[COMMAND_PAGE, 0, 0, 0], call.inputs]), (0, *call.input_batch_ends)
+    inputs = np.vstack([[COMMAND_PAGE, 0, 0, 0], call.inputs])
+    ends = (0, *call.input_batch_ends)
     return replace(call, phases=call.phases + 2, inputs=inputs, input_batch_ends=tuple(end + 1 for end in ends))

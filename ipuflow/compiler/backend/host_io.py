@@ -46,20 +46,23 @@ class Transfer:
     def of_bindings(bindings: Sequence[Binding], tiles: int) -> "Transfer":
         """Their data lies end to end."""
         numbers = np.argsort(chip.physical_tiles(tiles))
-        pieces = np.concatenate([np.zeros((0, 4), np.int64), *(each.slices for each in bindings)])
-        starts = bounds(ints([extent(each.slices) for each in bindings]))[:-1]
+        pieces = np.concatenate([np.zeros((0, 4), np.int64), *(binding.slices for binding in bindings)])
+        starts = bounds(ints([extent(binding.slices) for binding in bindings]))[:-1]
         pieces[:, 0] = numbers[pieces[:, 0]]
-        pieces[:, 2] += np.repeat(starts, [len(each.slices) for each in bindings])
+        pieces[:, 2] += np.repeat(starts, [len(binding.slices) for binding in bindings])
         return Transfer.of(pieces, tiles)
 
     def slices(self) -> tuple[Ints, tuple[int, ...]]:
         """A call's slices, and where each batch of them ends."""
         before = bounds(self.sizes)[:-1]
-        start, share = before - before[np.searchsorted(self.tiles, self.tiles)], self.batch_bytes[self.tiles]
+        start = before - before[np.searchsorted(self.tiles, self.tiles)]
+        share = self.batch_bytes[self.tiles]
         piece, number = expand((start + self.sizes - 1) // share - start // share + 1)
-        start, share = start[piece], share[piece]
+        start = start[piece]
+        share = share[piece]
         batch = start // share + number
-        first, last = np.maximum(start, batch * share), np.minimum(start + self.sizes[piece], (batch + 1) * share)
+        first = np.maximum(start, batch * share)
+        last = np.minimum(start + self.sizes[piece], (batch + 1) * share)
         place = SLOT * self.tiles[piece] + first - batch * share
         table = np.column_stack(
             [np.full_like(batch, DATA_PAGE), place, self.offsets[piece] + first - start, last - first]
@@ -98,15 +101,18 @@ class Transfer:
         else:
             places = np.full(count, COMMAND_PAGE * packets.PAGE + self.command_offset)
         columns = (physical, places, self.batch_bytes, requests[physical])
-        return [_row(reading, *each) for each in zip(*(column.tolist() for column in columns), strict=True)]
+        return [_row(reading, *values) for values in zip(*(column.tolist() for column in columns), strict=True)]
 
     def _runs(self, takes_part: np.typing.NDArray[np.bool_]) -> tuple[Ints, Words]:
         """How many words of runs each tile has, and all of them, as device/runtime.S describes."""
         same_tile = np.diff(self.tiles) == 0
         starts = _group_starts(same_tile & (np.diff(self.addresses) == self.sizes[:-1]))
-        tiles, addresses, sizes = self.tiles[starts], self.addresses[starts], np.add.reduceat(self.sizes, starts)
+        tiles = self.tiles[starts]
+        addresses = self.addresses[starts]
+        sizes = np.add.reduceat(self.sizes, starts)
 
-        strides, is_alike = np.diff(addresses), (np.diff(tiles) == 0) & (np.diff(sizes) == 0)
+        strides = np.diff(addresses)
+        is_alike = (np.diff(tiles) == 0) & (np.diff(sizes) == 0)
         changes_stride = np.append(False, is_alike[:-1] & (np.diff(strides) != 0))[: len(strides)]
         starts = _group_starts(is_alike & ~changes_stride)
         pieces = np.diff(np.append(starts, len(tiles)))

@@ -53,7 +53,7 @@ def worst_overflow(images: Sequence[TileImage | Overflow], placement: Placement 
 
 
 def _tile_image(tile: int, image: TileImage) -> formats.TileImage:
-    segments = (formats.Segment(each.address, len(each.data), each.data, _READ_AND_EXECUTE) for each in image.segments)
+    segments = (formats.Segment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in image.segments)
     return formats.TileImage(tile, image.entry, tuple(segments), diagnostic_address=State.FINISHED.address)
 
 
@@ -76,7 +76,8 @@ def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[for
 def _operation_spans(images: dict[int, TileImage]) -> bytes:
     counts = [len(image.nodes) // 8 for image in images.values()]
     ends, nodes = np.frombuffer(b"".join(image.nodes for image in images.values()), "<u4").reshape(-1, 2).T
-    starts, mains = np.roll(ends, 1), np.repeat([image.symbols[MAIN][0] for image in images.values()], counts)
+    starts = np.roll(ends, 1)
+    mains = np.repeat([image.symbols[MAIN][0] for image in images.values()], counts)
     starts[np.cumsum(counts) - counts] = 0
     table = np.column_stack([np.repeat(list(images), counts), mains + starts, mains + ends, nodes - 1])
     return bytes(table[nodes > 0].astype("<u4"))
@@ -89,9 +90,11 @@ def _debug_names(
     routines = {
         tile: [(name, *span) for name, span in image.symbols.items() if span[1]] for tile, image in images.items()
     }
-    counts = Counter(routine for each in routines.values() for routine in each)
+    counts = Counter(routine for listed in routines.values() for routine in listed)
     common = [routine for routine, count in counts.items() if 2 * count > len(images)]
-    own = [(tile, routine) for tile, each in routines.items() for routine in each if 2 * counts[routine] <= len(images)]
+    own = [
+        (tile, routine) for tile, listed in routines.items() for routine in listed if 2 * counts[routine] <= len(images)
+    ]
     regions = [
         formats.DebugRegion(tile, address, size, name)
         for tile, (name, address, size) in (*own, *((formats.EVERY_TILE, routine) for routine in common))

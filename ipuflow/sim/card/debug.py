@@ -36,7 +36,8 @@ class DebugPort:
     """A tile that stands still looks halted to the machine, and its true status is kept here."""
 
     def __init__(self, machine: Machine, number: int) -> None:
-        self.machine, self.tile = machine, machine.tiles[number]
+        self.machine = machine
+        self.tile = machine.tiles[number]
         self.is_started = False
         self.stops: dict[int, tuple[Event, Stop]] = {}  # by context
         self.requests = self.owner = self.status = 0
@@ -83,21 +84,24 @@ class DebugPort:
         """Returns whether the tile can be resumed from it."""
         is_trap = self.tile.fault == Cause.TRAP
         event = TRAPS[self.tile.fault_detail & 1] if is_trap else _EVENTS.get(Cause(self.tile.fault), Event.EXCHANGE)
-        self.tile.contexts[stop.context].pc, self.tile.status = self.tile.fault_pc, Status.RUNNING
+        self.tile.contexts[stop.context].pc = self.tile.fault_pc
+        self.tile.status = Status.RUNNING
         self._hold(event, stop)
         return is_trap
 
     def _hold(self, event: Event, stop: Stop) -> None:
         self.stops[stop.context] = event, replace(stop, is_cause=True)
         self.saved = self.saved or (self.tile.status, self.tile.active)
-        self.tile.status, self.tile.active = Status.HALTED, 0
+        self.tile.status = Status.HALTED
+        self.tile.active = 0
 
     def _resume(self, contexts: int) -> None:
         for context in list(self.stops):
             if contexts >> context & 1 and self._state(context) == ContextState.STOPPED:
                 del self.stops[context]
         if self.saved and not self.stops:
-            (self.tile.status, self.tile.active), self.saved = self.saved, None
+            (self.tile.status, self.tile.active) = self.saved
+            self.saved = None
             late = max(0, self.machine.now - self.tile.contexts[SUPERVISOR].time) // chip.WORKERS * chip.WORKERS
             for context in CONTEXTS:
                 self.tile.contexts[context].time += late
@@ -136,9 +140,13 @@ class DebugPort:
 
     def _inject(self, context: int, word: int) -> None:
         """The machine injects only into a worker, so the supervisor's registers are lent to one."""
-        tile, worker = self.tile, max(1, context)
-        own, lent = tile.contexts[context], tile.contexts[worker]
-        status, repeats, kept = tile.status, lent.repeat_count, _registers(lent)
+        tile = self.tile
+        worker = max(1, context)
+        own = tile.contexts[context]
+        lent = tile.contexts[worker]
+        status = tile.status
+        repeats = lent.repeat_count
+        kept = _registers(lent)
         _set_registers(lent, _registers(own))
         lent.repeat_count = 0
         try:
@@ -148,7 +156,8 @@ class DebugPort:
         changed = _registers(lent)
         _set_registers(lent, kept)
         _set_registers(own, changed)
-        tile.status, lent.repeat_count = status, repeats
+        tile.status = status
+        lent.repeat_count = repeats
 
 
 def _registers(context: Context) -> list[int]:

@@ -34,7 +34,8 @@ class SimulatedCard:
     def __init__(
         self, tiles: int, amp_flags: amp.Flags = (), fast_start: bool = True, strict_reads: bool = False
     ) -> None:
-        self.machine, self.fast_start = Machine(tiles, amp_flags, strict_reads), fast_start
+        self.machine = Machine(tiles, amp_flags, strict_reads)
+        self.fast_start = fast_start
         self.is_attached = False
         self.buffers: dict[int, Bytes] = {}
         self.idle_seconds = 0.0
@@ -61,7 +62,7 @@ class SimulatedCard:
     def timeout(self, summary: str) -> Error:
         if not self.is_running:
             return CardError(f"{summary}; check the bootloader")
-        held = [each for port in self.debug_ports.values() for each in port.stops.values()]
+        held = [halt for port in self.debug_ports.values() for halt in port.stops.values()]
         if any(event != Event.REQUESTED for event, _ in held):
             summary = self.fault_summary
         elif self.failure and not held:
@@ -180,7 +181,8 @@ class SimulatedCard:
                 _require(0 in self.buffers and not blocked, "its tiles cannot reach the host's transport buffer")
             self.is_pristine = False
             if self.bootloader.release(self.buffers.get(0, np.zeros(0, np.uint8))):
-                self.bootloader, self.is_running = None, True
+                self.bootloader = None
+                self.is_running = True
                 self.machine.start(range(self.machine.count), memory.LOAD_BASE)
                 head_start = self.machine.now + _HEAD_START_CYCLES
                 while self.fast_start and self.machine.now < head_start and self._run():

@@ -71,4 +71,7 @@ EXPLANATIONS = {
 
 def stop(tile: TileState, cause: int, context: int, pc: int, detail: int) -> None:
     tile.status = Status.FAULTED
-    tile.fault, tile.fault_context, tile.fault_pc, tile.fault_detail = cause, context, pc, detail
+    tile.fault = cause
+    tile.fault_context = context
+    tile.fault_pc = pc
+    tile.fault_detail = detail

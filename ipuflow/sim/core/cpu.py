@@ -59,15 +59,22 @@ class Cpu:
     word: int
 
     def __init__(self, mode: Mode, tile: TileState, number: int, core: Core) -> None:
-        self.mode, self.tile, self.number, self.core = mode, tile, number, core
+        self.mode = mode
+        self.tile = tile
+        self.number = number
+        self.core = core
         self.context: Context = tile.contexts[number]
-        self.memory, self.is_traced, self.is_strict = tile.memory, tile.trace_room, tile.is_strict
+        self.memory = tile.memory
+        self.is_traced = tile.trace_room
+        self.is_strict = tile.is_strict
         self.issue = local(Issue)
-        self.issue.pc, self.issue.time = self.context.pc, self.context.time
+        self.issue.pc = self.context.pc
+        self.issue.time = self.context.time
 
     def pause(self) -> None:
         """Leave the interpreter. The instruction at the PC has not happened."""
-        self.context.pc, self.context.time = self.issue.pc, self.issue.time
+        self.context.pc = self.issue.pc
+        self.context.time = self.issue.time
         finish()
 
     def trace(self, word: int, partner: int = 0) -> None:
@@ -116,7 +123,8 @@ class Cpu:
         return self.operand(name).unpack(self.word)
 
     def read(self, name: str) -> Any:
-        operand, number = self.operand(name), self.field(name)
+        operand = self.operand(name)
+        number = self.field(name)
         match operand.kind:
             case "m":
                 return self.context.m[number]
@@ -133,7 +141,8 @@ class Cpu:
         return number
 
     def write(self, name: str, value: Any) -> None:
-        kind, number = self.operand(name).kind, self.field(name)
+        kind = self.operand(name).kind
+        number = self.field(name)
         span = REGISTER_SPAN[kind]
         if kind.startswith("m"):
             bits = value.as_integer() if isinstance(value, Vector) else value
@@ -148,7 +157,9 @@ class Cpu:
             words.store(self.context.a, number + (number & 8))
 
     def hold(self, register: int, words: Vector) -> None:
-        self.issue.held, self.issue.held_words, self.issue.held_register = words.as_integer(), words.lanes, register
+        self.issue.held = words.as_integer()
+        self.issue.held_words = words.lanes
+        self.issue.held_register = register
 
     def read_pointers(self) -> list[int]:
         packed = self.read("pointers")
@@ -158,7 +169,8 @@ class Cpu:
         self.write("pointers", pack_pointers(pointers))
 
     def release_held(self) -> None:
-        issue, registers = self.issue, self.context.a
+        issue = self.issue
+        registers = self.context.a
         with when(issue.held_words == 2):
             view(registers, issue.held_register, I64)[0] = issue.held
         with when(issue.held_words == 1):
@@ -169,7 +181,8 @@ class Cpu:
         self.fence()
         address &= 0xFFFFFFFF
         floor = memory.INTERLEAVED if size == 16 else memory.BASE
-        inside, aligned = (address >= floor) & (address < memory.END), address & size - 1 == 0
+        inside = (address >= floor) & (address < memory.END)
+        aligned = address & size - 1 == 0
         with when(inside & aligned == 0, rarely=True):
             outside = choose((address >= memory.BASE) & (address < floor), Cause.NOT_INTERLEAVED, Cause.BAD_ADDRESS)
             self.fault(choose(inside, Cause.MISALIGNED, outside), address)
@@ -204,7 +217,8 @@ class Cpu:
 
     @contextmanager
     def executing(self, form: Form, word: int) -> Iterator[None]:
-        self.form, self.word = form, word
+        self.form = form
+        self.word = word
         yield
         del self.form, self.word
 
@@ -237,7 +251,11 @@ def pack_pointers(pointers: list[int]) -> int:
 def _record_issue(tile: TileState, time: int, context: int, pc: int, word: int, partner: int) -> None:
     if tile.trace_length < tile.trace_room:
         entry = tile.trace[tile.trace_length]
-        entry.time, entry.context, entry.pc, entry.word, entry.partner = time, context, pc, word, partner
+        entry.time = time
+        entry.context = context
+        entry.pc = pc
+        entry.word = word
+        entry.partner = partner
         tile.trace_length += 1
 
 

@@ -10,9 +10,11 @@ def _rotated(value: int, by: int) -> int:
 
 def draw(context: Context) -> int:
     """64 random bits."""
-    upper, first = context.upper, UpperCsr.PRNG_0_0
+    upper = context.upper
+    first = UpperCsr.PRNG_0_0
     low, high = (upper[word] | upper[word + 1] << 32 for word in (first, first + 2))
-    either, both = low ^ high, low & high
+    either = low ^ high
+    both = low & high
     for word, state in ((first, _rotated(low, 55) ^ either ^ either << 14), (first + 2, _rotated(either, 36))):
         upper[word], upper[word + 1] = state, state >> 32
     return either ^ (_rotated(both, 1) | _rotated(both, 2))

@@ -1,7 +1,5 @@
 """How the chip reads and rounds floating-point values. All arithmetic in between is done in FP32."""
 
-from enum import IntFlag
-
 from ipuflow.jit import native
 from ipuflow.jit.integers import choose
 from ipuflow.jit.vectors import BYTE, FLOAT, HALFWORD, WORD, Vector
@@ -9,18 +7,8 @@ from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import Cpu
 from ipuflow.sim.core.generator import draw
 from ipuflow.sim.core.state import Context
-from ipuflow.target.isa.registers import UpperCsr
+from ipuflow.target.isa.registers import NAN_ON_OVERFLOW, STOCHASTIC, Condition, UpperCsr
 
-
-class Condition(IntFlag):
-    """The bits of FP_STS, and those of FP_CTL that make them trap."""
-
-    INVALID = 1
-    DIVIDE_BY_ZERO = 2
-    OVERFLOW = 4
-
-
-ROUNDING_MODE, STOCHASTIC, NAN_ON_OVERFLOW = 7 << 16, 1 << 19, 1 << 20  # in FP_CTL
 INFINITY = float("inf")
 _HALF_OVERFLOW = 65520.0  # the least magnitude that rounds above the largest half
 _F152, _F143, _HALF = range(3)  # formats, the first two as FP_NFMT numbers them
@@ -53,7 +41,8 @@ def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None
     """An infinity is an overflow, except in the lanes where one is expected."""
 
     def unusual_bits() -> int:
-        is_nan, overflowed = values.differs(values), abs(values).equals(INFINITY)
+        is_nan = values.differs(values)
+        overflowed = abs(values).equals(INFINITY)
         if expected_infinite is not None:
             overflowed &= ~expected_infinite
         signal(cpu, is_nan.any() * Condition.INVALID | overflowed.any() * Condition.OVERFLOW)
@@ -71,7 +60,7 @@ def from_halves(words: Vector) -> Vector:
 def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vector:
     """The host rounds what is ordinary, and all else goes lane by lane."""
     rounded = values.float_to_half()
-    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC * may_be_stochastic
+    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & (STOCHASTIC if may_be_stochastic else 0)
     limit = Vector.of_truth(stochastic, 1).where(0, Vector.constant(FLOAT, [_HALF_OVERFLOW]))
     return cpu.unless(~(abs(values) < limit), rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
 
@@ -106,12 +95,21 @@ def _narrow_lanes(cpu: Cpu, values: Vector, kind: int, stochastic: int) -> int:
 @native
 def _narrow(context: Context, count: int, kind: int, stochastic: int) -> int:
     """Round and pack `context.lanes`. Overflow never gives infinity: it saturates, or gives NaN if FP_CTL says so."""
-    width, fraction, bias, largest, nan = 16, 10, 15, 0x7BFF, 0x7E00
+    width = 16
+    fraction = 10
+    bias = 15
+    largest = 0x7BFF
+    nan = 0x7E00
     if kind != _HALF:
-        width, fraction, bias, largest, nan = 8, 2 + kind, 16 - 8 * kind, 0x7F, 0x80
+        width = 8
+        fraction = 2 + kind
+        bias = 16 - 8 * kind
+        largest = 0x7F
+        nan = 0x80
     packed = context.conditions = 0
     for lane in range(count):
-        magnitude, sign = context.lanes[lane] & 0x7FFFFFFF, context.lanes[lane] >> 31 << width - 1
+        magnitude = context.lanes[lane] & 0x7FFFFFFF
+        sign = context.lanes[lane] >> 31 << width - 1
         rounded = _round(magnitude, fraction, bias, draw(context) >> 1 & (1 << 62) - 1 if stochastic else -1)
         overflows = rounded > largest and magnitude <= 0x7F800000
         context.conditions |= overflows * Condition.OVERFLOW
@@ -131,7 +129,9 @@ def _round(magnitude: int, fraction: int, bias: int, random: int) -> int:
     dropped = 23 - fraction + max(0, -excess)
     if dropped > 60:
         return 0
-    significand, mask = magnitude & 0x7FFFFF | 1 << 23, (1 << dropped) - 1
-    kept, rest = significand >> dropped, significand & mask
+    significand = magnitude & 0x7FFFFF | 1 << 23
+    mask = (1 << dropped) - 1
+    kept = significand >> dropped
+    rest = significand & mask
     goes_up = rest + (kept & 1) > 1 << dropped - 1 if random < 0 else random & mask < rest
     return (max(0, excess) << fraction) + kept + goes_up

@@ -27,5 +27,7 @@ def _suspect(tile: TileState, address: int, context: int, pc: int) -> None:
             return
     if tile.suspect_count < MOST_SUSPECTS:
         suspect = tile.suspects[tile.suspect_count]
-        suspect.pc, suspect.context, suspect.address = pc, context, address
+        suspect.pc = pc
+        suspect.context = context
+        suspect.address = address
         tile.suspect_count += 1

@@ -19,7 +19,8 @@ class Weights(IntEnum):
 
 
 def set_weights(tile: TileState, index: int, word: int) -> None:
-    tile.raw_weights[index], tile.widened = word, -abs(tile.widened)
+    tile.raw_weights[index] = word
+    tile.widened = -abs(tile.widened)
 
 
 @native

@@ -26,7 +26,12 @@ class Outcome(IntEnum):
 
 @native
 def survey(state: ChipState) -> int:
-    statuses, zones, traffic, absent, still_enabled, now = 0, 0, 0, 0, 0, state.now
+    statuses = 0
+    zones = 0
+    traffic = 0
+    absent = 0
+    still_enabled = 0
+    now = state.now
     for number in range(state.count):
         tile = state.tiles[number]
         now = max(now, tile.contexts[SUPERVISOR].time)
@@ -67,4 +72,5 @@ def release(state: ChipState) -> None:
             supervisor = tile.contexts[SUPERVISOR]
             supervisor.pc += 4
             supervisor.time = max(supervisor.time, last_arrival + BARRIER_CYCLES)
-            tile.status, tile.row_over = Status.RUNNING, False
+            tile.status = Status.RUNNING
+            tile.row_over = False

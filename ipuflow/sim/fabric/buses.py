@@ -25,7 +25,8 @@ def _size(send: Event) -> int:
 @native
 def prepare_row(state: ChipState, tile: TileState) -> None:
     """Say where each send's items will be found: in the tile's memory, or else on the bus."""
-    tile.row, total = Row.READY, 0
+    tile.row = Row.READY
+    total = 0
     tile.is_direct = tile.zone & 7 != Zone.HOST and not _may_store_over_sends(tile)
     for index in range(tile.sends.length):
         send = tile.sends.events[index]
@@ -42,18 +43,26 @@ def prepare_row(state: ChipState, tile: TileState) -> None:
 @native
 def _may_store_over_sends(tile: TileState) -> bool:
     """Whether it could, if every event of its open mux brought an item."""
-    sends, selects, pointers = tile.sends, tile.selects, tile.pointers
-    lowest, highest, latency = memory.END, 0, fabric.select_to_store(tile.number)
+    sends = tile.sends
+    selects = tile.selects
+    pointers = tile.pointers
+    lowest = memory.END
+    highest = 0
+    latency = fabric.select_to_store(tile.number)
     for index in range(sends.length):
         lowest = min(lowest, sends.events[index].value)
         highest = max(highest, sends.events[index].value + _size(sends.events[index]))
-    base, is_wide = tile.csr[SupervisorCsr.INCOMING_BASE], tile.csr[SupervisorCsr.INCOMING_FORMAT]
-    address, now, select = base + tile.csr[SupervisorCsr.INCOMING_DELTA], 0, 0
+    base = tile.csr[SupervisorCsr.INCOMING_BASE]
+    is_wide = tile.csr[SupervisorCsr.INCOMING_FORMAT]
+    address = base + tile.csr[SupervisorCsr.INCOMING_DELTA]
+    now = 0
+    select = 0
     for index in range(pointers.length + 1 if sends.length else 0):
         until = pointers.events[index].time if index < pointers.length else END_OF_TIME
         end = address + (8 * min(until - now, memory.SIZE) if is_wide else 0)
         while select + 1 < selects.length and selects.events[select].time + latency < until:
-            opens, closes = selects.events[select].time + latency, selects.events[select + 1].time + latency
+            opens = selects.events[select].time + latency
+            closes = selects.events[select + 1].time + latency
             if selects.events[select].value < fabric.HOST_PORT:
                 end += 4 * (min(closes, until) - max(opens, now))
             if closes > until:
@@ -61,7 +70,8 @@ def _may_store_over_sends(tile: TileState) -> bool:
             select += 1
         if address < end and address < highest and lowest < end and _may_send_from(sends, address, end):
             return True
-        address, now = end, until
+        address = end
+        now = until
         if index < pointers.length and pointers.events[index].value & fabric.FORMAT:
             is_wide = pointers.events[index].value - fabric.FORMAT
         elif index < pointers.length:
@@ -97,7 +107,8 @@ def transmit(state: ChipState, tile: TileState, until: int) -> None:
 @native
 def first_ending_after(sends: Log, time: int) -> int:
     """It has no branch that depends on the data, so that the host can overlap several searches."""
-    low, left = 0, sends.length
+    low = 0
+    left = sends.length
     while left:
         probe = sends.events[low + (left >> 1)]
         low += choose(probe.time + probe.count > time, 0, left - (left >> 1))

@@ -33,7 +33,8 @@ def _apply_pointers(tile: TileState, until: int) -> int:
 @native
 def _store(tile: TileState, pc: int, time: int, data: int, count: int, wanted_format: int) -> int:
     """Store items from event `time` on, up to the next pointer write or element. Returns how many."""
-    count, scale = min(count, _apply_pointers(tile, time) - time), 3 if wanted_format else 2
+    count = min(count, _apply_pointers(tile, time) - time)
+    scale = 3 if wanted_format else 2
     address = tile.csr[SupervisorCsr.INCOMING_BASE] + tile.csr[SupervisorCsr.INCOMING_DELTA]
     misaligned = address & (1 << scale) - 1
     if tile.csr[SupervisorCsr.INCOMING_FORMAT] != wanted_format:
@@ -70,18 +71,17 @@ def _receive(state: ChipState, tile: TileState, select: Event, closes: int, sele
     source = _source(select, selecting, wide)
     if source >= state.count or (wide and fabric.early_member(source, selecting) != selecting):
         return True
-    sender, route, way = (
-        state.tiles[source],
-        fabric.send_to_select(source, selecting),
-        fabric.direction(source, selecting),
-    )
+    sender = state.tiles[source]
+    route = fabric.send_to_select(source, selecting)
+    way = fabric.direction(source, selecting)
     latency = fabric.select_to_store(tile.number) + (fabric.PAIRED_LATENCY if wide else 0)
     pc = select.pc if selecting == tile.number else tile.pointers.events[0].pc
     now = max(select.time, tile.selected_until)
     index = first_ending_after(sender.sends, now - route)
     while index < sender.sends.length and tile.status != Status.FAULTED:
         send = sender.sends.events[index]
-        now, end = max(now, send.time + route), min(closes, send.time + route + send.count)
+        now = max(now, send.time + route)
+        end = min(closes, send.time + route + send.count)
         if now >= closes:
             break
         if now >= end or not send.sctl & way or send.sctl & fabric.WIDE != wide:
@@ -113,7 +113,8 @@ def _prefetch_items(state: ChipState, selects: Log, selecting: int, wide: int) -
         select = selects.events[index]
         source = _source(select, selecting, wide)
         if source < state.count and state.tiles[source].sends.length:
-            sends, sent = state.tiles[source].sends, select.time - fabric.send_to_select(source, selecting)
+            sends = state.tiles[source].sends
+            sent = select.time - fabric.send_to_select(source, selecting)
             send = sends.events[min(sends.length - 1, first_ending_after(sends, sent))]
             prefetch(at_address(send.data, U8), sent - send.time << item_scale(wide))
 
@@ -133,7 +134,8 @@ def follow_row(state: ChipState, tile: TileState) -> bool:
         for index in range(tile.pointers.length):
             prefetch(tile.memory, 4 * tile.pointers.events[index].value - memory.BASE)
     while True:
-        alone, leading = _opens(tile.selects, tile.selects.done), _opens(tile.pair_selects, tile.pair_selects.done)
+        alone = _opens(tile.selects, tile.selects.done)
+        leading = _opens(tile.pair_selects, tile.pair_selects.done)
         following = _opens(partners, tile.partner_selects_done) if follows_partner else END_OF_TIME
         first = min(alone, leading, following)
         if first == END_OF_TIME:
@@ -167,7 +169,8 @@ def _require_closed(tile: TileState, selects: Log) -> None:
 
 @native
 def end_row(tile: TileState) -> None:
-    tile.row, tile.row_over = Row.NONE, True
+    tile.row = Row.NONE
+    tile.row_over = True
     tile.sends.length = tile.pair_selects.length = 0  # which other tiles look at
     if tile.status == Status.FENCED:
         tile.status = Status.RUNNING

@@ -33,7 +33,10 @@ def _word(position: int) -> int:
 @native
 def _serve_tile(state: ChipState, tile: TileState, requests: int) -> None:
     final = tile.sends.events[tile.sends.length - 1]
-    position, end, not_before, index = tile.sends.events[0].data, final.data + 4 * final.count, 0, 0
+    position = tile.sends.events[0].data
+    end = final.data + 4 * final.count
+    not_before = 0
+    index = 0
     on_its_port = tile.csr[SupervisorCsr.INCOMING_MUX] == fabric.HOST_PORT + fabric.port_owner(tile.number)
     while position < end and tile.status != Status.FAULTED:
         while index + 1 < tile.sends.length and tile.sends.events[index + 1].data <= position:
@@ -74,7 +77,8 @@ def _enable(state: ChipState, owner: int, request: int) -> None:
 @native
 def _host_address(state: ChipState, tile: TileState, send: Event, offset: int, size: int) -> int:
     """Where a packet's bytes are in the host's memory, or 0 after a fault."""
-    page, within = offset // packets.PAGE, offset % packets.PAGE
+    page = offset // packets.PAGE
+    within = offset % packets.PAGE
     if page < state.page_count and within + max(size, 1) <= state.pages[page].size:
         return state.pages[page].address + within
     stop(tile, Cause.HOST_OFFSET, SUPERVISOR, send.pc, offset)

@@ -60,14 +60,16 @@ def _accumulate_outer_product(cpu: Cpu, a: Vector, b: Vector, flags: int) -> Non
 
 @means("f32v2axpy")
 def _axpy(cpu: Cpu, a: Vector, b: Vector) -> Vector:
-    previous, scale = _sums(cpu, 2), from_singles(Vector.of_bits(cpu.context.upper[UpperCsr.TAS]))
+    previous = _sums(cpu, 2)
+    scale = from_singles(Vector.of_bits(cpu.context.upper[UpperCsr.TAS]))
     _flushed(from_singles(a) * scale + from_singles(b)).store(cpu.context.chains, EVEN)
     return to_singles(cpu, previous)
 
 
 @means("f16v4mix")
 def _mix(cpu: Cpu, a: Vector, b: Vector) -> Vector:
-    previous, scales = _sums(cpu, 4), from_halves(Vector.of_bits(cpu.context.upper[UpperCsr.TAS]))
+    previous = _sums(cpu, 4)
+    scales = from_halves(Vector.of_bits(cpu.context.upper[UpperCsr.TAS]))
     (from_halves(a) * scales[0] + from_halves(b) * scales[1]).store(cpu.context.chains, EVEN)
     return to_halves(cpu, previous)
 
@@ -118,8 +120,8 @@ def _put_weights(cpu: Cpu, cwei: int) -> None:
     address = cpu.tile.csr[SupervisorCsr.CCCSLOAD]
     words = cpu.load(address, 8 * count)
     cpu.tile.csr[SupervisorCsr.CCCSLOAD] = address + 8 * count
-    for each in range(count):
-        set_weights(cpu.tile, cwei + each, words[2 * each : 2 * each + 2].as_integer())
+    for offset in range(count):
+        set_weights(cpu.tile, cwei + offset, words[2 * offset : 2 * offset + 2].as_integer())
 
 
 class _Amp(NamedTuple):
@@ -132,15 +134,19 @@ class _Amp(NamedTuple):
 def _amp(kind: _Amp, cpu: Cpu, a: Vector, b: Vector, flags: int) -> None:
     """One step: `a` is a piece of the input, and `b` holds partial sums on their way in."""
     step = cpu.core.amp_steps[64 * list(amp.PHASES).index(kind.operand_type) + flags]
-    phase, formats = step & 7, cpu.context.upper[UpperCsr.FP_NFMT]
+    phase = step & 7
+    formats = cpu.context.upper[UpperCsr.FP_NFMT]
     partials = from_halves(b) if kind.half_partials else from_singles(b)
     weights: int
     if kind.operand_type == "F32":
-        x, weights = from_singles(a), Weights.SINGLE
+        x = from_singles(a)
+        weights = Weights.SINGLE
     elif kind.operand_type == "F16V4":
-        x, weights = from_halves(a), Weights.HALF
+        x = from_halves(a)
+        weights = Weights.HALF
     else:
-        x, weights = from_quarters(a, formats & 2), Weights.F152 + (formats & 1)
+        x = from_quarters(a, formats & 2)
+        weights = Weights.F152 + (formats & 1)
     for _ in cpu.unusually(cpu.tile.widened != weights):
         widen_weights(cpu.tile, weights)
     dot = _dot_products(cpu, x, phase, _SET * kind.sets)
@@ -165,7 +171,8 @@ def _dot_products(cpu: Cpu, x: Vector, phase: int, units: int) -> Vector:
 
 def _step(cpu: Cpu, enabled: int, phase: int, partials: Vector, dot: Vector, is_single: bool) -> Vector:
     """Swap, shift and accumulate in the first `enabled` units of each set that `dot` covers."""
-    units, chains = dot.lanes, cpu.context.chains
+    units = dot.lanes
+    chains = cpu.context.chains
     in_use = Vector.constant(MASK, [unit % _SET < enabled for unit in range(units)])
     even, odd = (Vector.load(chains, chain, FLOAT, units) for chain in (EVEN, ODD))
     swaps = in_use & Vector.of_truth(phase == 0, units)
@@ -176,11 +183,13 @@ def _step(cpu: Cpu, enabled: int, phase: int, partials: Vector, dot: Vector, is_
         incoming = units + (2 * which + place % 2) % partials.lanes
         return unit + 2 if place < enabled - 2 else incoming if place < enabled else unit
 
-    shifted, result = odd.take(map(source, range(units)), partials), odd.take([0, 1, _SET, _SET + 1][: units // 4])
+    shifted = odd.take(map(source, range(units)), partials)
+    result = odd.take([0, 1, _SET, _SET + 1][: units // 4])
     total = even + dot
     if is_single:  # the sets take turns
         moves = Vector.constant(WORD, [unit // _SET for unit in range(units)]).equals(Vector.of_bits(phase & 1))
-        shifted, total = moves.where(shifted, odd), _flushed(even + _flushed(dot))
+        shifted = moves.where(shifted, odd)
+        total = _flushed(even + _flushed(dot))
         result = Vector.of_truth(phase & 1, 2).where(result[2:] if units > _SET else 0, result[:2])
     shifted.store(chains, ODD)
     in_use.where(total, even).store(chains, EVEN)

@@ -9,13 +9,12 @@ from ipuflow.jit.vectors import FLOAT, Vector
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, is_code, means
 from ipuflow.sim.core.generator import seed
-from ipuflow.sim.core.numbers import ROUNDING_MODE
 from ipuflow.sim.core.prefetching import leave_trail
 from ipuflow.sim.core.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
 from ipuflow.sim.core.weights import set_weights
 from ipuflow.sim.meanings import exchange
 from ipuflow.target import chip, memory
-from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE, SupervisorCsr, UpperCsr, WorkerCsr
+from ipuflow.target.isa.registers import ROUNDING_MODE, VERTEX_BASE, WORKER_BASE, SupervisorCsr, UpperCsr, WorkerCsr
 
 _LIKELY_POINTERS = 2, 3, 4  # a kernel's first arguments
 
@@ -62,10 +61,13 @@ def _call(cpu: Cpu, target: int) -> None:
 
 @means("rpt")
 def _repeat(cpu: Cpu, count: int, length: int) -> None:
-    first, context = cpu.issue.next_pc, cpu.context
+    first = cpu.issue.next_pc
+    context = cpu.context
     cpu.require(count <= 0xFFFF, Cause.BAD_OPERAND, count)
     cpu.require(first & 7 == 0, Cause.BAD_IN_REPEAT, cpu.word)
-    context.repeat_count, context.repeat_first, context.repeat_end = count, first, first + 8 * (length + 1)
+    context.repeat_count = count
+    context.repeat_first = first
+    context.repeat_end = first + 8 * (length + 1)
     cpu.issue.next_pc = choose(count, first, context.repeat_end)
 
 
@@ -78,9 +80,11 @@ def _trap(cpu: Cpu, code: int) -> None:
 def launch(tile: TileState, worker: int, entry: int, vertex: int, time: int) -> None:
     """Start a worker, numbered from 0. It first issues in its own slot, a pipeline's length after `time`."""
     context = tile.contexts[1 + worker]
-    context.pc, context.repeat_count = entry, 0
+    context.pc = entry
+    context.repeat_count = 0
     context.time = time + PIPELINE + (worker - time) % chip.WORKERS
-    context.m[VERTEX_BASE], context.m[WORKER_BASE] = vertex, tile.csr[SupervisorCsr.WORKER0_BASE + worker]
+    context.m[VERTEX_BASE] = vertex
+    context.m[WORKER_BASE] = tile.csr[SupervisorCsr.WORKER0_BASE + worker]
     context.upper[UpperCsr.FP_STS] = 0
     context.upper[UpperCsr.FP_CTL] = tile.csr[SupervisorCsr.FP_ICTL]
     context.upper[UpperCsr.FP_NFMT] = tile.csr[SupervisorCsr.FP_INFMT]
@@ -151,7 +155,9 @@ _PLAIN = [
 
 @means("get")
 def _get(cpu: Cpu, csr: int) -> None:
-    tile, context, time = cpu.tile, cpu.context, cpu.issue.time
+    tile = cpu.tile
+    context = cpu.context
+    time = cpu.issue.time
     values: dict[int, int] = {WorkerCsr.PC: cpu.issue.pc, WorkerCsr.COUNT_L: time, WorkerCsr.COUNT_U: time >> 32}
     if cpu.mode == "worker":
         values |= {
@@ -165,7 +171,7 @@ def _get(cpu: Cpu, csr: int) -> None:
         }
     else:
         cpu.fence()
-        values |= {each: tile.csr[each] for each in (*_PLAIN, SupervisorCsr.FP_ICTL, *exchange.REGISTERS)}
+        values |= {number: tile.csr[number] for number in (*_PLAIN, SupervisorCsr.FP_ICTL, *exchange.REGISTERS)}
         values |= {
             SupervisorCsr.TILE_ID: tile.number,
             SupervisorCsr.SSR: tile.csr[SupervisorCsr.SSR],
@@ -206,7 +212,8 @@ def _get_upper(cpu: Cpu, csr: int) -> int:
 
 @means("uput")
 def _put_upper(cpu: Cpu, csr: int, a: Vector) -> None:
-    value, upper = a.as_integer(), cpu.context.upper
+    value = a.as_integer()
+    upper = cpu.context.upper
     cpu.require(csr <= UpperCsr.FP_SCL, Cause.BAD_OPERAND, csr)
     for case in switch(csr, (UpperCsr.FP_CTL, UpperCsr.FP_CLR, UpperCsr.PRNG_SEED)):
         if case == UpperCsr.FP_CTL:

@@ -36,13 +36,16 @@ def touches_row(address: int, pc: int) -> bool:
 
 @native
 def _open_logs(tile: TileState) -> None:
-    tile.row, tile.partner_selects_done = Row.LOGGING, 0
+    tile.row = Row.LOGGING
+    tile.partner_selects_done = 0
     _trace_opening(tile)
 
 
 def _trace_opening(tile: TileState) -> None:
     for number, log in enumerate((tile.sends, tile.selects, tile.pair_selects, tile.pointers)):
-        log.events, log.length, log.done = view(tile.short_logs, SHORT_LOG * number, Event), 0, 0
+        log.events = view(tile.short_logs, SHORT_LOG * number, Event)
+        log.length = 0
+        log.done = 0
 
 
 @native
@@ -59,7 +62,11 @@ def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
         stop(tile, Cause.LONG_ROW, SUPERVISOR, pc, 0)
         return
     event = log.events[log.length]
-    event.time, event.value, event.pc, event.count, event.sctl = time, value, pc, 0, 0
+    event.time = time
+    event.value = value
+    event.pc = pc
+    event.count = 0
+    event.sctl = 0
     log.length += 1
 
 
@@ -75,7 +82,8 @@ def _continues_send(tile: TileState, time: int, address: int) -> bool:
 @native
 def _log_sends(tile: TileState, time: int, count: int, pc: int) -> None:
     """Log a run of items from the cursor, as one send for each memory element that it reads."""
-    csr, scale = tile.csr, item_scale(tile.sctl)
+    csr = tile.csr
+    scale = item_scale(tile.sctl)
     address = csr[SupervisorCsr.OUTGOING_BASE] + csr[SupervisorCsr.OUTGOING_DELTA]
     csr[SupervisorCsr.OUTGOING_DELTA] += count << scale
     while count and tile.sctl & fabric.BOTH_WAYS:
@@ -90,8 +98,11 @@ def _log_sends(tile: TileState, time: int, count: int, pc: int) -> None:
             return
         send = tile.sends.events[tile.sends.length - 1]
         piece = min(count, memory.block_end(address) - address >> scale)
-        send.count, send.sctl = send.count + piece, tile.sctl
-        time, address, count = time + piece, address + (piece << scale), count - piece
+        send.count = send.count + piece
+        send.sctl = tile.sctl
+        time = time + piece
+        address = address + (piece << scale)
+        count = count - piece
 
 
 @native
@@ -99,7 +110,8 @@ def _log_pic(tile: TileState, time: int, pic: int, pc: int) -> None:
     log = tile.pointers
     _log(tile, log, time + (fabric.FORMAT_LEAD if pic & fabric.FORMAT else 0), pic, pc)
     if log.length > 1 and log.events[log.length - 2].time > log.events[log.length - 1].time:
-        a, b = log.events[log.length - 2], log.events[log.length - 1]
+        a = log.events[log.length - 2]
+        b = log.events[log.length - 1]
         a.time, a.value, a.pc, b.time, b.value, b.pc = b.time, b.value, b.pc, a.time, a.value, a.pc
 
 

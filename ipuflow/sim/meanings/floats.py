@@ -9,7 +9,6 @@ from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, means
 from ipuflow.sim.core.numbers import (
     INFINITY,
-    Condition,
     from_halves,
     from_quarters,
     from_singles,
@@ -19,7 +18,7 @@ from ipuflow.sim.core.numbers import (
     to_quarters,
     to_singles,
 )
-from ipuflow.target.isa.registers import UpperCsr
+from ipuflow.target.isa.registers import Condition, UpperCsr
 
 
 def _extreme(largest: bool, a: Vector, b: Vector) -> Vector:
@@ -75,14 +74,14 @@ _POLES |= dict.fromkeys(("oox", "oorx", "ln", "log2"), _is_zero)
 
 
 def _lanewise(name: str, is_half: bool, cpu: Cpu, a: Vector, b: Vector | None = None) -> Vector:
-    sources = [(from_halves if is_half else from_singles)(each) for each in (a, b) if each is not None]
+    sources = [(from_halves if is_half else from_singles)(operand) for operand in (a, b) if operand is not None]
     result = _LANEWISE[name](*sources)
     if result.element == MASK or name in ("max", "min", "absmax", "clamp"):  # which hide a NaN
-        for each in sources:
-            signal_where(cpu, each.differs(each), Condition.INVALID)
+        for source in sources:
+            signal_where(cpu, source.differs(source), Condition.INVALID)
     if result.element == MASK:
         return result.convert("sext", HALFWORD if is_half else WORD)
-    infinite = reduce(operator.or_, (abs(result.like(each)).equals(INFINITY) for each in sources))
+    infinite = reduce(operator.or_, (abs(result.like(source)).equals(INFINITY) for source in sources))
     if name in _POLES:
         pole = _POLES[name](*sources)
         signal_where(cpu, pole, Condition.DIVIDE_BY_ZERO)

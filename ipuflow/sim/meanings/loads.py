@@ -63,7 +63,9 @@ MEANINGS["tapack"] = lambda a, b, c: pack_pointers([a, b, c])
 
 def _pace(cpu: Cpu, *accesses: tuple[int, int]) -> list[int]:
     """The addresses of some (packed pointer, size) accesses. Each pointer that is used moves on."""
-    pointers, strides, select = cpu.read_pointers(), cpu.read("strides"), cpu.read("select")
+    pointers = cpu.read_pointers()
+    strides = cpu.read("strides")
+    select = cpu.read("select")
     addresses = [pointers[which] for which, _ in accesses]
     cpu.require_apart(*addresses)
     # With a stride of one below the three fields, every selector is a shift.
@@ -77,7 +79,8 @@ def _pace(cpu: Cpu, *accesses: tuple[int, int]) -> list[int]:
 
 def _load_two(kind: str, cpu: Cpu) -> Vector:
     size, widen = _LOADS[kind]
-    pair, other = cpu.field("d") >> 1, cpu.field("d2") >> 1
+    pair = cpu.field("d") >> 1
+    other = cpu.field("d2") >> 1
     cpu.require((pair != other) | (pair >= 4), Cause.BAD_OPERAND, cpu.word)
     first, second = _pace(cpu, (0, 8), (1, size))
     loaded = cpu.load(first, 8)

@@ -57,7 +57,7 @@ def find_region(code: Words, pc: int, body: Body) -> Region:
         issue, successors = found[place]
         return all(half.form.can_repeat or "system" in half.form.issue for half in issue) and len(successors) == 1
 
-    starts = [entry, *(each for place in found if not goes_straight_on(place) for each in found[place][1])]
+    starts = [entry, *(successor for place in found if not goes_straight_on(place) for successor in found[place][1])]
     starts += (place for place, (issue, _) in found.items() if is_exit(issue))
     chunks: dict[Place, Chunk] = {}
     for start in starts:
@@ -111,7 +111,8 @@ def _issue_at(code: Words, pc: int, place: Place) -> tuple[Half, ...]:
 
 def _successors(code: Words, pc: int, place: Place, issue: tuple[Half, ...]) -> tuple[Place, ...]:
     """Where it is likely to go. Translated code checks, and leaves if it goes elsewhere."""
-    main, following = issue[-1], place.offset + 4 * len(issue)
+    main = issue[-1]
+    following = place.offset + 4 * len(issue)
     if place.body:
         is_last = following == place.body[1]
         return (

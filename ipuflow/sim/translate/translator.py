@@ -1,6 +1,6 @@
 """From a region of worker code to the host's machine code, through the same meanings as the interpreter's.
 
-A chunk is a gamble that nothing unusual happens in it. It runs without a branch, gathering its doubts, and then
+A chunk runs speculatively, as if nothing unusual happened in it. It has no branch, notes what was unusual, and then
 either commits its registers or takes back its stores and leaves it all to the interpreter. So faults, floating-point
 conditions and stochastic rounding have no second implementation.
 """
@@ -49,7 +49,8 @@ class _Accesses:
         """`code` is the start and the size of the elements that hold the running code."""
         if not self.addresses:
             return
-        addresses, sizes = Vector.of_words(self.addresses), _padded(self.sizes)
+        addresses = Vector.of_words(self.addresses)
+        sizes = _padded(self.sizes)
         addresses = addresses.take(_padded(range(addresses.lanes)))
         floors = Vector.constant(WORD, [memory.INTERLEAVED if size == 16 else memory.BASE for size in sizes])
         yield (addresses < floors) | (addresses >= memory.END)
@@ -67,11 +68,14 @@ def _padded(items: Sequence[int]) -> list[int]:
     return [*items, *[items[0]] * (max(4, 1 << (len(items) - 1).bit_length()) - len(items))]
 
 
-class _Gamble(Cpu):
+class _SpeculativeCpu(Cpu):
     """A worker during one chunk. Its operands are constants, and its registers are traced values."""
 
     def __init__(self, arguments: SimpleNamespace, amp_steps: bytes, pc: int, code: tuple[int, int]) -> None:
-        self.mode, self.tile, self.number, self.memory = "worker", arguments.tile, arguments.number, arguments.data
+        self.mode = "worker"
+        self.tile = arguments.tile
+        self.number = arguments.number
+        self.memory = arguments.data
         self.real: Context = arguments.context
         self.staged: dict[str, StagedWords | StagedVectors] = {
             "m": StagedWords(self.real.m),
@@ -83,7 +87,8 @@ class _Gamble(Cpu):
         self.context = cast(Context, SimpleNamespace(**self.staged, **self.first_repeat_state))
         self.core = cast(Any, SimpleNamespace(amp_steps=amp_steps))
         self.issue = cast(Any, SimpleNamespace(time=self.real.time))
-        self.entry_pc, self.code = pc, code
+        self.entry_pc = pc
+        self.code = code
         self.held: list[tuple[int, Vector]] = []
         self.pointers: dict[int, tuple[int, int, list[int]]] = {}  # by register: its pair's words, and them unpacked
         self.overwritten: list[tuple[int, Vector]] = []
@@ -92,7 +97,8 @@ class _Gamble(Cpu):
         self.doubtful_lanes: dict[int, Vector] = {}  # by their number
 
     def run(self, issue: tuple[Half, ...]) -> None:
-        self.issue.pc, self.issue.lasts = self.entry_pc + issue[-1].offset, chip.WORKERS
+        self.issue.pc = self.entry_pc + issue[-1].offset
+        self.issue.lasts = chip.WORKERS
         self.issue.next_pc = self.issue.pc + 4 * len(issue)
         for self.half in issue:
             with self.executing(self.half.form, self.half.word):
@@ -103,7 +109,7 @@ class _Gamble(Cpu):
         self.issue.time += self.issue.lasts
 
     def settle(self) -> None:
-        """Go on only if the gamble has paid."""
+        """Go on only if nothing unusual has happened."""
         for mask in self.accesses.faults(self.code):
             self._doubt(mask)
         for mask in self.doubtful_lanes.values():
@@ -117,7 +123,8 @@ class _Gamble(Cpu):
         for name, first in self.first_repeat_state.items():
             if getattr(self.context, name) is not first:
                 setattr(self.real, name, getattr(self.context, name))
-        self.real.pc, self.real.time = self.issue.next_pc, self.issue.time
+        self.real.pc = self.issue.next_pc
+        self.real.time = self.issue.time
 
     def pause(self) -> None:
         """Only an exit does this, and it has a chunk to itself."""
@@ -162,7 +169,8 @@ class _Gamble(Cpu):
         self.held.append((register, words))
 
     def read_pointers(self) -> list[int]:
-        register, m = self.field("pointers"), self.context.m
+        register = self.field("pointers")
+        m = self.context.m
         known = self.pointers.get(register)
         if known and known[0] is m[register] and known[1] is m[register + 1]:
             return list(known[2])
@@ -170,7 +178,8 @@ class _Gamble(Cpu):
 
     def write_pointers(self, pointers: list[int]) -> None:
         super().write_pointers(pointers)
-        register, m = self.field("pointers"), self.context.m
+        register = self.field("pointers")
+        m = self.context.m
         if register < VERTEX_BASE - 1:
             self.pointers[register] = m[register], m[register + 1], [pointer & POINTER for pointer in pointers]
 
@@ -199,7 +208,7 @@ def translate(region: Region, amp_steps: bytes) -> MachineCode:
         leave(f"br label {blocks[region[0].start]}")
         for chunk in region:
             leave("unreachable", blocks[chunk.start])
-            _trace_chunk(_Gamble(arguments, amp_steps, pc, code), chunk, until, blocks)
+            _trace_chunk(_SpeculativeCpu(arguments, amp_steps, pc, code), chunk, until, blocks)
 
     return compile_now(translated)
 
@@ -207,7 +216,10 @@ def translate(region: Region, amp_steps: bytes) -> MachineCode:
 def _check_entry(region: Region, context: Context, data: Array[U8]) -> tuple[int, int]:
     """Leave unless this is the code that was translated. Returns the start and size of the elements it is in."""
     halves = {half.offset: half for chunk in region for issue in chunk.issues for half in issue}
-    pc, body, lowest, highest = context.pc, region[0].start.body, min(halves, default=0), max(halves, default=0)
+    pc = context.pc
+    body = region[0].start.body
+    lowest = min(halves, default=0)
+    highest = max(halves, default=0)
     fits = is_code(pc + lowest) & is_code(pc + highest) & ((context.repeat_count != 0) == bool(body))
     if body:
         fits &= (context.repeat_first == pc + body[0]) & (context.repeat_end == pc + body[1])
@@ -226,7 +238,7 @@ def _check_entry(region: Region, context: Context, data: Array[U8]) -> tuple[int
     return start, (pc + highest & -memory.ELEMENT) + memory.ELEMENT - start
 
 
-def _trace_chunk(cpu: _Gamble, chunk: Chunk, until: int, blocks: dict[Place, str]) -> None:
+def _trace_chunk(cpu: _SpeculativeCpu, chunk: Chunk, until: int, blocks: dict[Place, str]) -> None:
     if not chunk.issues:
         finish(Left.STEP)
         return

@@ -1,6 +1,6 @@
 """The names of registers and of control registers."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from ipuflow.target.isa.forms import REGISTER_SPAN, Mode
@@ -69,6 +69,20 @@ class UpperCsr(IntEnum):
     TAS = 8
     FP_NFMT = 9
     FP_SCL = 10
+
+
+class Condition(IntFlag):
+    """The bits of FP_STS, and those of FP_CTL that make them trap. Only the latter are proven on a card."""
+
+    INVALID = 1
+    DIVIDE_BY_ZERO = 2
+    OVERFLOW = 4
+
+
+# The other fields of FP_CTL.
+ROUNDING_MODE = 7 << 16
+STOCHASTIC = 1 << 19
+NAN_ON_OVERFLOW = 1 << 20
 
 
 class SupervisorCsr(IntEnum):
