@@ -16,10 +16,26 @@ from ipuflow import ops
 
 LEAST_COSINE = 0.999
 EXAMPLES = "A cat sleeps on the warm windowsill.|The kitten is napping in the sun.|Interest rates rose again in March."
+MAX_FILE_BYTES = 64 << 20
 
-model, tokens = ipu.option("model", "Xenova/all-MiniLM-L6-v2"), ipu.option("tokens", 128)
-text, file = ipu.option("sentences", EXAMPLES), ipu.option("file", None)
-lines = Path(file).read_text(encoding="utf-8-sig").splitlines() if file else text.split("|")
+
+def lines_of(path):
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        raise ipu.Error(f"{path} is no file of at most {MAX_FILE_BYTES >> 20} MiB; change --set file=")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise ipu.Error(f"{path} is not UTF-8 text; save it as UTF-8, with one sentence on each line")
+    return text.split("\n")
+
+
+model = ipu.option("model", "Xenova/all-MiniLM-L6-v2")
+tokens = ipu.option("tokens", 128)
+text = ipu.option("sentences", EXAMPLES)
+file = ipu.option("file", None)
+lines = lines_of(Path(file)) if file else text.split("|")
 sentences = [line.strip() for line in lines if line.strip()]
 if not sentences:
     raise ipu.Error('there is no sentence to embed; give some, as in --set "sentences=One.|Another."')
@@ -30,7 +46,8 @@ inputs = {name: np.zeros((len(sentences), max(tokens, 0)), np.int32) for name in
 for row, ids in enumerate(encoded):
     if len(ids) > tokens:
         raise ipu.Error(f"sentence {row + 1} has {len(ids)} tokens, and {tokens} fit; split it, or raise --set tokens=")
-    inputs["input_ids"][row, : len(ids)], inputs["attention_mask"][row, : len(ids)] = ids, 1
+    inputs["input_ids"][row, : len(ids)] = ids
+    inputs["attention_mask"][row, : len(ids)] = 1
 inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
 
 path = model_file(model, "onnx/model.onnx", "model.onnx")
@@ -42,7 +59,7 @@ g.output("embeddings", total * ops.rsqrt(ops.sum(total * total, axis=1, keepdims
 
 def embed(session):
     """One call for each sentence, so that their number is no part of the program."""
-    calls = [session.run({name: each[[row]] for name, each in inputs.items()}) for row in range(len(sentences))]
+    calls = [session.run({name: array[[row]] for name, array in inputs.items()}) for row in range(len(sentences))]
     outputs = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
     print("similarity to the first sentence:")
     for sentence, embedding in zip(sentences, outputs["embeddings"], strict=True):
@@ -54,7 +71,7 @@ def agrees_with_onnx_runtime(outputs):
     import onnxruntime
 
     runtime = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    (expected,) = runtime.run(["last_hidden_state"], {name: each.astype(np.int64) for name, each in inputs.items()})
+    (expected,) = runtime.run(["last_hidden_state"], {name: array.astype(np.int64) for name, array in inputs.items()})
     unmasked = inputs["attention_mask"] == 1
     ours, theirs = outputs["last_hidden_state"][unmasked].astype(np.float64), expected[unmasked]
     least = np.min(np.vecdot(ours, theirs) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1))

@@ -5,20 +5,24 @@ ipuflow run pipelines/smollm.py --set model=FOLDER       # with config.json, tok
 """
 
 import numpy as np
-from models.checkpoint import read_config, read_weights
+from models.checkpoint import read_config, read_end_tokens, read_weights
 from models.hub import load_tokenizer
 from models.llama import llama_graph
 from models.llama_reference import reference_logits
 
 import ipuflow as ipu
 
-BLOCK, WORTH_A_BLOCK = 16, 5  # tokens of the prompt in one call, and the fewest for which that is quicker
+BLOCK = 16  # tokens of the prompt in one call
+WORTH_A_BLOCK = 5  # the fewest for which that is quicker than a call for each
 CLEAR_LEAD = 0.25  # where the reference's two greatest logits are closer than this, rounding may choose either
 
 model = ipu.option("model", "HuggingFaceTB/SmolLM2-135M-Instruct")
-config, tokenizer = read_config(model), load_tokenizer(model)
-text, count = ipu.option("prompt", "The capital of France is"), ipu.option("tokens", 8)
-context, stops = ipu.option("context", 512), ipu.option("stop", False)
+config = read_config(model)
+tokenizer = load_tokenizer(model)
+text = ipu.option("prompt", "The capital of France is")
+count = ipu.option("tokens", 8)
+context = ipu.option("context", 512)
+end_tokens = read_end_tokens(model) if ipu.option("stop", False) else ()
 
 prompt = tokenizer.encode(text).ids
 if not prompt or count < 1:
@@ -30,7 +34,8 @@ if len(prompt) + count > context:
         f"the prompt's {len(prompt):,} tokens and {count:,} new ones do not fit in a context of {context:,}; "
         "ask for fewer, or raise --set context="
     )
-weights, block = read_weights(model, config), min(BLOCK, context)
+weights = read_weights(model, config)
+block = min(BLOCK, context)
 
 
 def step(session, token, position):
@@ -52,8 +57,10 @@ def remember(session, tokens):
 def generate(session):
     print(text, end="", flush=True)
     remember(session, prompt[:-1])
-    tokens, cycles, shown = list(prompt), [], tokenizer.decode(prompt, skip_special_tokens=False)
-    while len(cycles) < count and not (stops and cycles and tokens[-1] in config.end_tokens):
+    tokens = list(prompt)
+    cycles = []
+    shown = tokenizer.decode(prompt, skip_special_tokens=False)
+    while len(cycles) < count and not (cycles and tokens[-1] in end_tokens):
         tokens.append(step(session, tokens[-1], len(tokens) - 1))
         cycles.append(session.cycles)
         decoded = tokenizer.decode(tokens, skip_special_tokens=False)
@@ -61,8 +68,8 @@ def generate(session):
             print(decoded[len(shown) :], end="", flush=True)
             shown = decoded
     print(f"{decoded[len(shown) :]}\n\n  token  {'simulated' if session.simulated else 'measured':>9} cycles")
-    for token, each in zip(tokens[len(prompt) :], cycles, strict=True):
-        print(f"{token:7} {each:17,}  {tokenizer.decode([token], skip_special_tokens=False)!r}")
+    for token, spent in zip(tokens[len(prompt) :], cycles, strict=True):
+        print(f"{token:7} {spent:17,}  {tokenizer.decode([token], skip_special_tokens=False)!r}")
     return {"tokens": np.int32(tokens[len(prompt) :]), "cycles": np.int64(cycles), "prompt": np.int32(prompt)}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
@@ -12,9 +13,12 @@ def shown_path(file: str, module: str = "") -> str:
     A file under the working folder is named from there. Any other is named as it is imported: `models/llama.py`
     for the module `models.llama`.
     """
-    if file.startswith("<"):
-        return file
-    folder = Path.cwd()
+    return file if file.startswith("<") else _shown_from(os.getcwd(), file, module)
+
+
+@cache  # every node of a graph asks
+def _shown_from(working_folder: str, file: str, module: str) -> str:
+    folder = Path(working_folder)
     path = Path(os.path.normpath(folder / file))
     is_above_projects = folder == folder.parent or folder in Path(os.path.expanduser("~")).parents
     if path.is_relative_to(folder) and not is_above_projects:

@@ -35,6 +35,7 @@ class Symbol:
     size: int = 0
     binding: Binding = "global"
     is_function: bool = False
+    is_common: bool = False  # room that several objects may ask for. It is weak, and has a section to itself
 
 
 @dataclass(frozen=True)

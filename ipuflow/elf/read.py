@@ -67,19 +67,20 @@ def read_object(data: bytes, name: str) -> ObjectFile:
         bindings = {f"STB_{binding.upper()}": binding for binding in elf.BINDINGS}
         symbols = []
         for entry in entries:
-            kind, binding, size = entry["st_info"]["type"], bindings[entry["st_info"]["bind"]], entry["st_size"]
-            if entry["st_shndx"] == "SHN_COMMON":  # room that several objects may ask for, and one supplies
+            kind = entry["st_info"]["type"]
+            size = entry["st_size"]
+            if entry["st_shndx"] == "SHN_COMMON":
                 _check(
                     size <= memory.SIZE and sum(len(each.data) for each in sections) <= MAX_BYTES,
                     "a symbol is too large",
                 )
                 sections.append(Section(f".bss.{entry.name}", bytes(size), _alignment(entry["st_value"]), "aw"))
-                symbols.append(Symbol(entry.name, len(sections) - 1, 0, size, "weak"))
+                symbols.append(Symbol(entry.name, len(sections) - 1, 0, size, "weak", is_common=True))
             else:
                 section = numbers.get(entry["st_shndx"], UNDEFINED)
-                symbols.append(
-                    Symbol(entry.name * (kind in _NAMED), section, entry["st_value"], size, binding, kind == "STT_FUNC")
-                )
+                symbol_name = entry.name if kind in _NAMED else ""
+                binding = bindings[entry["st_info"]["bind"]]
+                symbols.append(Symbol(symbol_name, section, entry["st_value"], size, binding, kind == "STT_FUNC"))
         # Relocations may name the null symbol, which stands for zero.
         return ObjectFile(name, tuple(sections), (Symbol("", ABSOLUTE, binding="local"), *symbols[1:]))
 

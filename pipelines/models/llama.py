@@ -5,7 +5,7 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow import ops
 
-from .checkpoint import rotary_frequencies
+from .checkpoint import EMBEDDING, HEAD, rotary_frequencies
 
 # Products that read the same values are done as one.
 _JOINED = {
@@ -40,28 +40,32 @@ def llama_graph(config, weights, context, block):
         for kind in ("weight", "bias")
         if f"model.layers.0.{parts[0]}.{kind}" in weights
     }
-    embedding = parameter("embedding", "model.embed_tokens.weight")
-    head = embedding if config.is_tied else parameter("head", "lm_head.weight")
+    embedding = parameter("embedding", EMBEDDING)
+    head = parameter("head", HEAD) if HEAD in weights else embedding
     frequencies = g.parameter("frequencies", rotary_frequencies(config).astype(np.float32))
     shape = (config.layers, config.key_heads, context, config.head_width)
     caches = [g.state(name, shape, "float16") for name in ("keys", "values")]
 
-    token, position = g.input("token", (1,), "int32"), g.input("position", (), "int32")
+    token = g.input("token", (1,), "int32")
+    position = g.input("position", (), "int32")
     x = _through_layers(g, config, layers, caches, frequencies, ops.take(embedding, token, 0), position)
     x = ops.rms_norm(x, parameter("norm", "model.norm.weight"), config.eps).astype("float16")
     g.output("next", ops.argmax(ops.matmul(x, head, transpose_b=True, dtype="float32"), -1))
     with g.entry("prefill"):
-        tokens, start = g.input("block", (block,), "int32"), g.input("start", (), "int32")
+        tokens = g.input("block", (block,), "int32")
+        start = g.input("start", (), "int32")
         _through_layers(g, config, layers, caches, frequencies, ops.take(embedding, tokens, 0), start)
     return g
 
 
 def _through_layers(g, config, layers, caches, frequencies, embedded, position):
     """The residual stream is FP32: in SmolLM2 it reaches 30,000, where FP16 counts in steps of 16."""
-    tokens, context = embedded.shape[0], caches[0].shape[2]
+    tokens = embedded.shape[0]
+    context = caches[0].shape[2]
     positions = (position + ops.arange(g, tokens))[:, None]
     angles = positions.astype("float32") * frequencies
-    cos, sin, visible = ops.cos(angles), ops.sin(angles), ops.arange(g, context) <= positions
+    cos, sin = ops.cos(angles), ops.sin(angles)
+    visible = ops.arange(g, context) <= positions
 
     def layer(x, number, keys, values, *own):
         weights = dict(zip(layers, own, strict=True))

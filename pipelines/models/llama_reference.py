@@ -36,4 +36,4 @@ def reference_logits(config, weights, tokens, first=0):
         h = norm(f"{layer}.post_attention_layernorm", x)
         gate, up = dense(f"{layer}.mlp.gate_proj", h), dense(f"{layer}.mlp.up_proj", h)
         x = x + dense(f"{layer}.mlp.down_proj", gate * (1 + np.tanh(gate / 2)) / 2 * up)
-    return dense("model.embed_tokens" if config.is_tied else "lm_head", norm("model.norm", x[first:]))
+    return dense("lm_head" if "lm_head.weight" in weights else "model.embed_tokens", norm("model.norm", x[first:]))

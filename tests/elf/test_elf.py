@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import subprocess
 
@@ -7,6 +8,7 @@ import vectors
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.link import Linkage, link
+from ipuflow.elf.objects import ObjectFile, Symbol
 from ipuflow.elf.reach import LinkError
 from ipuflow.elf.read import read_object, summarise
 from ipuflow.elf.relocations import RelocationError, relocate
@@ -83,6 +85,21 @@ def test_weak_and_local_symbols():
 
     assert words(weak) == [0x50010, 0, 0x5000C, 1, 2]
     assert words(weak, strong) == [0x50018, 0, 0x5000C, 1, 2, 3, 0x50014]
+
+
+def common(size, alignment):
+    """What a C compiler makes of a tentative `char buffer[size];`: the section number SHN_COMMON."""
+    data = write_object(ObjectFile("", (), (Symbol("buffer", 0xFFF2 - 1, alignment, size),)))
+    return read_object(data, "common.o")
+
+
+def test_common_symbols_in_every_order():
+    start = assemble(".globl start\nstart: .long buffer")
+    weak = assemble(".data\n.weak buffer\nbuffer: .long 7")
+    strong = assemble(".data\n.globl buffer\nbuffer: .long 8\n.size buffer, 4")
+    for objects in itertools.permutations([common(64, 4), common(4, 32), weak]):
+        assert link([start, *objects], [range(0x50000, 0x51000)], "start").symbols["buffer"] == (0x50020, 64)
+        assert link([start, *objects, strong], [range(0x50000, 0x51000)], "start").symbols["buffer"] == (0x50004, 4)
 
 
 def test_compact_pointers_in_data():

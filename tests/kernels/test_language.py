@@ -252,3 +252,17 @@ def test_spellings_that_people_bring_from_python(tile):
     out = np.zeros(4, np.float32)
     spellings.run(tile, out, np.float32([-5, 6, 7]), 3)
     assert_allclose(out, [2**-3, 3**30, 5, 7], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_a_shift_by_any_count_is_numpys(tile, dtype):
+    kernel = ipu.kernel(
+        f"def shifts(out: Out[{dtype}], x: In[{dtype}], counts: In[{dtype}], n: int32):\n"
+        "    for i in range(n):\n"
+        "        row = out + 4 * i + 4\n"
+        "        row[-4], row[-3], row[-2], row[-1] = x[i] << counts[i], x[i] >> counts[i], x[i] << 32, x[i] >> 40\n"
+    )
+    x, counts = (axis.ravel().astype(dtype) for axis in np.meshgrid([5, -5, -(2**31)], [0, 1, 31, 32, 33, 64, -1]))
+    out = np.zeros((len(x), 4), dtype)
+    kernel.run(tile, out, x, counts, len(x))
+    assert_array_equal(out.T, [x << counts, x >> counts, x << 32, x >> 40])

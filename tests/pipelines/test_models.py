@@ -52,7 +52,7 @@ def test_other_llamas(project, changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gpt2"}, 'its model_type is "gpt2"'),
+        ({"model_type": "gpt2"}, '"model_type" must be "llama", not "gpt2"'),
         ({"hidden_size": 32}, "is floats of shape"),
         ({"num_hidden_layers": 4}, "but it is missing"),
         ({"vocab_size": 10**7}, "and the chip has 941 MB"),
@@ -73,6 +73,12 @@ def test_a_weight_beyond_fp16_is_refused(project):
     assert (
         "norm.weight has a value beyond FP16" in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
     )
+
+
+@pytest.mark.parametrize("content", ["w1".encode("utf-16-le"), "caf\xe9".encode("cp1252")], ids=["utf-16", "cp1252"])
+def test_sentences_that_are_not_utf8_are_refused(project, content):
+    (project.folder / "lines.txt").write_bytes(content)
+    assert "lines.txt is not UTF-8 text" in project.ipuflow(*command("minilm", file="lines.txt"), status=1).stderr
 
 
 def test_a_tiny_encoder(project):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from ipuflow.kernels import integers
@@ -57,7 +57,7 @@ def _type(thing: object, what: str) -> Type:
 
 
 def view(array: Array, c: Context, type: object) -> Array:
-    return Array(_type(type, "view"), array.address, array.arrays)
+    return replace(array, element=_type(type, "view"))
 
 
 def _range(is_parallel: bool, c: Context, first: object, stop: object = None, step: object = 1) -> Range:

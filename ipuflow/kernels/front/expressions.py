@@ -44,6 +44,12 @@ class Function:
     is_library: bool = False
 
 
+def _is_negative(index: ast.expr, position: object) -> bool:
+    if isinstance(position, Value):  # such as the variable of a short loop, which the compiler chose to unroll
+        return isinstance(index, ast.UnaryOp) and (known(position) or 0) < 0
+    return isinstance(position, int) and position < 0
+
+
 def unsupported(node: ast.AST) -> MistakeError:
     kind = "statements" if isinstance(node, ast.stmt) else "expressions"
     return MistakeError(f"kernels have no {_UNSUPPORTED.get(type(node), f'{type(node).__name__.lower()} {kind}')}")
@@ -149,10 +155,11 @@ class Evaluator(Context):
         return callee.function(self, *arguments, **keywords)
 
     def subscripted(self, base: ast.expr, index: ast.expr) -> tuple[object, object]:
-        """Python's x[-1] would lie before an argument's first element, so it is refused."""
-        whole, position = self.evaluate(base), self.evaluate(index)
-        is_negated = isinstance(index, ast.UnaryOp) and isinstance(index.op, ast.USub)
-        if is_negated and isinstance(whole, Array) and whole.address.op == "argument" and (known(position) or 0) < 0:
+        """An index that is written as a negative constant is refused, since in Python it would count from the end."""
+        whole = self.evaluate(base)
+        position = self.evaluate(index)
+        is_sum = isinstance(index, ast.BinOp) and any(isinstance(node, ast.Name) for node in ast.walk(index))
+        if isinstance(whole, Array) and not whole.is_offset and not is_sum and _is_negative(index, position):
             raise MistakeError("an array has no length, so an index cannot count from its end; write x[n - 1]")
         return whole, position
 

@@ -1,7 +1,7 @@
 """Arrays, and loads and stores of any type at any alignment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ipuflow.kernels import integers
@@ -28,6 +28,7 @@ class Array:
     element: Type
     address: Node
     arrays: int  # a bit for each argument or local array that it may point into
+    is_offset: bool = False  # made by x + k, so that elements may lie before it
 
 
 class Touch(NamedTuple):
@@ -69,7 +70,7 @@ class Memory:
 
     def offset(self, array: Array, count: Node) -> Array:
         address = integers.add(self.b, array.address, integers.scale(self.b, count, array.element.size))
-        return Array(array.element, address, array.arrays)
+        return replace(array, address=address)
 
     def _runs(self, array: Array, index: Value) -> list[tuple[Type, Affine, int]]:
         """The type, address and alignment bits of each access. Neighbouring lanes of an index make one."""

@@ -3,6 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ipuflow.kernels import integers
@@ -13,7 +14,7 @@ from ipuflow.kernels.front.memory import Array
 from ipuflow.kernels.front.values import Number, Value, cast, common_type, type_of, typed
 from ipuflow.kernels.front.variables import describe
 from ipuflow.kernels.ir import Node
-from ipuflow.kernels.types import F32, FLOATS, I32, INTEGERS, Type
+from ipuflow.kernels.types import F32, FLOATS, I32, INTEGERS, U32, Type
 
 _BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("add", operator.add),
@@ -61,7 +62,8 @@ def binary(c: Context, op: ast.operator, left: object, right: object) -> object:
         left, right = right, left
     if isinstance(left, Array) and name in ("add", "sub"):
         distance = word(c, right, "an array's offset")
-        return c.memory.offset(left, distance if name == "add" else integers.scale(c.b, distance, -1))
+        moved = c.memory.offset(left, distance if name == "add" else integers.scale(c.b, distance, -1))
+        return replace(moved, is_offset=True)
     if isinstance(left, tuple) and isinstance(right, tuple) and name == "add":
         if len(left) + len(right) > 1 << 16:
             raise MistakeError("a tuple holds at most 65,536 items")
@@ -73,7 +75,20 @@ def binary(c: Context, op: ast.operator, left: object, right: object) -> object:
         return arithmetic.divide(c.b, x, y)
     if name in ("quotient", "remainder"):
         return divide_whole(c, x, y, name == "remainder")
+    if name in ("shl", "shr") and not c.in_library:
+        return _shift(c, name, x, y)
     return power(c, x, y) if name == "power" else arithmetic.binary(c.b, name, x, y)
+
+
+def _shift(c: Context, name: str, x: Number, count: Number) -> Value:
+    """The chip uses only the low 5 bits of a count. In NumPy, any count outside 0..31 shifts all the bits out."""
+    shifted = arithmetic.binary(c.b, name, x, count)
+    unsigned = cast(c.b, count, Type(U32, type_of(count).lanes))
+    if all(part.low >= 0 and part.high < 32 for part in unsigned.parts):
+        return shifted
+    keeps_sign = name == "shr" and shifted.type.kind == I32
+    emptied = arithmetic.binary(c.b, "shr", cast(c.b, x, shifted.type), 31) if keeps_sign else 0
+    return arithmetic.where(c.b, arithmetic.compare(c.b, "lt", unsigned, 32), shifted, emptied)
 
 
 def _fold(name: str, function: Callable[[Any, Any], Any], x: float, y: float) -> object:

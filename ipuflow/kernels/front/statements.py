@@ -18,6 +18,7 @@ from ipuflow.kernels.source import declared_type
 from ipuflow.kernels.types import Type
 
 _DEEPEST_CALL = 24
+_MOST_STATEMENTS = 250_000  # once loops are unrolled and helpers inlined, even if they fold to nothing
 _MOST_BLENDED = 4  # assignments in a branch that is replaced by `where`
 
 
@@ -37,6 +38,7 @@ class Interpreter(Evaluator):
     def __init__(self, choices: Choices) -> None:
         super().__init__(choices)
         self.callers: list[Function] = []
+        self.statements_run = 0
         self.sharing_depth = 0  # of calls, at the loop that is being shared
         self.returns = Join()
         self.continues: Join | None = None
@@ -123,6 +125,9 @@ class Interpreter(Evaluator):
                 raise
 
     def _run(self, statement: ast.stmt) -> None:
+        self.statements_run += 1
+        if self.statements_run > _MOST_STATEMENTS:
+            raise MistakeError(f"the kernel grows past {_MOST_STATEMENTS:,} statements; unroll less")
         match statement:
             case ast.Assign(targets, value):
                 result = self.evaluate(value)

@@ -27,6 +27,7 @@ class _ArrayShape:
     element: Type
     arrays: int
     zeros: int
+    is_offset: bool
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def common_shape(things: Sequence[object]) -> "Shape | None":
         for each in arrays:
             bits |= each.arrays
         zeros = min(3, *(each.address.zeros for each in arrays))
-        return _ArrayShape(first.element, bits, zeros) if len(arrays) == len(things) else None
+        is_offset = any(array.is_offset for array in arrays)
+        return _ArrayShape(first.element, bits, zeros, is_offset) if len(arrays) == len(things) else None
     if isinstance(first, tuple):
         tuples = [each for each in things if isinstance(each, tuple) and len(each) == len(first)]
         shapes = tuple(shape for items in zip(*tuples, strict=True) if (shape := common_shape(items)) is not None)
@@ -92,7 +94,7 @@ def from_nodes(nodes: Iterator[Node], shape: Shape) -> object:
     first = next(nodes)
     if isinstance(shape, _ArrayShape):
         first.zeros = max(first.zeros, shape.zeros)
-        return Array(shape.element, first, shape.arrays)
+        return Array(shape.element, first, shape.arrays, shape.is_offset)
     return Value(shape, (first, *(next(nodes) for _ in range(1, shape.size // (4 * first.width)))))
 
 
