@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from ipuflow import ops
-from ipuflow.ops.definition import OPERATORS
+from ipuflow.ops import OPERATORS
 
 PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
 LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
@@ -15,9 +15,9 @@ SOURCES = {file.stem: file.read_text() for file in sorted(Path(ops.__file__).par
 
 def row(name: str) -> str:
     operator = OPERATORS[name]
-    parameters = inspect.signature(operator.function).parameters.values()
+    parameters = inspect.signature(operator).parameters.values()
     arguments = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters).replace("'", '"')
-    summary = " ".join((operator.function.__doc__ or "").split("\n\n")[0].split())
+    summary = " ".join((operator.__doc__ or "").split("\n\n")[0].split())
     summary = summary.replace("|", r"\|").replace("*", r"\*").replace("<", "&lt;")
     return f"| `{name}({arguments})` | {''.join(LETTERS[each] for each in operator.dtypes)} | {summary} |"
 
@@ -25,7 +25,9 @@ def row(name: str) -> str:
 def home(name: str) -> str:
     """The module that defines it."""
     definition = re.compile(rf"^(def {name}\(|{name} = )", re.M)
-    return next(title for title, source in SOURCES.items() if definition.search(source))
+    return next(title for title, source in SOURCES.items() if definition.search(source)).replace(
+        "ufuncs", "elementwise"
+    )
 
 
 def page() -> str:

@@ -17,9 +17,10 @@ from ipuflow.cache.problems import UnhashableError
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.formats.package_file import parse_package, with_sources
 from ipuflow.graph.graph import Graph
-from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.nodes import DEFAULT_ENTRY
-from ipuflow.ops.check import Check
+from ipuflow.ir.compare import Check
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.nodes import DEFAULT_ENTRY
+from ipuflow.ir.primitives.host import INPUT
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
 from ipuflow.session import Session, devices
@@ -85,27 +86,29 @@ class Pipeline:
     ) -> None:
         self._source, self._check, self._drive = user_line(), check, drive
         if profiling not in get_args(Profiling):
-            raise mistake(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
+            raise graph_error(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
         for name, function in (("check", check), ("drive", drive)):
             if function is not None and not callable(function):
-                raise mistake(f"{name} must be a function, not {function!r:.40}")
+                raise graph_error(f"{name} must be a function, not {function!r:.40}")
         if drive and inputs is not None:
-            raise mistake("the drive function makes the calls, so give the inputs to its session.run instead")
+            raise graph_error("the drive function makes the calls, so give the inputs to its session.run instead")
 
         self._build: GraphBuild | ProgramBuild
-        self._other_dtypes = dict(graph._other_dtypes) if isinstance(graph, Graph) else {}
+        self._accepted_dtypes: dict[str, str] = {}
         if isinstance(graph, TileProgram):
             if tiles not in (None, graph._program.tiles) or replicate_inputs:
-                raise mistake("a TileProgram has its own tiles and bindings; leave out tiles and replicate_inputs")
+                raise graph_error("a TileProgram has its own tiles and bindings; leave out tiles and replicate_inputs")
             self._build = ProgramBuild(graph, profiling)
             self._parameters = self._checked("parameter", parameters or {}, self._build.parameters)
         elif isinstance(graph, Graph):
             if parameters is not None:
-                raise mistake("a graph has the values of its parameters already; leave out parameters")
-            self._build = GraphBuild(graph._snapshot(), _checked_tiles(tiles), bool(replicate_inputs), profiling)
-            self._parameters = {name: _lazy(name, value) for name, value in self._build.snapshot.parameters.items()}
+                raise graph_error("a graph has the values of its parameters already; leave out parameters")
+            self._build = GraphBuild(graph.traced(), _checked_tiles(tiles), bool(replicate_inputs), profiling)
+            declared = self._build.traced.computation.named(INPUT)
+            self._accepted_dtypes = {name: node.options.accepts for name, node in declared.items()}
+            self._parameters = {name: _lazy(name, value) for name, value in self._build.traced.parameters.items()}
         else:
-            raise mistake(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
+            raise graph_error(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
         self._inputs = None if inputs is None else self._checked_inputs(inputs)
 
     def _checked_inputs(self, inputs: Arrays) -> dict[str, Artifact]:
@@ -126,7 +129,7 @@ class Pipeline:
     def _artifact(self, what: str, name: str, value: object, shape: tuple[int, ...], dtype: str) -> Artifact:
         if isinstance(value, Artifact):
             return value._as_array()
-        value = narrowed(what, value, self._other_dtypes.get(name), dtype)
+        value = narrowed(what, value, self._accepted_dtypes.get(name), dtype)
         return _lazy(name, np.array(checked_array(what, value, shape, dtype)))
 
     def run(
@@ -147,9 +150,9 @@ class Pipeline:
         `seed` is that of the tiles' random numbers. A run is cached, so it gives the same ones until that changes.
         """
         if isinstance(cache, Mapping):
-            raise mistake("run takes no inputs; give them as Pipeline(g, inputs=...)")
+            raise graph_error("run takes no inputs; give them as Pipeline(g, inputs=...)")
         if callable(check):
-            raise mistake("here check is True or False; give your function as Pipeline(g, check=...)")
+            raise graph_error("here check is True or False; give your function as Pipeline(g, check=...)")
         with devices.using(devices.chosen(device, sdk, bootloader, config)):
             executor, stages = executor_for(cache, team_cache, scheduler), self._stages(seed=seed)
         names = ("load", "profile", "summary", *["check"] * bool(check))
@@ -194,9 +197,9 @@ class Pipeline:
         """Check every operator's result, and name the first that leaves NumPy's by more than `tolerance` of its RMS."""
         build = self._build
         if not isinstance(build, GraphBuild) or self._drive:
-            raise mistake("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
+            raise graph_error("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
-            raise mistake(f"tolerance must be a number of at least 0, not {tolerance!r}")
+            raise graph_error(f"tolerance must be a number of at least 0, not {tolerance!r}")
         inputs = self._checked_inputs({}) if self._inputs is None else self._inputs
         given = self._parameters | inputs
         arrays = dict(zip(given, executor_for(cache, None, None).values(list(given.values())), strict=True))
@@ -205,7 +208,12 @@ class Pipeline:
             watching = Pipeline(graph, inputs, tiles=build.tiles, replicate_inputs=build.replicate_inputs)
             return watching.run(cache, check=False).outputs
 
-        return first_mismatch(build.snapshot, arrays, run, tolerance)
+        return first_mismatch(build.traced, arrays, run, tolerance)
+
+    @property
+    def optimized(self) -> Artifact:
+        """The graph after the passes."""
+        return self._of_graph("optimize")
 
     @property
     def plan(self) -> Artifact:
@@ -247,8 +255,7 @@ class Pipeline:
         """By operation."""
         if not isinstance(self._build, GraphBuild):
             return {}
-        operations = (node.operation or node.op for node in self._build.snapshot.computation.nodes)
-        return dict(zip(operations, self._build.sources, strict=True))
+        return {operation: label.source for operation, label in self._build.traced.labels.items()}
 
     @property
     def frames(self) -> Artifact:
@@ -256,11 +263,11 @@ class Pipeline:
         return self._stages("frames")["frames"][0]
 
     def _profile(self, executor: Executor, stages: Stages) -> Profile:
-        return run_profile(executor, stages, self._build.snapshot if isinstance(self._build, GraphBuild) else None)
+        return run_profile(executor, stages, self._build.traced if isinstance(self._build, GraphBuild) else None)
 
     def _of_graph(self, stage: str) -> Artifact:
         if not isinstance(self._build, GraphBuild):
-            raise mistake(f"a TileProgram has no stage {stage}, since all that it would decide is given")
+            raise graph_error(f"a TileProgram has no stage {stage}, since all that it would decide is given")
         return self._stages("package")[stage][0]
 
     def _stages(self, until: str = STAGES[-1], seed: int = 0) -> Stages:
@@ -289,7 +296,7 @@ class Pipeline:
             is_cacheable = not self._drive and _can_be_hashed(self._check)
             return own_check.check(self._check if is_cacheable else Live(self._check, "check"), run, wanted)
         if isinstance(self._build, GraphBuild) and not self._drive:
-            references = self._build.snapshot.references
+            references = self._build.traced.references
             given = references if _can_be_hashed(references) else Live(references, "references")
             return check(self._build.as_written, self._parameters, inputs, run, given)
         what = "a driven run" if self._drive else "a tile program"
@@ -300,7 +307,7 @@ def _checked_tiles(tiles: object) -> int:
     if tiles is None:
         return chip.TILES
     if not isinstance(tiles, numbers.Integral) or isinstance(tiles, bool) or not 1 <= int(tiles) <= chip.TILES:
-        raise mistake(f"tiles must be a whole number from 1 to {chip.TILES}, not {tiles!r}")
+        raise graph_error(f"tiles must be a whole number from 1 to {chip.TILES}, not {tiles!r}")
     return int(tiles)
 
 

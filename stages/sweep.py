@@ -14,7 +14,7 @@ import numpy as np
 from ipuflow.base.arguments import path_of
 from ipuflow.cache.executor import Location, executor_for, using
 from ipuflow.compiler.memory.misfit import DoesNotFitError
-from ipuflow.graph.mistakes import mistake
+from ipuflow.ir.errors import graph_error
 from ipuflow.profile import Profile
 from ipuflow.stages.pipeline import Pipeline
 
@@ -34,19 +34,23 @@ class Sweep(dict[str, Pipeline]):
 
     def __init__(self, build: Callable[..., Pipeline], /, **options: Iterable[Any]) -> None:
         if not callable(build) or not options:
-            raise mistake("a Sweep takes a function that makes a Pipeline, and lists: Sweep(build, tiles=[64, 128])")
+            raise graph_error(
+                "a Sweep takes a function that makes a Pipeline, and lists: Sweep(build, tiles=[64, 128])"
+            )
         axes = {name: _values(name, values) for name, values in options.items()}
         if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
-            raise mistake(f"this sweep has {count:,} points, and the limit is {MAX_POINTS:,}; list fewer values")
+            raise graph_error(f"this sweep has {count:,} points, and the limit is {MAX_POINTS:,}; list fewer values")
         self._options: dict[str, dict[str, Any]] = {}
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
             key = ",".join(f"{name}={value}" for name, value in point.items())
             if key in self:
-                raise mistake(f"the sweep has {key} twice; list values that print differently")
+                raise graph_error(f"the sweep has {key} twice; list values that print differently")
             self[key], self._options[key] = build(**point), point
             if not isinstance(self[key], Pipeline):
-                raise mistake(f"for {key} the function gave a {type(self[key]).__name__}; make it return a Pipeline")
+                raise graph_error(
+                    f"for {key} the function gave a {type(self[key]).__name__}; make it return a Pipeline"
+                )
 
     def run(
         self,
@@ -76,9 +80,9 @@ def figures_of(result: Mapping[str, Any], check: Mapping[str, Any]) -> dict[str,
 
 def _values(name: str, values: Any) -> list[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise mistake(f"a sweep's option takes a list of values; write {name}=[{values!r}]")
+        raise graph_error(f"a sweep's option takes a list of values; write {name}=[{values!r}]")
     if not (listed := list(itertools.islice(values, MAX_POINTS + 1))):
-        raise mistake(f"the sweep's option {name} has no values; give it at least one")
+        raise graph_error(f"the sweep's option {name} has no values; give it at least one")
     return listed
 
 

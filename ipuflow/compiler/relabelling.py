@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from ipuflow.graph.nodes import Node, Shape
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.control import READ
+from ipuflow.ir.primitives.views import RESHAPE, SELECT, TRANSPOSE
+from ipuflow.ir.types import Shape
 
 _LONGEST_RUN = 16  # of names for one value. A longer one is cut by a copy, so that following it is quick
 
@@ -15,17 +18,17 @@ def relabelling(nodes: Sequence[Node], index: int) -> list[int] | None:
         if _order(nodes, before) is None:
             return order
         before = nodes[before].inputs[0]
-    return order if nodes[index].op == "read" else None
+    return order if nodes[index].primitive is READ else None
 
 
 def _order(nodes: Sequence[Node], index: int) -> list[int] | None:
     node = nodes[index]
-    if node.op not in ("read", "reshape", "transpose"):
+    if node.primitive not in (READ, RESHAPE, TRANSPOSE):
         return None
     source = nodes[node.inputs[0]].shape
     axes = [axis for axis, size in enumerate(source) if size > 1]
-    if node.op == "transpose":
-        return [axes.index(axis) for axis in node.options["axes"] if axis in axes]
+    if node.primitive is TRANSPOSE:
+        return [axes.index(axis) for axis in node.options.axes if axis in axes]
     return list(range(len(axes))) if [source[axis] for axis in axes] == [n for n in node.shape if n > 1] else None
 
 
@@ -38,11 +41,11 @@ def minor_through(view: Node, source: Shape, minor: int) -> int | None:
     if -minor > len(source) or source[minor] == 1:
         return None
     found, axis = minor, len(source) + minor
-    if view.op == "transpose":
-        found = view.options["axes"].index(axis) - len(source)
-    elif view.op == "select" and axis <= view.options["axis"]:
+    if view.primitive is TRANSPOSE:
+        found = view.options.axes.index(axis) - len(source)
+    elif view.primitive is SELECT and axis <= view.options.axis:
         found = axis - len(view.shape)
-    elif view.op == "reshape":
+    elif view.primitive is RESHAPE:
         strides = {math.prod(view.shape[each + 1 :]): each for each in reversed(range(len(view.shape)))}
         found = strides.get(math.prod(source[axis + 1 :]), len(view.shape)) - len(view.shape)
         while found < -1 and view.shape[found] == 1:

@@ -14,8 +14,11 @@ from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import spread, subdivide
 from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.compiler.relabelling import inverse, minor_through, relabelling
-from ipuflow.graph.nodes import Computation
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import ITERATED, STATE
+from ipuflow.ir.primitives.creation import CONSTANT
+from ipuflow.ir.primitives.host import INPUT, PARAMETER
 from ipuflow.target.layout import Layout, at_rank
 
 _LONGEST_CHAIN = 32  # of views that are followed back for a hint
@@ -27,7 +30,9 @@ class Values:
         self.groups = fuse(computation)
         self.placed: dict[int, Sharded] = {}
         self.host_bytes = sum(
-            node.nbytes for node in self.nodes if node.from_host or (node.op == "state" and not node.inputs)
+            node.nbytes
+            for node in self.nodes
+            if node.has(Trait.FROM_HOST) or (node.primitive is STATE and not node.inputs)
         )
         self._makers: dict[int, Callable[[Layout], Sharded]] = {}
         self._copies: dict[int, list[tuple[Block, Sharded]]] = {}  # each is good for as long as its block is open
@@ -38,7 +43,7 @@ class Values:
 
     def is_waiting(self, index: int) -> bool:
         """Whether giving it a place would take some work."""
-        return not self.found(index) and self.nodes[self.origin(index)].op not in ("input", "parameter", "iterated")
+        return not self.found(index) and self.nodes[self.origin(index)].primitive not in (INPUT, PARAMETER, ITERATED)
 
     def found(self, index: int) -> Sharded | None:
         """Its value, if that needs no step: it has a place, or it is only another name for one that has."""
@@ -68,9 +73,9 @@ class Values:
         """The axis along which lines of its data run already, if there is one."""
         chain: list[tuple[int, int]] = []
         while not (layout := self.layout_of(index)) and index not in (assumed or {}):
-            if self.nodes[index].op not in VIEWS or len(chain) == _LONGEST_CHAIN:
+            if not self.nodes[index].has(Trait.VIEW) or len(chain) == _LONGEST_CHAIN:
                 return None
-            source = max(self.nodes[index].inputs, key=lambda each: self.nodes[each].op != "constant")
+            source = max(self.nodes[index].inputs, key=lambda each: self.nodes[each].primitive is not CONSTANT)
             chain.append((index, source))
             index = source
         minor = layout.minor if layout else (assumed or {})[index]
@@ -82,7 +87,7 @@ class Values:
 
     def may_replicate(self, index: int) -> bool:
         node = self.nodes[index := self.origin(index)]
-        if node.op == "iterated":
+        if node.primitive is ITERATED:
             return index not in self.placed and all(map(self.may_replicate, node.inputs))
         return index not in self.placed and node.op in self.strategy.replicated
 
@@ -97,10 +102,10 @@ class Values:
         if traced := self.traced_back(index, layout):
             self.near(*traced, single_copy)
             return self.near(index, layout, single_copy)
-        is_multicast = node.op in VIEWS and node.scope == self.builder.blocks[-1].scope
+        is_multicast = node.has(Trait.VIEW) and node.region == self.builder.blocks[-1].scope
         if layout.copies > 1 and (single_copy or not (is_multicast or self.may_replicate(index))):
             layout = subdivide(layout)
-        with self.builder.aside(index, node.scope):
+        with self.builder.aside(index, node.region):
             self.placed[index] = self._makers.pop(index)(layout)
         return self.placed[index]
 
@@ -149,4 +154,4 @@ class Values:
 
     def label(self, index: int) -> str:
         node = self.nodes[self.origin(index)]
-        return str(node) if "name" in node.options else node.operation
+        return str(node) if node.name else node.operation

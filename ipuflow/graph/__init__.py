@@ -1,1 +1,1 @@
-"""Tensor graphs: as users build them, and as the compiler reads them."""
+"""`Graph` and `Tensor`: how a user's program is traced into the IR."""

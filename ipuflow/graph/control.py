@@ -1,124 +1,209 @@
-"""Tracing loops and branches into regions and variables."""
+"""Tracing the functions that users give for loops, branches, calls and timing."""
 
 import contextlib
 import inspect
 import itertools
-import numbers
 from collections.abc import Callable, Iterator, Sequence, ValuesView
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from ipuflow.graph.mistakes import described, mistake
-from ipuflow.graph.nodes import Node
+from ipuflow.base.arguments import whole_number
 from ipuflow.graph.tensor import Tensor
+from ipuflow.graph.tracer import Tracer
+from ipuflow.ir.errors import described, graph_error
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import (
+    ASSIGN,
+    ASSIGN_ROW,
+    CALL,
+    IF,
+    ITERATED,
+    READ,
+    REPEAT,
+    RESULT,
+    RETURN,
+    ROW,
+    START_CLOCK,
+    STOP_CLOCK,
+    TEST,
+    VARIABLE,
+    WHILE,
+    Call,
+    If,
+    Repeat,
+    Result,
+    Variable,
+)
+from ipuflow.ir.types import Shape, TensorType
+from ipuflow.ops.arguments import checked_shape
+from ipuflow.ops.operands import not_a_tensor
 
-if TYPE_CHECKING:
-    from ipuflow.graph.graph import Graph
-
-MAX_COUNT = 2**31 - 1
+_PASSES = range(1, 2**31)
 _LONGEST_LIST = 100_000  # since an iterator may never end
 
 
-def repeat(graph: "Graph", count: Any, body: Any, carried: Any, invariant: Any, iterated: Any) -> list[Tensor]:
-    if not isinstance(count, numbers.Integral) or isinstance(count, bool) or not 1 <= int(count) <= MAX_COUNT:
-        fix = "; for a count that is a tensor, use g.while_loop" * isinstance(count, Tensor)
-        raise mistake(f"repeat needs a whole count from 1 to {MAX_COUNT:,}, not {count!r}{fix}")
-    count = int(count)
-    variables = _variables(graph, _tensors(graph, "repeat's carried", carried))
-    invariant = _tensors(graph, "repeat's invariant", invariant)
-    iterated = _listed("repeat's iterated", "lists of tensors", iterated)
-    sequences = [_tensors(graph, f"repeat's iterated[{number}]", each) for number, each in enumerate(iterated)]
-    for number, sequence in enumerate(sequences):
-        if len(sequence) < count:
-            raise mistake(f"repeat makes {count} passes, but iterated[{number}] has {len(sequence)} tensors; add more")
-        for position, tensor in enumerate(sequence):
-            require_alike(f"iterated[{number}][0]", sequence[0], f"iterated[{number}][{position}]", tensor)
-
-    with graph._region(Node("repeat", (), options={"count": count})):
-        current = [_like(graph, "iterated", *sequence[:count]) for sequence in sequences]
-        results = traced("the body of repeat", body, [*_read(graph, variables), *invariant, *current])
-        _assign(graph, "the body of repeat", variables, results)
-    return _read(graph, variables)
+def repeat(tracer: Tracer, count: Any, body: Any, carried: Any, invariant: Any, iterated: Any) -> list[Tensor]:
+    if isinstance(count, Tensor):
+        raise graph_error("repeat needs a whole count, not a tensor; for a count that is a tensor, use g.while_loop")
+    count = whole_number("repeat's count", count, _PASSES, error=graph_error)
+    variables = _variables(tracer, checked_tensors(tracer, "repeat's carried", carried))
+    invariant = checked_tensors(tracer, "repeat's invariant", invariant)
+    sequences = [
+        _checked_sequence(tracer, f"iterated[{number}]", sequence, count)
+        for number, sequence in enumerate(_listed("repeat's iterated", "lists of tensors", iterated))
+    ]
+    with tracer.nested(tracer.emit(REPEAT, (), Repeat(count))):
+        current = [tracer.emit(ITERATED, sequence[:count]) for sequence in sequences]
+        results = _trace("the body of repeat", body, [*_read(tracer, variables), *invariant, *current])
+        _assign(tracer, "the body of repeat", variables, results)
+    return _read(tracer, variables)
 
 
-def while_loop(graph: "Graph", condition: Any, body: Any, carried: Any) -> list[Tensor]:
-    variables = _variables(graph, _tensors(graph, "while_loop's carried", carried))
-    with graph._region(Node("while", ())):
-        current = _read(graph, variables)
+def _checked_sequence(tracer: Tracer, what: str, given: object, count: int) -> list[Tensor]:
+    sequence = checked_tensors(tracer, f"repeat's {what}", given)
+    if len(sequence) < count:
+        raise graph_error(f"repeat makes {count} passes, but {what} has {len(sequence)} tensors; add more")
+    for position, tensor in enumerate(sequence):
+        require_alike(f"{what}[0]", sequence[0], f"{what}[{position}]", tensor)
+    return sequence
+
+
+def scan(tracer: Tracer, body: Any, carried: Any, xs: Any) -> tuple[list[Tensor], list[Tensor]]:
+    xs = checked_tensors(tracer, "scan's xs", xs)
+    if len({x.shape[:1] for x in xs}) != 1 or not xs[0].shape:
+        shapes = [x.shape for x in xs]
+        raise graph_error(f"scan needs one or more xs whose first axes have one size, not shapes {shapes}")
+    count = whole_number("the size of the first axis of scan's xs", len(xs[0]), _PASSES, error=graph_error)
+    variables = _variables(tracer, checked_tensors(tracer, "scan's carried", carried))
+
+    outside = tracer.open_regions[-1]
+    with tracer.nested(tracer.emit(REPEAT, (), Repeat(count))):
+        rows = [tracer.emit(ROW, [x]) for x in xs]
+        returned = _trace("the body of scan", body, [*_read(tracer, variables), *rows])
+        if not isinstance(returned, list | tuple) or len(returned) != 2:
+            raise graph_error("the body of scan must return two lists: the carried values, and its results")
+        new_carried, results = returned
+        stacks = []
+        for result in checked_tensors(tracer, "the results of the body of scan", results):
+            shape = checked_shape("a stacked result of scan", (count, *result.shape))
+            stacks.append(_empty_variable(tracer, shape, result.dtype.name, outside))
+            tracer.emit(ASSIGN_ROW, [stacks[-1], result])
+        _assign(tracer, "the body of scan", variables, new_carried)
+    return _read(tracer, variables), _read(tracer, stacks)
+
+
+def while_loop(tracer: Tracer, condition: Any, body: Any, carried: Any) -> list[Tensor]:
+    variables = _variables(tracer, checked_tensors(tracer, "while_loop's carried", carried))
+    with tracer.nested(tracer.emit(WHILE)):
+        current = _read(tracer, variables)
         what = "the condition of while_loop"
-        graph._add(Node("test", _predicate(graph, what, traced(what, condition, current))))
-        _assign(graph, "the body of while_loop", variables, traced("the body of while_loop", body, current))
-    return _read(graph, variables)
+        tracer.emit(TEST, [_checked_predicate(tracer, what, _trace(what, condition, current))])
+        _assign(tracer, "the body of while_loop", variables, _trace("the body of while_loop", body, current))
+    return _read(tracer, variables)
 
 
-def cond(graph: "Graph", predicate: Any, then: Any, otherwise: Any, operands: Any) -> list[Tensor]:
-    inputs = _predicate(graph, "the predicate of cond", predicate)
-    operands = _tensors(graph, "cond's operands", operands)
-    outside = graph._open[-1]
-    with graph._region(Node("if", inputs, options={"when": True})):
-        results = _tensors(graph, "the result of cond's first branch", traced("cond's first branch", then, operands))
-        variables = [graph._add(Node("variable", (), each.shape, each.dtype.name), outside) for each in results]
-        _assign(graph, "cond's first branch", variables, results)
-    with graph._region(Node("if", inputs, options={"when": False})):
-        _assign(graph, "cond's second branch", variables, traced("cond's second branch", otherwise, operands))
-    return _read(graph, variables)
+def cond(tracer: Tracer, predicate: Any, then: Any, otherwise: Any, operands: Any) -> list[Tensor]:
+    predicate = _checked_predicate(tracer, "the predicate of cond", predicate)
+    operands = checked_tensors(tracer, "cond's operands", operands)
+    outside = tracer.open_regions[-1]
+    with tracer.nested(tracer.emit(IF, [predicate], If(when=True))):
+        what = "cond's first branch"
+        results = checked_tensors(tracer, f"the result of {what}", _trace(what, then, operands))
+        variables = [_empty_variable(tracer, result.shape, result.dtype.name, outside) for result in results]
+        _assign(tracer, what, variables, results)
+    with tracer.nested(tracer.emit(IF, [predicate], If(when=False))):
+        what = "cond's second branch"
+        _assign(tracer, what, variables, _trace(what, otherwise, operands))
+    return _read(tracer, variables)
+
+
+def call(tracer: Tracer, name: str, function: Any, arguments: Sequence[Any]) -> list[Tensor]:
+    region = tracer.emit(CALL, (), Call(name, results=()))
+    with tracer.nested(region):
+        results = checked_tensors(tracer, f"the result of {name}", _trace("what is called", function, arguments))
+        tracer.emit(RETURN, results)
+    # Only now are the types of its results known.
+    types = tuple(TensorType(result.shape, result.dtype.name) for result in results)
+    tracer.nodes[region.index] = replace(region.node, type=types, options=Call(name, types))
+    return [tracer.emit(RESULT, [region], Result(position)) for position in range(len(results))]
+
+
+def timed(tracer: Tracer, function: Any, arguments: Sequence[Any]) -> tuple[Any, Tensor]:
+    if not callable(function):
+        raise graph_error(f"timed needs a function that builds what is to be timed, not {function!r:.40}")
+    start = tracer.emit(START_CLOCK)
+    returned = _trace("what is timed", function, arguments)
+    several = returned if isinstance(returned, list | tuple | None) else [returned]
+    results = checked_tensors(tracer, "the result of a timed function", several)
+
+    # Only now is it known what the work reads, which must be ready before the clock starts.
+    read = {source for node in tracer.nodes[start.index :] for source in node.inputs}
+    read |= {result.index for result in results}
+    needed = (index for index in sorted(read) if index < start.index and not tracer.nodes[index].has(Trait.FROM_HOST))
+    tracer.nodes[start.index] = replace(start.node, inputs=tuple(needed))
+    return returned, tracer.emit(STOP_CLOCK, [start, *results])
 
 
 def require_alike(what: str, tensor: Tensor, other_what: str, other: Tensor) -> None:
-    if (tensor.shape, tensor.dtype) != (other.shape, other.dtype):
-        raise mistake(
+    if tensor.node.type != other.node.type:
+        raise graph_error(
             f"{what} is {tensor.dtype} of shape {tensor.shape}, but {other_what} is {other.dtype} of shape "
             f"{other.shape}; make them agree, with .reshape or .astype"
         )
 
 
-def _listed(what: str, items: str, given: object) -> list[Any]:
-    """None is empty, as from a body that only has effects."""
-    if not isinstance(given, list | tuple | Iterator | ValuesView | None):
-        raise mistake(f"{what} must be a list of {items}, not {described(given)}; put it in brackets")
-    return list(itertools.islice(given, _LONGEST_LIST) if isinstance(given, Iterator) else given or ())
-
-
-def _tensors(graph: "Graph", what: str, given: object) -> list[Tensor]:
+def checked_tensors(tracer: Tracer, what: str, given: object) -> list[Tensor]:
+    """A list of tensors that may be read where the graph is now being built."""
     tensors = _listed(what, "tensors", given)
-    graph._indices(what, *tensors)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise not_a_tensor(what, tensor)
+        tracer.require_readable(what, tensor)
     return tensors
 
 
-def _predicate(graph: "Graph", what: str, tensor: Any) -> tuple[int, ...]:
-    inputs = graph._indices(what, tensor)
+def _listed(what: str, items: str, given: object) -> list[Any]:
+    """None is empty, as from a body that only has effects."""
+    if not isinstance(given, list | tuple | Iterator | ValuesView | None):
+        raise graph_error(f"{what} must be a list of {items}, not {described(given)}; put it in brackets")
+    return list(itertools.islice(given, _LONGEST_LIST) if isinstance(given, Iterator) else given or ())
+
+
+def _checked_predicate(tracer: Tracer, what: str, given: object) -> Tensor:
+    (tensor,) = checked_tensors(tracer, what, [given])
     if tensor.size != 1 or tensor.dtype != bool:
-        raise mistake(
+        raise graph_error(
             f"{what} must be one bool, not {tensor.dtype} of shape {tensor.shape}; "
             "reduce it first, as in ipu.ops.max(error) > 1e-3"
         )
-    return inputs
+    return tensor
 
 
-def traced(what: str, function: Callable[..., Any], arguments: Sequence[object]) -> Any:
+def _trace(what: str, function: Callable[..., Any], arguments: Sequence[object]) -> Any:
     try:
         with contextlib.suppress(ValueError):  # some built-in functions do not say what they take
             inspect.signature(function).bind(*arguments)
     except TypeError as error:
-        raise mistake(f"{what} must be a function of {len(arguments)} arguments, but: {error}") from None
+        raise graph_error(f"{what} must be a function of {len(arguments)} arguments, but: {error}") from None
     return function(*arguments)
 
 
-def _like(graph: "Graph", op: str, *inputs: Tensor) -> Tensor:
-    return graph._add(Node(op, tuple(each._index for each in inputs), inputs[0].shape, inputs[0].dtype.name))
+def _variables(tracer: Tracer, initial: Sequence[Tensor]) -> list[Tensor]:
+    return [tracer.emit(VARIABLE, [first], Variable(first.shape, first.dtype.name)) for first in initial]
 
 
-def _variables(graph: "Graph", initial: Sequence[Tensor]) -> list[Tensor]:
-    return [_like(graph, "variable", each) for each in initial]
+def _empty_variable(tracer: Tracer, shape: Shape, dtype: str, region: int) -> Tensor:
+    return tracer.emit(VARIABLE, (), Variable(shape, dtype), region)
 
 
-def _read(graph: "Graph", variables: Sequence[Tensor]) -> list[Tensor]:
-    return [_like(graph, "read", each) for each in variables]
+def _read(tracer: Tracer, variables: Sequence[Tensor]) -> list[Tensor]:
+    return [tracer.emit(READ, [variable]) for variable in variables]
 
 
-def _assign(graph: "Graph", what: str, variables: Sequence[Tensor], results: Any) -> None:
-    results = _tensors(graph, f"the result of {what}", results)
+def _assign(tracer: Tracer, what: str, variables: Sequence[Tensor], returned: Any) -> None:
+    results = checked_tensors(tracer, f"the result of {what}", returned)
     if len(results) != len(variables):
-        raise mistake(f"{what} returns {len(results)} tensors, and must return {len(variables)}")
+        raise graph_error(f"{what} returns {len(results)} tensors, and must return {len(variables)}")
     for number, (variable, result) in enumerate(zip(variables, results, strict=True)):
         require_alike(f"value {number}", variable, f"what {what} returns for it", result)
-        graph._add(Node("assign", (variable._index, result._index)))
+        tracer.emit(ASSIGN, [variable, result])

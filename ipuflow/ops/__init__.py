@@ -1,130 +1,47 @@
 """Operators on tensors. Names and arguments are NumPy's, or else those of torch.nn.functional."""
 
-from ipuflow.ops.activations import gelu, leaky_relu, relu, sigmoid, silu
-from ipuflow.ops.attention import attention
-from ipuflow.ops.creation import arange, full, normal, uniform, zeros
-from ipuflow.ops.elementwise import (
-    abs,
-    add,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    cast,
-    clip,
-    cos,
-    divide,
-    equal,
-    erf,
-    exp,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    invert,
-    less,
-    less_equal,
-    log,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    reciprocal,
-    remainder,
-    rsqrt,
-    sin,
-    sqrt,
-    square,
-    subtract,
-    tanh,
-    where,
-)
-from ipuflow.ops.indexing import dynamic_slice, dynamic_update, scatter_add, take
-from ipuflow.ops.movement import broadcast_to, concatenate, pad, reshape, stack, transpose
-from ipuflow.ops.normalization import layer_norm, log_softmax, rms_norm, rotary_embedding, softmax
-from ipuflow.ops.products import matmul
-from ipuflow.ops.reductions import argmax, cumsum, max, mean, min, sum
-from ipuflow.ops.windows import avg_pool2d, conv2d, max_pool2d
+from ipuflow.ops.activations import gelu as gelu
+from ipuflow.ops.activations import leaky_relu as leaky_relu
+from ipuflow.ops.activations import relu as relu
+from ipuflow.ops.attention import attention as attention
+from ipuflow.ops.creation import arange as arange
+from ipuflow.ops.creation import full as full
+from ipuflow.ops.creation import normal as normal
+from ipuflow.ops.creation import uniform as uniform
+from ipuflow.ops.creation import zeros as zeros
+from ipuflow.ops.elementwise import cast as cast
+from ipuflow.ops.elementwise import clip as clip
+from ipuflow.ops.elementwise import logical_and as logical_and
+from ipuflow.ops.elementwise import logical_not as logical_not
+from ipuflow.ops.elementwise import logical_or as logical_or
+from ipuflow.ops.elementwise import logical_xor as logical_xor
+from ipuflow.ops.elementwise import power as power
+from ipuflow.ops.elementwise import where as where
+from ipuflow.ops.indexing import dynamic_slice as dynamic_slice
+from ipuflow.ops.indexing import dynamic_update as dynamic_update
+from ipuflow.ops.indexing import scatter_add as scatter_add
+from ipuflow.ops.indexing import take as take
+from ipuflow.ops.movement import broadcast_to as broadcast_to
+from ipuflow.ops.movement import concatenate as concatenate
+from ipuflow.ops.movement import pad as pad
+from ipuflow.ops.movement import reshape as reshape
+from ipuflow.ops.movement import stack as stack
+from ipuflow.ops.movement import transpose as transpose
+from ipuflow.ops.normalization import layer_norm as layer_norm
+from ipuflow.ops.normalization import log_softmax as log_softmax
+from ipuflow.ops.normalization import rms_norm as rms_norm
+from ipuflow.ops.normalization import rotary_embedding as rotary_embedding
+from ipuflow.ops.normalization import softmax as softmax
+from ipuflow.ops.products import matmul as matmul
+from ipuflow.ops.reductions import argmax as argmax
+from ipuflow.ops.reductions import cumsum as cumsum
+from ipuflow.ops.reductions import max as max
+from ipuflow.ops.reductions import mean as mean
+from ipuflow.ops.reductions import min as min
+from ipuflow.ops.reductions import sum as sum
+from ipuflow.ops.ufuncs import *  # noqa: F403
+from ipuflow.ops.windows import avg_pool2d as avg_pool2d
+from ipuflow.ops.windows import conv2d as conv2d
+from ipuflow.ops.windows import max_pool2d as max_pool2d
 
-__all__ = [
-    "abs",
-    "add",
-    "arange",
-    "argmax",
-    "attention",
-    "avg_pool2d",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "broadcast_to",
-    "cast",
-    "clip",
-    "concatenate",
-    "conv2d",
-    "cos",
-    "cumsum",
-    "divide",
-    "dynamic_slice",
-    "dynamic_update",
-    "equal",
-    "erf",
-    "exp",
-    "floor",
-    "floor_divide",
-    "full",
-    "gelu",
-    "greater",
-    "greater_equal",
-    "invert",
-    "layer_norm",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "log",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "matmul",
-    "max",
-    "max_pool2d",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "multiply",
-    "negative",
-    "normal",
-    "not_equal",
-    "pad",
-    "power",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "reshape",
-    "rms_norm",
-    "rotary_embedding",
-    "rsqrt",
-    "scatter_add",
-    "sigmoid",
-    "silu",
-    "sin",
-    "softmax",
-    "sqrt",
-    "square",
-    "stack",
-    "subtract",
-    "sum",
-    "take",
-    "tanh",
-    "transpose",
-    "uniform",
-    "where",
-    "zeros",
-]
+OPERATORS = {name: value for name, value in sorted(globals().items()) if callable(value)}

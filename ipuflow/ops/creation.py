@@ -1,88 +1,101 @@
 """Tensors that the chip makes from nothing."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from ipuflow.graph.graph import Graph, checked_dtype, checked_shape
-from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.nodes import Node
-from ipuflow.graph.tensor import Tensor
-from ipuflow.ops.definition import (
-    REFERENCES,
-    check_choice,
-    common_dtype,
-    constant,
-    converted,
-    is_number,
-    operator,
-    whole,
-)
+from ipuflow.ir.builder import Builder, V
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.creation import IOTA, NORMAL, UNIFORM, Iota, Random
+from ipuflow.ops.arguments import check_choice, checked_dtype, checked_shape, is_number, whole
+from ipuflow.ops.operands import common_dtype, constant, converted
+from ipuflow.ops.operator import operator
+from ipuflow.ops.ufuncs import add, multiply
 from ipuflow.target.dtypes import DTYPES, FLOATS
 
-REFERENCES["iota"] = lambda size, axis: np.arange(size).reshape(size, *[1] * (-1 - axis))
+
+class GraphOf(Protocol[V]):
+    """A `Graph`, as far as an operator needs to know one."""
+
+    @property
+    def builder(self) -> Builder[V]: ...
 
 
-def _graph(op: str, graph: object) -> Graph:
-    if not isinstance(graph, Graph):
-        raise mistake(f"{op} needs the graph as its first argument, as in ipu.ops.{op}(g, ...)")
-    return graph
+def _builder_of(op: str, graph: GraphOf[V]) -> Builder[V]:
+    if not hasattr(graph, "builder") or hasattr(graph, "shape"):
+        raise graph_error(f"{op} needs the graph as its first argument, as in ipu.ops.{op}(g, ...)")
+    return graph.builder
 
 
-def iota(graph: Graph, size: int, axis: int = -1) -> Tensor:
+def iota(builder: Builder[V], size: int, axis: int = -1) -> V:
     """0 to size - 1 along an axis, counted from the end."""
-    return graph._add(Node("iota", (), (size, *[1] * (-1 - axis)), "int32", {"size": size, "axis": axis}))
+    return builder.emit(IOTA, (), Iota(size, axis))
 
 
-@operator(lambda graph, *rest: np.full(*rest), DTYPES, lambda x: (Graph, x.shape, 3, x.dtype))
-def full(graph: Graph, shape: Sequence[int], fill_value: float, dtype: DTypeLike | None = None) -> Tensor:
+@operator(DTYPES)
+def full(graph: GraphOf[V], shape: Sequence[int], fill_value: float, dtype: DTypeLike | None = None) -> V:
     """One value throughout. Unless `dtype` says otherwise, a Python float gives float32 and an int int32."""
     name = common_dtype(fill_value) if dtype is None else checked_dtype("full", dtype)
-    return constant(_graph("full", graph), fill_value, name, checked_shape("full", shape))
+    return constant(_builder_of("full", graph), fill_value, name, checked_shape("full", shape))
 
 
-@operator(lambda graph, *rest: np.zeros(*rest), DTYPES, lambda x: (Graph, x.shape, x.dtype))
-def zeros(graph: Graph, shape: Sequence[int], dtype: DTypeLike = "float32") -> Tensor:
+@operator(DTYPES)
+def zeros(graph: GraphOf[V], shape: Sequence[int], dtype: DTypeLike = "float32") -> V:
     """0 throughout."""
-    return full(_graph("zeros", graph), shape, 0, dtype)
+    return constant(_builder_of("zeros", graph), 0, checked_dtype("zeros", dtype), checked_shape("zeros", shape))
 
 
-@operator(lambda graph, *rest: np.arange(*rest), ("int32",), lambda x: (Graph, 5, 5 + 3 * x.size, 3))
-def arange(graph: Graph, start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike = "int32") -> Tensor:
+@operator(("int32",))
+def arange(graph: GraphOf[V], start: int, stop: int | None = None, step: int = 1, dtype: DTypeLike = "int32") -> V:
     """The whole numbers of `range(start, stop, step)`."""
-    limits = [whole("arange", "a limit", each) for each in ((0, start) if stop is None else (start, stop))]
-    if not whole("arange", "step", step) or not (values := range(limits[0], limits[1], step)):
-        raise mistake(f"arange from {limits[0]} to {limits[1]} by {step} is empty; a tensor has at least one element")
-    if not all(-(2**31) <= each < 2**31 for each in (values[0], values[-1])):
-        raise mistake(f"arange from {limits[0]} to {limits[1]} goes beyond int32; count from 0, and scale it as floats")
-    counted = iota(_graph("arange", graph), len(values))
-    counted = counted if values.step == 1 else counted * values.step
-    return converted(counted + values.start if values.start else counted, checked_dtype("arange", dtype))
+    if stop is None:
+        start, stop = 0, start
+    start, stop = (whole("arange", "a limit", limit) for limit in (start, stop))
+    step = whole("arange", "step", step)
+    if step == 0 or not range(start, stop, step):
+        raise graph_error(f"arange from {start} to {stop} by {step} is empty; a tensor has at least one element")
+    values = range(start, stop, step)
+    if not all(-(2**31) <= end < 2**31 for end in (values[0], values[-1])):
+        raise graph_error(f"arange from {start} to {stop} goes beyond int32; count from 0, and scale it as floats")
+
+    counted = iota(_builder_of("arange", graph), len(values))
+    if step != 1:
+        counted = multiply(counted, step)
+    if start != 0:
+        counted = add(counted, start)
+    return converted(counted, checked_dtype("arange", dtype))
 
 
-def _random(op: str, graph: Graph, shape: Sequence[int], dtype: DTypeLike, **limits: object) -> Tensor:
+def _random(primitive: Primitive, graph: GraphOf[V], shape: Sequence[int], dtype: DTypeLike, **limits: object) -> V:
+    op = primitive.name
     if is_number(dtype):
-        raise mistake(f"the third argument of {op} is its dtype; give {' and '.join(limits)} as keywords")
+        raise graph_error(f"the third argument of {op} is its dtype; give {' and '.join(limits)} as keywords")
     if not all(map(is_number, limits.values())):
-        raise mistake(f"{op} needs numbers as {' and '.join(limits)}; scale its result by a tensor instead")
-    check_choice(op, "dtype", name := checked_dtype(op, dtype), *FLOATS)
-    return _graph(op, graph)._add(Node(op, (), checked_shape(op, shape), name))
+        raise graph_error(f"{op} needs numbers as {' and '.join(limits)}; scale its result by a tensor instead")
+    name = checked_dtype(op, dtype)
+    check_choice(op, "dtype", name, *FLOATS)
+    return _builder_of(op, graph).emit(primitive, (), Random(checked_shape(op, shape), name))
 
 
-@operator(None)
+def _rescaled(x: V, scale: float, offset: float) -> V:
+    if (scale, offset) == (1, 0):
+        return x
+    return converted(add(multiply(converted(x, "float32"), scale), offset), x.dtype.name)
+
+
+@operator()
 def uniform(
-    graph: Graph, size: Sequence[int], dtype: DTypeLike = "float32", low: float = 0.0, high: float = 1.0
-) -> Tensor:
+    graph: GraphOf[V], size: Sequence[int], dtype: DTypeLike = "float32", low: float = 0.0, high: float = 1.0
+) -> V:
     """Random numbers from `low` up to `high`. They are new in every call and in every pass of a loop."""
-    drawn = _random("uniform", graph, size, dtype, low=low, high=high)
-    return drawn if (low, high) == (0, 1) else converted(drawn.astype("float32") * (high - low) + low, drawn.dtype.name)
+    return _rescaled(_random(UNIFORM, graph, size, dtype, low=low, high=high), high - low, low)
 
 
-@operator(None)
+@operator()
 def normal(
-    graph: Graph, size: Sequence[int], dtype: DTypeLike = "float32", loc: float = 0.0, scale: float = 1.0
-) -> Tensor:
+    graph: GraphOf[V], size: Sequence[int], dtype: DTypeLike = "float32", loc: float = 0.0, scale: float = 1.0
+) -> V:
     """Normally distributed random numbers. They are new in every call and in every pass of a loop."""
-    drawn = _random("normal", graph, size, dtype, loc=loc, scale=scale)
-    return drawn if (loc, scale) == (0, 1) else converted(drawn.astype("float32") * scale + loc, drawn.dtype.name)
+    return _rescaled(_random(NORMAL, graph, size, dtype, loc=loc, scale=scale), scale, loc)

@@ -7,162 +7,148 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.graph.graph import MAX_AXES, checked_shape, checked_tensor
-from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.tensor import Tensor
-from ipuflow.ops.creation import iota
-from ipuflow.ops.definition import (
-    REFERENCES,
-    axes_of,
-    axis_of,
-    broadcast,
-    check_choice,
-    constant,
-    node,
-    operands,
-    operator,
-    resized,
-    shuffled,
-    whole,
+from ipuflow.ir.builder import V
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.creation import CONSTANT, IOTA
+from ipuflow.ir.primitives.elementwise import BROADCAST_TO, BroadcastTo
+from ipuflow.ir.primitives.views import (
+    CONCATENATE,
+    RESHAPE,
+    SELECT,
+    SLICE,
+    TRANSPOSE,
+    Concatenate,
+    Reshape,
+    Select,
+    Slice,
+    Transpose,
 )
-from ipuflow.ops.formulas import formula
+from ipuflow.ir.types import Shape, resized
+from ipuflow.ops.arguments import MAX_AXES, axes_of, axis_of, check_choice, checked_shape, whole
+from ipuflow.ops.creation import iota
+from ipuflow.ops.operands import checked_tensor, constant, emit, operands
+from ipuflow.ops.operator import operator
 from ipuflow.target.dtypes import DTYPES
 
-# The compiler learns where a view's elements lie by applying NumPy's own meaning of it to their addresses.
-VIEWS = ("reshape", "transpose", "slice", "select", "concatenate", "joined")
 _MOST_POSITIONS = 1 << 27
 
-REFERENCES["reshape"] = lambda x, sizes: x.reshape(sizes)
-REFERENCES["slice"] = lambda x, axis, kept: x[(slice(None),) * axis + (_as_slice(kept),)]
-REFERENCES["select"] = lambda x, axis, indices: np.take(x, indices, axis)
-REFERENCES["concatenate"] = lambda *arrays, axis: np.concatenate(arrays, axis)
-formula("broadcast_to", lambda x: x, "a")
+
+def _source_of(view: V) -> V:
+    return view.builder.value(view.node.inputs[0])
 
 
-def _as_slice(kept: range) -> slice:
-    return slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step)
-
-
-def sliced(x: Tensor, axis: int, kept: range) -> Tensor:
-    if kept == range(x.shape[axis]):
-        return x
-    return node("slice", [x], resized(x.shape, axis, len(kept)), axis=axis, kept=kept)
+def sliced(x: V, axis: int, kept: range) -> V:
+    return x if kept == range(x.shape[axis]) else emit(SLICE, [x], Slice(axis, kept))
 
 
 def check_positions(op: str, count: int) -> None:
-    """Before the indices for a `select` are made, since the host holds them all."""
+    """Call this before making the indices for a `select`, since the host holds them all."""
     if count > _MOST_POSITIONS:
-        raise mistake(
+        raise graph_error(
             f"{op} would read {count:,} positions along one axis, and the limit is {_MOST_POSITIONS:,}; "
             "use smaller sizes"
         )
 
 
-def select(x: Tensor, axis: int, indices: Ints) -> Tensor:
+def select(x: V, axis: int, indices: Ints) -> V:
     """np.take, with indices that are known now and are in range."""
-    return node("select", [x], resized(x.shape, axis, *indices.shape), axis=axis, indices=np.array(indices, np.int32))
+    return emit(SELECT, [x], Select(axis, np.array(indices, np.int32)))
 
 
-@operator(lambda x, shape: x.reshape(shape), DTYPES, lambda x: (x, x.shape[::-1]))
-def reshape(x: Tensor, shape: Sequence[int] | int) -> Tensor:
+@operator(DTYPES)
+def reshape(x: V, shape: Sequence[int] | int) -> V:
     """The same elements in row-major order, in another shape. One size may be -1."""
     x = checked_tensor("reshape", x)
-    sizes = [
-        whole("reshape", "a size", each) for each in (shape if isinstance(shape, list | tuple) else np.ravel(shape))
-    ]
+    given = shape if isinstance(shape, list | tuple) else np.ravel(shape)
+    sizes = [whole("reshape", "a size", size) for size in given]
     if sizes.count(-1) == 1 and math.prod(sizes) < 0:
         sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
     if math.prod(sizes) != x.size or min(sizes, default=1) < 1:
-        raise mistake(f"reshape cannot make {shape} from {x.shape}; the sizes must multiply to {x.size:,}")
+        raise graph_error(f"reshape cannot make {shape} from {x.shape}; the sizes must multiply to {x.size:,}")
     return reshaped(x, checked_shape("the result of reshape", sizes))
 
 
-def reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """For other operators, whose inner tensors may have more axes than a user's."""
-    source = x._node
-    if source.op == "reshape":
-        return reshaped(Tensor(x._graph, source.inputs[0]), shape)
+def reshaped(x: V, shape: Shape) -> V:
+    """`reshape` for other operators, whose inner tensors may have more axes than a user's."""
+    node = x.node
+    if node.primitive is RESHAPE:
+        return reshaped(_source_of(x), shape)
     if shape == x.shape:
         return x
-    if source.op == "constant":
-        return constant(x._graph, source.options["value"], source.dtype, shape)
-    if source.op == "iota" and shape[:1] == (x.size,):
-        return iota(x._graph, x.size, -len(shape))
-    return node("reshape", [x], shape, sizes=shape)
+    if node.primitive is CONSTANT:
+        return constant(x.builder, node.options.value, node.dtype, shape)
+    if node.primitive is IOTA and shape[:1] == (x.size,):
+        return iota(x.builder, x.size, -len(shape))
+    return emit(RESHAPE, [x], Reshape(shape))
 
 
-@operator(np.transpose, DTYPES)
-def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+@operator(DTYPES)
+def transpose(x: V, axes: Sequence[int] | None = None) -> V:
     """The axes in another order, by default reversed."""
     x = checked_tensor("transpose", x)
-    order = axes_of("transpose", x.shape, axes)[:: -1 if axes is None else 1]
-    if len(order) != x.ndim:
-        raise mistake(f"transpose needs all {x.ndim} axes of a tensor of shape {x.shape} in some order, not {axes}")
-    if x._node.op == "transpose":
-        return transpose(Tensor(x._graph, x._node.inputs[0]), [x._node.options["axes"][axis] for axis in order])
+    order = tuple(reversed(range(x.ndim))) if axes is None else axes_of("transpose", x.shape, axes)
     if order == tuple(range(x.ndim)):
         return x
-    return node("transpose", [x], tuple(x.shape[axis] for axis in order), axes=order)
+    if x.node.primitive is TRANSPOSE and len(order) == x.ndim:
+        return transpose(_source_of(x), [x.node.options.axes[axis] for axis in order])
+    return emit(TRANSPOSE, [x], Transpose(order))
 
 
-@operator(np.broadcast_to, DTYPES, lambda x: (x[..., None], (2, *x.shape, 3)))
-def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+@operator(DTYPES)
+def broadcast_to(x: V, shape: Sequence[int]) -> V:
     """x, repeated along new leading axes and those of size 1."""
-    x, sizes = checked_tensor("broadcast_to", x), checked_shape("broadcast_to", shape)
-    if broadcast(x.shape, sizes) != sizes:
-        raise mistake(f"broadcast_to cannot make {sizes} from {x.shape}; only axes of size 1 can be repeated")
-    return x if sizes == x.shape else node("broadcast_to", [x], sizes)
+    x = checked_tensor("broadcast_to", x)
+    sizes = checked_shape("broadcast_to", shape)
+    return x if sizes == x.shape else emit(BROADCAST_TO, [x], BroadcastTo(sizes))
 
 
-def _joinable(op: str, tensors: Any) -> list[Tensor]:
+def _joinable(op: str, tensors: Sequence[V]) -> list[V]:
     if not isinstance(tensors, list | tuple) or not tensors:
-        raise mistake(f"{op} needs a list of one or more tensors")
+        raise graph_error(f"{op} needs a list of one or more tensors")
     return operands(op, *tensors, dtypes=DTYPES)
 
 
-@operator(np.concatenate, DTYPES, lambda x: ([x[..., None], shuffled(x)[..., None]], -min(2, x.ndim + 1)))
-def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
+@operator(DTYPES)
+def concatenate(tensors: Sequence[V], axis: int | None = 0) -> V:
     """The tensors end to end along an axis."""
     parts = _joinable("concatenate", tensors)
     if axis is None:
-        parts, axis = [reshape(part, -1) for part in parts], 0
-    axis = axis_of("concatenate", parts[0].shape, axis)
-    if len({(part.ndim, resized(part.shape, axis)) for part in parts}) > 1:
-        shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
-        raise mistake(f"concatenate cannot join shapes {shapes}; they must agree on every axis but {axis}")
-    shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    return parts[0] if len(parts) == 1 else node("concatenate", parts, shape, axis=axis)
+        parts = [reshape(part, -1) for part in parts]
+    axis = axis_of("concatenate", parts[0].shape, axis or 0)
+    return parts[0] if len(parts) == 1 else emit(CONCATENATE, parts, Concatenate(axis))
 
 
-@operator(np.stack, DTYPES, lambda x: ([x, shuffled(x)],))
-def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+@operator(DTYPES)
+def stack(tensors: Sequence[V], axis: int = 0) -> V:
     """Tensors of one shape, side by side along a new axis."""
     parts = _joinable("stack", tensors)
-    if len({part.shape for part in parts}) > 1 or parts[0].ndim == MAX_AXES:
-        raise mistake(f"stack needs tensors of one shape, with under {MAX_AXES} axes, not {[p.shape for p in parts]}")
-    shape = list(parts[0].shape)
-    shape.insert(axis := axis_of("stack", (*shape, 1), axis), 1)
-    return concatenate([reshape(part, shape) for part in parts], axis)
+    shapes = [part.shape for part in parts]
+    if len(set(shapes)) > 1 or parts[0].ndim == MAX_AXES:
+        raise graph_error(f"stack needs tensors of one shape, with under {MAX_AXES} axes, not {shapes}")
+    shape = shapes[0]
+    axis = axis_of("stack", (*shape, 1), axis)
+    return concatenate([reshape(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
 
 
-@operator(np.pad, DTYPES, lambda x: (np.atleast_1d(x), (1, 2)))
-def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
+@operator(DTYPES)
+def pad(x: V, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> V:
     """x with more elements before and after each axis. `mode` is "constant", "edge", "reflect" or "wrap"."""
     x = checked_tensor("pad", x)
     check_choice("pad", "mode", mode, "constant", "edge", "reflect", "wrap")
     try:
         widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
     except ValueError:
-        raise mistake(f"pad needs one (before, after) for all {x.ndim} axes or for each, not {pad_width}") from None
+        raise graph_error(f"pad needs one (before, after) for all {x.ndim} axes or for each, not {pad_width}") from None
     for axis, pair in enumerate(widths):
-        before, after = (whole("pad", "a width", each, least=0) for each in pair)
+        before, after = (whole("pad", "a width", width, least=0) for width in pair)
         if mode == "constant":
-            first, last = (
-                [constant(x._graph, constant_values, x.dtype.name, resized(x.shape, axis, width))] if width else []
-                for width in (before, after)
-            )
+            first, last = (_border(x, axis, width, constant_values) for width in (before, after))
             x = concatenate([*first, x, *last], axis)
         elif before or after:
             check_positions("pad", before + x.shape[axis] + after)
             x = select(x, axis, ints(np.pad(np.arange(x.shape[axis]), pair, mode)))  # type: ignore[call-overload]
     return x
+
+
+def _border(x: V, axis: int, width: int, value: float) -> list[V]:
+    return [constant(x.builder, value, x.dtype.name, resized(x.shape, axis, width))] if width else []

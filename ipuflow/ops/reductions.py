@@ -2,129 +2,112 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from ipuflow.base.arrays import AnyArray, ceil_div
-from ipuflow.graph.graph import checked_tensor
-from ipuflow.graph.tensor import Tensor
+from ipuflow.base.arrays import ceil_div
+from ipuflow.ir.builder import V
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.reductions import CUMSUM, MAX, MIN, SUM, Cumsum, Reduce
+from ipuflow.ir.types import resized
+from ipuflow.ops.arguments import axes_of, axis_of
 from ipuflow.ops.creation import iota
-from ipuflow.ops.definition import (
-    REFERENCES,
-    axes_of,
-    axis_of,
-    constant,
-    converted,
-    node,
-    operands,
-    operator,
-    resized,
-)
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import pad, reshape, reshaped, sliced
+from ipuflow.ops.operands import checked_tensor, constant, converted, emit, operands
+from ipuflow.ops.operator import operator
+from ipuflow.ops.ufuncs import add, bitwise_or, divide, equal, multiply, not_equal
 from ipuflow.target.dtypes import DTYPES, FLOATS, NUMBERS
 
 Axes: TypeAlias = int | Sequence[int] | None
 
-REDUCTIONS = ("sum", "max", "min", "fmax")
-REFERENCES["fmax"] = np.fmax.reduce
-
-_LONGEST_SCAN = 1024  # a longer one is done in blocks, so that many tiles share it
+_LONGEST_CUMSUM = 1024  # a longer one is done in blocks, so that many tiles share it
+_CUMSUM_BLOCK = 256
 
 
-def _wide(x: Tensor) -> Tensor:
+def _wide(x: V) -> V:
     return converted(x, "float32" if x.dtype.name in FLOATS else "int32")
 
 
-def _reduced(op: str, x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """Wide, and with its axes kept."""
-    axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return node(op, [_wide(x)], shape, axis=axes, keepdims=True) if axes else _wide(x)
+def reduced(primitive: Primitive, x: V, axes: Sequence[int]) -> V:
+    """In float32 or int32, and with its axes kept."""
+    long_axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    return emit(primitive, [_wide(x)], Reduce(long_axes)) if long_axes else _wide(x)
 
 
-def _finished(result: Tensor, dtype: str, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+def _finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V:
     shape = tuple(size for axis, size in enumerate(result.shape) if keepdims or axis not in axes)
     return reshaped(converted(result, dtype), shape)
 
 
-def _alternate_axes(x: AnyArray) -> tuple[Any, ...]:
-    return x, tuple(range(x.size % 2, x.ndim, 2)) or None
-
-
-def _last_axis(x: AnyArray) -> tuple[Any, ...]:
-    return np.atleast_1d(x), -1 if x.size % 2 else 0
-
-
-@operator(np.sum, DTYPES, lambda x: _alternate_axes(np.abs(x)))
-def sum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+@operator(DTYPES)
+def sum(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The total over some axes, or all. Bools give int32."""
     (x,) = operands("sum", x, dtypes=NUMBERS)
     axes = axes_of("sum", x.shape, axis)
-    return _finished(_reduced("sum", x, axes), x.dtype.name, axes, keepdims)
+    return _finished(reduced(SUM, x, axes), x.dtype.name, axes, keepdims)
 
 
-@operator(np.mean, DTYPES, lambda x: _alternate_axes(np.abs(x)))
-def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+@operator(DTYPES)
+def mean(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The average over some axes, or all. Integers and bools give float32."""
     (x,) = operands("mean", x)
     axes = axes_of("mean", x.shape, axis)
-    count = math.prod(x.shape[each] for each in axes)
-    return _finished(_reduced("sum", x, axes) / count, x.dtype.name, axes, keepdims)
+    count = math.prod(x.shape[axis] for axis in axes)
+    return _finished(divide(reduced(SUM, x, axes), count), x.dtype.name, axes, keepdims)
 
 
-@operator(np.max, DTYPES, _alternate_axes)
-def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+@operator(DTYPES)
+def max(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The greatest element over some axes, or all; NaN if there is one. Of bools, whether any is true."""
     axes = axes_of("max", checked_tensor("max", x).shape, axis)
-    return _finished(_reduced("max", x, axes), x.dtype.name, axes, keepdims)
+    return _finished(reduced(MAX, x, axes), x.dtype.name, axes, keepdims)
 
 
-def greatest_number(x: Tensor, axis: int) -> Tensor:
-    """Like max with keepdims, but it passes over NaN, which is quicker."""
-    return _reduced("fmax", x, (axis,))
-
-
-@operator(np.min, DTYPES, _alternate_axes)
-def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+@operator(DTYPES)
+def min(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The least element over some axes, or all; NaN if there is one. Of bools, whether all are true."""
     axes = axes_of("min", checked_tensor("min", x).shape, axis)
-    return _finished(_reduced("min", x, axes), x.dtype.name, axes, keepdims)
+    return _finished(reduced(MIN, x, axes), x.dtype.name, axes, keepdims)
 
 
-@operator(np.argmax, DTYPES, _last_axis)
-def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+@operator(DTYPES)
+def argmax(x: V, axis: int | None = None, keepdims: bool = False) -> V:
     """The position of the first greatest element along an axis, or in the flattened tensor."""
     x = _wide(checked_tensor("argmax", x))
-    axes = axes_of("argmax", x.shape, None) if axis is None else (axis_of("argmax", x.shape, axis),)
-    position = constant(x._graph, 0, "int32")
-    for each in axes:
-        position = position * x.shape[each] + iota(x._graph, x.shape[each], each - x.ndim)
-    is_greatest = x == _reduced("max", x, axes)
-    candidates = where(is_greatest | (x != x) if x.dtype == np.float32 else is_greatest, position, x.size)
-    return _finished(_reduced("min", candidates, axes), "int32", axes, keepdims)
+    axes = tuple(range(x.ndim)) if axis is None else (axis_of("argmax", x.shape, axis),)
+    position = constant(x.builder, 0, "int32")
+    for searched in axes:
+        size = x.shape[searched]
+        position = add(multiply(position, size), iota(x.builder, size, searched - x.ndim))
+    is_greatest = equal(x, reduced(MAX, x, axes))
+    if x.dtype == np.float32:  # to NumPy, a NaN is the greatest
+        is_greatest = bitwise_or(is_greatest, not_equal(x, x))
+    return _finished(reduced(MIN, where(is_greatest, position, x.size), axes), "int32", axes, keepdims)
 
 
-@operator(np.cumsum, DTYPES, lambda x: _last_axis(np.abs(x)))
-def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
+@operator(DTYPES)
+def cumsum(x: V, axis: int | None = None) -> V:
     """Running totals along an axis, or through the flattened tensor."""
     (x,) = operands("cumsum", x, dtypes=NUMBERS)
     if axis is None:
-        x, axis = reshape(x, -1), 0
-    return converted(_scanned(_wide(x), axis_of("cumsum", x.shape, axis)), x.dtype.name)
+        x = reshape(x, -1)
+    return converted(_running_totals(_wide(x), axis_of("cumsum", x.shape, axis or 0)), x.dtype.name)
 
 
-def _scanned(x: Tensor, axis: int) -> Tensor:
-    size, block = x.shape[axis], _LONGEST_SCAN // 4
-    if size <= _LONGEST_SCAN:
-        return node("cumsum", [x], x.shape, axis=axis)
+def _running_totals(x: V, axis: int) -> V:
+    size = x.shape[axis]
+    if size <= _LONGEST_CUMSUM:
+        return emit(CUMSUM, [x], Cumsum(axis))
 
-    def padded(part: Tensor, before: int, after: int) -> Tensor:
-        return pad(part, [(before, after) if each == axis else (0, 0) for each in range(part.ndim)])
+    def padded(part: V, before: int, after: int) -> V:
+        return pad(part, [(before, after) if other == axis else (0, 0) for other in range(part.ndim)])
 
-    count = ceil_div(size, block)
-    blocks = reshaped(padded(x, 0, count * block - size), resized(x.shape, axis, count, block))
-    totals = _scanned(_reduced("sum", blocks, (axis + 1,)), axis)
-    result = _scanned(blocks, axis + 1) + padded(sliced(totals, axis, range(count - 1)), 1, 0)
-    return sliced(reshaped(result, resized(x.shape, axis, count * block)), axis, range(size))
+    count = ceil_div(size, _CUMSUM_BLOCK)
+    blocks = reshaped(padded(x, 0, count * _CUMSUM_BLOCK - size), resized(x.shape, axis, count, _CUMSUM_BLOCK))
+    block_totals = _running_totals(reduced(SUM, blocks, (axis + 1,)), axis)
+    within_blocks = _running_totals(blocks, axis + 1)
+    before_blocks = padded(sliced(block_totals, axis, range(count - 1)), 1, 0)
+    result = reshaped(add(within_blocks, before_blocks), resized(x.shape, axis, count * _CUMSUM_BLOCK))
+    return sliced(result, axis, range(size))

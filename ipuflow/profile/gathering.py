@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.compiler.memory.misfit import Misfit
-from ipuflow.graph.graph import Snapshot
+from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile.record.details import Blocks, Deliveries, Details, LongSamples, Numbering, Phases, Problems, Stages
 from ipuflow.profile.record.memory_map import attempted_blocks, built_blocks, code_blocks
 from ipuflow.profile.record.names import Names
@@ -19,31 +19,31 @@ from ipuflow.profile.recording import Recording
 
 
 def of_run(
-    snapshot: Snapshot | None, timeline: Timeline, values_of: Callable[[str], list[Any]], stages: list[dict[str, Any]]
+    traced: TracedGraph | None, timeline: Timeline, values_of: Callable[[str], list[Any]], stages: list[dict[str, Any]]
 ) -> Recording:
     """`values_of` gives the values of a stage, by its name."""
 
     def blocks() -> Blocks:
         images = list(chain(*values_of("link")))
-        return built_blocks(values_of("place")[0], images, names) if snapshot else code_blocks(images)
+        return built_blocks(values_of("place")[0], images, names) if traced else code_blocks(images)
 
-    names, phases = Names(snapshot), phases_of(timeline, snapshot)
+    names, phases = Names(traced), phases_of(timeline, traced)
     file, long = samples_of(timeline, phases)
     tables = {
         Numbering: Numbering(np.arange(len(file.tiles))),
         Phases: phases,
         LongSamples: long,
-        Deliveries: snapshot and (lambda: deliveries_of(values_of("lower")[0], timeline.steps, names)),
+        Deliveries: traced and (lambda: deliveries_of(values_of("lower")[0], timeline.steps, names)),
         Blocks: blocks,
         Stages: stage_table(stages),
     }
     return Recording(file, Details(tables))
 
 
-def of_misfit(snapshot: Snapshot | None, tiles: int, misfit: Misfit, message: str) -> Recording:
+def of_misfit(traced: TracedGraph | None, tiles: int, misfit: Misfit, message: str) -> Recording:
     tables = {
         Numbering: Numbering(np.arange(tiles)),
-        Blocks: attempted_blocks(misfit, tiles, Names(snapshot)),
+        Blocks: attempted_blocks(misfit, tiles, Names(traced)),
         Problems: make(Problems, 1, message=message),
     }
     return Recording(without_samples(tiles), Details(tables))

@@ -1,50 +1,34 @@
-"""Running a user's kernel once for each row of some tensors.
-
-A `map` node has no value of its own: a `result` node stands for each array that the kernel writes. The node holds the
-kernel's symbol and signature but not its body, so that an edit to the body lowers nothing.
-"""
+"""Running a user's kernel once for each row of some tensors."""
 
 import contextlib
 import inspect
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ipuflow.base.arrays import AnyArray, ints
-from ipuflow.graph.graph import MAX_AXES, Graph, checked_shape, checked_tensor, operation
-from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.nodes import Node, Shape
+from ipuflow.base.arrays import ints
+from ipuflow.graph.control import checked_tensors
+from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
+from ipuflow.graph.tracer import Tracer
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.control import RESULT, Result
+from ipuflow.ir.primitives.tiles import MAP, KernelArgument, Map
 from ipuflow.kernels.kernel import Kernel
 from ipuflow.kernels.source import KernelSource, Parameter
-from ipuflow.ops.definition import whole
+from ipuflow.ops.arguments import MAX_AXES, checked_shape, whole
 from ipuflow.ops.movement import reshaped
+from ipuflow.ops.operands import checked_tensor
+from ipuflow.ops.operator import operation
 from ipuflow.target.dtypes import saturate, stored
-from ipuflow.tiles.grids import checked_grid, pinned
+from ipuflow.tiles.grids import checked_grid
 
 _ALIGNMENT = 32  # of every tensor's block
 _MOST_CALLS = 1 << 22  # more than the tiles have room for in their code
-
-
-class Argument(NamedTuple):
-    access: str  # "In", "Out" or "InOut"; empty for a scalar
-    dtype: str
-    shape: Shape  # as the user gave it
-    values: AnyArray | None = None  # of a scalar: one, or one for each row
-
-    @property
-    def is_written(self) -> bool:
-        return self.access in ("Out", "InOut")
-
-    @property
-    def matrix(self) -> tuple[int, int]:
-        """Its rows, and the elements in each."""
-        return (*self.shape, 1)[0], math.prod(self.shape[1:])
 
 
 def map(
@@ -65,38 +49,38 @@ def map(
     sources, choice = _sources(kernel)
     name, parameters = sources[0].name, sources[0].parameters
     if len(arguments) != len(parameters):
-        wanted = ", ".join(each.name + " (a shape)" * (each.access == "Out") for each in parameters)
-        raise mistake(f"{name} takes {len(parameters)} arguments, not {len(arguments)}; give it {wanted}")
+        wanted = ", ".join(f"{p.name} (a shape)" if p.access == "Out" else p.name for p in parameters)
+        raise graph_error(f"{name} takes {len(parameters)} arguments, not {len(arguments)}; give it {wanted}")
     described = tuple(_described(name, *each) for each in zip(parameters, arguments, strict=True))
     rows = _rows(name, parameters, described, None if isinstance(kernel, Kernel) else len(choice))
     operands = [value for each, value in zip(parameters, arguments, strict=True) if each.is_read]
-    graph = operands[0]._graph if operands and graph is None else graph
-    if not isinstance(graph, Graph):
-        raise mistake(f"{name} reads no tensor, so map cannot tell which graph it is for; give it graph=g")
+    tracer = operands[0].builder if operands and graph is None else getattr(graph, "builder", None)
+    if not isinstance(tracer, Tracer):
+        raise graph_error(f"{name} reads no tensor, so map cannot tell which graph it is for; give it graph=g")
     if reference is not None:
         _check_reference(name, reference, [each.name for each in parameters if each.access != "Out"])
-    graph._indices(name, *operands)
+    checked_tensors(tracer, name, operands)
 
-    number = sum(node.op == "map" for node in graph._nodes)
+    options = Map(
+        number=1 + max((node.options.number for node in tracer.nodes if node.primitive is MAP), default=-1),
+        kernels=tuple(_symbol(tracer, source) for source in sources),
+        choice=ints(np.broadcast_to(choice, rows)),
+        arguments=described,
+        grid=None if tiles is None else checked_grid("map", tiles, MAX_AXES).ravel(),
+        apart=bool(apart),
+        cycles=None if cycles is None else whole("map", "cycles", cycles, least=1),
+        flops=whole("map", "flops", flops, least=0),
+    )
     if reference:
-        graph._references[number] = reference
-    options = {
-        "number": number,
-        "kernels": tuple(_symbol(graph, each) for each in sources),
-        "choice": ints(np.broadcast_to(choice, rows)),
-        "arguments": described,
-        **pinned(None if tiles is None else checked_grid("map", tiles, MAX_AXES).ravel()),
-        "apart": bool(apart),
-        "cycles": None if cycles is None else whole("map", "cycles", cycles, least=1),
-        "flops": whole("map", "flops", flops, least=0),
-    }
+        tracer.references[options.number] = reference
     with operation(name):
-        read = (each for each in described if each.access in ("In", "InOut"))
-        matrices = [reshaped(operand, each.matrix) for operand, each in zip(operands, read, strict=True)]
-        call = graph._add(Node("map", graph._indices(name, *matrices), options=options))._index
+        read = (argument for argument in described if argument.is_read)
+        matrices = [reshaped(operand, argument.matrix) for operand, argument in zip(operands, read, strict=True)]
+        call = tracer.emit(MAP, matrices, options)
+        written = (argument for argument in described if argument.is_written)
         results = [
-            reshaped(graph._add(Node("result", (call,), each.matrix, each.dtype, {"position": position})), each.shape)
-            for position, each in enumerate(each for each in described if each.is_written)
+            reshaped(tracer.emit(RESULT, [call], Result(position)), argument.shape)
+            for position, argument in enumerate(written)
         ]
     return results[0] if len(results) == 1 else results
 
@@ -106,24 +90,24 @@ def _sources(kernel: object) -> tuple[list[KernelSource], list[int]]:
     kernels: list[Any] = list(kernel) if isinstance(kernel, list | tuple) and kernel else [kernel]
     for each in kernels:
         if not isinstance(each, Kernel):
-            raise mistake(f"map needs a kernel, or a list of them, not {each!r:.40}; make one with @ipu.kernel")
+            raise graph_error(f"map needs a kernel, or a list of them, not {each!r:.40}; make one with @ipu.kernel")
         each._check()
     numbers: dict[KernelSource, int] = {}
     choice = [numbers.setdefault(each._source, len(numbers)) for each in kernels]
     first, *others = numbers
     for other in others:
         if [(p.access, p.dtype) for p in other.parameters] != [(p.access, p.dtype) for p in first.parameters]:
-            raise mistake(
+            raise graph_error(
                 f"{first.name} and {other.name} take different arguments; give them one signature, or a map each"
             )
     for source in numbers:
         for each in source.parameters:
             if each.is_array and each.alignment > _ALIGNMENT:
-                raise mistake(
+                raise graph_error(
                     f'{source.name} wants "{each.name}" aligned to {each.alignment} bytes; ask for {_ALIGNMENT} at most'
                 )
     if not any(each.is_written for each in first.parameters):
-        raise mistake(f"{first.name} writes no array, so it would do nothing; declare one as Out or InOut")
+        raise graph_error(f"{first.name} writes no array, so it would do nothing; declare one as Out or InOut")
     return list(numbers), choice
 
 
@@ -132,38 +116,39 @@ def _check_reference(kernel: str, reference: Callable[..., Any], names: Sequence
         with contextlib.suppress(ValueError):  # some built-in functions do not say what they take
             inspect.signature(reference).bind(*names)
     except TypeError:
-        raise mistake(f"the reference of {kernel} must be a function of ({', '.join(names)})") from None
+        raise graph_error(f"the reference of {kernel} must be a function of ({', '.join(names)})") from None
 
 
-def _symbol(graph: Graph, source: KernelSource) -> str:
+def _symbol(tracer: Tracer, source: KernelSource) -> str:
     """A name that neither the runtime nor another of the user's kernels has."""
-    symbols = (f"user.{source.name}" + f".{number}" * (number > 1) for number in itertools.count(1))
-    return next(
-        each for each in symbols if graph._kernels.setdefault(each, named := replace(source, symbol=each)) == named
-    )
+    named = replace(source, symbol=f"user.{source.name}")
+    numbers = itertools.count(2)
+    while tracer.kernels.setdefault(named.symbol, named) != named:
+        named = replace(source, symbol=f"user.{source.name}.{next(numbers)}")
+    return named.symbol
 
 
-def _described(kernel: str, parameter: Parameter, value: Any) -> Argument:
+def _described(kernel: str, parameter: Parameter, value: Any) -> KernelArgument:
     what, dtype = f'argument "{parameter.name}" of {kernel}', parameter.dtype.replace("uint32", "int32")
     if parameter.access is None:
         return _scalar(what, parameter.dtype, value)
     if parameter.access == "Out":
         if isinstance(value, Tensor):
-            raise mistake(
+            raise graph_error(
                 f"{what} is an Out, which map makes; give its shape, such as {value.shape}, or declare it InOut"
             )
-        return Argument("Out", dtype, checked_shape(what, value))
+        return KernelArgument("Out", dtype, checked_shape(what, value))
     value = checked_tensor(what, value)
     if stored(value.dtype.name) != dtype or (value.dtype == bool and parameter.is_written):
-        raise mistake(
+        raise graph_error(
             f"{what} is an array of {parameter.type}, but its tensor is {value.dtype}; use .astype(np.{dtype})"
         )
-    return Argument(parameter.access, value.dtype.name, value.shape)
+    return KernelArgument(parameter.access, value.dtype.name, value.shape)
 
 
-def _scalar(what: str, dtype: str, value: Any) -> Argument:
+def _scalar(what: str, dtype: str, value: Any) -> KernelArgument:
     if isinstance(value, Tensor):
-        raise mistake(
+        raise graph_error(
             f"{what} is a scalar, which is fixed when the program is built; for a tensor, declare it In[{dtype}]"
         )
     try:
@@ -171,18 +156,21 @@ def _scalar(what: str, dtype: str, value: Any) -> Argument:
     except ValueError:
         values = np.asarray(None)
     is_float = "float" in dtype
-    if values.dtype.kind not in "iub" + "f" * is_float or values.ndim > 1:
-        raise mistake(f"{what} is {dtype}; give it one such number, or one for each call, not {value!r:.40}")
+    if values.dtype.kind not in ("iubf" if is_float else "iub") or values.ndim > 1:
+        raise graph_error(f"{what} is {dtype}; give it one such number, or one for each call, not {value!r:.40}")
     converted = saturate(values.astype(np.float64), dtype) if is_float else values.astype(dtype)
-    for beyond in np.ravel(values)[np.ravel(converted != values) & (not is_float)][:1]:
-        raise mistake(f"{what} is {dtype}, which cannot hold {beyond}; change its type")
-    return Argument("", dtype, values.shape, converted)
+    changed = np.ravel(values)[np.ravel(converted != values)]
+    if changed.size and not is_float:
+        raise graph_error(f"{what} is {dtype}, which cannot hold {changed[0]}; change its type")
+    return KernelArgument("", dtype, values.shape, converted)
 
 
-def _rows(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Argument], kernels: int | None) -> int:
+def _rows(
+    kernel: str, parameters: Sequence[Parameter], arguments: Sequence[KernelArgument], kernels: int | None
+) -> int:
     leader, rows = next((p.name, a.matrix[0]) for p, a in zip(parameters, arguments, strict=True) if a.is_written)
     if rows > _MOST_CALLS:
-        raise mistake(
+        raise graph_error(
             f'{kernel} would be called {rows:,} times, once for each row of "{leader}"; make fewer, longer rows'
         )
     for parameter, each in zip(parameters, arguments, strict=True):
@@ -193,10 +181,12 @@ def _rows(kernel: str, parameters: Sequence[Parameter], arguments: Sequence[Argu
                 if each.access == "In"
                 else "make them agree"
             )
-            raise mistake(
+            raise graph_error(
                 f'{kernel} is called once for each of the {rows:,} rows of "{leader}", '
                 f'but "{parameter.name}" has shape {each.shape}; {fix}'
             )
     if kernels not in (None, rows):
-        raise mistake(f'map is given {kernels:,} kernels for the {rows:,} rows of "{leader}"; give one for each row')
+        raise graph_error(
+            f'map is given {kernels:,} kernels for the {rows:,} rows of "{leader}"; give one for each row'
+        )
     return rows

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import ints
-from ipuflow.graph.graph import checked_shape, checked_tensor, operation
-from ipuflow.graph.mistakes import mistake
-from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
-from ipuflow.ops.definition import are_several, check_choice, is_number, whole
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.tiles import JOINED, PREFER
+from ipuflow.ir.types import Shape
+from ipuflow.ops.arguments import are_several, check_choice, checked_shape, is_number, whole
 from ipuflow.ops.movement import pad, reshaped, select, transpose
+from ipuflow.ops.operands import checked_tensor
+from ipuflow.ops.operator import operation
 from ipuflow.target import chip, memory
 from ipuflow.tiles.grids import checked_edges, checked_grid
 from ipuflow.tiles.placing import in_rows, placed
@@ -42,18 +44,20 @@ class Partition:
     ) -> None:
         self.shape = checked_shape("a Partition", shape)
         if math.prod(self.shape) > _MOST_ELEMENTS:
-            raise mistake(f"a tensor of shape {self.shape} is larger than the chip; keep it in a g.host_buffer")
+            raise graph_error(f"a tensor of shape {self.shape} is larger than the chip; keep it in a g.host_buffer")
         self._grid = checked_grid("Partition", tiles, len(self.shape))
         self._edges = checked_edges("Partition", self.shape, self._grid, sizes)
         halos: Any = halo if are_several(halo) else [halo] * self._grid.ndim
         if len(halos) != self._grid.ndim:
-            raise mistake(f"Partition needs one halo, or one for each of the grid's {self._grid.ndim} axes, not {halo}")
+            raise graph_error(
+                f"Partition needs one halo, or one for each of the grid's {self._grid.ndim} axes, not {halo}"
+            )
         self._halos = [whole("Partition", "a halo", each, least=0) for each in halos]
         if any(width > size for width, size in zip(self._halos, self.shape, strict=False)):
-            raise mistake(f"a halo of {halo} is wider than a tensor of shape {self.shape}; make it narrower")
+            raise graph_error(f"a halo of {halo} is wider than a tensor of shape {self.shape}; make it narrower")
         check_choice("Partition", "mode", mode, "constant", "edge", "reflect", "wrap")
         if not is_number(fill):
-            raise mistake(f"Partition needs a number as fill, not {fill!r:.40}")
+            raise graph_error(f"Partition needs a number as fill, not {fill!r:.40}")
         self._mode, self._fill = mode, fill
 
         cells = np.indices(self._grid.shape).reshape(self._grid.ndim, -1)
@@ -65,7 +69,7 @@ class Partition:
         widths = self.sizes.max(axis=0) + 2 * ints(self._halos)
         self.block_shape: Shape = (*widths.tolist(), *self.shape[self._grid.ndim :])
         if math.prod(self.block_shape) * chip.TILES > _MOST_ELEMENTS:
-            raise mistake(
+            raise graph_error(
                 f"a block of shape {self.block_shape} is larger than a tile; cut the tensor into more, or evenly"
             )
         self._blocks_shape = checked_shape("the blocks of a Partition", (len(self.tiles), *self.block_shape))
@@ -77,13 +81,13 @@ class Partition:
         """The blocks of `x`, of shape `(len(tiles), *block_shape)`, each on its tile."""
         x = _of_shape("split", x, self.shape)
         with operation("split"):
-            return self._windows(placed(x, self._grid, self._edges, op="prefer"))
+            return self._windows(placed(x, self._grid, self._edges, primitive=PREFER))
 
     def join(self, blocks: Tensor) -> Tensor:
         """The whole tensor, from what each block owns."""
         blocks = _of_shape("join", blocks, self._blocks_shape)
         with operation("join"):
-            return placed(self._owned(blocks), self._grid, self._edges, op="joined")
+            return placed(self._owned(blocks), self._grid, self._edges, primitive=JOINED)
 
     def refresh(self, blocks: Tensor) -> Tensor:
         """`split(join(blocks))`: the blocks with their halos brought up to date. Only the halos move."""
@@ -123,5 +127,5 @@ def _only(x: Tensor, axis: int, widths: tuple[int, int]) -> list[tuple[int, int]
 
 def _of_shape(method: str, x: Tensor, shape: Shape) -> Tensor:
     if (x := checked_tensor(method, x)).shape != shape:
-        raise mistake(f"this Partition can {method} a tensor of shape {shape}, not {x.shape}; make them agree")
+        raise graph_error(f"this Partition can {method} a tensor of shape {shape}, not {x.shape}; make them agree")
     return x

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import Ints, ceil_div, ints
-from ipuflow.graph.graph import checked_tensor, operation
-from ipuflow.graph.mistakes import mistake
 from ipuflow.graph.tensor import Tensor
-from ipuflow.ops.definition import node
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.tiles import PLACE, Place
+from ipuflow.ops.operands import checked_tensor, emit
+from ipuflow.ops.operator import operation
 from ipuflow.target.layout import LINE
-from ipuflow.tiles.grids import checked_edges, checked_grid, pinned
+from ipuflow.tiles.grids import checked_edges, checked_grid
 
 
 def place(x: Tensor, tiles: ArrayLike, sizes: Sequence[Any] | None = None) -> Tensor:
@@ -24,17 +26,18 @@ def place(x: Tensor, tiles: ArrayLike, sizes: Sequence[Any] | None = None) -> Te
     grid = checked_grid("place", tiles, max(1, x.ndim))
     with operation("place"):
         if not x.ndim or (sizes is None and grid.ndim == 1 and len(grid) > x.shape[0]):
-            return node("place", [x], x.shape, edges=None, **pinned(grid))
+            return emit(PLACE, [x], Place(grid))
         edges = checked_edges("place", x.shape, grid, sizes)
         if grid.ndim < x.ndim or _is_in_lines(edges[-1]):
             return placed(x, grid, edges)
         is_even = sizes is None or (grid.ndim > 1 and sizes[-1] is None)
         if is_even and x.shape[-1] >= LINE * grid.shape[-1]:
             return placed(x, grid, edges)
-        # A vector's lines can run along the axis of size 1 that comes before it.
-        suited = [axis - x.ndim for axis, each in enumerate(edges) if _is_in_lines(each)] + [-2] * (x.ndim == 1)
+        suited = [axis - x.ndim for axis, cuts in enumerate(edges) if _is_in_lines(cuts)]
+        if x.ndim == 1:
+            suited.append(-2)  # a vector's lines can run along the axis of size 1 that comes before it
         if not suited and not is_even:
-            raise mistake(
+            raise graph_error(
                 f"place cannot cut every axis of {x.shape} at these sizes; make those of one axis multiples of {LINE}, "
                 "or use ipu.tiles.Partition"
             )
@@ -45,13 +48,10 @@ def _is_in_lines(edges: Ints) -> bool:
     return bool(((edges % LINE == 0) | (edges == edges[-1])).all())
 
 
-def placed(x: Tensor, grid: Ints, edges: Sequence[Ints], minor: int = -1, op: str = "place") -> Tensor:
-    """Along the axis `minor`, each cut moves up to the next whole line.
-
-    The op "prefer" leaves a tensor that has a place where it is. "joined" is a view, which lies so if it is stored.
-    """
+def placed(x: Tensor, grid: Ints, edges: Sequence[Ints], minor: int = -1, primitive: Primitive = PLACE) -> Tensor:
+    """Along the axis `minor`, each cut moves up to the next whole line."""
     cuts = tuple(ints(ceil_div(each, LINE)) if axis == x.ndim + minor else each for axis, each in enumerate(edges))
-    return node(op, [x], x.shape, edges=cuts, minor=minor, **pinned(grid))
+    return emit(primitive, [x], Place(grid, cuts, minor))
 
 
 def in_rows(x: Tensor, tiles: Ints) -> Tensor:

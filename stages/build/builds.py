@@ -10,11 +10,12 @@ from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
 from ipuflow.compiler.memory.misfit import Misfit
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.compiler.plan.strategy import Strategy, strategies
-from ipuflow.graph.graph import Snapshot
-from ipuflow.graph.mistakes import GraphError
-from ipuflow.graph.nodes import DEFAULT_ENTRY
-from ipuflow.graph.rolling import rolled
+from ipuflow.ir.errors import GraphError
+from ipuflow.ir.nodes import DEFAULT_ENTRY
+from ipuflow.ir.primitives.host import INPUT, PRINT
+from ipuflow.ir.traced import TracedGraph
 from ipuflow.kernels.source import KernelSource
+from ipuflow.passes.sequence import run_passes
 from ipuflow.program import TileProgram
 from ipuflow.stages.build import resolve_program
 from ipuflow.stages.build.assemble import assemble, device_files
@@ -23,59 +24,76 @@ from ipuflow.stages.build.exchange import exchange
 from ipuflow.stages.build.kernels import kernels
 from ipuflow.stages.build.link import link
 from ipuflow.stages.build.lower import lower
+from ipuflow.stages.build.optimize import optimize
 from ipuflow.stages.build.package import package
 from ipuflow.stages.build.place import place
 from ipuflow.stages.build.resolve import resolve
 from ipuflow.stages.run.recording import with_profile
 from ipuflow.target.amp import Flags
-from ipuflow.tiles.flattening import flatten_blocks
 
 Stages: TypeAlias = dict[str, list[Artifact]]
 Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype
 
-BUILD_STAGES = ("assemble", "lower", "kernels", "place", "exchange", "resolve", "codegen", "link", "package")
+BUILD_STAGES = (
+    "assemble",
+    "optimize",
+    "lower",
+    "kernels",
+    "place",
+    "exchange",
+    "resolve",
+    "codegen",
+    "link",
+    "package",
+)
 _BATCH = 64  # tiles in one task
 
 
 class GraphBuild:
-    def __init__(self, snapshot: Snapshot, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
-        _check_pins(snapshot, tiles)
-        self.as_written = Given(snapshot.computation, "the graph")  # for the check, which so covers the rolling too
-        computation, origins = rolled(snapshot.computation)
-        snapshot = replace(snapshot, computation=computation, sources=tuple(snapshot.sources[each] for each in origins))
-        snapshot = flatten_blocks(snapshot)
-        self.snapshot, self.tiles, self.profiling = snapshot, tiles, profiling
-        self.replicate_inputs, self.sources = replicate_inputs, snapshot.sources
-        self.graph = Given(snapshot.computation, "the graph")
-        self.entries = tuple(snapshot.computation.entries)
-        self.prints = any(node.op == "print" for node in snapshot.computation.nodes)
-        inputs = snapshot.computation.named_in(DEFAULT_ENTRY, "input")
+    def __init__(self, traced: TracedGraph, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
+        _check_pins(traced, tiles)
+        self.traced = traced
+        self.tiles = tiles
+        self.replicate_inputs = replicate_inputs
+        self.profiling = profiling
+
+        computation = traced.computation
+        self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
+        self.optimized = optimize(self.as_written)
+        self.entries = tuple(computation.entries)
+        self.prints = any(node.primitive is PRINT for node in computation.nodes)
+        inputs = computation.named_in(DEFAULT_ENTRY, INPUT)
         self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
 
     def stages(self, until: str, flags: Flags) -> Stages:
         """Those of the first candidate that gets as far as `until`."""
         device = assemble(_includes(flags))
         candidates = [self._candidate(strategy, device, flags) for strategy in strategies(self.replicate_inputs)]
-        return {"assemble": [device]} | _first_accepted(candidates, until, self._complaint)
+        return {"assemble": [device], "optimize": [self.optimized]} | _first_accepted(
+            candidates, until, self._complaint
+        )
 
     def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
-        plan = lower(self.graph, self.tiles, strategy)
+        plan = lower(self.optimized, self.tiles, strategy)
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
-        programs = resolve(self.graph, plan, placement, rows, self.profiling)
-        compiled = _compiled(plan, self.snapshot.kernels, flags)
+        programs = resolve(self.optimized, plan, placement, rows, self.profiling)
+        compiled = _compiled(plan, self.traced.kernels, flags)
         stages = {"lower": [plan], "kernels": [compiled], "place": [placement], "exchange": [rows]}
-        return stages | _machine_code(programs, self.tiles, [device, compiled], placement, flags, self.sources[-1])
+        return stages | _machine_code(
+            programs, self.tiles, [device, compiled], placement, flags, self.traced.sources[-1]
+        )
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
         nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
-        error = nearest.error(self.snapshot.computation, self.sources, self.tiles)
-        return with_profile(error, nearest, self.snapshot, self.tiles)
+        lowered = replace(self.traced, computation=run_passes(self.traced.computation))
+        error = nearest.error(lowered.computation, lowered.sources, self.tiles)
+        return with_profile(error, nearest, lowered, self.tiles)
 
 
-def _check_pins(snapshot: Snapshot, tiles: int) -> None:
-    for node, source in zip(snapshot.computation.nodes, snapshot.sources, strict=True):
-        if (least := node.options.get("least_tiles", 0)) > tiles:
+def _check_pins(traced: TracedGraph, tiles: int) -> None:
+    for node, source in zip(traced.computation.nodes, traced.sources, strict=True):
+        if (least := node.least_tiles) > tiles:
             raise GraphError(
                 f"{source}: {node} needs {least:,} tiles as it is pinned, and the pipeline has {tiles:,}; "
                 f"pin it to fewer, or use tiles={least}"
@@ -86,7 +104,9 @@ class ProgramBuild:
     def __init__(self, program: TileProgram, profiling: Profiling) -> None:
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
-        self.kernels, self.entries, self.sources, self.prints = program._kernels, (DEFAULT_ENTRY,), (), False
+        self.kernels = program._kernels
+        self.entries = (DEFAULT_ENTRY,)
+        self.prints = False
         self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
         self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
 

@@ -4,7 +4,7 @@ from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.memory.misfit import Misfit
 from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.strategy import Strategy
-from ipuflow.graph.nodes import Computation
+from ipuflow.ir.nodes import Computation
 
 
 @building_stage(rejection=Misfit)

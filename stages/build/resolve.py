@@ -7,7 +7,7 @@ from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.exchange.rows import Rows
-from ipuflow.graph.nodes import Computation
+from ipuflow.ir.nodes import Computation
 
 
 @stage

@@ -2,9 +2,9 @@
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
-from ipuflow.graph.nodes import Computation
-from ipuflow.ops.check import Check, compare
-from ipuflow.ops.evaluate import References
+from ipuflow.ir.compare import Check, compare
+from ipuflow.ir.evaluate import References
+from ipuflow.ir.nodes import Computation
 from ipuflow.stages.run.functions import reporting
 from ipuflow.stages.run.load import Run
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
-from ipuflow.ops.check import Check
+from ipuflow.ir.compare import Check
 from ipuflow.stages.run.functions import FunctionError, line_of, reporting
 from ipuflow.stages.run.load import Run
 

@@ -13,7 +13,7 @@ from ipuflow.cache.executor import Executor
 from ipuflow.compiler.memory.place import place
 from ipuflow.compiler.plan.plan import Buffer, Compute, Entry, Exchange, HostTensor, Move, Plan, Repeat, Sharded
 from ipuflow.exchange.transfers import Transfers
-from ipuflow.graph.nodes import Computation, Node
+from ipuflow.ir.nodes import Computation, Node
 from ipuflow.stages.build import builds
 from ipuflow.target.chip import TILES
 from ipuflow.target.layout import Cuts, Layout
@@ -57,7 +57,7 @@ def timed(function):
 
 
 def build(plan, folder):
-    graph, given = Given(Computation((Node("test", ()),)), "the graph"), Given(plan, "the plan")
+    graph, given = Given(Computation((Node("test"),)), "the graph"), Given(plan, "the plan")
     placement = builds.place(given, "steps")
     programs = builds.resolve(graph, given, placement, builds.exchange(given, placement), "steps")
     stages = builds._machine_code(programs, TILES, [builds.assemble(builds._includes(()))], placement, (), "")

@@ -119,7 +119,7 @@ def leak(g, x):
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
-        (lambda g, x: g.repeat(0, lambda x: [x], [x]), "whole count from 1"),
+        (lambda g, x: g.repeat(0, lambda x: [x], [x]), "whole number from 1"),
         (lambda g, x: loop_of(g, x, lambda x: x), "must be a list of tensors"),
         (lambda g, x: loop_of(g, x, lambda x: [x, x]), "returns 2 tensors, and must return 1"),
         (lambda g, x: loop_of(g, x, lambda x: [x.T]), r"shape \(3, 4\), but .* shape \(4, 3\)"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ipuflow as ipu
-from ipuflow.ops.check import compare
+from ipuflow.ir.compare import compare
 
 HALF = np.zeros((3, 4), np.float16)
 
@@ -59,4 +59,4 @@ def test_a_mistake_is_reported_at_the_users_line(mistake, complaint):
 def test_the_check_holds_outputs_to_their_tolerance(error, passed):
     g, x = ipu.Graph(), np.linspace(1, 2, 50, dtype=np.float32)
     g.output("y", g.input("x", x.shape, x.dtype) + 1.0)
-    assert compare(g._snapshot().computation, {"x": x}, {"y": (x + 1) * np.float32(1 + error)}).passed is passed
+    assert compare(g.traced().computation, {"x": x}, {"y": (x + 1) * np.float32(1 + error)}).passed is passed

@@ -206,7 +206,8 @@ def test_mixed_dtypes(expression, dtype):
 
 def test_numpy_ufuncs_scalars_and_iterators_are_taken():
     def spelt(x):
-        g = x._graph
+        g = ipu.Graph()
+        g.builder = x.builder
         g.repeat(2, lambda: g.assert_true(np.float32(-9) < x), [])
         (total,) = g.repeat(len(x), lambda a, row: [a + row], {"first": +x[0]}.values(), iterated=[reversed(x)])
         return np.float32(2) * np.exp(np.abs(total)) + ipu.ops.sum(x, range(2))
@@ -223,7 +224,7 @@ def test_numpy_ufuncs_scalars_and_iterators_are_taken():
         lambda x: ops.pad(x, 10**30, "wrap"),
         lambda x: ops.max_pool2d(x, 10**10, 1, 10**10 // 2),
         lambda x: ops.conv2d(x, x, padding=10**10),
-        lambda x: ops.rotary_embedding(x._graph.input("wide", (10**11,), "float16"), x, x),
+        lambda x: ops.rotary_embedding(ops.broadcast_to(x[0, 0, 0, 0], (10**11,)), x, x),
     ],
 )
 def test_vast_sizes_are_refused_before_their_indices_are_made(function):

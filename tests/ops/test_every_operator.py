@@ -1,20 +1,21 @@
-"""Each operator's trial, on awkward shapes, against its own reference. A new operator needs nothing added here."""
+"""Each operator, on awkward shapes and in each of its dtypes, against NumPy."""
 
 import zlib
 
 import numpy as np
+import operator_cases
 import pytest
 from helpers import relative_rms
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
-from ipuflow.ops.definition import OPERATORS
+from ipuflow.ops import OPERATORS
 
 # The RMS errors that the manual promises.
 TOLERANCE = {"float16": 2e-3, "float32": 1e-5}
 # Around a line, six workers, a word of two halves, and the tiles.
 SHAPES = [(), (1,), (7,), (1473,), (17, 1), (5, 33), (37, 101), (3, 1, 16), (2, 7, 19), (2, 3, 1, 5, 6)]
-CASES = [(name, dtype) for name, each in OPERATORS.items() if each.reference for dtype in each.dtypes]
+CASES = [(name, dtype) for name in operator_cases.CASES for dtype in OPERATORS[name].dtypes]
 
 
 def draw(rng, shape, dtype):
@@ -50,11 +51,11 @@ def check(cases, tiles, computed):
         return ipu.ops.maximum(given, given) if computed else given
 
     for name, dtype, shape in cases:
-        operator, label = OPERATORS[name], f"{name} of {dtype}{list(shape)}"
-        arguments = operator.trial(draw(np.random.default_rng(zlib.crc32(label.encode())), shape, dtype))
-        g.output(label, operator.function(*converted(arguments, tensor)))
+        case, label = operator_cases.CASES[name], f"{name} of {dtype}{list(shape)}"
+        arguments = case.arguments(draw(np.random.default_rng(zlib.crc32(label.encode())), shape, dtype))
+        g.output(label, OPERATORS[name](*converted(arguments, tensor)))
         with np.errstate(all="ignore"):
-            expected[label] = np.asarray(operator.reference(*converted(arguments, wide)))
+            expected[label] = np.asarray(case.reference(*converted(arguments, wide)))
 
     result = ipu.Pipeline(g, inputs, tiles=tiles).run()
     for label, actual in result.outputs.items():

@@ -1,5 +1,7 @@
 """Profiles of programs that ran."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,7 +126,12 @@ def test_a_loop_may_outlast_the_counter(tmp_path):
     call, loop = timeline.calls["run"], pipeline.run().profile.loops.phase.max()
     later = call.times + (np.arange(call.times.shape[1]) > loop) * 5 * 2**32
     timeline.calls["run"] = Call(later, call.passes, True)
-    recording = of_run(pipeline._build.snapshot, timeline, lambda name: [each.compute() for each in stages[name]], [])
+    recording = of_run(
+        replace(pipeline._build.traced, computation=pipeline.optimized.compute()),
+        timeline,
+        lambda name: [each.compute() for each in stages[name]],
+        [],
+    )
     profile = ipu.Profile._of(recording)
     assert profile.cycles == pipeline.run().cycles + 5 * 2**32
     assert_same_after_saving(profile, tmp_path / "p.capnp")
@@ -214,7 +221,9 @@ def test_the_command_line_writes_profiles_as_far_as_it_got(project):
     project.write(
         "pipeline.py",
         """
-        import numpy as np
+        from dataclasses import replace
+
+import numpy as np
         import ipuflow as ipu
 
         def build(rows):

@@ -2,7 +2,7 @@ import numpy as np
 from helpers import normal
 
 import ipuflow as ipu
-from ipuflow.ops.definition import REFERENCES
+from ipuflow.ir.primitives.elementwise import ABS
 
 
 def test_the_first_wrong_operator_is_named_with_its_line_and_pass(monkeypatch):
@@ -16,7 +16,8 @@ def test_the_first_wrong_operator_is_named_with_its_line_and_pass(monkeypatch):
     g.output("y", g.repeat(6, body, [g.input("x", (3, 20), "float32") + 1])[0])
     pipeline = ipu.Pipeline(g, {"x": np.zeros((3, 20), np.float32)}, tiles=2)
     assert pipeline.checkpoints().passed
-    monkeypatch.setitem(REFERENCES, "abs", lambda x: np.minimum(x, 5))  # so the chip seems wrong once x reaches 8
+    # So the chip seems wrong once x reaches 8:
+    monkeypatch.setitem(vars(ABS), "reference", lambda options, x: np.minimum(x, 5))
     check = pipeline.checkpoints()
     assert check.passed is False
     assert f"test_checkpoints.py:{body.__code__.co_firstlineno + 2}: abs_0, in pass 3, differs" in check.reason

@@ -118,7 +118,7 @@ def test_an_edit_to_our_own_code_misses_in_the_stages_that_reach_it(checkout):
     assert ran(slower["stages"]) == {"codegen", "link", "package", "frames"} | RUN_STAGES
     assert slower["cycles"] > cycles
 
-    checkout.edit("ipuflow/sim/card/card.py", "patience = 1e-3", "patience = 0.002")
+    checkout.edit("ipuflow/sim/card/simulated.py", "patience = 1e-3", "patience = 0.002")
     assert ran(checkout.run()["stages"]).isdisjoint(BUILD_STAGES)
     assert statuses(checkout, "--set", "seed=5")["load"] == ("will run", "inputs changed")
 
@@ -136,7 +136,7 @@ EDITS = [
     ("pipeline.py", "tiles=70", "tiles=66"),
     ("pipeline.py", "(0, 16)", "(5, 300)"),
     ("pipeline.py", '"seed", 0', '"seed", 1'),
-    ("ipuflow/ops/elementwise.py", 'np.add, "a + b"', 'np.add, "-(-a - b)"'),
+    ("ipuflow/ir/primitives/elementwise.py", 'np.add, "a + b"', 'np.add, "-(-a - b)"'),
     ("ipuflow/device/kernel.inc", "FRAME_BYTES 32", "FRAME_BYTES 64"),
     ("ipuflow/device/runtime.S", "    br $m9\n", "    nop\n    br $m9\n"),
     ("ipuflow/compiler/plan/spread.py", "SMALLEST_SHARD = 16", "SMALLEST_SHARD = 128"),

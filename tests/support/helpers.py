@@ -12,7 +12,19 @@ import numpy as np
 import ipuflow as ipu
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD_STAGES = {"assemble", "lower", "kernels", "place", "exchange", "resolve", "codegen", "link", "package", "frames"}
+BUILD_STAGES = {
+    "assemble",
+    "optimize",
+    "lower",
+    "kernels",
+    "place",
+    "exchange",
+    "resolve",
+    "codegen",
+    "link",
+    "package",
+    "frames",
+}
 RUN_STAGES = {"load", "profile", "summary", "check"}
 
 SMALL_PIPELINE = """

@@ -9,7 +9,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from ipuflow.ops.evaluate import evaluate
+from ipuflow.ir.evaluate import evaluate
+from ipuflow.ir.primitives.host import INPUT
 
 
 class Builder:
@@ -145,8 +146,8 @@ def with_onnx_runtime(path, inputs):
 
 def with_numpy(graph, inputs):
     """What a graph means, with the chip's rounding. It tests the importer alone, at little cost."""
-    snapshot = graph._snapshot()
-    given = {name: inputs[name].astype(node.dtype) for name, node in snapshot.computation.named("input").items()}
+    snapshot = graph.traced()
+    given = {name: inputs[name].astype(node.dtype) for name, node in snapshot.computation.named(INPUT).items()}
     return {name: value.array for name, value in evaluate(snapshot.computation, snapshot.parameters | given).items()}
 
 

@@ -16,7 +16,7 @@ from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.place import place
 from ipuflow.compiler.plan.plan import Compute, Exchange, HostCopy, If, Repeat, While
 from ipuflow.formats.package_file import parse_package, write_package
-from ipuflow.graph.nodes import Computation, Node
+from ipuflow.ir.nodes import Computation, Node
 from ipuflow.stages.build.assemble import device_files
 from ipuflow.target import chip, memory
 
@@ -53,7 +53,7 @@ def build(plan, profiling="steps"):
     checks.check_plan(plan)
     placement = place(plan, profiling)
     checks.check_placement(plan, placement)
-    resolved = resolve(Computation((Node("test", ()),)), plan, placement, route(plan, placement), profiling)
+    resolved = resolve(Computation((Node("test"),)), plan, placement, route(plan, placement), profiling)
     checks.check_listings(resolved.listings)
     programs = [generate(resolved.listings[tile]) for tile in range(plan.tiles + 1)]
     images = list(map(link_tile, programs, libraries(programs, objects())))

@@ -41,7 +41,7 @@ class Traced:
         return self.graph.state(name, array.shape, array.dtype, array if kind == "state" else None)
 
     def __getattr__(self, name):
-        return getattr(ipu.ops if name in ipu.ops.__all__ else self.graph, name)
+        return getattr(ipu.ops if name in ipu.ops.OPERATORS else self.graph, name)
 
     def leaf(self, name):
         return self.tensors[name]

@@ -49,24 +49,6 @@ x = x_values
 {code}
 """,
 }
-# This adds operators, so it runs in a process of its own, before the compiler is imported.
-NEW_OPERATORS, THEIR_SETTING = (
-    "# A formula in the kernel language",
-    """
-import numpy as np
-import ipuflow as ipu
-from ipuflow.ops import sqrt, square, sum
-from ipuflow.ops.definition import operator
-from ipuflow.ops.formulas import unary
-Tensor, Axes = ipu.Tensor, int | None
-{code}
-g = ipu.Graph()
-x = g.input("x", (9, 20), "float16")
-g.output("softsign", softsign(x))
-g.output("norm", norm(x))
-assert ipu.Pipeline(g, {{"x": np.load("x.npy")}}, tiles=2).run().check.passed
-""",
-)
 
 
 def blocks(page):
@@ -110,11 +92,7 @@ def test_code(reader, monkeypatch, page):
     monkeypatch.setattr(pipeline, "_checked_tiles", lambda tiles: checked_tiles(2 if tiles is None else tiles))
     monkeypatch.chdir(reader.folder)
     parts = [code_of(PAGES[0])[0], "readme = pipeline"]
-    for code in code_of(page):
-        if code.startswith(NEW_OPERATORS):
-            reader.python(reader.write("operators.py", THEIR_SETTING.format(code=code)))
-        else:
-            parts.append(in_its_setting(code))
+    parts += map(in_its_setting, code_of(page))
     runpy.run_path(str(reader.write("examples.py", "\n".join(parts))), run_name="__main__")
 
 

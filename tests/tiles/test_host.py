@@ -88,7 +88,7 @@ def test_a_clock_times_its_region_and_no_other(tiles):
         (lambda g, x, rows: [g.send("s", x), g.send("s", x[0])], r"sends int32 of shape \(4, 6\) at .* and here"),
         (lambda g, x, rows: rows.read(7, 2), 'cannot read rows 7 to 8 of host buffer "rows", which has 8'),
         (lambda g, x, rows: rows.read(x, 2), "one int32 as its start"),
-        (lambda g, x, rows: rows.read(0, 0), "1 or more"),
+        (lambda g, x, rows: rows.read(0, 0), "at least 1"),
         (lambda g, x, rows: rows.write(0, x[0]), "cannot take rows that are int32 of shape"),
         (lambda g, x, rows: g.print(x, "x"), "label must be a line of printable text"),
         (lambda g, x, rows: g.assert_true(x), "needs a bool tensor"),

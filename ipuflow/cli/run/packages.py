@@ -17,7 +17,7 @@ from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.package import INITIALIZE, RUN, Package
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.stamps import STAMPS, Stamps
-from ipuflow.ops.check import Check
+from ipuflow.ir.compare import Check
 from ipuflow.session import devices
 from ipuflow.session.packing import Packer
 from ipuflow.session.session import Session, signatures

@@ -12,7 +12,7 @@ from ipuflow.cli.display import figures_text, print_table, show
 from ipuflow.cli.progress import showing_progress
 from ipuflow.cli.run.results import ResultFiles
 from ipuflow.cli.run.script import Job, Script, ScriptError
-from ipuflow.ops.check import Check
+from ipuflow.ir.compare import Check
 from ipuflow.session import devices
 from ipuflow.stages.pipeline import Pipeline
 

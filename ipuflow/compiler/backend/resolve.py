@@ -30,7 +30,9 @@ from ipuflow.compiler.plan.stamps import NO_STAMPS, Profiling, stamp_layout
 from ipuflow.compiler.plan.timeouts import cycle_allowance
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
-from ipuflow.graph.nodes import Computation
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target.dtypes import SHORT_NAMES
 from ipuflow.target.isa.registers import SupervisorCsr
 
@@ -40,7 +42,7 @@ def resolve(
 ) -> Resolved:
     """The computation only lends its names, to profiles and to reports of faults."""
     resolver = _Resolver(plan, placement, rows)
-    resolver.start_up(takes_seed=any(node.op in ("uniform", "normal", "map") for node in computation.nodes))
+    resolver.start_up(takes_seed=any(node.has(Trait.RANDOM) or node.primitive is MAP for node in computation.nodes))
     for entry in plan.entries:
         resolver.entry(entry, profiling)
     buffers = tuple(formats.HostBuffer(each.name, SHORT_NAMES[each.dtype], each.shape) for each in plan.host_buffers)

@@ -20,7 +20,7 @@ from ipuflow.compiler.plan.plan import (
 )
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats.profile import Step
-from ipuflow.graph.nodes import Computation
+from ipuflow.ir.nodes import Computation
 
 _KINDS = {Compute: "compute", Exchange: "exchange", HostCopy: "host", Repeat: "repeat", While: "while", If: "if"}
 

@@ -11,8 +11,10 @@ from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.fusion import Group
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, scalar_type, vector_type
 from ipuflow.compiler.plan.plan import Sharded
-from ipuflow.graph.nodes import Node
-from ipuflow.ops.formulas import FORMULAS
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.creation import CONSTANT, IOTA
+from ipuflow.ir.primitives.elementwise import BROADCAST_TO, CAST
 from ipuflow.target.layout import LINE, Layout
 
 
@@ -73,7 +75,7 @@ class Expression:
         for name, value in zip(self._leaves, operands, strict=True):
             walk.array(name, value)
         rank = len(walk.layout.shape)
-        self._axes = sorted({rank + node.options["axis"] for node in self.members if _counts(node)})
+        self._axes = sorted({rank + node.options.axis for node in self.members if _counts(node)})
         for axis in self._axes:
             walk.count(axis)
 
@@ -88,17 +90,18 @@ class Expression:
         walk.kernel.helpers.append("\n".join([*lines, f"    return {names[group.result]}"]))
 
     def _value(self, node: Node, nodes: Sequence[Node], arguments: list[str]) -> str:
-        if node.op == "constant":
-            return literal(node.options["value"], node.dtype)
-        if node.op == "iota":
-            return f"axis{len(self._walk.layout.shape) + node.options['axis']}" if _counts(node) else "int32(0)"
-        if node.op in fusion.RANDOM:
+        if node.primitive is CONSTANT:
+            return literal(node.options.value, node.dtype)
+        if node.primitive is IOTA:
+            return f"axis{len(self._walk.layout.shape) + node.options.axis}" if _counts(node) else "int32(0)"
+        if node.has(Trait.RANDOM):
             return f"{node.op}({vector_type(node.dtype, self._walk.lanes)})"
         dtype = nodes[node.inputs[-1]].dtype
+        assert node.primitive.formula is not None
         heading = f"def {node.op}_{dtype}({', '.join('abc'[: len(arguments)])}):"
-        self._walk.kernel.helpers.append("\n    ".join([heading, *FORMULAS[node.op].body(dtype)]))
+        self._walk.kernel.helpers.append("\n    ".join([heading, *node.primitive.formula.body(dtype)]))
         call = f"{node.op}_{dtype}({', '.join(arguments)})"
-        return f"{node.dtype}({call})" if node.dtype != "bool" else f"{call} != 0" if node.op == "cast" else call
+        return f"{node.dtype}({call})" if node.dtype != "bool" else f"{call} != 0" if node.primitive is CAST else call
 
     def at(self, indices: Mapping[str, str]) -> str:
         loads = (f"{name}[{indices[name]}]" for name in self._leaves)
@@ -107,7 +110,7 @@ class Expression:
     @property
     def name(self) -> str:
         """For the kernel, as profiles show it."""
-        working = [node.op for node in self.members if node.op not in ("constant", "cast", "broadcast_to")]
+        working = [node.op for node in self.members if node.primitive not in (CONSTANT, CAST, BROADCAST_TO)]
         return "_".join(list(dict.fromkeys(working or [node.op for node in self.members[-1:]]))[-3:])
 
     @property
@@ -118,9 +121,11 @@ class Expression:
 
     @property
     def flops(self) -> int:
-        operations = sum(node.op in FORMULAS and node.op not in ("cast", "broadcast_to") for node in self.members)
+        operations = sum(
+            node.has(Trait.ELEMENTWISE) and node.primitive not in (CAST, BROADCAST_TO) for node in self.members
+        )
         return operations * math.prod(self._walk.layout.shape)
 
 
 def _counts(node: Node) -> bool:
-    return node.op == "iota" and node.options["size"] > 1
+    return node.primitive is IOTA and node.options.size > 1

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from ipuflow.compiler.plan.plan import MAX_ARGUMENTS
-from ipuflow.graph.nodes import Computation, Node
-from ipuflow.ops.formulas import FORMULAS
-from ipuflow.ops.reductions import REDUCTIONS
+from ipuflow.ir.nodes import Computation, Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.creation import CONSTANT, IOTA
 
-RANDOM = ("uniform", "normal")
-_FREE = ("constant", "iota")  # these are written into every kernel that reads them
+_FREE = (CONSTANT, IOTA)  # these are written into every kernel that reads them
 
 _MAX_LEAVES = MAX_ARGUMENTS - 2  # the others are the result, and a table of numbers
 _MAX_MEMBERS = 64
@@ -26,12 +25,14 @@ class Group:
 
 
 def is_elementwise(node: Node) -> bool:
-    return node.op in FORMULAS or node.op in (*RANDOM, *_FREE)
+    return node.has(Trait.ELEMENTWISE | Trait.GENERATED)
 
 
 def cycles(node: Node) -> int:
     """For two elements."""
-    return FORMULAS[node.op].cycles if node.op in FORMULAS else _RANDOM_CYCLES * (node.op in RANDOM)
+    if formula := node.primitive.formula:
+        return formula.cycles
+    return _RANDOM_CYCLES if node.has(Trait.RANDOM) else 0
 
 
 def fuse(computation: Computation) -> dict[int, Group]:
@@ -42,25 +43,25 @@ def fuse(computation: Computation) -> dict[int, Group]:
     computed_in: dict[int, set[int]] = {}
 
     def include(group: Group, index: int) -> None:
-        free = [each for each in nodes[index].inputs if nodes[each].op in _FREE]
+        free = [each for each in nodes[index].inputs if nodes[each].primitive in _FREE]
         group.members = sorted({*group.members, index, *free})
         group.leaves = sorted({*group.leaves, *nodes[index].inputs} - {*group.members})
 
     def has_room(group: Group, index: int) -> bool:
-        added = {each for each in nodes[index].inputs if nodes[each].op not in _FREE}
+        added = {each for each in nodes[index].inputs if nodes[each].primitive not in _FREE}
         is_repeated = nodes[index].shape != nodes[group.result].shape and cycles(nodes[index]) > _CHEAP
         fits = len({*group.leaves, *added}) - 1 <= _MAX_LEAVES and len(group.members) < _MAX_MEMBERS
         return fits and not is_repeated
 
     for index, node in reversed(list(enumerate(nodes))):
-        if node.op in REDUCTIONS:
+        if node.has(Trait.REDUCTION):
             groups[index], computed_in[index] = Group(node.inputs[0], [], [node.inputs[0]]), {index}
         elif is_elementwise(node):
             readers = consumers[index]
             hosts = {root for each in readers for root in computed_in.get(each, ())}
             if (
-                node.op not in _FREE
-                and all(each in computed_in and nodes[each].scope == node.scope for each in readers)
+                node.primitive not in _FREE
+                and all(each in computed_in and nodes[each].region == node.region for each in readers)
                 and (len(hosts) == 1 or is_cheap[index])
                 and all(has_room(groups[root], index) for root in hosts)
             ):
@@ -82,5 +83,5 @@ def _cheap_to_repeat(computation: Computation) -> list[bool]:
             if computation.nodes[each].shape == node.shape
             and (costs[each] <= _CHEAP or len(computation.consumers[each]) == 1)
         )
-        costs.append(cycles(node) + (sum(repeated) if node.op in FORMULAS else 0))
+        costs.append(cycles(node) + (sum(repeated) if node.has(Trait.ELEMENTWISE) else 0))
     return [cost <= _CHEAP for cost in costs]

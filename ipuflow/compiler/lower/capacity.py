@@ -3,17 +3,21 @@
 from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.misfit import Consumer, Misfit, RejectedError
-from ipuflow.graph.nodes import Computation
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import STATE
+from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
 
 _MOST_UNSTORED = 64  # times the tiles' memory, that a value may have which exists only inside a kernel
-_ALIASES = (*VIEWS, "read", "iterated", "place")
+_ALIASES = Trait.VIEW | Trait.CARRIER | Trait.PINNED
 
 
 def require_room(computation: Computation, tiles: int) -> None:
     nodes, available, groups = computation.nodes, tiles * len(runtime.DATA), fusion.fuse(computation)
     kept = {
-        index for index, node in enumerate(nodes) if node.op == "parameter" or (node.op == "state" and not node.inputs)
+        index
+        for index, node in enumerate(nodes)
+        if node.primitive is PARAMETER or (node.primitive is STATE and not node.inputs)
     }
 
     def size(indices: set[int]) -> int:
@@ -22,11 +26,13 @@ def require_room(computation: Computation, tiles: int) -> None:
     # What must be there at once. Most results could be in the memory of an operand, even of a state.
     alone, beside_kept = [], []
     for scope in computation.entries.values():
-        beside_kept.append({index for index in computation.children[scope] if nodes[index].op == "input"})
-        alone.append({nodes[index].inputs[0] for index in computation.children[scope] if nodes[index].op == "output"})
+        beside_kept.append({index for index in computation.children[scope] if nodes[index].primitive is INPUT})
+        alone.append(
+            {nodes[index].inputs[0] for index in computation.children[scope] if nodes[index].primitive is OUTPUT}
+        )
     for index, node in enumerate(nodes):
-        if node.op in ("matmul", "attention"):
-            beside_kept.append({index, *(each for each in node.inputs if nodes[each].op not in _ALIASES)} - kept)
+        if node.has(Trait.PRODUCT):
+            beside_kept.append({index, *(each for each in node.inputs if not nodes[each].has(_ALIASES))} - kept)
         elif (
             not fusion.is_elementwise(node)
             or (index in groups and node.inputs)

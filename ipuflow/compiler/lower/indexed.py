@@ -18,7 +18,11 @@ from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.plan.plan import UNIT, Sharded
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node, Shape
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.indexing import SCATTER_ADD, TAKE
+from ipuflow.ir.primitives.products import MATMUL
+from ipuflow.ir.primitives.views import TRANSPOSE
+from ipuflow.ir.types import Shape
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE, Cuts, Layout, at_rank, axis_at_rank, in_lines
 
@@ -28,7 +32,7 @@ _LEVEL_COST = 100  # of summing the parts' results, in lines moved
 
 
 def _axis(node: Node) -> int:
-    return axis_at_rank(node.shape, node.options["axis"])
+    return axis_at_rank(node.shape, node.options.axis)
 
 
 def _table_layout(values: Values, index: int, axis: int, count: int) -> Layout:
@@ -37,8 +41,8 @@ def _table_layout(values: Values, index: int, axis: int, count: int) -> Layout:
         return (subdivide(layout) if layout.copies > 1 else layout).without_empty_boxes()
     shape, tiles = at_rank(values.nodes[index].shape), values.builder.tiles
     minor = values.minor_of(index) or -1
-    readers = {values.nodes[each].op for each in values.computation.consumers[index]}
-    if readers & {"matmul", "transpose"} and len(shape) == 2 and axis == 0 and count * shape[1] <= LINE * _LARGE_SHARD:
+    readers = {values.nodes[each].primitive for each in values.computation.consumers[index]}
+    if readers & {MATMUL, TRANSPOSE} and len(shape) == 2 and axis == 0 and count * shape[1] <= LINE * _LARGE_SHARD:
         # An embedding that is also a product's weights: whole rows, in the sixteens that the matrix unit takes.
         strips = ceil_div(shape[0], LINE)
         parts = ceil_div(strips, ceil_div(strips, tiles))
@@ -133,7 +137,7 @@ def lower_take(values: Values, node: Node) -> Sharded:
     partial = builder.allocate("result", _entries(layout, axis, at_rank(node.shape), strips), node.dtype)
 
     kernel, size = KernelWriter(builder, layout), layout.shape[axis]
-    if node.op == "take":
+    if node.primitive is TAKE:
         position = f"min(max({_wrapped(size)}, 0), {size - 1})"
     else:
         position = _following(size, count, kernel.scalar(np.resize(strips.starts * LINE, len(kernel.tiles))))
@@ -184,7 +188,7 @@ def _write_take(
 def lower_scatter(values: Values, node: Node) -> Sharded:
     """scatter_add and dynamic_update. Many updates are taken in turns, since each tile must see them all."""
     builder, axis, target_node = values.builder, _axis(node), node.inputs[0]
-    positions_node, updates_node = node.inputs[1:] if node.op == "scatter_add" else node.inputs[:0:-1]
+    positions_node, updates_node = node.inputs[1:] if node.primitive is SCATTER_ADD else node.inputs[:0:-1]
     shape = at_rank(values.nodes[updates_node].shape)
     count, layout = shape[axis], _table_layout(values, target_node, axis, shape[axis])
     result = replace(builder.copied("result", values.fetch([(target_node, layout)])[0]), zero_padded=False)
@@ -202,7 +206,7 @@ def lower_scatter(values: Values, node: Node) -> Sharded:
             updates, positions = values.fetch(wanted)
         else:
             updates, positions = redistribute(builder, [(values.home(index), each) for index, each in wanted])
-        adds, size = node.op == "scatter_add", layout.shape[axis]
+        adds, size = node.primitive is SCATTER_ADD, layout.shape[axis]
         position = _wrapped(size) if adds else _following(size, count, first)
         _write_scatter(KernelWriter(builder, layout), adds, result, updates, positions, axis, stop - first, position)
     return result

@@ -21,16 +21,21 @@ from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.compiler.products.attention import lower_attention
 from ipuflow.compiler.products.matmul import lower_matmul
 from ipuflow.compiler.values import Values
-from ipuflow.graph.listing import check_graph
-from ipuflow.graph.nodes import EVERYWHERE, Computation, Node
-from ipuflow.ops.movement import VIEWS
-from ipuflow.ops.reductions import REDUCTIONS
+from ipuflow.ir.nodes import ROOT, Computation, Node
+from ipuflow.ir.primitive import Primitive, Trait
+from ipuflow.ir.primitives import PRIMITIVES
+from ipuflow.ir.primitives.control import ENTRY, IF, ITERATED, READ, REPEAT, STATE, TEST, VARIABLE, WHILE
+from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
+from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE, SCATTER_ADD, TAKE, TALLY
+from ipuflow.ir.primitives.products import ATTENTION, MATMUL
+from ipuflow.ir.primitives.reductions import CUMSUM
+from ipuflow.ir.verify import verify
 from ipuflow.target.layout import Layout, at_rank
 
 
 def lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
     """One candidate. Whether it fits is only certain once it has been placed and linked."""
-    check_graph(computation)
+    verify(computation)
     try:
         require_room(computation, tiles)
         return _lower(computation, tiles, strategy)
@@ -42,21 +47,21 @@ def _lower(computation: Computation, tiles: int, strategy: Strategy) -> Plan:
     builder = Builder(tiles, strategy.is_roomy)
     values = Values(computation, builder, strategy)
 
-    def named(scope: int, op: str) -> list[int]:
-        return [index for index in computation.children[scope] if computation.nodes[index].op == op]
+    def named(scope: int, primitive: Primitive) -> list[int]:
+        return [index for index in computation.children[scope] if computation.nodes[index].primitive is primitive]
 
     def host_tensor(index: int, value: Sharded | None = None) -> HostTensor:
         return HostTensor(computation.nodes[index].name, computation.nodes[index].shape, value or values.home(index))
 
-    _lower_nodes(values, computation.children[EVERYWHERE])
+    _lower_nodes(values, computation.children[ROOT])
     entries = []
     for name, scope in computation.entries.items():
         with builder.block(scope, is_loop=False) as steps:
             results = _lower_nodes(values, computation.children[scope])
-        outputs = tuple(map(host_tensor, named(scope, "output"), results))
-        inputs = tuple(map(host_tensor, named(scope, "input")))
+        outputs = tuple(map(host_tensor, named(scope, OUTPUT), results))
+        inputs = tuple(map(host_tensor, named(scope, INPUT)))
         entries.append(Entry(name, inputs, share_phases(steps, builder, computation.nodes), outputs))
-    parameters = tuple(map(host_tensor, named(EVERYWHERE, "parameter")))
+    parameters = tuple(map(host_tensor, named(ROOT, PARAMETER)))
     plan = Plan(
         tiles,
         tuple(builder.buffers),
@@ -75,35 +80,25 @@ def _lower_nodes(values: Values, indices: list[int]) -> list[Sharded]:
     builder, assignments, outputs = values.builder, [], []
     for index in indices:
         builder.node, node = index, values.nodes[index]
-        if node.op == "assign":
+        if node.has(Trait.ASSIGNMENT):
             assignments.append(index)
-        elif node.op == "output":
+        elif node.primitive is OUTPUT:
             outputs.append(host.for_host(values, node.inputs[0]))
         elif index in values.groups or not fusion.is_elementwise(node):
-            rule = lower_map if fusion.is_elementwise(node) else _RULES[node.op]
+            rule = lower_map if fusion.is_elementwise(node) else _RULES[node.primitive]
             if value := rule(values, node):
                 values.placed[index] = value
     return variables.assign(values, assignments, outputs)
 
 
-def _body(values: Values) -> list[int]:
-    """The nodes of the current region. A branch's variables are declared after it, and are needed in it."""
-    index = values.builder.node
-    for each in values.computation.children[index]:
-        variable = values.nodes[each].inputs[0] if values.nodes[each].op == "assign" else index
-        if variable > index:
-            _lower_nodes(values, [variable])
-    return values.computation.children[index]
-
-
 def _lower_repeat(values: Values, node: Node) -> None:
-    with values.builder.repeat(node.options["count"], scope=values.builder.node):
-        _lower_nodes(values, _body(values))
+    with values.builder.repeat(node.options.count, scope=values.builder.node):
+        _lower_nodes(values, values.computation.children[values.builder.node])
 
 
 def _lower_while(values: Values, node: Node) -> None:
-    builder, index, children = values.builder, values.builder.node, _body(values)
-    test = next(place for place, each in enumerate(children) if values.nodes[each].op == "test")
+    builder, index, children = values.builder, values.builder.node, values.computation.children[values.builder.node]
+    test = next(place for place, each in enumerate(children) if values.nodes[each].primitive is TEST)
     with builder.block(index, is_loop=True) as steps:
         _lower_nodes(values, children[:test])
         predicate, split = _predicate(values, children[test]), len(steps)
@@ -112,11 +107,11 @@ def _lower_while(values: Values, node: Node) -> None:
 
 
 def _lower_if(values: Values, node: Node) -> None:
-    builder, index, children = values.builder, values.builder.node, _body(values)
+    builder, index, children = values.builder, values.builder.node, values.computation.children[values.builder.node]
     predicate = _predicate(values, index)
     with builder.block(index, is_loop=False) as steps:
         _lower_nodes(values, children)
-    builder.steps.append(If(index, predicate, *((tuple(steps), ()) if node.options["when"] else ((), tuple(steps)))))
+    builder.steps.append(If(index, predicate, *((tuple(steps), ()) if node.options.when else ((), tuple(steps)))))
 
 
 def _predicate(values: Values, reader: int) -> Word:
@@ -129,26 +124,26 @@ def _predicate(values: Values, reader: int) -> Word:
 
 
 # A rule gives its node's value, or leaves that until a consumer has chosen a layout.
-_RULES: dict[str, Callable[[Values, Node], Sharded | None]] = {
-    **dict.fromkeys(REDUCTIONS, lower_reduction),
-    **dict.fromkeys(VIEWS, lower_view),
+_RULES: dict[Primitive, Callable[[Values, Node], Sharded | None]] = {
+    **{primitive: lower_reduction for primitive in PRIMITIVES.values() if Trait.REDUCTION in primitive.traits},
+    **{primitive: lower_view for primitive in PRIMITIVES.values() if Trait.VIEW in primitive.traits},
     **TILED_RULES,
-    "cumsum": lower_cumsum,
-    "take": lower_take,
-    "dynamic_slice": lower_take,
-    "scatter_add": lower_scatter,
-    "dynamic_update": lower_scatter,
-    "tally": lower_tally,
-    "matmul": lower_matmul,
-    "attention": lower_attention,
-    "input": variables.lower_from_host,
-    "parameter": variables.lower_from_host,
-    "state": variables.lower_state,
-    "variable": variables.lower_variable,
-    "read": variables.lower_read,
-    "iterated": variables.lower_iterated,
-    "entry": lambda values, node: None,
-    "repeat": _lower_repeat,
-    "while": _lower_while,
-    "if": _lower_if,
+    CUMSUM: lower_cumsum,
+    TAKE: lower_take,
+    DYNAMIC_SLICE: lower_take,
+    SCATTER_ADD: lower_scatter,
+    DYNAMIC_UPDATE: lower_scatter,
+    TALLY: lower_tally,
+    MATMUL: lower_matmul,
+    ATTENTION: lower_attention,
+    INPUT: variables.lower_from_host,
+    PARAMETER: variables.lower_from_host,
+    STATE: variables.lower_state,
+    VARIABLE: variables.lower_variable,
+    READ: variables.lower_read,
+    ITERATED: variables.lower_iterated,
+    ENTRY: lambda values, node: None,
+    REPEAT: _lower_repeat,
+    WHILE: _lower_while,
+    IF: _lower_if,
 }

@@ -10,9 +10,11 @@ from ipuflow.compiler.builder import CALL_CYCLES, Builder, Loop
 from ipuflow.compiler.lower.placing import brought
 from ipuflow.compiler.plan.plan import UNIT, Compute, Sharded
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.control import RESULT
+from ipuflow.ir.primitives.tiles import PLACE, KernelArgument
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.target.layout import LINE, Cuts, Layout
-from ipuflow.tiles.mapping import Argument
 
 _CYCLES_AN_ELEMENT = 100  # a guess that only decides how long the host waits
 _SMALLEST_APART = 2048  # bytes. A kernel cannot gain from separate memory elements with less
@@ -20,7 +22,7 @@ _PEAKS = {"float32": 4, "float16": 8}  # FLOP a cycle, without the matrix unit
 
 
 def lower_map(values: Values, node: Node) -> None:
-    builder, index, arguments = values.builder, values.builder.node, node.options["arguments"]
+    builder, index, arguments = values.builder, values.builder.node, node.options.arguments
     tiles, rows = _tiles_and_rows(values, node)
     arrays = [each for each in arguments if each.access]
     layouts, inputs = [_layout(each, tiles, rows) for each in arrays], iter(node.inputs)
@@ -28,12 +30,12 @@ def lower_map(values: Values, node: Node) -> None:
         None if a.access == "Out" else brought(values, next(inputs), b) for a, b in zip(arrays, layouts, strict=True)
     ]
     blocks = [_block(builder, *each) for each in zip(arrays, layouts, given, strict=True)]
-    _keep_apart(builder, blocks, node.options["apart"])
+    _keep_apart(builder, blocks, node.options.apart)
     _call(builder, node, tiles, rows, blocks)
 
     written = [block for block, each in zip(blocks, arrays, strict=True) if each.is_written]
     for result in values.computation.consumers[index]:
-        values.placed[result] = _turned(builder, written[values.nodes[result].options["position"]], to_rows=False)
+        values.placed[result] = _turned(builder, written[values.nodes[result].options.position], to_rows=False)
 
 
 def lower_result(values: Values, node: Node) -> None:
@@ -42,7 +44,7 @@ def lower_result(values: Values, node: Node) -> None:
 
 def _tiles_and_rows(values: Values, node: Node) -> tuple[Ints, Cuts]:
     """Those that were asked for; or else where an operand's rows lie already; or else the first tiles."""
-    count, grid = len(node.options["choice"]), node.options["grid"]
+    count, grid = len(node.options.choice), node.options.grid
     if grid is None:
         lying = (_where_rows_lie(values, each) for each in node.inputs if values.nodes[each].shape[0] == count)
         for layout in filter(None, lying):
@@ -54,23 +56,23 @@ def _tiles_and_rows(values: Values, node: Node) -> tuple[Ints, Cuts]:
 def _where_rows_lie(values: Values, index: int) -> Layout | None:
     """Only what the user has put somewhere counts, so that the compiler's own choices never gather rows on a tile."""
     node = values.nodes[index]
-    if node.op == "reshape" and not values.found(index):
+    if node.primitive is RESHAPE and not values.found(index):
         index = node.inputs[0]
     if not (value := values.found(index)) or value.layout.shape[0] != node.shape[0]:
         return None
     layout = value.layout.without_empty_boxes()
     if layout.tiles.size != len(layout.tiles) or layout.order[0] == 0:
         return None
-    is_pinned = values.nodes[values.origin(index)].op in ("place", "result")
+    is_pinned = values.nodes[values.origin(index)].primitive in (PLACE, RESULT)
     return layout if is_pinned or layout.block[0] == 1 else None
 
 
-def _layout(argument: Argument, tiles: Ints, rows: Cuts) -> Layout:
+def _layout(argument: KernelArgument, tiles: Ints, rows: Cuts) -> Layout:
     is_shared = argument.matrix[0] < rows.stops[-1]
     return Layout.over(tiles, argument.matrix, -1, [None if is_shared else (0, rows), None])
 
 
-def _block(builder: Builder, argument: Argument, layout: Layout, given: Sharded | None) -> Sharded:
+def _block(builder: Builder, argument: KernelArgument, layout: Layout, given: Sharded | None) -> Sharded:
     """What the kernel is given. It has the layout's size, but whole rows come one after another."""
     if given is None:
         return builder.allocate("result", layout, argument.dtype)
@@ -103,23 +105,23 @@ def _keep_apart(builder: Builder, blocks: list[Sharded], is_required: bool) -> N
 
 def _call(builder: Builder, node: Node, tiles: Ints, rows: Cuts, blocks: list[Sharded]) -> None:
     """One step for each kernel. Nothing makes tiles wait between such steps, so they all run at once."""
-    arguments: tuple[Argument, ...] = node.options["arguments"]
+    arguments: tuple[KernelArgument, ...] = node.options.arguments
     owner, within = expand(rows.sizes)
     offsets = [within * each.layout.block[1] * each.line_bytes * (each.layout.block[0] > 1) for each in blocks]
     scalars = [np.broadcast_to(_words(each), len(owner)) for each in arguments if not each.access]
     positions = tuple(sorted(range(len(arguments)), key=lambda position: not arguments[position].access))
-    cycles = node.options["cycles"] or _CYCLES_AN_ELEMENT * LINE * max(each.layout.block[1] for each in blocks)
+    cycles = node.options.cycles or _CYCLES_AN_ELEMENT * LINE * max(each.layout.block[1] for each in blocks)
     peak = max(_PEAKS.get(each.dtype, 0) for each in blocks)
 
-    for number, symbol in enumerate(node.options["kernels"]):
-        calls = np.flatnonzero(node.options["choice"] == number)
+    for number, symbol in enumerate(node.options.kernels):
+        calls = np.flatnonzero(node.options.choice == number)
         builder.call(
             symbol,
             tiles[owner[calls]],
             [(block, offset[calls]) for block, offset in zip(blocks, offsets, strict=True)],
             *(each[calls] for each in scalars),
             cycles=(CALL_CYCLES + cycles) * rows.block,
-            flops=ceil_div(node.options["flops"] * len(calls), len(owner)),
+            flops=ceil_div(node.options.flops * len(calls), len(owner)),
             peak=peak,
         )
         step = builder.steps[-1]
@@ -127,6 +129,6 @@ def _call(builder: Builder, node: Node, tiles: Ints, rows: Cuts, blocks: list[Sh
         builder.steps[-1] = replace(step, positions=positions)
 
 
-def _words(scalar: Argument) -> Ints:
+def _words(scalar: KernelArgument) -> Ints:
     assert scalar.values is not None
     return ints(scalar.values.view(f"u{scalar.values.itemsize}"))

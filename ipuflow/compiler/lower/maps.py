@@ -9,7 +9,8 @@ from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
 from ipuflow.target.layout import Layout, at_rank
 
 _EXCHANGE_LINES = 64  # that a kernel gets through in about the time of a phase
@@ -32,7 +33,7 @@ def anchor(values: Values, group: Group) -> Layout | None:
     full = (leaf for leaf in group.leaves if at_rank(values.nodes[leaf].shape, len(shape)) == shape)
     layouts = [layout.with_rank(len(shape)) for layout in map(values.layout_of, full) if layout]
     # Copies of a small tensor are worth keeping in step, since that saves sending the result to them.
-    is_random = any(values.nodes[each].op in fusion.RANDOM for each in group.members)
+    is_random = any(values.nodes[each].has(Trait.RANDOM) for each in group.members)
     layouts = [
         subdivide(each) if each.copies > 1 and (is_random or each.lines > SMALLEST_SHARD) else each for each in layouts
     ]

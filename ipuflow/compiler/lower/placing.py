@@ -7,8 +7,9 @@ from ipuflow.compiler.move.gather import gather
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.target.layout import Cuts, Layout, at_rank, in_lines
 
 
@@ -26,13 +27,13 @@ def lower_joined(values: Values, node: Node) -> None:
 
 
 def _layout(node: Node) -> Layout:
-    grid, shape = node.options["grid"], at_rank(node.shape)
-    if node.options["edges"] is None:
+    grid, shape = node.options.grid, at_rank(node.shape)
+    if node.options.edges is None:
         layout = spread(shape, len(grid), smallest=1)
         return replace(layout, tiles=grid[layout.tiles]).without_empty_boxes()
-    minor, first = node.options["minor"], len(shape) - len(node.shape)
+    minor, first = node.options.minor, len(shape) - len(node.shape)
     cuts = [Cuts.whole(size) for size in in_lines(shape, minor)]
-    cuts[first : first + grid.ndim] = [Cuts.of(each[:-1], each[1:]) for each in node.options["edges"]]
+    cuts[first : first + grid.ndim] = [Cuts.of(each[:-1], each[1:]) for each in node.options.edges]
     return Layout(
         shape, minor, tuple(cuts), grid.reshape(*(len(each.starts) for each in cuts), 1)
     ).without_empty_boxes()
@@ -41,7 +42,7 @@ def _layout(node: Node) -> Layout:
 def brought(values: Values, index: int, layout: Layout) -> Sharded:
     """A node's value in just this layout. Of a view, only the words that each tile wants are moved."""
     if layout.copies == 1 and not values.found(index) and _moves_data(values, values.origin(index)):
-        with values.builder.aside(index, values.nodes[index].scope):
+        with values.builder.aside(index, values.nodes[index].region):
             values.placed[index] = _gathered(values, index, layout)
     return values.fetch([(index, layout)])[0]
 
@@ -54,6 +55,6 @@ def _gathered(values: Values, index: int, layout: Layout) -> Sharded:
 def _moves_data(values: Values, index: int) -> bool:
     """The host can reshape what it sends on its way."""
     node = values.nodes[index]
-    if node.op == "reshape" and values.nodes[source := node.inputs[0]].from_host:
+    if node.primitive is RESHAPE and values.nodes[source := node.inputs[0]].has(Trait.FROM_HOST):
         return values.computation.consumers[source] != [index]
-    return node.op in VIEWS
+    return node.has(Trait.VIEW)

@@ -17,7 +17,7 @@ from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import cut_up, share_out, spread, subdivide
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE, Cuts, Layout, axis_at_rank
 
@@ -29,7 +29,7 @@ _ITSELF = Group(0, [], [0])
 
 def lower_reduction(values: Values, node: Node) -> Sharded:
     builder, group = values.builder, values.groups[values.builder.node]
-    axes = tuple(axis_at_rank(node.shape, axis) for axis in node.options["axis"])
+    axes = tuple(axis_at_rank(node.shape, axis) for axis in node.options.axes)
     layout = layout_for(values, group)
     longest = int(np.argmax(layout.shape))
     is_sparse = layout.order[0] in axes and layout.shape[layout.minor] <= LINE and layout.lines > _SMALL_SHARD
@@ -153,7 +153,7 @@ def _write_reduction(
 
 def lower_cumsum(values: Values, node: Node) -> Sharded:
     builder, (source,) = values.builder, node.inputs
-    axis = axis_at_rank(node.shape, node.options["axis"])
+    axis = axis_at_rank(node.shape, node.options.axis)
     layout = layout_for(values, Group(source, [], [source]), whole=[axis])
     if _parts(layout, [axis]) > 1:
         layout = spread(layout.shape, builder.tiles, minor=layout.minor, whole=[axis])

@@ -11,8 +11,10 @@ from ipuflow.compiler.lower.reduce import reduced
 from ipuflow.compiler.plan.plan import Exchange, Move, Sharded
 from ipuflow.compiler.values import Values
 from ipuflow.exchange.transfers import Transfers
-from ipuflow.graph.nodes import Node
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.creation import CONSTANT, IOTA
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.target.layout import Cuts, Layout
 
 
@@ -35,16 +37,16 @@ def _finish(values: Values, indices: Iterable[int]) -> None:
     waiting = list(indices)
     while waiting:
         node = values.nodes[index := waiting.pop()]
-        if not values.found(index) and node.op in VIEWS:
+        if not values.found(index) and node.has(Trait.VIEW):
             waiting += node.inputs
-        elif index in values.groups and node.op not in ("constant", "iota"):
+        elif index in values.groups and node.primitive not in (CONSTANT, IOTA):
             values.home(index)
 
 
 def lower_stop_clock(values: Values, node: Node) -> Sharded:
     builder, (start, *results) = values.builder, node.inputs
     for each in results:
-        source = values.nodes[each].inputs[0] if values.nodes[each].op == "reshape" else each
+        source = values.nodes[each].inputs[0] if values.nodes[each].primitive is RESHAPE else each
         values.home(source)
     cycles = _word_on_each_tile(builder, "cycles")
     builder.call_on_shards("stamp", [cycles])

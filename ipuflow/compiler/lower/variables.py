@@ -6,7 +6,9 @@ from dataclasses import replace
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import subdivide
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.target.layout import Layout
 
 
@@ -59,7 +61,10 @@ def lower_iterated(values: Values, node: Node) -> Sharded | None:
             slot = replace(first, offset=number * first.shard_bytes, zero_padded=True)
             if not _send_to(values, entry, slot):
                 are_sent = False
-                with builder.aside(builder.node, values.nodes[node.scope].scope), builder.because("line up the passes"):
+                with (
+                    builder.aside(builder.node, values.nodes[node.region].region),
+                    builder.because("line up the passes"),
+                ):
                     builder.copy(slot, values.fetch([(entry, layout)])[0])
         return replace(first, advance=((depth, first.shard_bytes),), zero_padded=are_sent)
 
@@ -85,9 +90,9 @@ def _send_to(values: Values, index: int, slot: Sharded) -> bool:
     while traced := values.traced_back(index, layout):
         index, layout = traced
     node, sent = values.nodes[index], index
-    if node.op == "reshape" and values.computation.consumers[node.inputs[0]] == [index]:
+    if node.primitive is RESHAPE and values.computation.consumers[node.inputs[0]] == [index]:
         sent = node.inputs[0]  # the host reshapes it on its way
-    if values.found(index) or not values.nodes[sent].from_host:
+    if values.found(index) or not values.nodes[sent].has(Trait.FROM_HOST):
         return False
     values.placed[index] = values.placed[sent] = replace(slot, layout=layout)
     return True

@@ -13,9 +13,10 @@ from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, is_aligned
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import spread, subdivide
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
-from ipuflow.ops.definition import REFERENCES
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.creation import CONSTANT
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.target.layout import LINE, Layout, at_rank
 
 
@@ -35,7 +36,11 @@ def lower_view(values: Values, node: Node) -> None:
 def _made(values: Values, index: int, layout: Layout) -> Sharded:
     node, builder = values.nodes[index], values.builder
     source = node.inputs[0]
-    if node.op == "reshape" and values.nodes[source].from_host and values.computation.consumers[source] == [index]:
+    if (
+        node.primitive is RESHAPE
+        and values.nodes[source].has(Trait.FROM_HOST)
+        and values.computation.consumers[source] == [index]
+    ):
         layout = layout if layout.copies == 1 or values.may_replicate(source) else subdivide(layout)
         values.placed[source] = replace(builder.allocate("value", layout, node.dtype), zero_padded=True)
         return values.placed[source]  # the host reshapes it on its way
@@ -56,7 +61,7 @@ def gather_for(values: Values, index: int, layout: Layout) -> Gather:
     while waiting:
         if (each := waiting.pop()) not in reached:
             reached.add(each)
-            waiting += nodes[each].inputs if nodes[each].op in VIEWS and not values.found(each) else ()
+            waiting += nodes[each].inputs if nodes[each].has(Trait.VIEW) and not values.found(each) else ()
 
     addresses: dict[int, AnyArray] = {}
     sources: list[Sharded] = []
@@ -64,10 +69,11 @@ def gather_for(values: Values, index: int, layout: Layout) -> Gather:
     readers = {source: each for each in sorted(reached) for source in nodes[each].inputs}
     for each in sorted(reached):
         node = nodes[each]
-        if node.op == "constant" and fill in (None, value := np.array(node.options["value"], node.dtype).tobytes()):
+        if node.primitive is CONSTANT and fill in (None, value := np.array(node.options.value, node.dtype).tobytes()):
             fill, addresses[each] = value, np.broadcast_to(np.int32(FILL), node.shape)
-        elif node.op in VIEWS and not values.found(each):
-            addresses[each] = REFERENCES[node.op](*(addresses[source] for source in node.inputs), **node.options)
+        elif node.has(Trait.VIEW) and not values.found(each):
+            assert node.primitive.reference is not None
+            addresses[each] = node.primitive.reference(node.options, *(addresses[source] for source in node.inputs))
             for source in {source for source in node.inputs if readers[source] == each}:
                 del addresses[source]
         else:

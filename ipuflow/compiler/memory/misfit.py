@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ipuflow.base.errors import Error
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.graph.nodes import Computation
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target import chip, memory
 
 _SHOWN = 6
@@ -63,9 +64,9 @@ class Misfit:
         elif largest and 0 < 2 * largest[0].tiles <= tiles:
             lines.append(f"  cause: the {name(largest[0])} lies on only {largest[0].tiles:,} of {tiles:,} tiles")
             fixes.insert(0, "spread that over more tiles")
-        elif any(node.options.get("least_tiles") for node in computation.nodes):
+        elif any(node.least_tiles for node in computation.nodes):
             fixes.insert(0, "spread what you have pinned over more tiles")
-        if any(node.op == "map" and len(node.options["choice"]) > tiles for node in computation.nodes):
+        if any(node.primitive is MAP and len(node.options.choice) > tiles for node in computation.nodes):
             fixes.insert(0, "give ipu.tiles.map fewer, longer rows")
         return self.error_at(sources[blamed], "graph", lines, fixes)
 

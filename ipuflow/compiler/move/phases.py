@@ -11,16 +11,15 @@ from itertools import groupby
 
 from ipuflow.compiler.builder import Builder
 from ipuflow.compiler.plan.plan import Compute, Exchange, If, Repeat, Step, While, in_phases
-from ipuflow.graph.nodes import Node
-from ipuflow.ops.movement import VIEWS
-
-_TILE_LEVEL = ("place", "map")
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.tiles import MAP
 
 
 def share_phases(steps: Sequence[Step], builder: Builder, nodes: Sequence[Node]) -> tuple[Step, ...]:
     """No step passes a loop, a branch, a host copy, or a node whose kernels do not say what they write."""
-    pinned = [node for node in nodes if node.op in _TILE_LEVEL]
-    views = [nodes[each] for node in pinned for each in node.inputs if nodes[each].op in VIEWS]
+    pinned = [node for node in nodes if node.has(Trait.PINNED)]
+    views = [nodes[each] for node in pinned for each in node.inputs if nodes[each].has(Trait.VIEW)]
     tile_level = {node.operation for node in (*pinned, *views)}
     # A copy can only be dropped later if it is the last to read its source, so it counts as writing that too.
     copied = {id(each.step): each.sources for each in builder.reuses if each.is_copy}
@@ -57,8 +56,8 @@ def _writes(step: Step, builder: Builder, node: Node) -> set[int] | None:
         return {step.buffers[0]}
     if step.kernel in builder.kernels:
         flags = [each.is_written for each in builder.kernels[step.kernel].parameters if each.is_array]
-    elif node.op == "map":
-        flags = [each.is_written for each in node.options["arguments"] if each.access]
+    elif node.primitive is MAP:
+        flags = [each.is_written for each in node.options.arguments if each.access]
     else:
         return None
     return {buffer for buffer, is_written in zip(step.buffers, flags, strict=True) if is_written}

@@ -14,7 +14,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Bytes, Ints
 from ipuflow.exchange.transfers import Transfers
-from ipuflow.graph.nodes import Shape
+from ipuflow.ir.types import Shape
 from ipuflow.kernels.source import KernelSource
 from ipuflow.target.dtypes import stored_size
 from ipuflow.target.layout import LINE, Layout

@@ -29,7 +29,7 @@ from ipuflow.compiler.products.room import Room
 from ipuflow.compiler.products.slices import sliced
 from ipuflow.compiler.products.sums import gather_parts
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
 from ipuflow.target.layout import LINE, Cuts, Layout, at_rank
 
 # FP16 scores hide a key by -65,504, which such a scale leaves far below any other score.
@@ -43,12 +43,12 @@ def lower_attention(values: Values, node: Node) -> Sharded:
         Factor(index, at_rank(values.nodes[index].shape, len(node.shape)), inner_axis)
         for index, inner_axis in zip(node.inputs, (-1, -1, -2, -1), strict=False)
     ]
-    may_be_half = len(factors) == 3 and _HALF_SCALES[0] <= options["scale"] <= _HALF_SCALES[1]
+    may_be_half = len(factors) == 3 and _HALF_SCALES[0] <= options.scale <= _HALF_SCALES[1]
     attention = Attention(
         tuple(each.describe(room) for each in factors),
         node.dtype,
-        scoring=MATRIX_KERNELS[node.dtype, options["partials"] if may_be_half else "float32"],
-        mixing=MATRIX_KERNELS[node.dtype, options["partials"]],
+        scoring=MATRIX_KERNELS[node.dtype, options.partials if may_be_half else "float32"],
+        mixing=MATRIX_KERNELS[node.dtype, options.partials],
     )
     budget = room.budget(node.inputs)
     grids = rank_attention_grids(attention, len(room.pool), budget)
@@ -139,7 +139,7 @@ class _Emitter:
         builder, layout, options = self.builder, scores.layout, self.node.options
         weights = scores if scores.dtype == self.node.dtype else builder.allocate("weights", layout, self.node.dtype)
         source = weighing_source(
-            weights, scores, sums, mask and mask.value, options["scale"], options["causal"], self.grid.stages > 1
+            weights, scores, sums, mask and mask.value, options.scale, options.causal, self.grid.stages > 1
         )
         (*_, query, key), tiles = layout.holders
         keys, tiles = layout.cuts[-1].in_elements(layout.shape[-1]), tiles.ravel()
@@ -149,7 +149,7 @@ class _Emitter:
             [(weights, 0), (scores, 0), (sums, 0), (mask.value, mask.offsets[tiles]) if mask else (scores, 0)],
             _rows_in_use(layout),
             keys.sizes[key],
-            (layout.cuts[-2].starts[query] - keys.starts[key] + 1) * options["causal"] % 2**32,
+            (layout.cuts[-2].starts[query] - keys.starts[key] + 1) * options.causal % 2**32,
             rescaling,
             cycles=int(weighing_cycles(self.attention, layout.strides[-1], layout.block[-1], rescaling)),
             advances=[(_DIAGONAL, self.loop.depth, self.loop.queries)] if self.loop else [],
@@ -165,7 +165,7 @@ class _Emitter:
             layout, shape=self.node.shape, cuts=(*layout.cuts[:-1], Cuts.whole(self.attention.value_strips))
         )
         result = builder.allocate("result", layout, self.node.dtype)
-        source = merging_source(result, sums.dtype, parts, self.node.options["scale"], len(self.factors) > 3)
+        source = merging_source(result, sums.dtype, parts, self.node.options.scale, len(self.factors) > 3)
         builder.call(
             builder.generated("attention_merge", source),
             layout.holders.tiles.ravel(),

@@ -17,8 +17,8 @@ from ipuflow.compiler.products.room import Room
 from ipuflow.compiler.products.slices import shared_out, sliced
 from ipuflow.compiler.products.supply import Lying, Operand, Source
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Shape
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.types import Shape
 from ipuflow.target.layout import LINE, Cuts, Layout
 
 _Item = TypeVar("_Item")
@@ -109,7 +109,7 @@ class Feed:
             if factor.is_free(values):
                 home = layout if source.in_place else sliced(layout, source.across, source.down, room.pool)
                 values.near(factor.index, home)
-            elif values.is_waiting(factor.index) and values.nodes[values.origin(factor.index)].op not in VIEWS:
+            elif values.is_waiting(factor.index) and not values.nodes[values.origin(factor.index)].has(Trait.VIEW):
                 values.near(factor.index, shared_out(layout, room.pool))
             present = factor.present_layout(values)
             if not at_once:

@@ -16,13 +16,13 @@ from ipuflow.compiler.products.slices import sliced
 from ipuflow.compiler.products.sums import add_parts, round_sums
 from ipuflow.compiler.products.supply import Free, Lying
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
 from ipuflow.target.layout import LINE, Cuts, Layout, at_rank
 
 
 def lower_matmul(values: Values, node: Node) -> Sharded:
-    room = Room(values, node.options.get("tiles"))
-    factors, plan = _factors(values, node), dict(node.options.get("plan", ()))
+    room = Room(values, node.options.tiles)
+    factors, plan = _factors(values, node), dict(node.options.plan)
     is_vector = [len(values.nodes[index].shape) == 1 for index in node.inputs]
     # A vector streams, as one row, so that the result's lines run along the matrix.
     fixed = is_vector[1] if any(is_vector) else plan.get("swapped")
@@ -39,7 +39,7 @@ def lower_matmul(values: Values, node: Node) -> Sharded:
             operands[swapped],
             operands[not swapped],
             dtype=values.nodes[node.inputs[0]].dtype,
-            partials=node.options["partials"],
+            partials=node.options.partials,
             result=node.dtype,
             swapped=swapped,
             adoptable=(lent(factors[swapped], gives_columns=False), lent(factors[not swapped], gives_columns=True)),
@@ -63,7 +63,7 @@ def _factors(values: Values, node: Node) -> list[Factor]:
     shapes = [values.nodes[index].shape for index in node.inputs]
     rank = max(2, *map(len, shapes))
     is_vector = len(shapes[1]) == 1
-    inner_axes = (-2 if node.options["transpose_a"] else -1, -1 if node.options["transpose_b"] or is_vector else -2)
+    inner_axes = (-2 if node.options.transpose_a else -1, -1 if node.options.transpose_b or is_vector else -2)
     return list(map(Factor, node.inputs, (at_rank(shape, rank) for shape in shapes), inner_axes))
 
 

@@ -10,7 +10,10 @@ from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.products.supply import Free
 from ipuflow.compiler.values import Values
-from ipuflow.graph.nodes import Node
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import ITERATED
+from ipuflow.ir.primitives.host import INPUT
 from ipuflow.target import memory
 
 _LEAST_CODE, _CODE_PER_NODE = 16 * 1024, 250  # bytes
@@ -20,7 +23,6 @@ _WORK_PER_RESULT, _AMPLE_WORK = 48, 192 * 1024
 _STORED_SHARE = 0.5  # of the memory that is spare even so, what copies and unevenness of stored tensors may take
 _STACKED_SHARE = 0.9  # of the allowance. The rest is for tensors that are placed later, on all tiles
 _LEEWAY = 48 * 1024  # bytes
-_KEPT = ("parameter", "state")
 
 
 class Room:
@@ -32,7 +34,7 @@ class Room:
 
         code = _LEAST_CODE + _CODE_PER_NODE * sum(bool(node.inputs) for node in nodes)
         self.usable = len(runtime.DATA) - min(code, memory.INTERLEAVED - runtime.DATA.start)
-        largest = max(math.prod(node.shape) for node in nodes if node.op in ("matmul", "attention"))
+        largest = max(math.prod(node.shape) for node in nodes if node.has(Trait.PRODUCT))
         even, work = values.host_bytes / tiles, min(_AMPLE_WORK, _WORK_PER_RESULT * 2 * largest / tiles)
         # The bytes on a tile for all stored tensors.
         self.allowance = even + _STORED_SHARE * values.strategy.working_share * max(0.0, self.usable - even - work)
@@ -40,7 +42,9 @@ class Room:
     def budget(self, operands: tuple[int, ...]) -> int:
         """The bytes on a tile for a product's operands, wherever they lie, and for its work."""
         total, nodes, origins = self.values.host_bytes, self.values.nodes, set(map(self.values.origin, operands))
-        others = max(0, total - sum(each.nbytes for each in map(nodes.__getitem__, origins) if each.from_host))
+        others = max(
+            0, total - sum(each.nbytes for each in map(nodes.__getitem__, origins) if each.has(Trait.FROM_HOST))
+        )
         taken = min(others, self.allowance * others / max(1, total))
         return int(self.values.strategy.working_share * (self.usable - taken))
 
@@ -49,11 +53,13 @@ class Room:
         scarcity = max(1.0, self.values.host_bytes / node.nbytes)
         share = max(_LEAST_SHARE, int(self.allowance / scarcity * builder.tiles / len(self.pool)))
         leeway = _LEEWAY * self.values.strategy.is_roomy
-        return Free(share, scarcity, leeway, self.values.may_replicate(index), node.op == "input", self._headroom(node))
+        return Free(
+            share, scarcity, leeway, self.values.may_replicate(index), node.primitive is INPUT, self._headroom(node)
+        )
 
     def _headroom(self, node: Node) -> tuple[int, ...]:
         """The layers of a loop are few, large tensors, which need not all lie on the same tiles."""
-        if node.op != "iterated" or not self.values.strategy.is_roomy:
+        if node.primitive is not ITERATED or not self.values.strategy.is_roomy:
             return ()
         fullest, least = self._stored(), []
         for _ in self.pool:
@@ -81,7 +87,7 @@ class Room:
     def _stored(self) -> Ints:
         stored = np.zeros(self.values.builder.tiles, dtype=np.int64)
         nodes, placed = self.values.nodes, self.values.placed
-        kept = {value.buffer: value.layout for index, value in placed.items() if nodes[index].op in _KEPT}
+        kept = {value.buffer: value.layout for index, value in placed.items() if nodes[index].has(Trait.RESIDENT)}
         for buffer, layout in kept.items():
             stored[layout.tiles.ravel()] += self.values.builder.buffers[buffer].size
         return stored[self.pool.start : self.pool.stop]

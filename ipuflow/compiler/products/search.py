@@ -16,7 +16,7 @@ from ipuflow.compiler.products import costs
 from ipuflow.compiler.products.costs import Kernel
 from ipuflow.compiler.products.slices import Slicing, best_slicing
 from ipuflow.compiler.products.supply import Lying, Operand, Source, Supply, copying_choices, demand, pick, supply
-from ipuflow.ops.products import MAX_STAGES
+from ipuflow.ir.primitives.products import MAX_STAGES
 from ipuflow.target import chip, memory
 from ipuflow.target.layout import LINE
 

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import DTypeLike
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
-from ipuflow.graph.mistakes import GraphError
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.onnx.folding import fold
 from ipuflow.importers.onnx.joining import joined
@@ -28,6 +28,7 @@ from ipuflow.importers.onnx.model import (
 from ipuflow.importers.onnx.reading import ModelFile
 from ipuflow.importers.onnx.recognition import recognised
 from ipuflow.importers.onnx.rules import RULES, Rule, Site
+from ipuflow.ir.errors import GraphError
 from ipuflow.target.dtypes import FLOATS, saturate
 
 # Exporters merge equal constants. Each use of one this small gets its own parameter, so that layers stay alike.
@@ -78,31 +79,28 @@ class _Converter:
         model, graph = self.model, self.graph
         for name in model.inputs:
             shape, own = model.types[name]
-            self.tensors[name] = graph.input(name, shape, self.narrowed(own, at_edge=True))
-            graph._other_dtypes[name] = own.name
-        self.credit(0, "inputs")
+            with self.credit("inputs"):
+                self.tensors[name] = graph.input(name, shape, self.narrowed(own, at_edge=True), accepts=own)
         operations = recognised(model, saturates=self.narrowed(np.dtype("float32")) == "float16")
         for operation in _with_shared_masks_first(model, joined(model, operations)):
-            first = len(graph._nodes)
             try:
-                self.add(operation)
+                with self.credit(operation.name):
+                    self.add(operation)
             except (GraphError, UnsupportedError) as error:
                 model.refuse(operation, _without_line(error))
-            self.credit(first, operation.name)
         model.raise_problems()
 
-        first = len(graph._nodes)
         for name in model.outputs:
             if not model.types[name].size:
                 raise UnsupportedError(f'its output "{name}" is empty, and a tensor has at least one element')
             dtype = self.narrowed(model.types[name].dtype, at_edge=True)
-            graph.output(name, self.tensor(name, dtype).astype(dtype))
-        self.credit(first, "outputs")
+            with self.credit("outputs"):
+                graph.output(name, self.tensor(name, dtype).astype(dtype))
         return graph
 
-    def credit(self, first: int, place: str) -> None:
+    def credit(self, place: str) -> AbstractContextManager[None]:
         """Profiles and errors name the model's node, where they would name a line."""
-        self.graph._sources[first:] = [f"{self.model.path.name}:{place}"] * (len(self.graph._sources) - first)
+        return self.graph.source(f"{self.model.path.name}:{place}")
 
     def narrowed(self, dtype: np.dtype[Any], at_edge: bool = False) -> str:
         if not is_numeric(dtype):

@@ -12,7 +12,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.errors import Error
-from ipuflow.graph.nodes import Shape
+from ipuflow.ir.types import Shape
 
 _NODES_LISTED = 24  # for each problem
 

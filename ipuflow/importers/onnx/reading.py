@@ -10,7 +10,7 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.graph.graph import MAX_NODES
+from ipuflow.graph.tracer import MAX_NODES
 from ipuflow.importers.onnx.model import ModelError
 
 OPSETS = range(7, 30)

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.graph.nodes import Computation
 from ipuflow.importers.onnx.conversion import convert
 from ipuflow.importers.onnx.reading import ModelFile
-from ipuflow.ops.movement import VIEWS
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.host import INPUT
+from ipuflow.ir.primitives.indexing import TAKE
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target.dtypes import DataError, checked_arrays
@@ -25,12 +27,14 @@ def pipeline_for(
     tiles: int,
 ) -> Pipeline:
     graph = convert(file, {name: array.shape for name, array in arrays.items()} | dict(shapes), dtype)
-    computation, rng = graph._snapshot().computation, np.random.default_rng(seed)
-    numbers = {node.name: index for index, node in enumerate(computation.nodes) if node.op == "input"}
-    declared = {name: (node.shape, node.dtype) for name, node in computation.named("input").items()}
+    computation, rng = graph.traced().computation, np.random.default_rng(seed)
+    numbers = {node.name: index for index, node in enumerate(computation.nodes) if node.primitive is INPUT}
+    declared = {name: (node.shape, node.dtype) for name, node in computation.named(INPUT).items()}
     try:
         inputs = {
-            name: narrowed(f'input "{name}"', arrays[name], graph._other_dtypes[name], declared[name][1])
+            name: narrowed(
+                f'input "{name}"', arrays[name], computation.nodes[numbers[name]].options.accepts, declared[name][1]
+            )
             if name in arrays
             else _drawn(computation, numbers[name], rng)
             for name in declared
@@ -60,8 +64,8 @@ def _indexed_size(computation: Computation, index: int) -> int | None:
         waiting.remove(source := min(waiting))
         for each in computation.consumers[source]:
             node = computation.nodes[each]
-            if node.op in VIEWS:
+            if node.has(Trait.VIEW):
                 waiting.add(each)
-            elif node.op == "take" and node.inputs[1] == source:
-                sizes.append(computation.nodes[node.inputs[0]].shape[node.options["axis"]])
+            elif node.primitive is TAKE and node.inputs[1] == source:
+                sizes.append(computation.nodes[node.inputs[0]].shape[node.options.axis])
     return min(sizes, default=None)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from ipuflow.graph.nodes import Shape
 from ipuflow.importers.onnx.model import ModelError, Type, is_numeric
 from ipuflow.importers.onnx.reading import ModelFile, dtype_of
+from ipuflow.ir.types import Shape
 
 _Declared = list[int | str]  # a size, or the name of a dynamic axis, or "?"
 

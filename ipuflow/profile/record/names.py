@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from ipuflow.compiler.backend.steps import operation_names
-from ipuflow.graph.graph import Snapshot
-from ipuflow.graph.nodes import Computation
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.traced import TracedGraph
 
 
 class Names:
-    def __init__(self, snapshot: Snapshot | None) -> None:
-        computation, sources = (snapshot.computation, snapshot.sources) if snapshot else (Computation(()), ())
+    def __init__(self, traced: TracedGraph | None) -> None:
+        computation, sources = (traced.computation, traced.sources) if traced else (Computation(()), ())
         self._nodes, self._operations, self._sources = computation.nodes, operation_names(computation), sources
 
     def columns(self, roles: Sequence[str], nodes: Sequence[int | None]) -> dict[str, list[str]]:
@@ -23,4 +23,4 @@ class Names:
         return self._given(node) or (role if node is None else f"{role} of {self._operations[node]}")
 
     def _given(self, node: int | None) -> str:
-        return "" if node is None else str(self._nodes[node].options.get("name", ""))
+        return "" if node is None else self._nodes[node].name

@@ -8,7 +8,7 @@ from ipuflow.base.arrays import Ints, ints
 from ipuflow.formats.coded import Coded
 from ipuflow.formats.profile import Metadata
 from ipuflow.formats.profile_file import COMPUTE, EXCHANGE, IDLE, Activities, Extension, ProfileFile, Steps
-from ipuflow.graph.graph import Snapshot
+from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile.record.details import LongSamples, Phases
 from ipuflow.profile.record.tables import concatenate, is_one_of, listed, make
 from ipuflow.profile.record.timeline import Timeline
@@ -19,10 +19,10 @@ _KINDS = {"repeat": "loop", "while": "loop", "if": "idle"}
 _CAUSES = {"repeat": "the passes after the first", "while": "the passes after the first", "if": "the end of a branch"}
 
 
-def phases_of(timeline: Timeline, snapshot: Snapshot | None) -> Phases:
+def phases_of(timeline: Timeline, traced: TracedGraph | None) -> Phases:
     """The program's steps; and then one for each call that was stamped only at its ends."""
     table, passes = timeline.steps, np.zeros(len(timeline.steps.nodes), np.int64)
-    nodes, sources = (snapshot.computation.nodes, snapshot.sources) if snapshot else ((), ())
+    nodes, sources = (traced.computation.nodes, traced.sources) if traced else ((), ())
     by_type = [_FP16_PEAK if nodes[node].dtype == "float16" else _FP32_PEAK for node in table.nodes]
     peaks, wholes = np.where(table.peaks > 0, table.peaks, by_type), []
     for name, call in timeline.calls.items():

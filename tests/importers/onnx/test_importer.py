@@ -11,7 +11,8 @@ from onnx import TensorProto, helper
 from onnx_models import Builder, bert, bert_inputs, cosines, gelu, layer_norm, resnet, with_numpy, with_onnx_runtime
 
 import ipuflow as ipu
-from ipuflow.graph.rolling import rolled
+from ipuflow.ir.primitives.host import INPUT
+from ipuflow.passes.sequence import run_passes
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -22,7 +23,7 @@ def path(tmp_path):
 
 
 def operators(graph):
-    names = {node.operation for node in graph._snapshot().computation.nodes}
+    names = {node.operation for node in graph.traced().computation.nodes}
     return Counter(name.rpartition("_")[0] for name in names)
 
 
@@ -45,8 +46,8 @@ def test_bert_and_resnet_in_every_opset(path, rng, opset):
 def test_a_mask_value_beyond_fp16_clamps_and_still_masks(path, rng):
     inputs = bert_inputs(rng, [9, 4], 9)
     graph = ipu.from_onnx(bert(path), shapes={"input_ids": (2, 9)})  # which fixes the other inputs' axes too
-    nodes = graph._snapshot().computation.nodes
-    assert min(node.options["value"] for node in nodes if node.op == "constant") == -65504
+    nodes = graph.traced().computation.nodes
+    assert min(node.options.value for node in nodes if node.op == "constant") == -65504
     assert {node.dtype for node in nodes if node.op == "parameter"} == {"float16"}
     ours, theirs = (each["last_hidden_state"] for each in (with_numpy(graph, inputs), with_onnx_runtime(path, inputs)))
     assert ours.dtype == np.float16
@@ -56,11 +57,11 @@ def test_a_mask_value_beyond_fp16_clamps_and_still_masks(path, rng):
 @pytest.mark.parametrize("opset", [11, 20])
 def test_identical_layers_become_one_loop(path, opset):
     def computation(layers):
-        return rolled(ipu.from_onnx(bert(path, layers, opset=opset), {"input_ids": (1, 8)})._snapshot().computation)[0]
+        return run_passes(ipu.from_onnx(bert(path, layers, opset=opset), {"input_ids": (1, 8)}).traced().computation)
 
     few, many = computation(3), computation(12)
-    assert [node.options["count"] for node in many.nodes if node.op == "repeat"] == [12]
-    assert sum(not node.from_host for node in few.nodes) == sum(not node.from_host for node in many.nodes)
+    assert [node.options.count for node in many.nodes if node.op == "repeat"] == [12]
+    assert sum(node.op != "parameter" for node in few.nodes) == sum(node.op != "parameter" for node in many.nodes)
 
 
 def _tanh_gelu(b, x):
@@ -124,7 +125,7 @@ def test_constants_shape_arithmetic_and_known_branches_leave_nothing_to_run(path
     b.NonZero(x)  # nothing reads it
     b.save(path, {"y": b.Add(chosen, b.Transpose(b.Expand(table, [6, 1])))})
     found = operators(compared(path, {"x": b.normal(4, 6)}))
-    assert set(found) == {"input", "parameter", "negative", "add", "output"}
+    assert set(found) == {"entry", "input", "parameter", "negative", "add", "output"}
 
 
 def test_dense_layers_that_read_one_value_are_one_product(path):
@@ -140,7 +141,7 @@ def test_an_empty_past_is_no_input(path):
     b = Builder()
     b.save(path, {"y": b.Exp(b.Concat(b.input("past", ["old", 3]), b.input("x", [2, 3]), axis=0))})
     graph = compared(path, {"past": b.normal(0, 3), "x": b.normal(2, 3)})
-    assert list(graph._snapshot().computation.named("input")) == ["x"]
+    assert list(graph.traced().computation.named(INPUT)) == ["x"]
 
 
 def test_a_model_in_fp16_keeps_fp32_where_it_asks_for_it(path):

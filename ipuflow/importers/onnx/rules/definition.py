@@ -12,9 +12,9 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
-from ipuflow.graph.nodes import Shape
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.onnx.model import Operation, UnsupportedError
+from ipuflow.ir.types import Shape
 
 MAX_POSITIONS = 1 << 24
 

@@ -59,7 +59,7 @@ def _attention(
         bias = bias + more_bias
     if fill is not None and (keep is not None or drop is not None):
         kept = 0.0 if bias is None else bias
-        bias = ops.where(keep, kept, fill) if keep is not None else ops.where(drop, fill, kept)  # type: ignore[arg-type]
+        bias = ops.where(keep, kept, fill) if keep is not None else ops.where(drop, fill, kept)  # type: ignore[type-var]
     return ops.attention(q, k, v, scale=scale, mask=bias)
 
 

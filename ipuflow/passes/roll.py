@@ -1,19 +1,25 @@
 """Turning layers that were written out one after another back into a loop, so that they share code and rows."""
 
 import bisect
+import itertools
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, ints
-from ipuflow.graph.nodes import EVERYWHERE, Computation, Node, drop_unused
+from ipuflow.ir.builder import Value
+from ipuflow.ir.nodes import ROOT, Computation, Node, operator_of
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import ASSIGN, ITERATED, READ, REPEAT, VARIABLE, Repeat, Variable
+from ipuflow.ir.primitives.host import PARAMETER
+from ipuflow.ir.rewrite import Rewriter
 
 _LEAST_SAVING = 48  # nodes. Fewer take little code, and each keeps its own rows in a profile
 _LONGEST_LAYER = 4096
-_RUNS_TRIED, _CUTS_TRIED = 32, 4  # in each stretch of nodes, and for each count of layers
-_UNIQUE = ("input", "variable", "read", "iterated")
+_RUNS_TRIED = 32  # in each stretch of nodes
+_CUTS_TRIED = 4  # for each count of layers
 
 
 class _Run(NamedTuple):
@@ -42,23 +48,23 @@ class _Loop:
         return (len(self.layers) - 1) * len(self.layers[0])
 
 
-def rolled(computation: Computation) -> tuple[Computation, list[int]]:
-    """With a `repeat` for each run of layers that differ only in their parameters. Also returns the old node that
-    each new one stands for."""
+def roll_layers(computation: Computation) -> Computation:
+    """With a `repeat` for each run of layers that differ only in their parameters."""
     loops = [
         loop
-        for scope, members in computation.children.items()
-        if scope != EVERYWHERE and len(members) > _LEAST_SAVING
+        for region, members in computation.children.items()
+        if region != ROOT and len(members) > _LEAST_SAVING
         for loop in _Search(computation, members).loops()
     ]
-    return _rewritten(computation, loops) if loops else (computation, list(range(len(computation.nodes))))
+    return _rewritten(computation, loops) if loops else computation
 
 
 def _signature(node: Node, index: int) -> Hashable:
-    if node.has_effect or not node.dtype or node.op in _UNIQUE:
+    """Equal for two nodes if they could be one node of a loop."""
+    if node.has(Trait.EFFECT | Trait.FROM_HOST | Trait.CARRIER | Trait.REGION) or not node.dtype:
         return index
-    options = [(name, _comparable(value, index)) for name, value in node.options.items()]
-    return node.op, node.shape, node.dtype, len(node.inputs), *options
+    options = [_comparable(value, index) for value in vars(node.options).values()]
+    return node.op, node.type, len(node.inputs), *options
 
 
 def _comparable(value: object, index: int) -> Hashable:
@@ -72,10 +78,12 @@ def _comparable(value: object, index: int) -> Hashable:
 
 class _Search:
     def __init__(self, computation: Computation, members: list[int]) -> None:
-        self.nodes, self.consumers, self.members = computation.nodes, computation.consumers, members
+        self.nodes = computation.nodes
+        self.consumers = computation.consumers
+        self.members = members
         self.position = {index: position for position, index in enumerate(members)}
         numbers: dict[Hashable, int] = {}
-        self.kinds = ints([numbers.setdefault(_signature(self.nodes[each], each), len(numbers)) for each in members])
+        self.kinds = ints([numbers.setdefault(_signature(self.nodes[index], index), len(numbers)) for index in members])
         self.crossing = self._crossing()
 
     def _crossing(self) -> Ints:
@@ -122,7 +130,9 @@ class _Search:
         """From the run's start, by bisection: if some layers are wired alike, so are fewer."""
         start, end, period = run
         layers = [self.members[first : first + period] for first in range(start, end - period + 1, period)]
-        count, most, found = ceil_div(least_saving, period) + 1, len(layers), None
+        count = ceil_div(least_saving, period) + 1
+        most = len(layers)
+        found = None
         tried = count
         while count <= most:
             if loop := self._wired(layers[:tried]):
@@ -137,18 +147,21 @@ class _Search:
         return int(self.crossing[position]), before == after, -position
 
     def _wired(self, layers: list[list[int]]) -> _Loop | None:
-        loop, start, period = _Loop(layers), self.position[layers[0][0]], len(layers[0])
+        """The layers as a loop, if each reads its inputs as the others do, and only the last is read from outside."""
+        loop = _Loop(layers)
+        start = self.position[layers[0][0]]
+        period = len(layers[0])
         for place, copies in enumerate(zip(*layers, strict=True)):
-            for number, sources in enumerate(zip(*(self.nodes[each].inputs for each in copies), strict=True)):
+            for number, sources in enumerate(zip(*(self.nodes[copy].inputs for copy in copies), strict=True)):
                 # Where each layer's source lies, counted from that layer's start.
                 offsets = [
-                    self.position[each] - start - turn * period if self.position.get(each, -1) >= start else None
-                    for turn, each in enumerate(sources)
+                    self.position[source] - start - turn * period if self.position.get(source, -1) >= start else None
+                    for turn, source in enumerate(sources)
                 ]
                 if not self._connect(loop, (place, number), sources, offsets):
                     return None
         inside = {index for layer in layers for index in layer}
-        parameters = [each for sources in set(loop.iterated.values()) for each in sources]
+        parameters = [source for sources in set(loop.iterated.values()) for source in sources]
         private = [*parameters, *(index for layer in layers[:-1] for index in layer)]
         if len(set(parameters)) < len(parameters) or not all(inside.issuperset(self.consumers[i]) for i in private):
             return None
@@ -165,9 +178,10 @@ class _Search:
 
     def _connect(self, loop: _Loop, slot: tuple[int, int], sources: tuple[int, ...], offsets: list[int | None]) -> bool:
         """Whether a slot reads its own layer, the layer before, one value from outside, or a parameter of its own."""
-        first, later, period = offsets[0], offsets[1], len(loop.layers[0])
-        nodes = [self.nodes[each] for each in sources]
-        if any(each != later for each in offsets[2:]) or len({(each.shape, each.dtype) for each in nodes}) > 1:
+        first, later = offsets[:2]
+        period = len(loop.layers[0])
+        nodes = [self.nodes[source] for source in sources]
+        if any(offset != later for offset in offsets[2:]) or len({node.type for node in nodes}) > 1:
             return False
         if later is not None and later < 0:
             loop.previous[slot] = place = later + period
@@ -175,53 +189,53 @@ class _Search:
         if later is not None or len(set(sources)) == 1:
             return first == later
         loop.iterated[slot] = sources
-        return all(each.op == "parameter" and len(each.options) == 1 for each in nodes)
+        return all(node.primitive is PARAMETER for node in nodes)
 
 
-def _rewritten(computation: Computation, loops: list[_Loop]) -> tuple[Computation, list[int]]:
-    old, nodes, origins = computation.nodes, list[Node](), list[int]()
-    number: dict[int, int] = {}
-
-    def add(node: Node, origin: int) -> int:
-        nodes.append(node)
-        origins.append(origin)
-        return len(nodes) - 1
-
-    def write(loop: _Loop) -> None:
-        body, last = loop.layers[0], loop.layers[-1]
-        outer, name = number.get(old[body[0]].scope, old[body[0]].scope), f"repeat_of{body[0]}"
-
-        def like(op: str, origin: int, scope: int, *inputs: int) -> int:
-            return add(Node(op, inputs, old[origin].shape, old[origin].dtype, {}, scope, name), origin)
-
-        variables = {
-            place: like("variable", body[place], outer, *([] if initial is None else [number[initial]]))
-            for place, initial in loop.carried.items()
-        }
-        scope = add(Node("repeat", (), options={"count": len(loop.layers)}, scope=outer, operation=name), body[0])
-        stacks = {
-            sources: like("iterated", sources[0], scope, *(number[each] for each in sources))
-            for sources in dict.fromkeys(loop.iterated.values())
-        }
-        reads = {place: like("read", body[place], scope, variables[place]) for place in set(loop.previous.values())}
-        given = {slot: stacks[sources] for slot, sources in loop.iterated.items()}
-        given |= {slot: reads[place] for slot, place in loop.previous.items()}
-        for place, index in enumerate(body):
-            inputs = tuple(given.get((place, each), number[source]) for each, source in enumerate(old[index].inputs))
-            number[index] = add(replace(old[index], inputs=inputs, scope=scope), index)
-        for place, variable in variables.items():
-            add(Node("assign", (variable, number[body[place]]), scope=scope, operation=name), body[place])
-        for place, variable in variables.items():
-            number[last[place]] = like("read", last[place], outer, variable)
-
-    # A loop goes where its last node was, which is after all its parameters.
+def _rewritten(computation: Computation, loops: list[_Loop]) -> Computation:
+    # A loop goes where its last node was, which is after all that its layers read.
     ends = {loop.layers[-1][-1]: loop for loop in loops}
     absorbed = {index for loop in loops for layer in loop.layers for index in layer}
-    for index, node in enumerate(old):
+    operations = {node.operation for node in computation.nodes}
+    numbers = itertools.count(sum(operator_of(operation) == REPEAT.name for operation in operations))
+
+    rewriter = Rewriter(computation, Value)
+    for index in range(len(computation.nodes)):
         if index in ends:
-            write(ends[index])
+            with rewriter.in_place_of(index):
+                rewriter.operation = f"{REPEAT.name}_{next(numbers)}"
+                _emit_loop(rewriter, ends[index])
         elif index not in absorbed:
-            inputs = tuple(number[each] for each in node.inputs)
-            number[index] = add(replace(node, inputs=inputs, scope=number.get(node.scope, node.scope)), index)
-    result, kept = drop_unused(nodes)
-    return result, [origins[each] for each in kept]
+            rewriter.keep(index)
+    return rewriter.finish()
+
+
+def _emit_loop(rewriter: Rewriter[Value], loop: _Loop) -> None:
+    """Its body is the first layer, and what follows it reads its variables in place of the last layer."""
+    nodes, values = rewriter.old.nodes, rewriter.values
+    body, last = loop.layers[0], loop.layers[-1]
+    loop_operation = rewriter.operation
+    variables = {}
+    for place, initial in loop.carried.items():
+        carried = nodes[body[place]]
+        first_value = [] if initial is None else [values[initial]]
+        variables[place] = rewriter.emit(VARIABLE, first_value, Variable(carried.shape, carried.dtype))
+
+    with rewriter.inside(rewriter.emit(REPEAT, (), Repeat(len(loop.layers))).index):
+        stacks = {
+            parameters: rewriter.emit(ITERATED, [values[parameter] for parameter in parameters])
+            for parameters in dict.fromkeys(loop.iterated.values())
+        }
+        reads = {place: rewriter.emit(READ, [variables[place]]) for place in sorted(set(loop.previous.values()))}
+        by_slot = {slot: stacks[parameters] for slot, parameters in loop.iterated.items()}
+        by_slot |= {slot: reads[place] for slot, place in loop.previous.items()}
+        for place, index in enumerate(body):
+            rewriter.operation = nodes[index].operation
+            inputs = [by_slot.get((place, number), value) for number, value in enumerate(rewriter.inputs(index))]
+            values[index] = rewriter.copy(index, inputs)
+        rewriter.operation = loop_operation
+        for place, variable in variables.items():
+            rewriter.emit(ASSIGN, [variable, values[body[place]]])
+
+    for place, variable in variables.items():
+        values[last[place]] = rewriter.emit(READ, [variable])

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.graph.listing import check_graph
-from ipuflow.graph.rolling import rolled
-from ipuflow.ops.evaluate import evaluate
+from ipuflow.ir.evaluate import evaluate
+from ipuflow.ir.verify import verify
+from ipuflow.passes.decompose import decompose
+from ipuflow.passes.roll import roll_layers
 
 WIDTH = 4
 
@@ -21,25 +22,23 @@ class Network:
         self.values = {"x": self.rng.standard_normal((3, WIDTH), dtype=np.float32)}
 
     def weight(self):
-        return self.g.parameter(f"w{len(self.g._parameters)}", self.rng.standard_normal((WIDTH, WIDTH), np.float32))
+        return self.g.parameter(f"w{len(self.g.parameters)}", self.rng.standard_normal((WIDTH, WIDTH), np.float32))
 
     def layer(self, x, weight=None):
         return ops.layer_norm(x + ops.tanh(x @ (self.weight() if weight is None else weight)))
 
     def loops(self):
         """The count of each loop, once the rolled graph is known to agree with the unrolled one."""
-        snapshot = self.g._snapshot()
-        computation, origins = rolled(snapshot.computation)
-        check_graph(computation)
-        assert len(origins) == len(computation.nodes)
+        traced = self.g.traced()
+        written = decompose(traced.computation)
+        computation = roll_layers(written)
+        verify(computation)
         for entry in computation.entries:
-            before, after = (
-                evaluate(each, snapshot.parameters | self.values, entry) for each in (snapshot.computation, computation)
-            )
+            before, after = (evaluate(each, traced.parameters | self.values, entry) for each in (written, computation))
             assert list(before) == list(after)
             for name in before:
                 np.testing.assert_array_equal(after[name].array, before[name].array)
-        return [node.options["count"] for node in computation.nodes if node.op == "repeat"]
+        return [node.options.count for node in computation.nodes if node.op == "repeat"]
 
 
 @pytest.mark.parametrize(("layers", "loops"), [(2, []), (6, [6]), (200, [200])])

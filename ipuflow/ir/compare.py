@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.graph.nodes import DEFAULT_ENTRY, Computation
-from ipuflow.ops.evaluate import NoReferenceError, References, Value, evaluate
+from ipuflow.ir.evaluate import NoReferenceError, References, Value, evaluate
+from ipuflow.ir.nodes import DEFAULT_ENTRY, Computation
+from ipuflow.ir.primitives.host import SEND
 
 # A tolerance holds for chains of up to this many operators. Independent rounding errors add in quadrature, so a
 # longer chain is allowed the square root of its extra length.
@@ -36,7 +37,7 @@ def compare(
     except NoReferenceError as error:
         return Check(None, reason=str(error))
     checks = [judge(f'output "{name}"', outputs[name], value) for name, value in expected.items()]
-    streams = (name for name in computation.named("send") if name in outputs)
+    streams = (name for name in computation.named(SEND) if name in outputs)
     checks += [
         Check(None, reason=f'stream "{name}" is not checked; give Pipeline a check function') for name in streams
     ]

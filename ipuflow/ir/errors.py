@@ -8,14 +8,14 @@ class GraphError(Error):
     """A graph is wrong."""
 
 
-class NoSuchAttributeError(GraphError, AttributeError):
-    """Still an AttributeError, so that `hasattr` works."""
-
-
-def mistake(message: str, kind: type[GraphError] = GraphError) -> GraphError:
+def graph_error(message: str, kind: type[GraphError] = GraphError) -> GraphError:
     return kind(f"{user_line()}: {message}")
 
 
 def described(value: object) -> str:
+    """The type of a value, with its article: "an int"."""
+    if value is None:
+        return "None"
     name = "NumPy array" if type(value).__name__ == "ndarray" else type(value).__name__
-    return "None" if value is None else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+    article = "an" if name[0] in "aeiou" else "a"
+    return f"{article} {name}"

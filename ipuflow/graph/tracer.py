@@ -1,0 +1,138 @@
+"""The builder behind a `Graph`. It labels each of the user's calls, and refuses what would make a malformed graph."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.base.callers import user_line
+from ipuflow.formats.stamps import RESERVED_NAMES
+from ipuflow.graph.tensor import Tensor
+from ipuflow.ir.builder import Builder, Value
+from ipuflow.ir.errors import described, graph_error
+from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, operator_of
+from ipuflow.ir.ordering import arrange, live_nodes
+from ipuflow.ir.primitive import Primitive, Trait
+from ipuflow.ir.primitives.control import ENTRY, Named
+from ipuflow.ir.primitives.tiles import MAP
+from ipuflow.ir.traced import Label, LazyArray, TracedGraph
+from ipuflow.kernels.source import KernelSource
+from ipuflow.ops.operator import CURRENT_CALL, OperatorCall
+
+MAX_NODES = 100_000
+MAX_NESTING = 8
+
+
+class Tracer(Builder[Tensor]):
+    def __init__(self, start: TracedGraph | None = None) -> None:
+        super().__init__(Tensor)
+        start = start or TracedGraph(Computation(()), {}, {})
+        self.nodes += start.computation.nodes
+        self.parameters: dict[str, AnyArray | LazyArray] = dict(start.parameters)
+        self.kernels: dict[str, KernelSource] = {kernel.symbol: kernel for kernel in start.kernels}
+        self.references: dict[int, Callable[..., Any]] = dict(start.references)
+        self.labels = {node.operation: label for node, label in zip(self.nodes, start.node_labels, strict=True)}
+        self.name_sources = {node.name: self.labels[node.operation].source for node in self.nodes if node.name}
+        self.name_sources.pop(DEFAULT_ENTRY, None)
+        self.stream_uses: dict[str, str] = {}
+        self.scopes: list[str] = []
+        self.source: str | None = None  # to be given to new operations in place of the caller's line
+        self._operations: dict[OperatorCall, str] = {}
+        self._calls: Counter[str] = Counter()  # of each operator
+
+        default = start.computation.entries.get(DEFAULT_ENTRY)
+        self.default_entry = self.emit(ENTRY, (), Named(DEFAULT_ENTRY)).index if default is None else default
+        self.open_regions.append(self.default_entry)
+
+    @property
+    def entry(self) -> int:
+        """The entry point that is being built."""
+        return self.open_regions[1]
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether a loop, a branch or a call is being built."""
+        return len(self.open_regions) > 2
+
+    def operation_for(self, primitive: Primitive) -> str:
+        if len(self.nodes) >= MAX_NODES:
+            raise graph_error(f"a graph may have at most {MAX_NODES:,} nodes; use g.repeat for what repeats")
+        call = CURRENT_CALL.get() or OperatorCall(primitive.name)
+        if call not in self._operations:
+            while (name := f"{call.name}_{self._calls[call.name]}") in self.labels:
+                self._calls[call.name] += 1
+            self._operations[call] = name
+            self.labels[name] = Label(self.source or user_line(), ".".join(self.scopes))
+        return self._operations[call]
+
+    def require_readable(self, reader: str, operand: Value) -> None:
+        if operand.builder is not self:
+            raise graph_error(f"{reader} is given tensors of two different graphs; build both on one")
+        node = operand.node
+        if node.region in self.open_regions:
+            return
+        if self.nodes[node.region].primitive is ENTRY:
+            owner, fix = "another entry", "keep it in a g.state, or compute it again here"
+        else:
+            owner, fix = "a loop or branch", "return it from that body"
+        source = self.labels[node.operation].source
+        raise graph_error(f"{reader} reads a tensor that belongs to {owner}, made at {source}; {fix}")
+
+    @contextmanager
+    def nested(self, region: Value) -> Iterator[None]:
+        """Build the body of a loop, a branch or a call."""
+        if len(self.open_regions) - 2 >= MAX_NESTING:
+            raise graph_error(f"loops and branches nest at most {MAX_NESTING} deep; flatten some")
+        with self.inside(region.index):
+            yield
+
+    def claim(self, name: str) -> None:
+        check_name(name)
+        if name in self.name_sources:
+            raise graph_error(f'the name "{name}" is already used at {self.name_sources[name]}; choose another')
+        self.name_sources[name] = user_line()
+
+    def everything(self) -> Computation:
+        """With the nodes that nothing needs yet."""
+        return self._arranged(set(range(len(self.nodes))))
+
+    def traced(self) -> TracedGraph:
+        if not any(node.has(Trait.EFFECT) for node in self.nodes):
+            raise graph_error('the graph has no output; add one with g.output("name", tensor)')
+        nodes = self._arranged(live_nodes(self.nodes)).nodes
+        names = _numbered_from_zero([node.operation for node in nodes])
+        symbols = dict.fromkeys(symbol for node in nodes if node.primitive is MAP for symbol in node.options.kernels)
+        return TracedGraph(
+            Computation(tuple(replace(node, operation=names[node.operation]) for node in nodes)),
+            {new: self.labels[old] for old, new in names.items()},
+            dict(self.parameters),
+            tuple(self.kernels[symbol] for symbol in symbols),
+            dict(self.references),
+        )
+
+    def _arranged(self, kept: set[int]) -> Computation:
+        """A graph whose work is all in named entry points has no default one."""
+        regions = {self.nodes[index].region for index in kept}
+        if self.default_entry not in regions and regions != {ROOT}:
+            kept.remove(self.default_entry)
+        return arrange(self.nodes, kept)
+
+
+def _numbered_from_zero(operations: list[str]) -> dict[str, str]:
+    """New names that leave no gaps for the operations that were dropped, so that unused code changes nothing."""
+    counts: Counter[str] = Counter()
+    names = {}
+    for operation in dict.fromkeys(operations):
+        operator = operator_of(operation)
+        names[operation] = f"{operator}_{counts[operator]}"
+        counts[operator] += 1
+    return names
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise graph_error(f"a name is needed here, not {described(name)}; the first argument is a string")
+    if not name or not name.isprintable() or name in RESERVED_NAMES:
+        raise graph_error(f"{name!r} cannot be a name; use some other printable text")

@@ -1,0 +1,82 @@
+"""`Primitive`: the one record that says what a kind of node is."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any
+
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.types import Type
+from ipuflow.target.dtypes import DTYPES
+
+
+class Trait(Flag):
+    """What passes and the compiler ask about a node, so that they also work on primitives that are added later."""
+
+    NONE = 0
+    ELEMENTWISE = auto()  # each element is its formula of the inputs' elements at that position, after broadcasting
+    GENERATED = auto()  # it has no inputs, and any kernel can compute its elements as it goes
+    RANDOM = auto()  # it is different each time, so it must be computed only once
+    VIEW = auto()  # each element is an element of an input, from a position that is known when compiling
+    COPIES = auto()  # it only chooses among its inputs' elements, and so rounds nothing
+    ROUNDS_TO_STEPS = auto()  # a tiny change in an input can change it by a whole step
+    REDUCTION = auto()  # it combines the elements along `options.axes`
+    INDEXED = auto()  # it reads or writes at positions that another tensor holds
+    PRODUCT = auto()  # it runs on the matrix unit, and keeps its sums in `options.partials`
+    COMPOSITE = auto()  # it stays whole until the pass `decompose`, so the compiler never sees it
+    PINNED = auto()  # the user has said which tiles it lies or runs on
+    SHAPELESS = auto()  # it means the same if its operands and its result are all reshaped alike
+    FROM_HOST = auto()  # the host sends it before a call begins
+    RESIDENT = auto()  # it stays on the chip between calls
+    EFFECT = auto()  # it must run even if nothing reads it
+    REGION = auto()  # it runs the nodes that name it as their region
+    LOOP = auto()  # a region that may run many times
+    TERMINATOR = auto()  # its region needs it, though no node reads it
+    STORAGE = auto()  # a place that can be assigned to
+    ASSIGNMENT = auto()  # it stores its second input in its first
+    CARRIER = auto()  # it only takes a value into, round or out of a region
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An elementwise function in the kernel language, so that any chain of them can be one kernel.
+
+    `code` is the body of a function of a, b and c, or one body for each dtype. Its last line is the result.
+    """
+
+    code: str | Mapping[str, str]
+    cycles: int = 1  # for two elements. Those that take one cycle also work on four halves at once
+
+    def body(self, dtype: str) -> list[str]:
+        code = self.code if isinstance(self.code, str) else self.code[dtype]
+        *statements, result = inspect.cleandoc(code).splitlines()
+        return [*statements, f"return {result}"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    name: str
+    # `infer(options, *input_types)` gives the node's type, or raises a GraphError that a user can act on.
+    infer: Callable[..., Type]
+    options: type[Any] = NoOptions  # a frozen dataclass
+    traits: Trait = Trait.NONE
+    # `reference(options, *arrays)` is its meaning in NumPy. It shares no code with the kernel that computes it.
+    reference: Callable[..., Any] | None = None
+    formula: Formula | None = None
+    dtypes: tuple[str, ...] = tuple(DTYPES)  # that its operands may have
+    summary: str = ""  # for the manual, if it is a public operator as it stands
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def require(condition: object, problem: str) -> None:
+    """For type rules."""
+    if not condition:
+        raise graph_error(problem)

@@ -1,0 +1,26 @@
+"""Every kind of node, as a `Primitive` record. A record in any of these modules is in the table."""
+
+from types import MappingProxyType
+
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives import (
+    composites,
+    control,
+    creation,
+    elementwise,
+    host,
+    indexing,
+    products,
+    reductions,
+    tiles,
+    views,
+)
+
+PRIMITIVES = MappingProxyType(
+    {
+        record.name: record
+        for module in (composites, control, creation, elementwise, host, indexing, products, reductions, tiles, views)
+        for record in vars(module).values()
+        if isinstance(record, Primitive)
+    }
+)

@@ -1,0 +1,118 @@
+"""Reading and writing at positions that are known only when the program runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.ir.primitive import Primitive, Trait, require
+from ipuflow.ir.types import Shape, TensorType, resized
+
+
+@dataclass(frozen=True)
+class Along:
+    axis: int
+
+
+def _require_positions(positions: TensorType) -> None:
+    require(positions.dtype == "int32" and len(positions.shape) <= 1, "positions are a vector of int32")
+
+
+def _infer_take(options: Along, x: TensorType, indices: TensorType) -> TensorType:
+    _require_positions(indices)
+    return TensorType(resized(x.shape, options.axis, indices.size), x.dtype)
+
+
+def _take(options: Along, x: AnyArray, indices: AnyArray) -> AnyArray:
+    from_start = np.where(indices < 0, indices + x.shape[options.axis], indices)
+    return np.asarray(np.take(x, from_start, options.axis, mode="clip"))
+
+
+TAKE = Primitive("take", _infer_take, Along, Trait.INDEXED | Trait.COPIES, _take)
+
+
+def _infer_scatter_add(options: Along, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+    require(updates == _infer_take(options, x, indices), "there must be one update for each index")
+    return x
+
+
+def _scatter_add(options: Along, x: AnyArray, indices: AnyArray, updates: AnyArray) -> AnyArray:
+    axis, result = options.axis, x.copy()
+    inside = (-x.shape[axis] <= indices) & (indices < x.shape[axis])
+    np.add.at(result, (slice(None),) * axis + (indices[inside],), np.compress(inside, updates, axis))
+    return result
+
+
+SCATTER_ADD = Primitive("scatter_add", _infer_scatter_add, Along, Trait.INDEXED, _scatter_add)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """scatter_add into zeros, which lets many tiles share the updates."""
+
+    axis: int
+    shape: Shape
+
+
+def _infer_tally(options: Tally, indices: TensorType, updates: TensorType) -> TensorType:
+    return _infer_scatter_add(Along(options.axis), TensorType(options.shape, updates.dtype), indices, updates)
+
+
+def _tally(options: Tally, indices: AnyArray, updates: AnyArray) -> AnyArray:
+    return _scatter_add(Along(options.axis), np.zeros(options.shape, updates.dtype), indices, updates)
+
+
+TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED, _tally)
+
+
+@dataclass(frozen=True)
+class DynamicSlice:
+    axis: int
+    size: int
+
+
+def _require_window(name: str, x: TensorType, start: TensorType, size: int, axis: int) -> None:
+    require(size <= x.shape[axis], f"{name}: {size} entries do not fit along axis {axis} of shape {x.shape}; use fewer")
+    require(start.size == 1, f"{name} needs one position as its start, not a tensor of shape {start.shape}")
+    _require_positions(start)
+
+
+def _window(x: AnyArray, start: AnyArray, size: int, axis: int) -> tuple[slice, ...]:
+    first = int(np.clip(start.item(), 0, x.shape[axis] - size))
+    return (*[slice(None)] * axis, slice(first, first + size))
+
+
+def _infer_dynamic_slice(options: DynamicSlice, x: TensorType, start: TensorType) -> TensorType:
+    _require_window("dynamic_slice", x, start, options.size, options.axis)
+    return TensorType(resized(x.shape, options.axis, options.size), x.dtype)
+
+
+def _dynamic_slice(options: DynamicSlice, x: AnyArray, start: AnyArray) -> AnyArray:
+    return x[_window(x, start, options.size, options.axis)]
+
+
+DYNAMIC_SLICE = Primitive(
+    "dynamic_slice", _infer_dynamic_slice, DynamicSlice, Trait.INDEXED | Trait.COPIES, _dynamic_slice
+)
+
+
+def _infer_dynamic_update(options: Along, x: TensorType, update: TensorType, start: TensorType) -> TensorType:
+    axis = options.axis
+    require(
+        len(update.shape) == len(x.shape) and resized(update.shape, axis) == resized(x.shape, axis),
+        f"dynamic_update cannot write shape {update.shape} into {x.shape}; they must agree on every axis but {axis}",
+    )
+    require(update.dtype == x.dtype, "the operands of dynamic_update differ in dtype")
+    _require_window("dynamic_update", x, start, update.shape[axis], axis)
+    return x
+
+
+def _dynamic_update(options: Along, x: AnyArray, update: AnyArray, start: AnyArray) -> AnyArray:
+    result = x.copy()
+    result[_window(x, start, update.shape[options.axis], options.axis)] = update
+    return result
+
+
+DYNAMIC_UPDATE = Primitive(
+    "dynamic_update", _infer_dynamic_update, Along, Trait.INDEXED | Trait.COPIES, _dynamic_update
+)

@@ -1,0 +1,121 @@
+"""The primitives that run on the matrix unit."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitive import Primitive, Trait, require
+from ipuflow.ir.types import Shape, TensorType, broadcast
+from ipuflow.target.dtypes import FLOATS
+
+MAX_STAGES = 64  # of a product's plan
+_SCORES_AT_ONCE = 1 << 23  # in attention's reference
+
+
+def require_operands(name: str, partials: str, *operands: TensorType) -> None:
+    dtype = operands[0].dtype
+    require(dtype in FLOATS and all(x.dtype == dtype for x in operands), f"{name} needs floats of one dtype")
+    require(
+        partials == "float32" or dtype == "float16",
+        f'{name} has partials="float16" only for float16 operands; leave partials out',
+    )
+
+
+@dataclass(frozen=True)
+class Matmul:
+    dtype: str
+    transpose_a: bool = False
+    transpose_b: bool = False
+    partials: str = "float32"
+    plan: tuple[tuple[str, int], ...] = ()  # the parts of its plan that the user has fixed
+    tiles: range | None = None
+    least_tiles: int = 0  # that a build must have, for that plan and those tiles
+
+    def oriented(self, a: Shape, b: Shape) -> tuple[Shape, Shape]:
+        """The shapes of the operands after their transposes."""
+        return _swap_last_axes(a) if self.transpose_a else a, _swap_last_axes(b) if self.transpose_b else b
+
+
+def _swap_last_axes(shape: Shape) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2])
+
+
+def _infer_matmul(options: Matmul, a: TensorType, b: TensorType) -> TensorType:
+    require_operands("matmul", options.partials, a, b)
+    require(
+        options.dtype in (a.dtype, options.partials),
+        f"matmul of {a.dtype} with {options.partials} partials cannot give {options.dtype}; convert it with .astype",
+    )
+    require(a.shape and b.shape, f"matmul cannot multiply shapes {a.shape} and {b.shape}; each needs at least one axis")
+    left, right = options.oriented(a.shape, b.shape)
+    # A vector has no axis of rows on the left, and none of columns on the right.
+    rows = left[-2:-1]
+    inner, columns = (right[0], ()) if len(right) == 1 else (right[-2], right[-1:])
+    batch = broadcast(left[:-2], right[:-2])
+    if left[-1] == inner and batch is not None:
+        return TensorType((*batch, *rows, *columns), options.dtype)
+
+    first = f"{a.shape}.T" if options.transpose_a else a.shape
+    second = f"{b.shape}.T" if options.transpose_b else b.shape
+    if left[-1] != inner:
+        cause = f"the first has {left[-1]} columns and the second has {inner} rows"
+        fix = "make them equal, or pass transpose_a or transpose_b"
+    else:
+        cause = "their leading axes do not broadcast"
+        fix = "each pair must be equal or include a 1"
+    raise graph_error(f"matmul cannot multiply shapes {first} and {second}: {cause}; {fix}")
+
+
+def _matmul(options: Matmul, a: AnyArray, b: AnyArray) -> AnyArray:
+    return np.asarray((a.mT if options.transpose_a else a) @ (b.mT if options.transpose_b else b))
+
+
+MATMUL = Primitive("matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, dtypes=FLOATS)
+
+
+@dataclass(frozen=True)
+class Attention:
+    """The inputs are q, k, v and perhaps a mask. The leading axes of the others broadcast to those of q."""
+
+    scale: float
+    causal: bool = False
+    partials: str = "float32"
+
+
+def _infer_attention(
+    options: Attention, q: TensorType, k: TensorType, v: TensorType, mask: TensorType | None = None
+) -> TensorType:
+    require_operands("attention", options.partials, q, k, v)
+    shapes = f"attention of shapes {q.shape}, {k.shape} and {v.shape}"
+    require(q.shape[-1] == k.shape[-1], f"{shapes}: q and k must have the same width, which is their last axis")
+    require(
+        k.shape[-2] == v.shape[-2],
+        f"{shapes}: k and v must have the same number of tokens, which is their last axis but one",
+    )
+    require(broadcast(q.shape[:-2], k.shape[:-2], v.shape[:-2]) == q.shape[:-2], f"{shapes}: they do not broadcast")
+    scores = (*q.shape[:-1], k.shape[-2])
+    require(mask is None or broadcast(mask.shape, scores) == scores, f"{shapes}: the mask does not broadcast")
+    return TensorType((*q.shape[:-1], v.shape[-1]), q.dtype)
+
+
+def _attention(options: Attention, q: AnyArray, k: AnyArray, v: AnyArray, mask: AnyArray | None = None) -> AnyArray:
+    queries, keys = q.shape[-2], k.shape[-2]
+    step = max(1, _SCORES_AT_ONCE // (keys * math.prod(q.shape[:-2])))
+    blocks = []
+    for first in range(0, queries, step):
+        rows = np.arange(first, min(queries, first + step))
+        scores = options.scale * (q[..., rows, :] @ k.mT)
+        if mask is not None:
+            part = mask[..., rows, :] if mask.shape[-2] > 1 else mask
+            scores = np.where(part, scores, -np.inf) if part.dtype == bool else scores + part
+        if options.causal:
+            scores = np.where(np.arange(keys) <= rows[:, None], scores, -np.inf)
+        weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min))
+        blocks.append(weights @ v / np.maximum(1, weights.sum(axis=-1, keepdims=True)))
+    return np.concatenate(blocks, axis=-2)
+
+
+ATTENTION = Primitive("attention", _infer_attention, Attention, Trait.PRODUCT, _attention, dtypes=FLOATS)

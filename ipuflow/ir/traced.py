@@ -1,0 +1,55 @@
+"""A computation, and beside it all that the compiler must not see: labels, values and the user's own code."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.types import Shape
+from ipuflow.kernels.source import KernelSource
+
+
+class Label(NamedTuple):
+    """Where an operation is in the user's program."""
+
+    source: str = ""  # as file:line
+    scope: str = ""  # such as "encoder.layer.3.attention"
+
+
+@runtime_checkable
+class LazyArray(Protocol):
+    """An artifact, as far as a graph needs to know one."""
+
+    def _as_array(self) -> "LazyArray": ...
+
+    def _array_type(self) -> tuple[Shape, str] | None: ...
+
+
+@dataclass(frozen=True)
+class TracedGraph:
+    """Labels are kept by operation, which no pass changes, so they also fit the computation that any pass gives."""
+
+    computation: Computation
+    labels: Mapping[str, Label]
+    parameters: Mapping[str, AnyArray | LazyArray]  # with the first values of states
+    kernels: tuple[KernelSource, ...] = ()
+    references: Mapping[int, Callable[..., Any]] = field(default_factory=dict)  # of the kernels, by their map's number
+
+    @cached_property
+    def node_labels(self) -> tuple[Label, ...]:
+        """By node. An operation that a pass has added, such as a loop, has the label of the first one after it."""
+        labels = dict(self.labels)
+        following = Label()
+        for node in reversed(self.computation.nodes):
+            if node.operation in self.labels:
+                following = self.labels[node.operation]
+            else:
+                labels[node.operation] = following
+        return tuple(labels[node.operation] for node in self.computation.nodes)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The source line of each node."""
+        return tuple(label.source for label in self.node_labels)

@@ -1,0 +1,71 @@
+"""Checks of the arguments of operators that are not tensors: shapes, dtypes, axes and choices."""
+
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+from ipuflow.base.arguments import whole_number
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.types import Shape
+from ipuflow.target.dtypes import DTYPES
+
+MAX_AXES = 8
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real | np.bool_)
+
+
+def are_several(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def whole(op: str, name: str, value: Any, least: int | None = None) -> int:
+    return whole_number(f"{op}: {name}", value, least=least, error=graph_error)
+
+
+def check_choice(op: str, name: str, value: object, *choices: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise graph_error(f"{op} takes {name}={' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def checked_shape(what: str, shape: Any) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, [shape] if isinstance(shape, int | np.integer) else shape))
+    except TypeError:
+        raise graph_error(f"the shape of {what} must be a tuple of integers, not {shape!r}") from None
+    if len(sizes) > MAX_AXES or min(sizes, default=1) < 1:
+        raise graph_error(f"{what} has shape {sizes}; a shape has up to {MAX_AXES} sizes, each at least 1")
+    return sizes
+
+
+def checked_dtype(what: str, dtype: Any) -> str:
+    try:
+        name: str = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = repr(dtype)
+    if name not in DTYPES:
+        fix = ".astype(np.int32)" if "int" in name else ".astype(np.float32) or .astype(np.float16)"
+        raise graph_error(f"{what} is {name}, but a tensor is int32, bool, float16 or float32; use {fix}")
+    return name
+
+
+def axis_of(op: str, shape: Shape, axis: Any) -> int:
+    """An axis as the user gives it, counted from the start."""
+    number = whole(op, "axis", axis)
+    if not -len(shape) <= number < len(shape):
+        choices = f"use {-len(shape)} to {len(shape) - 1}" if shape else "it has none"
+        raise graph_error(f"{op}: a tensor of shape {shape} has no axis {number}; {choices}")
+    return number % len(shape)
+
+
+def axes_of(op: str, shape: Shape, axes: Any) -> tuple[int, ...]:
+    """From None, which is all of them, or one, or several."""
+    if axes is None:
+        return tuple(range(len(shape)))
+    found = tuple(axis_of(op, shape, axis) for axis in (axes if are_several(axes) else [axes]))
+    if len(set(found)) < len(found):
+        raise graph_error(f"{op} is given an axis twice in {axes}; name each once")
+    return found

@@ -1,0 +1,86 @@
+"""Writing each composite primitive in terms of those that the compiler lowers."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ipuflow import ops
+from ipuflow.graph.tensor import Tensor
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitive import Primitive, Trait
+from ipuflow.ir.primitives.composites import CONV2D, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX, Conv2d, Norm, Softmax
+from ipuflow.ir.primitives.reductions import FMAX
+from ipuflow.ir.rewrite import Rewriter, rewrite
+from ipuflow.ops.reductions import reduced
+from ipuflow.ops.windows import patches
+
+
+def decompose(computation: Computation) -> Computation:
+    def rule(rewriter: Rewriter[Tensor], index: int) -> Tensor | None:
+        node = computation.nodes[index]
+        if not node.has(Trait.COMPOSITE):
+            return None
+        return _DECOMPOSITIONS[node.primitive](node.options, *rewriter.inputs(index)).astype(node.dtype)
+
+    has_composites = any(node.has(Trait.COMPOSITE) for node in computation.nodes)
+    return rewrite(computation, Tensor, rule) if has_composites else computation
+
+
+def _less_greatest(x: Tensor, axis: int) -> Tensor:
+    """In FP32. Its exponential cannot overflow."""
+    wide = x.astype("float32")
+    return wide - reduced(FMAX, wide, [axis])
+
+
+def _softmax(options: Softmax, x: Tensor) -> Tensor:
+    weights = ops.exp(_less_greatest(x, options.axis))
+    return weights * (1 / ops.sum(weights, options.axis, keepdims=True))
+
+
+def _log_softmax(options: Softmax, x: Tensor) -> Tensor:
+    shifted = _less_greatest(x, options.axis)
+    return shifted - ops.log(ops.sum(ops.exp(shifted), options.axis, keepdims=True))
+
+
+def _rms_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
+    wide = x.astype("float32")
+    mean_square = ops.mean(ops.square(wide), options.axes, keepdims=True)
+    result: Tensor = options.affine(wide * ops.rsqrt(mean_square + options.eps), *scales)
+    return result
+
+
+def _layer_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
+    mean = partial(ops.mean, axis=options.axes, keepdims=True)
+    wide = x.astype("float32")
+    centred = wide - mean(wide)
+    if x.dtype == "float32":
+        # An FP32 mean is coarse beside FP32 values that lie far from 0, so a second pass takes out its rounding error.
+        centred = centred - mean(centred)
+    return _rms_norm(options, centred, *scales)
+
+
+def _conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
+    """A view of all the windows, and then a product."""
+    batch, groups = x.shape[0], options.groups
+    outputs, inputs, row_taps, column_taps = weight.shape
+    down, across = options.windows(x.shape, weight.shape)
+    shape = (batch, outputs, down.stops, across.stops)
+    windows = patches(x.reshape(batch, groups, inputs, *x.shape[2:]), [down, across])
+
+    if inputs == 1 and outputs == groups:  # each channel has its own filter, so there is nothing for a product to share
+        taps = weight.astype("float32").reshape(groups, 1, 1, row_taps, 1, column_taps)
+        return ops.sum(windows * taps, (4, 6), keepdims=True).astype(x.dtype).reshape(shape)
+
+    # Channels go last, so that taking windows moves whole lines of them.
+    rows = windows.transpose(1, 0, 3, 5, 4, 6, 2).reshape(groups, batch * down.stops * across.stops, -1)
+    filters = weight.transpose(0, 2, 3, 1).reshape(groups, outputs // groups, -1)
+    product = ops.matmul(rows, filters, transpose_b=True, partials=options.partials)
+    return product.reshape(groups, batch, down.stops, across.stops, -1).transpose(1, 0, 4, 2, 3).reshape(shape)
+
+
+_DECOMPOSITIONS: dict[Primitive, Callable[..., Tensor]] = {
+    SOFTMAX: _softmax,
+    LOG_SOFTMAX: _log_softmax,
+    RMS_NORM: _rms_norm,
+    LAYER_NORM: _layer_norm,
+    CONV2D: _conv2d,
+}

@@ -1,0 +1,26 @@
+"""The passes that every graph goes through before it is lowered, in order."""
+
+from collections.abc import Callable
+
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.verify import verify
+from ipuflow.passes.decompose import decompose
+from ipuflow.passes.flatten import flatten_blocks
+from ipuflow.passes.inline import inline_calls
+from ipuflow.passes.roll import roll_layers
+
+PASSES: tuple[Callable[[Computation], Computation], ...] = (
+    inline_calls,
+    decompose,
+    roll_layers,
+    flatten_blocks,
+)
+
+
+def run_passes(computation: Computation) -> Computation:
+    verify(computation)
+    for run_pass in PASSES:
+        before, computation = computation, run_pass(computation)
+        if computation is not before:
+            verify(computation)
+    return computation

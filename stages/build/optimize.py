@@ -1,0 +1,10 @@
+"""A graph as it was written to the graph that is lowered."""
+
+from ipuflow.cache.artifacts import stage
+from ipuflow.ir.nodes import Computation
+from ipuflow.passes.sequence import run_passes
+
+
+@stage
+def optimize(graph: Computation) -> Computation:
+    return run_passes(graph)
