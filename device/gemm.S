@@ -231,7 +231,8 @@
     .endr
 .endm
 
-// The supervisor's loops over the panels of B.
+// The supervisor's loops over the panels of B. It waits for the workers as late as it can, so that it gets ready for
+// the next panel in the cycles of those that have fewer rows.
 .macro PANELS instruction, words
 1:  mov $B_PANEL, $B_COLUMN
     mov $WORKER_ENTRY, $FIRST_ENTRY
@@ -242,12 +243,16 @@
     .if .Linner_panels > 1
         sub $B_STEP, $B_TWO_STEPS, $B_STEP
     .endif
+    sync TEXCH_SYNCZONE_LOCAL
     LOAD_WEIGHTS \instruction, \words
     runall $WORKER_ENTRY, $sp, 0
-    sync TEXCH_SYNCZONE_LOCAL
     mov $WORKER_ENTRY, $NEXT_ENTRY
     brnzdec $PANELS_LEFT, 2b
     brnzdec $COLUMN_PANELS, 1b
+    sync TEXCH_SYNCZONE_LOCAL
+    .if .Lhas_half_sums
+        put $FP_ICTL, $mzero
+    .endif
     add $sp, $sp, FRAME_BYTES
     br $lr
 .endm
@@ -258,6 +263,7 @@
     .set .Lc_line, LINE_ELEMENTS * \partial_size
     .set .Lphases, 2 * \size
     .set .Lcolumns, \columns
+    .set .Lhas_half_sums, \partial_size == 2
     .set .Linner_panels, \size / 2                  // in a strip
     .set .Lcolumn_panels, LINE_ELEMENTS / \columns
 
@@ -279,7 +285,6 @@
     mul $COLUMN_PANELS, $COLUMN_PANELS, .Lcolumn_panels
     setzi $m2, INTERLEAVED_MEMORY
     runall $WORKER_ENTRY, $sp, 0
-    sync TEXCH_SYNCZONE_LOCAL
     STEPS $B_STEP, $B_TWO_STEPS, .Linner_panels
     cmpult $m2, $B_COLUMN, $m2
     add $COLUMN_PANELS, $COLUMN_PANELS, -1
@@ -313,3 +318,15 @@
 GEMM gemm_f16_f16, f16v4hihov4amp, 2, 2, 16
 GEMM gemm_f16_f32, f16v4sisoamp, 2, 4, 8
 GEMM gemm_f32_f32, f32sisov2amp, 4, 4, 16
+
+// The same as `kernel`, but an FP16 sum that overflows becomes NaN. One that saturated could come back into range.
+.macro WITH_NAN_ON_OVERFLOW name, kernel
+    ROUTINE \name
+    ldconst $m0, NAN_ON_OVERFLOW
+    put $FP_ICTL, $m0
+    bri \kernel
+    END \name
+.endm
+
+WITH_NAN_ON_OVERFLOW gemm_f16_f16_nan, gemm_f16_f16
+WITH_NAN_ON_OVERFLOW gemm_f16_f16_nan_add, gemm_f16_f16_add

@@ -40,7 +40,8 @@
 .endm
 
 // Begin a kernel that runs the code which follows once on each worker, with its arguments in $m2 and up.
-.macro WORKER_KERNEL name, count
+// `workers` is a global name for that code, if it is to have one.
+.macro WORKER_KERNEL name, count, workers
     ROUTINE \name
     setzi $m0, .Lworker\@
     PUSH_ARGUMENTS \count
@@ -50,6 +51,10 @@
     br $lr
     .worker
 .Lworker\@:
+    .ifnb \workers
+        .globl \workers
+\workers:
+    .endif
     LOAD_ARGUMENTS \count
 .endm
 

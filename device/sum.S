@@ -14,6 +14,22 @@
 
 #define GROUP_BYTES 16
 
+// The word of the frame in which the workers note their floating-point flags. The compiler's kernels launch the labels
+// name_workers themselves, and take a second look at the sums if it is set.
+#define FLAGS_WORD 7
+
+.macro EXIT_NOTING flags
+    .if \flags
+        uget $a0, $FP_STS
+        atom $m0, $a0
+        brz $m0, 9f
+        and $m0, $m0, \flags
+        brz $m0, 9f
+        st32 $m0, $mvertex_base, FLAGS_WORD
+    .endif
+9:  exitz $mzero
+.endm
+
 // Store the sums of one group, and go on to the next. Reading them out shifts zeros into the accumulators.
 .macro READ_OUT from, to
     .set .Lskip, (CTXT_WORKERS - 1) * .Lout_group / 8
@@ -44,14 +60,15 @@
 3:  { add $IN_AT, $IN_AT, CTXT_WORKERS * GROUP_BYTES ; \accumulate $a0:3 }
     READ_OUT \from, \to
 4:  { brnzdec $GROUPS_LEFT, 2b ; zero $a2:3 }
-    exitz $mzero
+    EXIT_NOTING .Lflags
 .endm
 
 // name(out, in, lines, parts): the input is `parts` runs of `lines` lines, which add up to the output. Sums are FP32
 // and are rounded once. `from` and `to` are the bytes in an element. Workers take groups of 16 input bytes in turn.
-.macro SUM name, from, to, accumulate
+.macro SUM name, from, to, accumulate, flags
+    .set .Lflags, \flags
     .set .Lout_group, GROUP_BYTES * \to / \from
-    WORKER_KERNEL \name, 4
+    WORKER_KERNEL \name, 4, \name\()_workers
     WORKER_NUMBER $m0
     mul $PART, $PART, LINE_ELEMENTS * \from / GROUP_BYTES
     mov $GROUPS_LEFT, $PART
@@ -68,12 +85,12 @@
     END \name
 .endm
 
-SUM sum_f16_to_f16, 2, 2, f16v8acc
-SUM sum_f32_to_f16, 4, 2, f32v4acc
-SUM sum_f32_to_f32, 4, 4, f32v4acc
+SUM sum_f16_to_f16, 2, 2, f16v8acc, FLAG_OVERFLOW | FLAG_INVALID
+SUM sum_f32_to_f16, 4, 2, f32v4acc, FLAG_OVERFLOW
+SUM sum_f32_to_f32, 4, 4, f32v4acc, 0
 
 // round_sums(out, in, lines): from FP32 to FP16. Workers take four elements in turn.
-WORKER_KERNEL round_sums, 3
+WORKER_KERNEL round_sums, 3, round_sums_workers
     WORKER_NUMBER $m0
     mul $m4, $m4, LINE_ELEMENTS / 4
     SHARE $m4, $m0, $m1
@@ -89,5 +106,24 @@ WORKER_KERNEL round_sums, 3
     { st64step $a4:5, $OUT, $m1+=, CTXT_WORKERS ; fnop }
 1:  f32v4tof16 $a4:5, $a0:3
     st64 $a4:5, $OUT, $m1, 0
-2:  exitz $mzero
+2:  EXIT_NOTING FLAG_OVERFLOW
 END round_sums
+
+// scan_sums(sums, -, lines): only raise the flag if any of some FP16 values, in interleaved memory, is a NaN. Their
+// total may overflow, which means nothing.
+WORKER_KERNEL scan_sums, 3, scan_sums_workers
+    WORKER_NUMBER $m0
+    { shl $m4, $m4, 1 ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
+    SHARE $m4, $m0, $m1
+    { shl $m0, $m0, 4 ; uput $FP_CLR, $a0 }
+    brz $m4, 2f
+    ld128step $a0:3, $OUT, $m0+=, CTXT_WORKERS
+    add $m4, $m4, -1
+    REPEAT $m4, 1f
+    { ld128step $a0:3, $OUT, $m0+=, CTXT_WORKERS ; f16v8acc $a0:3 }
+1:  f16v8acc $a0:3
+    .rept 4
+        f16v2gina $a4, $azero, 0
+    .endr
+2:  EXIT_NOTING FLAG_INVALID
+END scan_sums

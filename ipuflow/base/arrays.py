@@ -42,3 +42,13 @@ def expand(counts: Ints) -> tuple[Ints, Ints]:
     """
     parent = np.repeat(np.arange(len(counts)), counts)
     return parent, np.arange(len(parent)) - bounds(counts)[parent]
+
+
+def overflows(numbers: Any, dtype: str) -> bool:
+    """Whether any of some finite numbers would round to infinity in a floating-point dtype."""
+    try:
+        wide = np.asarray(numbers, np.float64)
+    except OverflowError:
+        return True
+    with np.errstate(over="ignore"):
+        return bool((np.isinf(wide.astype(dtype)) & np.isfinite(wide)).any())

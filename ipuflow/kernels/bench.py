@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ipuflow.base.arrays import AnyArray
+from ipuflow.base.arrays import overflows
 from ipuflow.base.callers import user_line
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.kernels.errors import KernelError
@@ -57,7 +57,9 @@ def run(tile: Tile, source: KernelSource, obj: ObjectFile, arguments: Sequence[o
 def _problem(parameter: Parameter, argument: object) -> str:
     if not parameter.is_array:
         if parameter.dtype.startswith("float"):
-            return "" if isinstance(argument, numbers.Real) else f"a number, not a {type(argument).__name__}"
+            if not isinstance(argument, numbers.Real):
+                return f"a number, not a {type(argument).__name__}"
+            return f"{parameter.dtype}, which cannot hold {argument}" if overflows(argument, parameter.dtype) else ""
         limits = np.iinfo(parameter.dtype)
         is_fit = isinstance(argument, numbers.Integral) and limits.min <= int(argument) <= limits.max
         return "" if is_fit else f"an integer from {limits.min} to {limits.max}, not {argument!r:.40}"
@@ -86,8 +88,4 @@ def _addresses(sizes: Sequence[int]) -> list[int]:
 
 def _word(parameter: Parameter, argument: object) -> int:
     dtype = "uint32" if parameter.is_array else parameter.dtype
-    with np.errstate(over="ignore"):
-        value: AnyArray = np.array(argument, dtype)
-    if dtype == "float16":
-        value = np.clip(value, np.finfo(dtype).min, np.finfo(dtype).max)
-    return int.from_bytes(value.tobytes(), "little")
+    return int.from_bytes(np.array(argument, dtype).tobytes(), "little")

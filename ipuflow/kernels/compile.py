@@ -1,9 +1,10 @@
 """The whole way from a kernel's source to its object file."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.objects import UNDEFINED, ObjectFile
@@ -19,6 +20,7 @@ from ipuflow.target.chip import WORKERS
 
 # Of the supervisor's stack, for arguments, constants, and spills that do not fit in the workers' own scratch memory.
 MOST_FRAME_BYTES = 4096
+DEVICE_FLAGS_AT = 28  # where in its frame device/sum.S notes its flags
 
 
 def compile_kernel(
@@ -59,7 +61,30 @@ def _reporting(source: KernelSource, locate: Locator | None) -> Iterator[None]:
 
 
 def _compile(tree: ast.Module, source: KernelSource) -> str:
-    b = trace(tree, source.name, has_assembly="asm" in source.text)
+    """A generated kernel may have a quick version, which is right unless it raises a floating-point flag.
+
+    The kernel itself then runs only after that has happened. A decorator names the quick version: a function with the
+    flags to watch for, as in `@_after(quick, 4)`, or workers' code of device/, as in `@_after("label")`.
+    """
+    definition = function_named(tree, source.name)
+    supervisor: list[str] = []
+    workers: list[str] = []
+    match definition.decorator_list:
+        case [ast.Call(ast.Name("_after"), [ast.Name(quick), ast.Constant(int(conditions))])]:
+            supervisor, workers = _function_code(tree, quick, source, conditions)
+        case [ast.Call(ast.Name("_after"), [ast.Constant(str(label))])]:
+            frame = Builder()
+            frame.reserve(DEVICE_FLAGS_AT + 4)
+            supervisor = listing.launch(frame, label, len(source.parameters), None, listing.Watch(DEVICE_FLAGS_AT, 0))
+    own_supervisor, own_workers = _function_code(tree, source.name, source)
+    return listing.routine(source.name, supervisor + own_supervisor, workers + own_workers)
+
+
+def _function_code(
+    tree: ast.Module, name: str, source: KernelSource, conditions: int = 0
+) -> tuple[list[str], list[str]]:
+    """The supervisor's lines and the workers'."""
+    b = trace(tree, name, has_assembly="asm" in source.text)
     tidy.simplify_tests(b)
     tidy.sweep(b)
     tidy.hoist(b)
@@ -69,23 +94,25 @@ def _compile(tree: ast.Module, source: KernelSource) -> str:
     ordering.order_nodes(b)
     has_barriers = any(node.op == "barrier" for block in b.blocks for node in block.nodes)
     resume = b.reserve(4) if has_barriers else None
+    watch = listing.Watch(b.reserve(4), conditions) if conditions else None
+    writer = partial(listing.Writer, name, resume=resume, watch=watch)
     try:
-        workers = _worker_code(b, source.name, resume, may_repeat=True)
+        workers = _worker_code(b, writer, may_repeat=True)
     except listing.TooLongError:
-        workers = _worker_code(b, source.name, resume, may_repeat=False)
+        workers = _worker_code(b, writer, may_repeat=False)
     if b.frame_size > MOST_FRAME_BYTES:
-        message = f"{source.name} needs {b.frame_size:,} bytes for constants and values alive at once"
-        line = function_named(tree, source.name).lineno
+        message = f"{name} needs {b.frame_size:,} bytes for constants and values alive at once"
+        line = function_named(tree, name).lineno
         raise MistakeError(f"{message}, and {MOST_FRAME_BYTES:,} is the limit; keep some in an array", line)
-    return listing.routine(source.name, listing.launch(b, source.name, len(source.parameters), resume), workers)
+    return listing.launch(b, listing.workers_label(name), len(source.parameters), resume, watch), workers
 
 
-def _worker_code(b: Builder, name: str, resume: int | None, may_repeat: bool) -> list[str]:
+def _worker_code(b: Builder, writer: Callable[[str, int], listing.Writer], may_repeat: bool) -> list[str]:
     frame = b.frame_size, dict(b.frame_words)
     try:
         codes = Selector(b, may_repeat).select()
         if b.local_size + 4 * allocation.allocate(codes, allocation.M_REGISTERS) <= MOST_LOCAL_BYTES:
-            return listing.Writer(name, "$mworker_base", b.local_size // 4, resume).write(codes)
+            return writer("$mworker_base", b.local_size // 4).write(codes)
         # The last register is given up, to point at this worker's part of the frame.
         b.frame_size, b.frame_words = frame[0], dict(frame[1])
         codes, last = Selector(b, may_repeat).select(), allocation.M_REGISTERS - 1
@@ -94,7 +121,7 @@ def _worker_code(b: Builder, name: str, resume: int | None, may_repeat: bool) ->
         steps = [f"mul {{0}}, {{0}}, {size}", "add {0}, {0}, $mvertex_base"]
         setup = [*special.worker_number(base), *(Op(text, [base], [base]) for text in steps)]
         codes[0].ops[:0] = [replace(op, lane="alone") for op in setup]
-        return listing.Writer(name, f"$m{last}", b.reserve(size * WORKERS) // 4, resume).write(codes)
+        return writer(f"$m{last}", b.reserve(size * WORKERS) // 4).write(codes)
     except listing.TooLongError:
         b.frame_size, b.frame_words = frame
         raise

@@ -11,7 +11,7 @@ LOWEST, HIGHEST, WORD = -(1 << 31), (1 << 31) - 1, (1 << 32) - 1
 _MOST_NODES = 40_000
 
 # These do more than give a value, so they are never dropped, merged or hoisted.
-EFFECTS = frozenset({"store", "asm", "barrier", "stream"})
+EFFECTS = frozenset({"store", "asm", "barrier", "stream", "raise"})
 
 
 def signed(bits: int) -> int:
@@ -32,6 +32,7 @@ class Node:
     phi         one argument for each predecessor of its block
     cursor      a loop's running byte offset: its argument, and `data` more in each pass
     lane, pack  word `data` of a pair; a pair of two words
+    raise       the worker leaves for the runtime's routine that reports an error
     copy, to_a, select, load, store, asm, result, barrier, stream
     """
 
@@ -143,6 +144,7 @@ class Builder:
         self.loops: list[Loop] = []
         self.frame_size = 0  # bytes that the workers share, on the supervisor's stack
         self.frame_words: dict[int, int | None] = {}  # what the supervisor puts there: bits, or None for the tile's id
+        self.caller_at: int | None = None  # where in the frame the supervisor puts its return address, if anywhere
         self.local_size = 0  # bytes of each worker's own
         self.nodes_made = 0
         self._bits = 0
@@ -177,6 +179,12 @@ class Builder:
         offset = self.frame_size + -self.frame_size % min(size, 8)
         self.frame_size = offset + size
         return offset
+
+    def reserve_caller(self) -> int:
+        """A word of the frame for the supervisor's return address, by which an error names its operation."""
+        if self.caller_at is None:
+            self.caller_at = self.reserve(4)
+        return self.caller_at
 
     def make(self, op: str, args: Iterable[Node], file: str, width: int = 1, data: Any = None) -> Node:
         """A node that is in no block yet."""

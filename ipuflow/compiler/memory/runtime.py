@@ -15,7 +15,7 @@ from ipuflow.asm.headers import header
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.exchange import host
 from ipuflow.target import fabric, memory
-from ipuflow.target.isa.registers import Zone
+from ipuflow.target.isa.registers import NAN_ON_OVERFLOW, Condition, Zone
 
 MAIN = "main"
 DATA = range(memory.HOST_WINDOW.stop, memory.END)
@@ -47,6 +47,9 @@ _HEADER = {
     "ZONE_WORKERS": Zone.WORKERS,
     "ZONE_CHIP": Zone.CHIP,
     "ZONE_HOST": Zone.HOST,
+    "FLAG_INVALID": Condition.INVALID,
+    "FLAG_OVERFLOW": Condition.OVERFLOW,
+    "NAN_ON_OVERFLOW": NAN_ON_OVERFLOW,
     "INTERLEAVED_MEMORY": memory.INTERLEAVED,
     "MUX_NEUTRAL": fabric.NEUTRAL,
     "MUX_HOST": fabric.HOST_PORT,

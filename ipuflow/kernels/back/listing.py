@@ -1,6 +1,7 @@
 """The assembly text of a kernel: the supervisor's launch, and the workers' code."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ipuflow.kernels.back import bundling
 from ipuflow.kernels.back.machine import Code, Op, Slot
@@ -14,11 +15,29 @@ _OPPOSITES = {"brnz": "brz", "brneg": "brpos", "brpos": "brneg"}
 _EXIT = "exitz $mzero"
 
 
-def launch(b: Builder, name: str, arguments: int, resume: int | None) -> list[str]:
-    """Arguments and constants go in a frame on the stack. At a barrier, workers leave there where to resume."""
+class Watch(NamedTuple):
+    """Before a worker exits, it sets a word of the frame if it has raised any of some floating-point flags."""
+
+    offset: int
+    conditions: int
+
+
+def workers_label(name: str) -> str:
+    return f".L{name}_workers"
+
+
+def launch(b: Builder, entry: str, arguments: int, resume: int | None, watch: Watch | None = None) -> list[str]:
+    """Arguments and constants go in a frame on the stack. At a barrier, workers leave there where to resume.
+
+    If a worker sets the word of `watch`, the code does not return, but runs on with the arguments as they were.
+    """
     frame = b.frame_size + -b.frame_size % 8
-    lines = [f"add $sp, $sp, {-frame}"] * bool(frame)
+    lines = [f"add $sp, $sp, {-frame}"] if frame else []
     lines += (f"st32 $m{_FIRST_ARGUMENT + at}, $sp, {at}" for at in range(arguments))
+    if b.caller_at is not None:
+        lines.append(f"st32 $lr, $sp, {b.caller_at // 4}")
+    if watch:
+        lines.append(f"st32 $mzero, $sp, {watch.offset // 4}")
     # A result takes six cycles, so several constants are built side by side.
     words = list(b.frame_words.items())
     for start in range(0, len(words), _FREE_REGISTERS - 1):
@@ -26,25 +45,37 @@ def launch(b: Builder, name: str, arguments: int, resume: int | None) -> list[st
         lines += (f"get $m{n}, $TILE_ID" if w is None else f"setzi $m{n}, {w & 0xFFFFF:#x}" for n, (_, w) in batch)
         lines += (f"or $m{n}, $m{n}, {word & 0xFFF00000:#x}" for n, (_, word) in batch if word and word >> 20)
         lines += (f"st32 $m{n}, $sp, {offset // 4}" for n, (offset, _) in batch)
-    lines.insert(0, f"setzi $m0, .L{name}_workers")
+    lines.insert(0, f"setzi $m0, {entry}")
     run = ["runall $m0, $sp, 0", f"sync {Zone.WORKERS.value}"]
     if resume is not None:
-        again, word = f".L{name}_again", resume // 4
+        again = f"{entry}_again"
+        word = resume // 4
         run = [f"{again}:", f"st32 $mzero, $sp, {word}", *run, f"ld32 $m0, $sp, {word}", f"brnz $m0, {again}"]
-    return [*lines, *run, *[f"add $sp, $sp, {frame}"] * bool(frame), "br $lr"]
+    pop = [f"add $sp, $sp, {frame}"] if frame else []
+    if not watch:
+        return [*lines, *run, *pop, "br $lr"]
+    test = [f"ld32 $m0, $sp, {watch.offset // 4}", "brnz $m0, .Lflagged"]
+    reloads = [f"ld32 $m{_FIRST_ARGUMENT + at}, $sp, {at}" for at in range(arguments)]
+    return [*lines, *run, *test, *pop, "br $lr", ".Lflagged:", *reloads, *pop]
 
 
 def routine(name: str, supervisor: Sequence[str], workers: Sequence[str]) -> str:
     head = [f".section .text.{name}", ".allow_optimizations", ".supervisor", ".align 8", f".globl {name}"]
-    lines = [*head, f".type {name}, @function", f"{name}:", *supervisor, ".worker", f".L{name}_workers:", *workers]
-    return "".join(f"{'    ' * (not line.endswith(':'))}{line}\n" for line in [*lines, f".size {name}, . - {name}"])
+    lines = [*head, f".type {name}, @function", f"{name}:", *supervisor, ".worker", *workers]
+    lines.append(f".size {name}, . - {name}")
+    return "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
 
 
 class Writer:
-    def __init__(self, name: str, scratch_base: str, scratch_start: int, resume: int | None) -> None:
-        self.name, self.resume = name, resume
-        self.scratch_base, self.scratch_start = scratch_base, scratch_start
-        self.lines: list[str] = []
+    def __init__(
+        self, name: str, scratch_base: str, scratch_start: int, resume: int | None, watch: Watch | None
+    ) -> None:
+        self.name = name
+        self.scratch_base = scratch_base
+        self.scratch_start = scratch_start
+        self.resume = resume
+        self.watch = watch
+        self.lines = [f"{workers_label(name)}:"]
         self._pending: list[Op] = []
         self._labels: dict[object, str] = {}
 
@@ -69,7 +100,7 @@ class Writer:
             if branch:
                 self._flush()
             if jump == _EXIT:
-                self._line(jump)
+                self._exit("$m0")
             elif jump:
                 self._add([Op(jump, role="branch")])
                 self._flush()
@@ -97,11 +128,26 @@ class Writer:
                 assert self.resume is not None
                 label, register = self._label(op), self._operand(op.writes[0])
                 self._pending.append(Op(f"setzi {{0}}, {label}", op.writes))
-                self._line(f"st32 {register}, $mvertex_base, {self.resume // 4}", _EXIT, f"{label}:")
+                self._line(f"st32 {register}, $mvertex_base, {self.resume // 4}")
+                self._exit(register)
+                self._line(f"{label}:")
             elif op.lane == "alone":
                 self._line(*filter(None, self._text(op).splitlines()))
             else:
                 self._pending.append(op)
+
+    def _exit(self, free: str) -> None:
+        """A launch clears the flags, so they are read at every exit. `free` is an $m register that is not in use."""
+        self._flush()
+        if self.watch:
+            read = "uget $a0, $FP_STS"
+            if self.lines[-1].startswith(("st32", "st64")):
+                read = f"{{ {self.lines.pop()} ; {read} }}"
+            done = self._label(object())
+            self._line(read, f"atom {free}, $a0", f"brz {free}, {done}")
+            self._line(f"and {free}, {free}, {self.watch.conditions}", f"brz {free}, {done}")
+            self._line(f"st32 {free}, $mvertex_base, {self.watch.offset // 4}", f"{done}:")
+        self._line(_EXIT)
 
     def _repeat(self, code: Code) -> None:
         assert code.repeat

@@ -161,6 +161,8 @@ class Selector:
                 self.ops.append(
                     Op("", [Variable("m", is_pinned=True).whole], (), "alone", role="barrier", can_repeat=False)
                 )
+            case "raise":
+                self.ops.append(special.raise_error([self.slot(word) for word in node.args], node.data))
             case "stream":
                 reads = [self.slot(each) for each in node.args]
                 self.ops += special.stream(node.data[0], node.data[1], reads)

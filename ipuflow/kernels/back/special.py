@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from ipuflow.formats import error_codes
 from ipuflow.kernels.back.machine import Op, Slot, Variable
 from ipuflow.kernels.front.inline import Line
 from ipuflow.kernels.ir import Affine, Node, Place
@@ -28,6 +29,14 @@ def worker_number(slot: Slot) -> list[Op]:
         Op("get {0}, $WSR", [slot], can_repeat=False),
         Op(f"and {{0}}, {{1}}, {_WORKER_NUMBER_MASK}", [slot], [slot]),
     ]
+
+
+def raise_error(words: Sequence[Slot], caller_at: int) -> Op:
+    """The words go through scratch memory, since any of them may be in a register that another is to be put in."""
+    stores = [f"st32 {{{number}}}, $mworker_base, {number}" for number in range(len(words))]
+    loads = [f"ld32 $m{number}, $mworker_base, {number}" for number in range(len(words))]
+    lines = [*stores, *loads, f"ld32 $m{len(words)}, $mvertex_base, {caller_at // 4}", f"bri {error_codes.ROUTINE}"]
+    return Op("\n".join(lines), (), words, "alone", can_repeat=False)
 
 
 def inline(line: Line, operands: Sequence[Slot], node: Node) -> Op:

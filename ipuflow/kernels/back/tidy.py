@@ -3,6 +3,7 @@
 from ipuflow.kernels.ir import EFFECTS, Builder, Loop, Node
 
 _FIXED_IN_PLACE = EFFECTS | {"result"}
+_MAY_STORE = EFFECTS - {"raise"}
 
 
 def simplify_tests(b: Builder) -> None:
@@ -38,7 +39,7 @@ def is_inside(loop: Loop, node: Node) -> bool:
 def hoist(b: Builder) -> None:
     for loop in reversed(b.loops):
         blocks, written = [block for block in b.blocks if loop in block.loops], 0
-        for node in (node for block in blocks for node in block.nodes if node.op in EFFECTS):
+        for node in (node for block in blocks for node in block.nodes if node.op in _MAY_STORE):
             if node.op != "asm" or any(line.stores for line in node.data.lines):
                 written |= node.data.arrays if node.op == "store" else -1
         # A load may fault, so it moves only if the first pass is sure to make it.

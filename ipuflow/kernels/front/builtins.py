@@ -163,6 +163,13 @@ def _barrier(c: Context) -> None:
     c.note_fence(is_barrier=True)
 
 
+def _raise_error(c: Context, code: object, value: object = 0, limit: object = 0) -> None:
+    """For generated kernels. It ends the call; ipuflow/formats/error_codes.py says what the words mean."""
+    c.obstacles += 1
+    words = [operators.word(c, argument, "an argument of _raise_error") for argument in (code, value, limit)]
+    c.b.effect("raise", words, data=c.b.reserve_caller())
+
+
 def _private_array(c: Context, name: str, type: Type, register: int, offset: int) -> Array:
     array = c.memory.new_array(name, type, integers.add_constant(c.b, c.b.fixed(register), offset))
     c.memory.private |= array.arrays
@@ -268,6 +275,7 @@ _HARMLESS: dict[str, Callable[..., object]] = {
 }
 _OTHERS: dict[str, Callable[..., object]] = {
     "_math_pow": _power_as_floats,
+    "_raise_error": _raise_error,
     "all": partial(_fold_lanes, "and"),
     "all_max": partial(_over_workers, "max"),
     "all_min": partial(_over_workers, "min"),

@@ -145,6 +145,8 @@ class Context(ABC):
             del items[length:]
         b.block, b.frame_size, b.local_size = mark.block, mark.frame_size, mark.local_size
         b.block.successors, b.block.test = [], None
+        if b.caller_at is not None and b.caller_at >= b.frame_size:
+            b.caller_at = None
         b.frame_words = {offset: word for offset, word in b.frame_words.items() if offset < b.frame_size}
         self.names, self.is_reachable, self.memory.guards = dict(mark.names), True, mark.guards
 

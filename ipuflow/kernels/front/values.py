@@ -14,7 +14,7 @@ from ipuflow.kernels.types import F16, F32, FLAG, FLOATS, I32, INTEGERS, MASK16,
 HALVES = (F16, MASK16)
 IN_M = (I32, U32, FLAG)
 ROUND_TO_ZERO = 3
-_LARGEST_HALF = 65504.0
+_HALF_OVERFLOW = 65520.0  # the least magnitude that rounds above the largest half
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +63,16 @@ def promoted(types: Sequence[Type]) -> Type:
     return Type(min(widest, default=FLAG), lanes)
 
 
+def _overflows_half(number: float) -> bool:
+    return _HALF_OVERFLOW <= abs(number) < math.inf
+
+
 def float_bits(number: float, kind: str) -> int:
     """As a register holds it."""
     if kind == F16:
-        saturated = math.copysign(_LARGEST_HALF, number) if _LARGEST_HALF < abs(number) < math.inf else number
-        return int.from_bytes(struct.pack("<ee", saturated, saturated), "little")
+        if _overflows_half(number):
+            raise MistakeError(f"{number:g} is beyond float16, whose largest value is 65,504; compute in float32")
+        return int.from_bytes(struct.pack("<ee", number, number), "little")
     try:
         return int.from_bytes(struct.pack("<f", number), "little")
     except OverflowError:
@@ -218,7 +223,8 @@ def convert(b: Builder, value: Value, kind: str) -> Value:
     type = Type(kind, lanes)
     if source == kind or (source in IN_M and kind in INTEGERS):
         return Value(type, value.parts)
-    if (known := constant_value(value)) is not None:
+    known = constant_value(value)
+    if known is not None and not (kind == F16 and _overflows_half(known)):  # the instruction raises the flag for that
         return cast(b, known, type)
     if kind in TRUTHS:
         return _convert_truth(b, value, type)

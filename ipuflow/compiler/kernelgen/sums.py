@@ -1,0 +1,43 @@
+"""The second look at float16 sums, after the quick code that made them has raised a flag.
+
+The chip's conversion to float16 gives 65,504 both for a number that is too large and for an infinity. The parts of
+each sum are still there, so this adds them up again in float32, to raise an error for the one and restore the other.
+Float16 partial sums are made in a mode that turns both into NaN, which no later addition can hide.
+"""
+
+from ipuflow.compiler.kernelgen.padding import elements_source
+from ipuflow.formats.error_codes import ErrorCode
+from ipuflow.target.layout import Layout
+
+_REVIEW = """
+def review(out, parts, lines, count, part_lines, last):
+    for line in parallel(lines):
+        words = (out + 8 * line).view(f16v4)
+        size = words[0]
+        for word in unrolled(1, 4):
+            size = asm("f16v4absadd {{0}}, {{1}}, {{2}}", size, words[word], returns=f16v4)
+        if not sum(size) < 65504:
+            elements = elements_in(line, last)
+            for pair in range((elements + 1) >> 1):
+                at = 8 * line + pair
+                total = f32v2(0)
+                for part in range(count):
+                    total += parts[at + 8 * part_lines * part]
+                result = out[at]
+                if any(({failure}) & (i32v2(0, 1) + 2 * pair < elements)):
+                    _raise_error({code})
+                out[at] = where((abs(total) == inf) & ~isnan(result), where(total > 0, f16v2(inf), -inf), result)
+"""
+
+
+def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False) -> str:
+    """The helper `review`, for a result in `layout`. Both arrays hold pairs, and parts lie `part_lines` apart.
+
+    With `is_mean` the result is a weighted mean of float16 values, which cannot itself be too large.
+    """
+    failures = [] if is_mean else ["(abs(total) >= 65520) & (abs(total) < inf)"]
+    code = ErrorCode.FLOAT16_OVERFLOW
+    if parts_dtype == "float16":
+        failures.append("isnan(result)")
+        code = ErrorCode.PARTIAL_SUM_OVERFLOW
+    return elements_source(layout) + _REVIEW.format(failure=" | ".join(failures) or "False", code=int(code))
