@@ -14,6 +14,7 @@ from ipuflow.ops.operator import operator
 from ipuflow.ops.products import check_partials
 
 _LARGEST_SCALE = 1e30
+_LARGEST_FLOAT32 = 3.4028235e38
 
 
 @operator()
@@ -26,17 +27,22 @@ def attention(
     partials: str = "float32",
     *,
     mask: V | None = None,
+    fill: float = -math.inf,
+    safe_softmax: bool = True,
 ) -> V:
     """softmax(scale * q @ k.T + mask) @ v, on (..., heads, tokens, width).
 
     q may have a multiple of the heads of k and v. `scale` is 1 / sqrt(width) by default. With `causal`, query i sees
     keys 0 to i. `mask` broadcasts to (..., heads, queries, keys), and is added, or is true for the keys to be seen.
-    A query that sees no key gives zeros.
+    The scores of the others become `fill`. A query whose scores are all -inf gives zeros, or NaN without
+    `safe_softmax`.
     """
     q, k, v = operands("attention", q, k, v)
     check_partials("attention", partials)
     if scale is not None and not (is_number(scale) and abs(scale) <= _LARGEST_SCALE):
         raise graph_error(f"attention needs a finite number as its scale, or None, not {scale!r:.40}")
+    if not is_number(fill) or _LARGEST_FLOAT32 < abs(fill) < math.inf:
+        raise graph_error(f"attention needs a number that float32 can hold as its fill, not {fill!r:.40}")
     batch, group = _batch_and_group(q.shape, k.shape, v.shape)
 
     inputs = [_expanded(q, (*batch, *q.shape[-2:])), k, v]
@@ -45,7 +51,7 @@ def attention(
     if group > 1:
         inputs = [_grouped(x, q.shape[-3], group) for x in inputs]
     factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
-    result = emit(ATTENTION, inputs, Attention(factor, bool(causal), partials))
+    result = emit(ATTENTION, inputs, Attention(factor, bool(causal), partials, float(fill), bool(safe_softmax)))
     return reshaped(result, (*batch, *result.shape[-2:]))
 
 

@@ -83,6 +83,8 @@ class Attention:
     scale: float
     causal: bool = False
     partials: str = "float32"
+    fill: float = -math.inf  # the score of a key for which a bool mask is false
+    safe_softmax: bool = True  # whether a query whose scores are all -inf gives zeros, and not NaN
 
 
 def _infer_attention(
@@ -110,11 +112,12 @@ def _attention(options: Attention, q: AnyArray, k: AnyArray, v: AnyArray, mask: 
         scores = options.scale * (q[..., rows, :] @ k.mT)
         if mask is not None:
             part = mask[..., rows, :] if mask.shape[-2] > 1 else mask
-            scores = np.where(part, scores, -np.inf) if part.dtype == bool else scores + part
+            scores = np.where(part, scores, options.fill) if part.dtype == bool else scores + part
         if options.causal:
             scores = np.where(np.arange(keys) <= rows[:, None], scores, -np.inf)
         weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min))
-        blocks.append(weights @ v / np.maximum(1, weights.sum(axis=-1, keepdims=True)))
+        total = weights.sum(axis=-1, keepdims=True)
+        blocks.append(weights @ v / (np.maximum(1, total) if options.safe_softmax else total))
     return np.concatenate(blocks, axis=-2)
 
 
