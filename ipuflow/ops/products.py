@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from ipuflow.base.arrays import ceil_div
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.products import MATMUL, MAX_STAGES, Matmul
+from ipuflow.ir.primitives.products import MATMUL, Matmul
 from ipuflow.ir.types import Shape, broadcast
 from ipuflow.ops.arguments import check_choice, checked_dtype, whole
 from ipuflow.ops.operands import emit, operands
@@ -75,7 +75,7 @@ def _checked_plan(plan: Mapping[str, int], left: Shape, right: Shape) -> dict[st
         "rows": math.prod(broadcast(left[:-2], right[:-2]) or ()) * rows,
         "columns": ceil_div(columns, LINE),
         "inner": depth,
-        "stages": min(MAX_STAGES, ceil_div(depth, fixed.get("inner", 1))),
+        "stages": ceil_div(depth, fixed.get("inner", 1)),
     }
     for key, count in fixed.items():
         if count > limits[key]:

@@ -65,6 +65,49 @@ def test_many_random_products(seed):
     random_product(seed)
 
 
+def random_staged_product(seed):
+    """Many stages, of operands that come from the host, are computed, or lie where an earlier product left them."""
+    rng = np.random.default_rng(seed)
+    m, n = (int(rng.choice([7, 17, 50, 130])) for _ in range(2))
+    k = int(rng.integers(200, 500))
+    batches = [((), (2,))[rng.integers(2)] for _ in range(2)]
+    dtype, partials = [("float16", "float16"), ("float16", "float32"), ("float32", "float32")][rng.integers(3)]
+    a, b = small(rng, (*batches[0], m, k), dtype), small(rng, (*batches[1], k, n), dtype)
+    inner = int(rng.integers(1, 3))
+    plan = {"inner": inner, "stages": int(rng.integers(4, -(-k // 16) // inner + 1))}
+    origins, flips = rng.integers(3, size=2), rng.integers(2, size=2) > 0
+
+    def product(a, b, identity):
+        operands = [
+            [x, x + 0.0, ipu.ops.matmul(x, identity[: x.shape[-1], : x.shape[-1]])][origin]
+            for x, origin in zip((a, b), origins, strict=True)
+        ]
+        return ipu.ops.matmul(*operands, *flips, partials, plan=plan)
+
+    given = [x.mT if flip else x for x, flip in zip((a, b), flips, strict=True)]
+    pipeline = pipeline_of(
+        product,
+        {"a": given[0]},
+        {"b": given[1], "identity": np.eye(k, dtype=dtype)},
+        tiles=int(rng.integers(6, 30)),
+        replicate_inputs=bool(rng.integers(2)),
+    )
+    assert_array_equal(pipeline.run().outputs["result"], exact(a, b))
+    return str(pipeline.plan.compute())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_products_in_stages(seed):
+    random_staged_product(seed)
+
+
+@pytest.mark.slow
+def test_many_random_products_in_stages():
+    plans = [random_staged_product(seed) for seed in range(4, 60)]
+    assert sum("*i0 -> " in plan for plan in plans) > 20
+    assert sum("line up the stages" in plan for plan in plans) > 5
+
+
 def test_half_operands_can_give_unrounded_sums(rng):
     x, w = (np.float16(100) * small(rng, shape) for shape in ((1, 200), (200, 40)))
     result = run_on_chip(lambda x, w: ipu.ops.matmul(x, w, dtype="float32"), {"x": x}, {"w": w}, tiles=6)

@@ -65,5 +65,5 @@ def _digest(transfers: Transfers, bases: OutgoingBases) -> bytes:
     for column in fields(transfers):
         digest.update(getattr(transfers, column.name))
     for values in bases:
-        digest.update(values)
+        digest.update(values.tobytes())
     return digest.digest()

@@ -18,8 +18,7 @@ from ipuflow.compiler.memory.reuse import share_buffers
 from ipuflow.compiler.move.phases import share_phases
 from ipuflow.compiler.plan.plan import Entry, HostTensor, If, Plan, Sharded, While, Word
 from ipuflow.compiler.plan.strategy import Strategy
-from ipuflow.compiler.products.attention import lower_attention
-from ipuflow.compiler.products.matmul import lower_matmul
+from ipuflow.compiler.products.decide import lower_attention, lower_matmul
 from ipuflow.compiler.values import Values
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait

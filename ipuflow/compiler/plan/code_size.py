@@ -8,7 +8,7 @@ from ipuflow.compiler.plan.stamps import Profiling
 
 _STAMP_BYTES = 8
 _RUNTIME_BYTES, _KERNEL_BYTES, _HOST_COPY_BYTES = 4096, 1024, 400
-_MESSAGE_BYTES = 10  # of a row, for each message that it sends or receives
+MESSAGE_BYTES = 10  # of a row, for each message that it sends or receives
 
 
 def code_size(plan: Plan, profiling: Profiling) -> tuple[Ints, Ints]:
@@ -26,7 +26,7 @@ def code_size(plan: Plan, profiling: Profiling) -> tuple[Ints, Ints]:
             least += 4 + stamp
             more += 4 - stamp
             for tiles in (each for move in step.moves for each in (move.transfers.source, move.transfers.receiver)):
-                more += _MESSAGE_BYTES * np.bincount(tiles, minlength=plan.tiles)
+                more += MESSAGE_BYTES * np.bincount(tiles, minlength=plan.tiles)
         elif isinstance(step, HostCopy):
             more += _HOST_COPY_BYTES
     return least, least + more + _KERNEL_BYTES * sum(calls > 0 for calls in callers.values())

@@ -1,1 +1,1 @@
-"""Planning and lowering of the operators that run on the matrix unit: `matmul` and `attention`."""
+"""Matrix products and attention. `decide` reads the graph, `planner` chooses a schedule, and `emit` follows it."""

@@ -12,50 +12,55 @@ from ipuflow.ir.primitives.views import RESHAPE, TRANSPOSE
 _FARTHEST = 6  # nodes
 
 
-def wanted_axis(computation: Computation, index: int) -> int | None:
-    """-1 or -2, or None if that is all the same to its readers."""
-    if _only_leaves(computation, index, _FARTHEST):
+def wanted_minor(computation: Computation, index: int) -> int | None:
+    """-1 or -2, or None if it is all the same to the node's readers."""
+    if _only_goes_to_host(computation, index, _FARTHEST):
         return None
     return -2 if _is_summed_along(computation, index, -2, _FARTHEST) else -1
 
 
-def _only_leaves(computation: Computation, index: int, steps: int) -> bool:
-    """Whether the value only goes to the host, which takes it either way, perhaps through unary operators."""
-    readers = ((each, computation.nodes[each]) for each in computation.consumers[index])
-    return all(
-        reader.primitive is OUTPUT
-        or (steps > 0 and _is_unary(computation, reader) and _only_leaves(computation, each, steps - 1))
-        for each, reader in readers
-    )
+def summed_axes(computation: Computation, product: Node) -> tuple[int, ...]:
+    """For each operand of a product, the axis along which its lines must run."""
+    if product.primitive is ATTENTION:
+        q, k, v, mask = -1, -1, -2, -1
+        return (q, k, v, mask)[: len(product.inputs)]
+    _, right = product.inputs
+    is_right_a_vector = len(computation.nodes[right].shape) == 1
+    left_axis = -2 if product.options.transpose_a else -1
+    right_axis = -1 if product.options.transpose_b or is_right_a_vector else -2
+    return left_axis, right_axis
+
+
+def _only_goes_to_host(computation: Computation, index: int, steps: int) -> bool:
+    """The host takes lines that run either way. The value may pass through some unary operators first."""
+    for consumer in computation.consumers[index]:
+        reader = computation.nodes[consumer]
+        if reader.primitive is OUTPUT:
+            continue
+        if not (steps and _is_unary(computation, reader) and _only_goes_to_host(computation, consumer, steps - 1)):
+            return False
+    return True
 
 
 def _is_unary(computation: Computation, node: Node) -> bool:
-    return (
-        node.has(Trait.ELEMENTWISE)
-        and len({each for each in node.inputs if computation.nodes[each].primitive is not CONSTANT}) == 1
-    )
+    tensors = {index for index in node.inputs if computation.nodes[index].primitive is not CONSTANT}
+    return node.has(Trait.ELEMENTWISE) and len(tensors) == 1
 
 
 def _is_summed_along(computation: Computation, index: int, axis: int, steps: int) -> bool:
     """Whether all that the value leads to are products with that axis as their inner one."""
-    nodes, consumers = computation.nodes, computation.consumers[index]
+    consumers = computation.consumers[index]
     for consumer in consumers:
-        reader = nodes[consumer]
+        reader = computation.nodes[consumer]
         if reader.has(Trait.PRODUCT):
-            inner = zip(reader.inputs, _inner_axes(reader), strict=False)
-            if any(each == index and along != axis for each, along in inner):
+            operands = zip(reader.inputs, summed_axes(computation, reader), strict=True)
+            if any(operand == index and summed != axis for operand, summed in operands):
                 return False
         else:
-            moved = _axis_after(nodes[index], reader, axis)
+            moved = _axis_after(computation.nodes[index], reader, axis)
             if moved is None or not steps or not _is_summed_along(computation, consumer, moved, steps - 1):
                 return False
     return bool(consumers)
-
-
-def _inner_axes(product: Node) -> tuple[int, ...]:
-    if product.primitive is ATTENTION:
-        return -1, -1, -2, -1
-    return -1 - product.options.transpose_a, -2 + product.options.transpose_b
 
 
 def _axis_after(value: Node, reader: Node, axis: int) -> int | None:
@@ -64,9 +69,10 @@ def _axis_after(value: Node, reader: Node, axis: int) -> int | None:
     if reader.primitive is TRANSPOSE:
         return int(reader.options.axes.index(rank + axis) - rank)
     if reader.primitive is RESHAPE:
-        size, tail = value.shape[axis], math.prod(value.shape[axis:])
-        same = (
-            each for each in range(-rank, 0) if (reader.shape[each], math.prod(reader.shape[each:])) == (size, tail)
-        )
-        return next(same, None)
+        for new in range(-rank, 0):
+            if reader.shape[new] == value.shape[axis] and math.prod(reader.shape[new:]) == math.prod(
+                value.shape[axis:]
+            ):
+                return new
+        return None
     return axis if reader.shape == value.shape else None

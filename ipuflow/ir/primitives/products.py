@@ -11,7 +11,6 @@ from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
 from ipuflow.target.dtypes import FLOATS
 
-MAX_STAGES = 64  # of a product's plan
 _SCORES_AT_ONCE = 1 << 23  # in attention's reference
 
 

@@ -20,27 +20,39 @@ class Slicing(NamedTuple):
     lines: Any  # in a slice
     runs: Any  # the unbroken runs of the box that make up a slice
 
+    @property
+    def messages(self) -> Any:
+        """How many it takes to put a box together from its slices."""
+        return self.across * self.down * self.runs
+
 
 def slicing(strips: Any, rows: Sequence[Any], across: Any, down: Any) -> Slicing:
-    across, parts = share_out([strips], across)[0], share_out(rows, down)
-    width, down = ceil_div(strips, across), math.prod(parts)
+    """With at most `across` parts of the strips, and at most `down` of the other axes together."""
+    (across,) = share_out([strips], across)
+    width = ceil_div(strips, across)
+    parts = share_out(rows, down)
+    down = math.prod(parts)
     return Slicing(across, down, width * math.prod(map(ceil_div, rows, parts)), np.where(down > 1, width, 1))
 
 
 def best_slicing(strips: Any, rows: Sequence[Any], most: Any, price: Callable[[Slicing], Any]) -> Slicing:
-    """The cheapest of a few ways to make at most `most` slices."""
-    ways = [
+    """The cheaper of two ways to make at most `most` slices."""
+    widest, even = (
         slicing(strips, rows, across, most // across) for across in (np.minimum(strips, most), np.gcd(strips, most))
-    ]
-    second = price(ways[1]) < price(ways[0])
-    return Slicing(*(np.where(second, other, one) for one, other in zip(*ways, strict=True)))
+    )
+    is_even_cheaper = price(even) < price(widest)
+    return Slicing(*(np.where(is_even_cheaper, one, other) for one, other in zip(even, widest, strict=True)))
 
 
 def shared_out(layout: Layout, pool: range) -> Layout:
     """One copy, in slices that are each unbroken in their box."""
-    strips, most = layout.block[layout.minor], min(layout.copies, ceil_div(layout.lines, SMALLEST_SHARD))
+    if layout.copies == 1:
+        return layout
+    strips = layout.block[layout.minor]
+    most = min(layout.copies, ceil_div(layout.lines, SMALLEST_SHARD))
     across = int(share_out([strips], most)[0])
-    return sliced(layout, across, most // across if across == strips else 1, pool) if layout.copies > 1 else layout
+    down = most // across if across == strips else 1
+    return sliced(layout, across, down, pool)
 
 
 def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:

@@ -8,7 +8,10 @@ of its weights.
 import math
 import re
 
+import numpy as np
+
 from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
 from ipuflow.target.layout import LINE
 
 _WORD = {"float16": "f16v4", "float32": "f32v2"}
@@ -16,7 +19,7 @@ _PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}
 _LOWEST = {"float16": -65504.0, "float32": -3.4028234663852886e38}
 
 _WEIGH = """
-def never():
+def minus_infinity():
     return bitcast(-0x800000, float32)
 
 
@@ -24,15 +27,15 @@ def adjust(scores, mask, strips):
     for strip in range(strips):
         for word in unrolled(WORDS):
             value = scores[strip * STRIP + word] * FIRST_SCALE
-            if MASK_KIND == 1:
+            if MASK_ADDS:
                 value = value + f32v2(mask[strip * MASK_STRIP + word])
-            if MASK_KIND == 2:
-                value = where(mask[strip * MASK_STRIP + word], value, never())
+            if MASK_SELECTS:
+                value = where(mask[strip * MASK_STRIP + word], value, bitcast(FILL_BITS, float32))
             scores[strip * STRIP + word] = value
 
 
 def hide_tail(pairs, kept):
-    hidden = SCORE_PAIR(LOWEST if HALVES else never())
+    hidden = SCORE_PAIR(LOWEST if HALVES else minus_infinity())
     if kept & 1:
         pairs[kept >> 1] = SCORE_PAIR(pairs[kept >> 1][0], hidden[1])
     for pair in range((kept + 1) >> 1, 8):
@@ -67,7 +70,7 @@ def kernel(
         out = mine if IN_PLACE else weights + row * WORDS
         seen = max(0, min(keys, diagonal + row % QUERIES)) if CAUSAL else keys
         strips = (seen + 15) >> 4
-        if ADJUSTED:
+        if SCALED_FIRST:
             line = 0
             for stride, extent, mask_stride in MASK_AXES:
                 line += row // stride % extent * mask_stride
@@ -109,6 +112,8 @@ def kernel(result: Out[RESULT], sums: InOut[SUM], rows: int):
             total += share * statistics[2 * PART * part + 1]
         # A row that attends to nothing has a total of 0, and any other of at least 1.
         inverse = 1.0 / max(total, 0.5)
+        if EMPTY_IS_NAN:
+            inverse = where(total == 0.0, bitcast(0x7FC00000, float32), inverse)
         for part in range(PARTS):
             share = statistics[2 * PART * part] * inverse
             statistics[2 * PART * part] = bitcast(f16v2(share), float32) if HALVES else share
@@ -124,29 +129,33 @@ def kernel(result: Out[RESULT], sums: InOut[SUM], rows: int):
 
 
 def weighing_source(
-    weights: Sharded, scores: Sharded, sums: Sharded, mask: Sharded | None, scale: float, causal: bool, staged: bool
+    weights: Sharded, scores: Sharded, sums: Sharded, mask: Sharded | None, options: SoftmaxOptions, is_staged: bool
 ) -> str:
     """kernel(weights, scores, sums, mask, rows, keys, diagonal, rescaling): a softmax that is not yet divided.
 
-    A row sees the first `keys` keys, and if `causal` no more than `diagonal` plus its place among the queries. With
-    `rescaling`, the sums of earlier stages are brought to the row's new greatest score.
+    A row sees the first `keys` keys, and if it is causal no more than `diagonal` plus its place among the queries.
+    With `rescaling`, the sums of earlier stages are brought to the row's new greatest score.
     """
-    layout, words, halves = scores.layout, scores.line_bytes // 8, scores.dtype == "float16"
+    layout = scores.layout
+    words = scores.line_bytes // 8
+    has_halves = scores.dtype == "float16"
     rows = math.prod(layout.block[:-1])
     mask_axes = tuple(
         (int(layout.strides[axis]), extent, int(mask.layout.strides[axis]))
         for axis, extent in enumerate(layout.block[:-1])
         if mask and extent > 1 and mask.layout.shape[axis] > 1
     )
+    with np.errstate(over="ignore"):
+        fill_bits = int(np.float32(options.fill).view(np.int32))
     return _specialised(
         _WEIGH,
         SCORE=_WORD[scores.dtype],
         SCORE_PAIR=_PAIR[scores.dtype],
-        WEIGHT=_WORD[weights.dtype] if halves else _PAIR[weights.dtype],
+        WEIGHT=_WORD[weights.dtype] if has_halves else _PAIR[weights.dtype],
         SUM=_WORD[sums.dtype],
         SUM_ELEMENT=sums.dtype,
         MASK=_PAIR[mask.dtype if mask else "float32"],
-        HALVES=halves,
+        HALVES=has_halves,
         LOWEST=_LOWEST[scores.dtype],
         WORDS=words,
         STRIP=rows * words,
@@ -154,42 +163,50 @@ def weighing_source(
         SUM_STRIP=rows * sums.line_bytes // 8,
         VALUE_STRIPS=sums.layout.block[-1] - 1,
         IN_PLACE=weights.buffer == scores.buffer,
-        ADJUSTED=mask is not None or scale <= 0,
-        FIRST_SCALE=scale,
-        SCALE=_late_scale(scale, mask is not None),
-        MASK_KIND=1 + (mask.dtype == "bool") if mask else 0,
+        SCALED_FIRST=_is_scaled_first(options, mask is not None),
+        FIRST_SCALE=options.scale,
+        SCALE=_late_scale(options, mask is not None),
+        MASK_ADDS=mask is not None and mask.dtype != "bool",
+        MASK_SELECTS=mask is not None and mask.dtype == "bool",
+        FILL_BITS=fill_bits,
         MASK_STRIP=int(mask.layout.strides[-1]) * words if mask else 0,
         MASK_AXES=mask_axes,
-        CAUSAL=causal,
+        CAUSAL=options.is_causal,
         QUERIES=layout.block[-2],
-        STAGED=staged,
+        STAGED=is_staged,
     )
 
 
-def merging_source(result: Sharded, sums_dtype: str, parts: int, scale: float, masked: bool) -> str:
+def merging_source(result: Sharded, sums_dtype: str, parts: int, options: SoftmaxOptions, is_masked: bool) -> str:
     """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide."""
-    halves, strips = sums_dtype == "float16", result.layout.block[-1]
-    lanes = 4 if halves else 2
+    has_halves = sums_dtype == "float16"
+    lanes = 4 if has_halves else 2
+    strips = result.layout.block[-1]
     strip = result.layout.lines // strips * LINE // lanes
     return _specialised(
         _MERGE,
-        RESULT=(_WORD if halves else _PAIR)[result.dtype],
+        RESULT=_WORD[result.dtype] if has_halves else _PAIR[result.dtype],
         SUM=_WORD[sums_dtype],
         SUM_ELEMENT=sums_dtype,
-        HALVES=halves,
+        HALVES=has_halves,
         LANES=lanes,
         WORDS=LINE // lanes,
         STRIP=strip,
         PART=strip * (strips + 1),
         PARTS=parts,
         VALUE_STRIPS=strips,
-        SCALE=_late_scale(scale, masked),
+        SCALE=_late_scale(options, is_masked),
+        EMPTY_IS_NAN=not options.is_safe,
     )
 
 
-def _late_scale(scale: float, masked: bool) -> float:
-    """A positive scale is applied after the greatest score has been taken off, unless a mask must be added to it."""
-    return 1.0 if masked or scale <= 0 else scale
+def _is_scaled_first(options: SoftmaxOptions, is_masked: bool) -> bool:
+    """A positive scale can wait until the greatest score has been taken off, unless a mask must be applied after it."""
+    return is_masked or options.scale <= 0
+
+
+def _late_scale(options: SoftmaxOptions, is_masked: bool) -> float:
+    return 1.0 if _is_scaled_first(options, is_masked) else options.scale
 
 
 def _specialised(text: str, **constants: object) -> str:

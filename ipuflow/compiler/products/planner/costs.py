@@ -18,6 +18,7 @@ TILE_PRICE = 1.0  # every tile in use makes builds and simulations slower
 MESSAGE_PRICE = 12.0  # and so does every message that a tile receives, which also takes a word or so of its code
 UNICAST_PRICE = 48.0  # for each that it also sends, as when sums are brought together
 UPLOAD_PRICE = 0.025  # for each byte of a shard that the host copies
+UNROLLED_STAGE_PRICE = 5000.0  # for each stage that has code of its own, beyond those that a loop would have
 RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operator has to work through
 
 
@@ -67,6 +68,19 @@ EMPTY_PHASE = STEP + PHASE_CYCLES + int(phase_events(0, 0, 0))
 def sum_cycles(lines: Any, parts: Any, dtype: str) -> Any:
     groups = ceil_div(lines * line_bytes(dtype) // 16, chip.WORKERS)
     return STEP + 170 + groups * (6.6 * parts + (47 if dtype == "float16" else 35))
+
+
+def softmax_cycles(rows: Any, strips: Any, dtype: str, is_masked: bool, rescaled_strips: Any) -> Any:
+    """Turning `strips` of scores in each row into weights, and rescaling so many strips of the row's sums."""
+    per_strip = 34 if dtype == "float16" else 100
+    if is_masked:
+        per_strip += 30
+    return STEP + 300 + round_up(rows, chip.WORKERS) * (48 + strips * per_strip + 20 * rescaled_strips)
+
+
+def merge_cycles(rows: Any, parts: Any, strips: Any, dtype: str) -> Any:
+    words = strips * line_bytes(dtype) // 8
+    return STEP + 450 + round_up(rows, chip.WORKERS) * (25 + 15 * parts) + rows * words * (4 + 2 * parts)
 
 
 def rounding_cycles(lines: Any) -> Any:

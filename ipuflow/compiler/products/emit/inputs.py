@@ -1,0 +1,110 @@
+"""Bringing each turn's part of a product's inputs to the tiles of its grid."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.move.redistribute import redistribute, stack
+from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.products.emit.turns import Turn, cuts_of_turns
+from ipuflow.compiler.products.planner import costs
+from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
+from ipuflow.compiler.products.planner.slices import Slicing, sliced
+from ipuflow.compiler.products.planner.tiling import Tiling
+from ipuflow.target.layout import LINE, Cuts, Layout
+
+
+class Inputs:
+    """An input is either resident, with all its turns on the tiles that multiply it, or gathered a turn at a time."""
+
+    def __init__(self, builder: Builder, tiling: Tiling, operands: Sequence[Sharded]) -> None:
+        self.builder = builder
+        self.schedule = tiling.schedule
+        self.operands = operands
+        self.resident = [value.layout.same_as(tiling.boxes(number)) for number, value in enumerate(operands)]
+        self.stacks: dict[int, tuple[Sharded, list[Layout]]] = {}  # by input: the first entry, and each one's layout
+        for number, value in enumerate(operands):
+            slicing = self.schedule.sources[number].stack
+            if self.resident[number]:
+                self._clear_padding(number, value)
+            elif slicing:
+                entries = _stack_entries(tiling, number, slicing)
+                with builder.because("line up the stages"):
+                    self.stacks[number] = stack(builder, value, entries), entries
+
+    def for_turn(self, turn: Turn) -> dict[Matrix, Sharded]:
+        matrices = [operand.matrix for operand in self.schedule.inputs]
+        absent = [number for number, is_resident in enumerate(self.resident) if not is_resident]
+        wanted = [(self._source(number, turn), turn.layout(matrices[number])) for number in absent]
+        values = {}
+        for number, value in zip(absent, redistribute(self.builder, wanted), strict=True):
+            self._clear_padding(number, value)
+            values[matrices[number]] = value
+        for matrix, value, is_resident in zip(matrices, self.operands, self.resident, strict=True):
+            if is_resident:
+                values[matrix] = turn.window(value, matrix)
+        return values
+
+    def _source(self, number: int, turn: Turn) -> Sharded:
+        """The memory from which a turn is sent. In a loop of stages it has just that stage, and advances."""
+        value, axis = self.operands[number], self.schedule.stage_axis
+        if number in self.stacks:
+            first, entries = self.stacks[number]
+            entry = replace(first, layout=entries[turn.positions[axis].number])
+            return turn.moved_on(entry, axis, first.shard_bytes)
+        if not self.schedule.stages_loop:
+            return value
+        # It is stored in slices of rows, so the strips of a stage lie together in every shard.
+        layout, strips = value.layout, turn.cuts[axis]
+        cuts = list(layout.cuts)
+        cuts[layout.minor] = Cuts.of(strips.starts, strips.stops)
+        stage = replace(value, layout=replace(layout, cuts=tuple(cuts)))
+        return turn.moved_on(stage, axis, strips.block * int(layout.strides[layout.minor]) * value.line_bytes)
+
+    def _clear_padding(self, number: int, value: Sharded) -> None:
+        """The kernels multiply whole lines, and even zero times a stale NaN is NaN."""
+        layout = value.layout
+        size, cuts = layout.shape[layout.minor], layout.cuts[layout.minor]
+        if value.zero_padded or not size % LINE or not self.schedule.inputs[number].is_multiplied:
+            return
+        cells, tiles = layout.holders
+        along = cells[layout.minor]
+        has_last_strip = cuts.stops[along] * LINE > size
+        pitch = layout.strides[layout.minor]
+        offsets = np.repeat((cuts.sizes[along[has_last_strip]] - 1) * pitch * value.line_bytes, layout.copies)
+        kept_bytes = size % LINE * value.line_bytes // LINE
+        with self.builder.because("zero the padding that will be multiplied"):
+            self.builder.call(
+                "clear_tails",
+                tiles[has_last_strip].ravel(),
+                [(value, offsets)],
+                pitch,
+                value.line_bytes,
+                kept_bytes,
+                cycles=costs.clearing_cycles(int(pitch)),
+            )
+
+
+def _stack_entries(tiling: Tiling, number: int, slicing: Slicing) -> list[Layout]:
+    """A layout for each stage of an input. The first is sliced, and the others are that one moved along."""
+    matrix, axis = tiling.schedule.inputs[number].matrix, tiling.schedule.stage_axis
+    stages = cuts_of_turns(tiling, axis)
+    cuts = list(tiling.cuts)
+    cuts[axis] = stages[0]
+    first_stage = tiling.layout(matrix, cuts)
+    first = sliced(first_stage, slicing.across, slicing.down, tiling.pool)
+
+    own_axis = minor_last(matrix.axes, matrix.minor).index(axis)
+    slices, boxes = first.cuts[own_axis], tiling.boxes(number).cuts[own_axis]
+    ends = np.repeat(boxes.stops, len(slices.stops) // len(boxes.stops))
+    entries = []
+    for stage in range(len(stages)):
+        shift = stage * first_stage.block[own_axis]
+        moved = list(first.cuts)
+        moved[own_axis] = Cuts(
+            np.minimum(slices.starts + shift, ends), np.minimum(slices.stops + shift, ends), slices.block
+        )
+        entries.append(replace(first, cuts=tuple(moved)))
+    return entries

@@ -1,0 +1,61 @@
+"""Calling attention's own kernels: the one that turns scores into weights, and the one that merges the sums."""
+
+from ipuflow.base.arrays import Ints, ints
+from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.plan.plan import Advance, Sharded
+from ipuflow.compiler.products.emit.attention_kernels import merging_source, weighing_source
+from ipuflow.compiler.products.emit.turns import Turn
+from ipuflow.compiler.products.planner import costs
+from ipuflow.compiler.products.planner.schedule import Softmax
+from ipuflow.target.layout import LINE, Layout
+
+_DIAGONAL = 6  # its place among the weighing kernel's arguments
+
+
+def weigh(
+    builder: Builder, step: Softmax, turn: Turn, weights: Sharded, scores: Sharded, sums: Sharded, mask: Sharded | None
+) -> None:
+    layout, schedule = scores.layout, turn.tiling.schedule
+    query_axis, key_axis = step.scores.outer_axis, step.scores.minor_axis
+    queries = layout.cuts[-2]
+    keys = layout.cuts[-1].in_elements(layout.shape[-1])
+    (*_, query, key), tiles = layout.holders
+
+    diagonal: Ints | int = 0
+    advance: Advance = ()
+    if step.options.is_causal:  # how many keys a tile's first query sees
+        diagonal = (queries.starts[query] - keys.starts[key] + 1) % 2**32
+        advance = turn.advance(query_axis, queries.block) + turn.advance(key_axis, -keys.block)
+    is_rescaling = not turn.is_first(key_axis)
+    rescaled_strips = sums.layout.block[-1] - 1 if is_rescaling else 0
+    source = weighing_source(weights, scores, sums, mask, step.options, schedule.stages > 1)
+    cycles = costs.softmax_cycles(layout.strides[-1], keys.block // LINE, scores.dtype, bool(mask), rescaled_strips)
+    builder.call(
+        builder.generated("attention_weights", source),
+        tiles.ravel(),
+        [(weights, 0), (scores, 0), (sums, 0), (mask or scores, 0)],
+        _rows_in_use(layout),
+        keys.sizes[key],
+        diagonal,
+        is_rescaling,
+        cycles=int(cycles),
+        advances=[(_DIAGONAL, depth, stride) for depth, stride in advance],
+    )
+
+
+def merge(builder: Builder, step: Softmax, result: Sharded, sums: Sharded, parts: int) -> None:
+    layout = result.layout
+    source = merging_source(result, sums.dtype, parts, step.options, step.mask is not None)
+    builder.call(
+        builder.generated("attention_merge", source),
+        layout.holders.tiles.ravel(),
+        [(result, 0), (sums, 0)],
+        _rows_in_use(layout),
+        cycles=int(costs.merge_cycles(layout.strides[-1], parts, layout.block[-1], sums.dtype)),
+    )
+
+
+def _rows_in_use(layout: Layout) -> Ints:
+    """For each holder, the lines of a strip up to its last that is not padding."""
+    extents = [cuts.sizes[cell] - 1 for cuts, cell in zip(layout.cuts[:-1], layout.holders.cells, strict=False)]
+    return ints(1 + layout.strides[:-1] @ extents)

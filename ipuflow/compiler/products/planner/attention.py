@@ -1,0 +1,128 @@
+"""The candidate schedules of attention. A tile has some queries and some keys, and mixes the values by their scores.
+
+Scores exist for all of a tile's keys at once if they fit. Otherwise the keys come in stages, and the softmax is online.
+Tiles that share queries then merge their sums, by the statistics that each kept. If even the sums do not fit, a tile
+takes its queries in passes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ipuflow.base.arrays import Ints, ceil_div, round_up
+from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS
+from ipuflow.compiler.products.planner.operands import Operand
+from ipuflow.compiler.products.planner.schedule import (
+    Axis,
+    Input,
+    Matrix,
+    Merge,
+    Multiply,
+    Schedule,
+    Softmax,
+    SoftmaxOptions,
+)
+from ipuflow.compiler.products.planner.search import (
+    Choice,
+    Family,
+    Limits,
+    Rated,
+    choice,
+    part_counts,
+    row_counts,
+    search,
+)
+from ipuflow.compiler.products.planner.slices import slicing
+from ipuflow.target.layout import LINE
+
+# The axes of its schedules, after the batch axes. The sums have one strip more than the values, for their statistics.
+QUERIES, KEYS, WIDTH, VALUE_WIDTH, SUM_WIDTH = range(-5, 0)
+_PASS_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+_TERMS = {"gather": "gather", "multiply": "multiply", "softmax": "softmax", "finish": "merge"}
+# FP16 scores hide a key by -65,504, which a scale between these leaves far below any other score.
+_LEAST_HALF_SCALE, _GREATEST_HALF_SCALE = 2.0**-7, 2.0**7
+
+
+@dataclass(frozen=True)
+class Attention:
+    q: Operand  # which has all the batch axes
+    k: Operand
+    v: Operand
+    mask: Operand | None
+    partials: str
+    softmax: SoftmaxOptions
+
+
+@lru_cache(maxsize=256)
+def schedule_attention(attention: Attention, pool: int, budget: int) -> Choice:
+    """The best schedule on `pool` tiles, with `budget` bytes on each."""
+    ranked = search(partial(_families, attention, pool), _PASS_COUNTS, Limits(pool, budget))
+    return choice(ranked, budget, _TERMS, _describe)
+
+
+def _families(attention: Attention, pool: int, passes: int) -> Iterator[Family]:
+    rows = row_counts(attention.q.shape[:-1], pool)
+    keys = part_counts(ceil_div(attention.k.outer, LINE), pool)
+    is_possible = rows.prod(axis=0)[:, None] * keys <= pool
+    if passes > 1:
+        is_possible &= (keys == 1) & (ceil_div(attention.q.outer, rows[-1]) >= passes)[:, None]
+    row, key = np.nonzero(is_possible)
+    if len(row):
+        operands = attention.q, attention.k, attention.v, attention.mask
+        places = tuple(operand.place for operand in operands if operand)
+        yield Family(_schedule(attention, rows[:, row], keys[key], passes), places)
+
+
+def _schedule(attention: Attention, row_parts: Ints, key_parts: Ints, passes: int) -> Schedule:
+    rows, dtype = attention.q.shape[:-1], attention.q.dtype
+    keys, value_width = attention.k.outer, attention.v.outer
+    sum_width = round_up(value_width, LINE) + LINE
+    *batch, queries = [Axis.of(size, 1, parts) for size, parts in zip(rows, row_parts, strict=True)]
+    widths = [Axis.of(size, LINE) for size in (attention.q.inner, value_width, sum_width)]
+
+    may_be_half = not attention.mask and _LEAST_HALF_SCALE <= attention.softmax.scale <= _GREATEST_HALF_SCALE
+    scoring = MATRIX_KERNELS[dtype, attention.partials if may_be_half else "float32"]
+    mixing = MATRIX_KERNELS[dtype, attention.partials]
+
+    def by_query(role: str, width: int, dtype: str, axis: int) -> Matrix:
+        return Matrix(role, (*rows, width), -1, dtype, (*range(len(batch)), QUERIES, axis))
+
+    q = attention.q.as_matrix("q", QUERIES, WIDTH)
+    k = attention.k.as_matrix("k", KEYS, WIDTH)
+    v = attention.v.as_matrix("v", VALUE_WIDTH, KEYS)
+    inputs = [Input(q, is_staged=False), Input(k, is_staged=True), Input(v, is_staged=True)]
+    mask = None
+    if attention.mask:
+        mask = attention.mask.as_matrix("mask", QUERIES if attention.mask.outer > 1 else None, KEYS)
+        inputs.append(Input(mask, is_staged=passes == 1, is_multiplied=False))
+    scores = by_query("scores", keys, scoring.sums, KEYS)
+    weights = scores if scores.dtype == dtype else by_query("weights", keys, dtype, KEYS)
+    sums = by_query("partial sums", sum_width, mixing.sums, SUM_WIDTH)
+    softmax = Softmax(weights, scores, mask, attention.softmax)
+    return Schedule(
+        axes=(*batch, queries.in_turns(passes), Axis.of(keys, LINE, key_parts), *widths),
+        pass_axis=QUERIES,
+        stage_axis=KEYS,
+        inputs=tuple(inputs),
+        sums=sums,
+        result=by_query("result", value_width, dtype, VALUE_WIDTH),
+        stage=(Multiply(scoring, scores, q, k), softmax, Multiply(mixing, sums, weights, v)),
+        finish=Merge(softmax),
+        # A slice has whole rows, since each needs its statistics.
+        slices=slicing(sum_width // LINE, [axis.block for axis in (*batch, queries)], 1, key_parts),
+        pair_axes=(KEYS, QUERIES),
+    )
+
+
+def _describe(rated: Rated) -> str:
+    schedule = rated.schedule
+    remarks = [f"queries in {schedule.row_parts} parts", f"keys in {schedule.sum_parts}"]
+    if schedule.stages == 1:
+        remarks.append("all scores at once")
+    else:
+        remarks.append(f"online softmax in {'a loop of ' if schedule.stages_loop else ''}{schedule.stages} stages")
+    if schedule.passes > 1:
+        remarks.append(f"queries in {schedule.passes} passes")
+    return ", ".join(remarks)

@@ -1,0 +1,128 @@
+"""A chosen schedule on particular tiles. Every layout that the product uses follows from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ipuflow.base.arrays import Ints, ceil_div
+from ipuflow.compiler.products.planner.schedule import Matrix, Schedule, minor_last
+from ipuflow.compiler.products.planner.slices import shared_out, sliced
+from ipuflow.target.layout import LINE, Cuts, Layout
+
+
+@dataclass(frozen=True)
+class Tiling:
+    schedule: Schedule
+    tiles: Ints  # by the part of each of the schedule's axes
+    cuts: tuple[Cuts, ...]  # of each of those axes, in its units
+    pool: range  # the tiles that may hold slices
+    adopted: Layout | None  # that of the input from which the grid was made
+    has_vector: bool  # whether A is a vector, whose one row is no axis of the result
+
+    def __str__(self) -> str:
+        schedule = self.schedule
+        grid = " x ".join(str(axis.parts) for axis in schedule.axes)
+        return f"a grid of {grid} tiles; passes: {schedule.passes}, stages: {schedule.stages}"
+
+    def layout(self, matrix: Matrix, cuts: Sequence[Cuts] | None = None) -> Layout:
+        """The boxes that the grid's tiles need: in all, or in the turn that has `cuts`.
+
+        The axes that the matrix lacks give copies. In the sums, each of those is a part of the sum.
+        """
+        cuts = cuts or self.cuts
+        axes = [None if axis is None else (axis, cuts[axis]) for axis in matrix.axes]
+        if matrix.axes[-2] is not None and (outer := self.schedule.axes[matrix.outer_axis]).unit == LINE:
+            axes[-2] = matrix.outer_axis, cuts[matrix.outer_axis].in_elements(outer.size)
+        return Layout.over(self.tiles, matrix.shape, matrix.minor, minor_last(axes, matrix.minor))
+
+    def boxes(self, number: int) -> Layout:
+        """Where an input lies if each tile has all that it will multiply."""
+        if self.adopted and number == self.schedule.adopted:
+            return self.adopted
+        return self.layout(self.schedule.inputs[number].matrix)
+
+    def storage(self, number: int) -> Layout:
+        """Where to put an input that has no layout yet."""
+        source, boxes = self.schedule.sources[number], self.boxes(number)
+        if source.storage is None:  # it is computed on the chip
+            return shared_out(boxes, self.pool)
+        return boxes if source.in_place else sliced(boxes, source.storage.across, source.storage.down, self.pool)
+
+    def operand_layout(self, number: int, present: Layout | None) -> Layout:
+        """Where the emitter needs an input, which is now in the layout `present` if it has one."""
+        schedule, boxes = self.schedule, self.boxes(number)
+        if not schedule.gathers_by_turn(number):
+            return boxes
+        if schedule.stages_loop and schedule.sources[number].stack is None:
+            return self.storage(number)
+        return present if present and present.minor == boxes.minor else shared_out(boxes, self.pool)
+
+    @property
+    def slices(self) -> Layout:
+        """Where each slice of the sums is finished."""
+        schedule = self.schedule
+        sums = self.layout(schedule.sums)
+        return sliced(sums, schedule.slices.across, schedule.slices.down, self.pool) if sums.copies > 1 else sums
+
+    @property
+    def computed(self) -> Layout:
+        """The result, as the schedule sees it."""
+        slices, result = self.slices, self.schedule.result
+        if result.axes == self.schedule.sums.axes:
+            return slices
+        return replace(slices, shape=result.shape, cuts=(*slices.cuts[:-1], self.cuts[result.minor_axis]))
+
+    @property
+    def result(self) -> Layout:
+        """The same memory, with the axes of the operation's result."""
+        layout = self.computed
+        *batch, rows, columns = layout.shape
+        *batch_cuts, row_cuts, column_cuts = layout.cuts
+        if self.has_vector and batch:
+            return Layout((*batch, columns), -1, (*batch_cuts, column_cuts), layout.tiles[..., 0, :, :])
+        if self.schedule.is_swapped and not self.has_vector:
+            tiles = layout.tiles.swapaxes(-2, -3)
+            return Layout((*batch, columns, rows), -2, (*batch_cuts, column_cuts, row_cuts), tiles)
+        return layout
+
+
+def on_tiles_from(schedule: Schedule, first: int, pool: range, has_vector: bool = False) -> Tiling:
+    """Tiles are numbered last along the axis that the two tiles of each pair lie along."""
+    first_axis, second_axis = schedule.pair_axes
+    paired = second_axis if schedule.pairs_second_axis else first_axis
+    parts = [axis.parts for axis in schedule.axes]
+    parts.append(parts.pop(paired))
+    tiles = np.moveaxis(first + np.arange(schedule.tiles).reshape(parts), -1, paired)
+    return Tiling(schedule, tiles, tuple(_even_cuts(schedule)), pool, None, has_vector)
+
+
+def on_tiles_of(schedule: Schedule, layout: Layout, pool: range, has_vector: bool = False) -> Tiling:
+    """The grid that multiplies the adopted input in `layout`. Its copies lie along the axes that it lacks."""
+    assert schedule.adopted is not None
+    matrix = schedule.inputs[schedule.adopted].matrix
+    cuts, rank = _even_cuts(schedule), len(schedule.axes)
+    own: list[int] = []  # the schedule's axes, in the order of the layout's
+    for axis, theirs in zip(minor_last(matrix.axes, matrix.minor), layout.cuts, strict=True):
+        if axis is not None:
+            own.append(axis % rank)
+            counts_elements = axis != matrix.minor_axis and schedule.axes[axis].unit == LINE
+            strips = Cuts.of(ceil_div(theirs.starts, LINE), ceil_div(theirs.stops, LINE))
+            cuts[axis] = strips if counts_elements else theirs
+    order = own + [axis for axis in range(rank) if axis not in own]
+    parts = [schedule.axes[axis].parts for axis in order]
+    tiles = layout.tiles[..., : int(np.prod(parts[len(own) :]))].reshape(parts).transpose(np.argsort(order))
+    return Tiling(schedule, tiles, tuple(cuts), pool, layout, has_vector)
+
+
+def _even_cuts(schedule: Schedule) -> list[Cuts]:
+    return [Cuts.whole(ceil_div(axis.size, axis.unit)).split(axis.parts) for axis in schedule.axes]
+
+
+def can_be_adopted(layout: Layout, minor: int, pool: range, as_b: bool) -> bool:
+    """Whether a grid can be made of an operand's layout. B gives the columns, which are cut only between strips."""
+    if layout.minor != minor or not pool.start <= layout.tiles.min() <= layout.tiles.max() < pool.stop:
+        return False
+    *_, outer, inner = minor_last(layout.cuts, minor)
+    starts_strips = ((outer.starts % LINE == 0) | (outer.sizes == 0)).all()
+    return bool(inner.sizes.all() and (starts_strips or not as_b))
