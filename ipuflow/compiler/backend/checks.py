@@ -77,19 +77,22 @@ def _check_steps(plan: Plan, steps: Sequence[Step], loops: tuple[int, ...]) -> N
                 _require(0 < step.count < 2**32, f"{what} repeats {step.count} times")
             case While() | If():
                 _check_word(plan, what, step.predicate)
-        inner = (*loops, step.count) if isinstance(step, Repeat) else (*loops, 1) if isinstance(step, While) else loops
+        inner = loops
+        if isinstance(step, Repeat | While):
+            inner += (step.count if isinstance(step, Repeat) else 1,)
         _require(len(inner) <= MAX_LOOP_DEPTH, f"{what} lies in more than {MAX_LOOP_DEPTH} loops")
         for block in blocks(step):
             _check_steps(plan, block, inner)
 
 
 def _check_compute(plan: Plan, step: Compute, loops: tuple[int, ...]) -> None:
-    what, (calls, columns) = f"the call of {step.kernel} for node {step.node}", step.arguments.shape
+    what = f"the call of {step.kernel} for node {step.node}"
+    calls, columns = step.arguments.shape
     _require(calls == len(step.tiles) and len(step.buffers) <= columns <= MAX_ARGUMENTS, f"{what} has wrong arguments")
     _require(((step.arguments >= -(2**31)) & (step.arguments < 2**32)).all(), f"{what} has an argument over 32 bits")
     _require(all(0 <= column < columns for column, _, _ in step.advances), f"{what} advances no argument")
     for column in range(columns):
-        low, high = _reach(what, tuple(each[1:] for each in step.advances if each[0] == column), loops)
+        low, high = _reach(what, tuple((depth, stride) for at, depth, stride in step.advances if at == column), loops)
         if column < len(step.buffers):
             _check_spans(plan, what, step.buffers[column], step.tiles, step.arguments[:, column] + low, high - low, 1)
 
@@ -108,7 +111,8 @@ def _check_exchange(plan: Plan, step: Exchange, loops: tuple[int, ...]) -> None:
 
 
 def _check_tensor(plan: Plan, tensor: HostTensor, loops: tuple[int, ...]) -> None:
-    what, value = f'the tensor "{tensor.name}"', tensor.value
+    what = f'the tensor "{tensor.name}"'
+    value = tensor.value
     low, high = _reach(what, value.advance, loops)
     tiles = value.layout.holders.tiles.ravel()
     _check_spans(plan, what, value.buffer, tiles, value.offset + low, high - low + value.shard_bytes)
@@ -123,7 +127,7 @@ def _reach(what: str, advance: Advance, loops: tuple[int, ...]) -> tuple[int, in
     """The least and the most that the loops add."""
     _require(all(0 <= depth < len(loops) for depth, _ in advance), f"{what} advances with a loop that is not around it")
     totals = [stride * (loops[depth] - 1) for depth, stride in advance]
-    return sum(each for each in totals if each < 0), sum(each for each in totals if each > 0)
+    return sum(min(0, total) for total in totals), sum(max(0, total) for total in totals)
 
 
 def _check_spans(
@@ -136,7 +140,8 @@ def _check_spans(
 
 
 def check_placement(plan: Plan, placement: Placement) -> None:
-    starts, ends, present = placement.addresses, placement.addresses + placement.sizes, placement.present
+    starts, ends = placement.addresses, placement.addresses + placement.sizes
+    present = placement.present
     first, last, needed = liveness(plan)
     covers = (placement.first_step[:-1] <= first) & (placement.last_step[:-1] >= last)
     _require(covers.all() and (present[:-1] >= needed).all(), "a buffer is not kept when or where it is needed")
@@ -164,7 +169,8 @@ def check_listings(listings: Listings) -> None:
 def _checked_barriers(tile: int, listing: Listing) -> tuple[str, ...]:
     """The tile's barriers, in the order in which they are written."""
     kinds, values, _, tags = fields(listing.ops)
-    labels, jumps = tags[kinds == Op.LABEL], tags[np.isin(kinds, [Op.JUMP, Op.UNLESS, Op.SELECT, Op.UNTIL])]
+    labels = tags[kinds == Op.LABEL]
+    jumps = tags[np.isin(kinds, [Op.JUMP, Op.UNLESS, Op.SELECT, Op.UNTIL])]
     _require(len(set(labels)) == len(labels) and np.isin(jumps, labels).all(), f"tile {tile} has a wrong label")
     _require(kinds[-1] == Op.JUMP, f"tile {tile} runs off the end of its program")
     is_pooled = (kinds == Op.ROW) | (kinds == Op.TABLE)
@@ -172,4 +178,5 @@ def _checked_barriers(tile: int, listing: Listing) -> tuple[str, ...]:
     row_ends = np.cumsum(values[is_pooled])[kinds[is_pooled] == Op.ROW]
     _require((listing.tables[row_ends - 1] == words.RETURN).all(), f"tile {tile} has a row that does not return")
     zones = {"exchange": "chip", "sit_out": "chip", "host_read": "host", "host_write": "host", "sit_out_host": "host"}
-    return tuple(zones[name] for each in values[kinds == Op.CALL] if (name := listing.symbols[each]) in zones)
+    callees = (listing.symbols[number] for number in values[kinds == Op.CALL])
+    return tuple(zones[callee] for callee in callees if callee in zones)

@@ -15,12 +15,23 @@ from ipuflow.target.isa.registers import LINK
 
 SECTIONS = (MAIN, "exchange_rows", "host_rows")
 
-_SP, _ZERO = 11, 15
-_SET, _SET_HIGH, _PUT = form("setzi", "m u"), form("or", "m m hi"), form("put")
-_LOAD, _STORE = form("ld32", "m m m u"), form("st32", "m m m u")
-_ADD, _ADD_NUMBER, _SUBTRACT = form("add", "m m m"), form("add", "m m s"), form("sub", "m m m")
-_MULTIPLY, _EQUALS = form("mul", "m m m"), form("cmpeq", "m m u")
-_CALL, _JUMP, _IF_ZERO, _IF_NOT_ZERO = form("call"), form("bri"), form("brz"), form("brnz")
+_SP = 11
+_ZERO = 15
+
+_SET = form("setzi", "m u")
+_SET_HIGH = form("or", "m m hi")
+_PUT = form("put")
+_LOAD = form("ld32", "m m m u")
+_STORE = form("st32", "m m m u")
+_ADD = form("add", "m m m")
+_ADD_NUMBER = form("add", "m m s")
+_SUBTRACT = form("sub", "m m m")
+_MULTIPLY = form("mul", "m m m")
+_EQUALS = form("cmpeq", "m m u")
+_CALL = form("call")
+_JUMP = form("bri")
+_IF_ZERO = form("brz")
+_IF_NOT_ZERO = form("brnz")
 
 
 @dataclass(frozen=True)
@@ -38,11 +49,11 @@ class TileObject:
     code_regions: tuple[range, ...]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name} {len(each):,} bytes" for name, each in zip(SECTIONS, self.sections, strict=True))
+        sizes = ", ".join(f"{name} {len(data):,} bytes" for name, data in zip(SECTIONS, self.sections, strict=True))
         return f"<a tile's program: {sizes}; needs {', '.join(self.callees)}>"
 
 
-class _Sometimes(NamedTuple):
+class _Optional(NamedTuple):
     """An instruction that only some operations of a kind need."""
 
     word: Any
@@ -50,7 +61,7 @@ class _Sometimes(NamedTuple):
 
 
 def _set(register: Any, value: Any) -> list[Any]:
-    return [_SET.encode(register, value), _Sometimes(_SET_HIGH.encode(register, register, value), value >> 20 > 0)]
+    return [_SET.encode(register, value), _Optional(_SET_HIGH.encode(register, register, value), value >> 20 > 0)]
 
 
 def _load(register: Any, word: Any) -> Any:
@@ -107,16 +118,19 @@ _TARGETS[[Op.ROW, Op.TABLE, Op.CALL]] = 1, 2, len(SECTIONS)
 def generate(listing: Listing) -> TileObject:
     kinds, values, registers, tags = fields(listing.ops)
     code, edges = _instructions(kinds, values, registers, tags)
-    last, targets = edges[1:] - 1, _TARGETS[kinds]
+    last = edges[1:] - 1  # each operation's last instruction, which is the one that may hold an address
+    targets = _TARGETS[kinds]
 
     labels = np.zeros(tags.max() + 1, np.int64)
     labels[tags[kinds == Op.LABEL]] = edges[:-1][kinds == Op.LABEL]
     code[last[targets == 0]] += labels[tags[targets == 0]]
-    is_pooled, is_call = (kinds == Op.ROW) | (kinds == Op.TABLE), kinds == Op.CALL
+    is_pooled = (kinds == Op.ROW) | (kinds == Op.TABLE)
+    is_call = kinds == Op.CALL
     pools, offsets = _pooled(listing.tables, values[is_pooled], targets[is_pooled])
     code[last[is_pooled]] += ints(offsets)
     targets[is_call] += values[is_call]
-    references = np.column_stack([last, targets, 2 * ~is_pooled])[targets >= 0]
+    shifts = np.where(is_pooled, 0, 2)  # a jump or a call counts words
+    references = np.column_stack([last, targets, shifts])[targets >= 0]
 
     nodes = np.column_stack([4 * edges[1:], tags])[is_call]
     nodes = nodes[np.append(nodes[1:, 1] != nodes[:-1, 1], True)]
@@ -136,19 +150,24 @@ def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tup
     is_kept = np.zeros(words.shape, bool)
     for kind in np.flatnonzero(np.bincount(kinds)).tolist():
         rows = np.flatnonzero(kinds == kind)
-        for column, each in enumerate(_INSTRUCTIONS[Op(kind)](values[rows], registers[rows], tags[rows])):
-            words[rows, column], is_kept[rows, column] = each if isinstance(each, _Sometimes) else (each, True)
+        for column, encoded in enumerate(_INSTRUCTIONS[Op(kind)](values[rows], registers[rows], tags[rows])):
+            instruction = encoded if isinstance(encoded, _Optional) else _Optional(encoded, is_needed=True)
+            words[rows, column] = instruction.word
+            is_kept[rows, column] = instruction.is_needed
     return words[is_kept], bounds(is_kept.sum(axis=1))
 
 
 def _pooled(tables: Words, lengths: Ints, sections: Ints) -> tuple[list[bytes], list[int]]:
     """The two pools, and each table's offset in its own, where it is stored once, on an 8-byte boundary."""
-    data, pools = tables.tobytes(), [bytearray() for _ in SECTIONS]
+    data = tables.tobytes()
+    pools = [bytearray() for _ in SECTIONS]
     known: dict[tuple[int, bytes], int] = {}
-    offsets, end = [], 0
+    offsets = []
+    end = 0
     for length, section in zip(lengths.tolist(), sections.tolist(), strict=True):
-        start, end = end, end + 4 * length
-        table, pool = data[start:end], pools[section]
+        table = data[end : end + 4 * length]
+        end += len(table)
+        pool = pools[section]
         offsets.append(known.setdefault((section, table), len(pool)))
         if offsets[-1] == len(pool):
             pool += table + bytes(-len(table) % 8)

@@ -1,6 +1,7 @@
 """From a user's `TileProgram` to the same listings that a plan is resolved to."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -27,9 +28,12 @@ def resolve_program(program: Program, profiling: Profiling) -> Resolved:
     for segment in program.data:
         frame.writer.add_data(segment.tile, segment.address, segment.data)
 
+    def port(binding: Binding) -> Port:
+        slices = np.column_stack([frame.physical[binding.slices[:, 0]], binding.slices[:, 1:]])
+        return Port.plain(binding.name, SHORT_NAMES[binding.dtype], binding.shape, slices)
+
     def ports(bindings: Sequence[Binding]) -> list[Port]:
-        slices = (np.column_stack([frame.physical[each.slices[:, 0]], each.slices[:, 1:]]) for each in bindings)
-        return [Port.plain(each.name, SHORT_NAMES[each.dtype], each.shape, next(slices)) for each in bindings]
+        return list(map(port, bindings))
 
     used = sum(any(isinstance(step, Compute) for step in flattened(steps)) for steps in program.steps.values())
     frame.initialize(ports(program.parameters), takes_seed=used > 0)  # any routine may draw random numbers
@@ -37,14 +41,13 @@ def resolve_program(program: Program, profiling: Profiling) -> Resolved:
     with frame.entry(RUN, ports(program.inputs), ports(program.outputs), layout, State.STAMPS.address):
         _write(frame, program)
     regions = runtime.code_regions(program.code.stop, program.code.start or runtime.DATA.start)
-    allowance = spare_cycles(len(program.steps) or 1) + _STEP_CYCLES * max(
-        map(_taken, program.steps.values()), default=0
-    )
+    most_steps = max(map(_steps_taken, program.steps.values()), default=0)
+    allowance = spare_cycles(len(program.steps) or 1) + _STEP_CYCLES * most_steps
     return frame.finish([regions] * program.tiles, min(allowance, LONGEST), used)
 
 
-def _taken(steps: Sequence[Step]) -> int:
-    return sum(step.count * (1 + _taken(step.body)) if isinstance(step, Repeat) else 1 for step in steps)
+def _steps_taken(steps: Sequence[Step]) -> int:
+    return sum(step.count * (1 + _steps_taken(step.body)) if isinstance(step, Repeat) else 1 for step in steps)
 
 
 def _barriers_only(steps: Sequence[Step]) -> Iterator[Step]:
@@ -64,8 +67,9 @@ def _write(frame: Frame, program: Program) -> None:
     ]
     word = Port.plain("checkpoint", "u32", (1,), ints([[frame.physical[0], State.REQUEST.address, 0, 4]]))
     for number, checkpoint in enumerate([*idle.checkpoints, None]):
-        ops, rows = [each.ops[number] for each in tiles], [each.rows[number] for each in tiles]
-        frame.writer.add_each(ints(list(map(len, ops))), np.array([each for own in ops for each in own], np.int64))
+        ops = [tile.ops[number] for tile in tiles]
+        rows = [tile.rows[number] for tile in tiles]
+        frame.writer.add_each(ints(list(map(len, ops))), np.array(list(chain.from_iterable(ops)), np.int64))
         frame.writer.add_tables(ints([len(own) // 4 for own in rows]), np.frombuffer(b"".join(rows), "<u4"))
         if checkpoint:
             frame.request("checkpoint", word, False, index=[op(Op.SET, checkpoint.operation, FIRST_ARGUMENT + 1)])
@@ -75,7 +79,9 @@ class _Translation:
     """One tile's operations and rows, for each stretch between checkpoints."""
 
     def __init__(self, writer: Writer, steps: Sequence[Step]) -> None:
-        self.writer, self.depth, self.loops = writer, 0, 0
+        self.writer = writer
+        self.depth = 0  # of the loops that are open
+        self.loops = 0  # so far
         self.ops: list[list[Column]] = [[]]
         self.rows = [bytearray()]
         self.checkpoints: list[Checkpoint] = []
@@ -121,25 +127,24 @@ class _Translation:
         if not step.row:
             self._call("sit_out")
             return
+        mux = fabric.NEUTRAL if step.incoming_mux is None else step.incoming_mux
         registers = [  # each with the value that it is given, and the one that it has between phases
             (SupervisorCsr.INCOMING_BASE, step.incoming_base, 0),
             (SupervisorCsr.OUTGOING_BASE, step.outgoing_base, 0),
             (SupervisorCsr.INCOMING_FORMAT, step.incoming_format, 0),
-            (
-                SupervisorCsr.INCOMING_MUX,
-                fabric.NEUTRAL if step.incoming_mux is None else step.incoming_mux,
-                fabric.NEUTRAL,
-            ),
+            (SupervisorCsr.INCOMING_MUX, mux, fabric.NEUTRAL),
         ]
         changed = [(csr, value, usual) for csr, value, usual in registers if value != usual]
         for patch in step.patches:
             self._call("store_word", (step.address or 0) + 4 * patch.word, patch.value)
         for csr, value, _ in changed:
             self._put(csr, value)
-        self._set((step.address or 0) + step._entry, step.down_count)
         if step.address is None:
-            self.ops[-1][-2] = op(Op.ROW, (len(step.row) - step._entry) // 4, FIRST_ARGUMENT)
-            self.rows[-1] += step.row[step._entry :]
+            row = step.row[step._entry :]
+            self.rows[-1] += row
+            self.ops[-1] += [op(Op.ROW, len(row) // 4, FIRST_ARGUMENT), op(Op.SET, step.down_count, FIRST_ARGUMENT + 1)]
+        else:
+            self._set(step.address + step._entry, step.down_count)
         self._call("exchange_counting")
         for csr, _, usual in changed:
             self._put(csr, usual)

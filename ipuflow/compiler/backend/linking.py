@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ipuflow.target import memory
 from ipuflow.target.isa.forms import form
 
 _JUMP_BYTES = 8  # the hardware enters at a jump to `main`, so that no routine's code depends on where that is
+_ADDRESS = attrgetter("address")
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,11 +54,9 @@ def link_tile(program: TileObject, library: Image | Overflow) -> TileImage | Ove
     """Each section of the program goes in the first region that still has room for it."""
     if isinstance(library, Overflow):
         return library
-    regions, starts = program.code_regions, []
-    cursors = [
-        max([region.start, *(each.address + len(each.data) for each in library.segments if each.address in region)])
-        for region in regions
-    ]
+    regions = program.code_regions
+    cursors = [_first_free(region, library.segments) for region in regions]
+    starts = []
     for section in program.sections:
         ends = [round_up(cursor, 8) + len(section) for cursor in cursors]
         chosen = next((number for number, end in enumerate(ends) if end <= regions[number].stop), -1)
@@ -67,35 +67,36 @@ def link_tile(program: TileObject, library: Image | Overflow) -> TileImage | Ove
 
     addresses = ints([*starts, *(library.symbols[name][0] for name in program.callees)])
     index, target, shift = np.frombuffer(program.references, "<u4").reshape(-1, 3).T
-    code = np.frombuffer(program.sections[0], "<u4").copy()
+    main, *pools = program.sections
+    code = np.frombuffer(main, "<u4").copy()
     code[index] += (addresses[target] >> shift).astype(np.uint32)
     pieces = [
         Segment(memory.LOAD_BASE, form("bri").encode(starts[0] >> 2).to_bytes(4, "little")),
         *library.segments,
-        *map(Segment, starts, (code.tobytes(), *program.sections[1:])),
+        *map(Segment, starts, (code.tobytes(), *pools)),
     ]
-    own = {name: (start, len(each)) for name, start, each in zip(SECTIONS, starts, program.sections, strict=True)}
-    segments = [_joined(pieces, region) for region in (*regions, runtime.KERNEL_DATA)]
-    return TileImage(
-        memory.LOAD_BASE,
-        tuple(sorted((each for each in (*segments, *program.data) if each.data), key=lambda each: each.address)),
-        library.symbols | own,
-        program.nodes,
-    )
+    own = {name: (start, len(data)) for name, start, data in zip(SECTIONS, starts, program.sections, strict=True)}
+    joined = [_joined(pieces, region) for region in (*regions, runtime.KERNEL_DATA)]
+    segments = sorted((segment for segment in (*joined, *program.data) if segment.data), key=_ADDRESS)
+    return TileImage(memory.LOAD_BASE, tuple(segments), library.symbols | own, program.nodes)
+
+
+def _first_free(region: range, segments: Sequence[Segment]) -> int:
+    ends = [segment.address + len(segment.data) for segment in segments if segment.address in region]
+    return max(ends, default=region.start)
 
 
 def _joined(pieces: Sequence[Segment], region: range) -> Segment:
     joined = bytearray()
-    for each in sorted(pieces, key=lambda each: each.address):
-        if each.address in region and each.data:
-            joined += bytes(each.address - region.start - len(joined)) + each.data
+    for piece in sorted(pieces, key=_ADDRESS):
+        if piece.address in region and piece.data:
+            joined += bytes(piece.address - region.start - len(joined)) + piece.data
     return Segment(region.start, bytes(joined))
 
 
 def _overflow(program: TileObject, library: Image, excess: int) -> Overflow:
     names = ("calls of kernels", "exchange rows", "rows for host transfers")
-    parts = {name: len(each) for name, each in zip(names, program.sections, strict=True)}
+    parts = {name: len(section) for name, section in zip(names, program.sections, strict=True)}
+    parts["kernels"] = sum(len(segment.data) for segment in library.segments)
     available = sum(map(len, program.code_regions))
-    return Overflow(
-        parts | {"kernels": sum(len(each.data) for each in library.segments)}, available + excess, available
-    )
+    return Overflow(parts, available + excess, available)

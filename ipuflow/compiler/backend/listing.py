@@ -38,6 +38,7 @@ class Op(IntEnum):
 
 
 def op(kind: Op, value: Column = 0, register: int = 0, tag: int = 0) -> Any:
+    """From the top: 4 bits of kind, 4 of register, 23 of tag and 32 of value."""
     return int(kind) << 59 | register << 55 | tag << 32 | value & 0xFFFFFFFF
 
 
@@ -60,10 +61,10 @@ class Listing:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
-        yield from (f"data: {len(each.data):,} bytes at {each.address:#x}" for each in self.data)
+        yield from (f"data: {len(segment.data):,} bytes at {segment.address:#x}" for segment in self.data)
         for kind, value, register, tag in zip(*(column.tolist() for column in fields(self.ops)), strict=True):
             symbol = self.symbols[value] if kind == Op.CALL else ""
-            node = f", for node {tag - 1}" * bool(tag)
+            node = f", for node {tag - 1}" if tag else ""
             yield _TEXTS[Op(kind)].format(m=f"$m{register}", value=value, tag=tag, symbol=symbol, node=node)
 
 
@@ -113,7 +114,7 @@ class Listings:
         return Listing(
             ops,
             self.tables[self.table_edges[tile] : self.table_edges[tile + 1]],
-            tuple(self.symbols[each] for each in used.tolist()),
+            tuple(self.symbols[number] for number in used.tolist()),
             tuple(Segment(at, self.data_bytes[start:stop]) for _, at, start, stop in self.data[first:last].tolist()),
             self.regions[self.region_of[tile]],
         )
@@ -145,8 +146,8 @@ class Writer:
         """Some operations, once for each entry of `tiles`."""
         if len(tiles):
             table = np.empty((len(tiles), len(ops)), np.int64)
-            for column, each in enumerate(ops):
-                table[:, column] = each
+            for column, values in enumerate(ops):
+                table[:, column] = values
             if (tiles[1:] < tiles[:-1]).any():
                 table = table[np.argsort(tiles, kind="stable")]
             self.add_each(len(ops) * np.bincount(tiles), table.ravel())
@@ -170,7 +171,8 @@ class Writer:
 
     def finish(self, regions: Sequence[tuple[range, ...]]) -> Listings:
         """`regions` are where each tile's code may lie."""
-        (ops, op_edges), (tables, table_edges) = self._by_tile(self._ops, np.int64), self._by_tile(self._tables, "<u4")
+        ops, op_edges = self._by_tile(self._ops, np.int64)
+        tables, table_edges = self._by_tile(self._tables, "<u4")
         names = sorted(self._symbols)
         renumbered = np.argsort([self._symbols[name] for name in names])
         calls = np.flatnonzero(ops >> 59 == Op.CALL)
@@ -178,23 +180,25 @@ class Writer:
 
         self._data.sort()
         edges = bounds(ints([len(data) for _, _, data in self._data]))
-        data = np.column_stack([ints([each[:2] for each in self._data]).reshape(-1, 2), edges[:-1], edges[1:]])
-        distinct = {each: number for number, each in enumerate(dict.fromkeys(regions))}
+        places = ints([(tile, address) for tile, address, _ in self._data]).reshape(-1, 2)
+        distinct = {own: number for number, own in enumerate(dict.fromkeys(regions))}
         return Listings(
             ops,
             op_edges,
             tables,
             table_edges,
             tuple(names),
-            data,
-            b"".join(each[2] for each in self._data),
+            np.column_stack([places, edges[:-1], edges[1:]]),
+            b"".join(data for _, _, data in self._data),
             tuple(distinct),
-            ints([distinct[each] for each in regions]),
+            ints([distinct[own] for own in regions]),
         )
 
     def _by_tile(self, chunks: list[tuple[Ints, AnyArray]], dtype: Any) -> tuple[AnyArray, Ints]:
+        """All of one tile's values and then all of the next one's, and where each tile's start."""
         edges = bounds(sum((counts for counts, _ in chunks), np.zeros(self.tiles, np.int64)))
-        merged, cursors = np.empty(edges[-1], dtype), edges[:-1].copy()
+        merged = np.empty(edges[-1], dtype)
+        cursors = edges[:-1].copy()
         for counts, values in chunks:
             cursors += counts
             merged[np.repeat(cursors - np.cumsum(counts), counts) + np.arange(len(values))] = values

@@ -48,12 +48,15 @@ class StepTable:
 
     def describe(self, index: int, is_active: bool) -> Step:
         """As packages do. An exchange is one for every tile, since those that sit it out still wait for its barrier."""
-        waits = self.kinds[index] in ("exchange", "host")
-        kind = "exchange" if waits else "compute" if is_active else "idle"
-        kernel = self.kernels[index] or ("" if waits else self.kinds[index])
         number = index - next(steps.start for steps in self.entries.values() if index in steps)
-        events = int(self.events[:, index].max()) * is_active
-        return Step(number, number, 0, self.operations[index], kind, kernel * is_active, exchange_event_cycles=events)
+        if self.kinds[index] in ("exchange", "host"):
+            kind, kernel = "exchange", ""
+        elif is_active:
+            kind, kernel = "compute", self.kernels[index] or self.kinds[index]
+        else:
+            kind, kernel = "idle", ""
+        events = int(self.events[:, index].max()) if is_active else 0
+        return Step(number, number, 0, self.operations[index], kind, kernel, exchange_event_cycles=events)
 
 
 def operation_names(computation: Computation) -> tuple[str, ...]:
@@ -62,20 +65,26 @@ def operation_names(computation: Computation) -> tuple[str, ...]:
 
 
 def step_table(computation: Computation, plan: Plan, rows: dict[int, Rows]) -> StepTable:
-    steps, operations = flat_steps(plan), operation_names(computation)
-    active, events = np.zeros((len(steps), plan.tiles), bool), np.zeros((len(steps), plan.tiles), np.int32)
+    steps = flat_steps(plan)
+    operations = operation_names(computation)
+    active = np.zeros((len(steps), plan.tiles), bool)
+    events = np.zeros((len(steps), plan.tiles), np.int32)
     body = np.full(len(steps), -1)
     for index, step in enumerate(steps):
         if isinstance(step, Compute):
             active[index, step.tiles] = True
         elif isinstance(step, Exchange):
-            active[index], events[index] = rows[index].events > 0, rows[index].events
+            events[index] = rows[index].events
+            active[index] = rows[index].events > 0
         elif isinstance(step, HostCopy):
-            active[index, step.tensor.value.layout.holders.tiles[:, : None if step.to_tiles else 1]] = True
+            holders = step.tensor.value.layout.holders.tiles
+            active[index, holders if step.to_tiles else holders[:, 0]] = True
         else:
             body[index] = index - sum(map(step_count, blocks(step)))
-            active[index] = active[body[index] : index].any(axis=0) & (not isinstance(step, If))
-    entries, start = {}, 0
+            if not isinstance(step, If):  # a loop stands for its later passes, but a branch for nothing
+                active[index] = active[body[index] : index].any(axis=0)
+    entries = {}
+    start = 0
     for entry in plan.entries:
         entries[entry.name] = range(start, start + step_count(entry.steps))
         start = entries[entry.name].stop

@@ -30,7 +30,8 @@ class Liveness(NamedTuple):
 
 
 def liveness(plan: Plan) -> Liveness:
-    uses, end = _Uses(plan), len(flat_steps(plan))
+    uses = _Uses(plan)
+    end = len(flat_steps(plan))
     for tensor in plan.parameters:
         uses.note_tensor(tensor, -1, end)
     for entry in plan.entries:
@@ -50,22 +51,30 @@ def liveness(plan: Plan) -> Liveness:
     for start, stop, named in uses.loops:
         inside = ints(list(named))
         crossing = inside[(first[inside] < start) | (last[inside] > stop) | np.isin(inside, uses.on_host)]
-        first[crossing], last[crossing] = np.minimum(first[crossing], start), np.maximum(last[crossing], stop)
+        first[crossing] = np.minimum(first[crossing], start)
+        last[crossing] = np.maximum(last[crossing], stop)
     return Liveness(np.minimum(first, last), last, uses.present)
+
+
+class _OpenLoop(NamedTuple):
+    named: set[int]  # the buffers that its steps name
+    advancing: set[int]  # those that advance with it
 
 
 class _Uses:
     def __init__(self, plan: Plan) -> None:
         self.number = 0  # of the next step
-        self.first, self.last = [1 << 62] * len(plan.buffers), [-1] * len(plan.buffers)
+        self.first = [1 << 62] * len(plan.buffers)
+        self.last = [-1] * len(plan.buffers)
         self.present = np.zeros((len(plan.buffers), plan.tiles), bool)
         self.everyone = np.arange(plan.tiles)
         self.on_host: list[int] = []  # inputs and outputs, which are named outside every loop
         self.loops: list[tuple[int, int, set[int]]] = []  # each one's first and last step and buffers; inner ones first
-        self.open_loops: list[tuple[set[int], set[int]]] = []  # the buffers that each names, and that advance with it
+        self.open_loops: list[_OpenLoop] = []  # outermost first
 
     def note(self, buffer: int, tiles: Ints, first: int, last: int) -> None:
-        self.first[buffer], self.last[buffer] = min(self.first[buffer], first), max(self.last[buffer], last)
+        self.first[buffer] = min(self.first[buffer], first)
+        self.last[buffer] = max(self.last[buffer], last)
         self.present[buffer, tiles] = True
 
     def note_tensor(self, tensor: HostTensor, first: int, last: int, copies: int | None = None) -> None:
@@ -75,9 +84,9 @@ class _Uses:
     def use(self, buffer: int, tiles: Ints, depths: Sequence[int] = ()) -> None:
         self.note(buffer, tiles, self.number, self.number)
         if self.open_loops:
-            self.open_loops[-1][0].add(buffer)
+            self.open_loops[-1].named.add(buffer)
         for depth in depths:
-            self.open_loops[depth][1].add(buffer)
+            self.open_loops[depth].advancing.add(buffer)
 
     def walk(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -103,7 +112,7 @@ class _Uses:
 
     def _loop(self, loop: Repeat | While) -> None:
         start = self.number
-        self.open_loops.append((set(), set()))
+        self.open_loops.append(_OpenLoop(set(), set()))
         if isinstance(loop, While):
             self.walk(loop.condition)
             self.use(loop.predicate.buffer, self.everyone)
@@ -113,4 +122,4 @@ class _Uses:
             self.note(buffer, ints([]), start, self.number)
         self.loops.append((start, self.number, named))
         if self.open_loops:
-            self.open_loops[-1][0].update(named)
+            self.open_loops[-1].named.update(named)

@@ -46,13 +46,13 @@ class Misfit:
     def error(self, computation: Computation, sources: Sequence[str], tiles: int) -> DoesNotFitError:
         def name(consumer: Consumer) -> str:
             node = consumer.node
-            return consumer.role + ("" if node is None else f" of {computation.nodes[node]} ({sources[node]})")
+            return consumer.role if node is None else f"{consumer.role} of {computation.nodes[node]} ({sources[node]})"
 
         largest = sorted(self.consumers, key=lambda consumer: -consumer.size)
-        blamed = next((each.node for each in largest if each.node is not None), len(sources) - 1)
-        lines = [f"  {each.size:>15,}  {name(each)}" for each in largest[:_SHOWN]]
+        blamed = next((consumer.node for consumer in largest if consumer.node is not None), len(sources) - 1)
+        lines = [f"  {consumer.size:>15,}  {name(consumer)}" for consumer in largest[:_SHOWN]]
         if rest := largest[_SHOWN:]:
-            lines.append(f"  {sum(each.size for each in rest):>15,}  {len(rest):,} smaller ones")
+            lines.append(f"  {sum(consumer.size for consumer in rest):>15,}  {len(rest):,} smaller ones")
 
         fixes = ["make the tensors smaller"]
         if any(node.dtype == "float32" for node in computation.nodes):
@@ -76,7 +76,9 @@ class Misfit:
             f"and {self.available:,} are available ({self.needed - self.available:,} over)"
         )
         error = DoesNotFitError("\n".join([heading, *details, f"  fix: {', or '.join(fixes)}"]))
-        error.tile, error.needed, error.available = self.tile, self.needed, self.available
+        error.tile = self.tile
+        error.needed = self.needed
+        error.available = self.available
         return error
 
 
@@ -92,8 +94,10 @@ def consumers_at_peak(
 ) -> tuple[Consumer, ...]:
     """The buffers that are live when a tile has the most memory in use."""
     first, last = placement.first_step, placement.last_step
-    sizes, moments = placement.sizes * placement.present[:, tile] * counted, last.max() + 3
-    peak = np.cumsum(np.bincount(first + 1, sizes, moments) - np.bincount(last + 2, sizes, moments)).argmax() - 1
+    sizes = np.where(placement.present[:, tile] & counted, placement.sizes, 0)
+    moments = last.max() + 3  # start-up is step -1, and a buffer is freed after its last step
+    changes = np.bincount(first + 1, sizes, moments) - np.bincount(last + 2, sizes, moments)
+    peak = np.cumsum(changes).argmax() - 1
     return tuple(
         Consumer(int(sizes[index]), placement.roles[index], placement.nodes[index], int(placement.present[index].sum()))
         for index in np.flatnonzero((first <= peak) & (last >= peak) & (sizes > 0))

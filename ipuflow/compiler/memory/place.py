@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,29 +23,41 @@ from ipuflow.target import memory
 _LOW_CONSTANTS = runtime.DATA[: 4 * memory.ELEMENT]
 
 
+class _Attempt(NamedTuple):
+    excess: int  # bytes by which the fullest tile's tensors do not fit
+    code_shortage: int  # bytes that some tile's code is likely to lack
+    placement: Placement
+
+
 def place(plan: Plan, profiling: Profiling = "steps") -> Placement | Misfit:
     """Tensors fill memory from the top, and leave what they can at the bottom for code."""
     buffers = (*plan.buffers, Buffer("cycle stamps", None, stamp_bytes(plan, profiling)))
-    unplaced, (least_code, likely_code) = _unplaced(plan, buffers), code_size(plan, profiling)
+    unplaced = _unplaced(plan, buffers)
+    code = code_size(plan, profiling)
     interleaved = np.array([buffer.must_interleave for buffer in buffers])
-    attempts: list[tuple[int, int, int, Placement]] = []
-    for order, apart in _ways(plan, buffers, unplaced):
-        attempt = _Packer(buffers, unplaced, apart).pack(order)
-        excess = max(0, *(int(each.max()) for each in _excesses(attempt, interleaved)))
-        squeeze = max(0, int((np.minimum(likely_code, runtime.MOST_CODE) - attempt.code_room).max()))
-        attempts.append((excess, squeeze, len(attempts), attempt))
-        fullest = int((attempt.constant_ends - attempt.floors).argmax())
-        is_hopeless = sum(each.size for each in consumers_at_peak(attempt, fullest)) > len(runtime.DATA)
-        if is_hopeless or not (excess or squeeze):
+    attempts = []
+    for order, apart in _packing_orders(plan, buffers, unplaced):
+        placement = _Packer(buffers, unplaced, apart).pack(order)
+        excess = max(0, *(int(by_tile.max()) for by_tile in _excesses(placement, interleaved)))
+        code_shortage = max(0, int((np.minimum(code.likely, runtime.MOST_CODE) - placement.code_room).max()))
+        attempts.append(_Attempt(excess, code_shortage, placement))
+        if not (excess or code_shortage) or _is_hopeless(placement):
             break
-    excess, _, _, best = min(attempts)
+    excess, _, best = min(attempts, key=lambda attempt: (attempt.excess, attempt.code_shortage))
     if excess:
         return _misfit(best, interleaved)
     # What surely cannot be linked is refused now, before its exchanges are scheduled and its code is generated.
-    tile = int((least_code - best.code_room).argmax())
-    if (needed := int(least_code[tile])) > (available := int(best.code_room[tile])):
+    tile = int((code.least - best.code_room).argmax())
+    needed, available = int(code.least[tile]), int(best.code_room[tile])
+    if needed > available:
         return code_misfit({"calls of kernels and rows, at the least": needed}, needed, available, tile, best)
     return best
+
+
+def _is_hopeless(placement: Placement) -> bool:
+    """Whether the fullest tile's tensors would not fit even with no gaps between them."""
+    fullest = int((placement.constant_ends - placement.floors).argmax())
+    return sum(consumer.size for consumer in consumers_at_peak(placement, fullest)) > len(runtime.DATA)
 
 
 def _unplaced(plan: Plan, buffers: Sequence[Buffer]) -> Placement:
@@ -62,7 +75,9 @@ def _unplaced(plan: Plan, buffers: Sequence[Buffer]) -> Placement:
     )
 
 
-def _ways(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement) -> Iterator[tuple[Ints, list[tuple[int, int]]]]:
+def _packing_orders(
+    plan: Plan, buffers: Sequence[Buffer], unplaced: Placement
+) -> Iterator[tuple[Ints, list[tuple[int, int]]]]:
     """Orders in which to place the buffers, and pairs to keep apart: the fastest way, and then tighter ones."""
     # A tile sends and receives at the same time only from different elements.
     duplex: Counter[tuple[int, int]] = Counter()
@@ -70,58 +85,74 @@ def _ways(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement) -> Iterato
         for received in moves:
             words = received.transfers.most_received
             duplex.update({(sent.source, received.target): words for sent in moves})
+    # `lexsort` sorts by its last key first, so buffers that must be interleaved always get the top of memory.
     anywhere = ints([not buffer.must_interleave for buffer in buffers])
-    fastest = np.lexsort((-unplaced.sizes, ints([not buffer.is_weights for buffer in buffers]), anywhere))
-    yield fastest, [*plan.apart, *duplex]
+    largest_first = -unplaced.sizes
+    weights_first = np.lexsort((largest_first, ints([not buffer.is_weights for buffer in buffers]), anywhere))
+    yield weights_first, [*plan.apart, *duplex]
     heaviest = max(duplex.values(), default=0)
-    yield fastest, [*plan.apart, *(pair for pair, words in duplex.items() if 3 * words >= heaviest)]
-    yield fastest, list(plan.apart)
-    yield np.lexsort((-unplaced.sizes, unplaced.first_step - unplaced.last_step, anywhere)), list(plan.apart)
-    yield np.lexsort((-unplaced.sizes, -unplaced.present.sum(axis=1), anywhere)), list(plan.apart)
+    yield weights_first, [*plan.apart, *(pair for pair, words in duplex.items() if 3 * words >= heaviest)]
+    yield weights_first, list(plan.apart)
+    longest_lived_first = np.lexsort((largest_first, unplaced.first_step - unplaced.last_step, anywhere))
+    yield longest_lived_first, list(plan.apart)
+    widest_spread_first = np.lexsort((largest_first, -unplaced.present.sum(axis=1), anywhere))
+    yield widest_spread_first, list(plan.apart)
 
 
 class _Packer:
     """Gives each buffer the highest free address, even if that is below the bottom of memory."""
 
     def __init__(self, buffers: Sequence[Buffer], unplaced: Placement, apart: Iterable[tuple[int, int]]) -> None:
-        self.buffers, self.unplaced = buffers, unplaced
-        self.addresses, self.is_low = unplaced.addresses.copy(), unplaced.is_low.copy()
+        self.buffers = buffers
+        self.unplaced = unplaced
+        self.addresses = unplaced.addresses.copy()
+        self.is_low = unplaced.is_low.copy()
         self.is_placed = np.zeros(len(buffers), bool)
-        self.rivals: defaultdict[int, set[int]] = defaultdict(set)
+        self.kept_apart: defaultdict[int, set[int]] = defaultdict(set)
         for one, other in apart:
-            self.rivals[one].add(other)
-            self.rivals[other].add(one)
+            self.kept_apart[one].add(other)
+            self.kept_apart[other].add(one)
+        # Many buffers lie on the same set of tiles, so the sets are numbered, and each pair is compared only once.
         masks = np.packbits(np.pad(unplaced.present, ((0, 0), (0, -unplaced.present.shape[1] % 64))), axis=1)
         numbers: dict[bytes, int] = {}
         self.tile_set = ints([numbers.setdefault(mask.tobytes(), len(numbers)) for mask in masks])
         tile_sets = np.frombuffer(b"".join(numbers), np.uint64).reshape(len(numbers), -1)
-        self.meets = cache(lambda number: np.asarray((tile_sets & tile_sets[number]).any(axis=1)))
+        self.overlapping_sets = cache(lambda number: np.asarray((tile_sets & tile_sets[number]).any(axis=1)))
 
     def pack(self, order: Ints) -> Placement:
         sizes = self.unplaced.sizes.tolist()
-        constants = [index for index, each in enumerate(self.buffers) if each.contents and not each.must_interleave]
-        for index in sorted(constants, key=sizes.__getitem__):
-            starts, ends = self._taken(index)
-            end = -_highest_gap(-ends, -starts, sizes[index], -_LOW_CONSTANTS.start)
-            if end <= _LOW_CONSTANTS.stop:
-                self.addresses[index], self.is_placed[index], self.is_low[index] = end - sizes[index], True, True
+        tables = [index for index, buffer in enumerate(self.buffers) if buffer.contents and not buffer.must_interleave]
+        for index in sorted(tables, key=sizes.__getitem__):
+            address = _lowest_gap(*self._taken(index), sizes[index], _LOW_CONSTANTS.start)
+            if address + sizes[index] <= _LOW_CONSTANTS.stop:
+                self.addresses[index] = address
+                self.is_placed[index] = self.is_low[index] = True
         for index in order[~self.is_placed[order]].tolist():
-            top = LOAD_LIMIT & -UNIT if self.buffers[index].contents else runtime.DATA.stop
+            top = LOAD_LIMIT - LOAD_LIMIT % UNIT if self.buffers[index].contents else runtime.DATA.stop
             self.addresses[index] = _highest_gap(*self._taken(index), sizes[index], top)
             self.is_placed[index] = sizes[index] > 0
         return replace(self.unplaced, addresses=self.addresses, is_low=self.is_low)
 
     def _taken(self, index: int) -> tuple[Ints, Ints]:
         """The starts and ends of the memory that a buffer must avoid."""
-        first, last, sizes = self.unplaced.first_step, self.unplaced.last_step, self.unplaced.sizes
-        meets = self.meets(self.tile_set[index])
+        first, last = self.unplaced.first_step, self.unplaced.last_step
+        overlaps = self.overlapping_sets(self.tile_set[index])
         live = np.flatnonzero(self.is_placed & (first <= last[index]) & (last >= first[index]))
-        live = live[meets[self.tile_set[live]]]
-        starts, ends = self.addresses[live], self.addresses[live] + sizes[live]
-        if rivals := [each for each in self.rivals[index] if self.is_placed[each] and meets[self.tile_set[each]]]:
-            starts = np.append(starts, [memory.block_start(int(self.addresses[each])) for each in rivals])
-            ends = np.append(ends, [memory.block_end(int(self.addresses[each] + sizes[each]) - 1) for each in rivals])
+        live = live[overlaps[self.tile_set[live]]]
+        starts = self.addresses[live]
+        ends = starts + self.unplaced.sizes[live]
+        if apart := [
+            other for other in self.kept_apart[index] if self.is_placed[other] and overlaps[self.tile_set[other]]
+        ]:
+            addresses, sizes = self.addresses[apart].tolist(), self.unplaced.sizes[apart].tolist()
+            starts = np.append(starts, list(map(memory.block_start, addresses)))
+            ends = np.append(ends, [memory.block_end(at + size - 1) for at, size in zip(addresses, sizes, strict=True)])
         return starts, ends
+
+
+def _lowest_gap(starts: Ints, ends: Ints, size: int, bottom: int) -> int:
+    """The mirror image of `_highest_gap`."""
+    return -_highest_gap(-ends, -starts, size, -bottom) - size
 
 
 def _highest_gap(starts: Ints, ends: Ints, size: int, top: int) -> int:
@@ -138,14 +169,14 @@ def _excesses(placement: Placement, interleaved: NDArray[np.bool_]) -> tuple[Int
 
 
 def _misfit(placement: Placement, interleaved: NDArray[np.bool_]) -> Misfit:
-    overall, special = _excesses(placement, interleaved)
-    if overall.max() > 0:
-        excess, memory_kind, available, counted = overall, "", len(runtime.DATA), np.ones_like(interleaved)
-    else:
-        excess, memory_kind, counted = special, "of interleaved memory ", interleaved
-        available = memory.END - memory.INTERLEAVED
+    overall, of_interleaved = _excesses(placement, interleaved)
+    is_overall = overall.max() > 0
+    excess = overall if is_overall else of_interleaved
+    available = len(runtime.DATA) if is_overall else memory.END - memory.INTERLEAVED
     tile = int(excess.argmax())
-    needed, consumers = available + int(excess[tile]), consumers_at_peak(placement, tile, counted)
-    if (gaps := needed - sum(each.size for each in consumers)) > 0:
+    needed = available + int(excess[tile])
+    consumers = consumers_at_peak(placement, tile, True if is_overall else interleaved)
+    if (gaps := needed - sum(consumer.size for consumer in consumers)) > 0:
         consumers += (Consumer(gaps, "gaps, since a buffer has one address on all its tiles for all its life"),)
-    return Misfit(f"{memory_kind}on tile {tile}", needed, available, consumers, tile, placement)
+    where = f"on tile {tile}" if is_overall else f"of interleaved memory on tile {tile}"
+    return Misfit(where, needed, available, consumers, tile, placement)

@@ -17,7 +17,6 @@ from ipuflow.compiler.plan.plan import (
     Step,
     While,
     Word,
-    blocks,
 )
 
 
@@ -63,23 +62,32 @@ class _Timeline:
                 self.touch(step.buffers, self.reuses.get(id(step)), loops, block_start)
                 continue
             span = _Span(self.now)
-            inside = loops if isinstance(step, If) else (*loops, span)
-            for number, block in enumerate(blocks(step)):
-                if not isinstance(step, Repeat) and number == isinstance(step, While):
-                    self.touch([step.predicate.buffer], None, inside, block_start)
-                self.walk(block, inside)
+            match step:
+                case Repeat():
+                    self.walk(step.body, (*loops, span))
+                case While():
+                    self.walk(step.condition, (*loops, span))
+                    self.touch([step.predicate.buffer], None, (*loops, span), block_start)
+                    self.walk(step.body, (*loops, span))
+                case If():
+                    self.touch([step.predicate.buffer], None, loops, block_start)
+                    self.walk(step.then, loops)
+                    self.walk(step.otherwise, loops)
             span.stop = self.now
 
     def touch(self, buffers: Sequence[int], reuse: Reuse | None, loops: tuple[_Span, ...], block_start: int) -> None:
+        reading, writing, after = range(self.now, self.now + 3)
         for buffer in set(buffers):
             is_set = reuse is not None and buffer == reuse.target
             is_only_read = reuse is not None and buffers.count(buffer) == reuse.sources.count(buffer)
-            span = self.now + is_set, self.now + 2 - is_only_read
-            self.touches[buffer].append(_Touch(*span, loops, block_start if is_set else None))
-        self.now += 2
+            start = writing if is_set else reading
+            stop = writing if is_only_read else after
+            self.touches[buffer].append(_Touch(start, stop, loops, block_start if is_set else None))
+        self.now = after
 
 
 def _moments(start: int, stop: int) -> int:
+    """A bit for each."""
     return (1 << max(start, stop)) - (1 << start)
 
 
@@ -88,7 +96,7 @@ def _occupied(touches: list[_Touch], lasting: _Span | None) -> int:
 
     def widened(touch: _Touch, exempt: Sequence[_Span]) -> _Span:
         """To the whole of the outermost loop that it is in, other than some."""
-        outside = (loop for loop in touch.loops if not any(loop is each for each in exempt))
+        outside = (loop for loop in touch.loops if not any(loop is other for other in exempt))
         return next(outside, _Span(touch.start, touch.stop))
 
     first, last = touches[0], touches[-1]
@@ -100,61 +108,80 @@ def _occupied(touches: list[_Touch], lasting: _Span | None) -> int:
     return bits
 
 
+class _Merger:
+    """Sets of buffers that are to be one. Each set is known by one of its members, its representative."""
+
+    def __init__(self, plan: Plan, timeline: _Timeline) -> None:
+        self.buffers = list(plan.buffers)
+        self.parents = list(range(len(plan.buffers)))
+        self.lasting = {tensor.value.buffer for tensor in plan.parameters}
+        self.lasting |= {index for index, buffer in enumerate(plan.buffers) if buffer.persists or buffer.contents}
+        self.occupied = {
+            buffer: _occupied(touches, _Span(0, timeline.now) if buffer in self.lasting else None)
+            for buffer, touches in timeline.touches.items()
+        }
+        self.kept_apart: defaultdict[int, set[int]] = defaultdict(set)
+        for one, other in plan.apart:
+            self.kept_apart[one].add(other)
+            self.kept_apart[other].add(one)
+
+    def representative(self, buffer: int) -> int:
+        while self.parents[buffer] != buffer:
+            self.parents[buffer] = self.parents[self.parents[buffer]]
+            buffer = self.parents[buffer]
+        return buffer
+
+    def merge(self, one: int, other: int) -> bool:
+        """Unless their values are ever needed at once. A buffer that lasts between calls is the one that is kept."""
+        both = map(self.representative, (one, other))
+        kept, gone = sorted(both, key=lambda buffer: (buffer not in self.lasting, buffer))
+        if self.occupied[kept] & self.occupied[gone] or kept in map(self.representative, self.kept_apart[gone]):
+            return False
+        self.parents[gone] = kept
+        self.occupied[kept] |= self.occupied[gone]
+        self.kept_apart[kept] |= self.kept_apart[gone]
+        first, second = self.buffers[kept], self.buffers[gone]
+        self.buffers[kept] = replace(
+            first,
+            size=max(first.size, second.size),
+            must_interleave=first.must_interleave or second.must_interleave,
+            is_weights=first.is_weights or second.is_weights,
+        )
+        return True
+
+
 def share_buffers(plan: Plan, reuses: Sequence[Reuse]) -> Plan:
     """Merge the buffers whose values are never needed at once, and drop the copies between them."""
-    timeline = _Timeline({id(each.step): each for each in reuses})
+    timeline = _Timeline({id(reuse.step): reuse for reuse in reuses})
     for entry in plan.entries:
         timeline.host(entry.inputs)
         timeline.walk(entry.steps, ())
         timeline.host(entry.outputs)
-    lasting = {tensor.value.buffer for tensor in plan.parameters}
-    lasting |= {index for index, buffer in enumerate(plan.buffers) if buffer.persists or buffer.contents}
-    occupied = {
-        buffer: _occupied(touches, _Span(0, timeline.now) if buffer in lasting else None)
-        for buffer, touches in timeline.touches.items()
-    }
-    rivals = defaultdict(set)
-    for one, other in plan.apart:
-        rivals[one].add(other)
-        rivals[other].add(one)
 
-    buffers, owners = list(plan.buffers), list(range(len(plan.buffers)))
-
-    def owner(buffer: int) -> int:
-        while owners[buffer] != buffer:
-            owners[buffer] = buffer = owners[owners[buffer]]
-        return buffer
-
-    for reuse in sorted(reuses, key=lambda each: not each.is_copy):
+    merger = _Merger(plan, timeline)
+    copies = [reuse for reuse in reuses if reuse.is_copy]
+    for reuse in (*copies, *(reuse for reuse in reuses if not reuse.is_copy)):
         for source in reuse.sources:
-            kept, gone = sorted((owner(source), owner(reuse.target)), key=lambda each: (each not in lasting, each))
-            if not occupied[kept] & occupied[gone] and kept not in map(owner, rivals[gone]):
-                owners[gone] = kept
-                occupied[kept] |= occupied[gone]
-                rivals[kept] |= rivals[gone]
-                buffers[kept] = replace(
-                    buffers[kept],
-                    size=max(buffers[kept].size, buffers[gone].size),
-                    must_interleave=buffers[kept].must_interleave or buffers[gone].must_interleave,
-                    is_weights=buffers[kept].is_weights or buffers[gone].is_weights,
-                )
+            if merger.merge(source, reuse.target):
                 break
 
-    needed = sorted({owner(each) for each in (*occupied, *lasting)})
+    representatives = {buffer: merger.representative(buffer) for buffer in (*merger.occupied, *merger.lasting)}
+    needed = sorted(set(representatives.values()))
     numbers = {old: new for new, old in enumerate(needed)}
     renaming = _Renaming(
-        {old: numbers[owner(old)] for old in (*occupied, *lasting)},
-        {id(each.step) for each in reuses if each.is_copy and owner(each.target) in map(owner, each.sources)},
+        numbers={buffer: numbers[kept] for buffer, kept in representatives.items()},
+        dropped={
+            id(copy.step)
+            for copy in copies
+            if merger.representative(copy.target) in map(merger.representative, copy.sources)
+        },
     )
     return replace(
         plan,
-        buffers=tuple(buffers[each] for each in needed),
+        buffers=tuple(merger.buffers[index] for index in needed),
         apart=tuple(dict.fromkeys((renaming.numbers[one], renaming.numbers[other]) for one, other in plan.apart)),
         parameters=renaming.tensors(plan.parameters),
-        entries=tuple(
-            Entry(each.name, renaming.tensors(each.inputs), renaming.steps(each.steps), renaming.tensors(each.outputs))
-            for each in plan.entries
-        ),
+        entries=tuple(map(renaming.entry, plan.entries)),
     )
 
 
@@ -162,9 +189,13 @@ class _Renaming(NamedTuple):
     numbers: dict[int, int]
     dropped: set[int]  # identities of steps
 
+    def entry(self, entry: Entry) -> Entry:
+        inputs, outputs = self.tensors(entry.inputs), self.tensors(entry.outputs)
+        return replace(entry, inputs=inputs, steps=self.steps(entry.steps), outputs=outputs)
+
     def tensors(self, tensors: Sequence[HostTensor]) -> tuple[HostTensor, ...]:
         return tuple(
-            replace(each, value=replace(each.value, buffer=self.numbers[each.value.buffer])) for each in tensors
+            replace(tensor, value=replace(tensor.value, buffer=self.numbers[tensor.value.buffer])) for tensor in tensors
         )
 
     def word(self, word: Word) -> Word:
@@ -177,7 +208,7 @@ class _Renaming(NamedTuple):
         numbers = self.numbers
         match step:
             case Compute():
-                return replace(step, buffers=tuple(numbers[each] for each in step.buffers))
+                return replace(step, buffers=tuple(numbers[buffer] for buffer in step.buffers))
             case Exchange():
                 moves = (replace(move, source=numbers[move.source], target=numbers[move.target]) for move in step.moves)
                 return replace(step, moves=tuple(moves))

@@ -1,32 +1,50 @@
 """How much code a plan will take, as far as that is known before it has addresses and rows."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.plan.plan import Compute, Exchange, HostCopy, Plan, flat_steps
 from ipuflow.compiler.plan.stamps import Profiling
 
-_STAMP_BYTES = 8
-_RUNTIME_BYTES, _KERNEL_BYTES, _HOST_COPY_BYTES = 4096, 1024, 400
 MESSAGE_BYTES = 10  # of a row, for each message that it sends or receives
+_INSTRUCTION_BYTES = 4
+_STAMP_BYTES = 8
+_RUNTIME_BYTES = 4096
+_KERNEL_BYTES = 1024
+_HOST_COPY_BYTES = 400
 
 
-def code_size(plan: Plan, profiling: Profiling) -> tuple[Ints, Ints]:
-    """By tile, bytes that its code certainly takes, and a guess at all of them."""
-    steps, stamp = flat_steps(plan), _STAMP_BYTES * (profiling == "steps")
-    least, more = np.zeros(plan.tiles, np.int64), np.full(plan.tiles, _RUNTIME_BYTES + stamp * len(steps))
-    callers: dict[str, Ints] = {}
+class CodeSize(NamedTuple):
+    """By tile, in bytes."""
+
+    least: Ints  # that its code certainly takes
+    likely: Ints
+
+
+def code_size(plan: Plan, profiling: Profiling) -> CodeSize:
+    steps = flat_steps(plan)
+    stamp_bytes = _STAMP_BYTES if profiling == "steps" else 0
+    certain = np.zeros(plan.tiles, np.int64)
+    guessed = np.full(plan.tiles, _RUNTIME_BYTES)
+    certain_stamps = np.zeros(plan.tiles, np.int64)  # inside a loop, a tile stamps only the steps that it takes
+    callers: dict[str, NDArray[np.bool_]] = {}  # by kernel and tile
     for step in steps:
         if isinstance(step, Compute):
             calls = np.bincount(step.tiles, minlength=plan.tiles)
-            least += 4 * (step.arguments.shape[1] + 1) * calls + stamp * (calls > 0)
-            more -= stamp * (calls > 0)
-            callers[step.kernel] = callers.get(step.kernel, 0) + calls
+            certain += _INSTRUCTION_BYTES * (step.arguments.shape[1] + 1) * calls
+            certain_stamps += calls > 0
+            callers[step.kernel] = callers.get(step.kernel, False) | (calls > 0)
         elif isinstance(step, Exchange) and any(len(move.transfers) for move in step.moves):
-            least += 4 + stamp
-            more += 4 - stamp
-            for tiles in (each for move in step.moves for each in (move.transfers.source, move.transfers.receiver)):
-                more += MESSAGE_BYTES * np.bincount(tiles, minlength=plan.tiles)
+            certain += _INSTRUCTION_BYTES
+            certain_stamps += 1
+            guessed += _INSTRUCTION_BYTES
+            for move in step.moves:
+                ends = np.concatenate([move.transfers.source, move.transfers.receiver])
+                guessed += MESSAGE_BYTES * np.bincount(ends, minlength=plan.tiles)
         elif isinstance(step, HostCopy):
-            more += _HOST_COPY_BYTES
-    return least, least + more + _KERNEL_BYTES * sum(calls > 0 for calls in callers.values())
+            guessed += _HOST_COPY_BYTES
+    guessed += _KERNEL_BYTES * sum(callers.values())
+    return CodeSize(certain + stamp_bytes * certain_stamps, certain + guessed + stamp_bytes * len(steps))

@@ -5,43 +5,62 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ipuflow.base import markup
-from ipuflow.base.markup import tag
-from ipuflow.compiler.plan.plan import Compute, Exchange, HostCopy, If, Plan, Repeat, Step, blocks, flat_steps
+from ipuflow.compiler.plan.plan import (
+    Buffer,
+    Compute,
+    Entry,
+    Exchange,
+    HostCopy,
+    If,
+    Plan,
+    Repeat,
+    Step,
+    While,
+    blocks,
+    flat_steps,
+    flattened,
+)
 from ipuflow.exchange.transfers import Transfers
 
 
 def plan_html(plan: Plan) -> str:
-    steps = flat_steps(plan)
-    longest = max([1, *map(_cycles, steps)])
+    title = f"Plan of {len(flat_steps(plan)):,} steps for {plan.tiles:,} tiles"
+    return markup.panel(title, *entry_tables(plan.entries), buffer_table(plan.buffers), reasons(plan.notes))
 
-    def rows(block: Sequence[Step], indent: str) -> Iterator[list[object]]:
-        for step in block:
-            kind, cycles = "exchange" if isinstance(step, Exchange) else "compute", _cycles(step)
-            cause = step.cause if isinstance(step, Compute | Exchange) else ""
-            estimate = f"{cycles:,}" if cycles else ""
-            yield [indent + _title(step), step.node, estimate, markup.bar((kind, cycles / longest)), cause]
-            for number, inner in enumerate(blocks(step)):
-                if number and inner:
-                    yield [indent + ("else" if isinstance(step, If) else "do"), "", "", "", ""]
-                yield from rows(inner, indent + "    ")
 
-    tables = [
-        markup.table(
-            [f'Entry "{entry.name}"', "Node", "Estimated cycles", "", "Cause"], list(rows(entry.steps, "")), (1, 2)
-        )
-        for entry in plan.entries
+def entry_tables(entries: Sequence[Entry]) -> list[str]:
+    longest = max([1, *(_cycles(step) for entry in entries for step in flattened(entry.steps))])
+    columns = ["Node", "Estimated cycles", "", "Cause"]
+    return [
+        markup.table([f'Entry "{entry.name}"', *columns], list(_rows(entry.steps, "", longest)), (1, 2))
+        for entry in entries
     ]
-    largest = sorted(enumerate(plan.buffers), key=lambda pair: -pair[1].size)
-    buffers = [
-        [f"b{index}", each.role, "" if each.node is None else each.node, f"{each.size:,}"] for index, each in largest
+
+
+def buffer_table(buffers: Sequence[Buffer]) -> str:
+    largest_first = sorted(enumerate(buffers), key=lambda pair: -pair[1].size)
+    rows = [
+        [f"b{index}", buffer.role, "" if buffer.node is None else buffer.node, f"{buffer.size:,}"]
+        for index, buffer in largest_first
     ]
-    notes = "\n".join(f"node {node}: {text}" for node, text in plan.notes)
-    return markup.panel(
-        f"Plan of {len(steps):,} steps for {plan.tiles:,} tiles",
-        *tables,
-        markup.folded("Buffers", markup.table(["Buffer", "Holds", "Node", "Bytes a tile"], buffers, (2, 3))),
-        markup.folded("Why it was planned so", tag("pre", notes)) if notes else "",
-    )
+    return markup.folded("Buffers", markup.table(["Buffer", "Holds", "Node", "Bytes a tile"], rows, (2, 3)))
+
+
+def reasons(notes: Sequence[tuple[int, str]]) -> str:
+    text = "\n".join(f"node {node}: {note}" for node, note in notes)
+    return markup.folded("Why it was planned so", markup.tag("pre", text)) if text else ""
+
+
+def _rows(steps: Sequence[Step], indent: str, longest: int) -> Iterator[list[object]]:
+    for step in steps:
+        cycles = _cycles(step)
+        bar = markup.bar(("exchange" if isinstance(step, Exchange) else "compute", cycles / longest))
+        cause = step.cause if isinstance(step, Compute | Exchange) else ""
+        yield [indent + _title(step), step.node, f"{cycles:,}" if cycles else "", bar, cause]
+        for number, block in enumerate(blocks(step)):
+            if number and block:
+                yield [indent + ("else" if isinstance(step, If) else "do"), "", "", "", ""]
+            yield from _rows(block, indent + "    ", longest)
 
 
 def _title(step: Step) -> str:
@@ -54,7 +73,10 @@ def _title(step: Step) -> str:
             return f'{step.kind} "{step.tensor.name}"'
         case Repeat():
             return f"repeat {step.count:,} times"
-    return type(step).__name__.lower()
+        case While():
+            return "while"
+        case If():
+            return "if"
 
 
 def _cycles(step: Step) -> int:

@@ -1,12 +1,14 @@
 """A plan as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ipuflow.compiler.plan.plan import (
     Advance,
+    Buffer,
     Compute,
+    Entry,
     Exchange,
     HostCopy,
     HostTensor,
@@ -16,69 +18,88 @@ from ipuflow.compiler.plan.plan import (
     Sharded,
     Step,
     While,
-    Word,
     blocks,
 )
 
 
 def plan_text(plan: Plan) -> str:
-    lines = [f"plan for {plan.tiles} tiles"]
-    for index, each in enumerate(plan.buffers):
-        owner = f" of node {each.node}" * (each.node is not None)
-        kept = ", constant" if each.contents and not each.persists else ", state" * each.persists
-        lines.append(f"  b{index}: {each.size:,} bytes, {each.role}{owner}{kept}")
-    lines += ["once", *_host_lines("receive", plan.parameters)]
-    notes = dict(plan.notes)
-    for entry in plan.entries:
-        lines += [f'entry "{entry.name}"', *_host_lines("receive", entry.inputs)]
-        lines += [*_step_lines(entry.steps, "  ", notes), *_host_lines("send", entry.outputs)]
+    lines = [f"plan for {plan.tiles} tiles", *buffer_lines(plan.buffers), "once"]
+    lines += host_lines("receive", plan.parameters)
+    lines += entry_lines(plan.entries, dict(plan.notes))
     return "\n".join(lines)
 
 
-def _host_lines(verb: str, tensors: Sequence[HostTensor]) -> list[str]:
-    return [f'  {verb} "{each.name}" in {_place(each.value)}: {each.value.layout}' for each in tensors]
+def buffer_lines(buffers: Sequence[Buffer]) -> Iterator[str]:
+    for index, buffer in enumerate(buffers):
+        line = f"  b{index}: {buffer.size:,} bytes, {buffer.role}"
+        if buffer.node is not None:
+            line += f" of node {buffer.node}"
+        if buffer.persists:
+            line += ", state"
+        elif buffer.contents:
+            line += ", constant"
+        yield line
 
 
-def _place(value: Sharded | Word) -> str:
-    advance = value.advance if isinstance(value, Sharded) else ()
-    return f"b{value.buffer}{f'+{value.offset}' * bool(value.offset)}{_advance_text(advance)}"
+def host_lines(verb: str, tensors: Sequence[HostTensor]) -> list[str]:
+    return [f'  {verb} "{tensor.name}" in {_tensor_text(tensor.value)}: {tensor.value.layout}' for tensor in tensors]
 
 
-def _advance_text(advance: Advance) -> str:
-    return "".join(f"{stride:+}*i{depth}" for depth, stride in advance)
+def entry_lines(entries: Sequence[Entry], notes: Mapping[int, str]) -> Iterator[str]:
+    """A node's note stands before its first step."""
+    unprinted = dict(notes)
+    for entry in entries:
+        yield f'entry "{entry.name}"'
+        yield from host_lines("receive", entry.inputs)
+        yield from _step_lines(entry.steps, "  ", unprinted)
+        yield from host_lines("send", entry.outputs)
 
 
-def _step_lines(steps: Sequence[Step], indent: str, notes: dict[int, str]) -> Iterator[str]:
-    """A note is taken out of `notes` when it is printed."""
+def _address_text(buffer: int, offset: int = 0, advance: Advance = ()) -> str:
+    """Such as b3+64+32*i0, where i0 counts the passes of the outermost loop."""
+    text = f"b{buffer}+{offset}" if offset else f"b{buffer}"
+    return text + "".join(f"{stride:+}*i{depth}" for depth, stride in advance)
+
+
+def _tensor_text(value: Sharded) -> str:
+    return _address_text(value.buffer, value.offset, value.advance)
+
+
+def _step_lines(steps: Sequence[Step], indent: str, unprinted: dict[int, str]) -> Iterator[str]:
     for step in steps:
-        yield from (f"{indent}# {line}" for line in notes.pop(step.node, "").splitlines())
+        yield from (f"{indent}# {line}" for line in unprinted.pop(step.node, "").splitlines())
         cause = f" ({step.cause})" if isinstance(step, Compute | Exchange) and step.cause else ""
         yield f"{indent}{_heading(step)}, for node {step.node}{cause}"
         for number, block in enumerate(blocks(step)):
             if number and block:
-                yield f"{indent}{f'do, if {_place(step.predicate)}' if isinstance(step, While) else 'otherwise'}"
-            yield from _step_lines(block, indent + "  ", notes)
+                divider = f"do, if {_address_text(*step.predicate)}" if isinstance(step, While) else "otherwise"
+                yield indent + divider
+            yield from _step_lines(block, indent + "  ", unprinted)
 
 
 def _heading(step: Step) -> str:
     match step:
         case Compute():
             operands = (
-                f"b{buffer}{_advance_text(tuple(each[1:] for each in step.advances if each[0] == column))}"
-                for column, buffer in enumerate(step.buffers)
+                _address_text(buffer, advance=_advance_of(step, column)) for column, buffer in enumerate(step.buffers)
             )
             return f"{step.kernel}({', '.join(operands)}) on {len(np.unique(step.tiles))} tiles"
         case Exchange():
             moves = (
-                f"b{move.source}{_advance_text(move.advance)} -> b{move.target} in {len(move.transfers):,} transfers"
+                f"{_address_text(move.source, advance=move.advance)} -> b{move.target} "
+                f"in {len(move.transfers):,} transfers"
                 for move in step.moves
             )
             return f"exchange {', '.join(moves)}"
         case HostCopy():
-            return f'{step.kind} "{step.tensor.name}" in {_place(step.tensor.value)}'
+            return f'{step.kind} "{step.tensor.name}" in {_tensor_text(step.tensor.value)}'
         case Repeat():
             return f"repeat {step.count:,} times"
         case While():
             return "while"
         case If():
-            return f"if {_place(step.predicate)}"
+            return f"if {_address_text(*step.predicate)}"
+
+
+def _advance_of(step: Compute, column: int) -> Advance:
+    return tuple((depth, stride) for advancing, depth, stride in step.advances if advancing == column)

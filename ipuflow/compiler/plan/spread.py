@@ -44,10 +44,12 @@ def subdivide(layout: Layout, smallest: int = SMALLEST_SHARD, whole: Collection[
 
 def cut_up(layout: Layout, parts: Sequence[int]) -> Layout:
     """Cut each box into so many parts along each axis, and give one to each tile that held a copy of it."""
-    grid, rank = layout.tiles.shape[:-1], len(parts)
+    grid = layout.tiles.shape[:-1]
+    rank = len(grid)
     tiles = layout.tiles[..., : math.prod(parts)].reshape(*grid, *parts)
-    tiles = tiles.transpose([each for axis in range(rank) for each in (axis, rank + axis)])
-    cuts = tuple(each.split(count) for each, count in zip(layout.cuts, parts, strict=True))
+    # Each axis of the grid is followed by that of its parts: (0, 1, 2, 3) becomes (0, 2, 1, 3).
+    tiles = tiles.transpose(np.arange(2 * rank).reshape(2, rank).T.ravel())
+    cuts = tuple(whole.split(count) for whole, count in zip(layout.cuts, parts, strict=True))
     return Layout(layout.shape, layout.minor, cuts, tiles.reshape(*np.multiply(grid, parts), 1))
 
 
@@ -58,12 +60,13 @@ def spread(
     minor: int | None = None,
     whole: Collection[int] = (),
 ) -> Layout:
+    """One copy on as many of the tiles as can have `smallest` lines each."""
     shape = at_rank(shape)
-    everywhere = Layout.over(np.arange(tiles), shape, minor or _thrifty_minor(shape, tiles), [None] * len(shape))
+    everywhere = Layout.over(np.arange(tiles), shape, minor or _least_padded_minor(shape, tiles), [None] * len(shape))
     return subdivide(everywhere, smallest, whole)
 
 
-def _thrifty_minor(shape: tuple[int, ...], tiles: int) -> int:
+def _least_padded_minor(shape: tuple[int, ...], tiles: int) -> int:
     """The last axis, unless the tensor is large and its lines would be mostly padding."""
     lines = {minor: math.prod(in_lines(shape, minor)) for minor in range(-1, -1 - len(shape), -1)}
     best = min(lines, key=lines.__getitem__)

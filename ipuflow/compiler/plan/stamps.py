@@ -32,7 +32,8 @@ class StampLayout:
         return 4 * (self.stamps + self.counts)
 
 
-NO_STAMPS, OVERALL = StampLayout(0, 0, False, {}, {}), StampLayout(2, 2, False, {}, {})
+NO_STAMPS = StampLayout(0, 0, False, {}, {})
+OVERALL = StampLayout(2, 2, False, {}, {})
 
 
 def stamp_layout(entry: Entry, profiling: Profiling) -> StampLayout:
@@ -58,7 +59,7 @@ def decode(plan: Plan, entry: str, stamps: Stamps) -> tuple[Ints, Ints]:
 
     With only overall stamps there are two times, and steps that depend on data count as never taken.
     """
-    chosen = next(each for each in plan.entries if each.name == entry)
+    chosen = next(candidate for candidate in plan.entries if candidate.name == entry)
     layout = stamp_layout(chosen, "steps")
     if (layout.stamps, layout.counts) != (stamps.low.shape[1], stamps.counts.shape[1]):
         layout = OVERALL
@@ -80,11 +81,12 @@ def _times(stamps: Stamps, layout: StampLayout) -> Ints:
     times: Ints = np.cumsum(np.diff(low, axis=1, prepend=low[:, :1]), axis=1, dtype=np.int64)
     for number, place in [*layout.coarse.items(), (layout.stamps - 2, END)]:
         lost = lost_to_wraps(times[:, number + 1], stamps.counts, place)
-        times[:, number + 1 :] += (lost * is_written[:, number + 1])[:, None]
+        times[:, number + 1 :] += np.where(is_written[:, number + 1], lost, 0)[:, None]
     return times + stamps.starts[:, None]
 
 
 def _count_passes(steps: Sequence[Step], times: int, taken: dict[int, int], passes: list[int]) -> None:
+    """Add to `passes` how often each step was taken, if the block that holds them was taken so many `times`."""
     for step in steps:
         own = taken.get(len(passes) + step_count([step]) - 1, 0)
         match step:
@@ -95,5 +97,5 @@ def _count_passes(steps: Sequence[Step], times: int, taken: dict[int, int], pass
                 _count_passes(step.body, own, taken, passes)
             case If():
                 _count_passes(step.then, own, taken, passes)
-                _count_passes(step.otherwise, (times - own) * bool(taken), taken, passes)
+                _count_passes(step.otherwise, times - own if taken else 0, taken, passes)
         passes.append(times)

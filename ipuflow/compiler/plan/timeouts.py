@@ -25,10 +25,21 @@ def cycle_allowance(plan: Plan, rows: dict[int, Rows]) -> int:
 
 
 def _cycles(steps: Sequence[Step], horizons: Iterator[int], while_passes: int) -> int:
+    """`horizons` gives the length of each exchange in turn. A `While` is taken to make `while_passes`."""
     total = 0
     for step in steps:
-        passes = step.count if isinstance(step, Repeat) else while_passes if isinstance(step, While) else 1
-        own = step.cycles if isinstance(step, Compute) else next(horizons) if isinstance(step, Exchange) else 0
-        inner = _INNER_WHILE_PASSES if isinstance(step, While) else while_passes
-        total += passes * (_STEP_CYCLES + int(own) + sum(_cycles(block, horizons, inner) for block in blocks(step)))
+        cycles = _STEP_CYCLES
+        passes = 1
+        inner_passes = while_passes
+        match step:
+            case Compute():
+                cycles += int(step.cycles)
+            case Exchange():
+                cycles += next(horizons)
+            case Repeat():
+                passes = step.count
+            case While():
+                passes = while_passes
+                inner_passes = _INNER_WHILE_PASSES
+        total += passes * (cycles + sum(_cycles(block, horizons, inner_passes) for block in blocks(step)))
     return total
