@@ -1,26 +1,17 @@
 import gzip
 import hashlib
-import io
-import struct
-import tarfile
-import zipfile
-import zlib
 
-import lz4.frame
 import numpy as np
 import pytest
 import vectors
-import zstandard
+from containers import AR, CONTAINERS, CONTENTS, EXECUTABLES, blob, poplar_executable, tarred, zipped
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ipuflow.elf.link import Image, Segment
-from ipuflow.elf.write import write_executable
-from ipuflow.formats import FormatError, messages, read_ipuimg
+from ipuflow.formats import FormatError, read_ipuimg
 from ipuflow.formats.archives import write_ar
 from ipuflow.formats.convert import tiles_of
 from ipuflow.formats.ipuimg import ChipImage
-from ipuflow.formats.popef import write_popef
 from ipuflow.formats.tiles import FlatTiles
 
 KNOWN = vectors.load("image-expected.json")
@@ -62,59 +53,6 @@ def test_any_tiles_survive_being_written_as_patches(size, data):
     )
     image = ChipImage(b"".join(FlatTiles(np.array(rows, np.uint8), 0x4C010, 0x4C010).as_ipuimg(len(rows) - 1)))
     assert [list(image.tile(tile)) for tile in range(len(rows))] == rows
-
-
-CONTENTS = [bytes([tile + 1]) * (8 + 4 * tile) for tile in range(3)]
-EXECUTABLES = [
-    write_executable(Image(0x4C010, (Segment(0x4C000, b"secondary loader" + each),), {})) for each in CONTENTS
-]
-AR = b"".join(write_ar(EXECUTABLES))
-
-
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
-
-
-def tarred(members):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        for name, data in members.items():
-            (member := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return buffer.getvalue()
-
-
-def poplar_executable(archive, stated=None):
-    stored = lz4.frame.compress(archive[:100]) + lz4.frame.compress(archive[100:])
-    return struct.pack("<8s4Q", b"GC_EXE_3", stated or len(archive), len(stored), 0, 0) + stored
-
-
-def blob(name, content, compress=None, packed=False):
-    schema, serialise = messages.schema("poplar.capnp"), "to_bytes_packed" if packed else "to_bytes"
-    described = schema.Executable.new_message(name=name, uncompressedSize=len(content) if compress else 2**64 - 1)
-    body, header = getattr(described, serialise)() + (compress or bytes)(content), b""
-    for _ in range(3):  # a packed header's length depends on the size that it holds
-        header = getattr(schema.BlobHeader.new_message(version="1", size=len(header) + len(body)), serialise)()
-    return header + body
-
-
-MEMBERS = {f"some/folder/t_{tile}.elf": EXECUTABLES[tile] for tile in (2, 0, 1)} | {"notes.txt": b"ignored"}
-CONTAINERS = {
-    "ar": AR,
-    "zip": zipped(MEMBERS),
-    "tar": tarred(MEMBERS),
-    "tar.gz": gzip.compress(tarred(MEMBERS)),
-    "executable": poplar_executable(AR),
-    "popef": write_popef(EXECUTABLES),
-    "packed popef": blob("main", poplar_executable(AR), packed=True),
-    "unknown container": b"\x07" * 50 + poplar_executable(AR),
-    **{
-        f"popef with {each.__module__}": blob("main", poplar_executable(AR), each)
-        for each in (zlib.compress, gzip.compress, lz4.frame.compress, zstandard.compress)
-    },
-}
 
 
 @pytest.mark.parametrize("kind", CONTAINERS)

@@ -1,16 +1,20 @@
-"""Seeded mutations of a valid file for each parser. Only our own errors may come out, and memory stays bounded."""
+"""Seeded mutations of a valid file for each parser.
 
-import contextlib
+The file itself must be read rightly. Of its mutations some must be read and some refused, only our own errors may
+come out, and memory stays bounded.
+"""
+
 import random
-import runpy
 import tracemalloc
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import vectors
-from helpers import ROOT
+from containers import CONTAINERS, CONTENTS, EXECUTABLES
 
 import ipuflow as ipu
 from ipuflow.asm.assembler import assemble
@@ -25,7 +29,6 @@ from ipuflow.formats.ipuimg import ChipImage
 from ipuflow.formats.manifest import parse_manifest
 from ipuflow.formats.package_file import package_of_image, parse_package, write_package
 
-IMAGES = runpy.run_path(str(ROOT / "tests/formats/test_images.py"))
 LINKS = vectors.load("relocations-link.json")
 SOURCE = b"""#include <poplar/AvailableVTypes.h>
 #define TWICE(x) (2 * (x))
@@ -48,70 +51,108 @@ f: .rept TWICE(2) ; STEP m1 3 ; .endr
 """
 
 
-def use_object(data):
-    summarise(data, "fuzz")
+class Parser(NamedTuple):
+    read: Callable[[bytes], object]  # parses, uses what it found, and gives a few facts of it
+    valid: Callable[[], bytes]
+    facts: object  # of the valid file
+
+
+def read_source(data):
+    obj = assemble(data.decode(errors="replace"))
+    return {symbol.name: symbol.size for symbol in obj.symbols if symbol.name in ("f", "g")}
+
+
+def read_elf_object(data):
+    summary = summarise(data, "fuzz")
     obj = read_object(data, "fuzz")
     listing(obj)
-    linkage = Linkage(
-        [obj],
-        [range(0x4C010, 0x80000)],
-        "start",
-        externals=dict.fromkeys(("callee", "counter", "growth", "stack_top"), 0x4C000),
-    )
+    case = LINKS["cases"][0]
+    other = read_object(bytes.fromhex(LINKS["objects"]["b"]["hex"]), "b")
+    linkage = Linkage([obj, other], [range(*case["regions"][0])], case["entry"], externals=case["externals"])
     linkage.map_text()
-    linkage.image()
+    return summary, linkage.image().entry
 
 
-def use_manifest(data):
+def read_codelets(data):
+    return sorted(symbol.name for symbol in read_objects(data, "fuzz")[0].symbols if symbol.name)
+
+
+def read_manifest(data):
     text = data.decode(errors="replace")
-    parse_manifest(text, "fuzz")
-    package_of_image(SMALL, text, "fuzz")
+    package_of_image(tiles_of(memoryview(file("image-small.ipuimg")), "small"), text, "fuzz")
+    return [call.name for call in parse_manifest(text, "fuzz").calls]
+
+
+def read_image(data):
+    image = ChipImage(data)._verified()
+    return image.tile_count, image.entry, image.size
+
+
+def read_container(data):
+    return [tile.tobytes().rstrip(b"\0") for tile in tiles_of(memoryview(data), "fuzz").memory]
+
+
+def read_frames(data):
+    transport = np.frombuffer(data.ljust(8, b"\0"), np.uint8)
+    return frames.read_frames(transport, 0, *transport[:8].view("<u4").tolist()).tobytes().rstrip(b"\0")
+
+
+def read_package(data):
+    package = parse_package(data)
+    shapes = {binding.name: binding.shape for binding in package.bindings}
+    for layout in package.ipuflow.layouts:
+        if layout.axes:
+            layout.as_layout().pack(np.zeros(shapes[layout.name], np.float16))
+    for tile in package.tiles:
+        tile.flattened()
+    return [binding.name for binding in package.inputs]
+
+
+def own_package():
+    """Without its code, so that most mutations fall on its structure."""
+    g = ipu.Graph()
+    g.output("y", g.input("x", (3, 40), "float16") + 1.0)
+    package = parse_package(ipu.Pipeline(g, tiles=2).package.compute())
+    tiles = tuple(replace(tile, segments=()) for tile in package.tiles[:2])
+    return write_package(replace(package, tiles=tiles, debug_regions=()))
 
 
 def file(name):
     return (vectors.FOLDER / name).read_bytes()
 
 
-def convert(data):
-    tiles_of(memoryview(data), "fuzz")
+def known(vector, name):
+    return next(entry for entry in vectors.load(vector)["files"] if entry["file"] == name)
 
 
-def use_frames(data):
-    transport = np.frombuffer(data.ljust(8, b"\0"), np.uint8)
-    frames.read_frames(transport, 0, *transport[:8].view("<u4").tolist())
-
-
-def own_package():
-    g = ipu.Graph()
-    g.output("y", g.input("x", (3, 40), "float16") + 1.0)
-    package = parse_package(ipu.Pipeline(g, tiles=2).package.compute())
-    return write_package(
-        replace(package, tiles=tuple(replace(tile, segments=()) for tile in package.tiles[:2]), debug_regions=())
-    )
-
-
-def use_package(data):
-    package = parse_package(data)
-    shapes = {binding.name: binding.shape for binding in package.bindings}
-    for layout in package.ipuflow.layouts:
-        if layout.axes:
-            layout.as_layout().pack(np.zeros(shapes[layout.name], np.float16))
-    frames.boot_frames(package.tiles)
-
-
-SMALL = tiles_of(memoryview(file("image-small.ipuimg")), "small")
+OBJECT = LINKS["objects"]["a"]
+IMAGE = known("image-expected.json", "image-unusual.ipuimg")
+PACKAGE = known("package-expected.json", "package-full.ipuexe")
+MANIFEST = vectors.load("package-manifest.json")["cases"][0]
+WRITES = [(0x2000, 4), (0x30004, 1 << 30)]
 PARSERS = {
-    "assembly": (lambda data: assemble(data.decode(errors="replace")), lambda: SOURCE),
-    "object": (use_object, lambda: bytes.fromhex(LINKS["objects"]["a"]["hex"])),
-    "executable": (lambda data: loadable_image(data, "fuzz"), lambda: IMAGES["EXECUTABLES"][0]),
-    "gp": (lambda data: read_objects(data, "fuzz"), lambda: bytes.fromhex(LINKS["gp"]["hex"])),
-    "package": (use_package, lambda: file("package-full.ipuexe")),
-    "own package": (use_package, own_package),
-    "ipuimg": (lambda data: ChipImage(data)._verified(), lambda: file("image-unusual.ipuimg")),
-    "manifest": (use_manifest, lambda: vectors.load("package-manifest.json")["cases"][0]["text"].encode()),
-    "configuration": (parse_configuration, lambda: write_configuration([(0x2000, 4), (0x30004, 1 << 30)])),
-    "frames": (use_frames, lambda: frames.batch(0, [b"code"]).tobytes()),
-    **{kind: (convert, lambda data=data: data) for kind, data in IMAGES["CONTAINERS"].items()},
+    # f is 4 additions, 2 bundles, 2 more words and a .long.
+    "assembly": Parser(read_source, lambda: SOURCE, {"f": 44, "g": 0}),
+    "object": Parser(
+        read_elf_object, lambda: bytes.fromhex(OBJECT["hex"]), (OBJECT["summary"], LINKS["cases"][0]["result"]["entry"])
+    ),
+    "tile executable": Parser(
+        lambda data: loadable_image(data, "fuzz"), lambda: EXECUTABLES[0], (0x4C010, CONTENTS[0])
+    ),
+    "gp": Parser(
+        read_codelets,
+        lambda: bytes.fromhex(LINKS["gp"]["hex"]),
+        sorted(OBJECT["summary"]["defined_symbols"] + OBJECT["summary"]["undefined_symbols"]),
+    ),
+    "package": Parser(
+        read_package, lambda: file(PACKAGE["file"]), [binding["name"] for binding in PACKAGE["contents"]["inputs"]]
+    ),
+    "own package": Parser(read_package, own_package, ["x"]),
+    "ipuimg": Parser(read_image, lambda: file(IMAGE["file"]), (IMAGE["tileCount"], IMAGE["entry"], IMAGE["imageSize"])),
+    "manifest": Parser(read_manifest, MANIFEST["text"].encode, [call["name"] for call in MANIFEST["result"]["calls"]]),
+    "configuration": Parser(parse_configuration, lambda: write_configuration(WRITES), WRITES),
+    "frames": Parser(read_frames, lambda: frames.batch(0, [b"code"]).tobytes(), b"code"),
+    **{kind: Parser(read_container, lambda data=data: data, CONTENTS) for kind, data in CONTAINERS.items()},
 }
 EXTREMES = [
     b"\0" * 4,
@@ -149,22 +190,24 @@ def mutated(data, rng):
 
 @pytest.mark.parametrize("count", [150, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", PARSERS)
-def test_mutations_give_only_our_own_errors(kind, count):
-    (parse, make), rng, refused = PARSERS[kind], random.Random(f"{kind} {count}"), 0
-    original = make()
-    with contextlib.suppress(ipu.Error):  # so that what it imports is not counted
-        parse(original)
+def test_a_valid_file_is_read_and_its_mutations_give_only_our_own_errors(kind, count):
+    parser = PARSERS[kind]
+    rng = random.Random(f"{kind} {count}")
+    original = parser.valid()
+    mutations = [data for data in (mutated(original, rng) for _ in range(count)) if data != original]
+    refused = 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
+        assert parser.read(original) == parser.facts
         tracemalloc.start()
         try:
-            for _ in range(count):
+            for data in mutations:
                 try:
-                    parse(mutated(original, rng))
+                    parser.read(data)
                 except ipu.Error:
                     refused += 1
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert refused > 0
+    assert 0 < refused < len(mutations)
     assert peak < 200 << 20
