@@ -6,11 +6,12 @@ from pathlib import Path
 
 from ipuflow.base.files import read_view
 from ipuflow.elf import structures
-from ipuflow.formats import archives, ipuimg, messages, popef, streams
+from ipuflow.formats import ipuimg, messages, popef
+from ipuflow.formats.containers import archives, streams
+from ipuflow.formats.containers.streams import Stream
 from ipuflow.formats.messages import FormatError, FormatWarning
 from ipuflow.formats.package import Package
 from ipuflow.formats.package_file import is_package, package_of_image, parse_package
-from ipuflow.formats.streams import Stream
 from ipuflow.formats.tiles import FlatTiles
 
 MAX_LAYERS = 8

@@ -30,7 +30,9 @@ def parse_manifest(text: str, name: str) -> HostExchange:
     ] or [(1, [])]
     if first != FIRST_LINE.split():
         raise FormatError(f'{name}:{number}: a manifest must start with the line "{FIRST_LINE}"')
-    host, pages, order = HostExchange(0, 0, 0, (), (), ()), [], []
+    host = HostExchange(0, 0, 0, (), (), ())
+    pages = []
+    order = []
     calls: list[tuple[str, int, int, dict[str, list[list[int]]]]] = []
     slices: dict[str, dict[str, list[list[int]]]] = {}  # of the first call with each name
     for number, (keyword, *words) in rows:
@@ -51,7 +53,7 @@ def parse_manifest(text: str, name: str) -> HostExchange:
                 slices[words[0]][keyword].append(numbers)
             case _:
                 raise FormatError(f'{name}:{number}: there is no call "{words[0]}" yet; put its call line first')
-    return replace(host, pages=tuple(pages), attach_order=tuple(order), calls=tuple(_call(*each) for each in calls))
+    return replace(host, pages=tuple(pages), attach_order=tuple(order), calls=tuple(_call(*call) for call in calls))
 
 
 def _numbers(keyword: str, words: list[str], line: str) -> list[int]:
@@ -71,7 +73,7 @@ def _numbers(keyword: str, words: list[str], line: str) -> list[int]:
 
 def _call(name: str, command: int, phases: int, slices: dict[str, list[list[int]]]) -> HostCall:
     inputs, outputs = (ints(slices[kind]).reshape(-1, 4) for kind in ("input", "output"))
-    input_ends, output_ends = ((len(each),) * bool(len(each)) for each in (inputs, outputs))
+    input_ends, output_ends = ((len(rows),) if len(rows) else () for rows in (inputs, outputs))
     return HostCall(name, command, phases, inputs, outputs, 1, input_ends, output_ends)
 
 

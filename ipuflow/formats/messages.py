@@ -30,12 +30,14 @@ def naming(name: str, advice: bool = True) -> Iterator[None]:
     try:
         yield
     except FormatError as error:
-        raise FormatError(f"{name}: {error}{'; check the file, or make it again' * advice}") from None
+        fix = "; check the file, or make it again" if advice else ""
+        raise FormatError(f"{name}: {error}{fix}") from None
 
 
 def take_message(data: bytes | memoryview, packed: bool, limit: int = 256 << 20) -> tuple[bytes, int]:
     """The unpacked message at the start of `data`, and how many bytes it took. pycapnp cannot tell the latter."""
-    message, used = bytearray(), 0
+    message = bytearray()
+    used = 0
 
     def fill(size: int) -> None:
         nonlocal used

@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Iterator, Sequence
 
-from ipuflow.formats import archives, messages
+from ipuflow.formats import messages
+from ipuflow.formats.containers import archives
+from ipuflow.formats.containers.streams import Stream
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.streams import Stream
 
 EXECUTABLE_MAGIC = b"GC_EXE_"
 MAX_BLOBS = 100_000

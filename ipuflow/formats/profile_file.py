@@ -1,20 +1,24 @@
 """Profile files, as columns with a row for each sample. profile.capnp has the layout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ipuflow.base.arrays import Ints, Words, bounds, ints
+from ipuflow.base.arrays import Ints, Words, bounds, expand, ints
 from ipuflow.base.files import read_view
-from ipuflow.formats.coded import Coded, concatenate
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.profile import Metadata, Step
-from ipuflow.formats.wire import Builder, Message, Structs, distinct_runs
+from ipuflow.formats.text_columns import Text, codes_of, mapped, text_column, values_of
+from ipuflow.formats.wire import Message, MessageBuilder, Structs, distinct_runs
 
-VERSION, EXTENSION_VERSION = 5, 1
-MAX_SAMPLES, MAX_TILES = 50_000_000, 65_536
+VERSION = 5
+EXTENSION_VERSION = 1
+MAX_SAMPLES = 50_000_000
+MAX_TILES = 65_536
 
 KINDS = ("exchange", "compute", "synchronization", "idle")
 EXCHANGE, COMPUTE, SYNCHRONIZATION, IDLE = range(4)
@@ -24,6 +28,7 @@ ORIGINS = ("unknown", "simulated", "measured")
 
 _CHUNK = 1 << 14  # samples that are decoded together, few enough to stay in the processor's cache
 _LOW = 0xFFFFFFFF
+_METADATA = pa.list_(pa.struct([("name", pa.string()), ("value", pa.string())]))
 
 
 @dataclass(frozen=True)
@@ -57,43 +62,54 @@ class Steps:
     epoch: Ints
     kind: Ints
     event_cycles: Ints
-    operation: Coded[str]
-    kernel: Coded[str]
-    metadata: Coded[tuple[Metadata, ...]]
+    operation: Text
+    kernel: Text
+    metadata: pa.DictionaryArray  # each value is a list of {"name": ..., "value": ...}
     activities: Activities
 
     @staticmethod
     def of(steps: Sequence[Step]) -> "Steps":
         numbers = [
-            (each.local_index, each.phase, each.epoch, KINDS.index(each.kind), each.exchange_event_cycles)
-            for each in steps
+            (step.local_index, step.phase, step.epoch, KINDS.index(step.kind), step.exchange_event_cycles)
+            for step in steps
         ]
         activities = [
-            (ACTIVITIES.index(each.kind) | each.start_cycle << 32, each.end_cycle)
+            (ACTIVITIES.index(activity.kind) | activity.start_cycle << 32, activity.end_cycle)
             for step in steps
-            for each in step.exchange_activities
+            for activity in step.exchange_activities
         ]
         local_index, phase, epoch, kind, event_cycles = ints(numbers).reshape(-1, 5).T
+        distinct = dict.fromkeys(step.metadata for step in steps)
+        metadata_codes = {entries: code for code, entries in enumerate(distinct)}
         return Steps(
             local_index,
             phase,
             epoch,
             kind,
             event_cycles,
-            Coded.of(each.operation for each in steps),
-            Coded.of(each.kernel for each in steps),
-            Coded.of(each.metadata for each in steps),
+            text_column(step.operation for step in steps),
+            text_column(step.kernel for step in steps),
+            metadata_column(list(metadata_codes), ints([metadata_codes[step.metadata] for step in steps])),
             Activities(
-                ints([len(each.exchange_activities) for each in steps]),
+                ints([len(step.exchange_activities) for step in steps]),
                 np.array(activities, np.uint64).view(np.int64).reshape(-1, 2),
             ),
         )
 
-    def named(self, key: str, default: str = "") -> Coded[str]:
+    def named(self, key: str, default: str = "") -> Text:
         """The value of each step's first metadata entry of this name."""
-        return self.metadata.renamed(
-            next((each.value for each in entries if each.name == key), default) for entries in self.metadata.values
+        return mapped(
+            self.metadata, lambda entries: next((entry["value"] for entry in entries if entry["name"] == key), default)
         )
+
+
+def metadata_column(lists: Sequence[Sequence[Metadata]], rows: Ints) -> pa.DictionaryArray:
+    """The column `lists[rows]`."""
+    plain = [
+        [(entry.name.encode(errors="replace"), entry.value.encode(errors="replace")) for entry in entries]
+        for entries in lists
+    ]
+    return pa.DictionaryArray.from_arrays(rows, pa.array(plain, _METADATA))
 
 
 @dataclass(frozen=True)
@@ -172,9 +188,9 @@ def _steps(message: Message, structs: Structs) -> Steps:
         second & _LOW,
         second >> 32 & 0xFFFF,
         third & _LOW,
-        concatenate(message.texts(chunk, 0) for chunk in chunks),
-        concatenate(message.texts(chunk, 1) for chunk in chunks),
-        concatenate(_metadata(message, chunk) for chunk in chunks),
+        text_column(*_joined(message.texts(chunk, 0) for chunk in chunks)),
+        text_column(*_joined(message.texts(chunk, 1) for chunk in chunks)),
+        metadata_column(*_joined(_metadata(message, chunk) for chunk in chunks)),
         Activities(counts, np.stack([message.word(activities, index) for index in range(2)], axis=1)),
     )
     if (steps.kind >= len(KINDS)).any() or (steps.activities.kind >= len(ACTIVITIES)).any():
@@ -182,24 +198,38 @@ def _steps(message: Message, structs: Structs) -> Steps:
     return steps
 
 
-def _metadata(message: Message, steps: Structs) -> Coded[tuple[Metadata, ...]]:
+def _joined(chunks: Iterable[tuple[list[Any], Ints]]) -> tuple[list[Any], Ints]:
+    """Each chunk of a column has its own values, and its rows' places among them. Give the same for the whole."""
+    values: list[Any] = []
+    rows = [ints([])]
+    for own_values, own_rows in chunks:
+        rows.append(len(values) + own_rows)
+        values += own_values
+    return values, np.concatenate(rows)
+
+
+def _metadata(message: Message, steps: Structs) -> tuple[list[list[Metadata]], Ints]:
     counts, entries = message.struct_lists(steps, 2)
-    names, values, edges = message.texts(entries, 0), message.texts(entries, 1), bounds(counts)
-    samples, codes = distinct_runs(names.codes << 32 | values.codes, edges[:-1], counts, counts)
+    names, name_codes = message.texts(entries, 0)
+    values, value_codes = message.texts(entries, 1)
+    edges = bounds(counts)
+    samples, codes = distinct_runs(name_codes << 32 | value_codes, edges[:-1], counts, counts)
     lists = (range(edges[sample], edges[sample + 1]) for sample in samples.tolist())
-    return Coded(tuple(tuple(Metadata(names[row], values[row]) for row in rows) for rows in lists), codes)
+    return [[Metadata(names[name_codes[row]], values[value_codes[row]]) for row in rows] for rows in lists], codes
 
 
 def _extension(message: Message, struct: Structs) -> Extension | None:
     word = int(message.word(struct, 0)[0])
-    version, origin = word & _LOW, word >> 32 & 0xFFFF
+    version = word & _LOW
+    origin = word >> 32 & 0xFFFF
     if version > EXTENSION_VERSION or origin >= len(ORIGINS):
         raise FormatError(f"its added fields are of version {version}, which needs a later ipuflow")
     return Extension(ORIGINS[origin], bytes(message.data(struct, 0))) if version else None
 
 
 def write_profile(profile: ProfileFile) -> bytes:
-    builder, steps = Builder(), profile.steps
+    builder = MessageBuilder()
+    steps = profile.steps
     clock = np.array([profile.clock_hz], np.uint64).view(np.int64)
     root = builder.structs([VERSION, clock], 2 if profile.extension else 1, ints([0]))
     lists, tiles = builder.struct_lists([profile.tiles], 1, ints([len(profile.tiles)]))
@@ -209,16 +239,24 @@ def write_profile(profile: ProfileFile) -> bytes:
 
     data = [steps.local_index | steps.phase << 32, steps.epoch | steps.kind << 32, steps.event_cycles]
     slots = builder.structs(data, 4, samples)
-    builder.link(slots, builder.texts(steps.operation))
-    builder.link(slots + 1, builder.texts(steps.kernel))
-    lists, entries = builder.struct_lists([], 2, ints(list(map(len, steps.metadata.values))))
-    builder.link(slots + 2, lists[steps.metadata.codes])
-    pairs = [each for listed in steps.metadata.values for each in listed]
-    builder.link(entries, builder.texts(Coded.of(each.name for each in pairs)))
-    builder.link(entries + 1, builder.texts(Coded.of(each.value for each in pairs)))
+    builder.link(slots, builder.texts(values_of(steps.operation), codes_of(steps.operation)))
+    builder.link(slots + 1, builder.texts(values_of(steps.kernel), codes_of(steps.kernel)))
+    _write_metadata(builder, steps.metadata, slots + 2)
     builder.link(slots + 3, builder.struct_lists(list(steps.activities.words.T), 0, steps.activities.counts)[0])
 
     if profile.extension:
         tables = builder.structs([EXTENSION_VERSION | ORIGINS.index(profile.extension.origin) << 32], 1, root + 1)
         builder.link(tables, builder.blobs([profile.extension.tables]))
     return builder.finish()
+
+
+def _write_metadata(builder: MessageBuilder, column: pa.DictionaryArray, pointers: Ints) -> None:
+    distinct = values_of(column)
+    codes = codes_of(column)
+    sizes = ints(list(map(len, distinct)))
+    lists, slots = builder.struct_lists([], 2, sizes[codes])
+    builder.link(pointers, lists)
+    step, number = expand(sizes[codes])
+    rows = bounds(sizes)[codes[step]] + number  # among the entries of all the distinct lists
+    for slot, field in enumerate(("name", "value")):
+        builder.link(slots + slot, builder.texts([entry[field] for entries in distinct for entry in entries], rows))

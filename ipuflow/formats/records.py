@@ -15,9 +15,8 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
-from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.wire import Builder, Message, Structs, Targets
+from ipuflow.formats.wire import Message, MessageBuilder, Structs, Targets, list_descriptor
 
 _Value = TypeVar("_Value")
 
@@ -101,7 +100,7 @@ class Reader(Message):
             plain: list[Any] = numbers.astype(
                 bool if field.kind == "bool" else field.kind.replace("enum", "u2")
             ).tolist()
-            return [field.names[each] for each in plain] if field.names else plain
+            return [field.names[code] for code in plain] if field.names else plain
         if field.kind == "text":
             return self._strings(owners, field.offset)
         if field.kind == "data":
@@ -145,13 +144,13 @@ class Reader(Message):
     def _strings(self, owners: Structs, slot: int) -> list[str]:
         if not len(owners):
             return []
-        texts = self.texts(owners, slot)
-        return [texts.values[code] for code in texts.codes.tolist()]
+        values, codes = self.texts(owners, slot)
+        return [values[code] for code in codes.tolist()]
 
 
 def write_records(schema: Schema, *parts: Any) -> bytes:
     """A message whose root has the fields of all of `parts`."""
-    builder = Builder()
+    builder = MessageBuilder()
     columns = {name: column for part in parts for name, column in _columns(type(part), [part]).items()}
     _write_pointers(builder, schema, columns, builder.structs(_data_words(schema, columns), schema.pointers, ints([0])))
     return builder.finish()
@@ -182,12 +181,14 @@ def _checked(name: str, kind: str, values: Any) -> Ints:
     raise FormatError(f"its {name.replace('_', ' ')} is too large, or negative")
 
 
-def _write_pointers(builder: Builder, schema: Schema, columns: dict[str, tuple[Any, Any]], pointers: Ints) -> None:
+def _write_pointers(
+    builder: MessageBuilder, schema: Schema, columns: dict[str, tuple[Any, Any]], pointers: Ints
+) -> None:
     for name, (annotation, values) in columns.items():
         field = schema.fields[name]
         at = pointers + field.offset
         if field.kind == "text":
-            builder.link(at, builder.texts(Coded.of(values)))
+            builder.link(at, _write_texts(builder, values))
         elif field.kind == "data":
             builder.link(at, builder.blobs(values))
         elif field.kind == "struct":
@@ -198,12 +199,20 @@ def _write_pointers(builder: Builder, schema: Schema, columns: dict[str, tuple[A
             builder.link(at, _write_lists(builder, name, field, annotation, values, counts))
 
 
-def _write_lists(builder: Builder, name: str, field: _Field, annotation: Any, values: Any, counts: Ints) -> Targets:
+def _write_texts(builder: MessageBuilder, texts: Sequence[str]) -> Targets:
+    """Most are the same on every tile, so each distinct one is encoded only once."""
+    codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+    return builder.texts(list(codes), ints([codes[text] for text in texts]))
+
+
+def _write_lists(
+    builder: MessageBuilder, name: str, field: _Field, annotation: Any, values: Any, counts: Ints
+) -> Targets:
     names = _table_columns(annotation)
-    items: Any = [each for own in values for each in own] if names is None else np.concatenate(values)
+    items: Any = [item for own in values for item in own] if names is None else np.concatenate(values)
     if field.item == "struct":
         inner = (
-            {each: (int, items[:, at]) for at, each in enumerate(names)}
+            {column: (int, items[:, at]) for at, column in enumerate(names)}
             if names
             else _columns(get_args(annotation)[0], items)
         )
@@ -211,11 +220,13 @@ def _write_lists(builder: Builder, name: str, field: _Field, annotation: Any, va
         _write_pointers(builder, field.schema, inner, members)
         return lists
     per_word = 64 // _BITS.get(field.item, 64)
-    edges, (owner, number) = bounds(ceil_div(counts, per_word)), expand(counts)
-    words, places = np.zeros(edges[-1], np.int64), edges[owner] * per_word + number
+    edges = bounds(ceil_div(counts, per_word))
+    owner, number = expand(counts)
+    words = np.zeros(edges[-1], np.int64)
+    places = edges[owner] * per_word + number
     if field.item != "text":
         words.view(field.item)[places] = _checked(name, field.item, items)
     start = builder.add(words)
     if field.item == "text":
-        builder.link(start + places, builder.texts(Coded.of(items)))
-    return Targets(start + edges[:-1], (1 | _LIST_CODES[field.item] << 32 | counts << 35) * (counts > 0))
+        builder.link(start + places, _write_texts(builder, items))
+    return Targets(start + edges[:-1], list_descriptor(_LIST_CODES[field.item], counts))

@@ -1,13 +1,12 @@
 """Cap'n Proto's encoding, applied to whole arrays of pointers at once. pycapnp takes microseconds for each field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints
-from ipuflow.formats.coded import Coded
 from ipuflow.formats.messages import FormatError
 
 _STRUCT, _LIST, _FAR = range(3)
@@ -53,8 +52,7 @@ class Message:
         return self.struct(Structs(ints([0]), ints([0]), ints([1])), 0)
 
     def word(self, structs: Structs, index: int) -> Ints:
-        words: Ints = self._words.take(structs.start + index, mode="clip") * (index < structs.data_words)
-        return words
+        return np.where(index < structs.data_words, self._words.take(structs.start + index, mode="clip"), 0)
 
     def struct(self, owners: Structs, slot: int) -> Structs:
         target, pointer = self._follow(owners, slot, _STRUCT)
@@ -68,7 +66,8 @@ class Message:
         present = np.flatnonzero(words)
         self._check(target[present], words[present] + 1)
         tags = self._words[target[present]]
-        firsts, lengths = _shaped(target[present] + 1, tags), (tags & 0xFFFFFFFF) >> 2
+        firsts = _shaped(target[present] + 1, tags)
+        lengths = (tags & 0xFFFFFFFF) >> 2
         stride = firsts.data_words + firsts.pointers
         if (tags & 3).any() or (lengths * np.maximum(stride, 1) > words[present]).any():
             raise FormatError("a list is longer than its space")
@@ -76,7 +75,8 @@ class Message:
             raise FormatError(f"it lists {lengths.sum():,} items, and the limit is {limit:,}")
         self._spend(int(lengths.sum()))
         parent, number = expand(lengths)
-        members, counts = firsts[parent], np.zeros_like(words)
+        members = firsts[parent]
+        counts = np.zeros_like(words)
         counts[present] = lengths
         return counts, Structs(members.start + number * stride[parent], members.data_words, members.pointers)
 
@@ -84,16 +84,18 @@ class Message:
         (start,), (size,) = self._byte_lists(owner, slot)
         return self._bytes[8 * start : 8 * start + size]
 
-    def texts(self, owners: Structs, slot: int) -> Coded[str]:
+    def texts(self, owners: Structs, slot: int) -> tuple[list[str], Ints]:
+        """The distinct texts, and each owner's place among them."""
         start, size = self._byte_lists(owners, slot)
         spread: slice | Ints = slice(None)
-        if (np.diff(start[size > 0]) <= 0).any():  # some may be one and the same text
+        if (np.diff(start[size > 0]) <= 0).any():  # release 0.1.0 pointed at one text from several places
             rows, spread = _distinct(start << 29 | size)
-            start, size = start[rows], size[rows]
+            start = start[rows]
+            size = size[rows]
         lengths = ceil_div(size, 8)
         self._spend(int(lengths.sum()))
         samples, codes = distinct_runs(self._words, start, lengths, size)
-        return Coded.of(map(self._text, start[samples].tolist(), size[samples].tolist())).take(codes[spread])
+        return list(map(self._text, start[samples].tolist(), size[samples].tolist())), codes[spread]
 
     def _text(self, start: int, size: int) -> str:
         try:
@@ -118,18 +120,22 @@ class Message:
     def _follow(self, owners: Structs, slot: int, kind: int) -> tuple[Ints, Ints]:
         """Where each pointer leads, and the word that describes what is there."""
         at = owners.start + owners.data_words + slot
-        pointer = self._words.take(at, mode="clip") * (slot < owners.pointers)
+        pointer = np.where(slot < owners.pointers, self._words.take(at, mode="clip"), 0)
         target = _near(at, pointer)
         if len(far := np.flatnonzero(pointer & 3 == _FAR)):
-            pad, is_double = self._far(pointer[far]), pointer[far] >> 2 & 1
-            self._check(pad, 1 + is_double)
-            landing, double = self._words[pad], np.flatnonzero(is_double)
-            target[far], pointer[far] = _near(pad, landing), self._words[pad + is_double]
+            # A landing pad of one word is a near pointer. One of two is a far pointer, and then a descriptor.
+            pad = self._far(pointer[far])
+            pad_words = np.where(pointer[far] & 4, 2, 1)
+            self._check(pad, pad_words)
+            landing = self._words[pad]
+            target[far] = _near(pad, landing)
+            pointer[far] = self._words[pad + pad_words - 1]
+            double = np.flatnonzero(pad_words == 2)
             target[far[double]] = self._far(landing[double])
         is_set = pointer != 0
         if ((pointer & 3 != kind) & is_set).any():
             raise FormatError("a pointer is of the wrong kind")
-        return target * is_set, pointer
+        return np.where(is_set, target, 0), pointer
 
     def _far(self, pointer: Ints) -> Ints:
         segment = pointer >> 32 & 0xFFFFFFFF
@@ -160,14 +166,16 @@ def _distinct(keys: Ints) -> tuple[Ints, Ints]:
     """A row for each distinct key, and each row's number among those. `np.unique` is slower, to give first rows."""
     ordered = np.sort(keys)
     found = ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))]
-    codes, samples = np.searchsorted(found, keys), np.zeros_like(found)
+    codes = np.searchsorted(found, keys)
+    samples = np.zeros_like(found)
     samples[codes] = np.arange(len(keys))
     return samples, codes
 
 
 def distinct_runs(words: Ints, start: Ints, lengths: Ints, tag: Ints) -> tuple[Ints, Ints]:
     """Number the runs `words[start : start + length]` by their content and tag, as `_distinct` does."""
-    samples, codes = [ints([])], np.zeros_like(start)
+    samples = [ints([])]
+    codes = np.zeros_like(start)
     for length in lengths[_distinct(lengths)[0]].tolist():
         rows = np.flatnonzero(lengths == length)
         content = np.vstack([tag[rows], words[start[rows] + np.arange(length)[:, None]]])
@@ -180,7 +188,7 @@ def distinct_runs(words: Ints, start: Ints, lengths: Ints, tag: Ints) -> tuple[I
     return np.concatenate(samples), codes
 
 
-class Builder:
+class MessageBuilder:
     """A message of one segment. Each method adds to it, and returns where what it added starts."""
 
     def __init__(self, segment: Ints | None = None) -> None:
@@ -204,24 +212,32 @@ class Builder:
     def struct_lists(self, data: list[Any], pointers: int, counts: Ints) -> tuple["Targets", Ints]:
         """Lists of `counts` structs, with the columns `data`. Also returns where each member's pointers are."""
         table = _table(data, pointers, int(counts.sum()))
-        stride, present = table.shape[1], counts > 0
-        firsts, tags = bounds(counts)[:-1] * stride, counts[present] << 2 | _shape(len(data), pointers)
+        stride = table.shape[1]
+        present = counts > 0
+        firsts = bounds(counts)[:-1] * stride
+        tags = counts[present] << 2 | _shape(len(data), pointers)
         base = self.add(np.insert(table.ravel(), firsts[present], tags))
         start = base + firsts + np.cumsum(present) - 1
         parent, number = expand(counts)
-        lists = Targets(start, _list(_STRUCTS, counts * stride) * present)
+        lists = Targets(start, list_descriptor(_STRUCTS, counts * stride))
         return lists, start[parent] + 1 + number * stride + len(data)
 
     def blobs(self, contents: Iterable[bytes]) -> "Targets":
         listed = list(contents)
         sizes = ints(list(map(len, listed)))
-        padded = b"".join(each + bytes(-len(each) % 8) for each in listed)
+        padded = b"".join(blob + bytes(-len(blob) % 8) for blob in listed)
         start = self.add(np.frombuffer(padded, "<i8")) + bounds(ceil_div(sizes, 8))[:-1]
-        return Targets(start, _list(_BYTES, sizes) * (sizes > 0))
+        return Targets(start, list_descriptor(_BYTES, sizes))
 
-    def texts(self, column: Coded[str]) -> "Targets":
-        """Each value is stored once."""
-        return self.blobs(text.encode(errors="replace") + b"\0" for text in column.values)[column.codes]
+    def texts(self, values: Sequence[str], rows: Ints) -> "Targets":
+        """A copy of `values[row]` for each of `rows`, since Cap'n Proto lets only one pointer lead to an object."""
+        encoded = [text.encode(errors="replace") + b"\0" if text else b"" for text in values]
+        sizes = ints(list(map(len, encoded)))
+        lengths = ceil_div(sizes, 8)
+        words = np.frombuffer(b"".join(text + bytes(-len(text) % 8) for text in encoded), "<i8")
+        copy, word = expand(lengths[rows])
+        start = self.add(words[bounds(lengths)[rows][copy] + word])
+        return Targets(start + bounds(lengths[rows])[:-1], list_descriptor(_BYTES, sizes[rows]))
 
     def link(self, at: Ints, targets: "Targets") -> None:
         self._links.append((at, targets.start, targets.descriptor))
@@ -231,14 +247,14 @@ class Builder:
             raise FormatError("it would be larger than 4 GiB")
         words = np.concatenate([[self._size << 32], *self._parts], dtype="<i8")
         for at, start, descriptor in self._links:
-            words[1 + at] = ((start - at - 1) << 2 & 0xFFFFFFFF | descriptor) * (descriptor != 0)
+            words[1 + at] = np.where(descriptor != 0, (start - at - 1) << 2 & 0xFFFFFFFF | descriptor, 0)
         return words.tobytes()
 
 
 def with_text(data: bytes, owner: Structs, slot: int, text: str) -> bytes:
     """A message of one segment with a text added at its end, to which a pointer of one struct now leads."""
-    builder = Builder(np.frombuffer(data, "<i8")[1:])
-    builder.link(owner.start + owner.data_words + slot, builder.texts(Coded.of([text])))
+    builder = MessageBuilder(np.frombuffer(data, "<i8")[1:])
+    builder.link(owner.start + owner.data_words + slot, builder.texts([text], ints([0])))
     return builder.finish()
 
 
@@ -248,9 +264,6 @@ class Targets:
 
     start: Ints
     descriptor: Ints
-
-    def __getitem__(self, rows: Ints) -> "Targets":
-        return Targets(self.start[rows], self.descriptor[rows])
 
 
 def _table(data: list[Any], pointers: int, rows: int) -> Ints:
@@ -264,7 +277,8 @@ def _shape(data_words: int, pointers: int) -> int:
     return data_words << 32 | pointers << 48
 
 
-def _list(element: int, size: Ints) -> Ints:
+def list_descriptor(element: int, size: Ints) -> Ints:
+    """An empty list is stored as a null pointer."""
     if (size > MAX_LIST).any():
         raise FormatError("one of its lists would be too long for Cap'n Proto")
-    return _LIST | element << 32 | size << 35
+    return np.where(size > 0, _LIST | element << 32 | size << 35, 0)

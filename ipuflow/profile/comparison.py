@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.profile.record.tables import Floats, Text, make, records, take
+from ipuflow.formats.text_columns import Text
+from ipuflow.profile.record.tables import Floats, make, records, take
 from ipuflow.profile.recording import Recording
 
 

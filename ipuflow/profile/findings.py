@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ipuflow.base.text import counted
+from ipuflow.formats.text_columns import is_one_of
 from ipuflow.profile.record.details import Blocks, Problems
-from ipuflow.profile.record.tables import is_one_of, length, records, take
+from ipuflow.profile.record.tables import length, records, take
 from ipuflow.profile.recording import Recording
 from ipuflow.target import memory
 
@@ -30,10 +32,6 @@ def headline(recording: Recording) -> str:
     return f"{recording.cycles:,} {origin} on {tiles}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def scaled(value: float, unit: str) -> str:
     """With three digits and a decimal prefix."""
     for prefix in ("", "k", "M", "G", "T"):
@@ -44,29 +42,21 @@ def scaled(value: float, unit: str) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.0995 or not share else f"{share:.1%}" if share >= 0.001 else "<0.1%"
+    if share >= 0.0995 or not share:
+        return f"{share:.0%}"
+    return f"{share:.1%}" if share >= 0.001 else "<0.1%"
 
 
 def findings(recording: Recording) -> list[Finding]:
-    operations = [each for each in records(recording.operations) if each["cycles"]]
-    costliest = sorted(operations, key=lambda each: -each["cycles"])[:_OPERATIONS]
-    is_overall = is_one_of(recording.steps.kind, "overall").any()
-    return [
-        *(
-            Finding("problem", "The build does not fit", each["message"])
-            for each in records(recording.details[Problems])
-        ),
-        *_coarseness(recording, bool(is_overall)),
-        *(
-            _cost(each)
-            for each in costliest
-            if each["share"] >= _WORTH_SAYING or each is costliest[0]
-            if not is_overall
-        ),
-        *_exchange(recording),
-        *_waiting(recording, operations * (not is_overall)),
-        *_memory(recording),
-    ]
+    problems = recording.details[Problems].message.to_pylist()
+    found = [Finding("problem", "The build does not fit", message) for message in problems]
+    is_overall = bool(is_one_of(recording.steps.kind, "overall").any())
+    found += _coarseness(recording, is_overall)
+
+    operations = [] if is_overall else [row for row in records(recording.operations) if row["cycles"]]
+    costliest = sorted(operations, key=lambda row: -row["cycles"])[:_OPERATIONS]
+    found += [_cost(row) for row in costliest if row["share"] >= _WORTH_SAYING or row is costliest[0]]
+    return [*found, *_exchange(recording), *_waiting(recording, operations), *_memory(recording)]
 
 
 def _coarseness(recording: Recording, is_overall: bool) -> Iterator[Finding]:
@@ -93,9 +83,9 @@ def _exchange(recording: Recording) -> Iterator[Finding]:
     operations, spans = recording.operations, recording.spans
     total, moved = int(operations.exchange_cycles.sum()), int(operations.exchanged_bytes.sum())
     if total and total >= _WORTH_SAYING * recording.cycles:
-        cycles = spans.cycles * is_one_of(recording.steps.kind, "exchange", "host")[spans.sample]
+        cycles = np.where(is_one_of(recording.steps.kind, "exchange", "host")[spans.sample], spans.cycles, 0)
         (longest,) = records(take(recording.steps, spans.sample[[np.argmax(cycles)]]))
-        text = f"It delivers {scaled(moved, 'B')}. " * bool(moved)
+        text = f"It delivers {scaled(moved, 'B')}. " if moved else ""
         text += f"The longest is phase {longest['phase']}, for {longest['operation']}: {cycles.max():,} cycles"
         yield Finding(
             "exchange",
@@ -105,9 +95,9 @@ def _exchange(recording: Recording) -> Iterator[Finding]:
 
 
 def _waiting(recording: Recording, operations: list[dict[str, Any]]) -> Iterator[Finding]:
-    total, tiles = sum(each["waiting"] for each in operations), len(recording.tiles)
+    total, tiles = sum(operation["waiting"] for operation in operations), len(recording.tiles)
     if total and total >= _WORTH_SAYING * recording.cycles:
-        worst = max(operations, key=lambda each: each["waiting"])
+        worst = max(operations, key=lambda operation: operation["waiting"])
         text = f"The most, {worst['waiting']:,} cycles, is during {worst['operation']}{_at(worst['source'])}."
         if 0 < worst["tiles"] < 0.9 * tiles:
             text += f" It computes on only {worst['tiles']:,} of the {tiles:,} tiles."
@@ -121,7 +111,7 @@ def _waiting(recording: Recording, operations: list[dict[str, Any]]) -> Iterator
 def _memory(recording: Recording) -> Iterator[Finding]:
     peaks, blocks = recording.peaks, recording.details[Blocks]
     if length(peaks):
-        tile, size, phase = (int(each[np.argmax(peaks.bytes)]) for each in (peaks.tile, peaks.bytes, peaks.phase))
+        tile, size, phase = (int(column[np.argmax(peaks.bytes)]) for column in (peaks.tile, peaks.bytes, peaks.phase))
         is_live = (blocks.tile == tile) & (blocks.first_phase <= phase) & (phase <= blocks.last_phase)
         live = np.flatnonzero(is_live & ~is_one_of(blocks.kind, "gap"))
         (largest,) = records(take(blocks, live[[np.argmax(blocks.bytes[live])]]))

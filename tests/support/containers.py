@@ -13,7 +13,7 @@ import zstandard
 from ipuflow.elf.link import Image, Segment
 from ipuflow.elf.write import write_executable
 from ipuflow.formats import messages
-from ipuflow.formats.archives import write_ar
+from ipuflow.formats.containers.archives import write_ar
 from ipuflow.formats.popef import write_popef
 
 CONTENTS = [bytes([tile + 1]) * (8 + 4 * tile) for tile in range(3)]

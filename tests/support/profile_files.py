@@ -51,12 +51,12 @@ def as_contents(file):
             int(file.start[row]),
             int(file.end[row]),
             KINDS[steps.kind[row]],
-            steps.operation[row],
+            steps.operation[row].as_py(),
             int(steps.phase[row]),
             localIndex=int(steps.local_index[row]),
             epoch=int(steps.epoch[row]),
-            kernel=steps.kernel[row],
-            metadata=[{"name": each.name, "value": each.value} for each in steps.metadata[row]],
+            kernel=steps.kernel[row].as_py(),
+            metadata=steps.metadata[row].as_py(),
             exchangeActivities=[
                 {"kind": ACTIVITIES[kind], "startCycle": start, "endCycle": end}
                 for kind, start, end in (next(activities) for _ in range(scheduled.counts[row]))

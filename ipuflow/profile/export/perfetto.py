@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.profile.findings import headline
-from ipuflow.profile.record.tables import listed
 from ipuflow.profile.recording import Recording
 from ipuflow.target import chip
 
@@ -49,7 +48,9 @@ def _slices(recording: Recording) -> Iterator[_Slice]:
     numbers = (steps.tile + _FIRST_THREAD, steps.phase, start, released, end, steps.waiting, steps.cycles)
     texts = (steps.kind, steps.kernel, steps.operation, steps.source, steps.cause)
     for thread, phase, begun, freed, ended, waiting, cycles, kind, kernel, *about in zip(
-        *map(listed, numbers), *map(listed, texts), strict=True
+        *(column.tolist() for column in numbers),
+        *(column.dictionary_decode().tolist() for column in texts),
+        strict=True,
     ):
         if waiting:
             yield _Slice(thread, begun, freed, waiting, phase, _Label("sync", "synchronization", *about))

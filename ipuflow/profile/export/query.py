@@ -1,16 +1,15 @@
 """Filtering and grouping a profile's samples, by the rules of ipu-stack's `profile-query`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints
-from ipuflow.formats.coded import Coded
-from ipuflow.formats.profile import Metadata
 from ipuflow.formats.profile_file import KINDS, ProfileFile
+from ipuflow.formats.text_columns import codes_of, mapped, matching, text_column
 from ipuflow.profile.record.times import covered, max_by, numbered, percentiles, sum_by
 
 _SORT_FIELDS = {
@@ -65,9 +64,9 @@ def run_query(file: ProfileFile, start: Ints, end: Ints, query: Query) -> dict[s
                 "phase": int(file.steps.phase[row]),
                 "epoch": int(file.steps.epoch[row]),
                 "kind": KINDS[file.steps.kind[row]],
-                "operation": file.steps.operation[row],
-                "kernel": file.steps.kernel[row],
-                "metadata": list(map(asdict, file.steps.metadata[row])),
+                "operation": file.steps.operation[row].as_py(),
+                "kernel": file.steps.kernel[row].as_py(),
+                "metadata": file.steps.metadata[row].as_py(),
             }
             for row in longest[: query.samples].tolist()
         ],
@@ -79,15 +78,16 @@ def _milliseconds(cycles: int, file: ProfileFile) -> float:
 
 
 def _matches(file: ProfileFile, start: Ints, end: Ints, query: Query) -> NDArray[np.bool_]:
-    def has_metadata(entries: tuple[Metadata, ...]) -> bool:
+    def has_metadata(entries: list[dict[str, str]]) -> bool:
         return all(
-            any(each.name == name and value in (None, each.value) for each in entries) for name, value in query.metadata
+            any(entry["name"] == name and value in (None, entry["value"]) for entry in entries)
+            for name, value in query.metadata
         )
 
     steps, passes = file.steps, end > start
-    passes &= steps.kernel.where(lambda kernel: query.kernel in (None, kernel))
-    passes &= steps.operation.where(lambda operation: query.operation_contains in operation)
-    passes &= steps.metadata.where(has_metadata)
+    passes &= matching(steps.kernel, lambda kernel: query.kernel in (None, kernel))
+    passes &= matching(steps.operation, lambda operation: query.operation_contains in operation)
+    passes &= matching(steps.metadata, has_metadata)
     if query.kind is not None:
         passes &= steps.kind == KINDS.index(query.kind)
     if query.tiles:
@@ -112,16 +112,16 @@ def _grouping(file: ProfileFile, query: Query) -> tuple[list[Ints], Callable[[in
             return [tiles], lambda row: (f"tile {tiles[row]}", {"physicalTile": str(tiles[row])})
         case "metadata":
             values = steps.named(query.metadata_key, "(missing)")
-            return [values.codes], lambda row: (
-                values[row],
-                {"metadataKey": query.metadata_key, "metadataValue": values[row]},
+            return [codes_of(values)], lambda row: (
+                values[row].as_py(),
+                {"metadataKey": query.metadata_key, "metadataValue": values[row].as_py()},
             )
     names = {
-        "kind": Coded(KINDS, steps.kind),
+        "kind": text_column(KINDS, steps.kind),
         "operation": steps.operation,
-        "kernel": steps.kernel.renamed(kernel or "(no kernel)" for kernel in steps.kernel.values),
+        "kernel": mapped(steps.kernel, lambda kernel: kernel or "(no kernel)"),
     }[query.group_by]
-    return [names.codes], lambda row: (names[row], {})
+    return [codes_of(names)], lambda row: (names[row].as_py(), {})
 
 
 def _groups(file: ProfileFile, rows: Ints, start: Ints, end: Ints, query: Query) -> list[dict[str, Any]]:

@@ -11,12 +11,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from ipuflow.base.arrays import Ints, ints
-from ipuflow.formats.coded import Coded
+from ipuflow.base.arrays import Ints
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.profile_file import MAX_SAMPLES, MAX_TILES, ProfileFile
-from ipuflow.profile.record.tables import Floats, Text, columns, length, make
+from ipuflow.formats.text_columns import Text, codes_of, text_column
+from ipuflow.profile.record.tables import Floats, length, make, to_arrow
 
 _Table = TypeVar("_Table")
 
@@ -94,7 +96,8 @@ _MEMBERS: dict[type, str] = {
     Stages: "stages.parquet",
     Problems: "problems.parquet",
 }
-_MAX_ROWS, _MAX_TABLE_BYTES = 2 * MAX_SAMPLES, 2 << 30
+_MAX_ROWS = 2 * MAX_SAMPLES
+_MAX_TABLE_BYTES = 2 << 30
 
 
 class Details:
@@ -132,9 +135,9 @@ def unpack(file: ProfileFile, name: str) -> Details:
     with naming(name):
         try:
             with zipfile.ZipFile(io.BytesIO(file.extension.tables)) as archive:
-                if any(each.compress_type != zipfile.ZIP_STORED for each in archive.infolist()):
+                if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                     raise ValueError("they are compressed twice")
-                stored = {cls: archive.read(each) for cls, each in _MEMBERS.items() if each in archive.namelist()}
+                stored = {cls: archive.read(member) for cls, member in _MEMBERS.items() if member in archive.namelist()}
         except (zipfile.BadZipFile, ValueError, RuntimeError, EOFError, OSError) as error:
             raise FormatError(f"its added tables are damaged ({error})") from None
 
@@ -170,31 +173,19 @@ def _agrees(table: object, file: ProfileFile, details: Details) -> bool:
 
 
 def _to_parquet(table: object) -> bytes:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def array(column: Any) -> Any:
-        if isinstance(column, Coded):
-            values = [value.encode(errors="replace").decode() for value in column.values]
-            return pa.DictionaryArray.from_arrays(column.codes.astype(np.int32), pa.array(values, pa.string()))
-        return column
-
     stream = io.BytesIO()
-    pq.write_table(pa.table({name: array(each) for name, each in columns(table).items()}), stream, compression="zstd")
+    pq.write_table(to_arrow(table), stream, compression="zstd")
     return stream.getvalue()
 
 
 def _from_parquet(cls: Any, data: bytes) -> Any:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def column(values: Any, kind: Any) -> Any:
-        if values.null_count:
+    def checked(column: pa.ChunkedArray, kind: Any) -> pa.Array:
+        if column.null_count:
             raise ValueError("a value is missing")
-        if kind != Text:
-            return values.cast(pa.int64() if kind == Ints else pa.float64()).to_numpy()
-        coded = values.dictionary_encode().unify_dictionaries().combine_chunks()
-        return Coded.of(coded.dictionary.cast(pa.string()).to_pylist()).take(ints(coded.indices.to_numpy()))
+        if kind is not Text:
+            return column.cast(pa.int64() if kind == Ints else pa.float64())
+        coded = column.dictionary_encode().unify_dictionaries().combine_chunks()
+        return text_column(coded.dictionary.cast(pa.string()).to_pylist(), codes_of(coded))
 
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
@@ -203,6 +194,6 @@ def _from_parquet(cls: Any, data: bytes) -> Any:
             raise FormatError(f"one of its tables has over {_MAX_ROWS:,} rows, or over {_MAX_TABLE_BYTES >> 30} GiB")
         known = [field for field in fields(cls) if field.name in file.schema_arrow.names]
         table = file.read([field.name for field in known], use_threads=False)
-        return make(cls, len(table), **{field.name: column(table[field.name], field.type) for field in known})
+        return make(cls, len(table), **{field.name: checked(table[field.name], field.type) for field in known})
     except (pa.ArrowException, OSError, ValueError, IndexError) as error:
         raise FormatError(f"one of its added tables is damaged ({error})") from None

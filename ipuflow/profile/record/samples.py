@@ -5,12 +5,21 @@ import itertools
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.formats.coded import Coded
 from ipuflow.formats.profile import Metadata
-from ipuflow.formats.profile_file import COMPUTE, EXCHANGE, IDLE, Activities, Extension, ProfileFile, Steps
+from ipuflow.formats.profile_file import (
+    COMPUTE,
+    EXCHANGE,
+    IDLE,
+    Activities,
+    Extension,
+    ProfileFile,
+    Steps,
+    metadata_column,
+)
+from ipuflow.formats.text_columns import codes_of, is_one_of, text_column, values_of
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile.record.details import LongSamples, Phases
-from ipuflow.profile.record.tables import concatenate, is_one_of, listed, make
+from ipuflow.profile.record.tables import concatenate, make
 from ipuflow.profile.record.timeline import Timeline
 from ipuflow.target import chip
 
@@ -61,9 +70,8 @@ def samples_of(timeline: Timeline, phases: Phases) -> tuple[ProfileFile, LongSam
     number, phase = np.tile(np.arange(len(phase)), tiles), np.tile(phase, tiles)
     # An exchange is one for every tile, since those that sit it out still wait for its barrier.
     kind = np.where(is_one_of(phases.kind, "exchange", "host")[phase], EXCHANGE, np.where(is_active, COMPUTE, IDLE))
-    reasons: Coded[tuple[Metadata, ...]] = Coded.of(
-        (Metadata("reason", cause),) if cause else () for cause in listed(phases.cause)
-    )
+    reasons = [[Metadata("reason", cause)] if cause else [] for cause in values_of(phases.cause)]
+    kernels = [*table.kernels, *[""] * wholes, ""]  # the last is for a tile that sits a step out
     steps = Steps(
         number,
         phase,
@@ -71,8 +79,8 @@ def samples_of(timeline: Timeline, phases: Phases) -> tuple[ProfileFile, LongSam
         kind,
         ints(events),
         phases.operation.take(phase),
-        Coded.of(["", *table.kernels, *[""] * wholes]).take((phase + 1) * is_active),
-        reasons.take(phase),
+        text_column(kernels, np.where(is_active, phase, len(kernels) - 1)),
+        metadata_column(reasons, codes_of(phases.cause)[phase]),
         Activities(np.zeros_like(phase), np.zeros((0, 2), np.int64)),
     )
     file = ProfileFile(

@@ -1,21 +1,23 @@
-"""A table is a dataclass whose fields are columns: arrays of numbers, or coded text."""
+"""A table is a dataclass that names its columns and their types. Numbers are NumPy's arrays, and texts are Arrow's.
+
+Arrow does the work on whole tables.
+"""
 
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from ipuflow.base.arrays import AnyArray, Ints, ints
-from ipuflow.formats import coded
-from ipuflow.formats.coded import Coded
+from ipuflow.base.arrays import Ints
+from ipuflow.formats.text_columns import Text, text_column
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Floats: TypeAlias = NDArray[np.float64]
-Text: TypeAlias = Coded[str]
 _Table = TypeVar("_Table")
 
 UNKNOWN = -1
@@ -26,20 +28,20 @@ def columns(table: Any) -> dict[str, Any]:
 
 
 def length(table: Any) -> int:
-    first = next(iter(columns(table).values()))
-    return len(first.codes if isinstance(first, Coded) else first)
+    return len(getattr(table, fields(table)[0].name))
 
 
 def make(cls: type[_Table], rows: int, **values: Any) -> _Table:
-    """A value that is no column fills one. Columns that are not given are empty text, or 0."""
+    """A single value fills its column. Columns that are not given are empty text, or 0."""
 
     def column(name: str, kind: Any) -> Any:
-        value = values.get(name, "" if kind == Text else 0)
-        if kind != Text:
-            return np.broadcast_to(np.asarray(value, np.int64 if kind == Ints else np.float64), rows).copy()
+        if kind is not Text:
+            numbers = np.asarray(values.get(name, 0), np.int64 if kind == Ints else np.float64)
+            return np.broadcast_to(numbers, rows).copy()
+        value = values.get(name, "")
         if isinstance(value, str):
-            return Coded((value,), np.zeros(rows, np.int64))
-        return value if isinstance(value, Coded) else Coded.of(value)
+            return text_column([value], np.zeros(rows, np.int64))
+        return value if isinstance(value, pa.DictionaryArray) else text_column(value)
 
     table: Any = cls
     return cls(*(column(field.name, field.type) for field in fields(table)))
@@ -49,33 +51,30 @@ def take(table: _Table, rows: Ints) -> _Table:
     return type(table)(*(column.take(rows) for column in columns(table).values()))
 
 
+def to_arrow(table: Any) -> pa.Table:
+    return pa.table(columns(table))
+
+
+def from_arrow(cls: type[_Table], table: pa.Table) -> _Table:
+    """The table's columns must be of the class's types. Any that it lacks are filled as by `make`."""
+    arrays = {name: table[name].combine_chunks() for name in table.column_names}
+    return make(cls, len(table), **arrays)
+
+
 def concatenate(cls: type[_Table], parts: Sequence[_Table]) -> _Table:
-    joined = zip(*(columns(part).values() for part in [make(cls, 0), *parts]), strict=True)
-    return cls(*(coded.concatenate(each) if isinstance(each[0], Coded) else np.concatenate(each) for each in joined))
-
-
-def is_one_of(column: Text, *values: str) -> NDArray[np.bool_]:
-    return column.where(values.__contains__)
-
-
-def where(condition: NDArray[np.bool_], then: Text, otherwise: Text) -> Text:
-    codes = np.where(condition, then.codes, otherwise.codes + len(then.values))
-    return Coded.of([*then.values, *otherwise.values]).take(ints(codes))
-
-
-def listed(column: Text | AnyArray) -> list[Any]:
-    return [column.values[code] for code in column.codes.tolist()] if isinstance(column, Coded) else column.tolist()
+    return from_arrow(cls, pa.concat_tables(map(to_arrow, parts))) if parts else make(cls, 0)
 
 
 def records(table: Any) -> list[dict[str, Any]]:
-    named = columns(table)
-    return [dict(zip(named, row, strict=True)) for row in zip(*map(listed, named.values()), strict=True)]
+    rows: list[dict[str, Any]] = to_arrow(table).to_pylist()
+    return rows
 
 
 def frame(table: Any) -> "pd.DataFrame":
-    import pandas as pd
-
-    def series(column: Text | AnyArray) -> Any:
-        return pd.Index(column.values, dtype=str).take(column.codes) if isinstance(column, Coded) else column.copy()
-
-    return pd.DataFrame({name: series(column) for name, column in columns(table).items()}, copy=False)
+    """Texts become plain strings, since categories would change what a user's `groupby` gives."""
+    coded = to_arrow(table)
+    plain = [
+        (field.name, pa.large_string() if pa.types.is_dictionary(field.type) else field.type) for field in coded.schema
+    ]
+    result: pd.DataFrame = coded.cast(pa.schema(plain)).to_pandas(use_threads=False)
+    return result

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.base.markup import Markup, joined, tag
-from ipuflow.profile.findings import counted, findings, percent, scaled
+from ipuflow.base.text import counted
+from ipuflow.profile.findings import findings, percent, scaled
 from ipuflow.profile.record.details import Stages
 from ipuflow.profile.record.tables import length, records
 from ipuflow.profile.recording import Recording
@@ -35,9 +36,9 @@ class Column(NamedTuple):
 
     def text(self, row: dict[str, Any]) -> str:
         value = row[self.field]
-        return (
-            value if isinstance(value, str) else self.show(value) if value and math.isfinite(value) else "\N{EN DASH}"
-        )
+        if isinstance(value, str):
+            return value
+        return self.show(value) if value and math.isfinite(value) else "\N{EN DASH}"
 
 
 OPERATION_COLUMNS = (
@@ -71,8 +72,8 @@ def report_html(recording: Recording) -> bytes:
         origin=tag("span", label, class_=f"badge {recording.origin}", title=meaning) if len(recording.file) else "",
         figures=joined(_figures(recording)),
         findings=joined(
-            tag("li", tag("strong", each.title), tag("span", each.text), class_=each.topic)
-            for each in findings(recording)
+            tag("li", tag("strong", finding.title), tag("span", finding.text), class_=finding.topic)
+            for finding in findings(recording)
         ),
         operations=_operations(recording),
         stages=_stages(recording),
@@ -146,7 +147,9 @@ def _table(
         return tag("p", absent, class_="absent")
 
     def line(cell: Callable[[Column], Markup], extra: Markup) -> list[Markup]:
-        return [each for column in shown for each in (cell(column), *[extra] * (column.field == bar_after))]
+        cells = [cell(column) for column in shown]
+        cells.insert(1 + [column.field for column in shown].index(bar_after), extra)
+        return cells
 
     def side(column: Column) -> str:
         return "text" if isinstance(rows[0][column.field], str) else "number"

@@ -6,11 +6,12 @@ import zlib
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ipuflow.base.arrays import AnyArray, Ints, round_up
-from ipuflow.formats.coded import Coded
+from ipuflow.formats.text_columns import Text, codes_of, is_one_of, values_of
 from ipuflow.profile.record.details import Blocks, Phases
-from ipuflow.profile.record.tables import columns, is_one_of, take
+from ipuflow.profile.record.tables import columns, take
 from ipuflow.profile.record.times import numbered
 from ipuflow.profile.recording import Recording
 from ipuflow.target import chip, memory
@@ -22,9 +23,9 @@ _QUICK_FROM = 8 << 20  # bytes, from which it is better to compress quickly than
 def payload(recording: Recording) -> str:
     arrays = bytearray()
 
-    def refer(value: Coded[str] | AnyArray) -> dict[str, Any]:
-        if isinstance(value, Coded):
-            return {"values": value.values, "codes": value.codes}
+    def refer(value: Text | AnyArray) -> dict[str, Any]:
+        if isinstance(value, pa.DictionaryArray):
+            return {"values": values_of(value), "codes": codes_of(value)}
         name, narrow = _narrowest(value)
         reference = {"array": name, "offset": len(arrays), "length": len(narrow)}
         arrays.extend(narrow.tobytes().ljust(round_up(narrow.nbytes, 8), b"\0"))
@@ -87,7 +88,10 @@ def _memory(blocks: Blocks, numbers: Ints) -> dict[str, Any]:
     used = np.flatnonzero(~is_one_of(blocks.kind, "gap") & np.isin(blocks.tile, numbers))
     blocks = take(blocks, used[np.argsort(blocks.tile[used], kind="stable")])
     described = {name: column for name, column in columns(blocks).items() if name != "tile"}
-    keys = (each.codes if isinstance(each, Coded) else each & 0xFFFFFFFF for each in described.values())
+    keys = (
+        codes_of(column) if isinstance(column, pa.DictionaryArray) else column & 0xFFFFFFFF
+        for column in described.values()
+    )
     number, firsts = numbered(*keys)
     return {
         "blocks": {name: column.take(firsts) for name, column in described.items()},

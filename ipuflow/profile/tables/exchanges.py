@@ -6,8 +6,9 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, expand
 from ipuflow.formats.profile_file import RECEIVE, ProfileFile
+from ipuflow.formats.text_columns import Text
 from ipuflow.profile.record.details import Deliveries, Details, Phases
-from ipuflow.profile.record.tables import UNKNOWN, Text, columns, length, make
+from ipuflow.profile.record.tables import UNKNOWN, columns, length, make
 from ipuflow.profile.tables.steps import StepRows, described
 
 

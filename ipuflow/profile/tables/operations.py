@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
+from ipuflow.formats.text_columns import Text, codes_of, is_one_of, values_of
 from ipuflow.profile.record.details import Details, Phases
-from ipuflow.profile.record.tables import Floats, Text, is_one_of, length, listed, take
+from ipuflow.profile.record.tables import Floats, length, take
 from ipuflow.profile.record.times import max_by, numbered
 from ipuflow.profile.tables.exchanges import ExchangeRows
 from ipuflow.profile.tables.steps import StepRows, described
@@ -55,10 +56,12 @@ class LoopRows:
 
 
 def spans_of(steps: StepRows, details: Details) -> Spans:
-    group, sample = numbered(steps.epoch, steps.phase, steps.operation.codes, ints(is_one_of(steps.kind, "exchange")))
-    entry, entries = steps.entry.codes[sample], len(steps.entry.values)
-    firsts = np.flatnonzero((np.diff(steps.tile, prepend=-1) != 0) | (np.diff(steps.entry.codes, prepend=-1) != 0))
-    begin = max_by(steps.entry.codes[firsts], steps.start[firsts], entries)[entry]
+    group, sample = numbered(
+        steps.epoch, steps.phase, codes_of(steps.operation), ints(is_one_of(steps.kind, "exchange"))
+    )
+    entry, entries = codes_of(steps.entry)[sample], len(values_of(steps.entry))
+    firsts = np.flatnonzero((np.diff(steps.tile, prepend=-1) != 0) | (np.diff(codes_of(steps.entry), prepend=-1) != 0))
+    begin = max_by(codes_of(steps.entry)[firsts], steps.start[firsts], entries)[entry]
     end = np.maximum(max_by(group, steps.end, len(sample)), begin)
     order = np.argsort(end, kind="stable")
     sample, begin, end = sample[order], begin[order], end[order]
@@ -70,7 +73,9 @@ def spans_of(steps: StepRows, details: Details) -> Spans:
         inside = (body[loop] <= phase) & (phase < phase[loop])
         if total := cycles[inside].sum():
             growth = 1 + cycles[loop] / total
-            cycles[inside], scale[inside], cycles[loop] = growth * cycles[inside], growth * scale[inside], 0
+            cycles[inside] *= growth
+            scale[inside] *= growth
+            cycles[loop] = 0
     whole = np.diff(ints(np.round(np.cumsum(cycles))), prepend=0)
     return Spans(np.argsort(order)[group], sample, end, first_pass, whole, scale)
 
@@ -81,21 +86,22 @@ def operation_rows(
     """In the order in which the operations first finish a step."""
     heads = take(steps, spans.sample)
     kept = np.flatnonzero(~is_one_of(heads.kind, "loop") | (spans.cycles > 0))
-    firsts = kept[np.sort(np.unique(heads.operation.codes[kept], return_index=True)[1])]
-    names = len(steps.operation.values)
+    firsts = kept[np.sort(np.unique(codes_of(heads.operation)[kept], return_index=True)[1])]
+    names = len(values_of(steps.operation))
 
     def total(operation: Text, values: Ints | Floats) -> Floats:
-        return np.bincount(operation.codes, values, names)[heads.operation.codes[firsts]].astype(float)
+        return np.bincount(codes_of(operation), values, names)[codes_of(heads.operation)[firsts]].astype(float)
 
     cycles = total(heads.operation, spans.cycles)
-    exchanging = total(heads.operation, spans.cycles * is_one_of(heads.kind, "exchange", "host"))
+    exchanging = total(heads.operation, np.where(is_one_of(heads.kind, "exchange", "host"), spans.cycles, 0))
     weight = spans.scale[spans.of_sample]
-    busy = weight * (steps.cycles - steps.waiting) * is_one_of(steps.kind, "compute", "exchange", "host", "overall")
-    computing = weight * steps.cycles * is_one_of(steps.kind, "compute")
-    pair, pairs = numbered(steps.operation.codes, steps.tile)
+    is_busy = is_one_of(steps.kind, "compute", "exchange", "host", "overall")
+    busy = np.where(is_busy, weight * (steps.cycles - steps.waiting), 0)
+    computing = np.where(is_one_of(steps.kind, "compute"), weight * steps.cycles, 0)
+    pair, pairs = numbered(codes_of(steps.operation), steps.tile)
     by_tile, owner = np.bincount(pair, computing, len(pairs)), steps.operation.take(pairs)
     busiest = np.zeros(names)
-    np.maximum.at(busiest, owner.codes, by_tile)
+    np.maximum.at(busiest, codes_of(owner), by_tile)
 
     phases = described(details, heads.phase)
     flops = phases.flops * phases.passes
@@ -109,7 +115,7 @@ def operation_rows(
             compute_cycles=ints(cycles - exchanging),
             exchange_cycles=ints(exchanging),
             waiting=ints(np.round(np.maximum(cycles - total(steps.operation, busy) / tiles, 0))),
-            imbalance=busiest[heads.operation.codes[firsts]] * tiles / total(steps.operation, computing),
+            imbalance=busiest[codes_of(heads.operation)[firsts]] * tiles / total(steps.operation, computing),
             tiles=ints(total(owner, ints(by_tile > 0))),
             flops=total(heads.operation, flops) if length(details[Phases]) else np.full(len(firsts), np.nan),
             share_of_peak=np.where((at_peak > 0) & (cycles > 0), at_peak / (cycles * tiles), np.nan),
@@ -121,9 +127,9 @@ def _exchanged(exchanges: ExchangeRows, heads: StepRows, details: Details) -> In
     """A call that was stamped only at its ends has all that its entry point moves."""
 
     def by(owner: Text) -> list[float]:
-        amounts = np.bincount(owner.codes, exchanges.bytes * exchanges.passes)
-        totals = dict(zip(owner.values, amounts.tolist(), strict=False))
-        return [totals.get(name, 0) for name in listed(heads.operation)]
+        amounts = np.bincount(codes_of(owner), exchanges.bytes * exchanges.passes)
+        totals = dict(zip(values_of(owner), amounts.tolist(), strict=False))
+        return [totals.get(name, 0) for name in heads.operation.to_pylist()]
 
     if (is_overall := is_one_of(heads.kind, "overall")).any():
         return ints(np.where(is_overall, by(details[Phases].entry.take(exchanges.phase)), by(exchanges.operation)))
@@ -135,7 +141,7 @@ def loop_rows(steps: StepRows, spans: Spans, details: Details) -> LoopRows:
     heads, phases = take(steps, spans.sample), details[Phases]
     loops = np.flatnonzero(is_one_of(heads.kind, "loop"))
     phase = heads.phase[loops]
-    insides = ((phases.body[each] <= heads.phase) & (heads.phase < each) for each in phase.tolist())
+    insides = ((phases.body[loop] <= heads.phase) & (heads.phase < loop) for loop in phase.tolist())
     first_pass = ints([spans.first_pass[inside].sum() for inside in insides])
     return LoopRows(
         phase,

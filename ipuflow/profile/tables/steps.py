@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.formats.coded import Coded
 from ipuflow.formats.profile_file import EXCHANGE, KINDS, SYNCHRONIZATION, ProfileFile
+from ipuflow.formats.text_columns import Text, codes_of, is_one_of, mapped, text_column, values_of
 from ipuflow.profile.record import times
 from ipuflow.profile.record.details import Details, LongSamples, Numbering, Phases
-from ipuflow.profile.record.tables import Text, is_one_of, length, make, take, where
+from ipuflow.profile.record.tables import length, make, take
 from ipuflow.target import chip
 
 
@@ -63,7 +63,7 @@ def step_rows(file: ProfileFile, details: Details) -> StepRows:
         entry=phases.entry,
         epoch=steps.epoch,
         phase=steps.phase,
-        kind=where(is_one_of(phases.kind, "host", "loop", "overall"), phases.kind, Coded(KINDS, steps.kind)),
+        kind=_kinds(steps.kind, phases.kind),
         operation=steps.operation,
         source=phases.source,
         kernel=steps.kernel,
@@ -73,16 +73,24 @@ def step_rows(file: ProfileFile, details: Details) -> StepRows:
         cycles=end - start,
         waiting=_waiting(file, start, end),
         passes=phases.passes,
-        metadata=steps.metadata.renamed(
-            ", ".join(f"{each.name}={each.value}" for each in entries if each.name != "reason")
-            for entries in steps.metadata.values
-        ),
+        metadata=mapped(steps.metadata, _metadata_text),
     )
+
+
+def _kinds(of_steps: Ints, of_phases: Text) -> Text:
+    """A step's kind in the file, unless its phase is of one that ipu-stack's format does not have."""
+    is_ours = is_one_of(of_phases, "host", "loop", "overall")
+    return text_column([*KINDS, *values_of(of_phases)], np.where(is_ours, len(KINDS) + codes_of(of_phases), of_steps))
+
+
+def _metadata_text(entries: list[dict[str, str]]) -> str:
+    return ", ".join(f"{entry['name']}={entry['value']}" for entry in entries if entry["name"] != "reason")
 
 
 def _waiting(file: ProfileFile, start: Ints, end: Ints) -> Ints:
     """An exchange cannot begin until its last tile has arrived."""
-    waiting, rows = (end - start) * (file.steps.kind == SYNCHRONIZATION), np.flatnonzero(file.steps.kind == EXCHANGE)
+    waiting = np.where(file.steps.kind == SYNCHRONIZATION, end - start, 0)
+    rows = np.flatnonzero(file.steps.kind == EXCHANGE)
     barrier, firsts = times.numbered(file.steps.epoch[rows], file.steps.phase[rows])
     released = times.max_by(barrier, start[rows], len(firsts))[barrier]
     waiting[rows] = np.minimum(released, end[rows]) - start[rows]

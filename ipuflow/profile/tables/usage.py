@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from ipuflow.base.arrays import Ints, bounds
+from ipuflow.formats.text_columns import is_one_of
 from ipuflow.profile.record.details import Blocks
-from ipuflow.profile.record.tables import is_one_of
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import IO, Any, TypeAlias
 
 from ipuflow.base.files import read_view
 from ipuflow.elf import read as elf
-from ipuflow.formats import streams
+from ipuflow.formats.containers import streams
+from ipuflow.formats.containers.streams import Stream
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.streams import Stream
 from ipuflow.formats.tiles import FlatTiles
 from ipuflow.target import chip, memory
 

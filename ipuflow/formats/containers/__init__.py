@@ -1,0 +1,1 @@
+"""Archives and compressed streams, which a conversion unwraps to find the tiles."""
