@@ -1,1 +1,1 @@
-"""Archives and compressed streams, which a conversion unwraps to find the tiles."""
+"""Converting whatever holds a chip's tiles: unwrapping archives and compressed streams, layer by layer."""
