@@ -3,7 +3,7 @@
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, get_args
 
 import numpy as np
@@ -16,11 +16,13 @@ from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.formats.package_file import parse_package, with_sources
+from ipuflow.formats.stamps import STATES
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.compare import Check
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.nodes import DEFAULT_ENTRY
 from ipuflow.ir.primitives.host import INPUT
+from ipuflow.passes.watch import with_state_entry
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
 from ipuflow.session import Session, devices
@@ -103,7 +105,11 @@ class Pipeline:
         elif isinstance(graph, Graph):
             if parameters is not None:
                 raise graph_error("a graph has the values of its parameters already; leave out parameters")
-            self._build = GraphBuild(graph.traced(), _checked_tiles(tiles), bool(replicate_inputs), profiling)
+            traced = graph.traced()
+            can_run = inputs is not None or not traced.computation.named_in(DEFAULT_ENTRY, INPUT)
+            if can_run and not check and not drive:  # so it is compared with NumPy, states included
+                traced = replace(traced, computation=with_state_entry(traced.computation, STATES))
+            self._build = GraphBuild(traced, _checked_tiles(tiles), bool(replicate_inputs), profiling)
             declared = self._build.traced.computation.named(INPUT)
             self._accepted_dtypes = {name: node.options.accepts for name, node in declared.items()}
             self._parameters = {name: _lazy(name, value) for name, value in self._build.traced.parameters.items()}

@@ -9,7 +9,8 @@ from ipuflow.base.arrays import Ints, Words
 # The outputs that hold them.
 STAMPS, COUNTS = "profile.cycles", "profile.counts"
 DONE = "profile.done"  # the output of a call that has neither stamps nor other outputs
-RESERVED_NAMES = (STAMPS, COUNTS, DONE)
+STATES = "check.states"  # an entry point that gives out the updated states, each as the output "check.states.NAME"
+RESERVED_NAMES = (STAMPS, COUNTS, DONE, STATES)
 
 # The first two counts are coarse stamps, from before the first stamp and after the last: the counter, shifted down.
 START, END = range(2)

@@ -1,21 +1,32 @@
-"""Comparing a run's outputs with a NumPy evaluation of its graph."""
+"""Comparing every element of a run's results with a NumPy evaluation of its graph.
 
-import math
-from collections.abc import Mapping
+An element that differs needs an explanation. So the graph is evaluated again in *trials*, in which each node makes
+errors as large as its `accuracy` allows, with random signs. The element's bound is twice the furthest that a trial
+moves it. This is Monte Carlo arithmetic. Bounds that are carried from node to node grow some thirtyfold with each
+product of a model, since they must assume that no errors cancel. Trials cancel, add up and take branches as the
+chip's own errors do.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.evaluate import NoReferenceError, References, Value, evaluate
+from ipuflow.ir.evaluate import Evaluation, FirstCall, NoReferenceError, References, Value
 from ipuflow.ir.nodes import DEFAULT_ENTRY, Computation
-from ipuflow.ir.primitives.host import SEND
+from ipuflow.ir.noise import Noise
+from ipuflow.ir.primitives import control, host
+from ipuflow.ir.types import Shape
 
-# A tolerance holds for chains of up to this many operators. Independent rounding errors add in quadrature, so a
-# longer chain is allowed the square root of its extra length.
-_CHAIN = 5
-# After a comparison or the like, a few elements may rightly go the other way. More than this share is a failure.
-_DOUBTFUL_SHARE = 0.02
+# Trials stop as soon as every element is explained, which takes a few. It takes them all to fail one.
+_TRIALS = 32
+_MARGIN = 2.0
+# A difference of more than this share of the largest value is no match, even if rounding explains it.
+_LARGEST_MATCH = 1 / 16
+
+_KINDS = {host.OUTPUT: "output", control.STATE: "state", host.SEND: "stream", host.WRITE_ROWS: "host buffer"}
+_NO_ITEMS = np.zeros(0)  # a stream to which nothing was sent
 
 
 @dataclass(frozen=True)
@@ -28,48 +39,166 @@ class Check:
 def compare(
     computation: Computation,
     arrays: Mapping[str, AnyArray],
-    outputs: Mapping[str, AnyArray],
+    results: Mapping[str, AnyArray],
     entry: str = DEFAULT_ENTRY,
     references: References | None = None,
+    *,
+    saturates: bool = False,
+    rounds_as_written: bool = True,
 ) -> Check:
+    """`results` holds the outputs, the sent streams and the updated states of the first call, by name."""
+    call = FirstCall(computation, arrays, entry, references or {}, saturates, rounds_as_written)
+    labels = {name: f'{kind} "{name}"' for primitive, kind in _KINDS.items() for name in computation.named(primitive)}
     try:
-        expected = evaluate(computation, arrays, entry, references)
+        expected = Evaluation(call)
     except NoReferenceError as error:
         return Check(None, reason=str(error))
-    checks = [judge(f'output "{name}"', outputs[name], value) for name, value in expected.items()]
-    streams = (name for name in computation.named(SEND) if name in outputs)
-    checks += [
-        Check(None, reason=f'stream "{name}" is not checked; give Pipeline a check function') for name in streams
-    ]
-    verdicts = {check.passed for check in checks}
-    passed = False if False in verdicts else None if None in verdicts else True
+    except IndexError as error:
+        return Check(False, reason=f"the run gave results, but NumPy finds an index out of range: {error}")
+    streams = {name: _NO_ITEMS for name in computation.named(host.SEND) if name in expected.results}
+    return combined(verdicts(call, expected, {**streams, **results}, labels).values())
+
+
+def combined(checks: Iterable[Check]) -> Check:
+    """It passes only if there is a check, and all pass."""
+    checks = list(checks)
+    if not checks:
+        return Check(None, reason="the call has no result to compare")
+    outcomes = {check.passed for check in checks}
+    passed = False if False in outcomes else None if None in outcomes else True
     errors = [check.max_error for check in checks if check.max_error is not None]
     return Check(passed, max(errors, default=None), "; ".join(check.reason for check in checks if check.reason))
 
 
-def judge(what: str, actual: AnyArray, value: Value) -> Check:
-    expected = value.array
-    if expected is None:
-        return Check(None, reason=f"{what} cannot be checked: {value.doubt}")
-    is_float = expected.dtype.kind == "f"
-    allowed = value.tolerance * math.sqrt(max(1, value.depth / _CHAIN)) * is_float
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    reference = expected[finite].astype(np.float64)
-    error = np.abs(actual[finite] - reference)
-    # Below the smallest normal number, precision is absolute rather than relative.
-    floor = float(np.finfo(expected.dtype).smallest_normal) if is_float else 1.0
-    scale, largest = max(_rms(reference), floor), float(error.max(initial=0) / np.abs(reference).max(initial=floor))
+def verdicts(
+    call: FirstCall, expected: Evaluation, actual: Mapping[str, AnyArray], labels: Mapping[str, str]
+) -> dict[str, Check]:
+    """For each result, by name. `labels` says what to call each in a reason."""
+    comparisons = {
+        name: _comparison(labels[name], actual.get(name), expected.results.get(name, Value(_NO_ITEMS)))
+        for name in labels
+        if name in expected.results or name in actual
+    }
+    for number in range(_TRIALS):
+        unsettled = [name for name, comparison in comparisons.items() if not comparison.is_settled]
+        if not unsettled:
+            break
+        try:
+            trial = Evaluation(call, Noise(number), expected.passes)
+        except (IndexError, ValueError, NoReferenceError):  # its errors have led where the chip did not go
+            continue
+        for name in unsettled:
+            comparisons[name].explain(trial.results.get(name, Value(_NO_ITEMS)))
+        if not trial.made_errors:  # so all trials are the same
+            break
+    return {name: comparison.verdict() for name, comparison in comparisons.items()}
 
-    if not np.array_equal(expected[~finite], actual[~finite], equal_nan=is_float):
-        return Check(False, largest, f"{what} and NumPy disagree about which values are NaN or infinite")
-    if (rms := _rms(error) / scale) <= allowed:
-        return Check(True, largest)
-    reason = f"{what} differs from NumPy by {rms:.2g} of its RMS, and {allowed:.2g} is allowed"
-    stray = int(np.count_nonzero(error > allowed * np.maximum(scale, np.abs(reference))))
-    if value.doubt and stray <= math.ceil(_DOUBTFUL_SHARE * expected.size):
-        return Check(None, largest, f"{reason}, but only in {stray:,} of {expected.size:,} elements, and {value.doubt}")
-    return Check(False, largest, reason)
+
+class _NotCompared:
+    is_settled = True
+
+    def __init__(self, label: str, cause: str) -> None:
+        self._reason = f"{label} cannot be checked: {cause}"
+
+    def explain(self, trial: Value) -> None:
+        pass
+
+    def verdict(self) -> Check:
+        return Check(None, reason=self._reason)
 
 
-def _rms(values: AnyArray) -> float:
-    return float(np.linalg.norm(values)) / math.sqrt(max(1, values.size))
+class _Shapes:
+    """A result with another shape than NumPy's, such as a stream with more items."""
+
+    def __init__(self, label: str, actual: Shape, expected: Shape) -> None:
+        self._reason = f"{label} has shape {actual}, and NumPy's has {expected}"
+        self._expected = expected
+        self.is_settled = False
+
+    def explain(self, trial: Value) -> None:
+        self.is_settled = trial.array is not None and trial.array.shape != self._expected
+
+    def verdict(self) -> Check:
+        if self.is_settled:
+            return Check(None, reason=f"{self._reason}, but rounding can change that")
+        return Check(False, reason=self._reason)
+
+
+class _Elements:
+    """The elements of one result that differ from NumPy's, and that no trial has yet moved as far."""
+
+    def __init__(self, label: str, actual: AnyArray, expected: AnyArray) -> None:
+        self._label = label
+        self._shape = expected.shape
+        self._dtype = actual.dtype
+        found, wanted = _flat(actual), _flat(expected)
+        self._positions = np.flatnonzero((found != wanted) & ~(np.isnan(found) & np.isnan(wanted)))
+        self._found = found[self._positions]
+        self._wanted = wanted[self._positions]
+        self._bounds = np.zeros(len(self._positions))
+        # Whether a trial has made a NaN or an infinity of a number, or the reverse.
+        self._is_unstable = np.zeros(len(self._positions), bool)
+
+        errors = np.abs(self._found - self._wanted)
+        is_float = expected.dtype.kind == "f"
+        # Below the smallest normal number, precision is absolute rather than relative.
+        least = float(np.finfo(expected.dtype).smallest_normal) if is_float else 1.0
+        scale = np.abs(wanted).max(initial=least, where=np.isfinite(wanted))
+        self._max_error = float(errors.max(initial=0, where=np.isfinite(errors)) / scale)
+        largest_match = max(_LARGEST_MATCH * scale, least) if is_float else 0
+        self._far = np.count_nonzero(~(errors <= largest_match))
+
+    @property
+    def is_settled(self) -> bool:
+        return not len(self._positions)
+
+    def explain(self, trial: Value) -> None:
+        if trial.array is None or trial.array.shape != self._shape:
+            return
+        tried = _flat(trial.array.reshape(-1)[self._positions])
+        moves = np.abs(tried - self._wanted)
+        is_number = np.isfinite(moves)
+        is_same = (tried == self._wanted) | (np.isnan(tried) & np.isnan(self._wanted))
+        self._is_unstable |= ~is_number & ~is_same
+        self._bounds = np.maximum(self._bounds, np.where(is_number, _MARGIN * moves, 0))
+        left = ~(np.abs(self._found - self._wanted) <= self._bounds)
+        self._positions = self._positions[left]
+        self._found = self._found[left]
+        self._wanted = self._wanted[left]
+        self._bounds = self._bounds[left]
+        self._is_unstable = self._is_unstable[left]
+
+    def verdict(self) -> Check:
+        size = int(np.prod(self._shape))
+        if len(wrong := np.flatnonzero(~self._is_unstable)):
+            reason = f"{self._label} differs from NumPy in {len(wrong):,} of {size:,} elements: {self._worst(wrong)}"
+            return Check(False, self._max_error, reason)
+        if doubtful := max(self._far, len(self._positions)):
+            reason = (
+                f"{self._label} cannot be checked in {doubtful:,} of {size:,} elements, which are far from NumPy's, "
+                "but which rounding alone can move as far"
+            )
+            return Check(None, self._max_error, reason)
+        return Check(True, self._max_error)
+
+    def _worst(self, wrong: AnyArray) -> str:
+        worst = wrong[np.argmax(np.abs(self._found - self._wanted)[wrong])]
+        index = ", ".join(str(position) for position in np.unravel_index(self._positions[worst], self._shape))
+        found, wanted, bound = self._found[worst], self._wanted[worst], self._bounds[worst]
+        digits = np.finfo(self._dtype).precision + 2 if self._dtype.kind == "f" else 19
+        allowed = f"{wanted:.{digits}g} ± {bound:.2g}" if bound else f"{wanted:.{digits}g}"
+        return f"{f'[{index}]' if index else 'it'} is {found:.{digits}g}, and should be {allowed}"
+
+
+def _flat(array: AnyArray) -> AnyArray:
+    return array.astype(np.float64).reshape(-1)
+
+
+def _comparison(label: str, actual: AnyArray | None, expected: Value) -> _NotCompared | _Shapes | _Elements:
+    if expected.array is None:
+        return _NotCompared(label, expected.why_unknown)
+    if actual is None:
+        return _NotCompared(label, "it was not read back")
+    if actual.shape != expected.array.shape:
+        return _Shapes(label, actual.shape, expected.array.shape)
+    return _Elements(label, actual, expected.array)

@@ -1,24 +1,23 @@
 """Running a graph with NumPy. Each node is computed in float64, and rounded once to its dtype."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
+from ipuflow.ir import accuracy
 from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, Node
+from ipuflow.ir.noise import Noise, smallest_number
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives import control
-from ipuflow.ir.primitives.host import OUTPUT
-from ipuflow.ir.primitives.tiles import MAP
-from ipuflow.target.dtypes import FLOATS, DataError, saturate
+from ipuflow.ir.primitives import control, host, tiles
+from ipuflow.target.dtypes import DTYPES, FLOATS, DataError
 
-# Of the RMS error over the reference's RMS.
-_TOLERANCES = {"float32": 1e-5, "float16": 2e-3}
-_HALF_PARTIALS_TOLERANCE = 1e-2
 _MAX_WHILE_PASSES = 1_000_000
-_WIDE = {"f": np.float64, "i": np.int64, "b": np.bool_}
 
 # What users say their kernels give, by the number of a `map` node.
 References: TypeAlias = Mapping[int, Callable[..., Any]]
@@ -30,39 +29,25 @@ class NoReferenceError(Exception):
 
 class Value(NamedTuple):
     array: AnyArray | None  # None if it has no reference
-    tolerance: float = 0.0  # the loosest of any operator before it
-    depth: int = 0  # the longest chain of operators before it
-    doubt: str = ""  # why it has no reference, or why the chip may rightly differ by more than rounding
+    is_inexact: bool = False  # whether a trial has put errors into anything that it depends on
+    why_unknown: str = ""
 
 
-def _reference_of(node: Node, inputs: list[AnyArray]) -> AnyArray:
-    reference = node.primitive.reference
-    assert reference is not None
-    if node.has(Trait.COPIES):
-        return np.broadcast_to(reference(node.options, *inputs), node.shape)
-    with np.errstate(all="ignore"):
-        exact = reference(node.options, *(array.astype(_WIDE[array.dtype.kind]) for array in inputs))
-    return np.broadcast_to(saturate(exact, node.dtype), node.shape)
+NEVER_COMPUTED = Value(None, why_unknown="it was never computed")
 
 
-def _tolerance_of(node: Node) -> float:
-    if node.has(Trait.PRODUCT) and node.options.partials == "float16":
-        return _HALF_PARTIALS_TOLERANCE
-    return _TOLERANCES.get(node.dtype, 0.0)
+@dataclass(frozen=True)
+class FirstCall:
+    """The first call of an entry point after loading."""
 
-
-def _referenced(node: Node, reference: Callable[..., Any], operands: Sequence[AnyArray]) -> list[AnyArray]:
-    """A kernel's reference takes its arguments, whole and without the `Out` ones, and returns what it writes."""
-    arrays, arguments = iter(operands), node.options.arguments
-    given = [next(arrays).reshape(a.shape) if a.access else a.values[()] for a in arguments if a.access != "Out"]
-    written = [each for each in arguments if each.is_written]
-    with np.errstate(all="ignore"):
-        returned = reference(*given)
-    results = [np.asarray(each) for each in (returned if len(written) > 1 and np.iterable(returned) else [returned])]
-    shapes, wanted = [each.shape for each in results], [each.shape for each in written]
-    if shapes != wanted or any(each.dtype.kind not in "biuf" for each in results):
-        raise DataError(f"the reference of {node} gives shapes {shapes}; it must return numbers of shapes {wanted}")
-    return [saturate(result, each.dtype).reshape(each.matrix) for result, each in zip(results, written, strict=True)]
+    computation: Computation
+    arrays: Mapping[str, AnyArray]  # the inputs and the parameters
+    entry: str = DEFAULT_ENTRY
+    references: References = field(default_factory=dict)
+    saturates: bool = False  # whether the caller has asked for FP16 overflow to give the largest value
+    rounds_as_written: bool = True  # false for another runtime, which may fuse steps and so round elsewhere
+    # The chip's values for some outputs. Later nodes read those, so that each node answers only for its own errors.
+    observed: Mapping[str, AnyArray] = field(default_factory=dict)
 
 
 def evaluate(
@@ -71,128 +56,257 @@ def evaluate(
     entry: str = DEFAULT_ENTRY,
     references: References | None = None,
 ) -> dict[str, Value]:
-    """The outputs of the first call after loading."""
-    run = _Run(computation, arrays, references or {})
-    for index in computation.children[ROOT]:
-        if computation.nodes[index].primitive is not control.ENTRY:
-            run.step(index)
-    run.region(computation.entries[entry])
-    return run.outputs
+    """The results of the first call after loading."""
+    return Evaluation(FirstCall(computation, arrays, entry, references or {})).results
 
 
-class _Run:
-    def __init__(self, computation: Computation, arrays: Mapping[str, AnyArray], references: References) -> None:
-        self.computation, self.nodes, self.arrays = computation, computation.nodes, arrays
-        self.references = references
-        self.values: dict[int, Value] = {}
-        self.outputs: dict[str, Value] = {}
-        self.doubt = ""  # about a branch that has been taken
+class Evaluation:
+    """`results` holds the outputs, the updated states, the sent streams and the written host buffers, by name.
 
-    def region(self, scope: int, turn: int = 0) -> bool:
+    With `noise` it is a trial, which makes the errors that the chip may make. Those can keep a `while` from ever
+    converging, so a trial leaves one after twice the `passes` that the evaluation without noise needed.
+    """
+
+    def __init__(self, call: FirstCall, noise: Noise | None = None, passes: Mapping[int, int] | None = None) -> None:
+        self._call = call
+        self._nodes = call.computation.nodes
+        self._noise = noise
+        self._usual_passes = passes
+        self._values: dict[int, Value] = {}
+        self._tuples: dict[int, list[Value]] = {}  # the values of the nodes that give several
+        self._sent: dict[str, list[Value]] = defaultdict(list)
+        self._rows: dict[int, list[Value]] = defaultdict(list)
+        outputs = call.computation.named_in(call.entry, host.OUTPUT)
+        self._observed = {outputs[name].inputs[0]: array for name, array in call.observed.items()}
+        self._before_observing: dict[int, Value] = {}
+        self.results: dict[str, Value] = {}
+        self.passes: dict[int, int] = defaultdict(int)  # the most that each `while` has made
+        self.made_errors = False
+
+        with np.errstate(all="ignore"):
+            for index in call.computation.children[ROOT]:
+                if self._nodes[index].primitive is not control.ENTRY:
+                    self._step(index, 0)
+            self._run(call.computation.entries[call.entry])
+        self.results |= {name: _stacked(items) for name, items in self._sent.items()}
+
+    def _run(self, region: int, turn: int = 0) -> bool:
         """One pass. False if it was left at a test."""
-        assigned, consumers = {}, self.computation.consumers
-        for index in self.computation.children[scope]:
-            node = self.nodes[index]
-            if node.primitive is control.ASSIGN_ROW:
-                self.assign_row(node, turn)
-            elif node.has(Trait.ASSIGNMENT):
-                assigned[node.inputs[0]] = self.values[node.inputs[1]]
+        computation = self._call.computation
+        assigned = {}
+        for index in computation.children[region]:
+            node = self._nodes[index]
+            if node.primitive is control.ASSIGN:
+                variable, value = node.inputs
+                assigned[variable] = self._values[value]
             elif node.primitive is control.TEST:
-                if not self.truth(node):
+                if not self._is_true(node.inputs[0]):
                     return False
             else:
-                self.step(index, turn)
-            for each in set(node.inputs):
-                if consumers[each][-1] == index and self.nodes[each].region == scope:
-                    self.values.pop(each, None)
-        self.values |= assigned
+                self._step(index, turn)
+            for source in node.inputs:
+                if computation.consumers[source][-1] == index and self._nodes[source].region == region:
+                    self._values.pop(source, None)
+        self._values |= assigned
         return True
 
-    def assign_row(self, node: Node, turn: int) -> None:
-        variable, row = node.inputs[0], self.values[node.inputs[1]]
-        rows = self.values[variable].array if turn else np.zeros(self.nodes[variable].shape, self.nodes[variable].dtype)
-        if rows is None or row.array is None:
-            self.values[variable] = Value(None, doubt=row.doubt or self.values[variable].doubt)
-        else:
-            rows[turn] = row.array
-            self.values[variable] = row._replace(array=rows)
-
-    def truth(self, node: Node) -> bool:
-        predicate = self.values[node.inputs[0]]
+    def _is_true(self, index: int) -> bool:
+        predicate = self._values[index]
         if predicate.array is None:
-            raise NoReferenceError(predicate.doubt)
-        self.doubt = self.doubt or predicate.doubt
+            raise NoReferenceError(predicate.why_unknown)
         return bool(predicate.array.item())
 
-    def step(self, index: int, turn: int = 0) -> None:
-        node = self.nodes[index]
+    def _run_while(self, index: int) -> None:
+        limit = _MAX_WHILE_PASSES if self._usual_passes is None else 2 * self._usual_passes.get(index, 0) + 16
+        passes = 0
+        while passes < limit and self._run(index):
+            passes += 1
+        if passes == _MAX_WHILE_PASSES:
+            raise NoReferenceError(f"with NumPy, a loop has not ended after {_MAX_WHILE_PASSES:,} passes")
+        self.passes[index] = max(self.passes[index], passes)
+
+    def _step(self, index: int, turn: int) -> None:
+        node = self._nodes[index]
         match node.primitive:
             case control.REPEAT:
-                for each in range(node.options.count):
-                    self.region(index, each)
+                for number in range(node.options.count):
+                    self._run(index, number)
             case control.WHILE:
-                if all(self.region(index) for _ in range(_MAX_WHILE_PASSES)):
-                    raise NoReferenceError(f"with NumPy, a loop has not ended after {_MAX_WHILE_PASSES:,} passes")
+                self._run_while(index)
             case control.IF:
-                if self.truth(node) == node.options.when:
-                    self.region(index)
-            case _ if node.primitive is OUTPUT:
-                value = self.values[node.inputs[0]]
-                self.outputs[node.name] = value._replace(doubt=value.doubt or self.doubt)
-            case _ if node.primitive is MAP:
-                self.mapped(index)
+                if self._is_true(node.inputs[0]) == node.options.when:
+                    self._run(index)
             case control.CALL:
-                self.region(index)
+                self._run(index)
             case control.RETURN:
-                for result in self.computation.consumers[node.region]:
-                    self.values[result] = self.values[node.inputs[self.nodes[result].options.position]]
-            case control.RESULT:
-                pass
+                self._tuples[node.region] = [self._values[source] for source in node.inputs]
+            case tiles.MAP:
+                self._tuples[index] = self._map(index)
+            case control.ASSIGN_ROW:
+                variable, value = node.inputs
+                self._rows[variable].append(self._values[value])
+                if turn == self._nodes[node.region].options.count - 1:
+                    self._values[variable] = _stacked(self._rows.pop(variable))
+            case control.UPDATE:
+                state, value = node.inputs
+                self.results[self._nodes[state].name] = self._values[value]
+            case host.OUTPUT:
+                (source,) = node.inputs
+                self.results[node.name] = self._before_observing.get(source) or self._values[source]
+            case host.SEND:
+                self._sent[node.name].append(self._values[node.inputs[0]])
+            case host.WRITE_ROWS:
+                self.results[node.name] = Value(None, why_unknown="it stays with the session")
+            case _ if node.dtype:
+                self._values[index] = self._value_of(index, turn)
+                if index in self._observed and self._values[index] is not NEVER_COMPUTED:
+                    self._before_observing[index] = self._values[index]
+                    self._values[index] = Value(self._observed[index])
+
+    def _value_of(self, index: int, turn: int) -> Value:
+        node = self._nodes[index]
+        match node.primitive:
+            case host.PARAMETER if node.options.parts:
+                return Value(np.concatenate([self._call.arrays[name] for name, _ in node.options.parts], axis=-1))
+            case host.INPUT | host.PARAMETER:
+                return Value(self._call.arrays[node.name])
             case control.VARIABLE if not node.inputs:
-                self.values.setdefault(index, Value(None, doubt="it was never computed"))
-            case _:
-                self.values[index] = self.value_of(node, turn)
+                return NEVER_COMPUTED
+            case control.STATE if not node.inputs:
+                return Value(np.zeros(node.shape, node.dtype))
+            case control.VARIABLE | control.STATE | control.READ:
+                return self._values[node.inputs[0]]
+            case control.ITERATED:
+                return self._values[node.inputs[turn]]
+            case control.ROW:
+                rows = self._values[node.inputs[0]]
+                return rows if rows.array is None else rows._replace(array=rows.array[turn, ...])
+            case control.RESULT:
+                return self._tuples[node.inputs[0]][node.options.position]
+        if node.primitive.reference is None:
+            return _without_reference(node)
+        operands = [self._values[source] for source in node.inputs]
+        return _first_unknown(operands) or self._computed(index, operands)
 
-    def mapped(self, index: int) -> None:
-        node, arrays = self.nodes[index], [self.values[each].array for each in self.nodes[index].inputs]
-        known: list[AnyArray] = [each.astype(_WIDE[each.dtype.kind]) for each in arrays if each is not None]
-        reference = self.references.get(node.options.number)
-        results = _referenced(node, reference, known) if reference and len(known) == len(arrays) else None
-        for each in self.computation.consumers[index]:
-            result = replace(self.nodes[each], inputs=node.inputs)
-            self.values[each] = self.derived(result, results[result.options.position] if results else None)
+    def _computed(self, index: int, operands: Sequence[Value]) -> Value:
+        node = self._nodes[index]
+        assert node.primitive.reference
+        exact = partial(node.primitive.reference, node.options)
+        arrays = [operand.array for operand in operands if operand.array is not None]
+        is_inexact = any(operand.is_inexact for operand in operands)
+        if node.has(Trait.VIEW) or (node.has(Trait.COPIES) and not node.has(Trait.REDUCTION)):
+            return Value(np.broadcast_to(exact(*arrays), node.shape), is_inexact)
 
-    def value_of(self, node: Node, turn: int) -> Value:
-        if node.has(Trait.FROM_HOST):
-            return Value(self.arrays[node.name])
-        if node.primitive is control.ROW:
-            rows = self.values[node.inputs[0]]
-            return rows if rows.array is None else rows._replace(array=np.asarray(rows.array[turn]))
-        if node.has(Trait.STORAGE | Trait.CARRIER):
-            chosen = turn if node.primitive is control.ITERATED else 0
-            return self.values[node.inputs[chosen]] if node.inputs else Value(np.zeros(node.shape, node.dtype))
+        noise, rule = self._noise, node.primitive.accuracy
+        # Trials are many, and FP32 is wide enough for one that works in FP16.
+        in_halves = node.dtype == "float16" and all(x.dtype in (np.float16, np.bool_) for x in arrays)
+        wide = [self._widened(x, np.float32 if noise and in_halves else np.float64) for x in arrays]
+        if not noise or node.dtype not in FLOATS or not operands:
+            return Value(self._rounded(exact(*wide), node.dtype, _is_held_in_64_bits(node, arrays)), is_inexact)
 
-        arrays = [array for each in node.inputs if (array := self.values[each].array) is not None]
-        is_known = node.primitive.reference is not None and len(arrays) == len(node.inputs)
-        return self.derived(node, _reference_of(node, arrays) if is_known else None)
+        noise.begin(index)
+        if rule:
+            result = rule(accuracy.Application(exact, node.options, self._nodes[node.inputs[0]].dtype, wide), noise)
+        else:
+            result = exact(*wide)
+        return self._with_noise(np.asarray(result), node.dtype, is_inexact or not self._call.rounds_as_written)
 
-    def derived(self, node: Node, array: AnyArray | None) -> Value:
-        inputs = [self.values[each] for each in node.inputs]
-        if array is None:
-            return Value(
-                None, doubt=next((e.doubt for e in inputs if e.array is None), f"{node} has no NumPy reference")
-            )
-        inherited = max((each.tolerance for each in inputs), default=0.0)
-        depths = (
-            value.depth + (self.nodes[each].operation != node.operation)
-            for each, value in zip(node.inputs, inputs, strict=True)
-        )
-        doubt = next((each.doubt for each in inputs if each.doubt), "")
-        if not doubt and inherited and self.is_a_step_function(node):
-            doubt = f"{node} can turn a rounding error into a whole step"
-        own = _tolerance_of(node) if inputs or node.primitive is control.RESULT else 0.0
-        return Value(array, max(own, inherited), max(depths, default=0), doubt)
+    def _with_noise(self, result: AnyArray, dtype: str, has_inexact_operands: bool) -> Value:
+        """If the chip may have another value to round, it may round the other way. Else it must round the same way."""
+        assert self._noise
+        if self._noise.errors_made:
+            result = self._noise.rounding(result.astype(np.result_type(result, np.float32), copy=False), dtype)
+        elif has_inexact_operands and (is_rounded := result != result.astype(dtype)).any():
+            result = np.where(is_rounded, self._noise.rounding(result.astype(np.float64, copy=False), dtype), result)
+        self.made_errors |= bool(self._noise.errors_made)
+        is_inexact = has_inexact_operands or bool(self._noise.errors_made)
+        return Value(self._flushed(self._rounded(result, dtype)), is_inexact)
 
-    def is_a_step_function(self, node: Node) -> bool:
-        from_floats = any(self.nodes[each].dtype in FLOATS for each in node.inputs)
-        return from_floats and (node.dtype not in FLOATS or node.has(Trait.ROUNDS_TO_STEPS))
+    def _widened(self, array: AnyArray, floats: type) -> AnyArray:
+        if array.dtype.kind == "f":
+            return self._flushed(array).astype(floats)
+        return array.astype(np.int64) if array.dtype.kind == "i" else array
+
+    def _flushed(self, array: AnyArray) -> AnyArray:
+        """The chip takes FP32 subnormals as zero, and so does a trial."""
+        if not self._noise or array.dtype != np.float32:
+            return array
+        is_tiny = np.abs(array) < smallest_number("float32")
+        return np.where(is_tiny, array * 0, array) if is_tiny.any() else array
+
+    def _rounded(self, values: Any, dtype: str, may_be_wide: bool = False) -> AnyArray:
+        values = np.asarray(values)
+        if dtype == "float16" and self._call.saturates and values.dtype != bool:
+            largest = float(np.finfo(np.float16).max)
+            values = np.clip(values, -largest, largest)
+        if dtype == "int32" and values.dtype.kind == "f":  # a cast, which is defined to saturate
+            limits = np.iinfo(np.int32)
+            values = np.clip(np.nan_to_num(values), limits.min, limits.max)
+        return values.astype(np.int64 if may_be_wide else dtype)
+
+    def _map(self, index: int) -> list[Value]:
+        node = self._nodes[index]
+        operands = [self._values[source] for source in node.inputs]
+        written = [argument for argument in node.options.arguments if argument.is_written]
+        reference = self._call.references.get(node.options.number)
+        if unknown := _first_unknown(operands) if reference else _without_reference(node):
+            return [unknown] * len(written)
+
+        exact = partial(_kernel_results, node, reference)
+        wide = [self._widened(operand.array, np.float64) for operand in operands if operand.array is not None]
+        floats = [argument.dtype for argument in node.options.arguments if argument.dtype in FLOATS]
+        if self._noise and floats:
+            self._noise.begin(index)
+            narrowest = min(floats, key=lambda dtype: DTYPES[dtype].bits)
+            terms = max((x.size for x in wide), default=1) // min(math.prod(argument.shape) for argument in written)
+            application = accuracy.Application(exact, node.options, narrowest, wide)
+            results = accuracy.users_kernel(application, self._noise, terms)
+            self.made_errors = True
+        else:
+            results = exact(*wide)
+        is_inexact = bool(floats) or any(operand.is_inexact for operand in operands)
+        return [
+            Value(self._flushed(self._rounded(result, argument.dtype)), is_inexact)
+            for result, argument in zip(results, written, strict=True)
+        ]
+
+
+def _is_held_in_64_bits(node: Node, operands: Sequence[AnyArray]) -> bool:
+    """NumPy sums int32 as int64, and so holds what is computed from a sum too."""
+    return node.dtype == "int32" and (not node.has(Trait.SHAPELESS) or any(x.dtype == np.int64 for x in operands))
+
+
+def _without_reference(node: Node) -> Value:
+    return Value(None, why_unknown=f"{node} has no NumPy reference")
+
+
+def _first_unknown(values: Sequence[Value]) -> Value | None:
+    return next((value for value in values if value.array is None), None)
+
+
+def _stacked(values: Sequence[Value]) -> Value:
+    arrays = [value.array for value in values if value.array is not None]
+    return _first_unknown(values) or Value(np.stack(arrays), any(value.is_inexact for value in values))
+
+
+def _kernel_results(node: Node, reference: Any, *operands: AnyArray) -> list[AnyArray]:
+    """The reference takes the kernel's arguments, whole and without the `Out` ones, and returns what it writes."""
+    arrays = iter(operands)
+    given = [
+        next(arrays).reshape(argument.shape) if argument.is_read else argument.values[()]
+        for argument in node.options.arguments
+        if argument.access != "Out"
+    ]
+    written = [argument for argument in node.options.arguments if argument.is_written]
+    returned = reference(*given)
+    results = [
+        np.asarray(result) for result in (returned if len(written) > 1 and np.iterable(returned) else [returned])
+    ]
+    shapes = [result.shape for result in results]
+    wanted = [argument.shape for argument in written]
+    if shapes != wanted or any(result.dtype.kind not in "biuf" for result in results):
+        raise DataError(f"the reference of {node} gives shapes {shapes}; it must return numbers of shapes {wanted}")
+    return [
+        result.reshape(argument.matrix).astype(np.float64 if argument.dtype in FLOATS else result.dtype)
+        for result, argument in zip(results, written, strict=True)
+    ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
 
+from ipuflow.ir.accuracy import Accuracy
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.types import Type
 from ipuflow.target.dtypes import DTYPES
@@ -20,7 +21,9 @@ class Trait(Flag):
     RANDOM = auto()  # it is different each time, so it must be computed only once
     VIEW = auto()  # each element is an element of an input, from a position that is known when compiling
     COPIES = auto()  # it only chooses among its inputs' elements, and so rounds nothing
-    ROUNDS_TO_STEPS = auto()  # a tiny change in an input can change it by a whole step
+    BOUNDED = auto()  # its result is never much more than 1 in magnitude
+    PERIODIC = auto()  # so what counts is the absolute error of its operand, and not the relative one
+    WIDE_RANGE = auto()  # its result can be many orders of magnitude from its operands
     REDUCTION = auto()  # it combines the elements along `options.axes`
     INDEXED = auto()  # it reads or writes at positions that another tensor holds
     PRODUCT = auto()  # it runs on the matrix unit, and keeps its sums in `options.partials`
@@ -68,6 +71,7 @@ class Primitive:
     traits: Trait = Trait.NONE
     # `reference(options, *arrays)` is its meaning in NumPy. It shares no code with the kernel that computes it.
     reference: Callable[..., Any] | None = None
+    accuracy: Accuracy | None = None  # how far its kernel may stray from that. With none, it is rounded correctly
     formula: Formula | None = None
     dtypes: tuple[str, ...] = tuple(DTYPES)  # that its operands may have
     summary: str = ""  # for the manual, if it is a public operator as it stands

@@ -17,7 +17,7 @@ from ipuflow.driver.streams import serve
 from ipuflow.formats import FormatError
 from ipuflow.formats.package import INITIALIZE, RUN, SEED_BYTES, Package
 from ipuflow.formats.package_file import read_package
-from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, Stamps
+from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, STATES, Stamps
 from ipuflow.session.devices import Device, Place, chosen
 from ipuflow.session.packing import unpack_all
 from ipuflow.session.requests import Host, Stream, new_buffer
@@ -83,7 +83,7 @@ class Session:
         self._package = package
         self._signatures = signatures(package)
         initialize = self._signatures.pop(INITIALIZE)
-        self.entries = tuple(self._signatures)
+        self.entries = tuple(name for name in self._signatures if name != STATES)
         self.buffers = {buffer.name: new_buffer(buffer) for buffer in package.ipuflow.host_buffers}
         self.seed = _seed_for(package, seed)
         self.cycles: int | None = None

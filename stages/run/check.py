@@ -1,4 +1,4 @@
-"""A run's outputs against a NumPy evaluation of the graph."""
+"""A run's outputs, streams and states against a NumPy evaluation of the graph."""
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
@@ -14,4 +14,4 @@ def check(
     graph: Computation, parameters: dict[str, AnyArray], inputs: dict[str, AnyArray], run: Run, references: References
 ) -> Check:
     with reporting("reference"):
-        return compare(graph, parameters | inputs, run.outputs, references=references)
+        return compare(graph, parameters | inputs, run.outputs | run.states, references=references)

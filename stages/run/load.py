@@ -11,7 +11,7 @@ from ipuflow.cache.artifacts import stage
 from ipuflow.formats.frames import BootFrames
 from ipuflow.formats.package import sources_text
 from ipuflow.formats.package_file import parse_package
-from ipuflow.formats.stamps import Stamps
+from ipuflow.formats.stamps import STATES, Stamps
 from ipuflow.session import Session
 from ipuflow.session.devices import Device
 from ipuflow.stages.run.functions import FunctionError, reporting
@@ -24,6 +24,7 @@ class Run(NamedTuple):
     tiles_used: int
     host_bytes: int
     simulated: bool
+    states: dict[str, AnyArray]  # those that the call has updated, if the check needs them
 
 
 @stage
@@ -45,8 +46,15 @@ def load(
                 outputs = _as_outputs(drive(session))
         else:
             outputs = session.run(inputs)
-    figures = session._total_cycles, parsed.ipuflow.tiles_used, session._host_bytes
-    return Run(outputs, session._stamps, *figures, device.is_simulated)
+        # The figures are taken first, so that reading the states is no part of them.
+        figures = dict(session._stamps), session._total_cycles, parsed.ipuflow.tiles_used, session._host_bytes
+        return Run(outputs, *figures, device.is_simulated, _states(session))
+
+
+def _states(session: Session) -> dict[str, AnyArray]:
+    if STATES not in session._signatures:
+        return {}
+    return {name.removeprefix(f"{STATES}."): array for name, array in session.run(entry=STATES).items()}
 
 
 def _as_outputs(result: object) -> dict[str, AnyArray]:

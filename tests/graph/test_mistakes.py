@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import ipuflow as ipu
-from ipuflow.ir.compare import compare
 
 HALF = np.zeros((3, 4), np.float16)
 
@@ -51,12 +50,3 @@ def test_a_mistake_is_reported_at_the_users_line(mistake, complaint):
     g = ipu.Graph()
     with pytest.raises(ipu.Error, match=rf"test_mistakes\.py:{mistake.__code__.co_firstlineno}: .*{complaint}"):
         mistake(g, g.input("x", (3, 4), "float16"))
-
-
-@pytest.mark.parametrize(
-    ("error", "passed"), [(0, True), (5e-6, True), (2e-5, False), (np.nan, False), (np.inf, False)]
-)
-def test_the_check_holds_outputs_to_their_tolerance(error, passed):
-    g, x = ipu.Graph(), np.linspace(1, 2, 50, dtype=np.float32)
-    g.output("y", g.input("x", x.shape, x.dtype) + 1.0)
-    assert compare(g.traced().computation, {"x": x}, {"y": (x + 1) * np.float32(1 + error)}).passed is passed

@@ -43,11 +43,11 @@ def test_a_host_buffer_is_read_after_it_is_written():
     assert_array_equal(outputs["last"], [np.arange(40) + 5])
 
 
-def test_a_stream_that_nothing_drains_is_an_unchecked_output():
+def test_a_stream_that_nothing_drains_is_an_output():
     g = ipu.Graph()
     g.send("flags", ipu.ops.arange(g, 3) > 0)
     result = ipu.Pipeline(g, tiles=1).run()
-    assert (result.outputs["flags"].tolist(), result.check.passed) == ([[False, True, True]], None)
+    assert (result.outputs["flags"].tolist(), result.check.passed) == ([[False, True, True]], True)
 
 
 def test_the_tiles_print_and_assert(capsys):

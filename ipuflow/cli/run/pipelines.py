@@ -61,7 +61,7 @@ def check_operators(script: Script, tolerance: float | None, as_json: bool) -> b
         _print_json(script, results)
     for name, check in checks.items():
         if check.passed is not False and not as_json:
-            verdict = "every operator matches NumPy" if check.passed else f"not checked: {check.reason}"
+            verdict = "every operator that ran matches NumPy" if check.passed else f"not checked: {check.reason}"
             show(_labelled(name, verdict), script.stdout)
     return _report_failures(script, results)
 

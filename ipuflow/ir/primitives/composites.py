@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, ceil_div, ints
+from ipuflow.ir import accuracy
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.primitives.products import require_operands
 from ipuflow.ir.types import TensorType, broadcast, promoted
@@ -31,8 +32,10 @@ def _softmax(options: Softmax, x: AnyArray) -> Any:
     return np.exp(_log_softmax(options, x))
 
 
-SOFTMAX = Primitive("softmax", _infer_softmax, Softmax, Trait.COMPOSITE, _softmax, dtypes=FLOATS)
-LOG_SOFTMAX = Primitive("log_softmax", _infer_softmax, Softmax, Trait.COMPOSITE, _log_softmax, dtypes=FLOATS)
+SOFTMAX = Primitive("softmax", _infer_softmax, Softmax, Trait.COMPOSITE, _softmax, accuracy.softmax, dtypes=FLOATS)
+LOG_SOFTMAX = Primitive(
+    "log_softmax", _infer_softmax, Softmax, Trait.COMPOSITE, _log_softmax, accuracy.log_softmax, dtypes=FLOATS
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,8 @@ def _layer_norm(options: Norm, x: AnyArray, *scales: AnyArray) -> Any:
     return _rms_norm(options, x - x.mean(options.axes, keepdims=True), *scales)
 
 
-LAYER_NORM = Primitive("layer_norm", _infer_norm, Norm, Trait.COMPOSITE, _layer_norm, dtypes=FLOATS)
-RMS_NORM = Primitive("rms_norm", _infer_norm, Norm, Trait.COMPOSITE, _rms_norm, dtypes=FLOATS)
+LAYER_NORM = Primitive("layer_norm", _infer_norm, Norm, Trait.COMPOSITE, _layer_norm, accuracy.norm, dtypes=FLOATS)
+RMS_NORM = Primitive("rms_norm", _infer_norm, Norm, Trait.COMPOSITE, _rms_norm, accuracy.norm, dtypes=FLOATS)
 
 
 class Window(NamedTuple):
@@ -135,4 +138,6 @@ def _conv2d(options: Conv2d, x: AnyArray, weight: AnyArray) -> Any:
     return np.concatenate(by_group, axis=-1).transpose(0, 3, 1, 2)
 
 
-CONV2D = Primitive("conv2d", _infer_conv2d, Conv2d, Trait.COMPOSITE | Trait.PRODUCT, _conv2d, dtypes=FLOATS)
+CONV2D = Primitive(
+    "conv2d", _infer_conv2d, Conv2d, Trait.COMPOSITE | Trait.PRODUCT, _conv2d, accuracy.conv2d, dtypes=FLOATS
+)

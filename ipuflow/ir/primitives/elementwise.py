@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
+from ipuflow.ir.accuracy import Accuracy, approximation, gated, quotient
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Formula, NoOptions, Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
@@ -39,6 +40,7 @@ def _elementwise(
     dtypes: tuple[str, ...] = FLOATS,
     gives: str | None = None,
     traits: Trait = Trait.NONE,
+    accuracy: Accuracy | None = None,
 ) -> Primitive:
     """Its operands have one dtype, which is also its result's unless it `gives` another."""
 
@@ -54,6 +56,7 @@ def _elementwise(
         infer,
         traits=_TRAITS | traits,
         reference=lambda options, *arrays: reference(*arrays),
+        accuracy=accuracy,
         formula=Formula(code, cycles),
         dtypes=dtypes,
         summary=summary,
@@ -61,7 +64,7 @@ def _elementwise(
 
 
 def _comparison(name: str, reference: Callable[..., Any], code: str) -> Primitive:
-    return _elementwise(name, 2, reference, code, f"{code}.", dtypes=_ANY, gives="bool", traits=Trait.ROUNDS_TO_STEPS)
+    return _elementwise(name, 2, reference, code, f"{code}.", dtypes=_ANY, gives="bool")
 
 
 def _special(name: str) -> Callable[[AnyArray], Any]:
@@ -79,26 +82,63 @@ _expit = _special("expit")
 
 NEGATIVE = _elementwise("negative", 1, np.negative, "-a", "-x.", dtypes=NUMBERS)
 ABS = _elementwise("abs", 1, np.abs, "abs(a)", "The magnitude.", dtypes=NUMBERS)
-SQUARE = _elementwise("square", 1, np.square, "a * a", "x times x.", dtypes=NUMBERS)
-RECIPROCAL = _elementwise("reciprocal", 1, np.reciprocal, "1 / a", "1 / x.", cycles=8)
-SQRT = _elementwise("sqrt", 1, np.sqrt, "sqrt(a)", "The square root.", cycles=12)
-RSQRT = _elementwise("rsqrt", 1, lambda x: 1 / np.sqrt(x), "rsqrt(a)", "1 / sqrt(x).", cycles=10)
-EXP = _elementwise("exp", 1, np.exp, "exp(a)", "e to the power x.", cycles=6)
-LOG = _elementwise("log", 1, np.log, "log(a)", "The natural logarithm.", cycles=12)
-TANH = _elementwise("tanh", 1, np.tanh, "tanh(a)", "The hyperbolic tangent.", cycles=10)
-SIGMOID = _elementwise("sigmoid", 1, _expit, "sigmoid(a)", "1 / (1 + exp(-x)).", cycles=10)
-ERF = _elementwise("erf", 1, _special("erf"), "erf(a)", "The error function.", cycles=30)
-SIN = _elementwise("sin", 1, np.sin, "sin(a)", "The sine, of radians.", cycles=40)
-COS = _elementwise("cos", 1, np.cos, "cos(a)", "The cosine, of radians.", cycles=40)
-FLOOR = _elementwise(
-    "floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4, traits=Trait.ROUNDS_TO_STEPS
+SQUARE = _elementwise("square", 1, np.square, "a * a", "x times x.", dtypes=NUMBERS, traits=Trait.WIDE_RANGE)
+RECIPROCAL = _elementwise("reciprocal", 1, np.reciprocal, "1 / a", "1 / x.", cycles=8, traits=Trait.WIDE_RANGE)
+SQRT = _elementwise("sqrt", 1, np.sqrt, "sqrt(a)", "The square root.", cycles=12, traits=Trait.WIDE_RANGE)
+RSQRT = _elementwise(
+    "rsqrt",
+    1,
+    lambda x: 1 / np.sqrt(x),
+    "rsqrt(a)",
+    "1 / sqrt(x).",
+    cycles=10,
+    traits=Trait.WIDE_RANGE,
+    accuracy=approximation,
 )
+EXP = _elementwise(
+    "exp", 1, np.exp, "exp(a)", "e to the power x.", cycles=6, traits=Trait.WIDE_RANGE, accuracy=approximation
+)
+LOG = _elementwise(
+    "log", 1, np.log, "log(a)", "The natural logarithm.", cycles=12, traits=Trait.WIDE_RANGE, accuracy=approximation
+)
+TANH = _elementwise(
+    "tanh", 1, np.tanh, "tanh(a)", "The hyperbolic tangent.", cycles=10, traits=Trait.BOUNDED, accuracy=approximation
+)
+SIGMOID = _elementwise(
+    "sigmoid", 1, _expit, "sigmoid(a)", "1 / (1 + exp(-x)).", cycles=10, traits=Trait.BOUNDED, accuracy=approximation
+)
+ERF = _elementwise(
+    "erf", 1, _special("erf"), "erf(a)", "The error function.", cycles=30, traits=Trait.BOUNDED, accuracy=approximation
+)
+SIN = _elementwise(
+    "sin",
+    1,
+    np.sin,
+    "sin(a)",
+    "The sine, of radians.",
+    cycles=40,
+    traits=Trait.BOUNDED | Trait.PERIODIC,
+    accuracy=approximation,
+)
+COS = _elementwise(
+    "cos",
+    1,
+    np.cos,
+    "cos(a)",
+    "The cosine, of radians.",
+    cycles=40,
+    traits=Trait.BOUNDED | Trait.PERIODIC,
+    accuracy=approximation,
+)
+FLOOR = _elementwise("floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4)
 INVERT = _elementwise("invert", 1, np.invert, "~a", "~x: each bit flipped, or a bool negated.", dtypes=_BITS)
 
 ADD = _elementwise("add", 2, np.add, "a + b", "a + b.", dtypes=_ANY)
 SUBTRACT = _elementwise("subtract", 2, np.subtract, "a - b", "a - b.", dtypes=NUMBERS)
 MULTIPLY = _elementwise("multiply", 2, np.multiply, "a * b", "a * b.", dtypes=_ANY)
-DIVIDE = _elementwise("divide", 2, np.divide, "a / b", "a / b. Integers give float32.", cycles=8)
+DIVIDE = _elementwise(
+    "divide", 2, np.divide, "a / b", "a / b. Integers give float32.", cycles=8, traits=Trait.WIDE_RANGE
+)
 FLOOR_DIVIDE = _elementwise(
     "floor_divide",
     2,
@@ -107,19 +147,10 @@ FLOOR_DIVIDE = _elementwise(
     "a // b. An integer over 0 gives 0.",
     cycles=60,
     dtypes=NUMBERS,
-    traits=Trait.ROUNDS_TO_STEPS,
+    accuracy=quotient,
 )
-REMAINDER = _elementwise(
-    "remainder",
-    2,
-    np.remainder,
-    "a % b",
-    "a % b, with the sign of b.",
-    cycles=60,
-    dtypes=NUMBERS,
-    traits=Trait.ROUNDS_TO_STEPS,
-)
-POWER = _elementwise("power", 2, np.power, "pow(a, b)", cycles=60)
+REMAINDER = _elementwise("remainder", 2, np.remainder, "a % b", "a % b, with the sign of b.", cycles=60, dtypes=NUMBERS)
+POWER = _elementwise("power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation)
 MAXIMUM = _elementwise("maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY)
 MINIMUM = _elementwise("minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY)
 
@@ -171,9 +202,14 @@ _HALF_GELU = """
     half + abs(half) - size * exp2(power)
 """
 
-SILU = _elementwise("silu", 1, lambda x: x * _expit(x), _gated("x"), "x * sigmoid(x).", cycles=12)
+SILU = _elementwise("silu", 1, lambda x: x * _expit(x), _gated("x"), "x * sigmoid(x).", cycles=12, accuracy=gated)
 GELU = _elementwise(
-    "gelu", 1, lambda x: x * _special("ndtr")(x), {"float16": _HALF_GELU, "float32": _SINGLE_GELU}, cycles=24
+    "gelu",
+    1,
+    lambda x: x * _special("ndtr")(x),
+    {"float16": _HALF_GELU, "float32": _SINGLE_GELU},
+    cycles=24,
+    accuracy=gated,
 )
 GELU_TANH = _elementwise(
     "gelu_tanh",
@@ -181,6 +217,7 @@ GELU_TANH = _elementwise(
     lambda x: x * _expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x * x * x)),
     _gated("x * (x * x * 0.07135481627 + 1.5957691216)"),
     cycles=16,
+    accuracy=gated,
 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
+from ipuflow.ir.accuracy import scattered_sum
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, resized
 
@@ -43,7 +44,7 @@ def _scatter_add(options: Along, x: AnyArray, indices: AnyArray, updates: AnyArr
     return result
 
 
-SCATTER_ADD = Primitive("scatter_add", _infer_scatter_add, Along, Trait.INDEXED, _scatter_add)
+SCATTER_ADD = Primitive("scatter_add", _infer_scatter_add, Along, Trait.INDEXED, _scatter_add, scattered_sum)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _tally(options: Tally, indices: AnyArray, updates: AnyArray) -> AnyArray:
     return _scatter_add(Along(options.axis), np.zeros(options.shape, updates.dtype), indices, updates)
 
 
-TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED, _tally)
+TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED, _tally, scattered_sum)
 
 
 @dataclass(frozen=True)

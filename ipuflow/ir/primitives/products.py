@@ -1,11 +1,13 @@
 """The primitives that run on the matrix unit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
+from ipuflow.ir import accuracy
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
@@ -72,7 +74,7 @@ def _matmul(options: Matmul, a: AnyArray, b: AnyArray) -> AnyArray:
     return np.asarray((a.mT if options.transpose_a else a) @ (b.mT if options.transpose_b else b))
 
 
-MATMUL = Primitive("matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, dtypes=FLOATS)
+MATMUL = Primitive("matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, accuracy.matmul, dtypes=FLOATS)
 
 
 @dataclass(frozen=True)
@@ -102,22 +104,37 @@ def _infer_attention(
     return TensorType((*q.shape[:-1], v.shape[-1]), q.dtype)
 
 
-def _attention(options: Attention, q: AnyArray, k: AnyArray, v: AnyArray, mask: AnyArray | None = None) -> AnyArray:
+def _attention(
+    options: Attention,
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    mask: AnyArray | None = None,
+    *,
+    score: Callable[..., AnyArray] = np.matmul,
+    weigh: Callable[..., AnyArray] = np.exp,
+) -> AnyArray:
+    """Its rule of accuracy gives it an inexact `score` and `weigh`."""
     queries, keys = q.shape[-2], k.shape[-2]
     step = max(1, _SCORES_AT_ONCE // (keys * math.prod(q.shape[:-2])))
     blocks = []
     for first in range(0, queries, step):
         rows = np.arange(first, min(queries, first + step))
-        scores = options.scale * (q[..., rows, :] @ k.mT)
+        scores = options.scale * score(q[..., rows, :], k.mT)
         if mask is not None:
             part = mask[..., rows, :] if mask.shape[-2] > 1 else mask
-            scores = np.where(part, scores, options.fill) if part.dtype == bool else scores + part
+            if part.dtype == bool:
+                scores = np.where(part, scores, options.fill)
+            else:  # in FP32, as in PyTorch and ONNX, where a mask of -1e9 leaves nothing of the score
+                scores = (scores + part).astype(np.float32).astype(scores.dtype)
         if options.causal:
             scores = np.where(np.arange(keys) <= rows[:, None], scores, -np.inf)
-        weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min))
+        weights = weigh(scores - scores.max(axis=-1, keepdims=True, initial=np.finfo(scores.dtype).min))
         total = weights.sum(axis=-1, keepdims=True)
         blocks.append(weights @ v / (np.maximum(1, total) if options.safe_softmax else total))
     return np.concatenate(blocks, axis=-2)
 
 
-ATTENTION = Primitive("attention", _infer_attention, Attention, Trait.PRODUCT, _attention, dtypes=FLOATS)
+ATTENTION = Primitive(
+    "attention", _infer_attention, Attention, Trait.PRODUCT, _attention, accuracy.attention, dtypes=FLOATS
+)

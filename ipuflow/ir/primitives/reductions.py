@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ipuflow.ir.accuracy import Accuracy, reduction, running_sum
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import TensorType
 
@@ -22,18 +23,21 @@ def _infer_reduction(options: Reduce, x: TensorType) -> TensorType:
     return TensorType(tuple(1 if axis in options.axes else size for axis, size in enumerate(x.shape)), x.dtype)
 
 
-def _reduction(name: str, reduce: Callable[..., Any], traits: Trait = Trait.NONE) -> Primitive:
+def _reduction(
+    name: str, reduce: Callable[..., Any], traits: Trait = Trait.NONE, accuracy: Accuracy | None = None
+) -> Primitive:
     return Primitive(
         name,
         _infer_reduction,
         Reduce,
         Trait.REDUCTION | traits,
         reference=lambda options, x: reduce(x, axis=options.axes, keepdims=True),
+        accuracy=accuracy,
         dtypes=_WIDE,
     )
 
 
-SUM = _reduction("sum", np.sum)
+SUM = _reduction("sum", np.sum, accuracy=reduction)
 MAX = _reduction("max", np.max, Trait.COPIES)
 MIN = _reduction("min", np.min, Trait.COPIES)
 FMAX = _reduction("fmax", np.fmax.reduce, Trait.COPIES)  # it passes over NaN, which is quicker
@@ -50,5 +54,10 @@ def _infer_cumsum(options: Cumsum, x: TensorType) -> TensorType:
 
 
 CUMSUM = Primitive(
-    "cumsum", _infer_cumsum, Cumsum, reference=lambda options, x: np.cumsum(x, options.axis), dtypes=_WIDE
+    "cumsum",
+    _infer_cumsum,
+    Cumsum,
+    reference=lambda options, x: np.cumsum(x, options.axis),
+    accuracy=running_sum,
+    dtypes=_WIDE,
 )
