@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,18 +12,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipuflow.base.arguments import path_of
+from ipuflow.base.redaction import redacted
+from ipuflow.base.text import printable
 from ipuflow.cache import options, schedulers
-from ipuflow.cache.artifacts import Application, Artifact
-from ipuflow.cache.lookup import Catalogue
+from ipuflow.cache.keys import hooks
 from ipuflow.cache.problems import CacheError, CacheWarning, DamageError
 from ipuflow.cache.results import Result
-from ipuflow.cache.store import VALUES, Store, default_location
-from ipuflow.cache.survey import Pending, State, Surveyor
+from ipuflow.cache.storage.catalogue import Catalogue
+from ipuflow.cache.storage.quota import Quota
+from ipuflow.cache.storage.store import VALUES, Store, default_location
+from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor
 from ipuflow.cache.task import Outcome, Task
 
 _MOST_REPAIRS = 5  # of one entry
+_MOST_IDLE_ROUNDS = 10  # in which a result is neither gained nor found to be damaged
 
 Location = str | os.PathLike[str]
+# A key, and for a result that depends on what its stage read, the survey in which that was true.
+_ResultKey = tuple[str, int | None]
 
 
 @dataclass
@@ -51,45 +58,81 @@ class Executor:
         self.counts: dict[str, StageCount] = {}
         self.options_read: set[str] = set()
         self.on_progress: Callable[[], None] = lambda: None
-        self._results: dict[str, Result] = {}
+        self._results: dict[_ResultKey, Result] = {}
         self._order: dict[str, None] = {}  # of the stages, as data flows
         self._warned: set[str] = set()
         self._repairs: Counter[str] = Counter()
 
-        stores = [Store(cache or default_location())]
-        try:
-            stores[0].check_format(create=True)
-        except OSError as error:
-            self._warn(stores[0].write_warning(error))
-        if shared := team_cache or os.environ.get("IPUFLOW_TEAM_CACHE"):
-            stores.append(Store(shared))
-            if not stores[1].check_format(create=False):
-                self._warn(f"there is no cache at {shared}, so only {stores[0].location} is used")
+        stores = self._open_stores(cache or default_location(), team_cache or os.environ.get("IPUFLOW_TEAM_CACHE"))
+        self._quota = Quota(stores[0], in_use_since=time.time())
         self.catalogue = Catalogue(stores, options.current_scope().settings if settings is None else settings)
         self._surveyor = Surveyor(self.catalogue, self._find)
 
-    def survey(self, targets: Sequence[Artifact]) -> dict[Artifact, State]:
+    def _open_stores(self, location: Location, team_location: Location | None) -> list[Store]:
+        own = Store(location)
+        try:
+            own.check_format(create=True)
+        except OSError as error:
+            self._warn(own.write_warning(error))
+        if not team_location:
+            return [own]
+        team = Store(team_location, is_team=True)
+        if not team.check_format(create=False):
+            self._warn(team.outage or f"there is no cache at {team.location}, so only {own.location} is used")
+        return [own, team]
+
+    def survey(self, targets: Sequence[Lazy]) -> dict[Lazy, State]:
         return self._surveyor.survey(targets)
 
-    def resolve(self, targets: Sequence[Artifact]) -> list[Any]:
+    def resolve(self, targets: Sequence[Lazy]) -> list[Any]:
         """Make sure that each target has a result, and return handles on those. Cached values are not read."""
-        while True:
-            try:
-                states = self.survey(targets)
-            except DamageError as damage:
-                self._distrust(next(each for each in self._results.values() if each.key == damage.key), damage.reason)
-                continue
-            self._order |= {each._stage.__name__: None for each in states if isinstance(each, Application)}
-            if not any(isinstance(states[target], Pending) for target in targets):
-                return [states[target] for target in targets]
-            pending = {state.digest: state for state in states.values() if isinstance(state, Pending)}
-            if startable := {digest: state for digest, state in pending.items() if state.can_start}:
-                self._run(startable)
-            else:
-                self._run_here(next(state for state in pending.values() if state.is_due))
+        idle_rounds = 0
+        try:
+            while idle_rounds <= _MOST_IDLE_ROUNDS:
+                progress = self._progress()
+                if (results := self._run_round(targets)) is not None:
+                    return results
+                idle_rounds = idle_rounds + 1 if self._progress() == progress else 0
+        finally:
+            self._quota.enforce()
+        raise CacheError("the stages' results keep going missing; try another cache, or --scheduler threads")
 
-    def values(self, targets: Sequence[Artifact]) -> list[Any]:
-        while True:
+    def _progress(self) -> tuple[int, int]:
+        return len(self._results), self._repairs.total()
+
+    def _run_round(self, targets: Sequence[Lazy]) -> list[State] | None:
+        """Run all that can be run with what is known now. Returns the targets' results if they all have one."""
+        try:
+            states = self.survey(targets)
+        except DamageError as damage:
+            self._distrust(next(found for found in self._results.values() if found.key == damage.key), damage.reason)
+            return None
+        self._order |= {call._stage.__name__: None for call in states if isinstance(call, StageCall)}
+        if not any(isinstance(states[target], Pending) for target in targets):
+            return [states[target] for target in targets]
+        pending = {state.digest: state for state in states.values() if isinstance(state, Pending)}
+        startable = {digest: state for digest, state in pending.items() if state.can_start}
+        try:
+            if not startable:
+                self._run_here(next(state for state in pending.values() if state.is_due))
+            elif not self._hold_back(states):
+                self._run(startable)
+        finally:
+            hooks.end_round()
+        return None
+
+    def _hold_back(self, states: Mapping[Lazy, State]) -> bool:
+        """Keep from the workers the tasks that need this process. Returns whether there were any."""
+        if schedulers.shares_memory(self.scheduler):
+            return False
+        tasks = [state.task for state in states.values() if isinstance(state, Pending) and state.can_start]
+        held_back = [task for task in tasks if task and task.needs_this_process()]
+        for task in held_back:
+            task.runs_in_caller = True
+        return bool(held_back)
+
+    def values(self, targets: Sequence[Lazy]) -> list[Any]:
+        while True:  # `_distrust` gives up on an entry that stays damaged
             values = []
             for result in self.resolve(targets):
                 try:
@@ -99,29 +142,32 @@ class Executor:
             if len(values) == len(targets):
                 return values
 
-    def location_of(self, target: Artifact) -> str:
+    def location_of(self, target: Lazy) -> str:
         self.values([target])  # which verifies it, as zarr itself will not
         (result,) = self.resolve([target])
-        if not getattr(result, "store", None) or not result.record["files"]:
-            raise CacheError(f"{target} has no arrays in the cache; use .compute() for its value")
+        if not getattr(result, "store", None) or not result.record["arrays"]:
+            raise CacheError(f"{target} has no arrays in the cache that zarr can read; use .compute() for its value")
         return f"{result.store.location.rstrip('/')}/{VALUES}/{result.digest}"
 
     def report(self) -> list[dict[str, Any]]:
         counts = (self.counts[name] for name in self._order if name in self.counts)
         return [
-            {"name": each.name, "ran": each.ran, "cached": each.cached, "seconds": round(each.seconds, 3)}
-            for each in counts
-            if each.ran or each.cached
+            {"name": count.name, "ran": count.ran, "cached": count.cached, "seconds": round(count.seconds, 3)}
+            for count in counts
+            if count.ran or count.cached
         ]
 
+    def _known(self, task: Task, key: str) -> Result | None:
+        return self._results.get((key, None)) or self._results.get((key, task.survey))
+
     def _find(self, task: Task, key: str) -> Result | None:
-        if key not in self._results:
+        if not self._known(task, key):
             problems: list[str] = []
             if found := self.catalogue.find(key, problems):
                 self._record(task, Outcome.hit(found, key))
             for problem in problems:
                 self._warn(problem)
-        return self._results.get(key)
+        return self._known(task, key)
 
     def _count(self, task: Task) -> StageCount:
         return self.counts.setdefault(task.stage.__name__, StageCount(task.stage.__name__))
@@ -129,22 +175,30 @@ class Executor:
     def _record(self, task: Task, outcome: Outcome) -> None:
         for problem in outcome.warnings:
             self._warn(problem)
-        for result, reason in outcome.damaged:
-            self._distrust(result, reason)
-        # Of two tasks with one key, the one that found the other's result may be heard from first.
-        if outcome.result and outcome.key and (outcome.key not in self._results or outcome.ran):
-            count = self._count(task)
-            count.cached -= (outcome.ran + outcome.cached) * (outcome.key in self._results)
-            count.ran, count.cached = count.ran + outcome.ran, count.cached + outcome.cached
-            count.seconds += outcome.seconds
-            self._results[outcome.key] = outcome.result
-            self.options_read.update(outcome.result.record["options"])
+        for damaged, reason in outcome.damaged:
+            self._distrust(damaged, reason)
+        self._quota.add(outcome.bytes_stored)
+        result = outcome.result
+        if not result or not outcome.key:
+            return
+        count = self._count(task)
+        if self._known(task, outcome.key):
+            if not outcome.ran:
+                return
+            # Of two tasks with one key, the one that found the other's result was heard from first.
+            count.cached = max(0, count.cached - outcome.ran - outcome.cached)
+        count.ran += outcome.ran
+        count.cached += outcome.cached
+        count.seconds += outcome.seconds
+        self._results[outcome.key, task.survey if result.record["observed"] else None] = result
+        self.options_read.update(result.record["options"])
 
     def _distrust(self, result: Result, reason: str) -> None:
         if result.store is None:
             raise CacheError(f"a stage's result cannot be used, because {reason}")
-        keys = [key for key, each in self._results.items() if each.key == result.key]
-        self._repairs[result.key] += bool(keys) or "stage" not in result.record
+        keys = [key for key, known in self._results.items() if known.key == result.key]
+        if keys or "stage" not in result.record:  # otherwise another task has reported the same damage
+            self._repairs[result.key] += 1
         if self._repairs[result.key] > _MOST_REPAIRS:
             raise CacheError(
                 f"{reason}, even when it has just been written; all workers must share one cache, with room in it"
@@ -159,7 +213,7 @@ class Executor:
     def _warn(self, problem: str) -> None:
         if problem not in self._warned:
             self._warned.add(problem)
-            warnings.warn(problem, CacheWarning, stacklevel=2)
+            warnings.warn(printable(redacted(problem)), CacheWarning, stacklevel=2)
 
     def _run(self, pending: dict[str, Pending]) -> None:
         # Names are never reused, or a cluster would answer with what it remembers.
@@ -171,15 +225,16 @@ class Executor:
             inputs = pending[digest].inputs
             graph[names[digest]] = (
                 task,
-                *(names[each.digest] if isinstance(each, Pending) else each for each in inputs),
+                *(names[state.digest] if isinstance(state, Pending) else state for state in inputs),
             )
             if not schedulers.shares_memory(self.scheduler):
-                self._store_arguments([*inputs, *(template for template, _ in task.arguments.values())])
+                self._store_arguments([*inputs, *task.templates])
             self._count(task).tasks += 1
 
         def done(name: str, outcome: Outcome) -> None:
-            self._record(graph[name][0], outcome)
-            self._count(graph[name][0]).tasks_done += 1
+            task = graph[name][0]
+            self._record(task, outcome)
+            self._count(task).tasks_done += 1
             self.on_progress()
 
         self.on_progress()
@@ -187,19 +242,24 @@ class Executor:
 
     def _run_here(self, state: Pending) -> None:
         assert state.task
-        self._record(state.task, state.task(*(each for each in state.inputs if not isinstance(each, Pending))))
+        inputs = [given for given in state.inputs if not isinstance(given, Pending)]
+        self._record(state.task, state.task(*inputs))
 
     def _store_arguments(self, arguments: Sequence[State]) -> None:
         """Large ones reach other processes through the store."""
         store = self.catalogue.stores[0]
-        for each in arguments:
-            if not (isinstance(each, Result) and each.content and each.is_large) or "stage" in each.record:
+        for argument in arguments:
+            if not (isinstance(argument, Result) and argument.content and argument.is_large):
                 continue
-            if each.store is not store or self._repairs[each.key]:
-                each.store = None
-                with suppress(OSError):  # it then goes with the task instead
-                    each.record |= store.write_value(each.content, each.record)
-                    each.key, each.store = each.digest, store
+            is_stored = argument.store is store and not self._repairs[argument.key]
+            if is_stored or "stage" in argument.record:
+                continue
+            argument.store = None
+            with suppress(OSError):  # it then goes with the task instead
+                argument.record |= store.write_value(argument.content, argument.record)
+                argument.key = argument.digest
+                argument.store = store
+                self._quota.add(argument.record["bytes"])
 
 
 _ambient: ContextVar[Executor | None] = ContextVar("executor", default=None)

@@ -1,12 +1,15 @@
 """Why stages will or may run, without running any."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ipuflow.cache.artifacts import Application, Artifact
 from ipuflow.cache.executor import Executor
-from ipuflow.cache.survey import Pending, State, Surveyor
+from ipuflow.cache.keys.reads import Read
+from ipuflow.cache.survey import Lazy, Pending, StageCall, State
 from ipuflow.cache.task import Task
+
+_MOST_NAMED = 6
 
 
 @dataclass
@@ -25,19 +28,19 @@ class Forecast:
         return "will run" if self.will_run else "may run" if self.may_run else "cached"
 
 
-def forecast(executor: Executor, targets: Sequence[Artifact]) -> list[Forecast]:
+def forecast(executor: Executor, targets: Sequence[Lazy]) -> list[Forecast]:
     states = executor.survey(targets)
     forecasts: dict[str, Forecast] = {}
     seen: set[tuple[str, int | None, str]] = set()
     for artifact, state in states.items():
-        needs = Surveyor.needs(artifact, states)
+        needs = artifact._needs(states)
         # A rejection passes through the stages after it, which do not run.
-        if not isinstance(artifact, Application) or any(states[each] is state for each in needs):
+        if not isinstance(artifact, StageCall) or any(states[needed] is state for needed in needs):
             continue
         name = artifact._stage.__name__
         entry = forecasts.setdefault(name, Forecast(name))
-        producers = [_producer(each, states) for each in needs]
-        entry.needs |= {each._stage.__name__: None for each in producers if isinstance(each, Application)}
+        producers = [_producer(needed, states) for needed in needs]
+        entry.needs |= _stage_names(producers)
         if (name, artifact._part, state.digest) in seen:
             continue
         seen.add((name, artifact._part, state.digest))
@@ -45,41 +48,43 @@ def forecast(executor: Executor, targets: Sequence[Artifact]) -> list[Forecast]:
             entry.cached += 1
             continue
         assert state.task
-        awaited = [each for each, input_ in zip(producers, state.inputs, strict=True) if isinstance(input_, Pending)]
+        awaited = [maker for maker, given in zip(producers, state.inputs, strict=True) if isinstance(given, Pending)]
         reason = _difference(state.task, state.inputs)
         if awaited and not reason:
             entry.may_run += 1
-            names = dict.fromkeys(each._stage.__name__ for each in awaited if isinstance(each, Application))
-            entry.reasons[f"if the result of {' or '.join(names) or 'an earlier stage'} changes"] = None
+            entry.reasons[f"if the result of {' or '.join(_stage_names(awaited)) or 'an earlier stage'} changes"] = None
         else:
             entry.will_run += 1
             entry.reasons[reason or "its result is no longer in the cache"] = None
     return list(forecasts.values())
 
 
-def _producer(artifact: Artifact, states: dict[Artifact, State]) -> Artifact:
+def _stage_names(artifacts: Sequence[Lazy]) -> dict[str, None]:
+    return {call._stage.__name__: None for call in artifacts if isinstance(call, StageCall)}
+
+
+def _producer(artifact: Lazy, states: dict[Lazy, State]) -> Lazy:
     """Look through a choice between candidates, to the one that is current."""
-    while not isinstance(artifact, Application) and (needs := Surveyor.needs(artifact, states)):
+    while not isinstance(artifact, StageCall) and (needs := artifact._needs(states)):
         artifact = needs[-1]
     return artifact
 
 
 def _difference(task: Task, inputs: Sequence[State]) -> str:
-    """How the known ingredients differ from those of the most similar recent run."""
-    ingredients = task.ingredients([each.digest for each in inputs])
+    """How the known ingredients, and what the stage read, differ from those of the most similar recent run."""
+    ingredients = task.ingredients([state.digest for state in inputs])
     # An ingredient is unknown if it depends on what a pending input turns out to be.
-    blanked = task.ingredients(["" if isinstance(each, Pending) else each.digest for each in inputs])
+    blanked = task.ingredients(["" if isinstance(state, Pending) else state.digest for state in inputs])
     known = {name: digest for name, digest in ingredients.items() if blanked[name] == digest}
-    known |= {f"option {name}": repr(setting) for name, setting in task.catalogue.settings.items()}
-    differences = [
-        [
-            name
-            for name in {**ingredients, **run["ingredients"]}
-            if (name in known or name.startswith("option ")) and known.get(name, "None") != run["ingredients"].get(name)
-        ]
-        for run in task.catalogue.recent(task.stage.__name__, task.part)
-    ]
+    digest_now = functools.cache(lambda read: read.digest(task.catalogue.settings))
+    differences = []
+    for run in task.catalogue.recent(task.stage.__name__, task.part):
+        reads = {Read(kind, name): digest for kind, name, digest in run.get("reads", ())}
+        changed = [name for name, digest in known.items() if digest != run["ingredients"].get(name)]
+        differences.append(changed + [str(read) for read, digest in reads.items() if digest_now(read) != digest])
     if not differences:
         return "it has never run with this cache"
     closest = min(differences, key=len)
+    if len(closest) > _MOST_NAMED:
+        closest[_MOST_NAMED:] = ["more"]
     return f"{' and '.join(closest)} changed" if closest else ""

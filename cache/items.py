@@ -4,18 +4,18 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ipuflow.cache.lookup import Catalogue
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.results import literal
-from ipuflow.cache.store import Record
+from ipuflow.cache.storage.catalogue import Catalogue
+from ipuflow.cache.storage.store import Record
 from ipuflow.cache.values import text_digest
 
 
 def item_keys(code: str, items: Sequence[tuple[Any, ...]]) -> list[str]:
     """An argument that several items share is hashed once."""
-    distinct = {id(each): each for item in items for each in item}
-    digests = {identity: literal(each, "an item").digest for identity, each in distinct.items()}
-    return [text_digest(code, [digests[id(each)] for each in item])[:32] for item in items]
+    distinct = {id(argument): argument for item in items for argument in item}
+    digests = {identity: literal(argument, "an item").digest for identity, argument in distinct.items()}
+    return [text_digest(code, [digests[id(argument)] for argument in item])[:32] for item in items]
 
 
 def earlier_items(catalogue: Catalogue, runs: Iterable[Record], wanted: set[str]) -> dict[str, Any]:

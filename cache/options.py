@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ipuflow.base.callers import user_line
 from ipuflow.base.errors import Error
+from ipuflow.base.redaction import HIDDEN, is_secret_name, remember_secrets
 
 _Value = TypeVar("_Value")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -22,6 +23,12 @@ class Scope:
     settings: Mapping[str, str]
     in_stage: bool = False
     read: dict[str, None] = field(default_factory=dict)  # in order
+
+    def __post_init__(self) -> None:
+        remember_secrets(self.settings)
+
+    def note_read(self, name: str) -> None:
+        self.read[name] = None
 
 
 _scope: ContextVar[Scope | None] = ContextVar("options", default=None)
@@ -46,14 +53,15 @@ def option(name: str, default: _Value) -> _Value:
     A default is a bool, int, float, str or None, or a tuple or list of one of these, which is set as `1,2,3`.
     """
     scope = current_scope()
-    scope.read[name] = None
+    scope.note_read(name)
     if name not in scope.settings:
         return default
     try:
         value: _Value = _parse(scope.settings[name], default)
     except (KeyError, ValueError):
+        shown = HIDDEN if is_secret_name(name) else scope.settings[name]
         raise OptionError(
-            f"{user_line()}: --set {name}={scope.settings[name]} must be of type {type(default).__name__}, "
+            f"{user_line()}: --set {name}={shown} must be of type {type(default).__name__}, "
             f"like the option's default, {default!r}"
         ) from None
     return value

@@ -16,7 +16,7 @@ class StageError(Error):
 
 
 class CacheWarning(UserWarning):
-    """The store is damaged or full. The results are still right."""
+    """Some work cannot be found or kept in the cache. The results are still right."""
 
 
 class DamageError(Exception):

@@ -10,8 +10,9 @@ import numpy as np
 
 from ipuflow.cache import origins
 from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint
+from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError
-from ipuflow.cache.store import Record, Store
+from ipuflow.cache.storage.store import Record, Store
 from ipuflow.cache.values import Encoded, UnsupportedError, decode, find_class
 
 _LARGE_BYTES = 4 << 20
@@ -38,8 +39,14 @@ class Result:
 
     @property
     def is_large(self) -> bool:
-        content = self.content
-        return content is not None and len(content.packed) + sum(each.nbytes for each in content.arrays) > _LARGE_BYTES
+        if self.content is None:
+            return False
+        return len(self.content.packed) + sum(array.nbytes for array in self.content.arrays) > _LARGE_BYTES
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether its value, once read, holds an instance of one of the user's classes."""
+        return self.content is not None and any(digest in KNOWN_CLASSES for _, _, digest in self.content.classes)
 
     def __getstate__(self) -> dict[str, Any]:
         """Between processes, content goes through the store whenever it is there."""
@@ -50,14 +57,17 @@ class Result:
         if self.content is None:
             assert self.store is not None
             self.content = self.store.read_value(self.key, self.record)
-        classes = [self._class(*each) for each in self.content.classes]
+        classes = [self._class(*described) for described in self.content.classes]
         try:
             return decode(self.content, classes, writable)
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError, ImportError) as error:
             raise DamageError(self.key, f"its value cannot be decoded ({error})") from None
 
-    def _class(self, module: str, name: str, digest: str) -> type:
-        if origins.owner_of(module) == "ipuflow" and "._" not in module:
+    def _class(self, module: str, name: str, digest: str) -> type | str:
+        """Just the name, for a class of ipuflow's that is no longer as it was when the value was stored."""
+        if origins.owner_of(module) == "ipuflow":
+            if "._" in module or digest != version_of(module):
+                return f"{module}.{name}"
             with contextlib.suppress(ImportError):
                 importlib.import_module(module)
         found = KNOWN_CLASSES.get(digest) or find_class(module, name)
@@ -73,10 +83,11 @@ class Opaque:
     digest: str
     original: Any
     is_live: bool = False
+    has_user_code: bool = False
     is_rejection = False
 
     def value(self, writable: bool) -> Any:
-        with contextlib.suppress(TypeError):  # a module, for one, cannot be copied
+        with contextlib.suppress(TypeError, RuntimeError):  # a module cannot be copied, and nor can some tensors
             return self.original if self.is_live else copy.deepcopy(self.original)
         return self.original
 
@@ -90,4 +101,5 @@ def literal(value: Any, what: str) -> Result | Opaque:
     try:
         return Result.holding(encode(value), value)
     except UnsupportedError:
-        return Opaque(fingerprint(value, what), value)
+        digest, reach = fingerprint(value, what)
+        return Opaque(digest, value, has_user_code=reach.has_user_code)

@@ -4,19 +4,26 @@ import contextlib
 import copyreg
 import functools
 import os
+import queue
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from ipuflow.base.errors import Error
 from ipuflow.cache import origins
+from ipuflow.cache.keys.memos import MemoisedFunction
 from ipuflow.cache.problems import CacheError
+from ipuflow.cache.storage.deadlines import within
 
 DEFAULT = "threads"
 LOCAL = ("threads", "processes", "sync")
 _CONNECT_SECONDS = 10
+_WORKERLESS_SECONDS = 30
+_RESULT_SECONDS = 300  # to fetch one that is ready, whose worker may have died since
+_POLL_SECONDS = 2
 
 Graph = dict[str, tuple[Any, ...]]
 
@@ -50,6 +57,7 @@ def run(graph: Graph, scheduler: str, done: Callable[[str, Any], None]) -> None:
 
 
 def _run_locally(graph: Graph, scheduler: str, done: Callable[[str, Any], None]) -> None:
+    import dask.config
     import dask.local
     import dask.multiprocessing
     import dask.threaded
@@ -61,7 +69,12 @@ def _run_locally(graph: Graph, scheduler: str, done: Callable[[str, Any], None])
     if scheduler == "sync":
         dask.local.get_sync(graph, list(graph), **how)
     elif scheduler == "threads":
-        dask.threaded.get(graph, list(graph), **how)
+        # Dask's own pool lasts as long as the process, and a forked child would inherit it without its threads.
+        threads = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
+        try:
+            dask.threaded.get(graph, list(graph), pool=threads, **how)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
     else:
         try:
             with _process_pool(min(len(graph), CPU_COUNT)) as pool:
@@ -80,11 +93,19 @@ def _process_pool(size: int) -> Iterator[Executor]:
     pool = ProcessPoolExecutor(
         size, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
     )
+    has_started = False
     try:
+        pool.submit(int).result()
+        has_started = True
         yield pool
     except BaseException as error:
         for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
+        if isinstance(error, BrokenProcessPool) and not has_started:
+            raise CacheError(
+                "the worker processes cannot start. Each imports your script again, so compute under "
+                '`if __name__ == "__main__":`, or use scheduler="threads"'
+            ) from None
         if isinstance(error, BrokenProcessPool):
             raise CacheError("a worker process died, perhaps for want of memory; try --scheduler threads") from None
         raise
@@ -102,20 +123,33 @@ def _run_on_cluster(graph: Graph, address: str, done: Callable[[str, Any], None]
             f"cannot reach a Dask scheduler at {address} ({error}); start one with `dask scheduler`"
         ) from None
     with client:
-        try:
-            client.wait_for_workers(1, timeout=3 * _CONNECT_SECONDS)
-        except TimeoutError:
-            raise CacheError(
-                f"the Dask scheduler at {address} has no workers; start some with `dask worker {address}`"
-            ) from None
-        futures = client.get(graph, list(graph), sync=False)  # type: ignore[no-untyped-call]
-        for future in distributed.as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
+        _await_workers(client, address)
+        futures = set(client.get(graph, list(graph), sync=False))  # type: ignore[no-untyped-call]
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        while futures:
             try:
-                done(future.key, future.result())
+                future = finished.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                _await_workers(client, address)
+                continue
+            futures.remove(future)
+            try:
+                done(future.key, within(_RESULT_SECONDS, future.result))
             except distributed.KilledWorker:
                 raise CacheError(
                     f"stage {future.key.partition('-')[0]} killed every worker that ran it; they may need more memory"
                 ) from None
+
+
+def _await_workers(client: Any, address: str) -> None:
+    """A cluster keeps its work for workers that may never come, so it is given only so long to find one."""
+    deadline = time.monotonic() + _WORKERLESS_SECONDS
+    while not within(_WORKERLESS_SECONDS, client.nthreads):
+        if time.monotonic() > deadline:
+            raise CacheError(f"the Dask scheduler at {address} has no workers; start some with `dask worker {address}`")
+        time.sleep(0.1)
 
 
 @contextlib.contextmanager
@@ -133,7 +167,7 @@ def _shipping_user_code() -> Iterator[None]:
     ]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
-    copyreg.pickle(type(functools.cache(len)), _reduce_memoised)
+    copyreg.pickle(MemoisedFunction, _reduce_memoised)
     try:
         yield
     finally:

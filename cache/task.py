@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import secrets
 import threading
 import time
@@ -16,24 +17,43 @@ from typing import Any, TypeAlias, TypeVar
 from ipuflow.base.callers import is_ours, location
 from ipuflow.base.errors import Error
 from ipuflow.cache import options
-from ipuflow.cache.artifacts import Hole, Stage, substitute
-from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode
-from ipuflow.cache.interference import Watch, watching
+from ipuflow.cache.definition import Hole, StageDefinition, substitute
+from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint, reach_of
 from ipuflow.cache.items import earlier_items, item_keys
-from ipuflow.cache.lookup import Catalogue
+from ipuflow.cache.keys import hooks
+from ipuflow.cache.keys.observation import Observation
+from ipuflow.cache.keys.reads import ReadLog
 from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
 from ipuflow.cache.results import Opaque, Result, is_live
-from ipuflow.cache.snapshots import Snapshot
+from ipuflow.cache.snapshots import Snapshot, snapshot_folders
+from ipuflow.cache.storage.catalogue import Catalogue
 from ipuflow.cache.values import UnsupportedError, text_digest
 
 Input: TypeAlias = Result | Opaque | Snapshot
 _Item = TypeVar("_Item")
 
 _CODE = "its code"
-_THIS_PROCESS = secrets.token_hex(8)
 _WHOLE = encode(Hole(0)).digest
-_locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-_locks_guard = threading.Lock()
+_THIS_PROCESS = secrets.token_hex(8)
+
+
+class _KeyLocks:
+    """Two tasks may turn out to be the same only once they have their inputs. The second waits for the first."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # a child has none of the threads that hold them
+
+    def _reset(self) -> None:
+        self._locks: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._guard = threading.Lock()
+
+    def for_key(self, key: str) -> Any:
+        with self._guard:
+            return self._locks.setdefault(key, threading.RLock())
+
+
+_locks = _KeyLocks()
 
 
 @dataclass
@@ -45,6 +65,7 @@ class Outcome:
     ran: int = 0
     cached: int = 0
     seconds: float = 0
+    bytes_stored: int = 0
     warnings: list[str] = field(default_factory=list)
     damaged: list[tuple[Result, str]] = field(default_factory=list)
 
@@ -55,14 +76,20 @@ class Outcome:
 
 @dataclass
 class Task:
-    stage: Stage
+    stage: StageDefinition
     part: int | None
     code: str
     arguments: Mapping[str, tuple[Input, int]]  # by name: the value, with holes for so many of the inputs
     source: str
     catalogue: Catalogue
     classes: dict[str, type]  # a worker in another process has not met the user's
+    survey: int  # the number of the survey that first met it
+    runs_in_caller: bool = False
     home: str = _THIS_PROCESS
+
+    @property
+    def templates(self) -> list[Input]:
+        return [template for template, _ in self.arguments.values()]
 
     def _by_argument(self, inputs: Sequence[_Item]) -> Iterator[tuple[str, Input, list[_Item]]]:
         """Each argument's name, its value with holes, and what goes in those."""
@@ -83,88 +110,123 @@ class Task:
     def key(self, digests: Sequence[str]) -> str:
         return text_digest(self.stage.__name__, self.part, self.ingredients(digests))
 
+    def needs_this_process(self) -> bool:
+        """Whether a worker would lack some of the state that is in its key."""
+        functions = [argument.original for argument in _with_user_code(self.templates)]
+        if self.stage._is_ours and not functions:
+            return False
+        return reach_of((self.stage, functions), f"stage {self.stage.__name__}").needs_this_process
+
     def __call__(self, *given: Outcome | Input) -> Outcome:
-        inputs = [each.result if isinstance(each, Outcome) else each for each in given]
-        ready = [each for each in inputs if each is not None]
-        if len(ready) < len(inputs):
+        results = [value.result if isinstance(value, Outcome) else value for value in given]
+        inputs = [result for result in results if result is not None]
+        if len(inputs) < len(results):
             return Outcome(None)
-        for each in ready:
-            if isinstance(each, Result) and each.is_rejection:
-                return Outcome(each)
+        for result in inputs:
+            if isinstance(result, Result) and result.is_rejection:
+                return Outcome(result)
         KNOWN_CLASSES.update(self.classes)
-        key = self.key([each.digest for each in ready])
-        with _locks_guard:
-            lock = _locks.setdefault(key, threading.RLock())
-        with lock, contextlib.ExitStack() as copies:  # two tasks may only now turn out to be the same
+        key = self.key([result.digest for result in inputs])
+        with _locks.for_key(key), contextlib.ExitStack() as copies:
             warnings: list[str] = []
             found = self.catalogue.find(key, warnings)
-            outcome = Outcome.hit(found, key) if found else self._run(key, ready, copies)
+            outcome = Outcome.hit(found, key) if found else self._run(key, inputs, copies)
         outcome.warnings += warnings
         return outcome
 
     def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack) -> Outcome:
-        started, outcome = time.perf_counter(), Outcome(None, key)
-        if self.stage._is_ours and not self._is_as_keyed():
-            raise CacheError("a worker has a different ipuflow or NumPy from this process; install the same everywhere")
+        started = time.perf_counter()
+        outcome = Outcome(None, key)
+        if self.stage._is_ours and self.stage._code_digest() != self.code:
+            raise CacheError(
+                "a worker has a different ipuflow, or different libraries for it, from this process; "
+                "install the same everywhere"
+            )
         arguments = self._read(inputs, outcome, copies)
         if outcome.damaged:
             return outcome
-        # In another process a stage has its own copy of the state, as it was when the key was made.
-        shares_state = not self.stage._is_ours and self.home == _THIS_PROCESS
-        live = any(map(is_live, inputs))
+
+        is_cached = not any(map(is_live, inputs))
+        values = [*self.templates, *inputs]
+        runs_user_code = not self.stage._is_ours or any(value.has_user_code for value in values)
+        watcher = self._observing(arguments, values) if is_cached and runs_user_code else None
         with (
-            options.entering(options.Scope(self.catalogue.settings, in_stage=not live)) as scope,
-            watching(self._is_as_keyed) if shares_state else contextlib.nullcontext(Watch()) as watch,
+            options.entering(options.Scope(self.catalogue.settings, in_stage=is_cached)) as scope,
+            watcher or contextlib.nullcontext(ReadLog()) as log,
         ):
             if self.stage._items:
-                value, described = self._each_item(arguments, outcome)
+                value, details = self._apply_to_items(arguments, outcome)
             else:
-                value, described, outcome.ran = self._call(arguments), {}, 1
+                value, details = self._call(arguments), {}
+                outcome.ran = 1
+
         outcome.result = result = self._encoded(value)
-        result.record |= described | {
+        result.record |= details | {
             "stage": self.stage.__name__,
-            "options": list(scope.read),
+            "options": list(
+                dict.fromkeys([*scope.read, *(read.name for read in log.digests if read.kind == "option")])
+            ),
             "rejection": self._is_rejection(value),
+            "observed": watcher is not None,
         }
-        if watch.was_disturbed:
+        if is_cached and not log.blind_spot:
+            self._save(outcome, result, inputs, log)
+        elif log.blind_spot and not self.stage._is_ours:
             outcome.warnings.append(
-                f"{self.source}: the result of stage {self.stage.__name__} is not kept, because another stage changed "
-                "a global that it uses; give each its own, or pass in a seed"
+                f"{self.source}: the result of stage {self.stage.__name__} is not kept, because {log.blind_spot}; "
+                "to cache it, pass in what it needs as an argument"
             )
-        elif not live:
-            self._save(outcome, result, inputs)
         outcome.seconds = time.perf_counter() - started
         return outcome
 
-    def _is_as_keyed(self) -> bool:
+    @contextlib.contextmanager
+    def _observing(self, arguments: inspect.BoundArguments, values: list[Input]) -> Iterator[ReadLog]:
+        """Log what the user's code reads, and notice if the state in its key changes under it.
+
+        A stage that runs alone may change that state itself: its result still follows from the state in its key.
+        """
+        reach = reach_of((self.stage, list(arguments.arguments.values())), f"stage {self.stage.__name__}")
+        observation = Observation(reach, self.catalogue.settings, snapshot_folders())
+        is_at_home = self.home == _THIS_PROCESS  # elsewhere it has its own copy of the state
+        was_disturbed = is_at_home and not self._is_as_keyed(values)
+        with hooks.observing(observation):
+            yield observation.log
+        if was_disturbed or (is_at_home and observation.had_company and not self._is_as_keyed(values)):
+            observation.log.blind_spot = "another stage changed a global that it uses"
+        elif not is_at_home and reach.user_imports:
+            observation.log.blind_spot = f"it imports {min(reach.user_imports)} on a worker"
+
+    def _is_as_keyed(self, values: list[Input]) -> bool:
         try:
-            return self.stage._code_digest() == self.code
+            return self.stage._code_digest() == self.code and all(
+                fingerprint(argument.original, "").digest == argument.digest for argument in _with_user_code(values)
+            )
         except (UnhashableError, RuntimeError):  # the latter from a container that is being changed
             return False
 
     def _is_rejection(self, value: Any) -> bool:
         return self.stage._rejection is not None and isinstance(value, self.stage._rejection)
 
-    def _save(self, outcome: Outcome, result: Result, inputs: list[Input]) -> None:
-        settings = {f"option {name}": repr(self.catalogue.settings.get(name)) for name in result.record["options"]}
-        run = {"key": outcome.key, "ingredients": self.ingredients([each.digest for each in inputs]) | settings}
+    def _save(self, outcome: Outcome, result: Result, inputs: list[Input], log: ReadLog) -> None:
+        ingredients = self.ingredients([value.digest for value in inputs])
         try:
-            self.catalogue.save(outcome.key, result)
+            outcome.bytes_stored = self.catalogue.save(outcome.key, result, log.digests)
             if self.part is not None and result.is_large:  # the many parts of a job could not all stay in memory
                 result.content = None
-            self.catalogue.remember(self.stage.__name__, self.part, run)
+            name = self.stage.__name__
+            outcome.bytes_stored += self.catalogue.remember(name, self.part, outcome.key, ingredients, log.digests)
         except OSError as error:
             outcome.warnings.append(self.catalogue.stores[0].write_warning(error))
 
     def _read(self, inputs: list[Input], outcome: Outcome, copies: contextlib.ExitStack) -> inspect.BoundArguments:
-        def value_of(each: Input) -> Any:
-            if isinstance(each, Snapshot):
-                return copies.enter_context(each.lent())
+        def value_of(given: Input) -> Any:
+            if isinstance(given, Snapshot):
+                return copies.enter_context(given.lent())
             try:
-                return each.value(writable=not self.stage._is_ours)
+                return given.value(writable=not self.stage._is_ours)
             except DamageError as damage:
-                assert isinstance(each, Result)
-                outcome.damaged.append((each, damage.reason))
+                assert isinstance(given, Result)
+                outcome.damaged.append((given, damage.reason))
 
         def filled(template: Input, own: list[Input]) -> Any:
             value = value_of(template)
@@ -180,10 +242,11 @@ class Task:
             if isinstance(error, Error) or self.stage._is_ours:
                 raise
             # The line is found here, since a traceback does not cross to another process.
-            frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_ours(each[0])]
-            own = [each for each in frames if each[0].f_code.co_filename == frames[0][0].f_code.co_filename]
-            line = location(*own[-1]) if own else self.source
-            raise StageError(f"{line}: stage {self.stage.__name__} failed: {type(error).__name__}: {error}") from error
+            frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_ours(frame)]
+            stage_file = frames[0][0].f_code.co_filename if frames else None
+            own = [(frame, line) for frame, line in frames if frame.f_code.co_filename == stage_file]
+            place = location(*own[-1]) if own else self.source
+            raise StageError(f"{place}: stage {self.stage.__name__} failed: {type(error).__name__}: {error}") from error
 
     def _encoded(self, value: Any) -> Result:
         try:
@@ -194,10 +257,10 @@ class Task:
                 f"{error.description}. Return arrays, numbers, text and bytes, in tuples, lists, dicts or dataclasses"
             ) from None
         if not self.stage._is_ours:  # the user may still hold these arrays
-            content = replace(content, arrays=tuple(each.copy() for each in content.arrays))
+            content = replace(content, arrays=tuple(array.copy() for array in content.arrays))
         return Result.holding(content, value)
 
-    def _each_item(self, arguments: inspect.BoundArguments, outcome: Outcome) -> tuple[Any, dict[str, Any]]:
+    def _apply_to_items(self, arguments: inspect.BoundArguments, outcome: Outcome) -> tuple[Any, dict[str, Any]]:
         assert self.stage._items
         items = list(self.stage._items(*arguments.args, **arguments.kwargs))
         keys = item_keys(self.code, items)
@@ -212,3 +275,8 @@ class Task:
                 values[key] = self.stage._function(*item)
         pack = tuple(values[key] for key in keys)
         return next(filter(self._is_rejection, pack), pack), {"items": keys}
+
+
+def _with_user_code(values: Sequence[Input]) -> list[Opaque]:
+    """The user's functions and objects among some arguments."""
+    return [value for value in values if isinstance(value, Opaque) and value.has_user_code]

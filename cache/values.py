@@ -23,13 +23,16 @@ MAX_DEPTH = 100
 Tree: TypeAlias = Any
 
 # Each array of a store costs milliseconds, so all but the first few and the large ones are packed together.
-_FIRST_ARRAYS, _LARGE_ARRAY = 4, 1 << 18
+_FIRST_ARRAYS = 4
+_LARGE_ARRAY = 1 << 18
 _SEQUENCES: dict[str, Callable[[Iterable[Any]], Any]] = {
     "tuple": tuple,
     "list": list,
     "set": set,
     "frozenset": frozenset,
 }
+_ZARR_TYPES = "?bhilqBHILQefdFD"
+_USER_DEFINED = 2  # the `isbuiltin` of a dtype that a library adds to NumPy
 _PLAIN = frozenset({type(None), bool, str})
 
 
@@ -59,10 +62,20 @@ class Encoded:
     packed: bytes
     arrays: tuple[AnyArray, ...]
     classes: tuple[tuple[str, str, str], ...]  # module, name and a digest of the code
+    class_objects: tuple[type, ...] = ()  # keeps alive a class that was made for this value alone
 
     @cached_property
     def digest(self) -> str:
-        return text_digest(content_digests(self.tree, self.packed, *self.arrays), [each[1:] for each in self.classes])
+        classes = [(name, digest) for _, name, digest in self.classes]
+        return text_digest(content_digests(self.tree, self.packed, *self.arrays), classes)
+
+
+@dataclasses.dataclass(frozen=True)
+class RetiredRecord:
+    """A stored instance of one of ipuflow's classes, from a release in which that class was different or elsewhere."""
+
+    class_name: str
+    fields: tuple[Any, ...]
 
 
 @cache
@@ -94,12 +107,16 @@ class Encoder:
         if kind is bytes:
             return ["bytes", self._pack(value), len(value)]
         if kind is tuple or kind is list:
-            return [kind.__name__, *self.each(value, "[{}]".format)]
+            return [kind.__name__, *self.encode_all(value, "[{}]".format)]
         if (fields := field_reader(kind)) and not self._has_more_than_fields(value, fields[0]):
-            return ["record", self.refer(kind), *self.each(fields[1](value), lambda index: f".{fields[0][index]}")]
+            return [
+                "record",
+                self.refer(kind),
+                *self.encode_all(fields[1](value), lambda index: f".{fields[0][index]}"),
+            ]
         return self._rarer(value)
 
-    def each(self, values: Iterable[Any], name: Callable[[int], str]) -> list[Tree]:
+    def encode_all(self, values: Iterable[Any], name: Callable[[int], str]) -> list[Tree]:
         """Encode the parts of a value. `name` says how the part with some index is reached."""
         trees: list[Tree] = []
         self.depth += 1
@@ -121,12 +138,15 @@ class Encoder:
     def unknown(self, value: Any) -> Tree:
         raise UnsupportedError(f"a {type(value).__module__}.{type(value).__qualname__}".replace("builtins.", ""))
 
-    @staticmethod
-    def _has_more_than_fields(value: Any, names: tuple[str, ...]) -> bool:
-        state = getattr(value, "__dict__", ())
-        return len(state) > len(names) and not all(
-            name in names or isinstance(getattr(type(value), name, None), cached_property) for name in state
-        )
+    def is_derived(self, cls: type, attribute: str) -> bool:
+        """Whether an attribute follows from the fields, so that it need not be kept."""
+        return isinstance(getattr(cls, attribute, None), cached_property)
+
+    def _has_more_than_fields(self, value: Any, names: tuple[str, ...]) -> bool:
+        attributes = getattr(value, "__dict__", None)
+        if not attributes or (len(attributes) == len(names) and names[0] in attributes):
+            return False
+        return not all(name in names or self.is_derived(type(value), name) for name in attributes)
 
     def _pack(self, data: bytes | memoryview) -> int:
         self.packed += data
@@ -138,19 +158,19 @@ class Encoder:
             keys = list(value)
             return [
                 "dict",
-                self.each(keys, lambda _: " (a key)"),
-                self.each(value.values(), lambda index: f"[{keys[index]!r}]"),
+                self.encode_all(keys, lambda _: " (a key)"),
+                self.encode_all(value.values(), lambda index: f"[{keys[index]!r}]"),
             ]
         if kind is set or kind is frozenset:
-            return [kind.__name__, *self.each(sorted(value, key=self.sort_key), lambda _: " (a member)")]
-        if (kind in (np.ndarray, np.memmap) or isinstance(value, np.generic)) and not value.dtype.hasobject:
+            return [kind.__name__, *self.encode_all(sorted(value, key=self.sort_key), lambda _: " (a member)")]
+        if (kind in (np.ndarray, np.memmap) or isinstance(value, np.generic)) and _describe_dtype(value.dtype):
             return self._array(value)
         if kind is complex:
             return ["complex", value.real.hex(), value.imag.hex()]
         if kind is range:
             return ["range", value.start, value.stop, value.step]
         if isinstance(value, Enum):
-            return ["enum", self.refer(kind), *self.each([value.value], lambda _: ".value")]
+            return ["enum", self.refer(kind), *self.encode_all([value.value], lambda _: ".value")]
         return self.unknown(value)
 
     def sort_key(self, member: Any) -> str:
@@ -159,15 +179,13 @@ class Encoder:
         return text_digest(encoder.encode(member), encoder.packed.hex(), [cls.__qualname__ for cls in encoder.classes])
 
     def _array(self, value: AnyArray | np.generic) -> Tree:
-        description = [dtype_to_descr(value.dtype), value.shape]
-        is_plain = value.dtype.kind in "biufc" and value.dtype.isnative and value.dtype.char not in "gG"
-        if (
-            is_plain
-            and value.ndim
-            and value.size
-            and (len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY)
-        ):
-            self.arrays.append(np.ascontiguousarray(value))
+        dtype = value.dtype
+        description = [_describe_dtype(dtype), value.shape]
+        suits_zarr = dtype.char in _ZARR_TYPES and dtype.isnative and dtype.isbuiltin != _USER_DEFINED
+        is_worth_files = len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY
+        if suits_zarr and is_worth_files and value.ndim and value.size:
+            # The view makes C's `long long` the equal type that zarr knows.
+            self.arrays.append(np.ascontiguousarray(value).view(dtype.str))
             return ["array", *description, len(self.arrays) - 1]
         return [
             "scalar" if isinstance(value, np.generic) else "packed",
@@ -177,9 +195,29 @@ class Encoder:
 
     def finish(self, tree: Tree, fingerprint: Callable[[type], str]) -> Encoded:
         classes = tuple((cls.__module__, cls.__qualname__, fingerprint(cls)) for cls in self.classes)
-        return Encoded(
-            json.dumps(tree, separators=(",", ":")).encode(), bytes(self.packed), tuple(self.arrays), classes
-        )
+        text = json.dumps(tree, separators=(",", ":")).encode()
+        return Encoded(text, bytes(self.packed), tuple(self.arrays), classes, tuple(self.classes))
+
+
+def _describe_dtype(dtype: np.dtype[Any]) -> Tree:
+    """None if it cannot be stored. NumPy's own description would turn ml_dtypes' types into raw bytes."""
+    if dtype.hasobject or dtype.metadata:
+        return None
+    if dtype.isbuiltin == _USER_DEFINED:
+        return {"ml_dtypes": dtype.name} if dtype.type.__module__ == "ml_dtypes" else None
+    if dtype.subdtype:
+        return _describe_dtype(dtype.subdtype[0])
+    fields = [_describe_dtype(dtype[name]) for name in dtype.names or ()]
+    return dtype_to_descr(dtype) if all(isinstance(field, str | list) for field in fields) else None
+
+
+def _dtype_from(description: Tree) -> np.dtype[Any]:
+    if isinstance(description, dict):
+        import ml_dtypes
+
+        scalar_type: type[np.generic] = vars(ml_dtypes)[description["ml_dtypes"]]
+        return np.dtype(scalar_type)
+    return descr_to_dtype(_with_tuples(description))
 
 
 def find_class(module: str, name: str) -> type | None:
@@ -190,8 +228,11 @@ def find_class(module: str, name: str) -> type | None:
     return found if isinstance(found, type) else None
 
 
-def decode(encoded: Encoded, classes: list[type], writable: bool) -> Any:
-    """A fresh value. Its arrays are copies if they must be writable, and otherwise read-only views."""
+def decode(encoded: Encoded, classes: list[Any], writable: bool) -> Any:
+    """A fresh value. Its arrays are copies if they must be writable, and otherwise read-only views.
+
+    In `classes`, a name stands in for a class that is retired.
+    """
 
     def array(values: AnyArray) -> AnyArray:
         result = values.copy() if writable else values.view()
@@ -203,6 +244,8 @@ def decode(encoded: Encoded, classes: list[type], writable: bool) -> Any:
 
     def value(tree: list[Tree]) -> Any:
         match tree:
+            case ["record" | "enum", index, *fields] if isinstance(classes[index], str):
+                return RetiredRecord(classes[index], tuple(parts(fields)))
             case ["record", index, *fields]:
                 return _record(classes[index], parts(fields))
             case [tag, *members] if tag in _SEQUENCES:
@@ -214,7 +257,7 @@ def decode(encoded: Encoded, classes: list[type], writable: bool) -> Any:
             case ["array", _, _, index]:
                 return array(encoded.arrays[index])
             case ["packed" | "scalar" as tag, description, shape, start]:
-                dtype = descr_to_dtype(_with_tuples(description))
+                dtype = _dtype_from(description)
                 if dtype.hasobject:
                     raise ValueError("an array of objects")
                 found = np.ndarray(shape, dtype, encoded.packed, start)

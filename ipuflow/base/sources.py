@@ -1,28 +1,64 @@
-"""Digests of the code that a module can reach, for caches that must notice every edit."""
+"""Which of ipuflow's own files a module can execute, and their digest, for caches that must notice every edit."""
 
-import ast
 import hashlib
 import re
+import sys
 import time
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
-_STARTED = time.time()
+STARTED = time.time()  # when the first of our code was loaded
+
 _ROOT = Path(__file__).parents[1]
-# Only the import statements are parsed: parsing whole files would dominate a run that changes nothing.
-_IMPORT = re.compile(rb"^[ \t]*((?:from|import) ipuflow\b(?:[^\n(]*\([^)]*\)|[^\n]*))", re.MULTILINE)
-_DATA = re.compile(rb'"\w+\.(capnp|txt)"')
+# Only the import statements are read: parsing whole files would dominate a run that changes nothing.
+_IMPORT = re.compile(r"^([ \t]*)(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
+_COMMENT_OR_ALIAS = re.compile(r"#.*| as \w+")
+_DATA_SUFFIXES = (".capnp", ".txt")
+_DATA_FILE = re.compile(r'"\w+\.(capnp|txt)"')
+
+
+class _Source(NamedTuple):
+    digest: bytes  # of the file, and of the data files that it reads
+    imports: frozenset[str]  # ipuflow's modules, wherever in the file they are imported
+    eager_imports: frozenset[str]  # those that are imported when it is loaded
+    libraries: frozenset[str]
 
 
 @cache
 def digest_of_module(module: str) -> str:
-    """Hash an ipuflow module, the ipuflow modules that it imports at any depth, and their data files."""
-    reached, pending = {module}, [module]
+    """Hash every file of ipuflow that a call into this module can execute."""
+    parts = (name.encode() + _scan(name).digest for name in sorted(modules_executed(module)))
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def modules_executed(module: str) -> set[str]:
+    """The modules that it imports at any depth, and what Python loads on the way: their packages, and those imports."""
+    found: set[str] = set()
+    pending = set(_modules_imported(module))
     while pending:
-        found = _scan(pending.pop())[1] - reached
-        reached |= found
-        pending += found
-    return hashlib.sha256(b"".join(name.encode() + _scan(name)[0] for name in sorted(reached))).hexdigest()
+        name = pending.pop()
+        found.add(name)
+        package = name.rpartition(".")[0] or name
+        pending |= {package, *_scan(name).eager_imports} - found
+    return found
+
+
+def libraries_imported(module: str) -> set[str]:
+    """The top-level names of the third-party libraries that a call into this module can use."""
+    return {library for name in _modules_imported(module) for library in _scan(name).libraries}
+
+
+@cache
+def _modules_imported(module: str) -> frozenset[str]:
+    found: set[str] = set()
+    pending = {module}
+    while pending:
+        name = pending.pop()
+        found.add(name)
+        pending |= _scan(name).imports - found
+    return frozenset(found)
 
 
 @cache
@@ -32,26 +68,50 @@ def _file_of(module: str) -> Path | None:
 
 
 @cache
-def _scan(module: str) -> tuple[bytes, frozenset[str]]:
-    """The digest of one module, with its data files, and the modules that it imports."""
+def _scan(module: str) -> _Source:
     file = _file_of(module)
-    assert file is not None, module
-    text = file.read_bytes()
-    digest = hashlib.sha256(text)
-    if _STARTED < file.stat().st_mtime <= time.time():
+    if file is None:
+        return _Source(b"", frozenset(), frozenset(), frozenset())
+    text = file.read_text("utf-8")
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
+    imports = _imports(text, package)
+    if file.stem == "__init__" and (stub := file.with_suffix(".pyi")).is_file():  # it lists the lazy names
+        stub_text = stub.read_text("utf-8")
+        imports += [(name, False) for name, _ in _imports(stub_text, package)]
+        text += stub_text
+
+    digest = hashlib.sha256(text.encode())
+    if STARTED < file.stat().st_mtime <= time.time():
         # This process may be running the code from before the edit, so what it makes must never be shared.
-        digest.update(str(_STARTED).encode())
-    if _DATA.search(text):  # one data file may import another, so a module that names any gets all beside it
-        for data in sorted(each for each in file.parent.iterdir() if each.suffix in (".capnp", ".txt")):
-            digest.update(data.read_bytes())
-    imported: set[str] = set()
-    for statement in _IMPORT.findall(text):
-        match ast.parse(statement).body[0]:
-            case ast.Import(names):
-                imported |= {alias.name for alias in names}
-            case ast.ImportFrom(str(parent), names):
-                is_package = (found := _file_of(parent)) is not None and found.stem == "__init__"
-                for alias in names:
-                    child = f"{parent}.{alias.name}"
-                    imported.add(child if is_package and _file_of(child) else parent)
-    return digest.digest(), frozenset(imported)
+        digest.update(str(STARTED).encode())
+    if _DATA_FILE.search(text):  # one data file may import another, so a module that names any gets all beside it
+        for data in sorted(file.parent.iterdir()):
+            if data.suffix in _DATA_SUFFIXES:
+                digest.update(data.read_bytes())
+
+    own = [(name, is_eager) for name, is_eager in imports if name.partition(".")[0] == "ipuflow"]
+    return _Source(
+        digest.digest(),
+        frozenset(name for name, _ in own),
+        frozenset(name for name, is_eager in own if is_eager),
+        frozenset(name.partition(".")[0] for name, _ in imports) - sys.stdlib_module_names - {"ipuflow"},
+    )
+
+
+def _imports(text: str, package: str) -> list[tuple[str, bool]]:
+    """Each module that a file imports, and whether it does so at its top level."""
+    found = []
+    for indent, source, taken, whole in _IMPORT.findall(text):
+        module = resolve_name(source or whole, package)
+        names = re.findall(r"\w+", _COMMENT_OR_ALIAS.sub("", taken))
+        if module.partition(".")[0] == "ipuflow" and names and _is_package(module):
+            children = [f"{module}.{name}" for name in names]
+            found += [(child if _file_of(child) else module, not indent) for child in children]
+        else:
+            found.append((module, not indent))
+    return found
+
+
+def _is_package(module: str) -> bool:
+    file = _file_of(module)
+    return file is not None and file.stem == "__init__"

@@ -1,58 +1,70 @@
 """`ipuflow cache ls`, `verify` and `gc`."""
 
 import json
-import re
 import sys
+from collections import defaultdict
 from datetime import datetime
-from itertools import groupby
 
-from ipuflow.cache import maintenance
-from ipuflow.cache.problems import CacheError
-from ipuflow.cache.store import ENTRIES, FORMAT, Store, default_location
+from ipuflow.base.redaction import redacted
+from ipuflow.base.text import counted, printable
+from ipuflow.cache.storage import maintenance, quota
+from ipuflow.cache.storage.store import FORMAT, Store, default_location
 from ipuflow.cli.display import print_table, size_text
 
 
 def list_entries(location: str | None, as_json: bool) -> None:
     store = Store(location or default_location())
-    entries = maintenance.entries(store)
+    inventory = maintenance.take_inventory(store)
+    sizes = inventory.entry_sizes()
+    total = inventory.total_bytes()
+    limit = quota.limit_of(store)
     if as_json:
-        listed = [
-            {"key": each.key, "stage": each.stage, "value": each.digest, "bytes": maintenance.total_bytes([each])}
-            for each in entries
+        entries = [
+            {"key": entry.key, "stage": entry.stage, "value": entry.digest, "bytes": sizes[entry.key]}
+            for entry in inventory.entries
         ]
-        print(json.dumps({"format": FORMAT, "bytes": maintenance.total_bytes(entries), "entries": listed}))
+        sums = {"bytes": total, "other_bytes": total - sum(sizes.values()), "max_bytes": limit}
+        print(json.dumps({"format": FORMAT, **sums, "entries": entries}))
         return
+
+    by_stage = defaultdict(list)
+    for entry in inventory.entries:
+        by_stage[entry.stage].append(entry)
     rows = []
-    for stage, group in groupby(sorted(entries, key=lambda entry: entry.stage), lambda entry: entry.stage):
-        own = list(group)
-        used = f"{datetime.fromtimestamp(own[0].last_used):%Y-%m-%d %H:%M}"
-        rows.append((stage, f"{len(own):,}", size_text(maintenance.total_bytes(own)), used))
+    for stage, own in sorted(by_stage.items()):
+        last_used = f"{datetime.fromtimestamp(own[0].last_used):%Y-%m-%d %H:%M}"
+        rows.append((stage, f"{len(own):,}", size_text(sum(sizes[entry.key] for entry in own)), last_used))
+    for label, files in (("(history)", inventory.history + inventory.bookkeeping), ("(unused)", inventory.unused)):
+        if files:
+            rows.append((label, "", size_text(maintenance.size_of(files)), ""))
     print_table(sys.stdout, ("stage", "entries", "size", "last used"), rows, numeric=(1, 2))
-    print(f"\n{store.location}: {len(entries):,} entries, {size_text(maintenance.total_bytes(entries))}")
+    of_limit = "" if limit is None else f" of at most {size_text(limit)}"
+    _print_line(f"\n{store.location}: {_entries(len(sizes))}, {size_text(total)}{of_limit}")
 
 
 def verify(location: str | None) -> bool:
     store = Store(location or default_location())
-    entries, count = maintenance.entries(store), 0
+    entries = maintenance.take_inventory(store).entries
+    count = 0
     for entry, reason in maintenance.damaged(store, entries):
-        print(f"{entry.stage} {entry.key[:12]}: {reason}")
-        maintenance.remove(store, f"{ENTRIES}/{entry.key}.json")
+        _print_line(f"{entry.stage} {entry.key[:12]}: {reason}")
+        maintenance.remove(store, entry.file)
         count += 1
-    print(
-        f"{store.location}: {len(entries):,} entries checked, {count:,} damaged"
-        + " and dropped; they will be rebuilt" * bool(count)
-    )
+    dropped = " and dropped; they will be rebuilt" if count else ""
+    _print_line(f"{store.location}: {_entries(len(entries))} checked, {count:,} damaged{dropped}")
     return not count
 
 
 def collect(location: str | None, max_size: str | None) -> None:
-    limit, store = None if max_size is None else _parse_size(max_size), Store(location or default_location())
+    store = Store(location or default_location())
+    limit = quota.limit_of(store) if max_size is None else quota.parse_size(max_size, "--max-size")
     deleted, kept = maintenance.collect(store, limit)
-    print(f"{store.location}: {deleted:,} entries deleted, {size_text(kept)} kept")
+    _print_line(f"{store.location}: {_entries(deleted)} deleted, {size_text(kept)} kept")
 
 
-def _parse_size(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,18}(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?", text.strip().lower())
-    if not found:
-        raise CacheError(f'--max-size takes a size such as 500MB or 2GiB, not "{text}"')
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+def _entries(count: int) -> str:
+    return counted(count, "entry", "entries")
+
+
+def _print_line(text: str) -> None:
+    print(printable(redacted(text)))

@@ -132,6 +132,36 @@ def test_a_value_comes_back_as_it_went_in(value):
     assert described(literal(value, "the value").value(writable=True)) == described(value)
 
 
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fnuz", "float8_e5m2", "int4"])
+def test_the_dtypes_of_ml_dtypes_are_kept(name):
+    dtype = np.dtype(getattr(pytest.importorskip("ml_dtypes"), name))
+    array = np.arange(4).astype(dtype)
+    assert described(literal(array, "the value").value(writable=True)) == described(array)
+    assert digest(array) != digest(array.view(f"V{dtype.itemsize}"))
+    assert digest(array.view([("x", dtype)])) != digest(array.view([("x", f"V{dtype.itemsize}")]))
+
+
+def test_a_class_that_a_library_made_is_hashed_as_the_users(tmp_path):
+    (row,) = pd.DataFrame({"rows": [3], "columns": [4]}).itertuples(index=False)
+    assert identity(row).compute(tmp_path).columns == 4
+    made = [dataclasses.make_dataclass("Made", ["x"], namespace={"scale": scale})(1) for scale in (1, 2, 2)]
+    assert digest(made[0]) != digest(made[1]) == digest(made[2])
+
+
+@pytest.mark.slow
+def test_torch_values_are_hashed_by_content():
+    torch = pytest.importorskip("torch")
+
+    def values():
+        torch.manual_seed(0)
+        ones = torch.ones(2)
+        return [ones, ones * 2, ones.bfloat16(), ones[0], ones[None], torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)]
+
+    digests = list(map(digest, values()))
+    assert digests == list(map(digest, values()))
+    assert len(set(digests)) == len(digests)
+
+
 @ipu.stage
 def identity(value):
     return value

@@ -14,8 +14,9 @@ from helpers import SMALL_PIPELINE, ran
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
-from ipuflow.cache import zarr_files
 from ipuflow.cache.executor import Executor
+from ipuflow.cache.storage import quota, store, zarr_files
+from ipuflow.cli import cache as commands
 
 
 @ipu.stage
@@ -148,6 +149,99 @@ def test_ls_verify_and_gc(project):
     flip(new / "value/c/0")
     assert "value/c/0" in project.ipuflow("cache", "verify", status=1).stdout
     project.ipuflow("cache", "verify")
+
+
+def bytes_on_disk(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_the_listing_adds_up_to_the_disk(tmp_path, capsys):
+    for artifact in (ramp(5000), ramp(np.int64(5000)), doubled(ramp(5000))):  # the first two share a value
+        artifact.compute(tmp_path)
+    unused = Path(ramp(6000).zarr_url(tmp_path))
+    max((tmp_path / "entries").iterdir(), key=lambda path: path.stat().st_mtime_ns).unlink()
+    (unused / "value/c/.0.0123456789ab.tmp").write_bytes(bytes(1000))
+    commands.list_entries(str(tmp_path), as_json=True)
+    listing = json.loads(capsys.readouterr().out)
+    assert len(listing["entries"]) == 3
+    assert listing["bytes"] == bytes_on_disk(tmp_path)
+    assert listing["bytes"] == sum(entry["bytes"] for entry in listing["entries"]) + listing["other_bytes"]
+    commands.collect(str(tmp_path), None)
+    assert not unused.exists()
+    assert len(list((tmp_path / "entries").iterdir())) == 3
+
+
+def test_gc_deletes_only_what_the_cache_wrote(tmp_path):
+    value = Path(ramp(5000).zarr_url(tmp_path)).relative_to(tmp_path)
+    names = ["values/my.csv", f"{value}/notes.txt", f"values/{'a' * 64}/photo.png", "recent/run-1.json"]
+    names += ["entries/day1.json", f"entries/{'b' * 64}.json", f"reads/{'c' * 64}.json", "entries/.x.0123456789ab.tmp"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text('{"mine": 1}')
+    assert commands.verify(str(tmp_path))
+    commands.collect(str(tmp_path), "0")
+    left = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
+    assert left == {*names, "ipuflow-cache.json"}
+
+
+@pytest.fixture
+def home_cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("IPUFLOW_CACHE")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    return Path(store.default_location())
+
+
+def test_only_the_default_cache_is_private_and_limited(home_cache, tmp_path):
+    ramp(3).compute()
+    assert home_cache.stat().st_mode & 0o777 == 0o700
+    home_cache.chmod(0o755)  # as release 0.1.0 left it
+    ramp(3).compute()
+    assert home_cache.stat().st_mode & 0o777 == 0o700
+    assert quota.limit_of(store.Store(home_cache)) == 10_000_000_000
+
+    (tmp_path / "usual").mkdir()
+    ramp(3).compute(tmp_path / "team")
+    assert (tmp_path / "team").stat().st_mode == (tmp_path / "usual").stat().st_mode
+    assert quota.limit_of(store.Store(tmp_path / "team")) is None
+
+
+@ipu.stage
+def noise(seed):
+    return np.random.default_rng(seed).integers(256, size=100_000, dtype=np.uint8)
+
+
+def test_past_its_size_a_cache_loses_the_least_recently_used(home_cache, monkeypatch):
+    def runs_of(*seeds):
+        for path in home_cache.rglob("*.json"):  # a minute passes
+            os.utime(path, (0, path.stat().st_mtime - 60))
+        executor = Executor()
+        executor.values([noise(seed) for seed in seeds])
+        return executor.counts["noise"].ran
+
+    monkeypatch.setenv("IPUFLOW_CACHE_SIZE", "450kB")
+    assert [runs_of(seed) for seed in (1, 2, 3, 4, 1, 5)] == [1, 1, 1, 1, 0, 1]
+    assert bytes_on_disk(home_cache) <= 450_000
+    assert [runs_of(seed) for seed in (1, 4, 5, 2)] == [0, 0, 0, 1]
+    assert runs_of(*range(10, 20)) == 10  # a build that is too large keeps all its own results
+    assert runs_of(*range(10, 20)) == 0
+
+
+@pytest.mark.parametrize("size", ["", "GB", "-1", "nan", "1e999", "two", "5 parsecs"])
+def test_a_size_that_makes_no_sense_deletes_nothing(tmp_path, size):
+    with pytest.raises(ipu.Error, match="--max-size takes a size"):
+        commands.collect(str(tmp_path), size)
+
+
+def test_zarr_gets_every_array_that_it_has_a_type_for(tmp_path):
+    @ipu.stage
+    def counting(count, dtype):
+        return np.arange(count).astype(dtype)
+
+    assert zarr.open(counting(600_000, "q").zarr_url(tmp_path), mode="r")["value"][-1] == 599_999
+    for dtype in (">f4", "U4"):
+        with pytest.raises(ipu.Error, match="no arrays in the cache that zarr can read"):
+            counting(9000, dtype).zarr_url(tmp_path)
 
 
 def test_gc_never_touches_a_folder_that_is_no_cache(project):

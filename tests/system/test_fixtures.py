@@ -10,9 +10,9 @@ from helpers import ROOT, relative_rms
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
-from ipuflow.cache import maintenance
 from ipuflow.cache.results import Result
-from ipuflow.cache.store import Store
+from ipuflow.cache.storage import maintenance
+from ipuflow.cache.storage.store import Store
 
 RELEASES = sorted(path.parent for path in (ROOT / "tests/fixtures").glob("*/pipeline.py"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -54,10 +54,15 @@ def test_cache(release, project):
     with tarfile.open(release / "cache.tar.gz") as archive:
         archive.extractall(project.cache.parent, filter="data")
     store = Store(str(project.cache))
-    entries, parameters = maintenance.entries(store), np.load(release / "parameters.npz")
+    entries, parameters = maintenance.take_inventory(store).entries, np.load(release / "parameters.npz")
     assert list(maintenance.damaged(store, entries)) == []
-    own = [Result(e.digest, e.record, e.key, store).value(writable=False) for e in entries if e.stage == "weights"]
-    assert {each.tobytes() for each in own} == {parameters[name].tobytes() for name in parameters}
+    assert len(entries) == len(list((project.cache / "entries").iterdir()))
+    values = [(e.stage, Result(e.digest, e.record, e.key, store).value(writable=False)) for e in entries]
+    weights = {value.tobytes() for stage, value in values if stage == "weights"}
+    assert weights == {parameters[name].tobytes() for name in parameters}
+    run = dict(values)["load"]  # its class has moved since
+    assert run.class_name == "ipuflow.stages.load.Run"
+    assert run.fields[0]["y"].shape == (4, 64)
 
     assert runpy.run_path(str(release / "pipeline.py"))["pipeline"].run(project.cache).check.passed
     kept = json.loads(project.ipuflow("cache", "ls", "--json").stdout)["entries"]

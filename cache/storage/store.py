@@ -3,7 +3,9 @@
     ipuflow-cache.json    the format's version
     entries/KEY.json      what a stage gave for some inputs: a value's digest, and a digest of each of its files
     values/DIGEST/        that value, as a zarr group, unless it is small enough to lie in the entry
+    reads/KEY.json        the files, options and so on that a stage read, whose digests complete its entry's key
     recent/NAME.json      a stage's latest keys, with the digests of their inputs; only ever a hint
+    ipuflow-cache.usage   numbers that add up to about the store's size, if that has a limit
 
 An entry is written last and all at once, and everything is checked when it is read. So a crash, a full disk
 or a collection can lose work, but cannot change a result.
@@ -14,20 +16,28 @@ import hashlib
 import json
 import os
 import re
-import sys
+import stat
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import platformdirs
 
 from ipuflow.base.files import write_atomically
-from ipuflow.cache import zarr_files
 from ipuflow.cache.problems import CacheError, DamageError
+from ipuflow.cache.storage import zarr_files
+from ipuflow.cache.storage.deadlines import seconds_for, within
 from ipuflow.cache.values import Encoded, text_digest
 
 FORMAT = 1
-MARKER, ENTRIES, VALUES, RECENT = "ipuflow-cache.json", "entries", "values", "recent"
+MARKER = "ipuflow-cache.json"
+USAGE = "ipuflow-cache.usage"
+ENTRIES = "entries"
+VALUES = "values"
+READS = "reads"
+RECENT = "recent"
 
 Record: TypeAlias = dict[str, Any]
 
@@ -36,11 +46,12 @@ _REST = "rest"  # the array that holds the tree, and then all that is packed
 _FILE_NAME = re.compile(r"[\w/]*(zarr\.json)?")
 
 
+def _home_location() -> str:
+    return platformdirs.user_cache_dir("ipuflow")
+
+
 def default_location() -> str:
-    if chosen := os.environ.get("IPUFLOW_CACHE"):
-        return chosen
-    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return str(Path(os.environ.get("XDG_CACHE_HOME") or usual, "ipuflow"))
+    return os.environ.get("IPUFLOW_CACHE") or _home_location()
 
 
 def array_name(index: int, record: Record) -> str:
@@ -48,19 +59,32 @@ def array_name(index: int, record: Record) -> str:
 
 
 class Store:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    """A team's store is only read, and if it cannot be, it counts as empty from then on."""
+
+    def __init__(self, location: str | os.PathLike[str], is_team: bool = False) -> None:
         import fsspec
+        from fsspec.implementations.local import LocalFileSystem
 
         self.location = os.fspath(location)
+        self.is_team = is_team
+        self.outage: str | None = None  # a warning that says why a team's store is being left out
         try:
             self.fs, self.root = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise CacheError(f"cannot open the cache {self.location}: {error}") from None
-        self.is_local = "file" in self.fs.protocol
+            raise CacheError(f"cannot open the cache {self.location}: {error}; check {self._setting}") from None
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+        # The store in the user's own cache folder is private, and of limited size.
+        self.is_in_home = self.is_local and os.path.realpath(self.root) == os.path.realpath(_home_location())
+
+    @property
+    def _setting(self) -> str:
+        return "--team-cache or $IPUFLOW_TEAM_CACHE" if self.is_team else "--cache or $IPUFLOW_CACHE"
 
     def check_format(self, create: bool) -> bool:
-        """Whether there is a store here. A marker that is missing or damaged is written anew."""
+        """Whether there is a store here. With `create`, a marker that is missing or damaged is written anew."""
         text = self.get(MARKER)
+        if create and self.is_in_home:
+            self._make_private()
         try:
             version = int(json.loads(text or b"")["format"])
         except (ValueError, LookupError, TypeError):
@@ -70,32 +94,50 @@ class Store:
         if version != FORMAT:
             raise CacheError(
                 f"the cache {self.location} has format {version}, and this ipuflow has {FORMAT}; "
-                "upgrade ipuflow, or choose another cache with --cache"
+                f"upgrade ipuflow, or choose another cache with {self._setting}"
             )
         return True
+
+    def _make_private(self) -> None:
+        """It holds copies of the user's data, so nobody else may enter its folder."""
+        folder = Path(self.root)
+        folder.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
+        if (mode := folder.stat().st_mode) & (stat.S_IRWXG | stat.S_IRWXO):
+            folder.chmod(mode & stat.S_IRWXU)
 
     def path(self, name: str) -> str:
         return f"{self.root.rstrip('/')}/{name}"
 
-    def get(self, name: str) -> bytes | None:
+    def request(self, call: Callable[[], Any], size: int = 0) -> Any:
+        """Use the file system, with a deadline if a server is involved. A team's folder may be mounted from one."""
+        return call() if self.is_local and not self.is_team else within(seconds_for(size), call)
+
+    def get(self, name: str, size: int = 0) -> bytes | None:
+        """`size` is the most that is expected."""
+        if self.outage:
+            return None
         try:
-            return bytes(self.fs.cat_file(self.path(name)))
+            return bytes(self.request(lambda: self.fs.cat_file(self.path(name)), size))
         except (FileNotFoundError, IsADirectoryError):
             return None
         except Exception as error:  # each remote file system has errors of its own
-            raise CacheError(
-                f"cannot read the cache {self.location}: {error}; check it, or choose another with --cache"
-            ) from None
+            problem = f"cannot read the cache {self.location}: {str(error) or type(error).__name__}"
+            if not self.is_team:
+                raise CacheError(f"{problem}; check it, or choose another with --cache") from None
+            self.outage = f"{problem}; the build goes on without it. Check {self._setting}"
+            return None
 
     def put(self, name: str, data: bytes) -> None:
         """Raises OSError."""
         if self.is_local:
             path = Path(self.path(name))
+            if self.is_in_home:  # it may have been deleted since it was opened
+                self._make_private()
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)
             return
         try:
-            self.fs.pipe_file(self.path(name), data)
+            self.request(lambda: self.fs.pipe_file(self.path(name), data), len(data))
         except Exception as error:
             raise OSError(str(error)) from error
 
@@ -112,31 +154,34 @@ class Store:
                 return dict(sealed["record"])
         raise DamageError(name, f"its record in {self.location} is damaged")
 
-    def write_record(self, folder: str, name: str, record: Record) -> None:
-        self.put(
-            f"{folder}/{name}.json", json.dumps({"checksum": text_digest(name, record), "record": record}).encode()
-        )
+    def write_record(self, folder: str, name: str, record: Record) -> int:
+        """Returns its size."""
+        text = json.dumps({"checksum": text_digest(name, record), "record": record}).encode()
+        self.put(f"{folder}/{name}.json", text)
+        return len(text)
 
-    def mark_used(self, key: str) -> None:
+    def mark_used(self, folder: str, key: str) -> None:
         """So that a collection takes the least recently used. Elsewhere it takes the oldest."""
-        if self.is_local:
+        if self.is_local and not self.is_team:
             with contextlib.suppress(OSError):
-                os.utime(self.path(f"{ENTRIES}/{key}.json"))
+                os.utime(self.path(f"{folder}/{key}.json"))
 
     def write_value(self, value: Encoded, record: Record) -> Record:
         """Returns what an entry must hold for the value to be read back."""
         described = {"classes": value.classes, "arrays": len(value.arrays), "tree_bytes": len(value.tree)}
         if not value.arrays and len(value.tree) + len(value.packed) <= _INLINE_BYTES:
-            return described | {"inline": (value.tree + value.packed).hex(), "files": {}}
+            return described | {"inline": (value.tree + value.packed).hex(), "files": {}, "bytes": 0}
         arrays = {array_name(index, record): array for index, array in enumerate(value.arrays)}
         files = zarr_files.to_files(arrays | {_REST: np.frombuffer(value.tree + value.packed, np.uint8)})
         digests: dict[str, Future[str]] = {}
+        size = 0
         # Each file is hashed and written while the next is compressed.
         with ThreadPoolExecutor(1) as writer:
             for name, data in files:
+                size += len(data)
                 wait(digests.values())
                 digests[name] = writer.submit(self._put_value_file, f"{VALUES}/{value.digest}/{name}", data)
-        return described | {"files": {name: digest.result() for name, digest in digests.items()}}
+        return described | {"files": {name: digest.result() for name, digest in digests.items()}, "bytes": size}
 
     def _put_value_file(self, name: str, data: bytes) -> str:
         self.put(name, data)
@@ -146,7 +191,7 @@ class Store:
         files = {}
         for name, digest in record["files"].items():
             is_ours = _FILE_NAME.fullmatch(name) and str(record["digest"]).isalnum()
-            data = self.get(f"{VALUES}/{record['digest']}/{name}") if is_ours else None
+            data = self.get(f"{VALUES}/{record['digest']}/{name}", record.get("bytes", 0)) if is_ours else None
             if data is None or hashlib.sha256(data).hexdigest() != digest:
                 state = "missing" if data is None else "damaged"
                 raise DamageError(key, f"{VALUES}/{record['digest']}/{name} in {self.location} is {state}")

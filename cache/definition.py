@@ -1,0 +1,63 @@
+"""What a stage is, apart from any call of it, and how artifacts are taken out of its arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, cast
+
+from ipuflow.cache import origins
+from ipuflow.cache.fingerprint import fingerprint
+from ipuflow.cache.keys.versions import version_of
+from ipuflow.cache.values import MAX_DEPTH, text_digest
+
+
+class StageDefinition:
+    """A function, with the name and signature that it has as a stage.
+
+    With `items`, the stage is applied to each tuple of arguments that `items` makes of those given, and gives a
+    tuple. Each item has a key of its own, though they are stored together. A result of type `rejection` stands
+    for the result of every stage that depends on it.
+    """
+
+    __name__: str
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        items: Callable[..., Iterable[tuple[Any, ...]]] | None = None,
+        rejection: type | None = None,
+    ) -> None:
+        functools.update_wrapper(cast(Any, self), function)
+        self._function = function
+        self._items = items
+        self._rejection = rejection
+        self._signature = inspect.signature(items or function)
+        self._is_ours = origins.owner_of(getattr(function, "__globals__", {}).get("__name__")) == "ipuflow"
+
+    def _fingerprinted(self) -> Any:
+        return self._function, self._items
+
+    def _code_digest(self) -> str:
+        """It includes the code that calls stages and makes their keys, so an entry keyed by older rules is no hit."""
+        code = fingerprint(self._fingerprinted(), f"stage {self.__name__}")
+        return text_digest(code.digest, version_of("ipuflow.cache.task"))
+
+
+@dataclass(frozen=True)
+class Hole:
+    """Where an artifact stood in an argument."""
+
+    index: int
+
+
+def substitute(value: Any, kind: type, replace: Callable[[Any], Any], depth: int = 0) -> Any:
+    """Replace each instance of `kind` that is the value, or lies in its tuples, lists and dicts."""
+    if isinstance(value, kind):
+        return replace(value)
+    if type(value) in (tuple, list, dict) and depth < MAX_DEPTH:
+        before = list(value.values() if type(value) is dict else value)
+        after = [substitute(member, kind, replace, depth + 1) for member in before]
+        if any(new is not old for new, old in zip(after, before, strict=True)):
+            return dict(zip(value, after, strict=True)) if type(value) is dict else type(value)(after)
+    return value
