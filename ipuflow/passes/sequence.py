@@ -7,12 +7,14 @@ from ipuflow.ir.verify import verify
 from ipuflow.passes.decompose import decompose
 from ipuflow.passes.flatten import flatten_blocks
 from ipuflow.passes.inline import inline_calls
+from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
     inline_calls,
     decompose,
     roll_layers,
+    index_long_scans,
     flatten_blocks,
 )
 

@@ -9,6 +9,9 @@ from ipuflow.ir.nodes import Computation
 
 @building_stage(rejection=Misfit)
 def lower(graph: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
-    from ipuflow.compiler.lower import lower as lowering  # slow to import, and a cached run needs none of it
+    # These are slow to import, and a cached run needs none of them.
+    from ipuflow.compiler.decide import graphs
+    from ipuflow.compiler.lower import groups
 
-    return lowering.lower(graph, tiles, strategy)
+    decisions = graphs.decide(graph, tiles, strategy)
+    return decisions if isinstance(decisions, Misfit) else groups.lower(decisions)

@@ -14,10 +14,10 @@ import numpy as np
 import ipuflow as ipu
 
 g = ipu.Graph()
-g.output("few", ipu.ops.pad(g.input("a", (496,), "float16"), (0, 16), constant_values=3))
+g.output("few", ipu.ops.pad(g.input("a", (480,), "float16"), (16, 16), constant_values=3))
 g.output("all", g.input("b", (70, 256), "float16") + 1.0)
 rng = np.random.default_rng(ipu.option("seed", 0))
-pipeline = ipu.Pipeline(g, {"a": rng.random(496).astype("f2"), "b": rng.random((70, 256)).astype("f2")}, tiles=70)
+pipeline = ipu.Pipeline(g, {"a": rng.random(480).astype("f2"), "b": rng.random((70, 256)).astype("f2")}, tiles=70)
 """
 FILL = "WORKER_KERNEL fill, 3\n"
 

@@ -35,6 +35,7 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target.dtypes import SHORT_NAMES
 from ipuflow.target.isa.registers import SupervisorCsr
+from ipuflow.target.layout import Cuts
 
 
 def resolve(
@@ -195,12 +196,21 @@ class _Resolver:
         return self.addresses[word.buffer] + word.offset
 
     def _port(self, tensor: HostTensor, to_tiles: bool) -> Port:
-        value, layout = tensor.value, tensor.value.layout
+        value = tensor.value
+        layout = value.layout
         holders: Ints = layout.holders.tiles[:, : None if to_tiles else 1]
+        row_offsets = np.repeat(np.arange(tensor.rows) * value.shard_bytes, holders.size)
+        holders = np.tile(holders, (tensor.rows, 1))
         slices = np.empty((holders.size, 4), np.int64)
         slices[:] = 0, self.addresses[value.buffer] + value.offset, 0, value.shard_bytes
         slices[:, 0] = self.frame.physical[holders.ravel()]
+        slices[:, 1] += row_offsets
         slices[:, 2] = np.repeat(np.arange(len(holders)) * value.shard_bytes, holders.shape[1])
         port = Port.plain(tensor.name, SHORT_NAMES[value.dtype], tensor.shape, slices)
-        axes = tuple(formats.Axis(cuts.starts, cuts.stops, cuts.block) for cuts in layout.cuts)
-        return Port(port.binding, replace(port.layout, minor=layout.minor, axes=axes, shape=layout.shape))
+        shape = layout.shape
+        cuts = layout.cuts
+        if tensor.rows > 1:  # to the host, each row is a box of its own
+            shape = (tensor.rows, *shape)
+            cuts = (Cuts.whole(tensor.rows).split(tensor.rows), *cuts)
+        axes = tuple(formats.Axis(axis.starts, axis.stops, axis.block) for axis in cuts)
+        return Port(port.binding, replace(port.layout, minor=layout.minor, axes=axes, shape=shape))

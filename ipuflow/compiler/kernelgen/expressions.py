@@ -1,4 +1,4 @@
-"""A group of elementwise nodes as an expression of the kernel language, at one point of a walk over a shard."""
+"""A fragment of elementwise nodes as an expression of the kernel language, at one point of a walk over a shard."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.kernelgen import fusion
-from ipuflow.compiler.kernelgen.fusion import Group
+from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, scalar_type, vector_type
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.ir.nodes import Node
@@ -67,11 +67,12 @@ class Walk:
 
 
 class Expression:
-    """`operands` holds the group's leaves, each as the walk's layout needs it."""
+    """`operands` holds the fragment's operands, each as the walk's layout needs it."""
 
-    def __init__(self, walk: Walk, nodes: Sequence[Node], group: Group, operands: Sequence[Sharded]) -> None:
-        self._walk, self._leaves = walk, [f"x{number}" for number in range(len(operands))]
-        self.members = [nodes[index] for index in group.members]
+    def __init__(self, walk: Walk, fragment: Fragment, operands: Sequence[Sharded]) -> None:
+        self._walk = walk
+        self._leaves = [f"x{number}" for number in range(len(operands))]
+        self.members = fragment.members
         for name, value in zip(self._leaves, operands, strict=True):
             walk.array(name, value)
         rank = len(walk.layout.shape)
@@ -79,24 +80,24 @@ class Expression:
         for axis in self._axes:
             walk.count(axis)
 
-        names = {
-            index: f"({name} != 0)" if value.dtype == "bool" else name
-            for index, name, value in zip(group.leaves, self._leaves, operands, strict=True)
-        }
+        names = [  # by the fragment's numbers
+            f"({name} != 0)" if value.dtype == "bool" else name
+            for name, value in zip(self._leaves, operands, strict=True)
+        ]
         lines = [f"def element({', '.join([*self._leaves, *(f'axis{axis}' for axis in self._axes)])}):"]
-        for index, node in zip(group.members, self.members, strict=True):
-            names[index] = f"v{len(lines)}"
-            lines.append(f"    {names[index]} = {self._value(node, nodes, [names[each] for each in node.inputs])}")
-        walk.kernel.helpers.append("\n".join([*lines, f"    return {names[group.result]}"]))
+        for node in self.members:
+            names.append(f"v{len(lines)}")
+            lines.append(f"    {names[-1]} = {self._value(node, fragment, [names[number] for number in node.inputs])}")
+        walk.kernel.helpers.append("\n".join([*lines, f"    return {names[-1]}"]))
 
-    def _value(self, node: Node, nodes: Sequence[Node], arguments: list[str]) -> str:
+    def _value(self, node: Node, fragment: Fragment, arguments: list[str]) -> str:
         if node.primitive is CONSTANT:
             return literal(node.options.value, node.dtype)
         if node.primitive is IOTA:
             return f"axis{len(self._walk.layout.shape) + node.options.axis}" if _counts(node) else "int32(0)"
         if node.has(Trait.RANDOM):
             return f"{node.op}({vector_type(node.dtype, self._walk.lanes)})"
-        dtype = nodes[node.inputs[-1]].dtype
+        dtype = fragment.dtype(node.inputs[-1])
         assert node.primitive.formula is not None
         heading = f"def {node.op}_{dtype}({', '.join('abc'[: len(arguments)])}):"
         self._walk.kernel.helpers.append("\n    ".join([heading, *node.primitive.formula.body(dtype)]))

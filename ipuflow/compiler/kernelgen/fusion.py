@@ -16,7 +16,7 @@ _RANDOM_CYCLES = 8
 
 
 @dataclass
-class Group:
+class Fusion:
     """What one kernel computes before it stores or reduces the value of `result`."""
 
     result: int
@@ -35,27 +35,27 @@ def cycles(node: Node) -> int:
     return _RANDOM_CYCLES if node.has(Trait.RANDOM) else 0
 
 
-def fuse(computation: Computation) -> dict[int, Group]:
-    """The group of each node that ends a kernel. Other elementwise nodes are never stored."""
+def fuse(computation: Computation) -> dict[int, Fusion]:
+    """The fusion of each node that ends a kernel. Other elementwise nodes are never stored."""
     nodes, consumers = computation.nodes, computation.consumers
     is_cheap = _cheap_to_repeat(computation)
-    groups: dict[int, Group] = {}
+    fusions: dict[int, Fusion] = {}
     computed_in: dict[int, set[int]] = {}
 
-    def include(group: Group, index: int) -> None:
+    def include(fusion: Fusion, index: int) -> None:
         free = [each for each in nodes[index].inputs if nodes[each].primitive in _FREE]
-        group.members = sorted({*group.members, index, *free})
-        group.leaves = sorted({*group.leaves, *nodes[index].inputs} - {*group.members})
+        fusion.members = sorted({*fusion.members, index, *free})
+        fusion.leaves = sorted({*fusion.leaves, *nodes[index].inputs} - {*fusion.members})
 
-    def has_room(group: Group, index: int) -> bool:
+    def has_room(fusion: Fusion, index: int) -> bool:
         added = {each for each in nodes[index].inputs if nodes[each].primitive not in _FREE}
-        is_repeated = nodes[index].shape != nodes[group.result].shape and cycles(nodes[index]) > _CHEAP
-        fits = len({*group.leaves, *added}) - 1 <= _MAX_LEAVES and len(group.members) < _MAX_MEMBERS
+        is_repeated = nodes[index].shape != nodes[fusion.result].shape and cycles(nodes[index]) > _CHEAP
+        fits = len({*fusion.leaves, *added}) - 1 <= _MAX_LEAVES and len(fusion.members) < _MAX_MEMBERS
         return fits and not is_repeated
 
     for index, node in reversed(list(enumerate(nodes))):
         if node.has(Trait.REDUCTION):
-            groups[index], computed_in[index] = Group(node.inputs[0], [], [node.inputs[0]]), {index}
+            fusions[index], computed_in[index] = Fusion(node.inputs[0], [], [node.inputs[0]]), {index}
         elif is_elementwise(node):
             readers = consumers[index]
             hosts = {root for each in readers for root in computed_in.get(each, ())}
@@ -63,14 +63,14 @@ def fuse(computation: Computation) -> dict[int, Group]:
                 node.primitive not in _FREE
                 and all(each in computed_in and nodes[each].region == node.region for each in readers)
                 and (len(hosts) == 1 or is_cheap[index])
-                and all(has_room(groups[root], index) for root in hosts)
+                and all(has_room(fusions[root], index) for root in hosts)
             ):
                 computed_in[index] = hosts
             else:
-                groups[index], computed_in[index] = Group(index, [], []), {index}
+                fusions[index], computed_in[index] = Fusion(index, [], []), {index}
             for root in computed_in[index]:
-                include(groups[root], index)
-    return groups
+                include(fusions[root], index)
+    return fusions
 
 
 def _cheap_to_repeat(computation: Computation) -> list[bool]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import Ints, ints, round_up
-from ipuflow.compiler.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.plan.plan import MAX_ARGUMENTS, Sharded
 from ipuflow.target import chip
 from ipuflow.target.dtypes import SHORT_NAMES, stored
@@ -17,6 +17,7 @@ from ipuflow.target.layout import Layout
 
 # For moving eight bytes of anything. Loads and stores keep every bit.
 WORDS = "f32v2"
+WORDS_BYTES = 8
 
 
 def scalar_type(dtype: str) -> str:

@@ -1,1 +1,1 @@
-"""Lowering: the rule that turns each kind of node into steps of a plan."""
+"""Lowering decisions to a plan. A rule emits one group's steps, from its work and its operands alone."""

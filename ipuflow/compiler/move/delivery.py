@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, bounds, ints
-from ipuflow.compiler.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.exchange import Shipment, exchange
 from ipuflow.compiler.move.local_copies import BYTE_PRICE, copy_runs, copying_cost, fill_runs, fill_span
 from ipuflow.compiler.move.runs import NO_SOURCE, Runs

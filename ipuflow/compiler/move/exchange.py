@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.compiler.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.plan.plan import Exchange, Move, Sharded, in_phases
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.plan.plan import Move, Sharded, in_phases
 from ipuflow.exchange.estimate import BASE_CYCLES, PHASE_CYCLES, phase_events
 from ipuflow.exchange.transfers import Transfers
 
@@ -32,12 +32,14 @@ def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
         copies = [shipment.source for shipment in shipments if shipment.source.advance]
         copying = sum(CALL_CYCLES + source.shard_bytes // _COPIED_BYTES_A_CYCLE for source in copies)
         if copying + _cycles(moves) < sum(BASE_CYCLES + _cycles(phase) for phase in phases):
-            moves = [_move(shipment._replace(source=builder.settled(shipment.source))) for shipment in shipments]
+            fixed = [shipment._replace(source=builder.at_fixed_address(shipment.source)) for shipment in shipments]
+            moves = list(map(_move, fixed))
             phases = [moves]
     for move in moves:
         if (move.transfers.receiver == move.transfers.source[move.transfers.owner]).any():
             builder.apart.append((move.source, move.target))  # a tile may only send to itself in another element
-    builder.steps.extend(Exchange(builder.node, tuple(phase), builder.cause) for phase in phases)
+    for phase in phases:
+        builder.phase(phase)
 
 
 def _move(shipment: Shipment) -> Move:

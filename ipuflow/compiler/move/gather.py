@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.compiler.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.delivery import Delivery, deliver, plan_delivery
 from ipuflow.compiler.move.picking import Picking, elements_per_load, lines_needed, pick, picking_cycles, plan_picking
 from ipuflow.compiler.move.runs import FIRST_ADDRESS, find_runs, is_aligned

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, round_up
-from ipuflow.compiler.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter
 from ipuflow.compiler.move.runs import Runs, table_rows
 from ipuflow.compiler.plan.plan import UNIT, WORD, Sharded

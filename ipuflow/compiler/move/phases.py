@@ -9,83 +9,74 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.plan.plan import Compute, Exchange, If, Repeat, Step, While, in_phases
-from ipuflow.ir.nodes import Node
-from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.tiles import MAP
 
 
-def share_phases(steps: Sequence[Step], builder: Builder, nodes: Sequence[Node]) -> tuple[Step, ...]:
+def share_phases(steps: Sequence[Step], builder: Builder, tile_level: Collection[int]) -> tuple[Step, ...]:
     """No step passes a loop, a branch, a host copy, or a node whose kernels do not say what they write."""
-    pinned = [node for node in nodes if node.has(Trait.PINNED)]
-    views = [nodes[each] for node in pinned for each in node.inputs if nodes[each].has(Trait.VIEW)]
-    tile_level = {node.operation for node in (*pinned, *views)}
+    if not tile_level or not builder.is_roomy:
+        return tuple(steps)
     # A copy can only be dropped later if it is the last to read its source, so it counts as writing that too.
-    copied = {id(each.step): each.sources for each in builder.reuses if each.is_copy}
+    copied = {id(reuse.step): reuse.sources for reuse in builder.reuses if reuse.is_copy}
 
-    def inside(step: Step) -> Step:
+    def written(step: Compute | Exchange) -> set[int]:
+        if isinstance(step, Exchange):
+            return {move.target for move in step.moves}
+        flags = zip(step.buffers, builder.writes[step.kernel], strict=True)
+        return {*(buffer for buffer, is_written in flags if is_written), *copied.get(id(step), ())}
+
+    def may_move(step: Step) -> bool:
+        return isinstance(step, Exchange) or (isinstance(step, Compute) and step.kernel in builder.writes)
+
+    def with_blocks_reordered(step: Step) -> Step:
         match step:
             case Repeat():
-                return replace(step, body=block(step.body))
+                return replace(step, body=reordered(step.body))
             case While():
-                return replace(step, condition=block(step.condition), body=block(step.body))
+                return replace(step, condition=reordered(step.condition), body=reordered(step.body))
             case If():
-                return replace(step, then=block(step.then), otherwise=block(step.otherwise))
+                return replace(step, then=reordered(step.then), otherwise=reordered(step.otherwise))
         return step
 
-    def block(steps: Sequence[Step]) -> tuple[Step, ...]:
-        pairs = [(inside(step), _writes(step, builder, nodes[step.node])) for step in steps]
-        fixed = {step.node for step, written in pairs if written is None}
+    def reordered(block: Sequence[Step]) -> tuple[Step, ...]:
+        fixed_nodes = {step.node for step in block if not may_move(step)}
         result: list[Step] = []
-        for is_fixed, group in groupby(pairs, lambda pair: pair[0].node in fixed):
-            run = [(step, {*(written or ()), *copied.get(id(step), ())}) for step, written in group]
-            is_free = not is_fixed and any(nodes[step.node].operation in tile_level for step, _ in run)
-            result += _in_phases(run) if is_free else [step for step, _ in run]
+        for is_fixed, neighbours in groupby(block, lambda step: step.node in fixed_nodes):
+            run = list(neighbours)
+            if is_fixed or not any(step.node in tile_level for step in run):
+                result += map(with_blocks_reordered, run)
+            else:
+                result += _earliest_first(
+                    [(step, written(step)) for step in run if isinstance(step, Compute | Exchange)]
+                )
         return tuple(result)
 
-    return block(steps) if tile_level and builder.roomy else tuple(steps)
+    return reordered(steps)
 
 
-def _writes(step: Step, builder: Builder, node: Node) -> set[int] | None:
-    if isinstance(step, Exchange):
-        return {move.target for move in step.moves}
-    if not isinstance(step, Compute):
-        return None
-    if step.kernel in ("copy", "copy_nest", "fill"):
-        return {step.buffers[0]}
-    if step.kernel in builder.kernels:
-        flags = [each.is_written for each in builder.kernels[step.kernel].parameters if each.is_array]
-    elif node.primitive is MAP:
-        flags = [each.is_written for each in node.options.arguments if each.access]
-    else:
-        return None
-    return {buffer for buffer, is_written in zip(step.buffers, flags, strict=True) if is_written}
-
-
-def _in_phases(steps: Sequence[tuple[Step, Collection[int]]]) -> list[Step]:
-    """Level n has the kernels that need n phases before them, and then the next phase."""
+def _earliest_first(steps: Sequence[tuple[Compute | Exchange, Collection[int]]]) -> list[Step]:
+    """Each step comes with the buffers that it writes. Level n has the kernels that need n phases, then the next."""
     computes: defaultdict[int, list[Step]] = defaultdict(list)
     exchanges: defaultdict[int, list[Exchange]] = defaultdict(list)
     readable: defaultdict[int, int] = defaultdict(int)  # by buffer, from which level on
     writable: defaultdict[int, int] = defaultdict(int)
     for step, written in steps:
-        assert isinstance(step, Compute | Exchange)
-        level = max((writable if each in written else readable)[each] for each in step.buffers)
+        level = max(writable[buffer] if buffer in written else readable[buffer] for buffer in step.buffers)
         if isinstance(step, Exchange):
             exchanges[level].append(step)
             level += 1
         else:
             computes[level].append(step)
-        for each in step.buffers:
-            writable[each] = max(writable[each], level)
+        for buffer in step.buffers:
+            writable[buffer] = max(writable[buffer], level)
         readable |= dict.fromkeys(written, level)
 
     result: list[Step] = []
     for level in range(len(exchanges) + 1):
         result += computes[level]
         if parts := exchanges.get(level):
-            cause = "; ".join(dict.fromkeys(each.cause for each in parts if each.cause))
+            cause = "; ".join(dict.fromkeys(part.cause for part in parts if part.cause))
             phases = in_phases([part.moves for part in parts])
             result += [replace(parts[0], moves=tuple(moves), cause=cause) for moves in phases]
     return result

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, ints
-from ipuflow.compiler.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter, scalar_type, vector_type
 from ipuflow.compiler.move.local_copies import BYTE_PRICE
 from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, is_aligned, table_rows
@@ -61,7 +61,7 @@ class Picking(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return CALL_CYCLES + picking_cycles(self.lines, self.per_load) + BYTE_PRICE * WORD * self.table.shape[1]
+        return CALL_CYCLES + picking_cycles(self.lines, self.per_load) + BYTE_PRICE * WORD * len(self.table[0])
 
 
 def plan_picking(addresses: AnyArray, per_load: int) -> Picking:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, expand, ints
-from ipuflow.compiler.builder import Builder, Loop
+from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
 from ipuflow.compiler.move.exchange import Shipment, exchange
-from ipuflow.compiler.plan.plan import UNIT, Sharded
+from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import chip
@@ -81,7 +82,7 @@ def stack(builder: Builder, value: Sharded, entries: Sequence[Layout]) -> Sharde
 def _should_send_to_itself(builder: Builder, target: Sharded, pieces: _Pieces) -> bool:
     only_senders = np.array_equal(pieces.is_local, pieces.receivers == pieces.sender[:, None])
     is_large_multicast = target.layout.copies > 1 and target.shard_bytes >= _SMALLEST_SELF_SENDING_SHARD
-    return builder.roomy and is_large_multicast and only_senders and bool(pieces.is_local.any())
+    return builder.is_roomy and is_large_multicast and only_senders and bool(pieces.is_local.any())
 
 
 def _overlaps(source: Cuts, target: Cuts) -> Ints:
@@ -115,16 +116,15 @@ def _intersect(source: Layout, target: Layout) -> _Pieces:
 
 def _copy_locally(builder: Builder, source: Sharded, target: Sharded, pieces: _Pieces) -> None:
     own, _ = np.nonzero(pieces.is_local)
-    units = source.line_bytes // UNIT
     loops = [
-        Loop(pieces.extents[axis, own], units * target.layout.strides[axis], units * source.layout.strides[axis])
+        Loop(pieces.extents[axis, own], target.layout.strides[axis], source.layout.strides[axis])
         for axis in source.layout.order
     ]
-    builder.copy_nest(
+    builder.copy_lines(
         pieces.receivers[pieces.is_local],
         (target, pieces.target_offset[own] * source.line_bytes),
         (source, pieces.source_offset[own] * source.line_bytes),
-        [*loops, Loop(units, 1, 1)],
+        loops,
     )
 
 

@@ -16,7 +16,7 @@ from ipuflow.base.arrays import Bytes, Ints
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.ir.types import Shape
 from ipuflow.kernels.source import KernelSource
-from ipuflow.target.dtypes import stored_size
+from ipuflow.target.dtypes import DTYPES
 from ipuflow.target.layout import LINE, Layout
 
 UNIT = 32  # bytes. Kernels count in these, and every buffer is aligned to one
@@ -26,14 +26,22 @@ MAX_LOOP_DEPTH = 16
 
 # Pairs of a loop's depth and what each of its passes adds. Depth 0 is the outermost `Repeat` or `While` around a step.
 Advance: TypeAlias = tuple[tuple[int, int], ...]
+HostCopyKind: TypeAlias = Literal["receive", "send", "read", "write", "print", "assert"]
 
 
 def element_bits(dtype: str) -> int:
-    return 8 * stored_size(dtype)
+    return DTYPES[dtype].bits
 
 
 def line_bytes(dtype: str) -> int:
-    return LINE * stored_size(dtype)
+    return DTYPES[dtype].bytes_for(LINE)
+
+
+def in_units(size: int) -> int:
+    """Bytes, as the count that the kernels which copy and fill take."""
+    if size % UNIT:
+        raise ValueError(f"{size} bytes are not whole units of {UNIT}, which is all that device/move.S can move")
+    return size // UNIT
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,7 @@ class HostTensor:
     name: str
     shape: Shape
     value: Sharded
+    rows: int = 1  # if more, `value` is the first entry along the first axis, and the others' shards follow its own
 
 
 @dataclass(frozen=True)
@@ -172,7 +181,7 @@ class HostCopy:
     """
 
     node: int
-    kind: Literal["receive", "send", "read", "write", "print", "assert"]
+    kind: HostCopyKind
     tensor: HostTensor
     index: Index = Index()
 

@@ -9,8 +9,9 @@ _GENEROUS_SHARE = 0.9
 class Strategy:
     """How freely a plan may spend memory to save cycles."""
 
-    replicated: tuple[str, ...]  # which of "parameter" and "input" the host may copy to several tiles
     working_share: float  # of the memory that stored tensors leave free, what one product may use
+    replicates_parameters: bool = False  # whether the host may copy them to several tiles
+    replicates_inputs: bool = False
 
     @property
     def is_roomy(self) -> bool:
@@ -19,5 +20,5 @@ class Strategy:
 
 
 def strategies(replicate_inputs: bool) -> list[Strategy]:
-    generous = Strategy(("parameter", "input") if replicate_inputs else ("parameter",), _GENEROUS_SHARE)
-    return [generous, *(Strategy((), share) for share in (_GENEROUS_SHARE, 0.65, 0.4, 0.2, 0.0))]
+    generous = Strategy(_GENEROUS_SHARE, replicates_parameters=True, replicates_inputs=replicate_inputs)
+    return [generous, *(Strategy(share) for share in (_GENEROUS_SHARE, 0.65, 0.4, 0.2, 0.0))]

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ipuflow.base.arrays import Ints
+from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.products.planner.operands import Unplaced
-from ipuflow.compiler.values import Values
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import ITERATED
@@ -28,45 +28,45 @@ _LEEWAY = 48 * 1024  # bytes
 class MemoryBudget:
     """Each stored tensor may take the same multiple of its even share, so that all fit whatever the others do."""
 
-    def __init__(self, values: Values, pool: range) -> None:
-        self.values = values
+    def __init__(self, decider: Decider, pool: range) -> None:
+        self.decider = decider
         self.pool = pool  # the tiles that the product may use
-        tiles = values.builder.tiles
+        tiles = decider.tiles
 
-        code = _LEAST_CODE + _CODE_PER_NODE * sum(bool(node.inputs) for node in values.nodes)
+        code = _LEAST_CODE + _CODE_PER_NODE * sum(bool(node.inputs) for node in decider.nodes)
         self.usable = len(runtime.DATA) - min(code, memory.INTERLEAVED - runtime.DATA.start)
-        largest = max(math.prod(node.shape) for node in values.nodes if node.has(Trait.PRODUCT))
+        largest = max(math.prod(node.shape) for node in decider.nodes if node.has(Trait.PRODUCT))
         work = min(_AMPLE_WORK, _WORK_PER_RESULT_ELEMENT * largest / tiles)
-        even_share = values.host_bytes / tiles
+        even_share = decider.host_bytes / tiles
         spare = max(0.0, self.usable - even_share - work)
         # The bytes on a tile for all stored tensors.
-        self.allowance = even_share + _STORED_SHARE * values.strategy.working_share * spare
+        self.allowance = even_share + _STORED_SHARE * decider.strategy.working_share * spare
 
     def for_product(self, operands: Sequence[int]) -> int:
         """The bytes on a tile for a product's operands, wherever they lie, and for its work."""
-        values = self.values
-        origins = [values.nodes[index] for index in set(map(values.origin, operands))]
-        others = max(0, values.host_bytes - sum(node.nbytes for node in origins if node.has(Trait.FROM_HOST)))
-        taken = min(others, self.allowance * others / max(1, values.host_bytes))
-        return int(values.strategy.working_share * (self.usable - taken))
+        decider = self.decider
+        origins = [decider.nodes[index] for index in set(map(decider.origin, operands))]
+        others = max(0, decider.host_bytes - sum(node.nbytes for node in origins if node.has(Trait.FROM_HOST)))
+        taken = min(others, self.allowance * others / max(1, decider.host_bytes))
+        return int(decider.strategy.working_share * (self.usable - taken))
 
     def for_operand(self, index: int) -> Unplaced:
         """What a tensor from the host may take."""
-        values = self.values
-        node = values.nodes[values.origin(index)]
-        scarcity = max(1.0, values.host_bytes / node.nbytes)
+        decider = self.decider
+        node = decider.nodes[decider.origin(index)]
+        scarcity = max(1.0, decider.host_bytes / node.nbytes)
         return Unplaced(
-            share=max(_LEAST_SHARE, int(self.allowance / scarcity * values.builder.tiles / len(self.pool))),
+            share=max(_LEAST_SHARE, int(self.allowance / scarcity * decider.tiles / len(self.pool))),
             scarcity=scarcity,
-            leeway=_LEEWAY if values.strategy.is_roomy else 0,
-            may_replicate=values.may_replicate(index),
+            leeway=_LEEWAY if decider.strategy.is_roomy else 0,
+            may_replicate=decider.may_replicate(index),
             is_temporary=node.has(Trait.FROM_HOST) and not node.has(Trait.RESIDENT),
             headroom=self._headroom(node),
         )
 
     def _headroom(self, node: Node) -> tuple[int, ...]:
         """The layers of a loop are few, large tensors, which need not all lie on the same tiles."""
-        if node.primitive is not ITERATED or not self.values.strategy.is_roomy:
+        if node.primitive is not ITERATED or not self.decider.strategy.is_roomy:
             return ()
         fullest = self._stored()  # of each run of 1 tile, then of 2, and so on
         headroom = []
@@ -80,9 +80,4 @@ class MemoryBudget:
         return self.pool.start + 2 * int(sliding_window_view(self._stored(), count)[::2].max(axis=1).argmin())
 
     def _stored(self) -> Ints:
-        stored = np.zeros(self.values.builder.tiles, dtype=np.int64)
-        nodes, placed = self.values.nodes, self.values.placed
-        kept = {value.buffer: value.layout for index, value in placed.items() if nodes[index].has(Trait.RESIDENT)}
-        for buffer, layout in kept.items():
-            stored[layout.tiles.ravel()] += self.values.builder.buffers[buffer].size
-        return stored[self.pool.start : self.pool.stop]
+        return self.decider.resident_bytes()[self.pool.start : self.pool.stop]

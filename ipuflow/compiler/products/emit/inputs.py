@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.redistribute import redistribute, stack
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.emit.turns import Turn, cuts_of_turns

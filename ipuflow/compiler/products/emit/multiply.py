@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ipuflow.base.arrays import expand, ints
-from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS, Kernel

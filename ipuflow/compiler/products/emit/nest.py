@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ipuflow.compiler.builder import Builder, Loop
-from ipuflow.compiler.plan.plan import UNIT, Sharded
+from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.nests import Loop
+from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
 from ipuflow.compiler.products.emit.softmax import merge, weigh
@@ -70,10 +71,10 @@ def _finish(builder: Builder, turn: Turn, sums: Sharded, result: Sharded) -> Non
 
 
 def _copy_rows(builder: Builder, target: Sharded, source: Sharded) -> None:
-    layout, units = source.layout, source.line_bytes // UNIT
+    layout = source.layout
     cells, tiles = layout.holders
     loops = [
-        Loop(layout.cuts[axis].sizes[cells[axis]], units * target.layout.strides[axis], units * layout.strides[axis])
+        Loop(layout.cuts[axis].sizes[cells[axis]], target.layout.strides[axis], layout.strides[axis])
         for axis in layout.order
     ]
-    builder.copy_nest(tiles.ravel(), (target, 0), (source, 0), [*loops, Loop(units, 1, 1)])
+    builder.copy_lines(tiles.ravel(), (target, 0), (source, 0), loops)

@@ -1,7 +1,7 @@
 """Calling attention's own kernels: the one that turns scores into weights, and the one that merges the sums."""
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.plan.plan import Advance, Sharded
 from ipuflow.compiler.products.emit.attention_kernels import merging_source, weighing_source
 from ipuflow.compiler.products.emit.turns import Turn

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ipuflow.base.arrays import Ints
-from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.planner import costs

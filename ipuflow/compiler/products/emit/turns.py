@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import ceil_div
-from ipuflow.compiler.builder import Builder
+from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.plan.plan import Advance, Sharded
 from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
 from ipuflow.compiler.products.planner.tiling import Tiling

@@ -1,0 +1,1 @@
+"""Deciding a graph's groups, layouts and product schedules. Nothing here emits a step."""

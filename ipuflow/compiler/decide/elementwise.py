@@ -1,0 +1,79 @@
+"""Layouts for elementwise nodes. A fusion of them is one kernel, which runs where its operands already lie."""
+
+from collections.abc import Collection
+
+from ipuflow.compiler.decide.work import Elementwise
+from ipuflow.compiler.kernelgen.fragments import cut_out
+from ipuflow.compiler.kernelgen.fusion import Fusion
+from ipuflow.compiler.layouts.decider import Decider
+from ipuflow.compiler.layouts.decisions import PlacedTensor
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
+from ipuflow.ir.primitive import Trait
+from ipuflow.target.layout import Layout, at_rank
+
+_EXCHANGE_LINES = 64  # that a kernel gets through in about the time of a phase
+
+
+def decide_elementwise(decider: Decider, index: int) -> PlacedTensor | None:
+    """With nothing to say where it should run, it is deferred."""
+    fusion = decider.fusions.get(index)
+    if fusion is None:  # it is computed inside other nodes' kernels
+        return None
+    if operand_layout(decider, fusion) or any(map(decider.needs_work, fusion.leaves)):
+        return _compute(decider, index, layout_for(decider, fusion))
+    if layout := _needing_no_copies(decider, fusion):
+        return _compute(decider, index, layout)
+    return None
+
+
+def place_elementwise(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
+    return _compute(decider, index, layout)
+
+
+def operand_layout(decider: Decider, fusion: Fusion) -> Layout | None:
+    """The layout of the oldest operand of the full shape, unless another is spread far better."""
+    nodes = decider.nodes
+    shape = at_rank(nodes[fusion.result].shape)
+    full = (leaf for leaf in fusion.leaves if at_rank(nodes[leaf].shape, len(shape)) == shape)
+    is_random = any(nodes[member].has(Trait.RANDOM) for member in fusion.members)
+
+    def usable(layout: Layout) -> Layout:
+        """Copies of a small tensor are worth keeping in step, since that saves sending the result to them."""
+        keeps_copies = layout.copies == 1 or (layout.lines <= SMALLEST_SHARD and not is_random)
+        return layout if keeps_copies else subdivide(layout)
+
+    layouts = [usable(layout.with_rank(len(shape))) for layout in map(decider.layout_of, full) if layout]
+    least = min((layout.lines for layout in layouts), default=0)
+    return next((layout for layout in layouts if layout.lines <= 2 * least + SMALLEST_SHARD), None)
+
+
+def _needing_no_copies(decider: Decider, fusion: Fusion) -> Layout | None:
+    """An input is sent only once. If it is broadcast, leaving those axes whole may cost less than an exchange."""
+    shape = at_rank(decider.nodes[fusion.result].shape)
+    sent_once = (leaf for leaf in fusion.leaves if not decider.found(leaf) and not decider.may_replicate(leaf))
+    shapes = [at_rank(decider.nodes[leaf].shape, len(shape)) for leaf in sent_once]
+    whole = {axis for sizes in shapes for axis, size in enumerate(sizes) if size < shape[axis]}
+    if not whole:
+        return None
+    layout = spread(shape, decider.tiles, whole=whole)
+    return layout if layout.lines <= spread(shape, decider.tiles).lines + _EXCHANGE_LINES else None
+
+
+def layout_for(decider: Decider, fusion: Fusion, whole: Collection[int] = ()) -> Layout:
+    """That of an operand, or else an even spread that does not cut the axes in `whole`."""
+    shape = decider.nodes[fusion.result].shape
+    minors = (decider.minor_of(leaf) for leaf in fusion.leaves if decider.nodes[leaf].shape == shape)
+    minor = next(filter(None, minors), None)
+    return operand_layout(decider, fusion) or spread(shape, decider.tiles, minor=minor, whole=whole)
+
+
+def fetch_leaves(decider: Decider, index: int, layout: Layout) -> list[PlacedTensor]:
+    """The operands of a node's fusion, each as the shards of `layout` need it."""
+    leaves = decider.fusions[index].leaves
+    return decider.fetch(index, [(leaf, layout.broadcast_source(decider.nodes[leaf].shape)) for leaf in leaves])
+
+
+def _compute(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
+    fusion = decider.fusions[index]
+    work = Elementwise(cut_out(decider.nodes, fusion.leaves, fusion.members), layout)
+    return decider.compute(index, work, fetch_leaves(decider, index, layout), layout)

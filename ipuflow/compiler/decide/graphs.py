@@ -1,0 +1,197 @@
+"""From a graph to its decisions: the walk over its regions, and the rule for each kind of node."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from ipuflow.compiler.decide import (
+    clocks,
+    elementwise,
+    host,
+    indexed,
+    reductions,
+    sequences,
+    tile_level,
+    variables,
+    views,
+)
+from ipuflow.compiler.decide.capacity import require_room
+from ipuflow.compiler.layouts.decider import Decider
+from ipuflow.compiler.layouts.decisions import (
+    Decisions,
+    EntryRegion,
+    HostValue,
+    IfRegion,
+    PlacedTensor,
+    RepeatRegion,
+    WhileRegion,
+)
+from ipuflow.compiler.memory.misfit import Misfit, RejectedError
+from ipuflow.compiler.plan.strategy import Strategy
+from ipuflow.compiler.products.decide import decide_attention, decide_matmul
+from ipuflow.ir.nodes import ROOT, Computation, Node
+from ipuflow.ir.primitive import Primitive, Trait
+from ipuflow.ir.primitives import control, indexing, products, tiles
+from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
+from ipuflow.ir.primitives.reductions import CUMSUM
+from ipuflow.target.layout import Layout, at_rank
+
+# A node's rule is called in its turn. It gives the node's value, or None if it has none or is deferred.
+Rule: TypeAlias = Callable[[Decider, int], PlacedTensor | None]
+# A deferred node's is called when a consumer first asks for its value, with the layout that the consumer wants.
+DeferredRule: TypeAlias = Callable[[Decider, int, Layout], PlacedTensor]
+
+_AnyRule = TypeVar("_AnyRule")
+
+
+def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Decisions | Misfit:
+    """One candidate. Whether it fits is only certain once it has been lowered, placed and linked."""
+    try:
+        decider = Decider(computation, tile_count, strategy, _place_deferred)
+        require_room(decider)
+        entries = tuple(_decide_entry(decider, name, region) for name, region in computation.entries.items())
+        parameters = _sent_values(decider, ROOT, PARAMETER)
+    except RejectedError as rejection:
+        return rejection.misfit
+    return Decisions(
+        tile_count,
+        strategy.is_roomy,
+        tuple(decider.declarations.values()),
+        parameters,
+        entries,
+        host.host_buffers(computation.nodes),
+        tile_level.tile_level_nodes(computation.nodes),
+    )
+
+
+def _decide_entry(decider: Decider, name: str, region: int) -> EntryRegion:
+    nodes = decider.nodes
+    children = decider.computation.children[region]
+    with decider.region(region) as items:
+        values = _decide_nodes(decider, children)
+        inputs = _sent_values(decider, region, INPUT)
+    outputs = [nodes[index] for index in children if nodes[index].primitive is OUTPUT]
+    fetched = tuple(HostValue(node.name, node.shape, value) for node, value in zip(outputs, values, strict=True))
+    return EntryRegion(name, inputs, host.with_destinations(decider, items), fetched)
+
+
+def _sent_values(decider: Decider, region: int, primitive: Primitive) -> tuple[HostValue, ...]:
+    """The inputs or the parameters. The host also sends those that nothing reads."""
+    values = []
+    for index in decider.computation.children[region]:
+        node = decider.nodes[index]
+        if node.primitive is primitive:
+            if index not in decider.sent:
+                decider.place_anywhere(index)
+            values.append(HostValue(node.name, node.shape, *decider.sent[index]))
+    return tuple(values)
+
+
+def _decide_nodes(decider: Decider, indices: Sequence[int]) -> list[PlacedTensor]:
+    """Some nodes of one region, and then the assignments among them. It gives the values of the outputs among them."""
+    assignments = []
+    outputs = []
+    for index in indices:
+        node = decider.nodes[index]
+        if node.primitive is OUTPUT:
+            outputs.append((index, host.place_for_host(decider, node.inputs[0])))
+        elif node.has(Trait.ASSIGNMENT) and node.primitive not in _RULES:
+            assignments.append(index)
+        elif value := _rule_for(node, _RULES)(decider, index):
+            decider.placed[index] = value
+    return variables.assign_all(decider, assignments, outputs)
+
+
+def _decide_repeat(decider: Decider, index: int) -> None:
+    with decider.region(index) as items:
+        _decide_nodes(decider, decider.computation.children[index])
+    decider.add(RepeatRegion(index, decider.nodes[index].options.count, host.with_destinations(decider, items)))
+
+
+def _decide_while(decider: Decider, index: int) -> None:
+    children = decider.computation.children[index]
+    test = next(place for place, child in enumerate(children) if decider.nodes[child].primitive is control.TEST)
+    assignments = [child for child in children[:test] if decider.nodes[child].has(Trait.ASSIGNMENT)]
+    with decider.region(index) as items:
+        _decide_nodes(decider, [child for child in children[:test] if child not in assignments])
+        predicate = _fetch_predicate(decider, children[test])
+        tested = len(items)
+        _decide_nodes(decider, [*assignments, *children[test + 1 :]])
+    body = host.with_destinations(decider, items)
+    decider.add(WhileRegion(index, body[:tested], predicate, body[tested:]))
+
+
+def _decide_if(decider: Decider, index: int) -> None:
+    predicate = _fetch_predicate(decider, index)
+    with decider.region(index) as items:
+        _decide_nodes(decider, decider.computation.children[index])
+    decider.add(IfRegion(index, predicate, decider.nodes[index].options.when, host.with_destinations(decider, items)))
+
+
+def _fetch_predicate(decider: Decider, reader: int) -> PlacedTensor:
+    """To every tile, since they must all go the same way."""
+    (index,) = decider.nodes[reader].inputs
+    shape = at_rank(decider.nodes[index].shape)
+    everywhere = Layout.over(np.arange(decider.tiles), shape, -1, [None] * len(shape))
+    return decider.fetch(reader, [(index, everywhere)])[0]
+
+
+def _defer(decider: Decider, index: int) -> None:
+    """The rule of a node that gets its place from another node's rule, or from its first consumer."""
+
+
+def _place_deferred(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
+    return _rule_for(decider.nodes[index], _DEFERRED_RULES)(decider, index, layout)
+
+
+def _rule_for(node: Node, rules: Mapping[Primitive | Trait, _AnyRule]) -> _AnyRule:
+    """That of its primitive, or else that of one of its traits."""
+    if node.primitive in rules:
+        return rules[node.primitive]
+    for key, rule in rules.items():
+        if isinstance(key, Trait) and node.has(key):
+            return rule
+    raise NotImplementedError(f"compiler/decide/graphs.py has no rule for {node.op}")
+
+
+_RULES: dict[Primitive | Trait, Rule] = {
+    Trait.ELEMENTWISE | Trait.GENERATED: elementwise.decide_elementwise,
+    Trait.REDUCTION: reductions.decide_reduction,
+    Trait.VIEW | Trait.FROM_HOST: _defer,
+    CUMSUM: reductions.decide_cumsum,
+    products.MATMUL: decide_matmul,
+    products.ATTENTION: decide_attention,
+    indexing.TAKE: indexed.decide_take,
+    indexing.DYNAMIC_SLICE: indexed.decide_take,
+    indexing.SCATTER_ADD: indexed.decide_scatter,
+    indexing.DYNAMIC_UPDATE: indexed.decide_scatter,
+    indexing.TALLY: indexed.decide_tally,
+    control.REPEAT: _decide_repeat,
+    control.WHILE: _decide_while,
+    control.IF: _decide_if,
+    control.VARIABLE: variables.decide_variable,
+    control.READ: _defer,
+    control.RESULT: _defer,
+    control.ITERATED: sequences.decide_iterated,
+    control.ROW: sequences.decide_row,
+    control.ASSIGN_ROW: sequences.decide_assign_row,
+    control.START_CLOCK: clocks.decide_start_clock,
+    control.STOP_CLOCK: clocks.decide_stop_clock,
+    tiles.PLACE: tile_level.decide_place,
+    tiles.PREFER: tile_level.decide_prefer,
+    tiles.MAP: tile_level.decide_map,
+    **dict.fromkeys(host.INWARD, host.decide_inward),
+    **dict.fromkeys(host.OUTWARD, host.decide_outward),
+}
+
+_DEFERRED_RULES: dict[Primitive | Trait, DeferredRule] = {
+    Trait.ELEMENTWISE | Trait.GENERATED: elementwise.place_elementwise,
+    Trait.VIEW: views.place_view,
+    tiles.JOINED: tile_level.place_joined,
+    control.STATE: variables.place_state,
+    control.VARIABLE: variables.place_variable,
+    control.ITERATED: sequences.place_iterated,
+    control.ROW: sequences.place_row,
+    **dict.fromkeys(host.INWARD, host.place_inward),
+}

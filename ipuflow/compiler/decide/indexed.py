@@ -1,0 +1,173 @@
+"""Layouts for reads and writes at positions that are known only when the program runs.
+
+An exchange cannot depend on data. So the positions go to every tile that may be concerned, and each tile does
+what falls within its own shard.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ipuflow.base.arrays import Ints, ceil_div, round_up
+from ipuflow.compiler.decide.reductions import finish_reduction
+from ipuflow.compiler.decide.work import Duplicate, Scatter, Take, Zeros
+from ipuflow.compiler.layouts.decider import Decider
+from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE
+from ipuflow.ir.primitives.products import MATMUL
+from ipuflow.ir.primitives.reductions import SUM
+from ipuflow.ir.primitives.views import TRANSPOSE
+from ipuflow.ir.types import Shape
+from ipuflow.target.layout import LINE, Cuts, Layout, at_rank, axis_at_rank, in_lines
+
+_USEFUL_LINES = 2 * SMALLEST_SHARD  # a tile that reads or writes fewer spends most of its time on the call
+_LARGE_SHARD = 1024  # lines
+_LEVEL_COST = 100  # of summing the parts' results, in lines moved
+
+
+def decide_take(decider: Decider, index: int) -> PlacedTensor:
+    """Also dynamic_slice."""
+    node = decider.nodes[index]
+    table, positions = node.inputs
+    axis = _axis(node)
+    shape = at_rank(node.shape)
+    count = shape[axis]
+    layout = _shared_out(_table_layout(decider, table, axis, count), axis, count, decider.tiles)
+    strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
+    wanted = [(table, layout), (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips))]
+    work = Take(axis, node.primitive is DYNAMIC_SLICE, strips, _entries_layout(layout, axis, shape, strips))
+    return _sum_of_copies(decider, index, decider.compute(index, work, decider.fetch(index, wanted), work.result))
+
+
+def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
+    """scatter_add and dynamic_update. Many updates are taken in turns, since each tile must see them all."""
+    node = decider.nodes[index]
+    is_window = node.primitive is DYNAMIC_UPDATE
+    if is_window:
+        target, updates, positions = node.inputs
+    else:
+        target, positions, updates = node.inputs
+    axis = _axis(node)
+    shape = at_rank(decider.nodes[updates].shape)
+    count = shape[axis]
+    layout = _table_layout(decider, target, axis, count)
+    result = decider.compute(index, Duplicate("result"), decider.fetch(index, [(target, layout)]), layout)
+
+    turn = round_up(ceil_div(_LARGE_SHARD * _entries_in_a_line(layout, axis), layout.lines // layout.block[axis]), LINE)
+    for first in range(0, count, turn):
+        stop = min(count, first + turn)
+        strips = Cuts.one(first // LINE, ceil_div(stop, LINE))
+        wanted = [
+            (updates, _entries_layout(layout, axis, shape, strips)),
+            (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips)),
+        ]
+        if count <= turn:
+            operands = decider.fetch(index, wanted)
+        else:  # these are only parts of the tensors, which no other reader may take for copies of them
+            operands = decider.rearrange(index, [(decider.place_anywhere(source), part) for source, part in wanted])
+        decider.add(Group(Scatter(axis, is_window, count, Cuts.one(first, stop)), (result, *operands), (), index))
+    return result
+
+
+def decide_tally(decider: Decider, index: int) -> PlacedTensor:
+    """Many updates, added to zeros. Each copy of the result takes some of them, and the copies are summed."""
+    node = decider.nodes[index]
+    positions, updates = node.inputs
+    axis = _axis(node)
+    shape = at_rank(decider.nodes[updates].shape)
+    count = shape[axis]
+    layout = _shared_out(_suited_layout(at_rank(node.shape), -1, axis, 1, decider.tiles), axis, count, decider.tiles)
+    strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
+    wanted = [
+        (updates, _entries_layout(layout, axis, shape, strips)),
+        (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips)),
+    ]
+    operands = decider.fetch(index, wanted)
+    partial = decider.compute(index, Zeros(layout, node.dtype), [], layout)
+    decider.add(Group(Scatter(axis, False, count, strips.in_elements(count)), (partial, *operands), (), index))
+    return _sum_of_copies(decider, index, partial)
+
+
+def _axis(node: Node) -> int:
+    return axis_at_rank(node.shape, node.options.axis)
+
+
+def _entries_in_a_line(layout: Layout, axis: int) -> int:
+    return LINE if axis == layout.order[0] else 1
+
+
+def _table_layout(decider: Decider, index: int, axis: int, count: int) -> Layout:
+    """Where a tensor lies, or else a layout for touching `count` entries along an axis."""
+    if layout := decider.layout_of(index):
+        return (subdivide(layout) if layout.copies > 1 else layout).without_empty_boxes()
+    shape = at_rank(decider.nodes[index].shape)
+    readers = (decider.nodes[reader].primitive for reader in decider.computation.consumers[index])
+    is_multiplied = any(reader in (MATMUL, TRANSPOSE) for reader in readers)
+    if is_multiplied and len(shape) == 2 and axis == 0 and count * shape[1] <= LINE * _LARGE_SHARD:
+        # An embedding that is also a product's weights: whole rows, in the sixteens that the matrix unit takes.
+        strips = ceil_div(shape[0], LINE)
+        parts = ceil_div(strips, ceil_div(strips, decider.tiles))
+        rows = Cuts.whole(strips).split(parts).in_elements(shape[0])
+        return Layout.over(np.arange(parts), shape, -1, [(0, rows), None])
+    return _suited_layout(shape, decider.minor_of(index) or -1, axis, count, decider.tiles)
+
+
+def _suited_layout(shape: Shape, minor: int, axis: int, count: int, tiles: int) -> Layout:
+    smallest = int(np.clip(_USEFUL_LINES * shape[axis] // count, SMALLEST_SHARD, _LARGE_SHARD))
+    layout = spread(shape, tiles, smallest, minor, whole=[axis]).without_empty_boxes()
+    return _recut(layout, axis, min(tiles // layout.tiles.size, ceil_div(layout.lines, _LARGE_SHARD)), 1)
+
+
+def _recut(layout: Layout, axis: int, parts: int, copies: int) -> Layout:
+    size = in_lines(layout.shape, layout.minor)[axis]
+    cuts = (*layout.cuts[:axis], Cuts.whole(size).split(min(parts, size)), *layout.cuts[axis + 1 :])
+    grid = (*(len(along.starts) for along in cuts), copies)
+    return replace(layout, cuts=cuts, tiles=np.arange(math.prod(grid)).reshape(grid))
+
+
+def _shared_out(layout: Layout, axis: int, count: int, tiles: int) -> Layout:
+    """The table stays where it is, unless it is better copied so that each copy serves some of the positions."""
+    per_line = _entries_in_a_line(layout, axis)
+    across = layout.lines // layout.block[axis]
+    size = in_lines(layout.shape, layout.minor)[axis]
+    result_lines = across * ceil_div(count, per_line)
+    spare = tiles // (layout.tiles.size // layout.tiles.shape[axis])  # for each box of the other axes
+
+    def cost(parts: ArrayLike, copies: ArrayLike) -> NDArray[np.float64]:
+        lines = np.maximum(np.divide(result_lines, copies), across * min(count, LINE) / per_line)
+        return np.where(np.greater(parts, 1), 3 * lines + _LEVEL_COST, lines)
+
+    parts = np.arange(1, min(spare, size) + 1)
+    copies = np.minimum(spare // parts, min(ceil_div(count, LINE), ceil_div(result_lines, _USEFUL_LINES)))
+    costs = cost(parts, copies) + across * ceil_div(size, parts) + _LEVEL_COST
+    best = int(np.argmin(costs))
+    if cost(layout.tiles.shape[axis], 1) <= costs[best]:
+        return layout
+    return _recut(layout, axis, int(parts[best]), int(copies[best]))
+
+
+def _positions_layout(node: Node, tiles: Ints, strips: Cuts) -> Layout:
+    """A scalar start on every tile, or else one interval of the indices for each entry of the tiles' last axis."""
+    shape = at_rank(node.shape)
+    return Layout.over(tiles, shape, -1, [None, (tiles.ndim - 1, strips) if shape[1] > 1 else None])
+
+
+def _entries_layout(layout: Layout, axis: int, shape: Shape, strips: Cuts) -> Layout:
+    """For a tensor with an entry for each position. Each copy of `layout` has one interval of them."""
+    elements = strips.in_elements(shape[axis])
+    axes = list(enumerate(layout.cuts))
+    axes[axis] = (len(shape), strips if axis == layout.order[0] else Cuts.of(elements.starts, elements.stops))
+    return Layout.over(layout.tiles, shape, layout.minor, axes)
+
+
+def _sum_of_copies(decider: Decider, index: int, partial: PlacedTensor) -> PlacedTensor:
+    layout = partial.layout
+    first_axis = Cuts.whole(layout.copies).split(layout.copies)
+    tiles = np.moveaxis(layout.tiles, -1, 0)[..., None]
+    by_copy = Layout((layout.copies, *layout.shape), layout.minor, (first_axis, *layout.cuts), tiles)
+    result = finish_reduction(decider, index, SUM, replace(partial, layout=by_copy), (0,))
+    return replace(result, layout=result.layout.with_rank(len(layout.shape)))

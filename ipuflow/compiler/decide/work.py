@@ -1,0 +1,183 @@
+"""The kinds of work that a group may be. Each record holds all that its rule in `lower` needs but the operands.
+
+`Rearrangement` is with the decider, and the schedules of products are in `products`.
+"""
+
+from dataclasses import dataclass
+
+from ipuflow.base.arrays import Ints
+from ipuflow.compiler.kernelgen.fragments import Fragment
+from ipuflow.compiler.plan.plan import HostCopyKind
+from ipuflow.ir.primitives.tiles import Map
+from ipuflow.ir.types import Shape
+from ipuflow.target.layout import Cuts, Layout
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """One kernel over every shard of the result. The operands are the fragment's, each as those shards need it."""
+
+    fragment: Fragment
+    layout: Layout
+
+    def __str__(self) -> str:
+        return f"elementwise {self.fragment}"
+
+
+@dataclass(frozen=True)
+class ShardReduction:
+    """Each tile computes a fragment over its shard of `layout`, and reduces it to one line along `axes`."""
+
+    op: str  # the name of a reduction's primitive
+    axes: tuple[int, ...]
+    fragment: Fragment
+    layout: Layout
+    joins_lanes: bool  # or else the 16 lanes of a line stay apart, for a later level to join
+    result: Layout
+
+    def __str__(self) -> str:
+        fused = f" after {self.fragment}" if self.fragment.members else ""
+        return f"{self.op} along {list(self.axes)}{fused}"
+
+
+@dataclass(frozen=True)
+class RunningSum:
+    """Along an axis that is not cut."""
+
+    axis: int
+
+    def __str__(self) -> str:
+        return f"running sum along {self.axis}"
+
+
+@dataclass(frozen=True)
+class Gather:
+    """The value of a fragment of views, straight from wherever its operands lie."""
+
+    fragment: Fragment
+    layout: Layout
+
+    def __str__(self) -> str:
+        return f"gather {self.fragment}"
+
+
+@dataclass(frozen=True)
+class Copy:
+    """From the second operand into the first, which has the same layout."""
+
+    def __str__(self) -> str:
+        return "copy"
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """A copy that later groups may change. It is dropped from the plan if nothing else needs the original."""
+
+    role: str
+
+    def __str__(self) -> str:
+        return "duplicate"
+
+
+@dataclass(frozen=True)
+class RowsEndToEnd:
+    """A copy of a tensor in which each row's shard is in one piece. The result is the first row."""
+
+    count: int
+    row: Layout
+
+    def __str__(self) -> str:
+        return "rows end to end"
+
+
+@dataclass(frozen=True)
+class StoreRow:
+    """From the second operand into this pass's row of the first."""
+
+    count: int
+    depth: int  # of the loop
+
+    def __str__(self) -> str:
+        return f"store row i{self.depth}"
+
+
+@dataclass(frozen=True)
+class KernelCalls:
+    """A user's kernel, once for each row. It reads the group's operands, and writes its results."""
+
+    kernel: Map
+    tiles: Ints
+    rows: Cuts  # which each tile has
+    layouts: tuple[Layout, ...]  # of all its arrays
+
+    def __str__(self) -> str:
+        return f"calls of {' and '.join(self.kernel.kernels)}"
+
+
+@dataclass(frozen=True)
+class HostTransfer:
+    """The first operand crosses to or from the host. A second says at which row of a host buffer, after `first`."""
+
+    kind: HostCopyKind
+    name: str
+    shape: Shape  # on the host
+    first: int = 0
+
+    def __str__(self) -> str:
+        return f'{self.kind} "{self.name}"'
+
+
+@dataclass(frozen=True)
+class StartClock:
+    """The tiles meet, and each notes the time."""
+
+    layout: Layout
+
+    def __str__(self) -> str:
+        return "start clock"
+
+
+@dataclass(frozen=True)
+class StopClock:
+    """Each tile works out the cycles since the time in the operand."""
+
+    def __str__(self) -> str:
+        return "stop clock"
+
+
+@dataclass(frozen=True)
+class Take:
+    """Each tile reads the entries that it has of a table, at the positions in the second operand, and zeros elsewhere.
+
+    Each copy of the table serves one interval of the positions.
+    """
+
+    axis: int
+    is_window: bool  # whether the operand has only a start, and the positions follow it
+    strips: Cuts  # of the positions, by copy
+    result: Layout  # with a copy for each part of the table along `axis`. Their sum is the value
+
+    def __str__(self) -> str:
+        return f"take along {self.axis}"
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Each tile changes the entries that it has of the first operand. The others are the updates and the positions."""
+
+    axis: int
+    is_window: bool  # whether to overwrite the entries after a start, or else to add at each position
+    total: int  # updates, of which this group may have only some
+    updates: Cuts  # which those are, by copy of the first operand
+
+    def __str__(self) -> str:
+        return f"{'update' if self.is_window else 'scatter_add'} along {self.axis}"
+
+
+@dataclass(frozen=True)
+class Zeros:
+    layout: Layout
+    dtype: str
+
+    def __str__(self) -> str:
+        return "zeros"

@@ -1,0 +1,38 @@
+"""The rule for elementwise work: one generated kernel."""
+
+from collections.abc import Sequence
+
+from ipuflow.compiler.decide.work import Elementwise
+from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.kernelgen import fusion
+from ipuflow.compiler.kernelgen.expressions import Expression, Walk
+from ipuflow.compiler.kernelgen.fragments import Fragment
+from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
+from ipuflow.compiler.plan.plan import Sharded, element_bits
+
+_REGISTER_PAIR_BITS = 64
+
+
+def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sharded]) -> Sharded:
+    layout = work.layout
+    result = builder.allocate("result", layout, work.fragment.result_dtype)
+    walk = Walk(KernelWriter(builder, layout), layout, _lanes(work.fragment))
+    walk.array("out", result, "Out")
+    expression = Expression(walk, work.fragment, operands)
+    with walk.kernel.loops(walk.levels()) as at:
+        walk.kernel.write(f"out[{at['out']}] = {expression.at(at)}")
+    walk.kernel.call(expression.name, expression.cycles, expression.flops)
+    builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
+    return result
+
+
+def _lanes(fragment: Fragment) -> int:
+    """As many as fill a pair of registers, if every value has one dtype and takes one instruction; otherwise two.
+
+    A comparison's result takes the width of its operands, unless it is stored.
+    """
+    dtypes = {operand.dtype for operand in fragment.operands} | {fragment.result_dtype}
+    dtypes |= {node.dtype for node in fragment.members if node.dtype != "bool"}
+    if len(dtypes) == 1 and all(fusion.cycles(node) <= 1 for node in fragment.members):
+        return _REGISTER_PAIR_BITS // element_bits(dtypes.pop())
+    return 2

@@ -1,0 +1,154 @@
+"""The rules for reductions and running sums within each tile."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from ipuflow.base.arrays import ceil_div
+from ipuflow.compiler.decide.work import RunningSum, ShardReduction
+from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.kernelgen.expressions import Expression, Walk, literal
+from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
+from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.ir.primitives import PRIMITIVES
+from ipuflow.ir.primitives.reductions import FMAX, MAX, MIN, SUM
+from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.layout import LINE
+
+
+class _Combiner(NamedTuple):
+    """A reduction in the kernel language."""
+
+    of_two: str
+    of_workers: str
+    identities: dict[str, float]  # by the dtype of the total
+    loses_nan: bool = False  # whether `of_workers` passes over a NaN that the result must have
+
+
+_LEAST = {"float32": -math.inf, "int32": -(2**31)}
+_GREATEST = {"float32": math.inf, "int32": 2**31 - 1}
+_COMBINERS = {
+    SUM: _Combiner("{} + {}", "all_sum", {"float32": 0, "int32": 0}),
+    MAX: _Combiner("maximum({}, {})", "all_max", _LEAST, loses_nan=True),
+    MIN: _Combiner("minimum({}, {})", "all_min", _GREATEST, loses_nan=True),
+    FMAX: _Combiner("max({}, {})", "all_max", _LEAST),
+}
+
+
+class _Nest(NamedTuple):
+    """Loops over the terms of one result."""
+
+    levels: list[Level]
+    is_masked: bool  # whether its lines end in padding
+
+
+def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Sequence[Sharded]) -> Sharded:
+    layout = work.layout
+    result = builder.allocate("result", work.result, work.fragment.result_dtype)
+    kernel = KernelWriter(builder, layout)
+    walk = Walk(kernel, layout, lanes=2)
+    walk.array("out", result, "Out")
+    expression = Expression(walk, work.fragment, operands)
+    if layout.order[0] in work.axes and layout.shape[layout.minor] % LINE:
+        walk.count(layout.order[0])
+    _write_reduction(walk, expression, work, "float32" if result.dtype in FLOATS else "int32")
+    name = f"{work.op}_{expression.name}".rstrip("_")
+    kernel.call(name, expression.cycles, expression.flops + math.prod(layout.shape))
+    return result
+
+
+def _nests(walk: Walk, work: ShardReduction) -> list[_Nest]:
+    """A line that is partly padding is read by a second copy of the loops, so that only it pays for a mask."""
+    layout = walk.layout
+    minor, *others = layout.order
+
+    def between(axis: int, starts: ArrayLike, stops: ArrayLike) -> Level:
+        bounds = f"{walk.kernel.scalar(starts)}, {walk.kernel.scalar(stops)}"
+        level = walk.level(axis)
+        return level if bounds == f"0, {level.passes}" else level._replace(bounds=bounds)
+
+    inner = [between(axis, 0, layout.spans(axis)[1]) for axis in others if axis in work.axes]
+    if minor not in work.axes:
+        return [_Nest(inner, is_masked=False)]
+    if work.joins_lanes:
+        inner.append(walk.along_a_line())
+    _, elements = layout.spans(minor)
+    full_lines = elements // LINE
+    all_lines = ceil_div(elements, LINE)
+    nests = []
+    if full_lines.any():
+        nests.append(_Nest([between(minor, 0, full_lines), *inner], is_masked=False))
+    if (full_lines < all_lines).any():
+        nests.append(_Nest([between(minor, full_lines, all_lines), *inner], is_masked=True))
+    return nests
+
+
+def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, dtype: str) -> None:
+    kernel = walk.kernel
+    layout = walk.layout
+    minor = layout.order[0]
+    combiner = _COMBINERS[PRIMITIVES[work.op]]
+    identity = literal(combiner.identities[dtype], dtype)
+    pair = vector_type(dtype, 2)
+
+    kept = [walk.level(axis) for axis in layout.order if axis not in work.axes]
+    if not work.joins_lanes:
+        kept.append(walk.along_a_line())
+    nests = _nests(walk, work)
+    # With too few results to share, the workers share the terms of each instead.
+    utilisation = max((level.utilisation for level in merged(kept)), default=0.0)
+    shares_terms = utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and layout.lines >= 4
+
+    with kernel.loops(kept, shared=not shares_terms) as outer:
+        kernel.write(f"total = {pair}({identity})")
+        for nest in nests:
+            with kernel.loops(nest.levels, outer, shared=shares_terms) as at:
+                term = f"{dtype}({expression.at(at)})"
+                if nest.is_masked:
+                    term = f"where({walk.coordinate(minor, at)} < {layout.shape[minor]}, {term}, {identity})"
+                kernel.write(f"total = {combiner.of_two.format('total', term)}")
+        if work.joins_lanes:
+            kernel.write(f"total = {pair}({combiner.of_two.format('total[0]', 'total[1]')})")
+        if not shares_terms:
+            kernel.write(f"out[{outer['out']}] = total")
+            return
+        combined = f"{combiner.of_workers}(total)"
+        if dtype in FLOATS and combiner.loses_nan:
+            combined += f" + all_sum(where(isnan(total), total, {literal(0.0, dtype)}))"
+        kernel.write(f"total = {combined}")
+        with kernel.suite("if worker() == 0"):
+            kernel.write(f"out[{outer['out']}] = total")
+
+
+def emit_running_sum(builder: Builder, work: RunningSum, operands: Sequence[Sharded]) -> Sharded:
+    (operand,) = operands
+    layout = operand.layout
+    result = builder.allocate("result", layout, operand.dtype)
+    kernel = KernelWriter(builder, layout)
+    walk = Walk(kernel, layout, lanes=2)
+    walk.array("out", result, "Out")
+    walk.array("x", operand)
+
+    pair = vector_type(operand.dtype, 2)
+    across = [walk.level(axis) for axis in layout.order if axis != work.axis]
+    if work.axis == layout.order[0]:
+        within_line = [walk.along_a_line()]
+        addition = f"total = total[1] + {pair}(term[0], term[0] + term[1])"
+    else:
+        across.append(walk.along_a_line())
+        within_line = []
+        addition = "total += term"
+    with kernel.loops(across) as outer:
+        kernel.write(f"total = {pair}(0)")
+        with (
+            kernel.loops([walk.level(work.axis)], outer, shared=False) as line,
+            kernel.loops(within_line, line, shared=False) as at,
+        ):
+            kernel.write(f"term = x[{at['x']}]")
+            kernel.write(addition)
+            kernel.write(f"out[{at['out']}] = total")
+    kernel.call("cumsum", layout.lines * LINE * 2, math.prod(layout.shape))
+    builder.may_overwrite(result, [operand])
+    return result
