@@ -18,7 +18,8 @@ TILE_PRICE = 1.0  # every tile in use makes builds and simulations slower
 MESSAGE_PRICE = 12.0  # and so does every message that a tile receives, which also takes a word or so of its code
 UNICAST_PRICE = 48.0  # for each that it also sends, as when sums are brought together
 UPLOAD_PRICE = 0.025  # for each byte of a shard that the host copies
-UNROLLED_STAGE_PRICE = 5000.0  # for each stage that has code of its own, beyond those that a loop would have
+UNROLLED_STAGE_PRICE = 1500.0  # for each stage of each pass that has code of its own, beyond those that a loop has
+UNROLLED_CYCLE_PRICE = 0.01  # for each cycle of a product that has such stages
 RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operator has to work through
 
 

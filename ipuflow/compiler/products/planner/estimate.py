@@ -164,8 +164,10 @@ def prices(schedule: Schedule, supplies: Sequence[Supply]) -> Count:
     )
 
 
-def unrolling_price(schedule: Schedule) -> Count:
-    return costs.UNROLLED_STAGE_PRICE * np.maximum(0, _written_stages(schedule) - TURNS_OF_A_LOOP)
+def unrolling_price(schedule: Schedule, cycles: Cycles) -> Count:
+    """For having code for more stages than a loop would. So a loop is chosen unless it is clearly slower."""
+    extra = schedule.passes * (_written_stages(schedule) - TURNS_OF_A_LOOP)
+    return np.where(extra > 0, costs.UNROLLED_STAGE_PRICE * extra + costs.UNROLLED_CYCLE_PRICE * sum(cycles), 0)
 
 
 def code_bytes(schedule: Schedule, supplies: Sequence[Supply]) -> Count:

@@ -17,6 +17,7 @@ from ipuflow.compiler.products.planner.supply import Supply, choose_source, pric
 from ipuflow.target.layout import in_lines
 
 _MEMORY_GRAIN = 4096  # bytes. Schedules that overrun their budget by about as much are ranked by their speed
+_LIKELY_TO_FIT = 0.5  # of the budget, as an overrun. A budget is cautious about what else is in memory
 _FEW_STAGES = 8  # with more, passes may be the quicker way to save memory
 _MOST_UNROLLED_TURNS = 128
 _LEAST_STAGE = 8192  # bytes. Smaller stages would spend most of their time at barriers
@@ -57,18 +58,30 @@ def search(families: Callable[[int], Iterable[Family]], pass_counts: Iterable[in
 
     `families` gives the candidates with a number of passes. More passes are tried only while memory is short.
     """
-    rated: list[Rated] = []
+    unrolled: list[Rated] = []
+    looped: list[Rated] = []
     for passes in pass_counts:
         variants = [variant for family in families(passes) for variant in _with_and_without_copies(family)]
-        unrolled = [_rate(family, limits) for family in variants]
-        rated += unrolled
-        leader = _ranked(rated, 1)[0]
-        for family, ratings in zip(variants, unrolled, strict=True):
-            rated += _as_loops(family, ratings, leader, limits)
-        leader = _ranked(rated, 1)[0]
-        if not leader.overrun and leader.schedule.stages <= _FEW_STAGES:
+        latest = [_rate(family, limits) for family in variants]
+        unrolled += latest
+        (best_unrolled,) = _ranked(unrolled, 1)
+        for family, ratings in zip(variants, latest, strict=True):
+            looped += _as_loops(family, ratings, best_unrolled, limits)
+        best = _ranked([*unrolled, *(_worthwhile(ratings, best_unrolled, limits) for ratings in looped)], _RANKED)
+        if not best[0].overrun and best[0].schedule.stages <= _FEW_STAGES:
             break
-    return _ranked(rated, _RANKED)
+    return best
+
+
+def _worthwhile(looped: Rated, best_unrolled: Rated, limits: Limits) -> Rated:
+    """Without the loops that are over the budget and slower too, if the best unrolled schedule is likely to fit.
+
+    If it turns out not to, the graph is planned again with a smaller budget, and the leanest loop has its chance.
+    """
+    if best_unrolled.overrun * _MEMORY_GRAIN > _LIKELY_TO_FIT * limits.budget:
+        return looped
+    worthwhile: Rated = select(looped, np.flatnonzero((looped.overrun == 0) | (looped.score <= best_unrolled.score)))
+    return worthwhile
 
 
 def _with_and_without_copies(family: Family) -> Iterator[Family]:
@@ -84,7 +97,7 @@ def _with_and_without_copies(family: Family) -> Iterator[Family]:
 def _as_loops(family: Family, unrolled: Rated, leader: Rated, limits: Limits) -> Iterator[Rated]:
     """The most promising of the grids that have many stages, with those as a loop."""
     is_promising = unrolled.schedule.stages > TURNS_OF_A_LOOP
-    least_score = unrolled.score - estimate.unrolling_price(unrolled.schedule)
+    least_score = unrolled.score - estimate.unrolling_price(unrolled.schedule, unrolled.cycles)
     if not leader.overrun:
         is_promising &= least_score <= leader.score
     order = np.lexsort((least_score, unrolled.overrun))
@@ -115,7 +128,7 @@ def _rate(family: Family, limits: Limits, prefers_stack: bool = False) -> Rated:
     schedule = schedule._replace(pairs_second_axis=second > first)
 
     cycles = estimate.cycles(schedule, supplies)
-    score = sum(cycles) + estimate.prices(schedule, supplies) + estimate.unrolling_price(schedule)
+    score = sum(cycles) + estimate.prices(schedule, supplies) + estimate.unrolling_price(schedule, cycles)
     strips = schedule.axes[schedule.stage_axis].step
     size = footprint.peak(strips)
     if family.is_transposed_after:

@@ -93,6 +93,16 @@ def test_sums_that_do_not_fit_are_made_in_a_loop_over_the_queries(rng, heads, qu
     assert len(result.profile.loops)
 
 
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "tiles", "mask_rows", "causal"),
+    [((1, 1), 901, 901, 6, 901, True), ((2, 1), 700, 2003, 3, 1, False)],
+)
+def test_many_stages_are_a_loop(rng, heads, queries, keys, tiles, mask_rows, causal):
+    q, (k, v) = normal(rng, (heads[0], queries, 16)), normal(rng, (2, heads[1], keys, 16))
+    result = attend(q, k, v, tiles, mask=normal(rng, (mask_rows, keys)), causal=causal)
+    assert "line up the stages" in set(result.profile.steps.cause)
+
+
 def test_large_inputs_give_right_answers(rng):
     q, k, v = normal(rng, (3, 2, 40, 32), scale=10_000)
     attend(q, k, v, 8)

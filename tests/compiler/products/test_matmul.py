@@ -108,6 +108,25 @@ def test_many_random_products_in_stages():
     assert sum("line up the stages" in plan for plan in plans) > 5
 
 
+def test_the_code_does_not_grow_with_the_stages(rng):
+    a, b = small(rng, (40, 4800)), small(rng, (4800, 50))
+
+    def code_bytes(stages):
+        plan = {"rows": 2, "columns": 2, "inner": 1, "stages": stages}
+        pipeline = pipeline_of(lambda a, b: ipu.ops.matmul(a, b, plan=plan), {"a": a}, {"b": b}, tiles=4)
+        assert_array_equal(pipeline.run().outputs["result"], exact(a, b))
+        return max(sum(map(len, program.sections)) for program in pipeline.objects.compute())
+
+    assert code_bytes(300) <= code_bytes(10)
+
+
+def test_a_product_that_takes_two_thirds_of_the_chip_is_linked():
+    zeros = np.zeros((10_000, 10_000), np.float16)
+    g = ipu.Graph()
+    g.output("c", g.input("a", zeros.shape, "float16") @ g.input("b", zeros.shape, "float16"))
+    assert len(ipu.Pipeline(g, {"a": zeros, "b": zeros}).images.compute()) == 1472
+
+
 def test_half_operands_can_give_unrounded_sums(rng):
     x, w = (np.float16(100) * small(rng, shape) for shape in ((1, 200), (200, 40)))
     result = run_on_chip(lambda x, w: ipu.ops.matmul(x, w, dtype="float32"), {"x": x}, {"w": w}, tiles=6)
