@@ -10,6 +10,7 @@ from ipuflow.ir.primitives.control import ENTRY
 from ipuflow.ir.types import NOTHING, Shape, TensorType, Type
 
 DEFAULT_ENTRY = "run"
+JOINER = "+"  # between the names of operations, or of parameters, that a pass has made into one
 ROOT = -1  # the region of parameters, states and entry points
 
 
@@ -61,7 +62,7 @@ class Node:
 
 def operator_of(operation: str) -> str:
     """The name of an operation without its number: "layer_norm" for "layer_norm_2"."""
-    return operation.rpartition("_")[0]
+    return operation.partition(JOINER)[0].rpartition("_")[0]
 
 
 @dataclass(frozen=True)

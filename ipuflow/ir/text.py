@@ -30,7 +30,7 @@ _INDENT = "  "
 _LONGEST_BRIEF_ARRAY = 8
 _LINE = re.compile(
     r"(?P<indent> *)(?:%(?P<name>\w+) = )?(?P<op>\w+)\((?P<inputs>(?:%\w+(?:, )?)*)(?P<options>.*)\)"
-    r"(?:: (?P<type>[\w\[\], ]*\]|\{[\w\[\], ]*\}))?(?: +@(?P<operation>\w+))?(?: +#[^()]*)?"
+    r"(?:: (?P<type>[\w\[\], ]*\]|\{[\w\[\], ]*\}))?(?: +@(?P<operation>[\w+]+))?(?: +#[^()]*)?"
 )
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]*)\]")
 _CONSTRUCTORS: dict[str, Callable[..., Any]] = {

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.nodes import Computation
+from ipuflow.ir.nodes import JOINER, Computation
 from ipuflow.ir.types import Shape
 from ipuflow.kernels.source import KernelSource
 
@@ -16,6 +17,15 @@ class Label(NamedTuple):
 
     source: str = ""  # as file:line
     scope: str = ""  # such as "encoder.layer.3.attention"
+
+
+def _joined(labels: list[Label]) -> Label:
+    """With all their sources, and the innermost scope that they share."""
+    if len(labels) == 1:
+        return labels[0]
+    levels = zip(*(label.scope.split(".") for label in labels), strict=False)
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
+    return Label(", ".join(dict.fromkeys(label.source for label in labels)), ".".join(shared))
 
 
 @runtime_checkable
@@ -40,13 +50,12 @@ class TracedGraph:
     @cached_property
     def node_labels(self) -> tuple[Label, ...]:
         """By node. An operation that a pass has added, such as a loop, has the label of the first one after it."""
-        labels = dict(self.labels)
+        labels = {}
         following = Label()
         for node in reversed(self.computation.nodes):
-            if node.operation in self.labels:
-                following = self.labels[node.operation]
-            else:
-                labels[node.operation] = following
+            parts = [self.labels[part] for part in node.operation.split(JOINER) if part in self.labels]
+            following = _joined(parts) if parts else following
+            labels[node.operation] = following
         return tuple(labels[node.operation] for node in self.computation.nodes)
 
     @property

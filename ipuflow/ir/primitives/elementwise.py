@@ -147,9 +147,19 @@ FLOOR_DIVIDE = _elementwise(
     "a // b. An integer over 0 gives 0.",
     cycles=60,
     dtypes=NUMBERS,
+    traits=Trait.WIDE_RANGE,
     accuracy=quotient,
 )
-REMAINDER = _elementwise("remainder", 2, np.remainder, "a % b", "a % b, with the sign of b.", cycles=60, dtypes=NUMBERS)
+REMAINDER = _elementwise(
+    "remainder",
+    2,
+    np.remainder,
+    "a % b",
+    "a % b, with the sign of b.",
+    cycles=60,
+    dtypes=NUMBERS,
+    traits=Trait.PERIODIC,
+)
 POWER = _elementwise("power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation)
 MAXIMUM = _elementwise("maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY)
 MINIMUM = _elementwise("minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY)

@@ -1,0 +1,97 @@
+"""Doing the dense layers that read one value as a single one, such as those of queries, keys and values.
+
+Their weights are set side by side, which the host does on their way to the chip, and the result is split. That takes
+fewer steps, and less code.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ipuflow.ir.builder import Value
+from ipuflow.ir.nodes import JOINER, Computation
+from ipuflow.ir.primitives.control import START_CLOCK
+from ipuflow.ir.primitives.elementwise import ADD
+from ipuflow.ir.primitives.host import PARAMETER, Parameter
+from ipuflow.ir.primitives.products import MATMUL
+from ipuflow.ir.rewrite import Rewriter
+from ipuflow.ops.movement import sliced
+from ipuflow.target.layout import LINE
+
+
+class _Dense(NamedTuple):
+    steps: tuple[int, ...]  # the product, and the addition of its bias if it has one
+    parameters: tuple[int, ...]  # the one that each step reads
+
+
+def join_dense_layers(computation: Computation) -> Computation:
+    nodes = computation.nodes
+    if any(node.primitive is START_CLOCK for node in nodes):  # the user has said what is to run when
+        return computation
+    alike = defaultdict(list)
+    for index, node in enumerate(nodes):
+        if dense := _dense_layer(computation, index):
+            alike[node.inputs[0], node.region, node.options, len(dense.steps)].append(dense)
+    groups = {group[0].steps[0]: group for group in alike.values() if len(group) > 1}
+    if not groups:
+        return computation
+
+    absorbed = {index for group in groups.values() for dense in group for index in (*dense.steps, *dense.parameters)}
+    rewriter = Rewriter(computation, Value)
+    for index in range(len(nodes)):
+        if index in groups:
+            _emit_joined(rewriter, groups[index])
+        elif index not in absorbed:
+            rewriter.keep(index)
+    return rewriter.finish()
+
+
+def _dense_layer(computation: Computation, index: int) -> _Dense | None:
+    """A product that has its weight to itself, that the user has not pinned, and whose result ends with a line."""
+    nodes, consumers = computation.nodes, computation.consumers
+    product = nodes[index]
+    if product.primitive is not MATMUL or product.options.transpose_b or product.least_tiles:
+        return None
+
+    def is_private(parameter: int, reader: int, rank: int) -> bool:
+        node = nodes[parameter]
+        is_whole = node.primitive is PARAMETER and not node.options.parts
+        return is_whole and consumers[parameter] == [reader] and len(node.shape) == rank
+
+    x, weight = product.inputs
+    if x == weight or not is_private(weight, index, rank=2) or nodes[weight].shape[1] % LINE:
+        return None
+    if len(consumers[index]) == 1:
+        (reader,) = consumers[index]
+        if nodes[reader].primitive is ADD and nodes[reader].region == product.region:
+            for bias in nodes[reader].inputs:
+                if is_private(bias, reader, rank=1) and nodes[bias].shape == product.shape[-1:]:
+                    return _Dense((index, reader), (weight, bias))
+    return _Dense((index,), (weight,))
+
+
+def _emit_joined(rewriter: Rewriter[Value], group: list[_Dense]) -> None:
+    """It takes the place of the group's first layer."""
+    nodes = rewriter.old.nodes
+    first = group[0]
+    value = rewriter.values[nodes[first.steps[0]].inputs[0]]
+    for number, step in enumerate(first.steps):
+        parts = [nodes[dense.parameters[number]].options for dense in group]
+        with rewriter.in_place_of(first.parameters[number]):
+            joined = rewriter.emit(PARAMETER, (), _side_by_side(parts))
+        with rewriter.in_place_of(step):
+            rewriter.operation = JOINER.join(nodes[dense.steps[number]].operation for dense in group)
+            value = rewriter.copy(step, [value, joined])
+
+    start = 0
+    for dense in group:
+        last = dense.steps[-1]
+        stop = start + nodes[last].shape[-1]
+        with rewriter.in_place_of(last):
+            rewriter.values[last] = sliced(value, value.ndim - 1, range(start, stop))
+        start = stop
+
+
+def _side_by_side(parameters: list[Parameter]) -> Parameter:
+    parts = tuple((parameter.name, parameter.shape[-1]) for parameter in parameters)
+    shape = (*parameters[0].shape[:-1], sum(width for _, width in parts))
+    return Parameter(JOINER.join(name for name, _ in parts), shape, parameters[0].dtype, parts)
