@@ -223,8 +223,9 @@ class Extension:
     sources: str = ""
 
     def source_of(self, node: int) -> str:
-        """The user's file and line, or "" if the package does not have them."""
-        return self._source_by_operation.get(self.operation_of(node), "")
+        """The user's file and line, or "" if the package does not have them. Joined operations may have several."""
+        sources = (self._source_by_operation.get(part) for part in self.operation_of(node).split("+"))
+        return ", ".join(dict.fromkeys(filter(None, sources)))
 
     def operation_of(self, node: int) -> str:
         return self.operations[node] if node < len(self.operations) else ""

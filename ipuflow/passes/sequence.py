@@ -6,13 +6,17 @@ from ipuflow.ir.nodes import Computation
 from ipuflow.ir.verify import verify
 from ipuflow.passes.decompose import decompose
 from ipuflow.passes.flatten import flatten_blocks
+from ipuflow.passes.hoist import hoist_shared_values
 from ipuflow.passes.inline import inline_calls
+from ipuflow.passes.join import join_dense_layers
 from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
     inline_calls,
+    join_dense_layers,
     decompose,
+    hoist_shared_values,
     roll_layers,
     index_long_scans,
     flatten_blocks,

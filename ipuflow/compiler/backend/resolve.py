@@ -32,6 +32,7 @@ from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.host import INPUT, PARAMETER
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target.dtypes import SHORT_NAMES
 from ipuflow.target.isa.registers import SupervisorCsr
@@ -50,7 +51,25 @@ def resolve(
     allowance, operations = cycle_allowance(plan, rows), operation_names(computation)
     steps = step_table(computation, plan, rows)
     resolved = resolver.frame.finish(placement.code_regions(), allowance, steps.tiles_used, operations, buffers)
-    return replace(resolved, steps=steps)
+    extension = _with_host_conversions(resolved.package.ipuflow, computation)
+    return replace(resolved, package=replace(resolved.package, ipuflow=extension), steps=steps)
+
+
+def _with_host_conversions(extension: formats.Extension, computation: Computation) -> formats.Extension:
+    """Tell a session which parameters it is to join, and which other dtypes it may take for inputs."""
+    joined = tuple(
+        formats.Joined(name, tuple(formats.Part(*part) for part in node.options.parts))
+        for name, node in computation.named(PARAMETER).items()
+        if node.options.parts
+    )
+    accepts = {name: node.options.accepts for name, node in computation.named(INPUT).items() if node.options.accepts}
+    entries = (
+        replace(
+            entry, accepted=tuple(formats.Accepted(name, accepts[name]) for name in entry.inputs if name in accepts)
+        )
+        for entry in extension.entries
+    )
+    return replace(extension, joined=joined, entries=tuple(entries))
 
 
 class _Resolver:
