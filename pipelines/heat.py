@@ -15,7 +15,7 @@ size, steps, tiles = ipu.option("size", 2048), ipu.option("steps", 1000), ipu.op
 picture = ipu.option("picture", "heat.png")
 RATE = 0.1875
 
-across = max(each for each in range(1, int(tiles**0.5) + 1) if tiles % each == 0)
+across = max(divisor for divisor in range(1, int(tiles**0.5) + 1) if tiles % divisor == 0)
 plate = ipu.tiles.Partition((size, size), np.arange(tiles).reshape(-1, across), halo=1, mode="edge")
 height, width = plate.block_shape
 

@@ -12,9 +12,9 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.lang import In, InOut, Out, int32
 
-tiles, steps, each = ipu.option("tiles", 1472), ipu.option("steps", 200), ipu.option("particles", 64)  # on a tile
+tiles, steps, per_tile = ipu.option("tiles", 1472), ipu.option("steps", 200), ipu.option("particles", 64)  # on a tile
 SPAN, FASTEST = 1000, 100  # of the ring on one tile; how far a particle can go in a step
-HOLDS, SENDS = ipu.option("room", 2 * each + 32), each // 4 + 16
+HOLDS, SENDS = ipu.option("room", 2 * per_tile + 32), per_tile // 4 + 16
 
 # A box is a row whose first number is a count, and then a row for each particle: its name, position and velocity.
 
@@ -56,11 +56,14 @@ def step(own):
 
 
 rng = np.random.default_rng(0)
-names = np.arange(tiles * each)
-positions = names // each * SPAN + rng.integers(0, SPAN, len(names))
+names = np.arange(tiles * per_tile)
+positions = names // per_tile * SPAN + rng.integers(0, SPAN, len(names))
 velocities = rng.integers(-FASTEST, FASTEST + 1, len(names))
 start = np.zeros((tiles, 1 + HOLDS, 3), np.int32)
-start[:, 0, 0], start[:, 1 : 1 + each] = each, np.stack([names, positions, velocities], 1).reshape(tiles, each, 3)
+start[:, 0, 0], start[:, 1 : 1 + per_tile] = (
+    per_tile,
+    np.stack([names, positions, velocities], 1).reshape(tiles, per_tile, 3),
+)
 
 g = ipu.Graph()
 g.output("end", g.repeat(steps, step, [g.input("start", start.shape, start.dtype)])[0])

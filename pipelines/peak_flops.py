@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import ipuflow as ipu
 
-sizes = [int(each) for each in ipu.option("sizes", "512,1024,2048,4096").split(",")]
+sizes = [int(size) for size in ipu.option("sizes", "512,1024,2048,4096").split(",")]
 tiles, picture = ipu.option("tiles", 1472), ipu.option("picture", "roofline.png")
 
 # The operands, the partial sums, and the FLOP that a tile can then do in a cycle.
@@ -40,10 +40,10 @@ kind = "Simulated" if points.simulated.all() else "Measured"
 figure = Figure(layout="constrained")
 axes = figure.subplots(subplot_kw={"xlabel": "FLOP for each byte exchanged", "ylabel": f"{kind} TFLOP/s"})
 intensities = np.geomspace(1, 300, 300)
-for mode, each in points.reset_index().groupby("mode"):
+for mode, of_mode in points.reset_index().groupby("mode"):
     (roof,) = axes.loglog(intensities, TERAFLOPS * np.minimum(FABRIC * intensities, MODES[mode][2]), label=mode)
-    axes.plot(each.intensity, each.rate, "o", color=roof.get_color())
-    for size, intensity, rate in zip(each["size"], each.intensity, each.rate, strict=True):
+    axes.plot(of_mode.intensity, of_mode.rate, "o", color=roof.get_color())
+    for size, intensity, rate in zip(of_mode["size"], of_mode.intensity, of_mode.rate, strict=True):
         axes.annotate(f" {size}", (intensity, rate), fontsize="small")
         share = rate / TERAFLOPS / MODES[mode][2]
         print(f"{mode:<6}{size:>6}: {rate:7.2f} {kind.lower()} TFLOP/s, {share:.0%} of the peak")

@@ -10,8 +10,8 @@ from ipuflow.asm.includes import Finder, among
 from ipuflow.asm.instructions import Instruction, check_bundle, parse_instruction
 from ipuflow.asm.macros import LABEL, Expander, split_word
 from ipuflow.asm.preprocessor import preprocess
-from ipuflow.asm.sections import Draft, Fixup
-from ipuflow.asm.source import AsmError, AsmWarning, Line, MistakeError
+from ipuflow.asm.sections import Fixup, SectionDraft
+from ipuflow.asm.source import AsmError, AsmWarning, Line, SourceMistakeError
 from ipuflow.asm.symbols import SymbolTable
 from ipuflow.elf import relocations
 from ipuflow.elf.objects import ObjectFile, Relocation, Section
@@ -55,7 +55,7 @@ def encode(text: str, mode: Mode) -> list[int]:
 class _Assembler:
     def __init__(self, mode: Mode) -> None:
         self.mode = mode
-        self.drafts = [Draft(".text", "ax")]
+        self.drafts = [SectionDraft(".text", "ax")]
         self.current = 0
         self.symbols = SymbolTable(lambda: Address(self.current, len(self.section.data)))
         self.bundle: tuple[Line, list[Instruction]] | None = None
@@ -63,14 +63,14 @@ class _Assembler:
         self.allowed: set[str] = set()  # the checks that directives have switched off
 
     @property
-    def section(self) -> Draft:
+    def section(self) -> SectionDraft:
         return self.drafts[self.current]
 
     def read(self, lines: list[Line]) -> None:
         for line in Expander(self._constant, self.symbols.is_defined).expand(lines):
             try:
                 self._statement(line)
-            except MistakeError as mistake:
+            except SourceMistakeError as mistake:
                 raise line.error(mistake.message, mistake.culprit) from None
         if self.bundle:
             raise self.bundle[0].error("this bundle is never closed")
@@ -80,7 +80,7 @@ class _Assembler:
 
         def look_up(name: str) -> Expression:
             if name not in csrs and any(name in names for names in CSR_NAMES.values()):
-                raise MistakeError(f"a {self.mode} has no control register {name}", name)
+                raise SourceMistakeError(f"a {self.mode} has no control register {name}", name)
             return csrs[name] if name in csrs else self.symbols.look_up(name)
 
         tree = expressions.parse(text, look_up)
@@ -89,7 +89,7 @@ class _Assembler:
 
     def _constant(self, text: str) -> int:
         if not isinstance(value := self._expression(text), int):
-            raise MistakeError(f'"{text.strip()}" must be a constant that is already known', text.strip())
+            raise SourceMistakeError(f'"{text.strip()}" must be a constant that is already known', text.strip())
         return value
 
     def _statement(self, line: Line) -> None:
@@ -98,7 +98,7 @@ class _Assembler:
             self.symbols.define_label(label[1])
         elif line.text == "{":
             if self.bundle:
-                raise MistakeError("a bundle is already open")
+                raise SourceMistakeError("a bundle is already open")
             self.bundle = line, []
         elif line.text == "}":
             self._close_bundle()
@@ -110,7 +110,7 @@ class _Assembler:
             for instruction in self._instructions(line.text):
                 self.section.issue([instruction], line)
         elif word == "ldconst":
-            raise MistakeError("ldconst cannot be part of a bundle; use setzi", word)
+            raise SourceMistakeError("ldconst cannot be part of a bundle; use setzi", word)
         else:
             self.bundle[1].extend(self._instructions(line.text))
 
@@ -120,14 +120,15 @@ class _Assembler:
 
     def _close_bundle(self) -> None:
         if self.bundle is None:
-            raise MistakeError("no bundle is open")
-        (line, halves), self.bundle = self.bundle, None
+            raise SourceMistakeError("no bundle is open")
+        (line, halves) = self.bundle
+        self.bundle = None
         line = line.with_text("{ " + " ; ".join(half.form.mnemonic for half in halves) + " }")
         if self.optimizing:
             halves.sort(key=lambda half: half.form.is_aux)
         try:
             check_bundle(halves)
-        except MistakeError as mistake:
+        except SourceMistakeError as mistake:
             if "bundles" not in self.allowed or len(halves) != 2:
                 raise line.error(mistake.message) from None
             warnings.warn(str(line.error(mistake.message)), AsmWarning, stacklevel=2)
@@ -151,7 +152,9 @@ class _Assembler:
             case ".p2align", [power]:
                 self.section.align(1 << (self._constant(power) & 63))
             case ".globl" | ".global" | ".weak", [_, *_]:
-                for name in (each for each in arguments if each != "@function"):  # the vendor's lets that pass
+                for name in (
+                    argument for argument in arguments if argument != "@function"
+                ):  # the vendor's lets that pass
                     self.symbols.attributes[_name(name)].binding = "weak" if word == ".weak" else "global"
             case ".type", _ if len(parts := rest.replace(",", " ").split()) == 2:
                 self.symbols.attributes[_name(parts[0])].is_function = "function" in parts[1]
@@ -162,7 +165,7 @@ class _Assembler:
             case ".space" | ".zero" | ".skip", [count]:
                 self.section.append(b"\0", self._constant(count))
             case ".error", _:
-                raise MistakeError(rest.strip('"'))
+                raise SourceMistakeError(rest.strip('"'))
             case ".allow_optimizations", []:
                 self.optimizing = True
             case ".allow_invalid_repeat" | ".allow_invalid_execution_mode" | ".warn_on_invalid_bundles", []:
@@ -172,12 +175,14 @@ class _Assembler:
             # An operand that does not fit has no encoding, so it is refused whatever these say.
             case ".extern" | ".file" | ".allow_invalid_operands" | ".error_on_invalid_operands", _:
                 pass
-            case ".ascii" | ".asciz" | ".string", _:
-                self.section.append(_string(rest) + b"\0" * (word != ".ascii"))
+            case ".ascii", _:
+                self.section.append(_string(rest))
+            case ".asciz" | ".string", _:
+                self.section.append(_string(rest) + b"\0")
             case ".reloc", [place, kind, target] if kind.removeprefix("R_COLOSSUS_") in relocations.NUMBERS:
                 where = self.symbols.evaluate(self._expression(place))
                 if where is None or where.anchor not in (None, self.current) or where.offset < 0:
-                    raise MistakeError("a relocation must be at a known place in this section", place)
+                    raise SourceMistakeError("a relocation must be at a known place in this section", place)
                 self.section.fixups.append(
                     Fixup(where.offset, kind.removeprefix("R_COLOSSUS_"), self._expression(target), line)
                 )
@@ -185,25 +190,30 @@ class _Assembler:
                 for argument in arguments:
                     self._datum(argument, _DATA_SIZES[word], line)
             case _:
-                raise MistakeError(f"there is no directive {word} with these arguments; is a comma missing?", word)
+                raise SourceMistakeError(
+                    f"there is no directive {word} with these arguments; is a comma missing?", word
+                )
 
     def _enter(self, name: str, flags: str = "") -> None:
         names = [draft.name for draft in self.drafts]
         if name not in names:
             default = _DEFAULT_FLAGS.get("." + name.lstrip(".").partition(".")[0], "ax")
-            self.drafts.append(Draft(name, "".join(flag for flag in "awx" if flag in flags) or default))
+            self.drafts.append(SectionDraft(name, "".join(flag for flag in "awx" if flag in flags) or default))
         self.current = [*names, name].index(name)
 
     def _datum(self, text: str, size: int, line: Line) -> None:
         text, at, modifier = text.partition("@")
-        kind, value = _MODIFIERS.get(modifier, "") if at else str(8 * size), self._expression(text)
+        kind = _MODIFIERS.get(modifier, "") if at else str(8 * size)
+        value = self._expression(text)
         if not kind or relocations.TYPES[relocations.NUMBERS[kind]].size != size:
-            raise MistakeError("a .short may take @relative@16@s2, and a .long @abs18@s2 or @abs19@s2", at + modifier)
+            raise SourceMistakeError(
+                "a .short may take @relative@16@s2, and a .long @abs18@s2 or @abs19@s2", at + modifier
+            )
         if at or not isinstance(value, int):
             self.section.fixups.append(Fixup(len(self.section.data), kind, value, line))
             value = 0
         if not -(1 << 8 * size - 1) <= value < 1 << 8 * size:
-            raise MistakeError(f"{value} does not fit in {8 * size} bits")
+            raise SourceMistakeError(f"{value} does not fit in {8 * size} bits")
         self.section.append(value.to_bytes(size, "little", signed=value < 0))
 
     def finish(self, name: str) -> ObjectFile:
@@ -212,7 +222,7 @@ class _Assembler:
         ]
         try:
             symbols = self.symbols.exported({anchor for entries in remaining for _, _, anchor, _ in entries})
-        except MistakeError as mistake:
+        except SourceMistakeError as mistake:
             raise AsmError(f"{name}: {mistake.message}") from None
         numbers = {anchor: number for number, anchor in enumerate(symbols)}
         sections = [
@@ -227,20 +237,20 @@ class _Assembler:
         ]
         return ObjectFile(name, tuple(sections), tuple(symbols.values()))
 
-    def _settle(self, draft: Draft, fixup: Fixup) -> tuple[int, int, int | str, int] | None:
+    def _settle(self, draft: SectionDraft, fixup: Fixup) -> tuple[int, int, int | str, int] | None:
         """Apply a fixup whose value is known by now. Otherwise give the offset, type, anchor and addend."""
         kind = relocations.NUMBERS[fixup.relocation]
         try:
             address = self.symbols.evaluate_for_linker(fixup.target)
             if address is None or abs(address.offset) >> 31:
-                raise MistakeError("this must come to a constant, or to one address plus a 32-bit constant")
+                raise SourceMistakeError("this must come to a constant, or to one address plus a 32-bit constant")
             if address.anchor is None:
                 relocations.relocate(draft.data, fixup.offset, kind, address.offset)
                 return None
             if isinstance(address.anchor, str) and address.anchor.startswith(".L"):
                 label = address.anchor[2:].partition(":")[0] if ":" in address.anchor else address.anchor
-                raise MistakeError(f'the local label "{label}" is never defined', label)
-        except MistakeError as mistake:
+                raise SourceMistakeError(f'the local label "{label}" is never defined', label)
+        except SourceMistakeError as mistake:
             raise fixup.line.error(mistake.message, mistake.culprit) from None
         except relocations.RelocationError as error:
             raise fixup.line.error(str(error)) from None
@@ -249,7 +259,7 @@ class _Assembler:
 
 def _name(text: str) -> str:
     if not re.fullmatch(NAME, text):
-        raise MistakeError(f'"{text}" is not a name', text)
+        raise SourceMistakeError(f'"{text}" is not a name', text)
     return text
 
 
@@ -259,4 +269,4 @@ def _string(text: str) -> bytes:
             return text[1:-1].encode().decode("unicode_escape").encode("latin-1")
     except UnicodeError:
         pass
-    raise MistakeError(r'expected one "string", whose escapes may be \n \t \r \0 \" \\ and \xNN', text)
+    raise SourceMistakeError(r'expected one "string", whose escapes may be \n \t \r \0 \" \\ and \xNN', text)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ipuflow.asm.source import Line, MistakeError
+from ipuflow.asm.source import Line, SourceMistakeError
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Conditionals:
     def switch(self, test: Callable[[], bool] | None) -> None:
         """Go on to an else-if, or with None to the else."""
         if not self.blocks or self.blocks[-1].seen_else:
-            raise MistakeError("this branch has no open if, or follows its else")
+            raise SourceMistakeError("this branch has no open if, or follows its else")
         block = self.blocks[-1]
         block.active = not block.settled and (test is None or test())
         block.settled |= block.active
@@ -40,7 +40,7 @@ class Conditionals:
 
     def close(self) -> None:
         if not self.blocks:
-            raise MistakeError(f"this {self.closer} has no open if")
+            raise SourceMistakeError(f"this {self.closer} has no open if")
         self.blocks.pop()
 
     def finish(self) -> None:

@@ -9,7 +9,8 @@ from ipuflow.target.isa.registers import Register
 
 def decode(words: Sequence[int], mode: Mode) -> str:
     """Text for `words`, with one instruction or bundle on each line."""
-    lines, pending = [], [int(word) for word in reversed(words)]
+    lines = []
+    pending = [int(word) for word in reversed(words)]
     while pending:
         word = pending.pop()
         first = _form(word, mode)
@@ -34,7 +35,8 @@ def _form(word: int, mode: Mode) -> Form:
 
 
 def _text(instance: Form, word: int) -> str:
-    mnemonic, kinds = instance.mnemonic, [operand.kind for operand in instance.operands]
+    mnemonic = instance.mnemonic
+    kinds = [operand.kind for operand in instance.operands]
     if "u" in kinds and mnemonic in ("add", "sub", "cmpeq", "min", "max"):
         mnemonic += "z"  # or the signed form would be chosen
     elif "hi" in kinds and instance.operands[-1].unpack(word) == 0:

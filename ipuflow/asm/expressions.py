@@ -7,14 +7,14 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 
-from ipuflow.asm.source import MistakeError
+from ipuflow.asm.source import SourceMistakeError
 
 MAX_OPERATORS = 200
 
-Expression: TypeAlias = "int | str | Operation"
+Expression: TypeAlias = "int | str | BinaryOperation"
 
 
-class Operation(NamedTuple):
+class BinaryOperation(NamedTuple):
     symbol: str
     left: Expression
     right: Expression
@@ -52,7 +52,7 @@ _TOKEN = re.compile(
 
 def _divide(a: int, b: int) -> int:
     if b == 0:
-        raise MistakeError("division by zero")
+        raise SourceMistakeError("division by zero")
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
@@ -86,7 +86,7 @@ def _wrap(value: int) -> int:
 
 def _apply(symbol: str, left: Expression, right: Expression, true: int = GNU.true) -> Expression:
     if not (isinstance(left, int) and isinstance(right, int)):
-        return Operation(symbol, left, right)
+        return BinaryOperation(symbol, left, right)
     if symbol in _COMPARISONS:
         return true * _COMPARISONS[symbol](left, right)
     return _wrap(_ARITHMETIC[symbol](left, right))
@@ -96,7 +96,7 @@ def _apply(symbol: str, left: Expression, right: Expression, true: int = GNU.tru
 def _tokens_backwards(text: str) -> tuple[tuple[str | None, str], ...]:
     tokens = tuple((found.lastgroup, found[found.lastgroup or 0]) for found in _TOKEN.finditer(text))
     if sum(kind == "operator" for kind, _ in tokens) > MAX_OPERATORS:
-        raise MistakeError(f"an expression may hold at most {MAX_OPERATORS} operators; name its parts with .set")
+        raise SourceMistakeError(f"an expression may hold at most {MAX_OPERATORS} operators; name its parts with .set")
     return tokens[::-1]
 
 
@@ -107,7 +107,8 @@ def _bindings(dialect: Dialect) -> dict[str, int]:
 
 def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GNU) -> Expression:
     """Parse and fold `text`. `look_up` says what each name stands for."""
-    tokens, binding = list(_tokens_backwards(text)), _bindings(dialect)
+    tokens = list(_tokens_backwards(text))
+    binding = _bindings(dialect)
 
     # binary = unary (operator binary)*
     def binary(loosest: int) -> Expression:
@@ -120,7 +121,7 @@ def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GN
     # unary = ("+" | "-" | "~" | "!") unary | "(" binary ")" | number | name
     def unary() -> Expression:
         if not tokens:
-            raise MistakeError("a value is missing", text.strip())
+            raise SourceMistakeError("a value is missing", text.strip())
         match tokens.pop():
             case _, "-" if tokens and tokens[-1][0] == "half":
                 return _half_bits(tokens.pop()[1]) | 0x8000
@@ -133,7 +134,7 @@ def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GN
             case _, "(":
                 inner = binary(0)
                 if not tokens or tokens.pop()[1] != ")":
-                    raise MistakeError('a "(" is never closed', "(")
+                    raise SourceMistakeError('a "(" is never closed', "(")
                 return inner
             case "half", token:
                 return _half_bits(token)
@@ -142,14 +143,14 @@ def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GN
             case "name", token:
                 return look_up(token)
             case "real", token:
-                raise MistakeError(f"a real number needs the suffix h, for half precision: {token}h", token)
+                raise SourceMistakeError(f"a real number needs the suffix h, for half precision: {token}h", token)
             case _, token:
-                raise MistakeError(f'expected a value, not "{token}"', token)
+                raise SourceMistakeError(f'expected a value, not "{token}"', token)
         raise AssertionError
 
     result = binary(0)
     if tokens:
-        raise MistakeError(f'unexpected "{tokens[-1][1]}"; is a comma missing?', tokens[-1][1])
+        raise SourceMistakeError(f'unexpected "{tokens[-1][1]}"; is a comma missing?', tokens[-1][1])
     return result
 
 
@@ -157,9 +158,9 @@ def _integer(token: str) -> int:
     try:
         value = int(token, 8 if re.fullmatch(r"0\d+", token) else 0)
     except ValueError:
-        raise MistakeError(f"{token[:30]} is not a valid number (a leading 0 means octal)", token) from None
+        raise SourceMistakeError(f"{token[:30]} is not a valid number (a leading 0 means octal)", token) from None
     if value >> 64:
-        raise MistakeError("a number may have at most 64 bits", token)
+        raise SourceMistakeError("a number may have at most 64 bits", token)
     return _wrap(value)
 
 
@@ -167,7 +168,7 @@ def _half_bits(token: str) -> int:
     try:
         return int.from_bytes(struct.pack("<e", float(token[:-1])), "little")
     except OverflowError:
-        raise MistakeError(f"{token} is too large for half precision, which ends at 65504", token) from None
+        raise SourceMistakeError(f"{token} is too large for half precision, which ends at 65504", token) from None
 
 
 def evaluate(expression: Expression, locate: Callable[[str], Address]) -> Address | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ipuflow.asm import expressions
 from ipuflow.asm.expressions import Expression
 from ipuflow.asm.macros import split_word
-from ipuflow.asm.source import MistakeError
+from ipuflow.asm.source import SourceMistakeError
 from ipuflow.target.isa.aliases import ALIASES, Alias
 from ipuflow.target.isa.forms import Form, Mode, Operand, form, forms_by_mnemonic
 from ipuflow.target.isa.registers import REGISTERS, ZERO, Register
@@ -61,7 +61,7 @@ def _written(form: Form, values: tuple[int, ...]) -> frozenset[Register]:
     return frozenset(part for operand, value in pairs if operand.writes for part in Register(operand.kind, value).parts)
 
 
-class _MismatchError(MistakeError):
+class _MismatchError(SourceMistakeError):
     """Why a form does not fit. Of several, the one that came closest is reported."""
 
     def __init__(self, closeness: tuple[int, int], message: str, culprit: str = "") -> None:
@@ -102,7 +102,7 @@ def _parse(text: str, mode: Mode | None, evaluate: Callable[[str], Expression]) 
     if not known:
         close = difflib.get_close_matches(mnemonic, [*forms_by_mnemonic(), *_ALIASES], 1)
         hint = f"; did you mean {close[0]}?" if close else ""
-        raise MistakeError(f'there is no instruction or macro "{mnemonic or text}"{hint}', mnemonic)
+        raise SourceMistakeError(f'there is no instruction or macro "{mnemonic or text}"{hint}', mnemonic)
     arguments = [_parse_argument(piece.strip(), evaluate) for piece in rest.split(",")] if rest else []
     if mnemonic == "ldconst":
         return _load_constant(arguments, mode)
@@ -117,7 +117,7 @@ def _parse_argument(text: str, evaluate: Callable[[str], Expression]) -> Argumen
         if name in REGISTERS:
             return Argument(text, REGISTERS[name], suffix)
         if re.match(r"\$[am]\d", name):
-            raise MistakeError(
+            raise SourceMistakeError(
                 f"there is no register {name}: each file has 16, a pair starts at an even number, "
                 "and a quad at a multiple of four",
                 text,
@@ -131,11 +131,11 @@ def _load_constant(arguments: list[Argument], mode: Mode | None) -> list[Instruc
             low, high = Argument("", value & 0xFFFFF), Argument("", value & 0xFFF00000)
             first = _choose("setzi", [target, low], mode)
             return [first, _choose("or", [target, target, high], mode)] if high.value else [first]
-    raise MistakeError("ldconst takes a register and a constant of up to 32 bits that is already known")
+    raise SourceMistakeError("ldconst takes a register and a constant of up to 32 bits that is already known")
 
 
 def _choose(mnemonic: str, arguments: list[Argument], mode: Mode | None) -> Instruction:
-    candidates = [(each, arguments) for each in forms_by_mnemonic().get(mnemonic, [])]
+    candidates = [(form, arguments) for form in forms_by_mnemonic().get(mnemonic, [])]
     candidates += [
         (form(alias.target, alias.target_kinds), _alias_arguments(alias, arguments))
         for alias in _ALIASES.get(mnemonic, [])
@@ -149,10 +149,10 @@ def _choose(mnemonic: str, arguments: list[Argument], mode: Mode | None) -> Inst
             mismatches.append(mismatch)
     if not mismatches:
         spellings = [", ".join(alias.takes.replace("i", "constant").split()) for alias in _ALIASES[mnemonic]]
-        raise MistakeError(f"the operands of {mnemonic} must be: {' or '.join(f'({s})' for s in spellings)}")
+        raise SourceMistakeError(f"the operands of {mnemonic} must be: {' or '.join(f'({s})' for s in spellings)}")
     best = max(mismatch.closeness for mismatch in mismatches)
     closest = [mismatch for mismatch in mismatches if mismatch.closeness == best]
-    raise MistakeError("; or ".join(dict.fromkeys(each.message for each in closest)), closest[0].culprit)
+    raise SourceMistakeError("; or ".join(dict.fromkeys(mismatch.message for mismatch in closest)), closest[0].culprit)
 
 
 def _alias_arguments(alias: Alias, given: list[Argument]) -> list[Argument]:
@@ -163,22 +163,26 @@ def _alias_arguments(alias: Alias, given: list[Argument]) -> list[Argument]:
             return Argument(text, REGISTERS[text] if text in REGISTERS else int(text))
         subtracted = given[int(text[2:])]
         if not isinstance(subtracted.value, int) or abs(subtracted.value) > 32767:
-            raise MistakeError("what is subtracted must be a known constant from -32767 to 32767", subtracted.text)
+            raise SourceMistakeError(
+                "what is subtracted must be a known constant from -32767 to 32767", subtracted.text
+            )
         return Argument(subtracted.text, -subtracted.value)
 
     return [argument(text) for text in alias.arguments.split()]
 
 
 def _fit(candidate: Form, arguments: list[Argument], mode: Mode | None) -> Instruction:
-    operands, arguments = candidate.operands, list(arguments)
+    operands = candidate.operands
+    arguments = list(arguments)
     for position, operand in enumerate(operands):
         if operand.optional and len(arguments) == len(operands) - 1:
             arguments.insert(position, Argument("", Register("m", ZERO)))
-        elif operand.optional and [each.value for each in arguments[position : position + 1]] == [("a", ZERO)]:
+        elif operand.optional and [argument.value for argument in arguments[position : position + 1]] == [("a", ZERO)]:
             arguments[position] = Argument("", Register("m", ZERO))  # as the vendor's assembler allows
     if len(arguments) != len(operands):
         raise _MismatchError((0, 0), f"{candidate.mnemonic} takes {len(operands)} operands, not {len(arguments)}")
-    values, fixup = [], None
+    values = []
+    fixup = None
     for position, (operand, argument) in enumerate(zip(operands, arguments, strict=True), 1):
         value = _fit_operand(operand, argument, position)
         if not isinstance(value, int):
@@ -219,12 +223,12 @@ def _fit_operand(operand: Operand, argument: Argument, position: int) -> Express
 
 def check_bundle(halves: list[Instruction]) -> None:
     if len(halves) != 2:
-        raise MistakeError(f"a bundle holds two instructions, not {len(halves)}")
+        raise SourceMistakeError(f"a bundle holds two instructions, not {len(halves)}")
     main, aux = halves
     if main.form.is_aux or not aux.form.is_aux:
         lanes = " and then ".join("aux" if half.form.is_aux else "main" for half in halves)
-        raise MistakeError(f"a bundle holds a main instruction and then an aux one, not {lanes}")
+        raise SourceMistakeError(f"a bundle holds a main instruction and then an aux one, not {lanes}")
     if not main.form.can_bundle:
-        raise MistakeError(f"{main.form.mnemonic} cannot be part of a bundle")
+        raise SourceMistakeError(f"{main.form.mnemonic} cannot be part of a bundle")
     if clash := main.written & aux.written:
-        raise MistakeError(f"both halves of the bundle write {min(clash)}")
+        raise SourceMistakeError(f"both halves of the bundle write {min(clash)}")

@@ -47,7 +47,8 @@ def _unique_names(names: list[str]) -> list[str]:
 
 class _Lister:
     def __init__(self, obj: ObjectFile, base: int) -> None:
-        self.obj, self.base = obj, base
+        self.obj = obj
+        self.base = base
         self.mode: Mode = "worker"
         order = sorted(range(len(obj.symbols)), key=lambda index: obj.symbols[index].binding == "local")
         self.names = dict(zip(order, _unique_names([obj.symbols[index].name for index in order]), strict=True))
@@ -75,29 +76,37 @@ class _Lister:
                 lines.append(f".{symbol.binding} {name}")
             if symbol.name and symbol.section == ABSOLUTE:
                 lines.append(f".set {name}, {symbol.value:#x}")
-            lines += [f".type {name}, @function"] * symbol.is_function
-            lines += [f".size {name}, {symbol.size}"] * bool(symbol.name and symbol.size)
+            if symbol.is_function:
+                lines.append(f".type {name}, @function")
+            if symbol.name and symbol.size:
+                lines.append(f".size {name}, {symbol.size}")
         return lines
 
     def _target(self, entry: Relocation) -> str:
-        symbol, name, addend = self.obj.symbols[entry.symbol], self.names[entry.symbol], entry.addend
+        symbol = self.obj.symbols[entry.symbol]
+        name = self.names[entry.symbol]
+        addend = entry.addend
         if not symbol.name and symbol.section != UNDEFINED:
-            name, addend = "0" if symbol.section == ABSOLUTE else f".Lsection{symbol.section}", symbol.value + addend
+            name = "0" if symbol.section == ABSOLUTE else f".Lsection{symbol.section}"
+            addend = symbol.value + addend
             here = (
-                each
-                for each, other in enumerate(self.obj.symbols)
+                index
+                for index, other in enumerate(self.obj.symbols)
                 if (other.section, other.value) == (symbol.section, addend)
             )
             label = next(
-                (each for each in here if self.obj.symbols[each].name and self.obj.symbols[each].binding != "weak"),
+                (index for index in here if self.obj.symbols[index].name and self.obj.symbols[index].binding != "weak"),
                 None,
             )
             if label is not None:
-                name, addend = self.names[label], 0
+                name = self.names[label]
+                addend = 0
         return f"{name} + {addend}" if addend else name
 
     def _contents(self, number: int) -> list[str]:
-        section, lines, offset = self.obj.sections[number], [], 0
+        section = self.obj.sections[number]
+        lines = []
+        offset = 0
         data = section.data
         pending = [entry for entry in section.relocations if entry.type in relocations.TYPES]
         by_offset = {entry.offset: entry for entry in pending}
@@ -121,7 +130,8 @@ class _Lister:
     def _fills_last_operand(self, entry: Relocation, form: Form, data: bytes) -> bool:
         if not form.operands or self.obj.symbols[entry.symbol].section == ABSOLUTE or form.mnemonic == "sendpicp":
             return False
-        last, word = form.operands[-1], int.from_bytes(data[entry.offset : entry.offset + 4], "little")
+        last = form.operands[-1]
+        word = int.from_bytes(data[entry.offset : entry.offset + 4], "little")
         return last.relocation == relocations.TYPES[entry.type].name and last.unpack(word) == 0
 
     @staticmethod

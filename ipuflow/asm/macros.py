@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ipuflow.asm.conditionals import Conditionals
 from ipuflow.asm.expressions import NAME
-from ipuflow.asm.source import Line, MistakeError
+from ipuflow.asm.source import NESTING, Line, SourceMistakeError
 
 MAX_DEPTH = 64
 MAX_STATEMENTS = 500_000
@@ -74,9 +74,10 @@ def _split_arguments(text: str, most: int = 0) -> list[str]:
 
     Argument number `most` takes all the rest, as it is written.
     """
-    arguments, depth = [""], 0
+    arguments = [""]
+    depth = 0
     for token in _ARGUMENT_TOKEN.findall(text):
-        depth += (token == "(") - (token == ")")
+        depth += NESTING.get(token, 0)
         if depth or len(arguments) == most:
             arguments[-1] += token
         elif token.strip() in ("", ","):
@@ -94,7 +95,8 @@ class Expander:
     """Expands lazily, so that a condition can depend on what has been assembled so far."""
 
     def __init__(self, constant: Callable[[str], int], is_defined: Callable[[str], bool]) -> None:
-        self.constant, self.is_defined = constant, is_defined
+        self.constant = constant
+        self.is_defined = is_defined
         self.macros: dict[str, _Macro] = {}
         self.expansions = 0
         self.statements_left = MAX_STATEMENTS
@@ -113,21 +115,21 @@ class Expander:
                 if word in _CLOSERS:
                     yield from self._block(word, rest, self._body(line, word, stream), depth)
                 elif word in _CLOSERS.values():
-                    raise MistakeError(f"this {word} closes nothing")
+                    raise SourceMistakeError(f"this {word} closes nothing")
                 elif word in self.macros:
                     yield from self.expand(self._call(word, rest, line), depth + 1)
                 else:
                     yield line
-            except MistakeError as mistake:
+            except SourceMistakeError as mistake:
                 raise line.error(mistake.message, mistake.culprit) from None
         conditionals.finish()
 
     def _spend(self, count: int, depth: int = 0) -> None:
         self.statements_left -= count
         if depth > MAX_DEPTH:
-            raise MistakeError(f"macros nest more than {MAX_DEPTH} deep; does one call itself without end?")
+            raise SourceMistakeError(f"macros nest more than {MAX_DEPTH} deep; does one call itself without end?")
         if self.statements_left < 0:
-            raise MistakeError(f"the source expands to more than the limit of {MAX_STATEMENTS:,} statements")
+            raise SourceMistakeError(f"the source expands to more than the limit of {MAX_STATEMENTS:,} statements")
 
     def _condition(self, conditionals: Conditionals, word: str, rest: str, line: Line) -> bool:
         if word.startswith(".if"):
@@ -153,14 +155,18 @@ class Expander:
                 return self.is_defined(rest) == (word == ".ifdef")
             case _ if word in _SIGN_TESTS:
                 return bool(_SIGN_TESTS[word](self.constant(rest), 0))
-        raise MistakeError(f"there is no directive {word}", word)
+        raise SourceMistakeError(f"there is no directive {word}", word)
 
     def _body(self, opener: Line, word: str, stream: Iterator[Line]) -> list[Line]:
         body: list[Line] = []
-        depth, closer = 1, _CLOSERS[word]
+        depth = 1
+        closer = _CLOSERS[word]
         for line in stream:
             inner = split_word(line.text)[0]
-            depth += (_CLOSERS.get(inner) == closer) - (inner == closer)
+            if inner == closer:
+                depth -= 1
+            elif _CLOSERS.get(inner) == closer:
+                depth += 1
             if depth == 0:
                 self._spend(len(body))
                 return body
@@ -175,7 +181,7 @@ class Expander:
             return
         name, rest = split_word(rest)
         if not name:
-            raise MistakeError(f"{word} needs a name")
+            raise SourceMistakeError(f"{word} needs a name")
         if word == ".irp":
             for value in _split_arguments(rest.lstrip(", ")):
                 yield from self.expand(self._substitute(body, {name: _unquote(value)}, None), depth + 1)
@@ -186,14 +192,15 @@ class Expander:
 
     def _call(self, name: str, rest: str, line: Line) -> list[Line]:
         macro = self.macros[name]
-        values, parameters = dict(macro.defaults), list(macro.defaults)
+        values = dict(macro.defaults)
+        parameters = list(macro.defaults)
         given = _split_arguments(rest, len(parameters) * macro.takes_rest)
         for position, argument in enumerate(given):
             keyword, equals, value = argument.partition("=")
             if equals and keyword in values:
                 values[keyword] = _unquote(value)
             elif argument and position >= len(parameters):
-                raise MistakeError(f"macro {name} takes {len(parameters)} arguments, not {len(given)}", argument)
+                raise SourceMistakeError(f"macro {name} takes {len(parameters)} arguments, not {len(given)}", argument)
             elif argument:
                 values[parameters[position]] = _unquote(argument)
         values["@"] = str(self.expansions)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ipuflow.asm import expressions
 from ipuflow.asm.conditionals import Conditionals
 from ipuflow.asm.includes import Finder
-from ipuflow.asm.source import Line, MistakeError
+from ipuflow.asm.source import NESTING, Line, SourceMistakeError
 
 MAX_INCLUDE_DEPTH = 32
 MAX_DEFINE_DEPTH = 64
@@ -60,7 +60,8 @@ class _Preprocessor:
         self.finders = finders
         self.defines = {name: _Define(None, _TOKEN.findall(body)) for name, body in defines.items()}
         self.included_once: set[str] = set()
-        self.lines_left, self.tokens_left = MAX_LINES, MAX_TOKENS
+        self.lines_left = MAX_LINES
+        self.tokens_left = MAX_TOKENS
 
     def file(self, text: str, name: str, depth: int) -> Iterator[Line]:
         conditionals = Conditionals("#endif")
@@ -68,14 +69,15 @@ class _Preprocessor:
             try:
                 self.lines_left -= 1
                 if self.lines_left < 0:
-                    raise MistakeError(f"the source and its includes pass the limit of {MAX_LINES:,} lines")
+                    raise SourceMistakeError(f"the source and its includes pass the limit of {MAX_LINES:,} lines")
                 if directive := _DIRECTIVE.match(line.text):
-                    word, rest = directive[1], directive[2].strip()
+                    word = directive[1]
+                    rest = directive[2].strip()
                     if not self._condition(conditionals, word, rest, line) and conditionals.active:
                         yield from self._directive(word, rest, line, depth)
                 elif conditionals.active and line.text.strip():
                     yield line.with_text(self._expanded(line.text))
-            except MistakeError as mistake:
+            except SourceMistakeError as mistake:
                 raise line.error(mistake.message, mistake.culprit) from None
         conditionals.finish()
 
@@ -104,30 +106,30 @@ class _Preprocessor:
         match word:
             case "define":
                 if not (found := _DEFINITION.fullmatch(rest)):
-                    raise MistakeError("#define needs a name")
+                    raise SourceMistakeError("#define needs a name")
                 parameters = None if found[2] is None else re.findall(r"\w+|\.\.\.", found[2])
                 self.defines[found[1]] = _Define(parameters, _TOKEN.findall(re.sub(r"\s*##\s*", "##", found[3])))
             case "undef":
                 self.defines.pop(rest, None)
             case "error":
-                raise MistakeError(rest)
+                raise SourceMistakeError(rest)
             case "pragma" if rest == "once":
                 self.included_once.add(line.file)
             case "include":
                 if depth >= MAX_INCLUDE_DEPTH:
-                    raise MistakeError(f"includes nest more than {MAX_INCLUDE_DEPTH} deep; is a guard missing?")
+                    raise SourceMistakeError(f"includes nest more than {MAX_INCLUDE_DEPTH} deep; is a guard missing?")
                 path, text = self._find(self._expanded(rest) if rest[:1] not in '"<' else rest, line.file)
                 if path not in self.included_once:
                     yield from self.file(text, path, depth + 1)
 
     def _find(self, spelled: str, includer: str) -> tuple[str, str]:
         if not (found := re.fullmatch(r'"(.+)"|<(.+)>', spelled)):
-            raise MistakeError('#include needs a "file" or a <file>')
+            raise SourceMistakeError('#include needs a "file" or a <file>')
         wanted = found[1] or found[2]
         for find in self.finders:
             if file := find(wanted, includer):
                 return file
-        raise MistakeError(f'cannot find "{wanted}" to include; is a -I folder missing?', spelled)
+        raise SourceMistakeError(f'cannot find "{wanted}" to include; is a -I folder missing?', spelled)
 
     def _expanded(self, text: str) -> str:
         if self.defines.keys().isdisjoint(_NAME.findall(text)):
@@ -138,8 +140,9 @@ class _Preprocessor:
         """Replace the defined names in `tokens`, except those that are being expanded already."""
         self.tokens_left -= len(tokens)
         if self.tokens_left < 0 or depth > MAX_DEFINE_DEPTH:
-            raise MistakeError(f"defines nest over {MAX_DEFINE_DEPTH} deep, or make over {MAX_TOKENS:,} tokens")
-        result, pending = [], tokens[::-1]
+            raise SourceMistakeError(f"defines nest over {MAX_DEFINE_DEPTH} deep, or make over {MAX_TOKENS:,} tokens")
+        result = []
+        pending = tokens[::-1]
         while pending:
             name = pending.pop()
             define = None if name in hidden else self.defines.get(name)
@@ -159,9 +162,10 @@ class _Preprocessor:
     ) -> list[str]:
         if parameters[-1:] == ["..."]:
             fixed = len(parameters) - 1
-            parameters, given = [*parameters[:fixed], "__VA_ARGS__"], [*given[:fixed], ", ".join(given[fixed:])]
+            parameters = [*parameters[:fixed], "__VA_ARGS__"]
+            given = [*given[:fixed], ", ".join(given[fixed:])]
         if len(given) != len(parameters) and (parameters or given != [""]):
-            raise MistakeError(f"{name} takes {len(parameters)} arguments, not {len(given)}", name)
+            raise SourceMistakeError(f"{name} takes {len(parameters)} arguments, not {len(given)}", name)
         arguments = dict(zip(parameters, given, strict=False))
         result: list[str] = []
         for index, token in enumerate(body):
@@ -187,11 +191,11 @@ def _take_arguments(pending: list[str]) -> list[str]:
     depth = 0
     while pending:
         token = pending.pop()
-        depth += (token == "(") - (token == ")")
+        depth += NESTING.get(token, 0)
         if depth < 0:
             return ["".join(argument).strip() for argument in arguments]
         if token == "," and depth == 0:
             arguments.append([])
         else:
             arguments[-1].append(token)
-    raise MistakeError("the arguments of a define must close on the same line", "(")
+    raise SourceMistakeError("the arguments of a define must close on the same line", "(")

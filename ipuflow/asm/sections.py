@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ipuflow.asm.expressions import Expression
 from ipuflow.asm.instructions import Instruction
-from ipuflow.asm.source import Line, MistakeError
+from ipuflow.asm.source import Line, SourceMistakeError
 from ipuflow.target import memory
 from ipuflow.target.isa.forms import BUNDLED, form
 
@@ -20,7 +20,7 @@ class Fixup(NamedTuple):
 
 
 @dataclass
-class Draft:
+class SectionDraft:
     name: str
     flags: str
     alignment: int = 4
@@ -30,12 +30,12 @@ class Draft:
 
     def append(self, data: bytes, times: int = 1) -> None:
         if not 0 <= len(data) * times <= memory.SIZE - len(self.data):
-            raise MistakeError(f"section {self.name} must hold from 0 to {memory.SIZE:,} bytes, a tile's memory")
+            raise SourceMistakeError(f"section {self.name} must hold from 0 to {memory.SIZE:,} bytes, a tile's memory")
         self.data += data * times
 
     def align(self, alignment: int) -> None:
         if not 0 < alignment <= memory.PAIR or alignment & alignment - 1:
-            raise MistakeError(f"an alignment is a power of two up to {memory.PAIR}, not {alignment}")
+            raise SourceMistakeError(f"an alignment is a power of two up to {memory.PAIR}, not {alignment}")
         self.alignment = max(self.alignment, alignment)
         gap = -len(self.data) % alignment
         self.append(bytes(gap % 4) + (_NOP if "x" in self.flags else bytes(4)) * (gap // 4))
@@ -43,12 +43,13 @@ class Draft:
     def issue(self, halves: list[Instruction], line: Line) -> None:
         """Append one instruction, or the two of a bundle."""
         if len(self.data) % 4:
-            raise MistakeError("an instruction must start on a 4-byte boundary; put .align 4 before it")
+            raise SourceMistakeError("an instruction must start on a 4-byte boundary; put .align 4 before it")
         self.issued[len(self.data)] = halves, line
         for half in halves:
             if half.fixup:
                 self.fixups.append(Fixup(len(self.data), *half.fixup, line))
-            self.append((half.word | BUNDLED * (len(halves) == 2)).to_bytes(4, "little"))
+            word = half.word | BUNDLED if len(halves) == 2 else half.word
+            self.append(word.to_bytes(4, "little"))
 
     def check_placement(self) -> None:
         """The rules that depend on where instructions lie. Fixups must have been applied."""

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from ipuflow.base.errors import Error
 
+NESTING = {"(": 1, ")": -1}  # how a token changes the depth of parentheses
+
 
 class AsmError(Error):
     """Assembly source is wrong."""
@@ -13,11 +15,12 @@ class AsmWarning(UserWarning):
     """A mistake that a directive has asked to let pass."""
 
 
-class MistakeError(Exception):
+class SourceMistakeError(Exception):
     """An error whose line is not known where it is found. `Line.error` completes it."""
 
     def __init__(self, message: str, culprit: str = "") -> None:
-        self.message, self.culprit = message, culprit
+        self.message = message
+        self.culprit = culprit
 
 
 class Line(NamedTuple):
@@ -34,7 +37,8 @@ class Line(NamedTuple):
         text = self.text.strip().replace("\t", " ")
         caret = " " * max(0, text.find(culprit)) + "^" + "~" * (len(culprit) - 1 if culprit in text else 0)
         report = [f"{self.file}:{self.number}: {message}", f"    {text[:200]}", f"    {caret[:200]}"]
-        caller, chain = self.caller, []
+        caller = self.caller
+        chain = []
         while caller:
             chain.append(f"  expanded from {caller.file}:{caller.number}: {caller.text.strip()[:200]}")
             caller = caller.caller

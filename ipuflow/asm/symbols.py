@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ipuflow.asm import expressions
 from ipuflow.asm.expressions import Address, Expression
-from ipuflow.asm.source import MistakeError
+from ipuflow.asm.source import SourceMistakeError
 from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, Binding, Symbol
 
 
@@ -34,12 +34,12 @@ class SymbolTable:
             self.numbered[name] += 1
             name = f".L{name}:{self.numbered[name]}"
         if self.is_defined(name):
-            raise MistakeError(f'"{name}" is already defined', name)
+            raise SourceMistakeError(f'"{name}" is already defined', name)
         self.labels[name] = self.here()
 
     def define_value(self, name: str, value: Expression) -> None:
         if name in self.labels:
-            raise MistakeError(f'"{name}" is already a label', name)
+            raise SourceMistakeError(f'"{name}" is already a label', name)
         self.values[name] = value
 
     def look_up(self, name: str) -> Expression:
@@ -48,14 +48,16 @@ class SymbolTable:
             name = f".L.:{len(self.labels)}"
             self.labels[name] = self.here()
         elif name[0].isdigit():
-            name = f".L{name[:-1]}:{self.numbered[name[:-1]] + name.endswith('f')}"
+            label = name[:-1]
+            latest = self.numbered[label]
+            name = f".L{label}:{latest + 1 if name.endswith('f') else latest}"
         return value if isinstance(value := self.values.get(name), int) else name
 
     def locate(self, name: str) -> Address:
         if name not in self.values:
             return self.labels.get(name, Address(name, 0))
         if name in self.resolving or len(self.resolving) > 3:
-            raise MistakeError(f'"{name}" is defined by itself, or through more than 4 names not yet known')
+            raise SourceMistakeError(f'"{name}" is defined by itself, or through more than 4 names not yet known')
         self.resolving.add(name)
         address = self.evaluate(self.values[name])
         self.resolving.remove(name)
@@ -79,7 +81,8 @@ class SymbolTable:
         }
         constants = {name for name in self.values if self.attributes[name].binding != "local"}
         for name in sorted({*self.labels, *constants, *(a for a in anchors if isinstance(a, str))}):
-            (anchor, offset), marks = self.locate(name), self.attributes[name]
+            (anchor, offset) = self.locate(name)
+            marks = self.attributes[name]
             if isinstance(anchor, str):
                 symbols[name] = Symbol(name, UNDEFINED, binding="weak" if marks.binding == "weak" else "global")
             elif marks.binding != "local" or not name.startswith(".L"):

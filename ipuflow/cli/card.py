@@ -51,7 +51,8 @@ def load(device: Device, path: Path, final_mark: int) -> None:
 
 
 def by_name(calls: list[str], inputs: list[str], outputs: list[str]) -> list[CallFiles]:
-    sources, destinations = _files("--input", inputs, calls), _files("--output", outputs, calls)
+    sources = _files("--input", inputs, calls)
+    destinations = _files("--output", outputs, calls)
     return [CallFiles(call, sources.get(call), destinations.get(call)) for call in calls]
 
 
@@ -96,7 +97,8 @@ def _check(package: Package, request: CallFiles, written: dict[Path, int], how: 
     """`written` has the size of each file that the earlier calls write, since a later one may read it."""
     name, source, destination = request
     call = named_call(package, name)
-    taken, given = extent(call.inputs), extent(call.outputs)
+    taken = extent(call.inputs)
+    given = extent(call.outputs)
     if taken and not source:
         raise UsageError(f'call "{name}" takes {taken:,} bytes; name their file {how.replace("{}", "input")}')
     if given and not destination:

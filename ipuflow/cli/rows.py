@@ -8,7 +8,7 @@ from ipuflow.asm.disassembler import text_or_data
 from ipuflow.base.text import counted
 from ipuflow.cli.arguments import UsageError, number
 from ipuflow.cli.display import show
-from ipuflow.exchange.timeline import Step, Write, timeline
+from ipuflow.exchange.timeline import RowInstruction, Write, timeline
 from ipuflow.target import chip, fabric
 
 _WAYS = {fabric.EAST: "east", fabric.WEST: "west", fabric.BOTH_WAYS: "both ways"}
@@ -58,7 +58,7 @@ def show_plan(
             show(f"  {events:>14}  {words:<17}  {text:<34}  {'; '.join(_effects(step, physical))}".rstrip())
 
 
-def _effects(step: Step, physical: int) -> Iterator[str]:
+def _effects(step: RowInstruction, physical: int) -> Iterator[str]:
     if step.sctl & fabric.BOTH_WAYS:
         items = counted(step.events, "64-bit item" if step.item_bytes == 8 else "word")
         yield f"sends {items} from {step.address:#x}, {_WAYS[step.sctl & fabric.BOTH_WAYS]}"

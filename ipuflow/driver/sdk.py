@@ -6,7 +6,7 @@ from pathlib import Path
 from ipuflow.asm import expressions, headers
 from ipuflow.asm.includes import MAX_SOURCE_BYTES, on_disk
 from ipuflow.asm.preprocessor import preprocess
-from ipuflow.asm.source import AsmError, MistakeError
+from ipuflow.asm.source import AsmError, SourceMistakeError
 from ipuflow.base.errors import Error
 from ipuflow.base.files import read_text, read_view
 from ipuflow.elf import structures as elf
@@ -72,7 +72,7 @@ def _flags_in(path: Path) -> amp.Flags:
     for name, expression in re.findall(r'^"(\w+)" (.*)', "\n".join(line.text for line in lines), re.MULTILINE):
         try:
             value = expressions.parse(expression, _undefined, expressions.C)
-        except MistakeError as mistake:
+        except SourceMistakeError as mistake:
             raise SdkError(f"{path}: cannot evaluate {name}, which is {expression[:80]}: {mistake.message}") from None
         if not isinstance(value, int) or value not in amp.FLAG_VALUES:
             raise SdkError(f"{path}: {name} is {value}, which does not fit the 6 bits of a flag; check the SDK")
@@ -87,4 +87,4 @@ def _flags_in(path: Path) -> amp.Flags:
 
 
 def _undefined(name: str) -> int:
-    raise MistakeError(f"{name} is not defined")
+    raise SourceMistakeError(f"{name} is not defined")

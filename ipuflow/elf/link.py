@@ -16,7 +16,7 @@ class OutOfSpaceError(LinkError):
 
 
 @dataclass(frozen=True)
-class Segment:
+class LinkedSegment:
     address: int
     data: bytes
 
@@ -24,11 +24,13 @@ class Segment:
 @dataclass(frozen=True)
 class Image:
     entry: int
-    segments: tuple[Segment, ...]
+    segments: tuple[LinkedSegment, ...]
     symbols: dict[str, tuple[int, int]]  # name: (address, size)
 
     def __repr__(self) -> str:
-        spans = ", ".join(f"{each.address:#x}..{each.address + len(each.data):#x}" for each in self.segments)
+        spans = ", ".join(
+            f"{segment.address:#x}..{segment.address + len(segment.data):#x}" for segment in self.segments
+        )
         return f"<image at {spans}: {', '.join(sorted(self.symbols, key=self.symbols.__getitem__))}>"
 
     def name_of(self, pc: int) -> str | None:
@@ -59,7 +61,8 @@ class Linkage:
         externals: Mapping[str, int] | None = None,
         data_regions: Sequence[range] = (),
     ) -> None:
-        self.objects, self.entry = objects, entry
+        self.objects = objects
+        self.entry = entry
         self.regions = sorted([*regions, *data_regions], key=lambda region: region.start)
         for region, following in zip(self.regions, [*self.regions[1:], range(memory.END, memory.END)], strict=True):
             if not memory.BASE <= region.start <= region.stop <= following.start:
@@ -69,43 +72,45 @@ class Linkage:
         self.resolver = Resolver(objects, externals or {})
         self.addresses: dict[SectionId, int] = {}
         kept = self.resolver.reachable([entry, *retained])
-        data = [each for each in kept if data_regions and "x" not in self.resolver.section(each).flags]
-        self._place([each for each in kept if each not in data], regions)
+        data = [section for section in kept if data_regions and "x" not in self.resolver.section(section).flags]
+        self._place([section for section in kept if section not in data], regions)
         if data:
             self._place(data, data_regions)
 
     def _place(self, sections: list[SectionId], regions: Sequence[range]) -> None:
         remaining = sorted(regions, key=lambda region: region.start)
         cursor = remaining[0].start
-        for each in sections:
-            section = self.resolver.section(each)
+        for section_id in sections:
+            section = self.resolver.section(section_id)
             alignment = section.alignment if section.data else 1
             while len(remaining) > 1 and round_up(cursor, alignment) + len(section.data) > remaining[0].stop:
                 remaining.pop(0)
                 cursor = remaining[0].start
-            self.addresses[each] = round_up(cursor, alignment)
-            cursor = self.addresses[each] + len(section.data)
+            self.addresses[section_id] = round_up(cursor, alignment)
+            cursor = self.addresses[section_id] + len(section.data)
         if cursor > remaining[0].stop:
             available = sum(map(len, regions))
             needed = available + cursor - remaining[0].stop
             error = OutOfSpaceError(
                 f"the sections need {needed:,} bytes and their regions hold {available:,}; give them more room"
             )
-            error.needed, error.available = needed, available
+            error.needed = needed
+            error.available = available
             raise error
 
     def _value(self, definition: Definition) -> int:
         index, symbol = definition
         return symbol.value + (0 if symbol.section == ABSOLUTE else self.addresses[index, symbol.section])
 
-    def _relocated(self, each: SectionId) -> bytes:
-        obj, section = self.objects[each[0]], self.resolver.section(each)
+    def _relocated(self, section_id: SectionId) -> bytes:
+        obj = self.objects[section_id[0]]
+        section = self.resolver.section(section_id)
         data = bytearray(section.data)
         for entry in section.relocations:
             if entry.type != NONE:
                 symbol = obj.symbols[entry.symbol]
                 external = self.resolver.externals.get(symbol.name) if symbol.section == UNDEFINED else None
-                target = self._value(external or self.resolver.resolve(each[0], symbol))
+                target = self._value(external or self.resolver.resolve(section_id[0], symbol))
                 try:
                     relocate(data, entry.offset, entry.type, target + entry.addend)
                 except RelocationError as error:
@@ -121,21 +126,26 @@ class Linkage:
             if symbol.name and (index, symbol.section) in self.addresses
         ]
         winners = self.resolver.definitions
-        return [each for each in named if each[1].binding == "local"] + [
-            each for each in named if each[1].binding != "local" and winners[each[1].name][1] is each[1]
+        local = [(index, symbol) for index, symbol in named if symbol.binding == "local"]
+        return local + [
+            (index, symbol)
+            for index, symbol in named
+            if symbol.binding != "local" and winners[symbol.name][1] is symbol
         ]
 
     def image(self) -> Image:
         """It has one segment for each region in use, with zeros in the gaps that alignment left."""
-        pieces = sorted((address, self._relocated(each)) for each, address in self.addresses.items())
+        pieces = sorted((address, self._relocated(section_id)) for section_id, address in self.addresses.items())
         segments = []
         for region in self.regions:
             if inside := [(address, data) for address, data in pieces if address in region and data]:
                 joined = bytearray()
                 for address, data in inside:
                     joined += bytes(address - inside[0][0] - len(joined)) + data
-                segments.append(Segment(inside[0][0], bytes(joined)))
-        symbols = {each[1].name: (self._value(each), each[1].size) for each in self._placed_symbols()}
+                segments.append(LinkedSegment(inside[0][0], bytes(joined)))
+        symbols = {
+            definition[1].name: (self._value(definition), definition[1].size) for definition in self._placed_symbols()
+        }
         return Image(self._value(self.resolver.definitions[self.entry]), tuple(segments), symbols)
 
     def constants(self) -> dict[str, int]:
@@ -144,14 +154,15 @@ class Linkage:
         return {name: symbol.value for name, (_, symbol) in everything.items() if symbol.section == ABSOLUTE}
 
     def map_text(self) -> str:
-        lines, symbols = [f"entry {self.entry}"], self._placed_symbols()
-        for each, address in sorted(self.addresses.items(), key=lambda item: item[1]):
-            section = self.resolver.section(each)
-            lines.append(f"{address:#x} {len(section.data):>7}  {section.name}  {self.objects[each[0]].name}")
+        lines = [f"entry {self.entry}"]
+        symbols = self._placed_symbols()
+        for section_id, address in sorted(self.addresses.items(), key=lambda item: item[1]):
+            section = self.resolver.section(section_id)
+            lines.append(f"{address:#x} {len(section.data):>7}  {section.name}  {self.objects[section_id[0]].name}")
             own = sorted(
                 (symbol.value, symbol.name, symbol.binding)
                 for index, symbol in symbols
-                if (index, symbol.section) == each
+                if (index, symbol.section) == section_id
             )
             lines += [f"{address + value:#x}            {name} ({binding})" for value, name, binding in own]
         lines += [f"constant {name} = {value:#x}" for name, value in self.constants().items()]

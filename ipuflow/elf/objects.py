@@ -45,6 +45,6 @@ class ObjectFile:
     symbols: tuple[Symbol, ...]
 
     def __repr__(self) -> str:
-        sections = ", ".join(f"{each.name} {len(each.data):,} bytes" for each in self.sections if each.data)
-        needs = ", ".join(each.name for each in self.symbols if each.section == UNDEFINED)
+        sections = ", ".join(f"{section.name} {len(section.data):,} bytes" for section in self.sections if section.data)
+        needs = ", ".join(symbol.name for symbol in self.symbols if symbol.section == UNDEFINED)
         return f"<{self.name}: {sections}; needs {needs or 'nothing'}>"

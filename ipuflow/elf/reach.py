@@ -43,7 +43,8 @@ class Resolver:
         if rival is None or _precedence(symbol) > _precedence(rival[1]):
             self.definitions[symbol.name] = index, symbol
         elif symbol.binding == "global":
-            first, second = self.objects[rival[0]].name, self.objects[index].name
+            first = self.objects[rival[0]].name
+            second = self.objects[index].name
             raise LinkError(f'"{symbol.name}" is defined in both {first} and {second}; rename one of them')
 
     def _align_commons(self) -> None:
@@ -79,5 +80,5 @@ class Resolver:
             if symbol.section != ABSOLUTE and (index, symbol.section) not in kept:
                 kept.add((index, symbol.section))
                 used = {entry.symbol for entry in self.section((index, symbol.section)).relocations if entry.type}
-                pending += (self.resolve(index, self.objects[index].symbols[each]) for each in sorted(used))
+                pending += (self.resolve(index, self.objects[index].symbols[number]) for number in sorted(used))
         return sorted(kept)

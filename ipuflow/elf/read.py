@@ -37,14 +37,14 @@ def _opened(data: bytes, name: str) -> Iterator[tuple[list[Any], list[Any], list
             _check(header["sh_offset"] + header["sh_size"] <= len(data) or not is_stored, "a section leaves the file")
         _check(sum(header["sh_size"] for header in headers) <= MAX_BYTES, "its sections are too large")
         sections: list[Any] = list(file.iter_sections())
-        tables = [each for each in sections if each["sh_type"] == "SHT_SYMTAB"]
+        tables = [section for section in sections if section["sh_type"] == "SHT_SYMTAB"]
         _check(
-            len(tables) <= 1 and all(each["sh_entsize"] == elf.SYMBOL.size for each in tables),
+            len(tables) <= 1 and all(table["sh_entsize"] == elf.SYMBOL.size for table in tables),
             "its symbols are malformed",
         )
-        _check(all(each["sh_type"] != "SHT_REL" for each in sections), "it has relocations without addends")
+        _check(all(section["sh_type"] != "SHT_REL" for section in sections), "it has relocations without addends")
         symbols = [symbol for table in tables for symbol in table.iter_symbols()]
-        yield sections, symbols, [each for each in sections if each["sh_type"] == "SHT_RELA"]
+        yield sections, symbols, [section for section in sections if section["sh_type"] == "SHT_RELA"]
     except Exception as error:  # pyelftools lets all kinds through
         raise ElfError(f"{name}: the ELF file is damaged ({error}); build it again") from None
 
@@ -71,7 +71,7 @@ def read_object(data: bytes, name: str) -> ObjectFile:
             size = entry["st_size"]
             if entry["st_shndx"] == "SHN_COMMON":
                 _check(
-                    size <= memory.SIZE and sum(len(each.data) for each in sections) <= MAX_BYTES,
+                    size <= memory.SIZE and sum(len(section.data) for section in sections) <= MAX_BYTES,
                     "a symbol is too large",
                 )
                 sections.append(Section(f".bss.{entry.name}", bytes(size), _alignment(entry["st_value"]), "aw"))
@@ -92,15 +92,16 @@ def _alignment(value: int) -> int:
 
 def _relocations(table: Any, symbols: int) -> tuple[Relocation, ...]:
     entries = [
-        Relocation(each["r_offset"], each["r_info_type"], each["r_info_sym"], each["r_addend"])
-        for each in table.iter_relocations()
+        Relocation(entry["r_offset"], entry["r_info_type"], entry["r_info_sym"], entry["r_addend"])
+        for entry in table.iter_relocations()
     ]
     _check(all(entry.symbol < max(1, symbols) for entry in entries), "a relocation names no symbol")
     return tuple(entries)
 
 
 def _section(data: bytes, header: Any, relocations: tuple[Relocation, ...]) -> Section:
-    start, size = header["sh_offset"], header["sh_size"]
+    start = header["sh_offset"]
+    size = header["sh_size"]
     _check(size <= memory.SIZE, f"section {header.name} is larger than a tile's memory")
     content = data[start : start + size] if header["sh_type"] != "SHT_NOBITS" else bytes(size)
     flags = "".join(flag for flag, bit in elf.FLAGS.items() if header["sh_flags"] & bit)
@@ -128,7 +129,8 @@ def loadable_image(data: bytes, name: str) -> tuple[int, bytes]:
     _, _, _, _, entry, table, _, _, _, size, count, *_ = elf.HEADER.unpack_from(data)
     if size != elf.SEGMENT.size or table + size * count > len(data) or count > 1024:
         raise ElfError(f"{name} has no sound table of segments; is it linked?")
-    image, room = bytearray(), memory.SIZE
+    image = bytearray()
+    room = memory.SIZE
     for kind, offset, address, _, stored, length, *_ in elf.SEGMENT.iter_unpack(data[table : table + size * count]):
         if kind == elf.LOAD and stored:
             if offset + stored > len(data) or stored > length or not memory.BASE <= address <= memory.END - length:
@@ -136,10 +138,8 @@ def loadable_image(data: bytes, name: str) -> tuple[int, bytes]:
             if (room := room - stored) < 0:
                 raise ElfError(f"{name} has segments that overlap")
             skipped = max(0, memory.LOAD_BASE - address)  # which is the bootloader's
-            content, start = (
-                memoryview(data)[offset + min(skipped, stored) : offset + stored],
-                address + skipped - memory.LOAD_BASE,
-            )
+            content = memoryview(data)[offset + min(skipped, stored) : offset + stored]
+            start = address + skipped - memory.LOAD_BASE
             image += bytes(max(0, address + length - memory.LOAD_BASE - len(image)))
             image[start : start + len(content)] = content
     if not image:

@@ -5,12 +5,19 @@ import struct
 from ipuflow.elf.objects import Binding
 
 MAGIC = b"\x7fELF\x01\x01"
-MACHINE, IPU21 = 248, 0x21
-RELOCATABLE, EXECUTABLE = 1, 2
-PROGBITS, SYMTAB, STRTAB, RELA = 1, 2, 3, 4
+MACHINE = 248
+IPU21 = 0x21
+RELOCATABLE = 1
+EXECUTABLE = 2
+PROGBITS = 1
+SYMTAB = 2
+STRTAB = 3
+RELA = 4
 FLAGS = {"a": 2, "w": 1, "x": 4}
 BINDINGS: dict[Binding, int] = {"local": 0, "global": 1, "weak": 2}
-UNTYPED, FUNCTION, OF_SECTION = 0, 2, 3
+UNTYPED = 0
+FUNCTION = 2
+OF_SECTION = 3
 LOAD = 1
 
 HEADER = struct.Struct("<16sHHIIIIIHHHHHH")

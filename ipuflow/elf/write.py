@@ -57,31 +57,39 @@ def _write(obj: ObjectFile, kind: int, entry: int, addresses: Sequence[int]) -> 
     first_global = 1 + sum(symbol.binding == "local" for symbol in obj.symbols)
 
     sections = [
-        _FileSection(each.name, elf.PROGBITS, each.data, sum(elf.FLAGS[flag] for flag in each.flags), each.alignment)
-        for each in obj.sections
+        _FileSection(
+            section.name, elf.PROGBITS, section.data, sum(elf.FLAGS[flag] for flag in section.flags), section.alignment
+        )
+        for section in obj.sections
     ]
-    symtab, strtab = len(sections) + 1, len(sections) + 2
+    symtab = len(sections) + 1
+    strtab = len(sections) + 2
     sections.append(_FileSection(".symtab", elf.SYMTAB, symbols, 0, 4, strtab, first_global, elf.SYMBOL.size))
     sections.append(_FileSection(".strtab", elf.STRTAB, strings, alignment=1))
-    for index, each in enumerate(obj.sections, 1):
-        if each.relocations:
+    for index, own in enumerate(obj.sections, 1):
+        if own.relocations:
             data = b"".join(
                 elf.RELOCATION.pack(fixup.offset, position[fixup.symbol] << 8 | fixup.type, fixup.addend)
-                for fixup in each.relocations
+                for fixup in own.relocations
             )
-            sections.append(_FileSection(f".rela{each.name}", elf.RELA, data, 0, 4, symtab, index, elf.RELOCATION.size))
+            sections.append(_FileSection(f".rela{own.name}", elf.RELA, data, 0, 4, symtab, index, elf.RELOCATION.size))
 
     names = [strings.add(section.name) for section in sections]
     start = elf.HEADER.size + elf.SEGMENT.size * len(addresses)
-    segments, body, table = bytearray(), bytearray(), bytearray(elf.SECTION.size)
+    segments = bytearray()
+    body = bytearray()
+    table = bytearray(elf.SECTION.size)
     for index, (name, section) in enumerate(zip(names, sections, strict=True)):
-        address, offset, size = addresses[index] if index < len(addresses) else 0, start + len(body), len(section.data)
+        address = addresses[index] if index < len(addresses) else 0
+        offset = start + len(body)
+        size = len(section.data)
         links = (section.link, section.info, section.alignment, section.entry_size)
         table += elf.SECTION.pack(name, section.type, section.flags, address, offset, size, *links)
         if address:
             segments += elf.SEGMENT.pack(elf.LOAD, offset, address, address, size, size, 7, 1)
         body += section.data.ljust(round_up(size, 4), b"\0")
-    places = (entry, elf.HEADER.size * bool(addresses), start + len(body), elf.IPU21, elf.HEADER.size)
+    segment_table = elf.HEADER.size if addresses else 0
+    places = (entry, segment_table, start + len(body), elf.IPU21, elf.HEADER.size)
     counts = (elf.SEGMENT.size, len(addresses), elf.SECTION.size, len(sections) + 1, strtab)
     return elf.HEADER.pack(elf.MAGIC + b"\x01\xff", kind, elf.MACHINE, 1, *places, *counts) + segments + body + table
 

@@ -49,7 +49,8 @@ def paired_multicast(
         if receiver ^ 1 not in destinations:
             raise ExchangeError(f"64-bit items reach both tiles of a pair; give tile {receiver ^ 1} an address too")
     columns = [sender], [address], [2 * count], [len(destinations)], [*destinations], [*destinations.values()]
-    transfers, paired = Transfers(*map(ints, columns)), np.ones(1, bool)
+    transfers = Transfers(*map(ints, columns))
+    paired = np.ones(1, bool)
     if sender in destinations:
         transfers.check_loopbacks()
     if has_awkward_length(transfers, paired, physical_tiles(), doubles=True)[0]:
@@ -63,8 +64,10 @@ def _checked(
     sender: int, address: int, destinations: Mapping[int, int], count: int, offset: int = 0, unit: int = 4
 ) -> tuple[int, int, dict[int, int], int, int]:
     """The same, in Python's ints."""
-    sender, address = whole_number("the sender", sender), whole_number("the source address", address)
-    count, offset = whole_number("the count", count), whole_number("the offset", offset)
+    sender = whole_number("the sender", sender)
+    address = whole_number("the source address", address)
+    count = whole_number("the count", count)
+    offset = whole_number("the offset", offset)
     destinations = addresses_by_tile("destinations", destinations)
     check_tiles(sender, destinations)
     if offset < 0:
@@ -74,9 +77,9 @@ def _checked(
             f"one transfer has 1 to {fabric.MAX_ITEMS} {'words' if unit == 4 else 'items'}, not {count}; "
             "schedule() splits longer ones"
         )
-    for each in (address, *destinations.values()):
-        if each % unit or not 0 <= each < _ADDRESS_LIMIT:
-            raise ExchangeError(f"{each:#x} is not a multiple of {unit} below {_ADDRESS_LIMIT:#x}")
+    for base in (address, *destinations.values()):
+        if base % unit or not 0 <= base < _ADDRESS_LIMIT:
+            raise ExchangeError(f"{base:#x} is not a multiple of {unit} below {_ADDRESS_LIMIT:#x}")
     return sender, address, destinations, count, offset
 
 
@@ -112,5 +115,5 @@ def _receiving(count: int, destination: int, latency: int) -> list[int]:
     if count < 52:
         close = words.delay_then_xpic(count, fabric.NEUTRAL)
         return [close, words.delay_then_pic(latency - count, destination >> 2), words.delay(count + 5)]
-    point = words.delay_then_pic(latency - (count == 52), destination >> 2)
+    point = words.delay_then_pic(latency - 1 if count == 52 else latency, destination >> 2)
     return [point, words.delay_then_xpic(max(1, count - 52), fabric.NEUTRAL), words.delay(57)]

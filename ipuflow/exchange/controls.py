@@ -1,6 +1,6 @@
 """A receiver's timeline: the writes to its mux, pointer and format that its deliveries need."""
 
-from ipuflow.exchange.messages import NONE, Delivery
+from ipuflow.exchange.messages import NONE, DeliveryRecord
 from ipuflow.jit import I32, I64, Array, Record, native, record
 from ipuflow.target import fabric
 
@@ -17,7 +17,7 @@ class Control(Record):
 
 
 @record
-class Timeline(Record):
+class ControlRange(Record):
     """A range of an array of controls, in order of time, that has room to grow."""
 
     first: I64
@@ -25,11 +25,13 @@ class Timeline(Record):
 
 
 @native
-def first_from(controls: Array[Control], line: Timeline, event: int) -> int:
+def first_from(controls: Array[Control], line: ControlRange, event: int) -> int:
     """The first control at or after an event. The search starts at the end, where it nearly always is."""
-    high, reach = line.end, 1
+    high = line.end
+    reach = 1
     while high - reach >= line.first and controls[high - reach].event >= event:
-        high, reach = high - reach, 2 * reach
+        high = high - reach
+        reach = 2 * reach
     low = max(line.first, high - reach + 1)
     while low < high:
         middle = low + high >> 1
@@ -41,23 +43,27 @@ def first_from(controls: Array[Control], line: Timeline, event: int) -> int:
 
 
 def _copy(target: Control, source: Control) -> None:
-    target.event, target.xpic, target.pic = source.event, source.xpic, source.pic
+    target.event = source.event
+    target.xpic = source.xpic
+    target.pic = source.pic
 
 
 @native
-def entry_at(controls: Array[Control], line: Timeline, event: int) -> int:
+def entry_at(controls: Array[Control], line: ControlRange, event: int) -> int:
     """The control at an event. If there is none, one that writes nothing is put there."""
     place = first_from(controls, line, event)
     if place == line.end or controls[place].event != event:
         for later in range(line.end, place, -1):
             _copy(controls[later], controls[later - 1])
-        controls[place].event, controls[place].xpic, controls[place].pic = event, NONE, NONE
+        controls[place].event = event
+        controls[place].xpic = NONE
+        controls[place].pic = NONE
         line.end += 1
     return place
 
 
 @native
-def _drop_if_empty(controls: Array[Control], line: Timeline, place: int) -> None:
+def _drop_if_empty(controls: Array[Control], line: ControlRange, place: int) -> None:
     if controls[place].xpic == NONE and controls[place].pic == NONE:
         line.end -= 1
         for later in range(place, line.end):
@@ -65,7 +71,7 @@ def _drop_if_empty(controls: Array[Control], line: Timeline, place: int) -> None
 
 
 @native
-def touches(deliveries: Array[Delivery], delivery: Delivery) -> bool:
+def touches(deliveries: Array[DeliveryRecord], delivery: DeliveryRecord) -> bool:
     """Whether a delivery follows the tile's previous one with no gap, and with items of the same kind."""
     if delivery.previous == NONE:
         return False
@@ -74,7 +80,7 @@ def touches(deliveries: Array[Delivery], delivery: Delivery) -> bool:
 
 
 @native
-def needs_pointer(deliveries: Array[Delivery], delivery: Delivery) -> bool:
+def needs_pointer(deliveries: Array[DeliveryRecord], delivery: DeliveryRecord) -> bool:
     """Only 32-bit messages are known to go on where the previous one ended."""
     if delivery.previous == NONE:
         return True
@@ -84,10 +90,15 @@ def needs_pointer(deliveries: Array[Delivery], delivery: Delivery) -> bool:
 
 @native
 def add_controls(
-    controls: Array[Control], line: Timeline, deliveries: Array[Delivery], delivery: Delivery, reselect: bool
+    controls: Array[Control],
+    line: ControlRange,
+    deliveries: Array[DeliveryRecord],
+    delivery: DeliveryRecord,
+    reselect: bool,
 ) -> None:
     """Add the tile's next delivery. Unless `reselect`, a sender that is selected already is not selected again."""
-    store, is_touching = delivery.select + delivery.latency, touches(deliveries, delivery)
+    store = delivery.select + delivery.latency
+    is_touching = touches(deliveries, delivery)
     if delivery.mux != NONE:
         stays = is_touching and not reselect and deliveries[delivery.previous].mux == delivery.mux
         opening = entry_at(controls, line, delivery.select)

@@ -13,7 +13,7 @@ _LONGEST_AWKWARD = 97
 
 def cut(transfers: Transfers, paired: Flags, physical: Ints, doubles: bool) -> tuple[Ints, Transfers]:
     """The transfer that each message came from, and the messages."""
-    unit = 1 + paired
+    unit = np.where(paired, 2, 1)  # words in an item
     items = transfers.words // unit
     awkward = has_awkward_length(transfers, paired, physical, doubles)
     pieces = ceil_div(items, np.where(awkward, _ALWAYS_SAFE, fabric.MAX_ITEMS))
@@ -27,11 +27,14 @@ def cut(transfers: Transfers, paired: Flags, physical: Ints, doubles: bool) -> t
 def has_awkward_length(transfers: Transfers, paired: Flags, physical: Ints, doubles: bool) -> Flags:
     """Whether a transfer would need two things in one event that cannot share it, whenever it started."""
     awkward = np.zeros(len(transfers), dtype=bool)
-    rows = np.flatnonzero(transfers.words <= _LONGEST_AWKWARD * (1 + paired))
+    rows = np.flatnonzero(transfers.words <= _LONGEST_AWKWARD * np.where(paired, 2, 1))
     short = transfers.take(rows)
     owner = rows[short.owner]
-    wide, source, receiver = paired[owner], physical[transfers.source[owner]], physical[short.receiver]
-    items, latency = transfers.words[owner] >> wide, fabric.select_to_store(receiver)
+    wide = paired[owner]
+    source = physical[transfers.source[owner]]
+    receiver = physical[short.receiver]
+    items = transfers.words[owner] >> wide
+    latency = fabric.select_to_store(receiver)
     # The mux closes as the pointer is set or the format goes on, or the format goes off as the pointer is set.
     clashes = np.where(wide, (abs(items - latency) == 1) | (items == 2), (items == latency) & (not doubles))
     # A sender that is a receiver too closes its mux as it starts to send.

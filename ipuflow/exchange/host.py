@@ -19,7 +19,7 @@ IDLE_ROW = (words.excuse(2), words.sync(Zone.CREDIT), words.RETURN)
 _LARGEST_PACKET = {"read": 1024, "write": 256}
 
 
-class HostCopy(NamedTuple):
+class HostShare(NamedTuple):
     """One tile's share of a host phase. A read brings data from the host."""
 
     direction: Literal["read", "write"]
@@ -33,7 +33,7 @@ class HostRow(NamedTuple):
     table: tuple[int, ...]  # must be at TABLE when the row runs
 
 
-def host_row(tile: int, copy: HostCopy | None, request: int) -> HostRow:
+def host_row(tile: int, copy: HostShare | None, request: int) -> HostRow:
     """The row of a physical tile. `request` is 0 unless the tile owns a port that is in use."""
     if copy is None and not request:
         return HostRow(IDLE_ROW, ())
@@ -51,7 +51,7 @@ def host_row(tile: int, copy: HostCopy | None, request: int) -> HostRow:
     return HostRow(tuple(row), tuple(table))
 
 
-def _packets(copy: HostCopy) -> Iterator[HostCopy]:
+def _packets(copy: HostShare) -> Iterator[HostShare]:
     if copy.size <= 0 or (copy.size | copy.host_offset | copy.address) % 4:
         raise ExchangeError(f"a host transfer moves one or more whole words, unlike {copy}")
     done = 0
@@ -62,25 +62,27 @@ def _packets(copy: HostCopy) -> Iterator[HostCopy]:
             size = min(room, _LARGEST_PACKET[copy.direction]) & -packets.LONG_UNIT
         else:
             size = room if room < packets.LONG_UNIT else packets.LANDING_UNIT
-        yield HostCopy(copy.direction, copy.address + done, offset, size)
+        yield HostShare(copy.direction, copy.address + done, offset, size)
         done += size
 
 
-def _read(tile: int, copy: HostCopy, row: list[int], table: list[int]) -> None:
+def _read(tile: int, copy: HostShare, row: list[int], table: list[int]) -> None:
     for packet in _packets(copy):
         if packet.address % packets.LANDING_UNIT or packet.address not in memory.HOST_WINDOW:
             raise ExchangeError(
                 f"data from the host must land 32-byte aligned in the window, not at {packet.address:#x}"
             )
         kind = packets.LONG_READ if packet.size >= packets.LONG_UNIT else packets.SHORT_READ
-        is_first, is_last = packet.address == copy.address, packet.address + packet.size == copy.address + copy.size
+        is_first = packet.address == copy.address
+        is_last = packet.address + packet.size == copy.address + copy.size
         row.append(words.send(2, TABLE + 8, fabric.BOTH_WAYS) if is_first else words.send_on(2, fabric.BOTH_WAYS))
         table += packets.header(kind, tile, packet.host_offset, packet.size, packet.address, is_last)
 
 
-def _write(tile: int, copy: HostCopy, row: list[int], table: list[int]) -> None:
+def _write(tile: int, copy: HostShare, row: list[int], table: list[int]) -> None:
     for packet in _packets(copy):
-        kind, count = packets.LONG_WRITE if packet.size >= packets.LONG_UNIT else packets.SHORT_WRITE, packet.size // 4
+        kind = packets.LONG_WRITE if packet.size >= packets.LONG_UNIT else packets.SHORT_WRITE
+        count = packet.size // 4
         row += [
             words.send(2, TABLE + 4 * len(table), fabric.BOTH_WAYS),
             words.send(count, packet.address, fabric.BOTH_WAYS),

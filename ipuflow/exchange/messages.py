@@ -29,7 +29,7 @@ class Send(Record):
 
 
 @record
-class Delivery(Record):
+class DeliveryRecord(Record):
     select: I64  # the event at which the first item is taken
     tile: I32
     address: I32
@@ -61,8 +61,10 @@ def messages_of(transfers: Transfers, paired: Flags, physical: Ints) -> Messages
         first_delivery=edges[:-1],
         end_delivery=edges[1:],
     )
-    deliveries = table(Delivery, tile=transfers.receiver, address=transfers.destination)
-    compiled(_route)(pointer_to(sends, Send), len(sends), pointer_to(deliveries, Delivery), pointer_to(physical.copy()))
+    deliveries = table(DeliveryRecord, tile=transfers.receiver, address=transfers.destination)
+    compiled(_route)(
+        pointer_to(sends, Send), len(sends), pointer_to(deliveries, DeliveryRecord), pointer_to(physical.copy())
+    )
     return Messages(sends, deliveries, len(physical))
 
 
@@ -74,25 +76,30 @@ def partners(physical: Ints) -> Ints:
 
 
 @native
-def _route(sends: Array[Send], count: int, deliveries: Array[Delivery], physical: Array[I64]) -> None:
+def _route(sends: Array[Send], count: int, deliveries: Array[DeliveryRecord], physical: Array[I64]) -> None:
     for index in range(count):
         send = sends[index]
-        source, is_paired = physical[send.tile], send.partner != NONE
-        send.items = send.size >> 2 + is_paired
-        for each in range(send.first_delivery, send.end_delivery):
-            delivery = deliveries[each]
-            delivery.size, delivery.items = send.size, send.items
+        source = physical[send.tile]
+        is_paired = send.partner != NONE
+        send.items = send.size >> 3 if is_paired else send.size >> 2
+        for index in range(send.first_delivery, send.end_delivery):
+            delivery = deliveries[index]
+            delivery.size = send.size
+            delivery.items = send.items
             _route_delivery(delivery, source, physical[delivery.tile], is_paired)
             send.lead = max(send.lead, -delivery.route)
         first = physical[deliveries[send.first_delivery].tile]
         own_pair = is_paired and first | fabric.PAIR_BIT == source | fabric.PAIR_BIT
-        one_way = send.end_delivery - send.first_delivery == 1 + is_paired and not own_pair
-        send.sctl = (fabric.direction(source, first) if one_way else fabric.BOTH_WAYS) | fabric.WIDE * is_paired
+        one_way = send.end_delivery - send.first_delivery == (2 if is_paired else 1) and not own_pair
+        send.sctl = (fabric.direction(source, first) if one_way else fabric.BOTH_WAYS) | (
+            fabric.WIDE if is_paired else 0
+        )
 
 
 @native
-def _route_delivery(delivery: Delivery, source: int, receiver: int, is_paired: bool) -> None:
-    delivery.route, delivery.latency = fabric.send_to_select(source, receiver), fabric.select_to_store(receiver)
+def _route_delivery(delivery: DeliveryRecord, source: int, receiver: int, is_paired: bool) -> None:
+    delivery.route = fabric.send_to_select(source, receiver)
+    delivery.latency = fabric.select_to_store(receiver)
     delivery.mux = source
     if is_paired:
         early = fabric.early_member(source, receiver)

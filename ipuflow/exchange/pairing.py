@@ -27,7 +27,8 @@ def unpaired(transfers: Transfers) -> Pairing:
 def busiest(pairing: Pairing, physical: Ints) -> int:
     """The most events for which any tile's bus, or its receiving side, is in use."""
     _, transfers, paired = pairing
-    tiles, items = len(physical), transfers.words >> paired
+    tiles = len(physical)
+    items = np.where(paired, transfers.words // 2, transfers.words)
     buses = np.bincount(transfers.source, items, tiles)
     buses += np.bincount(partners(physical)[transfers.source[paired]], items[paired], tiles)
     return int(max(buses.max(), np.bincount(transfers.receiver, np.repeat(items, transfers.fanout)).max()))
@@ -43,7 +44,8 @@ def choose_pairing(transfers: Transfers, physical: Ints) -> Pairing | None:
     allowed = is_long & (transfers.address % 8 == 0) & (partner[transfers.source] != NONE)
     if not allowed.any():
         return None
-    owner, receiver = transfers.owner, transfers.receiver
+    owner = transfers.owner
+    receiver = transfers.receiver
     willing = allowed[owner] & (transfers.destination % 8 == 0)
     # The two tiles of a pair have consecutive numbers.
     leads = willing[:-1] & willing[1:] & (owner[:-1] == owner[1:]) & (partner[receiver[:-1]] == receiver[1:])
@@ -52,13 +54,16 @@ def choose_pairing(transfers: Transfers, physical: Ints) -> Pairing | None:
     strands_sender = owner[~in_pair & (receiver == transfers.source[owner]) & (others[owner] == 1)]
     in_pair &= ~np.isin(owner, strands_sender)
 
-    best, least = None, _LEAST_GAIN * busiest(unpaired(transfers), physical)
+    best = None
+    least = _LEAST_GAIN * busiest(unpaired(transfers), physical)
     without_others = in_pair & (others[owner] == 0)
     for wide in (without_others, in_pair) if (without_others != in_pair).any() else (in_pair,):
         if wide.any():
-            (wide_rows, wide_part), (rows, narrow_part) = transfers.only(wide), transfers.only(~wide)
+            (wide_rows, wide_part) = transfers.only(wide)
+            (rows, narrow_part) = transfers.only(~wide)
             paired = np.repeat([True, False], [len(wide_rows), len(rows)])
             pairing = Pairing(np.append(wide_rows, rows), Transfers.concatenate([wide_part, narrow_part]), paired)
             if (load := busiest(pairing, physical)) < least:
-                best, least = pairing, _LEAST_GAIN * load
+                best = pairing
+                least = _LEAST_GAIN * load
     return best

@@ -53,14 +53,15 @@ def schedule_rows(
         return Rows(np.zeros(0, np.uint32), np.zeros(len(physical) + 1, np.int64), np.zeros_like(physical))
     transfers.check_loopbacks()
     transfers = with_receivers_in_order(transfers)
-    levels, plain = levels_of(transfers), unpaired(transfers)
+    levels = levels_of(transfers)
+    plain = unpaired(transfers)
     pairing = choose_pairing(transfers, physical) if paired else None
     if pairing is None:
         return _rows(plain, levels, physical, bases)
     rows = _rows(pairing, levels, physical, bases)
     if rows.horizon < busiest(plain, physical) + _LEAST_OVERHEAD:
         return rows
-    return min(_rows(plain, levels, physical, bases), rows, key=lambda each: each.horizon)
+    return min(_rows(plain, levels, physical, bases), rows, key=lambda attempt: attempt.horizon)
 
 
 def _rows(pairing: Pairing, levels: Ints, physical: Ints, bases: OutgoingBases | None, doubles: bool = True) -> Rows:

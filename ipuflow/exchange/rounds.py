@@ -29,7 +29,8 @@ def rounds_of(wave: Ints, sender: Ints, receiver: Ints, shift: Ints, queue_edges
         return np.zeros_like(shift)
     _, which, heard = np.unique(wave << 16 | receiver, return_inverse=True, return_counts=True)
     length = np.minimum(np.maximum(np.repeat(counts, counts), heard[which]), _MOST_ROUNDS)
-    rounds, width = expand(counts)[1], int(length.max())
+    rounds = expand(counts)[1]
+    width = int(length.max())
     taken = np.zeros((2, (1 + max(sender.max(), receiver.max())) * width), np.int32)
     flows = _Flows(*map(pointer_to, (wave, sender, receiver, length, rounds, *taken)), width)
     compiled(_take_rounds)(flows, len(rounds))
@@ -41,7 +42,8 @@ def _take_rounds(flows: _Flows, count: int) -> None:
     """Each takes the next free round from the one that it prefers, which makes a Latin square of an all-to-all."""
     for flow in range(count):
         sender, receiver = flows.sender[flow] * flows.width, flows.receiver[flow] * flows.width
-        stamp, length = flows.wave[flow] + 1, flows.length[flow]
+        stamp = flows.wave[flow] + 1
+        length = flows.length[flow]
         tried = flows.round[flow] % length
         flows.round[flow] += length
         for _ in range(length):

@@ -6,8 +6,8 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ints
 from ipuflow.exchange import words
-from ipuflow.exchange.controls import MOST_CONTROLS, Control, Timeline, add_controls
-from ipuflow.exchange.messages import NONE, Delivery, Messages, Send
+from ipuflow.exchange.controls import MOST_CONTROLS, Control, ControlRange, add_controls
+from ipuflow.exchange.messages import NONE, DeliveryRecord, Messages, Send
 from ipuflow.exchange.transfers import ExchangeError
 from ipuflow.jit import I64, U32, Array, Record, compiled, native, pointer_to, record
 from ipuflow.jit.records import blank
@@ -54,13 +54,13 @@ class _Sorted(Record):
 @record
 class _Writer(Record):
     sends: Array[Send]
-    deliveries: Array[Delivery]
+    deliveries: Array[DeliveryRecord]
     outgoing: _Sorted
     incoming: _Sorted
     controls: Array[Control]  # of the present tile
     words: Array[U32]
     reselect: I64
-    line: Timeline  # the controls that are still to be written
+    line: ControlRange  # the controls that are still to be written
     row_start: I64
     length: I64
     elapsed: I64
@@ -75,7 +75,8 @@ class _Writer(Record):
 def encode_rows(messages: Messages, reselect: bool = True) -> Rows:
     """Unless `reselect`, a sender stays selected from one message to the next that touches it."""
     sends, deliveries, tiles = messages
-    starts, fanout = sends["start"], sends["end_delivery"] - sends["first_delivery"]
+    starts = sends["start"]
+    fanout = sends["end_delivery"] - sends["first_delivery"]
     deliveries["select"] = np.repeat(starts + 1, fanout) + deliveries["route"]
 
     events = np.zeros(tiles + 1, dtype=np.int64)  # the last is for the partner NONE
@@ -86,10 +87,11 @@ def encode_rows(messages: Messages, reselect: bool = True) -> Rows:
     events = events[:tiles]
 
     room = 5 * (len(sends) + MOST_CONTROLS * len(deliveries) + tiles) + int(events.sum()) // words.MAX_DELAY
-    encoded, edges = np.empty(room, dtype=np.uint32), np.zeros(tiles + 1, dtype=np.int64)
+    encoded = np.empty(room, dtype=np.uint32)
+    edges = np.zeros(tiles + 1, dtype=np.int64)
     writer = _Writer(
         pointer_to(sends, Send),
-        pointer_to(deliveries, Delivery),
+        pointer_to(deliveries, DeliveryRecord),
         _by_tile_and_time(ints(sends["tile"]), starts, tiles),
         _by_tile_and_time(ints(deliveries["tile"]), deliveries["select"], tiles),
         pointer_to(blank(Control, MOST_CONTROLS * len(deliveries)), Control),
@@ -110,7 +112,9 @@ def _by_tile_and_time(tile: Ints, time: Ints, tiles: int) -> _Sorted:
 def _write_rows(writer: _Writer, events: Array[I64], edges: Array[I64], tiles: int) -> int:
     """Returns the first tile whose row cannot be written, if there is one."""
     for tile in range(tiles):
-        writer.row_start, writer.elapsed, writer.spare_place = writer.length, 0, NONE
+        writer.row_start = writer.length
+        writer.elapsed = 0
+        writer.spare_place = NONE
         _gather_controls(writer, tile)
         for place in range(writer.outgoing.edges[tile], writer.outgoing.edges[tile + 1]):
             send = writer.sends[writer.outgoing.order[place]]
@@ -131,7 +135,8 @@ def _gather_controls(writer: _Writer, tile: int) -> None:
     previous = NONE
     for place in range(writer.incoming.edges[tile], writer.incoming.edges[tile + 1]):
         delivery = writer.deliveries[writer.incoming.order[place]]
-        delivery.previous, previous = previous, writer.incoming.order[place]
+        delivery.previous = previous
+        previous = writer.incoming.order[place]
         add_controls(writer.controls, writer.line, writer.deliveries, delivery, writer.reselect != 0)
 
 
@@ -145,8 +150,10 @@ def _put(writer: _Writer, word: int, events: int) -> None:
 def _put_divisible(writer: _Writer, word: int, events: int, first: int, second: int) -> None:
     """Write an instruction that the words `first` and `second` could stand for, if it lasts two events or more."""
     if events > 1:
-        writer.spare_place, writer.spare_word = writer.length, first
-        writer.filler_place, writer.filler = writer.length + 1, second
+        writer.spare_place = writer.length
+        writer.spare_word = first
+        writer.filler_place = writer.length + 1
+        writer.filler = second
     _put(writer, word, events)
 
 
@@ -157,10 +164,12 @@ def _put_double(writer: _Writer, control: Control, events: int, address: int, sc
     elif _is_odd(writer):
         for place in range(writer.length, writer.filler_place, -1):
             writer.words[place] = writer.words[place - 1]
-        writer.words[writer.spare_place], writer.words[writer.filler_place] = writer.spare_word, writer.filler
+        writer.words[writer.spare_place] = writer.spare_word
+        writer.words[writer.filler_place] = writer.filler
         writer.length += 1
     writer.spare_place = NONE
-    word, shorter = words.both_then_send(events, address, sctl), words.both_then_send(events - 1, address, sctl)
+    word = words.both_then_send(events, address, sctl)
+    shorter = words.both_then_send(events - 1, address, sctl)
     _put_divisible(writer, word, events, shorter, words.send_on(1, sctl) if sctl else words.delay(1))
     _put(writer, words.both_payload(control.xpic, control.pic), 0)
     writer.filler_place = writer.length
@@ -244,14 +253,17 @@ def _send_piece(writer: _Writer, send: Send, count: int) -> None:
 @native
 def _send_plainly(writer: _Writer, send: Send, count: int, then_even: bool) -> None:
     opening = min(count, words.MAX_SEND) if writer.elapsed == send.start else 0
-    pieces = (opening > 0) - (opening - count) // words.MAX_SEND_ON
+    continuations = (count - opening + words.MAX_SEND_ON - 1) // words.MAX_SEND_ON
+    pieces = continuations + 1 if opening > 0 else continuations
     must_cut = then_even and _is_odd(writer) != pieces & 1
     while count > 0:
         piece = opening or min(count, words.MAX_SEND_ON)
-        opening, count = 0, count - piece
+        opening = 0
+        count = count - piece
         if must_cut and piece > 1 and count <= 1:
             _send_piece(writer, send, 1)
-            piece, must_cut = piece - 1, False
+            piece = piece - 1
+            must_cut = False
         _send_piece(writer, send, piece)
 
 

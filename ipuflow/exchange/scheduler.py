@@ -14,7 +14,7 @@ from ipuflow.base.arrays import bounds, ints
 from ipuflow.exchange.controls import (
     MOST_CONTROLS,
     Control,
-    Timeline,
+    ControlRange,
     add_controls,
     entry_at,
     first_from,
@@ -22,7 +22,7 @@ from ipuflow.exchange.controls import (
     touches,
 )
 from ipuflow.exchange.estimate import LATENCY
-from ipuflow.exchange.messages import NONE, Delivery, Messages, Send
+from ipuflow.exchange.messages import NONE, DeliveryRecord, Messages, Send
 from ipuflow.exchange.transfers import blocks_of
 from ipuflow.exchange.waves import Order
 from ipuflow.jit import I64, Array, Record, compiled, native, pointer_to, record
@@ -46,14 +46,14 @@ class _Tile(Record):
     last_delivery: I64
     blocks_sent: I64
     blocks_received: I64
-    controls: Timeline
-    starts: Timeline  # of its sends
+    controls: ControlRange
+    starts: ControlRange  # of its sends
 
 
 @record
 class _Board(Record):
     sends: Array[Send]
-    deliveries: Array[Delivery]
+    deliveries: Array[DeliveryRecord]
     tiles: Array[_Tile]
     controls: Array[Control]
     flow_edges: Array[I64]
@@ -86,14 +86,16 @@ def _book_all(messages: Messages, order: Order, doubles: bool, in_rounds: bool) 
     rooms = MOST_CONTROLS * np.bincount(receivers, minlength=count), np.bincount(sends["tile"], minlength=count)
     edges = bounds(np.concatenate(rooms))
     tiles = blank(_Tile, count)
-    tiles["receiver_free"], tiles["last_send"], tiles["last_delivery"] = 1, NONE, NONE
+    tiles["receiver_free"] = 1
+    tiles["last_send"] = NONE
+    tiles["last_delivery"] = NONE
     tiles["work_left"] = np.bincount(receivers, deliveries["items"], count)
     for line, firsts in ((tiles["controls"], edges[:count]), (tiles["starts"], edges[count:-1])):
         line["first"] = line["end"] = firsts
     scratch = order.turns.copy(), order.queue_edges.copy(), np.arange(count), np.arange(len(sends))
     board = _Board(
         pointer_to(sends, Send),
-        pointer_to(deliveries, Delivery),
+        pointer_to(deliveries, DeliveryRecord),
         pointer_to(tiles, _Tile),
         pointer_to(blank(Control, edges[-1]), Control),
         *map(pointer_to, (order.flow_edges, order.queue_edges, order.wave_edges, order.rounds, *scratch)),
@@ -160,13 +162,15 @@ def _take_turn(board: _Board, queue: int) -> int:
 
 @native
 def _most_urgent(board: _Board, first: int, end: int) -> int:
-    chosen, least = first, _NEVER
+    chosen = first
+    least = _NEVER
     for place in range(first, min(end, first + _LOOK_AHEAD)):
         send = board.sends[board.flow_edges[board.pending[place]]]
         backlog = board.tiles[board.deliveries[send.first_delivery].tile].work_left
         cost = _IMPATIENCE * _free_from(board, send) - backlog
         if cost < least:
-            chosen, least = place, cost
+            chosen = place
+            least = cost
     return chosen
 
 
@@ -195,22 +199,23 @@ def _obstacle(board: _Board, send: Send) -> int:
         if wait:
             break
         delivery = board.deliveries[index]
-        delivery.select, delivery.previous = send.start + 1 + delivery.route, board.tiles[delivery.tile].last_delivery
+        delivery.select = send.start + 1 + delivery.route
+        delivery.previous = board.tiles[delivery.tile].last_delivery
         wait = _wait_for_sends(board, delivery) or _controls_clash(board, delivery)
     return wait
 
 
-def _readable(delivery: Delivery) -> int:
+def _readable(delivery: DeliveryRecord) -> int:
     """The least start of a send from an element that the delivery stores in."""
     return delivery.select + delivery.latency + delivery.items + fabric.STORE_SHADOW - 1
 
 
-def _blocks(delivery: Delivery) -> int:
+def _blocks(delivery: DeliveryRecord) -> int:
     blocks: int = blocks_of(delivery.address, delivery.size)
     return blocks
 
 
-def _share_bytes(send: Send, delivery: Delivery) -> bool:
+def _share_bytes(send: Send, delivery: DeliveryRecord) -> bool:
     return (send.address < delivery.address + delivery.size) & (delivery.address < send.address + send.size)
 
 
@@ -228,8 +233,9 @@ def _wait_for_stores(board: _Board, send: Send) -> int:
 
 
 @native
-def _wait_for_sends(board: _Board, delivery: Delivery) -> int:
-    tile, store = board.tiles[delivery.tile], delivery.select + delivery.latency
+def _wait_for_sends(board: _Board, delivery: DeliveryRecord) -> int:
+    tile = board.tiles[delivery.tile]
+    store = delivery.select + delivery.latency
     index = tile.last_send if tile.blocks_sent & _blocks(delivery) else NONE
     while index != NONE and board.sends[index].start + board.sends[index].items > store:
         outgoing = board.sends[index]
@@ -241,14 +247,17 @@ def _wait_for_sends(board: _Board, delivery: Delivery) -> int:
 
 
 @native
-def _controls_clash(board: _Board, delivery: Delivery) -> bool:
-    tile, select = board.tiles[delivery.tile], delivery.select
+def _controls_clash(board: _Board, delivery: DeliveryRecord) -> bool:
+    tile = board.tiles[delivery.tile]
+    select = delivery.select
     changes_format = delivery.previous != NONE and board.deliveries[delivery.previous].format != delivery.format
     if changes_format and select < tile.receiver_free + _FORMAT_GAP:
         return True
     # A delivery that touches the previous one opens in the events in which that one would have closed.
-    opens, store = not touches(board.deliveries, delivery), select + delivery.latency
-    mux, pointer = _MUX, _POINTER
+    opens = not touches(board.deliveries, delivery)
+    store = select + delivery.latency
+    mux = _MUX
+    pointer = _POINTER
     if delivery.format or not board.doubles:
         mux = pointer = _ALONE
     if delivery.mux != NONE and _window_clashes(board, tile, select, delivery.items, opens, mux):
@@ -287,17 +296,19 @@ def _is_paired_pointer(board: _Board, tile: _Tile, event: int) -> bool:
 def _book(board: _Board, index: int) -> None:
     send = board.sends[index]
     sender = board.tiles[send.tile]
-    board.previous_send[index], sender.last_send = sender.last_send, index
+    board.previous_send[index] = sender.last_send
+    sender.last_send = index
     sender.bus_free = send.start + send.items
     sender.blocks_sent |= send.blocks
     entry_at(board.controls, sender.starts, send.start)
     if send.partner != NONE:
         board.tiles[send.partner].bus_free = sender.bus_free
-    for each in range(send.first_delivery, send.end_delivery):
-        delivery = board.deliveries[each]
+    for index in range(send.first_delivery, send.end_delivery):
+        delivery = board.deliveries[index]
         tile = board.tiles[delivery.tile]
         add_controls(board.controls, tile.controls, board.deliveries, delivery, False)
-        tile.last_delivery, tile.receiver_free = each, delivery.select + delivery.items
+        tile.last_delivery = index
+        tile.receiver_free = delivery.select + delivery.items
         tile.work_left -= delivery.items
         tile.blocks_received |= _blocks(delivery)
         board.horizon = max(board.horizon, tile.receiver_free + delivery.latency)

@@ -18,7 +18,7 @@ class Write(NamedTuple):
     value: int  # the pointer's is in bytes
 
 
-class Step(NamedTuple):
+class RowInstruction(NamedTuple):
     """One instruction, which occupies `events` events from `first` on."""
 
     words: tuple[int, ...]
@@ -43,14 +43,18 @@ def _write(event: int, selector: int, value: int) -> Write:
     return Write(event, _REGISTERS[selector], 4 * value if selector == 2 else value & 0x1FFF)
 
 
-def timeline(row: Sequence[int]) -> Iterator[Step]:
+def timeline(row: Sequence[int]) -> Iterator[RowInstruction]:
     """The steps of a row that lies on an 8-byte boundary. It may start with `sync 3`, which takes no event."""
-    place, now, sctl, cursor = 0, 1, 0, 0
+    place = 0
+    now = 1
+    sctl = 0
+    cursor = 0
     # Rows are aligned without their sync.
     origin = int(bool(len(row)) and _decoded(row[0]) == ("sync", {"zone": Zone.CHIP}))
     while place < len(row):
         mnemonic, fields = _decoded(row[place])
-        step = Step(tuple(row[place : place + 1 + (mnemonic == "sendpicp")]), now, fields.get("count", -1) + 1)
+        length = 2 if mnemonic == "sendpicp" else 1
+        step = RowInstruction(tuple(row[place : place + length]), now, fields.get("count", -1) + 1)
         last = now + step.events - 1
         match mnemonic:
             case "br" if fields["target"] == LINK and place == len(row) - 1:
@@ -61,14 +65,14 @@ def timeline(row: Sequence[int]) -> Iterator[Step]:
             case "sync" if place < origin:
                 pass
             case "delayxpic" | "delaypic":
-                selector = fields["selector"] + 2 * (mnemonic == "delaypic")
+                selector = fields["selector"] + 2 if mnemonic == "delaypic" else fields["selector"]
                 step = step._replace(writes=(_write(last, selector, fields["value"]),))
             case "sendpic":
                 step = step._replace(writes=(_write(now, fields["selector"], fields["value"]),))
             case "sendpicp" if (place - origin) % 2 == 0 and len(step.words) == 2:
                 payload = step.words[1]
                 both = (payload >> 31, payload >> 18), (2 + fields["pic_selector"], payload & 0x3FFFF)
-                step = step._replace(writes=tuple(_write(now, *each) for each in both))
+                step = step._replace(writes=tuple(_write(now, *control) for control in both))
             case "send" | "sendoff" if not fields.get("delta"):
                 pass
             case _:
@@ -80,5 +84,6 @@ def timeline(row: Sequence[int]) -> Iterator[Step]:
             step = step._replace(address=cursor)
             cursor += step.events * step.item_bytes
         yield step
-        place, now = place + len(step.words), last + 1
+        place = place + len(step.words)
+        now = last + 1
     raise ExchangeError("the row does not end with br $m10")

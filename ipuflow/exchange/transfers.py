@@ -37,10 +37,10 @@ class Transfers:
         listed = list(transfers) if isinstance(transfers, Iterable) else [transfers]
         try:
             sources, addresses, targets, counts = zip(*listed, strict=True) if listed else ((), (), (), ())
-            receivers = [tile for each in targets for tile in each]
-            destinations = [start for each in targets for start in each.values()]
+            receivers = [tile for target in targets for tile in target]
+            destinations = [start for target in targets for start in target.values()]
             columns = sources, addresses, counts, list(map(len, targets)), receivers, destinations
-            table = Transfers(*(np.fromiter(map(operator.index, each), np.int64, len(each)) for each in columns))
+            table = Transfers(*(np.fromiter(map(operator.index, column), np.int64, len(column)) for column in columns))
         except (TypeError, ValueError, AttributeError, OverflowError):
             raise ExchangeError(
                 "give a list in which a transfer is (source, address, {receiver: address}, words), in integers"
@@ -76,11 +76,13 @@ class Transfers:
         rows = owner[own]
         for row in rows[self.fanout[rows] == 1][:1]:
             check_tiles(self.source[row], [self.source[row]])
-        read, written, size = self.address[rows], self.destination[own], 4 * self.words[rows]
-        for each in np.flatnonzero(blocks_of(read, size) & blocks_of(written, size)):
+        read = self.address[rows]
+        written = self.destination[own]
+        size = 4 * self.words[rows]
+        for clash in np.flatnonzero(blocks_of(read, size) & blocks_of(written, size)):
             raise ExchangeError(
-                f"tile {self.source[rows[each]]} receives its own multicast, so {read[each]:#x} and "
-                f"{written[each]:#x} must lie in different memory elements; move one, or copy within the tile"
+                f"tile {self.source[rows[clash]]} receives its own multicast, so {read[clash]:#x} and "
+                f"{written[clash]:#x} must lie in different memory elements; move one, or copy within the tile"
             )
 
     @staticmethod
@@ -111,7 +113,8 @@ class Transfers:
 
     def take(self, rows: Ints, skip: Ints | None = None, words: Ints | None = None) -> "Transfers":
         """The given transfers, or `words` words of each after its first `skip`."""
-        offset, fanout = np.zeros_like(rows) if skip is None else 4 * skip, self.fanout[rows]
+        offset = np.zeros_like(rows) if skip is None else 4 * skip
+        fanout = self.fanout[rows]
         deliveries = np.repeat(self.firsts[rows] - bounds(fanout)[:-1], fanout) + np.arange(fanout.sum())
         return Transfers(
             self.source[rows],
@@ -136,5 +139,6 @@ def check_tiles(sender: int, receivers: Iterable[int]) -> None:
 
 def blocks_of(address: Any, size: Any) -> Any:
     """A bit for each 16 KiB of the elements, or interleaved pairs, that some bytes touch. It can be traced."""
-    first, end = memory.block_start(address), memory.block_end(address + size - 1)
+    first = memory.block_start(address)
+    end = memory.block_end(address + size - 1)
     return (1 << end // memory.ELEMENT) - (1 << first // memory.ELEMENT)

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ipuflow.base.arguments import addresses_by_tile, by_tile
-from ipuflow.exchange.timeline import Register, Step, timeline
+from ipuflow.exchange.timeline import Register, RowInstruction, timeline
 from ipuflow.exchange.transfers import ExchangeError, Transfer, Transfers, check_tiles
 from ipuflow.target import chip, fabric, memory
 
 _AT_REST: dict[Register, int] = {"mux": fabric.NEUTRAL, "pair mux": fabric.NEUTRAL, "format": 0}
 
 
-class _Run(NamedTuple):
+class _ItemRun(NamedTuple):
     """Items that a tile reads or stores, one at each event."""
 
     event: int
@@ -30,22 +30,23 @@ class _Run(NamedTuple):
     def end(self) -> int:
         return self.event + self.items
 
-    def part(self, event: int, end: int) -> "_Run":
-        return _Run(event, end - event, self.address + self.item_bytes * (event - self.event), *self[3:])
+    def part(self, event: int, end: int) -> "_ItemRun":
+        return _ItemRun(event, end - event, self.address + self.item_bytes * (event - self.event), *self[3:])
 
 
 class _Copy(NamedTuple):
     sender: int
-    sent: _Run
+    sent: _ItemRun
     receiver: int
-    stored: _Run
+    stored: _ItemRun
 
 
 class _Row:
-    def __init__(self, tile: int, steps: Sequence[Step], outgoing_base: int) -> None:
-        self.tile, self.events = tile, steps[-1].first - 1
+    def __init__(self, tile: int, steps: Sequence[RowInstruction], outgoing_base: int) -> None:
+        self.tile = tile
+        self.events = steps[-1].first - 1
         self.sends = [
-            _Run(step.first, step.events, outgoing_base + step.address, step.item_bytes, step.sctl)
+            _ItemRun(step.first, step.events, outgoing_base + step.address, step.item_bytes, step.sctl)
             for step in steps
             if step.sctl & fabric.BOTH_WAYS
         ]
@@ -70,7 +71,7 @@ class _Row:
                 yield event, end, value
 
 
-def _during(runs: Sequence[_Run], event: int, end: int) -> Iterator[_Run]:
+def _during(runs: Sequence[_ItemRun], event: int, end: int) -> Iterator[_ItemRun]:
     for index in range(bisect.bisect_right(runs, event, key=lambda run: run.end), len(runs)):
         if runs[index].event >= end:
             break
@@ -86,18 +87,18 @@ class _Memory:
     def read(self, tile: int, address: int, size: int) -> list[tuple[int, int]]:
         """Offsets, and the origins of the bytes from each."""
         ranges = self.ranges[tile]
-        first, end = (bisect.bisect_left(ranges, (each,)) for each in (address + 1, address + size))
+        first, end = (bisect.bisect_left(ranges, (edge,)) for edge in (address + 1, address + size))
         starts = [(max(start, address), shift) for start, shift in ranges[first - 1 : end]]
         return [(start - address, tile * memory.END + start + shift) for start, shift in starts]
 
     def write(self, tile: int, address: int, size: int, pieces: list[tuple[int, int]]) -> None:
         ranges = self.ranges[tile]
-        first, end = (bisect.bisect_left(ranges, (each,)) for each in (address, address + size + 1))
+        first, end = (bisect.bisect_left(ranges, (edge,)) for edge in (address, address + size + 1))
         written = [(address + offset, origin - tile * memory.END - address - offset) for offset, origin in pieces]
         ranges[first:end] = [*written, (address + size, ranges[end - 1][1])]
 
     def changes(self, tile: int) -> list[tuple[int, int]]:
-        return [next(run) for _, run in itertools.groupby(self.ranges[tile], key=lambda each: each[1])]
+        return [next(run) for _, run in itertools.groupby(self.ranges[tile], key=lambda entry: entry[1])]
 
 
 def verify(
@@ -120,14 +121,15 @@ def verify(
         stored = list(_stores(row, arrivals, incoming.get(tile, 0)))
         _check_memory(row, [copy.stored for copy in stored])
         copies += stored
-    actual, expected = _perform(copies), _Memory()
+    actual = _perform(copies)
+    expected = _Memory()
     for source, address, destinations, words in listed:
         pieces = expected.read(source, address, 4 * words)
         for tile, destination in destinations.items():
             expected.write(tile, destination, 4 * words, pieces)
     for tile in sorted({*actual.ranges, *expected.ranges}):
         for address, _ in sorted({*actual.changes(tile)} ^ {*expected.changes(tile)})[:1]:
-            got, wanted = (divmod(each.read(tile, address, 4)[0][1], memory.END) for each in (actual, expected))
+            got, wanted = (divmod(side.read(tile, address, 4)[0][1], memory.END) for side in (actual, expected))
             raise ExchangeError(
                 f"tile {tile} ends up with the word from {got[1]:#x} of tile {got[0]} at {address:#x}, "
                 f"instead of the one from {wanted[1]:#x} of tile {wanted[0]}"
@@ -156,33 +158,40 @@ def _check_buses(row: _Row, partner: _Row | None) -> None:
 
 def _arrivals(rows: Mapping[int, _Row], tile: int) -> Iterator[_Copy]:
     """What reaches a tile, and when. Where it is stored is not known yet."""
-    physical, logical, row = chip.physical_tiles(), chip.logical_tiles(), rows[tile]
+    physical = chip.physical_tiles()
+    logical = chip.logical_tiles()
+    row = rows[tile]
     latency = fabric.select_to_store(int(physical[tile]))
     muxes: list[tuple[int, Register]] = [(tile, "mux"), (tile, "pair mux"), (tile ^ 1, "pair mux")]
     for selecting, register in muxes:
-        tap, wide = int(physical[selecting]), register == "pair mux"
+        tap = int(physical[selecting])
+        wide = register == "pair mux"
         for event, end, value in rows[selecting].windows(register) if selecting in rows else ():
             source = value ^ (tap & fabric.PAIR_BIT) * wide
             row.require(source < chip.TILES and logical[source] in rows, f"selects {value:#x}, which has no row")
-            route, way = fabric.send_to_select(source, tap), fabric.direction(source, tap)
+            route = fabric.send_to_select(source, tap)
+            way = fabric.direction(source, tap)
             if wide:
                 row.require(tile ^ 1 in rows, "takes 64-bit items without its partner")
                 is_early = route < fabric.send_to_select(source, tap ^ fabric.PAIR_BIT)
                 rows[selecting].require(is_early, "selects for its pair, which the other tile should do")
             for sent in _during(rows[int(logical[source])].sends, event - route, end - route):
                 row.require(sent.sctl & way and sent.item_bytes == 4 << wide, "selects items that cannot reach it")
-                stored = _Run(sent.event + route + latency + wide, sent.items, 0, sent.item_bytes, way * wide)
+                stored = _ItemRun(sent.event + route + latency + wide, sent.items, 0, sent.item_bytes, way * wide)
                 yield _Copy(int(logical[source]), sent, tile, stored)
 
 
 def _stores(row: _Row, arrivals: Sequence[_Copy], base: int) -> Iterator[_Copy]:
     """Give the arrivals their addresses. A stored run's `sctl` is the format that it needs."""
-    formats = [_Run(event, end - event, 0, 0, value) for event, end, value in row.windows("format")]
-    pointers, pointer, free = row.writes["pointer"][::-1], None, 0
+    formats = [_ItemRun(event, end - event, 0, 0, value) for event, end, value in row.windows("format")]
+    pointers = row.writes["pointer"][::-1]
+    pointer = None
+    free = 0
     for sender, sent, tile, stored in arrivals:
         row.require(stored.event >= free, f"takes two items for event {stored.event}")
         row.require(stored.end + 5 <= row.events, "ends before its last item is safely stored")
-        free, lead = stored.end, fabric.FORMAT_LEAD
+        free = stored.end
+        lead = fabric.FORMAT_LEAD
         if stored.sctl:
             covered = sum(
                 run.items for run in _during(formats, stored.event - lead, free - lead) if run.sctl == stored.sctl
@@ -196,17 +205,19 @@ def _stores(row: _Row, arrivals: Sequence[_Copy], base: int) -> Iterator[_Copy]:
                 pointer = base + pointers.pop()[1]
             row.require(pointer is not None, "stores before it has set its pointer")
             assert pointer is not None
-            end, delay = min(free, pointers[-1][0] if pointers else free), stored.event - sent.event
+            end = min(free, pointers[-1][0] if pointers else free)
+            delay = stored.event - sent.event
             yield _Copy(
                 sender,
                 sent.part(event - delay, end - delay),
                 tile,
-                _Run(event, end - event, pointer, stored.item_bytes),
+                _ItemRun(event, end - event, pointer, stored.item_bytes),
             )
-            pointer, event = pointer + stored.item_bytes * (end - event), end
+            pointer = pointer + stored.item_bytes * (end - event)
+            event = end
 
 
-def _by_element(row: _Row, runs: Iterable[_Run]) -> dict[int, list[_Run]]:
+def _by_element(row: _Row, runs: Iterable[_ItemRun]) -> dict[int, list[_ItemRun]]:
     elements = defaultdict(list)
     for run in runs:
         inside = memory.BASE <= run.address <= memory.END - run.items * run.item_bytes
@@ -218,7 +229,7 @@ def _by_element(row: _Row, runs: Iterable[_Run]) -> dict[int, list[_Run]]:
     return elements
 
 
-def _check_memory(row: _Row, stores: Sequence[_Run]) -> None:
+def _check_memory(row: _Row, stores: Sequence[_ItemRun]) -> None:
     stored = _by_element(row, stores)
     for element, sends in _by_element(row, row.sends).items():
         for send in sends if element in stored else ():

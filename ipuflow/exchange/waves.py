@@ -39,18 +39,21 @@ def levels_of(transfers: Transfers) -> Ints:
     """For each transfer, a level above those of all earlier ones that touch its bytes, where either writes."""
     read = transfers.source * memory.END + transfers.address
     written = transfers.receiver * memory.END + transfers.destination
-    read_ends, written_ends = read + 4 * transfers.words, written + np.repeat(4 * transfers.words, transfers.fanout)
-    levels, starts, ends = np.zeros(len(transfers), dtype=np.int64), np.sort(written), np.sort(written_ends)
+    read_ends = read + 4 * transfers.words
+    written_ends = written + np.repeat(4 * transfers.words, transfers.fanout)
+    levels = np.zeros(len(transfers), dtype=np.int64)
+    starts = np.sort(written)
+    ends = np.sort(written_ends)
     is_overwritten = (starts[1:] < ends[:-1]).any()
     if is_overwritten or (np.searchsorted(starts, read_ends) > np.searchsorted(ends, read, "right")).any():
         cuts, spans = np.unique(np.concatenate([read, written, read_ends, written_ends]), return_inverse=True)
         columns = *ints(spans).reshape(2, -1), bounds(transfers.fanout), *np.zeros((2, len(cuts)), dtype=np.int64)
-        compiled(_find_levels)(_Accesses(*map(pointer_to, columns)), pointer_to(levels), len(levels))
+        compiled(_find_levels)(_SpanRanges(*map(pointer_to, columns)), pointer_to(levels), len(levels))
     return levels
 
 
 @record
-class _Accesses(Record):
+class _SpanRanges(Record):
     """Ranges of spans of memory: one for each transfer's source, and then one for each delivery."""
 
     first: Array[I64]
@@ -61,9 +64,10 @@ class _Accesses(Record):
 
 
 @native
-def _find_levels(accesses: _Accesses, levels: Array[I64], count: int) -> None:
+def _find_levels(accesses: _SpanRanges, levels: Array[I64], count: int) -> None:
     for index in range(count):
-        first, end = count + accesses.delivery_edges[index], count + accesses.delivery_edges[index + 1]
+        first = count + accesses.delivery_edges[index]
+        end = count + accesses.delivery_edges[index + 1]
         level = 0
         for span in range(accesses.first[index], accesses.end[index]):
             level = max(level, accesses.may_read[span])
@@ -80,8 +84,10 @@ def _find_levels(accesses: _Accesses, levels: Array[I64], count: int) -> None:
 
 def order_of(transfers: Transfers, paired: Flags, levels: Ints, physical: Ints) -> Order:
     """A wave is one family of one level. Receivers must be in order."""
-    firsts, tiles = transfers.firsts, len(physical)
-    lowest, highest = transfers.receiver[firsts], transfers.receiver[firsts + transfers.fanout - 1]
+    firsts = transfers.firsts
+    tiles = len(physical)
+    lowest = transfers.receiver[firsts]
+    highest = transfers.receiver[firsts + transfers.fanout - 1]
     audience = np.add.reduceat((transfers.receiver + 1) ** 5 % 0x7FFFFFFF, firsts)  # a hash of the receivers
 
     families = np.full(len(transfers), _FAMILIES)
@@ -148,14 +154,17 @@ def _find_families(board: _Families, count: int) -> None:
 @native
 def _joins(board: _Families, offset: int, place: int, level_start: int) -> bool:
     """Found a group, or join the only one that the receivers meet, if half of them are in it."""
-    first, end = board.delivery_edges[board.order[place]], board.delivery_edges[board.order[place] + 1]
-    group, members = place, 0
+    first = board.delivery_edges[board.order[place]]
+    end = board.delivery_edges[board.order[place] + 1]
+    group = place
+    members = 0
     for delivery in range(first, end):
         found = board.groups[offset + board.receivers[delivery]]
         if found >= level_start:
             if members and found != group:
                 return False
-            group, members = found, members + 1
+            group = found
+            members = members + 1
     if 0 < 2 * members < end - first:
         return False
     for delivery in range(first, end):

@@ -15,8 +15,8 @@ def objects_in(data: bytes | memoryview) -> list[bytes]:
     with messages.opened(messages.schema("poplar.capnp").Codelets, message, "a .gp archive") as reader:
         names = [target.arch or target.name for target in reader.targets]
         chosen = [target for target in reader.targets if _TARGET in (target.name, target.arch)]
-        objects = [bytes(each) for target in chosen for each in target.objects]
-    if not objects or not all(elf.kind_of(each) for each in objects):
+        objects = [bytes(member) for target in chosen for member in target.objects]
+    if not objects or not all(elf.kind_of(member) for member in objects):
         raise FormatError(f"it has no Colossus objects for {_TARGET}; its targets are {', '.join(names[:8]) or 'none'}")
     return objects
 

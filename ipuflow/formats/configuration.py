@@ -8,7 +8,8 @@ from ipuflow.target.chip import REGISTER_BYTES
 
 MAGIC = b"IPUCFG1\0"
 
-_HEADER, _WRITE = struct.Struct("<8sI"), struct.Struct("<II")
+_HEADER = struct.Struct("<8sI")
+_WRITE = struct.Struct("<II")
 
 
 def parse_configuration(data: bytes | memoryview) -> list[tuple[int, int]]:

@@ -34,7 +34,7 @@ class BootFrames(NamedTuple):
     batches: tuple[Bytes, ...]  # one for each row of tiles
 
     def __repr__(self) -> str:
-        counts = [(len(each) - FIRST_FRAME) // FRAME.itemsize for each in self.batches]
+        counts = [(len(batch) - FIRST_FRAME) // FRAME.itemsize for batch in self.batches]
         return "\n".join(
             f"tiles {chip.ROW * row} to {chip.ROW * (row + 1) - 1}: {count:,} frames"
             for row, count in enumerate(counts)
@@ -44,7 +44,9 @@ class BootFrames(NamedTuple):
 def frame(tile: int, image: bytes, at_least: int = 1) -> Bytes:
     count = max(at_least, ceil_div(len(image), PAYLOAD))
     frames = np.zeros(count, FRAME)
-    frames["number"], frames["tile"], frames["trailer"] = np.arange(count), tile, 0xFF
+    frames["number"] = np.arange(count)
+    frames["tile"] = tile
+    frames["trailer"] = 0xFF
     frames["flags"][-1] = LAST_FRAME
     frames["payload"] = np.frombuffer(image.ljust(count * PAYLOAD, b"\0"), np.uint8).reshape(count, PAYLOAD)
     return frames.view(np.uint8)
@@ -53,7 +55,7 @@ def frame(tile: int, image: bytes, at_least: int = 1) -> Bytes:
 def batch(first_tile: int, images: Sequence[bytes]) -> Bytes:
     """What goes in the transport buffer for one row of tiles. Zeros fill the rest of it."""
     framed = [frame(tile, image, FRAME_COUNTS.start) for tile, image in enumerate(images, first_tile)]
-    sizes = ints([len(each) for each in framed])
+    sizes = ints([len(frames_of_tile) for frames_of_tile in framed])
     descriptors = np.zeros((FIRST_FRAME // 8, 2), "<u4")
     descriptors[: len(framed)] = np.stack([FIRST_FRAME + bounds(sizes)[:-1], sizes // FRAME.itemsize], axis=1)
     return np.concatenate([descriptors.view(np.uint8).ravel(), *framed])

@@ -41,7 +41,8 @@ class ChipImage:
     """Tiles are physical, and are put together when they are asked for."""
 
     def __init__(self, data: bytes | memoryview, name: str = "the image") -> None:
-        self._data, self._name = memoryview(data), name
+        self._data = memoryview(data)
+        self._name = name
         with naming(name):
             if len(data) < _HEADER.size or data[: len(MAGIC)] != MAGIC:
                 raise FormatError("it is not an IPUIMG file")
@@ -89,7 +90,8 @@ class ChipImage:
         with naming(self._name, advice=False):
             if not 0 <= whole_number("a tile", n) < self.tile_count:
                 raise FormatError(f"it has no tile {n}; they are numbered 0 to {self.tile_count - 1}")
-        record, latest = self._records[n], self._latest
+        record = self._records[n]
+        latest = self._latest
         if latest and latest[0] == record:
             return latest[1]
         with naming(self._name):
@@ -100,7 +102,8 @@ class ChipImage:
         return image
 
     def _patched(self, tile: int, runs: memoryview) -> bytes:
-        image, position = bytearray(self._template), 0
+        image = bytearray(self._template)
+        position = 0
         while position < len(runs):
             start, length = _RUN.unpack_from(runs, position) if position + _RUN.size <= len(runs) else (0, 0)
             position += _RUN.size + length
@@ -131,7 +134,8 @@ def difference(template: Bytes, image: Bytes) -> Patches:
         template[:whole].view("<u4") != image[:whole].view("<u4"), (template[whole:] != image[whole:]).any()
     )
     edges = 4 * np.flatnonzero(np.append(differs, False) != np.append(False, differs))
-    starts, stops = edges[0::2], np.minimum(edges[1::2], len(image))
+    starts = edges[0::2]
+    stops = np.minimum(edges[1::2], len(image))
     apart = starts[1:] - stops[:-1] > _RUN.size
     runs = zip(
         np.append(starts[:1], starts[1:][apart]).tolist(),
@@ -147,7 +151,8 @@ def ipuimg_parts(header: Header, template: bytes, patches: Sequence[Patches]) ->
     """The file, in pieces."""
     fields = (header.tile_count, header.base, header.size, header.entry, zlib.crc32(template), header.template_tile, 0)
     records = np.zeros(len(patches), _RECORD)
-    records["length"], records["crc"] = [len(each.runs) for each in patches], [each.crc for each in patches]
+    records["length"] = [len(patch.runs) for patch in patches]
+    records["crc"] = [patch.crc for patch in patches]
     records["offset"] = _HEADER.size + records.nbytes + len(template) + bounds(ints(records["length"]))[:-1]
     yield from (_HEADER.pack(MAGIC, VERSION, *fields), records.tobytes(), template)
-    yield from (each.runs for each in patches)
+    yield from (patch.runs for patch in patches)

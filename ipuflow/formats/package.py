@@ -15,12 +15,16 @@ from ipuflow.target.layout import Cuts, Layout
 EVERY_TILE = 0xFFFFFFFF
 
 # The calls of a package that was compiled from a graph.
-INITIALIZE, RUN = "initialize", "run"
+INITIALIZE = "initialize"
+RUN = "run"
 
 # Its host pages: one for the command word and the tiles' requests, and one with a slot for each tile.
-COMMAND_PAGE, DATA_PAGE = 0, 1
-SEED_OFFSET, SEED_BYTES = 32, 8
-REQUEST_OFFSET, REQUEST_BYTES = 64, 12
+COMMAND_PAGE = 0
+DATA_PAGE = 1
+SEED_OFFSET = 32
+SEED_BYTES = 8
+REQUEST_OFFSET = 64
+REQUEST_BYTES = 12
 REQUEST_KINDS = ("receive", "send", "read", "write", "print", "assert", "checkpoint")
 
 Numbers: TypeAlias = Annotated[Ints, ""]
@@ -34,7 +38,7 @@ def extent(slices: Ints) -> int:
 
 
 @dataclass(frozen=True)
-class Segment:
+class StoredSegment:
     address: int
     memory_size: int
     data: bytes
@@ -45,7 +49,7 @@ class Segment:
 class TileImage:
     physical_tile: int
     entry_point: int
-    segments: tuple[Segment, ...]
+    segments: tuple[StoredSegment, ...]
     command_address: int = 0
     diagnostic_address: int = 0
 
@@ -59,7 +63,8 @@ class TileImage:
 
     def flattened(self) -> bytes:
         """All the memory from `base` to the end of the last segment."""
-        base, image = self.base, bytearray(self.size)
+        base = self.base
+        image = bytearray(self.size)
         for segment in self.segments:
             image[segment.address - base : segment.address - base + len(segment.data)] = segment.data
         return bytes(image)
@@ -162,7 +167,7 @@ class Accepted:
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntrySignature:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -211,7 +216,7 @@ class Extension:
     cycle_estimate: int = 0
     layouts: tuple[BindingLayout, ...] = ()
     amp_flags: tuple[int, ...] = ()
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[EntrySignature, ...] = ()
     requests: tuple[Request, ...] = ()
     host_buffers: tuple[HostBuffer, ...] = ()
     operations: tuple[str, ...] = ()
@@ -282,5 +287,6 @@ class Package:
         node = self.node_at(tile, address)
         if node is None:
             return None
-        operation, source = self.ipuflow.operations[node], self.ipuflow.source_of(node)
+        operation = self.ipuflow.operations[node]
+        source = self.ipuflow.source_of(node)
         return f"{operation} ({source})" if source else operation

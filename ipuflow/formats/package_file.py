@@ -170,10 +170,13 @@ def _validate(package: Package) -> None:
     _require(tiles, "it has no tiles")
     _require(_distinct(tiles), "a tile appears twice")
     for tile in package.tiles:
-        for each in tile.segments:
-            fits = memory.BASE <= each.address <= memory.END - each.memory_size and len(each.data) <= each.memory_size
-            _require(fits, f"tile {tile.physical_tile} has a segment at {each.address:#x} that does not fit")
-        spans = sorted((each.address, each.memory_size) for each in tile.segments if each.memory_size)
+        for segment in tile.segments:
+            fits = (
+                memory.BASE <= segment.address <= memory.END - segment.memory_size
+                and len(segment.data) <= segment.memory_size
+            )
+            _require(fits, f"tile {tile.physical_tile} has a segment at {segment.address:#x} that does not fit")
+        spans = sorted((segment.address, segment.memory_size) for segment in tile.segments if segment.memory_size)
         _require(
             all(sum(low) <= high[0] for low, high in pairwise(spans)),
             f"tile {tile.physical_tile} has overlapping segments",
@@ -181,7 +184,8 @@ def _validate(package: Package) -> None:
 
     offsets = [write.offset for write in package.device_config_writes]
     _require(
-        _distinct(offsets) and not any(each % 4 for each in offsets), "its register writes are repeated or misaligned"
+        _distinct(offsets) and not any(offset % 4 for offset in offsets),
+        "its register writes are repeated or misaligned",
     )
     names = [binding.name for binding in package.bindings]
     _require(all(names) and _distinct(names), "its bindings do not all have names of their own")
@@ -207,7 +211,8 @@ def _validate(package: Package) -> None:
 
 
 def _validate_extension(package: Package) -> None:
-    extension, bindings = package.ipuflow, {binding.name: binding for binding in package.bindings}
+    extension = package.ipuflow
+    bindings = {binding.name: binding for binding in package.bindings}
     for layout in extension.layouts:
         is_right = layout.name in bindings and _describes(layout, bindings[layout.name])
         _require(is_right, f'the layout of "{layout.name}" is wrong')
@@ -229,7 +234,8 @@ def _validate_extension(package: Package) -> None:
     command_bytes = pages.get(package.host_exchange.command_page, 0)
     _require(not extension.takes_seed or command_bytes >= SEED_OFFSET + SEED_BYTES, "its seed is in no page")
     for number, request in enumerate(extension.requests, 1):
-        binding, call = request.binding, request.call
+        binding = request.binding
+        call = request.call
         _validate_call(call, pages)
         is_sound = request.kind in REQUEST_KINDS and _is_modest(binding.slices) and _describes(request.layout, binding)
         if request.kind in ("read", "write"):
@@ -237,7 +243,9 @@ def _validate_extension(package: Package) -> None:
             is_sound &= bool(
                 host and host.dtype == binding.dtype and not math.prod(binding.shape) % math.prod(host.shape[1:])
             )
-        used, unused = (call.inputs, call.outputs)[:: 1 if request.kind in ("receive", "read") else -1]
+        is_to_tiles = request.kind in ("receive", "read")
+        used = call.inputs if is_to_tiles else call.outputs
+        unused = call.outputs if is_to_tiles else call.inputs
         is_sound &= extent(used) == extent(binding.slices) > 0 and not len(unused)
         has_room = command_bytes >= REQUEST_OFFSET + REQUEST_BYTES
         _require(is_sound and has_room, f"request {number} is wrong")
@@ -270,7 +278,8 @@ def _describes(layout: BindingLayout, binding: Binding) -> bool:
     """Whether the layout's boxes cover the tensor exactly, and its shards are the binding's bytes."""
     if binding.dtype not in LONG_NAMES or max(len(binding.shape), len(layout.shape)) > _MOST_AXES:
         return False
-    elements, element = math.prod(binding.shape), stored_size(LONG_NAMES[binding.dtype])
+    elements = math.prod(binding.shape)
+    element = stored_size(LONG_NAMES[binding.dtype])
     if not layout.axes:
         return extent(binding.slices) == elements * element <= chip.TILES * memory.SIZE
     if not 0 < -layout.minor <= len(layout.axes) == len(layout.shape) or math.prod(layout.shape) != elements:

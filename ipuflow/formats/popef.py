@@ -32,14 +32,18 @@ def _walk(data: memoryview, packed: bool) -> Iterator[tuple[str, tuple[memoryvie
     for _ in range(MAX_BLOBS):
         message, used = messages.take_message(data, packed, limit=1 << 12)
         with messages.opened(schema.BlobHeader, message, "a POPEF file") as header:
-            kind, size, _ = header.type, header.size, header.version
+            kind = header.type
+            size = header.size
+            _ = header.version
         if not used <= size <= len(data):
             raise FormatError("a POPEF blob leaves the file")
-        body, data = data[used:size], data[size:]
+        body = data[used:size]
+        data = data[size:]
         if kind == _IS_EXECUTABLE:
             message, used = messages.take_message(body, packed, limit=1 << 16)
             with messages.opened(schema.Executable, message, "a POPEF file") as described:
-                name, expanded = described.name, described.uncompressedSize
+                name = described.name
+                expanded = described.uncompressedSize
             yield name, (body[used:], None if expanded == _NOT_COMPRESSED else expanded)
         if not data:
             return
@@ -60,7 +64,8 @@ def write_popef(executables: Sequence[bytes], name: str = "executable") -> bytes
     import lz4.frame
 
     archive = b"".join(archives.write_ar(executables))
-    stored, metadata = lz4.frame.compress(archive), lz4.frame.compress(b"")
+    stored = lz4.frame.compress(archive)
+    metadata = lz4.frame.compress(b"")
     sizes = _EXECUTABLE_HEADER.pack(EXECUTABLE_MAGIC + b"3", len(archive), len(stored), 0, len(metadata))
     schema = messages.schema("poplar.capnp")
     body = [

@@ -113,7 +113,7 @@ def metadata_column(lists: Sequence[Sequence[Metadata]], rows: Ints) -> pa.Dicti
 
 
 @dataclass(frozen=True)
-class Extension:
+class ProfileExtension:
     origin: str
     tables: bytes = b""
 
@@ -128,7 +128,7 @@ class ProfileFile:
     steps: Steps
     start: Words
     end: Words
-    extension: Extension | None = None
+    extension: ProfileExtension | None = None
 
     def __len__(self) -> int:
         return len(self.start)
@@ -218,13 +218,13 @@ def _metadata(message: Message, steps: Structs) -> tuple[list[list[Metadata]], I
     return [[Metadata(names[name_codes[row]], values[value_codes[row]]) for row in rows] for rows in lists], codes
 
 
-def _extension(message: Message, struct: Structs) -> Extension | None:
+def _extension(message: Message, struct: Structs) -> ProfileExtension | None:
     word = int(message.word(struct, 0)[0])
     version = word & _LOW
     origin = word >> 32 & 0xFFFF
     if version > EXTENSION_VERSION or origin >= len(ORIGINS):
         raise FormatError(f"its added fields are of version {version}, which needs a later ipuflow")
-    return Extension(ORIGINS[origin], bytes(message.data(struct, 0))) if version else None
+    return ProfileExtension(ORIGINS[origin], bytes(message.data(struct, 0))) if version else None
 
 
 def write_profile(profile: ProfileFile) -> bytes:

@@ -65,11 +65,12 @@ class FlatTiles:
         return Header(len(self.memory), self.base, self.memory.shape[1], self.entry, template_tile)
 
     def as_ipuimg(self, template_tile: int = 0) -> Iterator[bytes]:
-        header, template = self.header(template_tile), self.memory[template_tile]
+        header = self.header(template_tile)
+        template = self.memory[template_tile]
         return ipuimg_parts(header, template.tobytes(), [difference(template, row) for row in self.memory])
 
     def as_package(self, producer: str, host: packages.HostExchange) -> packages.Package:
-        segments = (packages.Segment(self.base, len(row), row.tobytes(), _ALL_ACCESS) for row in self.memory)
+        segments = (packages.StoredSegment(self.base, len(row), row.tobytes(), _ALL_ACCESS) for row in self.memory)
         tiles = tuple(packages.TileImage(tile, self.entry, (segment,)) for tile, segment in enumerate(segments))
         entries = tuple(packages.EntryPoint(call.name, call.command, call.phases) for call in host.calls)
         return packages.Package(producer, tiles, (), (), (), host, entries)
@@ -78,7 +79,8 @@ class FlatTiles:
         """Make each tile start at the one place where two signature words follow each other."""
         if self.base % 4:
             raise FormatError(f"its base, {self.base:#x}, cannot hold an instruction")
-        flat, count = self.memory.copy(), min(self.memory.shape[1], max(0, memory.INTERLEAVED - self.base)) // 4
+        flat = self.memory.copy()
+        count = min(self.memory.shape[1], max(0, memory.INTERLEAVED - self.base)) // 4
         for tile, row in enumerate(flat):
             words = row[: 4 * count].view("<u4")
             places = 1 + np.flatnonzero((words[1:-1] == first) & (words[2:] == second))

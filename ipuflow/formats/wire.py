@@ -10,7 +10,9 @@ from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints
 from ipuflow.formats.messages import FormatError
 
 _STRUCT, _LIST, _FAR = range(3)
-_BYTES, _STRUCTS = 2, 7  # what a list holds
+# What a list holds.
+_BYTES = 2
+_STRUCTS = 7
 MAX_LIST = 2**29 - 1
 _READS_PER_WORD = 16  # pointers may share their targets, but not without end
 

@@ -17,7 +17,7 @@ class Module:
 
 
 @dataclass
-class Function:
+class LlvmFunction:
     module: Module
     allocations: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
@@ -28,14 +28,14 @@ class Function:
         return f"%n{self.names}"
 
 
-_current: ContextVar[Function | None] = ContextVar("traced function", default=None)
+_current: ContextVar[LlvmFunction | None] = ContextVar("traced function", default=None)
 
 
 def is_tracing() -> bool:
     return _current.get() is not None
 
 
-def current() -> Function:
+def current() -> LlvmFunction:
     function = _current.get()
     assert function is not None, "this only works while a function is being traced"
     return function
@@ -45,7 +45,7 @@ def current() -> Function:
 def defining(module: Module, name: str, header: str) -> Iterator[None]:
     """Trace the body of a function. All functions return a 64-bit integer, which is 0 unless given."""
     module.definitions[name] = ""
-    function = Function(module)
+    function = LlvmFunction(module)
     token = _current.set(function)
     try:
         yield

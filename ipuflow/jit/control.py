@@ -10,7 +10,8 @@ from ipuflow.jit.integers import operand, truth
 @contextmanager
 def when(condition: int, rarely: bool = False) -> Iterator[None]:
     """Run the block only if `condition` holds. What it computes is not visible after it, except in memory."""
-    body, after = new_block(), new_block()
+    body = new_block()
+    after = new_block()
     test = truth(condition)
     if rarely:
         test = call("i1", "llvm.expect.i1", ("i1", test), ("i1", "false"))
@@ -29,7 +30,8 @@ def switch(value: int, cases: Iterable[int]) -> Iterator[int | None]:
         return
     blocks: dict[int | None, str] = {case: new_block() for case in cases}
     table = " ".join(f"i64 {case:d}, label {block}" for case, block in blocks.items())
-    blocks[None], after = new_block(), new_block()
+    blocks[None] = new_block()
+    after = new_block()
     terminator = f"switch i64 {emit(f'freeze i64 {operand(value)}')}, label {blocks[None]} [{table}]"
     for case, block in blocks.items():
         leave(terminator, block)

@@ -75,8 +75,10 @@ def _new_module() -> Module:
 def _object_of(module: Module) -> bytes:
     import llvmlite.binding as llvm
 
-    machine, parsed = _new_machine(), llvm.parse_assembly(str(module))
-    parsed.triple, parsed.data_layout = _host()[0], str(machine.target_data)
+    machine = _new_machine()
+    parsed = llvm.parse_assembly(str(module))
+    parsed.triple = _host()[0]
+    parsed.data_layout = str(machine.target_data)
     parsed.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # These cost much time to compile, and gain nothing on code like ours.

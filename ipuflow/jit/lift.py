@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, get_type_hints
 
+from ipuflow.base.syntax import parse_module
 from ipuflow.jit.builder import Module, allocate, current, defining, do, emit, is_tracing, leave, new_block
 from ipuflow.jit.control import finish
 from ipuflow.jit.integers import Int, larger, operand, smaller, traced, truth
@@ -60,7 +61,10 @@ def native(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _R
 
 
 def _call(callee: str, arguments: Iterable[Any]) -> int:
-    passed = (f"ptr {each._pointer}" if isinstance(each, Reference) else f"i64 {operand(each)}" for each in arguments)
+    passed = (
+        f"ptr {argument._pointer}" if isinstance(argument, Reference) else f"i64 {operand(argument)}"
+        for argument in arguments
+    )
     return traced(f"call i64 {callee}({', '.join(passed)})")
 
 
@@ -97,7 +101,8 @@ def tracing(
     function: Callable[..., Any], module: Module, linkage: str = "", pointer: str = "ptr"
 ) -> Iterator[dict[str, Any]]:
     """Trace a body that has the name and the parameters of `function`. Gives those parameters."""
-    name, types = symbol_of(function), parameter_types(function)
+    name = symbol_of(function)
+    types = parameter_types(function)
     pointers = {key: ctype._type_ for key, ctype in types.items() if issubclass(ctype, ctypes._Pointer)}
     parameters = ", ".join(f"{pointer if key in pointers else 'i64'} %in.{key}" for key in types)
     with defining(module, name, f"define {linkage} i64 @{name}({parameters}) nounwind"):
@@ -124,9 +129,10 @@ class _Variable:
 
 class _Walker:
     def __init__(self, function: Callable[..., Any]) -> None:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+        tree = parse_module(textwrap.dedent(inspect.getsource(function))).body[0]
         assert isinstance(tree, ast.FunctionDef)
-        self.tree, self.function = tree, function
+        self.tree = tree
+        self.function = function
         self.locals: dict[str, Any] = {}
         self.loops: list[tuple[str, str]] = []  # where `continue` and `break` go
 
@@ -166,7 +172,8 @@ class _Walker:
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), arguments), body, []):
                 self._count(name, [self._value(argument) for argument in arguments], body)
             case ast.Continue() | ast.Break():
-                leave(f"br label {self.loops[-1][isinstance(node, ast.Break)]}")
+                next_pass, after_loop = self.loops[-1]
+                leave(f"br label {after_loop if isinstance(node, ast.Break) else next_pass}")
             case ast.Return(value):
                 finish(self._value(value) if value else 0)
             case _:
@@ -187,7 +194,9 @@ class _Walker:
                 raise SyntaxError("this assignment cannot be traced")
 
     def _branch(self, test: Any, if_true: Callable[[], None], if_false: Callable[[], None]) -> None:
-        then, otherwise, after = new_block(), new_block(), new_block()
+        then = new_block()
+        otherwise = new_block()
+        after = new_block()
         leave(f"br i1 {truth(test)}, label {then}, label {otherwise}", then)
         if_true()
         leave(f"br label {after}", otherwise)
@@ -195,7 +204,9 @@ class _Walker:
         leave(f"br label {after}", after)
 
     def _loop(self, goes_on: Callable[[], Any], body: list[ast.stmt]) -> None:
-        top, inside, after = new_block(), new_block(), new_block()
+        top = new_block()
+        inside = new_block()
+        after = new_block()
         leave(f"br label {top}", top)
         leave(f"br i1 {truth(goes_on())}, label {inside}, label {after}", inside)
         self.loops.append((top, after))
@@ -245,7 +256,7 @@ class _Walker:
             case ast.BinOp(left, binary, right):
                 return _OPERATORS[type(binary)](self._value(left), self._value(right))
             case ast.Compare(left, relations, others):
-                values = [self._value(each) for each in (left, *others)]
+                values = [self._value(operand) for operand in (left, *others)]
                 links = (_OPERATORS[type(relation)](*values[i : i + 2]) for i, relation in enumerate(relations))
                 return functools.reduce(operator.and_, links)
             case ast.IfExp(test, if_true, if_false):

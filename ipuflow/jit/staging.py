@@ -34,7 +34,9 @@ class StagedVectors:
     """32-bit items that are used as vectors. They are loaded and stored in aligned groups of `width`."""
 
     def __init__(self, array: Array[Any], element: str, width: int) -> None:
-        self._array, self._element, self._width = array, element, width
+        self._array = array
+        self._element = element
+        self._width = width
         self._groups: dict[int, Vector] = {}  # by first index
         self._changed: dict[int, Vector] = {}
 
@@ -51,7 +53,8 @@ class StagedVectors:
         return self._group(index - within)[within : within + lanes]
 
     def store_vector(self, index: int, vector: Vector) -> None:
-        within, vector = index % self._width, vector.view(self._element)
+        within = index % self._width
+        vector = vector.view(self._element)
         if vector.lanes > self._width:
             for part in range(0, vector.lanes, self._width):
                 self.store_vector(index + part, vector[part : part + self._width])

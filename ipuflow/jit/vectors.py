@@ -8,7 +8,12 @@ from ipuflow.jit.builder import allocate, call, current, do, emit
 from ipuflow.jit.integers import Int, operand, traced, truth
 from ipuflow.jit.records import Reference, item_pointer
 
-FLOAT, DOUBLE, BYTE, HALFWORD, WORD, MASK = "float", "double", "i8", "i16", "i32", "i1"
+FLOAT = "float"
+DOUBLE = "double"
+BYTE = "i8"
+HALFWORD = "i16"
+WORD = "i32"
+MASK = "i1"
 _BITS = {FLOAT: 32, DOUBLE: 64, BYTE: 8, HALFWORD: 16, WORD: 32, MASK: 1, "half": 16}
 _SUFFIX = {FLOAT: "f32", DOUBLE: "f64"}
 
@@ -26,18 +31,28 @@ class Vector:
     """Integer lanes are unsigned. Comparisons are IEEE's and give masks, for `where`."""
 
     def __init__(self, name: str, element: str, lanes: int) -> None:
-        self.name, self.element, self.lanes = name, element, lanes
+        self.name = name
+        self.element = element
+        self.lanes = lanes
         self.type = f"<{lanes} x {element}>"
         self.typed = f"{self.type} {name}"
         self.bits = lanes * _BITS[element]
 
-    __add__, __sub__ = _arithmetic("fadd", "add"), _arithmetic("fsub", "sub")
-    __mul__, __truediv__ = _arithmetic("fmul", "mul"), _arithmetic("fdiv", "udiv")
-    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
-    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
-    __lt__, __le__ = _arithmetic("fcmp olt", "icmp ult"), _arithmetic("fcmp ole", "icmp ule")
-    __gt__, __ge__ = _arithmetic("fcmp ogt", "icmp ugt"), _arithmetic("fcmp oge", "icmp uge")
-    equals, differs = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
+    __add__ = _arithmetic("fadd", "add")
+    __sub__ = _arithmetic("fsub", "sub")
+    __mul__ = _arithmetic("fmul", "mul")
+    __truediv__ = _arithmetic("fdiv", "udiv")
+    __and__ = _arithmetic("", "and")
+    __or__ = _arithmetic("", "or")
+    __xor__ = _arithmetic("", "xor")
+    __lshift__ = _arithmetic("", "shl")
+    __rshift__ = _arithmetic("", "lshr")
+    __lt__ = _arithmetic("fcmp olt", "icmp ult")
+    __le__ = _arithmetic("fcmp ole", "icmp ule")
+    __gt__ = _arithmetic("fcmp ogt", "icmp ugt")
+    __ge__ = _arithmetic("fcmp oge", "icmp uge")
+    equals = _arithmetic("fcmp oeq", "icmp eq")
+    differs = _arithmetic("fcmp une", "icmp ne")
 
     @staticmethod
     def constant(element: str, values: Sequence[float]) -> "Vector":
@@ -149,7 +164,7 @@ class Vector:
 
     def intrinsic(self, name: str, *others: "Vector") -> "Vector":
         """One of LLVM's lane-wise functions of floats, such as sqrt or fmuladd."""
-        operands = [(self.type, self.like(each).name) for each in (self, *others)]
+        operands = [(self.type, self.like(vector).name) for vector in (self, *others)]
         return Vector(
             call(self.type, f"llvm.{name}.v{self.lanes}{_SUFFIX[self.element]}", *operands), self.element, self.lanes
         )

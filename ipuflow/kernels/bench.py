@@ -17,33 +17,33 @@ _LOWEST = 0x60000  # of the memory that a Tile leaves to its user
 _GUARD = bytes([0xA5] * 32)
 
 
-class Tile(Protocol):
+class TileLike(Protocol):
     def read(self, address: int, size: int) -> bytes: ...
     def write(self, address: int, data: bytes) -> None: ...
     def call(self, source_or_object: ObjectFile, symbol: str, *args: int) -> int: ...
 
 
-def run(tile: Tile, source: KernelSource, obj: ObjectFile, arguments: Sequence[object]) -> int:
+def run(tile: TileLike, source: KernelSource, obj: ObjectFile, arguments: Sequence[object]) -> int:
     def error(message: str) -> KernelError:
         return KernelError(f"{user_line()}: {source.name} {message}")
 
     if isinstance(tile, type) or not hasattr(tile, "call"):
         raise error(f"needs a tile to run on, as in {source.name}.run(ipu.sim.Tile(), ...)")
     if len(arguments) != len(source.parameters):
-        wanted = ", ".join(each.name for each in source.parameters)
+        wanted = ", ".join(parameter.name for parameter in source.parameters)
         raise error(f"takes {len(source.parameters)} arguments, not {len(arguments)}; give it {wanted}")
     pairs = list(zip(source.parameters, arguments, strict=True))
     for parameter, argument in pairs:
         if problem := _problem(parameter, argument):
             raise error(f'takes "{parameter.name}" as {problem}')
-    arrays = {id(each): each for parameter, each in pairs if parameter.is_array and isinstance(each, np.ndarray)}
-    places = dict(zip(arrays, _addresses([each.nbytes + len(_GUARD) for each in arrays.values()]), strict=True))
+    arrays = {id(pair): pair for parameter, pair in pairs if parameter.is_array and isinstance(pair, np.ndarray)}
+    places = dict(zip(arrays, _addresses([array.nbytes + len(_GUARD) for array in arrays.values()]), strict=True))
     if min(places.values(), default=_LOWEST) < _LOWEST:
-        total = sum(each.nbytes for each in arrays.values())
+        total = sum(array.nbytes for array in arrays.values())
         raise error(f"was given {total:,} bytes of arrays, and a Tile has room for about {memory.END - _LOWEST:,}")
     for key, array in arrays.items():
         tile.write(places[key], array.tobytes() + _GUARD)
-    cycles = tile.call(obj, source.name, *(places.get(id(each)) or _word(parameter, each) for parameter, each in pairs))
+    cycles = tile.call(obj, source.name, *(places.get(id(pair)) or _word(parameter, pair) for parameter, pair in pairs))
     for parameter, argument in pairs:
         if isinstance(argument, np.ndarray) and parameter.is_array:
             data = tile.read(places[id(argument)], argument.nbytes + len(_GUARD))
@@ -70,9 +70,9 @@ def _problem(parameter: Parameter, argument: object) -> str:
         return f"a NumPy array or an address, not a {type(argument).__name__}"
     if argument.dtype != parameter.dtype:
         return f'{parameter.dtype}, not {argument.dtype}; use .astype("{parameter.dtype}")'
-    return "an array that it writes, and this one is read-only" * (
-        parameter.is_written and not argument.flags.writeable
-    )
+    if parameter.is_written and not argument.flags.writeable:
+        return "an array that it writes, and this one is read-only"
+    return ""
 
 
 def _addresses(sizes: Sequence[int]) -> list[int]:

@@ -17,10 +17,13 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.callers import shown_path
+from ipuflow.base.syntax import parse_expression, parse_module
 from ipuflow.kernels.errors import KernelError, quoting
 from ipuflow.kernels.types import TYPES, ArrayKind, ArrayType, Intrinsic, Type
 
-_MOST_ITEMS, _DEEPEST, _MOST_HELPERS = 1024, 4, 256
+_MOST_ITEMS = 1024
+_DEEPEST = 4
+_MOST_HELPERS = 256
 _MISSING = object()
 _BUILTINS = ("abs", "all", "any", "bool", "divmod", "float", "int", "len", "max", "min", "pow", "range", "sum")
 _MATH = ("ceil", "copysign", "cos", "exp", "exp2", "floor", "isnan", "log", "log2", "sin", "sqrt", "tanh", "trunc")
@@ -50,7 +53,7 @@ class Captured:
 
     def locate(self, line: int) -> str:
         """Where a line of the text came from."""
-        numbers = (statement.lineno for statement in _statements(ast.parse(self.text)))
+        numbers = (statement.lineno for statement in _statements(parse_module(self.text)))
         before = [place for number, place in zip(numbers, self.places, strict=True) if number <= line]
         return _quoted(*(before or self.places)[-1])
 
@@ -74,13 +77,14 @@ def _error(file: str, line: int, message: str, kind: type[KernelError] = KernelE
 def capture(function: types.FunctionType) -> Captured:
     module = _Module()
     name = module.name_of(function, set())
-    definitions, places = list[ast.FunctionDef](), list[tuple[str, int]]()
+    definitions = list[ast.FunctionDef]()
+    places = list[tuple[str, int]]()
     try:
         while len(definitions) < len(module.names):
-            each, given = list(module.names)[len(definitions)]
-            definitions.append(_Rewriter(each, module).definition(given))
+            helper, given = list(module.names)[len(definitions)]
+            definitions.append(_Rewriter(helper, module).definition(given))
             lines = (statement.lineno for statement in (definitions[-1], *_statements(definitions[-1])))
-            places += ((each.__code__.co_filename, line) for line in lines)
+            places += ((helper.__code__.co_filename, line) for line in lines)
         return Captured(name, "\n".join(map(ast.unparse, definitions)) + "\n", places)
     except RecursionError:
         message = "the kernel is nested too deeply; split its longest expression"
@@ -96,7 +100,7 @@ class _Module:
         owners = {name: owner for owner, name in self.names}
         stem = function.__code__.co_name
         choices = (stem if number == 1 else f"{stem}_{number}" for number in range(1, 1 << 30))
-        name = next(each for each in choices if each not in hidden and owners.get(each, function) is function)
+        name = next(choice for choice in choices if choice not in hidden and owners.get(choice, function) is function)
         self.names[function, name] = None
         if len(self.names) > _MOST_HELPERS:
             message = f"a kernel uses at most {_MOST_HELPERS} helper functions"
@@ -106,7 +110,9 @@ class _Module:
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: types.FunctionType, module: _Module) -> None:
-        self.function, self.module, self.code = function, module, function.__code__
+        self.function = function
+        self.module = module
+        self.code = function.__code__
         self.variables = {*self.code.co_varnames, *self.code.co_cellvars}
         self.line = self.code.co_firstlineno
 
@@ -117,15 +123,20 @@ class _Rewriter(ast.NodeTransformer):
         node = self._parsed()
         if "lang" in self.variables:
             raise self._error('a kernel cannot have a variable called "lang"; rename it')
-        given, function = node.args, self.function
+        given = node.args
+        function = self.function
         for argument in (*given.posonlyargs, *given.args, *given.kwonlyargs):
             self.line = argument.lineno
             argument.annotation = self._annotation(argument.annotation, function.__annotations__.get(argument.arg))
-        given.defaults = [self._literal(each, "a default") for each in function.__defaults__ or ()]
+        given.defaults = [self._literal(default, "a default") for default in function.__defaults__ or ()]
         named = function.__kwdefaults__ or {}
         given.kw_defaults = [self._literal(named[a.arg], a.arg) if a.arg in named else None for a in given.kwonlyargs]
-        body = node.body[ast.get_docstring(node) is not None :] or [ast.copy_location(ast.Pass(), node)]
-        node.name, node.decorator_list, node.returns, node.body = name, [], None, list(map(self.visit, body))
+        body = node.body if ast.get_docstring(node) is None else node.body[1:]
+        body = body or [ast.copy_location(ast.Pass(), node)]
+        node.name = name
+        node.decorator_list = []
+        node.returns = None
+        node.body = list(map(self.visit, body))
         return node
 
     def _parsed(self) -> ast.FunctionDef:
@@ -135,10 +146,10 @@ class _Rewriter(ast.NodeTransformer):
             lines, first = inspect.getsourcelines(self.code)
             source = "".join(lines).removeprefix("\ufeff")
             if source[0].isspace():  # an indented def parses only inside a block
-                (block,) = ast.increment_lineno(ast.parse(f"if 1:\n{source}"), first - 2).body
+                (block,) = ast.increment_lineno(parse_module(f"if 1:\n{source}"), first - 2).body
                 node = next(_statements(block))
             else:
-                node = ast.increment_lineno(ast.parse(source), first - 1).body[0]
+                node = ast.increment_lineno(parse_module(source), first - 1).body[0]
         except (OSError, SyntaxError, ValueError, IndexError):
             fix = "define it in a file that is saved as UTF-8, or give ipu.kernel its text"
             raise self._error(f"the source of {self.code.co_name} cannot be read; {fix}") from None
@@ -152,7 +163,7 @@ class _Rewriter(ast.NodeTransformer):
         """Only the language's own types mean anything, so other annotations are dropped."""
         try:
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                node = ast.parse(node.value, mode="eval").body
+                node = parse_expression(node.value)
             value = self._value(node) if node and isinstance(evaluated, str) else evaluated
         except (KernelError, SyntaxError):
             return None
@@ -187,7 +198,7 @@ class _Rewriter(ast.NodeTransformer):
                     )
                 return getattr(owner, name)
             case ast.Subscript(base, index) if isinstance(owner := self._value(base), dict | ArrayKind):
-                items = [self._key(each) for each in (index.elts if isinstance(index, ast.Tuple) else [index])]
+                items = [self._key(part) for part in (index.elts if isinstance(index, ast.Tuple) else [index])]
                 key: Any = tuple(items) if isinstance(index, ast.Tuple) else items[0]
                 if isinstance(owner, dict) and (not all(map(_is_hashable, items)) or key not in owner):
                     raise self._error(f"{ast.unparse(base)} needs a constant key that it has")
@@ -212,7 +223,7 @@ class _Rewriter(ast.NodeTransformer):
         if name := _EQUIVALENTS.get(id(value)) or (isinstance(value, Type | Intrinsic) and repr(value)):
             return _of_language(name)
         if isinstance(value, ArrayType):
-            return ast.parse(repr(value), mode="eval").body
+            return parse_expression(repr(value))
         if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf" and value.size <= _MOST_ITEMS:
             if value.ndim:
                 return self._literal(tuple(np.asarray(value)), what, depth)
@@ -223,7 +234,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(value, int | float):
             return _number(value)
         if isinstance(value, tuple | list | range) and len(value) <= _MOST_ITEMS and depth < _DEEPEST:
-            return ast.Tuple([self._literal(each, what, depth + 1) for each in value], ast.Load())
+            return ast.Tuple([self._literal(item, what, depth + 1) for item in value], ast.Load())
         if isinstance(value, types.FunctionType) and value.__module__.partition(".")[0] not in ("numpy", "ipuflow"):
             return ast.Name(self.module.name_of(value, {*self.variables, "lang"}), ast.Load())
         if callable(value):

@@ -9,12 +9,12 @@ from functools import partial
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.objects import UNDEFINED, ObjectFile
 from ipuflow.kernels.back import addresses, allocation, listing, ordering, special, tidy
-from ipuflow.kernels.back.machine import Op, Variable
+from ipuflow.kernels.back.machine import MachineOp, VirtualRegister
 from ipuflow.kernels.back.selection import Selector
 from ipuflow.kernels.errors import KernelError, MistakeError
 from ipuflow.kernels.front.builtins import MOST_LOCAL_BYTES
 from ipuflow.kernels.front.trace import trace
-from ipuflow.kernels.ir import Builder
+from ipuflow.kernels.ir import SsaBuilder
 from ipuflow.kernels.source import KernelSource, Locator, function_named, locator_of, parse, report
 from ipuflow.target.chip import WORKERS
 
@@ -28,13 +28,13 @@ def compile_kernel(
 ) -> ObjectFile:
     """The kernel is the object's only global symbol, so that the names in one kernel never clash with another's."""
     obj = assemble(assembly_of(source, locate), file or source.name, {**(includes or {}), **dict(source.includes)})
-    if not any(each.name == source.name and each.section >= 0 for each in obj.symbols):
+    if not any(symbol.name == source.name and symbol.section >= 0 for symbol in obj.symbols):
         raise KernelError(f'{obj.name}: the assembly defines no routine "{source.name}"; give the name of its label')
     symbols = (
-        replace(each, name=source.symbol or each.name, binding="global")
-        if each.name == source.name
-        else replace(each, binding=each.binding if each.section == UNDEFINED else "local")
-        for each in obj.symbols
+        replace(symbol, name=source.symbol or symbol.name, binding="global")
+        if symbol.name == source.name
+        else replace(symbol, binding=symbol.binding if symbol.section == UNDEFINED else "local")
+        for symbol in obj.symbols
     )
     return replace(obj, symbols=tuple(symbols))
 
@@ -73,9 +73,11 @@ def _compile(tree: ast.Module, source: KernelSource) -> str:
         case [ast.Call(ast.Name("_after"), [ast.Name(quick), ast.Constant(int(conditions))])]:
             supervisor, workers = _function_code(tree, quick, source, conditions)
         case [ast.Call(ast.Name("_after"), [ast.Constant(str(label))])]:
-            frame = Builder()
+            frame = SsaBuilder()
             frame.reserve(DEVICE_FLAGS_AT + 4)
-            supervisor = listing.launch(frame, label, len(source.parameters), None, listing.Watch(DEVICE_FLAGS_AT, 0))
+            supervisor = listing.launch(
+                frame, label, len(source.parameters), None, listing.FlagWatch(DEVICE_FLAGS_AT, 0)
+            )
     own_supervisor, own_workers = _function_code(tree, source.name, source)
     return listing.routine(source.name, supervisor + own_supervisor, workers + own_workers)
 
@@ -94,8 +96,8 @@ def _function_code(
     ordering.order_nodes(b)
     has_barriers = any(node.op == "barrier" for block in b.blocks for node in block.nodes)
     resume = b.reserve(4) if has_barriers else None
-    watch = listing.Watch(b.reserve(4), conditions) if conditions else None
-    writer = partial(listing.Writer, name, resume=resume, watch=watch)
+    watch = listing.FlagWatch(b.reserve(4), conditions) if conditions else None
+    writer = partial(listing.AssemblyWriter, name, resume=resume, watch=watch)
     try:
         workers = _worker_code(b, writer, may_repeat=True)
     except listing.TooLongError:
@@ -107,19 +109,21 @@ def _function_code(
     return listing.launch(b, listing.workers_label(name), len(source.parameters), resume, watch), workers
 
 
-def _worker_code(b: Builder, writer: Callable[[str, int], listing.Writer], may_repeat: bool) -> list[str]:
+def _worker_code(b: SsaBuilder, writer: Callable[[str, int], listing.AssemblyWriter], may_repeat: bool) -> list[str]:
     frame = b.frame_size, dict(b.frame_words)
     try:
         codes = Selector(b, may_repeat).select()
         if b.local_size + 4 * allocation.allocate(codes, allocation.M_REGISTERS) <= MOST_LOCAL_BYTES:
             return writer("$mworker_base", b.local_size // 4).write(codes)
         # The last register is given up, to point at this worker's part of the frame.
-        b.frame_size, b.frame_words = frame[0], dict(frame[1])
-        codes, last = Selector(b, may_repeat).select(), allocation.M_REGISTERS - 1
+        b.frame_size = frame[0]
+        b.frame_words = dict(frame[1])
+        codes = Selector(b, may_repeat).select()
+        last = allocation.M_REGISTERS - 1
         size = -(-allocation.allocate(codes, last) // 2) * 8
-        base = Variable("m", 1, last).whole
+        base = VirtualRegister("m", 1, last).whole
         steps = [f"mul {{0}}, {{0}}, {size}", "add {0}, {0}, $mvertex_base"]
-        setup = [*special.worker_number(base), *(Op(text, [base], [base]) for text in steps)]
+        setup = [*special.worker_number(base), *(MachineOp(text, [base], [base]) for text in steps)]
         codes[0].ops[:0] = [replace(op, lane="alone") for op in setup]
         return writer(f"$m{last}", b.reserve(size * WORKERS) // 4).write(codes)
     except listing.TooLongError:

@@ -10,11 +10,13 @@ class KernelError(Error):
 def quoting(located: str, message: str) -> str:
     """`located` is a place, and on a second line the text that stands there."""
     place, _, text = located.partition("\n")
-    return f"{place}: {message}" + f"\n    {text.strip()[:200]}" * bool(text.strip())
+    quote = f"\n    {text.strip()[:200]}" if text.strip() else ""
+    return f"{place}: {message}{quote}"
 
 
 class MistakeError(Exception):
     """An error whose line is filled in by the innermost piece of the user's syntax that it passes through."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
-        self.message, self.line = message, line
+        self.message = message
+        self.line = line

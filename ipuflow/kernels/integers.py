@@ -1,15 +1,15 @@
 """Integer operations, folded where they can be, and carrying ranges, alignments and linear forms along."""
 
-from ipuflow.kernels.ir import HIGHEST, LOWEST, WORD, Affine, Builder, Node, signed, trailing_zeros
+from ipuflow.kernels.ir import HIGHEST, LOWEST, WORD, Affine, SsaBuilder, SsaNode, signed, trailing_zeros
 
 _MOST_TERMS = 8
 
 
-def constant_of(node: Node) -> int | None:
+def constant_of(node: SsaNode) -> int | None:
     return node.low if node.op == "constant" and node.file == "m" else None
 
 
-def bounded(node: Node, low: int, high: int, zeros: int = 0) -> Node:
+def bounded(node: SsaNode, low: int, high: int, zeros: int = 0) -> SsaNode:
     """Record what is known, unless the range has wrapped."""
     if low >= LOWEST and high <= HIGHEST:
         node.low, node.high = max(low, node.low), min(high, node.high)
@@ -17,46 +17,49 @@ def bounded(node: Node, low: int, high: int, zeros: int = 0) -> Node:
     return node
 
 
-def _linear(b: Builder, form: Affine, op: str, x: Node, y: Node) -> Node:
+def _linear(b: SsaBuilder, form: Affine, op: str, x: SsaNode, y: SsaNode) -> SsaNode:
     if not form.terms:
         return b.constant(form.constant)
     if len(form.terms) == 1 and form.terms[0][1] == 1:
         if not form.constant:
             return form.terms[0][0]
-        op, x, y = "add", form.terms[0][0], b.constant(form.constant)
+        op = "add"
+        x = form.terms[0][0]
+        y = b.constant(form.constant)
     node = b.pure(op, (x, y), "m", key=("linear", form))
     if len(form.terms) <= _MOST_TERMS:
         node.affine = form
     return bounded(node, *form.span, form.zeros)
 
 
-def add(b: Builder, x: Node, y: Node) -> Node:
+def add(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     if x.op == "constant":
         x, y = y, x
     return x if constant_of(y) == 0 else _linear(b, Affine.of(x).plus(Affine.of(y)), "add", x, y)
 
 
-def add_constant(b: Builder, x: Node, amount: int) -> Node:
+def add_constant(b: SsaBuilder, x: SsaNode, amount: int) -> SsaNode:
     return add(b, x, b.constant(amount))
 
 
-def subtract(b: Builder, x: Node, y: Node) -> Node:
+def subtract(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     if y.op == "constant":
         return add_constant(b, x, -y.low)
     return _linear(b, Affine.of(x).plus(Affine.of(y), -1), "sub", x, y)
 
 
-def scale(b: Builder, x: Node, factor: int) -> Node:
+def scale(b: SsaBuilder, x: SsaNode, factor: int) -> SsaNode:
     factor = signed(factor)
     if factor == 1:
         return x
-    form, shift = Affine().plus(Affine.of(x), factor), trailing_zeros(factor)
+    form = Affine().plus(Affine.of(x), factor)
+    shift = trailing_zeros(factor)
     if factor & WORD == 1 << shift:
         return _linear(b, form, "shl", x, b.constant(shift))
     return _linear(b, form, "mul", x, b.constant(factor))
 
 
-def multiply(b: Builder, x: Node, y: Node) -> Node:
+def multiply(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     if x.op == "constant" or y.op == "constant":
         return scale(b, y, x.low) if x.op == "constant" else scale(b, x, y.low)
     left, right = Affine.of(x), Affine.of(y)
@@ -70,17 +73,17 @@ def multiply(b: Builder, x: Node, y: Node) -> Node:
     return _linear(b, form, "mul", x, y)
 
 
-def _product(b: Builder, x: Node, y: Node) -> Node:
+def _product(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     corners = [p * q for p in (x.low, x.high) for q in (y.low, y.high)]
     return bounded(b.pure("mul", _in_order(x, y), "m"), min(corners), max(corners), x.zeros + y.zeros)
 
 
-def _in_order(x: Node, y: Node) -> tuple[Node, Node]:
+def _in_order(x: SsaNode, y: SsaNode) -> tuple[SsaNode, SsaNode]:
     """For an operation that commutes. A constant goes last, where it can be an immediate."""
     return (y, x) if x.op == "constant" or (y.op != "constant" and y.number < x.number) else (x, y)
 
 
-def build(b: Builder, form: Affine) -> Node:
+def build(b: SsaBuilder, form: Affine) -> SsaNode:
     """Compute a linear form, starting with the terms that change least often, whose sum can be hoisted."""
     total = b.constant(form.constant)
     for node, factor in sorted(form.terms, key=lambda term: term[0].varies):
@@ -88,7 +91,7 @@ def build(b: Builder, form: Affine) -> Node:
     return total
 
 
-def bit_and(b: Builder, x: Node, y: Node) -> Node:
+def bit_and(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     x, y = _in_order(x, y)
     if y.op == "constant":
         form = Affine.of(x)
@@ -96,20 +99,20 @@ def bit_and(b: Builder, x: Node, y: Node) -> Node:
             return b.constant(form.constant & y.data)
         if y.low == -1 or (x.low >= 0 and ~y.data & (1 << x.high.bit_length()) - 1 == 0):
             return x
-    limits = [each.high for each in (x, y) if each.low >= 0]
+    limits = [operand.high for operand in (x, y) if operand.low >= 0]
     node = _bitwise(b, "and", x, y)
     return bounded(node, 0 if limits else LOWEST, min(limits, default=HIGHEST), max(x.zeros, y.zeros))
 
 
-def bit_or(b: Builder, x: Node, y: Node) -> Node:
+def bit_or(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     return _merge_bits(b, "or", *_in_order(x, y))
 
 
-def bit_xor(b: Builder, x: Node, y: Node) -> Node:
+def bit_xor(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     return _merge_bits(b, "xor", *_in_order(x, y))
 
 
-def _merge_bits(b: Builder, op: str, x: Node, y: Node) -> Node:
+def _merge_bits(b: SsaBuilder, op: str, x: SsaNode, y: SsaNode) -> SsaNode:
     if x.op == "constant":
         return b.constant(x.data | y.data if op == "or" else x.data ^ y.data)
     if constant_of(y) == 0:
@@ -120,7 +123,7 @@ def _merge_bits(b: Builder, op: str, x: Node, y: Node) -> Node:
     return bounded(node, LOWEST, HIGHEST, min(x.zeros, y.zeros))
 
 
-def _bitwise(b: Builder, op: str, x: Node, y: Node) -> Node:
+def _bitwise(b: SsaBuilder, op: str, x: SsaNode, y: SsaNode) -> SsaNode:
     """The bits of floats are best left in the floats' registers, since the way back is through memory."""
     if op != "xor" and x.op == "atom" and y.op in ("atom", "constant"):
         other = y.args[0] if y.op == "atom" else b.constant(y.data, "a")
@@ -128,11 +131,11 @@ def _bitwise(b: Builder, op: str, x: Node, y: Node) -> Node:
     return b.pure(op, (x, y), "m")
 
 
-def shift_left(b: Builder, x: Node, y: Node) -> Node:
+def shift_left(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     return scale(b, x, 1 << (y.data & 31)) if y.op == "constant" else b.pure("shl", (x, y), "m")
 
 
-def shift_right(b: Builder, x: Node, y: Node, is_signed: bool) -> Node:
+def shift_right(b: SsaBuilder, x: SsaNode, y: SsaNode, is_signed: bool) -> SsaNode:
     op = "shrs" if is_signed else "shr"
     if y.op != "constant":
         return bounded(b.pure(op, (x, y), "m"), 0 if x.low >= 0 else LOWEST, x.high if x.low >= 0 else HIGHEST)
@@ -145,7 +148,7 @@ def shift_right(b: Builder, x: Node, y: Node, is_signed: bool) -> Node:
     return bounded(b.pure(op, (x, b.constant(count)), "m"), low >> count, high >> count, x.zeros - count)
 
 
-def less(b: Builder, x: Node, y: Node, is_signed: bool = True) -> Node:
+def less(b: SsaBuilder, x: SsaNode, y: SsaNode, is_signed: bool = True) -> SsaNode:
     if not is_signed and min(x.low, y.low) < 0:
         if x.op == y.op == "constant":
             return b.constant(x.data < y.data)
@@ -155,7 +158,7 @@ def less(b: Builder, x: Node, y: Node, is_signed: bool = True) -> Node:
     return bounded(b.pure("cmpslt", (x, y), "m"), 0, 1)
 
 
-def equal(b: Builder, x: Node, y: Node) -> Node:
+def equal(b: SsaBuilder, x: SsaNode, y: SsaNode) -> SsaNode:
     x, y = _in_order(x, y)
     if x is y or x.high < y.low or x.low > y.high:
         return b.constant(x is y)
@@ -164,11 +167,11 @@ def equal(b: Builder, x: Node, y: Node) -> Node:
     return bounded(b.pure("cmpeq", (x, y), "m"), 0, 1)
 
 
-def is_zero(b: Builder, x: Node) -> Node:
+def is_zero(b: SsaBuilder, x: SsaNode) -> SsaNode:
     return equal(b, x, b.constant(0))
 
 
-def select(b: Builder, test: Node, x: Node, y: Node) -> Node:
+def select(b: SsaBuilder, test: SsaNode, x: SsaNode, y: SsaNode) -> SsaNode:
     if test.op == "constant" or x is y:
         return x if test.op != "constant" or test.data else y
     if test.op == "cmpeq" and constant_of(test.args[1]) == 0:
@@ -176,7 +179,7 @@ def select(b: Builder, test: Node, x: Node, y: Node) -> Node:
     return bounded(b.pure("select", (test, x, y), "m"), min(x.low, y.low), max(x.high, y.high), min(x.zeros, y.zeros))
 
 
-def extreme(b: Builder, op: str, x: Node, y: Node, is_signed: bool = True) -> Node:
+def extreme(b: SsaBuilder, op: str, x: SsaNode, y: SsaNode, is_signed: bool = True) -> SsaNode:
     """`op` is "min" or "max"."""
     x, y = _in_order(x, y)
     if not is_signed and min(x.low, y.low) < 0:
@@ -187,13 +190,13 @@ def extreme(b: Builder, op: str, x: Node, y: Node, is_signed: bool = True) -> No
     return bounded(b.pure(op, (x, y), "m"), pick(x.low, y.low), pick(x.high, y.high), min(x.zeros, y.zeros))
 
 
-def absolute(b: Builder, x: Node) -> Node:
+def absolute(b: SsaBuilder, x: SsaNode) -> SsaNode:
     if x.op == "constant" or x.low >= 0:
         return x if x.low >= 0 else b.constant(-x.low)
     return bounded(b.pure("abs", (x,), "m"), 0, max(-x.low, x.high), x.zeros)
 
 
-def divide(b: Builder, x: Node, divisor: int, is_signed: bool = True) -> Node | None:
+def divide(b: SsaBuilder, x: SsaNode, divisor: int, is_signed: bool = True) -> SsaNode | None:
     """The floor of x over a positive constant, if there is a short way to it."""
     if divisor == 1:
         return x
@@ -202,7 +205,8 @@ def divide(b: Builder, x: Node, divisor: int, is_signed: bool = True) -> Node | 
     if is_signed or x.low >= 0:
         form = Affine.of(x)
         rest = Affine(tuple(term for term in form.terms if term[1] % divisor), form.constant)
-        (low, high), (least, most) = form.span, rest.span
+        (low, high) = form.span
+        (least, most) = rest.span
         if low >= LOWEST and high <= HIGHEST and least // divisor == most // divisor:
             whole = tuple((node, factor // divisor) for node, factor in form.terms if factor % divisor == 0)
             return build(b, Affine(whole, least // divisor))
@@ -212,7 +216,8 @@ def divide(b: Builder, x: Node, divisor: int, is_signed: bool = True) -> Node | 
     if x.low < 0:
         return None
     for first in (0, twos):
-        odd, largest = divisor >> first, x.high >> first
+        odd = divisor >> first
+        largest = x.high >> first
         for shift in range(32):
             magic = -(-(1 << shift) // odd)
             if largest * magic <= WORD and largest * (magic * odd - (1 << shift)) < 1 << shift:
@@ -222,7 +227,7 @@ def divide(b: Builder, x: Node, divisor: int, is_signed: bool = True) -> Node | 
     return None
 
 
-def sixth(b: Builder, x: Node) -> Node:
+def sixth(b: SsaBuilder, x: SsaNode) -> SsaNode:
     """x // 6 for any x from 0. Each 65,536 holds 10,922 sixes, and leaves a remainder small enough to divide."""
     if (quotient := divide(b, x, 6)) is not None:
         return quotient
@@ -231,7 +236,7 @@ def sixth(b: Builder, x: Node) -> Node:
     return bounded(add(b, sixth(b, rest), scale(b, high, 10922)), 0, x.high // 6)
 
 
-def assume(b: Builder, x: Node, low: int = LOWEST, high: int = HIGHEST, zeros: int = 0) -> Node:
+def assume(b: SsaBuilder, x: SsaNode, low: int = LOWEST, high: int = HIGHEST, zeros: int = 0) -> SsaNode:
     """The same value, with more known about it from here on."""
     if x.op == "constant" or (x.low >= low and x.high <= high and x.zeros >= zeros):
         return x

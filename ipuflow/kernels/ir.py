@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from ipuflow.kernels.errors import MistakeError
 
-LOWEST, HIGHEST, WORD = -(1 << 31), (1 << 31) - 1, (1 << 32) - 1
+LOWEST = -(1 << 31)
+HIGHEST = (1 << 31) - 1
+WORD = (1 << 32) - 1
 _MOST_NODES = 40_000
 
 # These do more than give a value, so they are never dropped, merged or hoisted.
@@ -22,7 +24,7 @@ def trailing_zeros(value: int) -> int:
     return min((value & -value).bit_length() - 1, 32) if value else 32
 
 
-class Node:
+class SsaNode:
     """An instruction, by its mnemonic, or one of these.
 
     constant    `data` is its bits. It belongs to no block
@@ -38,27 +40,33 @@ class Node:
 
     __slots__ = ("affine", "args", "block", "data", "file", "high", "low", "number", "op", "varies", "width", "zeros")
 
-    def __init__(self, number: int, op: str, args: tuple["Node", ...], file: str, width: int, data: Any) -> None:
-        self.number, self.op, self.args, self.data = number, op, args, data
-        self.file, self.width = file, width  # "m" or "a", or "" with no value; in words
-        self.block: Block | None = None
+    def __init__(self, number: int, op: str, args: tuple["SsaNode", ...], file: str, width: int, data: Any) -> None:
+        self.number = number
+        self.op = op
+        self.args = args
+        self.data = data
+        self.file = file  # "m" or "a", or "" with no value
+        self.width = width  # in words
+        self.block: BasicBlock | None = None
         self.varies = 0  # the bits of the loops from one pass of which to the next it may change
         # What is known of an integer: its signed range, its low zero bits, and its form as a sum.
-        self.low, self.high, self.zeros = LOWEST, HIGHEST, 0
+        self.low = LOWEST
+        self.high = HIGHEST
+        self.zeros = 0
         self.affine: Affine | None = None
 
     def __repr__(self) -> str:
-        return f"%{self.number} = {self.op} {' '.join(f'%{each.number}' for each in self.args)} {self.data}"
+        return f"%{self.number} = {self.op} {' '.join(f'%{argument.number}' for argument in self.args)} {self.data}"
 
 
 class Affine(NamedTuple):
     """A constant plus multiples of nodes, modulo 2**32."""
 
-    terms: tuple[tuple[Node, int], ...] = ()
+    terms: tuple[tuple[SsaNode, int], ...] = ()
     constant: int = 0
 
     @staticmethod
-    def of(node: Node) -> "Affine":
+    def of(node: SsaNode) -> "Affine":
         return node.affine or Affine(((node, 1),))
 
     def plus(self, other: "Affine", times: int = 1) -> "Affine":
@@ -92,14 +100,14 @@ class Affine(NamedTuple):
         return min(self.term_zeros, trailing_zeros(self.constant))
 
 
-class Place(NamedTuple):
+class MemoryRange(NamedTuple):
     """What a load or a store reaches."""
 
     arrays: int  # a bit for each array that it may lie in
     address: Affine
     size: int
 
-    def may_overlap(self, other: "Place") -> bool:
+    def may_overlap(self, other: "MemoryRange") -> bool:
         if not self.arrays & other.arrays:
             return False
         distance = other.address.constant - self.address.constant
@@ -107,68 +115,70 @@ class Place(NamedTuple):
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     bit: int
     dominators: int  # with its own bit
-    loops: tuple["Loop", ...]  # that hold it, from the outermost
-    predecessors: list["Block"]
-    phis: list[Node] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    loops: tuple["SsaLoop", ...]  # that hold it, from the outermost
+    predecessors: list["BasicBlock"]
+    phis: list[SsaNode] = field(default_factory=list)
+    nodes: list[SsaNode] = field(default_factory=list)
     # With a test, the first successor is taken if that is not 0. A counted loop's latch has its header and its exit.
-    successors: list["Block"] = field(default_factory=list)
-    test: Node | None = None
+    successors: list["BasicBlock"] = field(default_factory=list)
+    test: SsaNode | None = None
     tests_sign: bool = False  # then it is taken if the test is negative
     is_dropped: bool = False
 
 
 @dataclass(eq=False)
-class Loop:
+class SsaLoop:
     bit: int
-    preheader: Block
-    header: Block = field(init=False)
-    latch: Block | None = None
+    preheader: BasicBlock
+    header: BasicBlock = field(init=False)
+    latch: BasicBlock | None = None
     leaves_early: bool = False
     is_independent: bool = False  # no pass reads what another writes
     # The rest belong to counted loops. The index runs from `first` by `stride`, `count` times, and at least once.
-    index: Node | None = None
-    first: Node | None = None
+    index: SsaNode | None = None
+    first: SsaNode | None = None
     stride: int = 1
-    count: Node | None = None
-    further: Node | None = None  # count - 1
-    cursors: list[Node] = field(default_factory=list)
+    count: SsaNode | None = None
+    further: SsaNode | None = None  # count - 1
+    cursors: list[SsaNode] = field(default_factory=list)
 
 
-class Builder:
+class SsaBuilder:
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
-        self.loops: list[Loop] = []
+        self.blocks: list[BasicBlock] = []
+        self.loops: list[SsaLoop] = []
         self.frame_size = 0  # bytes that the workers share, on the supervisor's stack
         self.frame_words: dict[int, int | None] = {}  # what the supervisor puts there: bits, or None for the tile's id
         self.caller_at: int | None = None  # where in the frame the supervisor puts its return address, if anywhere
         self.local_size = 0  # bytes of each worker's own
         self.nodes_made = 0
         self._bits = 0
-        self._known: dict[Hashable, Node] = {}
+        self._known: dict[Hashable, SsaNode] = {}
         self.block = self.open([], ())
 
     def new_bit(self) -> int:
         self._bits += 1
         return 1 << self._bits
 
-    def open(self, predecessors: list[Block], loops: tuple[Loop, ...]) -> Block:
+    def open(self, predecessors: list[BasicBlock], loops: tuple[SsaLoop, ...]) -> BasicBlock:
         """Start a block, and make it the next successor of each predecessor."""
-        bit, dominators = self.new_bit(), -1 if predecessors else 0
-        for each in predecessors:
-            dominators &= each.dominators
-        self.block = Block(bit, dominators | bit, loops, predecessors)
-        for each in predecessors:
-            each.successors.append(self.block)
+        bit = self.new_bit()
+        dominators = -1 if predecessors else 0
+        for predecessor in predecessors:
+            dominators &= predecessor.dominators
+        self.block = BasicBlock(bit, dominators | bit, loops, predecessors)
+        for predecessor in predecessors:
+            predecessor.successors.append(self.block)
         self.blocks.append(self.block)
         return self.block
 
     @contextmanager
-    def at(self, block: Block) -> Iterator[None]:
-        current, self.block = self.block, block
+    def at(self, block: BasicBlock) -> Iterator[None]:
+        current = self.block
+        self.block = block
         try:
             yield
         finally:
@@ -186,14 +196,14 @@ class Builder:
             self.caller_at = self.reserve(4)
         return self.caller_at
 
-    def make(self, op: str, args: Iterable[Node], file: str, width: int = 1, data: Any = None) -> Node:
+    def make(self, op: str, args: Iterable[SsaNode], file: str, width: int = 1, data: Any = None) -> SsaNode:
         """A node that is in no block yet."""
         self.nodes_made += 1
         if self.nodes_made > _MOST_NODES:
             raise MistakeError(f"the kernel grows past {_MOST_NODES:,} operations; unroll less")
-        return Node(self.nodes_made, op, tuple(args), file, width, data)
+        return SsaNode(self.nodes_made, op, tuple(args), file, width, data)
 
-    def constant(self, bits: int, file: str = "m", width: int = 1) -> Node:
+    def constant(self, bits: int, file: str = "m", width: int = 1) -> SsaNode:
         bits &= (1 << 32 * width) - 1
         key = (bits, file, width)
         if (node := self._known.get(key)) is None:
@@ -203,7 +213,7 @@ class Builder:
                 node.zeros, node.affine = trailing_zeros(bits), Affine((), node.low)
         return node
 
-    def fixed(self, register: int) -> Node:
+    def fixed(self, register: int) -> SsaNode:
         if (node := self._known.get(register)) is None:
             node = self._known[register] = self.make("fixed", (), "m", 1, register)
             node.zeros = 3
@@ -212,35 +222,36 @@ class Builder:
     def forget_expressions(self) -> None:
         self._known = {key: node for key, node in self._known.items() if node.op in ("constant", "fixed")}
 
-    def find(self, key: Hashable) -> Node | None:
+    def find(self, key: Hashable) -> SsaNode | None:
         """The node that was made under `key`, if every path to here passes through it."""
         node = self._known.get(key)
         return node if node and node.block and node.block.bit & self.block.dominators else None
 
     def pure(
-        self, op: str, args: tuple[Node, ...], file: str, width: int = 1, data: Any = None, key: Hashable = None
-    ) -> Node:
+        self, op: str, args: tuple[SsaNode, ...], file: str, width: int = 1, data: Any = None, key: Hashable = None
+    ) -> SsaNode:
         """A value that depends on its arguments alone."""
         key = key or (op, args, file, data)
         if (node := self.find(key)) is None:
             node = self._known[key] = self.make(op, args, file, width, data)
             node.block = self.block
-            for each in args:
-                node.varies |= each.varies
+            for argument in args:
+                node.varies |= argument.varies
             self.block.nodes.append(node)
         return node
 
-    def effect(self, op: str, args: Iterable[Node], file: str = "", width: int = 1, data: Any = None) -> Node:
+    def effect(self, op: str, args: Iterable[SsaNode], file: str = "", width: int = 1, data: Any = None) -> SsaNode:
         node = self._place(self.make(op, args, file, width, data), self.block)
         self.block.nodes.append(node)
         return node
 
-    def phi(self, block: Block, args: Iterable[Node], like: Node) -> Node:
+    def phi(self, block: BasicBlock, args: Iterable[SsaNode], like: SsaNode) -> SsaNode:
         node = self._place(self.make("phi", args, like.file, like.width), block)
         block.phis.append(node)
         return node
 
     @staticmethod
-    def _place(node: Node, block: Block) -> Node:
-        node.block, node.varies = block, sum(loop.bit for loop in block.loops)
+    def _place(node: SsaNode, block: BasicBlock) -> SsaNode:
+        node.block = block
+        node.varies = sum(loop.bit for loop in block.loops)
         return node

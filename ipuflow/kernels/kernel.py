@@ -104,7 +104,7 @@ class Kernel:
             check(self._source, self._locate)
             self._is_checked = True
 
-    def run(self, tile: bench.Tile, *arguments: object) -> int:
+    def run(self, tile: bench.TileLike, *arguments: object) -> int:
         """Run on a simulated `Tile`, and give the cycles taken.
 
         An array is passed as a NumPy array, which is updated if the kernel writes it, or as an address on the tile.

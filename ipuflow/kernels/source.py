@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from ipuflow.base.syntax import parse_module
 from ipuflow.kernels.errors import KernelError, MistakeError, quoting
 from ipuflow.kernels.types import ALIASES, DEFAULT_ALIGNMENT, TYPES, Access, ArrayType, Type
 
@@ -67,7 +68,7 @@ def parse(text: str, name: str) -> ast.Module:
     if len(text) > _LONGEST_TEXT:
         raise KernelError(f"the source of {name} has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}")
     try:
-        return ast.parse(text.removeprefix("\ufeff"))
+        return parse_module(text.removeprefix("\ufeff"))
     except SyntaxError as error:
         raise MistakeError(error.msg, error.lineno) from None
     except (RecursionError, MemoryError, ValueError):
@@ -113,7 +114,8 @@ def parameters_of(function: ast.FunctionDef) -> tuple[Parameter, ...]:
 
 def parameter(name: str, declared: object) -> Parameter:
     if isinstance(declared, ArrayType):
-        element, alignment = declared.element, declared.alignment
+        element = declared.element
+        alignment = declared.alignment
         least = min(element.size, 8)
         if alignment < least or alignment > 1 << 15 or alignment & alignment - 1:
             raise MistakeError(
@@ -132,7 +134,8 @@ def declared_type(annotation: ast.expr | None) -> Type | ArrayType | None:
                 case ast.Tuple([element, ast.Constant(int(alignment))]):
                     pass
                 case _:
-                    element, alignment = index, DEFAULT_ALIGNMENT
+                    element = index
+                    alignment = DEFAULT_ALIGNMENT
             found = declared_type(element)
             return ArrayType(kind, found, alignment) if isinstance(found, Type) else None
     name = _last_name(annotation)

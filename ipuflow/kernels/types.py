@@ -9,8 +9,16 @@ from ipuflow.kernels.errors import KernelError
 Access: TypeAlias = Literal["In", "Out", "InOut"]
 
 # A truth value is a flag, 0 or 1 in an $m register, or a mask laid out like the floats that were compared.
-F32, F16, I32, U32, FLAG, MASK32, MASK16 = "float32", "float16", "int32", "uint32", "flag", "mask32", "mask16"
-FLOATS, INTEGERS, TRUTHS = (F32, F16), (I32, U32), (FLAG, MASK32, MASK16)
+F32 = "float32"
+F16 = "float16"
+I32 = "int32"
+U32 = "uint32"
+FLAG = "flag"
+MASK32 = "mask32"
+MASK16 = "mask16"
+FLOATS = (F32, F16)
+INTEGERS = (I32, U32)
+TRUTHS = (FLAG, MASK32, MASK16)
 DEFAULT_ALIGNMENT = 8
 
 
@@ -43,12 +51,14 @@ class ArrayType:
     alignment: int = DEFAULT_ALIGNMENT
 
     def __repr__(self) -> str:
-        return f"{self.access}[{self.element}{f', {self.alignment}' * (self.alignment != DEFAULT_ALIGNMENT)}]"
+        if self.alignment == DEFAULT_ALIGNMENT:
+            return f"{self.access}[{self.element}]"
+        return f"{self.access}[{self.element}, {self.alignment}]"
 
 
 TYPES = {
-    repr(each): each
-    for each in (*map(Type, (F32, F16, I32, U32)), *(Type(kind, lanes) for kind in (F32, F16, I32) for lanes in (2, 4)))
+    repr(type): type
+    for type in (*map(Type, (F32, F16, I32, U32)), *(Type(kind, lanes) for kind in (F32, F16, I32) for lanes in (2, 4)))
 }
 ALIASES = {"float": TYPES[F32], "int": TYPES[I32]}
 
@@ -69,7 +79,8 @@ class ArrayKind:
 
 class Intrinsic:
     def __init__(self, name: str, summary: str) -> None:
-        self.name, self.__doc__ = name, summary
+        self.name = name
+        self.__doc__ = summary
 
     def __repr__(self) -> str:
         return self.name

@@ -5,7 +5,7 @@ import numpy as np
 from ipuflow.base.arrays import ints
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import Package, extent
-from ipuflow.formats.profile_file import Extension, ProfileFile, Steps
+from ipuflow.formats.profile_file import ProfileExtension, ProfileFile, Steps
 from ipuflow.formats.stamps import STAMPS
 from ipuflow.profile.record.details import Details, Numbering
 from ipuflow.profile.recording import Recording
@@ -39,10 +39,10 @@ def extract(package: Package, output: memoryview, clock_hz: int, origin: str) ->
         ints(tiles),
         ints([len(plan.steps) for plan in package.profile_tiles]),
         Steps.of([step for plan in package.profile_tiles for step in plan.steps]),
-        np.concatenate([each[:-1] for each in stamps]),
-        np.concatenate([each[1:] for each in stamps]),
-        Extension(origin),
+        np.concatenate([stamp[:-1] for stamp in stamps]),
+        np.concatenate([stamp[1:] for stamp in stamps]),
+        ProfileExtension(origin),
     )
     numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
     is_ours = numbers.keys() >= set(tiles)
-    return Recording(file, Details({Numbering: Numbering(ints([numbers[each] for each in tiles]))} if is_ours else {}))
+    return Recording(file, Details({Numbering: Numbering(ints([numbers[tile] for tile in tiles]))} if is_ours else {}))

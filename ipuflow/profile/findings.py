@@ -70,7 +70,8 @@ def _at(source: str) -> str:
 
 
 def _cost(operation: dict[str, Any]) -> Finding:
-    cycles, exchanging = operation["cycles"], operation["exchange_cycles"]
+    cycles = operation["cycles"]
+    exchanging = operation["exchange_cycles"]
     text = f"{cycles:,} cycles{_at(operation['source'])}"
     text += f", of which {percent(exchanging / cycles)} are exchange." if exchanging else ", with no exchange."
     if operation["share_of_peak"] > 0:
@@ -80,8 +81,10 @@ def _cost(operation: dict[str, Any]) -> Finding:
 
 
 def _exchange(recording: Recording) -> Iterator[Finding]:
-    operations, spans = recording.operations, recording.spans
-    total, moved = int(operations.exchange_cycles.sum()), int(operations.exchanged_bytes.sum())
+    operations = recording.operations
+    spans = recording.spans
+    total = int(operations.exchange_cycles.sum())
+    moved = int(operations.exchanged_bytes.sum())
     if total and total >= _WORTH_SAYING * recording.cycles:
         cycles = np.where(is_one_of(recording.steps.kind, "exchange", "host")[spans.sample], spans.cycles, 0)
         (longest,) = records(take(recording.steps, spans.sample[[np.argmax(cycles)]]))
@@ -95,7 +98,8 @@ def _exchange(recording: Recording) -> Iterator[Finding]:
 
 
 def _waiting(recording: Recording, operations: list[dict[str, Any]]) -> Iterator[Finding]:
-    total, tiles = sum(operation["waiting"] for operation in operations), len(recording.tiles)
+    total = sum(operation["waiting"] for operation in operations)
+    tiles = len(recording.tiles)
     if total and total >= _WORTH_SAYING * recording.cycles:
         worst = max(operations, key=lambda operation: operation["waiting"])
         text = f"The most, {worst['waiting']:,} cycles, is during {worst['operation']}{_at(worst['source'])}."
@@ -109,7 +113,8 @@ def _waiting(recording: Recording, operations: list[dict[str, Any]]) -> Iterator
 
 
 def _memory(recording: Recording) -> Iterator[Finding]:
-    peaks, blocks = recording.peaks, recording.details[Blocks]
+    peaks = recording.peaks
+    blocks = recording.details[Blocks]
     if length(peaks):
         tile, size, phase = (int(column[np.argmax(peaks.bytes)]) for column in (peaks.tile, peaks.bytes, peaks.phase))
         is_live = (blocks.tile == tile) & (blocks.first_phase <= phase) & (phase <= blocks.last_phase)

@@ -27,7 +27,8 @@ def of_run(
         images = list(chain(*values_of("link")))
         return built_blocks(values_of("place")[0], images, names) if traced else code_blocks(images)
 
-    names, phases = Names(traced), phases_of(timeline, traced)
+    names = Names(traced)
+    phases = phases_of(timeline, traced)
     file, long = samples_of(timeline, phases)
     tables = {
         Numbering: Numbering(np.arange(len(file.tiles))),
@@ -50,4 +51,4 @@ def of_misfit(traced: TracedGraph | None, tiles: int, misfit: Misfit, message: s
 
 
 def stage_table(stages: list[dict[str, Any]]) -> Stages:
-    return make(Stages, len(stages), **{name: [each[name] for each in stages] for name in columns(make(Stages, 0))})
+    return make(Stages, len(stages), **{name: [stage[name] for stage in stages] for name in columns(make(Stages, 0))})

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ipuflow.base.arrays import Ints
-from ipuflow.formats.profile_file import Extension, ProfileFile, read_profile, write_profile
+from ipuflow.formats.profile_file import ProfileExtension, ProfileFile, read_profile, write_profile
 from ipuflow.profile.record import times
 from ipuflow.profile.record.details import Blocks, Details, Phases, pack, unpack
 from ipuflow.profile.record.tables import length
@@ -29,7 +29,7 @@ class Recording:
         return Recording(file, unpack(file, str(path)), path.name)
 
     def as_bytes(self) -> bytes:
-        return write_profile(replace(self.file, extension=Extension(self.origin, pack(self.details))))
+        return write_profile(replace(self.file, extension=ProfileExtension(self.origin, pack(self.details))))
 
     @property
     def origin(self) -> str:

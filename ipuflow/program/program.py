@@ -30,7 +30,7 @@ _MOST_LOOPS = 16
 
 
 @dataclass(frozen=True)
-class Program:
+class ExplicitProgram:
     """What is compiled. The sources of its routines are not a part, so that an edit to one only links again."""
 
     tiles: int
@@ -66,20 +66,20 @@ class TileProgram:
         if not isinstance(steps, Mapping):
             raise mistake("the steps must be a dict from a tile's number to a list")
         by_tile = {
-            number_in("a tile's number", tile, range(tiles)): listed(f"the steps of tile {tile}", each, Step)
-            for tile, each in steps.items()
+            number_in("a tile's number", tile, range(tiles)): listed(f"the steps of tile {tile}", own_steps, Step)
+            for tile, own_steps in steps.items()
         }
-        for tile, each in by_tile.items():
-            _check_pointers(tile, each, 0)
+        for tile, own_steps in by_tile.items():
+            _check_pointers(tile, own_steps, 0)
         _check_barriers(by_tile)
         _check_routes(by_tile, tiles)
         rows = {
             Segment(tile, step.address, step.row): None
-            for tile, each in by_tile.items()
-            for step in flattened(each)
+            for tile, own_steps in by_tile.items()
+            for step in flattened(own_steps)
             if isinstance(step, Exchange) and step.address is not None and step.row
         }
-        self._program = Program(
+        self._program = ExplicitProgram(
             tiles,
             dict(sorted(by_tile.items())),
             (*listed("data", data, Segment), *rows),
@@ -94,7 +94,8 @@ class TileProgram:
         )
         for kernel in (own := listed("kernels", kernels, Kernel)):
             kernel._check()
-        self._kernels, self._source = tuple(dict.fromkeys(kernel._source for kernel in own)), user_line()
+        self._kernels = tuple(dict.fromkeys(kernel._source for kernel in own))
+        self._source = user_line()
 
     def __repr__(self) -> str:
         return f"<tile program: steps for {len(self._program.steps):,} of {self._program.tiles:,} tiles>"
@@ -128,7 +129,7 @@ def _check_pointers(tile: int, steps: Sequence[Step], depth: int) -> None:
 
 def _counts(steps: Sequence[Step], kind: type) -> int:
     return sum(
-        each.count * _counts(each.body, kind) if isinstance(each, Repeat) else isinstance(each, kind) for each in steps
+        step.count * _counts(step.body, kind) if isinstance(step, Repeat) else isinstance(step, kind) for step in steps
     )
 
 
@@ -139,7 +140,7 @@ def _check_barriers(by_tile: Mapping[int, Sequence[Step]]) -> None:
         fix = "a tile takes Exchange() for a phase that it sits out"
         raise mistake(f"tile {tile} takes {count:,} exchanges, and tile {other} takes {other_count:,}; {fix}")
     stops = {
-        (_counts(steps, Checkpoint), *(each for each in flattened(steps) if isinstance(each, Checkpoint))): tile
+        (_counts(steps, Checkpoint), *(step for step in flattened(steps) if isinstance(step, Checkpoint))): tile
         for tile, steps in by_tile.items()
     }
     if len(stops) > 1:
@@ -165,13 +166,13 @@ def _checked_code(code: range) -> range:
     return code
 
 
-def _check_memory(program: Program) -> None:
+def _check_memory(program: ExplicitProgram) -> None:
     bindings = (*program.parameters, *program.inputs, *program.outputs)
-    if len({each.name for each in bindings}) < len(bindings):
+    if len({binding.name for binding in bindings}) < len(bindings):
         raise mistake("two bindings have one name; give each its own")
-    spans = {f'binding "{each.name}"': each.slices[:, [0, 1, 3]] for each in bindings}
+    spans = {f'binding "{binding.name}"': binding.slices[:, [0, 1, 3]] for binding in bindings}
     segments = spans["a segment or row"] = ints(
-        [(each.tile, each.address, len(each.data)) for each in program.data]
+        [(segment.tile, segment.address, len(segment.data)) for segment in program.data]
     ).reshape(-1, 3)
     for what, (tile, address, size) in ((what, table.T) for what, table in spans.items()):
         if (tile >= program.tiles).any():
@@ -184,7 +185,7 @@ def _check_memory(program: Program) -> None:
         raise mistake(f"a segment ends past {LOAD_LIMIT:#x}, which the loader cannot reach; make it a parameter")
     _require_apart("segments or rows", segments)
     for what, sent in (("parameters", program.parameters), ("inputs", program.inputs)):
-        _require_apart(what, np.vstack([segments[:0], *(each.slices[:, [0, 1, 3]] for each in sent)]))
+        _require_apart(what, np.vstack([segments[:0], *(binding.slices[:, [0, 1, 3]] for binding in sent)]))
 
 
 def _require_apart(what: str, spans: Ints) -> None:

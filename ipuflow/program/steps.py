@@ -39,8 +39,8 @@ def number_in(what: str, value: Any, allowed: range) -> int:
 
 def listed(what: str, parts: Iterable[_Part], kind: Any) -> tuple[_Part, ...]:
     found = tuple(parts) if isinstance(parts, Iterable) else None
-    if found is None or not all(isinstance(each, kind) for each in found):
-        names = ", ".join(each.__name__ for each in getattr(kind, "__args__", [kind]))
+    if found is None or not all(isinstance(part, kind) for part in found):
+        names = ", ".join(option.__name__ for option in getattr(kind, "__args__", [kind]))
         raise mistake(f"{what} must be a list of {names}")
     return found
 
@@ -82,7 +82,9 @@ class Compute:
     def __init__(self, symbol: str, *arguments: int | Pointer | np.float32) -> None:
         if not isinstance(symbol, str) or len(arguments) > _MOST_ARGUMENTS:
             raise mistake(f"Compute takes the name of a routine, and then up to {_MOST_ARGUMENTS} arguments")
-        _fill(self, symbol=symbol, arguments=tuple(_value(f"an argument of {symbol}", each) for each in arguments))
+        _fill(
+            self, symbol=symbol, arguments=tuple(_value(f"an argument of {symbol}", argument) for argument in arguments)
+        )
 
 
 @dataclass(frozen=True, init=False)
@@ -147,7 +149,7 @@ class Exchange:
     @property
     def _entry(self) -> int:
         """The bytes before the row's first timed instruction."""
-        return 4 * (self.row[:4] == words.sync(Zone.CHIP).to_bytes(4, "little"))
+        return 4 if self.row[:4] == words.sync(Zone.CHIP).to_bytes(4, "little") else 0
 
 
 def _row(row: Any) -> bytes:
@@ -229,17 +231,19 @@ class Binding:
         if not isinstance(name, str) or not name.isprintable() or not name or name in RESERVED_NAMES:
             raise mistake(f"{name!r} cannot be a name; use some other printable text")
         try:
-            type_name, table = np.dtype(dtype).name, np.asarray(slices)
+            type_name = np.dtype(dtype).name
+            table = np.asarray(slices)
         except (TypeError, ValueError):
-            type_name, table = "", np.asarray(None)
+            type_name = ""
+            table = np.asarray(None)
         if type_name not in SHORT_NAMES or table.shape[1:] != (4,) or table.dtype.kind not in "iu":
             slice_form = "a list of slices (tile, address, offset in the array, size)"
             raise mistake(
                 f'binding "{name}" needs one of the dtypes {", ".join(SHORT_NAMES)}, a shape, and {slice_form}'
             )
         sizes = tuple(
-            number_in(f'a size of "{name}"', each, range(1, 2**32))
-            for each in (shape if isinstance(shape, Iterable) else [shape])
+            number_in(f'a size of "{name}"', size, range(1, 2**32))
+            for size in (shape if isinstance(shape, Iterable) else [shape])
         )
         _fill(self, name=name, dtype=type_name, shape=sizes, slices=ints(table))
         self._check_slices(math.prod(sizes) * stored_size(type_name))

@@ -7,7 +7,7 @@ from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.stamps import decode, overall_times
-from ipuflow.profile.record.timeline import Call, Timeline, no_steps
+from ipuflow.profile.record.timeline import CallTimes, Timeline, no_steps
 from ipuflow.stages.run.load import Run
 
 
@@ -22,13 +22,13 @@ def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
     """A tile program has no plan, and only the ends of its call are stamped."""
     if not plan or not programs.steps:
         table = no_steps(len(programs.listings) - 1)
-        calls = {name: Call(overall_times(each), ints([]), False) for name, each in run.stamps.items()}
+        calls = {name: CallTimes(overall_times(each), ints([]), False) for name, each in run.stamps.items()}
         return Timeline(table, calls, run.simulated)
     calls = {}
     for name, own in programs.steps.entries.items():
         if own and name in run.stamps:
             times, passes = decode(plan, name, run.stamps[name])
-            calls[name] = Call(times, passes, times.shape[1] == len(own) + 1)
+            calls[name] = CallTimes(times, passes, times.shape[1] == len(own) + 1)
     return Timeline(programs.steps, calls, run.simulated)
 
 

@@ -10,12 +10,12 @@ def write_full_size_popef(path):
     """No two tiles share a byte and nothing compresses, which is the worst case."""
     import numpy as np
 
-    from ipuflow.elf.link import Image, Segment
+    from ipuflow.elf.link import Image, LinkedSegment
     from ipuflow.elf.write import write_executable
     from ipuflow.formats.popef import write_popef
 
     rng = np.random.default_rng(0)
-    tiles = (Image(0x4C010, (Segment(0x4C010, rng.bytes(643 * 992)),), {}) for _ in range(1472))
+    tiles = (Image(0x4C010, (LinkedSegment(0x4C010, rng.bytes(643 * 992)),), {}) for _ in range(1472))
     Path(path).write_bytes(write_popef(list(map(write_executable, tiles))))
 
 

@@ -80,7 +80,7 @@ def test_rows_of_a_phase_match_bit_for_bit(phase):
 @pytest.mark.parametrize("phase", vectors.load("host-packets.json")["phases"], ids=lambda phase: phase["name"])
 def test_host_rows_match_bit_for_bit(phase):
     copies = {
-        each["tile"]: host.HostCopy(each["direction"], each["tile_address"], each["host_offset"], each["bytes"])
+        each["tile"]: host.HostShare(each["direction"], each["tile_address"], each["host_offset"], each["bytes"])
         for each in phase["transfers"]
     }
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from profile_files import SCHEMA, as_contents, contents, encoded, read_by_pycapnp, sample
 
 from ipuflow.formats import FormatError, wire
-from ipuflow.formats.profile_file import ACTIVITIES, KINDS, Extension, parse_profile, read_profile, write_profile
+from ipuflow.formats.profile_file import ACTIVITIES, KINDS, ProfileExtension, parse_profile, read_profile, write_profile
 
 FILES = vectors.load("profile-expected.json")["files"]
 FULL = (vectors.FOLDER / "profile-full.capnp").read_bytes()
@@ -43,7 +43,7 @@ def test_vectors(case):
 @given(profiles, st.sampled_from([1, 9, 1024]))
 def test_we_read_what_pycapnp_writes_and_it_reads_what_we_write(profile, first_segment):
     file = parse_profile(encoded(profile, num_first_segment_words=first_segment))
-    ours = write_profile(replace(file, extension=Extension("simulated", b"added")))
+    ours = write_profile(replace(file, extension=ProfileExtension("simulated", b"added")))
     assert as_contents(file) == profile == read_by_pycapnp(ours) == as_contents(parse_profile(ours))
     with SCHEMA.from_bytes(ours) as root:
         assert (root.schemaVersion, root.ipuflow.to_dict()) == (

@@ -11,7 +11,7 @@ from profile_files import read_by_pycapnp
 import ipuflow as ipu
 from ipuflow.formats.package_file import parse_package
 from ipuflow.profile.gathering import of_run
-from ipuflow.profile.record.timeline import Call
+from ipuflow.profile.record.timeline import CallTimes
 from ipuflow.target import memory
 
 TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")
@@ -125,7 +125,7 @@ def test_a_loop_may_outlast_the_counter(tmp_path):
     timeline = stages["profile"][0].compute()
     call, loop = timeline.calls["run"], pipeline.run().profile.loops.phase.max()
     later = call.times + (np.arange(call.times.shape[1]) > loop) * 5 * 2**32
-    timeline.calls["run"] = Call(later, call.passes, True)
+    timeline.calls["run"] = CallTimes(later, call.passes, True)
     recording = of_run(
         replace(pipeline._build.traced, computation=pipeline.optimized.compute()),
         timeline,

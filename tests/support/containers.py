@@ -10,7 +10,7 @@ import zlib
 import lz4.frame
 import zstandard
 
-from ipuflow.elf.link import Image, Segment
+from ipuflow.elf.link import Image, LinkedSegment
 from ipuflow.elf.write import write_executable
 from ipuflow.formats import messages
 from ipuflow.formats.containers.archives import write_ar
@@ -18,7 +18,8 @@ from ipuflow.formats.popef import write_popef
 
 CONTENTS = [bytes([tile + 1]) * (8 + 4 * tile) for tile in range(3)]
 EXECUTABLES = [
-    write_executable(Image(0x4C010, (Segment(0x4C000, b"secondary loader" + content),), {})) for content in CONTENTS
+    write_executable(Image(0x4C010, (LinkedSegment(0x4C000, b"secondary loader" + content),), {}))
+    for content in CONTENTS
 ]
 AR = b"".join(write_ar(EXECUTABLES))
 

@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import Ints, Words, bounds, ints
 from ipuflow.compiler.backend.listing import Listing, Op, fields
 from ipuflow.compiler.memory.runtime import MAIN, State
-from ipuflow.elf.link import Segment
+from ipuflow.elf.link import LinkedSegment
 from ipuflow.target.isa.forms import form
 from ipuflow.target.isa.registers import LINK
 
@@ -45,7 +45,7 @@ class TileObject:
     callees: tuple[str, ...]
     references: bytes  # a row for each: the instruction's index, its target, and how far the address is shifted down
     nodes: bytes  # a row for each stretch of `main`: the offset at which it ends, and the number of its node plus 1
-    data: tuple[Segment, ...]
+    data: tuple[LinkedSegment, ...]
     code_regions: tuple[range, ...]
 
     def __repr__(self) -> str:

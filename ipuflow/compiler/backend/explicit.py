@@ -13,7 +13,7 @@ from ipuflow.compiler.memory.runtime import State
 from ipuflow.compiler.plan.stamps import NO_STAMPS, OVERALL, Profiling
 from ipuflow.compiler.plan.timeouts import LONGEST, spare_cycles
 from ipuflow.formats.package import RUN
-from ipuflow.program.program import Program, flattened
+from ipuflow.program.program import ExplicitProgram, flattened
 from ipuflow.program.steps import Binding, Checkpoint, Compute, Exchange, Pointer, Repeat, Stamp, Step
 from ipuflow.target import fabric
 from ipuflow.target.dtypes import SHORT_NAMES
@@ -22,7 +22,7 @@ from ipuflow.target.isa.registers import SupervisorCsr
 _STEP_CYCLES = 100_000  # nothing says how long a user's routine or row takes
 
 
-def resolve_program(program: Program, profiling: Profiling) -> Resolved:
+def resolve_program(program: ExplicitProgram, profiling: Profiling) -> Resolved:
     """Tiles need not take the same steps, so only the whole is stamped."""
     frame = Frame(program.tiles, 1)
     for segment in program.data:
@@ -58,7 +58,7 @@ def _barriers_only(steps: Sequence[Step]) -> Iterator[Step]:
             yield Exchange() if isinstance(step, Exchange) else step
 
 
-def _write(frame: Frame, program: Program) -> None:
+def _write(frame: Frame, program: ExplicitProgram) -> None:
     """A checkpoint is a request that all tiles make together, so they are all written from one to the next."""
     idle = _Translation(frame.writer, tuple(_barriers_only(next(iter(program.steps.values()), ()))))
     tiles = [

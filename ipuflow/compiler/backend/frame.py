@@ -59,7 +59,7 @@ class Frame:
         self._names: set[str] = set()
         self._ports: dict[str, list[Port]] = {"inputs": [], "outputs": [], "weights": []}
         self._calls: list[HostCall] = []
-        self._entries: list[formats.Entry] = []
+        self._entries: list[formats.EntrySignature] = []
         self._requests: list[formats.Request] = []
 
         self.writer.call(np.arange(tiles + 1), "start_up", _SEEDS_PER_TILE * (1 + np.arange(tiles + 1)))
@@ -115,7 +115,7 @@ class Frame:
 
         self._calls.append(_with_command_batch(call) if len(self._starts) > 1 else call)
         names = (tuple(port.binding.name for port in ports) for ports in (inputs, outputs))
-        self._entries.append(formats.Entry(name, next(names), next(names), makes_requests))
+        self._entries.append(formats.EntrySignature(name, next(names), next(names), makes_requests))
         self._ports["inputs"] += self._named(inputs, name)
         self._ports["outputs"] += self._named(outputs, name)
 

@@ -132,6 +132,6 @@ def _row(reading: bool, physical: int, place: int, size: int, request: int) -> W
     """The length of the table of headers, the table, and the row."""
     if not (size or request):
         return np.zeros(0, np.uint32)
-    copy = host.HostCopy("read" if reading else "write", host.LANDING, place, size) if size else None
+    copy = host.HostShare("read" if reading else "write", host.LANDING, place, size) if size else None
     row, table = host.host_row(physical, copy, request)
     return np.array([len(table), *table, *row], np.uint32)

@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import ints, round_up
 from ipuflow.compiler.backend.codegen import SECTIONS, TileObject
 from ipuflow.compiler.memory import runtime
-from ipuflow.elf.link import Image, Linkage, OutOfSpaceError, Segment
+from ipuflow.elf.link import Image, Linkage, LinkedSegment, OutOfSpaceError
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.target import memory
 from ipuflow.target.isa.forms import form
@@ -71,9 +71,9 @@ def link_tile(program: TileObject, library: Image | Overflow) -> TileImage | Ove
     code = np.frombuffer(main, "<u4").copy()
     code[index] += (addresses[target] >> shift).astype(np.uint32)
     pieces = [
-        Segment(memory.LOAD_BASE, form("bri").encode(starts[0] >> 2).to_bytes(4, "little")),
+        LinkedSegment(memory.LOAD_BASE, form("bri").encode(starts[0] >> 2).to_bytes(4, "little")),
         *library.segments,
-        *map(Segment, starts, (code.tobytes(), *pools)),
+        *map(LinkedSegment, starts, (code.tobytes(), *pools)),
     ]
     own = {name: (start, len(data)) for name, start, data in zip(SECTIONS, starts, program.sections, strict=True)}
     joined = [_joined(pieces, region) for region in (*regions, runtime.KERNEL_DATA)]
@@ -81,17 +81,17 @@ def link_tile(program: TileObject, library: Image | Overflow) -> TileImage | Ove
     return TileImage(memory.LOAD_BASE, tuple(segments), library.symbols | own, program.nodes)
 
 
-def _first_free(region: range, segments: Sequence[Segment]) -> int:
+def _first_free(region: range, segments: Sequence[LinkedSegment]) -> int:
     ends = [segment.address + len(segment.data) for segment in segments if segment.address in region]
     return max(ends, default=region.start)
 
 
-def _joined(pieces: Sequence[Segment], region: range) -> Segment:
+def _joined(pieces: Sequence[LinkedSegment], region: range) -> LinkedSegment:
     joined = bytearray()
     for piece in sorted(pieces, key=_ADDRESS):
         if piece.address in region and piece.data:
             joined += bytes(piece.address - region.start - len(joined)) + piece.data
-    return Segment(region.start, bytes(joined))
+    return LinkedSegment(region.start, bytes(joined))
 
 
 def _overflow(program: TileObject, library: Image, excess: int) -> Overflow:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, Words, bounds, ints
-from ipuflow.elf.link import Segment
+from ipuflow.elf.link import LinkedSegment
 
 FIRST_ARGUMENT = 2
 
@@ -54,7 +54,7 @@ class Listing:
     ops: Ints
     tables: Words
     symbols: tuple[str, ...]
-    data: tuple[Segment, ...]  # what its image holds besides code
+    data: tuple[LinkedSegment, ...]  # what its image holds besides code
     code_regions: tuple[range, ...]
 
     def __repr__(self) -> str:
@@ -115,7 +115,9 @@ class Listings:
             ops,
             self.tables[self.table_edges[tile] : self.table_edges[tile + 1]],
             tuple(self.symbols[number] for number in used.tolist()),
-            tuple(Segment(at, self.data_bytes[start:stop]) for _, at, start, stop in self.data[first:last].tolist()),
+            tuple(
+                LinkedSegment(at, self.data_bytes[start:stop]) for _, at, start, stop in self.data[first:last].tolist()
+            ),
             self.regions[self.region_of[tile]],
         )
 

@@ -53,7 +53,9 @@ def worst_overflow(images: Sequence[TileImage | Overflow], placement: Placement 
 
 
 def _tile_image(tile: int, image: TileImage) -> formats.TileImage:
-    segments = (formats.Segment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in image.segments)
+    segments = (
+        formats.StoredSegment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in image.segments
+    )
     return formats.TileImage(tile, image.entry, tuple(segments), diagnostic_address=State.FINISHED.address)
 
 

@@ -68,7 +68,8 @@ def in_ar(stream: Stream) -> Members:
     while header := stream.read(_AR_HEADER):
         if header[58:] != b"`\n" or not header[48:58].strip().isdigit():
             raise FormatError("its ar archive has a damaged header")
-        name, size = header[:16].rstrip(), int(header[48:58])
+        name = header[:16].rstrip()
+        size = int(header[48:58])
         content = stream.section(size, "a member of its ar archive")
         if name == b"//":
             long_names = content.read(1 << 20)
@@ -89,7 +90,8 @@ class _Rationed:
     """tarfile reads a header of any size into memory, so it is given only so much between members."""
 
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.allowance = stream, _TAR_HEADERS
+        self.stream = stream
+        self.allowance = _TAR_HEADERS
 
     def read(self, size: int) -> bytes:
         self.allowance -= size

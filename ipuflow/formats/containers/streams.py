@@ -18,13 +18,15 @@ class Stream:
     """Bytes that come in pieces. Layers hand those on without copying them, since an image can be a gigabyte."""
 
     def __init__(self, pieces: Iterable[Piece]) -> None:
-        self._pieces, self._held = filter(None, pieces), memoryview(b"")
+        self._pieces = filter(None, pieces)
+        self._held = memoryview(b"")
 
     def take(self, most: int = PIECE) -> memoryview:
         """Some bytes, or none at the end."""
         if not self._held:
             self._held = memoryview(next(self._pieces, b""))
-        piece, self._held = self._held[:most], self._held[most:]
+        piece = self._held[:most]
+        self._held = self._held[most:]
         return piece
 
     def up_to(self, size: int) -> Iterator[memoryview]:
@@ -37,7 +39,8 @@ class Stream:
 
     def peek(self, size: int) -> bytes:
         start = self.read(size)
-        self._pieces, self._held = filter(None, chain([self._held], self._pieces)), memoryview(start)
+        self._pieces = filter(None, chain([self._held], self._pieces))
+        self._held = memoryview(start)
         return start
 
     def section(self, size: int, what: str) -> "Stream":
@@ -63,7 +66,8 @@ class Seekable(io.RawIOBase):
     """Bytes in memory as a file, without the copy that BytesIO would make."""
 
     def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
+        self._data = data
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -110,7 +114,8 @@ def _from_lz4(stream: Stream) -> Iterator[Piece]:
     """One frame or more."""
     import lz4.frame
 
-    state, is_whole = lz4.frame.create_decompression_context(), False
+    state = lz4.frame.create_decompression_context()
+    is_whole = False
     while stored := stream.take():
         while stored:
             piece, used, is_whole = lz4.frame.decompress_chunk(state, stored, PIECE)

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.back.tidy import is_inside
-from ipuflow.kernels.ir import Affine, Block, Builder, Loop, Node, signed
+from ipuflow.kernels.ir import Affine, BasicBlock, SsaBuilder, SsaLoop, SsaNode, signed
 
-Terms: TypeAlias = tuple[tuple[Node, int], ...]
+Terms: TypeAlias = tuple[tuple[SsaNode, int], ...]
 
 LARGEST_OFFSET = 4095
 
@@ -25,13 +25,14 @@ class Addressed(NamedTuple):
     offset: int  # in bytes
 
 
-def split_addresses(b: Builder) -> None:
+def split_addresses(b: SsaBuilder) -> None:
     b.forget_expressions()
     for loop in b.loops:
         if loop.count:
             _use_cursors(b, loop)
     for block in b.blocks:
-        nodes, block.nodes = block.nodes, []
+        nodes = block.nodes
+        block.nodes = []
         with b.at(block):
             for node in nodes:
                 if node.op in ("load", "store") and not isinstance(node.data, Addressed):
@@ -39,8 +40,8 @@ def split_addresses(b: Builder) -> None:
                 block.nodes.append(node)
 
 
-def _set(node: Node, operands: tuple[Node, ...], offset: int) -> None:
-    node.args = (*node.args[: node.op == "store"], *operands)
+def _set(node: SsaNode, operands: tuple[SsaNode, ...], offset: int) -> None:
+    node.args = (node.args[0], *operands) if node.op == "store" else operands
     node.data = Addressed(node.data.arrays, node.data.address, node.data.size, offset)
 
 
@@ -49,17 +50,17 @@ def _fitting(constant: int, size: int) -> int:
     return constant - constant % size if 0 <= constant <= LARGEST_OFFSET * size else 0
 
 
-def _use_cursors(b: Builder, loop: Loop) -> None:
+def _use_cursors(b: SsaBuilder, loop: SsaLoop) -> None:
     assert loop.first
     # The terms of its linear form may have been swept away, so it must stand for itself.
     with b.at(loop.preheader):
         first = b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
-    groups: dict[tuple[Terms, int, str], dict[Terms, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[Terms, int, str], dict[Terms, list[SsaNode]]] = defaultdict(lambda: defaultdict(list))
     for node in (node for block in b.blocks if block.loops[-1:] == (loop,) for node in block.nodes):
         if node.op in ("load", "store"):
             terms = dict(node.data.address.terms)
             stride = terms.pop(loop.index, 0)
-            if stride and not any(is_inside(loop, each) for each in terms):
+            if stride and not any(is_inside(loop, term) for term in terms):
                 outer = tuple(term for term in terms.items() if term[0].block and term[0].block.loops)
                 groups[outer, stride, node.op][tuple(term for term in terms.items() if term not in outer)].append(node)
     for (outer, stride, _), by_base in groups.items():
@@ -77,13 +78,14 @@ def _use_cursors(b: Builder, loop: Loop) -> None:
                     _set(node, (integers.build(b, Affine(base, constant - offset - anchor)), cursor), offset)
 
 
-def _split(b: Builder, block: Block, node: Node) -> None:
+def _split(b: SsaBuilder, block: BasicBlock, node: SsaNode) -> None:
     terms, constant = node.data.address
     size = node.data.size
     moving = tuple(term for term in terms if block.loops and is_inside(block.loops[-1], term[0]))
     steady = tuple(term for term in terms if term not in moving)
     if not moving:
-        steady, moving = terms[:1], terms[1:]
+        steady = terms[:1]
+        moving = terms[1:]
     has_index_form = node.op == "load" or node.args[0].file == "a"
     index = next((term for term in reversed(moving) if term[1] == size and has_index_form), None)
     offset = 0 if index else _fitting(constant, size)
@@ -92,14 +94,20 @@ def _split(b: Builder, block: Block, node: Node) -> None:
     _set(node, (base, delta, index[0]) if index else (base, delta), offset)
 
 
-def plan_steps(cursor: Node, accesses: list[Node]) -> tuple[dict[Node, tuple[int, int]], int]:
+def plan_steps(cursor: SsaNode, accesses: list[SsaNode]) -> tuple[dict[SsaNode, tuple[int, int]], int]:
     """For a pass's last accesses through a cursor: the offset and step of each in bytes, and how far is left."""
-    plan, position, goal = {}, 0, cursor.data
+    plan = {}
+    position = 0
+    goal = cursor.data
     for turn, node in enumerate(accesses):
-        later, size = [each.data for each in accesses[turn + 1 :]], node.data.size
-        target = min([goal, *(each.offset for each in later)])
+        later = [access.data for access in accesses[turn + 1 :]]
+        size = node.data.size
+        target = min([goal, *(later_access.offset for later_access in later)])
         step = target - position if node.data.offset == position else 0
-        can_reach = all(_fitting(each.offset - target, each.size) == each.offset - target for each in later)
+        can_reach = all(
+            _fitting(later_access.offset - target, later_access.size) == later_access.offset - target
+            for later_access in later
+        )
         has_form = -128 <= step // size < 128 or node.op == "load" or node.args[0].file == "a"
         if step % size or not can_reach or not has_form:
             step = 0

@@ -7,34 +7,37 @@ from operator import or_
 from typing import TypeAlias
 
 from ipuflow.kernels.back.liveness import Life, Lives, find_lives
-from ipuflow.kernels.back.machine import Code, Slot, Variable, copy
+from ipuflow.kernels.back.machine import Code, Slot, VirtualRegister, copy
 from ipuflow.kernels.back.spilling import spill
 
-A_REGISTERS, M_REGISTERS = 8, 12
+A_REGISTERS = 8
+M_REGISTERS = 12
 _SCRATCH_WORDS = 4096
 _SPARE = 2  # words that a loop does well to leave free, so that its passes can overlap
 _IDLE_TIME = 3  # instructions for which a register is best left alone, so that others can move past
 
 # A variable that has become part of another, and where in it.
-Within: TypeAlias = dict[Variable, tuple[Variable, int]]
+Within: TypeAlias = dict[VirtualRegister, tuple[VirtualRegister, int]]
 
 
 def allocate(codes: Sequence[Code], m_registers: int) -> int:
     """Gives the number of words of scratch memory that it used."""
     sizes = {"a": A_REGISTERS, "m": m_registers}
     lives = find_lives(codes)
-    lives.of = {each: life for each, life in lives.of.items() if each.number is None}
+    lives.of = {variable: life for variable, life in lives.of.items() if variable.number is None}
     _merge(codes, lives, *_groups(codes, lives.of, same_width=True))
     while True:
         # Lanes join their pairs only for as long as that works, so that one lane can be spilled without the other.
         within, groups = _groups(codes, lives.of, same_width=False)
-        numbers: dict[Variable, int] = {}
-        victims = [each for file, size in sizes.items() for each in _assign(codes, lives, groups, file, size, numbers)]
+        numbers: dict[VirtualRegister, int] = {}
+        victims = [
+            victim for file, size in sizes.items() for victim in _assign(codes, lives, groups, file, size, numbers)
+        ]
         if not victims:
             break
         spill(codes, set(victims))
         lives = find_lives(codes)
-        lives.of = {each: life for each, life in lives.of.items() if each.number is None}
+        lives.of = {variable: life for variable, life in lives.of.items() if variable.number is None}
     _merge(codes, lives, within, groups)
     for variable, number in numbers.items():
         variable.number = number
@@ -56,21 +59,25 @@ def _final(within: Within, slot: Slot) -> Slot:
 
 
 def _groups(
-    codes: Sequence[Code], lives: dict[Variable, Life], same_width: bool
-) -> tuple[Within, dict[Variable, Life]]:
+    codes: Sequence[Code], lives: dict[VirtualRegister, Life], same_width: bool
+) -> tuple[Within, dict[VirtualRegister, Life]]:
     """Put the two sides of each copy in one place, if they are never alive together. Inner loops choose first."""
-    within, groups = Within(), dict(lives)
-    for code in sorted(codes, key=lambda each: -each.depth):
-        for op in (each for each in code.ops if each.role == "copy"):
+    within = Within()
+    groups = dict(lives)
+    for code in sorted(codes, key=lambda block_code: -block_code.depth):
+        for op in (op for op in code.ops if op.role == "copy"):
             wide, narrow = sorted((_final(within, op.writes[0]), _final(within, op.reads[0])), key=_narrowness)
-            host, guest, offset = wide.variable, narrow.variable, wide.first - narrow.first
+            host = wide.variable
+            guest = narrow.variable
+            offset = wide.first - narrow.first
             if host is guest or host not in groups or guest not in groups or host.file != guest.file:
                 continue
             if host.remake or guest.remake or (same_width and host.width != guest.width):
                 continue
             if offset % guest.width or not 0 <= offset <= host.width - guest.width:
                 continue
-            home, life = groups[host], groups[guest]
+            home = groups[host]
+            life = groups[guest]
             if not any(home.alive[offset + word] & mask for word, mask in enumerate(life.alive)):
                 groups[host] = home = Life(list(home.alive), list(home.touched), home.cost + life.cost)
                 for word in range(guest.width):
@@ -85,42 +92,45 @@ def _narrowness(slot: Slot) -> int:
     return -slot.variable.width
 
 
-def _merge(codes: Sequence[Code], lives: Lives, within: Within, groups: dict[Variable, Life]) -> None:
+def _merge(codes: Sequence[Code], lives: Lives, within: Within, groups: dict[VirtualRegister, Life]) -> None:
     lives.of = groups
     for guest in within:
         _final(within, guest.whole).variable.is_pinned |= guest.is_pinned
     for op in (op for code in codes for op in code.ops) if within else ():
-        op.writes, op.reads = [_final(within, each) for each in op.writes], [_final(within, each) for each in op.reads]
+        op.writes = [_final(within, write) for write in op.writes]
+        op.reads = [_final(within, read) for read in op.reads]
 
 
 def _assign(
     codes: Sequence[Code],
     lives: Lives,
-    groups: dict[Variable, Life],
+    groups: dict[VirtualRegister, Life],
     file: str,
     size: int,
-    numbers: dict[Variable, int],
-) -> list[Variable]:
+    numbers: dict[VirtualRegister, int],
+) -> list[VirtualRegister]:
     """Number the variables of one file, or say which to spill first."""
-    own = {each: life for each, life in lives.of.items() if each.file == file}
+    own = {variable: life for variable, life in lives.of.items() if variable.file == file}
     if victims := _excess(own, size, _with_idle_loads(codes, lives) if file == "a" else 0):
         return victims
     for spreads in (True, False):
-        found, stuck = _colour({each: life for each, life in groups.items() if each.file == file}, size, spreads)
+        found, stuck = _colour(
+            {variable: life for variable, life in groups.items() if variable.file == file}, size, spreads
+        )
         if stuck is None:
             numbers |= found
             return []
     assert stuck
     where = _anywhere(groups[stuck])
-    rivals = [each for each, life in own.items() if not each.is_pinned and _anywhere(life) & where]
-    idle = [each for each in rivals if _anywhere(own[each]) & ~reduce(or_, own[each].touched) & where]
-    return [min(idle or rivals, key=lambda each: _worth(own[each]))]
+    rivals = [variable for variable, life in own.items() if not variable.is_pinned and _anywhere(life) & where]
+    idle = [rival for rival in rivals if _anywhere(own[rival]) & ~reduce(or_, own[rival].touched) & where]
+    return [min(idle or rivals, key=lambda candidate: _worth(own[candidate]))]
 
 
 def _with_idle_loads(codes: Sequence[Code], lives: Lives) -> int:
     """The loops that could load their constants in every pass at no cost."""
     found = 0
-    for code in (each for each in codes if each.repeat and each.repeat.is_overlapped):
+    for code in (code for code in codes if code.repeat and code.repeat.is_overlapped):
         ops = [op for op in code.ops if op.text and op.role != "copy"]
         constants = sum(
             slot.variable.remake is not None and not slot.variable.is_pinned
@@ -147,7 +157,7 @@ def _worth(life: Life) -> float:
     return life.cost / math.sqrt(1 + freed)
 
 
-def _excess(own: dict[Variable, Life], size: int, roomy: int) -> list[Variable]:
+def _excess(own: dict[VirtualRegister, Life], size: int, roomy: int) -> list[VirtualRegister]:
     """Admit variables, the dearest first, while no more words are alive anywhere than there are registers."""
 
     def with_more(levels: list[int], masks: Sequence[int]) -> list[int]:
@@ -162,11 +172,13 @@ def _excess(own: dict[Variable, Life], size: int, roomy: int) -> list[Variable]:
     levels = with_more([0] * (size + 1), [mask for life in own.values() for mask in life.alive])
     if not levels[size] and not levels[size - _SPARE] & roomy:
         return []
-    needed = [mask for each, life in own.items() for mask in (life.alive if each.is_pinned else life.touched)]
-    levels, victims = with_more([0] * (size + 1), needed), []
-    candidates = (each for each in own if not each.is_pinned)
+    needed = [mask for variable, life in own.items() for mask in (life.alive if variable.is_pinned else life.touched)]
+    levels = with_more([0] * (size + 1), needed)
+    victims = []
+    candidates = (variable for variable in own if not variable.is_pinned)
     for variable in sorted(
-        candidates, key=lambda each: (bool(each.remake and _anywhere(own[each]) & roomy), -_worth(own[each]))
+        candidates,
+        key=lambda variable: (bool(variable.remake and _anywhere(own[variable]) & roomy), -_worth(own[variable])),
     ):
         idle = [alive & ~touched for alive, touched in zip(own[variable].alive, own[variable].touched, strict=True)]
         trial = with_more(levels, idle)
@@ -177,17 +189,22 @@ def _excess(own: dict[Variable, Life], size: int, roomy: int) -> list[Variable]:
     return victims
 
 
-def _colour(own: dict[Variable, Life], size: int, spreads: bool) -> tuple[dict[Variable, int], Variable | None]:
+def _colour(
+    own: dict[VirtualRegister, Life], size: int, spreads: bool
+) -> tuple[dict[VirtualRegister, int], VirtualRegister | None]:
     """Gives the numbers, and the variable for which there was none, if any."""
-    busy, numbers = [0] * min(size, 4 + 2 * sum(each.width for each in own)), dict[Variable, int]()
+    busy = [0] * min(size, 4 + 2 * sum(variable.width for variable in own))
+    numbers = dict[VirtualRegister, int]()
     wheres = {variable: _anywhere(life) for variable, life in own.items()}
 
-    def turn(variable: Variable) -> tuple[int, int]:
+    def turn(variable: VirtualRegister) -> tuple[int, int]:
         where = wheres[variable]
         return (-variable.width, (where & -where).bit_length()) if spreads else (-variable.width, -where.bit_count())
 
     for variable in sorted(own, key=turn):
-        alive, width, where = own[variable].alive, variable.width, wheres[variable]
+        alive = own[variable].alive
+        width = variable.width
+        where = wheres[variable]
         halo = where
         for _ in range(_IDLE_TIME * spreads):
             halo |= halo >> 1 | halo >> 2 | halo << 1 | halo << 2
@@ -212,7 +229,8 @@ def _describe_loops(codes: Sequence[Code], lives: Lives, sizes: dict[str, int]) 
     for code in codes:
         if code.repeat and code.repeat.is_overlapped:
             span = lives.spans[code]
-            whole, inner = _mask(span), _mask(span[1:-1])
+            whole = _mask(span)
+            inner = _mask(span[1:-1])
             code.repeat.free_registers = {file: set(range(size)) for file, size in sizes.items()}
             for variable, life in lives.of.items():
                 if variable.number is None or not (where := _anywhere(life)) & whole:
@@ -228,11 +246,15 @@ def _save_at_barriers(codes: Sequence[Code], lives: Lives) -> bool:
     """Only the $m registers are known to survive from one launch of a worker to the next."""
     floats = [(variable, life) for variable, life in lives.of.items() if variable.file == "a"]
     has_saved = False
-    for code in (each for each in codes if any(op.role == "barrier" for op in each.ops)):
+    for code in (code for code in codes if any(op.role == "barrier" for op in code.ops)):
         ops = []
         for position, op in zip(lives.spans[code][::2], code.ops, strict=False):
-            words = ((each, w) for each, life in floats for w, mask in enumerate(life.alive) if mask >> position & 1)
-            saved = [(Slot(each, w, 1), Variable("s").whole) for each, w in words] if op.role == "barrier" else []
+            words = (
+                (variable, w) for variable, life in floats for w, mask in enumerate(life.alive) if mask >> position & 1
+            )
+            saved = (
+                [(Slot(word, w, 1), VirtualRegister("s").whole) for word, w in words] if op.role == "barrier" else []
+            )
             ops += [*(copy(home, slot) for slot, home in saved), op, *(copy(slot, home) for slot, home in saved)]
             has_saved |= bool(saved)
         code.ops = ops

@@ -7,9 +7,9 @@ for each instruction.
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ipuflow.kernels.back.machine import Op, Slot
+from ipuflow.kernels.back.machine import MachineOp, Slot
 
-Bundle: TypeAlias = list[Op | None]  # main, aux
+Bundle: TypeAlias = list[MachineOp | None]  # main, aux
 _FILES = {"m": 0, "a": 16, "s": 32}
 
 
@@ -17,7 +17,7 @@ def _registers(slots: Sequence[Slot]) -> tuple[int, ...]:
     return tuple(_FILES[slot.variable.file] + slot.number + word for slot in slots for word in range(slot.width))
 
 
-def must_follow(earlier: Op, later: Op, is_next_pass: bool = False, is_independent: bool = False) -> bool:
+def must_follow(earlier: MachineOp, later: MachineOp, is_next_pass: bool = False, is_independent: bool = False) -> bool:
     assert earlier.place
     assert later.place
     if not earlier.stores:
@@ -28,15 +28,17 @@ def must_follow(earlier: Op, later: Op, is_next_pass: bool = False, is_independe
     return earlier.place.may_overlap(later.place)
 
 
-def bundle(ops: Sequence[Op]) -> list[Bundle]:
+def bundle(ops: Sequence[MachineOp]) -> list[Bundle]:
     """Put each instruction in the first bundle that has room and keeps its meaning. A branch stays last."""
     bundles: list[Bundle] = []
     written: dict[int, int] = {}
     read: dict[int, int] = {}
-    accesses: list[tuple[Op, int]] = []
+    accesses: list[tuple[MachineOp, int]] = []
     after_ordered = 0
     for op in ops:
-        lane, writes, reads = op.lane == "aux", _registers(op.writes), _registers(op.reads)
+        lane = op.lane == "aux"
+        writes = _registers(op.writes)
+        reads = _registers(op.reads)
         time = after_ordered if op.is_ordered else len(bundles) - 1 if op.role in ("branch", "count_down") else 0
         for register in reads:
             time = max(time, written.get(register, -1) + 1)

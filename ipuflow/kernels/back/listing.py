@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.back import bundling
-from ipuflow.kernels.back.machine import Code, Op, Slot
+from ipuflow.kernels.back.machine import Code, MachineOp, Slot
 from ipuflow.kernels.back.pipelining import pipeline
 from ipuflow.kernels.back.selection import LONGEST_REPEAT, MOST_REPEATS
-from ipuflow.kernels.ir import Builder
+from ipuflow.kernels.ir import SsaBuilder
 from ipuflow.target.isa.registers import Register, Zone
 
-_FIRST_ARGUMENT, _FREE_REGISTERS = 2, 10
+_FIRST_ARGUMENT = 2
+_FREE_REGISTERS = 10
 _OPPOSITES = {"brnz": "brz", "brneg": "brpos", "brpos": "brneg"}
 _EXIT = "exitz $mzero"
 
 
-class Watch(NamedTuple):
+class FlagWatch(NamedTuple):
     """Before a worker exits, it sets a word of the frame if it has raised any of some floating-point flags."""
 
     offset: int
@@ -26,7 +27,7 @@ def workers_label(name: str) -> str:
     return f".L{name}_workers"
 
 
-def launch(b: Builder, entry: str, arguments: int, resume: int | None, watch: Watch | None = None) -> list[str]:
+def launch(b: SsaBuilder, entry: str, arguments: int, resume: int | None, watch: FlagWatch | None = None) -> list[str]:
     """Arguments and constants go in a frame on the stack. At a barrier, workers leave there where to resume.
 
     If a worker sets the word of `watch`, the code does not return, but runs on with the arguments as they were.
@@ -66,9 +67,9 @@ def routine(name: str, supervisor: Sequence[str], workers: Sequence[str]) -> str
     return "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
 
 
-class Writer:
+class AssemblyWriter:
     def __init__(
-        self, name: str, scratch_base: str, scratch_start: int, resume: int | None, watch: Watch | None
+        self, name: str, scratch_base: str, scratch_start: int, resume: int | None, watch: FlagWatch | None
     ) -> None:
         self.name = name
         self.scratch_base = scratch_base
@@ -76,15 +77,15 @@ class Writer:
         self.resume = resume
         self.watch = watch
         self.lines = [f"{workers_label(name)}:"]
-        self._pending: list[Op] = []
+        self._pending: list[MachineOp] = []
         self._labels: dict[object, str] = {}
 
     def write(self, codes: Sequence[Code]) -> list[str]:
         for code in codes:
             code.ops = [op for op in code.ops if _does_something(op)]
         for code in codes:
-            code.successors = [_destination(each) for each in code.successors]
-        wanted = {_destination(codes[0]), *(each for code in codes for each in code.successors)}
+            code.successors = [_destination(successor) for successor in code.successors]
+        wanted = {_destination(codes[0]), *(successor for code in codes for successor in code.successors)}
         kept = [code for code in codes if code in wanted]
         if kept[0] is not _destination(codes[0]):
             kept.insert(0, Code(0, [], [_destination(codes[0])]))
@@ -102,7 +103,7 @@ class Writer:
             if jump == _EXIT:
                 self._exit("$m0")
             elif jump:
-                self._add([Op(jump, role="branch")])
+                self._add([MachineOp(jump, role="branch")])
                 self._flush()
         return self.lines
 
@@ -114,7 +115,8 @@ class Writer:
         other = code.successors[-1] if code.successors else None
         has_branch = len(code.successors) == 2 and not code.repeat
         if has_branch:
-            taken, branch = code.successors[0], code.ops[-1]
+            taken = code.successors[0]
+            branch = code.ops[-1]
             if taken is following and branch.text in _OPPOSITES:
                 taken, other, branch.text = code.successors[1], taken, _OPPOSITES[branch.text]
             branch.text += f" {{0}}, {self._label(taken)}"
@@ -122,12 +124,13 @@ class Writer:
             return has_branch, _EXIT
         return has_branch, "" if other is following else f"bri {self._label(other)}"
 
-    def _add(self, ops: Sequence[Op]) -> None:
+    def _add(self, ops: Sequence[MachineOp]) -> None:
         for op in ops:
             if op.role == "barrier":
                 assert self.resume is not None
-                label, register = self._label(op), self._operand(op.writes[0])
-                self._pending.append(Op(f"setzi {{0}}, {label}", op.writes))
+                label = self._label(op)
+                register = self._operand(op.writes[0])
+                self._pending.append(MachineOp(f"setzi {{0}}, {label}", op.writes))
                 self._line(f"st32 {register}, $mvertex_base, {self.resume // 4}")
                 self._exit(register)
                 self._line(f"{label}:")
@@ -157,14 +160,17 @@ class Writer:
         is_overlapped = code.repeat.is_overlapped
         before, bundles, after = pipeline(ops, code.repeat) if is_overlapped else ([], bundling.bundle(ops), [])
         if code.repeat.count is not None and not before:  # nothing was gained, so the last pass need not be a copy
-            code.repeat.count, after = code.repeat.count + is_overlapped, []
+            if is_overlapped:
+                code.repeat.count += 1
+            after = []
         self._line(*map(self._bundle, before))
         count, *spare = map(self._operand, last.reads) if last.reads else [str(code.repeat.count)]
-        body = [self._bundle(each, is_padded=True) for each in bundles]
+        body = [self._bundle(bundle, is_padded=True) for bundle in bundles]
         if len(body) > LONGEST_REPEAT:
             raise TooLongError
         if spare:
-            top, (some,) = self._label(last), spare
+            top = self._label(last)
+            (some,) = spare
             self._line(f"{top}:", f"min {some}, {count}, {MOST_REPEATS}", f"sub {count}, {count}, {some}")
             self._line(f"{{ rpt {some}, {len(body) - 1} ; fnop }}", *body, f"brnz {count}, {top}")
         else:
@@ -184,7 +190,7 @@ class Writer:
         main, aux = (op and self._text(op) for op in bundle)
         return f"{{ {main or 'nop'} ; {aux or 'fnop'} }}" if is_padded or (main and aux) else str(main or aux)
 
-    def _text(self, op: Op) -> str:
+    def _text(self, op: MachineOp) -> str:
         return op.text.format(*map(self._operand, (*op.writes, *op.reads)))
 
     def _operand(self, slot: Slot) -> str:
@@ -197,7 +203,7 @@ class TooLongError(Exception):
     """Spills have made the body of a rpt longer than it can be."""
 
 
-def _does_something(op: Op) -> bool:
+def _does_something(op: MachineOp) -> bool:
     if op.text == "mov {0}, {1}" and not op.is_ordered:
         return op.writes[0].number != op.reads[0].number
     return bool(op.text or op.role)

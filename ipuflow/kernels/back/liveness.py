@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ipuflow.kernels.back.machine import Code, Slot, Variable
+from ipuflow.kernels.back.machine import Code, Slot, VirtualRegister
 
 _PASSES_GUESSED = 8
 
@@ -19,12 +19,13 @@ class Life:
 
 @dataclass
 class Lives:
-    of: dict[Variable, Life] = field(default_factory=dict)
+    of: dict[VirtualRegister, Life] = field(default_factory=dict)
     spans: dict[Code, range] = field(default_factory=dict)
 
 
 def find_lives(codes: Sequence[Code]) -> Lives:
-    lives, words = Lives(), list[tuple[Life, int]]()
+    lives = Lives()
+    words = list[tuple[Life, int]]()
 
     def units(slots: Sequence[Slot], position: int, cost: float, is_write: bool) -> int:
         found = 0
@@ -38,18 +39,27 @@ def find_lives(codes: Sequence[Code]) -> Lives:
             found |= (1 << width) - 1 << life.base + first
         return found
 
-    effects, needs, kills, position = {}, {}, {}, 0
+    effects = {}
+    needs = {}
+    kills = {}
+    position = 0
     for code in codes:
-        cost, needed, killed, start = _PASSES_GUESSED**code.depth, 0, 0, position
+        cost = _PASSES_GUESSED**code.depth
+        needed = 0
+        killed = 0
+        start = position
         effects[code] = listed = list[tuple[int, int]]()
         for op in code.ops:
-            read, written = units(op.reads, position, cost, False), units(op.writes, position + 1, cost, True)
+            read = units(op.reads, position, cost, False)
+            written = units(op.writes, position + 1, cost, True)
             needed |= read & ~killed
             killed |= written
             listed.append((read, written))
             position += 2
         position += 2  # so that even an empty block has a place
-        needs[code], kills[code], lives.spans[code] = needed, killed, range(start, position)
+        needs[code] = needed
+        kills[code] = killed
+        lives.spans[code] = range(start, position)
 
     outs: dict[Code, int] = defaultdict(int)
     is_changing = True
@@ -60,12 +70,14 @@ def find_lives(codes: Sequence[Code]) -> Lives:
             for successor in code.successors:
                 out |= needs[successor]
             if out != outs[code]:
-                outs[code], is_changing = out, True
+                outs[code] = out
+                is_changing = True
                 needs[code] |= out & ~kills[code]
 
     for code in codes:
         span = lives.spans[code]
-        ends, position = dict.fromkeys(_bits(outs[code]), span.stop), span.stop - 2
+        ends = dict.fromkeys(_bits(outs[code]), span.stop)
+        position = span.stop - 2
         for read, written in reversed(effects[code]):
             position -= 2
             for unit in _bits(written):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from ipuflow.kernels.ir import Place
+from ipuflow.kernels.ir import MemoryRange
 from ipuflow.target.isa.forms import forms_by_mnemonic
 
 # An instruction on its own is never bundled, and nothing moves past it.
@@ -14,13 +14,13 @@ Role: TypeAlias = Literal["", "copy", "branch", "count_down", "repeat", "barrier
 
 
 @dataclass(eq=False, slots=True)
-class Variable:
+class VirtualRegister:
     file: str  # "m", "a", or "s" for scratch memory
     width: int = 1
     number: int | None = None  # of its first register or word
     is_pinned: bool = False  # it cannot be spilled
     is_stand_in: bool = False  # for a spilled variable
-    remake: "Callable[[Slot], list[Op]] | None" = None  # for a value that is cheaper to make again than to save
+    remake: "Callable[[Slot], list[MachineOp]] | None" = None  # for a value that is cheaper to make again than to save
 
     @property
     def whole(self) -> "Slot":
@@ -30,7 +30,7 @@ class Variable:
 class Slot(NamedTuple):
     """Some of the words of a variable."""
 
-    variable: Variable
+    variable: VirtualRegister
     first: int
     width: int
 
@@ -44,37 +44,37 @@ class Slot(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Op:
+class MachineOp:
     text: str  # {0} and so on stand for what it writes, and then for what it reads
     writes: Sequence[Slot] = ()
     reads: Sequence[Slot] = ()
     lane: Lane = "main"
     slots: int = 1
     role: Role = ""
-    place: Place | None = None
+    place: MemoryRange | None = None
     stores: bool = False
     is_ordered: bool = False  # it has effects that the compiler does not follow
     can_repeat: bool = True
 
 
 @dataclass(eq=False)
-class Repeat:
+class HardwareLoop:
     """A loop of one block that rpt runs. Its last instruction stands for the rpt, and keeps any count alive."""
 
     count: int | None
     is_overlapped: bool  # one pass is peeled, and split around the others; the count is one less
     is_independent: bool
     is_long: bool = False  # the count may be too large for one rpt
-    temporaries: set[Variable] = field(default_factory=set)  # which live within one pass
+    temporaries: set[VirtualRegister] = field(default_factory=set)  # which live within one pass
     free_registers: dict[str, set[int]] = field(default_factory=dict)  # for those, by file
 
 
 @dataclass(eq=False)
 class Code:
     depth: int
-    ops: list[Op] = field(default_factory=list)
+    ops: list[MachineOp] = field(default_factory=list)
     successors: list["Code"] = field(default_factory=list)  # with two, the last instruction branches to the first
-    repeat: Repeat | None = None
+    repeat: HardwareLoop | None = None
 
 
 @cache
@@ -82,10 +82,10 @@ def slots_of(mnemonic: str) -> int:
     return forms_by_mnemonic()[mnemonic][0].slots
 
 
-def copy(target: Slot, source: Slot) -> Op:
+def copy(target: Slot, source: Slot) -> MachineOp:
     files = target.variable.file + source.variable.file
     if "s" in files:
         kind = "ld" if files[1] == "s" else "st"
         text = f"{kind}{32 * target.width} " + ("{0}, {1}" if kind == "ld" else "{1}, {0}")
-        return Op(text, [target], [source])
-    return Op("mov {0}, {1}", [target], [source], "aux" if files == "aa" else "main", role="copy")
+        return MachineOp(text, [target], [source])
+    return MachineOp("mov {0}, {1}", [target], [source], "aux" if files == "aa" else "main", role="copy")

@@ -8,14 +8,14 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.back.bundling import Bundle, bundle, must_follow
-from ipuflow.kernels.back.machine import Op, Repeat, Slot, Variable
+from ipuflow.kernels.back.machine import HardwareLoop, MachineOp, Slot, VirtualRegister
 
 _MOST_PERIODS_TRIED = 6
 _MOST_COLOURING_STEPS = 300
 _EARLIEST = -1000
 
 
-class Pipeline(NamedTuple):
+class PipelinedLoop(NamedTuple):
     before: list[Bundle]
     body: list[Bundle]  # runs one time fewer than the loop
     after: list[Bundle]
@@ -27,7 +27,7 @@ class _Edge(NamedTuple):
     delay: int
 
 
-def pipeline(ops: Sequence[Op], loop: Repeat) -> Pipeline:
+def pipeline(ops: Sequence[MachineOp], loop: HardwareLoop) -> PipelinedLoop:
     plain = bundle(ops)
     least = max(sum(op.lane == lane for op in ops) for lane in ("main", "aux"))
     periods = range(least, len(plain))
@@ -39,18 +39,18 @@ def pipeline(ops: Sequence[Op], loop: Repeat) -> Pipeline:
         if _choose_registers(ops, times, period, loop):
             placed = list(zip(ops, times, strict=True))
             first, second = ([(op, time) for op, time in placed if time // period == stage] for stage in (0, 1))
-            return Pipeline(_bundles(first, period), _bundles(placed, period), _bundles(second, period))
-    return Pipeline([], plain, plain)
+            return PipelinedLoop(_bundles(first, period), _bundles(placed, period), _bundles(second, period))
+    return PipelinedLoop([], plain, plain)
 
 
-def _bundles(placed: Sequence[tuple[Op, int]], period: int) -> list[Bundle]:
+def _bundles(placed: Sequence[tuple[MachineOp, int]], period: int) -> list[Bundle]:
     bundles: list[Bundle] = [[None, None] for _ in range(period)]
     for op, time in placed:
         bundles[time % period][op.lane == "aux"] = op
-    return [each for each in bundles if any(each)]
+    return [bundle for bundle in bundles if any(bundle)]
 
 
-def _words(slots: Sequence[Slot], loop: Repeat) -> list[Hashable]:
+def _words(slots: Sequence[Slot], loop: HardwareLoop) -> list[Hashable]:
     return [
         (slot.variable, slot.first + word)
         if slot.variable in loop.temporaries
@@ -60,33 +60,37 @@ def _words(slots: Sequence[Slot], loop: Repeat) -> list[Hashable]:
     ]
 
 
-def _dependences(ops: Sequence[Op], loop: Repeat) -> tuple[list[_Edge], list[_Edge]]:
+def _dependences(ops: Sequence[MachineOp], loop: HardwareLoop) -> tuple[list[_Edge], list[_Edge]]:
     """Those within a pass, and those from one pass to the next. They are found by going through the body twice."""
-    count, edges = len(ops), list[_Edge]()
+    count = len(ops)
+    edges = list[_Edge]()
     words = [(_words(op.writes, loop), _words(op.reads, loop)) for op in ops]
     writer: dict[Hashable, int] = {}
     readers: dict[Hashable, list[int]] = {}
-    ordered, accesses = list[int](), list[int]()
+    ordered = list[int]()
+    accesses = list[int]()
     for turn in range(2 * count):
-        op, (writes, reads) = ops[turn % count], words[turn % count]
+        op = ops[turn % count]
+        (writes, reads) = words[turn % count]
         edges += (_Edge(writer[word], turn, 1) for word in (*reads, *writes) if word in writer)
-        edges += (_Edge(each, turn, 0) for word in writes for each in readers.pop(word, ()))
+        edges += (_Edge(reader, turn, 0) for word in writes for reader in readers.pop(word, ()))
         for word in reads:
             readers.setdefault(word, []).append(turn)
         writer |= dict.fromkeys(writes, turn)
         if op.is_ordered:
-            edges += (_Edge(each, turn, 1) for each in ordered[-1:])
+            edges += (_Edge(earlier, turn, 1) for earlier in ordered[-1:])
             ordered.append(turn)
         if op.place:
             edges += (
                 _Edge(n, turn, 1) for n in accesses if must_follow(ops[n], op, turn >= count, loop.is_independent)
             )
-            accesses += [turn] * (turn < count)
+            if turn < count:
+                accesses.append(turn)
     across = [_Edge(e.earlier, e.later - count, e.delay) for e in edges if e.earlier < count <= e.later]
     return [edge for edge in edges if edge.later < count], across
 
 
-def _schedule(ops: Sequence[Op], edges: Sequence[_Edge], period: int) -> list[int] | None:
+def _schedule(ops: Sequence[MachineOp], edges: Sequence[_Edge], period: int) -> list[int] | None:
     """Arithmetic and stores go as early as they can, and what feeds them as late, so that values are short-lived."""
     needs: list[list[_Edge]] = [[] for _ in ops]
     for edge in edges:
@@ -107,7 +111,8 @@ def _schedule(ops: Sequence[Op], edges: Sequence[_Edge], period: int) -> list[in
             busy.add(time % period)
         return found
 
-    feeders, previous_aux = list[int](), -1
+    feeders = list[int]()
+    previous_aux = -1
     last_needed = max((index for index, op in enumerate(ops) if op.lane == "aux" or op.stores), default=-1)
     for index, op in enumerate(ops):
         if op.lane == "main" and not op.stores and index < last_needed:
@@ -121,28 +126,29 @@ def _schedule(ops: Sequence[Op], edges: Sequence[_Edge], period: int) -> list[in
         else:
             return None
         times |= found | {index: time}
-        taken["main"].update(each % period for each in found.values())
+        taken["main"].update(time % period for time in found.values())
         taken[op.lane].add(time % period)
-        feeders, previous_aux = [], time if op.lane == "aux" else previous_aux
+        feeders = []
+        previous_aux = time if op.lane == "aux" else previous_aux
     first = min(times.values())
     return [times[index] - first for index in range(len(ops))] if max(times.values()) - first < 2 * period else None
 
 
-def _choose_registers(ops: Sequence[Op], times: Sequence[int], period: int, loop: Repeat) -> bool:
-    moments: dict[tuple[Variable, int], list[int]] = {}
+def _choose_registers(ops: Sequence[MachineOp], times: Sequence[int], period: int, loop: HardwareLoop) -> bool:
+    moments: dict[tuple[VirtualRegister, int], list[int]] = {}
     for op, time in zip(ops, times, strict=True):
         for slots, moment in ((op.reads, 2 * time), (op.writes, 2 * time + 1)):
             for variable, first, width in (slot for slot in slots if slot.variable in loop.temporaries):
                 for word in range(first, first + width):
                     moments.setdefault((variable, word), []).append(moment)
-    arcs: dict[Variable, list[int]] = {}
+    arcs: dict[VirtualRegister, list[int]] = {}
     for (variable, word), seen in moments.items():
         span = (2 << max(seen)) - (1 << min(seen))
         arcs.setdefault(variable, [0] * variable.width)[word] = (span | span >> 2 * period) & (1 << 2 * period) - 1
-    numbers: dict[Variable, int] = {}
+    numbers: dict[VirtualRegister, int] = {}
     for file, free in loop.free_registers.items():
-        own = [each for each in arcs if each.file == file]
-        own.sort(key=lambda each: (-each.width, -sum(mask.bit_count() for mask in arcs[each])))
+        own = [arc for arc in arcs if arc.file == file]
+        own.sort(key=lambda variable: (-variable.width, -sum(mask.bit_count() for mask in arcs[variable])))
         if not _colour(own, arcs, [0 if n in free else -1 for n in range(16)], numbers, [_MOST_COLOURING_STEPS]):
             return False
     for variable, number in numbers.items():
@@ -151,26 +157,28 @@ def _choose_registers(ops: Sequence[Op], times: Sequence[int], period: int, loop
 
 
 def _colour(
-    left: Sequence[Variable],
-    arcs: dict[Variable, list[int]],
+    left: Sequence[VirtualRegister],
+    arcs: dict[VirtualRegister, list[int]],
     busy: list[int],
-    numbers: dict[Variable, int],
+    numbers: dict[VirtualRegister, int],
     steps: list[int],
 ) -> bool:
     """Try each different register for the first variable, and so on for the rest, while there are steps left."""
     if not left:
         return True
-    variable, masks, tried = left[0], arcs[left[0]], set()
+    variable = left[0]
+    masks = arcs[left[0]]
+    tried = set()
     for number in range(0, len(busy), variable.width):
         state = (*busy[number : number + variable.width], busy[number ^ 1])
-        if state in tried or any(mask & each or each < 0 for mask, each in zip(masks, state, strict=False)):
+        if state in tried or any(mask & taken or taken < 0 for mask, taken in zip(masks, state, strict=False)):
             continue
         tried.add(state)
         steps[0] -= 1
         if steps[0] < 0:
             return False
         numbers[variable] = number
-        taken = [each | mask for each, mask in zip(state, masks, strict=False)]
+        taken = [taken | mask for taken, mask in zip(state, masks, strict=False)]
         if _colour(left[1:], arcs, [*busy[:number], *taken, *busy[number + variable.width :]], numbers, steps):
             return True
     return False

@@ -5,12 +5,13 @@ from functools import cache, partial
 
 from ipuflow.kernels.back import special
 from ipuflow.kernels.back.addresses import plan_steps
-from ipuflow.kernels.back.machine import Code, Op, Repeat, Slot, Variable, copy, slots_of
-from ipuflow.kernels.ir import WORD, Block, Builder, Loop, Node, Place, signed
+from ipuflow.kernels.back.machine import Code, HardwareLoop, MachineOp, Slot, VirtualRegister, copy, slots_of
+from ipuflow.kernels.ir import WORD, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode, signed
 from ipuflow.target.isa.forms import forms_by_mnemonic
 from ipuflow.target.isa.registers import ZERO
 
-MOST_REPEATS, _MOST_IMMEDIATE_REPEATS = 0xFFFF, 0xFFF
+MOST_REPEATS = 0xFFFF
+_MOST_IMMEDIATE_REPEATS = 0xFFF
 LONGEST_REPEAT = 256
 _LONGEST_OVERLAP = 64  # past this, overlapping saves too little to pay for a second copy of the body
 _PAIR_SHUFFLES = {(0, 0): "sort4x32lo", (1, 1): "sort4x32hi", (1, 0): "roll32"}
@@ -29,26 +30,29 @@ def _immediate(mnemonic: str, file: str, position: int, bits: int) -> str | None
 
 
 class Selector:
-    def __init__(self, b: Builder, may_repeat: bool) -> None:
-        self.b, self.may_repeat = b, may_repeat
+    def __init__(self, b: SsaBuilder, may_repeat: bool) -> None:
+        self.b = b
+        self.may_repeat = may_repeat
         self.codes = {block: Code(len(block.loops)) for block in b.blocks}
-        self.block, self.ops = b.blocks[0], self.codes[b.blocks[0]].ops
-        self.homes: dict[Node, Slot] = {}
-        self._incoming: dict[Node, Slot] = {}  # what each phi's predecessors write
+        self.block = b.blocks[0]
+        self.ops = self.codes[b.blocks[0]].ops
+        self.homes: dict[SsaNode, Slot] = {}
+        self._incoming: dict[SsaNode, Slot] = {}  # what each phi's predecessors write
         self._made: dict[Hashable, Slot] = {}
-        self._steps: dict[Node, tuple[int, int]] = {}
+        self._steps: dict[SsaNode, tuple[int, int]] = {}
         self._pool: dict[tuple[int, int], int] = {}
         users = [node for block in b.blocks for node in (*block.phis, *block.nodes) if node.op != "lane"]
-        self._used_whole = {each for node in users for each in node.args}
-        self._used_whole |= {each.args[0] for node in users if _shuffle(node) for each in node.args}
-        self.inline_operands: dict[Node, list[Slot]] = {}
+        self._used_whole = {argument for node in users for argument in node.args}
+        self._used_whole |= {argument.args[0] for node in users if _shuffle(node) for argument in node.args}
+        self.inline_operands: dict[SsaNode, list[Slot]] = {}
 
     def select(self) -> list[Code]:
         preheaders = {loop.preheader: loop for loop in self.b.loops if loop.count}
         latches = {loop.latch: loop for loop in self.b.loops if loop.count}
         for block, code in self.codes.items():
-            self.block, self.ops = block, code.ops
-            code.successors = [self.codes[each] for each in block.successors]
+            self.block = block
+            self.ops = code.ops
+            code.successors = [self.codes[successor] for successor in block.successors]
             for phi in block.phis:
                 self.ops.append(copy(self.new(phi), self._incoming_of(phi)))
             distances = self._plan_steps(latches[block]) if block in latches else []
@@ -62,68 +66,69 @@ class Selector:
                 self._close_loop(latches[block], distances)
             elif block.test:
                 mnemonic = "brneg" if block.tests_sign else "brnz"
-                self.ops.append(Op(mnemonic, (), [self.slot(block.test)], role="branch"))
+                self.ops.append(MachineOp(mnemonic, (), [self.slot(block.test)], role="branch"))
         return list(self.codes.values())
 
-    def new(self, node: Node) -> Slot:
-        slot = self.homes[node] = Variable(node.file, node.width).whole
+    def new(self, node: SsaNode) -> Slot:
+        slot = self.homes[node] = VirtualRegister(node.file, node.width).whole
         return slot
 
-    def slot(self, node: Node) -> Slot:
+    def slot(self, node: SsaNode) -> Slot:
         if node.op == "fixed":
-            return self._made.setdefault(node, Variable("m", 1, node.data).whole)
+            return self._made.setdefault(node, VirtualRegister("m", 1, node.data).whole)
         if node.op == "constant" and node.data == 0:
             key = (node.file, node.width)
-            return self._made.setdefault(key, Variable(node.file, node.width, ZERO + 1 - node.width).whole)
+            return self._made.setdefault(key, VirtualRegister(node.file, node.width, ZERO + 1 - node.width).whole)
         if (remake := self._recipe(node)) is None:
             return self.homes[node]
         # Arguments are fetched before the outermost loop; constants that every pass uses, before the innermost.
-        loops, home = self.block.loops, self.block
+        loops = self.block.loops
+        home = self.block
         if loops and node.op == "argument":
             home = loops[0].preheader
         elif loops and loops[-1].latch and self.block.bit & loops[-1].latch.dominators:
             home = loops[-1].preheader
         if (node, home) not in self._made:
-            slot = self._made[node, home] = Variable(node.file, node.width, remake=remake).whole
+            slot = self._made[node, home] = VirtualRegister(node.file, node.width, remake=remake).whole
             self.codes[home].ops += remake(slot)
         return self._made[node, home]
 
-    def move(self, target: Slot, node: Node) -> None:
+    def move(self, target: Slot, node: SsaNode) -> None:
         remake = self._recipe(node)
         self.ops += remake(target) if remake else [copy(target, self.slot(node))]
 
-    def _recipe(self, node: Node) -> Callable[[Slot], list[Op]] | None:
+    def _recipe(self, node: SsaNode) -> Callable[[Slot], list[MachineOp]] | None:
         if node.op == "argument":
             offset, size = node.data
-            return lambda slot: [Op(f"{_load(size)} {{0}}, $mvertex_base, {offset // size}", [slot])]
+            return lambda slot: [MachineOp(f"{_load(size)} {{0}}, $mvertex_base, {offset // size}", [slot])]
         return partial(self._make_constant, node.data, bool(self.block.loops)) if node.op == "constant" else None
 
-    def _make_constant(self, bits: int, is_in_loop: bool, slot: Slot) -> list[Op]:
+    def _make_constant(self, bits: int, is_in_loop: bool, slot: Slot) -> list[MachineOp]:
         if slot.variable.file == "m":
             if bits >> 20 and -0x8000 <= signed(bits) < 0:
-                return [Op(f"add {{0}}, $mzero, {signed(bits)}", [slot])]
+                return [MachineOp(f"add {{0}}, $mzero, {signed(bits)}", [slot])]
             if bits >> 20 and not bits & 0xFFFFF:
-                return [Op(f"or {{0}}, $mzero, {bits:#x}", [slot])]
-            high = [Op(f"or {{0}}, {{1}}, {bits & 0xFFF00000:#x}", [slot], [slot])] if bits >> 20 else []
-            return [Op(f"setzi {{0}}, {bits & 0xFFFFF}", [slot]), *high]
+                return [MachineOp(f"or {{0}}, $mzero, {bits:#x}", [slot])]
+            high = [MachineOp(f"or {{0}}, {{1}}, {bits & 0xFFF00000:#x}", [slot], [slot])] if bits >> 20 else []
+            return [MachineOp(f"setzi {{0}}, {bits & 0xFFFFF}", [slot]), *high]
         if bits == 0:
-            return [Op("zero {0}", [slot], (), "aux")]
+            return [MachineOp("zero {0}", [slot], (), "aux")]
         if slot.width == 1 and not is_in_loop and not bits & 0xFFFFF:
-            return [Op(f"or {{0}}, $azero, {bits:#x}", [slot], (), "aux")]
+            return [MachineOp(f"or {{0}}, $azero, {bits:#x}", [slot], (), "aux")]
         # Loads take the main lane, which arithmetic leaves idle.
         size = 4 * slot.width
         if (bits, size) not in self._pool:
             offset = self._pool[bits, size] = self.b.reserve(size)
             self.b.frame_words |= {offset + at: bits >> 8 * at & WORD for at in range(0, size, 4)}
-        return [Op(f"{_load(size)} {{0}}, $mvertex_base, {self._pool[bits, size] // size}", [slot])]
+        return [MachineOp(f"{_load(size)} {{0}}, $mvertex_base, {self._pool[bits, size] // size}", [slot])]
 
-    def _incoming_of(self, phi: Node) -> Slot:
+    def _incoming_of(self, phi: SsaNode) -> Slot:
         owner = phi.data or phi
         if owner not in self._incoming:
-            self._incoming[owner] = Variable(phi.file, phi.width).whole
+            self._incoming[owner] = VirtualRegister(phi.file, phi.width).whole
         return self._incoming[owner]
 
-    def _hand_on(self, block: Block) -> None:
+    def _hand_on(self, block: BasicBlock) -> None:
         sources = {
             self._incoming_of(phi): phi.args[successor.predecessors.index(block)]
             for successor in block.successors
@@ -132,7 +137,7 @@ class Selector:
         for slot, node in sources.items():
             self.move(slot, node)
 
-    def _select(self, node: Node) -> None:
+    def _select(self, node: SsaNode) -> None:
         match node.op:
             case "argument":
                 pass
@@ -145,12 +150,13 @@ class Selector:
             case "load" | "store":
                 self._access(node)
             case "to_a":
-                scratch = Variable("s").whole
+                scratch = VirtualRegister("s").whole
                 self.ops += [copy(scratch, self.slot(node.args[0])), copy(self.new(node), scratch)]
             case "select":
-                reads, result = [self.slot(each) for each in node.args[:2]], self.new(node)
+                reads = [self.slot(argument) for argument in node.args[:2]]
+                result = self.new(node)
                 self.move(result, node.args[2])
-                self.ops.append(Op("movnz {0}, {1}, {2}", [result], [*reads, result]))
+                self.ops.append(MachineOp("movnz {0}, {1}, {2}", [result], [*reads, result]))
             case "worker":
                 self.ops += special.worker_number(self.new(node))
             case "result":
@@ -159,93 +165,105 @@ class Selector:
                 self._inline(node)
             case "barrier":
                 self.ops.append(
-                    Op("", [Variable("m", is_pinned=True).whole], (), "alone", role="barrier", can_repeat=False)
+                    MachineOp(
+                        "", [VirtualRegister("m", is_pinned=True).whole], (), "alone", role="barrier", can_repeat=False
+                    )
                 )
             case "raise":
                 self.ops.append(special.raise_error([self.slot(word) for word in node.args], node.data))
             case "stream":
-                reads = [self.slot(each) for each in node.args]
+                reads = [self.slot(argument) for argument in node.args]
                 self.ops += special.stream(node.data[0], node.data[1], reads)
             case _:
                 self._compute(node)
 
-    def _alias(self, node: Node, source: Node) -> None:
+    def _alias(self, node: SsaNode, source: SsaNode) -> None:
         if self._recipe(source):
             self.move(self.new(node), source)
         else:
             self.homes[node] = self.slot(source)
 
-    def _lane(self, node: Node) -> None:
+    def _lane(self, node: SsaNode) -> None:
         """If its pair is only taken apart, a lane is a variable of its own, which can be spilled alone."""
         word = self.homes[node] = self.slot(node.args[0]).part(node.data)
         if node.args[0] not in self._used_whole:
             self.ops.append(copy(self.new(node), word))
 
-    def _pack(self, node: Node) -> None:
+    def _pack(self, node: SsaNode) -> None:
         low, high = node.args
         if mnemonic := _shuffle(node):
             reads = [self.slot(low.args[0]), self.slot(high.args[0])]
-            self.ops.append(Op(mnemonic + " {0}, {1}, {2}", [self.new(node)], reads, "aux"))
+            self.ops.append(MachineOp(mnemonic + " {0}, {1}, {2}", [self.new(node)], reads, "aux"))
             return
         pair = self.new(node)
         self.move(pair.part(0), low)
         self.move(pair.part(1), high)
 
-    def _compute(self, node: Node) -> None:
-        mnemonic, args = node.op, node.args
+    def _compute(self, node: SsaNode) -> None:
+        mnemonic = node.op
+        args = node.args
         if mnemonic == "and" and args[1].op == "constant" and not _immediate("and", node.file, 2, args[1].data):
             inverse = self.b.constant(~args[1].data, node.file)
             if _immediate("andc", node.file, 2, inverse.data):
-                mnemonic, args = "andc", (args[0], inverse)
-        reads, texts = list[Slot](), []
-        for position, each in enumerate(args, 1):
-            is_constant = each.op == "constant" and each.data and each.file == node.file
+                mnemonic = "andc"
+                args = (args[0], inverse)
+        reads = list[Slot]()
+        texts = []
+        for position, argument in enumerate(args, 1):
+            is_constant = argument.op == "constant" and argument.data and argument.file == node.file
             if not (
                 text := is_constant
                 and len(reads) == position - 1
-                and _immediate(mnemonic, node.file, position, each.data)
+                and _immediate(mnemonic, node.file, position, argument.data)
             ):
-                reads.append(self.slot(each))
+                reads.append(self.slot(argument))
             texts.append(text or f"{{{len(reads)}}}")
         if isinstance(node.data, str):
             texts[0] += node.data
         elif node.data is not None:
             texts.append(str(node.data))
         text = f"{mnemonic} {{0}}, {', '.join(texts)}"
-        self.ops.append(Op(text, [self.new(node)], reads, "aux" if node.file == "a" else "main", slots_of(mnemonic)))
+        self.ops.append(
+            MachineOp(text, [self.new(node)], reads, "aux" if node.file == "a" else "main", slots_of(mnemonic))
+        )
 
-    def _access(self, node: Node) -> None:
-        stores, (arrays, address, size, offset) = node.op == "store", node.data
+    def _access(self, node: SsaNode) -> None:
+        stores = node.op == "store"
+        (arrays, address, size, offset) = node.data
         offset, step = self._steps.get(node, (offset, 0))
-        value, operands = node.args[:stores], list(node.args[stores:])
+        value = node.args[:stores]
+        operands = list(node.args[stores:])
         last = str((step or offset) // size)
         if not -128 <= step // size < 128:
             operands.append(self.b.constant(step // size))
-        reads = [self.slot(each) for each in (*value, *operands)]
+        reads = [self.slot(argument) for argument in (*value, *operands)]
         writes = [*([] if stores else [self.new(node)]), *([self.homes[operands[1]]] if step else [])]
         names = [f"{{{len(writes) + at}}}" for at in range(len(reads))]
-        data, (base, delta, *index) = names[0] if stores else "{0}", names[stores:]
+        data = names[0] if stores else "{0}"
+        (base, delta, *index) = names[stores:]
         mnemonic = f"st{8 * size}" if stores else _load(size)
         if step:
-            mnemonic, delta = mnemonic + "step", delta + "+="
+            mnemonic = mnemonic + "step"
+            delta = delta + "+="
         text = f"{mnemonic} {data}, {base}, {delta}, {index[0] if index else last}"
-        self.ops.append(Op(text, writes, reads, place=Place(arrays, address, size), stores=stores))
+        self.ops.append(MachineOp(text, writes, reads, place=MemoryRange(arrays, address, size), stores=stores))
 
-    def _inline(self, node: Node) -> None:
-        inline, parts = node.data, iter(node.args)
+    def _inline(self, node: SsaNode) -> None:
+        inline = node.data
+        parts = iter(node.args)
         changed = {position for line in inline.lines for position in line.writes}
         operands = self.inline_operands[node] = []
         for position, (file, width) in enumerate(inline.operands):
             if position >= inline.results and position not in changed and width < 4:
                 operands.append(self.slot(next(parts)))
                 continue
-            operands.append(Variable(file, width).whole)
+            operands.append(VirtualRegister(file, width).whole)
             if position >= inline.results:
                 for first in range(0, width, 2):
                     self.move(operands[-1].part(first, min(width, 2)), next(parts))
         self.ops += (special.inline(line, operands, node) for line in inline.lines)
 
-    def _plan_steps(self, loop: Loop) -> list[tuple[Node, int]]:
+    def _plan_steps(self, loop: SsaLoop) -> list[tuple[SsaNode, int]]:
         distances = []
         for cursor in loop.cursors:
             steps, distance = plan_steps(cursor, [node for node in self.block.nodes if cursor in node.args])
@@ -253,17 +271,20 @@ class Selector:
             distances.append((cursor, distance))
         return distances
 
-    def _close_loop(self, loop: Loop, distances: list[tuple[Node, int]]) -> None:
+    def _close_loop(self, loop: SsaLoop, distances: list[tuple[SsaNode, int]]) -> None:
         assert loop.count
         assert loop.further
         for cursor, distance in distances:
             if distance:
-                slot, text = self.homes[cursor], _immediate("add", "m", 2, distance & WORD)
+                slot = self.homes[cursor]
+                text = _immediate("add", "m", 2, distance & WORD)
                 reads = [slot] if text else [slot, self.slot(self.b.constant(distance))]
-                self.ops.append(Op(f"add {{0}}, {{1}}, {text or '{2}'}", [slot], reads))
-        code, before = self.codes[self.block], self.codes[loop.preheader].ops
+                self.ops.append(MachineOp(f"add {{0}}, {{1}}, {text or '{2}'}", [slot], reads))
+        code = self.codes[self.block]
+        before = self.codes[loop.preheader].ops
         real = [op for op in self.ops if op.role != "copy"]
-        counter, count = Variable("m").whole, loop.further
+        counter = VirtualRegister("m").whole
+        count = loop.further
         if (
             self.may_repeat
             and self.block is loop.header
@@ -273,18 +294,21 @@ class Selector:
             is_overlapped = len(real) <= _LONGEST_OVERLAP and len({op.lane for op in real}) > 1 and loop.count.high > 3
             count = loop.further if is_overlapped else loop.count
             is_immediate = count.op == "constant" and count.low < _MOST_IMMEDIATE_REPEATS
-            code.repeat = Repeat(count.low if is_immediate else None, is_overlapped, loop.is_independent)
+            code.repeat = HardwareLoop(count.low if is_immediate else None, is_overlapped, loop.is_independent)
             code.repeat.is_long = count.high > MOST_REPEATS
-            held = [] if is_immediate else [counter, *[Variable("m").whole] * code.repeat.is_long]
-            for each in held:
-                each.variable.is_pinned = True
-            before += [Op("", [each]) for each in held[1:]]
-            self.ops.append(Op("", held * code.repeat.is_long, held, role="repeat"))
+            held = [] if is_immediate else [counter]
+            if held and code.repeat.is_long:
+                held.append(VirtualRegister("m").whole)
+            for slot in held:
+                slot.variable.is_pinned = True
+            before += [MachineOp("", [slot]) for slot in held[1:]]
+            self.ops.append(MachineOp("", held if code.repeat.is_long else [], held, role="repeat"))
             if is_immediate:
                 return
         else:
-            self.ops.append(Op("brnzdec", [counter], [counter], role="count_down", can_repeat=False))
-        self.block, self.ops = loop.preheader, before
+            self.ops.append(MachineOp("brnzdec", [counter], [counter], role="count_down", can_repeat=False))
+        self.block = loop.preheader
+        self.ops = before
         self.move(counter, count)
         if code.repeat and count.block not in (loop.preheader, *loop.preheader.predecessors) and before[-1].role:
             before[-1].role = ""  # merged with the counter, a long-lived count could never be spilled
@@ -294,7 +318,7 @@ def _load(size: int) -> str:
     return "ldb16" if size == 2 else f"ld{8 * size}"
 
 
-def _shuffle(node: Node) -> str | None:
+def _shuffle(node: SsaNode) -> str | None:
     """The instruction that makes a pair straight from the lanes of others, if there is one."""
     is_of_lanes = node.op == "pack" and node.args[0].op == node.args[1].op == "lane"
     return _PAIR_SHUFFLES.get((node.args[0].data, node.args[1].data)) if is_of_lanes else None

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from ipuflow.formats import error_codes
-from ipuflow.kernels.back.machine import Op, Slot, Variable
-from ipuflow.kernels.front.inline import Line
-from ipuflow.kernels.ir import Affine, Node, Place
+from ipuflow.kernels.back.machine import MachineOp, Slot, VirtualRegister
+from ipuflow.kernels.front.inline import InlineInstruction
+from ipuflow.kernels.ir import Affine, MemoryRange, SsaNode
 
 _WORKER_NUMBER_MASK = 7
 
@@ -24,63 +24,68 @@ _STREAM = """{prepare}
 st64pace {result_0}, {pointers}"""
 
 
-def worker_number(slot: Slot) -> list[Op]:
+def worker_number(slot: Slot) -> list[MachineOp]:
     return [
-        Op("get {0}, $WSR", [slot], can_repeat=False),
-        Op(f"and {{0}}, {{1}}, {_WORKER_NUMBER_MASK}", [slot], [slot]),
+        MachineOp("get {0}, $WSR", [slot], can_repeat=False),
+        MachineOp(f"and {{0}}, {{1}}, {_WORKER_NUMBER_MASK}", [slot], [slot]),
     ]
 
 
-def raise_error(words: Sequence[Slot], caller_at: int) -> Op:
+def raise_error(words: Sequence[Slot], caller_at: int) -> MachineOp:
     """The words go through scratch memory, since any of them may be in a register that another is to be put in."""
     stores = [f"st32 {{{number}}}, $mworker_base, {number}" for number in range(len(words))]
     loads = [f"ld32 $m{number}, $mworker_base, {number}" for number in range(len(words))]
     lines = [*stores, *loads, f"ld32 $m{len(words)}, $mvertex_base, {caller_at // 4}", f"bri {error_codes.ROUTINE}"]
-    return Op("\n".join(lines), (), words, "alone", can_repeat=False)
+    return MachineOp("\n".join(lines), (), words, "alone", can_repeat=False)
 
 
-def inline(line: Line, operands: Sequence[Slot], node: Node) -> Op:
+def inline(line: InlineInstruction, operands: Sequence[Slot], node: SsaNode) -> MachineOp:
     order = [*line.writes, *line.reads]
-    return Op(
+    return MachineOp(
         re.sub(r"\{(\d+)\}", lambda found: f"{{{order.index(int(found[1]))}}}", line.text),
-        [operands[each] for each in line.writes],
-        [operands[each] for each in line.reads],
+        [operands[write] for write in line.writes],
+        [operands[read] for read in line.reads],
         "aux" if line.form.is_aux else "main",
         line.form.slots,
-        place=Place(-1, Affine.of(node), 4) if line.reaches_memory else None,
+        place=MemoryRange(-1, Affine.of(node), 4) if line.reaches_memory else None,
         stores=line.stores,
         is_ordered=True,
         can_repeat=line.form.can_repeat,
     )
 
 
-def stream(instruction: str, loads: int, reads: Sequence[Slot]) -> list[Op]:
+def stream(instruction: str, loads: int, reads: Sequence[Slot]) -> list[MachineOp]:
     """`reads` are (passes - 3) / 2, the pointer to store through, those to load through, and any other operand."""
     loaded, pointers, even = (
-        Variable(*shape, is_pinned=True).whole for shape in (("a", 2 * loads), ("m", 2), ("a", 2))
+        VirtualRegister(*shape, is_pinned=True).whole for shape in (("a", 2 * loads), ("m", 2), ("a", 2))
     )
     # An axpy gives its result one instruction late, which provides the lag that a second register gives the others.
     is_axpy = "axpy" in instruction
-    odd = even if is_axpy else Variable("a", 2, is_pinned=True).whole
+    odd = even if is_axpy else VirtualRegister("a", 2, is_pinned=True).whole
     temporaries = [loaded, loaded.part(0, 2), loaded.part(2 * loads - 2, 2), pointers, pointers.part(0), even, odd]
     both, first, second, packed, low, result_0, result_1, pairs, out, *rest = (
         f"{{{at}}}" for at in range(len(temporaries) + len(reads))
     )
-    sources, other = rest[:loads], rest[-1]
+    sources = rest[:loads]
+    other = rest[-1]
     paced = f"{packed}+=, $mzero, 0"
     if loads == 2:
-        prepare, pack = [f"tapack {packed}, {sources[0]}, {sources[1]}, {out}"], ""
-        early, move = [f"ld2x64pace {first}, {second}, {paced}"] * 3, f"ld2xst64pace {both}"
+        prepare = [f"tapack {packed}, {sources[0]}, {sources[1]}, {out}"]
+        pack = ""
+        early = [f"ld2x64pace {first}, {second}, {paced}"] * 3
+        move = f"ld2xst64pace {both}"
     else:
-        prepare, pack = [], f"add {low}, {sources[0]}, 24\ntapack {packed}, {low}, $mzero, {out}"
-        early, move = [f"ld64 {first}, {sources[0]}, {at}" for at in range(3)], f"ldst64pace {first}"
-    steps = [instruction.format(result=each, first=first, second=second, other=other) for each in (result_0, result_1)]
+        prepare = []
+        pack = f"add {low}, {sources[0]}, 24\ntapack {packed}, {low}, $mzero, {out}"
+        early = [f"ld64 {first}, {sources[0]}, {at}" for at in range(3)]
+        move = f"ldst64pace {first}"
+    steps = [instruction.format(result=into, first=first, second=second, other=other) for into in (result_0, result_1)]
     text = (
         _STREAM.replace("{{", "{{{{")
         .replace("}}", "}}}}")
         .format(
-            prepare="\n".join([*prepare, *[f"uput $TAS, {other}"] * is_axpy]),
-            **{f"load_{at}": each for at, each in enumerate(early)},
+            prepare="\n".join([*prepare, f"uput $TAS, {other}"] if is_axpy else prepare),
+            **{f"load_{at}": load for at, load in enumerate(early)},
             even=steps[0],
             odd=steps[1],
             result_0=result_0,
@@ -92,4 +97,4 @@ def stream(instruction: str, loads: int, reads: Sequence[Slot]) -> list[Op]:
         )
     )
     # The temporaries are alive beforehand, so that none shares a register with an operand.
-    return [Op("", temporaries), Op(text, temporaries, [*reads, *temporaries], "alone", can_repeat=False)]
+    return [MachineOp("", temporaries), MachineOp(text, temporaries, [*reads, *temporaries], "alone", can_repeat=False)]

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ipuflow.kernels.back.machine import Code, Op, Slot, Variable, copy
+from ipuflow.kernels.back.machine import Code, MachineOp, Slot, VirtualRegister, copy
 
 _NEAR = 1  # instructions that may come between two uses of a value that stays in its register
 
 
-def spill(codes: Sequence[Code], victims: set[Variable]) -> None:
-    homes = {each: Variable("s", each.width) for each in victims if not each.remake}
+def spill(codes: Sequence[Code], victims: set[VirtualRegister]) -> None:
+    homes = {victim: VirtualRegister("s", victim.width) for victim in victims if not victim.remake}
     for code in codes:
         spiller = _Spiller(victims, homes)
         for position, op in enumerate(code.ops):
@@ -22,25 +22,30 @@ def spill(codes: Sequence[Code], victims: set[Variable]) -> None:
 
 
 class _Spiller:
-    def __init__(self, victims: set[Variable], homes: dict[Variable, Variable]) -> None:
-        self.victims, self.homes = victims, homes
-        self.ops: list[Op] = []
-        self._recent: dict[Variable, tuple[Slot, Slot, int]] = {}  # the part last used, its stand-in, and when
+    def __init__(self, victims: set[VirtualRegister], homes: dict[VirtualRegister, VirtualRegister]) -> None:
+        self.victims = victims
+        self.homes = homes
+        self.ops: list[MachineOp] = []
+        self._recent: dict[VirtualRegister, tuple[Slot, Slot, int]] = {}  # the part last used, its stand-in, and when
 
-    def rewrite(self, op: Op, position: int) -> None:
+    def rewrite(self, op: MachineOp, position: int) -> None:
         if any(slot.variable in self.victims and slot.variable.remake for slot in op.writes):
             return
         if op.role == "copy" and (op.writes[0].variable in self.victims) != (op.reads[0].variable in self.victims):
-            (target,), (source,) = op.writes, op.reads
+            (target,) = op.writes
+            (source,) = op.reads
             self._recent.pop(target.variable, None)
             self.ops += self._fill(target, source) if source.variable in self.victims else self._save(target, source)
             return
         spilled = dict.fromkeys(slot for slot in (*op.reads, *op.writes) if slot.variable in self.victims)
         stand_ins = {slot: self._stand_in(slot, slot in op.reads, slot in op.writes, position) for slot in spilled}
-        after = [each for slot in spilled if slot in op.writes for each in self._save(slot, stand_ins[slot])]
+        after = [save for slot in spilled if slot in op.writes for save in self._save(slot, stand_ins[slot])]
         op.writes, op.reads = ([stand_ins.get(slot, slot) for slot in slots] for slots in (op.writes, op.reads))
         if op.role == "count_down":
-            op, after = Op("add {0}, {1}, -1", op.writes, op.reads), [*after, Op("brpos", (), op.reads, role="branch")]
+            op, after = (
+                MachineOp("add {0}, {1}, -1", op.writes, op.reads),
+                [*after, MachineOp("brpos", (), op.reads, role="branch")],
+            )
         self.ops += [op, *after]
 
     def _stand_in(self, slot: Slot, is_read: bool, is_written: bool, position: int) -> Slot:
@@ -52,20 +57,22 @@ class _Spiller:
             register.variable.is_pinned = False
             self._recent[variable] = held, register, position
             return register.part(slot.first - held.first, slot.width)
-        register = Variable(variable.file, slot.width, is_pinned=True, is_stand_in=True, remake=variable.remake).whole
+        register = VirtualRegister(
+            variable.file, slot.width, is_pinned=True, is_stand_in=True, remake=variable.remake
+        ).whole
         self._recent[variable] = slot, register, position
         self.ops += self._fill(register, slot) if is_read else []
         return register
 
-    def _fill(self, target: Slot, slot: Slot) -> list[Op]:
+    def _fill(self, target: Slot, slot: Slot) -> list[MachineOp]:
         if slot.variable.remake:
             return slot.variable.remake(target)
         return _moves(target, slot._replace(variable=self.homes[slot.variable]))
 
-    def _save(self, slot: Slot, source: Slot) -> list[Op]:
+    def _save(self, slot: Slot, source: Slot) -> list[MachineOp]:
         return _moves(slot._replace(variable=self.homes[slot.variable]), source)
 
 
-def _moves(target: Slot, source: Slot) -> list[Op]:
+def _moves(target: Slot, source: Slot) -> list[MachineOp]:
     width = min(target.width, 2)
     return [copy(target.part(first, width), source.part(first, width)) for first in range(0, target.width, width)]

@@ -1,23 +1,24 @@
 """Dropping what nothing needs, and moving what never changes out of loops."""
 
-from ipuflow.kernels.ir import EFFECTS, Builder, Loop, Node
+from ipuflow.kernels.ir import EFFECTS, SsaBuilder, SsaLoop, SsaNode
 
 _FIXED_IN_PLACE = EFFECTS | {"result"}
 _MAY_STORE = EFFECTS - {"raise"}
 
 
-def simplify_tests(b: Builder) -> None:
+def simplify_tests(b: SsaBuilder) -> None:
     """Branches compare with zero themselves."""
     for block in b.blocks:
         while (test := block.test) and test.op in ("cmpeq", "cmpne", "cmpslt") and not block.tests_sign:
             if test.args[1].op != "constant" or test.args[1].data:
                 break
-            block.test, block.tests_sign = test.args[0], test.op == "cmpslt"
+            block.test = test.args[0]
+            block.tests_sign = test.op == "cmpslt"
             if test.op == "cmpeq":
                 block.successors.reverse()
 
 
-def sweep(b: Builder) -> None:
+def sweep(b: SsaBuilder) -> None:
     pending = [n for block in b.blocks for n in block.nodes if n.op in EFFECTS and (n.op != "barrier" or n.data)]
     pending += (block.test for block in b.blocks if block.test)
     pending += (node for loop in b.loops for node in (loop.count, loop.further) if node)
@@ -32,13 +33,14 @@ def sweep(b: Builder) -> None:
         block.phis = [node for node in block.phis if node in live]
 
 
-def is_inside(loop: Loop, node: Node) -> bool:
+def is_inside(loop: SsaLoop, node: SsaNode) -> bool:
     return node.block is not None and loop in node.block.loops
 
 
-def hoist(b: Builder) -> None:
+def hoist(b: SsaBuilder) -> None:
     for loop in reversed(b.loops):
-        blocks, written = [block for block in b.blocks if loop in block.loops], 0
+        blocks = [block for block in b.blocks if loop in block.loops]
+        written = 0
         for node in (node for block in blocks for node in block.nodes if node.op in _MAY_STORE):
             if node.op != "asm" or any(line.stores for line in node.data.lines):
                 written |= node.data.arrays if node.op == "store" else -1
@@ -47,7 +49,7 @@ def hoist(b: Builder) -> None:
         for block in blocks:
             staying = []
             for node in block.nodes:
-                is_stuck = node.op in _FIXED_IN_PLACE or any(is_inside(loop, each) for each in node.args)
+                is_stuck = node.op in _FIXED_IN_PLACE or any(is_inside(loop, argument) for argument in node.args)
                 if is_stuck or (node.op == "load" and (node.data.arrays & written or not block.bit & certain)):
                     staying.append(node)
                 else:

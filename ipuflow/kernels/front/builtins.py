@@ -5,15 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+from ipuflow.base.text import counted
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, operators, values
-from ipuflow.kernels.front.context import Context, known, number, whole_constant
+from ipuflow.kernels.front.context import TraceContext, known, number, whole_constant
 from ipuflow.kernels.front.inline import assemble_inline
-from ipuflow.kernels.front.memory import Array
-from ipuflow.kernels.front.values import Number, Value, cast, scalar, type_of, typed
+from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.values import LaneValue, Number, cast, scalar, type_of, typed
 from ipuflow.kernels.front.variables import describe
-from ipuflow.kernels.ir import Node, trailing_zeros
+from ipuflow.kernels.ir import SsaNode, trailing_zeros
 from ipuflow.kernels.types import F16, F32, FLOATS, I32, TRUTHS, TYPES, U32, Type
 from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE
 
@@ -29,25 +30,28 @@ class Builtin:
 
 @dataclass(frozen=True)
 class Range:
-    start: Node
-    stop: Node
+    start: SsaNode
+    stop: SsaNode
     step: int
     is_parallel: bool
 
 
-def construct(c: Context, type: Type, *arguments: object) -> Value:
+def construct(c: TraceContext, type: Type, *arguments: object) -> LaneValue:
     """A type that is called."""
     if type.kind in FLOATS and len(arguments) == 1 and arguments[0] in ("inf", "+inf", "-inf", "nan"):
         arguments = (float(str(arguments[0])),)
-    numbers = [number(each) for each in arguments]
-    c.obstacles += type.lanes > 1 and not c.in_library
+    numbers = [number(argument) for argument in arguments]
+    if type.lanes > 1:
+        c.note_obstacle()
     if len(numbers) == 1:
         return cast(c.b, numbers[0], type if type.lanes > 1 else Type(type.kind, type_of(numbers[0]).lanes))
-    if (lanes := sum(type_of(each).lanes for each in numbers)) != type.lanes:
-        raise MistakeError(f"{type} has {type.lanes} lane{'s' * (type.lanes > 1)}, and was given {lanes}")
+    if (lanes := sum(type_of(number).lanes for number in numbers)) != type.lanes:
+        raise MistakeError(f"{type} has {counted(type.lanes, 'lane')}, and was given {lanes}")
     # Lanes are narrowed more cheaply once they are together.
-    kind = F32 if all(isinstance(each, Value) and each.type.kind == F32 for each in numbers) else type.kind
-    return cast(c.b, values.joined(c.b, [cast(c.b, each, Type(kind, type_of(each).lanes)) for each in numbers]), type)
+    kind = F32 if all(isinstance(number, LaneValue) and number.type.kind == F32 for number in numbers) else type.kind
+    return cast(
+        c.b, values.joined(c.b, [cast(c.b, number, Type(kind, type_of(number).lanes)) for number in numbers]), type
+    )
 
 
 def _type(thing: object, what: str) -> Type:
@@ -56,42 +60,43 @@ def _type(thing: object, what: str) -> Type:
     return thing
 
 
-def view(array: Array, c: Context, type: object) -> Array:
+def view(array: ArrayValue, c: TraceContext, type: object) -> ArrayValue:
     return replace(array, element=_type(type, "view"))
 
 
-def _range(is_parallel: bool, c: Context, first: object, stop: object = None, step: object = 1) -> Range:
+def _range(is_parallel: bool, c: TraceContext, first: object, stop: object = None, step: object = 1) -> Range:
     bounds = (0, first) if stop is None else (first, stop)
     if not 0 < abs(stride := whole_constant(step, "the step of a loop")) < 1 << 31:
         raise MistakeError(f"the step of a loop cannot be {stride}")
-    start, end = (operators.word(c, each, "the bound of a loop") for each in bounds)
+    start, end = (operators.word(c, bound, "the bound of a loop") for bound in bounds)
     return Range(start, end, stride, is_parallel)
 
 
-def _unrolled(c: Context, first: object, stop: object = None, step: object = 1) -> tuple[int, ...]:
+def _unrolled(c: TraceContext, first: object, stop: object = None, step: object = 1) -> tuple[int, ...]:
     span = _range(False, c, first, stop, step)
-    start, end = (whole_constant(scalar(each), "the bound of an unrolled loop") for each in (span.start, span.stop))
+    start, end = (whole_constant(scalar(bound), "the bound of an unrolled loop") for bound in (span.start, span.stop))
     if len(passes := range(start, end, span.step)) > MOST_UNROLLED:
         raise MistakeError(f"at most {MOST_UNROLLED:,} passes can be unrolled, not {len(passes):,}")
     return tuple(passes)
 
 
-def across_lanes(c: Context, op: str, vector: Value) -> Value:
+def across_lanes(c: TraceContext, op: str, vector: LaneValue) -> LaneValue:
     """Combine the halves of a vector until one lane is left."""
     while (lanes := vector.type.lanes) > 1:
         if vector.type.kind == F16 and op == "add":
-            name, part = values.prefix(F16, vector.parts[0]) + "sum", vector.parts[0]
-            vector = Value(Type(F32, lanes // 2), (c.b.pure(name, (part,), "a", part.width),))
+            name = values.prefix(F16, vector.parts[0]) + "sum"
+            part = vector.parts[0]
+            vector = LaneValue(Type(F32, lanes // 2), (c.b.pure(name, (part,), "a", part.width),))
         else:
             low, high = (values.some_lanes(c.b, vector, first, lanes // 2) for first in (0, lanes // 2))
             vector = arithmetic.binary(c.b, op, low, high)
     return vector
 
 
-def _fold_lanes(op: str, c: Context, thing: object) -> Number:
+def _fold_lanes(op: str, c: TraceContext, thing: object) -> Number:
     if isinstance(thing, tuple) and thing and op in ("add", "min", "max"):
         return reduce(partial(_pair, c, op), map(number, thing))
-    c.obstacles += not c.in_library
+    c.note_obstacle()
     vector = typed(c.b, number(thing))
     if op in ("and", "or"):
         return across_lanes(c, op, arithmetic.truth(c.b, vector))
@@ -100,45 +105,47 @@ def _fold_lanes(op: str, c: Context, thing: object) -> Number:
     return across_lanes(c, op, vector)
 
 
-def _pair(c: Context, op: str, x: Number, y: Number) -> Number:
-    if isinstance(x, Value) or isinstance(y, Value):
+def _pair(c: TraceContext, op: str, x: Number, y: Number) -> Number:
+    if isinstance(x, LaneValue) or isinstance(y, LaneValue):
         return arithmetic.binary(c.b, op, x, y)
     return x + y if op == "add" else min(x, y) if op == "min" else max(x, y)
 
 
-def _extreme(op: str, c: Context, first: object, *rest: object) -> Number:
+def _extreme(op: str, c: TraceContext, first: object, *rest: object) -> Number:
     return _fold_lanes(op, c, (first, *rest) if rest else first)
 
 
-def _absolute(c: Context, x: object) -> Number:
-    return arithmetic.absolute(c.b, value) if isinstance(value := number(x), Value) else abs(value)
+def _absolute(c: TraceContext, x: object) -> Number:
+    return arithmetic.absolute(c.b, value) if isinstance(value := number(x), LaneValue) else abs(value)
 
 
-def _truth(c: Context, x: object) -> Number:
-    return arithmetic.truth(c.b, value) if isinstance(value := number(x), Value) else bool(value)
+def _truth(c: TraceContext, x: object) -> Number:
+    return arithmetic.truth(c.b, value) if isinstance(value := number(x), LaneValue) else bool(value)
 
 
-def _where(c: Context, test: object, x: object, y: object) -> Number:
-    if isinstance(condition := number(test), Value) and known(condition) is None:
+def _where(c: TraceContext, test: object, x: object, y: object) -> Number:
+    if isinstance(condition := number(test), LaneValue) and known(condition) is None:
         return arithmetic.where(c.b, condition, number(x), number(y))
     return cast(c.b, number(x if known(condition) else y), values.common_type(number(x), number(y)))
 
 
-def _bitcast(c: Context, x: object, type: object) -> Value:
-    value, wanted = typed(c.b, number(x)), _type(type, "bitcast")
-    c.obstacles += (wanted.lanes > 1 or wanted.lane_size != value.type.lane_size) and not c.in_library
+def _bitcast(c: TraceContext, x: object, type: object) -> LaneValue:
+    value = typed(c.b, number(x))
+    wanted = _type(type, "bitcast")
+    if wanted.lanes > 1 or wanted.lane_size != value.type.lane_size:
+        c.note_obstacle()
     return values.bitcast(c.b, value, wanted)
 
 
-def _length(c: Context, thing: object) -> int:
-    if isinstance(thing, Value) and thing.type.lanes > 1:
+def _length(c: TraceContext, thing: object) -> int:
+    if isinstance(thing, LaneValue) and thing.type.lanes > 1:
         return thing.type.lanes
     if not isinstance(thing, tuple):
         raise MistakeError(f"{describe(thing)} has no length in a kernel; pass the length as an int32")
     return len(thing)
 
 
-def _multiple_of(c: Context, x: object, factor: object) -> object:
+def _multiple_of(c: TraceContext, x: object, factor: object) -> object:
     if (size := whole_constant(factor, "the factor")) < 1:
         raise MistakeError("the factor must be positive")
     node = operators.word(c, x, "the first argument of multiple_of")
@@ -149,12 +156,12 @@ def _multiple_of(c: Context, x: object, factor: object) -> object:
     )
 
 
-def _worker(c: Context) -> Value:
+def _worker(c: TraceContext) -> LaneValue:
     c.need_workers()
     return scalar(c.worker)
 
 
-def _barrier(c: Context) -> None:
+def _barrier(c: TraceContext) -> None:
     c.need_workers()
     if c.is_sharing:
         raise MistakeError("the workers cannot wait for each other inside a parallel loop; do this after the loop")
@@ -163,21 +170,22 @@ def _barrier(c: Context) -> None:
     c.note_fence(is_barrier=True)
 
 
-def _raise_error(c: Context, code: object, value: object = 0, limit: object = 0) -> None:
+def _raise_error(c: TraceContext, code: object, value: object = 0, limit: object = 0) -> None:
     """For generated kernels. It ends the call; ipuflow/formats/error_codes.py says what the words mean."""
     c.obstacles += 1
     words = [operators.word(c, argument, "an argument of _raise_error") for argument in (code, value, limit)]
     c.b.effect("raise", words, data=c.b.reserve_caller())
 
 
-def _private_array(c: Context, name: str, type: Type, register: int, offset: int) -> Array:
+def _private_array(c: TraceContext, name: str, type: Type, register: int, offset: int) -> ArrayValue:
     array = c.memory.new_array(name, type, integers.add_constant(c.b, c.b.fixed(register), offset))
     c.memory.private |= array.arrays
     return array
 
 
-def _local(c: Context, type: object, length: object) -> Array:
-    element, count = _type(type, "local"), whole_constant(length, "the length of a local array")
+def _local(c: TraceContext, type: object, length: object) -> ArrayValue:
+    element = _type(type, "local")
+    count = whole_constant(length, "the length of a local array")
     offset = c.b.local_size
     c.b.local_size += -(-element.size * count // 8) * 8
     if count < 1 or c.b.local_size > MOST_LOCAL_BYTES:
@@ -189,13 +197,13 @@ def _local(c: Context, type: object, length: object) -> Array:
     return _private_array(c, "a local array", element, WORKER_BASE, offset)
 
 
-def _common(c: Context, like: Value, length: int) -> Array:
+def _common(c: TraceContext, like: LaneValue, length: int) -> ArrayValue:
     """An array that all the workers see, of whole words."""
     element = Type(F32) if like.type == Type(F16) else like.type
     return _private_array(c, "the workers' values", element, VERTEX_BASE, c.b.reserve(element.size * length))
 
 
-def _table(c: Context, words: tuple[int | None, ...]) -> Array:
+def _table(c: TraceContext, words: tuple[int | None, ...]) -> ArrayValue:
     """Words that the supervisor puts in the frame. None stands for the number of the physical tile."""
     held = list(c.b.frame_words.items())
     starts = (at for at in range(len(held)) if tuple(word for _, word in held[at : at + len(words)]) == words)
@@ -208,14 +216,14 @@ def _table(c: Context, words: tuple[int | None, ...]) -> Array:
     return array
 
 
-def _random(c: Context, name: str, type: object = TYPES[F32]) -> object:
+def _random(c: TraceContext, name: str, type: object = TYPES[F32]) -> object:
     if (wanted := _type(type, name)).kind not in FLOATS:
         raise MistakeError(f"{name} gives floats, not {wanted}; random_bits gives an integer")
     return c.library("_" + name, wanted)
 
 
-def _on_floats(name: str, c: Context, x: object) -> object:
-    if not isinstance(value := number(x), Value) and hasattr(math, name):
+def _on_floats(name: str, c: TraceContext, x: object) -> object:
+    if not isinstance(value := number(x), LaneValue) and hasattr(math, name):
         try:
             return (bool if name == "isnan" else float)(getattr(math, name)(value))
         except (ValueError, OverflowError):
@@ -225,18 +233,19 @@ def _on_floats(name: str, c: Context, x: object) -> object:
     return c.library(name, arithmetic.as_float(c.b, value))
 
 
-def _on_two(name: str, c: Context, x: object, y: object) -> object:
+def _on_two(name: str, c: TraceContext, x: object, y: object) -> object:
     pair = arithmetic.unify_exactly(c.b, number(x), number(y))
-    return c.library(name, *(arithmetic.as_float(c.b, each) if name == "copysign" else each for each in pair))
+    return c.library(name, *(arithmetic.as_float(c.b, operand) if name == "copysign" else operand for operand in pair))
 
 
-def _power_as_floats(c: Context, x: object, y: object) -> object:
-    base, exponent = number(x), number(y)
-    is_float = any(type_of(each).kind in FLOATS for each in (base, exponent))
+def _power_as_floats(c: TraceContext, x: object, y: object) -> object:
+    base = number(x)
+    exponent = number(y)
+    is_float = any(type_of(operand).kind in FLOATS for operand in (base, exponent))
     return operators.power(c, base if is_float else arithmetic.as_float(c.b, base), exponent)
 
 
-def _over_workers(op: str, c: Context, x: object) -> object:
+def _over_workers(op: str, c: TraceContext, x: object) -> object:
     value = typed(c.b, number(x))
     value = values.convert(c.b, value, I32) if value.type.kind in TRUTHS else value
     return c.library("_over_workers", value, Builtin(op, lambda c, x, y: arithmetic.binary(c.b, op, x, y)))

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front.memory import Array, Memory
-from ipuflow.kernels.front.values import Number, Value, constant_value
+from ipuflow.kernels.front.memory import ArrayValue, Memory
+from ipuflow.kernels.front.values import LaneValue, Number, constant_value
 from ipuflow.kernels.front.variables import Join, Names, describe
-from ipuflow.kernels.ir import Affine, Block, Builder, Node
+from ipuflow.kernels.ir import Affine, BasicBlock, SsaBuilder, SsaNode
 from ipuflow.target.chip import WORKERS
 
 
@@ -39,33 +39,33 @@ class Region(NamedTuple):
     """A loop that the workers share, between two barriers that are dropped unless they prove necessary."""
 
     touches: range
-    before: Node
-    after: Node
-    passes: Node
+    before: SsaNode
+    after: SsaNode
+    passes: SsaNode
 
 
 class Fence(NamedTuple):
     """A barrier or a shared loop, which all the workers must reach."""
 
     position: int  # among the touches
-    block: Block
-    guards: tuple[Node, ...]
+    block: BasicBlock
+    guards: tuple[SsaNode, ...]
     line: int
     is_barrier: bool
 
 
 class Mark(NamedTuple):
-    block: Block
+    block: BasicBlock
     names: Names
-    guards: tuple[Node, ...]
+    guards: tuple[SsaNode, ...]
     lengths: tuple[int, ...]
     frame_size: int
     local_size: int
 
 
-class Context(ABC):
+class TraceContext(ABC):
     def __init__(self, choices: Choices) -> None:
-        self.b = Builder()
+        self.b = SsaBuilder()
         self.choices = choices
         self.memory = Memory(self.b)
         self.names: Names = {}
@@ -75,8 +75,8 @@ class Context(ABC):
         self.obstacles = 0  # counts the things that keep the loop around them from being widened
         self.regions: list[Region] = []
         self.fences: list[Fence] = []
-        self.limits: dict[Node, Affine] = {}  # what each loop's index stays below
-        self.varying: set[Node] = set()  # differ from worker to worker, although their arguments may not
+        self.limits: dict[SsaNode, Affine] = {}  # what each loop's index stays below
+        self.varying: set[SsaNode] = set()  # differ from worker to worker, although their arguments may not
         self.worker = integers.bounded(self.b.pure("worker", (), "m"), 0, WORKERS - 1)
 
     @abstractmethod
@@ -90,6 +90,11 @@ class Context(ABC):
         if self.choices.mode is not Mode.SHARED:
             raise self.restart(Mode.SHARED)
 
+    def note_obstacle(self) -> None:
+        """The loop around this place cannot be widened, unless it is in the library, which works on any lanes."""
+        if not self.in_library:
+            self.obstacles += 1
+
     def note_effect(self) -> None:
         """Something happens here that a plain kernel must do only once."""
         if self.choices.mode is Mode.HOPEFUL:
@@ -99,7 +104,7 @@ class Context(ABC):
         memory = self.memory
         self.fences.append(Fence(len(memory.touches), self.b.block, memory.guards, memory.line, is_barrier))
 
-    def barrier(self, is_needed: bool) -> Node:
+    def barrier(self, is_needed: bool) -> SsaNode:
         self.memory.forget()
         return self.b.effect("barrier", (), data=is_needed)
 
@@ -108,18 +113,28 @@ class Context(ABC):
             join.edges.append((self.b.block, dict(self.names) if result is None else result))
         self.is_reachable = False
 
-    def arrive(self, join: Join, like: Block) -> None:
+    def arrive(self, join: Join, like: BasicBlock) -> None:
         names = join.arrive(self.b, like.loops)
-        self.names, self.is_reachable = dict(names or {}), names is not None
+        self.names = dict(names or {})
+        self.is_reachable = names is not None
 
-    def branch(self, test: Node, yes: Callable[[], object], no: Callable[[], object], is_guard: bool = True) -> object:
+    def branch(
+        self, test: SsaNode, yes: Callable[[], object], no: Callable[[], object], is_guard: bool = True
+    ) -> object:
         """Trace both ways. Gives whichever result the path taken gave."""
-        b, join, names, guards = self.b, Join(), self.names, self.memory.guards
-        tests, fork, survivors = (test, integers.is_zero(b, test)), b.block, []
+        b = self.b
+        join = Join()
+        names = self.names
+        guards = self.memory.guards
+        tests = (test, integers.is_zero(b, test))
+        fork = b.block
+        survivors = []
         fork.test = test
         for holds, arm in zip(tests, (yes, no), strict=True):
             b.open([fork], fork.loops)
-            self.names, self.is_reachable, self.memory.guards = dict(names), True, (*guards, *[holds] * is_guard)
+            self.names = dict(names)
+            self.is_reachable = True
+            self.memory.guards = (*guards, holds) if is_guard else guards
             result = arm()
             if self.is_reachable:
                 survivors.append(self.memory.guards)
@@ -143,23 +158,28 @@ class Context(ABC):
             block.is_dropped = True
         for items, length in zip(self._records(), mark.lengths, strict=True):
             del items[length:]
-        b.block, b.frame_size, b.local_size = mark.block, mark.frame_size, mark.local_size
-        b.block.successors, b.block.test = [], None
+        b.block = mark.block
+        b.frame_size = mark.frame_size
+        b.local_size = mark.local_size
+        b.block.successors = []
+        b.block.test = None
         if b.caller_at is not None and b.caller_at >= b.frame_size:
             b.caller_at = None
         b.frame_words = {offset: word for offset, word in b.frame_words.items() if offset < b.frame_size}
-        self.names, self.is_reachable, self.memory.guards = dict(mark.names), True, mark.guards
+        self.names = dict(mark.names)
+        self.is_reachable = True
+        self.memory.guards = mark.guards
 
 
 def number(thing: object) -> Number:
-    if isinstance(thing, Value | int | float):
+    if isinstance(thing, LaneValue | int | float):
         return thing
-    fix = "; take one element at a time, as in x[i]" * isinstance(thing, Array)
+    fix = "; take one element at a time, as in x[i]" if isinstance(thing, ArrayValue) else ""
     raise MistakeError(f"a number is needed here, not {describe(thing)}{fix}")
 
 
 def known(thing: object) -> int | float | None:
-    return constant_value(thing) if isinstance(thing, Value) else thing if isinstance(thing, int | float) else None
+    return constant_value(thing) if isinstance(thing, LaneValue) else thing if isinstance(thing, int | float) else None
 
 
 def whole_constant(thing: object, what: str) -> int:

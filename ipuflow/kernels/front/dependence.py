@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import Affine, Loop, Node, trailing_zeros
+from ipuflow.kernels.ir import Affine, SsaLoop, SsaNode, trailing_zeros
 from ipuflow.kernels.types import FLOATS
 from ipuflow.target import memory
 
@@ -21,7 +21,7 @@ class Motion(NamedTuple):
         return not self.stride.terms and not self.rest.terms
 
 
-class Window(NamedTuple):
+class PassWindow(NamedTuple):
     """Each pass keeps to `stride` bytes of its own, which begin at fixed + stride * index + low."""
 
     fixed: Affine
@@ -30,10 +30,12 @@ class Window(NamedTuple):
     slack: int  # bytes at the end that it leaves alone
 
 
-def motion(loop: Loop, address: Affine) -> Motion:
-    fixed, stride, rest = [], Affine(), []
+def motion(loop: SsaLoop, address: Affine) -> Motion:
+    fixed = []
+    stride = Affine()
+    rest = []
     for node, factor in address.terms:
-        others = [each for each in node.args if each is not loop.index] if node.op == "mul" else []
+        others = [argument for argument in node.args if argument is not loop.index] if node.op == "mul" else []
         if node is loop.index:
             stride = stride.moved(factor)
         elif not node.varies & loop.bit:
@@ -45,14 +47,16 @@ def motion(loop: Loop, address: Affine) -> Motion:
     return Motion(Affine(tuple(fixed)), stride, Affine(tuple(rest), address.constant))
 
 
-def window(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) -> Window | None:
+def window(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Affine]) -> PassWindow | None:
     motions = [motion(loop, touch.place.address) for touch in touches]
     fixed, stride, _ = motions[0]
-    if any(each[:2] != (fixed, stride) for each in motions):
+    if any(motion[:2] != (fixed, stride) for motion in motions):
         return None
-    low, slacks = min(each.rest.span[0] for each in motions), []
+    low = min(motion.rest.span[0] for motion in motions)
+    slacks = []
     for touch, (_, _, rest) in zip(touches, motions, strict=True):
-        room, end = Affine((), abs(stride.constant)), Affine((), 0)
+        room = Affine((), abs(stride.constant))
+        end = Affine((), 0)
         if not stride.terms:
             slacks.append(room.constant - (rest.span[1] + touch.place.size - low))
             continue
@@ -63,7 +67,7 @@ def window(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) 
             end = end.plus(limits[node].moved(-1), factor)
         spare = _without_promises(stride).plus(_without_promises(end), -1).moved(low - rest.constant - touch.place.size)
         slacks.append(-1 if spare.terms else spare.constant)
-    return Window(fixed, stride, low, min(slacks)) if min(slacks) >= 0 else None
+    return PassWindow(fixed, stride, low, min(slacks)) if min(slacks) >= 0 else None
 
 
 def _without_promises(form: Affine) -> Affine:
@@ -75,18 +79,19 @@ def _without_promises(form: Affine) -> Affine:
 
 def _by_array(touches: Sequence[Touch], stores: Sequence[Touch]) -> list[list[Touch]]:
     """For each array among the stores, the touches that may be in it."""
-    arrays = dict.fromkeys(each.place.arrays for each in stores)
-    return [[touch for touch in touches if touch.place.arrays & each] for each in arrays]
+    arrays = dict.fromkeys(store.place.arrays for store in stores)
+    return [[touch for touch in touches if touch.place.arrays & array] for array in arrays]
 
 
-def are_independent(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) -> bool:
+def are_independent(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Affine]) -> bool:
     stores = [touch for touch in touches if touch.stored]
     return all(window(loop, group, limits) for group in _by_array(touches, stores))
 
 
-def word_boundaries(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, Affine]) -> set[int]:
+def word_boundaries(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Affine]) -> set[int]:
     """Which of the even (0) and odd (1) passes can start a worker's share without splitting a word."""
-    halves, parities = [touch for touch in touches if touch.splits_a_word], {0, 1}
+    halves = [touch for touch in touches if touch.splits_a_word]
+    parities = {0, 1}
     for group in _by_array(halves, halves):
         found = window(loop, group, limits)
         if found is None or found.fixed.zeros < 2:
@@ -101,20 +106,22 @@ def word_boundaries(loop: Loop, touches: Sequence[Touch], limits: Mapping[Node, 
     return parities
 
 
-def most_passes(loop: Loop, touches: Sequence[Touch], latch_dominators: int) -> int | None:
+def most_passes(loop: SsaLoop, touches: Sequence[Touch], latch_dominators: int) -> int | None:
     """A loop that steps through memory in every pass must end before the memory does."""
     motions = (motion(loop, touch.place.address) for touch in touches if touch.block.bit & latch_dominators)
-    widest = max((abs(each.stride.constant) for each in motions if each.is_linear), default=0)
+    widest = max((abs(motion.stride.constant) for motion in motions if motion.is_linear), default=0)
     return memory.SIZE // widest + 1 if widest and not loop.leaves_early else None
 
 
-def widening(loop: Loop, touches: Sequence[Touch], has_totals: bool) -> tuple[int, int] | None:
+def widening(loop: SsaLoop, touches: Sequence[Touch], has_totals: bool) -> tuple[int, int] | None:
     """How many passes to do at once, and how many to do singly first so that the vectors are aligned."""
     stores = [touch for touch in touches if touch.stored]
     if not has_totals and not any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores):
         return None
     motions = ((touch, motion(loop, touch.place.address)) for touch in touches)
-    streams = [(touch, each) for touch, each in motions if each.is_linear and each.stride.constant == touch.place.size]
+    streams = [
+        (touch, motion) for touch, motion in motions if motion.is_linear and motion.stride.constant == touch.place.size
+    ]
     for store in stores:
         if not any(touch is store for touch, _ in streams):
             return None
@@ -122,7 +129,8 @@ def widening(loop: Loop, touches: Sequence[Touch], has_totals: bool) -> tuple[in
             distance = abs(other.address.constant - store.place.address.constant)
             if other.address.terms != store.place.address.terms or 0 < distance < 4 * other.size:
                 return None
-    lanes, scores = 4 if any(touch.place.size == 2 for touch, _ in streams) else 2, {}
+    lanes = 4 if any(touch.place.size == 2 for touch, _ in streams) else 2
+    scores = {}
     for head in range(lanes):
         zeros = [min(3, m.fixed.zeros, trailing_zeros(m.rest.constant + head * t.place.size)) for t, m in streams]
         if all(bits >= 2 for bits, (touch, _) in zip(zeros, streams, strict=True) if touch.stored):

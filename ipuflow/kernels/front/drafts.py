@@ -21,23 +21,23 @@ from ipuflow.kernels.front.variables import (
     nodes_as,
     resolved,
 )
-from ipuflow.kernels.ir import Block, Loop, Node
+from ipuflow.kernels.ir import BasicBlock, SsaLoop, SsaNode
 
 
 @dataclass
 class Draft:
     t: Interpreter
     mark: Mark
-    loop: Loop
+    loop: SsaLoop
     carried: dict[str, Carried]
     breaks: Join
-    blocks: list[Block]
+    blocks: list[BasicBlock]
     touches: list[Touch]
     has_obstacles: bool
 
     @property
     def carries_values(self) -> bool:
-        return any(each.phis for each in self.carried.values())
+        return any(variable.phis for variable in self.carried.values())
 
     def discard(self) -> None:
         self.t.go_back(self.mark)
@@ -58,22 +58,28 @@ class Draft:
             self._link_back()
         self._arrive()
 
-    def close_counted(self, count: Node, first: Node, stride: int) -> None:
+    def close_counted(self, count: SsaNode, first: SsaNode, stride: int) -> None:
         """The nodes must have been made in the block before the loop."""
-        t, b, loop, guard, index = self.t, self.t.b, self.loop, self.mark.block, self.loop.index
+        t = self.t
+        b = self.t.b
+        loop = self.loop
+        guard = self.mark.block
+        index = self.loop.index
         assert index
         index.args = (first,)
         if t.is_reachable and count.high > 1:
             self._link_back()
             index.args = (first, b.pure("add", (index, b.constant(stride)), "m"))
-            loop.first, loop.stride, loop.count = first, stride, count
+            loop.first = first
+            loop.stride = stride
+            loop.count = count
             with b.at(loop.preheader):
                 loop.further = integers.add_constant(b, count, -1)
             self._open_exit()
         else:
             b.loops.remove(loop)
             for block in self.blocks:
-                block.loops = tuple(each for each in block.loops if each is not loop)
+                block.loops = tuple(outer for outer in block.loops if outer is not loop)
         t.leave(self.breaks)
         if count.low < 1:
             guard.test = count
@@ -112,32 +118,38 @@ def assigned_in(node: ast.AST) -> Iterator[str]:
             yield from assigned_in(child)
 
 
-def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[Loop], None]) -> Draft:
+def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[SsaLoop], None]) -> Draft:
     """`begin` starts a pass. Tracing is repeated until each variable has a type that suits every pass."""
-    b, shapes = t.b, dict[str, Shape]()
+    b = t.b
+    shapes = dict[str, Shape]()
     assigned = [name for name in dict.fromkeys(assigned_in(statement)) if name in t.names]
     while True:
-        mark, obstacles = t.mark(), t.obstacles
-        loop = Loop(b.new_bit(), b.open([mark.block], mark.block.loops))
+        mark = t.mark()
+        obstacles = t.obstacles
+        loop = SsaLoop(b.new_bit(), b.open([mark.block], mark.block.loops))
         loop.header = b.open([loop.preheader], (*mark.block.loops, loop))
         b.loops.append(loop)
         t.memory.forget()
         carried = {name: Carried(b, loop, t.names[name], shapes.get(name)) for name in assigned}
         t.names.update(carried)
-        breaks, returns = Join(), len(t.returns.live_edges())
+        breaks = Join()
+        returns = len(t.returns.live_edges())
         run_pass(t, statement, breaks, partial(begin, loop))
         loop.leaves_early = bool(breaks.live_edges()) or len(t.returns.live_edges()) > returns
         spoilt: Names = {}
         if not t.is_reachable or _settle(t.names, carried, breaks, shapes, spoilt):
-            blocks, touches = b.blocks[mark.lengths[0] + 1 :], t.memory.touches[mark.lengths[2] :]
+            blocks = b.blocks[mark.lengths[0] + 1 :]
+            touches = t.memory.touches[mark.lengths[2] :]
             return Draft(t, mark, loop, carried, breaks, blocks, touches, t.obstacles > obstacles)
         t.go_back(mark)
         t.names.update(spoilt)
 
 
 def run_pass(t: Interpreter, statement: ast.For | ast.While, breaks: Join, begin: Callable[[], None]) -> None:
-    saved, start = (t.continues, t.breaks), t.b.block
-    t.continues, t.breaks = (continues := Join()), breaks
+    saved = (t.continues, t.breaks)
+    start = t.b.block
+    t.continues = (continues := Join())
+    t.breaks = breaks
     try:
         begin()
         t.run(statement.body)
@@ -150,15 +162,16 @@ def run_pass(t: Interpreter, statement: ast.For | ast.While, breaks: Join, begin
 def _settle(finals: Names, carried: dict[str, Carried], breaks: Join, shapes: dict[str, Shape], spoilt: Names) -> bool:
     """Whether what each pass leaves fits what the next expects. If not, say what to expect instead."""
     is_settled = True
-    for name, each in carried.items():
-        if finals[name] is not each and any(names.get(name) is each for _, names in breaks.live_edges()):
-            each.value()
-        if not each.is_read or isinstance(start := each.value(), Undefined):
+    for name, variable in carried.items():
+        if finals[name] is not variable and any(names.get(name) is variable for _, names in breaks.live_edges()):
+            variable.value()
+        if not variable.is_read or isinstance(start := variable.value(), Undefined):
             continue
         final = resolved(finals[name])
         if (shape := common_shape([start, final])) is None:
             spoilt[name] = final if isinstance(final, Undefined) else mismatch(name, [start, final])
             is_settled = False
-        elif shape != each.shape:
-            shapes[name], is_settled = shape, False
+        elif shape != variable.shape:
+            shapes[name] = shape
+            is_settled = False
     return is_settled

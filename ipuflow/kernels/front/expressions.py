@@ -12,11 +12,11 @@ from functools import cache, partial
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, builtins, operators, values
 from ipuflow.kernels.front.builtins import BUILTINS, HARMLESS, PRIMITIVES, Builtin
-from ipuflow.kernels.front.context import Choices, Context, Mode, RestartError, known, number, whole_constant
-from ipuflow.kernels.front.memory import Array
-from ipuflow.kernels.front.values import Value
+from ipuflow.kernels.front.context import Choices, Mode, RestartError, TraceContext, known, number, whole_constant
+from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.values import LaneValue
 from ipuflow.kernels.front.variables import Names, Undefined, describe, resolved
-from ipuflow.kernels.ir import Node
+from ipuflow.kernels.ir import SsaNode
 from ipuflow.kernels.types import ALIASES, TRUTHS, TYPES, Type
 
 LANGUAGE: Names = {**TYPES, **ALIASES, **BUILTINS, "inf": math.inf, "nan": math.nan, "pi": math.pi}
@@ -45,7 +45,7 @@ class Function:
 
 
 def _is_negative(index: ast.expr, position: object) -> bool:
-    if isinstance(position, Value):  # such as the variable of a short loop, which the compiler chose to unroll
+    if isinstance(position, LaneValue):  # such as the variable of a short loop, which the compiler chose to unroll
         return isinstance(index, ast.UnaryOp) and (known(position) or 0) < 0
     return isinstance(position, int) and position < 0
 
@@ -60,7 +60,7 @@ def _signature(function: Callable[..., object]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-class Evaluator(Context):
+class Evaluator(TraceContext):
     def __init__(self, choices: Choices) -> None:
         super().__init__(choices)
         self.module: Names = {}
@@ -85,8 +85,11 @@ class Evaluator(Context):
             case ast.Constant(int() | float() | str() | None as value):
                 return value
             case ast.Call(function, arguments, keywords) if all(keyword.arg for keyword in keywords):
-                callee, given = self.evaluate(function), [self.evaluate(each) for each in arguments]
-                return self.call(callee, given, {str(each.arg): self.evaluate(each.value) for each in keywords})
+                callee = self.evaluate(function)
+                given = [self.evaluate(argument) for argument in arguments]
+                return self.call(
+                    callee, given, {str(keyword.arg): self.evaluate(keyword.value) for keyword in keywords}
+                )
             case ast.Subscript(base, ast.Slice(first, last, None)):
                 whole, start = self.subscripted(base, first) if first else (self.evaluate(base), None)
                 return self._slice(whole, start, last and self.evaluate(last))
@@ -99,13 +102,13 @@ class Evaluator(Context):
             case ast.Attribute(ast.Name("lang"), name) if "lang" not in self.names:
                 return self._look_up(name, {})
             case ast.Attribute(base, name):
-                if name != "view" or not isinstance(array := self.evaluate(base), Array):
+                if name != "view" or not isinstance(array := self.evaluate(base), ArrayValue):
                     owner = self.evaluate(base)
-                    hint = _ARRAY_HINT if isinstance(owner, Array) else "use a function, such as lang.float16(v)"
+                    hint = _ARRAY_HINT if isinstance(owner, ArrayValue) else "use a function, such as lang.float16(v)"
                     raise MistakeError(f'{describe(owner)} has no "{name}" in a kernel; {hint}')
                 return Builtin("view", partial(builtins.view, array))
             case ast.Tuple(items):
-                return tuple(self.evaluate(each) for each in items)
+                return tuple(self.evaluate(item) for item in items)
             case ast.BoolOp(op, [first, *others]):
                 return self._short_circuit(isinstance(op, ast.And), self.evaluate(first), others, [first])
             case ast.IfExp(test, yes, no):
@@ -135,7 +138,7 @@ class Evaluator(Context):
                 return scope[name]
         close = difflib.get_close_matches(name, [*self.names, *module, *LANGUAGE], 1)
         raise MistakeError(
-            f'"{name}" is not defined in a kernel' + "".join(f"; did you mean {each}?" for each in close)
+            f'"{name}" is not defined in a kernel' + "".join(f"; did you mean {match}?" for match in close)
         )
 
     def call(self, callee: object, arguments: Sequence[object], keywords: Names) -> object:
@@ -159,14 +162,14 @@ class Evaluator(Context):
         whole = self.evaluate(base)
         position = self.evaluate(index)
         is_sum = isinstance(index, ast.BinOp) and any(isinstance(node, ast.Name) for node in ast.walk(index))
-        if isinstance(whole, Array) and not whole.is_offset and not is_sum and _is_negative(index, position):
+        if isinstance(whole, ArrayValue) and not whole.is_offset and not is_sum and _is_negative(index, position):
             raise MistakeError("an array has no length, so an index cannot count from its end; write x[n - 1]")
         return whole, position
 
     def item(self, base: object, index: object) -> object:
-        if isinstance(base, Array):
+        if isinstance(base, ArrayValue):
             return self.memory.load(base, self.index_into(base, index))
-        if isinstance(base, Value) and base.type.lanes > 1:
+        if isinstance(base, LaneValue) and base.type.lanes > 1:
             return values.some_lanes(self.b, base, _position(index, base.type.lanes, "a lane's number"), 1)
         if isinstance(base, tuple):
             if known(index) is None:
@@ -174,19 +177,22 @@ class Evaluator(Context):
             return base[_position(index, len(base), "the index of a tuple")]
         raise MistakeError(f"{describe(base)} cannot be indexed")
 
-    def index_into(self, array: Array, index: object) -> Value:
+    def index_into(self, array: ArrayValue, index: object) -> LaneValue:
         if isinstance(index, tuple):
             raise MistakeError("an array has one index; write x[row * width + column]")
-        self.obstacles += array.element.lanes > 1 and not self.in_library
+        if array.element.lanes > 1:
+            self.note_obstacle()
         return operators.integer(self, index, "an index")
 
     def _slice(self, base: object, first: object, last: object) -> object:
-        if isinstance(base, Array):
+        if isinstance(base, ArrayValue):
             return self.memory.offset(base, operators.word(self, first or 0, "the start of a slice"))
-        bounds = slice(*(None if each is None else whole_constant(each, "a slice's bound") for each in (first, last)))
+        bounds = slice(
+            *(None if bound is None else whole_constant(bound, "a slice's bound") for bound in (first, last))
+        )
         if isinstance(base, tuple):
             return base[bounds]
-        if not isinstance(base, Value) or base.type.lanes == 1:
+        if not isinstance(base, LaneValue) or base.type.lanes == 1:
             raise MistakeError(f"{describe(base)} cannot be sliced")
         if len(lanes := range(base.type.lanes)[bounds]) not in (1, 2, 4):
             raise MistakeError(f"a slice of a vector has 1, 2 or 4 lanes, not {len(lanes)}")
@@ -211,9 +217,9 @@ class Evaluator(Context):
         return self._both(is_and, left, others, self.are_harmless(rest, done))
 
     def _both(self, is_and: bool, left: object, others: Callable[[], object], may_blend: bool) -> object:
-        if may_blend and known(left) is None and isinstance(left, Value) and left.type.kind in TRUTHS:
+        if may_blend and known(left) is None and isinstance(left, LaneValue) and left.type.kind in TRUTHS:
             right = others()
-            if isinstance(right, Value) and right.type.kind in TRUTHS:
+            if isinstance(right, LaneValue) and right.type.kind in TRUTHS:
                 return arithmetic.binary(self.b, "and" if is_and else "or", left, right)
         arms = others, lambda: left
         return self.either(left, *(arms if is_and else arms[::-1]), may_blend=may_blend)
@@ -221,7 +227,7 @@ class Evaluator(Context):
     def either(self, test: object, yes: Callable[[], object], no: Callable[[], object], may_blend: bool) -> object:
         if (decided := self.decided(test)) is not None:
             return yes() if decided else no()
-        if may_blend and isinstance(test, Value) and operators.can_blend(x := yes(), y := no()):
+        if may_blend and isinstance(test, LaneValue) and operators.can_blend(x := yes(), y := no()):
             return arithmetic.where(self.b, test, number(x), number(y))
         return self.defined(self.branch(self.test_of(test), yes, no))
 
@@ -231,7 +237,7 @@ class Evaluator(Context):
         value = known(number(test))
         return None if value is None else bool(value)
 
-    def test_of(self, test: object) -> Node:
+    def test_of(self, test: object) -> SsaNode:
         if (value := values.typed(self.b, number(test))).type.lanes > 1:
             raise MistakeError(f"a branch needs one truth value, not {describe(test)}; use where, any or all")
         return arithmetic.test_word(self.b, value)
@@ -239,13 +245,15 @@ class Evaluator(Context):
     def are_harmless(self, nodes: Sequence[ast.expr], done: Sequence[ast.expr]) -> bool:
         """Whether expressions can be computed needlessly, given those that have been computed already."""
         loaded = {
-            ast.dump(each) for node in done for each in _always_evaluated(node) if isinstance(each, ast.Subscript)
+            ast.dump(part) for node in done for part in _always_evaluated(node) if isinstance(part, ast.Subscript)
         }
-        for each in (each for node in nodes for each in ast.walk(node)):
-            if isinstance(each, ast.Subscript) and ast.dump(each) not in loaded:
-                if not isinstance(each.value, ast.Name) or not isinstance(self.names.get(each.value.id), Value | tuple):
+        for part in (part for node in nodes for part in ast.walk(node)):
+            if isinstance(part, ast.Subscript) and ast.dump(part) not in loaded:
+                if not isinstance(part.value, ast.Name) or not isinstance(
+                    self.names.get(part.value.id), LaneValue | tuple
+                ):
                     return False
-            elif isinstance(each, ast.Call) and not self._is_harmless_function(each.func):
+            elif isinstance(part, ast.Call) and not self._is_harmless_function(part.func):
                 return False
         return True
 
@@ -266,7 +274,7 @@ def _always_evaluated(node: ast.AST) -> list[ast.AST]:
             children = [left, right]
         case _:
             children = list(ast.iter_child_nodes(node))
-    return [node, *(each for child in children for each in _always_evaluated(child))]
+    return [node, *(part for child in children for part in _always_evaluated(child))]
 
 
 def _position(index: object, length: int, what: str) -> int:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ipuflow.asm import expressions
 from ipuflow.asm.instructions import parse_instruction
-from ipuflow.asm.source import MistakeError as AsmMistakeError
+from ipuflow.asm.source import SourceMistakeError as AsmMistakeError
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front.context import Context, number
-from ipuflow.kernels.front.memory import Array, Touch
-from ipuflow.kernels.front.values import IN_M, Value, half_of, scalar, typed
+from ipuflow.kernels.front.context import TraceContext, number
+from ipuflow.kernels.front.memory import ArrayValue, Touch
+from ipuflow.kernels.front.values import IN_M, LaneValue, half_of, scalar, typed
 from ipuflow.kernels.front.variables import describe
-from ipuflow.kernels.ir import Affine, Node, Place
+from ipuflow.kernels.ir import Affine, MemoryRange, SsaNode
 from ipuflow.kernels.types import F16, Type
 from ipuflow.target.isa.forms import Form
 from ipuflow.target.isa.registers import CSR_NAMES, REGISTERS, Register
@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(r"\{(\d{1,3})\}")
 _GENERAL = {"m": 12, "a": 8}
 
 
-class Line(NamedTuple):
+class InlineInstruction(NamedTuple):
     text: str  # with placeholders
     form: Form
     writes: tuple[int, ...]
@@ -37,27 +37,30 @@ class Line(NamedTuple):
 
 
 class Inline(NamedTuple):
-    lines: tuple[Line, ...]
+    lines: tuple[InlineInstruction, ...]
     operands: tuple[tuple[str, int], ...]  # the file and the words of each, results first
     results: int
 
 
-def assemble_inline(c: Context, text: object, *arguments: object, returns: object = ()) -> object:
+def assemble_inline(c: TraceContext, text: object, *arguments: object, returns: object = ()) -> object:
     if not isinstance(text, str):
         raise MistakeError(f"asm takes its instructions as a string, not {describe(text)}")
     wanted = returns if isinstance(returns, tuple) else (returns,)
-    types = [each for each in wanted if isinstance(each, Type)]
+    types = [result for result in wanted if isinstance(result, Type)]
     if len(types) != len(wanted):
         raise MistakeError("`returns` is a type, such as lang.float32, or a tuple of types")
     c.note_effect()
     c.obstacles += 1
-    values = [scalar(each.address) if isinstance(each, Array) else typed(c.b, number(each)) for each in arguments]
+    values = [
+        scalar(argument.address) if isinstance(argument, ArrayValue) else typed(c.b, number(argument))
+        for argument in arguments
+    ]
     operands = tuple(map(_registers, [*types, *(value.type for value in values)]))
     pieces = (piece.strip() for line in text.splitlines() for piece in re.split("//|#", line)[0].split(";"))
     inline = Inline(tuple(_line(piece, operands) for piece in pieces if piece), operands, len(types))
     _check_results(inline)
     node = c.b.effect("asm", (part for value in values for part in value.parts), data=inline)
-    _note_memory(c, inline, node, [each for each in arguments if isinstance(each, Array)])
+    _note_memory(c, inline, node, [argument for argument in arguments if isinstance(argument, ArrayValue)])
     results = tuple(_result(c, node, position, type) for position, type in enumerate(types))
     return (results or None) if isinstance(returns, tuple) else results[0]
 
@@ -68,7 +71,7 @@ def _registers(type: Type) -> tuple[str, int]:
     return "m" if type.kind in IN_M else "a", max(1, type.size // 4)
 
 
-def _line(text: str, operands: Sequence[tuple[str, int]]) -> Line:
+def _line(text: str, operands: Sequence[tuple[str, int]]) -> InlineInstruction:
     if ":" in text.partition(" ")[0] or text.startswith(".") or set(_PLACEHOLDER.sub("", text)) & set("{}"):
         raise MistakeError(f'"{text}": inline assembly has no labels, directives or bundles')
     for name in re.findall(r"\$\w+", text):
@@ -81,14 +84,17 @@ def _line(text: str, operands: Sequence[tuple[str, int]]) -> Line:
         raise MistakeError(f'"{text}": there is no {{{used[-1]}}}, as there are {len(operands)} results and arguments')
     if len(used) > 4:
         raise MistakeError(f'"{text}": no instruction takes more than four registers')
-    stand_ins, free = {}, dict.fromkeys("ma", 0)
-    for position in sorted(used, key=lambda each: -operands[each][1]):
+    stand_ins = {}
+    free = dict.fromkeys("ma", 0)
+    for position in sorted(used, key=lambda index: -operands[index][1]):
         file, width = operands[position]
         stand_ins[position] = Register(file + (str(width) if width > 1 else ""), free[file])
         free[file] += width
     try:
         concrete = _PLACEHOLDER.sub(lambda found: str(stand_ins[int(found[1])]), text)
-        instruction, *more = parse_instruction(concrete, "worker", lambda each: expressions.parse(each, _look_up))
+        instruction, *more = parse_instruction(
+            concrete, "worker", lambda operand_text: expressions.parse(operand_text, _look_up)
+        )
     except AsmMistakeError as mistake:
         raise MistakeError(f'"{text}": {mistake.message}') from None
     if more or "control" in instruction.form.issue or free["a"] > _GENERAL["a"]:
@@ -96,7 +102,7 @@ def _line(text: str, operands: Sequence[tuple[str, int]]) -> Line:
     roles = list(zip(instruction.form.operands, instruction.values, strict=True))
     writes = tuple(n for n in used if any(o.writes and (o.kind, v) == stand_ins[n] for o, v in roles))
     reads = tuple(n for n in used if any(o.reads and (o.kind, v) == stand_ins[n] for o, v in roles))
-    return Line(text, instruction.form, writes, reads)
+    return InlineInstruction(text, instruction.form, writes, reads)
 
 
 def _look_up(name: str) -> int:
@@ -115,18 +121,19 @@ def _check_results(inline: Inline) -> None:
         raise MistakeError(f"no instruction writes the result {{{min(unwritten)}}}")
 
 
-def _note_memory(c: Context, inline: Inline, node: Node, arrays: list[Array]) -> None:
-    memory, stores = c.memory, any(line.stores for line in inline.lines)
+def _note_memory(c: TraceContext, inline: Inline, node: SsaNode, arrays: list[ArrayValue]) -> None:
+    memory = c.memory
+    stores = any(line.stores for line in inline.lines)
     if stores:
         memory.forget()
     for array in arrays:
         stored = scalar(node) if stores and not array.arrays & memory.read_only else None
-        place = Place(array.arrays, Affine.of(node), 4)
+        place = MemoryRange(array.arrays, Affine.of(node), 4)
         memory.touches.append(Touch(place, stored, c.b.block, memory.guards, memory.line))
     c.varying.add(node)
 
 
-def _result(c: Context, node: Node, position: int, type: Type) -> Value:
+def _result(c: TraceContext, node: SsaNode, position: int, type: Type) -> LaneValue:
     file, words = _registers(type)
     parts = tuple(c.b.effect("result", (node,), file, min(words, 2), (position, at)) for at in range(0, words, 2))
-    return Value(type, (half_of(c.b, parts[0], 0),) if type == Type(F16) else parts)
+    return LaneValue(type, (half_of(c.b, parts[0], 0),) if type == Type(F16) else parts)

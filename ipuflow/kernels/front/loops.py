@@ -14,33 +14,34 @@ from ipuflow.kernels.front.drafts import Draft, assigned_in, draft_loop, run_pas
 from ipuflow.kernels.front.memory import Touch
 from ipuflow.kernels.front.reductions import Totals
 from ipuflow.kernels.front.statements import Interpreter
-from ipuflow.kernels.front.values import Value, scalar, typed
+from ipuflow.kernels.front.values import LaneValue, scalar, typed
 from ipuflow.kernels.front.variables import Join, Undefined, describe
-from ipuflow.kernels.ir import HIGHEST, Affine, Loop, Node
+from ipuflow.kernels.ir import HIGHEST, Affine, SsaLoop, SsaNode
 from ipuflow.kernels.types import I32, Type
 from ipuflow.target.chip import WORKERS
 
 _DEEPEST = 12
-_MOST_PASSES_UNROLLED, _MOST_OPERATIONS_UNROLLED = 8, 48
+_MOST_PASSES_UNROLLED = 8
+_MOST_OPERATIONS_UNROLLED = 48
 
 
 @dataclass(frozen=True)
 class _Passes:
-    start: Node
+    start: SsaNode
     step: int
-    count: Node
+    count: SsaNode
     limit: Affine  # the count, before it was kept from being negative
     lanes: int = 1
     is_shared: bool = False
 
 
-class Tracer(Interpreter):
+class LoopTracer(Interpreter):
     def run_loop(self, statement: ast.For | ast.While) -> None:
         if len(self.b.block.loops) >= _DEEPEST:
             raise MistakeError(f"loops nest at most {_DEEPEST} deep")
         if isinstance(statement, ast.While):
             draft_loop(self, statement, lambda _: self._test_while(statement)).close_endless()
-            self.obstacles += not self.in_library
+            self.note_obstacle()
             return
         source = self.evaluate(statement.iter)
         if isinstance(source, tuple) and len(source) <= MOST_UNROLLED:
@@ -60,7 +61,9 @@ class Tracer(Interpreter):
             leave()
 
     def _unroll(self, statement: ast.For, items: Iterable[object]) -> None:
-        breaks, start, guards = Join(), self.b.block, self.memory.guards
+        breaks = Join()
+        start = self.b.block
+        guards = self.memory.guards
         for item in items:
             if self.is_reachable:
                 run_pass(self, statement, breaks, partial(self.assign, statement.target, item))
@@ -69,7 +72,8 @@ class Tracer(Interpreter):
         self.memory.guards = guards
 
     def _run_range(self, statement: ast.For, span: Range) -> None:
-        b, size = self.b, abs(span.step)
+        b = self.b
+        size = abs(span.step)
         distance = integers.subtract(b, *((span.stop, span.start) if span.step > 0 else (span.start, span.stop)))
         count = integers.extreme(b, "max", integers.add_constant(b, distance, size - 1), b.constant(0))
         count = typed(b, number(operators.divide_whole(self, scalar(count), size, False))).parts[0]
@@ -87,7 +91,8 @@ class Tracer(Interpreter):
             self._run_passes(statement, passes, may_widen=True)
 
     def _run_shared(self, statement: ast.For, passes: _Passes) -> None:
-        first, before = len(self.memory.touches), self.barrier(is_needed=False)
+        first = len(self.memory.touches)
+        before = self.barrier(is_needed=False)
         self.note_fence(is_barrier=False)
         self.is_sharing, self.sharing_depth = True, len(self.callers)
         try:
@@ -103,14 +108,14 @@ class Tracer(Interpreter):
         lost = (name for name in assigned_in(statement) if name not in kept)
         self.names.update(dict.fromkeys(lost, Undefined("", lost_in=statement)))
 
-    def _variable(self, passes: _Passes, index: Node) -> Value:
+    def _variable(self, passes: _Passes, index: SsaNode) -> LaneValue:
         first = integers.add(self.b, passes.start, integers.scale(self.b, index, passes.step))
-        return Value(
+        return LaneValue(
             Type(I32, passes.lanes), tuple(integers.add_constant(self.b, first, n) for n in range(passes.lanes))
         )
 
     def _draft(self, statement: ast.For, passes: _Passes) -> Draft:
-        def begin(loop: Loop) -> None:
+        def begin(loop: SsaLoop) -> None:
             loop.index = integers.bounded(self.b.phi(loop.header, [], passes.count), 0, passes.count.high - 1)
             self.limits[loop.index] = passes.limit
             self.memory.guards += (passes.count,)
@@ -119,10 +124,12 @@ class Tracer(Interpreter):
         return draft_loop(self, statement, begin)
 
     def _run_passes(self, statement: ast.For, passes: _Passes, may_widen: bool = False) -> None:
-        b, count = self.b, integers.constant_of(passes.count)
+        b = self.b
+        count = integers.constant_of(passes.count)
         if passes.count.high < 1:
             return
-        regions, draft = len(self.regions), self._draft(statement, passes)
+        regions = len(self.regions)
+        draft = self._draft(statement, passes)
         if passes.is_shared:
             self._check_sharing(draft, passes)
         most = dependence.most_passes(draft.loop, draft.touches, b.block.dominators) if self.is_reachable else None
@@ -141,14 +148,15 @@ class Tracer(Interpreter):
             draft.discard()
             self._unroll(statement, [self._variable(passes, b.constant(index)) for index in range(count)])
             return
-        self.obstacles += not self.in_library
+        self.note_obstacle()
         self._close(statement, passes, draft)
 
     def _check_sharing(self, draft: Draft, passes: _Passes) -> None:
         if draft.loop.leaves_early:
             self.refuse_to_leave("break")
         if self.choices.mode is Mode.HOPEFUL:
-            has_stores, uses_locals = any(each.stored for each in draft.touches), self.b.local_size > 0
+            has_stores = any(touch.stored for touch in draft.touches)
+            uses_locals = self.b.local_size > 0
             is_fit = has_stores and not uses_locals and not draft.carries_values
             if not is_fit or not dependence.are_independent(draft.loop, draft.touches, self.limits):
                 raise self.restart(Mode.SERIAL)
@@ -164,7 +172,8 @@ class Tracer(Interpreter):
 
     def _widen(self, statement: ast.For, passes: _Passes, lanes: int, head: int, totals: Totals) -> bool:
         """Trace the body again with a vector for its variable. That fails if, say, it branches on an element."""
-        b, mark = self.b, self.mark()
+        b = self.b
+        mark = self.mark()
         b.open([b.block], b.block.loops)
         before = integers.extreme(b, "min", passes.count, b.constant(head))
         rest = integers.assume(b, integers.subtract(b, passes.count, before), 0, passes.count.high)
@@ -184,21 +193,24 @@ class Tracer(Interpreter):
         self.obstacles += 1
         return True
 
-    def _run_few(self, statement: ast.For, whole: _Passes, start: Node, count: Node, totals: Totals) -> None:
+    def _run_few(self, statement: ast.For, whole: _Passes, start: SsaNode, count: SsaNode, totals: Totals) -> None:
         """The passes at either end of a widened loop. One worker does them all, so they may split words."""
         if whole.is_shared:
             count = self._for_one_worker(count)
         self._run_passes(statement, _Passes(start, 1, count, Affine.of(count)))
         self._lose_variables(statement, totals)
 
-    def _for_one_worker(self, count: Node) -> Node:
+    def _for_one_worker(self, count: SsaNode) -> SsaNode:
         # The last worker never has more of the other passes than any other has.
         return integers.select(
             self.b, integers.equal(self.b, self.worker, self.b.constant(WORKERS - 1)), count, self.b.constant(0)
         )
 
     def _close(self, statement: ast.For, passes: _Passes, draft: Draft) -> None:
-        b, count, first, stride = self.b, passes.count, self.b.constant(0), 1
+        b = self.b
+        count = passes.count
+        first = self.b.constant(0)
+        stride = 1
         is_long = count.high >= streams.LEAST_PASSES * (WORKERS if passes.is_shared else 1)
         stream = streams.find(draft) if is_long and self.is_reachable and count.high < 1 << 17 else None
         if stream and statement in self.choices.plain_loops:
@@ -212,26 +224,25 @@ class Tracer(Interpreter):
         if stream:
             draft.discard()
             done = streams.run(self, stream, first, count)
-            first, count = (
-                integers.add(b, first, done),
-                integers.assume(b, integers.subtract(b, count, done), 0, count.high),
-            )
+            first = integers.add(b, first, done)
+            count = integers.assume(b, integers.subtract(b, count, done), 0, count.high)
             draft = self._draft(statement, passes)
         if passes.is_shared:
             self.varying.update(draft.loop.header.phis)
         is_independent = passes.is_shared or dependence.are_independent(draft.loop, draft.touches, self.limits)
         draft.loop.is_independent = is_independent and len(self._shared_touches(draft)) == len(draft.touches)
-        draft.loop.is_independent &= not is_tally and not any(each.splits_a_word for each in draft.touches)
+        draft.loop.is_independent &= not is_tally and not any(touch.splits_a_word for touch in draft.touches)
         draft.close_counted(count, first, stride)
         if stream:
             self._lose_variables(statement)
 
     def _shared_touches(self, draft: Draft) -> list[Touch]:
-        return [each for each in draft.touches if each.place.arrays & ~self.memory.private]
+        return [touch for touch in draft.touches if touch.place.arrays & ~self.memory.private]
 
-    def _share(self, total: Node, boundaries: set[int], needs_runs: bool) -> tuple[Node, Node, int]:
+    def _share(self, total: SsaNode, boundaries: set[int], needs_runs: bool) -> tuple[SsaNode, SsaNode, int]:
         """This worker's count, first pass and stride. A share may start only at a pass whose parity is a boundary."""
-        b, worker = self.b, self.worker
+        b = self.b
+        worker = self.worker
         if not boundaries:
             return self._for_one_worker(total), b.constant(0), 1
         if len(boundaries) == 2 and not needs_runs:

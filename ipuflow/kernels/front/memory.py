@@ -8,8 +8,8 @@ from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.values import (
     IN_M,
+    LaneValue,
     Number,
-    Value,
     cast,
     from_words,
     join_halves,
@@ -19,14 +19,14 @@ from ipuflow.kernels.front.values import (
     to_m,
     words_of,
 )
-from ipuflow.kernels.ir import Affine, Block, Builder, Node, Place
+from ipuflow.kernels.ir import Affine, BasicBlock, MemoryRange, SsaBuilder, SsaNode
 from ipuflow.kernels.types import F16, Type
 
 
 @dataclass(frozen=True, slots=True)
-class Array:
+class ArrayValue:
     element: Type
-    address: Node
+    address: SsaNode
     arrays: int  # a bit for each argument or local array that it may point into
     is_offset: bool = False  # made by x + k, so that elements may lie before it
 
@@ -34,10 +34,10 @@ class Array:
 class Touch(NamedTuple):
     """One access as the source wrote it, however many instructions it takes."""
 
-    place: Place
-    stored: Value | None
-    block: Block
-    guards: tuple[Node, ...]  # the tests of the branches around it
+    place: MemoryRange
+    stored: LaneValue | None
+    block: BasicBlock
+    guards: tuple[SsaNode, ...]  # the tests of the branches around it
     line: int
 
     @property
@@ -47,19 +47,19 @@ class Touch(NamedTuple):
 
 @dataclass
 class Memory:
-    b: Builder
+    b: SsaBuilder
     names: list[str] = field(default_factory=list)  # of the arrays, by bit
     read_only: int = 0
     private: int = 0  # arrays that need no help to be shared safely
     touches: list[Touch] = field(default_factory=list)
-    guards: tuple[Node, ...] = ()
+    guards: tuple[SsaNode, ...] = ()
     line: int = 0
     _versions: dict[int, int] = field(default_factory=dict)  # by array; any store makes a new one
     _epoch: int = 0
 
-    def new_array(self, name: str, element: Type, address: Node) -> Array:
+    def new_array(self, name: str, element: Type, address: SsaNode) -> ArrayValue:
         self.names.append(name)
-        return Array(element, address, 1 << len(self.names) - 1)
+        return ArrayValue(element, address, 1 << len(self.names) - 1)
 
     def name_of(self, arrays: int) -> str:
         return self.names[arrays.bit_length() - 1]
@@ -68,13 +68,14 @@ class Memory:
         """What was loaded from any array that can be written may be stale."""
         self._epoch += 1
 
-    def offset(self, array: Array, count: Node) -> Array:
+    def offset(self, array: ArrayValue, count: SsaNode) -> ArrayValue:
         address = integers.add(self.b, array.address, integers.scale(self.b, count, array.element.size))
         return replace(array, address=address)
 
-    def _runs(self, array: Array, index: Value) -> list[tuple[Type, Affine, int]]:
+    def _runs(self, array: ArrayValue, index: LaneValue) -> list[tuple[Type, Affine, int]]:
         """The type, address and alignment bits of each access. Neighbouring lanes of an index make one."""
-        element, base = array.element, Affine.of(array.address)
+        element = array.element
+        base = Affine.of(array.address)
         addresses = [base.plus(Affine.of(part), element.size) for part in index.parts]
         if element.lanes > 1:
             if len(addresses) > 1:
@@ -83,40 +84,48 @@ class Memory:
             if addresses[0].zeros < needed <= addresses[0].term_zeros:
                 raise MistakeError(f"this {element} does not lie at a multiple of {1 << needed} bytes")
             return [(element, addresses[0], max(needed, addresses[0].zeros))]
-        least, first = element.size.bit_length() - 1, addresses[0]
-        if all(each == first.moved(lane * element.size) for lane, each in enumerate(addresses)) and first.zeros >= 2:
+        least = element.size.bit_length() - 1
+        first = addresses[0]
+        if (
+            all(address == first.moved(lane * element.size) for lane, address in enumerate(addresses))
+            and first.zeros >= 2
+        ):
             return [(Type(element.kind, len(addresses)), first, first.zeros)]
-        return [(element, each, max(least, each.zeros)) for each in addresses]
+        return [(element, address, max(least, address.zeros)) for address in addresses]
 
-    def _note(self, array: Array, address: Affine, size: int, stored: Value | None) -> None:
-        self.touches.append(Touch(Place(array.arrays, address, size), stored, self.b.block, self.guards, self.line))
+    def _note(self, array: ArrayValue, address: Affine, size: int, stored: LaneValue | None) -> None:
+        self.touches.append(
+            Touch(MemoryRange(array.arrays, address, size), stored, self.b.block, self.guards, self.line)
+        )
 
-    def load(self, array: Array, index: Value) -> Value:
+    def load(self, array: ArrayValue, index: LaneValue) -> LaneValue:
         pieces = []
         for type, address, zeros in self._runs(array, index):
             self._note(array, address, type.size, None)
             size = min(type.size, 8 if zeros >= 3 and type.kind not in IN_M else 4)
             file = "m" if type.kind in IN_M else "a"
-            nodes = [self._load(Place(array.arrays, address.moved(at), size), file) for at in range(0, type.size, size)]
-            pieces.append(Value(type, tuple(nodes)) if size == 8 else from_words(self.b, type, nodes))
+            nodes = [
+                self._load(MemoryRange(array.arrays, address.moved(at), size), file) for at in range(0, type.size, size)
+            ]
+            pieces.append(LaneValue(type, tuple(nodes)) if size == 8 else from_words(self.b, type, nodes))
         return joined(self.b, pieces)
 
-    def _load(self, place: Place, file: str) -> Node:
+    def _load(self, place: MemoryRange, file: str) -> SsaNode:
         can_change = place.arrays & ~self.read_only
         # A pointer into one of several arrays sees every store.
         version = self._versions.get(0 if can_change & can_change - 1 else can_change)
         key = ("load", place, file, can_change and (version, self._epoch))
         terms = tuple(node for node, _ in place.address.terms)
-        node = self.b.pure("load", terms, file, 1 + (place.size == 8), place, key)
+        node = self.b.pure("load", terms, file, 2 if place.size == 8 else 1, place, key)
         if can_change and node.block:
             node.varies |= sum(loop.bit for loop in node.block.loops)
         return node
 
-    def require_writable(self, array: Array) -> None:
+    def require_writable(self, array: ArrayValue) -> None:
         if refused := array.arrays & self.read_only:
             raise MistakeError(f'"{self.name_of(refused)}" is declared In, so it cannot be written; make it InOut')
 
-    def store(self, array: Array, index: Value, number: Number) -> None:
+    def store(self, array: ArrayValue, index: LaneValue, number: Number) -> None:
         self.require_writable(array)
         runs = self._runs(array, index)
         value = cast(self.b, number, Type(array.element.kind, array.element.lanes * index.type.lanes))
@@ -127,9 +136,9 @@ class Memory:
                 continue
             nodes = self._storable(piece, may_pair=zeros >= 3)
             for at, node in enumerate(nodes):
-                self._store(Place(array.arrays, address.moved(at * 4 * node.width), 4 * node.width), node)
+                self._store(MemoryRange(array.arrays, address.moved(at * 4 * node.width), 4 * node.width), node)
 
-    def _storable(self, value: Value, may_pair: bool) -> Sequence[Node]:
+    def _storable(self, value: LaneValue, may_pair: bool) -> Sequence[SsaNode]:
         if value.type.kind not in IN_M:
             return value.parts if may_pair else words_of(self.b, value)
         words = [part.args[0] if part.op == "atom" else part for part in value.parts]
@@ -137,27 +146,28 @@ class Memory:
             return [pair_of(self.b, words[at], words[at + 1]) for at in range(0, len(words), 2)]
         return words
 
-    def _store(self, place: Place, value: Node) -> None:
+    def _store(self, place: MemoryRange, value: SsaNode) -> None:
         value = value.args[0] if value.op == "to_a" else value
         node = self.b.effect("store", (value, *(term for term, _ in place.address.terms)), data=place)
         self._versions[0] = self._versions[place.arrays] = node.number
         if place.arrays & place.arrays - 1:
             self.forget()
 
-    def _store_half(self, arrays: int, address: Affine, half: Node) -> None:
+    def _store_half(self, arrays: int, address: Affine, half: SsaNode) -> None:
         b = self.b
         if address.term_zeros >= 2:
             is_high = address.constant & 2
-            other = self._load(Place(arrays, address.moved(-2 if is_high else 2), 2), "a")
+            other = self._load(MemoryRange(arrays, address.moved(-2 if is_high else 2), 2), "a")
             word = join_halves(b, other, half) if is_high else join_halves(b, half, other)
-            self._store(Place(arrays, address.moved(-is_high), 4), word)
+            self._store(MemoryRange(arrays, address.moved(-is_high), 4), word)
             return
         exact = integers.build(b, address)
-        place = Place(arrays, Affine.of(integers.bit_and(b, exact, b.constant(-4))), 4)
+        place = MemoryRange(arrays, Affine.of(integers.bit_and(b, exact, b.constant(-4))), 4)
         shift = integers.scale(b, integers.bit_and(b, exact, b.constant(2)), 8)
-        old, mask = self._load(place, "m"), integers.shift_left(b, b.constant(0xFFFF), shift)
+        old = self._load(place, "m")
+        mask = integers.shift_left(b, b.constant(0xFFFF), shift)
         changes = integers.bit_and(b, integers.bit_xor(b, old, to_m(b, half)), mask)
         self._store(place, integers.bit_xor(b, old, changes))
 
-    def splits_a_word(self, array: Array, index: Value) -> bool:
+    def splits_a_word(self, array: ArrayValue, index: LaneValue) -> bool:
         return array.element == Type(F16) and self._runs(array, index)[0][0].size == 2

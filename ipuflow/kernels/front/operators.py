@@ -9,11 +9,11 @@ from typing import Any
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic
-from ipuflow.kernels.front.context import Context, known, number
-from ipuflow.kernels.front.memory import Array
-from ipuflow.kernels.front.values import Number, Value, cast, common_type, type_of, typed
+from ipuflow.kernels.front.context import TraceContext, known, number
+from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.values import LaneValue, Number, cast, common_type, type_of, typed
 from ipuflow.kernels.front.variables import describe
-from ipuflow.kernels.ir import Node
+from ipuflow.kernels.ir import SsaNode
 from ipuflow.kernels.types import F32, FLOATS, I32, INTEGERS, U32, Type
 
 _BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
@@ -41,26 +41,26 @@ _COMPARISONS: dict[type, str] = {
 _WIDEST_CONSTANT = 512  # bits
 
 
-def integer(c: Context, thing: object, what: str) -> Value:
-    if not isinstance(thing, Value | int) or type_of(thing).kind in FLOATS:
-        fix = "; use int(...), or // in place of /" * isinstance(thing, Value | float)
+def integer(c: TraceContext, thing: object, what: str) -> LaneValue:
+    if not isinstance(thing, LaneValue | int) or type_of(thing).kind in FLOATS:
+        fix = "; use int(...), or // in place of /" if isinstance(thing, LaneValue | float) else ""
         raise MistakeError(f"{what} must be an integer, not {describe(thing)}{fix}")
     return typed(c.b, thing) if type_of(thing).kind in INTEGERS else cast(c.b, thing, Type(I32, type_of(thing).lanes))
 
 
-def word(c: Context, thing: object, what: str) -> Node:
+def word(c: TraceContext, thing: object, what: str) -> SsaNode:
     if (value := integer(c, thing, what)).type.lanes > 1:
         raise MistakeError(f"{what} must be one integer, not {describe(thing)}")
     return value.parts[0]
 
 
-def binary(c: Context, op: ast.operator, left: object, right: object) -> object:
+def binary(c: TraceContext, op: ast.operator, left: object, right: object) -> object:
     if type(op) not in _BINARY:
         raise MistakeError("kernels have no @ operator; write the loops out")
     name, fold = _BINARY[type(op)]
-    if name == "add" and isinstance(right, Array):
+    if name == "add" and isinstance(right, ArrayValue):
         left, right = right, left
-    if isinstance(left, Array) and name in ("add", "sub"):
+    if isinstance(left, ArrayValue) and name in ("add", "sub"):
         distance = word(c, right, "an array's offset")
         moved = c.memory.offset(left, distance if name == "add" else integers.scale(c.b, distance, -1))
         return replace(moved, is_offset=True)
@@ -69,7 +69,7 @@ def binary(c: Context, op: ast.operator, left: object, right: object) -> object:
             raise MistakeError("a tuple holds at most 65,536 items")
         return left + right
     x, y = number(left), number(right)
-    if not isinstance(x, Value) and not isinstance(y, Value):
+    if not isinstance(x, LaneValue) and not isinstance(y, LaneValue):
         return _fold(name, fold, x, y)
     if name == "divide":
         return arithmetic.divide(c.b, x, y)
@@ -80,7 +80,7 @@ def binary(c: Context, op: ast.operator, left: object, right: object) -> object:
     return power(c, x, y) if name == "power" else arithmetic.binary(c.b, name, x, y)
 
 
-def _shift(c: Context, name: str, x: Number, count: Number) -> Value:
+def _shift(c: TraceContext, name: str, x: Number, count: Number) -> LaneValue:
     """The chip uses only the low 5 bits of a count. In NumPy, any count outside 0..31 shifts all the bits out."""
     shifted = arithmetic.binary(c.b, name, x, count)
     unsigned = cast(c.b, count, Type(U32, type_of(count).lanes))
@@ -103,24 +103,26 @@ def _fold(name: str, function: Callable[[Any, Any], Any], x: float, y: float) ->
     return result
 
 
-def divide_whole(c: Context, left: Number, right: Number, wants_remainder: bool) -> object:
+def divide_whole(c: TraceContext, left: Number, right: Number, wants_remainder: bool) -> object:
     b = c.b
     x, y = arithmetic.unify_exactly(b, left, right)
-    kind, divisor = x.type.kind, y.parts[0]
+    kind = x.type.kind
+    divisor = y.parts[0]
     if kind in INTEGERS and divisor.op == "constant" and divisor.low > 0 and len(set(y.parts)) == 1:
         if wants_remainder and divisor.low.bit_count() == 1:
             return arithmetic.binary(b, "and", x, divisor.low - 1)
         quotients = [found for part in x.parts if (found := integers.divide(b, part, divisor.low, kind == I32))]
         if len(quotients) == len(x.parts):
             if not wants_remainder:
-                return Value(x.type, tuple(quotients))
-            rests = arithmetic.binary(b, "sub", x, arithmetic.binary(b, "mul", Value(x.type, tuple(quotients)), y))
-            return Value(x.type, tuple(integers.bounded(part, 0, divisor.low - 1) for part in rests.parts))
+                return LaneValue(x.type, tuple(quotients))
+            rests = arithmetic.binary(b, "sub", x, arithmetic.binary(b, "mul", LaneValue(x.type, tuple(quotients)), y))
+            return LaneValue(x.type, tuple(integers.bounded(part, 0, divisor.low - 1) for part in rests.parts))
     is_natural = kind != I32 or all(part.low >= 0 for part in (*x.parts, *y.parts))
     name = "_divide_floats" if kind in FLOATS else "_divide_naturals" if is_natural else "_divide_integers"
     results = c.library(name, x, y)
     assert isinstance(results, tuple)
-    result = cast(b, results[wants_remainder], x.type)
+    quotient, remainder = results
+    result = cast(b, remainder if wants_remainder else quotient, x.type)
     if kind in INTEGERS and all(part.low > 0 for part in y.parts):
         for part, top, bottom in zip(result.parts, x.parts, y.parts, strict=True):
             if wants_remainder or top.low >= 0:
@@ -128,9 +130,10 @@ def divide_whole(c: Context, left: Number, right: Number, wants_remainder: bool)
     return result
 
 
-def power(c: Context, left: Number, right: Number) -> object:
+def power(c: TraceContext, left: Number, right: Number) -> object:
     x, y = arithmetic.unify(c.b, left, right)
-    exponent, is_float = known(right), x.type.kind in FLOATS
+    exponent = known(right)
+    is_float = x.type.kind in FLOATS
     if is_float and exponent in (0.5, -1):
         return c.library("sqrt", x) if exponent == 0.5 else arithmetic.divide(c.b, 1, x)
     # Each product of floats rounds, so only a few are allowed. Halves have bits to spare as singles.
@@ -144,33 +147,35 @@ def power(c: Context, left: Number, right: Number) -> object:
     return c.library("_power_of_floats" if is_float else "_power_of_integers", x, y)
 
 
-def compare(c: Context, op: ast.cmpop, left: object, right: object) -> object:
-    are_names = None in (left, right) or all(isinstance(each, Type | str) for each in (left, right))
+def compare(c: TraceContext, op: ast.cmpop, left: object, right: object) -> object:
+    are_names = None in (left, right) or all(isinstance(operand, Type | str) for operand in (left, right))
     if are_names and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
         return (left == right) == isinstance(op, ast.Is | ast.Eq)
     if type(op) not in _COMPARISONS:
         raise MistakeError("kernels compare with < <= == != >= and >, and have no `in` or `is`")
-    x, y, name = number(left), number(right), _COMPARISONS[type(op)]
-    if isinstance(x, Value) or isinstance(y, Value):
+    x = number(left)
+    y = number(right)
+    name = _COMPARISONS[type(op)]
+    if isinstance(x, LaneValue) or isinstance(y, LaneValue):
         return arithmetic.compare(c.b, name, x, y)
     return getattr(operator, name)(x, y)
 
 
-def unary(c: Context, op: ast.unaryop, operand: object) -> object:
+def unary(c: TraceContext, op: ast.unaryop, operand: object) -> object:
     x = number(operand)
     if isinstance(op, ast.UAdd):
         return x
     if isinstance(op, ast.USub):
-        return arithmetic.negative(c.b, x) if isinstance(x, Value) else -x
+        return arithmetic.negative(c.b, x) if isinstance(x, LaneValue) else -x
     if isinstance(op, ast.Not):
-        return arithmetic.invert(c.b, arithmetic.truth(c.b, x)) if isinstance(x, Value) else not x
+        return arithmetic.invert(c.b, arithmetic.truth(c.b, x)) if isinstance(x, LaneValue) else not x
     if isinstance(x, int):
         return not x if isinstance(x, bool) else ~x
     return arithmetic.invert(c.b, typed(c.b, x))
 
 
 def can_blend(*things: object) -> bool:
-    numbers = [each for each in things if isinstance(each, Value | int | float)]
+    numbers = [thing for thing in things if isinstance(thing, LaneValue | int | float)]
     try:
         return len(numbers) == len(things) and bool(common_type(*numbers))
     except MistakeError:

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from ipuflow.kernels.front import arithmetic
 from ipuflow.kernels.front.builtins import across_lanes
-from ipuflow.kernels.front.context import Context, number
+from ipuflow.kernels.front.context import TraceContext, number
 from ipuflow.kernels.front.drafts import Draft
-from ipuflow.kernels.front.values import Value, cast, typed
+from ipuflow.kernels.front.values import LaneValue, cast, typed
 from ipuflow.kernels.front.variables import resolved
 from ipuflow.kernels.types import Type
 
@@ -24,12 +24,13 @@ def find(draft: Draft) -> Totals:
     """Nothing, unless every variable that one pass hands to the next is such a total."""
     if not draft.carries_values or not draft.t.is_reachable:
         return {}
-    uses = Counter(each for block in draft.blocks for node in (*block.phis, *block.nodes) for each in node.args)
+    uses = Counter(argument for block in draft.blocks for node in (*block.phis, *block.nodes) for argument in node.args)
     totals = {}
     for name, carried in draft.carried.items():
         if carried.phis:
-            final, phi = resolved(draft.t.names[name]), carried.phis[0]
-            if not isinstance(final, Value) or final.type != carried.shape or final.type.lanes > 1:
+            final = resolved(draft.t.names[name])
+            phi = carried.phis[0]
+            if not isinstance(final, LaneValue) or final.type != carried.shape or final.type.lanes > 1:
                 return {}
             step = final.parts[0]
             if step.op not in _OPERATIONS or phi not in step.args or uses[phi] > 1 or uses[step]:
@@ -39,7 +40,7 @@ def find(draft: Draft) -> Totals:
 
 
 @contextmanager
-def in_lanes(c: Context, totals: Totals, lanes: int) -> Iterator[None]:
+def in_lanes(c: TraceContext, totals: Totals, lanes: int) -> Iterator[None]:
     before = {name: cast(c.b, number(resolved(c.names[name])), type) for name, (_, type) in totals.items()}
     for name, (op, type) in totals.items():
         c.names[name] = cast(c.b, 0.0 if op == "add" else before[name], Type(type.kind, lanes))

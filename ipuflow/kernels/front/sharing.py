@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import dependence
-from ipuflow.kernels.front.context import Context, Region
+from ipuflow.kernels.front.context import Region, TraceContext
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import Affine, Loop, Node
+from ipuflow.kernels.ir import Affine, SsaLoop, SsaNode
 
 _ONE_WORKER = "put it under `if lang.worker() == 0:`"
 
 
-def sole_worker(c: Context, guards: Sequence[Node]) -> int | None:
+def sole_worker(c: TraceContext, guards: Sequence[SsaNode]) -> int | None:
     """The only worker that can get past some tests, if that is plain."""
     for test in guards:
         if test.op == "cmpeq" and test.args[0] is c.worker and test.args[1].op == "constant":
@@ -19,7 +19,9 @@ def sole_worker(c: Context, guards: Sequence[Node]) -> int | None:
     return None
 
 
-def _sources(nodes: Iterable[Node], is_left_out: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
+def _sources(
+    nodes: Iterable[SsaNode], is_left_out: Callable[[SsaNode], bool] = lambda node: False
+) -> Iterator[SsaNode]:
     """Some nodes, and all that they are computed from."""
     pending = list(nodes)
     seen = set(pending)
@@ -30,11 +32,11 @@ def _sources(nodes: Iterable[Node], is_left_out: Callable[[Node], bool] = lambda
             seen |= fresh
 
 
-def _may_differ(c: Context, nodes: Iterable[Node]) -> bool:
+def _may_differ(c: TraceContext, nodes: Iterable[SsaNode]) -> bool:
     return any(node is c.worker or node in c.varying for node in _sources(nodes))
 
 
-def check(c: Context) -> None:
+def check(c: TraceContext) -> None:
     for fence in c.fences:
         if _may_differ(c, fence.guards):
             what = "barrier" if fence.is_barrier else "parallel loop"
@@ -43,9 +45,9 @@ def check(c: Context) -> None:
             )
     shared = {position for region in c.regions for position in region.touches}
     touches = [
-        each for n, each in enumerate(c.memory.touches) if n not in shared and each.place.arrays & ~c.memory.private
+        touch for n, touch in enumerate(c.memory.touches) if n not in shared and touch.place.arrays & ~c.memory.private
     ]
-    halves = [each for each in touches if each.splits_a_word]
+    halves = [touch for touch in touches if touch.splits_a_word]
     for touch in touches:
         if touch.stored and sole_worker(c, touch.guards) is None:
             _check_store_by_all(c, touch, touches)
@@ -55,33 +57,32 @@ def check(c: Context) -> None:
             raise _halves_error(c, touch)
 
 
-def check_passes(c: Context, loop: Loop, touches: Sequence[Touch], least_passes: int) -> None:
+def check_passes(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], least_passes: int) -> None:
     """Refuse a parallel loop in which one pass is sure to read what another writes."""
     certain = [
-        each for each in touches if each.block.bit & c.b.block.dominators and each.place.arrays & ~c.memory.private
+        touch for touch in touches if touch.block.bit & c.b.block.dominators and touch.place.arrays & ~c.memory.private
     ]
-    for store in (each for each in certain if each.stored):
-        moves, address = dependence.motion(loop, store.place.address), store.place.address
+    for store in (touch for touch in certain if touch.stored):
+        moves = dependence.motion(loop, store.place.address)
+        address = store.place.address
         if not moves.is_linear or _may_differ(c, (node for node, _ in moves.fixed.terms)):
             continue
         stride = abs(moves.stride.constant)
         for other in (
-            each.place.address for each in certain if not each.stored and each.place.address.terms == address.terms
+            touch.place.address for touch in certain if not touch.stored and touch.place.address.terms == address.terms
         ):
             distance = abs(other.constant - address.constant)
             if distance in (range(stride, stride * max(least_passes, 2), stride) if stride else [0]):
-                name, fix = (
-                    c.memory.name_of(store.place.arrays),
-                    "write another array" if stride else "use lang.all_sum",
-                )
+                name = c.memory.name_of(store.place.arrays)
+                fix = "write another array" if stride else "use lang.all_sum"
                 message = f'a pass of this parallel loop reads an element of "{name}" that another pass writes'
                 raise MistakeError(f"{message}; {fix}, or loop over a range", store.line)
 
 
-def is_tally(c: Context, loop: Loop, touches: Sequence[Touch]) -> bool:
+def is_tally(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> bool:
     """Whether passes update elements that their data chooses, as in a histogram, so that two may choose the same."""
-    read = {each.place for each in touches if not each.stored}
-    for place in (each.place for each in touches if each.stored and each.place in read):
+    read = {touch.place for touch in touches if not touch.stored}
+    for place in (touch.place for touch in touches if touch.stored and touch.place in read):
         moves = dependence.motion(loop, place.address)
         if moves.rest.terms and moves.stride == Affine():
             # An inner loop's counter, or the worker's number, is taken to keep the passes apart.
@@ -93,7 +94,7 @@ def is_tally(c: Context, loop: Loop, touches: Sequence[Touch]) -> bool:
     return False
 
 
-def _halves_error(c: Context, touch: Touch) -> MistakeError:
+def _halves_error(c: TraceContext, touch: Touch) -> MistakeError:
     return MistakeError(
         f'two workers might write halves of one word of "{c.memory.name_of(touch.place.arrays)}", and one half '
         f"would be lost; store whole f16v2 values, do it in a parallel loop, or {_ONE_WORKER}",
@@ -101,7 +102,7 @@ def _halves_error(c: Context, touch: Touch) -> MistakeError:
     )
 
 
-def _check_store_by_all(c: Context, store: Touch, touches: Sequence[Touch]) -> None:
+def _check_store_by_all(c: TraceContext, store: Touch, touches: Sequence[Touch]) -> None:
     assert store.stored
     name = c.memory.name_of(store.place.arrays)
     if _may_differ(c, [*store.guards, *(node for node, _ in store.place.address.terms)]):
@@ -110,7 +111,7 @@ def _check_store_by_all(c: Context, store: Touch, touches: Sequence[Touch]) -> N
     elif _may_differ(c, store.stored.parts):
         message = f'each worker has its own value to store in this element of "{name}"; combine them with lang.all_sum'
         raise MistakeError(f"{message}, or {_ONE_WORKER}", store.line)
-    elif any(not each.stored and _meet(store, each) and sole_worker(c, each.guards) is None for each in touches):
+    elif any(not touch.stored and _meet(store, touch) and sole_worker(c, touch.guards) is None for touch in touches):
         raise MistakeError(
             f'all six workers would both read and write this part of "{name}"; {_ONE_WORKER}', store.line
         )
@@ -120,14 +121,14 @@ def _meet(first: Touch, second: Touch) -> bool:
     """Whether they may ever reach one word."""
     if not first.place.arrays & second.place.arrays:
         return False
-    bases = [tuple(term for term in each.place.address.terms if not term[0].varies) for each in (first, second)]
+    bases = [tuple(term for term in touch.place.address.terms if not term[0].varies) for touch in (first, second)]
     if bases[0] != bases[1] or Affine(bases[0]).zeros < 2:
         return True
-    (low, high), (least, most) = (each.place.address.plus(Affine(bases[0]), -1).span for each in (first, second))
+    (low, high), (least, most) = (touch.place.address.plus(Affine(bases[0]), -1).span for touch in (first, second))
     return low // 4 <= (most + second.place.size - 1) // 4 and least // 4 <= (high + first.place.size - 1) // 4
 
 
-def place_barriers(c: Context) -> None:
+def place_barriers(c: TraceContext) -> None:
     """Keep the barriers around each shared loop that stand between it and other uses of its arrays."""
     touches = c.memory.touches
     shared = {position for region in c.regions for position in region.touches}
@@ -142,7 +143,7 @@ def place_barriers(c: Context) -> None:
         around = region.before.block.loops[:1]
         for position, other in enumerate(touches):
             if position in region.touches or not any(
-                (each.stored or other.stored) and _meet(each, other) for each in own
+                (touch.stored or other.stored) and _meet(touch, other) for touch in own
             ):
                 continue
             comes_round = bool(around) and around[0] in other.block.loops
@@ -162,13 +163,13 @@ def _meets_itself(region: Region, touches: Sequence[Touch]) -> bool:
     """Whether one run of a loop may write what another worker uses in the next run."""
     assert region.before.block
     outer = sum(loop.bit for loop in region.before.block.loops)
-    for store in (each for each in touches if each.stored):
-        places = [each.place for each in touches if each.place.arrays & store.place.arrays and _meet(each, store)]
+    for store in (touch for touch in touches if touch.stored):
+        places = [touch.place for touch in touches if touch.place.arrays & store.place.arrays and _meet(touch, store)]
         terms = store.place.address.terms
-        if store.splits_a_word or any(each.address.terms != terms for each in places):
+        if store.splits_a_word or any(place.address.terms != terms for place in places):
             return True
-        extent = max(each.address.constant + each.size for each in places) - min(
-            each.address.constant for each in places
+        extent = max(place.address.constant + place.size for place in places) - min(
+            place.address.constant for place in places
         )
         moving = [(node, abs(factor)) for node, factor in terms if node.varies]
         # Each address belongs to one combination of the indices, and so to one pass of one run, or of every run.

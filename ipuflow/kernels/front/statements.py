@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 
+from ipuflow.base.syntax import parse_module
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, builtins, operators, sharing
 from ipuflow.kernels.front.context import Choices, Mode, number
 from ipuflow.kernels.front.expressions import Evaluator, Function, unsupported
-from ipuflow.kernels.front.memory import Array
-from ipuflow.kernels.front.values import Value, typed
+from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.values import LaneValue, typed
 from ipuflow.kernels.front.variables import Join, Names, describe, resolved
 from ipuflow.kernels.source import declared_type
 from ipuflow.kernels.types import Type
@@ -25,7 +26,7 @@ _MOST_BLENDED = 4  # assignments in a branch that is replaced by `where`
 @cache
 def _library() -> Names:
     module: Names = {}
-    for statement in ast.parse(Path(__file__).with_name("library.txt").read_text()).body:
+    for statement in parse_module(Path(__file__).with_name("library.txt").read_text()).body:
         match statement:
             case ast.FunctionDef(name):
                 module[name] = Function(statement, module, is_library=True)
@@ -65,14 +66,20 @@ class Interpreter(Evaluator):
         if len(self.callers) >= _DEEPEST_CALL:
             name = function.definition.name
             raise MistakeError(f"calls nest over {_DEEPEST_CALL} deep in {name}; helpers are inlined, so use a loop")
-        memory, start = self.memory, self.b.block
+        memory = self.memory
+        start = self.b.block
         saved = self.names, self.module, self.in_library, self.returns, self.continues, self.breaks
-        guards, line = memory.guards, memory.line
+        guards = memory.guards
+        line = memory.line
         self.callers.append(function)
         try:
-            self.names, self.module = {}, function.module
+            self.names = {}
+            self.module = function.module
             self.names = self._bind(function.definition, arguments, keywords)
-            self.in_library, self.returns, self.continues, self.breaks = function.is_library, Join(), None, None
+            self.in_library = function.is_library
+            self.returns = Join()
+            self.continues = None
+            self.breaks = None
             self.run(function.definition.body)
             self.leave(self.returns, {"": None})
             self.arrive(self.returns, start)
@@ -82,16 +89,18 @@ class Interpreter(Evaluator):
         finally:
             self.callers.pop()
             self.names, self.module, self.in_library, self.returns, self.continues, self.breaks = saved
-            memory.guards, memory.line = guards, line
+            memory.guards = guards
+            memory.line = line
 
     def _bind(self, definition: ast.FunctionDef, arguments: Sequence[object], keywords: Names) -> Names:
-        given, name = definition.args, definition.name
+        given = definition.args
+        name = definition.name
         positional = [*given.posonlyargs, *given.args]
         if given.vararg or given.kwarg:
             raise MistakeError(f"{name} takes * or ** arguments, which kernels do not have; pass a tuple")
         if len(arguments) > len(positional):
             raise MistakeError(f"{name} takes {len(positional)} arguments, not {len(arguments)}")
-        names: Names = {each.arg: argument for each, argument in zip(positional, arguments, strict=False)}
+        names: Names = {declared.arg: argument for declared, argument in zip(positional, arguments, strict=False)}
         defaults = [*[None] * (len(positional) - len(given.defaults)), *given.defaults, *given.kw_defaults]
         keywords = dict(keywords)
         for parameter, default in zip([*positional, *given.kwonlyargs], defaults, strict=True):
@@ -175,19 +184,20 @@ class Interpreter(Evaluator):
             case ast.Subscript(base, index) if not isinstance(index, ast.Slice):
                 self._store(*self.subscripted(base, index), thing)
             case ast.Tuple(targets) | ast.List(targets):
-                if isinstance(thing, Value) and thing.type.lanes > 1:
+                if isinstance(thing, LaneValue) and thing.type.lanes > 1:
                     thing = tuple(self.item(thing, lane) for lane in range(thing.type.lanes))
                 if not isinstance(thing, tuple) or len(thing) != len(targets):
                     raise MistakeError(f"{describe(thing)} cannot be unpacked into {len(targets)} variables")
-                for each, item in zip(targets, thing, strict=True):
-                    self.assign(each, item)
+                for part, item in zip(targets, thing, strict=True):
+                    self.assign(part, item)
             case _:
                 raise MistakeError("only a variable or one element of an array can be assigned to; use a loop")
 
     def _store(self, array: object, index: object, thing: object) -> None:
-        if not isinstance(array, Array):
+        if not isinstance(array, ArrayValue):
             raise MistakeError(f"{describe(array)} cannot be changed in place; only an Out, InOut or local array can")
-        memory, position = self.memory, self.index_into(array, index)
+        memory = self.memory
+        position = self.index_into(array, index)
         store = partial(memory.store, array, position, number(thing))
         if not self.is_sharing and array.arrays & ~memory.private:
             self.note_effect()
@@ -205,20 +215,21 @@ class Interpreter(Evaluator):
         elif not self._blend(typed(self.b, number(condition)), test, yes, no):
             self.branch(self.test_of(condition), partial(self.run, yes), partial(self.run, no))
 
-    def _blend(self, condition: Value, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> bool:
+    def _blend(self, condition: LaneValue, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> bool:
         """Do both arms and pick the results, if they only assign a few numbers. This keeps branches out of loops."""
-        assignments = [_plain_assignment(each) for each in (*yes, *no)]
-        sources = [each[1] for each in assignments if each]
+        assignments = [_plain_assignment(statement) for statement in (*yes, *no)]
+        sources = [assignment[1] for assignment in assignments if assignment]
         if self.in_library or len(sources) < len(assignments) or len(sources) > _MOST_BLENDED:
             return False
-        assigned = dict.fromkeys(each[0] for each in assignments if each)
+        assigned = dict.fromkeys(assignment[0] for assignment in assignments if assignment)
         # A load is harmless because the test made it, which holds only while its index means the same.
-        indices = (each for node in sources for each in ast.walk(node) if isinstance(each, ast.Subscript))
-        if any(isinstance(each, ast.Name) and each.id in assigned for index in indices for each in ast.walk(index)):
+        indices = (part for node in sources for part in ast.walk(node) if isinstance(part, ast.Subscript))
+        if any(isinstance(part, ast.Name) and part.id in assigned for index in indices for part in ast.walk(index)):
             return False
         if not self.are_harmless(sources, [test]):
             return False
-        before, outcomes = self.names, []
+        before = self.names
+        outcomes = []
         for arm in (yes, no):
             self.names = dict(before)
             self.run(arm)

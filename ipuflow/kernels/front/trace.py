@@ -8,19 +8,20 @@ from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import sharing
 from ipuflow.kernels.front.context import Choices, Mode, RestartError
 from ipuflow.kernels.front.expressions import Function
-from ipuflow.kernels.front.loops import Tracer
-from ipuflow.kernels.front.values import IN_M, Value
-from ipuflow.kernels.ir import Builder, trailing_zeros
+from ipuflow.kernels.front.loops import LoopTracer
+from ipuflow.kernels.front.values import IN_M, LaneValue
+from ipuflow.kernels.ir import SsaBuilder, trailing_zeros
 from ipuflow.kernels.source import Parameter, function_named, parameters_of
 from ipuflow.kernels.types import TYPES
 
 
-def trace(tree: ast.Module, name: str, has_assembly: bool) -> Builder:
+def trace(tree: ast.Module, name: str, has_assembly: bool) -> SsaBuilder:
     """The user's own assembly may keep sums in the accumulators, and the compiler then leaves those alone."""
-    definition, choices = function_named(tree, name), Choices(may_use_accumulators=not has_assembly)
+    definition = function_named(tree, name)
+    choices = Choices(may_use_accumulators=not has_assembly)
     while True:
         try:
-            return _attempt(Tracer(choices), tree, definition)
+            return _attempt(LoopTracer(choices), tree, definition)
         except RestartError:
             continue
         except RecursionError:
@@ -31,8 +32,8 @@ def trace(tree: ast.Module, name: str, has_assembly: bool) -> Builder:
             raise MistakeError(mistake.message, mistake.line or definition.lineno) from None
 
 
-def _attempt(t: Tracer, tree: ast.Module, definition: ast.FunctionDef) -> Builder:
-    arguments = [_argument(t, each) for each in parameters_of(definition)]
+def _attempt(t: LoopTracer, tree: ast.Module, definition: ast.FunctionDef) -> SsaBuilder:
+    arguments = [_argument(t, parameter) for parameter in parameters_of(definition)]
     t.load_module(tree)
     run = partial(t.inline, Function(definition, t.module), arguments, {})
     if t.choices.mode is Mode.SERIAL:
@@ -47,9 +48,9 @@ def _attempt(t: Tracer, tree: ast.Module, definition: ast.FunctionDef) -> Builde
     return t.b
 
 
-def _check_rebinding(t: Tracer, definition: ast.FunctionDef) -> None:
+def _check_rebinding(t: LoopTracer, definition: ast.FunctionDef) -> None:
     """`y += 1` and `y = x` only move an address. If `y` is then never written, they were meant as in NumPy."""
-    written = {each.name for each in parameters_of(definition) if each.is_written}
+    written = {parameter.name for parameter in parameters_of(definition) if parameter.is_written}
     touches = [touch for touch in t.memory.touches if touch.place.arrays & ~t.memory.private]
     has_stores = any(touch.stored for touch in touches)
     for node in ast.walk(definition):
@@ -60,10 +61,11 @@ def _check_rebinding(t: Tracer, definition: ast.FunctionDef) -> None:
                 raise MistakeError(message, node.lineno)
 
 
-def _argument(t: Tracer, parameter: Parameter) -> object:
-    type, offset = TYPES[parameter.type], t.b.reserve(4)
+def _argument(t: LoopTracer, parameter: Parameter) -> object:
+    type = TYPES[parameter.type]
+    offset = t.b.reserve(4)
     if not parameter.is_array:
-        return Value(type, (t.b.pure("argument", (), "m" if type.kind in IN_M else "a", 1, (offset, type.size)),))
+        return LaneValue(type, (t.b.pure("argument", (), "m" if type.kind in IN_M else "a", 1, (offset, type.size)),))
     address = t.b.pure("argument", (), "m", 1, (offset, 4))
     address.zeros = trailing_zeros(parameter.alignment)
     array = t.memory.new_array(parameter.name, type, address)

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front.memory import Array
-from ipuflow.kernels.front.values import Value, cast, common_type, type_of
-from ipuflow.kernels.ir import Block, Builder, Loop, Node
+from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.values import LaneValue, cast, common_type, type_of
+from ipuflow.kernels.ir import BasicBlock, SsaBuilder, SsaLoop, SsaNode
 from ipuflow.kernels.types import Type
 
 Names: TypeAlias = dict[str, object]
@@ -40,53 +40,49 @@ Shape: TypeAlias = "Type | _ArrayShape | _Same | tuple[Shape, ...]"
 
 
 def describe(thing: object) -> str:
-    if isinstance(thing, Value | int | float):
+    if isinstance(thing, LaneValue | int | float):
         name = repr(type_of(thing))
         return f"{'an' if name[0] == 'i' or name[1] in '13' else 'a'} {name}"
-    if isinstance(thing, Array):
+    if isinstance(thing, ArrayValue):
         return f"an array of {thing.element}"
-    return (
-        f"the type {thing}"
-        if isinstance(thing, Type)
-        else "None"
-        if thing is None
-        else f"a {type(thing).__name__.lower()}"
-    )
+    if isinstance(thing, Type):
+        return f"the type {thing}"
+    return "None" if thing is None else f"a {type(thing).__name__.lower()}"
 
 
 def common_shape(things: Sequence[object]) -> "Shape | None":
     first = things[0]
-    if len(numbers := [each for each in things if isinstance(each, Value | int | float)]) == len(things):
+    if len(numbers := [thing for thing in things if isinstance(thing, LaneValue | int | float)]) == len(things):
         try:
             return common_type(*numbers)
         except MistakeError:
             return None
-    if isinstance(first, Array):
-        arrays = [each for each in things if isinstance(each, Array) and each.element == first.element]
+    if isinstance(first, ArrayValue):
+        arrays = [thing for thing in things if isinstance(thing, ArrayValue) and thing.element == first.element]
         bits = 0
-        for each in arrays:
-            bits |= each.arrays
-        zeros = min(3, *(each.address.zeros for each in arrays))
+        for member in arrays:
+            bits |= member.arrays
+        zeros = min(3, *(array.address.zeros for array in arrays))
         is_offset = any(array.is_offset for array in arrays)
         return _ArrayShape(first.element, bits, zeros, is_offset) if len(arrays) == len(things) else None
     if isinstance(first, tuple):
-        tuples = [each for each in things if isinstance(each, tuple) and len(each) == len(first)]
+        tuples = [thing for thing in things if isinstance(thing, tuple) and len(thing) == len(first)]
         shapes = tuple(shape for items in zip(*tuples, strict=True) if (shape := common_shape(items)) is not None)
         return shapes if len(tuples) == len(things) and len(shapes) == len(first) else None
-    return _Same(first) if all(each == first for each in things) else None
+    return _Same(first) if all(thing == first for thing in things) else None
 
 
-def nodes_as(b: Builder, thing: object, shape: Shape) -> list[Node]:
-    if isinstance(thing, Array):
+def nodes_as(b: SsaBuilder, thing: object, shape: Shape) -> list[SsaNode]:
+    if isinstance(thing, ArrayValue):
         return [thing.address]
-    if isinstance(shape, Type) and isinstance(thing, Value | int | float):
+    if isinstance(shape, Type) and isinstance(thing, LaneValue | int | float):
         return list(cast(b, thing, shape).parts)
     if isinstance(shape, tuple) and isinstance(thing, tuple):
         return [node for item, part in zip(thing, shape, strict=True) for node in nodes_as(b, item, part)]
     return []
 
 
-def from_nodes(nodes: Iterator[Node], shape: Shape) -> object:
+def from_nodes(nodes: Iterator[SsaNode], shape: Shape) -> object:
     if isinstance(shape, tuple):
         return tuple(from_nodes(nodes, part) for part in shape)
     if isinstance(shape, _Same):
@@ -94,16 +90,19 @@ def from_nodes(nodes: Iterator[Node], shape: Shape) -> object:
     first = next(nodes)
     if isinstance(shape, _ArrayShape):
         first.zeros = max(first.zeros, shape.zeros)
-        return Array(shape.element, first, shape.arrays, shape.is_offset)
-    return Value(shape, (first, *(next(nodes) for _ in range(1, shape.size // (4 * first.width)))))
+        return ArrayValue(shape.element, first, shape.arrays, shape.is_offset)
+    return LaneValue(shape, (first, *(next(nodes) for _ in range(1, shape.size // (4 * first.width)))))
 
 
 class Carried:
     """A variable that a loop assigns. It costs registers only if a pass reads what came before."""
 
-    def __init__(self, b: Builder, loop: Loop, initial: object, shape: "Shape | None") -> None:
-        self.b, self.loop, self.initial, self.shape = b, loop, initial, shape
-        self.phis: list[Node] = []
+    def __init__(self, b: SsaBuilder, loop: SsaLoop, initial: object, shape: "Shape | None") -> None:
+        self.b = b
+        self.loop = loop
+        self.initial = initial
+        self.shape = shape
+        self.phis: list[SsaNode] = []
         self.is_read = False
         self._value: object = None
 
@@ -134,12 +133,12 @@ def mismatch(name: str, things: Sequence[object]) -> Undefined:
 class Join:
     """The paths that lead to one place, each with its variables."""
 
-    edges: list[tuple[Block, Names]] = field(default_factory=list)
+    edges: list[tuple[BasicBlock, Names]] = field(default_factory=list)
 
-    def live_edges(self) -> list[tuple[Block, Names]]:
+    def live_edges(self) -> list[tuple[BasicBlock, Names]]:
         return [edge for edge in self.edges if not edge[0].is_dropped]
 
-    def arrive(self, b: Builder, loops: tuple[Loop, ...]) -> Names | None:
+    def arrive(self, b: SsaBuilder, loops: tuple[SsaLoop, ...]) -> Names | None:
         """Go on from that place, with the variables there, or None if nothing reaches it."""
         edges = self.live_edges()
         if not edges:
@@ -156,15 +155,15 @@ class Join:
 _UNSET = object()
 
 
-def _merge(b: Builder, name: str, blocks: list[Block], things: list[object]) -> object:
-    if all(each is things[0] for each in things):
+def _merge(b: SsaBuilder, name: str, blocks: list[BasicBlock], things: list[object]) -> object:
+    if all(thing is things[0] for thing in things):
         return things[0]
-    if any(each is _UNSET for each in things):
+    if any(thing is _UNSET for thing in things):
         return Undefined(f'"{name}" is not set on every path to here; give it a value first')
-    things = [resolved(each) for each in things]
-    if undefined := [each for each in things if isinstance(each, Undefined)]:
+    things = [resolved(thing) for thing in things]
+    if undefined := [thing for thing in things if isinstance(thing, Undefined)]:
         return undefined[0]
-    if isinstance(things[0], int | float) and all(repr(each) == repr(things[0]) for each in things):
+    if isinstance(things[0], int | float) and all(repr(thing) == repr(things[0]) for thing in things):
         return things[0]
     if (shape := common_shape(things)) is None:
         return mismatch(name, things)
@@ -175,8 +174,8 @@ def _merge(b: Builder, name: str, blocks: list[Block], things: list[object]) -> 
     return from_nodes((_phi(b, row) for row in zip(*columns, strict=True)), shape)
 
 
-def _phi(b: Builder, sources: tuple[Node, ...]) -> Node:
-    if all(each is sources[0] for each in sources):
+def _phi(b: SsaBuilder, sources: tuple[SsaNode, ...]) -> SsaNode:
+    if all(source is sources[0] for source in sources):
         return sources[0]
-    low, high = min(each.low for each in sources), max(each.high for each in sources)
-    return integers.bounded(b.phi(b.block, sources, sources[0]), low, high, min(each.zeros for each in sources))
+    low, high = min(source.low for source in sources), max(source.high for source in sources)
+    return integers.bounded(b.phi(b.block, sources, sources[0]), low, high, min(source.zeros for source in sources))

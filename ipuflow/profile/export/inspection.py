@@ -20,9 +20,12 @@ def inspect(file: ProfileFile, start: Ints, end: Ints) -> dict[str, int]:
 
 
 def _activities(file: ProfileFile, rows: Ints) -> dict[str, int]:
-    activities, events = file.steps.activities, file.steps.event_cycles
-    sample, kind = expand(activities.counts)[0], activities.kind
-    counted, described = np.isin(sample, rows), rows[activities.counts[rows] > 0]
+    activities = file.steps.activities
+    events = file.steps.event_cycles
+    sample = expand(activities.counts)[0]
+    kind = activities.kind
+    counted = np.isin(sample, rows)
+    described = rows[activities.counts[rows] > 0]
     start, end = (np.minimum(edge, events[sample]) for edge in (activities.start, activities.end))
 
     def cycles(*kinds: int) -> int:
@@ -30,7 +33,8 @@ def _activities(file: ProfileFile, rows: Ints) -> dict[str, int]:
         return int(covered(sample[chosen], start[chosen], end[chosen], len(file)).sum())
 
     sends, receives, busy = np.bincount(kind[counted], minlength=3).tolist()
-    sending, receiving = cycles(SEND), cycles(RECEIVE)
+    sending = cycles(SEND)
+    receiving = cycles(RECEIVE)
     return {
         "describedExchangeSamples": len(described),
         "sendIntervals": sends,

@@ -13,7 +13,8 @@ from ipuflow.target import chip
 
 _PROCESS = 1
 _FIRST_THREAD = 10_000  # a thread whose number is 0, or its process's, has a meaning of its own
-_BEGIN, _END = 1, 2
+_BEGIN = 1
+_END = 2
 
 
 class _Label(NamedTuple):
@@ -40,10 +41,11 @@ def _threads(recording: Recording) -> list[tuple[int, str]]:
 
 def _slices(recording: Recording) -> Iterator[_Slice]:
     """The wait before an exchange is a slice of its own."""
-    steps, rate = recording.steps, 1e9 / (recording.file.clock_hz or chip.CLOCK_HZ)
+    steps = recording.steps
+    rate = 1e9 / (recording.file.clock_hz or chip.CLOCK_HZ)
     start, released, end = (
-        np.round(np.clip(rate * each, 0, 2**62)).astype(np.int64)
-        for each in (steps.start, steps.start + steps.waiting, steps.end)
+        np.round(np.clip(rate * cycle, 0, 2**62)).astype(np.int64)
+        for cycle in (steps.start, steps.start + steps.waiting, steps.end)
     )
     numbers = (steps.tile + _FIRST_THREAD, steps.phase, start, released, end, steps.waiting, steps.cycles)
     texts = (steps.kind, steps.kernel, steps.operation, steps.source, steps.cause)
@@ -72,11 +74,11 @@ def json_trace(recording: Recording) -> Iterator[bytes]:
     names += (naming("thread_name", name, tid=thread) for thread, name in _threads(recording))
     other = json.dumps({"origin": recording.origin, "clockHz": recording.file.clock_hz})
     yield (f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":[\n' + ",\n".join(names)).encode()
-    for each in _slices(recording):
+    for piece in _slices(recording):
         yield (
-            f',\n{{"ph":"X","pid":{_PROCESS},"tid":{each.thread},"ts":{each.start / 1000:.3f},'
-            f'"dur":{(each.end - each.start) / 1000:.3f},{labelled(each.label)},'
-            f'"phase":{each.phase},"cycles":{each.cycles}}}}}'
+            f',\n{{"ph":"X","pid":{_PROCESS},"tid":{piece.thread},"ts":{piece.start / 1000:.3f},'
+            f'"dur":{(piece.end - piece.start) / 1000:.3f},{labelled(piece.label)},'
+            f'"phase":{piece.phase},"cycles":{piece.cycles}}}}}'
         ).encode()
     yield b"\n]}\n"
 
@@ -100,10 +102,13 @@ def protobuf_trace(recording: Recording) -> Iterator[bytes]:
     for thread, name in _threads(recording):
         described = _nested(4, _number(1, _PROCESS), _number(2, thread), _text(5, name))
         yield packet(_nested(60, _number(1, thread), described))
-    for each in _slices(recording):
-        track, cycles = _number(11, each.thread), annotation("cycles", _number(3, each.cycles))
-        begin = _nested(11, _number(9, _BEGIN), track, labelled(each.label, each.phase), cycles)
-        yield packet(_number(8, each.start), begin) + packet(_number(8, each.end), _nested(11, _number(9, _END), track))
+    for piece in _slices(recording):
+        track = _number(11, piece.thread)
+        cycles = annotation("cycles", _number(3, piece.cycles))
+        begin = _nested(11, _number(9, _BEGIN), track, labelled(piece.label, piece.phase), cycles)
+        yield packet(_number(8, piece.start), begin) + packet(
+            _number(8, piece.end), _nested(11, _number(9, _END), track)
+        )
 
 
 def _varint(value: int) -> bytes:

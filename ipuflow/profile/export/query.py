@@ -41,10 +41,11 @@ def run_query(file: ProfileFile, start: Ints, end: Ints, query: Query) -> dict[s
     """The result, with the keys of ipu-stack's JSON."""
     crop = 0 if query.shared_clock else int(start[file.firsts].max(initial=0))
     start, end = np.maximum(start - crop, 0), np.maximum(end - crop, 0)
-    rows, span = np.flatnonzero(_matches(file, start, end, query)), int(end.max(initial=0))
+    rows = np.flatnonzero(_matches(file, start, end, query))
+    span = int(end.max(initial=0))
     groups = _groups(file, rows, start[rows], end[rows], query)
     field = _SORT_FIELDS.get(query.sort_by)
-    groups.sort(key=lambda each: (-each[field], each["firstOffset"], each["name"]) if field else (each["name"],))
+    groups.sort(key=lambda group: (-group[field], group["firstOffset"], group["name"]) if field else (group["name"],))
     tiles = file.physical_tile
     longest = rows[np.lexsort((start[rows], tiles[rows], (start - end)[rows]))] if query.samples else rows
     return {
@@ -84,7 +85,8 @@ def _matches(file: ProfileFile, start: Ints, end: Ints, query: Query) -> NDArray
             for name, value in query.metadata
         )
 
-    steps, passes = file.steps, end > start
+    steps = file.steps
+    passes = end > start
     passes &= matching(steps.kernel, lambda kernel: query.kernel in (None, kernel))
     passes &= matching(steps.operation, lambda operation: query.operation_contains in operation)
     passes &= matching(steps.metadata, has_metadata)
@@ -101,7 +103,8 @@ def _matches(file: ProfileFile, start: Ints, end: Ints, query: Query) -> NDArray
 
 def _grouping(file: ProfileFile, query: Query) -> tuple[list[Ints], Callable[[int], tuple[str, dict[str, str]]]]:
     """The columns that tell groups apart, and a function from a sample to its group's name and dimensions."""
-    steps, tiles = file.steps, file.physical_tile
+    steps = file.steps
+    tiles = file.physical_tile
     match query.group_by:
         case "phase":
             return [steps.phase, steps.epoch], lambda row: (
@@ -127,12 +130,15 @@ def _grouping(file: ProfileFile, query: Query) -> tuple[list[Ints], Callable[[in
 def _groups(file: ProfileFile, rows: Ints, start: Ints, end: Ints, query: Query) -> list[dict[str, Any]]:
     keys, describe = _grouping(file, query)
     group, firsts = numbered(*(key[rows] for key in keys))
-    count, durations = len(firsts), end - start
+    count = len(firsts)
+    durations = end - start
 
     def distinct(*columns: Ints) -> Ints:
         return np.bincount(group[numbered(group, *(column[rows] for column in columns))[1]])
 
-    sizes, work, union = np.bincount(group), sum_by(group, durations, count), covered(group, start, end, count)
+    sizes = np.bincount(group)
+    work = sum_by(group, durations, count)
+    union = covered(group, start, end, count)
     median, high, greatest = percentiles(group, durations, 50, 95, 100)
     columns = {
         "sampleCount": sizes,
@@ -171,9 +177,9 @@ def query_text(result: dict[str, Any]) -> str:
     lines += (
         "sample tile={physicalTile} range={offset}..{0} cycles={duration} phase={phase}/{epoch} "
         "operation={1} kernel={2}".format(
-            each["offset"] + each["duration"], _quoted(each["operation"]), _quoted(each["kernel"]), **each
+            sample["offset"] + sample["duration"], _quoted(sample["operation"]), _quoted(sample["kernel"]), **sample
         )
-        for each in result["samples"]
+        for sample in result["samples"]
     )
     return "\n".join(lines)
 
@@ -181,5 +187,5 @@ def query_text(result: dict[str, Any]) -> str:
 def _quoted(text: str) -> str:
     """As Rust shows a string."""
     escapes = {'"': r"\"", "\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\0": r"\0"}
-    shown = (escapes.get(each, each if each.isprintable() else f"\\u{{{ord(each):x}}}") for each in text)
+    shown = (escapes.get(letter, letter if letter.isprintable() else f"\\u{{{ord(letter):x}}}") for letter in text)
     return f'"{"".join(shown)}"'

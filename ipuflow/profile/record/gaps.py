@@ -45,7 +45,8 @@ def _with_floors(
 def _between_buffers(buffers: Rectangles, present: NDArray[np.bool_]) -> Rectangles:
     """Each gap lies under a live buffer, and lasts until that one or the one beneath it changes."""
     none = memory.END
-    bottom, since = np.full(present.shape, none), np.zeros(present.shape, np.int64)
+    bottom = np.full(present.shape, none)
+    since = np.zeros(present.shape, np.int64)
     found = [Rectangles(*[ints([])] * 5)]
     for phase in np.unique(np.concatenate([buffers.first, buffers.last + 1])).tolist():
         rows = np.flatnonzero((buffers.first <= phase) & (phase <= buffers.last + 1))
@@ -57,14 +58,16 @@ def _between_buffers(buffers: Rectangles, present: NDArray[np.bool_]) -> Rectang
         row = rows[changed]
         ended = (owner, bottom[row, owner], buffers.start[row], since[row, owner], np.full(len(row), phase - 1))
         found.append(Rectangles(*(column[ended[1] != none] for column in ended)))
-        bottom[row, owner], since[row, owner] = now[changed, owner], phase
+        bottom[row, owner] = now[changed, owner]
+        since[row, owner] = phase
     return Rectangles(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _outside(spaces: Rectangles, fixed: Rectangles, tiles: int) -> Rectangles:
     """Cut the fixed blocks, which do not overlap, out of the spaces."""
     starts, stops = (np.sort((fixed.owner << _TILE_SHIFT) + edge) for edge in (fixed.start, fixed.stop))
-    free_starts, free_stops = np.append(-1, stops), np.append(starts, tiles << _TILE_SHIFT)
+    free_starts = np.append(-1, stops)
+    free_stops = np.append(starts, tiles << _TILE_SHIFT)
     base = spaces.owner << _TILE_SHIFT
     first = np.searchsorted(free_stops, base + spaces.start, "right")
     row, number = expand(np.maximum(np.searchsorted(free_starts, base + spaces.stop) - first, 0))

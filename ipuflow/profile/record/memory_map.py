@@ -44,27 +44,28 @@ def _routines(images: Sequence[Image]) -> list[_Part]:
 
 def attempted_blocks(misfit: Misfit, tiles: int, names: Names) -> Blocks:
     """What found no room is given addresses below the bottom of memory."""
-    tile, placement = misfit.tile or 0, misfit.placement
+    tile = misfit.tile or 0
+    placement = misfit.placement
     if placement is None:
         # The sizes are of one tile, or of all together; and then they are shown at best, spread evenly.
         owners = range(tiles) if misfit.available > memory.SIZE else range(tile, tile + 1)
-        shares = [replace(each, size=ceil_div(each.size, len(owners))) for each in misfit.consumers]
+        shares = [replace(consumer, size=ceil_div(consumer.size, len(owners))) for consumer in misfit.consumers]
         stack = _stacked(shares, 0, memory.END, "tensor", 0, names)
         owner, row = expand(np.full(len(owners), len(shares)))
-        kept = _fixed([(each, *_UNBUILT) for each in range(tiles)], tiles, range(-1, 1))
+        kept = _fixed([(number, *_UNBUILT) for number in range(tiles)], tiles, range(-1, 1))
         return concatenate(Blocks, [kept, replace(take(stack, row), tile=owner + owners.start)])
     # Any consumer that is no buffer is code, which was too long.
     buffers = set(zip(placement.roles, placement.nodes, strict=True))
-    code = [each for each in misfit.consumers if each.node is None and (each.role, None) not in buffers]
-    unbuilt = [(each, *_UNBUILT) for each in range(tiles) if each != tile or not code]
+    code = [consumer for consumer in misfit.consumers if consumer.node is None and (consumer.role, None) not in buffers]
+    unbuilt = [(number, *_UNBUILT) for number in range(tiles) if number != tile or not code]
     bottom = min(memory.BASE, int(placement.addresses.min()))
     unplaced = _stacked(code, tile, bottom, "code", int(placement.last_step.max()), names)
     return concatenate(Blocks, [_blocks(placement, unbuilt, names), unplaced])
 
 
 def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last: int, names: Names) -> Blocks:
-    sizes = ints([each.size for each in consumers])
-    named = names.columns([each.role for each in consumers], [each.node for each in consumers])
+    sizes = ints([consumer.size for consumer in consumers])
+    named = names.columns([consumer.role for consumer in consumers], [consumer.node for consumer in consumers])
     place = {"address": top - np.cumsum(sizes), "bytes": sizes, "first_phase": -1, "last_phase": last}
     return make(Blocks, len(sizes), tile=tile, kind=kind, **named, **place)
 
@@ -99,9 +100,11 @@ def _fixed(code: list[_Part], tiles: int, phases: range) -> Blocks:
     tile, address, size, kind, name = zip(*parts, strict=True)
     blocks = make(Blocks, len(parts), tile=tile, address=address, bytes=size, kind=kind, name=name)
     blocks = take(blocks, np.lexsort((-blocks.bytes, blocks.address, blocks.tile)))
-    base, stop = blocks.tile * memory.END, blocks.address + blocks.bytes
+    base = blocks.tile * memory.END
+    stop = blocks.address + blocks.bytes
     start = np.maximum(blocks.address, np.maximum.accumulate(np.append(0, base + stop))[:-1] - base)
-    first, last = np.full(length(blocks), phases[0]), np.full(length(blocks), phases[-1])
+    first = np.full(length(blocks), phases[0])
+    last = np.full(length(blocks), phases[-1])
     trimmed = replace(blocks, address=start, bytes=stop - start, first_phase=first, last_phase=last)
     return take(trimmed, np.flatnonzero(stop > start))
 

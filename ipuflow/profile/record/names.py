@@ -10,7 +10,9 @@ from ipuflow.ir.traced import TracedGraph
 class Names:
     def __init__(self, traced: TracedGraph | None) -> None:
         computation, sources = (traced.computation, traced.sources) if traced else (Computation(()), ())
-        self._nodes, self._operations, self._sources = computation.nodes, operation_names(computation), sources
+        self._nodes = computation.nodes
+        self._operations = operation_names(computation)
+        self._sources = sources
 
     def columns(self, roles: Sequence[str], nodes: Sequence[int | None]) -> dict[str, list[str]]:
         return {

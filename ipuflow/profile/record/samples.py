@@ -11,7 +11,7 @@ from ipuflow.formats.profile_file import (
     EXCHANGE,
     IDLE,
     Activities,
-    Extension,
+    ProfileExtension,
     ProfileFile,
     Steps,
     metadata_column,
@@ -23,17 +23,21 @@ from ipuflow.profile.record.tables import concatenate, make
 from ipuflow.profile.record.timeline import Timeline
 from ipuflow.target import chip
 
-_FP16_PEAK, _FP32_PEAK = 128, 32  # FLOP for each tile and cycle, for a step that does not state its own
+# FLOP for each tile and cycle, for a step that does not state its own
+_FP16_PEAK = 128
+_FP32_PEAK = 32
 _KINDS = {"repeat": "loop", "while": "loop", "if": "idle"}
 _CAUSES = {"repeat": "the passes after the first", "while": "the passes after the first", "if": "the end of a branch"}
 
 
 def phases_of(timeline: Timeline, traced: TracedGraph | None) -> Phases:
     """The program's steps; and then one for each call that was stamped only at its ends."""
-    table, passes = timeline.steps, np.zeros(len(timeline.steps.nodes), np.int64)
+    table = timeline.steps
+    passes = np.zeros(len(timeline.steps.nodes), np.int64)
     nodes, sources = (traced.computation.nodes, traced.sources) if traced else ((), ())
     by_type = [_FP16_PEAK if nodes[node].dtype == "float16" else _FP32_PEAK for node in table.nodes]
-    peaks, wholes = np.where(table.peaks > 0, table.peaks, by_type), []
+    peaks = np.where(table.peaks > 0, table.peaks, by_type)
+    wholes = []
     for name, call in timeline.calls.items():
         own = table.entries[name]
         passes[own.start : own.stop] = call.passes
@@ -59,15 +63,20 @@ def phases_of(timeline: Timeline, traced: TracedGraph | None) -> Phases:
 
 
 def samples_of(timeline: Timeline, phases: Phases) -> tuple[ProfileFile, LongSamples]:
-    table, tiles = timeline.steps, len(timeline.steps.active)
+    table = timeline.steps
+    tiles = len(timeline.steps.active)
     phase, epoch, start, end = _laid_end_to_end(timeline, tiles)
     taken = (phases.passes[phase] > 0) | (end > start).any(axis=0)
-    phase, epoch, start, end = phase[taken], epoch[taken], start[:, taken].ravel(), end[:, taken].ravel()
+    phase = phase[taken]
+    epoch = epoch[taken]
+    start = start[:, taken].ravel()
+    end = end[:, taken].ravel()
 
     wholes = len(phases.passes) - len(table.nodes)
     is_active = np.pad(table.active, [(0, 0), (0, wholes)], constant_values=True)[:, phase].ravel()
     events = np.pad(table.events, [(0, 0), (0, wholes)])[:, phase].ravel()
-    number, phase = np.tile(np.arange(len(phase)), tiles), np.tile(phase, tiles)
+    number = np.tile(np.arange(len(phase)), tiles)
+    phase = np.tile(phase, tiles)
     # An exchange is one for every tile, since those that sit it out still wait for its barrier.
     kind = np.where(is_one_of(phases.kind, "exchange", "host")[phase], EXCHANGE, np.where(is_active, COMPUTE, IDLE))
     reasons = [[Metadata("reason", cause)] if cause else [] for cause in values_of(phases.cause)]
@@ -90,7 +99,7 @@ def samples_of(timeline: Timeline, phases: Phases) -> tuple[ProfileFile, LongSam
         steps,
         start.astype(np.uint32),
         end.astype(np.uint32),
-        Extension("simulated" if timeline.simulated else "measured"),
+        ProfileExtension("simulated" if timeline.simulated else "measured"),
     )
     long = np.flatnonzero(end - start >> 32)
     return file, LongSamples(long, (end - start)[long])
@@ -100,7 +109,7 @@ def without_samples(tiles: int) -> ProfileFile:
     stamps = np.zeros(0, np.uint32)
     counts = np.zeros(tiles, np.int64)
     return ProfileFile(
-        chip.CLOCK_HZ, chip.physical_tiles(tiles), counts, Steps.of([]), stamps, stamps, Extension("unknown")
+        chip.CLOCK_HZ, chip.physical_tiles(tiles), counts, Steps.of([]), stamps, stamps, ProfileExtension("unknown")
     )
 
 
@@ -108,7 +117,8 @@ def _laid_end_to_end(timeline: Timeline, tiles: int) -> tuple[Ints, Ints, Ints, 
     """The phase and epoch of each of a tile's samples, and by tile their starts and ends. A call is an epoch."""
     phase: list[int] = []
     epoch: list[int] = []
-    starts, ends = [np.zeros((tiles, 0), np.int64)], [np.zeros((tiles, 0), np.int64)]
+    starts = [np.zeros((tiles, 0), np.int64)]
+    ends = [np.zeros((tiles, 0), np.int64)]
     wholes = itertools.count(len(timeline.steps.nodes))
     for number, (name, call) in enumerate(timeline.calls.items()):
         phase += timeline.steps.entries[name] if call.is_per_step else [next(wholes)]

@@ -10,7 +10,7 @@ from ipuflow.formats.package import RUN
 
 
 @dataclass(frozen=True)
-class Call:
+class CallTimes:
     times: Ints  # by tile, from before the first step to after the last; or only those two
     passes: Ints  # how often each step was taken
     is_per_step: bool
@@ -19,10 +19,11 @@ class Call:
 @dataclass(frozen=True)
 class Timeline:
     steps: StepTable
-    calls: dict[str, Call]  # an entry point that was not called, or not stamped, is absent
+    calls: dict[str, CallTimes]  # an entry point that was not called, or not stamped, is absent
     simulated: bool
 
 
 def no_steps(tiles: int) -> StepTable:
-    texts, numbers = ((), (), (), (), ()), (ints([]), ints([]), ints([]), ints([]))
+    texts = ((), (), (), (), ())
+    numbers = (ints([]), ints([]), ints([]), ints([]))
     return StepTable({RUN: range(0)}, *texts, *numbers, np.zeros((tiles, 0), bool), np.zeros((tiles, 0), np.int32))

@@ -34,12 +34,14 @@ def unwrapped(file: ProfileFile, cycles: Ints) -> tuple[Ints, Ints]:
 
 def numbered(*keys: Ints) -> tuple[Ints, Ints]:
     """Number the distinct rows of some columns of 32-bit values, in order. Also returns the first row of each."""
-    codes, count = np.zeros_like(keys[0]), 1
+    codes = np.zeros_like(keys[0])
+    count = 1
     for key in keys:
         size = int(key.max(initial=0)) + 1
         if count * size > len(key):
             codes, count = _ranks(codes, count)
-        codes, count = codes * size + key, count * size
+        codes = codes * size + key
+        count = count * size
     codes, count = _ranks(codes, count)
     return codes, -max_by(codes, -np.arange(len(codes)), count)
 
@@ -78,5 +80,6 @@ def covered(group: Ints, start: Ints, end: Ints, count: int) -> Ints:
 
 def percentiles(group: Ints, values: Ints, *percents: int) -> list[Ints]:
     """Of each group, none of which may be empty. They are rounded down to a member."""
-    ordered, sizes = values[np.lexsort((values, group))], np.bincount(group)
+    ordered = values[np.lexsort((values, group))]
+    sizes = np.bincount(group)
     return [ordered[bounds(sizes)[:-1] + (sizes - 1) * percent // 100] for percent in percents]

@@ -28,7 +28,8 @@ def deliveries_of(plan: Plan, table: StepTable, names: Names) -> Deliveries:
 
 
 def _between_tiles(phase: int, tensor: str, move: Move) -> Deliveries:
-    transfers, owner = move.transfers, move.transfers.owner
+    transfers = move.transfers
+    owner = move.transfers.owner
     route = {"sender": transfers.source[owner], "receiver": transfers.receiver, "fanout": transfers.fanout[owner]}
     row, firsts = numbered(*route.values())
     size = sum_by(row, 4 * transfers.words[owner], len(firsts))

@@ -12,7 +12,8 @@ _MOST_OPERATIONS = 12
 
 
 def notebook_html(recording: Recording) -> str:
-    total, (name, source, *figures) = max(recording.cycles, 1), OPERATION_COLUMNS
+    total = max(recording.cycles, 1)
+    (name, source, *figures) = OPERATION_COLUMNS
     rows = [
         [
             name.text(row),
@@ -24,7 +25,8 @@ def notebook_html(recording: Recording) -> str:
     ]
     headings = [name.heading, source.heading, "", *(column.heading for column in figures)]
     words = (
-        tag("li", tag("b", f"{each.title}. "), each.text, style="white-space:pre-wrap") for each in findings(recording)
+        tag("li", tag("b", f"{finding.title}. "), finding.text, style="white-space:pre-wrap")
+        for finding in findings(recording)
     )
     return markup.panel(
         f"Profile: {headline(recording)}",

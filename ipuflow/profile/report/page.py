@@ -93,7 +93,9 @@ def _figures(recording: Recording) -> Iterator[Markup]:
     def figure(label: str, value: str, note: str) -> Markup:
         return tag("div", tag("dt", label), tag("dd", value), tag("dd", note, class_="note"), class_="card")
 
-    cycles, clock, operations = recording.cycles, recording.file.clock_hz, recording.operations
+    cycles = recording.cycles
+    clock = recording.file.clock_hz
+    operations = recording.operations
     if cycles:
         yield figure(
             "Cycles", f"{cycles:,}", f"{1e6 * cycles / clock:,.1f} µs at {scaled(clock, 'Hz')}" if clock else ""

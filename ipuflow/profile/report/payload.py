@@ -46,7 +46,9 @@ def _narrowest(values: AnyArray) -> tuple[str, AnyArray]:
 
 
 def _content(recording: Recording) -> dict[str, Any]:
-    steps, spans, exchanges = recording.steps, recording.spans, recording.exchanges
+    steps = recording.steps
+    spans = recording.spans
+    exchanges = recording.exchanges
     order = np.argsort(recording.tiles, kind="stable")
     numbers = recording.tiles[order]
     rows = np.lexsort((steps.start, np.repeat(np.argsort(order), recording.file.counts)))

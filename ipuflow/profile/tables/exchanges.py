@@ -51,7 +51,9 @@ def _from_activities(file: ProfileFile, steps: StepRows) -> ExchangeRows:
     """ipu-stack records when a tile was scheduled to receive, but not from whom."""
     activities = file.steps.activities
     chosen = np.flatnonzero((activities.kind == RECEIVE) & (activities.end > activities.start))
-    sample, start, end = expand(activities.counts)[0][chosen], activities.start[chosen], activities.end[chosen]
+    sample = expand(activities.counts)[0][chosen]
+    start = activities.start[chosen]
+    end = activities.end[chosen]
     released = (steps.start + steps.waiting)[sample]
     return make(
         ExchangeRows,

@@ -59,15 +59,20 @@ def spans_of(steps: StepRows, details: Details) -> Spans:
     group, sample = numbered(
         steps.epoch, steps.phase, codes_of(steps.operation), ints(is_one_of(steps.kind, "exchange"))
     )
-    entry, entries = codes_of(steps.entry)[sample], len(values_of(steps.entry))
+    entry = codes_of(steps.entry)[sample]
+    entries = len(values_of(steps.entry))
     firsts = np.flatnonzero((np.diff(steps.tile, prepend=-1) != 0) | (np.diff(codes_of(steps.entry), prepend=-1) != 0))
     begin = max_by(codes_of(steps.entry)[firsts], steps.start[firsts], entries)[entry]
     end = np.maximum(max_by(group, steps.end, len(sample)), begin)
     order = np.argsort(end, kind="stable")
-    sample, begin, end = sample[order], begin[order], end[order]
+    sample = sample[order]
+    begin = begin[order]
+    end = end[order]
     first_pass = end - np.maximum(begin, np.concatenate([[0], end])[:-1])
 
-    cycles, scale, phase = first_pass.astype(float), np.ones(len(end)), steps.phase[sample]
+    cycles = first_pass.astype(float)
+    scale = np.ones(len(end))
+    phase = steps.phase[sample]
     body = described(details, phase).body
     for loop in np.flatnonzero(is_one_of(steps.kind, "loop")[sample]).tolist():
         inside = (body[loop] <= phase) & (phase < phase[loop])
@@ -99,7 +104,8 @@ def operation_rows(
     busy = np.where(is_busy, weight * (steps.cycles - steps.waiting), 0)
     computing = np.where(is_one_of(steps.kind, "compute"), weight * steps.cycles, 0)
     pair, pairs = numbered(codes_of(steps.operation), steps.tile)
-    by_tile, owner = np.bincount(pair, computing, len(pairs)), steps.operation.take(pairs)
+    by_tile = np.bincount(pair, computing, len(pairs))
+    owner = steps.operation.take(pairs)
     busiest = np.zeros(names)
     np.maximum.at(busiest, codes_of(owner), by_tile)
 
@@ -138,7 +144,8 @@ def _exchanged(exchanges: ExchangeRows, heads: StepRows, details: Details) -> In
 
 def loop_rows(steps: StepRows, spans: Spans, details: Details) -> LoopRows:
     """Of a loop that is entered several times, the first."""
-    heads, phases = take(steps, spans.sample), details[Phases]
+    heads = take(steps, spans.sample)
+    phases = details[Phases]
     loops = np.flatnonzero(is_one_of(heads.kind, "loop"))
     phase = heads.phase[loops]
     insides = ((phases.body[loop] <= heads.phase) & (heads.phase < loop) for loop in phase.tolist())

@@ -43,7 +43,8 @@ def tile_numbers(file: ProfileFile, details: Details) -> Ints:
 
 
 def sample_times(file: ProfileFile, details: Details) -> tuple[Ints, Ints]:
-    cycles, long = ints(file.end - file.start), details[LongSamples]
+    cycles = ints(file.end - file.start)
+    long = details[LongSamples]
     cycles[long.sample] = long.cycles
     return times.unwrapped(file, cycles)
 
@@ -55,7 +56,8 @@ def described(details: Details, phase: Ints) -> Phases:
 
 
 def step_rows(file: ProfileFile, details: Details) -> StepRows:
-    steps, (start, end) = file.steps, sample_times(file, details)
+    steps = file.steps
+    (start, end) = sample_times(file, details)
     phases = described(details, steps.phase)
     return StepRows(
         tile=np.repeat(tile_numbers(file, details), file.counts),
