@@ -3,7 +3,8 @@
 One axis, the *minor* one, is cut into *lines* of 16 elements; the last line of each row is padded. That
 makes the tensor an array of lines, and all positions here count lines. Each axis of that array is cut into
 intervals, which gives a grid of boxes. Each box is stored on one or more tiles, as a *shard*: with the minor
-axis outermost and the others after it in order, which is how the matrix unit streams its operands.
+axis outermost and the others after it in order, which is how the matrix unit streams its operands. The lines at one
+position of the minor axis are a *strip*.
 
     a 2 x 40 box, minor axis last:   [row 0: 0..15] [row 1: 0..15] [row 0: 16..31] [row 1: 16..31] [row 0: 32..39] ...
 
@@ -80,16 +81,19 @@ class Layout:
     def over(grid: Ints, shape: tuple[int, ...], minor: int, axes: Sequence[tuple[int, Cuts] | None]) -> "Layout":
         """Cut each axis along an axis of a grid of tiles, or not at all. The grid's other axes hold copies."""
         lines = in_lines(shape, minor)
-        cuts = tuple(axis[1] if axis else Cuts.whole(size) for axis, size in zip(axes, lines, strict=True))
-        used = [axis[0] for axis in axes if axis]
-        tiles = np.moveaxis(grid, used, range(len(used))).reshape(*(len(each.starts) for each in cuts), -1)
-        return Layout(shape, minor, cuts, tiles)
+        cuts = [Cuts.whole(size) for size in lines]
+        used = []
+        for axis, cutting in enumerate(axes):
+            if cutting:
+                grid_axis, cuts[axis] = cutting
+                used.append(grid_axis)
+        tiles = np.moveaxis(grid, used, range(len(used))).reshape(*grid_shape(cuts), -1)
+        return Layout(shape, minor, tuple(cuts), tiles)
 
     def __str__(self) -> str:
         grid = " x ".join(map(str, self.tiles.shape[:-1]))
-        return f"{self.shape} in {grid} boxes, lines along axis {self.minor}" + f", {self.copies} copies" * (
-            self.copies > 1
-        )
+        copies = f", {self.copies} copies" if self.copies > 1 else ""
+        return f"{self.shape} in {grid} boxes, lines along axis {self.minor}{copies}"
 
     @property
     def copies(self) -> int:
@@ -97,7 +101,7 @@ class Layout:
 
     @property
     def block(self) -> tuple[int, ...]:
-        return tuple(each.block for each in self.cuts)
+        return tuple(cuts.block for cuts in self.cuts)
 
     @property
     def lines(self) -> int:
@@ -113,16 +117,17 @@ class Layout:
     @property
     def strides(self) -> Ints:
         """By axis, in lines."""
-        strides, lines = np.zeros(len(self.shape), dtype=np.int64), 1
+        strides = np.zeros(len(self.shape), dtype=np.int64)
+        lines = 1
         for axis in reversed(self.order):
-            strides[axis], lines = lines, lines * self.block[axis]
+            strides[axis] = lines
+            lines *= self.cuts[axis].block
         return strides
 
     @property
     def holders(self) -> Holders:
-        cells = tuple(
-            ints(each.ravel()) for each in np.meshgrid(*(np.flatnonzero(c.sizes) for c in self.cuts), indexing="ij")
-        )
+        occupied = [np.flatnonzero(cuts.sizes) for cuts in self.cuts]
+        cells = tuple(ints(along.ravel()) for along in np.meshgrid(*occupied, indexing="ij"))
         return Holders(cells, self.tiles[cells])
 
     def same_as(self, other: "Layout") -> bool:
@@ -140,7 +145,8 @@ class Layout:
 
     def with_rank(self, rank: int) -> "Layout":
         """Add or drop leading axes of size 1."""
-        added, dropped = max(0, rank - len(self.shape)), max(0, len(self.shape) - rank)
+        added = max(0, rank - len(self.shape))
+        dropped = max(0, len(self.shape) - rank)
         cuts = (Cuts.whole(1),) * added + self.cuts[dropped:]
         tiles = self.tiles.reshape((1,) * added + self.tiles.shape[dropped:])
         return replace(self, shape=(1,) * added + self.shape[dropped:], cuts=cuts, tiles=tiles)
@@ -153,7 +159,9 @@ class Layout:
 
     def without_empty_boxes(self) -> "Layout":
         kept = [np.flatnonzero(cuts.sizes) for cuts in self.cuts]
-        cuts = tuple(Cuts(c.starts[each], c.stops[each], c.block) for c, each in zip(self.cuts, kept, strict=True))
+        cuts = tuple(
+            Cuts(axis.starts[parts], axis.stops[parts], axis.block) for axis, parts in zip(self.cuts, kept, strict=True)
+        )
         return replace(self, cuts=cuts, tiles=self.tiles[np.ix_(*kept)])
 
     def relabelled(self, shape: tuple[int, ...], order: Sequence[int]) -> "Layout | None":
@@ -161,23 +169,25 @@ class Layout:
 
         Axes of size 1 may come and go, so `order` numbers only the others: it has the old number of each new one.
         """
-        old, new = ([axis for axis, size in enumerate(each) if size > 1] for each in (self.shape, shape))
-        sources = {axis: old[number] for axis, number in zip(new, order, strict=True)}
+        old_axes = [axis for axis, size in enumerate(self.shape) if size > 1]
+        new_axes = [axis for axis, size in enumerate(shape) if size > 1]
+        old_axis_of = {axis: old_axes[number] for axis, number in zip(new_axes, order, strict=True)}
         minor, *others = self.order
-        if minor not in old:
-            if len(new) == len(shape):
+        if minor not in old_axes:  # then the lines need an axis of size 1 in the new shape too
+            if len(new_axes) == len(shape):
                 return None
-            sources[max(set(range(len(shape))) - set(new))] = minor
-        sources = dict(sorted(sources.items()))
-        inner = [axis for axis in others if self.block[axis] > 1]
-        dropped = [axis for axis in others if axis not in old]
-        if inner != [axis for axis in sources.values() if axis in inner] or any(
-            self.tiles.shape[a] > 1 for a in dropped
-        ):
+            old_axis_of[max(set(range(len(shape))) - set(new_axes))] = minor
+        old_axis_of = dict(sorted(old_axis_of.items()))
+
+        within_shard = [axis for axis in others if self.block[axis] > 1]
+        keeps_order = within_shard == [axis for axis in old_axis_of.values() if axis in within_shard]
+        dropped = [axis for axis in others if axis not in old_axes]
+        if not keeps_order or any(self.tiles.shape[axis] > 1 for axis in dropped):
             return None
-        cuts = tuple(self.cuts[sources[axis]] if axis in sources else Cuts.whole(1) for axis in range(len(shape)))
-        tiles = self.tiles.transpose(*sources.values(), *dropped, -1).reshape(*(len(c.starts) for c in cuts), -1)
-        return Layout(shape, next(axis for axis in sources if sources[axis] == minor) - len(shape), cuts, tiles)
+        cuts = [self.cuts[old_axis_of[axis]] if axis in old_axis_of else Cuts.whole(1) for axis in range(len(shape))]
+        tiles = self.tiles.transpose(*old_axis_of.values(), *dropped, -1).reshape(*grid_shape(cuts), -1)
+        new_minor = next(axis for axis, old_axis in old_axis_of.items() if old_axis == minor)
+        return Layout(shape, new_minor - len(shape), tuple(cuts), tiles)
 
     def pack(self, array: AnyArray) -> AnyArray:
         """One row for each holder: its shard, with zeros as padding. A bool becomes a word."""
@@ -206,8 +216,13 @@ class Layout:
         for axis, (cuts, cells) in enumerate(zip(self.cuts, self.holders.cells, strict=True)):
             along = cuts.starts[cells, None] + np.arange(cuts.block)
             along = np.where(along < cuts.stops[cells, None], along, -1)
-            positions.append(along.reshape(-1, *(cuts.block if each == axis else 1 for each in self.order)))
+            positions.append(along.reshape(-1, *(cuts.block if other == axis else 1 for other in self.order)))
         return tuple(positions)
+
+
+def grid_shape(cuts: Sequence[Cuts]) -> tuple[int, ...]:
+    """The number of intervals along each axis."""
+    return tuple(len(axis.starts) for axis in cuts)
 
 
 def in_lines(shape: tuple[int, ...], minor: int) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import RESULT
 from ipuflow.ir.primitives.tiles import KernelArgument, Map
 from ipuflow.ir.primitives.views import RESHAPE
-from ipuflow.target.layout import Cuts, Layout, at_rank, in_lines
+from ipuflow.target.layout import Cuts, Layout, at_rank, grid_shape, in_lines
 
 
 def tile_level_nodes(nodes: tuple[Node, ...]) -> frozenset[int]:
@@ -49,7 +49,7 @@ def _pinned_layout(node: Node) -> Layout:
     first = len(shape) - len(node.shape)
     cuts = [Cuts.whole(size) for size in in_lines(shape, options.minor)]
     cuts[first : first + options.grid.ndim] = [Cuts.of(edges[:-1], edges[1:]) for edges in options.edges]
-    tiles = options.grid.reshape(*(len(axis.starts) for axis in cuts), 1)
+    tiles = options.grid.reshape(*grid_shape(cuts), 1)
     return Layout(shape, options.minor, tuple(cuts), tiles).without_empty_boxes()
 
 

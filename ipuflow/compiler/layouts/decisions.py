@@ -132,8 +132,7 @@ def _item_lines(items: Sequence[Item], indent: str) -> Iterator[str]:
         match item:
             case Group():
                 cause = f" ({item.cause})" if item.cause else ""
-                operands = f" of {', '.join(map(_name, item.operands))}" if item.operands else ""
-                yield f"{indent}{item.work}{operands}, for node {item.node}{cause}"
+                yield f"{indent}{item.work} [{', '.join(map(_name, item.operands))}], for node {item.node}{cause}"
                 yield from (f"{inner}-> {_name(result)}: {_type(result)}" for result in item.results)
             case RepeatRegion():
                 yield f"{indent}repeat {item.count:,} times"

@@ -44,7 +44,8 @@ class Delivery(NamedTuple):
     @property
     def cost(self) -> float:
         """Cycles, and the price of tables and code, on the busiest tile."""
-        cost = sum(copying_cost(self.local.only(self.local.source == each)) for each in np.unique(self.local.source))
+        local = self.local
+        cost = sum(copying_cost(local.only(local.source == number)) for number in np.unique(local.source))
         if not self.filled.is_empty:
             cost += CALL_CYCLES + _most(self.filled.receiver, self.filled.length)
         if self.sent.is_empty and self.packed.is_empty:

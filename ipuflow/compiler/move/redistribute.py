@@ -12,7 +12,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
 from ipuflow.compiler.move.exchange import Shipment, exchange
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.plan import WORD, Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import chip
@@ -40,7 +40,8 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
         value if value.layout.minor == layout.minor else _change_minor(builder, value, layout.minor)
         for value, (_, layout) in zip(sources, wanted, strict=True)
     ]
-    results, shipments = [], []
+    results = []
+    shipments = []
     with builder.because("bring operands to the tiles that need them"):
         for source, (_, layout) in zip(sources, wanted, strict=True):
             if source.layout.same_as(layout):
@@ -86,31 +87,34 @@ def _should_send_to_itself(builder: Builder, target: Sharded, pieces: _Pieces) -
 
 
 def _overlaps(source: Cuts, target: Cuts) -> Ints:
-    """Columns of the source interval, the target interval, the offset in each, and the length."""
+    """A column for each pair of intervals that overlap: the number of each, the offset in each, and the length."""
     first = np.searchsorted(source.stops, target.starts, "right")
-    theirs, number = expand(np.maximum(0, np.searchsorted(source.starts, target.stops) - first))
-    ours = first[theirs] + number
-    start = np.maximum(source.starts[ours], target.starts[theirs])
-    length = np.minimum(source.stops[ours], target.stops[theirs]) - start
-    return ints([ours, theirs, start - source.starts[ours], start - target.starts[theirs], length])[:, length > 0]
+    in_target, number = expand(np.maximum(0, np.searchsorted(source.starts, target.stops) - first))
+    in_source = first[in_target] + number
+    start = np.maximum(source.starts[in_source], target.starts[in_target])
+    length = np.minimum(source.stops[in_source], target.stops[in_target]) - start
+    offsets = start - source.starts[in_source], start - target.starts[in_target]
+    return ints([in_source, in_target, *offsets, length])[:, length > 0]
 
 
 def _intersect(source: Layout, target: Layout) -> _Pieces:
+    """Every combination of one overlap along each axis is a piece. The source's copies take turns to send them."""
     axes = list(map(_overlaps, source.cuts, target.cuts))
     choices = np.indices([axis.shape[1] for axis in axes]).reshape(len(axes), -1)
-    ours, theirs, our_start, their_start, extents = np.stack(
+    source_cells, target_cells, source_starts, target_starts, extents = np.stack(
         [axis[:, choice] for axis, choice in zip(axes, choices, strict=True)], 1
     )
-    boxes, receivers = np.arange(source.tiles.size // source.copies), target.tiles[tuple(theirs)]
+    receivers = target.tiles[tuple(target_cells)]
+    boxes = np.arange(source.tiles.size // source.copies)
     box_on = np.full(chip.TILES, -1)
     box_on[source.tiles.ravel()] = np.repeat(boxes, source.copies)
     return _Pieces(
-        source.tiles[(*ours, np.arange(len(receivers)) % source.copies)],
-        receivers,
-        box_on[receivers] == boxes.reshape(source.tiles.shape[:-1])[tuple(ours)][:, None],
-        source.strides @ our_start,
-        target.strides @ their_start,
-        extents,
+        sender=source.tiles[(*source_cells, np.arange(len(receivers)) % source.copies)],
+        receivers=receivers,
+        is_local=box_on[receivers] == boxes.reshape(source.tiles.shape[:-1])[tuple(source_cells)][:, None],
+        source_offset=source.strides @ source_starts,
+        target_offset=target.strides @ target_starts,
+        extents=extents,
     )
 
 
@@ -132,29 +136,36 @@ def _transfers(source: Sharded, target: Sharded, pieces: _Pieces) -> Transfers:
     """One multicast for each run of lines that is unbroken in both shards."""
     remote = ~pieces.is_local
     piece = np.flatnonzero(remote.any(axis=1))
-    read, written, length = pieces.source_offset[piece], pieces.target_offset[piece], np.ones_like(piece)
-    for axis in reversed(source.layout.order):
-        read_stride, written_stride = source.layout.strides[axis], target.layout.strides[axis]
+    read = pieces.source_offset[piece]
+    written = pieces.target_offset[piece]
+    length = np.ones_like(piece)
+    for axis in reversed(source.layout.order):  # each either lengthens the runs so far, or repeats them
+        read_stride = source.layout.strides[axis]
+        written_stride = target.layout.strides[axis]
         extent = pieces.extents[axis, piece]
         unbroken = (length == read_stride) & (length == written_stride)
         parent, index = expand(np.where(unbroken, 1, extent))
-        piece, length = piece[parent], np.where(unbroken, length * extent, length)[parent]
-        read, written = read[parent] + index * read_stride, written[parent] + index * written_stride
+        piece = piece[parent]
+        length = np.where(unbroken, length * extent, length)[parent]
+        read = read[parent] + index * read_stride
+        written = written[parent] + index * written_stride
     order = np.lexsort((read, piece))
-    piece, fanout, size = piece[order], remote.sum(axis=1)[piece[order]], source.line_bytes
+    piece = piece[order]
+    fanout = remote.sum(axis=1)[piece]
     return Transfers(
         source=pieces.sender[piece],
-        address=read[order] * size,
-        words=length[order] * size // 4,
+        address=read[order] * source.line_bytes,
+        words=length[order] * source.line_bytes // WORD,
         fanout=fanout,
         receiver=pieces.receivers[piece][remote[piece]],
-        destination=np.repeat(written[order] * size, fanout),
+        destination=np.repeat(written[order] * source.line_bytes, fanout),
     )
 
 
 def _change_minor(builder: Builder, value: Sharded, new: int) -> Sharded:
     """Gather whole squares of 16 lines on each tile, and transpose them there."""
-    shape, old = value.layout.shape, value.layout.minor
+    shape = value.layout.shape
+    old = value.layout.minor
     squares = spread(in_lines(shape, new), builder.tiles, smallest=1, minor=old)
 
     def by_lines(minor: int, across: int) -> Layout:
@@ -165,26 +176,30 @@ def _change_minor(builder: Builder, value: Sharded, new: int) -> Sharded:
     with builder.because("turn an operand's lines to run along another axis"):
         (source,) = redistribute(builder, [(value, by_lines(old, new))])
         target = builder.allocate("transpose", by_lines(new, old), value.dtype)
-        read, written = (each.layout.strides * LINE for each in (source, target))
-        pitches = read[new], written[old]
-        read[new] *= LINE
-        written[old] *= LINE
-        _turn_squares(builder, target, source, list(zip(squares.block, written, read, strict=True)), *pitches)
+        _transpose_squares(builder, target, source, squares.block)
     return target
 
 
-def _turn_squares(
-    builder: Builder, target: Sharded, source: Sharded, loops: list[tuple[int, int, int]], down: int, across: int
-) -> None:
-    """As 8 x 8 squares of 2 x 2 elements. `down` and `across` are the elements from line to line in each tensor."""
+def _transpose_squares(builder: Builder, target: Sharded, source: Sharded, squares: Sequence[int]) -> None:
+    """A shard has `squares` along each axis. Each is transposed as 8 x 8 blocks of 2 x 2 elements."""
+    pairs_in_line = LINE // 2
+    # In pairs of elements: from line to line within a square, and from square to square.
+    read = source.layout.strides * pairs_in_line
+    written = target.layout.strides * pairs_in_line
+    next_read = int(read[target.layout.minor])
+    next_written = int(written[source.layout.minor])
+    read[target.layout.minor] *= LINE
+    written[source.layout.minor] *= LINE
+
     kernel = KernelWriter(builder, target.layout)
-    pairs = vector_type(target.dtype, 2)
-    kernel.array("out", target, pairs, "Out")
-    kernel.array("x", source, pairs)
-    levels = [Level(count, {"out": written // 2, "x": read // 2}) for count, written, read in loops]
-    levels += [Level(LINE // 2, {"out": 1, "x": down}), Level(LINE // 2, {"out": across, "x": 1})]
+    pair = vector_type(target.dtype, 2)
+    kernel.array("out", target, pair, "Out")
+    kernel.array("x", source, pair)
+    levels = [Level(count, {"out": written[axis], "x": read[axis]}) for axis, count in enumerate(squares)]
+    levels.append(Level(pairs_in_line, {"out": 1, "x": 2 * next_read}))
+    levels.append(Level(pairs_in_line, {"out": 2 * next_written, "x": 1}))
     with kernel.loops(levels) as at:
-        kernel.write(f"a, b = x[{at['x']}], x[{at['x']} + {down // 2}]")
-        kernel.write(f"out[{at['out']}] = {pairs}(a[0], b[0])")
-        kernel.write(f"out[{at['out']} + {across // 2}] = {pairs}(a[1], b[1])")
+        kernel.write(f"a, b = x[{at['x']}], x[{at['x']} + {next_read}]")
+        kernel.write(f"out[{at['out']}] = {pair}(a[0], b[0])")
+        kernel.write(f"out[{at['out']} + {next_written}] = {pair}(a[1], b[1])")
     kernel.call("transpose", cycles=target.layout.lines * LINE * 2)

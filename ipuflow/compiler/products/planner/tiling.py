@@ -23,7 +23,7 @@ class Tiling:
     def __str__(self) -> str:
         schedule = self.schedule
         grid = " x ".join(str(axis.parts) for axis in schedule.axes)
-        return f"a grid of {grid} tiles; passes: {schedule.passes}, stages: {schedule.stages}"
+        return f"product on {grid} tiles (passes: {schedule.passes}, stages: {schedule.stages})"
 
     def layout(self, matrix: Matrix, cuts: Sequence[Cuts] | None = None) -> Layout:
         """The boxes that the grid's tiles need: in all, or in the turn that has `cuts`.
