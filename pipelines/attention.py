@@ -8,8 +8,11 @@ import numpy as np
 
 import ipuflow as ipu
 
-tokens, heads, width = ipu.option("tokens", 729), ipu.option("heads", 16), ipu.option("width", 72)
-partials, features = ipu.option("partials", "float32"), heads * width
+tokens = ipu.option("tokens", 729)
+heads = ipu.option("heads", 16)
+width = ipu.option("width", 72)
+partials = ipu.option("partials", "float32")
+features = heads * width
 
 
 def normal(shape, scale, seed):
@@ -25,7 +28,9 @@ def projected(name, seed):
     return ipu.ops.matmul(x, weights, partials=partials).reshape(tokens, heads, width).transpose(1, 0, 2)
 
 
-q, k, v = projected("w_q", seed=101), projected("w_k", seed=102), projected("w_v", seed=103)
+q = projected("w_q", seed=101)
+k = projected("w_k", seed=102)
+v = projected("w_v", seed=103)
 g.output("y", ipu.ops.attention(q, k, v, causal=ipu.option("causal", False), partials=partials))
 
 inputs = {"x": normal((tokens, features), 1.0, seed=ipu.option("seed", 0))}

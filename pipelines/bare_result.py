@@ -9,7 +9,8 @@ A second image leaves another sum at the same address, which rules out stale mem
 import ipuflow as ipu
 from ipuflow import baremetal
 
-TILES, ADDRESS = ipu.option("tiles", 1472), 0x52000
+TILES = ipu.option("tiles", 1472)
+ADDRESS = 0x52000
 
 SOURCE = """
     .supervisor

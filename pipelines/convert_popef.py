@@ -11,7 +11,8 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow import baremetal
 
-path, tiles = ipu.option("popef", ""), ipu.option("tiles", 1472)
+path = ipu.option("popef", "")
+tiles = ipu.option("tiles", 1472)
 address = ipu.option("address", 0x52000)
 
 # Each tile adds up the numbers from 1 to LIMIT, and halts.
@@ -39,7 +40,8 @@ if path:
     conversion = baremetal.convert(ipu.File(path))
     words = conversion.result(address)
 else:
-    limits, program = 100 + np.arange(tiles) % 7, baremetal.assemble(SOURCE)
+    limits = 100 + np.arange(tiles) % 7
+    program = baremetal.assemble(SOURCE)
     linked = {
         limit: baremetal.link([program], symbols={"LIMIT": limit, "RESULT": address}) for limit in range(100, 107)
     }

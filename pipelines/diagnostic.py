@@ -11,7 +11,9 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow import baremetal
 
-TILES, SIGNATURES, SIGNATURE = ipu.option("tiles", 1472), 0x58000, 0xC0DE0
+TILES = ipu.option("tiles", 1472)
+SIGNATURES = 0x58000
+SIGNATURE = 0xC0DE0
 
 SOURCE = """
 #include <arch/gc_tile_defines.h>

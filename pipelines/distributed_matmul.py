@@ -12,7 +12,8 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.program import Binding, Compute, Exchange, TileProgram
 
-GRID, block = 4, ipu.option("block", 8)
+GRID = 4
+block = ipu.option("block", 8)
 TILES = np.arange(GRID * GRID).reshape(GRID, GRID) * 97  # spread over the chip
 A, B, C, A_RECEIVED, B_RECEIVED = range(0x60000, 0x74000, 0x4000)
 if not 1 <= block <= 64:

@@ -11,7 +11,9 @@ from matplotlib.image import imsave
 import ipuflow as ipu
 from ipuflow import lang
 
-size, steps, tiles = ipu.option("size", 2048), ipu.option("steps", 1000), ipu.option("tiles", 1472)
+size = ipu.option("size", 2048)
+steps = ipu.option("steps", 1000)
+tiles = ipu.option("tiles", 1472)
 picture = ipu.option("picture", "heat.png")
 RATE = 0.1875
 

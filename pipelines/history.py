@@ -10,9 +10,13 @@ import numpy as np
 
 import ipuflow as ipu
 
-springs, tiles = ipu.option("springs", 1_000_000), ipu.option("tiles", 1472)
-steps, calls = ipu.option("steps", 50), ipu.option("calls", 4)
-ROOM, TIME_STEP, DRAG = 1000, 0.125, 0.03125
+springs = ipu.option("springs", 1_000_000)
+tiles = ipu.option("tiles", 1472)
+steps = ipu.option("steps", 50)
+calls = ipu.option("calls", 4)
+ROOM = 1000
+TIME_STEP = 0.125
+DRAG = 0.03125
 stiffness = np.random.default_rng(0).uniform(0.5, 2, springs).astype(np.float32)
 
 
@@ -54,7 +58,9 @@ def drive(session):
 
 
 def check(outputs):
-    x, v, expected = np.ones(springs), np.zeros(springs), []
+    x = np.ones(springs)
+    v = np.zeros(springs)
+    expected = []
     for _ in range(steps * calls):
         x, v = moved(x, v, stiffness)
         expected.append([x.mean(), (stiffness * x * x + v * v).mean() / 2])

@@ -13,7 +13,9 @@ import ipuflow as ipu
 from ipuflow import baremetal
 
 TILES = ipu.option("tiles", 64)  # in whole rows of 64
-USUAL, ELSEWHERE = (0x50180, 0x60000), (0x52000, 0x90000)  # where the bytes land, and where they leave from
+# Where the bytes land, and where they leave from.
+USUAL = (0x50180, 0x60000)
+ELSEWHERE = (0x52000, 0x90000)
 
 SOURCE = r"""
 #define REQUEST 0x50000

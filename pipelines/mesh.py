@@ -14,12 +14,15 @@ import scipy.stats
 import ipuflow as ipu
 from ipuflow import lang
 
-nodes, tiles = ipu.option("nodes", 200_000), ipu.option("tiles", 1472)
-DAMPING, TOLERANCE = 1.0, 1e-5
+nodes = ipu.option("nodes", 200_000)
+tiles = ipu.option("tiles", 1472)
+DAMPING = 1.0
+TOLERANCE = 1e-5
 
 # Each tile owns the nodes in one patch of the square, however many those are. They are numbered tile by tile.
 rng = np.random.default_rng(0)
-points, source = rng.random((nodes, 2)), rng.random(nodes, dtype=np.float32)
+points = rng.random((nodes, 2))
+source = rng.random(nodes, dtype=np.float32)
 owner = scipy.spatial.KDTree(scipy.stats.qmc.Halton(2, seed=0).random(tiles)).query(points)[1]
 starts, neighbours = scipy.spatial.Delaunay(points[np.argsort(owner)]).vertex_neighbor_vertices
 mesh = ipu.tiles.Partition((nodes,), range(tiles), sizes=np.bincount(owner, minlength=tiles))
@@ -31,7 +34,9 @@ def table(rows):
 
 
 # For each tile: the nodes that it reads, and its own nodes' neighbour lists as positions among those.
-wanted, lists, list_starts = [], [], []
+wanted = []
+lists = []
+list_starts = []
 for first, count in zip(mesh.starts[:, 0], mesh.sizes[:, 0], strict=True):
     read, positions = np.unique(neighbours[starts[first] : starts[first + count]], return_inverse=True)
     wanted.append(read)

@@ -9,7 +9,9 @@ import numpy as np
 
 import ipuflow as ipu
 
-tokens, width, hidden = ipu.option("tokens", 729), ipu.option("width", 1152), ipu.option("hidden", 4304)
+tokens = ipu.option("tokens", 729)
+width = ipu.option("width", 1152)
+hidden = ipu.option("hidden", 4304)
 partials = ipu.option("partials", "float32")
 
 

@@ -9,7 +9,8 @@ import math
 import ipuflow as ipu
 from ipuflow import lang
 
-tiles, samples = ipu.option("tiles", 1472), ipu.option("samples", 10_000)  # for each worker
+tiles = ipu.option("tiles", 1472)
+samples = ipu.option("samples", 10_000)  # for each worker
 WORKERS = 6
 
 

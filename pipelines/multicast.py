@@ -11,10 +11,14 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.program import Binding, Exchange, TileProgram
 
-sender, words = ipu.option("sender", 736), ipu.option("words", 1024)
+sender = ipu.option("sender", 736)
+words = ipu.option("words", 1024)
 listed = ipu.option("receivers", "0,2,100,274,700,900,1000,1286")
 receivers = [tile for tile in range(1472) if tile != sender] if listed == "all" else list(map(int, listed.split(",")))
-METHODS, GUARD, SOURCE, TARGET = ("multicast", "serialized", "tree"), 16, 0x60000, 0x90000
+METHODS = ("multicast", "serialized", "tree")
+GUARD = 16
+SOURCE = 0x60000
+TARGET = 0x90000
 
 rng = np.random.default_rng(ipu.option("seed", 0))
 source = rng.integers(2**32, size=words, dtype=np.uint32)

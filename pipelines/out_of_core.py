@@ -11,7 +11,9 @@ import numpy as np
 
 import ipuflow as ipu
 
-batches, batch, pixels = ipu.option("batches", 40), ipu.option("batch", 32), ipu.option("pixels", 512 * 512)
+batches = ipu.option("batches", 40)
+batch = ipu.option("batch", 32)
+pixels = ipu.option("pixels", 512 * 512)
 dark = np.random.default_rng(0).integers(0, 16, pixels).astype(np.float32)
 
 g = ipu.Graph()
@@ -40,7 +42,8 @@ stored = np.empty(images.shape, np.float32)  # a np.memmap would do as well
 
 
 def drive(session):
-    gains, brightest = [], []
+    gains = []
+    brightest = []
     for rows, (raw, gain) in zip(np.split(stored, batches), exposures(), strict=True):
         rows[:] = raw
         gains.append(gain)

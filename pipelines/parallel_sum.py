@@ -9,8 +9,10 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.program import Binding, Compute, Exchange, TileProgram
 
-tiles, words = ipu.option("tiles", 1472), ipu.option("words", 8)
-TOTAL, RECEIVED = 0x60000, 0x90000
+tiles = ipu.option("tiles", 1472)
+words = ipu.option("words", 8)
+TOTAL = 0x60000
+RECEIVED = 0x90000
 
 # accumulate(total, received, words - 1)
 KERNEL = """

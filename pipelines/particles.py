@@ -12,9 +12,13 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.lang import In, InOut, Out, int32
 
-tiles, steps, per_tile = ipu.option("tiles", 1472), ipu.option("steps", 200), ipu.option("particles", 64)  # on a tile
-SPAN, FASTEST = 1000, 100  # of the ring on one tile; how far a particle can go in a step
-HOLDS, SENDS = ipu.option("room", 2 * per_tile + 32), per_tile // 4 + 16
+tiles = ipu.option("tiles", 1472)
+steps = ipu.option("steps", 200)
+per_tile = ipu.option("particles", 64)
+SPAN = 1000  # of the ring on one tile
+FASTEST = 100  # how far a particle can go in a step
+HOLDS = ipu.option("room", 2 * per_tile + 32)
+SENDS = per_tile // 4 + 16
 
 # A box is a row whose first number is a count, and then a row for each particle: its name, position and velocity.
 

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 import ipuflow as ipu
 
 sizes = [int(size) for size in ipu.option("sizes", "512,1024,2048,4096").split(",")]
-tiles, picture = ipu.option("tiles", 1472), ipu.option("picture", "roofline.png")
+tiles = ipu.option("tiles", 1472)
+picture = ipu.option("picture", "roofline.png")
 
 # The operands, the partial sums, and the FLOP that a tile can then do in a cycle.
 MODES = {"FP32": ("float32", "float32", 32), "mixed": ("float16", "float32", 64), "FP16": ("float16", "float16", 128)}

@@ -12,8 +12,13 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow.program import Binding, Exchange, TileProgram
 
-sender, receiver, words = ipu.option("sender", 512), ipu.option("receiver", 1286), ipu.option("words", 1024)
-SHIFTS, GUARD, SOURCE, TARGET = (0, 1, 2, 7, 16), 16, 0x60000, 0x90000
+sender = ipu.option("sender", 512)
+receiver = ipu.option("receiver", 1286)
+words = ipu.option("words", 1024)
+SHIFTS = (0, 1, 2, 7, 16)
+GUARD = 16
+SOURCE = 0x60000
+TARGET = 0x90000
 
 rng = np.random.default_rng(ipu.option("seed", 0))
 source = rng.integers(2**32, size=words + max(SHIFTS), dtype=np.uint32)

@@ -9,7 +9,8 @@ import numpy as np
 import ipuflow as ipu
 from ipuflow import lang
 
-tiles, n = ipu.option("tiles", 1472), ipu.option("n", 1000)
+tiles = ipu.option("tiles", 1472)
+n = ipu.option("n", 1000)
 
 
 @ipu.kernel

@@ -54,7 +54,7 @@ g, arrays_moved = ipu.Graph(), {}
 def timed(kernel, shape, *operands):
     result, cycles = g.timed(ipu.tiles.map, kernel, shape, *operands)
     g.output(kernel.name, cycles)
-    arrays_moved[kernel.name] = len(operands) + (shape == (tiles, n))
+    arrays_moved[kernel.name] = len(operands) + 1 if shape == (tiles, n) else len(operands)
     return result
 
 

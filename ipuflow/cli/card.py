@@ -13,7 +13,7 @@ from ipuflow.driver.marks import poll
 from ipuflow.driver.running import named_call
 from ipuflow.formats import frames
 from ipuflow.formats import manifest as manifests
-from ipuflow.formats.containers.convert import as_package
+from ipuflow.formats.convert import as_package
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package import INITIALIZE, Package, extent
 from ipuflow.session.devices import Device

@@ -12,7 +12,7 @@ from ipuflow.elf import read as elf
 from ipuflow.elf import structures
 from ipuflow.elf.objects import ObjectFile, Section, Symbol
 from ipuflow.formats import frames, ipuimg, manifest
-from ipuflow.formats.containers.convert import read_tiles
+from ipuflow.formats.convert import read_tiles
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package import EVERY_TILE, Package, TileImage
 from ipuflow.formats.package_file import package_of_image, read_package

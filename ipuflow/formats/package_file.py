@@ -14,6 +14,8 @@ import numpy as np
 from ipuflow.base.arrays import Ints
 from ipuflow.base.files import read_view
 from ipuflow.formats import messages
+from ipuflow.formats.capnproto.records import Reader, Schema, schema_of, write_records
+from ipuflow.formats.capnproto.wire import Message, with_text
 from ipuflow.formats.manifest import FIRST_LINE, parse_manifest
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import (
@@ -31,9 +33,7 @@ from ipuflow.formats.package import (
     extent,
     sources_text,
 )
-from ipuflow.formats.records import Reader, Schema, schema_of, write_records
 from ipuflow.formats.tiles import FlatTiles
-from ipuflow.formats.wire import Message, with_text
 from ipuflow.target import chip, memory
 from ipuflow.target.dtypes import LONG_NAMES, stored_size
 from ipuflow.target.layout import LINE, in_lines
@@ -294,7 +294,7 @@ def _describes(layout: BindingLayout, binding: Binding) -> bool:
     boxes = math.prod(len(axis.starts) for axis in layout.axes)
     return (
         boxes <= chip.TILES**2
-        and shards <= chip.TILES
+        and shards * shard <= chip.TILES * memory.SIZE
         and shard <= memory.SIZE
         and shards * shard == extent(binding.slices)
     )

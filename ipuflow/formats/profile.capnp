@@ -12,5 +12,5 @@ enum Origin { unknown @0; simulated @1; measured @2; }
 struct Extension {
   version @0 :UInt32;  # 0 when the field is absent
   origin @1 :Origin;
-  tables @2 :Data;     # a ZIP archive of Parquet files; see ipuflow/profile/details.py
+  tables @2 :Data;     # a ZIP archive of Parquet files; see ipuflow/profile/record/details.py
 }

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from ipuflow.base.arrays import Ints, Words, bounds, expand, ints
 from ipuflow.base.files import read_view
+from ipuflow.formats.capnproto.wire import Message, MessageBuilder, Structs, distinct_runs
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.profile import Metadata, Step
 from ipuflow.formats.text_columns import Text, codes_of, mapped, text_column, values_of
-from ipuflow.formats.wire import Message, MessageBuilder, Structs, distinct_runs
 
 VERSION = 5
 EXTENSION_VERSION = 1

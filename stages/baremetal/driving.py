@@ -8,7 +8,7 @@ from ipuflow.base.files import read_text, read_view
 from ipuflow.cache.artifacts import stage
 from ipuflow.driver.running import Running
 from ipuflow.formats import manifest as manifests
-from ipuflow.formats.containers.convert import as_package
+from ipuflow.formats.convert import as_package
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.session.devices import Device
 

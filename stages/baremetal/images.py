@@ -11,7 +11,7 @@ from ipuflow.base.files import read_text
 from ipuflow.cache.artifacts import building_stage, stage
 from ipuflow.formats import frames as framing
 from ipuflow.formats import manifest as manifests
-from ipuflow.formats.containers.convert import read_tiles, tiles_of
+from ipuflow.formats.convert import read_tiles, tiles_of
 from ipuflow.formats.ipuimg import Patches, difference, ipuimg_parts
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package_file import package_of_image

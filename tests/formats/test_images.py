@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ipuflow.formats import FormatError, read_ipuimg
 from ipuflow.formats.containers.archives import write_ar
-from ipuflow.formats.containers.convert import tiles_of
+from ipuflow.formats.convert import tiles_of
 from ipuflow.formats.ipuimg import ChipImage
 from ipuflow.formats.tiles import FlatTiles
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from profile_files import SCHEMA, as_contents, contents, encoded, read_by_pycapnp, sample
 
-from ipuflow.formats import FormatError, wire
+from ipuflow.formats import FormatError
+from ipuflow.formats.capnproto import wire
 from ipuflow.formats.profile_file import ACTIVITIES, KINDS, ProfileExtension, parse_profile, read_profile, write_profile
 
 FILES = vectors.load("profile-expected.json")["files"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.link import link
-from ipuflow.formats.containers.convert import as_package
+from ipuflow.formats.convert import as_package
 from ipuflow.formats.tiles import FlatTiles
 
 # Tile 0 reads 64 bytes from the host, and writes them back. The others sit out those four barriers.

@@ -45,6 +45,7 @@ def test_profile(release):
     assert profile.simulated
     assert profile.operations.cycles.sum() == profile.cycles > 0
     assert profile.loops.passes.tolist() == [3]
+    assert set(profile.operations.scope) == {""}
     assert "pipeline.py:22" in set(profile.steps.source)
     assert len(profile.exchanges)
     assert "w0" in " ".join(profile.memory.name)

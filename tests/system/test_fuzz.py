@@ -24,7 +24,7 @@ from ipuflow.elf.read import loadable_image, read_object, summarise
 from ipuflow.formats import frames
 from ipuflow.formats.codelets import read_objects
 from ipuflow.formats.configuration import parse_configuration, write_configuration
-from ipuflow.formats.containers.convert import tiles_of
+from ipuflow.formats.convert import tiles_of
 from ipuflow.formats.ipuimg import ChipImage
 from ipuflow.formats.manifest import parse_manifest
 from ipuflow.formats.package_file import package_of_image, parse_package, write_package

@@ -24,8 +24,12 @@ _WRITTEN_BY_A_RUN = ("/application.ipuexe", "/profile.capnp")
 _BLOCK = re.compile(r"^```(?P<language>\w*)\n(?P<fenced>.*?)^```|(?<=\n\n)(?P<indented>(?:    [^\n]*\n)+)", re.M | re.S)
 
 RUN_PIPELINES = """
-for each in pipeline.values() if isinstance(pipeline, dict) else [pipeline]:
-    assert each.run().check.passed is not False if isinstance(each, ipu.Pipeline) else each.compute() is not None
+for entry in pipeline.values() if isinstance(pipeline, dict) else [pipeline]:
+    if isinstance(entry, ipu.Pipeline):
+        verdict = entry.run().check
+        assert verdict.passed is True, verdict.reason
+    else:
+        assert entry.compute() is not None
 """
 # What a fragment needs around it, by how it starts.
 SETTINGS = {
@@ -54,7 +58,7 @@ x = x_values
 def blocks(page):
     """The language, if one is named, and the text of each."""
     found = _BLOCK.finditer(page.read_text())
-    return [(each["language"], each["fenced"] or textwrap.dedent(each["indented"] or "")) for each in found]
+    return [(block["language"], block["fenced"] or textwrap.dedent(block["indented"] or "")) for block in found]
 
 
 def code_of(page):
@@ -73,7 +77,7 @@ def pages_with(content):
 def in_its_setting(code):
     setting = next((text for start, text in SETTINGS.items() if code.startswith(start)), "{code}")
     script = setting.format(code=code, indented=textwrap.indent(code, "    "))
-    return script + RUN_PIPELINES * bool(re.search("^pipeline = ", code, re.M))
+    return script + RUN_PIPELINES if re.search("^pipeline = ", code, re.M) else script
 
 
 @pytest.fixture
@@ -111,17 +115,23 @@ def test_commands(reader, page):
     commands = commands_of(page)
     if "Save this as `pipeline.py`" in page.read_text():
         reader.write("pipeline.py", code_of(page)[0])
-    for folder in {word.partition("/")[0] for each in commands for word in each if word.endswith(_WRITTEN_BY_A_RUN)}:
+    for folder in {word.partition("/")[0] for line in commands for word in line if word.endswith(_WRITTEN_BY_A_RUN)}:
         reader.run("--out", folder)
     for arguments in commands:
         if "model.onnx" in arguments:
             write_model(reader.folder, arguments)
-        is_for_a_card = "--device" in options_of(COMMANDS[arguments[0]])
-        reader.ipuflow(*arguments, *["--device", "sim"] * (is_for_a_card and "sim:strict" not in arguments))
+        if "--device" in options_of(COMMANDS[arguments[0]]) and "sim:strict" not in arguments:
+            arguments += ["--device", "sim"]
+        printed = reader.ipuflow(*arguments).stdout
+        is_checked = arguments[0] == "run" and "--no-check" not in arguments and not arguments[1].endswith(".ipuexe")
+        if is_checked:  # each run of a pipeline has a line of figures, and then its verdict
+            verdicts = re.findall(r"from the host\n(?:seed.*\n)?(.*)", printed)
+            assert all(verdict.startswith(("matches", "passes")) for verdict in verdicts), printed
+            assert verdicts or not re.search(r"^summary ", printed, re.M), printed
 
 
 def options_of(command):
-    own = {name for each in command.params for name in (*each.opts, *each.secondary_opts) if name.startswith("-")}
+    own = {name for flag in command.params for name in (*flag.opts, *flag.secondary_opts) if name.startswith("-")}
     return own.union(*map(options_of, getattr(command, "commands", {}).values()))
 
 

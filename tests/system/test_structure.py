@@ -4,6 +4,7 @@ from collections import Counter
 
 import grimp
 from helpers import ROOT
+from importlinter import cli
 
 MOST_FILES = 18
 
@@ -18,13 +19,14 @@ def test_no_folder_has_too_many_python_files():
 
 def test_no_import_goes_in_a_circle():
     """At any depth, and counting the imports inside functions and under TYPE_CHECKING."""
+    assert cli.lint_imports(str(ROOT / "pyproject.toml"), limit_to_contracts=("circles",), no_cache=True) == 0
+
+
+def test_no_circle_goes_through_a_package():
+    """The contract above is about siblings, so it leaves out a package's own __init__.py."""
     graph = grimp.build_graph("ipuflow", cache_dir=None)
     assert graph.direct_import_exists(importer="ipuflow.cli.commands.files", imported="ipuflow.cli.images")
     packages = [module for module in graph.modules if graph.find_children(module)]
-
-    between_siblings = {package: graph.nominate_cycle_breakers(package) for package in packages}
-    assert {package: imports for package, imports in between_siblings.items() if imports} == {}
-    # That leaves out a circle through a package's own __init__.py.
     through_packages = [
         (package, imported)
         for package in packages

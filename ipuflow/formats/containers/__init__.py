@@ -1,1 +1,1 @@
-"""Converting whatever holds a chip's tiles: unwrapping archives and compressed streams, layer by layer."""
+"""Archives and compressed streams, which a conversion unwraps to find the tiles."""

@@ -41,6 +41,7 @@ class Phases:
     peak: Floats  # FLOP for each tile and cycle
     passes: Ints
     body: Ints  # a loop's first phase
+    scope: Text
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def phases_of(timeline: Timeline, traced: TracedGraph | None) -> Phases:
     """The program's steps; and then one for each call that was stamped only at its ends."""
     table = timeline.steps
     passes = np.zeros(len(timeline.steps.nodes), np.int64)
-    nodes, sources = (traced.computation.nodes, traced.sources) if traced else ((), ())
+    nodes = traced.computation.nodes if traced else ()
+    labels = traced.node_labels if traced else ()
     by_type = [_FP16_PEAK if nodes[node].dtype == "float16" else _FP32_PEAK for node in table.nodes]
     peaks = np.where(table.peaks > 0, table.peaks, by_type)
     wholes = []
@@ -51,7 +52,8 @@ def phases_of(timeline: Timeline, traced: TracedGraph | None) -> Phases:
         len(passes),
         entry=[name for name, own in table.entries.items() for _ in own],
         operation=table.operations,
-        source=[sources[node] for node in table.nodes],
+        source=[labels[node].source for node in table.nodes],
+        scope=[labels[node].scope for node in table.nodes],
         kind=[_KINDS.get(kind, kind) for kind in table.kinds],
         cause=[cause or _CAUSES.get(kind, "") for kind, cause in zip(table.kinds, table.causes, strict=True)],
         flops=table.flops,

@@ -43,6 +43,7 @@ class OperationRows:
     flops: Floats
     share_of_peak: Floats
     exchanged_bytes: Ints
+    scope: Text
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ def operation_rows(
             flops=total(heads.operation, flops) if length(details[Phases]) else np.full(len(firsts), np.nan),
             share_of_peak=np.where((at_peak > 0) & (cycles > 0), at_peak / (cycles * tiles), np.nan),
             exchanged_bytes=_exchanged(exchanges, take(heads, firsts), details),
+            scope=phases.scope.take(firsts),
         )
 
 

@@ -15,8 +15,8 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
+from ipuflow.formats.capnproto.wire import Message, MessageBuilder, Structs, Targets, list_descriptor
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.wire import Message, MessageBuilder, Structs, Targets, list_descriptor
 
 _Value = TypeVar("_Value")
 

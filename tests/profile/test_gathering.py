@@ -57,10 +57,24 @@ def test_the_operations_account_for_the_run(result):
     product = operations.loc["matmul_0"]
     assert product.flops == pytest.approx(2 * ROWS * INNER * COLUMNS, rel=0.05)  # it may add partial sums too
     assert product.share_of_peak == pytest.approx(product.flops / (64 * 8 * product.cycles), rel=0.05)
-    assert product.source.endswith(f"test_runs.py:{layer.__code__.co_firstlineno + 3}")
+    assert product.source.endswith(f"test_gathering.py:{layer.__code__.co_firstlineno + 3}")
     by_tile = profile.steps.query("operation == 'matmul_0' and kind == 'compute'").groupby("tile").cycles.sum()
     assert product.imbalance == pytest.approx(by_tile.max() / (by_tile.sum() / 8))
     assert profile.stages.to_dict("records") == result.stages
+
+
+def test_operations_have_their_scopes(tmp_path):
+    g = ipu.Graph()
+    x = g.input("x", (16, 16), "float16")
+    with g.scope("encoder"):
+        y = x @ x
+        with g.scope("head"):
+            y = y @ x
+    g.output("y", y @ x)
+    profile = ipu.Pipeline(g, {"x": np.eye(16, dtype=np.float16)}, tiles=1).run().profile
+    scopes = profile.operations.set_index("operation").scope
+    assert scopes[["matmul_0", "matmul_1", "matmul_2"]].tolist() == ["encoder", "encoder.head", ""]
+    assert_same_after_saving(profile, tmp_path / "profile.capnp")
 
 
 def test_exchanges_are_no_quicker_than_the_fabric(result):
@@ -165,7 +179,7 @@ def test_memory_is_there_when_the_build_does_not_fit(rows, tiles, tmp_path):
         ipu.Pipeline(g, tiles=tiles).package.compute()
     blocks = caught.value.profile.memory
     assert blocks.query("kind == 'tensor'").bytes.max() == rows * 256 * 4 // tiles
-    assert blocks.source.str.contains("test_runs.py:").any()
+    assert blocks.source.str.contains("test_gathering.py:").any()
     assert blocks.address.min() < memory.HOST_WINDOW.stop
     assert_same_after_saving(caught.value.profile, tmp_path / "p.capnp")
 
@@ -212,18 +226,15 @@ def test_a_sweep(result, tmp_path):
     ],
 )
 def test_mistakes_in_a_sweep(build, options, message):
-    with pytest.raises(ipu.Error, match=rf"test_runs.py:\d+: .*{message}"):
+    with pytest.raises(ipu.Error, match=rf"test_gathering.py:\d+: .*{message}"):
         ipu.Sweep(build, **options)
 
 
-@pytest.mark.slow
 def test_the_command_line_writes_profiles_as_far_as_it_got(project):
     project.write(
         "pipeline.py",
         """
-        from dataclasses import replace
-
-import numpy as np
+        import numpy as np
         import ipuflow as ipu
 
         def build(rows):

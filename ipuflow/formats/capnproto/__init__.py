@@ -1,0 +1,1 @@
+"""Cap'n Proto's encoding, read and written a whole column at a time."""
