@@ -122,11 +122,10 @@ class Executor:
         return None
 
     def _hold_back(self, states: Mapping[Lazy, State]) -> bool:
-        """Keep from the workers the tasks that need this process. Returns whether there were any."""
-        if schedulers.shares_memory(self.scheduler):
-            return False
+        """Keep from the scheduler the tasks that must run alone in this thread. Returns whether there were any."""
+        shares_memory = schedulers.shares_memory(self.scheduler)
         tasks = [state.task for state in states.values() if isinstance(state, Pending) and state.can_start]
-        held_back = [task for task in tasks if task and task.needs_this_process()]
+        held_back = [task for task in tasks if task and task.must_run_in_caller(shares_memory)]
         for task in held_back:
             task.runs_in_caller = True
         return bool(held_back)

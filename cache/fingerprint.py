@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.cache import origins
-from ipuflow.cache.keys import bytecode, memos
+from ipuflow.cache.keys import bytecode, generators, memos
 from ipuflow.cache.keys.reach import Reach
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import UnhashableError
@@ -255,6 +255,8 @@ class _Hasher(Encoder):
     def _changes_to_library(self, module: types.ModuleType, name: str, attributes: list[str]) -> dict[str, Any]:
         """Its version stands for a library, except where the user has set one of its variables or patched it."""
         self._by_version(module.__name__)
+        if generators.is_global_call(called := ".".join((module.__name__, *attributes))):
+            self.reach.generator_calls.add(called)
         value: Any = module
         for depth, attribute in enumerate(attributes, start=1):
             if not isinstance(value, types.ModuleType) or attribute not in vars(value):

@@ -110,12 +110,11 @@ class Task:
     def key(self, digests: Sequence[str]) -> str:
         return text_digest(self.stage.__name__, self.part, self.ingredients(digests))
 
-    def needs_this_process(self) -> bool:
-        """Whether a worker would lack some of the state that is in its key."""
+    def must_run_in_caller(self, shares_memory: bool) -> bool:
         functions = [argument.original for argument in _with_user_code(self.templates)]
         if self.stage._is_ours and not functions:
             return False
-        return reach_of((self.stage, functions), f"stage {self.stage.__name__}").needs_this_process
+        return reach_of((self.stage, functions), f"stage {self.stage.__name__}").must_run_in_caller(shares_memory)
 
     def __call__(self, *given: Outcome | Input) -> Outcome:
         results = [value.result if isinstance(value, Outcome) else value for value in given]

@@ -1,5 +1,6 @@
 """The global random generators of Python, NumPy and PyTorch."""
 
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,6 +22,11 @@ class GlobalGenerator(NamedTuple):
 def _numpy_state(module: Any) -> object:
     state = module.get_state(legacy=False)
     return state["has_gauss"], [getattr(part, "tolist", lambda part=part: part)() for part in state["state"].values()]
+
+
+def is_global_call(dotted_name: str) -> bool:
+    """Whether a library's function, such as `numpy.random.rand`, plainly uses a global generator."""
+    return bool(re.fullmatch(r"(numpy\.)?random\.(?!default_rng)[a-z]\w*|torch\.(manual_seed|rand\w*)", dotted_name))
 
 
 GENERATORS = (

@@ -230,10 +230,8 @@ def _reporting_import(handler: Handler) -> Callable[[Any], Any]:
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             _report(handler, *arguments, **keywords)
-            modules_before = len(sys.modules)
             module = function(*arguments, **keywords)
-            if len(sys.modules) != modules_before:
-                _report(_imported_generator)
+            _report(_imported_generator)
             return module
 
         return wrapper
@@ -242,9 +240,11 @@ def _reporting_import(handler: Handler) -> Callable[[Any], Any]:
 
 
 def _imported_generator(observation: Observation, _: Caller) -> None:
-    observation.note_new_generators()
-    with _lock:
-        _wrap_seed_functions()
+    if observation.note_new_generators():
+        with _lock:
+            for other in _open:
+                other.note_new_generators()
+            _wrap_seed_functions()
 
 
 def _inheriting(function: Callable[..., Any]) -> Callable[..., Any]:

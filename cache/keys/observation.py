@@ -1,5 +1,7 @@
 """The record of one run of the user's code: what it read, and whether that is all that it depended on."""
 
+import functools
+import importlib
 import os
 import stat
 import sys
@@ -43,8 +45,10 @@ class Observation:
         self._modified: set[str] = set()
         self._status_when_opened: dict[str, str] = {}
         self._owners: dict[str, str] = {}
+        self._files_in = functools.cache(_data_files)
         self._generator_states: dict[GlobalGenerator, object] = {}
         self._seeded: set[GlobalGenerator] = set()
+        importlib.import_module("numpy.random")  # which NumPy would load on first use, too late to see its state
         self.note_new_generators()
 
         stage = Caller(True, [self.log])
@@ -117,15 +121,26 @@ class Observation:
                 self.look_at(caller, file)
 
     def mention(self, caller: Caller, text: str) -> None:
-        """Note some text that may name a file or a folder."""
+        """Note some text that may name a file or a folder, or be the start or the end of a file's name."""
         path = os.path.expanduser(text)
-        if not path.strip("./") or not os.path.exists(path) or self.is_own(path):
+        if not path.strip("./"):
             return
-        reads = [Read("status", path)]
+        reads = []
         if os.path.isdir(path):
-            reads = [Read("folder", path), *(Read("status", file) for file in _data_files(path))]
-        for log in caller.logs:
-            log.mentions.update({read: read.digest(self._settings) for read in reads if read not in log.mentions})
+            reads.append(Read("folder", path))
+            files = _data_files(path)
+        elif os.path.exists(path):
+            files = [path]
+        elif folder := os.path.dirname(path):  # as in f"data/part{number}"
+            files = [file for file in self._files_in(folder) if file.startswith(path)]
+        else:  # as in f"{name}.parquet"
+            files = [file for file in self._files_in(os.curdir) if file.endswith(path)] if "." in path else []
+        reads += [Read("status", file) for file in files]
+        for read in reads:
+            if any(read not in log.mentions for log in caller.logs) and not self.is_own(read.name):
+                digest = read.digest(self._settings)
+                for log in caller.logs:
+                    log.mentions.setdefault(read, digest)
 
     def make_scratch(self, path: str) -> None:
         self._own.add(os.path.realpath(path))
@@ -152,10 +167,12 @@ class Observation:
         elif module not in self._reach.user_imports:
             self.lose_sight(caller, f"it imports {module} by name")
 
-    def note_new_generators(self) -> None:
-        for generator in GENERATORS:
-            if generator not in self._generator_states and (state := generator.state()) is not None:
-                self._generator_states[generator] = state
+    def note_new_generators(self) -> bool:
+        """Take the state of each one that has been imported by now. Returns whether there were any."""
+        states = {generator: generator.state() for generator in GENERATORS if generator not in self._generator_states}
+        imported = {generator: state for generator, state in states.items() if state is not None}
+        self._generator_states |= imported
+        return bool(imported)
 
     def seed(self, generator: GlobalGenerator) -> None:
         """What is drawn after a seed that the stage sets does not depend on the state from before."""
@@ -182,9 +199,9 @@ class Observation:
         self.log.blind_spot = self._reach.blind_spot() or self.log.blind_spot
 
     def _check_generators(self) -> None:
-        for generator, state in self._generator_states.items():
+        for generator in GENERATORS:
             is_reproducible = generator in self._seeded and not self.had_company
-            if generator.state() != state and not is_reproducible:
+            if generator.state() != self._generator_states.get(generator) and not is_reproducible:
                 self._used_generator(generator)
 
     def _settle_inputs(self) -> None:

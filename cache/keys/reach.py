@@ -40,14 +40,17 @@ class Reach:
     user_imports: set[str] = field(default_factory=set)  # the user's modules that functions import in their bodies
     memoised: list[Any] = field(default_factory=list)  # the user's `functools.cache` functions that hold nothing yet
     has_memoised_results: bool = False
+    generator_calls: set[str] = field(default_factory=set)  # such as `numpy.random.rand`
     names: set[str] = field(default_factory=set)  # of the attributes and library functions that the user's code uses
     texts: set[str] = field(default_factory=set)  # strings and paths, any of which may name a file
     unhashable: set[str] = field(default_factory=set)  # attributes that had to be left out of the digest
 
-    @property
-    def needs_this_process(self) -> bool:
-        """Whether its key holds state that a worker is not sent."""
-        return bool(self.user_imports) or self.has_memoised_results
+    def must_run_in_caller(self, shares_memory: bool) -> bool:
+        """On threads, stages would draw each other's random numbers. Workers are not sent all of the state."""
+        if shares_memory:
+            return bool(self.generator_calls)
+        draws_unseeded = bool(self.generator_calls) and not any(name.endswith("seed") for name in self.generator_calls)
+        return draws_unseeded or bool(self.user_imports) or self.has_memoised_results
 
     def blind_spot(self) -> str | None:
         """Why no key can stand for all that this code depends on, if that is so."""

@@ -98,6 +98,8 @@ CACHED = {
     "missing file": "def function():\n try: return open('data/part2').read()\n except OSError: return None",
     "native reader": returning("parquet.read_table('data/k.parquet').to_pydict()"),
     "native, by path": returning("parquet.read_table(Path('da' + str('ta'), 'k.parquet')).to_pydict()"),
+    "native, by pieces": returning("pa.OSFile(f'data/k{chr(46)}parquet').read()", "import pyarrow as pa"),
+    "native, by suffix": returning("pa.OSFile(f'{chr(107)}.txt').read()", "import pyarrow as pa"),
     "database": returning("sqlite3.connect(str('k') + '.db').execute('pragma user_version').fetchone()"),
     "script": returning("runpy.run_path('plugin.py')['K']"),
     "variable": returning("os.getenv('SCALE')"),
@@ -215,6 +217,23 @@ def test_stages_that_share_a_memoised_read_all_depend_on_it(world, tmp_path, sch
         stage, executor = ipu.stage(world(source, k)), Executor(tmp_path / "cache", scheduler=scheduler)
         assert executor.values([stage(name) for name in "abc"]) == [f"{name}{k}" for name in "abc"]
         assert executor.counts["function"].ran == runs
+
+
+def test_stages_that_seed_a_global_generator_take_turns_and_are_kept(world, tmp_path):
+    source = "def function(seed):\n np.random.seed(seed)\n time.sleep(0.05)\n return np.random.rand()"
+    for runs in (3, 0):
+        stage, executor = ipu.stage(world(source, 1)), Executor(tmp_path / "cache", scheduler="threads")
+        values = executor.values([stage(seed) for seed in range(3)])
+        assert values == [np.random.RandomState(seed).rand() for seed in range(3)]
+        assert executor.counts["function"].ran == runs
+
+
+@pytest.mark.filterwarnings("ignore::ipuflow.CacheWarning")
+@pytest.mark.parametrize("case", ["imported in the body", "memoised and changed", "global generator"])
+def test_state_that_workers_are_not_sent_still_reaches_a_stage(world, tmp_path, case):
+    source = (CACHED | NOT_CACHED)[case]
+    right = world(source, 2)()
+    assert ipu.stage(world(source, 2))().compute(tmp_path / "cache", scheduler="processes") == right
 
 
 def test_a_stage_runs_again_if_a_file_that_it_wrote_has_changed(tmp_path):
