@@ -20,8 +20,15 @@ from ipuflow.cache.keys.reads import Read, ReadLog, file_status
 MAX_READS = 100_000
 
 # What these read is code that the key covers already, or scratch space. It has no bearing on a result.
-_BOOKKEEPING = ("importlib._bootstrap", "linecache", "tempfile", "ipuflow.base.", "ipuflow.jit.")
-_READS_FOR_USERS = "ipuflow.base.files"
+_BOOKKEEPING = (
+    "importlib._bootstrap",
+    "linecache",
+    "tempfile",
+    "ipuflow.base.callers",
+    "ipuflow.base.redaction",
+    "ipuflow.base.sources",
+    "ipuflow.jit.",
+)
 _STAGE_CALLER = "ipuflow.cache.task"
 
 
@@ -37,7 +44,8 @@ class Observation:
         self.log = ReadLog()
         self.is_open = True
         self.had_company = False  # whether another stage of the user's ran in this process meanwhile
-        self._reach, self._settings = reach, settings
+        self._reach = reach
+        self._settings = settings
         self._memo_logs = [memos.lend(function) for function in reach.memoised]
         self._private = tuple(os.path.realpath(path) + os.sep for path in private_paths)
         self._own: set[str] = set()  # real paths that hold only what the stage put there, so are no inputs
@@ -59,11 +67,12 @@ class Observation:
 
     def caller(self, frame: FrameType | None) -> Caller | None:
         """None for the import of a library, and for other bookkeeping."""
-        logs, owners = [self.log], []
+        logs = [self.log]
+        owners: list[str] = []  # of the frames so far, leaving out the standard library's and our hooks
         while frame and (module := str(frame.f_globals.get("__name__"))) != _STAGE_CALLER:
             if "user" not in owners:
                 is_library_import = frame.f_code.co_name == "<module>" and self._owner(module) != "user"
-                if is_library_import or (module.startswith(_BOOKKEEPING) and module != _READS_FOR_USERS):
+                if is_library_import or module.startswith(_BOOKKEEPING):
                     return None
                 if origins.top_level(module) not in sys.stdlib_module_names and not module.startswith(__package__):
                     owners.append(self._owner(module))

@@ -10,6 +10,7 @@ from ipuflow.base import sources
 from ipuflow.cache import origins
 from ipuflow.cache.values import text_digest
 
+_INSTALLERS_FILE = re.compile(r"^\.\./|\.dist-info/|\.pyc,")  # these differ between machines
 _DEVELOPERS_EXTRA = re.compile(r"""extra\s*==\s*["'](all|dev|doc|test|lint|typ|quality|bench)""")
 
 
@@ -22,7 +23,9 @@ def version_of(module: str) -> str:
         return text_digest(sources.digest_of_module(module), [_installation(library) for library in libraries])
     if top != module:
         return version_of(top)
-    return text_digest(_installation(top), sorted(map(_release, _dependencies(_providers(top)))))
+    providers = _providers(top)
+    dependencies = sorted(map(_release, _dependencies(providers)))
+    return text_digest(_installation(top), sorted(map(_recorded_hashes, providers)), dependencies)
 
 
 @cache
@@ -70,6 +73,12 @@ def _release(distribution: metadata.Distribution) -> str:
     """Its name and version, and the commit or file that it was built from if it came from no index."""
     fields = distribution.metadata
     return f"{fields['Name']} {fields['Version']} {distribution.read_text('direct_url.json') or ''}"
+
+
+def _recorded_hashes(distribution: metadata.Distribution) -> list[str]:
+    """They tell apart two builds with one version, as when a package is edited and installed again."""
+    lines = (distribution.read_text("RECORD") or "").splitlines()
+    return sorted(line for line in lines if not _INSTALLERS_FILE.search(line))
 
 
 def _dependencies(distributions: tuple[metadata.Distribution, ...]) -> list[metadata.Distribution]:

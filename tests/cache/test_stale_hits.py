@@ -249,6 +249,20 @@ def test_a_stage_runs_again_if_a_file_that_it_wrote_has_changed(tmp_path):
     assert [read(write(str(tmp_path / "file"), text)).compute(tmp_path / "cache") for text in "aba"] == list("aba")
 
 
+def test_a_function_that_drives_the_simulator_is_keyed_by_what_it_reads(tmp_path, monkeypatch):
+    def examine(running):
+        running.finish()
+        return os.environ["SCALE"]
+
+    halt = ipu.baremetal.link([ipu.baremetal.assemble(".supervisor\n.globl _start\n_start: br $mzero")])
+    package = ipu.baremetal.convert(ipu.baremetal.popef([halt] * 64)).package()
+    for scale, runs in (("1", 1), ("1", 0), ("2", 1)):
+        monkeypatch.setenv("SCALE", scale)
+        executor = Executor(tmp_path)
+        assert executor.values([ipu.baremetal.drive(examine, package)]) == [scale]
+        assert executor.counts["load"].ran == runs
+
+
 def test_a_check_function_is_keyed_by_what_it_reads(tmp_path):
     expected = tmp_path / "expected.npy"
     g = ipu.Graph()

@@ -24,7 +24,7 @@ def install(tmp_path, monkeypatch):
         for function in (versions.version_of, versions._installation, versions._providers):
             function.cache_clear()
 
-    def install(name, version, file, requires=(), has_record=True):
+    def install(name, version, file, requires=(), has_record=True, content_hash=""):
         for old in site.glob(f"{name}-*"):
             shutil.rmtree(old)
         info = site / f"{name}-{version}.dist-info"
@@ -32,7 +32,7 @@ def install(tmp_path, monkeypatch):
         lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {line}" for line in requires)]
         (info / "METADATA").write_text("\n".join(lines))
         if has_record:
-            (info / "RECORD").write_text(f"{file},,\n")
+            (info / "RECORD").write_text(f"{file},{content_hash},\n")
         (site / file).parent.mkdir(parents=True, exist_ok=True)
         (site / file).write_text(f"VERSION = {version}\n")
         versions.metadata.MetadataPathFinder().invalidate_caches()
@@ -52,6 +52,14 @@ def test_a_library_is_known_by_the_distribution_that_installs_it(install, file, 
         install("other_name", version, file, has_record=has_record)
         seen.append(versions.version_of("madeup"))
     assert seen[0] != seen[1]
+
+
+def test_another_build_of_one_version_counts(install):
+    seen = []
+    for content_hash in ("sha256=a", "sha256=b", "sha256=a"):
+        install("madeup", 1, "madeup.py", content_hash=content_hash)
+        seen.append(versions.version_of("madeup"))
+    assert seen[0] == seen[2] != seen[1]
 
 
 def test_dependencies_count_and_strangers_do_not(install):
