@@ -18,7 +18,7 @@ from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.executor import executor_for
 from ipuflow.cache.options import current_scope
 from ipuflow.cache.problems import StageError
-from ipuflow.cache.results import Opaque, Result, literal
+from ipuflow.cache.results import Opaque, ValueHandle, literal
 from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor, is_rejection
 from ipuflow.cache.values import text_digest
@@ -52,7 +52,7 @@ class Given(Artifact):
         self._what = what
 
     @functools.cached_property
-    def _result(self) -> Result | Opaque:
+    def _result(self) -> ValueHandle | Opaque:
         return literal(self._value, self._what)
 
     def _state(self, surveyor: Surveyor, inputs: list[State]) -> State:
@@ -66,7 +66,7 @@ class Aside(Given):
     """A value that a stage is lent, and that is no part of its key: one that only its errors depend on."""
 
     @functools.cached_property
-    def _result(self) -> Result | Opaque:
+    def _result(self) -> ValueHandle | Opaque:
         return Opaque(self._what, self._value)
 
 
@@ -77,7 +77,7 @@ class Live(Given):
     """
 
     @functools.cached_property
-    def _result(self) -> Result | Opaque:
+    def _result(self) -> ValueHandle | Opaque:
         return Opaque(secrets.token_hex(16), self._value, is_live=True)
 
 
@@ -163,7 +163,7 @@ class FirstAccepted(Artifact):
 
     def _state(self, surveyor: Surveyor, inputs: list[State]) -> State:
         if is_rejection(inputs[0]):
-            raise self._complaint([state.value(writable=False) for state in inputs if isinstance(state, Result)])
+            raise self._complaint([state.value(writable=False) for state in inputs if isinstance(state, ValueHandle)])
         *tests, value = inputs
         if any(isinstance(test, Pending) for test in tests):
             return Pending(text_digest([state.digest for state in inputs]))

@@ -15,14 +15,14 @@ from ipuflow.base.arguments import path_of
 from ipuflow.base.redaction import redacted
 from ipuflow.base.text import printable
 from ipuflow.cache import options, schedulers
+from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.keys import hooks
 from ipuflow.cache.problems import CacheError, CacheWarning, DamageError
-from ipuflow.cache.results import Result
-from ipuflow.cache.storage.catalogue import Catalogue
+from ipuflow.cache.results import ValueHandle
 from ipuflow.cache.storage.quota import Quota
 from ipuflow.cache.storage.store import VALUES, Store, default_location
 from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor
-from ipuflow.cache.task import Outcome, Task
+from ipuflow.cache.task import Task, TaskOutcome
 
 _MOST_REPAIRS = 5  # of one entry
 _MOST_IDLE_ROUNDS = 10  # in which a result is neither gained nor found to be damaged
@@ -58,7 +58,7 @@ class Executor:
         self.counts: dict[str, StageCount] = {}
         self.options_read: set[str] = set()
         self.on_progress: Callable[[], None] = lambda: None
-        self._results: dict[_ResultKey, Result] = {}
+        self._results: dict[_ResultKey, ValueHandle] = {}
         self._order: dict[str, None] = {}  # of the stages, as data flows
         self._warned: set[str] = set()
         self._repairs: Counter[str] = Counter()
@@ -156,14 +156,14 @@ class Executor:
             if count.ran or count.cached
         ]
 
-    def _known(self, task: Task, key: str) -> Result | None:
+    def _known(self, task: Task, key: str) -> ValueHandle | None:
         return self._results.get((key, None)) or self._results.get((key, task.survey))
 
-    def _find(self, task: Task, key: str) -> Result | None:
+    def _find(self, task: Task, key: str) -> ValueHandle | None:
         if not self._known(task, key):
             problems: list[str] = []
             if found := self.catalogue.find(key, problems):
-                self._record(task, Outcome.hit(found, key))
+                self._record(task, TaskOutcome.hit(found, key))
             for problem in problems:
                 self._warn(problem)
         return self._known(task, key)
@@ -171,7 +171,7 @@ class Executor:
     def _count(self, task: Task) -> StageCount:
         return self.counts.setdefault(task.stage.__name__, StageCount(task.stage.__name__))
 
-    def _record(self, task: Task, outcome: Outcome) -> None:
+    def _record(self, task: Task, outcome: TaskOutcome) -> None:
         for problem in outcome.warnings:
             self._warn(problem)
         for damaged, reason in outcome.damaged:
@@ -192,7 +192,7 @@ class Executor:
         self._results[outcome.key, task.survey if result.record["observed"] else None] = result
         self.options_read.update(result.record["options"])
 
-    def _distrust(self, result: Result, reason: str) -> None:
+    def _distrust(self, result: ValueHandle, reason: str) -> None:
         if result.store is None:
             raise CacheError(f"a stage's result cannot be used, because {reason}")
         keys = [key for key, known in self._results.items() if known.key == result.key]
@@ -230,7 +230,7 @@ class Executor:
                 self._store_arguments([*inputs, *task.templates])
             self._count(task).tasks += 1
 
-        def done(name: str, outcome: Outcome) -> None:
+        def done(name: str, outcome: TaskOutcome) -> None:
             task = graph[name][0]
             self._record(task, outcome)
             self._count(task).tasks_done += 1
@@ -248,7 +248,7 @@ class Executor:
         """Large ones reach other processes through the store."""
         store = self.catalogue.stores[0]
         for argument in arguments:
-            if not (isinstance(argument, Result) and argument.content and argument.is_large):
+            if not (isinstance(argument, ValueHandle) and argument.content and argument.is_large):
                 continue
             is_stored = argument.store is store and not self._repairs[argument.key]
             if is_stored or "stage" in argument.record:

@@ -31,7 +31,7 @@ from ipuflow.cache.values import (
     Encoded,
     Encoder,
     Tree,
-    UnsupportedError,
+    UnencodableError,
     content_digests,
     field_reader,
     find_class,
@@ -60,7 +60,7 @@ class Fingerprint(NamedTuple):
 
 
 def encode(value: Any) -> Encoded:
-    """For storing. Raises `UnsupportedError`."""
+    """For storing. Raises `UnencodableError`."""
     encoder = Encoder()
     return encoder.finish(encoder.encode(value), class_digest)
 
@@ -83,10 +83,11 @@ def reach_of(value: Any, what: str) -> Reach:
 
 def _walk(value: Any, what: str) -> tuple["_Hasher", Tree]:
     for _ in range(_MOST_PASSES):
-        hasher, modules_before = _Hasher(), len(sys.modules)
+        hasher = _Hasher()
+        modules_before = len(sys.modules)
         try:
             tree = hasher.encode(value)
-        except UnsupportedError as error:
+        except UnencodableError as error:
             raise UnhashableError(
                 f"cannot hash {error.location(what)}: it is {error.description}. Pass plain data, arrays or "
                 "ipu.File(...) instead, or make the object inside the stage"
@@ -159,12 +160,13 @@ class _Hasher(Encoder):
 
     def named_where_possible(self, parts: Mapping[str, Any]) -> tuple[Tree, set[str]]:
         """For state that the code may never touch. Also returns the names of the parts that cannot be hashed."""
-        trees, left_out = [], set()
+        trees = []
+        left_out = set()
         for name, part in parts.items():
             met_before = len(self.met)
             try:
                 trees.append(self.named("", {name: part}))
-            except UnsupportedError:
+            except UnencodableError:
                 left_out.add(name)
                 while len(self.met) > met_before:  # or a later use would refer to what is not in the tree
                     self.met.popitem()
@@ -203,7 +205,7 @@ class _Hasher(Encoder):
         used = bytecode.references(function.__code__, function.__globals__.get("__package__"))
         global_names = {path[0] for path in used.globals}
         if by_name := global_names & _BY_NAME:
-            raise UnsupportedError(f"a function that calls {min(by_name)}(), and so could depend on anything")
+            raise UnencodableError(f"a function that calls {min(by_name)}(), and so could depend on anything")
         self.reach.has_user_code = True
         self.reach.names |= used.attributes | (global_names & vars(builtins).keys())
 
@@ -348,7 +350,7 @@ class _Hasher(Encoder):
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
             return value.dtype, value.shape, value.ravel().tolist()
         if type(value) is object and not self.reach.has_user_code:
-            raise UnsupportedError("a bare object(), which has no content")
+            raise UnencodableError("a bare object(), which has no content")
         return _tensor_state(value) or self._reduced(value)
 
     def _memoised(self, function: Any) -> Any:

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.results import literal
-from ipuflow.cache.storage.catalogue import Catalogue
 from ipuflow.cache.storage.store import Record
 from ipuflow.cache.values import text_digest
 

@@ -26,9 +26,11 @@ def paths_of(top: str) -> list[str]:
     """The folders of a top-level package, or the file of a top-level module. It is not imported."""
     if top in sys.modules:
         attributes = getattr(sys.modules[top], "__dict__", {})
-        folders, file = attributes.get("__path__"), attributes.get("__file__")
+        folders = attributes.get("__path__")
+        file = attributes.get("__file__")
     elif spec := importlib.util.find_spec(top):
-        folders, file = spec.submodule_search_locations, spec.origin if spec.has_location else None
+        folders = spec.submodule_search_locations
+        file = spec.origin if spec.has_location else None
     else:
         return []
     return list(folders or filter(None, [file]))

@@ -24,4 +24,5 @@ class DamageError(Exception):
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(key, reason)
-        self.key, self.reason = key, reason
+        self.key = key
+        self.reason = reason

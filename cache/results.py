@@ -13,13 +13,13 @@ from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.storage.store import Record, Store
-from ipuflow.cache.values import Encoded, UnsupportedError, decode, find_class
+from ipuflow.cache.values import Encoded, UnencodableError, decode, find_class
 
 _LARGE_BYTES = 4 << 20
 
 
 @dataclass(eq=False)
-class Result:
+class ValueHandle:
     """A value by its digest. Its content is in memory, in a store, or both."""
 
     digest: str
@@ -29,9 +29,9 @@ class Result:
     content: Encoded | None = None
 
     @staticmethod
-    def holding(content: Encoded, value: Any) -> "Result":
+    def holding(content: Encoded, value: Any) -> "ValueHandle":
         array = [value.shape, value.dtype.name] if isinstance(value, np.ndarray | np.generic) else None
-        return Result(content.digest, {"digest": content.digest, "array": array}, content=content)
+        return ValueHandle(content.digest, {"digest": content.digest, "array": array}, content=content)
 
     @property
     def is_rejection(self) -> bool:
@@ -96,10 +96,10 @@ def is_live(value: object) -> bool:
     return isinstance(value, Opaque) and value.is_live
 
 
-def literal(value: Any, what: str) -> Result | Opaque:
+def literal(value: Any, what: str) -> ValueHandle | Opaque:
     """A storable value gets the digest that it would have as a stage's result."""
     try:
-        return Result.holding(encode(value), value)
-    except UnsupportedError:
+        return ValueHandle.holding(encode(value), value)
+    except UnencodableError:
         digest, reach = fingerprint(value, what)
         return Opaque(digest, value, has_user_code=reach.has_user_code)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.definition import StageDefinition
 from ipuflow.cache.fingerprint import KNOWN_CLASSES
 from ipuflow.cache.problems import UnhashableError
-from ipuflow.cache.results import Result, is_live, literal
-from ipuflow.cache.storage.catalogue import Catalogue
+from ipuflow.cache.results import ValueHandle, is_live, literal
 from ipuflow.cache.task import Input, Task
 
 
@@ -69,7 +69,7 @@ class StageCall(Lazy):
 class Surveyor:
     """An artifact is hashed when it is first met, so that it has one value for as long as its executor lasts."""
 
-    def __init__(self, catalogue: Catalogue, find: Callable[[Task, str], Result | None]) -> None:
+    def __init__(self, catalogue: Catalogue, find: Callable[[Task, str], ValueHandle | None]) -> None:
         self.find = find
         self.snapshots: dict[Lazy, Input] = {}
         self._catalogue = catalogue
@@ -120,4 +120,4 @@ class Surveyor:
 
 
 def is_rejection(state: State | None) -> bool:
-    return isinstance(state, Result) and state.is_rejection
+    return isinstance(state, ValueHandle) and state.is_rejection

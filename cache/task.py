@@ -17,6 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 from ipuflow.base.callers import is_ours, location
 from ipuflow.base.errors import Error
 from ipuflow.cache import options
+from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint, reach_of
 from ipuflow.cache.items import earlier_items, item_keys
@@ -24,12 +25,11 @@ from ipuflow.cache.keys import hooks
 from ipuflow.cache.keys.observation import Observation
 from ipuflow.cache.keys.reads import ReadLog
 from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
-from ipuflow.cache.results import Opaque, Result, is_live
+from ipuflow.cache.results import Opaque, ValueHandle, is_live
 from ipuflow.cache.snapshots import Snapshot, snapshot_folders
-from ipuflow.cache.storage.catalogue import Catalogue
-from ipuflow.cache.values import UnsupportedError, text_digest
+from ipuflow.cache.values import UnencodableError, text_digest
 
-Input: TypeAlias = Result | Opaque | Snapshot
+Input: TypeAlias = ValueHandle | Opaque | Snapshot
 _Item = TypeVar("_Item")
 
 _CODE = "its code"
@@ -57,21 +57,21 @@ _locks = _KeyLocks()
 
 
 @dataclass
-class Outcome:
+class TaskOutcome:
     """`result` is None if an input turned out to be damaged."""
 
-    result: Result | None
+    result: ValueHandle | None
     key: str = ""
     ran: int = 0
     cached: int = 0
     seconds: float = 0
     bytes_stored: int = 0
     warnings: list[str] = field(default_factory=list)
-    damaged: list[tuple[Result, str]] = field(default_factory=list)
+    damaged: list[tuple[ValueHandle, str]] = field(default_factory=list)
 
     @staticmethod
-    def hit(result: Result, key: str) -> "Outcome":
-        return Outcome(result, key, cached=len(result.record.get("items", [None])))
+    def hit(result: ValueHandle, key: str) -> "TaskOutcome":
+        return TaskOutcome(result, key, cached=len(result.record.get("items", [None])))
 
 
 @dataclass
@@ -116,26 +116,26 @@ class Task:
             return False
         return reach_of((self.stage, functions), f"stage {self.stage.__name__}").must_run_in_caller(shares_memory)
 
-    def __call__(self, *given: Outcome | Input) -> Outcome:
-        results = [value.result if isinstance(value, Outcome) else value for value in given]
+    def __call__(self, *given: TaskOutcome | Input) -> TaskOutcome:
+        results = [value.result if isinstance(value, TaskOutcome) else value for value in given]
         inputs = [result for result in results if result is not None]
         if len(inputs) < len(results):
-            return Outcome(None)
+            return TaskOutcome(None)
         for result in inputs:
-            if isinstance(result, Result) and result.is_rejection:
-                return Outcome(result)
+            if isinstance(result, ValueHandle) and result.is_rejection:
+                return TaskOutcome(result)
         KNOWN_CLASSES.update(self.classes)
         key = self.key([result.digest for result in inputs])
         with _locks.for_key(key), contextlib.ExitStack() as copies:
             warnings: list[str] = []
             found = self.catalogue.find(key, warnings)
-            outcome = Outcome.hit(found, key) if found else self._run(key, inputs, copies)
+            outcome = TaskOutcome.hit(found, key) if found else self._run(key, inputs, copies)
         outcome.warnings += warnings
         return outcome
 
-    def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack) -> Outcome:
+    def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack) -> TaskOutcome:
         started = time.perf_counter()
-        outcome = Outcome(None, key)
+        outcome = TaskOutcome(None, key)
         if self.stage._is_ours and self.stage._code_digest() != self.code:
             raise CacheError(
                 "a worker has a different ipuflow, or different libraries for it, from this process; "
@@ -156,7 +156,8 @@ class Task:
             if self.stage._items:
                 value, details = self._apply_to_items(arguments, outcome)
             else:
-                value, details = self._call(arguments), {}
+                value = self._call(arguments)
+                details = {}
                 outcome.ran = 1
 
         outcome.result = result = self._encoded(value)
@@ -206,7 +207,7 @@ class Task:
     def _is_rejection(self, value: Any) -> bool:
         return self.stage._rejection is not None and isinstance(value, self.stage._rejection)
 
-    def _save(self, outcome: Outcome, result: Result, inputs: list[Input], log: ReadLog) -> None:
+    def _save(self, outcome: TaskOutcome, result: ValueHandle, inputs: list[Input], log: ReadLog) -> None:
         ingredients = self.ingredients([value.digest for value in inputs])
         try:
             outcome.bytes_stored = self.catalogue.save(outcome.key, result, log.digests)
@@ -217,14 +218,14 @@ class Task:
         except OSError as error:
             outcome.warnings.append(self.catalogue.stores[0].write_warning(error))
 
-    def _read(self, inputs: list[Input], outcome: Outcome, copies: contextlib.ExitStack) -> inspect.BoundArguments:
+    def _read(self, inputs: list[Input], outcome: TaskOutcome, copies: contextlib.ExitStack) -> inspect.BoundArguments:
         def value_of(given: Input) -> Any:
             if isinstance(given, Snapshot):
                 return copies.enter_context(given.lent())
             try:
                 return given.value(writable=not self.stage._is_ours)
             except DamageError as damage:
-                assert isinstance(given, Result)
+                assert isinstance(given, ValueHandle)
                 outcome.damaged.append((given, damage.reason))
 
         def filled(template: Input, own: list[Input]) -> Any:
@@ -247,19 +248,19 @@ class Task:
             place = location(*own[-1]) if own else self.source
             raise StageError(f"{place}: stage {self.stage.__name__} failed: {type(error).__name__}: {error}") from error
 
-    def _encoded(self, value: Any) -> Result:
+    def _encoded(self, value: Any) -> ValueHandle:
         try:
             content = encode(value)
-        except UnsupportedError as error:
+        except UnencodableError as error:
             raise UnhashableError(
                 f"{self.source}: cannot store {error.location(f'the result of stage {self.stage.__name__}')}: it is "
                 f"{error.description}. Return arrays, numbers, text and bytes, in tuples, lists, dicts or dataclasses"
             ) from None
         if not self.stage._is_ours:  # the user may still hold these arrays
             content = replace(content, arrays=tuple(array.copy() for array in content.arrays))
-        return Result.holding(content, value)
+        return ValueHandle.holding(content, value)
 
-    def _apply_to_items(self, arguments: inspect.BoundArguments, outcome: Outcome) -> tuple[Any, dict[str, Any]]:
+    def _apply_to_items(self, arguments: inspect.BoundArguments, outcome: TaskOutcome) -> tuple[Any, dict[str, Any]]:
         assert self.stage._items
         items = list(self.stage._items(*arguments.args, **arguments.kwargs))
         keys = item_keys(self.code, items)

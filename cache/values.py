@@ -36,7 +36,7 @@ _USER_DEFINED = 2  # the `isbuiltin` of a dtype that a library adds to NumPy
 _PLAIN = frozenset({type(None), bool, str})
 
 
-class UnsupportedError(Exception):
+class UnencodableError(Exception):
     """`path` leads to the part of a value that has no encoding. It is filled in as the error passes up."""
 
     def __init__(self, description: str) -> None:
@@ -122,10 +122,10 @@ class Encoder:
         self.depth += 1
         try:
             if self.depth > MAX_DEPTH:
-                raise UnsupportedError(f"nested more than {MAX_DEPTH} deep, or contains itself")
+                raise UnencodableError(f"nested more than {MAX_DEPTH} deep, or contains itself")
             for value in values:
                 trees.append(value if type(value) is int and -(2**63) < value < 2**63 else self.encode(value))
-        except UnsupportedError as error:
+        except UnencodableError as error:
             error.path.append(name(len(trees)))
             raise
         finally:
@@ -136,7 +136,7 @@ class Encoder:
         return self.classes.setdefault(cls, len(self.classes))
 
     def unknown(self, value: Any) -> Tree:
-        raise UnsupportedError(f"a {type(value).__module__}.{type(value).__qualname__}".replace("builtins.", ""))
+        raise UnencodableError(f"a {type(value).__module__}.{type(value).__qualname__}".replace("builtins.", ""))
 
     def is_derived(self, cls: type, attribute: str) -> bool:
         """Whether an attribute follows from the fields, so that it need not be kept."""

@@ -249,7 +249,8 @@ def _imported_generator(observation: Observation, _: Caller) -> None:
 
 def _inheriting(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, for another thread, but reporting to this thread's observation and seeing its options."""
-    observation, scope = _current.get(), options.current_scope()
+    observation = _current.get()
+    scope = options.current_scope()
     if observation is None:
         return function
 

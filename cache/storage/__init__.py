@@ -1,1 +1,1 @@
-"""Where results are kept, how they are found again, and how the store is kept small."""
+"""The files of a store: reading and writing them, and keeping their size in bounds."""

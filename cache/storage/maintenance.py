@@ -37,7 +37,7 @@ class StoredFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredEntry:
     key: str
     record: Record | None  # None if it is damaged
     file: StoredFile
@@ -60,7 +60,7 @@ class Entry:
 class Inventory:
     """Every file of a store."""
 
-    entries: list[Entry] = field(default_factory=list)  # the most recently used first
+    entries: list[StoredEntry] = field(default_factory=list)  # the most recently used first
     history: list[StoredFile] = field(default_factory=list)
     unused: list[StoredFile] = field(default_factory=list)  # arguments sent to workers, and what interruptions left
     bookkeeping: list[StoredFile] = field(default_factory=list)
@@ -108,7 +108,9 @@ def take_inventory(store: Store) -> Inventory:
         elif is_ours:
             shared = [f"{VALUES}/{(record or {}).get('digest')}", f"{READS}/{(record or {}).get('reads')}"]
             used.update(shared)
-            inventory.entries.append(Entry(key, record, file, [found for part in shared for found in files[part]]))
+            inventory.entries.append(
+                StoredEntry(key, record, file, [found for part in shared for found in files[part]])
+            )
     for name in files.keys() - used:
         folder, _, key = name.partition("/")
         if folder == VALUES or _record(store, folder, key)[1]:
@@ -156,7 +158,7 @@ def _modified(details: dict[str, Any]) -> float:
     return when.timestamp() if isinstance(when, datetime) else float(when)
 
 
-def damaged(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, str]]:
+def damaged(store: Store, entries: list[StoredEntry]) -> Iterator[tuple[StoredEntry, str]]:
     for entry in entries:
         try:
             if entry.record is None:

@@ -58,7 +58,8 @@ class Quota:
     def _report(self) -> float:
         """Returns the estimated size of the store, which is infinite if it has to be measured."""
         path = Path(self._store.path(USAGE))
-        added, self._unreported = self._unreported, 0
+        added = self._unreported
+        self._unreported = 0
         if not path.exists():
             return math.inf
         with path.open("ab") as usage:

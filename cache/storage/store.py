@@ -201,7 +201,8 @@ class Store:
     def read_value(self, key: str, record: Record) -> Encoded:
         try:
             if "inline" in record:
-                arrays, rest = [], bytes.fromhex(record["inline"])
+                arrays = []
+                rest = bytes.fromhex(record["inline"])
             else:
                 names = [*(array_name(index, record) for index in range(record["arrays"])), _REST]
                 *arrays, last = zarr_files.from_files(self.read_files(key, record), names)

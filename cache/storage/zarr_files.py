@@ -14,8 +14,10 @@ import zstandard
 
 from ipuflow.base.arrays import AnyArray
 
-_CHUNK_BYTES, _SMALL_BYTES = 16 << 20, 4 << 20
-_CODECS, _LEVEL = ["bytes", "zstd"], 1
+_CHUNK_BYTES = 16 << 20
+_SMALL_BYTES = 4 << 20
+_CODECS = ["bytes", "zstd"]
+_LEVEL = 1
 _METADATA = "zarr.json"
 _GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'
 
@@ -83,7 +85,8 @@ def _read(files: Mapping[str, bytes], name: str) -> AnyArray:
     # Other codecs are plug-ins, and one of those unpickles.
     if [codec["name"] for codec in metadata["codecs"]] != _CODECS:
         raise ValueError(f"array {name} has codecs that ipuflow does not write")
-    shape, dtype = tuple(metadata["shape"]), np.dtype(str(metadata["data_type"]))
+    shape = tuple(metadata["shape"])
+    dtype = np.dtype(str(metadata["data_type"]))
     if 0 <= (size := math.prod(shape) * dtype.itemsize) <= _SMALL_BYTES and text == _small_metadata(shape, dtype):
         try:
             data = zstandard.ZstdDecompressor().stream_reader(files[_first_chunk(name, len(shape))]).read(size)

@@ -6,10 +6,10 @@ from collections import defaultdict
 from datetime import datetime
 
 from ipuflow.base.redaction import redacted
-from ipuflow.base.text import counted, printable
+from ipuflow.base.text import counted
 from ipuflow.cache.storage import maintenance, quota
 from ipuflow.cache.storage.store import FORMAT, Store, default_location
-from ipuflow.cli.display import print_table, size_text
+from ipuflow.cli.display import print_table, show, size_text
 
 
 def list_entries(location: str | None, as_json: bool) -> None:
@@ -67,4 +67,4 @@ def _entries(count: int) -> str:
 
 
 def _print_line(text: str) -> None:
-    print(printable(redacted(text)))
+    show(redacted(text))

@@ -10,7 +10,7 @@ from helpers import ROOT, relative_rms
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
-from ipuflow.cache.results import Result
+from ipuflow.cache.results import ValueHandle
 from ipuflow.cache.storage import maintenance
 from ipuflow.cache.storage.store import Store
 
@@ -58,7 +58,7 @@ def test_cache(release, project):
     entries, parameters = maintenance.take_inventory(store).entries, np.load(release / "parameters.npz")
     assert list(maintenance.damaged(store, entries)) == []
     assert len(entries) == len(list((project.cache / "entries").iterdir()))
-    values = [(e.stage, Result(e.digest, e.record, e.key, store).value(writable=False)) for e in entries]
+    values = [(e.stage, ValueHandle(e.digest, e.record, e.key, store).value(writable=False)) for e in entries]
     weights = {value.tobytes() for stage, value in values if stage == "weights"}
     assert weights == {parameters[name].tobytes() for name in parameters}
     run = dict(values)["load"]  # its class has moved since

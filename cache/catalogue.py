@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ipuflow.cache.keys.reads import Read
 from ipuflow.cache.problems import DamageError
-from ipuflow.cache.results import Result
+from ipuflow.cache.results import ValueHandle
 from ipuflow.cache.storage.store import ENTRIES, READS, RECENT, Record, Store
 from ipuflow.cache.values import text_digest
 
@@ -27,7 +27,7 @@ class Catalogue:
     settings: Mapping[str, str]
     distrusted: set[tuple[str, str]] = field(default_factory=set)  # location and key of each entry found damaged
 
-    def find(self, key: str, warnings: list[str]) -> Result | None:
+    def find(self, key: str, warnings: list[str]) -> ValueHandle | None:
         digest_now = functools.cache(lambda read: read.digest(self.settings))
         for store in self.stores:
             try:
@@ -39,20 +39,20 @@ class Catalogue:
                 warnings.append(store.outage)
         return None
 
-    def _entry(self, store: Store, key: str) -> Result | None:
+    def _entry(self, store: Store, key: str) -> ValueHandle | None:
         if (store.location, key) in self.distrusted or not (record := store.read_record(ENTRIES, key)):
             return None
         store.mark_used(ENTRIES, key)
-        return Result(record["digest"], record, key, store)
+        return ValueHandle(record["digest"], record, key, store)
 
-    def _entry_with_reads(self, store: Store, key: str, digest_now: Callable[[Read], str]) -> Result | None:
+    def _entry_with_reads(self, store: Store, key: str, digest_now: Callable[[Read], str]) -> ValueHandle | None:
         for reads in _read_sets(store, key):
             if found := self._entry(store, text_digest(key, [digest_now(read) for read in reads])):
                 store.mark_used(READS, key)
                 return found
         return None
 
-    def save(self, key: str, result: Result, digests: Mapping[Read, str]) -> int:
+    def save(self, key: str, result: ValueHandle, digests: Mapping[Read, str]) -> int:
         """Returns the bytes written. Raises OSError, and the result then lives in memory only."""
         assert result.content is not None
         store = self.stores[0]
