@@ -2,7 +2,7 @@
 
 An element that differs needs an explanation. So the graph is evaluated again in *trials*, in which each node makes
 errors as large as its `accuracy` allows, with random signs. The element's bound is twice the furthest that a trial
-moves it. This is Monte Carlo arithmetic. Bounds that are carried from node to node grow some thirtyfold with each
+moves it, or its like. This is Monte Carlo arithmetic. Bounds that are carried from node to node grow some thirtyfold with each
 product of a model, since they must assume that no errors cancel. Trials cancel, add up and take branches as the
 chip's own errors do.
 """
@@ -22,6 +22,9 @@ from ipuflow.ir.types import Shape
 # Trials stop as soon as every element is explained, which takes a few. It takes them all to fail one.
 _TRIALS = 32
 _MARGIN = 2.0
+# A trial leaves some elements of a large result nearly still, by chance. Their bound then comes from their like.
+_LARGE_RESULT = 4096
+_SHORTEST_LINE = 16
 # A difference of more than this share of the largest value is no match, even if rounding explains it.
 _LARGEST_MATCH = 1 / 16
 
@@ -70,6 +73,7 @@ def combined(checks: Iterable[Check]) -> Check:
     return Check(passed, max(errors, default=None), "; ".join(check.reason for check in checks if check.reason))
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def verdicts(
     call: FirstCall, expected: Evaluation, actual: Mapping[str, AnyArray], labels: Mapping[str, str]
 ) -> dict[str, Check]:
@@ -129,7 +133,7 @@ class _Elements:
 
     def __init__(self, label: str, actual: AnyArray, expected: AnyArray) -> None:
         self._label = label
-        self._shape = expected.shape
+        self._expected = expected
         self._dtype = actual.dtype
         found, wanted = _flat(actual), _flat(expected)
         self._positions = np.flatnonzero((found != wanted) & ~(np.isnan(found) & np.isnan(wanted)))
@@ -153,7 +157,7 @@ class _Elements:
         return not len(self._positions)
 
     def explain(self, trial: Value) -> None:
-        if trial.array is None or trial.array.shape != self._shape:
+        if trial.array is None or trial.array.shape != self._expected.shape:
             return
         tried = _flat(trial.array.reshape(-1)[self._positions])
         moves = np.abs(tried - self._wanted)
@@ -161,6 +165,10 @@ class _Elements:
         is_same = (tried == self._wanted) | (np.isnan(tried) & np.isnan(self._wanted))
         self._is_unstable |= ~is_number & ~is_same
         self._bounds = np.maximum(self._bounds, np.where(is_number, _MARGIN * moves, 0))
+        if self._expected.size >= _LARGE_RESULT and self._expected.dtype.kind == "f":
+            # Twice the median is about what a second or a third trial would have found.
+            usual = _usual_moves(self._expected, trial.array).reshape(-1)[self._positions]
+            self._bounds = np.maximum(self._bounds, 2 * _MARGIN * usual)
         left = ~(np.abs(self._found - self._wanted) <= self._bounds)
         self._positions = self._positions[left]
         self._found = self._found[left]
@@ -169,7 +177,7 @@ class _Elements:
         self._is_unstable = self._is_unstable[left]
 
     def verdict(self) -> Check:
-        size = int(np.prod(self._shape))
+        size = self._expected.size
         if len(wrong := np.flatnonzero(~self._is_unstable)):
             reason = f"{self._label} differs from NumPy in {len(wrong):,} of {size:,} elements: {self._worst(wrong)}"
             return Check(False, self._max_error, reason)
@@ -183,11 +191,29 @@ class _Elements:
 
     def _worst(self, wrong: AnyArray) -> str:
         worst = wrong[np.argmax(np.abs(self._found - self._wanted)[wrong])]
-        index = ", ".join(str(position) for position in np.unravel_index(self._positions[worst], self._shape))
+        index = ", ".join(str(position) for position in np.unravel_index(self._positions[worst], self._expected.shape))
         found, wanted, bound = self._found[worst], self._wanted[worst], self._bounds[worst]
         digits = np.finfo(self._dtype).precision + 2 if self._dtype.kind == "f" else 19
         allowed = f"{wanted:.{digits}g} ± {bound:.2g}" if bound else f"{wanted:.{digits}g}"
         return f"{f'[{index}]' if index else 'it'} is {found:.{digits}g}, and should be {allowed}"
+
+
+def _usual_moves(expected: AnyArray, tried: AnyArray) -> AnyArray:
+    """For each element, the least median move: of those of its magnitude, or of those in line with it along an axis.
+
+    So an element that is small, or is in a row or a column of accurate ones, gains nothing from the others.
+    """
+    moves = np.nan_to_num(np.abs(tried.astype(np.float32) - expected), posinf=0)
+    _, exponents = np.frexp(np.maximum(np.abs(expected.astype(np.float32)), np.finfo(np.float32).smallest_normal))
+    magnitudes = (exponents - exponents.min()).astype(np.uint8).reshape(-1)
+    by_magnitude = moves.reshape(-1)[np.argsort(magnitudes, kind="stable")]
+    groups = np.split(by_magnitude, np.cumsum(np.bincount(magnitudes))[:-1])
+    medians = np.array([np.median(group) if len(group) else 0 for group in groups])
+    usual: AnyArray = medians[magnitudes].reshape(expected.shape)
+    for axis, size in enumerate(expected.shape):
+        if size >= _SHORTEST_LINE:
+            usual = np.minimum(usual, np.median(moves, axis, keepdims=True))
+    return usual
 
 
 def _flat(array: AnyArray) -> AnyArray:

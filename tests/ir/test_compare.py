@@ -108,11 +108,22 @@ def test_sums_of_whole_numbers_must_be_exact():
     assert checked(lambda x: x @ x, np.float32(99_999), x=x).passed is False
 
 
-def test_large_values_do_not_hide_small_ones():
-    x = np.linspace(-30, 30, 50, dtype=np.float32)
+def test_large_values_do_not_hide_small_ones(rng):
+    x = rng.uniform(-30, 30, (80, 80)).astype(np.float32)
+    x[5, 6] = -29
     run = Run(ops.exp, x=x)
     assert run.check.passed
-    assert run.with_wrong(0, run.y[0] * 1.0001).passed is False
+    assert run.with_wrong((5, 6), run.y[5, 6] * 1.00001).passed is False
+
+
+def test_one_wrong_element_of_a_feed_forward_block_fails_even_in_a_row_of_small_values(rng):
+    x = normal(rng, (64, 96))
+    x[9] /= 128
+    up, down = normal(rng, (96, 256), scale=0.1), normal(rng, (256, 96), scale=0.06)
+    run = Run(lambda x, up, down: ops.gelu(x @ up) @ down, tiles=4, x=x, up=up, down=down)
+    assert run.check.passed
+    assert run.with_wrong((3, 7), run.y[3, 7] + 0.03).passed is False
+    assert run.with_wrong((9, 7), run.y[9, 7] + 0.03 / 128).passed is False
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
