@@ -2,9 +2,10 @@
 
 An element that differs needs an explanation. So the graph is evaluated again in *trials*, in which each node makes
 errors as large as its `accuracy` allows, with random signs. The element's bound is twice the furthest that a trial
-moves it, or its like. This is Monte Carlo arithmetic. Bounds that are carried from node to node grow some thirtyfold with each
-product of a model, since they must assume that no errors cancel. Trials cancel, add up and take branches as the
-chip's own errors do.
+moves it. This is Monte Carlo arithmetic.
+
+Worst-case bounds, carried from node to node, would grow thirtyfold with each product of a thousand terms, since they
+must assume that no errors cancel. In a trial they cancel, add up and decide branches as the chip's own errors do.
 """
 
 from collections.abc import Iterable, Mapping

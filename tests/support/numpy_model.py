@@ -89,6 +89,9 @@ class Model:
     def cond(self, predicate, then, otherwise, operands):
         return then(*operands) if predicate else otherwise(*operands)
 
+    def call(self, function, *arguments):
+        return function(*arguments)
+
     def scan(self, body, carried, xs):
         stacked = []
         for rows in zip(*xs, strict=True):

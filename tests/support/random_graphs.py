@@ -5,6 +5,7 @@ which builds the graph. Most steps work on small whole numbers, so that the mode
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,11 @@ class Traced:
 
     def real(self, x, dtype):
         return x.astype(dtype)
+
+
+def require_room(shape):
+    if len(shape) > MOST_AXES or math.prod(shape[:-1]) * math.ceil(math.prod(shape[-1:]) / 16) > MOST_LINES:
+        raise TooLargeError
 
 
 def reduce_range(xp, x):
@@ -146,6 +152,9 @@ class RandomGraph:
     def axis(self, x):
         return int(self.rng.integers(x.ndim))
 
+    def whole_numbers(self, shape, dtype, limits=(-2, 3)):
+        return np.asarray(self.rng.integers(*limits, shape)).astype(dtype)
+
     def declared(self, kind, draw):
         name = f"t{len(self.leaves)}"
         first = draw()
@@ -155,7 +164,7 @@ class RandomGraph:
     def leaf(self, shape, dtype, limits=(-2, 3)):
         """A function of `xp`. Some leaves are computed, so that they already lie somewhere on the tiles."""
         kind = self.choose(["input", "parameter"])
-        name = self.declared(kind, lambda: np.asarray(self.rng.integers(*limits, shape)).astype(dtype))
+        name = self.declared(kind, partial(self.whole_numbers, shape, dtype, limits))
         if self.chance(0.2):
             return lambda xp: xp.maximum(xp.leaf(name), xp.leaf(name))
         return lambda xp: xp.leaf(name)
@@ -174,8 +183,7 @@ class RandomGraph:
         """Any step, and what it makes of the example `x`."""
         step = getattr(self, self.choose(self.names_of_steps()))(x)
         result = step(Model({name: leaf.values[0] for name, leaf in self.leaves.items()}), x)
-        if math.prod(result.shape[:-1]) * math.ceil(result.shape[-1] / 16) > MOST_LINES or result.ndim > MOST_AXES:
-            raise TooLargeError
+        require_room(result.shape)
         return step, result
 
     def body(self, x):
@@ -327,6 +335,7 @@ class RandomGraph:
     def step_scatter(self, x):
         axis, count = self.axis(x), self.choose([1, 5, 17, 300 if x.size < 100 else 2])
         indices = self.leaf((count,), "int32", (-x.shape[axis], x.shape[axis]))
+        require_room((*x.shape[:axis], count, *x.shape[axis + 1 :]))
         updates = self.leaf((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
         return lambda xp, x: xp.scatter_add(x, indices(xp), updates(xp), axis)
 
@@ -341,7 +350,7 @@ class RandomGraph:
     def state(self, x):
         kind = self.choose(["state", "zeroed state"])
         limits = (-2, 3) if kind == "state" else (0, 1)
-        name = self.declared(kind, lambda: self.rng.integers(*limits, x.shape).astype(x.dtype))
+        name = self.declared(kind, partial(self.whole_numbers, x.shape, x.dtype, limits))
         renew = self.choose([lambda old, x: old + x, lambda old, x: x, lambda old, x: old[::-1] - x])
 
         def step(xp, x):
@@ -370,6 +379,39 @@ class RandomGraph:
             return a - b
 
         return step
+
+    def nest_scan(self, x):
+        """Over the rows of `x` and of a leaf. The rows of a vector are scalars, and the body is given them an axis."""
+        row = np.atleast_1d(x[0])
+        body, combine = self.body(row), self.combination()
+        other = self.leaf(x.shape[: self.rng.integers(1, x.ndim + 1)], x.dtype)
+        keeps_rows = self.chance(0.7)
+
+        def step(xp, x):
+            def one_pass(total, current, term):
+                new = reduce_range(xp, combine(xp, body(xp, total + current), xp.max(term)))
+                return [new], [(new - total).reshape(current.shape), current]
+
+            (total,), (changes, rows) = xp.scan(one_pass, [x[-1].reshape(row.shape)], [x, other(xp)])
+            return changes[::-1] + rows + total if keeps_rows else total
+
+        return step
+
+    def nest_call(self, x):
+        body = self.body(x)
+
+        def step(xp, x):
+            first, second = xp.call(lambda y: [body(xp, y), -y], x)
+            return first - second
+
+        return step
+
+    def nest_layers(self, x):
+        """Layers that differ only in their parameters, which the compiler may roll into a loop."""
+        body = self.body(x)
+        count = self.choose([2, 12]) if self.nesting == 0 else 2
+        biases = [self.declared("parameter", partial(self.whole_numbers, x.shape[-1:], x.dtype)) for _ in range(count)]
+        return chained([lambda xp, x, name=name: body(xp, x + xp.leaf(name)) for name in biases])
 
     def nest_while(self, x):
         count, body = self.leaf((), "int32", (0, 4)), self.body(x)
