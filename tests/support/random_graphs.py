@@ -54,8 +54,12 @@ class Traced:
         return x.astype(dtype)
 
 
+def has_room(shape):
+    return len(shape) <= MOST_AXES and math.prod(shape[:-1]) * math.ceil(shape[-1] / 16) <= MOST_LINES
+
+
 def require_room(shape):
-    if len(shape) > MOST_AXES or math.prod(shape[:-1]) * math.ceil(math.prod(shape[-1:]) / 16) > MOST_LINES:
+    if not has_room(shape):
         raise TooLargeError
 
 
@@ -147,7 +151,8 @@ class RandomGraph:
 
     def shape(self):
         batch = self.rng.integers(1, 4, self.rng.integers(0, 3)).tolist()
-        return (*batch, *(self.choose(SIZES) for _ in range(self.rng.integers(1, 3))))
+        shape = (*batch, *(self.choose(SIZES) for _ in range(self.rng.integers(1, 3))))
+        return shape if has_room(shape) else self.shape()
 
     def axis(self, x):
         return int(self.rng.integers(x.ndim))
