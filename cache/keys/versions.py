@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +20,8 @@ def version_of(module: str) -> str:
     """For ipuflow, a module's sources and the libraries that they import. For a library, it and all it depends on."""
     top = origins.top_level(module)
     if top == "ipuflow":
-        libraries = sorted(sources.libraries_imported(module))
+        # Dask, fsspec and the like only move results about, so teammates and workers may have other versions.
+        libraries = sorted({"numpy", *sources.libraries_imported(module, leaving_out="ipuflow.cache")})
         return text_digest(sources.digest_of_module(module), [_installation(library) for library in libraries])
     if top != module:
         return version_of(top)
@@ -47,7 +49,7 @@ def _installation(top: str) -> list[str]:
 
 def _changed_since_start(path: Path) -> bool:
     file = path / "__init__.py" if path.is_dir() else path
-    return file.is_file() and file.stat().st_mtime > sources.STARTED
+    return file.is_file() and sources.STARTED < file.stat().st_mtime <= time.time()
 
 
 @cache

@@ -1,6 +1,7 @@
 """Which of ipuflow's own files a module can execute, and their digest, for caches that must notice every edit."""
 
 import hashlib
+import os
 import re
 import sys
 import time
@@ -13,7 +14,7 @@ STARTED = time.time()  # when the first of our code was loaded
 
 _ROOT = Path(__file__).parents[1]
 # Only the import statements are read: parsing whole files would dominate a run that changes nothing.
-_IMPORT = re.compile(r"^([ \t]*)(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
+_IMPORT = re.compile(r"\n([ \t]*+)(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))")
 _COMMENT_OR_ALIAS = re.compile(r"#.*| as \w+")
 _DATA_SUFFIXES = (".capnp", ".txt")
 _DATA_FILE = re.compile(r'"\w+\.(capnp|txt)"')
@@ -45,9 +46,10 @@ def modules_executed(module: str) -> set[str]:
     return found
 
 
-def libraries_imported(module: str) -> set[str]:
-    """The top-level names of the third-party libraries that a call into this module can use."""
-    return {library for name in _modules_imported(module) for library in _scan(name).libraries}
+def libraries_imported(module: str, leaving_out: str) -> set[str]:
+    """The third-party libraries that a call into this module can use, other than through one of our packages."""
+    importers = [name for name in _modules_imported(module) if not name.startswith(f"{leaving_out}.")]
+    return {library for name in importers for library in _scan(name).libraries}
 
 
 @cache
@@ -63,8 +65,8 @@ def _modules_imported(module: str) -> frozenset[str]:
 
 @cache
 def _file_of(module: str) -> Path | None:
-    stem = _ROOT.joinpath(*module.split(".")[1:])
-    return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
+    stem = os.path.join(_ROOT, *module.split(".")[1:])
+    return next((Path(file) for file in (f"{stem}/__init__.py", f"{stem}.py") if os.path.isfile(file)), None)
 
 
 @cache
@@ -101,7 +103,7 @@ def _scan(module: str) -> _Source:
 def _imports(text: str, package: str) -> list[tuple[str, bool]]:
     """Each module that a file imports, and whether it does so at its top level."""
     found = []
-    for indent, source, taken, whole in _IMPORT.findall(text):
+    for indent, source, taken, whole in _IMPORT.findall("\n" + text):
         module = resolve_name(source or whole, package)
         names = re.findall(r"\w+", _COMMENT_OR_ALIAS.sub("", taken))
         if module.partition(".")[0] == "ipuflow" and names and _is_package(module):
@@ -112,6 +114,7 @@ def _imports(text: str, package: str) -> list[tuple[str, bool]]:
     return found
 
 
+@cache
 def _is_package(module: str) -> bool:
     file = _file_of(module)
     return file is not None and file.stem == "__init__"

@@ -62,6 +62,19 @@ def test_another_build_of_one_version_counts(install):
     assert seen[0] == seen[2] != seen[1]
 
 
+def test_our_stages_depend_on_the_libraries_that_make_their_results(monkeypatch):
+    installation = versions._installation
+    changed = []
+    for library in ("numpy", "capnp", "dask", "fsspec"):
+        with monkeypatch.context() as patch:
+            patch.setattr(versions, "_installation", lambda top, new=library: [top == new, installation(top)])
+            upgraded = versions.version_of.__wrapped__("ipuflow.stages.build.package")
+            patch.setattr(versions, "_installation", lambda top: [False, installation(top)])
+            if versions.version_of.__wrapped__("ipuflow.stages.build.package") != upgraded:
+                changed.append(library)
+    assert changed == ["numpy", "capnp"]
+
+
 def test_dependencies_count_and_strangers_do_not(install):
     install("madeup", 1, "madeup.py", ["middle>=1", "optional; extra == 'fast'", "tester; extra == 'test'"])
     install("middle", 1, "middle.py", ["bottom"])
