@@ -100,10 +100,10 @@ def _as_loops(family: Family, unrolled: Rated, leader: Rated, limits: Limits) ->
     least_score = unrolled.score - estimate.unrolling_price(unrolled.schedule, unrolled.cycles)
     if not leader.overrun:
         is_promising &= least_score <= leader.score
-    order = np.lexsort((least_score, unrolled.overrun))
-    chosen = order[is_promising[order]][:_TRIED_AS_LOOPS]
-    if not len(chosen):
+    promising = np.flatnonzero(is_promising)
+    if not len(promising):
         return
+    chosen = promising[_best(unrolled.overrun[promising], least_score[promising], _TRIED_AS_LOOPS)]
     looped = family._replace(schedule=select(unrolled.schedule, chosen)._replace(stages_loop=True))
     for prefers_stack in (False, True):
         yield _rate(looped, limits, prefers_stack)
@@ -169,12 +169,23 @@ def _strips_in(free: Count, per_strip: Count, strips: Count) -> Ints:
     return ints(np.clip(fitting, 1, strips))
 
 
+def _best(overrun: Count, score: Count, count: int) -> Ints:
+    """The first few candidates, by overrun and then by score. Sorting them all would be a tenth of the search."""
+    contenders = np.flatnonzero(overrun == overrun.min(initial=np.inf))
+    if len(contenders) > count:
+        worst = np.partition(score[contenders], count)[count]
+        contenders = contenders[score[contenders] <= worst]
+    else:
+        contenders = np.arange(len(score))
+    return contenders[np.lexsort((score[contenders], overrun[contenders]))[:count]]
+
+
 def _ranked(rated: Sequence[Rated], count: int) -> list[Rated]:
     """The best few candidates of all the families, each with another grid."""
     entries = [
         (ratings.overrun[candidate], int(ratings.score[candidate]), number, candidate)
         for number, ratings in enumerate(rated)
-        for candidate in np.lexsort((ratings.score, ratings.overrun))[:count]
+        for candidate in _best(ratings.overrun, ratings.score, count)
     ]
     best: dict[object, Rated] = {}
     for *_, number, candidate in sorted(entries, key=lambda entry: entry[:3]):
