@@ -51,7 +51,7 @@ for row, ids in enumerate(encoded):
 inputs["token_type_ids"] = np.zeros_like(inputs["input_ids"])
 
 path = model_file(model, "onnx/model.onnx", "model.onnx")
-g = ipu.from_onnx(path, shapes=dict.fromkeys(inputs, (1, tokens)))
+g = ipu.from_onnx(path, shapes=dict.fromkeys(inputs, (1, tokens)), dtype="float16")
 # A sentence's embedding is the mean of its tokens' states, scaled to length 1.
 total = ops.sum(g.tensor("last_hidden_state").astype("float32") * g.tensor("attention_mask")[..., None], axis=1)
 g.output("embeddings", total * ops.rsqrt(ops.sum(total * total, axis=1, keepdims=True)))

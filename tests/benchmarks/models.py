@@ -63,9 +63,10 @@ def smollm(folder: Path) -> Iterator[tuple[str, str]]:
 def bert_base(folder: Path) -> Iterator[tuple[str, str]]:
     import onnx_models
 
-    file, shape = onnx_models.bert_base(folder / "bert.onnx"), "--shape=input_ids=1,128"
-    yield "BERT-base at 128 tokens, build", str(run(file, folder, shape, "--until=package"))
-    yield "BERT-base at 128 tokens", f"{run(file, folder, shape, '--no-check').report['cycles']:,} simulated cycles"
+    file = onnx_models.bert_base(folder / "bert.onnx")
+    flags = ("--shape=input_ids=1,128", "--dtype=float16")
+    yield "BERT-base at 128 tokens, build", str(run(file, folder, *flags, "--until=package"))
+    yield "BERT-base at 128 tokens", f"{run(file, folder, *flags, '--no-check').report['cycles']:,} simulated cycles"
 
 
 def node_tests(folder: Path) -> Iterator[tuple[str, str]]:

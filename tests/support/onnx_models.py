@@ -3,13 +3,17 @@
 import functools
 import itertools
 import math
+from collections import Counter
 
 import numpy as np
 import onnx
 import onnxruntime
+from helpers import relative_rms
 from onnx import helper, numpy_helper
 
+import ipuflow as ipu
 from ipuflow.ir.evaluate import evaluate
+from ipuflow.ir.nodes import operator_of
 from ipuflow.ir.primitives.host import INPUT
 
 
@@ -149,6 +153,21 @@ def with_numpy(graph, inputs):
     snapshot = graph.traced()
     given = {name: inputs[name].astype(node.dtype) for name, node in snapshot.computation.named(INPUT).items()}
     return {name: value.array for name, value in evaluate(snapshot.computation, snapshot.parameters | given).items()}
+
+
+def operators(graph):
+    """How many calls of each of `ipu.ops` made the graph."""
+    return Counter(map(operator_of, {node.operation for node in graph.traced().computation.nodes}))
+
+
+def compared(path, inputs, dtype=None):
+    """The model's graph, once NumPy's evaluation of it has matched ONNX Runtime."""
+    graph = ipu.from_onnx(path, {name: array.shape for name, array in inputs.items()}, dtype)
+    ours = with_numpy(graph, inputs)
+    for name, expected in with_onnx_runtime(path, inputs).items():
+        assert ours[name].shape == expected.shape
+        assert relative_rms(ours[name], expected) < (4e-3 if "float16" in (dtype, expected.dtype) else 1e-5)
+    return graph
 
 
 def cosines(a, b):

@@ -18,7 +18,7 @@ CLAIMED = sorted({*RULES, *FOLDED} - {ATTENTION})
 
 # A case may be refused only for a limit that docs/models.md states.
 LIMITS = {
-    "other element types": r"values are not supported|is not a tensor of floats|products of integers",
+    "other element types": r"values are not supported|is not a tensor of floats|(products|logarithms) of integers",
     "empty tensors": r"is empty|an empty input",
     "training": r"training is not supported",
     "MaxPool's indices": r"only its first output",
@@ -26,7 +26,7 @@ LIMITS = {
     "Einsum diagonals": r"a diagonal",
 }
 
-# ONNX Runtime differs from ONNX's expected values in these too, so they are compared with it instead.
+# ONNX Runtime differs from ONNX's expected values in these too, so they may match it instead.
 _DISPUTED = "small_log_probability_float(32|64)|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
@@ -63,30 +63,41 @@ def outcome(case, folder, run=on_the_chip):
     (node,), ((given, expected),) = case.model.graph.node, case.data_sets
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     inputs = {each.name: _array(value) for each, value in zip(model.graph.input, given, strict=True)}
-    known = RULES[node.op_type].known_among(node.input) if node.op_type in RULES else list(node.input)
-    for name in dict.fromkeys(filter(None, known * (node.op_type not in ("Shape", "Size")))):
+    if node.op_type in RULES:
+        known = [name for position, name in enumerate(node.input) if position in RULES[node.op_type].known]
+    else:
+        known = [] if node.op_type in ("Shape", "Size") else node.input
+    for name in dict.fromkeys(filter(None, known)):
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(inputs.pop(name)), name))
     onnx.save(model, path := folder / f"{case.name}.onnx")
+    if any(getattr(array, "size", 1) == 0 for array in list(inputs.values())[:1]):
+        return "empty tensors"  # the result is then a constant, which tests nothing of ours
     try:
-        shapes = {name: each.shape for name, each in inputs.items() if hasattr(each, "shape")}
+        shapes = {name: array.shape for name, array in inputs.items() if hasattr(array, "shape")}
         graph = ipu.from_onnx(path, shapes, "float32")
-        if any(not each.size for each in list(inputs.values())[:1]):
-            return "empty tensors"  # the result is then a constant, which tests nothing of ours
-        outputs = run(graph, {name: np.asarray(each) for name, each in inputs.items() if each.size})
+        outputs = run(graph, {name: np.asarray(array) for name, array in inputs.items() if array.size})
     except ipu.Error as error:
         for limit, pattern in LIMITS.items():
             if re.search(pattern, str(error)):
                 return limit
         raise
-    if is_disputed := bool(re.search(_DISPUTED, case.name)):
-        expected = with_onnx_runtime(path, inputs).values()
-    for declared, value in zip(model.graph.output, map(np.asarray, map(_array, expected)), strict=True):
-        actual = outputs[declared.name]
+    actual = [outputs[declared.name] for declared in model.graph.output]
+    try:
+        _assert_close(actual, expected, case)
+    except AssertionError:
+        if not re.search(_DISPUTED, case.name):
+            raise
+        _assert_close(actual, with_onnx_runtime(path, inputs).values(), case)
+        return "as in ONNX Runtime"
+    return "passed"
+
+
+def _assert_close(outputs, expected, case):
+    for actual, value in zip(outputs, map(np.asarray, map(_array, expected)), strict=True):
         assert actual.shape == value.shape
         if value.dtype.kind in "iub":
             np.testing.assert_array_equal(actual, value)
         else:
             # These are ONNX's own tolerances, with its runner's for bfloat16.
-            rtol = max(case.rtol, 2**-6 * (value.dtype.name == "bfloat16"))
+            rtol = 2**-6 if value.dtype.name == "bfloat16" else case.rtol
             np.testing.assert_allclose(actual, value.astype(np.float64), rtol, case.atol)
-    return "as in ONNX Runtime" if is_disputed else "passed"

@@ -50,7 +50,11 @@ def run(
         list[str] | None, typer.Option("--shape", metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="A model's floats: float16 (the default) or float32.")
+        str | None,
+        typer.Option(metavar="TYPE", help="A model's floats: float16 (mixed) or float32 [default: its own]."),
+    ] = None,
+    partials: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="The sums in a model's float16 products [default: float32].")
     ] = None,
     cache: CacheOption = None,
     team_cache: TeamCacheOption = None,
@@ -89,8 +93,8 @@ def run(
     kind = kind_of(file)
     if kind is None and file.suffix.lower() == ".onnx":
         kind = FileKind.MODEL  # so that its reader says that it is missing
-    if (shapes or dtype) and kind != FileKind.MODEL:
-        raise UsageError(f"{file} has its own shapes and dtypes; --shape and --dtype are for a .onnx model")
+    if (shapes or dtype or partials) and kind != FileKind.MODEL:
+        raise UsageError(f"{file} has its own shapes and dtypes; --shape, --dtype and --partials are for a .onnx model")
     if tolerance is not None and not (checkpoints and tolerance >= 0):
         raise UsageError("--tolerance goes with --checkpoints, and is at least 0")
     if checkpoints and (out or until or no_check or kind == FileKind.PACKAGE):
@@ -108,7 +112,9 @@ def run(
 
         if entry:
             raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
-        model = functools.partial(model_pipeline, file, inputs, shapes or [], dtype) if kind == FileKind.MODEL else None
+        model = None
+        if kind == FileKind.MODEL:
+            model = functools.partial(model_pipeline, file, inputs, shapes or [], dtype, partials)
         if model and parameters:
             raise UsageError(f"{file} holds its own weights; leave --parameters off")
         if (inputs or parameters) and not model:

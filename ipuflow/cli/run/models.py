@@ -1,27 +1,53 @@
 """`ipuflow run model.onnx`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from ipuflow.cache.options import option
 from ipuflow.cli.arguments import UsageError
+from ipuflow.cli.display import show
 from ipuflow.cli.run.array_files import read_arrays
 from ipuflow.importers.onnx import require_onnx
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target import chip
 
 
-def model_pipeline(path: Path, inputs: list[str], shapes: list[str], dtype: str | None) -> Pipeline:
+def model_pipeline(
+    path: Path, inputs: list[str], shapes: list[str], dtype: str | None, partials: str | None
+) -> Pipeline:
     require_onnx()
+    from ipuflow.importers.onnx.importing import import_model
+    from ipuflow.importers.onnx.random_inputs import random_inputs
     from ipuflow.importers.onnx.reading import read_model
-    from ipuflow.importers.onnx.running import pipeline_for
+    from ipuflow.importers.onnx.running import ModelPipeline
 
-    seed, tiles = _whole("seed", 0, range(2**63)), _whole("tiles", chip.TILES, range(1, chip.TILES + 1))
-    sizes, file = dict(map(_shape, shapes)), read_model(path)
-    arrays = read_arrays(inputs, file.inputs)
-    if stray := [name for name in arrays if name not in file.inputs]:
-        known = ", ".join(f'"{name}"' for name in file.inputs)
-        raise UsageError(f'{path} has no input "{stray[0]}"; its inputs are {known}. Give --input NAME=FILE.npy')
-    return pipeline_for(file, arrays, sizes, dtype or "float16", seed, tiles)
+    seed = _whole("seed", 0, range(2**63))
+    tiles = _whole("tiles", chip.TILES, range(1, chip.TILES + 1))
+    sizes = dict(map(_shape, shapes))
+    model = read_model(path)
+    arrays = read_arrays(inputs, model.inputs)
+    if stray := [name for name in arrays if name not in model.inputs]:
+        raise UsageError(
+            f'{path} has no input "{stray[0]}"; its inputs are {_listed(model.inputs)}. Give --input NAME=FILE.npy'
+        )
+    # An input that is given a size of 0, such as an empty past, needs no values.
+    missing = [name for name in model.inputs if name not in arrays and 0 not in sizes.get(name, ())]
+    if inputs and missing:
+        raise UsageError(
+            f"{path} also needs a value for {_listed(missing)}; add --input {missing[0]}=FILE.npy. "
+            "Inputs are random only if none is given"
+        )
+
+    sizes = {name: array.shape for name, array in arrays.items()} | sizes
+    imported = import_model(model, sizes, dtype, partials or "float32")
+    if not inputs and model.inputs:
+        arrays = random_inputs(model, seed)
+        show(f"no --input was given, so {_listed(model.inputs)} got random values, from seed {seed}")
+    return ModelPipeline(model, imported, arrays, tiles)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
 
 
 def _whole(name: str, default: int, allowed: range) -> int:

@@ -3,30 +3,37 @@
 import importlib.util
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from numpy.typing import DTypeLike
 
+from ipuflow.base.arguments import path_of
 from ipuflow.base.errors import Error
 from ipuflow.graph.graph import Graph
 
+_PACKAGES = ("onnx", "onnx_ir", "onnxscript", "onnxruntime")
+
 
 def from_onnx(
-    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | None = None, dtype: DTypeLike = "float16"
+    path: str | os.PathLike[str],
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dtype: DTypeLike | None = None,
+    partials: str = "float32",
 ) -> Graph:
     """The graph of an ONNX model, with its weights as parameters.
 
-    `shapes` fixes the dynamic axes of inputs. Floats become `dtype`, and integers int32.
+    `shapes` fixes the dynamic axes of inputs. The model is computed in its own types, unless `dtype` is "float16",
+    which is mixed precision, or "float32". `partials` is the type of the sums in its float16 products.
     """
     require_onnx()
-    from ipuflow.importers.onnx.conversion import convert
+    from ipuflow.importers.onnx.importing import import_model
     from ipuflow.importers.onnx.reading import read_model
 
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"from_onnx needs the path of a file, not a {type(path).__name__}; write a model with onnx.save")
-    return convert(read_model(Path(path)), {} if shapes is None else shapes, dtype)
+    model = read_model(path_of("the model of from_onnx", path, fix="write a model to a file with onnx.save"))
+    return import_model(model, {} if shapes is None else shapes, dtype, partials).graph
 
 
 def require_onnx() -> None:
-    if not importlib.util.find_spec("onnx"):
-        raise Error('reading an ONNX model needs the onnx package; in the checkout, run: pip install ".[models]"')
+    for package in _PACKAGES:
+        if not importlib.util.find_spec(package):
+            fix = 'in the checkout, run: pip install ".[models]"'
+            raise Error(f"reading an ONNX model needs the {package} package; {fix}")

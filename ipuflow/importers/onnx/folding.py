@@ -1,243 +1,183 @@
-"""Fixing every value's shape, and computing whatever does not depend on the inputs' values."""
+"""Fixing every value's type, and replacing each node that does not depend on the inputs' values by its results."""
 
-import warnings
+import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
+import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.importers.onnx.model import Model, ModelError, Operation, Type, UnsupportedError
-from ipuflow.importers.onnx.reading import MAX_CONSTANT_BYTES, OPSETS, ModelFile, dtype_of
+from ipuflow.importers.onnx.constants import MAX_CONSTANT_BYTES, OF_SHAPES, evaluate
+from ipuflow.importers.onnx.inference import result_types, schema_of
+from ipuflow.importers.onnx.model import (
+    Model,
+    ModelError,
+    UnsupportedError,
+    ValueType,
+    has_type,
+    inputs_of,
+    is_used,
+    operator_of,
+    remove_unused_nodes,
+    scalar_of,
+    set_constant,
+    set_type,
+)
+from ipuflow.importers.onnx.reading import read_tensor
 from ipuflow.importers.onnx.rules import RULES
 from ipuflow.importers.onnx.shapes import input_types
 
-_SHAPE_DATA = 1024  # elements. No longer constant can decide a shape
-_OF_SHAPES = ("Shape", "Size")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_POSITIVE = ("strides", "dilations", "kernel_shape", "blocksize", "num_outputs", "group", "num_groups")
-# Before this opset, ONNX's shapes count a last window that lies wholly in the padding, and its runtimes do not.
-_POOLING_OPSET = 22
 
 
-def fold(file: ModelFile, shapes: Mapping[str, Sequence[int]]) -> Model:
-    model = Model(file.path, outputs=list(dict.fromkeys(each.name for each in file.graph.output)))
-    folder = _Folder(file, model)
-    for name, type_ in input_types(file, shapes).items():
-        folder.define(name, type_)
-        model.inputs += [name] * bool(type_.size)
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        folder.graph(file.graph, {}, "")
-    if missing := [name for name in model.outputs if name not in folder.defined]:
-        raise ModelError(f'{file.path}: no node makes its output "{missing[0]}"; export it again')
-    return model
-
-
-def _needed(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
-    def reads(node: onnx.NodeProto) -> list[str]:
-        inner = [field.g for field in node.attribute]
-        deeper = [name for each in inner for child in each.node for name in reads(child)]
-        return [*node.input, *deeper, *(output.name for each in inner for output in each.output)]
-
-    wanted, kept = {each.name for each in graph.output}, []
-    for number, node in reversed(list(enumerate(graph.node))):
-        if wanted.intersection(filter(None, node.output)):
-            wanted.update(reads(node))
-            kept.append((number, node))
-    return kept[::-1]
+def fold(model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Afterwards each node is a Constant or has a rule. Those that were refused are in `model.problems`."""
+    types = input_types(model, shapes)
+    folder = _Folder(model)
+    for name, value in model.inputs.items():
+        folder.define(value, types[name])
+    folder.prepare(model.graph, prefix="")
+    for node in model.graph:
+        folder.visit(node)
+    for value in model.graph.outputs:
+        if value not in folder.defined:
+            raise ModelError(f'{model.path}: no node makes its output "{value.name}"; export it again')
 
 
 class _Folder:
-    def __init__(self, file: ModelFile, model: Model) -> None:
-        self.file, self.model = file, model
-        self.defined = {""}
-        self.static = {""}  # the constants, and what would be constants but for an unsupported node before them
-        self.room = MAX_CONSTANT_BYTES
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.defined: set[onnx_ir.Value] = set()
+        # The constants, and what would be constants but for an unsupported node before them.
+        self.static: set[onnx_ir.Value] = set()
+        self.bytes_left = MAX_CONSTANT_BYTES
 
-    def define(self, name: str, type_: Type) -> None:
-        self.defined.add(name)
-        self.model.types[name] = type_
+    def define(self, value: onnx_ir.Value, type_: ValueType) -> None:
+        set_type(value, type_)
+        self.defined.add(value)
         if not type_.size:
-            self.know(name, np.zeros(*type_))
+            self.static.add(value)
 
-    def know(self, name: str, value: AnyArray) -> None:
-        self.model.constants[name], self.model.types[name] = value, Type(value.shape, value.dtype)
-        self.defined.add(name)
-        self.static.add(name)
-        self.reserve(name, value.nbytes)
-        self.room -= value.nbytes
+    def define_constant(self, value: onnx_ir.Value, array: AnyArray) -> None:
+        self.require_memory(value.name, array.nbytes)
+        self.bytes_left -= array.nbytes
+        set_constant(value, array)
+        self.defined.add(value)
+        self.static.add(value)
 
-    def reserve(self, name: str, size: int) -> None:
-        if size > self.room:
+    def require_memory(self, place: str | None, size: int) -> None:
+        if size > self.bytes_left:
             raise ModelError(
-                f'{self.file.path}: at "{name}" its constants pass {MAX_CONSTANT_BYTES >> 30} GiB, several times '
+                f'{self.model.path}: at "{place}" its constants pass {MAX_CONSTANT_BYTES >> 30} GiB, several times '
                 "what the chip holds; use a smaller model, or smaller shapes"
             )
 
-    def graph(self, graph: onnx.GraphProto, outer: Mapping[str, str], prefix: str) -> dict[str, str]:
-        """Two branches may use the same names, so those made in one get a prefix. Returns the new names."""
-        made = [each.name for each in graph.initializer] + [name for node in graph.node for name in node.output]
-        names = {**outer, **{name: f"{prefix}{name}" for name in made if name and prefix}}
-        for tensor in graph.initializer:
-            self.know(names.get(tensor.name, tensor.name), self.file.array(tensor))
-        for number, node in _needed(graph):
-            kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-            inputs, outputs = (tuple(names.get(name, name) for name in each) for each in (node.input, node.output))
-            operation = Operation(str(kind), f"{prefix}{node.name or f'node {number}'}", inputs, outputs)
-            self.check_order(operation)
-            try:
-                self.node(node, operation, names)
-            except UnsupportedError as error:
-                self.model.refuse(operation, str(error))
-            self.defined.update(outputs)
-        return names
+    def prepare(self, graph: onnx_ir.Graph, prefix: str) -> None:
+        """Name the nodes, read the tensors, and forget the declared types of results, which may be dynamic or wrong."""
+        for number, node in enumerate(graph):
+            node.name = f"{prefix}{node.name or f'node {number}'}"
+        remove_unused_nodes(graph)
+        for value in graph.initializers.values():
+            assert value.const_value is not None
+            self.define_constant(value, read_tensor(self.model.path, value.const_value))
+        for node in graph:
+            for value in node.outputs:
+                value.shape = None
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == onnx_ir.AttributeType.TENSOR and attribute.value is not None:
+                    array = read_tensor(self.model.path, attribute.value)
+                    node.attributes[name] = onnx_ir.AttrTensor(name, onnx_ir.Tensor(array))
 
-    def check_order(self, operation: Operation) -> None:
-        early = [name for name in operation.inputs if name not in self.defined]
-        again = [name for name in operation.outputs if name and name in self.defined]
-        if early or again:
-            problem = f'reads "{early[0]}" before any node makes it' if early else f'makes "{again[0]}" a second time'
-            raise ModelError(f'{self.file.path}: node "{operation.name}" {problem}; export the model again')
+    def visit(self, node: onnx_ir.Node) -> None:
+        for value in inputs_of(node):
+            if value not in self.defined:
+                raise ModelError(
+                    f'{self.model.path}: node "{node.name}" reads "{value.name}" before any node makes it; '
+                    "export the model again"
+                )
+        try:
+            is_kept = self.fold_or_keep(node)
+        except UnsupportedError as error:
+            self.model.refuse(node, str(error))
+            is_kept = False
+        self.defined.update(node.outputs)
+        if not is_kept:
+            # It still counts as a use of its inputs, so that the nodes before a refused one are tried too.
+            self.model.graph.remove(node)
 
-    def node(self, node: onnx.NodeProto, operation: Operation, names: Mapping[str, str]) -> None:
-        model, kind = self.model, operation.kind
-        typed = all(name in model.types for name in operation.inputs if name)
-        known = self.static.issuperset(operation.inputs)
-        if kind == "If" and known and operation.inputs:
-            return self.branch(node, operation, names) if typed else None
-        has_graphs = any(field.HasField("g") for field in node.attribute)
-        folds = (known or kind in _OF_SHAPES) and not has_graphs and not kind.startswith(_RANDOM)
+    def fold_or_keep(self, node: onnx_ir.Node) -> bool:
+        """Returns whether the node stays in the graph."""
+        operator = operator_of(node)
+        operands = inputs_of(node)
+        is_typed = all(map(has_type, operands))
+        is_static = self.static.issuperset(operands)
+        if operator == "If":
+            if not operands or not is_static:
+                raise UnsupportedError("its condition must be known from constants and shapes")
+            if is_typed:
+                self.inline_branch(node, "then_branch" if scalar_of(operands[0]) else "else_branch")
+            return False
+
+        has_graphs = any(attribute.type == onnx_ir.AttributeType.GRAPH for attribute in node.attributes.values())
+        folds = (is_static or operator in OF_SHAPES) and not operator.startswith(_RANDOM)
+        if folds and not has_graphs:
+            self.static.update(node.outputs)
+        schema = schema_of(node, self.model.opset)
+        if not schema or has_graphs:
+            raise UnsupportedError("it is not supported")
+        if not folds and operator not in RULES:
+            # Its results get types all the same, so that the problems of the nodes after it are found too.
+            if is_typed:
+                with contextlib.suppress(UnsupportedError):
+                    self.define_results(node, result_types(node, schema, self.model.opset))
+            raise UnsupportedError("it is not supported")
+        if not is_typed:
+            return False
+
         if folds:
-            self.static.update(operation.outputs)
-        schema = self.schema(kind)
-        if not schema or not (folds or kind in RULES):
-            if schema and typed and not has_graphs:
-                self.infer_if_possible(node, operation, schema)
-            raise UnsupportedError(
-                "its condition must be known from constants and shapes" if kind == "If" else "it is not supported"
-            )
-        if not typed:
-            return None
+            self.compute(node, schema)
+            node.op_type = "Constant"
+            node.resize_inputs(0)
+            node.attributes.clear()
+            return True
+        for position, value in enumerate(node.inputs):
+            if position in RULES[operator].known and value is not None and value not in self.static:
+                raise UnsupportedError(f'its input "{value.name}" must be known from constants and shapes')
+        self.define_results(node, result_types(node, schema, self.model.opset))
+        return True
 
-        attributes = {field.name: self.attribute(field) for field in node.attribute}
-        operation = replace(operation, attributes=attributes, version=schema.since_version)
-        if folds:
-            return self.compute(node, operation, schema)
-        if unknown := [name for name in RULES[kind].known_among(operation.inputs) if name not in self.static]:
-            raise UnsupportedError(f'its input "{unknown[0]}" must be known from constants and shapes')
-        return self.keep(operation, self.infer(node, operation, schema))
-
-    def keep(self, operation: Operation, types: Sequence[Type | None]) -> None:
-        for name, type_ in zip(operation.outputs, types, strict=True):
-            if name and not type_:
+    def define_results(self, node: onnx_ir.Node, types: Sequence[ValueType | None]) -> None:
+        for value, type_ in zip(node.outputs, types, strict=True):
+            if type_:
+                self.define(value, type_)
+            elif is_used(value):
                 raise UnsupportedError("the shape of its result is not known before the model runs")
-            if name and type_:
-                self.define(name, type_)
-        self.model.operations.append(operation)
 
-    def schema(self, kind: str) -> onnx.defs.OpSchema | None:
-        if not kind.isascii() or not onnx.defs.has(kind, self.file.opset):
-            return None
-        schema = onnx.defs.get_schema(kind, self.file.opset)
-        if schema.since_version != onnx.defs.get_schema(kind, max(self.file.opset, OPSETS[0])).since_version:
-            raise UnsupportedError(f"its form before opset {OPSETS[0]} is not supported")
-        return schema
-
-    def attribute(self, field: onnx.AttributeProto) -> Any:
-        try:
-            value = self.file.array(field.t) if field.HasField("t") else onnx.helper.get_attribute_value(field)
-        except ValueError:
-            raise UnsupportedError(f"its attribute {field.name} is damaged") from None
-        if field.name in _POSITIVE and min([*field.ints, *[field.i] * field.HasField("i")], default=1) < 1:
-            raise UnsupportedError(f"its {field.name} must be at least 1")
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    def branch(self, node: onnx.NodeProto, operation: Operation, names: Mapping[str, str]) -> None:
-        taken = "then_branch" if self.model.scalar(operation.inputs[0]) else "else_branch"
-        body = next((field.g for field in node.attribute if field.name == taken), None)
-        if body is None or len(body.output) != len(node.output):
-            raise UnsupportedError("its branches do not match its outputs")
-        inner = self.graph(body, names, f"{operation.name}/")
-        for result, name, local in zip(body.output, operation.outputs, node.output, strict=True):
-            copy = Operation("Identity", operation.name, (inner.get(result.name, result.name),), (name,))
-            self.node(onnx.helper.make_node("Identity", [result.name], [local]), copy, inner)
-
-    def infer(self, node: onnx.NodeProto, operation: Operation, schema: onnx.defs.OpSchema) -> list[Type | None]:
-        model, named = self.model, {a: b for a, b in zip(node.input, operation.inputs, strict=True) if a}
-        if operation.kind in ("MaxPool", "AveragePool"):
-            schema = onnx.defs.get_schema(operation.kind, max(self.file.opset, _POOLING_OPSET))
-        try:
-            types = {local: _type_proto(model.types[name]) for local, name in named.items()}
-            data = {
-                local: onnx.numpy_helper.from_array(model.constants[name])
-                for local, name in named.items()
-                if name in model.constants and model.constants[name].size <= _SHAPE_DATA
-            }
-            if operation.kind == "Pad" and (axes := "".join(node.input[3:4])) in data:  # inference takes only int64
-                data[axes] = onnx.numpy_helper.from_array(model.constants[named[axes]].astype(np.int64))
-            imports = [onnx.helper.make_opsetid("", self.file.opset)]
-            found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
-        except Exception as error:  # ONNX raises many kinds, from C++
-            shapes = ", ".join(f"{model.types[name].dtype}{list(model.types[name].shape)}" for name in named.values())
-            raise UnsupportedError(f"it cannot take {shapes or 'these attributes'}: {_first_line(error)}") from None
-        return [_static_type(found[name]) if name in found else None for name in node.output]
-
-    def infer_if_possible(self, node: onnx.NodeProto, operation: Operation, schema: onnx.defs.OpSchema) -> None:
-        """For an unsupported node, so that the problems of those after it are found too."""
-        try:
-            types = self.infer(node, operation, schema)
-        except UnsupportedError:
-            return
-        self.model.types |= {name: each for name, each in zip(operation.outputs, types, strict=True) if name and each}
-
-    def compute(self, node: onnx.NodeProto, operation: Operation, schema: onnx.defs.OpSchema) -> None:
-        model, attributes = self.model, operation.attributes
-        if operation.kind == "Constant" and isinstance(attributes.get("value"), np.ndarray):
-            return self.know(operation.outputs[0], attributes["value"])
-        types = self.infer(node, operation, schema)
-        if operation.kind in _OF_SHAPES:
-            source = model.types[operation.inputs[0]]
-            kept = source.shape[attributes.get("start") : attributes.get("end")]
-            return self.know(operation.outputs[0], np.array(kept if operation.kind == "Shape" else source.size, "i8"))
-
-        self.reserve(operation.name, sum(each.size * each.dtype.itemsize for each in types if each))
-        given = {local: model.constants[name] for local, name in zip(node.input, operation.inputs, strict=True) if name}
-        try:
-            results = iter(_evaluated(node, given, self.file.opset))
-            for name, type_ in zip(operation.outputs, types, strict=True):
-                if name:
-                    self.know(name, np.asarray(next(results), type_.dtype if type_ else None))
-        except ModelError:
-            raise
-        except Exception as error:  # any of NumPy's
-            raise UnsupportedError(f"it fails on its constant inputs: {_first_line(error)}") from None
+    def compute(self, node: onnx_ir.Node, schema: onnx.defs.OpSchema) -> None:
+        attribute = node.attributes.get("value")
+        if node.op_type == "Constant" and attribute and attribute.type == onnx_ir.AttributeType.TENSOR:
+            # Inference would copy the tensor, which may be large.
+            return self.define_constant(node.outputs[0], attribute.as_tensor().numpy())
+        types = result_types(node, schema, self.model.opset)
+        self.require_memory(node.name, sum(type_.nbytes for type_ in types if type_))
+        for value, array in evaluate(node, types, schema).items():
+            self.define_constant(value, array)
         return None
 
-
-def _evaluated(node: onnx.NodeProto, given: dict[str, AnyArray], opset: int) -> Any:
-    """Given a bare node, ONNX's evaluator would use the newest opset."""
-    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    graph = onnx.GraphProto(node=[node], input=[onnx.ValueInfoProto(name=name) for name in given], output=outputs)
-    graph.node[0].domain = ""
-    return ReferenceEvaluator(graph, opsets={"": opset}).run(None, given)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].removeprefix("[ShapeInferenceError] ")[:200]
-
-
-def _type_proto(type_: Type) -> onnx.TypeProto:
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(type_.dtype), type_.shape)
-
-
-def _static_type(proto: onnx.TypeProto) -> Type | None:
-    tensor = proto.tensor_type
-    fixed = tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim)
-    shape = tuple(axis.dim_value for axis in tensor.shape.dim)
-    if min(shape, default=0) < 0:
-        raise UnsupportedError(f"its result would have shape {shape}")
-    known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
-    return Type(shape, dtype_of(tensor.elem_type)) if fixed and known else None
+    def inline_branch(self, node: onnx_ir.Node, name: str) -> None:
+        """Put the nodes of one branch of an If just after it, where they are visited next."""
+        attribute = node.attributes.get(name)
+        if not attribute or attribute.type != onnx_ir.AttributeType.GRAPH:
+            raise UnsupportedError(f"it has no {name}")
+        branch = attribute.as_graph()
+        if len(branch.outputs) != len(node.outputs):
+            raise UnsupportedError("its branches do not match its outputs")
+        self.prepare(branch, prefix=f"{node.name}/")
+        body = list(branch)
+        copies = [onnx_ir.node("Identity", [result], name=node.name) for result in branch.outputs]
+        branch.outputs.clear()
+        branch.remove(body)
+        for copy, result in zip(copies, node.outputs, strict=True):
+            copy.outputs[0].name = result.name
+            result.replace_all_uses_with(copy.outputs[0], replace_graph_outputs=True)
+        self.model.graph.insert_after(node, [*body, *copies])

@@ -1,18 +1,16 @@
-"""An ONNX model once its shapes are fixed, as plain data, and what can be wrong with one."""
+"""An ONNX model in onnx-ir's form, what is known of its values, and what can be wrong with it."""
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.errors import Error
-from ipuflow.ir.types import Shape
 
 _NODES_LISTED = 24  # for each problem
 
@@ -25,58 +23,108 @@ class UnsupportedError(Exception):
     """One node cannot be imported. The text says why."""
 
 
-class Type(NamedTuple):
-    shape: Shape
+class ValueType(NamedTuple):
+    shape: tuple[int, ...]
     dtype: np.dtype[Any]  # as the model has it
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-
-@dataclass(frozen=True)
-class Operation:
-    kind: str  # ONNX's name for it, after its domain if that is not the standard one
-    name: str
-    inputs: tuple[str, ...]  # "" for one that is left out
-    outputs: tuple[str, ...]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    version: int = 0  # the opset in which its definition last changed
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 @dataclass
 class Model:
+    """A model whose graph the importer's steps change in place. It collects their refusals, to report all at once."""
+
     path: Path
-    inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    operations: list[Operation] = field(default_factory=list)  # what is left to do at run time, in order
-    types: dict[str, Type] = field(default_factory=dict)  # a value after an unsupported node may have none
-    constants: dict[str, AnyArray] = field(default_factory=dict)
+    graph: onnx_ir.Graph
+    opset: int
     problems: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    def refuse(self, operation: Operation, reason: str) -> None:
-        self.problems[operation.kind, reason].append(operation.name)
+    @property
+    def inputs(self) -> dict[str, onnx_ir.Value]:
+        """Older models list their weights as inputs too, and those are left out."""
+        return {str(value.name): value for value in self.graph.inputs if not value.is_initializer()}
+
+    def refuse(self, node: onnx_ir.Node, reason: str) -> None:
+        self.problems[operator_of(node), reason].append(str(node.name))
 
     def raise_problems(self) -> None:
         if not self.problems:
             return
         lines = [f"{self.path} has nodes that cannot be imported:"]
-        for (kind, reason), names in sorted(self.problems.items()):
+        for (operator, reason), names in sorted(self.problems.items()):
             listed = ", ".join(f'"{name}"' for name in names[:_NODES_LISTED])
-            rest = f" and {len(names) - _NODES_LISTED:,} more" * (len(names) > _NODES_LISTED)
-            lines += [f"  {kind}: {reason}", f"    at {listed}{rest}"]
+            if len(names) > _NODES_LISTED:
+                listed += f" and {len(names) - _NODES_LISTED:,} more"
+            lines += [f"  {operator}: {reason}", f"    at {listed}"]
         lines.append("  fix: check `shapes`, or export the model without these; docs/models.md lists what is supported")
         raise ModelError("\n".join(lines))
 
-    def scalar(self, name: str) -> float | None:
-        """The value of a constant that has one element."""
-        value = self.constants.get(name)
-        return float(value.item()) if value is not None and value.size == 1 and is_numeric(value.dtype) else None
+
+def operator_of(node: onnx_ir.Node) -> str:
+    """ONNX's name for a node's operator, after its domain if that is not the standard one."""
+    return f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
 
 
-def unused(name: str, taken: Container[str]) -> str:
-    names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
-    return next(each for each in names if each not in taken)
+def attributes_of(node: onnx_ir.Node) -> dict[str, Any]:
+    return {
+        name: attribute.value.numpy() if attribute.type == onnx_ir.AttributeType.TENSOR else attribute.value
+        for name, attribute in node.attributes.items()
+    }
+
+
+def inputs_of(node: onnx_ir.Node) -> list[onnx_ir.Value]:
+    """Without the optional inputs that are left out."""
+    return [value for value in node.inputs if value is not None]
+
+
+def is_used(value: onnx_ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def remove_unused_nodes(graph: onnx_ir.Graph) -> None:
+    for node in reversed(graph):
+        if not any(map(is_used, node.outputs)):
+            graph.remove(node, safe=True)
+
+
+def has_type(value: onnx_ir.Value) -> bool:
+    """False for a value that has not been reached yet, or that follows an unsupported node."""
+    return value.shape is not None
+
+
+def type_of(value: onnx_ir.Value) -> ValueType:
+    assert value.shape is not None
+    assert value.dtype is not None
+    return ValueType(value.shape.numpy(), value.dtype.numpy())
+
+
+def set_type(value: onnx_ir.Value, type_: ValueType) -> None:
+    """An empty value is a constant too, since it has no elements to compute."""
+    value.shape = onnx_ir.Shape(type_.shape)
+    value.type = onnx_ir.TensorType(onnx_ir.DataType.from_numpy(type_.dtype))
+    if not type_.size:
+        value.const_value = onnx_ir.Tensor(np.zeros(*type_))
+
+
+def constant_of(value: onnx_ir.Value) -> AnyArray | None:
+    return None if value.const_value is None else value.const_value.numpy()
+
+
+def set_constant(value: onnx_ir.Value, array: AnyArray) -> None:
+    set_type(value, ValueType(array.shape, array.dtype))
+    value.const_value = onnx_ir.Tensor(array)
+
+
+def scalar_of(value: onnx_ir.Value) -> float | None:
+    """The number in a constant that has one element."""
+    array = constant_of(value)
+    return float(array.item()) if array is not None and array.size == 1 and is_numeric(array.dtype) else None
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -84,5 +132,9 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    """Whether the chip can stand in for it."""
+    """Whether one of the chip's types can stand in for it."""
     return is_float(dtype) or dtype.kind in "iub"
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0][:200]

@@ -1,142 +1,252 @@
-"""Finding the norms, GELU and attention that an exporter took apart."""
+"""Finding the norms, GELU and attention that an exporter took apart, and making each one node again.
 
+A pattern is replaced only by a node that gives what its nodes give, up to rounding, whatever the inputs are.
+"""
+
+import functools
 import math
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ipuflow.importers.onnx.model import Model, Operation, is_float
-from ipuflow.importers.onnx.patterns import Bindings, Matcher, Pattern, made
+import numpy as np
+import onnx_ir
+from onnxscript.rewriter.pattern import Constant, OpsetPatternBuilder, OrValue, Pattern, Var
+
+from ipuflow.importers.onnx.model import (
+    Model,
+    attributes_of,
+    constant_of,
+    inputs_of,
+    is_float,
+    is_used,
+    operator_of,
+    scalar_of,
+    type_of,
+)
 from ipuflow.importers.onnx.rules import ATTENTION
 
-_Found: TypeAlias = tuple[str, tuple[str, ...], dict[str, Any]]  # a kind, its inputs and its attributes
-
-_MASKED = -65504  # a score that is replaced by this or less is meant to count for nothing
-
-
-def recognised(model: Model, saturates: bool) -> list[Operation]:
-    """The operations that the outputs need. With `saturates`, no constant is infinite on the chip."""
-    matcher, wanted, kept = Matcher(model), set(model.outputs), []
-    for operation in reversed(model.operations):
-        # A refused node is not among the operations, so what only it reads would otherwise go unchecked.
-        if not model.problems and wanted.isdisjoint(operation.outputs):
-            continue
-        result = operation.outputs[0]
-        gives_floats = result in model.types and is_float(model.types[result].dtype)
-        if found := gives_floats and (
-            _norm(matcher, result) or _gelu(matcher, result) or _attention(matcher, result, saturates)
-        ):
-            operation = replace(operation, kind=found[0], inputs=found[1], attributes=found[2])
-        wanted.update(operation.inputs)
-        kept.append(operation)
-    return kept[::-1]
+# A factor of the queries or the keys is moved after their product only if it is this near to 1. The product would
+# otherwise be able to overflow or vanish.
+_MODERATE_FACTORS = (2.0**-8, 2.0**8)
 
 
-def _square(x: Pattern) -> Pattern:
-    return [made("Pow", x, 2), made("Mul", x, x)]
+class _Replacement(NamedTuple):
+    operator: str
+    inputs: Sequence[onnx_ir.Value | None]
+    attributes: dict[str, Any]
 
 
-def _normalised(x: Pattern) -> Pattern:
-    spread = made("Add", made("ReduceMean", _square(x), label="variance"), "eps")
-    root = made("Sqrt", spread)
-    inverse = [made("Reciprocal", root), made("Div", 1, root), made("Pow", spread, -0.5)]
-    bare = [made("Div", x, root), made("Mul", x, inverse)]
-    return [made("Add", made("Mul", bare, "weight"), "bias"), made("Mul", bare, "weight"), bare]
+def recognise(model: Model) -> None:
+    graph = model.graph
+    for node in graph:
+        if _copies_its_input(node) and not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(inputs_of(node)[0])
+    # From the end, so that a pattern is found before the shorter ones that it holds.
+    for node in reversed(graph):
+        if not any(map(is_used, node.outputs)):
+            graph.remove(node, safe=True)
+        elif len(node.outputs) == 1 and (found := _replacement(node, model.opset)):
+            domain, _, name = found.operator.rpartition(".")
+            new = onnx_ir.node(name, found.inputs, found.attributes, domain=domain, name=node.name)
+            new.metadata_props.update(node.metadata_props)
+            onnx_ir.convenience.replace_nodes_and_values(graph, node, [node], [new], node.outputs, new.outputs)
 
 
-_LAYER_NORM = _normalised(made("Sub", "x", made("ReduceMean", "x", label="mean")))
-_RMS_NORM = _normalised("x")
+def _copies_its_input(node: onnx_ir.Node) -> bool:
+    if node.op_type == "Dropout":
+        return not any(map(scalar_of, inputs_of(node)[2:]))  # unless it is in training mode
+    return node.op_type in ("Identity", "Cast") and type_of(inputs_of(node)[0]) == type_of(node.outputs[0])
 
 
-def _norm(matcher: Matcher, result: str) -> _Found | None:
-    model = matcher.model
-    for kind, pattern in (("LayerNormalization", _LAYER_NORM), ("RMSNormalization", _RMS_NORM)):
-        for found in matcher.matches(pattern, result):
-            shape, eps = model.types[found["x"]].shape, model.scalar(found["eps"])
-            axes = {_last_axes(matcher, found[name], len(shape)) for name in ("mean", "variance") if name in found}
-            axis = axes.pop()
-            if axes or axis is None or eps is None or model.types[result].shape != shape:
+def _replacement(node: onnx_ir.Node, opset: int) -> _Replacement | None:
+    if node.op_type not in ("Add", "Mul", "Div", "MatMul"):
+        return None
+    type_ = type_of(node.outputs[0])
+    if not type_.size or not is_float(type_.dtype):
+        return None
+    return _attention(node, opset) if node.op_type == "MatMul" else _norm(node) or _gelu(node)
+
+
+def _matches(patterns: Sequence[Pattern], node: onnx_ir.Node) -> Iterator[dict[str, onnx_ir.Value]]:
+    """The values that each matching pattern names. Its inner nodes may have other readers, and then they stay."""
+    assert node.graph is not None
+    for pattern in patterns:
+        if match := pattern.match(None, node.graph, node, check_nodes_are_removable=False):  # type: ignore[arg-type]
+            yield {name: value for name, value in match.bindings.items() if value is not None}
+
+
+def _alternatives(build: Callable[[Any], list[Any]]) -> list[Pattern]:
+    """onnxscript allows a choice anywhere but at the root of a pattern, so each root is a pattern of its own."""
+    count = len(build(OpsetPatternBuilder("")))
+    return [Pattern(functools.partial(lambda index, op: build(op)[index], index)) for index in range(count)]
+
+
+def _both_orders(operator: Callable[..., Any], a: Any, b: Any) -> list[Any]:
+    return [operator(a, b), operator(b, a)]
+
+
+def _either_order(operator: Callable[..., Any], a: Any, b: Any) -> Any:
+    return OrValue(_both_orders(operator, a, b))
+
+
+def _number(value: float, tolerance: float = 0.0) -> Any:
+    """A constant of shape () or (1,)."""
+    return OrValue([Constant(written, rel_tol=tolerance, abs_tol=0.0) for written in (float(value), [float(value)])])
+
+
+def _square(op: Any, x: Any) -> Any:
+    return OrValue([op.Pow(x, _number(2)), op.Mul(x, x)])
+
+
+def _norm_pattern(op: Any, centred: bool) -> list[Any]:
+    """Some exporters subtract the mean twice, once for the variance. Each mean has a name, so that all are checked."""
+
+    def mean(x: Any, name: str) -> Any:
+        return op.ReduceMean(x, _allow_other_inputs=True, _outputs=[name])
+
+    x = Var("x")
+    numerator = op.Sub(x, mean(x, "mean")) if centred else x
+    deviation = op.Sub(x, mean(x, "mean_again")) if centred else x
+    spread = _either_order(op.Add, mean(_square(op, deviation), "variance"), Var("epsilon"))
+    root = op.Sqrt(spread)
+    inverse = OrValue([op.Reciprocal(root), op.Div(_number(1), root), op.Pow(spread, _number(-0.5))])
+    bare = [op.Div(numerator, root), *_both_orders(op.Mul, numerator, inverse)]
+    weighted = _both_orders(op.Mul, OrValue(bare), Var("weight"))
+    biased = _both_orders(op.Add, OrValue(weighted), Var("bias")) if centred else []
+    return [*biased, *weighted, *bare]
+
+
+_NORMS = {
+    "LayerNormalization": _alternatives(lambda op: _norm_pattern(op, centred=True)),
+    "RMSNormalization": _alternatives(lambda op: _norm_pattern(op, centred=False)),
+}
+
+
+def _norm(node: onnx_ir.Node) -> _Replacement | None:
+    for operator, patterns in _NORMS.items():
+        for found in _matches(patterns, node):
+            shape = type_of(found["x"]).shape
+            epsilon = scalar_of(found["epsilon"])
+            axes = {_first_axis(found[name]) for name in ("mean", "mean_again", "variance") if name in found}
+            scales = [found[name] for name in ("weight", "bias") if name in found]
+            if len(axes) > 1 or None in axes or epsilon is None or type_of(node.outputs[0]).shape != shape:
                 continue
-            scales = tuple(found[name] for name in ("weight", "bias") if name in found)
-            fits = all(name in model.constants and len(model.types[name].shape) <= len(shape) for name in scales)
-            if fits and (kind == "LayerNormalization" or "bias" not in found):
-                return kind, (found["x"], *scales), {"axis": axis, "epsilon": eps}
+            if all(scale.const_value is not None for scale in scales):
+                return _Replacement(operator, [found["x"], *scales], {"axis": axes.pop(), "epsilon": epsilon})
     return None
 
 
-def _last_axes(matcher: Matcher, mean: str, rank: int) -> int | None:
-    """The first axis of a mean that is over the last ones, and keeps them."""
-    operation = matcher.producers[mean]
-    given = matcher.model.constants.get(operation.inputs[-1], operation.attributes.get("axes", []))
-    axes = sorted(int(axis) % rank for axis in given)
-    return axes[0] if axes and axes == list(range(axes[0], rank)) and operation.attributes.get("keepdims", 1) else None
+def _first_axis(mean: onnx_ir.Value) -> int | None:
+    """The first axis of a mean that is over the last ones, and keeps them. None for any other mean."""
+    node = mean.producer()
+    assert node is not None
+    attributes = attributes_of(node)
+    x, *axes_input = inputs_of(node)
+    rank = len(type_of(x).shape)
+    given = constant_of(axes_input[0]) if axes_input else attributes.get("axes")
+    if given is None or not rank or not attributes.get("keepdims", 1):
+        return None
+    axes = sorted(int(axis) % rank for axis in np.ravel(given))
+    return axes[0] if axes and axes == list(range(axes[0], rank)) else None
 
 
-def _halved_product(x: Pattern, gate: Pattern) -> Pattern:
+def _gelu_pattern(op: Any, approximate: str, dtype: np.dtype[Any]) -> list[Any]:
+    def rounded(value: float) -> Any:
+        """As the model's type has it, give or take the last place of a float32."""
+        return _number(float(dtype.type(value)), tolerance=2.0**-23)
+
+    x = Var("x")
+    if approximate == "none":
+        curve = op.Erf(OrValue([op.Div(x, rounded(math.sqrt(2))), *_both_orders(op.Mul, x, rounded(math.sqrt(0.5)))]))
+    else:
+        cube = OrValue([op.Pow(x, _number(3)), *_both_orders(op.Mul, _square(op, x), x)])
+        cubic = _either_order(op.Add, x, _either_order(op.Mul, cube, rounded(0.044715)))
+        curve = op.Tanh(_either_order(op.Mul, cubic, rounded(math.sqrt(2 / math.pi))))
+    gate = _either_order(op.Add, curve, _number(1))
+    half = _number(0.5)
     return [
-        made("Mul", made("Mul", x, gate), 0.5),
-        made("Mul", made("Mul", x, 0.5), gate),
-        made("Mul", x, made("Mul", gate, 0.5)),
+        *_both_orders(op.Mul, _either_order(op.Mul, x, gate), half),
+        *_both_orders(op.Mul, _either_order(op.Mul, x, half), gate),
+        *_both_orders(op.Mul, x, _either_order(op.Mul, gate, half)),
     ]
 
 
-_ERF = made("Erf", [made("Div", "x", math.sqrt(2)), made("Mul", "x", math.sqrt(0.5))])
-_CUBE = [made("Pow", "x", 3), made("Mul", _square("x"), "x")]
-_TANH = made("Tanh", made("Mul", made("Add", "x", made("Mul", _CUBE, 0.044715)), math.sqrt(2 / math.pi)))
-_GELUS = {name: _halved_product("x", made("Add", each, 1)) for name, each in (("none", _ERF), ("tanh", _TANH))}
+@functools.cache
+def _gelu_patterns(approximate: str, dtype: np.dtype[Any]) -> list[Pattern]:
+    return _alternatives(lambda op: _gelu_pattern(op, approximate, dtype))
 
 
-def _gelu(matcher: Matcher, result: str) -> _Found | None:
-    for approximate, pattern in _GELUS.items():
-        if found := matcher.first(pattern, result):
-            return "Gelu", (found["x"],), {"approximate": approximate}
+def _gelu(node: onnx_ir.Node) -> _Replacement | None:
+    type_ = type_of(node.outputs[0])
+    for approximate in ("none", "tanh"):
+        for found in _matches(_gelu_patterns(approximate, type_.dtype), node):
+            if type_of(found["x"]) == type_:
+                return _Replacement("Gelu", [found["x"]], {"approximate": approximate})
     return None
 
 
-_SOFTMAX = made("Softmax", "scores", label="softmax")
-_WEIGHTS = [_SOFTMAX, *(made(kind, _SOFTMAX) for kind in ("Cast", "Identity", "Dropout"))]
-# PyTorch's guard against a row that is masked throughout with -inf.
-_GUARDED_WEIGHTS: Pattern = [_WEIGHTS, made("Where", made("IsNaN", _SOFTMAX), 0, _SOFTMAX)]
+def _mixing_pattern(op: Any) -> list[Any]:
+    """PyTorch guards against a query whose keys are all masked with -inf, by making NaN weights 0."""
+    weights = op.Softmax(Var("scores"), _outputs=["weights"])
+    guarded = op.Where(op.IsNaN(weights), _number(0), weights, _outputs=["guarded"])
+    return [op.MatMul(OrValue([weights, guarded]), Var("v"))]
 
 
-def _attention(matcher: Matcher, result: str, saturates: bool) -> _Found | None:
-    model = matcher.model
-    found = matcher.first(made("MatMul", _GUARDED_WEIGHTS if saturates else _WEIGHTS, "v"), result)
-    if not found:
-        return None
-    softmax, shape = matcher.producers[found["softmax"]], model.types[found["softmax"]].shape
-    if len(shape) < 3 or softmax.attributes.get("axis", -1 if softmax.version >= 13 else 1) not in (-1, len(shape) - 1):
-        return None
-    for scores, masks in _unmasked(matcher, found["scores"]):
-        scores, scale = _unscaled(matcher, scores)
-        if product := matcher.first(made("MatMul", "q", "k"), scores):
-            (q, q_scale), (k, k_scale) = (_unscaled(matcher, product[name]) for name in "qk")
-            alike = all(model.types[each].shape[:-2] == shape[:-2] for each in (q, k, found["v"]))
-            if alike and model.types[scores].shape == shape:
-                inputs = (q, k, found["v"], *(masks.get(name, "") for name in ("bias", "more", "keep", "drop", "fill")))
-                return ATTENTION, inputs, {"scale": scale * q_scale * k_scale}
-    return None
-
-
-_BIASED: Pattern = [made("Add", made("Add", "scores", "bias"), "more"), made("Add", "scores", "bias"), "scores"]
-_MASKINGS: Pattern = [made("Where", "keep", _BIASED, "fill"), made("Where", "drop", "fill", _BIASED), _BIASED]
-
-
-def _unmasked(matcher: Matcher, scores: str) -> list[tuple[str, Bindings]]:
+def _masking_pattern(op: Any) -> list[Any]:
+    scores, fill = Var("scores"), Var("fill")
     return [
-        (found["scores"], found)
-        for found in matcher.matches(_MASKINGS, scores)
-        if "fill" not in found or (matcher.model.scalar(found["fill"]) or 0) <= _MASKED
+        *_both_orders(op.Add, scores, Var("bias")),
+        op.Where(Var("keep"), scores, fill),
+        op.Where(Var("drop"), fill, scores),
     ]
 
 
-def _unscaled(matcher: Matcher, name: str) -> tuple[str, float]:
-    """A value without the scalar factors that were last applied to it, and their product."""
-    model, scale = matcher.model, 1.0
+_MIXING = _alternatives(_mixing_pattern)
+_MASKING = _alternatives(_masking_pattern)
+_SCALING = _alternatives(lambda op: [*_both_orders(op.Mul, Var("x"), Var("factor")), op.Div(Var("x"), Var("divisor"))])
+
+
+def _attention(node: onnx_ir.Node, opset: int) -> _Replacement | None:
+    mixing = next(_matches(_MIXING, node), None)
+    if not mixing:
+        return None
+    softmax = mixing["weights"].producer()
+    assert softmax is not None
+    shape = type_of(mixing["weights"]).shape
+    axis = attributes_of(softmax).get("axis", -1 if opset >= 13 else 1)
+    if len(shape) < 3 or axis not in (-1, len(shape) - 1):
+        return None
+
+    for masking in [*_producer_matches(_MASKING, mixing["scores"]), {"scores": mixing["scores"]}]:
+        fill = scalar_of(masking["fill"]) if "fill" in masking else -math.inf
+        scores, scale = _without_factors(masking["scores"])
+        product = scores.producer()
+        if fill is None or not product or operator_of(product) != "MatMul":
+            continue
+        (q, q_scale), (k, k_scale) = map(_without_factors, inputs_of(product))
+        if type_of(scores).shape == shape and all(type_of(x).shape[:-2] == shape[:-2] for x in (q, k, mixing["v"])):
+            inputs = [q, k, mixing["v"], *map(masking.get, ("bias", "keep", "drop"))]
+            attributes = {"scale": scale * q_scale * k_scale, "fill": fill, "guarded": int("guarded" in mixing)}
+            return _Replacement(ATTENTION, inputs, attributes)
+    return None
+
+
+def _producer_matches(patterns: Sequence[Pattern], value: onnx_ir.Value) -> Iterator[dict[str, onnx_ir.Value]]:
+    if node := value.producer():
+        yield from _matches(patterns, node)
+
+
+def _without_factors(value: onnx_ir.Value) -> tuple[onnx_ir.Value, float]:
+    """A value before the scalar factors that were last applied to it, and their product."""
+    scale = 1.0
     while True:
-        for found in matcher.matches([made("Mul", "x", "times"), made("Div", "x", "over")], name):
-            factor = model.scalar(found.get("times") or found["over"])
-            if factor and 0 < factor < math.inf and model.types[found["x"]].shape == model.types[name].shape:
-                name, scale = found["x"], scale * factor if "times" in found else scale / factor
+        for found in _producer_matches(_SCALING, value):
+            number = scalar_of(found["factor"] if "factor" in found else found["divisor"])
+            if not number or type_of(found["x"]) != type_of(value):
+                continue
+            total = scale * number if "factor" in found else scale / number
+            if _MODERATE_FACTORS[0] <= total <= _MODERATE_FACTORS[1]:
+                value, scale = found["x"], total
                 break
         else:
-            return name, scale
+            return value, scale

@@ -1,71 +1,90 @@
-"""A pipeline for a model alone, with inputs that are given or drawn at random."""
+"""A pipeline for a model alone, whose check also asks ONNX Runtime what the model means."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.importers.onnx.conversion import convert
-from ipuflow.importers.onnx.reading import ModelFile
+from ipuflow.cache.artifacts import Artifact, Given, stage
+from ipuflow.importers.onnx.importing import Imported
+from ipuflow.importers.onnx.model import Model, UnsupportedError, type_of
+from ipuflow.importers.onnx.onnx_runtime import run_with_onnx_runtime
+from ipuflow.importers.onnx.reading import read_proto
+from ipuflow.ir.compare import Check, compare
 from ipuflow.ir.nodes import Computation
-from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT
-from ipuflow.ir.primitives.indexing import TAKE
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.pipeline import Pipeline
-from ipuflow.target.dtypes import DataError, checked_arrays
+from ipuflow.stages.run.load import Run
+from ipuflow.target.dtypes import checked_array
 
-_SMALL_INTEGERS = (1, 10)
+# What lowered precision may cost an output, as RMS error over RMS. It is a cosine of 0.999.
+_LOWERED_TOLERANCE = 0.045
 
 
-def pipeline_for(
-    file: ModelFile,
-    arrays: Mapping[str, AnyArray],
-    shapes: Mapping[str, Sequence[int]],
-    dtype: str,
-    seed: int,
-    tiles: int,
-) -> Pipeline:
-    graph = convert(file, {name: array.shape for name, array in arrays.items()} | dict(shapes), dtype)
-    computation, rng = graph.traced().computation, np.random.default_rng(seed)
-    numbers = {node.name: index for index, node in enumerate(computation.nodes) if node.primitive is INPUT}
-    declared = {name: (node.shape, node.dtype) for name, node in computation.named(INPUT).items()}
-    try:
-        inputs = {
-            name: narrowed(
-                f'input "{name}"', arrays[name], computation.nodes[numbers[name]].options.accepts, declared[name][1]
-            )
-            if name in arrays
-            else _drawn(computation, numbers[name], rng)
-            for name in declared
+class ModelPipeline(Pipeline):
+    """`arrays` has a value for each of the folded model's inputs, in the model's own dtype or in the graph's."""
+
+    def __init__(self, model: Model, imported: Imported, arrays: Mapping[str, AnyArray], tiles: int) -> None:
+        inputs = {}
+        for name, node in imported.graph.traced().computation.named(INPUT).items():
+            what = f'{model.path}: input "{name}"'
+            array = narrowed(what, arrays[name], node.options.accepts, node.dtype)
+            inputs[name] = checked_array(what, array, node.shape, node.dtype)
+        super().__init__(imported.graph, inputs, tiles=tiles)
+        self._model_path = model.path
+        self._imported = imported
+        self._own_inputs = {
+            name: arrays[name].astype(type_of(value).dtype) if name in arrays else np.zeros(*type_of(value))
+            for name, value in model.inputs.items()
         }
-        return Pipeline(graph, checked_arrays("input", inputs, declared), tiles=tiles)
-    except DataError as error:
-        raise DataError(f"{file.path}: {error}") from None
+
+    def _verdict(self, run: Artifact, inputs: dict[str, Artifact]) -> Artifact:
+        exact = self._imported.exact.traced()
+        parameters = {name: Given(value, f'array "{name}"') for name, value in exact.parameters.items()}
+        own_inputs = {name: Given(value, f'array "{name}"') for name, value in self._own_inputs.items()}
+        is_lowered = self._imported.graph is not self._imported.exact
+        against_numpy = super()._verdict(run, inputs)
+        return check_import(
+            against_numpy, str(self._model_path), own_inputs, exact.computation, parameters, run, is_lowered
+        )
 
 
-def _drawn(computation: Computation, index: int, rng: np.random.Generator) -> AnyArray:
-    """A mask hides nothing, and indices lie within what they index."""
-    node = computation.nodes[index]
-    if node.nbytes > 1 << 30:
-        raise DataError(f'input "{node.name}" of shape {node.shape} is more than the chip holds; use a smaller shape')
-    if "mask" in node.name.lower():
-        return np.ones(node.shape, node.dtype)
-    if node.dtype == "int32":
-        size = _indexed_size(computation, index)
-        return rng.integers(*((0, size) if size else _SMALL_INTEGERS), node.shape, dtype=np.int32)
-    values = rng.standard_normal(node.shape, dtype=np.float32)
-    return np.asarray(values > 0 if node.dtype == "bool" else values, node.dtype)
+@stage
+def check_import(
+    against_numpy: Check,
+    path: str,
+    inputs: dict[str, AnyArray],
+    exact: Computation,
+    parameters: dict[str, AnyArray],
+    run: Run,
+    is_lowered: bool,
+) -> Check:
+    """NumPy's evaluation of the graph would share any misreading of the model, so ONNX Runtime must agree with it."""
+    if against_numpy.passed is False:
+        return against_numpy
+    try:
+        expected = run_with_onnx_runtime(read_proto(Path(path)), inputs, Path(path).parent)
+    except UnsupportedError as refusal:
+        return Check(None, reason=f"ONNX Runtime cannot run this model, so its import cannot be checked: {refusal}")
+
+    held = {name: inputs[name].astype(node.dtype) for name, node in exact.named(INPUT).items()}
+    reading = compare(exact, parameters | held, expected, rounds_as_written=False)
+    if reading.passed is False:
+        return Check(False, reading.max_error, f"ONNX Runtime reads the model otherwise. In its run, {reading.reason}")
+    if is_lowered:
+        for name, array in expected.items():
+            if array.dtype.kind == "f" and not (error := _relative_rms(run.outputs[name], array)) <= _LOWERED_TOLERANCE:
+                problem = f'in float16, output "{name}" differs from ONNX Runtime\'s by {error:.2g} of its RMS'
+                return Check(False, error, f"{problem}; leave --dtype and --partials off")
+    return against_numpy if reading.passed else reading
 
 
-def _indexed_size(computation: Computation, index: int) -> int | None:
-    sizes, waiting = [], {index}
-    while waiting:
-        waiting.remove(source := min(waiting))
-        for each in computation.consumers[source]:
-            node = computation.nodes[each]
-            if node.has(Trait.VIEW):
-                waiting.add(each)
-            elif node.primitive is TAKE and node.inputs[1] == source:
-                sizes.append(computation.nodes[node.inputs[0]].shape[node.options.axis])
-    return min(sizes, default=None)
+def _relative_rms(actual: AnyArray, expected: AnyArray) -> float:
+    """An infinity or a NaN counts for nothing where both have it."""
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    size = np.linalg.norm(expected[np.isfinite(expected)])
+    with np.errstate(all="ignore"):
+        return float(np.linalg.norm((actual - expected)[differs]) / size) if differs.any() else 0.0

@@ -1,39 +1,21 @@
 """What an imported graph means, evaluated with NumPy, against ONNX Runtime."""
 
-import math
-from collections import Counter
-
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import relative_rms
 from onnx import TensorProto, helper
-from onnx_models import Builder, bert, bert_inputs, cosines, gelu, layer_norm, resnet, with_numpy, with_onnx_runtime
+from onnx_models import Builder, bert, bert_inputs, compared, cosines, operators, resnet, with_numpy, with_onnx_runtime
 
 import ipuflow as ipu
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT
 from ipuflow.passes.sequence import run_passes
-
-LOWEST = float(np.finfo(np.float32).min)
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.onnx"
-
-
-def operators(graph):
-    names = {node.operation for node in graph.traced().computation.nodes}
-    return Counter(name.rpartition("_")[0] for name in names)
-
-
-def compared(path, inputs, dtype="float32"):
-    graph = ipu.from_onnx(path, {name: each.shape for name, each in inputs.items()}, dtype)
-    ours, theirs = with_numpy(graph, inputs), with_onnx_runtime(path, inputs)
-    for name, expected in theirs.items():
-        assert ours[name].shape == expected.shape
-        assert relative_rms(ours[name], expected) < (1e-5 if dtype == "float32" else 4e-3)
-    return graph
 
 
 @pytest.mark.parametrize("opset", range(11, 22))
@@ -43,14 +25,38 @@ def test_bert_and_resnet_in_every_opset(path, rng, opset):
     compared(resnet(path, opset=opset), {"image": rng.standard_normal((2, 3, 16, 16), np.float32)})
 
 
-def test_a_mask_value_beyond_fp16_clamps_and_still_masks(path, rng):
-    inputs = bert_inputs(rng, [9, 4], 9)
-    graph = ipu.from_onnx(bert(path), shapes={"input_ids": (2, 9)})  # which fixes the other inputs' axes too
-    nodes = graph.traced().computation.nodes
-    assert min(node.options.value for node in nodes if node.op == "constant") == -65504
-    assert {node.dtype for node in nodes if node.op == "parameter"} == {"float16"}
+def test_a_model_is_computed_in_its_own_types_unless_asked(path):
+    b = Builder()
+    b.save(path, {"y": b.Mul(b.Sub(b.input("x", [2]), np.float32([30000, 0])), np.float32([1, 1e12]))})
+    y = with_numpy(ipu.from_onnx(path), {"x": np.float32([30001.5, 1e-9])})["y"]
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y, [1.5, 1000], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("own", "dtype", "partials", "expected"),
+    [
+        ("float32", None, "float32", ("float32", "float32")),
+        ("float64", None, "float32", ("float32", "float32")),
+        ("float16", None, "float32", ("float16", "float32")),
+        ("float16", None, "float16", ("float16", "float16")),
+        ("float16", "float32", "float32", ("float32", "float32")),
+        ("float32", np.float16, "float16", ("float16", "float16")),
+    ],
+)
+def test_the_types_of_products_and_convolutions(path, own, dtype, partials, expected):
+    b = Builder()
+    image = b.Conv(b.input("x", [1, 2, 4, 4], own), b.normal(3, 2, 1, 1).astype(own))
+    b.save(path, {"y": b.MatMul(image, b.normal(4, 5).astype(own))})
+    nodes = ipu.from_onnx(path, dtype=dtype, partials=partials).traced().computation.nodes
+    products = [node for node in nodes if node.has(Trait.PRODUCT)]
+    assert [(nodes[node.inputs[0]].dtype, node.options.partials) for node in products] == [expected] * 2
+
+
+def test_in_mixed_precision_a_mask_value_beyond_fp16_still_masks(path, rng):
+    inputs = bert_inputs(rng, [9, 0], 9)
+    graph = ipu.from_onnx(bert(path), {"input_ids": (2, 9)}, "float16")  # which fixes the other inputs' axes too
     ours, theirs = (each["last_hidden_state"] for each in (with_numpy(graph, inputs), with_onnx_runtime(path, inputs)))
-    assert ours.dtype == np.float16
     assert cosines(ours, theirs).min() > 0.9999
 
 
@@ -64,57 +70,11 @@ def test_identical_layers_become_one_loop(path, opset):
     assert sum(node.op != "parameter" for node in few.nodes) == sum(node.op != "parameter" for node in many.nodes)
 
 
-def _tanh_gelu(b, x):
-    inner = b.Mul(b.Add(x, b.Mul(b.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
-    return b.Mul(b.Mul(x, 0.5), b.Add(b.Tanh(inner), 1.0))
-
-
-def _rms_norm(b, x):
-    return b.Mul(b.normal(8), b.Mul(x, b.Div(1.0, b.Sqrt(b.Add(b.ReduceMean(b.Pow(x, 2.0), axes=[-1]), 1e-6)))))
-
-
-def _norm_over(axes, b, x):
-    centred = b.Sub(x, b.ReduceMean(x, axes=axes))
-    return b.Div(centred, b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes=axes), 1e-5)))
-
-
-def _attention(b, x, masked, axis=-1):
-    q, k = b.Mul(x, 0.01), b.Mul(b.Transpose(b.Neg(x), perm=[0, 1, 3, 2]), 0.002)
-    return b.MatMul(b.Softmax(masked(b.MatMul(q, k)), axis=axis), x)
-
-
-FORMS = {
-    "layer norm": (lambda b, x: layer_norm(b, x, 8), "layer_norm"),
-    "layer norm over two axes": (lambda b, x: _norm_over([2, 3], b, x), "layer_norm"),
-    "a norm over a middle axis": (lambda b, x: _norm_over([1], b, x), "mean"),
-    "RMS norm": (_rms_norm, "rms_norm"),
-    "GELU": (lambda b, x: gelu(b, b.Mul(x, 0.01)), "gelu"),
-    "GELU by tanh": (lambda b, x: _tanh_gelu(b, b.Mul(x, 0.01)), "gelu"),
-    "not quite GELU": (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.5)), 1.0)), 0.5), "erf"),
-    "attention": (lambda b, x: _attention(b, x, lambda s: s), "attention"),
-    "causal": (lambda b, x: _attention(b, x, lambda s: b.Where(np.tri(5, dtype=bool), s, LOWEST)), "attention"),
-    "filled": (lambda b, x: _attention(b, x, lambda s: b.Where(np.eye(5, dtype=bool), -math.inf, s)), "attention"),
-    "biased": (lambda b, x: _attention(b, x, lambda s: b.Add(b.Add(b.normal(3, 5, 5), s), b.normal(5))), "attention"),
-    "filled with 0": (lambda b, x: _attention(b, x, lambda s: b.Where(np.eye(5, dtype=bool), 0.0, s)), "softmax"),
-    "softmax over queries": (lambda b, x: _attention(b, x, lambda s: s, axis=2), "softmax"),
-}
-
-
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("form", FORMS)
-def test_decomposed_operators_are_recognised_and_lookalikes_are_not(path, form, dtype):
-    """The values are large enough for their squares to overflow FP16."""
-    b, (build, operator) = Builder(14), FORMS[form]
-    b.save(path, {"y": build(b, b.input("x", [2, 3, 5, 8]))})
-    x = b.normal(2, 3, 5, 8, scale=300).astype(np.float16).astype(np.float32)
-    assert operator in operators(compared(path, {"x": x}, dtype))
-
-
 def test_constants_shape_arithmetic_and_known_branches_leave_nothing_to_run(path):
     b = Builder()
     x = b.input("x", ["rows", 6])
     rows = b.Gather(b.Shape(x), 0)
-    table = b.Atan(b.Cast(b.Range(0, rows, 1), to=TensorProto.FLOAT))  # Atan has no rule, and needs none here
+    table = b.Sinh(b.Cast(b.Range(0, rows, 1), to=TensorProto.FLOAT))  # Sinh has no rule, and needs none here
     branches = {
         name: helper.make_graph(
             [helper.make_node(kind, [x], ["r"])], name, [], [helper.make_empty_tensor_value_info("r")]
@@ -134,7 +94,8 @@ def test_dense_layers_that_read_one_value_are_one_product(path):
     plain = [b.MatMul(x, b.normal(5, width)) for width in (16, 32, 7)]
     biased = [b.Add(b.normal(16), b.MatMul(x, b.normal(5, 16))) for _ in range(2)]
     b.save(path, {f"y{number}": each for number, each in enumerate([*plain, *biased, b.Add(plain[0], b.normal(16))])})
-    assert operators(compared(path, {"x": b.normal(3, 5)}))["matmul"] == 3
+    nodes = run_passes(compared(path, {"x": b.normal(3, 5)}).traced().computation).nodes
+    assert sum(node.has(Trait.PRODUCT) for node in nodes) == 3
 
 
 def test_an_empty_past_is_no_input(path):
@@ -148,7 +109,7 @@ def test_a_model_in_fp16_keeps_fp32_where_it_asks_for_it(path):
     b = Builder()
     wide = b.Cast(b.input("x", [4], "float16"), to=TensorProto.FLOAT)
     b.save(path, {"y": b.Cast(b.Div(b.Mul(wide, 1e6), 1e5), to=TensorProto.FLOAT16)})
-    compared(path, {"x": np.float16([1, 2, 3, 4])}, "float16")
+    compared(path, {"x": np.float16([1, 2, 3, 4])})
 
 
 def test_the_models_own_functions_are_inlined(path):
@@ -197,10 +158,65 @@ def test_int64_is_narrowed_only_where_that_is_safe(path):
         ipu.from_onnx(path)
 
 
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda b: b.Max(b.input("x", [2], "int64"), 2**40), "beyond int32"),
+        (lambda b: b.Clip(b.input("x", [2], "int64"), "", -(2**40)), "beyond int32"),
+        (lambda b: b.Mul(b.input("x", [2], "float64"), np.array(1e300)), "too large or too small for float32"),
+        (lambda b: b.Add(b.input("x", [2], "float64"), np.array(1e-300)), "too large or too small for float32"),
+        (lambda b: b.Pow(b.input("x", [2], "int64"), 1.5), "only to a whole power"),
+        (lambda b: b.Gather(np.arange(3), 3), "out of data bounds"),
+    ],
+)
+def test_what_cannot_be_right_is_refused(path, build, message):
+    b = Builder()
+    with pytest.raises(ipu.Error, match=message):
+        ipu.from_onnx(b.save(path, {"y": build(b)}))
+
+
+def test_constants_are_folded_in_all_their_bits(path):
+    b = Builder(11)
+    end = b.Unsqueeze(b.Sub(b.Div(b.Mul(2**31 + 1, 2**31), 2**31), 2**31 - 2), axes=[0])
+    tiny = b.Cast(b.Sub(b.Add(np.array(1.0), np.array(2.0**-40)), np.array(1.0)), to=TensorProto.FLOAT)
+    b.save(path, {"y": b.Mul(b.Slice(b.input("x", [5]), [0], end), tiny)})
+    assert with_numpy(ipu.from_onnx(path), {"x": np.ones(5)})["y"].tolist() == [2.0**-40] * 3
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+def test_quantised_weights_are_folded(path, opset):
+    b = Builder(opset)
+    zero = np.zeros((), "int8" if opset == 13 else ml_dtypes.float8_e4m3fn)
+    weight = b.DequantizeLinear(b.QuantizeLinear(np.float32([1.1, 2.9]), 0.5, zero), 0.5, zero)
+    compared(b.save(path, {"y": b.Add(b.input("x", [2]), weight)}), {"x": b.normal(2)})
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10, 13])
+def test_a_result_that_nothing_reads_needs_no_support(path, opset):
+    b = Builder(opset)
+    kept, _mask = b.Dropout(b.input("x", [1, 1, 4]), results=2)
+    pooled = b.MaxPool(kept, kernel_shape=[2], results=2)[0] if opset >= 8 else kept
+    compared(b.save(path, {"y": b.Relu(pooled)}), {"x": b.normal(1, 1, 4)})
+
+
+def test_scopes_and_sources_come_from_the_nodes(path):
+    b = Builder()
+    model = onnx.load(b.save(path, {"y": b.Exp(b.Tanh(b.input("x", [3])))}))
+    first, second, _ = model.graph.node
+    first.name = "/encoder/layer.3/attention/Tanh"
+    second.name = "node_exp"
+    second.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.0', 'exp']")
+    onnx.save(model, path)
+    assert set(ipu.from_onnx(path).traced().labels.values()) >= {
+        ("model.onnx:/encoder/layer.3/attention/Tanh", "encoder.layer.3.attention"),
+        ("model.onnx:node_exp", "head.0"),
+    }
+
+
 def test_one_error_lists_every_unsupported_operator_with_its_nodes(path):
     b = Builder()
     x = b.input("x", [1, 1, 4, 4])
-    cubic = b.Resize(b.Atan(b.Atan(x)), "", b.normal(4, scale=0, mean=1), mode="cubic")
+    cubic = b.Resize(b.Sinh(b.Sinh(x)), "", b.normal(4, scale=0, mean=1), mode="cubic")
     found = b.NonZero(b.Custom(cubic, domain="vendor"))
     after = b.Det(b.Reshape(b.ConstantOfShape(b.Shape(found)), b.input("sizes", [2], "int64")))
     b.save(path, {"y": b.Add(after, b.Reshape(x, "sizes"))})
@@ -209,15 +225,15 @@ def test_one_error_lists_every_unsupported_operator_with_its_nodes(path):
     lines = [line.strip() for line in str(caught.value).splitlines()]
     assert lines[0] == f"{path} has nodes that cannot be imported:"
     assert [line.partition(":")[0] for line in lines[1:-1:2]] == [
-        "Atan",
         "Det",
         "NonZero",
         "Reshape",
         "Resize",
+        "Sinh",
         "vendor.Custom",
     ]
-    assert lines[2] == 'at "/Atan0", "/Atan1"'
-    assert lines[7] == 'Reshape: its input "sizes" must be known from constants and shapes'
+    assert lines[10] == 'at "/Sinh0", "/Sinh1"'
+    assert lines[5] == 'Reshape: its input "sizes" must be known from constants and shapes'
 
 
 @pytest.mark.parametrize(

@@ -2,35 +2,88 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from helpers import relative_rms
-from onnx_models import bert, bert_base, bert_inputs, cosines, resnet, with_onnx_runtime
+from onnx_models import Builder, bert, bert_base, bert_inputs, cosines, resnet, with_onnx_runtime
 
 import ipuflow as ipu
+from ipuflow.importers.onnx.importing import import_model
+from ipuflow.importers.onnx.reading import read_model
+from ipuflow.importers.onnx.rules import RULES
+from ipuflow.importers.onnx.running import ModelPipeline
 
 
 def test_a_convolutional_classifier_from_the_command_line(project, rng):
     path = resnet(project.folder / "net.onnx")
     np.save(project.folder / "image.npy", image := rng.standard_normal((2, 3, 16, 16), np.float32))
-    report = json.loads(project.ipuflow("run", "net.onnx", "image.npy", "--set=tiles=4", "--out=out", "--json").stdout)
+    arguments = ("--set=tiles=4", "--dtype=float16", "--partials=float32", "--out=out", "--json")
+    report = json.loads(project.ipuflow("run", "net.onnx", "image.npy", *arguments).stdout)
     assert report["check"]["passed"]
     outputs = np.load(project.folder / "out/outputs.npz")
     for name, expected in with_onnx_runtime(path, {"image": image}).items():
         assert relative_rms(outputs[name], expected) < 4e-3  # FP16, through eight layers
 
 
+def test_inputs_are_all_given_or_all_random(project):
+    b = Builder()
+    ids, kinds = (b.input(name, [3], "int64") for name in ("ids", "kinds"))
+    b.save(project.folder / "m.onnx", {"y": b.Add(b.Gather(b.normal(4), ids), b.Gather(b.normal(2), b.Squeeze(kinds)))})
+    np.save(project.folder / "ids.npy", np.arange(3))
+    arguments = ("run", "m.onnx", "--set=tiles=1")
+    assert 'also needs a value for "kinds"' in project.ipuflow(*arguments, "--input=ids=ids.npy", status=1).stderr
+    printed = project.ipuflow(*arguments).stdout
+    assert '"ids", "kinds" got random values, from seed 0' in printed
+    assert "matches NumPy" in printed
+
+
+def checked(path, arrays, dtype=None):
+    """The check of `ipuflow run`."""
+    model = read_model(path)
+    return ModelPipeline(model, import_model(model, {}, dtype, "float32"), arrays, tiles=1).run().check
+
+
+def test_the_check_finds_a_misreading_of_the_model(tmp_path, monkeypatch):
+    b = Builder()
+    path = b.save(tmp_path / "m.onnx", {"y": b.Abs(b.input("x", [3]))})
+    arrays = {"x": np.float32([1, -2, 3])}
+    assert checked(path, arrays).passed
+    monkeypatch.setitem(RULES, "Abs", RULES["Relu"])
+    check = checked(path, arrays)
+    assert check.passed is False
+    assert "ONNX Runtime reads the model otherwise" in check.reason
+
+
+def test_the_check_finds_an_output_that_float16_has_spoiled(tmp_path):
+    b = Builder()
+    path = b.save(tmp_path / "m.onnx", {"y": b.MatMul(b.input("x", [1, 2]), np.float32([[1, 2], [-1, -2]]))})
+    arrays = {"x": np.float32([[1.0001, 1]])}
+    assert checked(path, arrays).passed
+    assert "differs from ONNX Runtime's" in checked(path, arrays, "float16").reason
+
+
+def test_a_model_that_onnx_runtime_cannot_run_is_not_said_to_match(tmp_path):
+    b = Builder()
+    path = b.save(tmp_path / "m.onnx", {"y": b.Neg(b.input("x", [2], ml_dtypes.bfloat16))})
+    check = checked(path, {"x": np.ones(2, ml_dtypes.bfloat16)})
+    assert check.passed is None
+    assert "ONNX Runtime cannot run this model" in check.reason
+
+
 @pytest.mark.slow
-def test_random_inputs_and_mistakes_on_the_command_line(project):
+def test_mistakes_on_the_command_line(project, rng):
     bert(project.folder / "bert.onnx", layers=1)
     arguments = ("run", "bert.onnx", "--set=tiles=4", "--shape", "input_ids=1,8")
-    assert json.loads(project.ipuflow(*arguments, "--dtype=float32", "--json").stdout)["check"]["passed"]
-    np.savez(project.folder / "wide.npz", input_ids=np.full((1, 8), 2**40))
+    assert json.loads(project.ipuflow(*arguments, "--json").stdout)["check"]["passed"]
+    np.savez(project.folder / "wide.npz", **bert_inputs(rng, [8], 8) | {"input_ids": np.full((1, 8), 2**40)})
+    np.save(project.folder / "other.npy", np.zeros(1))
     for mistake, message in (
         (arguments[:3], "--shape input_ids=1,1"),
         ((*arguments, "--shape=input_ids=a"), "--shape takes NAME=SIZES"),
         ((*arguments, "--set=seed=-1"), "must be a whole number"),
-        ((*arguments, "--input=other=wide.npz"), 'has no input "other"'),
+        ((*arguments, "--input=other=other.npy"), 'has no input "other"'),
+        ((*arguments, "--partials=int8"), 'partials must be "float16" or "float32"'),
         ((*arguments, "--input=wide.npz"), 'bert.onnx: input "input_ids" runs from'),
     ):
         assert message in project.ipuflow(*mistake, status=1).stderr
@@ -47,7 +100,7 @@ def test_a_classifier_whose_blocks_are_a_loop(tmp_path, rng, dtype, tolerance):
 
 
 def agreement(path, inputs, **how):
-    result = ipu.Pipeline(ipu.from_onnx(path, {"input_ids": inputs["input_ids"].shape}), inputs, **how).run()
+    result = ipu.Pipeline(ipu.from_onnx(path, {"input_ids": inputs["input_ids"].shape}, "float16"), inputs, **how).run()
     assert result.check.passed, result.check.reason
     expected = with_onnx_runtime(path, inputs)["last_hidden_state"]
     return cosines(result.outputs["last_hidden_state"], expected).min(), result

@@ -1,7 +1,13 @@
 """What each of ONNX's operators is in `ipu.ops`."""
 
-from ipuflow.importers.onnx.rules import arithmetic, movement, norms, products, reductions, windows  # noqa: F401
-from ipuflow.importers.onnx.rules.definition import RULES, Rule, Site
+from ipuflow.importers.onnx.rules import arithmetic, einsum, movement, norms, products, reductions, resizing, windows
+from ipuflow.importers.onnx.rules.definition import Rule, Site
 from ipuflow.importers.onnx.rules.products import ATTENTION
+
+RULES: dict[str, Rule] = {
+    operator: rule
+    for module in (arithmetic, einsum, movement, norms, products, reductions, resizing, windows)
+    for operator, rule in module.RULES.items()
+}
 
 __all__ = ["ATTENTION", "RULES", "Rule", "Site"]

@@ -9,27 +9,24 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import Either, Site, require, rule, wide
+from ipuflow.importers.onnx.rules.definition import EVERY_INPUT, Either, Rules, Site, require
+from ipuflow.importers.onnx.rules.integers import divide_towards_zero, floor_of_root
+
+RULES = Rules()
+_LARGEST_EXACT_FLOAT = 2**24
 
 
 def _direct(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def apply(site: Site, a: Tensor, *others: Tensor) -> Tensor:
-        return function(a, *others)
+    """The rule that calls a function of a node's inputs and attributes."""
+
+    def apply(site: Site, a: Tensor, *others: Tensor | None, **attributes: float) -> Tensor:
+        return function(a, *others, **attributes)
 
     return apply
 
 
 def _chained(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     return _direct(lambda *inputs: functools.reduce(function, inputs))
-
-
-def _in_float32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """For a formula of several steps, which is then rounded once."""
-
-    def apply(site: Site, x: Tensor, **attributes: float) -> Tensor:
-        return function(wide(x), **attributes).astype(x.dtype)
-
-    return apply
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -46,8 +43,24 @@ def _softplus(x: Tensor) -> Tensor:
     return ops.relu(x) + ops.log(1 + ops.exp(-abs(x)))
 
 
+def _mish(x: Tensor) -> Tensor:
+    return x * ops.tanh(_softplus(x))
+
+
+def _softsign(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))
+
+
+def _sum(*inputs: Tensor) -> Tensor:
+    return functools.reduce(ops.add, inputs)
+
+
 def _hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return ops.clip(x * alpha + beta, 0, 1)
+
+
+def _hard_swish(x: Tensor) -> Tensor:
+    return x * _hard_sigmoid(x, 1 / 6)
 
 
 def _elu(x: Tensor, alpha: float = 1.0) -> Tensor:
@@ -66,7 +79,9 @@ _OVERFLOWING: dict[str, Callable[..., Tensor]] = {
     "Abs": ops.abs,
     "Add": ops.add,
     "BitwiseNot": ops.invert,
+    "Mul": lambda a, b: ops.square(a) if a is b else a * b,
     "Neg": ops.negative,
+    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Sub": ops.subtract,
 }
 _DIRECT: dict[str, Callable[..., Tensor]] = {
@@ -78,7 +93,7 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Cos": ops.cos,
     "Equal": ops.equal,
     "Erf": ops.erf,
-    "Exp": lambda x: ops.exp(wide(x)),
+    "Exp": ops.exp,
     "Floor": ops.floor,
     "Greater": ops.greater,
     "GreaterOrEqual": ops.greater_equal,
@@ -89,7 +104,6 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Log": ops.log,
     "Not": ops.logical_not,
     "Or": ops.logical_or,
-    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Reciprocal": ops.reciprocal,
     "Relu": ops.relu,
     "Sigmoid": ops.sigmoid,
@@ -103,85 +117,105 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,
-    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
-    "Mish": lambda x: x * ops.tanh(_softplus(x)),
+    "HardSwish": _hard_swish,
+    "Mean": lambda *inputs: _sum(*inputs) / len(inputs),
+    "Mish": _mish,
     "Round": _round,
     "Selu": _selu,
     "Softplus": _softplus,
-    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softsign": _softsign,
+    "Sum": _sum,
     "Swish": _swish,
 }
 
-for _kind, _function in (_DIRECT | _OVERFLOWING).items():
-    rule(_kind, overflows=_kind in _OVERFLOWING)(_direct(_function))
-for _kind, _function in _FORMULAS.items():
-    rule(_kind)(_in_float32(_function))
-rule("Max", clamps=True)(_chained(ops.maximum))
-rule("Min", clamps=True)(_chained(ops.minimum))
-rule("Sum")(_chained(ops.add))
+for _operator, _function in _DIRECT.items():
+    RULES.define(_operator)(_direct(_function))
+for _operator, _function in _OVERFLOWING.items():
+    RULES.define(_operator, overflows=True)(_direct(_function))
+for _operator, _function in _FORMULAS.items():
+    RULES.define(_operator, in_float32=True)(_direct(_function))
+RULES.define("Max", lower_limits=EVERY_INPUT)(_chained(ops.maximum))
+RULES.define("Min", upper_limits=EVERY_INPUT)(_chained(ops.minimum))
 
 
-@rule("Mean")
-def _mean(site: Site, *inputs: Tensor) -> Tensor:
-    return (functools.reduce(ops.add, map(wide, inputs)) / len(inputs)).astype(site.dtype)
-
-
-@rule("Mul", overflows=True)
-def _multiply(site: Site, a: Tensor, b: Tensor) -> Tensor:
-    """A square is most often on its way to a norm, and in FP16 it would overflow from 256 on."""
-    return ops.square(wide(a)) if a is b else a * b
-
-
-@rule("Div", overflows=True)
+@RULES.define("Div", overflows=True)
 def _divide(site: Site, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype != np.int32:
-        return a / b
-    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))  # towards zero
+    return divide_towards_zero(a, b) if a.dtype == np.int32 else a / b
 
 
-@rule("Mod")
+@RULES.define("Mod")
 def _modulo(site: Site, a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
+    """The remainder has the sign of b, or with `fmod` that of a."""
     if not fmod:
         return a % b
+    if a.dtype == np.int32:  # no magnitude is taken, since the least int32 has none
+        remainder = a % b
+        return remainder - ops.where((remainder != 0) & ((a < 0) != (b < 0)), b, 0)
     size = abs(a) % abs(b)
     return ops.where(a < 0, -size, size)
 
 
-@rule("Pow", either=[1])
+@RULES.define("Pow", either=[1], overflows=True, in_float32=True)
 def _power(site: Site, base: Tensor, exponent: Either) -> Tensor:
-    if isinstance(exponent, Tensor) or exponent.size > 1:
-        whole = base.dtype.kind == "i" and exponent.dtype.kind in "iu"
-        return wide(base) ** site.tensor("exponent", exponent, "int32" if whole else "float32")
-    number = exponent.item()
-    return ops.sqrt(base) if number == 0.5 else wide(base) ** number
+    if base.dtype == np.int32:
+        return _integer_power(site, base, exponent)
+    if not isinstance(exponent, Tensor) and exponent.size == 1:
+        number = exponent.item()
+        if number == 0.5:
+            return ops.sqrt(base)
+        if exponent.dtype.kind not in "iu" or abs(number) <= _LARGEST_EXACT_FLOAT:
+            return base ** float(number)
+    if exponent.dtype.kind not in "iu":
+        return base ** site.tensor("exponent", exponent)
+    # As a float32, a large exponent would lose its last bit, on which the sign depends.
+    whole = site.tensor("exponent", exponent, "int32")
+    size = abs(base) ** whole.astype("float32")
+    return ops.where((base < 0) & ((whole & 1) == 1), -size, size)
 
 
-@rule("Clip", clamps=True)
+def _integer_power(site: Site, base: Tensor, exponent: Either) -> Tensor:
+    """A float32 holds too few bits for an integer, so the exponent is made an integer instead."""
+    fractions = "an integer can be raised only to a whole power, or to a constant 0.5"
+    if isinstance(exponent, Tensor):
+        if exponent.dtype != np.int32:
+            site.graph.assert_true(ops.floor(exponent) == exponent, fractions)
+        return base ** exponent.astype("int32")
+    if exponent.size == 1 and exponent.item() == 0.5:
+        return floor_of_root(base)
+    if exponent.dtype.kind not in "iu":
+        require((exponent % 1 == 0).all() and float(abs(exponent).max()) < 2**31, fractions)
+        exponent = exponent.astype(np.int64)
+    if exponent.size == 1 and 0 <= exponent.item() < 64:
+        return base ** int(exponent.item())
+    return base ** site.tensor("exponent", exponent)
+
+
+@RULES.define("Clip", lower_limits=[1], upper_limits=[2])
 def _clip(site: Site, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     return ops.clip(x, min, max)
 
 
-@rule("LeakyRelu")
+@RULES.define("LeakyRelu")
 def _leaky_relu(site: Site, x: Tensor, alpha: float = 0.01) -> Tensor:
     return ops.leaky_relu(x, alpha)
 
 
-@rule("Gelu")
+@RULES.define("Gelu")
 def _gelu(site: Site, x: Tensor, approximate: str = "none") -> Tensor:
     return ops.gelu(x, approximate)
 
 
-@rule("IsInf")
+@RULES.define("IsInf", in_float32=True)
 def _is_infinite(site: Site, x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    return ((wide(x) == math.inf) & bool(detect_positive)) | ((wide(x) == -math.inf) & bool(detect_negative))
+    return ((x == math.inf) & bool(detect_positive)) | ((x == -math.inf) & bool(detect_negative))
 
 
-@rule("Cast", "CastLike", either=[1], overflows=True)
+@RULES.define("Cast", "CastLike", either=[1], overflows=True)
 def _cast(site: Site, x: Tensor, like: Either | None = None, **attributes: object) -> Tensor:
     return x.astype(site.dtype)
 
 
-@rule("Dropout", known=[2], either=[1])
+@RULES.define("Dropout", known=[2], either=[1])
 def _dropout(
     site: Site, x: Tensor, ratio: Either | float | None = None, training: AnyArray | None = None, seed: int = 0
 ) -> list[Tensor]:

@@ -1,10 +1,12 @@
 """A rule is a function of a site, then a node's inputs in order, then its attributes by name.
 
-An input is a tensor, or None if it is left out or empty. Its result is reshaped to the shape that ONNX infers.
+An input is a tensor, or None if it is left out or empty. A result is then given the shape and the type that ONNX
+infers.
 """
 
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,10 +15,11 @@ import numpy as np
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.model import Operation, UnsupportedError
+from ipuflow.importers.onnx.model import UnsupportedError
 from ipuflow.ir.types import Shape
 
 MAX_POSITIONS = 1 << 24
+EVERY_INPUT = range(2**31)
 
 Either: TypeAlias = Tensor | AnyArray
 Numbers: TypeAlias = Sequence[int] | AnyArray  # an attribute in some opsets, and a constant input in others
@@ -25,10 +28,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Site:
+    """What a rule knows of its node, beside the inputs and attributes."""
+
     graph: Graph
-    operation: Operation
+    operator: str
+    opset: int
     shapes: list[Shape]  # of the results
-    dtype: str  # of the first result, on the chip
+    dtype: str  # that the first result is computed in
     make_constant: Callable[[str, AnyArray, str], Tensor]
 
     @property
@@ -44,40 +50,44 @@ class Site:
 @dataclass(frozen=True)
 class Rule:
     function: Callable[..., Tensor | Sequence[Tensor]]
-    known: tuple[int, ...]  # inputs that must be constants, which it gets as arrays
-    either: tuple[int, ...]  # inputs that it gets as arrays if they are constants
-    overflows: bool  # whether a result can lie outside an 8- or 16-bit type, and must wrap
-    clamps: bool  # whether a constant beyond int32 can be moved to its edge
-
-    def known_among(self, inputs: Sequence[str]) -> list[str]:
-        return [name for position, name in enumerate(inputs) if position in self.known]
+    known: Container[int] = ()  # inputs that must be constants, which it gets as arrays
+    either: Container[int] = ()  # inputs that it gets as arrays if they are constants
+    upper_limits: Container[int] = ()  # inputs that only hold the result down, as Min's do
+    lower_limits: Container[int] = ()
+    overflows: bool = False  # whether an integer result can lie outside its type
+    in_float32: bool = False  # whether it takes several steps, so that float16 is widened first and rounded once
 
     def takes_array(self, position: int) -> bool:
-        return position in self.known + self.either
+        return position in self.known or position in self.either
 
-    def __call__(self, site: Site, inputs: Sequence[Either | None]) -> list[Tensor]:
-        signature = inspect.signature(self.function)
+    def __call__(self, site: Site, inputs: Sequence[Either | None], attributes: Mapping[str, Any]) -> list[Tensor]:
         try:
-            given = signature.bind(site, *inputs, **site.operation.attributes).arguments
+            given = self.signature.bind(site, *inputs, **attributes).arguments
         except TypeError as error:
             raise UnsupportedError(f"this form of it is not supported: {error}") from None
-        if any(value is None and signature.parameters[name].default is not None for name, value in given.items()):
-            raise UnsupportedError("an empty input is not supported")
-        made = self.function(site, *inputs, **site.operation.attributes)
+        for name, value in given.items():
+            parameter = self.signature.parameters[name]
+            if value is None and parameter.default is not None:
+                raise UnsupportedError("an empty input is not supported")
+        made = self.function(site, *inputs, **attributes)
         return [made] if isinstance(made, Tensor) else list(made)
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
-RULES: dict[str, Rule] = {}
 
+class Rules(dict[str, Rule]):
+    """Rules by the name of their operator."""
 
-def rule(
-    *kinds: str, known: Sequence[int] = (), either: Sequence[int] = (), overflows: bool = False, clamps: bool = False
-) -> Callable[[_Function], _Function]:
-    def define(function: _Function) -> _Function:
-        RULES.update(dict.fromkeys(kinds, Rule(function, tuple(known), tuple(either), overflows, clamps)))
-        return function
+    def define(self, *operators: str, **traits: Any) -> Callable[[_Function], _Function]:
+        """Make a function the rule of some operators. The keywords are the fields of `Rule`."""
 
-    return define
+        def add(function: _Function) -> _Function:
+            self.update(dict.fromkeys(operators, Rule(function, **traits)))
+            return function
+
+        return add
 
 
 def require(condition: object, reason: str) -> None:
@@ -85,17 +95,22 @@ def require(condition: object, reason: str) -> None:
         raise UnsupportedError(reason)
 
 
+def require_axis(shape: Sequence[int], axis: int) -> None:
+    require(-len(shape) <= axis < len(shape), f"a tensor of shape {shape} has no axis {axis}")
+
+
 def require_indexable(count: int) -> None:
     """Before making a table of positions."""
     require(count <= MAX_POSITIONS, f"it would read {count:,} positions along one axis, and {MAX_POSITIONS:,} may be")
 
 
-def wide(x: Tensor) -> Tensor:
-    return x.astype("float32") if x.dtype == np.float16 else x
-
-
 def integers(values: Numbers | None) -> list[int]:
-    return [] if values is None else [int(each) for each in np.ravel(values)]
+    return [] if values is None else [int(value) for value in np.ravel(values)]
+
+
+def sliced(x: Tensor, axis: int, kept: slice) -> Tensor:
+    require_axis(x.shape, axis)
+    return x[(*[slice(None)] * (axis % x.ndim), kept)]
 
 
 def along(axis: int, rank: int) -> Shape:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,46 +13,46 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.onnx.rules.definition import (
     Either,
     Numbers,
+    Rules,
     Site,
     along,
     integers,
     require,
+    require_axis,
     require_indexable,
-    rule,
+    sliced,
 )
 
+RULES = Rules()
 
-@rule("Reshape", "Flatten", "Squeeze", "Unsqueeze", known=[1])
+
+@RULES.define("Reshape", "Flatten", "Squeeze", "Unsqueeze", known=[1])
 def _reshape(site: Site, x: Tensor, sizes: AnyArray | None = None, **attributes: object) -> Tensor:
     return x.reshape(site.shape)
 
 
-@rule("Expand", known=[1])
+@RULES.define("Expand", known=[1])
 def _expand(site: Site, x: Tensor, shape: AnyArray | None = None) -> Tensor:
     return ops.broadcast_to(x, site.shape)
 
 
-@rule("Transpose")
+@RULES.define("Transpose")
 def _transpose(site: Site, x: Tensor, perm: list[int] | None = None) -> Tensor:
     return ops.transpose(x, perm)
 
 
-@rule("Concat")
+@RULES.define("Concat")
 def _concat(site: Site, *parts: Tensor | None, axis: int) -> Tensor:
     return ops.concatenate([part for part in parts if part is not None], axis)
 
 
-def _sliced(x: Tensor, axis: int, kept: slice) -> Tensor:
-    return x[(*[slice(None)] * (axis % x.ndim), kept)]
-
-
-@rule("Split", known=[1])
+@RULES.define("Split", known=[1])
 def _split(site: Site, x: Tensor, split: Numbers | None = None, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
     edges = itertools.accumulate((shape[axis] for shape in site.shapes), initial=0)
-    return [_sliced(x, axis, slice(start, end)) if end > start else x for start, end in itertools.pairwise(edges)]
+    return [sliced(x, axis, slice(start, end)) if end > start else x for start, end in itertools.pairwise(edges)]
 
 
-@rule("Slice", known=[1, 2, 3, 4])
+@RULES.define("Slice", known=[1, 2, 3, 4])
 def _slice(
     site: Site, x: Tensor, starts: Numbers, ends: Numbers, axes: Numbers | None = None, steps: Numbers | None = None
 ) -> Tensor:
@@ -59,11 +60,11 @@ def _slice(
     for axis, start, end, step in zip(
         chosen, integers(starts), integers(ends), integers(steps) or [1] * len(starts), strict=True
     ):
-        x = _sliced(x, axis, slice(max(start, -x.shape[axis]), end, step))
+        x = sliced(x, axis, slice(max(start, -x.shape[axis]), end, step))
     return x
 
 
-@rule("Tile", known=[1])
+@RULES.define("Tile", known=[1])
 def _tile(site: Site, x: Tensor, repeats: AnyArray) -> Tensor:
     require_indexable(max(site.shape, default=0))
     for axis, size in enumerate(site.shape):
@@ -71,7 +72,7 @@ def _tile(site: Site, x: Tensor, repeats: AnyArray) -> Tensor:
     return x
 
 
-@rule("Pad", known=[1, 3], either=[2])
+@RULES.define("Pad", known=[1, 3], either=[2])
 def _pad(
     site: Site,
     x: Tensor,
@@ -83,22 +84,26 @@ def _pad(
     require_indexable(max(site.shape, default=0))
     widths = np.zeros((x.ndim, 2), int)
     widths[integers(axes) or slice(None)] = np.reshape(pads, (2, -1)).T
-    x = x[tuple(slice(max(0, -before), min(0, after) or None) for before, after in widths.tolist())]
+    crops = tuple(slice(max(0, -before), min(0, after) or None) for before, after in widths.tolist())
     widths = widths.clip(min=0)
+    if mode != "constant":  # the padding repeats only what the crop leaves
+        return ops.pad(x[crops], widths, mode)
     if not isinstance(value, Tensor):
-        return ops.pad(x, widths, mode, 0 if value is None else np.asarray(value).item())
-    inside = ops.pad(ops.full(site.graph, x.shape, True), widths, mode)
-    return ops.where(inside, ops.pad(x, widths, mode), value)
+        return ops.pad(x, widths, mode, 0 if value is None else np.asarray(value).item())[crops]
+    is_inside = ops.pad(ops.full(site.graph, x.shape, True), widths)
+    return ops.where(is_inside, ops.pad(x, widths), value)[crops]
 
 
-@rule("Trilu", either=[1])
+@RULES.define("Trilu", either=[1])
 def _triangle(site: Site, x: Tensor, k: Either | None = None, upper: int = 1) -> Tensor:
-    rows, columns = (ops.arange(site.graph, size) for size in x.shape[-2:])
-    distance, limit = columns - rows[:, None], 0 if k is None else site.tensor("k", k, "int32")
+    require(x.ndim >= 2, "it needs at least two axes")
+    rows, columns = x.shape[-2:]
+    distance = ops.arange(site.graph, columns) - ops.arange(site.graph, rows)[:, None]
+    limit = k if isinstance(k, Tensor) else int(np.clip(0 if k is None else k.item(), -rows, columns))
     return ops.where(distance >= limit if upper else distance <= limit, x, False)
 
 
-@rule("DepthToSpace")
+@RULES.define("DepthToSpace")
 def _depth_to_space(site: Site, x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     batch, _, *image = x.shape
     if mode == "DCR":
@@ -106,45 +111,55 @@ def _depth_to_space(site: Site, x: Tensor, blocksize: int, mode: str = "DCR") ->
     return x.reshape(batch, -1, blocksize, blocksize, *image).transpose(0, 1, 4, 2, 5, 3)
 
 
-@rule("SpaceToDepth")
+@RULES.define("SpaceToDepth")
 def _space_to_depth(site: Site, x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     blocks = x.reshape(*x.shape[:2], -1, blocksize, x.shape[3] // blocksize, blocksize)
     return blocks.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
 
 
-@rule("Gather", either=[1])
+@RULES.define("Gather", either=[1])
 def _gather(site: Site, x: Tensor, indices: Either, axis: int = 0) -> Tensor:
     if not isinstance(indices, Tensor) and indices.size == 1 and -x.shape[axis] <= indices.item() < x.shape[axis]:
-        return _sliced(x, axis, slice(indices.item(), indices.item() + 1 or None))
+        return sliced(x, axis, slice(indices.item(), indices.item() + 1 or None))
     return ops.take(x, indices, axis)
-
-
-def _from_the_start(indices: Either, size: int) -> Any:
-    if isinstance(indices, Tensor):
-        return ops.clip(ops.where(indices < 0, indices + size, indices), 0, size - 1)
-    require(-size <= indices.min() and indices.max() < size, f"its indices do not fit an axis of size {size}")
-    return indices.astype(np.int64) % size
 
 
 def _counting(site: Site, like: Either, size: int) -> Any:
     return ops.arange(site.graph, size) if isinstance(like, Tensor) else np.arange(size)
 
 
-@rule("GatherElements", either=[1])
+def _flat_positions(indices: list[Any], sizes: Sequence[int]) -> Any:
+    """Row-major positions, from an index on each axis. The indices are all tensors, or all arrays.
+
+    A tensor's index that is outside its own axis gives a position outside the whole, for `take` to report.
+    """
+    position: Any = 0
+    is_inside: Any = True
+    for index, size in zip(indices, sizes, strict=True):
+        if isinstance(index, Tensor):
+            is_inside = (index >= -size) & (index < size) & is_inside
+            index = ops.clip(index, -size, size)  # so that the arithmetic below cannot overflow
+            position = position * size + ops.where(index < 0, index + size, index)
+        else:
+            require(-size <= index.min() and index.max() < size, f"its indices do not fit an axis of size {size}")
+            position = position * size + index.astype(np.int64) % size
+    return ops.where(is_inside, position, math.prod(sizes)) if isinstance(position, Tensor) else position
+
+
+@RULES.define("GatherElements", either=[1])
 def _gather_elements(site: Site, x: Tensor, indices: Either, axis: int = 0) -> Tensor:
     require(indices.ndim == x.ndim, "its indices must have as many axes as its data")
-    position = 0
-    for each, size in enumerate(x.shape):
-        counted = _counting(site, indices, indices.shape[each]).reshape(along(each, x.ndim))
-        position = position * size + _from_the_start(indices if each == axis % x.ndim else counted, size)
-    return ops.take(x, position)
+    require_axis(x.shape, axis)
+    by_axis = [_counting(site, indices, size).reshape(along(other, x.ndim)) for other, size in enumerate(indices.shape)]
+    by_axis[axis] = indices
+    return ops.take(x, _flat_positions(by_axis, x.shape))
 
 
-@rule("GatherND", either=[1])
+@RULES.define("GatherND", either=[1])
 def _gather_nd(site: Site, x: Tensor, indices: Either, batch_dims: int = 0) -> Tensor:
-    batch, depth = math.prod(x.shape[:batch_dims]), indices.shape[-1]
+    batch = math.prod(x.shape[:batch_dims])
+    depth = indices.shape[-1]
     indices = indices.reshape(batch, -1, depth)
-    position = _counting(site, indices, batch)[:, None]
-    for each, size in enumerate(x.shape[batch_dims:][:depth]):
-        position = position * size + _from_the_start(indices[..., each], size)
-    return ops.take(x.reshape(-1, math.prod(x.shape[batch_dims + depth :])), position, 0)
+    by_axis = [_counting(site, indices, batch)[:, None], *(indices[..., axis] for axis in range(depth))]
+    sizes = (batch, *x.shape[batch_dims : batch_dims + depth])
+    return ops.take(x.reshape(math.prod(sizes), -1), _flat_positions(by_axis, sizes), 0)

@@ -1,0 +1,181 @@
+"""Computing a node whose inputs are constants.
+
+A node that has a rule is computed by that rule, so that it means the same on a constant as on an input. NumPy runs the
+rule's graph, with integers in 64 bits, since shape arithmetic uses all of them. ONNX Runtime computes any other node.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.graph.graph import Graph
+from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.onnx.inference import node_proto
+from ipuflow.importers.onnx.model import (
+    UnsupportedError,
+    ValueType,
+    attributes_of,
+    constant_of,
+    first_line,
+    has_type,
+    inputs_of,
+    is_float,
+    is_numeric,
+    is_used,
+    set_type,
+    type_of,
+)
+from ipuflow.importers.onnx.nodes import NodeConverter, exceeds_int32
+from ipuflow.importers.onnx.onnx_runtime import run_with_onnx_runtime
+from ipuflow.importers.onnx.reading import OPSETS
+from ipuflow.importers.onnx.rules import RULES
+from ipuflow.importers.onnx.rules.definition import require
+from ipuflow.ir.errors import GraphError
+from ipuflow.ir.primitives.control import ENTRY
+from ipuflow.ir.primitives.host import INPUT, OUTPUT
+from ipuflow.target.dtypes import saturate
+
+MAX_CONSTANT_BYTES = 4 << 30  # of those that are read and those that are computed, together
+OF_SHAPES = ("Shape", "Size")  # these read only the shape of their input
+
+_Results = dict[onnx_ir.Value, AnyArray]
+
+
+def evaluate(node: onnx_ir.Node, types: Sequence[ValueType | None], schema: onnx.defs.OpSchema) -> _Results:
+    """The results of a node that something reads. `types` has what is known of each result's type."""
+    attributes = attributes_of(node)
+    if node.op_type in OF_SHAPES:
+        shape = type_of(inputs_of(node)[0]).shape[attributes.get("start") : attributes.get("end")]
+        return {node.outputs[0]: np.array(shape if node.op_type == "Shape" else math.prod(shape), np.int64)}
+    if all(types):
+        typed = {value: type_ for value, type_ in zip(node.outputs, types, strict=True) if type_}
+        if not any(type_.size for type_ in typed.values()):
+            return {value: np.zeros(*type_) for value, type_ in typed.items()}
+        if node.op_type in _CREATORS:
+            operands = map(constant_of, inputs_of(node))
+            return {node.outputs[0]: _CREATORS[node.op_type](typed[node.outputs[0]], *operands, **attributes)}
+    if node.op_type in RULES:
+        try:
+            return _by_rule(node, types, schema.since_version)
+        except (UnsupportedError, GraphError, IndexError):
+            pass  # a form that the chip cannot take, or an index out of range, which ONNX Runtime describes
+    return _by_onnx_runtime(node, types, schema.since_version)
+
+
+def _constant(type_: ValueType, **attribute: Any) -> AnyArray:
+    if len(attribute) != 1 or not is_numeric(type_.dtype) or "sparse_value" in attribute:
+        raise UnsupportedError("it must have one value, made of numbers")
+    (value,) = attribute.values()
+    return np.array(value, type_.dtype)
+
+
+def _constant_of_shape(type_: ValueType, shape: AnyArray, value: AnyArray | None = None) -> AnyArray:
+    if value is not None and value.size != 1:
+        raise UnsupportedError("its value must have one element")
+    return np.full(type_.shape, 0 if value is None else value.reshape(()), type_.dtype)
+
+
+def _range(type_: ValueType, start: AnyArray, limit: AnyArray, delta: AnyArray, stash_type: int = 1) -> AnyArray:
+    exact = np.float64 if is_float(type_.dtype) else np.int64
+    return (start.astype(exact) + np.arange(type_.size) * delta.astype(exact)).astype(type_.dtype)
+
+
+# The operators that make a tensor from nothing, and so have no rule.
+_CREATORS: dict[str, Callable[..., AnyArray]] = {
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
+}
+
+
+class _ConstantConverter(NodeConverter):
+    """Each constant is an input of a scratch graph, so its array keeps all its bits."""
+
+    def __init__(self, opset: int) -> None:
+        super().__init__(Graph(), opset)
+        self.arrays: dict[str, AnyArray] = {}
+
+    def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor:
+        if array.dtype == np.uint64 and array.max() > np.iinfo(np.int64).max:
+            raise UnsupportedError(f'its constant "{name}" is beyond int64')
+        name = f"constant{len(self.arrays)}"
+        self.arrays[name] = array
+        return self.graph.input(name, array.shape, dtype)
+
+
+def _by_rule(node: onnx_ir.Node, types: Sequence[ValueType | None], opset: int) -> _Results:
+    for value, type_ in zip(node.outputs, types, strict=True):
+        if type_:
+            set_type(value, type_)
+        elif is_used(value):
+            raise UnsupportedError("the shape of its result is not known")
+    converter = _ConstantConverter(opset)
+    converter.add(node)
+    for position, tensor in enumerate(converter.tensors.values()):
+        converter.graph.output(f"result{position}", tensor)
+
+    typed = [value for value in node.outputs if has_type(value)]
+    dtypes = [type_of(value).dtype for value in (*inputs_of(node), *typed)]
+    # Weights are large, so floats are computed in float32 unless the node has a use for more.
+    is_single = max((dtype.itemsize for dtype in dtypes if is_float(dtype)), default=8) <= 4
+    is_long = any(exceeds_int32(type_of(value).dtype) for value in typed)
+    results = {value: np.zeros(*type_of(value)) for value in typed if not type_of(value).size}
+    with np.errstate(all="ignore"):
+        arrays = _run_with_numpy(converter, "float32" if is_single else "float64", saturates=not is_long)
+        for value, array in zip(converter.tensors, arrays, strict=True):
+            results[value] = array.astype(type_of(value).dtype, copy=False)
+    return results
+
+
+def _run_with_numpy(converter: _ConstantConverter, floats: str, saturates: bool) -> list[AnyArray]:
+    """The outputs of the converter's graph. With `saturates`, floats become int32 as they do on the chip."""
+    held_as = {"float16": floats, "float32": floats, "int32": "int64", "bool": "bool"}
+    values: dict[int, AnyArray] = {}
+    outputs = []
+    for index, node in enumerate(converter.graph.traced().computation.nodes):
+        require(node.nbytes <= MAX_CONSTANT_BYTES, "it needs too much memory")
+        operands = [values[source] for source in node.inputs]
+        if node.primitive is OUTPUT:
+            outputs += operands
+        elif node.primitive is INPUT:
+            values[index] = converter.arrays[node.name].astype(held_as[node.dtype], copy=False)
+        elif node.primitive.reference:
+            array = np.asarray(node.primitive.reference(node.options, *operands))
+            if saturates and node.dtype == "int32" and array.dtype.kind == "f":
+                array = saturate(array, "int32")
+            values[index] = np.broadcast_to(array.astype(held_as[node.dtype], copy=False), node.shape)
+        else:
+            require(node.primitive is ENTRY, "it can run only on the chip")
+    return outputs
+
+
+def _by_onnx_runtime(node: onnx_ir.Node, types: Sequence[ValueType | None], opset: int) -> _Results:
+    proto = node_proto(node)
+    graph = onnx.GraphProto(name="constants", node=[proto])
+    for name, operand in zip(proto.input, node.inputs, strict=True):
+        if operand is not None and (array := constant_of(operand)) is not None:
+            graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+
+    wanted: dict[str, tuple[onnx_ir.Value, ValueType | None]] = {}
+    for name, value, type_ in zip(proto.output, node.outputs, types, strict=True):
+        if not is_used(value):
+            continue
+        if type_ and type_.dtype.isbuiltin != 1:  # such as float8 or int4, which ONNX Runtime cannot give to NumPy
+            graph.node.append(onnx.helper.make_node("Cast", [name], [f"{name}_wide"], to=onnx.TensorProto.FLOAT))
+            name = f"{name}_wide"
+        graph.output.add(name=name)
+        wanted[name] = value, type_
+
+    try:
+        model = onnx.ModelProto(graph=graph, opset_import=[onnx.helper.make_opsetid("", max(opset, OPSETS[0]))])
+        arrays = run_with_onnx_runtime(model, {})
+    except UnsupportedError as error:
+        raise UnsupportedError(f"it fails on its constant inputs: {first_line(error)}") from None
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise UnsupportedError("sequence and optional values are not supported")
+    return {value: np.asarray(arrays[name], type_.dtype if type_ else None) for name, (value, type_) in wanted.items()}

@@ -1,0 +1,116 @@
+"""Adding one ONNX node to a graph: its operands are made ready for its rule, and its results get their ONNX types."""
+
+import abc
+import itertools
+from typing import Any
+
+import numpy as np
+import onnx_ir
+
+from ipuflow import ops
+from ipuflow.base.arrays import AnyArray
+from ipuflow.graph.graph import Graph
+from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.onnx.model import (
+    UnsupportedError,
+    ValueType,
+    attributes_of,
+    constant_of,
+    has_type,
+    inputs_of,
+    is_float,
+    is_numeric,
+    is_used,
+    operator_of,
+    type_of,
+)
+from ipuflow.importers.onnx.rules import RULES, Rule, Site
+
+# Exporters merge equal constants. Each use of one this small gets its own parameter, so that layers stay alike.
+_SHARED_ABOVE = 4096
+_INT32 = np.iinfo(np.int32)
+
+
+def exceeds_int32(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a type of integers, some of which int32 cannot hold."""
+    return dtype.kind in "iu" and not np.can_cast(dtype, np.int32)
+
+
+class NodeConverter(abc.ABC):
+    """A subclass says what a constant becomes."""
+
+    def __init__(self, graph: Graph, opset: int) -> None:
+        self.graph = graph
+        self.opset = opset
+        self.tensors: dict[onnx_ir.Value, Tensor] = {}
+        self._constants: dict[onnx_ir.Value, Tensor] = {}
+
+    @abc.abstractmethod
+    def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor: ...
+
+    def chip_dtype(self, dtype: np.dtype[Any]) -> str:
+        """The type that holds an ONNX type on the chip."""
+        if not is_numeric(dtype):
+            raise UnsupportedError(f"{dtype} values are not supported")
+        if is_float(dtype):
+            return "float16" if dtype == np.float16 else "float32"
+        return "bool" if dtype.kind == "b" else "int32"
+
+    def tensor(self, value: onnx_ir.Value) -> Tensor:
+        if value in self.tensors:
+            return self.tensors[value]
+        shape, dtype = type_of(value)
+        array = constant_of(value)
+        if array is None:  # the result of a refused node has a stand-in, so that the nodes after it are tried too
+            return ops.zeros(self.graph, shape, self.chip_dtype(dtype))
+        if array.size <= _SHARED_ABOVE or value not in self._constants:
+            self._constants[value] = self.constant(str(value.name), array, self.chip_dtype(dtype))
+        return self._constants[value]
+
+    def add(self, node: onnx_ir.Node) -> None:
+        rule = RULES[operator_of(node)]
+        wanted = [value for value in node.outputs if is_used(value) and type_of(value).size]
+        if not wanted:
+            return
+        types = [type_of(value) if has_type(value) else None for value in node.outputs]
+        dtype = self.chip_dtype(next(filter(None, types)).dtype)
+        site = Site(
+            self.graph,
+            node.op_type,
+            self.opset,
+            [type_.shape if type_ else () for type_ in types],
+            "float32" if rule.in_float32 and dtype == "float16" else dtype,
+            lambda label, array, dtype: self.constant(f"{node.outputs[0].name}.{label}", array, dtype),
+        )
+        operands = [self.operand(node, rule, position) for position in range(len(node.inputs))]
+        results = rule(site, operands, attributes_of(node))
+        for value, tensor in itertools.zip_longest(node.outputs, results):
+            if value in wanted:
+                if tensor is None:
+                    raise UnsupportedError("only its first output is supported")
+                self.tensors[value] = self.result(tensor, type_of(value), rule)
+
+    def operand(self, node: onnx_ir.Node, rule: Rule, position: int) -> Tensor | AnyArray | None:
+        value = node.inputs[position]
+        if value is None or not type_of(value).size:
+            return None
+        array = constant_of(value)
+        if array is not None and rule.takes_array(position):
+            return array
+        is_at_run_time = any(other.const_value is None for other in inputs_of(node))
+        if array is not None and exceeds_int32(array.dtype) and is_at_run_time:
+            # A limit beyond int32 does to the values on the chip what the edge of int32 does.
+            if position in rule.upper_limits:
+                return self.constant(str(value.name), np.minimum(array, _INT32.max), "int32")
+            if position in rule.lower_limits and array.dtype.kind == "i":
+                return self.constant(str(value.name), np.maximum(array, _INT32.min), "int32")
+        tensor = self.tensor(value)
+        return tensor.astype("float32") if rule.in_float32 and tensor.dtype == np.float16 else tensor
+
+    def result(self, tensor: Tensor, type_: ValueType, rule: Rule) -> Tensor:
+        tensor = tensor.astype(self.chip_dtype(type_.dtype))
+        if rule.overflows and type_.dtype.kind in "iu" and type_.dtype.itemsize < 4:
+            least = int(np.iinfo(type_.dtype).min)
+            mask = (1 << 8 * type_.dtype.itemsize) - 1
+            tensor = ((tensor - least) & mask) + least
+        return tensor.reshape(type_.shape)
