@@ -56,7 +56,7 @@ def test_a_stages_key_covers_what_it_executes_and_a_build_leaves_out_the_simulat
 
 
 def test_loading_a_module_executes_only_what_its_digest_covers(project):
-    module = "ipuflow.compiler.lower.lower"
+    module = "ipuflow.ops.activations"  # its package imports all the other operators
     loaded = project.python("-c", f"import sys, {module}; print(*sys.modules)").stdout.split()
     assert {name for name in loaded if name.startswith("ipuflow")} <= sources.modules_executed(module)
 
