@@ -5,25 +5,29 @@ That takes at least a line for each pass: 640 KB for 10,000 float32 numbers. Row
 any tiles, and several can share a line.
 """
 
+from collections import Counter
+from collections.abc import Sequence
+
 from ipuflow.ir.builder import Value
-from ipuflow.ir.nodes import Computation
+from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, REPEAT, ROW, VARIABLE, Variable
 from ipuflow.ir.primitives.creation import CONSTANT, Constant
 from ipuflow.ir.primitives.elementwise import ADD
 from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE, Along, DynamicSlice
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.movement import reshaped
+from ipuflow.target import memory
+from ipuflow.target.dtypes import DTYPES
+from ipuflow.target.layout import LINE
 
-MOST_PASSES_BY_POINTER = 1024
+_MOST_BYTES = memory.SIZE // 2  # on a tile, for the rows of all the scans that use pointers
 
 
 def index_long_scans(computation: Computation) -> Computation:
     nodes = computation.nodes
-    by_row = [node for node in nodes if node.primitive in (ROW, ASSIGN_ROW)]
-    loops = {node.region for node in by_row if nodes[node.region].options.count > MOST_PASSES_BY_POINTER}
-    if not loops:
+    if not (loops := _too_long(nodes)):
         return computation
-    stacks = {node.inputs[0] for node in by_row if node.primitive is ASSIGN_ROW and node.region in loops}
+    stacks = {node.inputs[0] for node in nodes if node.primitive is ASSIGN_ROW and node.region in loops}
     counters: dict[int, Value] = {}  # by loop: the number of this pass
 
     def rule(rewriter: Rewriter[Value], index: int) -> Value | None:
@@ -45,6 +49,22 @@ def index_long_scans(computation: Computation) -> Computation:
         return None
 
     return rewrite(computation, Value, rule)
+
+
+def _too_long(nodes: Sequence[Node]) -> set[int]:
+    """The scans that take most of a tile, until the others fit on one together."""
+    least_bytes: Counter[int] = Counter()  # by loop
+    for node in nodes:
+        if node.primitive in (ROW, ASSIGN_ROW):
+            rows = nodes[node.inputs[0]]
+            least_bytes[node.region] += DTYPES[rows.dtype].bytes_for(LINE * rows.shape[0])
+    remaining = least_bytes.total()
+    loops = set()
+    for loop, size in least_bytes.most_common():
+        if remaining > _MOST_BYTES:
+            loops.add(loop)
+            remaining -= size
+    return loops
 
 
 def _counting_loop(rewriter: Rewriter[Value], index: int) -> tuple[Value, Value]:

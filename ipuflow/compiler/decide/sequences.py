@@ -115,7 +115,7 @@ def _fit_for_stacking(decider: Decider, row: Node, count: int, wanted: Layout, b
     """The layout that is wanted of a row, unless `count` such shards would take much more of a tile than they need."""
     minor = wanted.minor if len(row.shape) > 1 else -1  # the tensor has no other axis for its lines to run along
     finest = spread(row.shape, decider.tiles, smallest=1, minor=minor)
-    affordable = max(budget // (count * line_bytes(row.dtype)), 2 * finest.lines)
+    affordable = max(budget // (count * line_bytes(row.dtype)), 3 * finest.lines // 2)
     if wanted.minor == minor and wanted.lines <= affordable:
         return wanted
     return spread(row.shape, decider.tiles, smallest=max(1, affordable // 2), minor=minor)

@@ -42,7 +42,18 @@ SHAPES = [
     ((5, 3, 37), "float32", 4),
     *(
         pytest.param(shape, dtype, tiles, marks=pytest.mark.slow)
-        for shape in [(1,), (300,), (40, 1), (9, 1, 1), (3, 1, 50), (3, 50, 1), (200, 900), (4, 2, 3, 33), (1500, 20)]
+        for shape in [
+            (1,),
+            (300,),
+            (40, 1),
+            (9, 1, 1),
+            (3, 1, 50),
+            (3, 50, 1),
+            (200, 400),
+            (4, 2, 3, 33),
+            (1500, 20),
+            (5000,),
+        ]
         for dtype, tiles in [("float16", 1), ("int32", 7), ("float32", 64)]
         if tiles > 1 or np.prod(shape) < 20_000
     ),
