@@ -67,7 +67,10 @@ def search(families: Callable[[int], Iterable[Family]], pass_counts: Iterable[in
         (best_unrolled,) = _ranked(unrolled, 1)
         for family, ratings in zip(variants, latest, strict=True):
             looped += _as_loops(family, ratings, best_unrolled, limits)
-        best = _ranked([*unrolled, *(_worthwhile(ratings, best_unrolled, limits) for ratings in looped)], _RANKED)
+        if limits.stages and any((ratings.overrun == 0).any() for ratings in looped):
+            best = _ranked(looped, _RANKED)  # stages that the user has asked for are a loop whenever that fits
+        else:
+            best = _ranked([*unrolled, *(_worthwhile(ratings, best_unrolled, limits) for ratings in looped)], _RANKED)
         if not best[0].overrun and best[0].schedule.stages <= _FEW_STAGES:
             break
     return best
