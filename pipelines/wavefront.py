@@ -48,7 +48,7 @@ top = np.maximum(0, COLUMNS * np.arange(-1, tiles - 1)[:, None] + np.arange(COLU
 
 
 def tick(sent, row, time):
-    fed = ipu.ops.take(feed, time[None], axis=0)  # past the end it takes the last row, which is blank
+    fed = ipu.ops.take(feed, time[None], axis=0, mode="clip")  # past the end it takes the last row, which is blank
     received = ipu.ops.concatenate([fed, sent[:-1]])
     return [*ipu.tiles.map([number] + [compare] * (tiles - 1), sent.shape, row, received, letters), time + 1]
 

@@ -4,7 +4,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from ipuflow.ir.compare import Check
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.nodes import DEFAULT_ENTRY
 from ipuflow.ir.primitives.host import INPUT
+from ipuflow.ops.arguments import check_choice
 from ipuflow.passes.watch import with_state_entry
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
@@ -68,7 +69,8 @@ class Pipeline:
     """A graph, as it stands now, with its inputs, compiled for `tiles` tiles; or a tile program, with its `parameters`.
 
     The host sends each input once, unless `replicate_inputs` lets it copy them to several tiles to save cycles.
-    `profiling` is "steps", "overall" or "off".
+    `profiling` is "steps", "overall" or "off". With `overflow="saturate"`, a float16 result that is too large is
+    clamped and an integer wraps, where either would raise an error.
 
     `check(outputs)` replaces the comparison with NumPy. It fails by an assertion or by returning False.
     `drive(session)` makes the calls itself, and what it returns becomes the outputs. Such a run is never cached.
@@ -82,6 +84,7 @@ class Pipeline:
         tiles: int | None = None,
         replicate_inputs: bool = False,
         profiling: Profiling = "steps",
+        overflow: Literal["raise", "saturate"] = "raise",
         check: Callable[..., Any] | None = None,
         drive: Callable[[Session], Any] | None = None,
         parameters: Arrays | None = None,
@@ -89,6 +92,8 @@ class Pipeline:
         self._source, self._check, self._drive = user_line(), check, drive
         if profiling not in get_args(Profiling):
             raise graph_error(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
+        check_choice("Pipeline", "overflow", overflow, "raise", "saturate")
+        self._overflow = overflow
         for name, function in (("check", check), ("drive", drive)):
             if function is not None and not callable(function):
                 raise graph_error(f"{name} must be a function, not {function!r:.40}")
@@ -109,7 +114,9 @@ class Pipeline:
             can_run = inputs is not None or not traced.computation.named_in(DEFAULT_ENTRY, INPUT)
             if can_run and not check and not drive:  # so it is compared with NumPy, states included
                 traced = replace(traced, computation=with_state_entry(traced.computation, STATES))
-            self._build = GraphBuild(traced, _checked_tiles(tiles), bool(replicate_inputs), profiling)
+            self._build = GraphBuild(
+                traced, _checked_tiles(tiles), bool(replicate_inputs), profiling, overflow == "saturate"
+            )
             declared = self._build.traced.computation.named(INPUT)
             self._accepted_dtypes = {name: node.options.accepts for name, node in declared.items()}
             self._parameters = {name: _lazy(name, value) for name, value in self._build.traced.parameters.items()}
@@ -211,10 +218,12 @@ class Pipeline:
         arrays = dict(zip(given, executor_for(cache, None, None).values(list(given.values())), strict=True))
 
         def run(graph: Graph) -> dict[str, AnyArray]:
-            watching = Pipeline(graph, inputs, tiles=build.tiles, replicate_inputs=build.replicate_inputs)
+            watching = Pipeline(
+                graph, inputs, tiles=build.tiles, replicate_inputs=build.replicate_inputs, overflow=self._overflow
+            )
             return watching.run(cache, check=False).outputs
 
-        return first_mismatch(build.traced, arrays, run, tolerance)
+        return first_mismatch(build.traced, arrays, run, tolerance, build.saturates)
 
     @property
     def optimized(self) -> Artifact:
@@ -304,7 +313,7 @@ class Pipeline:
         if isinstance(self._build, GraphBuild) and not self._drive:
             references = self._build.traced.references
             given = references if _can_be_hashed(references) else Live(references, "references")
-            return check(self._build.as_written, self._parameters, inputs, run, given)
+            return check(self._build.as_written, self._parameters, inputs, run, given, self._build.saturates)
         what = "a driven run" if self._drive else "a tile program"
         return Given(Check(None, reason=f"NumPy has no reference for {what}; give Pipeline a check function"), "check")
 

@@ -11,8 +11,21 @@ from ipuflow.graph.control import checked_tensors
 from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.errors import graph_error
+from ipuflow.ir.nodes import ROOT
 from ipuflow.ir.primitives.control import IF, If, Named
-from ipuflow.ir.primitives.host import ASSERT, PRINT, READ_ROWS, RECEIVE, SEND, WRITE_ROWS, ReadRows, Receive, WriteRows
+from ipuflow.ir.primitives.host import (
+    ASSERT,
+    HOST_BUFFER,
+    PRINT,
+    READ_ROWS,
+    RECEIVE,
+    SEND,
+    WRITE_ROWS,
+    DeclareBuffer,
+    ReadRows,
+    Receive,
+    WriteRows,
+)
 from ipuflow.ir.types import Shape, TensorType
 from ipuflow.ops.operator import operation
 
@@ -75,6 +88,7 @@ class HostBuffer:
         self.dtype = np.dtype(dtype)
         self._tracer = tracer
         self._type = TensorType(shape, dtype)
+        tracer.emit(HOST_BUFFER, (), DeclareBuffer(name, self._type), region=ROOT)
 
     def __repr__(self) -> str:
         return f'HostBuffer("{self.name}", {self.shape}, {self.dtype})'

@@ -99,7 +99,7 @@ class Tracer(Builder[Tensor]):
         return self._arranged(set(range(len(self.nodes))))
 
     def traced(self) -> TracedGraph:
-        if not any(node.has(Trait.EFFECT) for node in self.nodes):
+        if not any(node.has(Trait.EFFECT) and node.region != ROOT for node in self.nodes):
             raise graph_error('the graph has no output; add one with g.output("name", tensor)')
         nodes = self._arranged(live_nodes(self.nodes)).nodes
         names = _numbered_from_zero([node.operation for node in nodes])

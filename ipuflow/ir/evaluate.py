@@ -44,7 +44,9 @@ class FirstCall:
     arrays: Mapping[str, AnyArray]  # the inputs and the parameters
     entry: str = DEFAULT_ENTRY
     references: References = field(default_factory=dict)
-    saturates: bool = False  # whether the caller has asked for FP16 overflow to give the largest value
+    saturates: bool = (
+        False  # whether the caller has asked for FP16 overflow to give the largest value, and integers to wrap
+    )
     rounds_as_written: bool = True  # false for another runtime, which may fuse steps and so round elsewhere
     # The chip's values for some outputs. Later nodes read those, so that each node answers only for its own errors.
     observed: Mapping[str, AnyArray] = field(default_factory=dict)
@@ -202,7 +204,7 @@ class Evaluation:
         in_halves = node.dtype == "float16" and all(x.dtype in (np.float16, np.bool_) for x in arrays)
         wide = [self._widened(x, np.float32 if noise and in_halves else np.float64) for x in arrays]
         if not noise or node.dtype not in FLOATS or not operands:
-            return Value(self._rounded(exact(*wide), node.dtype, _is_held_in_64_bits(node, arrays)), is_inexact)
+            return Value(self._rounded(exact(*wide), node.dtype, self._is_held_in_64_bits(index, arrays)), is_inexact)
 
         noise.begin(index)
         if rule:
@@ -210,6 +212,14 @@ class Evaluation:
         else:
             result = exact(*wide)
         return self._with_noise(np.asarray(result), node.dtype, is_inexact or not self._call.rounds_as_written)
+
+    def _is_held_in_64_bits(self, index: int, operands: Sequence[AnyArray]) -> bool:
+        """NumPy sums int32 as int64, and so holds what is computed from a sum too. A model marks its own."""
+        node = self._nodes[index]
+        if node.dtype != "int32" or self._call.saturates:
+            return False
+        is_marked = any(self._nodes[reader].has(Trait.ASSERTS) for reader in self._call.computation.consumers[index])
+        return is_marked or not node.has(Trait.SHAPELESS) or any(x.dtype == np.int64 for x in operands)
 
     def _with_noise(self, result: AnyArray, dtype: str, has_inexact_operands: bool) -> Value:
         """If the chip may have another value to round, it may round the other way. Else it must round the same way."""
@@ -269,11 +279,6 @@ class Evaluation:
             Value(self._flushed(self._rounded(result, argument.dtype)), is_inexact)
             for result, argument in zip(results, written, strict=True)
         ]
-
-
-def _is_held_in_64_bits(node: Node, operands: Sequence[AnyArray]) -> bool:
-    """NumPy sums int32 as int64, and so holds what is computed from a sum too."""
-    return node.dtype == "int32" and (not node.has(Trait.SHAPELESS) or any(x.dtype == np.int64 for x in operands))
 
 
 def _without_reference(node: Node) -> Value:

@@ -24,6 +24,8 @@ class Trait(Flag):
     BOUNDED = auto()  # its result is never much more than 1 in magnitude
     PERIODIC = auto()  # so what counts is the absolute error of its operand, and not the relative one
     WIDE_RANGE = auto()  # its result can be many orders of magnitude from its operands
+    WRAPS = auto()  # as an int32, its result may not be the true one, for want of bits
+    ASSERTS = auto()  # it gives its first input, and may raise an error at run time
     REDUCTION = auto()  # it combines the elements along `options.axes`
     INDEXED = auto()  # it reads or writes at positions that another tensor holds
     PRODUCT = auto()  # it runs on the matrix unit, and keeps its sums in `options.partials`

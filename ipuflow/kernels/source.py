@@ -55,6 +55,11 @@ class KernelSource:
     symbol: str = ""  # what the object calls it, if not by its name
     includes: tuple[tuple[str, str], ...] = ()  # the path and text of the user's own files that assembly includes
 
+    @property
+    def draws_numbers(self) -> bool:
+        """Whether its text names a function or an instruction that does. This only decides what a report says."""
+        return re.search(r"\b(uniform|normal|random_bits)\(|urand|grand\b|rmask\b", self.text) is not None
+
 
 def python_source(text: str, name: str, locate: Locator | None = None) -> KernelSource:
     """Describe the kernel `name` of some source text. Only its signature is checked."""

@@ -9,7 +9,7 @@ from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.elementwise import INTEGER_POWER, POWER, WHERE
 from ipuflow.ops.arguments import checked_dtype
-from ipuflow.ops.operands import checked_tensor, common_dtype, constant, converted, emit, operands
+from ipuflow.ops.operands import checked_tensor, common_dtype, constant, converted, emit, operands, widening_for_numbers
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import bitwise_and, bitwise_or, bitwise_xor, invert, maximum, minimum, multiply, square
 from ipuflow.target.dtypes import DTYPES, NUMBERS
@@ -72,6 +72,10 @@ def clip(x: V, a_min: V | float | None = None, a_max: V | float | None = None) -
 @operator(NUMBERS)
 def power(a: V | float, b: V | float) -> V:
     """a ** b. An integer to a negative power gives 0, unless it is 1 or -1."""
+    return widening_for_numbers(_power, a, b)
+
+
+def _power(a: V | float, b: V | float) -> V:
     base, exponent = operands("power", a, b, scalars=True, dtypes=NUMBERS)
     if base.dtype == np.int32:
         if isinstance(b, numbers.Real) and b < 0:

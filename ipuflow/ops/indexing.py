@@ -18,7 +18,7 @@ from ipuflow.ir.primitives.indexing import (
     Tally,
 )
 from ipuflow.ir.types import broadcast, resized
-from ipuflow.ops.arguments import axis_of, checked_shape, is_number, whole
+from ipuflow.ops.arguments import axis_of, check_choice, checked_shape, is_number, whole
 from ipuflow.ops.movement import broadcast_to, check_positions, reshape, select
 from ipuflow.ops.operands import checked_tensor, constant, converted, emit, operands
 from ipuflow.ops.operator import operator
@@ -26,6 +26,11 @@ from ipuflow.ops.ufuncs import add
 from ipuflow.target.dtypes import DTYPES, NUMBERS
 
 _FEW_UPDATES = 256  # are added in place. More are shared among tiles, and tallied first
+
+
+def _clips(op: str, mode: str) -> bool:
+    check_choice(op, "mode", mode, "raise", "clip")
+    return mode == "clip"
 
 
 def _indices(op: str, indices: V) -> V:
@@ -52,9 +57,10 @@ def _known_indices(indices: Any) -> AnyArray:
 
 
 @operator(DTYPES)
-def take(x: V, indices: Any, axis: int | None = None) -> V:
-    """The entries at `indices` along an axis. An array of indices gives a view. In a tensor of them, negative ones
-    count from the end, and any that are still out of range are clipped."""
+def take(x: V, indices: Any, axis: int | None = None, mode: str = "raise") -> V:
+    """The entries at `indices` along an axis. An array of indices gives a view. Negative ones count from the end. One
+    that is still out of range is an error, or with mode="clip" takes the nearest entry."""
+    clips = _clips("take", mode)
     x = checked_tensor("take", x)
     if axis is None:
         x = reshape(x, -1)
@@ -63,16 +69,20 @@ def take(x: V, indices: Any, axis: int | None = None) -> V:
     shape = checked_shape("the result of take", resized(x.shape, axis, *indices.shape))
     if isinstance(indices, Value):
         flat: Any = reshape(indices, -1)
-        return reshape(emit(TAKE, [x, flat], Along(axis)), shape)
+        return reshape(emit(TAKE, [x, flat], Along(axis, clips)), shape)
     size = x.shape[axis]
+    if clips:
+        indices = np.clip(indices.astype(object), -size, size - 1)
     if indices.min() < -size or indices.max() >= size:
         raise graph_error(f"indices from {indices.min()} to {indices.max()} do not fit axis {axis} of shape {x.shape}")
     return select(x, axis, (ints(indices) % size).reshape(indices.shape))
 
 
 @operator(NUMBERS)
-def scatter_add(x: V, indices: V, updates: V | float, axis: int = 0) -> V:
-    """x with `updates` added at `indices` along an axis, as by np.add.at. Indices out of range add nothing."""
+def scatter_add(x: V, indices: V, updates: V | float, axis: int = 0, mode: str = "raise") -> V:
+    """x with `updates` added at `indices` along an axis, as by np.add.at. An index out of range is an error, or with
+    mode="clip" adds nothing."""
+    clips = _clips("scatter_add", mode)
     x, updates = operands("scatter_add", checked_tensor("scatter_add", x), updates, scalars=True, dtypes=NUMBERS)
     axis = axis_of("scatter_add", x.shape, axis)
     indices = _indices("scatter_add", indices)
@@ -86,29 +96,43 @@ def scatter_add(x: V, indices: V, updates: V | float, axis: int = 0) -> V:
     indices = reshape(indices, -1)
     updates = converted(updates, wide)
     if indices.size <= _FEW_UPDATES:
-        result = emit(SCATTER_ADD, [start, indices, updates], Along(axis))
+        result = emit(SCATTER_ADD, [start, indices, updates], Along(axis, clips))
     else:
-        result = add(start, emit(TALLY, [indices, updates], Tally(axis, x.shape)))
+        result = add(start, emit(TALLY, [indices, updates], Tally(axis, x.shape, clips)))
     return converted(result, x.dtype.name)
 
 
-def _start(op: str, x: V, start: Any) -> V:
-    position = constant(x.builder, whole(op, "start", start), "int32") if is_number(start) else _indices(op, start)
+def _start(op: str, x: V, start: Any, last: int, clips: bool) -> V:
+    """`last` is the last start at which the entries fit. If there is none, the type rule says so."""
+    if is_number(start):
+        first = whole(op, "start", start)
+        if not clips and last >= 0 and not 0 <= first <= last:
+            raise graph_error(
+                f"{op}: start {first:,} is out of range, since the entries fit only if it is from 0 to {last:,}; "
+                'keep it in range, or use mode="clip"'
+            )
+        return constant(x.builder, first, "int32")
+    position = _indices(op, start)
     return reshape(position, 1) if position.ndim > 1 and position.size == 1 else position
 
 
 @operator(DTYPES)
-def dynamic_slice(x: V, start: V | int, size: int, axis: int = 0) -> V:
-    """`size` entries along an axis. `start` is moved if need be, so that they all lie within x."""
+def dynamic_slice(x: V, start: V | int, size: int, axis: int = 0, mode: str = "raise") -> V:
+    """`size` entries along an axis. A `start` at which they do not all lie within x is an error, or with mode="clip"
+    is moved until they do."""
+    clips = _clips("dynamic_slice", mode)
     x = checked_tensor("dynamic_slice", x)
     size = whole("dynamic_slice", "size", size, least=1)
     axis = axis_of("dynamic_slice", x.shape, axis)
-    return emit(DYNAMIC_SLICE, [x, _start("dynamic_slice", x, start)], DynamicSlice(axis, size))
+    position = _start("dynamic_slice", x, start, x.shape[axis] - size, clips)
+    return emit(DYNAMIC_SLICE, [x, position], DynamicSlice(axis, size, clips))
 
 
 @operator(DTYPES)
-def dynamic_update(x: V, update: V, start: V | int, axis: int = 0) -> V:
-    """x with `update` written from `start` along an axis, moved as in dynamic_slice. It works in place where it can."""
+def dynamic_update(x: V, update: V, start: V | int, axis: int = 0, mode: str = "raise") -> V:
+    """x with `update` written from `start` along an axis, in place where it can be. `mode` is as in dynamic_slice."""
+    clips = _clips("dynamic_update", mode)
     x, update = operands("dynamic_update", x, update, dtypes=DTYPES)
     axis = axis_of("dynamic_update", x.shape, axis)
-    return emit(DYNAMIC_UPDATE, [x, update, _start("dynamic_update", x, start)], Along(axis))
+    last = x.shape[axis] - update.shape[axis] if update.ndim == x.ndim else -1
+    return emit(DYNAMIC_UPDATE, [x, update, _start("dynamic_update", x, start, last, clips)], Along(axis, clips))

@@ -1,24 +1,48 @@
 """From the tensors and numbers that an operator is given to operands of one dtype."""
 
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from ipuflow.base.arrays import overflows
 from ipuflow.ir.builder import Builder, V, Value
 from ipuflow.ir.errors import GraphError, described, graph_error
-from ipuflow.ir.primitive import NoOptions, Primitive
+from ipuflow.ir.primitive import NoOptions, Primitive, Trait
 from ipuflow.ir.primitives.creation import CONSTANT, Constant
 from ipuflow.ir.primitives.elementwise import CAST, Cast
+from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.types import Shape, promoted
 from ipuflow.ops.arguments import is_number
-from ipuflow.target.dtypes import FLOATS, saturate
+from ipuflow.target.dtypes import FLOATS
+
+_INTEGERS_ARE_EXACT = ContextVar("integers are exact", default=False)
 
 
 def emit(primitive: Primitive, inputs: Sequence[V], options: Any = None) -> V:
     """Add a node to the graph of its inputs."""
-    return inputs[0].builder.emit(primitive, inputs, options or NoOptions())
+    result = inputs[0].builder.emit(primitive, inputs, options or NoOptions())
+    return exact(result) if _INTEGERS_ARE_EXACT.get() else result
+
+
+def exact(result: V) -> V:
+    """The same tensor, and an error at run time if it is an int32 that has wrapped."""
+    if result.node.dtype != "int32" or not result.node.has(Trait.WRAPS):
+        return result
+    return result.builder.emit(EXACT, [result])
+
+
+@contextmanager
+def exact_integers(are_exact: bool = True) -> Iterator[None]:
+    """The integer arithmetic that is built in here stands for 64 bits: what does not fit in 32 is an error."""
+    token = _INTEGERS_ARE_EXACT.set(are_exact)
+    try:
+        yield
+    finally:
+        _INTEGERS_ARE_EXACT.reset(token)
 
 
 def checked_tensor(what: str, value: V) -> V:
@@ -47,7 +71,11 @@ def constant(builder: Builder[V], value: Any, dtype: str, shape: Shape = ()) -> 
         raise graph_error(f"a number of {value.bit_length():,} bits is beyond float32; use a smaller one, or math.inf")
     if dtype == "int32" and not -(2**31) <= value < 2**31:
         raise graph_error(f"{value} is beyond int32; convert the tensor first, with .astype(np.float32)")
-    rounded = saturate(np.asarray(value, dtype=np.float64), dtype).item()
+    if dtype == "float16" and overflows(value, dtype):  # the cast overflows at run time, but only if it is used
+        return converted(constant(builder, value, "float32", shape), dtype)
+    if dtype == "float32" and overflows(value, dtype):
+        raise graph_error(f"{value:g} is beyond float32; use a smaller number, or math.inf")
+    rounded = np.asarray(value, dtype=np.float64).astype(dtype).item()
     return builder.emit(CONSTANT, (), Constant(rounded, shape, dtype))
 
 
@@ -62,6 +90,21 @@ def common_dtype(*values: object) -> str:
     if scalars and not set(dtypes) & set(FLOATS):
         dtypes.append("int32" if all(isinstance(scalar, numbers.Integral) for scalar in scalars) else "float32")
     return promoted(*dtypes)
+
+
+def widening_for_numbers(apply: Callable[..., V], *values: V | float) -> V:
+    """`apply(*values)`. If float16 would spoil a number among them, that is done in float32 and rounded once."""
+    is_spoilt = any(is_number(value) and _is_spoilt_by_half(value) for value in values)
+    if not is_spoilt or common_dtype(*values) != "float16":
+        return apply(*values)
+    result = apply(*(converted(value, "float32") if isinstance(value, Value) else value for value in values))
+    return converted(result, "float16") if result.dtype == np.float32 else result
+
+
+def _is_spoilt_by_half(number: Any) -> bool:
+    """Whether it is too large, or so small that it would lose digits."""
+    is_tiny = abs(number) < np.finfo(np.float16).smallest_normal.item()
+    return np.float16(number).item() != number if is_tiny else overflows(number, "float16")
 
 
 def operands(op: str, *values: V | float, scalars: bool = False, dtypes: Collection[str] = FLOATS) -> list[V]:

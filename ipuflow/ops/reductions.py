@@ -15,9 +15,9 @@ from ipuflow.ops.arguments import axes_of, axis_of
 from ipuflow.ops.creation import iota
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import pad, reshape, reshaped, sliced
-from ipuflow.ops.operands import checked_tensor, constant, converted, emit, operands
+from ipuflow.ops.operands import checked_tensor, constant, converted, emit, exact, exact_integers, operands
 from ipuflow.ops.operator import operator
-from ipuflow.ops.ufuncs import add, bitwise_or, divide, equal, multiply, not_equal
+from ipuflow.ops.ufuncs import add, bitwise_or, divide, equal, multiply, not_equal, subtract
 from ipuflow.target.dtypes import DTYPES, FLOATS, NUMBERS
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -43,10 +43,12 @@ def _finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V
 
 @operator(DTYPES)
 def sum(x: V, axis: Axes = None, keepdims: bool = False) -> V:
-    """The total over some axes, or all. Bools give int32."""
+    """The total over some axes, or all. Bools give int32. An int32 total that does not fit is an error."""
     (x,) = operands("sum", x, dtypes=NUMBERS)
     axes = axes_of("sum", x.shape, axis)
-    return _finished(reduced(SUM, x, axes), x.dtype.name, axes, keepdims)
+    with exact_integers():
+        total = reduced(SUM, x, axes)
+    return _finished(total, x.dtype.name, axes, keepdims)
 
 
 @operator(DTYPES)
@@ -89,11 +91,17 @@ def argmax(x: V, axis: int | None = None, keepdims: bool = False) -> V:
 
 @operator(DTYPES)
 def cumsum(x: V, axis: int | None = None) -> V:
-    """Running totals along an axis, or through the flattened tensor."""
+    """Running totals along an axis, or through the flattened tensor. An int32 total that does not fit is an error."""
+    is_a_count = checked_tensor("cumsum", x).dtype == bool
     (x,) = operands("cumsum", x, dtypes=NUMBERS)
     if axis is None:
         x = reshape(x, -1)
-    return converted(_running_totals(_wide(x), axis_of("cumsum", x.shape, axis or 0)), x.dtype.name)
+    with exact_integers(False):  # the totals of blocks may wrap, and the running totals still be right
+        totals = _running_totals(_wide(x), axis_of("cumsum", x.shape, axis or 0))
+        if x.dtype == np.int32 and not is_a_count:
+            # The first total that does not fit comes from one that does, so it shows when that step is taken again.
+            return exact(add(subtract(totals, x), x))
+    return converted(totals, x.dtype.name)
 
 
 def _running_totals(x: V, axis: int) -> V:

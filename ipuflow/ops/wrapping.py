@@ -4,7 +4,7 @@ from typing import Protocol
 
 from ipuflow.ir.builder import V
 from ipuflow.ir.primitive import Primitive
-from ipuflow.ops.operands import converted, emit, operands
+from ipuflow.ops.operands import converted, emit, operands, widening_for_numbers
 from ipuflow.ops.operator import operator
 
 
@@ -27,6 +27,9 @@ def unary(primitive: Primitive) -> Unary:
 
 def binary(primitive: Primitive) -> Binary:
     def function(a: V | float, b: V | float) -> V:
+        return widening_for_numbers(apply, a, b)
+
+    def apply(a: V | float, b: V | float) -> V:
         inputs = operands(primitive.name, a, b, scalars=True, dtypes=primitive.dtypes)
         if inputs[0].dtype == bool and "float32" in primitive.dtypes:  # arithmetic is done on 0 and 1
             return converted(emit(primitive, [converted(x, "int32") for x in inputs]), "bool")

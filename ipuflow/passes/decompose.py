@@ -8,10 +8,12 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.composites import CONV2D, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX, Conv2d, Norm, Softmax
+from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.primitives.reductions import FMAX
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.reductions import reduced
 from ipuflow.ops.windows import patches
+from ipuflow.passes.integers import decompose_exact
 
 
 def decompose(computation: Computation) -> Computation:
@@ -83,4 +85,5 @@ _DECOMPOSITIONS: dict[Primitive, Callable[..., Tensor]] = {
     RMS_NORM: _rms_norm,
     LAYER_NORM: _layer_norm,
     CONV2D: _conv2d,
+    EXACT: decompose_exact,
 }

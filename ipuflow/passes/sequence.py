@@ -8,12 +8,14 @@ from ipuflow.passes.decompose import decompose
 from ipuflow.passes.flatten import flatten_blocks
 from ipuflow.passes.hoist import hoist_shared_values
 from ipuflow.passes.inline import inline_calls
+from ipuflow.passes.integers import spread_exactness, without_assertions
 from ipuflow.passes.join import join_dense_layers
 from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
     inline_calls,
+    spread_exactness,
     join_dense_layers,
     decompose,
     hoist_shared_values,
@@ -23,9 +25,9 @@ PASSES: tuple[Callable[[Computation], Computation], ...] = (
 )
 
 
-def run_passes(computation: Computation) -> Computation:
+def run_passes(computation: Computation, saturates: bool = False) -> Computation:
     verify(computation)
-    for run_pass in PASSES:
+    for run_pass in (without_assertions, *PASSES) if saturates else PASSES:
         before, computation = computation, run_pass(computation)
         if computation is not before:
             verify(computation)

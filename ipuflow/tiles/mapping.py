@@ -24,7 +24,7 @@ from ipuflow.ops.arguments import MAX_AXES, checked_shape, whole
 from ipuflow.ops.movement import reshaped
 from ipuflow.ops.operands import checked_tensor
 from ipuflow.ops.operator import operation
-from ipuflow.target.dtypes import saturate, stored
+from ipuflow.target.dtypes import stored
 from ipuflow.tiles.grids import checked_grid
 
 _ALIGNMENT = 32  # of every tensor's block
@@ -158,9 +158,13 @@ def _scalar(what: str, dtype: str, value: Any) -> KernelArgument:
     is_float = "float" in dtype
     if values.dtype.kind not in ("iubf" if is_float else "iub") or values.ndim > 1:
         raise graph_error(f"{what} is {dtype}; give it one such number, or one for each call, not {value!r:.40}")
-    converted = saturate(values.astype(np.float64), dtype) if is_float else values.astype(dtype)
-    changed = np.ravel(values)[np.ravel(converted != values)]
-    if changed.size and not is_float:
+    with np.errstate(over="ignore"):
+        converted = values.astype(dtype)
+    is_changed = converted != values
+    if is_float:  # rounding is no change, unless it is to infinity or to 0
+        is_changed &= np.isinf(converted) | (converted == 0)
+    changed = np.ravel(values)[np.ravel(is_changed)]
+    if changed.size:
         raise graph_error(f"{what} is {dtype}, which cannot hold {changed[0]}; change its type")
     return KernelArgument("", dtype, values.shape, converted)
 

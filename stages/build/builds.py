@@ -12,6 +12,7 @@ from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.compiler.plan.strategy import Strategy, strategies
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.nodes import DEFAULT_ENTRY
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT, PRINT
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.kernels.source import KernelSource
@@ -50,18 +51,23 @@ _BATCH = 64  # tiles in one task
 
 
 class GraphBuild:
-    def __init__(self, traced: TracedGraph, tiles: int, replicate_inputs: bool, profiling: Profiling) -> None:
+    def __init__(
+        self, traced: TracedGraph, tiles: int, replicate_inputs: bool, profiling: Profiling, saturates: bool
+    ) -> None:
         _check_pins(traced, tiles)
         self.traced = traced
         self.tiles = tiles
         self.replicate_inputs = replicate_inputs
         self.profiling = profiling
+        self.saturates = saturates
 
         computation = traced.computation
         self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
-        self.optimized = optimize(self.as_written)
+        self.optimized = optimize(self.as_written, saturates)
         self.entries = tuple(computation.entries)
         self.prints = any(node.primitive is PRINT for node in computation.nodes)
+        has_random_nodes = any(node.has(Trait.RANDOM) for node in computation.nodes)
+        self.draws_numbers = has_random_nodes or any(kernel.draws_numbers for kernel in traced.kernels)
         inputs = computation.named_in(DEFAULT_ENTRY, INPUT)
         self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
 
@@ -74,7 +80,7 @@ class GraphBuild:
         )
 
     def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
-        plan = lower(self.optimized, self.tiles, strategy)
+        plan = lower(self.optimized, self.tiles, strategy, self.saturates)
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
         programs = resolve(self.optimized, plan, placement, rows, self.profiling)
@@ -86,7 +92,7 @@ class GraphBuild:
 
     def _complaint(self, misfits: list[Misfit]) -> Error:
         nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
-        lowered = replace(self.traced, computation=run_passes(self.traced.computation))
+        lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates))
         error = nearest.error(lowered.computation, lowered.sources, self.tiles)
         return with_profile(error, nearest, lowered, self.tiles)
 
@@ -107,6 +113,7 @@ class ProgramBuild:
         self.kernels = program._kernels
         self.entries = (DEFAULT_ENTRY,)
         self.prints = False
+        self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)
         self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
         self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
 

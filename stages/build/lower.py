@@ -8,10 +8,10 @@ from ipuflow.ir.nodes import Computation
 
 
 @building_stage(rejection=Misfit)
-def lower(graph: Computation, tiles: int, strategy: Strategy) -> Plan | Misfit:
+def lower(graph: Computation, tiles: int, strategy: Strategy, saturates: bool) -> Plan | Misfit:
     # These are slow to import, and a cached run needs none of them.
     from ipuflow.compiler.decide import graphs
     from ipuflow.compiler.lower import groups
 
     decisions = graphs.decide(graph, tiles, strategy)
-    return decisions if isinstance(decisions, Misfit) else groups.lower(decisions)
+    return decisions if isinstance(decisions, Misfit) else groups.lower(decisions, saturates)

@@ -6,5 +6,5 @@ from ipuflow.passes.sequence import run_passes
 
 
 @stage
-def optimize(graph: Computation) -> Computation:
-    return run_passes(graph)
+def optimize(graph: Computation, saturates: bool) -> Computation:
+    return run_passes(graph, saturates)

@@ -11,7 +11,12 @@ from ipuflow.stages.run.load import Run
 
 @stage
 def check(
-    graph: Computation, parameters: dict[str, AnyArray], inputs: dict[str, AnyArray], run: Run, references: References
+    graph: Computation,
+    parameters: dict[str, AnyArray],
+    inputs: dict[str, AnyArray],
+    run: Run,
+    references: References,
+    saturates: bool,
 ) -> Check:
     with reporting("reference"):
-        return compare(graph, parameters | inputs, run.outputs | run.states, references=references)
+        return compare(graph, parameters | inputs, run.outputs | run.states, references=references, saturates=saturates)

@@ -26,6 +26,7 @@ def first_mismatch(
     arrays: Mapping[str, AnyArray],
     run: Callable[[Graph], Mapping[str, AnyArray]],
     tolerance: float | None,
+    saturates: bool,
 ) -> Check:
     """`arrays` are the inputs and the parameters. With loops, it also finds the first pass that goes wrong."""
     nodes = traced.computation.nodes
@@ -45,7 +46,7 @@ def first_mismatch(
                 raise
             half = len(watched) // 2
             return compare_batch(watched[:half], passes) + compare_batch(watched[half:], passes)
-        call = FirstCall(graph.traced().computation, arrays, references=traced.references)
+        call = FirstCall(graph.traced().computation, arrays, references=traced.references, saturates=saturates)
         labels = {nodes[index].operation: label(index, passes) for index in watched}
         with reporting("reference"):
             return _operator_checks(call, outputs, labels, tolerance)

@@ -81,9 +81,9 @@ def test_scalars_take_the_tensors_dtype_and_mixed_floats_give_float32(rng):
     assert_array_equal(result, (0.1 + a + 2) + b, strict=True)
 
 
-def test_half_overflow_saturates():
+def test_half_overflow_saturates_if_asked():
     x = np.float16([60000, -60000, 1])
-    result = run_on_chip(lambda x: x + x, {"x": x}, tiles=1)
+    result = run_on_chip(lambda x: x + x, {"x": x}, tiles=1, overflow="saturate")
     assert result.outputs["result"].tolist() == [65504, -65504, 2]
     assert result.check.passed
 

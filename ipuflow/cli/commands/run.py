@@ -18,6 +18,10 @@ TeamCacheOption = Annotated[
 ]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set an ipu.option.")]
 UntilOption = Annotated[str | None, typer.Option("--until", metavar="STAGE", help="Stop after this stage.")]
+SeedOption = Annotated[
+    int | None,
+    typer.Option("--seed", metavar="N", help="Of the tiles' random numbers [default: 0, but fresh for a package]."),
+]
 NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Do not compare the outputs with NumPy's.")]
 
 
@@ -76,6 +80,7 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
     ] = None,
     timeout: TimeoutOption = None,
+    seed: SeedOption = None,
     checkpoints: Annotated[
         bool, typer.Option("--checkpoints", help="Check every operator's result, and name the first that is wrong.")
     ] = False,
@@ -105,7 +110,7 @@ def run(
 
             if settings or until:
                 raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
-            return run_package(file, entry, inputs, parameters or [], out, as_json)
+            return run_package(file, entry, inputs, parameters or [], seed, out, as_json)
         from ipuflow.cli.run.models import model_pipeline
         from ipuflow.cli.run.pipelines import check_operators, run_file
         from ipuflow.cli.run.script import open_script
@@ -119,7 +124,7 @@ def run(
             raise UsageError(f"{file} holds its own weights; leave --parameters off")
         if (inputs or parameters) and not model:
             raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
-        with open_script(file, cache, team_cache, scheduler, settings or [], as_json, model) as script:
+        with open_script(file, cache, team_cache, scheduler, settings or [], as_json, model, seed or 0) as script:
             if checkpoints:
                 passed = check_operators(script, tolerance, as_json)
             else:
@@ -135,6 +140,7 @@ def explain(
     settings: SetOption = None,
     until: UntilOption = None,
     no_check: NoCheckOption = False,
+    seed: SeedOption = None,
     graph: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the stages, as .svg or as Graphviz .dot.")
     ] = None,
@@ -144,5 +150,5 @@ def explain(
     from ipuflow.cli.run.explain import explain_file
     from ipuflow.cli.run.script import open_script
 
-    with open_script(file, cache, team_cache, None, settings or [], as_json) as script:
+    with open_script(file, cache, team_cache, None, settings or [], as_json, seed=seed or 0) as script:
         explain_file(script, until, not no_check, graph, as_json)

@@ -18,15 +18,20 @@ from ipuflow.formats.package import INITIALIZE, RUN, Package
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.stamps import STAMPS, Stamps
 from ipuflow.ir.compare import Check
-from ipuflow.session import devices
-from ipuflow.session.packing import Packer
-from ipuflow.session.session import Session, signatures
+from ipuflow.session import Session, devices
+from ipuflow.session.signatures import Signature, signatures
 from ipuflow.target import chip
-from ipuflow.target.dtypes import DataError, checked_arrays
+from ipuflow.target.dtypes import DataError
 
 
 def run_package(
-    path: Path, entry: str | None, inputs: list[str], parameters: list[str], out: Path | None, as_json: bool
+    path: Path,
+    entry: str | None,
+    inputs: list[str],
+    parameters: list[str],
+    seed: int | None,
+    out: Path | None,
+    as_json: bool,
 ) -> None:
     package = read_package(path)
     device = devices.current()
@@ -35,19 +40,19 @@ def run_package(
         calls = signatures(package)
     except FormatError as error:
         raise FormatError(f"{path}: {error}; make its calls with `ipuflow host-run`") from None
-    declared = calls.pop(INITIALIZE).inputs
+    initialize = calls.pop(INITIALIZE)
     entry = entry or (next(iter(calls)) if len(calls) == 1 else RUN)
     if entry not in calls:
         raise UsageError(f'{path} has no entry point "{entry}"; give --entry one of {", ".join(calls)}')
     beside = path.with_name(PARAMETERS)
-    if not parameters and declared and beside.is_file():
+    if not parameters and initialize.inputs and beside.is_file():
         parameters = [str(beside)]
-    weights = _arrays(path, "parameter", "--parameters", parameters, declared)
-    values = _arrays(path, "input", "--input", inputs, calls[entry].inputs)
+    weights = _arrays(path, "--parameters", parameters, initialize)
+    values = _arrays(path, "--input", inputs, calls[entry])
     folder = OutFolder(out, [OUTPUTS, PROFILE, REPORT]) if out else None
 
     printing = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
-    with printing, naming(str(path), advice=False), Session(package, weights, device) as session:
+    with printing, naming(str(path), advice=False), Session(package, weights, device, seed=seed) as session:
         outputs = session.run(values, entry=entry)
     figures = {"cycles": session.cycles, "tiles_used": package.ipuflow.tiles_used, "host_bytes": session._host_bytes}
 
@@ -64,6 +69,8 @@ def run_package(
         print(json.dumps({"stages": stages, **figures, "check": check, "simulated": device.is_simulated}))
         return
     show(figures_text(figures, device.is_simulated))
+    if session.seed is not None:
+        show(f"random numbers from seed {session.seed}")
     for name, array in outputs.items():
         show(f"{name}: {array.dtype} {array.shape}")
     show(f"the outputs are in {out / OUTPUTS}" if out else "give --out DIR to keep the outputs")
@@ -81,11 +88,11 @@ def _write_profile(package: Package, stamps: Stamps, out: Path) -> None:
         profile.write(out / name)
 
 
-def _arrays(path: Path, kind: str, flag: str, files: list[str], packers: dict[str, Packer]) -> dict[str, AnyArray]:
-    declared = {name: (packer.shape, packer.dtype) for name, packer in packers.items()}
+def _arrays(path: Path, flag: str, files: list[str], signature: Signature) -> dict[str, AnyArray]:
+    declared = signature.declared
     arrays = read_arrays(files, declared)
     try:
-        return checked_arrays(kind, arrays, declared)
+        return signature.checked(arrays)
     except DataError as error:
         hint = ""
         if set(arrays) != set(declared):

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from ipuflow.base.errors import Error
 from ipuflow.cache.executor import Executor
@@ -41,7 +41,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     if as_json:
         _print_json(script, results)
     else:
-        _print_report(script.stdout, executor.report(), jobs, results)
+        _print_report(script, jobs, results)
         for job in jobs:
             if text := _text_of(executor, job):
                 show(_labelled(job.name, text), script.stdout)
@@ -126,15 +126,17 @@ def _combined(script: Script, results: dict[str | None, dict[str, Any]]) -> dict
     return {**_NO_FIGURES, "check": asdict(overall), "results": results}
 
 
-def _print_report(
-    stream: TextIO, stages: list[dict[str, Any]], jobs: list[Job], results: dict[str | None, dict[str, Any]]
-) -> None:
+def _print_report(script: Script, jobs: list[Job], results: dict[str | None, dict[str, Any]]) -> None:
+    stream = script.stdout
+    stages = script.executor.report()
     rows = [(row["name"], f"{row['ran']:,}", f"{row['cached']:,}", f"{row['seconds']:.2f}") for row in stages]
     print_table(stream, ("stage", "ran", "cached", "seconds"), rows, numeric=(1, 2, 3))
     for job in jobs:
         if "summary" in job.stages and job.pipeline:
             result = results[job.name]
             show("\n" + _labelled(job.name, figures_text(result, devices.current().is_simulated)), stream)
+            if job.pipeline._build.draws_numbers:
+                show(f"random numbers from seed {script.seed}; --seed gives others", stream)
             show(_verdict(result["check"], is_own=job.pipeline._check is not None), stream)
 
 

@@ -13,6 +13,7 @@ from ipuflow.cli.run.file_names import BYTES, OUTPUTS, PACKAGE, PARAMETERS, PROF
 from ipuflow.cli.run.out_folder import OutFolder
 from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.compiler.memory.misfit import DoesNotFitError
+from ipuflow.formats.package_file import with_sources
 from ipuflow.profile import Profile
 from ipuflow.stages.sweep import SweepResult, figures_of
 
@@ -97,7 +98,7 @@ class ResultFiles:
             return None
         if package := value_of("package"):
             parameters = job.pipeline._parameters
-            (folder / PACKAGE).write_bytes(package)
+            (folder / PACKAGE).write_bytes(with_sources(package, job.pipeline._source_lines))
             values = self._executor.values(list(parameters.values()))
             write_arrays(folder / PARAMETERS, dict(zip(parameters, values, strict=True)))
         if run := value_of("load"):

@@ -49,6 +49,7 @@ class Script:
     executor: Executor
     scope: options.Scope
     stdout: TextIO  # with --json, the user's own prints go to standard error instead
+    seed: int  # of the tiles' random numbers
 
     def jobs(self, until: str | None, check: bool) -> list[Job]:
         jobs = []
@@ -56,7 +57,7 @@ class Script:
             pipeline = entry if isinstance(entry, Pipeline) else None
             if isinstance(entry, Pipeline):
                 last = STAGES[-1] if check else STAGES[-2]
-                stages = entry._stages(until if until in STAGES else last)
+                stages = entry._stages(until if until in STAGES else last, self.seed)
                 if "load" in stages and "summary" not in stages:  # a run has its figures, wherever it stops
                     stages["summary"] = [summary(stages["load"][0])]
             else:
@@ -107,6 +108,7 @@ def open_script(
     settings: list[str],
     as_json: bool,
     model: Callable[[], Pipeline] | None = None,
+    seed: int = 0,
 ) -> Iterator[Script]:
     """`model` makes the pipeline of a file that is not Python."""
     for setting in settings:
@@ -117,7 +119,7 @@ def open_script(
     stdout = sys.stdout
     executor = Executor(cache, team_cache, scheduler, scope.settings)
     with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
-        yield Script(path, _entries(path, make()), executor, scope, stdout)
+        yield Script(path, _entries(path, make()), executor, scope, stdout, seed)
 
 
 def _compile(path: Path) -> types.CodeType:

@@ -11,6 +11,7 @@ from ipuflow.compiler.backend.frame import Frame, Port, Resolved
 from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Op, advancing, closing_loop, op, setting
 from ipuflow.compiler.backend.route import outgoing_bases
 from ipuflow.compiler.backend.steps import operation_names, step_table
+from ipuflow.compiler.kernelgen.fusion import fuse
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan.plan import (
     Compute,
@@ -52,7 +53,14 @@ def resolve(
     steps = step_table(computation, plan, rows)
     resolved = resolver.frame.finish(placement.code_regions(), allowance, steps.tiles_used, operations, buffers)
     extension = _with_host_conversions(resolved.package.ipuflow, computation)
+    extension = replace(extension, fused=_fused(computation))
     return replace(resolved, package=replace(resolved.package, ipuflow=extension), steps=steps)
+
+
+def _fused(computation: Computation) -> tuple[formats.Fused, ...]:
+    """A kernel that raises an error gives only a place among its members."""
+    fusions = fuse(computation).items()
+    return tuple(formats.Fused(node, tuple(fusion.members)) for node, fusion in fusions if fusion.members)
 
 
 def _with_host_conversions(extension: formats.Extension, computation: Computation) -> formats.Extension:

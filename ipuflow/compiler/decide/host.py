@@ -10,7 +10,7 @@ from ipuflow.compiler.layouts.decisions import Group, Item, PlacedTensor
 from ipuflow.compiler.plan.plan import HostBuffer, HostCopyKind
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Primitive
-from ipuflow.ir.primitives.host import ASSERT, PRINT, READ_ROWS, RECEIVE, SEND, WRITE_ROWS
+from ipuflow.ir.primitives.host import ASSERT, HOST_BUFFER, PRINT, READ_ROWS, RECEIVE, SEND, WRITE_ROWS
 from ipuflow.target.layout import Layout
 
 INWARD: dict[Primitive, HostCopyKind] = {RECEIVE: "receive", READ_ROWS: "read"}
@@ -20,12 +20,11 @@ OUTWARD: dict[Primitive, HostCopyKind] = {
     PRINT: "print",
     ASSERT: "assert",
 }
-_OF_BUFFERS = (READ_ROWS, WRITE_ROWS)
 
 
 def host_buffers(nodes: Sequence[Node]) -> tuple[HostBuffer, ...]:
-    buffers = {node.name: node.options.buffer for node in nodes if node.primitive in _OF_BUFFERS}
-    return tuple(HostBuffer(name, buffer.shape, buffer.dtype) for name, buffer in buffers.items())
+    declared = [node.options for node in nodes if node.primitive is HOST_BUFFER]
+    return tuple(HostBuffer(options.name, options.buffer.shape, options.buffer.dtype) for options in declared)
 
 
 def decide_inward(decider: Decider, index: int) -> None:
@@ -66,4 +65,4 @@ def place_for_host(decider: Decider, index: int) -> PlacedTensor:
 
 
 def _first_row(node: Node) -> int:
-    return int(node.options.first) if node.primitive in _OF_BUFFERS else 0
+    return int(node.options.first) if node.primitive in (READ_ROWS, WRITE_ROWS) else 0

@@ -154,6 +154,7 @@ class Take:
 
     axis: int
     is_window: bool  # whether the operand has only a start, and the positions follow it
+    clips: bool  # whether a position may be out of range
     strips: Cuts  # of the positions, by copy
     result: Layout  # with a copy for each part of the table along `axis`. Their sum is the value
 
@@ -167,6 +168,7 @@ class Scatter:
 
     axis: int
     is_window: bool  # whether to overwrite the entries after a start, or else to add at each position
+    clips: bool  # whether a position may be out of range
     total: int  # updates, of which this group may have only some
     updates: Cuts  # which those are, by copy of the first operand
 

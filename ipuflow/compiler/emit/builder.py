@@ -44,9 +44,10 @@ Operand: TypeAlias = tuple[Sharded, ArrayLike]  # a tensor, and for each call an
 class Builder:
     """Rules add to it without knowing which node they are for. Whoever calls a rule says that, with `labelled`."""
 
-    def __init__(self, tiles: int, is_roomy: bool = False) -> None:
+    def __init__(self, tiles: int, is_roomy: bool = False, checks_overflow: bool = True) -> None:
         self.tiles = tiles
         self.is_roomy = is_roomy  # whether memory may be wasted to save cycles
+        self.checks_overflow = checks_overflow  # or else float16 saturates
         self.buffers: list[Buffer] = []
         self.apart: list[tuple[int, int]] = []
         self.kernels: dict[str, KernelSource] = {}  # the generated ones

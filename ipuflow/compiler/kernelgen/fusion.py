@@ -37,37 +37,39 @@ def cycles(node: Node) -> int:
 
 def fuse(computation: Computation) -> dict[int, Fusion]:
     """The fusion of each node that ends a kernel. Other elementwise nodes are never stored."""
-    nodes, consumers = computation.nodes, computation.consumers
+    nodes = computation.nodes
     is_cheap = _cheap_to_repeat(computation)
     fusions: dict[int, Fusion] = {}
     computed_in: dict[int, set[int]] = {}
 
     def include(fusion: Fusion, index: int) -> None:
-        free = [each for each in nodes[index].inputs if nodes[each].primitive in _FREE]
+        free = [source for source in nodes[index].inputs if nodes[source].primitive in _FREE]
         fusion.members = sorted({*fusion.members, index, *free})
         fusion.leaves = sorted({*fusion.leaves, *nodes[index].inputs} - {*fusion.members})
 
     def has_room(fusion: Fusion, index: int) -> bool:
-        added = {each for each in nodes[index].inputs if nodes[each].primitive not in _FREE}
+        added = {source for source in nodes[index].inputs if nodes[source].primitive not in _FREE}
         is_repeated = nodes[index].shape != nodes[fusion.result].shape and cycles(nodes[index]) > _CHEAP
         fits = len({*fusion.leaves, *added}) - 1 <= _MAX_LEAVES and len(fusion.members) < _MAX_MEMBERS
         return fits and not is_repeated
 
     for index, node in reversed(list(enumerate(nodes))):
         if node.has(Trait.REDUCTION):
-            fusions[index], computed_in[index] = Fusion(node.inputs[0], [], [node.inputs[0]]), {index}
+            fusions[index] = Fusion(node.inputs[0], [], [node.inputs[0]])
+            computed_in[index] = {index}
         elif is_elementwise(node):
-            readers = consumers[index]
-            hosts = {root for each in readers for root in computed_in.get(each, ())}
+            readers = computation.consumers[index]
+            hosts = {root for reader in readers for root in computed_in.get(reader, ())}
             if (
                 node.primitive not in _FREE
-                and all(each in computed_in and nodes[each].region == node.region for each in readers)
+                and all(reader in computed_in and nodes[reader].region == node.region for reader in readers)
                 and (len(hosts) == 1 or is_cheap[index])
                 and all(has_room(fusions[root], index) for root in hosts)
             ):
                 computed_in[index] = hosts
             else:
-                fusions[index], computed_in[index] = Fusion(index, [], []), {index}
+                fusions[index] = Fusion(index, [], [])
+                computed_in[index] = {index}
             for root in computed_in[index]:
                 include(fusions[root], index)
     return fusions
@@ -78,10 +80,10 @@ def _cheap_to_repeat(computation: Computation) -> list[bool]:
     costs: list[int] = []
     for node in computation.nodes:
         repeated = (
-            costs[each]
-            for each in set(node.inputs)
-            if computation.nodes[each].shape == node.shape
-            and (costs[each] <= _CHEAP or len(computation.consumers[each]) == 1)
+            costs[source]
+            for source in set(node.inputs)
+            if computation.nodes[source].shape == node.shape
+            and (costs[source] <= _CHEAP or len(computation.consumers[source]) == 1)
         )
         costs.append(cycles(node) + (sum(repeated) if node.has(Trait.ELEMENTWISE) else 0))
     return [cost <= _CHEAP for cost in costs]

@@ -47,33 +47,44 @@ def merged(levels: Sequence[Level]) -> list[Level]:
     for level in reversed(levels):
         inner = kept[-1] if kept and not level.bounds and not kept[-1].bounds else None
         names = {*level.strides, *(inner.strides if inner else ())}
-        if inner and all(level.strides.get(each, 0) == inner.passes * inner.strides.get(each, 0) for each in names):
+        if inner and all(level.strides.get(name, 0) == inner.passes * inner.strides.get(name, 0) for name in names):
             kept[-1] = inner._replace(passes=inner.passes * level.passes)
         elif level.passes > 1 or level.bounds:
             kept.append(level)
     return kept[::-1]
 
 
+class _QuickVersion(NamedTuple):
+    types: dict[str, str]
+    lines: list[str]
+    conditions: int
+
+
 class KernelWriter:
     """The kernel is called once on each tile that holds a shard of `where`, or once on each of some tiles."""
 
     def __init__(self, builder: Builder, where: Layout | Ints) -> None:
-        self.builder, self.tiles = builder, where.holders.tiles.ravel() if isinstance(where, Layout) else where
+        self.builder = builder
+        self.tiles = where.holders.tiles.ravel() if isinstance(where, Layout) else where
         self.helpers: list[str] = []
         self._arrays: dict[str, Sharded] = {}
+        self._types: dict[str, str] = {}  # of the arrays
+        self._quick: _QuickVersion | None = None
         self._scalars: dict[str, Ints] = {}
         self._lines: list[str] = []
         self._depth = 1
 
     def array(self, name: str, value: Sharded, element: str, access: str = "In") -> None:
-        self._arrays[f"{name}: {access}[{element}]"] = value
+        self._arrays[name] = value
+        self._types[name] = f"{access}[{element}]"
 
     def scalar(self, values: ArrayLike) -> str:
         """An integer for each tile. It is an argument only if they differ."""
         column = ints(np.broadcast_to(values, len(self.tiles)))
         if (column == column[0]).all():
             return str(column[0])
-        name = next((name for name, each in self._scalars.items() if (each == column).all()), f"n{len(self._scalars)}")
+        alike = (name for name, known in self._scalars.items() if (known == column).all())
+        name = next(alike, f"n{len(self._scalars)}")
         self._scalars[name] = column
         return name
 
@@ -101,20 +112,42 @@ class KernelWriter:
         indices: dict[str, str] = defaultdict(lambda: "0", start or {})
         with ExitStack() as stack:
             for level in levels:
-                variable, over = f"i{self._depth}", "parallel" if level is chosen else "range"
+                variable = f"i{self._depth}"
+                over = "parallel" if level is chosen else "range"
                 stack.enter_context(self.suite(f"for {variable} in {over}({level.bounds or level.passes})"))
                 for name, stride in level.strides.items():
                     if stride:
                         indices[name] = f"{indices[name]} + {stride} * {variable}".removeprefix("0 + ")
             yield indices
 
+    def end_quick_version(self, conditions: int) -> None:
+        """What has been written runs first. What follows runs only if that raises one of these floating-point flags.
+
+        The arrays may now be declared again, with other elements.
+        """
+        self._quick = _QuickVersion(dict(self._types), self._lines, int(conditions))
+        self._lines = []
+
+    @property
+    def has_quick_version(self) -> bool:
+        return self._quick is not None
+
     def call(self, name: str, cycles: int, flops: int = 0) -> None:
-        scalars, preamble = self._scalars, []
+        scalars = self._scalars
+        preamble = []
         if len(self._arrays) + len(scalars) > MAX_ARGUMENTS:
             self.array("numbers", self.builder.table(self.tiles, np.stack(list(scalars.values()), 1)), "int32")
-            scalars, preamble = {}, [f"    {each} = numbers[{place}]" for place, each in enumerate(scalars)]
-        heading = f"def kernel({', '.join([*self._arrays, *(f'{each}: int32' for each in scalars)])}):"
-        text = "\n".join([*dict.fromkeys(self.helpers), heading, *preamble, *self._lines, ""])
+            preamble = [f"    {scalar} = numbers[{place}]" for place, scalar in enumerate(scalars)]
+            scalars = {}
+
+        def function(name: str, array_types: Mapping[str, str], body: list[str]) -> list[str]:
+            types = {**self._types, **array_types, **dict.fromkeys(scalars, "int32")}
+            parameters = ", ".join(f"{parameter}: {type_}" for parameter, type_ in types.items())
+            return [f"def {name}({parameters}):", *preamble, *body]
+
+        lines = list(dict.fromkeys(self.helpers))
+        if quick := self._quick:
+            lines += [*function("quick", quick.types, quick.lines), f"@_after(quick, {quick.conditions})"]
+        symbol = self.builder.generated(name, "\n".join([*lines, *function("kernel", self._types, self._lines), ""]))
         operands = [(value, 0) for value in self._arrays.values()]
-        symbol = self.builder.generated(name, text)
         self.builder.call(symbol, self.tiles, operands, *scalars.values(), cycles=CALL_CYCLES + cycles, flops=flops)

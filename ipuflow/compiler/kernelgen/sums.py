@@ -5,6 +5,7 @@ each sum are still there, so this adds them up again in float32, to raise an err
 Float16 partial sums are made in a mode that turns both into NaN, which no later addition can hide.
 """
 
+from ipuflow.compiler.kernelgen.kernel_writer import vector_type
 from ipuflow.compiler.kernelgen.padding import elements_source
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.target.layout import Layout
@@ -29,6 +30,12 @@ def review(out, parts, lines, count, part_lines, last):
                 out[at] = where((abs(total) == inf) & ~isnan(result), where(total > 0, f16v2(inf), -inf), result)
 """
 
+_FINISH = """
+@_after("{routine}_workers")
+def kernel(out: InOut[f16v2], parts: In[{pair}], lines: int, count: int, last: int):
+    review(out, parts, lines, count, lines, last)
+"""
+
 
 def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False) -> str:
     """The helper `review`, for a result in `layout`. Both arrays hold pairs, and parts lie `part_lines` apart.
@@ -38,6 +45,12 @@ def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False) -> st
     failures = [] if is_mean else ["(abs(total) >= 65520) & (abs(total) < inf)"]
     code = ErrorCode.FLOAT16_OVERFLOW
     if parts_dtype == "float16":
-        failures.append("isnan(result)")
+        failures.append("isnan(total)")
         code = ErrorCode.PARTIAL_SUM_OVERFLOW
     return elements_source(layout) + _REVIEW.format(failure=" | ".join(failures) or "False", code=int(code))
+
+
+def finishing_source(routine: str, layout: Layout, parts_dtype: str) -> str:
+    """kernel(out, parts, lines, count, last): a routine of device/sum.S, and then the second look if it is needed."""
+    finish = _FINISH.format(routine=routine, pair=vector_type(parts_dtype, 2))
+    return review_source(layout, parts_dtype) + finish

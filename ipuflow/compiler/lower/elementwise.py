@@ -5,24 +5,32 @@ from collections.abc import Sequence
 from ipuflow.compiler.decide.work import Elementwise
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen import fusion
-from ipuflow.compiler.kernelgen.expressions import Expression, Walk
+from ipuflow.compiler.kernelgen.checked import CheckedExpression, estimated_cycles, versions
+from ipuflow.compiler.kernelgen.expressions import Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.plan.plan import Sharded, element_bits
 
 _REGISTER_PAIR_BITS = 64
+_LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower
 
 
 def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sharded]) -> Sharded:
     layout = work.layout
     result = builder.allocate("result", layout, work.fragment.result_dtype)
-    walk = Walk(KernelWriter(builder, layout), layout, _lanes(work.fragment))
-    walk.array("out", result, "Out")
-    expression = Expression(walk, work.fragment, operands)
-    with walk.kernel.loops(walk.levels()) as at:
-        walk.kernel.write(f"out[{at['out']}] = {expression.at(at)}")
-    walk.kernel.call(expression.name, expression.cycles, expression.flops)
-    builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
+    kernel = KernelWriter(builder, layout)
+    may_redo = builder.is_roomy or result.shard_bytes <= _LARGE_SHARD_BYTES
+    expressions = []
+    for kind in versions(kernel, work.fragment, may_redo):
+        walk = Walk(kernel, layout, 2 if kind is CheckedExpression else _lanes(work.fragment))
+        walk.array("out", result, "Out")
+        expression = kind(walk, work.fragment, operands)
+        with kernel.loops(walk.levels()) as at:
+            kernel.write(f"out[{at['out']}] = {expression.at(at)}")
+        expressions.append(expression)
+    kernel.call(expression.name, estimated_cycles(expressions), expression.flops)
+    if not kernel.has_quick_version:
+        builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
     return result
 
 

@@ -50,18 +50,18 @@ _RULES: dict[type, Rule] = {
 }
 
 
-def lower(decisions: Decisions) -> Plan | Misfit:
+def lower(decisions: Decisions, saturates: bool) -> Plan | Misfit:
     """Whether the plan fits is only certain once it has been placed and linked."""
     try:
-        return _Lowering(decisions).plan()
+        return _Lowering(decisions, saturates).plan()
     except RejectedError as rejection:
         return rejection.misfit
 
 
 class _Lowering:
-    def __init__(self, decisions: Decisions) -> None:
+    def __init__(self, decisions: Decisions, saturates: bool) -> None:
         self.decisions = decisions
-        self.builder = Builder(decisions.tiles, decisions.is_roomy)
+        self.builder = Builder(decisions.tiles, decisions.is_roomy, checks_overflow=not saturates)
         self.storages: dict[int, Sharded] = {}
         self.notes: dict[int, str] = {}
 

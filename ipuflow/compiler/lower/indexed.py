@@ -9,6 +9,7 @@ from ipuflow.compiler.decide.work import Scatter, Take
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, scalar_type, vector_type
 from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE
 
@@ -18,9 +19,19 @@ def _wrapped(size: int) -> str:
     return f"where(positions[j] < 0, positions[j] + {size}, positions[j])"
 
 
-def _in_window(size: int, count: int, first: int | str) -> str:
-    """Position `first` + j of a window of `count` entries."""
-    return f"min(max(positions[0], 0), {size - count}) + {first} + j"
+def _in_window(kernel: KernelWriter, last_start: int, first: int | str, clips: bool) -> str:
+    """Position `first` + j of a window. Unless it `clips`, this also writes the test of the window's start."""
+    if clips:
+        return f"min(max(positions[0], 0), {last_start}) + {first} + j"
+    with kernel.suite(f"if uint32(positions[0]) > {last_start}"):
+        kernel.write(f"_raise_error({ErrorCode.START_OUT_OF_RANGE:d}, positions[0], {last_start})")
+    return f"positions[0] + {first} + j"
+
+
+def _test_index(kernel: KernelWriter, size: int, count: str) -> None:
+    """For a tile that does not have the entry at position j. Those from `count` on are padding."""
+    with kernel.suite(f"if uint32({_wrapped(size)}) >= {size} and j < {count}"):
+        kernel.write(f"_raise_error({ErrorCode.INDEX_OUT_OF_RANGE:d}, positions[j], {size})")
 
 
 def _levels(axis: int, per_line: int, **tensors: Sharded) -> list[Level]:
@@ -44,9 +55,16 @@ def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Shar
     size = table.layout.shape[axis]
     if work.is_window:
         first_position = kernel.scalar(np.resize(work.strips.starts * LINE, len(kernel.tiles)))
-        position = _in_window(size, out.layout.shape[axis], first_position)
-    else:
+        position = _in_window(kernel, size - out.layout.shape[axis], first_position, work.clips)
+    elif work.clips:
         position = f"min(max({_wrapped(size)}, 0), {size - 1})"
+    else:
+        position = _wrapped(size)
+
+    def test_index() -> None:
+        if not work.is_window and not work.clips:
+            counts = work.strips.in_elements(out.layout.shape[axis]).sizes
+            _test_index(kernel, size, kernel.scalar(np.resize(counts, len(kernel.tiles))))
 
     in_a_line = axis == table.layout.order[0]
     count = out.layout.block[axis]
@@ -64,18 +82,24 @@ def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Shar
         with kernel.loops(levels) as at:
             for lane in range(2):
                 kernel.write(f"j = {at['j']} + {lane}")
-                kernel.write(f"at, lane{lane} = {position} - {first}, {scalar_type(out.dtype)}(0)")
+                kernel.write(f"at = {position} - {first}")
                 with kernel.suite(f"if 0 <= at and at < {extent}"):
                     kernel.write(f"lane{lane} = x[{at['x']} + (at >> 4) * {read} + (at & 15)]")
+                with kernel.suite("else"):
+                    kernel.write(f"lane{lane} = {scalar_type(out.dtype)}(0)")
+                    test_index()
             kernel.write(f"out[{at['out']}] = {vector_type(out.dtype, 2)}(lane0, lane1)")
     else:
         is_many = count >= chip.WORKERS
         with kernel.suite(f"for j in {'parallel' if is_many else 'range'}({count})"):
             kernel.write(f"at = {position} - {first}")
             start = {"out": f"{written} * j", "x": f"{read} * at"}
-            for heading, value in ((f"if 0 <= at and at < {extent}", "x[{}]"), ("else", f"{WORDS}(0)")):
-                with kernel.suite(heading), kernel.loops(levels, start, shared=not is_many) as at:
-                    kernel.write(f"out[{at['out']}] = {value.format(at['x'])}")
+            with kernel.suite(f"if 0 <= at and at < {extent}"), kernel.loops(levels, start, shared=not is_many) as at:
+                kernel.write(f"out[{at['out']}] = x[{at['x']}]")
+            with kernel.suite("else"):
+                test_index()
+                with kernel.loops(levels, start, shared=not is_many) as at:
+                    kernel.write(f"out[{at['out']}] = {WORDS}(0)")
     kernel.call("take", out.layout.lines * per_line * (16 if in_a_line else 2) + 20 * count)
     return out
 
@@ -86,9 +110,12 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     axis = work.axis
     adds = not work.is_window
     size = out.layout.shape[axis]
-    position = _wrapped(size) if adds else _in_window(size, work.total, int(work.updates.starts[0]))
-
     kernel = KernelWriter(builder, out.layout)
+    count = kernel.scalar(np.resize(work.updates.sizes, len(kernel.tiles)))
+    position = (
+        _wrapped(size) if adds else _in_window(kernel, size - work.total, int(work.updates.starts[0]), work.clips)
+    )
+
     in_a_line = axis == out.layout.order[0]
     element = vector_type(out.dtype, 2) if in_a_line or adds else WORDS
     per_line = LINE // 2 if in_a_line or adds else out.line_bytes // WORDS_BYTES
@@ -100,7 +127,7 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     read = int(updates.layout.strides[axis]) * per_line
     with (
         kernel.loops(_levels(axis, per_line, out=out, x=updates)) as at,
-        kernel.suite(f"for j in range({kernel.scalar(np.resize(work.updates.sizes, len(kernel.tiles)))})"),
+        kernel.suite(f"for j in range({count})"),
     ):
         kernel.write(f"at = {position} - {first}")
         with kernel.suite(f"if 0 <= at and at < {extent}"):
@@ -111,6 +138,9 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
                 kernel.write(f"out[word] = where(i32v2(0, 1) == (at & 1), {new}, out[word])")
             else:
                 kernel.write(f"out[{at['out']} + at * {written}] {'+=' if adds else '='} x[{at['x']} + j * {read}]")
+        if adds and not work.clips:
+            with kernel.suite("else"):
+                _test_index(kernel, size, count)
     flops = math.prod(updates.layout.shape) if adds else 0
     kernel.call("scatter_add" if adds else "dynamic_update", updates.layout.lines * LINE * 12, flops)
     return []

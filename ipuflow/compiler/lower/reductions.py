@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.decide.work import RunningSum, ShardReduction
 from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.kernelgen.checked import estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Expression, Walk, literal
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
 from ipuflow.compiler.plan.plan import Sharded
@@ -48,14 +49,17 @@ def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Seque
     layout = work.layout
     result = builder.allocate("result", work.result, work.fragment.result_dtype)
     kernel = KernelWriter(builder, layout)
-    walk = Walk(kernel, layout, lanes=2)
-    walk.array("out", result, "Out")
-    expression = Expression(walk, work.fragment, operands)
-    if layout.order[0] in work.axes and layout.shape[layout.minor] % LINE:
-        walk.count(layout.order[0])
-    _write_reduction(walk, expression, work, "float32" if result.dtype in FLOATS else "int32")
+    expressions = []
+    for kind in versions(kernel, work.fragment):
+        walk = Walk(kernel, layout, lanes=2)
+        walk.array("out", result, "Out")
+        expression = kind(walk, work.fragment, operands)
+        if layout.order[0] in work.axes and layout.shape[layout.minor] % LINE:
+            walk.count(layout.order[0])
+        _write_reduction(walk, expression, work, "float32" if result.dtype in FLOATS else "int32")
+        expressions.append(expression)
     name = f"{work.op}_{expression.name}".rstrip("_")
-    kernel.call(name, expression.cycles, expression.flops + math.prod(layout.shape))
+    kernel.call(name, estimated_cycles(expressions), expression.flops + math.prod(layout.shape))
     return result
 
 

@@ -10,6 +10,7 @@ from ipuflow.ir.primitives import (
     elementwise,
     host,
     indexing,
+    integers,
     products,
     reductions,
     tiles,
@@ -19,7 +20,19 @@ from ipuflow.ir.primitives import (
 PRIMITIVES = MappingProxyType(
     {
         record.name: record
-        for module in (composites, control, creation, elementwise, host, indexing, products, reductions, tiles, views)
+        for module in (
+            composites,
+            control,
+            creation,
+            elementwise,
+            host,
+            indexing,
+            integers,
+            products,
+            reductions,
+            tiles,
+            views,
+        )
         for record in vars(module).values()
         if isinstance(record, Primitive)
     }

@@ -80,9 +80,11 @@ def _special(name: str) -> Callable[[AnyArray], Any]:
 
 _expit = _special("expit")
 
-NEGATIVE = _elementwise("negative", 1, np.negative, "-a", "-x.", dtypes=NUMBERS)
-ABS = _elementwise("abs", 1, np.abs, "abs(a)", "The magnitude.", dtypes=NUMBERS)
-SQUARE = _elementwise("square", 1, np.square, "a * a", "x times x.", dtypes=NUMBERS, traits=Trait.WIDE_RANGE)
+NEGATIVE = _elementwise("negative", 1, np.negative, "-a", "-x.", dtypes=NUMBERS, traits=Trait.WRAPS)
+ABS = _elementwise("abs", 1, np.abs, "abs(a)", "The magnitude.", dtypes=NUMBERS, traits=Trait.WRAPS)
+SQUARE = _elementwise(
+    "square", 1, np.square, "a * a", "x times x.", dtypes=NUMBERS, traits=Trait.WIDE_RANGE | Trait.WRAPS
+)
 RECIPROCAL = _elementwise("reciprocal", 1, np.reciprocal, "1 / a", "1 / x.", cycles=8, traits=Trait.WIDE_RANGE)
 SQRT = _elementwise("sqrt", 1, np.sqrt, "sqrt(a)", "The square root.", cycles=12, traits=Trait.WIDE_RANGE)
 RSQRT = _elementwise(
@@ -133,9 +135,9 @@ COS = _elementwise(
 FLOOR = _elementwise("floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4)
 INVERT = _elementwise("invert", 1, np.invert, "~a", "~x: each bit flipped, or a bool negated.", dtypes=_BITS)
 
-ADD = _elementwise("add", 2, np.add, "a + b", "a + b.", dtypes=_ANY)
-SUBTRACT = _elementwise("subtract", 2, np.subtract, "a - b", "a - b.", dtypes=NUMBERS)
-MULTIPLY = _elementwise("multiply", 2, np.multiply, "a * b", "a * b.", dtypes=_ANY)
+ADD = _elementwise("add", 2, np.add, "a + b", "a + b.", dtypes=_ANY, traits=Trait.WRAPS)
+SUBTRACT = _elementwise("subtract", 2, np.subtract, "a - b", "a - b.", dtypes=NUMBERS, traits=Trait.WRAPS)
+MULTIPLY = _elementwise("multiply", 2, np.multiply, "a * b", "a * b.", dtypes=_ANY, traits=Trait.WRAPS)
 DIVIDE = _elementwise(
     "divide", 2, np.divide, "a / b", "a / b. Integers give float32.", cycles=8, traits=Trait.WIDE_RANGE
 )
@@ -147,7 +149,7 @@ FLOOR_DIVIDE = _elementwise(
     "a // b. An integer over 0 gives 0.",
     cycles=60,
     dtypes=NUMBERS,
-    traits=Trait.WIDE_RANGE,
+    traits=Trait.WIDE_RANGE | Trait.WRAPS,
     accuracy=quotient,
 )
 REMAINDER = _elementwise(
@@ -187,6 +189,7 @@ INTEGER_POWER = _elementwise(
     """,
     cycles=400,
     dtypes=("int32",),
+    traits=Trait.WRAPS,
 )
 
 
@@ -241,7 +244,7 @@ CAST = Primitive(
     "cast",
     lambda options, x: TensorType(x.shape, options.dtype),
     Cast,
-    _TRAITS,
+    _TRAITS | Trait.WRAPS,
     reference=lambda options, x: x,
     formula=Formula("a"),
 )

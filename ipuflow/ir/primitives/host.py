@@ -52,6 +52,17 @@ ASSERT = Primitive("assert", lambda options, condition: NOTHING, Named, Trait.EF
 
 
 @dataclass(frozen=True)
+class DeclareBuffer:
+    """An array in the host's memory. A session has it even if no step reads or writes it."""
+
+    name: str
+    buffer: TensorType
+
+
+HOST_BUFFER = Primitive("host_buffer", lambda options: NOTHING, DeclareBuffer, Trait.EFFECT)
+
+
+@dataclass(frozen=True)
 class WriteRows:
     """Rows of a host buffer, from `first`; or, if the node has an input for that, from where the input says."""
 

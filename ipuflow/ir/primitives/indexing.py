@@ -13,6 +13,7 @@ from ipuflow.ir.types import Shape, TensorType, resized
 @dataclass(frozen=True)
 class Along:
     axis: int
+    clips: bool = False  # whether a position may be out of range, which is otherwise an error
 
 
 def _require_positions(positions: TensorType) -> None:
@@ -25,6 +26,8 @@ def _infer_take(options: Along, x: TensorType, indices: TensorType) -> TensorTyp
 
 
 def _take(options: Along, x: AnyArray, indices: AnyArray) -> AnyArray:
+    if not options.clips:
+        return np.asarray(np.take(x, indices, options.axis))
     from_start = np.where(indices < 0, indices + x.shape[options.axis], indices)
     return np.asarray(np.take(x, from_start, options.axis, mode="clip"))
 
@@ -38,13 +41,19 @@ def _infer_scatter_add(options: Along, x: TensorType, indices: TensorType, updat
 
 
 def _scatter_add(options: Along, x: AnyArray, indices: AnyArray, updates: AnyArray) -> AnyArray:
-    axis, result = options.axis, x.copy()
-    inside = (-x.shape[axis] <= indices) & (indices < x.shape[axis])
-    np.add.at(result, (slice(None),) * axis + (indices[inside],), np.compress(inside, updates, axis))
+    axis = options.axis
+    if options.clips:
+        inside = (-x.shape[axis] <= indices) & (indices < x.shape[axis])
+        indices = indices[inside]
+        updates = np.compress(inside, updates, axis)
+    result = x.copy()
+    np.add.at(result, (slice(None),) * axis + (indices,), updates)
     return result
 
 
-SCATTER_ADD = Primitive("scatter_add", _infer_scatter_add, Along, Trait.INDEXED, _scatter_add, scattered_sum)
+SCATTER_ADD = Primitive(
+    "scatter_add", _infer_scatter_add, Along, Trait.INDEXED | Trait.WRAPS, _scatter_add, scattered_sum
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class Tally:
 
     axis: int
     shape: Shape
+    clips: bool = False
 
 
 def _infer_tally(options: Tally, indices: TensorType, updates: TensorType) -> TensorType:
@@ -60,16 +70,17 @@ def _infer_tally(options: Tally, indices: TensorType, updates: TensorType) -> Te
 
 
 def _tally(options: Tally, indices: AnyArray, updates: AnyArray) -> AnyArray:
-    return _scatter_add(Along(options.axis), np.zeros(options.shape, updates.dtype), indices, updates)
+    return _scatter_add(Along(options.axis, options.clips), np.zeros(options.shape, updates.dtype), indices, updates)
 
 
-TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED, _tally, scattered_sum)
+TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED | Trait.WRAPS, _tally, scattered_sum)
 
 
 @dataclass(frozen=True)
 class DynamicSlice:
     axis: int
     size: int
+    clips: bool = False
 
 
 def _require_window(name: str, x: TensorType, start: TensorType, size: int, axis: int) -> None:
@@ -78,8 +89,10 @@ def _require_window(name: str, x: TensorType, start: TensorType, size: int, axis
     _require_positions(start)
 
 
-def _window(x: AnyArray, start: AnyArray, size: int, axis: int) -> tuple[slice, ...]:
+def _window(x: AnyArray, start: AnyArray, size: int, axis: int, clips: bool) -> tuple[slice, ...]:
     first = int(np.clip(start.item(), 0, x.shape[axis] - size))
+    if first != start.item() and not clips:
+        raise IndexError(f"start {start.item()} is out of bounds for {size} entries of {x.shape[axis]}")
     return (*[slice(None)] * axis, slice(first, first + size))
 
 
@@ -89,7 +102,7 @@ def _infer_dynamic_slice(options: DynamicSlice, x: TensorType, start: TensorType
 
 
 def _dynamic_slice(options: DynamicSlice, x: AnyArray, start: AnyArray) -> AnyArray:
-    return x[_window(x, start, options.size, options.axis)]
+    return x[_window(x, start, options.size, options.axis, options.clips)]
 
 
 DYNAMIC_SLICE = Primitive(
@@ -110,7 +123,7 @@ def _infer_dynamic_update(options: Along, x: TensorType, update: TensorType, sta
 
 def _dynamic_update(options: Along, x: AnyArray, update: AnyArray, start: AnyArray) -> AnyArray:
     result = x.copy()
-    result[_window(x, start, update.shape[options.axis], options.axis)] = update
+    result[_window(x, start, update.shape[options.axis], options.axis, options.clips)] = update
     return result
 
 

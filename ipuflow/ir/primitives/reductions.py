@@ -37,7 +37,7 @@ def _reduction(
     )
 
 
-SUM = _reduction("sum", np.sum, accuracy=reduction)
+SUM = _reduction("sum", np.sum, Trait.WRAPS, accuracy=reduction)
 MAX = _reduction("max", np.max, Trait.COPIES)
 MIN = _reduction("min", np.min, Trait.COPIES)
 FMAX = _reduction("fmax", np.fmax.reduce, Trait.COPIES)  # it passes over NaN, which is quicker

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 import ipuflow as ipu
 from ipuflow.cli.app import app
 from ipuflow.formats.package_file import read_package
-from ipuflow.session.packing import pack_all, unpack_all
-from ipuflow.session.session import signatures
+from ipuflow.session.packing import unpack_all
+from ipuflow.session.signatures import signatures
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_mistakes(ipuflow, line, complaint):
 def test_host_run_makes_a_compiled_packages_calls_with_raw_bytes(ipuflow, saved, tmp_path):
     calls = signatures(read_package(saved[0] / "application.ipuexe"))
     for call, arrays in (("initialize", "parameters.npz"), ("run", "inputs.npz")):
-        pack_all("array", calls[call].inputs, np.load(arrays)).tofile(tmp_path / call)
+        calls[call].pack(np.load(arrays)).tofile(tmp_path / call)
     files = f"--input run={tmp_path}/run --output run={tmp_path}/out --device sim"
     assert 'first call must be "initialize"' in ipuflow(f"host-run application.ipuexe - - run {files}", status=1)
     line = f"host-run application.ipuexe - - initialize run run --input initialize={tmp_path}/initialize {files}"

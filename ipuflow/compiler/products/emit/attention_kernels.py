@@ -10,8 +10,10 @@ import re
 
 import numpy as np
 
+from ipuflow.compiler.kernelgen.sums import review_source
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
+from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
 
 _WORD = {"float16": "f16v4", "float32": "f32v2"}
@@ -99,7 +101,7 @@ def kernel(
 """
 
 _MERGE = """
-def kernel(result: Out[RESULT], sums: InOut[SUM], rows: int):
+def merge(result, sums, rows):
     for row in parallel(rows):
         statistics = (sums + VALUE_STRIPS * STRIP + row * WORDS).view(float32)
         peak = statistics[0]
@@ -125,6 +127,21 @@ def kernel(result: Out[RESULT], sums: InOut[SUM], rows: int):
             for part in range(1, PARTS):
                 mixed += sums[strip * STRIP + word + PART * part] * shares[LANES * PART * part]
             result[strip * STRIP + word] = mixed
+"""
+
+_MERGE_UNCHECKED = """
+def kernel(result: Out[RESULT], sums: InOut[SUM], rows: int):
+    merge(result, sums, rows)
+"""
+
+_MERGE_CHECKED = """
+def quick(result: Out[RESULT], sums: InOut[SUM], rows: int, last: int):
+    merge(result, sums, rows)
+
+
+@_after(quick, CONDITIONS)
+def kernel(result: InOut[f16v2], sums: InOut[SUM_PAIR], rows: int, last: int):
+    review(result, sums, RESULT_LINES, PARTS, PART // WORDS, last)
 """
 
 
@@ -177,14 +194,23 @@ def weighing_source(
     )
 
 
-def merging_source(result: Sharded, sums_dtype: str, parts: int, options: SoftmaxOptions, is_masked: bool) -> str:
-    """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide."""
+def merging_source(
+    result: Sharded, sums_dtype: str, parts: int, options: SoftmaxOptions, is_masked: bool, is_checked: bool
+) -> str:
+    """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide.
+
+    With `is_checked`, it also takes the place of the result's last element.
+    """
     has_halves = sums_dtype == "float16"
     lanes = 4 if has_halves else 2
     strips = result.layout.block[-1]
     strip = result.layout.lines // strips * LINE // lanes
+    checked = review_source(result.layout, sums_dtype, is_mean=True) + _MERGE_CHECKED
     return _specialised(
-        _MERGE,
+        _MERGE + (checked if is_checked else _MERGE_UNCHECKED),
+        CONDITIONS=int(Condition.INVALID if has_halves else Condition.OVERFLOW),
+        RESULT_LINES=result.layout.lines,
+        SUM_PAIR=_PAIR[sums_dtype],
         RESULT=_WORD[result.dtype] if has_halves else _PAIR[result.dtype],
         SUM=_WORD[sums_dtype],
         SUM_ELEMENT=sums_dtype,

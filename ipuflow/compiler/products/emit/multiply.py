@@ -42,8 +42,9 @@ def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharde
 
     c_pitch, a_pitch, b_pitch = (value.layout.strides[value.layout.minor] for value in operands)
     sizes = rows[callers], depths[callers], strips[callers]
+    symbol = f"{kernel.symbol}_nan" if builder.checks_overflow and kernel.sums == "float16" else kernel.symbol
     builder.call(
-        kernel.symbol if turn.is_first(step.a.minor_axis) else f"{kernel.symbol}_add",
+        symbol if turn.is_first(step.a.minor_axis) else f"{symbol}_add",
         layout.tiles.ravel()[callers],
         list(zip(operands, offsets, strict=True)),
         *sizes,

@@ -9,7 +9,7 @@ from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
 from ipuflow.compiler.products.emit.softmax import merge, weigh
-from ipuflow.compiler.products.emit.sums import add_parts, gather_parts, round_sums
+from ipuflow.compiler.products.emit.sums import add_parts, check_sums, gather_parts, round_sums
 from ipuflow.compiler.products.emit.turns import Turn, turns
 from ipuflow.compiler.products.planner.schedule import Add, Matrix, Merge, Multiply, Softmax
 from ipuflow.compiler.products.planner.tiling import Tiling
@@ -27,6 +27,8 @@ def emit_product(builder: Builder, tiling: Tiling, operands: Sequence[Sharded]) 
             _take_stage(builder, stage, inputs.for_turn(stage) | {schedule.sums: sums})
         if result:
             _finish(builder, a_pass, sums, result)
+        else:
+            check_sums(builder, sums)
     return replace(result or sums, layout=tiling.result)
 
 

@@ -2,6 +2,7 @@
 
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.kernelgen.padding import last_places
 from ipuflow.compiler.plan.plan import Advance, Sharded
 from ipuflow.compiler.products.emit.attention_kernels import merging_source, weighing_source
 from ipuflow.compiler.products.emit.turns import Turn
@@ -45,12 +46,14 @@ def weigh(
 
 def merge(builder: Builder, step: Softmax, result: Sharded, sums: Sharded, parts: int) -> None:
     layout = result.layout
-    source = merging_source(result, sums.dtype, parts, step.options, step.mask is not None)
+    is_checked = builder.checks_overflow and result.dtype == "float16"
+    source = merging_source(result, sums.dtype, parts, step.options, step.mask is not None, is_checked)
+    scalars = [_rows_in_use(layout), last_places(layout)] if is_checked else [_rows_in_use(layout)]
     builder.call(
         builder.generated("attention_merge", source),
         layout.holders.tiles.ravel(),
         [(result, 0), (sums, 0)],
-        _rows_in_use(layout),
+        *scalars,
         cycles=int(costs.merge_cycles(layout.strides[-1], parts, layout.block[-1], sums.dtype)),
     )
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.kernelgen.padding import last_places
+from ipuflow.compiler.kernelgen.sums import finishing_source
 from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.compiler.products.planner import costs
@@ -31,23 +33,36 @@ def _by_part(layout: Layout, parts: Cuts, tiles: Ints) -> Layout:
 
 def add_parts(builder: Builder, result: Sharded, gathered: Sharded, parts: int) -> None:
     builder.constrain(gathered, is_weights=True)
-    builder.call(
-        f"sum_{SHORT_NAMES[gathered.dtype]}_to_{SHORT_NAMES[result.dtype]}",
-        result.layout.holders.tiles.ravel(),
-        [(result, 0), (gathered, 0)],
-        result.layout.lines,
-        parts,
-        cycles=int(costs.sum_cycles(result.layout.lines, parts, gathered.dtype)),
-    )
+    layout = result.layout
+    routine = f"sum_{SHORT_NAMES[gathered.dtype]}_to_{SHORT_NAMES[result.dtype]}"
+    cycles = costs.sum_cycles(layout.lines, parts, gathered.dtype)
+    _call(builder, routine, layout, [result, gathered], layout.lines, parts, cycles)
 
 
 def round_sums(builder: Builder, result: Sharded, sums: Sharded) -> None:
     """From FP32 to FP16. The sums may be only some of the strips of each of the result's shards."""
-    (*_, column), tiles = sums.layout.holders
-    builder.call(
-        "round_sums",
-        tiles.ravel(),
-        [(result, 0), (sums, 0)],
-        sums.layout.cuts[-1].sizes[column] * sums.layout.strides[-1],
-        cycles=costs.rounding_cycles(sums.layout.lines),
-    )
+    layout = sums.layout
+    _call(builder, "round_sums", layout, [result, sums], _lines_in_use(layout), 1, costs.rounding_cycles(layout.lines))
+
+
+def check_sums(builder: Builder, sums: Sharded) -> None:
+    """For sums that are a product's result as they stand. In FP16, an overflow has left a NaN among them."""
+    layout = sums.layout
+    if builder.checks_overflow and sums.dtype == "float16":
+        _call(builder, "scan_sums", layout, [sums, sums], _lines_in_use(layout), 1, costs.scanning_cycles(layout.lines))
+
+
+def _lines_in_use(layout: Layout) -> Ints:
+    return last_places(layout) // LINE + 1
+
+
+def _call(
+    builder: Builder, routine: str, layout: Layout, arrays: list[Sharded], lines: Ints | int, count: int, cycles: float
+) -> None:
+    """A routine of device/sum.S, on the shards of `layout`. The arrays are its result and the parts."""
+    result, parts = arrays
+    scalars = [lines, count]
+    if builder.checks_overflow and result.dtype == "float16":
+        routine = builder.generated(routine, finishing_source(routine, layout, parts.dtype))
+        scalars.append(last_places(layout))
+    builder.call(routine, layout.holders.tiles.ravel(), [(result, 0), (parts, 0)], *scalars, cycles=int(cycles))

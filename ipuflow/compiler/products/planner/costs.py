@@ -88,6 +88,10 @@ def rounding_cycles(lines: Any) -> Any:
     return STEP + 150 + 12 * lines
 
 
+def scanning_cycles(lines: Any) -> Any:
+    return STEP + 200 + 2 * lines
+
+
 def clearing_cycles(lines: Any) -> Any:
     return STEP + 200 + 10 * lines
 
