@@ -70,7 +70,7 @@ def sum_error(additions: float, dtype: str = "float32") -> float:
 
 def blocked_additions(terms: int) -> float:
     """The most that one term goes through in a reduction, which adds in blocks and then adds up the blocks."""
-    return min(terms, 512 + 2 * math.sqrt(terms))
+    return min(terms, 1024 + 2 * math.sqrt(terms))
 
 
 def summed(call: Application, noise: Noise, additions: float, dtype: str = "float32") -> AnyArray:
