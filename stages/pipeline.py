@@ -207,7 +207,7 @@ class Pipeline:
         return Session(parsed, parameters, target, boot_frames.batches, seed)
 
     def checkpoints(self, cache: Location | None = None, *, tolerance: float | None = None) -> Check:
-        """Check every operator's result, and name the first that leaves NumPy's by more than `tolerance` of its RMS."""
+        """Check every operator's result, and name the first outside its bound, or off by `tolerance` of its RMS."""
         build = self._build
         if not isinstance(build, GraphBuild) or self._drive:
             raise graph_error("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
@@ -217,13 +217,18 @@ class Pipeline:
         given = self._parameters | inputs
         arrays = dict(zip(given, executor_for(cache, None, None).values(list(given.values())), strict=True))
 
-        def run(graph: Graph) -> dict[str, AnyArray]:
-            watching = Pipeline(
+        def run(graph: Graph, check: bool = False) -> Result:
+            pipeline = Pipeline(
                 graph, inputs, tiles=build.tiles, replicate_inputs=build.replicate_inputs, overflow=self._overflow
             )
-            return watching.run(cache, check=False).outputs
+            return pipeline.run(cache, check=check)
 
-        return first_mismatch(build.traced, arrays, run, tolerance, build.saturates)
+        verdict = first_mismatch(build.traced, arrays, lambda graph: run(graph).outputs, tolerance, build.saturates)
+        if verdict.passed is False or tolerance is not None:
+            return verdict
+        # A fault may show only where operators are fused, or only in an early pass of a loop.
+        whole = run(Graph.from_traced(build.traced), check=True).check
+        return whole if whole.passed is False else verdict
 
     @property
     def optimized(self) -> Artifact:

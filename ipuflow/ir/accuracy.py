@@ -50,6 +50,14 @@ def gated(call: Application, noise: Noise) -> AnyArray:
     return approximation(call._replace(operands=[x]), noise)
 
 
+def remainder(call: Application, noise: Noise) -> AnyArray:
+    """It is exact, unless the divisor is so small that what is left of it counts as zero."""
+    result = np.asarray(call.exact(*call.operands))
+    _, divisor = call.operands
+    is_tiny = (divisor != 0) & (np.abs(divisor) < smallest_number("float32") / _SINGLE)
+    return noise(result, is_tiny) if is_tiny.any() else result
+
+
 def quotient(call: Application, noise: Noise) -> AnyArray:
     """For floor division, which is exact until FP32 can no longer tell neighbouring quotients apart."""
     result = np.asarray(call.exact(*call.operands))

@@ -15,6 +15,7 @@ from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, Node
 from ipuflow.ir.noise import Noise, smallest_number
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives import control, host, tiles
+from ipuflow.ir.primitives.reductions import CUMSUM, SUM
 from ipuflow.target.dtypes import DTYPES, FLOATS, DataError
 
 _MAX_WHILE_PASSES = 1_000_000
@@ -44,9 +45,7 @@ class FirstCall:
     arrays: Mapping[str, AnyArray]  # the inputs and the parameters
     entry: str = DEFAULT_ENTRY
     references: References = field(default_factory=dict)
-    saturates: bool = (
-        False  # whether the caller has asked for FP16 overflow to give the largest value, and integers to wrap
-    )
+    saturates: bool = False  # whether the caller has asked for FP16 overflow to saturate, and integers to wrap
     rounds_as_written: bool = True  # false for another runtime, which may fuse steps and so round elsewhere
     # The chip's values for some outputs. Later nodes read those, so that each node answers only for its own errors.
     observed: Mapping[str, AnyArray] = field(default_factory=dict)
@@ -203,8 +202,10 @@ class Evaluation:
         # Trials are many, and FP32 is wide enough for one that works in FP16.
         in_halves = node.dtype == "float16" and all(x.dtype in (np.float16, np.bool_) for x in arrays)
         wide = [self._widened(x, np.float32 if noise and in_halves else np.float64) for x in arrays]
+        if node.dtype == "int32":
+            return Value(self._integers(index, np.asarray(exact(*wide)), arrays), is_inexact)
         if not noise or node.dtype not in FLOATS or not operands:
-            return Value(self._rounded(exact(*wide), node.dtype, self._is_held_in_64_bits(index, arrays)), is_inexact)
+            return Value(self._rounded(exact(*wide), node.dtype), is_inexact)
 
         noise.begin(index)
         if rule:
@@ -213,13 +214,20 @@ class Evaluation:
             result = exact(*wide)
         return self._with_noise(np.asarray(result), node.dtype, is_inexact or not self._call.rounds_as_written)
 
-    def _is_held_in_64_bits(self, index: int, operands: Sequence[AnyArray]) -> bool:
-        """NumPy sums int32 as int64, and so holds what is computed from a sum too. A model marks its own."""
-        node = self._nodes[index]
-        if node.dtype != "int32" or self._call.saturates:
-            return False
+    def _integers(self, index: int, exact: AnyArray, operands: Sequence[AnyArray]) -> AnyArray:
+        """An int32 node's result, which wraps only where NumPy's would.
+
+        NumPy sums int32 as int64, and so holds what is computed from a sum too. A model marks what it holds so.
+        """
+        narrow = self._rounded(exact, "int32")
+        if self._call.saturates:
+            return narrow
+        if self._nodes[index].primitive in (SUM, CUMSUM) or any(x.dtype == np.int64 for x in operands):
+            return exact.astype(np.int64)
         is_marked = any(self._nodes[reader].has(Trait.ASSERTS) for reader in self._call.computation.consumers[index])
-        return is_marked or not node.has(Trait.SHAPELESS) or any(x.dtype == np.int64 for x in operands)
+        if is_marked and not np.array_equal(narrow, wide := exact.astype(np.int64)):
+            return wide
+        return narrow
 
     def _with_noise(self, result: AnyArray, dtype: str, has_inexact_operands: bool) -> Value:
         """If the chip may have another value to round, it may round the other way. Else it must round the same way."""
@@ -244,7 +252,7 @@ class Evaluation:
         is_tiny = np.abs(array) < smallest_number("float32")
         return np.where(is_tiny, array * 0, array) if is_tiny.any() else array
 
-    def _rounded(self, values: Any, dtype: str, may_be_wide: bool = False) -> AnyArray:
+    def _rounded(self, values: Any, dtype: str) -> AnyArray:
         values = np.asarray(values)
         if dtype == "float16" and self._call.saturates and values.dtype != bool:
             largest = float(np.finfo(np.float16).max)
@@ -252,7 +260,7 @@ class Evaluation:
         if dtype == "int32" and values.dtype.kind == "f":  # a cast, which is defined to saturate
             limits = np.iinfo(np.int32)
             values = np.clip(np.nan_to_num(values), limits.min, limits.max)
-        return values.astype(np.int64 if may_be_wide else dtype)
+        return values.astype(dtype)
 
     def _map(self, index: int) -> list[Value]:
         node = self._nodes[index]

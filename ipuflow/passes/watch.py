@@ -53,7 +53,7 @@ def with_state_entry(computation: Computation, name: str) -> Computation:
     nodes = computation.nodes
     entry = computation.entries.get(DEFAULT_ENTRY)
     updates = [node for node in nodes if node.primitive is UPDATE and node.region == entry]
-    if not updates:
+    if not updates or name in computation.entries:
         return computation
     rewriter = Rewriter(computation, Value)
     for index in range(len(nodes)):

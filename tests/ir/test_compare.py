@@ -66,7 +66,7 @@ def encoder(x, *weights, partials="float32"):
 
 @pytest.mark.parametrize(
     ("dtype", "partials", "mistake"),
-    [("float16", "float32", 0.125), ("float16", "float16", 0.25), ("float32", "float32", 0.001)],
+    [("float16", "float32", 1 / 16), ("float16", "float16", 1 / 8), ("float32", "float32", 2e-4)],
 )
 def test_a_six_layer_encoder_passes_and_one_wrong_element_of_it_fails(dtype, partials, mistake, rng):
     shapes = 6 * [*4 * [(64, 64)], (64, 128), (128, 64)]
@@ -249,3 +249,52 @@ def test_what_is_not_compared_is_not_said_to_match():
     assert check.passed is None
     assert 'host buffer "kept" cannot be checked' in check.reason
     assert check_of(lambda g, x: g.assert_true(x > 0)).check.passed is None
+
+
+def test_reading_the_states_costs_the_call_nothing_and_shows_nowhere():
+    g = ipu.Graph()
+    large = g.state("large", (100_000,), "float32")  # two thirds of the tile's memory
+    g.update(large, large + g.input("x", (), "float32"))
+    inputs = {"x": np.float32(2)}
+    pipeline = ipu.Pipeline(g, inputs, tiles=1)
+    result = pipeline.run()
+    plain = ipu.Pipeline(g, inputs, tiles=1, check=lambda outputs: True).run()
+    assert result.check.passed
+    assert (result.cycles, result.host_bytes) == (plain.cycles, plain.host_bytes)
+    assert len(result.profile.operations) == len(plain.profile.operations)
+    with pipeline.load() as session:
+        assert session.entries == ("run",)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "tiles"),
+    [((100_000,), None, 1), ((50_003,), None, 3), ((3001, 24), 0, 1), ((30, 3, 700), (0, 2), 1)],
+)
+def test_a_long_sum_of_equal_terms_is_accurate(shape, axis, tiles):
+    run = Run(lambda x: ops.mean(x, axis), tiles=tiles, x=np.full(shape, 0.1, np.float32))
+    np.testing.assert_allclose(run.y, 0.1, rtol=1e-5)
+    assert run.check.passed
+
+
+def test_an_index_out_of_range_is_not_clipped():
+    check = checked(lambda x, i: x[i], np.float32([2]), x=np.float32([1, 2]), i=np.int32([2]))
+    assert check.passed is False
+
+
+def test_integers_wrap_just_where_numpys_do():
+    def hashed(x, *, g):
+        return (ops.arange(g, 4) + ops.max(x)) * 2_000_000_011
+
+    x = np.int32([1, 2, 3, 4])
+    assert Run(hashed, x=x).check.passed
+    wrapped = (x.sum() * 2_000_000_011).astype(np.int32)
+    assert checked(lambda x: ops.sum(x) * 2_000_000_011, wrapped, x=x).passed is False
+
+
+@pytest.mark.parametrize(("overflow", "largest"), [("saturate", 300), ("raise", 200)])
+def test_infinities_and_saturation_are_checked_as_they_were_asked_for(overflow, largest):
+    inputs = {"x": np.float16([largest, -largest, 1, np.inf, -np.inf, np.nan])}
+    g = graph_of(
+        lambda x: ops.stack([x * largest, x + 1, -x, ops.maximum(x, 0), x.astype("float32").astype("float16")]), inputs
+    )
+    assert ipu.Pipeline(g, inputs, tiles=1, overflow=overflow).run().check.passed

@@ -1,7 +1,9 @@
 """The rules for reductions and running sums within each tile."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
@@ -15,6 +17,7 @@ from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged
 from ipuflow.compiler.plan.plan import Sharded
 from ipuflow.ir.primitives import PRIMITIVES
 from ipuflow.ir.primitives.reductions import FMAX, MAX, MIN, SUM
+from ipuflow.target import chip
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
 
@@ -28,6 +31,8 @@ class _Combiner(NamedTuple):
     loses_nan: bool = False  # whether `of_workers` passes over a NaN that the result must have
 
 
+_LONGEST_CHAIN = 1024  # of additions to one total, before a sum is cut into blocks
+_BLOCK = 512  # additions. Fewer would cost over a tenth of the time
 _LEAST = {"float32": -math.inf, "int32": -(2**31)}
 _GREATEST = {"float32": math.inf, "int32": 2**31 - 1}
 _COMBINERS = {
@@ -89,6 +94,38 @@ def _nests(walk: Walk, work: ShardReduction) -> list[_Nest]:
     return nests
 
 
+@contextmanager
+def _loops_in_blocks(
+    kernel: KernelWriter, levels: Sequence[Level], start: Mapping[str, str], shared: bool
+) -> Iterator[dict[str, str]]:
+    """Like `kernel.loops`, but a long sum of floats is cut into blocks, in each of which `total` starts from 0.
+
+    Rounding errors grow with the length of a chain of additions, and this makes two short chains of one long one.
+    """
+    workers = chip.WORKERS if shared else 1
+    chain = math.prod(level.passes for level in levels) // workers
+    if chain <= _LONGEST_CHAIN:
+        with kernel.loops(levels, start, shared) as at:
+            yield at
+        return
+
+    block = workers * max(_BLOCK, math.isqrt(chain))
+    *outside, longest = sorted(merged(levels), key=lambda level: level.passes)
+    inside = [longest]
+    while outside and math.prod(level.passes for level in inside) * outside[-1].passes <= block:
+        inside.append(outside.pop())
+    with kernel.loops(outside, start, shared=False) as before, ExitStack() as stack:
+        if longest.passes > block:
+            first, stop = longest.bounds.split(", ") if longest.bounds else (0, longest.passes)
+            stack.enter_context(kernel.suite(f"for block in range({first}, {stop}, {block})"))
+            inside = [Level(block, longest.strides, f"block, min(block + {block}, {stop})")]
+        kernel.write("earlier = total")
+        kernel.write(f"total = {vector_type('float32', 2)}(0)")
+        with kernel.loops(inside, before, shared) as at:
+            yield at
+        kernel.write("total = earlier + total")
+
+
 def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, dtype: str) -> None:
     kernel = walk.kernel
     layout = walk.layout
@@ -105,10 +142,13 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
     utilisation = max((level.utilisation for level in merged(kept)), default=0.0)
     shares_terms = utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and layout.lines >= 4
 
+    is_rounded = PRIMITIVES[work.op] is SUM and dtype in FLOATS
+    over_terms = partial(_loops_in_blocks, kernel) if is_rounded else kernel.loops
+
     with kernel.loops(kept, shared=not shares_terms) as outer:
         kernel.write(f"total = {pair}({identity})")
         for nest in nests:
-            with kernel.loops(nest.levels, outer, shared=shares_terms) as at:
+            with over_terms(nest.levels, outer, shares_terms) as at:
                 term = f"{dtype}({expression.at(at)})"
                 if nest.is_masked:
                     term = f"where({walk.coordinate(minor, at)} < {layout.shape[minor]}, {term}, {identity})"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.accuracy import Accuracy, approximation, gated, quotient
+from ipuflow.ir.accuracy import Accuracy, approximation, gated, quotient, remainder
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Formula, NoOptions, Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
@@ -161,6 +161,7 @@ REMAINDER = _elementwise(
     cycles=60,
     dtypes=NUMBERS,
     traits=Trait.PERIODIC,
+    accuracy=remainder,
 )
 POWER = _elementwise("power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation)
 MAXIMUM = _elementwise("maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY)
