@@ -130,6 +130,14 @@ def test_a_score_that_is_masked_may_overflow(partials):
         assert_array_equal(run(attend, q * 0, k, with_one(-INF, (5, 16), (0, 3)))[:, 2:4], [[1, -INF]] * 5)
 
 
+def make_stale(built, session, halfword):
+    """Fill the memory of all the tensors, as an earlier call might have left it."""
+    plan, addresses = built.plan.compute(), built.placement.compute().addresses
+    for buffer, address in zip(plan.buffers, addresses - memory.BASE, strict=False):
+        if not buffer.contents:
+            session._running._card.machine.memory[:, address : address + buffer.size].view("S2")[:] = halfword
+
+
 @pytest.mark.parametrize("stale", [b"\xff\x7b", b"\x00\x7c", b"\x00\x7e"], ids=["largest", "infinity", "nan"])
 def test_stale_memory_in_padding_is_no_error(stale, rng):
     def layers(x, w):
@@ -144,9 +152,28 @@ def test_stale_memory_in_padding_is_no_error(stale, rng):
     with built.load() as session:
         clean = session.run({"x0": x, "x1": w})["y"]
     with built.load() as session:
-        tensors = built.placement.compute().addresses.min() - memory.BASE
-        session._running._card.machine.memory[:, tensors:].view("S2")[:] = stale
+        make_stale(built, session, stale)
         assert_array_equal(session.run({"x0": x, "x1": w})["y"], clean)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
+def test_every_element_of_any_shape_is_checked_and_no_padding_is(seed):
+    rng = np.random.default_rng(seed)
+    shape = (*rng.integers(1, 8, rng.integers(0, 3)).tolist(), *rng.integers(1, 50, 2).tolist())
+    partials, axis = str(rng.choice(["float16", "float32"])), int(rng.integers(len(shape)))
+    function = [
+        lambda x, w: ops.sum((x * w[0, 0]).astype(f32), axis),
+        lambda x, w: ops.matmul(x, w, partials=partials),
+        lambda x, w: ops.transpose(x) * w[0, 0],
+    ][seed % 3]
+    x, w = np.ones(shape, f16), 4 * np.eye(shape[-1], dtype=f16)
+    built = pipeline(function, x, w, tiles=int(rng.integers(1, 13)))
+    for position in (tuple(size - 1 for size in shape), tuple(rng.integers(shape))):
+        with built.load() as session:
+            make_stale(built, session, b"\xff\x7b")
+            assert np.isfinite(session.run({"x0": with_one(16376, shape, position), "x1": w})["y"]).all()
+            with pytest.raises(ipu.Error, match="65,504"):
+                session.run({"x0": with_one(16384, shape, position), "x1": w})
 
 
 TABLE = np.arange(40 * 3, dtype=f32).reshape(40, 3)
