@@ -16,6 +16,7 @@ LINKED = ("cache", "device", "stages")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 USERS_EXTRAS = ("models", "plots", "s3")
+TEST_TOOLS = ("flask", "flask-cors", "hypothesis", "moto", "pytest")
 SMALL = ["--set=tokens=16", "--set=width=64", "--set=hidden=96", "--set=tiles=4"]
 
 
@@ -90,12 +91,12 @@ def test_the_minimum_versions_work(tmp_path, wheel):
     """With the newest of whatever they leave open, which is where old libraries break."""
     programs = new_environment(sys.executable, tmp_path / "environment")
     declared = [*PROJECT["dependencies"], *(text for extra in USERS_EXTRAS for text in EXTRAS[extra])]
-    tools = [
-        text
-        for text in EXTRAS["dev"]
-        if Requirement(text).name in ("flask", "flask-cors", "hypothesis", "moto", "pytest")
-    ]
-    call(programs / "pip", "install", "--quiet", "--prefer-binary", wheel, *map(minimum_of, declared), *tools)
+    minimums = list(map(minimum_of, declared))
+    install = [programs / "pip", "install", "--quiet", "--prefer-binary", *minimums]
+    call(*install, wheel)
+    # s3fs holds botocore back. Unless it is told, pip tries every later release of boto3, which moto needs.
+    botocore = call(programs / "python", "-c", "import botocore; print(botocore.__version__)").strip()
+    call(*install, f"boto3=={botocore}", *(text for text in EXTRAS["dev"] if Requirement(text).name in TEST_TOOLS))
 
     run_the_mlp(tmp_path, programs / "ipuflow", size=[])
     assert "--until" in call(programs / "ipuflow", "run", "--help")
