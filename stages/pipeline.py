@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
 from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
@@ -326,9 +327,7 @@ class Pipeline:
 def _checked_tiles(tiles: object) -> int:
     if tiles is None:
         return chip.TILES
-    if not isinstance(tiles, numbers.Integral) or isinstance(tiles, bool) or not 1 <= int(tiles) <= chip.TILES:
-        raise graph_error(f"tiles must be a whole number from 1 to {chip.TILES}, not {tiles!r}")
-    return int(tiles)
+    return whole_number("tiles", tiles, range(1, chip.TILES + 1), error=graph_error)
 
 
 def _argument_names(function: Callable[..., Any]) -> list[str]:

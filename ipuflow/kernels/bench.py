@@ -10,7 +10,7 @@ from ipuflow.base.arrays import overflows
 from ipuflow.base.callers import user_line
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.kernels.errors import KernelError
-from ipuflow.kernels.source import KernelSource, Parameter
+from ipuflow.kernels.source import KernelParameter, KernelSource
 from ipuflow.target import memory
 
 _LOWEST = 0x60000  # of the memory that a Tile leaves to its user
@@ -54,7 +54,7 @@ def run(tile: TileLike, source: KernelSource, obj: ObjectFile, arguments: Sequen
     return cycles
 
 
-def _problem(parameter: Parameter, argument: object) -> str:
+def _problem(parameter: KernelParameter, argument: object) -> str:
     if not parameter.is_array:
         if parameter.dtype.startswith("float"):
             if not isinstance(argument, numbers.Real):
@@ -86,6 +86,6 @@ def _addresses(sizes: Sequence[int]) -> list[int]:
     return addresses[1:]
 
 
-def _word(parameter: Parameter, argument: object) -> int:
+def _word(parameter: KernelParameter, argument: object) -> int:
     dtype = "uint32" if parameter.is_array else parameter.dtype
     return int.from_bytes(np.array(argument, dtype).tobytes(), "little")

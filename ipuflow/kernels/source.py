@@ -19,7 +19,7 @@ Locator: TypeAlias = Callable[[int], str]
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     name: str
     type: str  # of the scalar or of an element, as the language names it
     access: Access | None = None  # None for a scalar
@@ -50,7 +50,7 @@ class Parameter:
 class KernelSource:
     name: str  # of the function or routine in the text
     text: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[KernelParameter, ...]
     language: Literal["python", "assembly"] = "python"
     symbol: str = ""  # what the object calls it, if not by its name
     includes: tuple[tuple[str, str], ...] = ()  # the path and text of the user's own files that assembly includes
@@ -98,7 +98,7 @@ def function_named(module: ast.Module, name: str) -> ast.FunctionDef:
     raise MistakeError(f'the source defines no function "{name}"')
 
 
-def parameters_of(function: ast.FunctionDef) -> tuple[Parameter, ...]:
+def parameters_of(function: ast.FunctionDef) -> tuple[KernelParameter, ...]:
     given = function.args
     if not re.fullmatch(r"[A-Za-z_]\w*", function.name, re.ASCII):
         raise MistakeError("a kernel's name must be ASCII, since it becomes a symbol", function.lineno)
@@ -117,7 +117,7 @@ def parameters_of(function: ast.FunctionDef) -> tuple[Parameter, ...]:
     return tuple(parameters)
 
 
-def parameter(name: str, declared: object) -> Parameter:
+def parameter(name: str, declared: object) -> KernelParameter:
     if isinstance(declared, ArrayType):
         element = declared.element
         alignment = declared.alignment
@@ -126,9 +126,9 @@ def parameter(name: str, declared: object) -> Parameter:
             raise MistakeError(
                 f"the alignment of an array of {element} is a power of two from {least}, not {alignment}"
             )
-        return Parameter(name, repr(element), declared.access, alignment)
+        return KernelParameter(name, repr(element), declared.access, alignment)
     if isinstance(declared, Type) and declared.lanes == 1:
-        return Parameter(name, repr(declared))
+        return KernelParameter(name, repr(declared))
     raise MistakeError(f'"{name}" needs the type of a scalar or an array, such as lang.int32 or lang.In[lang.float32]')
 
 

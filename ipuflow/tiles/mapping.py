@@ -19,7 +19,7 @@ from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.control import RESULT, Result
 from ipuflow.ir.primitives.tiles import MAP, KernelArgument, Map
 from ipuflow.kernels.kernel import Kernel
-from ipuflow.kernels.source import KernelSource, Parameter
+from ipuflow.kernels.source import KernelParameter, KernelSource
 from ipuflow.ops.arguments import MAX_AXES, checked_shape, whole
 from ipuflow.ops.movement import reshaped
 from ipuflow.ops.operands import checked_tensor
@@ -128,7 +128,7 @@ def _symbol(tracer: Tracer, source: KernelSource) -> str:
     return named.symbol
 
 
-def _described(kernel: str, parameter: Parameter, value: Any) -> KernelArgument:
+def _described(kernel: str, parameter: KernelParameter, value: Any) -> KernelArgument:
     what, dtype = f'argument "{parameter.name}" of {kernel}', parameter.dtype.replace("uint32", "int32")
     if parameter.access is None:
         return _scalar(what, parameter.dtype, value)
@@ -170,7 +170,7 @@ def _scalar(what: str, dtype: str, value: Any) -> KernelArgument:
 
 
 def _rows(
-    kernel: str, parameters: Sequence[Parameter], arguments: Sequence[KernelArgument], kernels: int | None
+    kernel: str, parameters: Sequence[KernelParameter], arguments: Sequence[KernelArgument], kernels: int | None
 ) -> int:
     leader, rows = next((p.name, a.matrix[0]) for p, a in zip(parameters, arguments, strict=True) if a.is_written)
     if rows > _MOST_CALLS:

@@ -160,6 +160,16 @@ def test_cpp_goes_to_the_sdks_compiler(command, tmp_path):
     assert (tmp_path / "out/k.json").read_text() == "{}"
 
 
+def test_our_own_header_is_found_wherever_assembly_is_taken(command, tmp_path):
+    source = '#include "kernel.inc"\nROUTINE put\n st32 $m3, $m2, 0\n br $lr\nEND put\n'
+    (tmp_path / "k.S").write_text(source)
+    assert "defined=put" in command("kernel-compile", "k.S")
+    assert ipu.baremetal.assemble(source).compute() == (tmp_path / "k.o").read_bytes()
+    tile = ipu.sim.Tile()
+    tile.call(source, "put", 0x60000, 7)
+    assert tile.read(0x60000, 4) == bytes([7, 0, 0, 0])
+
+
 def test_a_build_id_covers_names_and_contents(command, tmp_path):
     (tmp_path / "d/sub").mkdir(parents=True)
     (tmp_path / "d/sub/b").write_text("two")

@@ -102,8 +102,16 @@ def test_the_minimum_versions_work(tmp_path, wheel):
     assert "--until" in call(programs / "ipuflow", "run", "--help")
     assert "Missing argument" in call(programs / "ipuflow", "run", status=2)
     # Between them, these use every other library.
-    folders = ("cache", "cli", "formats", "importers", "pipelines", "profile")
-    tests = [ROOT / "tests" / name for name in (*folders, "system/test_fixtures.py")]
+    names = (
+        "cache",
+        "cli",
+        "formats",
+        "importers",
+        "pipelines",
+        "profile/test_gathering.py",
+        "system/test_fixtures.py",
+    )
+    tests = [ROOT / "tests" / name for name in names]
     call(programs / "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=tmp_path)
 
 

@@ -11,7 +11,7 @@ from ipuflow.kernels.front.expressions import Function
 from ipuflow.kernels.front.loops import LoopTracer
 from ipuflow.kernels.front.values import IN_M, LaneValue
 from ipuflow.kernels.ir import SsaBuilder, trailing_zeros
-from ipuflow.kernels.source import Parameter, function_named, parameters_of
+from ipuflow.kernels.source import KernelParameter, function_named, parameters_of
 from ipuflow.kernels.types import TYPES
 
 
@@ -61,7 +61,7 @@ def _check_rebinding(t: LoopTracer, definition: ast.FunctionDef) -> None:
                 raise MistakeError(message, node.lineno)
 
 
-def _argument(t: LoopTracer, parameter: Parameter) -> object:
+def _argument(t: LoopTracer, parameter: KernelParameter) -> object:
     type = TYPES[parameter.type]
     offset = t.b.reserve(4)
     if not parameter.is_array:
