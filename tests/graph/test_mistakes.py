@@ -40,7 +40,7 @@ def finished(g, x):
         (lambda g, x: g.repeat(2, lambda a: [a], [0.0]), r"ipu\.ops\.full"),
         (lambda g, x: g.timed(lambda: x, x), "function of 1 arguments"),
         (lambda g, x: ipu.Pipeline(g), "no output"),
-        (lambda g, x: ipu.Pipeline(finished(g, x), tiles=1473), "from 1 to 1472"),
+        (lambda g, x: ipu.Pipeline(finished(g, x), tiles=1473), "from 1 to 1,472"),
         (lambda g, x: ipu.Pipeline(finished(g, x), {"x": HALF.astype(float)}), r"\.astype\(np\.float16\)"),
         (lambda g, x: ipu.Pipeline(finished(g, x), {"x": HALF.T}), r"\(3, 4\).*\(4, 3\)"),
         (lambda g, x: ipu.Pipeline(finished(g, x), {"X": HALF}), 'no value is given for input "x"'),
