@@ -1,16 +1,14 @@
 """Rewrite the tables at the end of operators.md from the operators' definitions. `make test` runs this."""
 
 import inspect
-import re
 from itertools import groupby
 from pathlib import Path
 
-from ipuflow import ops
 from ipuflow.ops import OPERATORS
+from ipuflow.ops.ufuncs import UFUNCS
 
 PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
 LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
-SOURCES = {file.stem: file.read_text() for file in sorted(Path(ops.__file__).parent.glob("*.py"))}
 
 
 def row(name: str) -> str:
@@ -24,10 +22,7 @@ def row(name: str) -> str:
 
 def home(name: str) -> str:
     """The module that defines it."""
-    definition = re.compile(rf"^(def {name}\(|{name} = )", re.M)
-    return next(title for title, source in SOURCES.items() if definition.search(source)).replace(
-        "ufuncs", "elementwise"
-    )
+    return "elementwise" if name in UFUNCS else OPERATORS[name].__module__.rpartition(".")[2]
 
 
 def page() -> str:

@@ -56,6 +56,7 @@ class Formula:
     """
 
     code: str | Mapping[str, str]
+    arity: int = 1
     cycles: int = 1  # for two elements. Those that take one cycle also work on four halves at once
 
     def body(self, dtype: str) -> list[str]:
@@ -76,7 +77,7 @@ class Primitive:
     accuracy: Accuracy | None = None  # how far its kernel may stray from that. With none, it is rounded correctly
     formula: Formula | None = None
     dtypes: tuple[str, ...] = tuple(DTYPES)  # that its operands may have
-    summary: str = ""  # for the manual, if it is a public operator as it stands
+    summary: str = ""  # for the manual. An elementwise primitive that has one is an operator of `ipu.ops`
 
     def __repr__(self) -> str:
         return self.name

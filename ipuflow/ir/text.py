@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.errors import Error
+from ipuflow.base.syntax import parse_expression
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitives import PRIMITIVES
 from ipuflow.ir.primitives.tiles import KernelArgument
@@ -129,7 +130,7 @@ def _parse_node(found: re.Match[str], numbers: dict[str, int], region: int) -> N
     type_ = _parse_type(found["type"] or "{}")
     fields = {field.name for field in dataclasses.fields(primitive.options)}
     options = {name: value for name, value in _implied_options(type_).items() if name in fields}
-    match ast.parse(f"options({found['options']})", mode="eval").body:
+    match parse_expression(f"options({found['options']})"):
         case ast.Call(ast.Name("options"), [], keywords):
             options |= _parse_keywords(keywords)
         case _:

@@ -1,5 +1,6 @@
 """Operators on tensors. Names and arguments are NumPy's, or else those of torch.nn.functional."""
 
+from ipuflow.ops import ufuncs
 from ipuflow.ops.activations import gelu as gelu
 from ipuflow.ops.activations import leaky_relu as leaky_relu
 from ipuflow.ops.activations import relu as relu
@@ -39,9 +40,15 @@ from ipuflow.ops.reductions import max as max
 from ipuflow.ops.reductions import mean as mean
 from ipuflow.ops.reductions import min as min
 from ipuflow.ops.reductions import sum as sum
-from ipuflow.ops.ufuncs import *  # noqa: F403
 from ipuflow.ops.windows import avg_pool2d as avg_pool2d
 from ipuflow.ops.windows import conv2d as conv2d
 from ipuflow.ops.windows import max_pool2d as max_pool2d
 
+globals().update(ufuncs.UFUNCS)
 OPERATORS = {name: value for name, value in sorted(globals().items()) if callable(value)}
+__all__ = list(OPERATORS)
+
+
+def __getattr__(name: str) -> ufuncs.Ufunc:
+    """This tells a type checker what the ufuncs are, and a user that a name is no operator."""
+    return ufuncs.__getattr__(name)

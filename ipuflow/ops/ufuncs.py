@@ -1,39 +1,43 @@
-"""The operators that are just an elementwise primitive. Each name here is one of `ipu.ops`."""
+"""The operators that are just one elementwise primitive. Each whose record has a summary is one, under its name."""
 
-from ipuflow.ir.primitives import elementwise as _primitives
-from ipuflow.ops import wrapping as _wrap
+from collections.abc import Callable
+from typing import Any, Protocol
 
-negative = _wrap.unary(_primitives.NEGATIVE)
-abs = _wrap.unary(_primitives.ABS)
-square = _wrap.unary(_primitives.SQUARE)
-reciprocal = _wrap.unary(_primitives.RECIPROCAL)
-sqrt = _wrap.unary(_primitives.SQRT)
-rsqrt = _wrap.unary(_primitives.RSQRT)
-exp = _wrap.unary(_primitives.EXP)
-log = _wrap.unary(_primitives.LOG)
-tanh = _wrap.unary(_primitives.TANH)
-sigmoid = _wrap.unary(_primitives.SIGMOID)
-silu = _wrap.unary(_primitives.SILU)
-erf = _wrap.unary(_primitives.ERF)
-sin = _wrap.unary(_primitives.SIN)
-cos = _wrap.unary(_primitives.COS)
-floor = _wrap.unary(_primitives.FLOOR)
-invert = _wrap.unary(_primitives.INVERT)
+from ipuflow.ir.builder import V
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives import PRIMITIVES
+from ipuflow.ops.operands import converted, emit, operands, widening_for_numbers
+from ipuflow.ops.operator import operator
 
-add = _wrap.binary(_primitives.ADD)
-subtract = _wrap.binary(_primitives.SUBTRACT)
-multiply = _wrap.binary(_primitives.MULTIPLY)
-divide = _wrap.binary(_primitives.DIVIDE)
-floor_divide = _wrap.binary(_primitives.FLOOR_DIVIDE)
-remainder = _wrap.binary(_primitives.REMAINDER)
-maximum = _wrap.binary(_primitives.MAXIMUM)
-minimum = _wrap.binary(_primitives.MINIMUM)
-equal = _wrap.binary(_primitives.EQUAL)
-not_equal = _wrap.binary(_primitives.NOT_EQUAL)
-less = _wrap.binary(_primitives.LESS)
-less_equal = _wrap.binary(_primitives.LESS_EQUAL)
-greater = _wrap.binary(_primitives.GREATER)
-greater_equal = _wrap.binary(_primitives.GREATER_EQUAL)
-bitwise_and = _wrap.binary(_primitives.BITWISE_AND)
-bitwise_or = _wrap.binary(_primitives.BITWISE_OR)
-bitwise_xor = _wrap.binary(_primitives.BITWISE_XOR)
+
+class Ufunc(Protocol):
+    def __call__(self, *operands: V | float) -> V: ...
+
+
+def _ufunc(primitive: Primitive) -> Ufunc:
+    def unary(x: V) -> V:
+        return emit(primitive, operands(primitive.name, x, dtypes=primitive.dtypes))
+
+    def binary(a: V | float, b: V | float) -> V:
+        return widening_for_numbers(in_common_dtype, a, b)
+
+    def in_common_dtype(a: V | float, b: V | float) -> V:
+        inputs = operands(primitive.name, a, b, scalars=True, dtypes=primitive.dtypes)
+        if inputs[0].dtype == bool and "float32" in primitive.dtypes:  # arithmetic is done on 0 and 1
+            return converted(emit(primitive, [converted(x, "int32") for x in inputs]), "bool")
+        return emit(primitive, inputs)
+
+    assert primitive.formula is not None
+    function: Callable[..., Any] = unary if primitive.formula.arity == 1 else binary
+    function.__name__ = primitive.name
+    function.__doc__ = primitive.summary
+    return operator(primitive.dtypes)(function)
+
+
+UFUNCS = {name: _ufunc(primitive) for name, primitive in PRIMITIVES.items() if primitive.summary}
+
+
+def __getattr__(name: str) -> Ufunc:
+    if name not in UFUNCS:
+        raise AttributeError(f"ipu.ops has no {name}; docs/operators.md lists the operators")
+    return UFUNCS[name]

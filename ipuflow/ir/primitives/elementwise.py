@@ -57,7 +57,7 @@ def _elementwise(
         traits=_TRAITS | traits,
         reference=lambda options, *arrays: reference(*arrays),
         accuracy=accuracy,
-        formula=Formula(code, cycles),
+        formula=Formula(code, arity, cycles),
         dtypes=dtypes,
         summary=summary,
     )
@@ -284,5 +284,5 @@ WHERE = Primitive(
     _infer_where,
     traits=_TRAITS | Trait.COPIES,
     reference=lambda options, condition, x, y: np.where(condition, x, y),
-    formula=Formula("where(a, b, c)"),
+    formula=Formula("where(a, b, c)", arity=3),
 )
