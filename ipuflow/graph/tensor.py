@@ -14,6 +14,7 @@ from ipuflow.ops.subscript import subscript
 Operand: TypeAlias = "Tensor | float"
 _BinaryMethod: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
 
+_NAMES_OF_UFUNCS = {"absolute": "abs", "arctan": "atan"}
 _NOT_FOR_NUMPY = "NumPy cannot work on a tensor, which has no value yet; use the function of that name in ipu.ops"
 
 
@@ -72,7 +73,7 @@ class Tensor(Value):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object) -> Any:
         """How `np.float32(2) * x` and `np.exp(x)` arrive. NumPy may have made a scalar into an array of no axes."""
-        name = ufunc.__name__.replace("absolute", "abs")
+        name = _NAMES_OF_UFUNCS.get(ufunc.__name__, ufunc.__name__)
         if method != "__call__" or keywords or name not in ops.OPERATORS:
             raise graph_error(_NOT_FOR_NUMPY)
         return ops.OPERATORS[name](*(x[()] if isinstance(x, np.ndarray) else x for x in inputs))

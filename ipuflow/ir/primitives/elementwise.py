@@ -132,6 +132,36 @@ COS = _elementwise(
     traits=Trait.BOUNDED | Trait.PERIODIC,
     accuracy=approximation,
 )
+TAN = _elementwise(
+    "tan",
+    1,
+    np.tan,
+    "sin(float32(a)) / cos(float32(a))",
+    "The tangent, of radians.",
+    cycles=90,
+    traits=Trait.WIDE_RANGE | Trait.PERIODIC,
+    accuracy=approximation,
+)
+# atan(x) is pi / 2 - atan(1 / x). The polynomial is a minimax fit from 0 to 1, with a relative error of 2e-8.
+ATAN = _elementwise(
+    "atan",
+    1,
+    np.arctan,
+    """
+    size = abs(float32(a))
+    small = min(size, 1 / size)
+    square = small * small
+    series = square * 0.00292068453 - 0.0163678984
+    for coefficient in (0.0432118147, -0.0755221055, 0.10666003, -0.142110549, 0.199937728, -0.333331527):
+        series = series * square + coefficient
+    angle = small + small * (square * series)
+    copysign(where(size > 1, 1.57079632679 - angle, angle), float32(a))
+    """,
+    "The angle whose tangent is x, from -pi / 2 to pi / 2.",
+    cycles=36,
+    traits=Trait.BOUNDED,
+    accuracy=approximation,
+)
 FLOOR = _elementwise("floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4)
 INVERT = _elementwise("invert", 1, np.invert, "~a", "~x: each bit flipped, or a bool negated.", dtypes=_BITS)
 

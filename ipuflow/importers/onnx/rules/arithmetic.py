@@ -86,6 +86,7 @@ _OVERFLOWING: dict[str, Callable[..., Tensor]] = {
 }
 _DIRECT: dict[str, Callable[..., Tensor]] = {
     "And": ops.logical_and,
+    "Atan": ops.atan,
     "BitwiseAnd": ops.bitwise_and,
     "BitwiseOr": ops.bitwise_or,
     "BitwiseXor": ops.bitwise_xor,
@@ -110,6 +111,7 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Sign": _sign,
     "Sin": ops.sin,
     "Sqrt": ops.sqrt,
+    "Tan": ops.tan,
     "Tanh": ops.tanh,
     "Where": ops.where,
     "Xor": ops.logical_xor,
