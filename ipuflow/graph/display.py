@@ -8,7 +8,6 @@ from ipuflow.base.diagram import Box, diagram
 from ipuflow.ir.nodes import ROOT, Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import CALL, ENTRY, READ, RESULT, RETURN
-from ipuflow.ir.text import to_text
 
 _MOST_BOXES = 80
 _MOST_LINES = 400
@@ -22,7 +21,7 @@ def graph_html(computation: Computation) -> str:
     is_drawn = 0 < len(groups) <= _MOST_BOXES
     boxes = map(_box, [computation] * len(groups), groups, _reads(computation, groups))
 
-    lines = to_text(computation, brief=True).splitlines()
+    lines = str(computation).splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES:,} more"]
     return markup.panel(

@@ -16,7 +16,6 @@ from ipuflow.ir.errors import graph_error
 from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT
 from ipuflow.ir.primitives.control import ENTRY, STATE, UPDATE, Named, State
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER, Input, Parameter
-from ipuflow.ir.text import to_text
 from ipuflow.ir.traced import LazyArray, TracedGraph
 from ipuflow.ops.arguments import checked_dtype, checked_shape
 from ipuflow.target.dtypes import refuse_mask
@@ -240,7 +239,7 @@ class Graph:
         host.assert_true(self.builder, condition, host.checked_text("assert_true's message", message))
 
     def __str__(self) -> str:
-        return to_text(self.builder.everything(), brief=True)
+        return str(self.builder.everything())
 
     def _repr_html_(self) -> str:
         return graph_html(self.builder.everything())

@@ -7,6 +7,7 @@ from typing import Any
 from ipuflow.ir.primitive import NoOptions, Primitive, Trait
 from ipuflow.ir.primitives import PRIMITIVES
 from ipuflow.ir.primitives.control import ENTRY
+from ipuflow.ir.printing import node_text
 from ipuflow.ir.types import NOTHING, Shape, TensorType, Type
 
 DEFAULT_ENTRY = "run"
@@ -65,11 +66,28 @@ def operator_of(operation: str) -> str:
     return operation.partition(JOINER)[0].rpartition("_")[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Computation:
     """Producers come before consumers, and the nodes of a region come straight after it."""
 
     nodes: tuple[Node, ...]
+
+    def text(self, brief: bool = False) -> str:
+        """With `brief`, long arrays are shown only by their shapes, and so the text may not parse."""
+        depths = {ROOT: -1}
+        lines = []
+        for index, node in enumerate(self.nodes):
+            depths[index] = depths[node.region] + 1
+            line = node_text(node.op, node.inputs, node.options, node.type, brief)
+            if node.type != NOTHING or self.consumers[index]:
+                line = f"%{index} = {line}"
+            if node.operation:
+                line += f"  @{node.operation}"
+            lines.append("  " * depths[index] + line)
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.text(brief=True)
 
     def named(self, primitive: Primitive) -> dict[str, Node]:
         """All the inputs, parameters, states or outputs."""

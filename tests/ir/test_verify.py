@@ -3,7 +3,7 @@
 import pytest
 
 import ipuflow as ipu
-from ipuflow.ir.text import from_text
+from ipuflow.ir.parsing import from_text
 
 START = """
 entry(name='run')

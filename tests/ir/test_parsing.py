@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import ipuflow as ipu
 from ipuflow import ops
 from ipuflow.cache.results import literal
+from ipuflow.ir.parsing import from_text
 from ipuflow.ir.primitives import PRIMITIVES
-from ipuflow.ir.text import from_text, to_text
 from ipuflow.passes.sequence import run_passes
 
 DOUBLE = ipu.kernel("def double(y: Out[float32], x: In[float32], n: int32):\n    for i in range(n): y[i] = 2 * x[i]\n")
@@ -46,7 +46,7 @@ def with_everything():
 @pytest.mark.parametrize("transform", [lambda computation: computation, run_passes], ids=["written", "optimized"])
 def test_every_kind_of_option_parses_back(transform):
     computation = transform(with_everything())
-    assert literal(from_text(to_text(computation)), "it").digest == literal(computation, "it").digest
+    assert literal(from_text(computation.text()), "it").digest == literal(computation, "it").digest
 
 
 def test_the_sample_has_every_class_of_options():
@@ -90,7 +90,7 @@ def test_a_mistake_is_named_with_its_line(line, complaint):
         from_text(f"{START}  {line}")
 
 
-TEXT = to_text(with_everything())
+TEXT = with_everything().text()
 
 
 @settings(max_examples=150)
@@ -101,4 +101,4 @@ def test_damaged_text_is_refused_or_is_a_legal_graph(start, removed, inserted):
     except ipu.Error:
         assert removed or inserted
     else:
-        assert to_text(from_text(to_text(computation))) == to_text(computation)
+        assert from_text(computation.text()).text() == computation.text()
