@@ -28,8 +28,8 @@ from ipuflow.passes.watch import with_state_entry
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
 from ipuflow.session import Session, devices
+from ipuflow.session.loaded import checked_seed
 from ipuflow.session.narrowing import narrowed
-from ipuflow.session.session import checked_seed
 from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.build.frames import frames
 from ipuflow.stages.build.gather import gather, programs

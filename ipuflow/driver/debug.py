@@ -15,9 +15,11 @@ from ipuflow.target.isa.registers import ZERO, WorkerCsr
 
 # A supervisor that waits at a sync cannot be injected, but an idle worker always can.
 _FIRST_WORKER = 1
-_MAIN, _AUX = [f"m{number}" for number in range(12)], [f"a{number}" for number in range(8)]
+_MAIN = [f"m{number}" for number in range(12)]
+_AUX = [f"a{number}" for number in range(8)]
 # Of $m0, at the address in $m1.
-_LOAD, _STORE = form("ld32", "m m m u").encode(0, ZERO, 1, 0), form("st32", "m m m u").encode(0, 1, ZERO, 0)
+_LOAD = form("ld32", "m m m u").encode(0, ZERO, 1, 0)
+_STORE = form("st32", "m m m u").encode(0, 1, ZERO, 0)
 _NOP = form("setzi", "m u").encode(14, 0)
 _HASTE = 100  # the debug interface answers this much sooner than a barrier
 

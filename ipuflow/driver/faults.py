@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ipuflow.base.errors import Error
 
-_GROUPS_SHOWN, _TILES_SHOWN = 10, 5
+_GROUPS_SHOWN = 10
+_TILES_SHOWN = 5
 
 
 @dataclass(frozen=True)

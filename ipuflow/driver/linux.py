@@ -21,9 +21,11 @@ from ipuflow.target import chip
 
 SIGNALS = range(44, 50)  # which the module sends to the attached process, and which would kill it
 
-_ATTACHMENT, _MAILBOX = struct.Struct("<IIQ"), struct.Struct("<QQ")
+_ATTACHMENT = struct.Struct("<IIQ")
+_MAILBOX = struct.Struct("<QQ")
 _MAILBOX_WORDS = 5
-_BUSY_SECONDS, _NAP_SECONDS = 2e-3, 1e-4  # most steps are over sooner than a nap would be
+_BUSY_SECONDS = 2e-3  # most steps are over sooner than a nap would be
+_NAP_SECONDS = 1e-4
 _GRACE_SECONDS = 3
 _FIXES = {
     errno.ENOENT: "load Graphcore's kernel module",

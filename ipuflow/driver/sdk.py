@@ -15,7 +15,8 @@ from ipuflow.target import amp, memory
 BOOTLOADERS = ("bin/ipu/tile_bootloader_cc_ipu21.elf", "bin/ipu/tile_bootloader_ipu2.elf")
 HEADER = "gc_tile_defines.h"
 
-_MAX_BOOTLOADER_BYTES, _MAX_ELF_BYTES = 4096, 64 << 20
+_MAX_BOOTLOADER_BYTES = 4096
+_MAX_ELF_BYTES = 64 << 20
 _NEEDED = [name for name in amp.NAMES if re.match("TAMP_(F16V4|F32)_E4", name)]
 
 

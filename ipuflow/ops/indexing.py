@@ -112,7 +112,7 @@ def _start(op: str, x: V, start: Any, last: int, clips: bool) -> V:
                 'keep it in range, or use mode="clip"'
             )
         return constant(x.builder, first, "int32")
-    position = _indices(op, start)
+    position: V = _indices(op, start)
     return reshape(position, 1) if position.ndim > 1 and position.size == 1 else position
 
 

@@ -1,6 +1,7 @@
 """Finding out, in 32 bits, whether an integer result has wrapped."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import reduce
 from itertools import pairwise
@@ -97,7 +98,8 @@ def _sum_fits(total: Tensor, x: Tensor) -> Tensor:
         x = x // 2**step
         sums.append(emit(SUM, [x], total.node.options))
     excesses = [fine // 2**step - coarse for fine, coarse in pairwise(sums)]
-    return reduce(ops.bitwise_and, ((excess >= 0) & (excess < terms) for excess in excesses))
+    fits: list[Tensor] = [(excess >= 0) & (excess < terms) for excess in excesses]
+    return reduce(operator.and_, fits)
 
 
 _TESTS: dict[Primitive, Callable[..., Tensor]] = {CAST: _cast_fits, FLOOR_DIVIDE: _quotient_fits, SUM: _sum_fits}

@@ -1,5 +1,5 @@
 """A package on a card, called with tensors."""
 
-from ipuflow.session.session import Session, load
+from ipuflow.session.loaded import Session, load
 
 __all__ = ["Session", "load"]

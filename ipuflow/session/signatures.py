@@ -26,7 +26,7 @@ class Signature:
     @property
     def declared(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and the dtype of each array that the user gives."""
-        declared = {}
+        declared: dict[str, tuple[tuple[int, ...], str]] = {}
         for name, packer in self.inputs.items():
             if name in self.parts:
                 declared |= {part.name: ((*packer.shape[:-1], part.size), packer.dtype) for part in self.parts[name]}

@@ -34,11 +34,13 @@ Code: TypeAlias = str | bytes | os.PathLike[str] | ObjectFile
 
 _TRACE_LENGTH = 1_000_000
 _CYCLE_LIMIT = 200_000_000
-_CODE, _DATA = range(memory.LOAD_BASE, 0x58000), range(0x5A000, 0x60000)
+_CODE = range(memory.LOAD_BASE, 0x58000)
+_DATA = range(0x5A000, 0x60000)
 _WORKER_BASES = 0x580E0
 _SCRATCH_SIZE = 0x100
 _STACK_TOP = _DATA.start
-_FIRST_ARGUMENT, _ARGUMENTS = 2, 8
+_FIRST_ARGUMENT = 2
+_ARGUMENTS = 8
 _ANY_WEIGHTS = range(-(2**63), 2**64)
 
 _CALLER = """
@@ -81,7 +83,7 @@ class Tile:
     def __init__(self, trace: bool = False, strict_reads: bool = False) -> None:
         self._machine = Machine(1, strict_reads=strict_reads)
         self._number = 0
-        self._issued = np.zeros(_TRACE_LENGTH * bool(trace), np.dtype(Issued))
+        self._issued = np.zeros(_TRACE_LENGTH if trace else 0, np.dtype(Issued))
         self._machine.tiles[0].trace = pointer_to(self._issued, Issued)
         self._machine.tiles[0].trace_room = len(self._issued)
         self.trace: list[Traced] = []

@@ -15,10 +15,13 @@ from ipuflow.sim.translate.translator import translate
 from ipuflow.target import chip
 
 WARM = 200_000  # interpreted instructions, after which a site first asks
-_MOST_TRANSLATIONS, _MOST_OF_ONE_HASH = 1024, 12
+_MOST_TRANSLATIONS = 1024
+_MOST_OF_ONE_HASH = 12
 
 # In nanoseconds, though only their ratios matter. The second of each pair is for an aux instruction.
-_TO_INTERPRET, _TO_COMPILE, _TO_START_COMPILING = (6, 10), (1_200_000, 5_000_000), 20_000_000
+_TO_INTERPRET = (6, 10)
+_TO_COMPILE = (1_200_000, 5_000_000)
+_TO_START_COMPILING = 20_000_000
 
 _Key = tuple[Region, bytes]
 _interpreted: Counter[_Key] = Counter()  # by every machine of this process, which also share the machine code

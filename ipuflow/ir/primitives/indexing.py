@@ -47,7 +47,7 @@ def _scatter_add(options: Along, x: AnyArray, indices: AnyArray, updates: AnyArr
         indices = indices[inside]
         updates = np.compress(inside, updates, axis)
     result = x.copy()
-    np.add.at(result, (slice(None),) * axis + (indices,), updates)
+    np.add.at(np.moveaxis(result, axis, 0), indices, np.moveaxis(updates, axis, 0))
     return result
 
 

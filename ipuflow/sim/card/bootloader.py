@@ -6,7 +6,8 @@ from ipuflow.formats import FormatError, frames
 from ipuflow.sim.machine import Machine
 from ipuflow.target import chip, memory
 
-_SKIP, _START = 0, 0xFFFFFFFF  # in place of the offset of a tile's frames
+_SKIP = 0  # in place of the offset of a tile's frames
+_START = 0xFFFFFFFF
 
 
 class Bootloader:

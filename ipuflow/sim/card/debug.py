@@ -13,8 +13,10 @@ from ipuflow.target import chip, memory
 from ipuflow.target.isa.forms import form
 from ipuflow.target.isa.registers import SupervisorCsr, WorkerCsr, Zone
 
-_NOT_QUIESCENT, _INVALID = 1, 2
-_GET, _AWAIT_WORKERS = form("get"), form("sync").encode(Zone.WORKERS)
+_NOT_QUIESCENT = 1
+_INVALID = 2
+_GET = form("get")
+_AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 _WRITABLE = 12  # of the $m registers
 
 # What a card would say, where we know more. The causes that are left are the exchange's.

@@ -9,7 +9,8 @@ from ipuflow.sim.core.cpu import MEANINGS
 from ipuflow.target import memory
 from ipuflow.target.isa.forms import BUNDLED, Form, Operand, form_of
 
-_MOST_INSTRUCTIONS, _LONGEST_CHUNK = 200, 16
+_MOST_INSTRUCTIONS = 200
+_LONGEST_CHUNK = 16
 _REACH = 2048  # bytes from the entry, either way
 _LEFT_TO_THE_INTERPRETER = ("put", "trap", *meanings.floats.TO_FP8)
 
@@ -18,7 +19,7 @@ _form_of = lru_cache(maxsize=4096)(form_of)
 Body: TypeAlias = tuple[int, int] | None  # the offsets of the start and the end of the `rpt` body that is under way
 
 
-class Place(NamedTuple):
+class CodePosition(NamedTuple):
     offset: int  # from the entry
     body: Body
 
@@ -33,10 +34,10 @@ class Half(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    start: Place
+    start: CodePosition
     issues: tuple[tuple[Half, ...], ...]  # each with its aux half first
     end: int
-    successors: tuple[Place, ...]
+    successors: tuple[CodePosition, ...]
 
 
 Region: TypeAlias = tuple[Chunk, ...]  # the first is the entry. It does not depend on where the code lies
@@ -44,8 +45,8 @@ Region: TypeAlias = tuple[Chunk, ...]  # the first is the entry. It does not dep
 
 def find_region(code: Words, pc: int, body: Body) -> Region:
     """`code` is a tile's memory. A region that starts in a `rpt` body stays in it."""
-    entry = Place(0, body)
-    found: dict[Place, tuple[tuple[Half, ...], tuple[Place, ...]]] = {}
+    entry = CodePosition(0, body)
+    found: dict[CodePosition, tuple[tuple[Half, ...], tuple[CodePosition, ...]]] = {}
     pending = [entry]
     while pending and len(found) < _MOST_INSTRUCTIONS:
         place = pending.pop()
@@ -53,13 +54,13 @@ def find_region(code: Words, pc: int, body: Body) -> Region:
             found[place] = issue, _successors(code, pc, place, issue)
             pending += reversed(found[place][1])
 
-    def goes_straight_on(place: Place) -> bool:
+    def goes_straight_on(place: CodePosition) -> bool:
         issue, successors = found[place]
         return all(half.form.can_repeat or "system" in half.form.issue for half in issue) and len(successors) == 1
 
     starts = [entry, *(successor for place in found if not goes_straight_on(place) for successor in found[place][1])]
     starts += (place for place, (issue, _) in found.items() if is_exit(issue))
-    chunks: dict[Place, Chunk] = {}
+    chunks: dict[CodePosition, Chunk] = {}
     for start in starts:
         if start in chunks or start not in found:
             continue
@@ -98,7 +99,7 @@ def _half_at(code: Words, pc: int, offset: int) -> Half | None:
     return Half(form, word & ~last.pack(-1), offset, last) if last and is_address else Half(form, word, offset, None)
 
 
-def _issue_at(code: Words, pc: int, place: Place) -> tuple[Half, ...]:
+def _issue_at(code: Words, pc: int, place: CodePosition) -> tuple[Half, ...]:
     """Nothing, if the interpreter must deal with it."""
     main = _half_at(code, pc, place.offset)
     if main is None or not main.word & BUNDLED:
@@ -109,21 +110,23 @@ def _issue_at(code: Words, pc: int, place: Place) -> tuple[Half, ...]:
     return (aux, main) if not place.body or (aux.form.can_repeat and main.form.can_repeat) else ()
 
 
-def _successors(code: Words, pc: int, place: Place, issue: tuple[Half, ...]) -> tuple[Place, ...]:
+def _successors(code: Words, pc: int, place: CodePosition, issue: tuple[Half, ...]) -> tuple[CodePosition, ...]:
     """Where it is likely to go. Translated code checks, and leaves if it goes elsewhere."""
     main = issue[-1]
     following = place.offset + 4 * len(issue)
     if place.body:
         is_last = following == place.body[1]
         return (
-            (Place(place.body[0], place.body), Place(following, None)) if is_last else (Place(following, place.body),)
+            (CodePosition(place.body[0], place.body), CodePosition(following, None))
+            if is_last
+            else (CodePosition(following, place.body),)
         )
     if main.form.mnemonic == "rpt":
         end = following + 8 * (main.form.decode(main.word)["length"] + 1)
-        return Place(following, (following, end)), Place(end, None)
+        return CodePosition(following, (following, end)), CodePosition(end, None)
     if main.form.mnemonic == "br" or is_exit(issue):
         return ()
     if main.address and main.address.name == "target":
-        target = Place(4 * main.address.unpack(_word_at(code, pc + main.offset)) - pc, None)
-        return (target,) if main.form.mnemonic in ("bri", "call") else (Place(following, None), target)
-    return (Place(following, None),)
+        target = CodePosition(4 * main.address.unpack(_word_at(code, pc + main.offset)) - pc, None)
+        return (target,) if main.form.mnemonic in ("bri", "call") else (CodePosition(following, None), target)
+    return (CodePosition(following, None),)

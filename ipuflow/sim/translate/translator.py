@@ -21,7 +21,7 @@ from ipuflow.jit.vectors import FLOAT, WORD, Vector
 from ipuflow.sim.core.cpu import ELEMENT_MASKS, POINTER, Cpu, Value, is_code
 from ipuflow.sim.core.state import UNITS, Context, TileState
 from ipuflow.sim.translate.hot import Left
-from ipuflow.sim.translate.regions import Chunk, Half, Place, Region, is_exit
+from ipuflow.sim.translate.regions import Chunk, CodePosition, Half, Region, is_exit
 from ipuflow.target import chip, memory
 from ipuflow.target.isa.registers import VERTEX_BASE
 
@@ -238,7 +238,7 @@ def _check_entry(region: Region, context: Context, data: Array[U8]) -> tuple[int
     return start, (pc + highest & -memory.ELEMENT) + memory.ELEMENT - start
 
 
-def _trace_chunk(cpu: _SpeculativeCpu, chunk: Chunk, until: int, blocks: dict[Place, str]) -> None:
+def _trace_chunk(cpu: _SpeculativeCpu, chunk: Chunk, until: int, blocks: dict[CodePosition, str]) -> None:
     if not chunk.issues:
         finish(Left.STEP)
         return

@@ -1,4 +1,4 @@
-"""`load`, and the `Session` that it gives."""
+"""A package that is loaded on a card: `load`, and the `Session` that it gives."""
 
 import numbers
 import os
