@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.ir import accuracy
@@ -183,7 +184,8 @@ class Evaluation:
                 rows = self._values[node.inputs[0]]
                 return rows if rows.array is None else rows._replace(array=rows.array[turn, ...])
             case control.RESULT:
-                return self._tuples[node.inputs[0]][node.options.position]
+                position: int = node.options.position
+                return self._tuples[node.inputs[0]][position]
         if node.primitive.reference is None:
             return _without_reference(node)
         operands = [self._values[source] for source in node.inputs]
@@ -252,8 +254,8 @@ class Evaluation:
         is_tiny = np.abs(array) < smallest_number("float32")
         return np.where(is_tiny, array * 0, array) if is_tiny.any() else array
 
-    def _rounded(self, values: Any, dtype: str) -> AnyArray:
-        values = np.asarray(values)
+    def _rounded(self, exact: ArrayLike, dtype: str) -> AnyArray:
+        values: AnyArray = np.asarray(exact)
         if dtype == "float16" and self._call.saturates and values.dtype != bool:
             largest = float(np.finfo(np.float16).max)
             values = np.clip(values, -largest, largest)
