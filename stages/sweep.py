@@ -13,7 +13,7 @@ import numpy as np
 
 from ipuflow.base.arguments import path_of
 from ipuflow.cache.executor import Location, executor_for, using
-from ipuflow.compiler.memory.misfit import DoesNotFitError
+from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.ir.errors import graph_error
 from ipuflow.profile import Profile
 from ipuflow.stages.pipeline import Pipeline

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.compiler.memory.misfit import Misfit
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile.record.details import Blocks, Deliveries, Details, LongSamples, Numbering, Phases, Problems, Stages
 from ipuflow.profile.record.memory_map import attempted_blocks, built_blocks, code_blocks
@@ -41,10 +41,10 @@ def of_run(
     return Recording(file, Details(tables))
 
 
-def of_misfit(traced: TracedGraph | None, tiles: int, misfit: Misfit, message: str) -> Recording:
+def of_rejection(traced: TracedGraph | None, tiles: int, rejection: OutOfMemory, message: str) -> Recording:
     tables = {
         Numbering: Numbering(np.arange(tiles)),
-        Blocks: attempted_blocks(misfit, tiles, Names(traced)),
+        Blocks: attempted_blocks(rejection, tiles, Names(traced)),
         Problems: make(Problems, 1, message=message),
     }
     return Recording(without_samples(tiles), Details(tables))

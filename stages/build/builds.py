@@ -7,7 +7,7 @@ from typing import TypeAlias
 from ipuflow.asm.headers import for_flags
 from ipuflow.base.errors import Error
 from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
-from ipuflow.compiler.memory.misfit import Misfit
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.compiler.plan.strategy import Strategy, strategies
 from ipuflow.ir.errors import GraphError
@@ -90,8 +90,8 @@ class GraphBuild:
             programs, self.tiles, [device, compiled], placement, flags, self.traced.sources[-1]
         )
 
-    def _complaint(self, misfits: list[Misfit]) -> Error:
-        nearest = min(misfits, key=lambda misfit: misfit.needed / misfit.available)
+    def _complaint(self, rejections: list[OutOfMemory]) -> Error:
+        nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
         lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates))
         error = nearest.error(lowered.computation, lowered.sources, self.tiles)
         return with_profile(error, nearest, lowered, self.tiles)
@@ -124,11 +124,11 @@ class ProgramBuild:
         candidate = _machine_code(programs, self.tiles, [device, compiled], None, flags, self.source)
         return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
-    def _complaint(self, misfits: list[Misfit]) -> Error:
-        details = [f"  {each.size:>15,}  {each.role}" for each in misfits[0].consumers]
+    def _complaint(self, rejections: list[OutOfMemory]) -> Error:
+        details = [f"  {each.size:>15,}  {each.role}" for each in rejections[0].consumers]
         fixes = ["give it more with code=range(...)", "make what repeats a Repeat"]
-        error = misfits[0].error_at(self.source, "tile program", details, fixes)
-        return with_profile(error, misfits[0], None, self.tiles)
+        error = rejections[0].error_at(self.source, "tile program", details, fixes)
+        return with_profile(error, rejections[0], None, self.tiles)
 
 
 def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
@@ -152,7 +152,9 @@ def _machine_code(
     return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
 
 
-def _first_accepted(candidates: Sequence[Stages], until: str, complaint: Callable[[list[Misfit]], Error]) -> Stages:
+def _first_accepted(
+    candidates: Sequence[Stages], until: str, complaint: Callable[[list[OutOfMemory]], Error]
+) -> Stages:
     tests = [candidate.get(until, candidate["package"]) for candidate in candidates]
     return {
         name: [

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.compiler.memory.misfit import DoesNotFitError
+from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.compare import Check, combined, verdicts
 from ipuflow.ir.evaluate import NEVER_COMPUTED, Evaluation, FirstCall, NoReferenceError, Value

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ipuflow.cache.artifacts import Artifact
 from ipuflow.cache.executor import Executor
-from ipuflow.compiler.memory.misfit import DoesNotFitError, Misfit
+from ipuflow.compiler.memory.out_of_memory import DoesNotFitError, OutOfMemory
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile import Profile
 
@@ -27,13 +27,15 @@ def run_profile(executor: Executor, stages: Mapping[str, list[Artifact]], traced
     return Profile(record)
 
 
-def with_profile(error: DoesNotFitError, misfit: Misfit, traced: TracedGraph | None, tiles: int) -> DoesNotFitError:
+def with_profile(
+    error: DoesNotFitError, rejection: OutOfMemory, traced: TracedGraph | None, tiles: int
+) -> DoesNotFitError:
     message = str(error)
 
     def record() -> "Recording":
-        from ipuflow.profile.gathering import of_misfit
+        from ipuflow.profile.gathering import of_rejection
 
-        return of_misfit(traced, tiles, misfit, message)
+        return of_rejection(traced, tiles, rejection, message)
 
     error.profile = Profile(record)
     return error

@@ -11,7 +11,9 @@ import ipuflow as ipu
 from ipuflow.cache.artifacts import Given
 from ipuflow.cache.executor import Executor
 from ipuflow.compiler.memory.place import place
-from ipuflow.compiler.plan.plan import Buffer, Compute, Entry, Exchange, HostTensor, Move, Plan, Repeat, Sharded
+from ipuflow.compiler.plan.buffers import Buffer, HostTensor, Sharded
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, ExchangeStep, Move, RepeatStep
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.ir.nodes import Computation, Node
 from ipuflow.stages.build import builds
@@ -42,12 +44,12 @@ def model(steps, layers=LAYERS):
         ones = np.ones_like(tiles)
         if number % 3 == 2:
             transfers = Transfers(tiles, 0 * ones, 16 * ones, ones, (tiles + 1 + number % 99) % TILES, 0 * ones)
-            body.append(Exchange(0, (Move(new - 1, new, transfers),)))
+            body.append(ExchangeStep(0, (Move(new - 1, new, transfers),)))
         else:
             arguments, operands = np.tile([0, 0, 1, 1, 1, 1], (len(tiles), 1)), (new, number % WEIGHTS)
-            body.append(Compute(0, "store_word", tiles, arguments, operands, 100, advances=((1, 0, size),)))
+            body.append(ComputeStep(0, "store_word", tiles, arguments, operands, 100, advances=((1, 0, size),)))
     token = (rows_of("token", WEIGHTS, everyone[:1], 16),)
-    entries = Entry("run", token, (Repeat(0, layers, tuple(body)),), ()), Entry("echo", token, (), token)
+    entries = EntryPlan("run", token, (RepeatStep(0, layers, tuple(body)),), ()), EntryPlan("echo", token, (), token)
     return Plan(TILES, tuple(buffers), (), tuple(parameters), entries)
 
 

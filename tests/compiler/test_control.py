@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan.plan import Compute, flat_steps
+from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep
 
 
 def small(rng, shape, dtype="float32"):
@@ -102,7 +103,7 @@ def test_an_update_in_a_loop_copies_nothing():
     g.update(history, results[0])
     plan = ipu.Pipeline(g, tiles=4).plan.compute()
     (large,) = (index for index, buffer in enumerate(plan.buffers) if buffer.size >= 200_000)
-    touching = [step for step in flat_steps(plan) if isinstance(step, Compute) and large in step.buffers]
+    touching = [step for step in flat_steps(plan) if isinstance(step, ComputeStep) and large in step.buffers]
     assert [step.kernel.rpartition("_")[0] for step in touching] == ["dynamic_update"]
 
 

@@ -8,7 +8,8 @@ from scipy import signal, special, stats
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan.plan import Compute, Exchange, flat_steps
+from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
 
 
 def run_all(functions, inputs, tiles):
@@ -28,12 +29,12 @@ def test_an_elementwise_chain_is_one_step_with_no_exchange(rng):
     x = g.input("x", (100, 200), "float16")
     a, b = (g.parameter(name, normal(rng, shape)) for name, shape in (("a", (200,)), ("b", (100, 1))))
     g.output("y", ops.gelu(x * a + b) + x)
-    assert [type(step) for step in steps_of(g, 40)] == [Compute]
+    assert [type(step) for step in steps_of(g, 40)] == [ComputeStep]
 
     g = ipu.Graph()
     x, a, b = (g.input(name, shape, "float32") for name, shape in (("x", (50, 200)), ("a", (200,)), ("b", (200,))))
     g.output("y", ops.gelu(x * a + b) + x)
-    assert [type(step) for step in steps_of(g, 40)] == [Compute]
+    assert [type(step) for step in steps_of(g, 40)] == [ComputeStep]
 
 
 def test_views_move_nothing_until_a_consumer_needs_it():
@@ -41,7 +42,7 @@ def test_views_move_nothing_until_a_consumer_needs_it():
     x = ops.exp(g.input("x", (64, 96), "float32"))
     g.output("free", x.T[None])
     g.output("moved", x.reshape(128, 3, 16).transpose(1, 0, 2)[1:, ::2].reshape(-1, 16))
-    assert sum(isinstance(step, Exchange) for step in steps_of(g, 16)) == 1
+    assert sum(isinstance(step, ExchangeStep) for step in steps_of(g, 16)) == 1
 
 
 def test_a_value_that_is_never_stored_need_not_fit(rng):

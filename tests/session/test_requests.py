@@ -9,20 +9,9 @@ from plans import build
 
 import ipuflow as ipu
 from ipuflow.base.arrays import ints
-from ipuflow.compiler.plan.plan import (
-    Buffer,
-    Compute,
-    Entry,
-    HostBuffer,
-    HostCopy,
-    HostTensor,
-    Index,
-    Plan,
-    Repeat,
-    Sharded,
-    While,
-    Word,
-)
+from ipuflow.compiler.plan.buffers import Buffer, HostArray, HostTensor, Sharded, Word
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, HostCopyStep, Index, RepeatStep, WhileStep
 from ipuflow.session import Session
 from ipuflow.session.devices import Device
 from ipuflow.target.layout import Layout
@@ -36,20 +25,20 @@ def item(name):
 
 
 def copy(kind, name, **index):
-    return HostCopy(0, kind, item(name), Index(**index))
+    return HostCopyStep(0, kind, item(name), Index(**index))
 
 
 @pytest.fixture(scope="module")
 def package():
-    for_ever = Compute(0, "store_word", ints([0]), ints([[0, 1]]), (0,), 10)
+    for_ever = ComputeStep(0, "store_word", ints([0]), ints([[0, 1]]), (0,), 10)
     steps = {
-        "relay": (Repeat(0, 2, (copy("receive", "in"), copy("send", "out"))),),
+        "relay": (RepeatStep(0, 2, (copy("receive", "in"), copy("send", "out"))),),
         "shift": (copy("read", "store", word=Word(0)), copy("write", "store", first=3)),
         "report": (copy("print", "values"), copy("assert", "all must be set")),
-        "spin": (While(0, (for_ever,), Word(0), ()),),
+        "spin": (WhileStep(0, (for_ever,), Word(0), ()),),
     }
-    entries = tuple(Entry(name, (item("x"),), own, ()) for name, own in steps.items())
-    store = HostBuffer("store", (ROWS, 16), "int32")
+    entries = tuple(EntryPlan(name, (item("x"),), own, ()) for name, own in steps.items())
+    store = HostArray("store", (ROWS, 16), "int32")
     return build(Plan(1, (Buffer("item", 0, 64),), (), (), entries, host_buffers=(store,)))[0]
 
 

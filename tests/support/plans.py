@@ -14,7 +14,7 @@ from ipuflow.compiler.backend.resolve import resolve
 from ipuflow.compiler.backend.route import route
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.place import place
-from ipuflow.compiler.plan.plan import Compute, Exchange, HostCopy, If, Repeat, While
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, HostCopyStep, IfStep, RepeatStep, WhileStep
 from ipuflow.formats.package_file import parse_package, write_package
 from ipuflow.ir.nodes import Computation, Node
 from ipuflow.stages.build.assemble import device_files
@@ -54,7 +54,7 @@ def build(plan, profiling="steps"):
     placement = place(plan, profiling)
     checks.check_placement(plan, placement)
     resolved = resolve(Computation((Node("test"),)), plan, placement, route(plan, placement), profiling)
-    checks.check_listings(resolved.listings)
+    checks.check_code(resolved.listings)
     programs = [generate(resolved.listings[tile]) for tile in range(plan.tiles + 1)]
     images = list(map(link_tile, programs, libraries(programs, objects())))
     return parse_package(write_package(build_package(resolved.package, images, resolved.steps, ()))), placement
@@ -106,26 +106,26 @@ class Interpreter:
         for step in steps:
             self.taken[id(step)] += 1
             match step:
-                case Compute():
+                case ComputeStep():
                     self.compute(step, counters)
-                case Exchange():
+                case ExchangeStep():
                     for move in step.moves:
                         sent = move.transfers
                         starts = (sent.address + sum(counters[depth] * stride for depth, stride in move.advance)) // 4
                         for number, tile, at in zip(sent.owner, sent.receiver, sent.destination // 4, strict=True):
                             data = self.words[move.source][sent.source[number], starts[number] :]
                             self.words[move.target][tile, at : at + sent.words[number]] = data[: sent.words[number]]
-                case HostCopy():
+                case HostCopyStep():
                     self.host_copy(step, counters)
-                case Repeat():
+                case RepeatStep():
                     for number in range(step.count):
                         self.take(step.body, (*counters, number))
-                case While():
+                case WhileStep():
                     number = 0
                     while self.take(step.condition, (*counters, number)) or self.word(step.predicate):
                         self.take(step.body, (*counters, number))
                         number += 1
-                case If():
+                case IfStep():
                     self.take(step.then if self.word(step.predicate) else step.otherwise, counters)
 
     def word(self, word, tile=0):

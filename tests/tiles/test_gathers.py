@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import lang
-from ipuflow.compiler.plan.plan import Compute, Exchange, flat_steps
+from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
 
 
 def seeds(quick, slow):
@@ -93,9 +94,9 @@ def test_refreshing_halos_moves_nothing_else():
     (blocks,) = g.repeat(3, lambda each: [partition.refresh(ipu.tiles.map(increment, each, 102**2))], [blocks])
     g.output("y", blocks)
     body = ipu.Pipeline(g, tiles=4).plan.compute().entries[0].steps[-1].body
-    (exchange,) = (step for step in body if isinstance(step, Exchange))
+    (exchange,) = (step for step in body if isinstance(step, ExchangeStep))
     assert sum(move.transfers.words.sum() for move in exchange.moves) <= 4 * (102**2 - 100**2)
-    assert "copy" not in [step.kernel for step in body if isinstance(step, Compute)]
+    assert "copy" not in [step.kernel for step in body if isinstance(step, ComputeStep)]
 
 
 def test_gathers_share_a_phase(rng):
@@ -103,7 +104,7 @@ def test_gathers_share_a_phase(rng):
     for name in "ab":
         x = ipu.tiles.place(g.input(name, (4, 20), "float32"), range(4))
         g.output(f"shuffled {name}", ipu.tiles.place(x[rng.permutation(4), ::-1], range(4, 8)))
-    assert [type(step) for step in flat_steps(ipu.Pipeline(g, tiles=8).plan.compute())] == [Exchange]
+    assert [type(step) for step in flat_steps(ipu.Pipeline(g, tiles=8).plan.compute())] == [ExchangeStep]
 
 
 def test_the_order_of_independent_copies_does_not_change_their_cost(rng):
@@ -124,7 +125,7 @@ def test_the_order_of_independent_copies_does_not_change_their_cost(rng):
         pipeline = ipu.Pipeline(g, dict.fromkeys(done, x), tiles=4)
         result = pipeline.run()
         assert all((each == x + 2).all() for each in result.outputs.values())
-        return sum(isinstance(step, Exchange) for step in flat_steps(pipeline.plan.compute())), result.cycles
+        return sum(isinstance(step, ExchangeStep) for step in flat_steps(pipeline.plan.compute())), result.cycles
 
     costs = [cost(order) for order in ("abcabcabc", "aaabbbccc", "ccbcbaaba")]
     assert [phases for phases, _ in costs] == [1, 1, 1]

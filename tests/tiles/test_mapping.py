@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import lang
-from ipuflow.compiler.plan.plan import Compute, Exchange, flat_steps
+from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
 
 NEGATE = """
 #include "kernel.inc"
@@ -43,7 +44,7 @@ def steps_of(pipeline, kind):
 
 
 def tiles_of(pipeline, kernel):
-    return [tile for step in steps_of(pipeline, Compute) if kernel in step.kernel for tile in step.tiles.tolist()]
+    return [tile for step in steps_of(pipeline, ComputeStep) if kernel in step.kernel for tile in step.tiles.tolist()]
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 7), (23, 40)], ids=["a row a tile", "several rows a tile"])
@@ -80,7 +81,7 @@ def test_assembly_and_python_run_on_different_tiles_at_once(tmp_path, rng):
     pipeline = ipu.Pipeline(g, {"x": x}, tiles=6)
     assert_array_equal(pipeline.run().outputs["y"], x * [[-1], [1], [-1]])
     assert (tiles_of(pipeline, "negate"), tiles_of(pipeline, "copy")) == ([5, 3], [0])
-    assert not steps_of(pipeline, Exchange)
+    assert not steps_of(pipeline, ExchangeStep)
 
 
 def test_several_results_and_scalars_of_every_type():
@@ -123,7 +124,7 @@ def test_blocks_in_a_state_and_for_each_pass_stay_where_they_are():
         g.output("y", state)
     pipeline = ipu.Pipeline(g, tiles=3, drive=lambda s: s.run() | s.run() | s.run(entry="fetch"))
     assert_array_equal(pipeline.run().outputs["y"], 13 * ones)
-    assert [step.kernel for step in steps_of(pipeline, Compute)] == ["user.axpy"]
+    assert [step.kernel for step in steps_of(pipeline, ComputeStep)] == ["user.axpy"]
 
 
 def test_checkpoints_find_a_wrong_kernel():

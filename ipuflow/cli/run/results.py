@@ -12,7 +12,7 @@ from ipuflow.cli.run.array_files import write_arrays
 from ipuflow.cli.run.file_names import BYTES, OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT, SWEEP_TABLES
 from ipuflow.cli.run.out_folder import OutFolder
 from ipuflow.cli.run.script import Job, Script, ScriptError
-from ipuflow.compiler.memory.misfit import DoesNotFitError
+from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.formats.package_file import with_sources
 from ipuflow.profile import Profile
 from ipuflow.stages.sweep import SweepResult, figures_of

@@ -6,25 +6,22 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints
 from ipuflow.base.errors import Error
-from ipuflow.compiler.backend.listing import Listing, Listings, Op, fields
+from ipuflow.compiler.backend.listing import ChipCode, Listing, Opcode, fields
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.liveness import liveness
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.plan.plan import (
+from ipuflow.compiler.plan.buffers import UNIT, Advance, HostTensor, Word
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import (
     MAX_ARGUMENTS,
     MAX_LOOP_DEPTH,
-    UNIT,
-    Advance,
-    Compute,
-    Exchange,
-    HostCopy,
-    HostTensor,
-    If,
-    Plan,
-    Repeat,
+    ComputeStep,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
+    RepeatStep,
     Step,
-    While,
-    Word,
+    WhileStep,
     blocks,
     may_share_phase,
 )
@@ -59,45 +56,45 @@ def check_plan(plan: Plan) -> None:
 
 
 def _check_steps(plan: Plan, steps: Sequence[Step], loops: tuple[int, ...]) -> None:
-    """`loops` has the count of each loop around the steps, which for a `While` is taken to be 1."""
+    """`loops` has the count of each loop around the steps, which for a `WhileStep` is taken to be 1."""
     for step in steps:
         what = f"a step of node {step.node}"
         match step:
-            case Compute():
+            case ComputeStep():
                 _check_compute(plan, step, loops)
-            case Exchange():
+            case ExchangeStep():
                 _check_exchange(plan, step, loops)
-            case HostCopy():
+            case HostCopyStep():
                 _check_tensor(plan, step.tensor, loops)
                 _reach(what, step.index.advance, loops)
                 is_known = any(buffer.name == step.tensor.name for buffer in plan.host_buffers)
                 _require(is_known or step.kind not in ("read", "write"), f"{what} uses no host buffer of the plan")
                 _check_word(plan, what, step.index.word)
-            case Repeat():
+            case RepeatStep():
                 _require(0 < step.count < 2**32, f"{what} repeats {step.count} times")
-            case While() | If():
+            case WhileStep() | IfStep():
                 _check_word(plan, what, step.predicate)
         inner = loops
-        if isinstance(step, Repeat | While):
-            inner += (step.count if isinstance(step, Repeat) else 1,)
+        if isinstance(step, RepeatStep | WhileStep):
+            inner += (step.count if isinstance(step, RepeatStep) else 1,)
         _require(len(inner) <= MAX_LOOP_DEPTH, f"{what} lies in more than {MAX_LOOP_DEPTH} loops")
         for block in blocks(step):
             _check_steps(plan, block, inner)
 
 
-def _check_compute(plan: Plan, step: Compute, loops: tuple[int, ...]) -> None:
+def _check_compute(plan: Plan, step: ComputeStep, loops: tuple[int, ...]) -> None:
     what = f"the call of {step.kernel} for node {step.node}"
     calls, columns = step.arguments.shape
     _require(calls == len(step.tiles) and len(step.buffers) <= columns <= MAX_ARGUMENTS, f"{what} has wrong arguments")
     _require(((step.arguments >= -(2**31)) & (step.arguments < 2**32)).all(), f"{what} has an argument over 32 bits")
     _require(all(0 <= column < columns for column, _, _ in step.advances), f"{what} advances no argument")
     for column in range(columns):
-        low, high = _reach(what, tuple((depth, stride) for at, depth, stride in step.advances if at == column), loops)
+        low, high = _reach(what, step.advance_of(column), loops)
         if column < len(step.buffers):
             _check_spans(plan, what, step.buffers[column], step.tiles, step.arguments[:, column] + low, high - low, 1)
 
 
-def _check_exchange(plan: Plan, step: Exchange, loops: tuple[int, ...]) -> None:
+def _check_exchange(plan: Plan, step: ExchangeStep, loops: tuple[int, ...]) -> None:
     what = f"an exchange of node {step.node}"
     _require(may_share_phase(step.moves, step.moves), f"{what} needs two base addresses on one tile")
     targets = {move.target for move in step.moves}
@@ -160,7 +157,7 @@ def check_placement(plan: Plan, placement: Placement) -> None:
         _require(is_apart or one == other or not (present[one] & present[other]).any(), f"b{one} is beside b{other}")
 
 
-def check_listings(listings: Listings) -> None:
+def check_code(listings: ChipCode) -> None:
     """The last is that of the spare tiles, which sit out any barriers."""
     barriers = [_checked_barriers(tile, listings[tile]) for tile in range(len(listings))]
     _require(len(set(barriers[:-1])) == 1, "the tiles disagree about their barriers")
@@ -169,14 +166,14 @@ def check_listings(listings: Listings) -> None:
 def _checked_barriers(tile: int, listing: Listing) -> tuple[str, ...]:
     """The tile's barriers, in the order in which they are written."""
     kinds, values, _, tags = fields(listing.ops)
-    labels = tags[kinds == Op.LABEL]
-    jumps = tags[np.isin(kinds, [Op.JUMP, Op.UNLESS, Op.SELECT, Op.UNTIL])]
+    labels = tags[kinds == Opcode.LABEL]
+    jumps = tags[np.isin(kinds, [Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL])]
     _require(len(set(labels)) == len(labels) and np.isin(jumps, labels).all(), f"tile {tile} has a wrong label")
-    _require(kinds[-1] == Op.JUMP, f"tile {tile} runs off the end of its program")
-    is_pooled = (kinds == Op.ROW) | (kinds == Op.TABLE)
+    _require(kinds[-1] == Opcode.JUMP, f"tile {tile} runs off the end of its program")
+    is_pooled = (kinds == Opcode.ROW) | (kinds == Opcode.TABLE)
     _require(values[is_pooled].sum() == len(listing.tables), f"tile {tile} has the wrong tables")
-    row_ends = np.cumsum(values[is_pooled])[kinds[is_pooled] == Op.ROW]
+    row_ends = np.cumsum(values[is_pooled])[kinds[is_pooled] == Opcode.ROW]
     _require((listing.tables[row_ends - 1] == words.RETURN).all(), f"tile {tile} has a row that does not return")
     zones = {"exchange": "chip", "sit_out": "chip", "host_read": "host", "host_write": "host", "sit_out_host": "host"}
-    callees = (listing.symbols[number] for number in values[kinds == Op.CALL])
+    callees = (listing.symbols[number] for number in values[kinds == Opcode.CALL])
     return tuple(zones[callee] for callee in callees if callee in zones)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ints
-from ipuflow.compiler.backend.listing import Listing, Op, fields
-from ipuflow.compiler.memory.runtime import MAIN, State
+from ipuflow.compiler.backend.listing import Listing, Opcode, fields
+from ipuflow.compiler.memory.runtime import MAIN, StateWord
 from ipuflow.elf.link import LinkedSegment
 from ipuflow.target.isa.forms import form
 from ipuflow.target.isa.registers import LINK
@@ -73,46 +73,50 @@ def _store(register: Any, word: Any) -> Any:
 
 
 # The instructions for an operation's value, register and tag. $m0 and $m1 are free. An address goes in the last one.
-_INSTRUCTIONS: dict[Op, Callable[[Any, Any, Any], list[Any]]] = {
-    Op.SET: lambda value, register, _: _set(register, value),
-    Op.ADVANCE: lambda value, register, depth: [
-        _load(0, State.COUNTERS + depth),
+_INSTRUCTIONS: dict[Opcode, Callable[[Any, Any, Any], list[Any]]] = {
+    Opcode.SET: lambda value, register, _: _set(register, value),
+    Opcode.ADVANCE: lambda value, register, depth: [
+        _load(0, StateWord.COUNTERS + depth),
         *_set(1, value),
         _MULTIPLY.encode(0, 0, 1),
         _ADD.encode(register, register, 0),
     ],
-    Op.LOAD: lambda address, register, _: [_SET.encode(0, address), _LOAD.encode(register, 0, _ZERO, 0)],
-    Op.ROW: lambda _, register, __: [_SET.encode(register, 0)],
-    Op.TABLE: lambda _, register, __: [_SET.encode(register, 0)],
-    Op.CALL: lambda *_: [_CALL.encode(LINK, 0)],
-    Op.PUT: lambda _, register, csr: [_PUT.encode(csr, register)],
-    Op.LABEL: lambda *_: [],
-    Op.JUMP: lambda *_: [_JUMP.encode(0)],
-    Op.UNLESS: lambda address, *_: [_SET.encode(0, address), _LOAD.encode(0, 0, _ZERO, 0), _IF_ZERO.encode(0, 0)],
-    Op.SELECT: lambda value, register, _: [_EQUALS.encode(0, register, value), _IF_NOT_ZERO.encode(0, 0)],
-    Op.PASS: lambda _, register, depth: [
-        _load(register, State.COUNTERS + depth),
-        _load(0, State.LATER_PASSES),
+    Opcode.LOAD: lambda address, register, _: [_SET.encode(0, address), _LOAD.encode(register, 0, _ZERO, 0)],
+    Opcode.ROW: lambda _, register, __: [_SET.encode(register, 0)],
+    Opcode.TABLE: lambda _, register, __: [_SET.encode(register, 0)],
+    Opcode.CALL: lambda *_: [_CALL.encode(LINK, 0)],
+    Opcode.PUT: lambda _, register, csr: [_PUT.encode(csr, register)],
+    Opcode.LABEL: lambda *_: [],
+    Opcode.JUMP: lambda *_: [_JUMP.encode(0)],
+    Opcode.UNLESS: lambda address, *_: [_SET.encode(0, address), _LOAD.encode(0, 0, _ZERO, 0), _IF_ZERO.encode(0, 0)],
+    Opcode.SELECT: lambda value, register, _: [_EQUALS.encode(0, register, value), _IF_NOT_ZERO.encode(0, 0)],
+    Opcode.PASS: lambda _, register, depth: [
+        _load(register, StateWord.COUNTERS + depth),
+        _load(0, StateWord.LATER_PASSES),
         _ADD_NUMBER.encode(register, register, 1),
         _ADD_NUMBER.encode(0, 0, 1),
-        _store(register, State.COUNTERS + depth),
-        _store(0, State.LATER_PASSES),
+        _store(register, StateWord.COUNTERS + depth),
+        _store(0, StateWord.LATER_PASSES),
     ],
-    Op.UNTIL: lambda value, register, _: [*_set(0, value), _SUBTRACT.encode(0, 0, register), _IF_NOT_ZERO.encode(0, 0)],
-    Op.LEAVE: lambda _, __, depth: [
-        _load(0, State.LATER_PASSES),
-        _load(1, State.COUNTERS + depth),
+    Opcode.UNTIL: lambda value, register, _: [
+        *_set(0, value),
+        _SUBTRACT.encode(0, 0, register),
+        _IF_NOT_ZERO.encode(0, 0),
+    ],
+    Opcode.LEAVE: lambda _, __, depth: [
+        _load(0, StateWord.LATER_PASSES),
+        _load(1, StateWord.COUNTERS + depth),
         _SUBTRACT.encode(0, 0, 1),
-        _store(0, State.LATER_PASSES),
-        _store(_ZERO, State.COUNTERS + depth),
+        _store(0, StateWord.LATER_PASSES),
+        _store(_ZERO, StateWord.COUNTERS + depth),
     ],
 }
 _MOST_INSTRUCTIONS = 6
 
 # By kind, the section that an operation's address is in, or -1. That of a call is found from its value.
-_TARGETS = np.full(len(Op), -1)
-_TARGETS[[Op.JUMP, Op.UNLESS, Op.SELECT, Op.UNTIL]] = 0
-_TARGETS[[Op.ROW, Op.TABLE, Op.CALL]] = 1, 2, len(SECTIONS)
+_TARGETS = np.full(len(Opcode), -1)
+_TARGETS[[Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL]] = 0
+_TARGETS[[Opcode.ROW, Opcode.TABLE, Opcode.CALL]] = 1, 2, len(SECTIONS)
 
 
 def generate(listing: Listing) -> TileObject:
@@ -122,10 +126,10 @@ def generate(listing: Listing) -> TileObject:
     targets = _TARGETS[kinds]
 
     labels = np.zeros(tags.max() + 1, np.int64)
-    labels[tags[kinds == Op.LABEL]] = edges[:-1][kinds == Op.LABEL]
+    labels[tags[kinds == Opcode.LABEL]] = edges[:-1][kinds == Opcode.LABEL]
     code[last[targets == 0]] += labels[tags[targets == 0]]
-    is_pooled = (kinds == Op.ROW) | (kinds == Op.TABLE)
-    is_call = kinds == Op.CALL
+    is_pooled = (kinds == Opcode.ROW) | (kinds == Opcode.TABLE)
+    is_call = kinds == Opcode.CALL
     pools, offsets = _pooled(listing.tables, values[is_pooled], targets[is_pooled])
     code[last[is_pooled]] += ints(offsets)
     targets[is_call] += values[is_call]
@@ -150,7 +154,7 @@ def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tup
     is_kept = np.zeros(words.shape, bool)
     for kind in np.flatnonzero(np.bincount(kinds)).tolist():
         rows = np.flatnonzero(kinds == kind)
-        for column, encoded in enumerate(_INSTRUCTIONS[Op(kind)](values[rows], registers[rows], tags[rows])):
+        for column, encoded in enumerate(_INSTRUCTIONS[Opcode(kind)](values[rows], registers[rows], tags[rows])):
             instruction = encoded if isinstance(encoded, _Optional) else _Optional(encoded, is_needed=True)
             words[rows, column] = instruction.word
             is_kept[rows, column] = instruction.is_needed

@@ -7,9 +7,18 @@ import numpy as np
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.frame import Frame, Port, Resolved
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Column, Op, Writer, advancing, closing_loop, op, setting
+from ipuflow.compiler.backend.listing import (
+    FIRST_ARGUMENT,
+    CodeWriter,
+    Column,
+    Opcode,
+    advancing,
+    closing_loop,
+    op,
+    setting,
+)
 from ipuflow.compiler.memory import runtime
-from ipuflow.compiler.memory.runtime import State
+from ipuflow.compiler.memory.runtime import StateWord
 from ipuflow.compiler.plan.stamps import NO_STAMPS, OVERALL, Profiling
 from ipuflow.compiler.plan.timeouts import LONGEST, spare_cycles
 from ipuflow.formats.package import RUN
@@ -38,7 +47,7 @@ def resolve_program(program: ExplicitProgram, profiling: Profiling) -> Resolved:
     used = sum(any(isinstance(step, Compute) for step in flattened(steps)) for steps in program.steps.values())
     frame.initialize(ports(program.parameters), takes_seed=used > 0)  # any routine may draw random numbers
     layout = NO_STAMPS if profiling == "off" else OVERALL
-    with frame.entry(RUN, ports(program.inputs), ports(program.outputs), layout, State.STAMPS.address):
+    with frame.entry(RUN, ports(program.inputs), ports(program.outputs), layout, StateWord.STAMPS.address):
         _write(frame, program)
     regions = runtime.code_regions(program.code.stop, program.code.start or runtime.DATA.start)
     most_steps = max(map(_steps_taken, program.steps.values()), default=0)
@@ -65,20 +74,20 @@ def _write(frame: Frame, program: ExplicitProgram) -> None:
         _Translation(frame.writer, program.steps[tile]) if tile in program.steps else idle
         for tile in range(program.tiles)
     ]
-    word = Port.plain("checkpoint", "u32", (1,), ints([[frame.physical[0], State.REQUEST.address, 0, 4]]))
+    word = Port.plain("checkpoint", "u32", (1,), ints([[frame.physical[0], StateWord.REQUEST.address, 0, 4]]))
     for number, checkpoint in enumerate([*idle.checkpoints, None]):
         ops = [tile.ops[number] for tile in tiles]
         rows = [tile.rows[number] for tile in tiles]
         frame.writer.add_each(ints(list(map(len, ops))), np.array(list(chain.from_iterable(ops)), np.int64))
         frame.writer.add_tables(ints([len(own) // 4 for own in rows]), np.frombuffer(b"".join(rows), "<u4"))
         if checkpoint:
-            frame.request("checkpoint", word, False, index=[op(Op.SET, checkpoint.operation, FIRST_ARGUMENT + 1)])
+            frame.request("checkpoint", word, False, index=[op(Opcode.SET, checkpoint.operation, FIRST_ARGUMENT + 1)])
 
 
 class _Translation:
     """One tile's operations and rows, for each stretch between checkpoints."""
 
-    def __init__(self, writer: Writer, steps: Sequence[Step]) -> None:
+    def __init__(self, writer: CodeWriter, steps: Sequence[Step]) -> None:
         self.writer = writer
         self.depth = 0  # of the loops that are open
         self.loops = 0  # so far
@@ -103,7 +112,7 @@ class _Translation:
                 case Repeat():
                     self.loops += 1
                     top = self.writer.labels + self.loops  # a tile's own, so that an edit to another moves none
-                    self.ops[-1].append(op(Op.LABEL, tag=top))
+                    self.ops[-1].append(op(Opcode.LABEL, tag=top))
                     self.depth += 1
                     self._steps(step.body)
                     self.depth -= 1
@@ -121,7 +130,7 @@ class _Translation:
 
     def _put(self, csr: int, value: int | Pointer) -> None:
         self._set(value)
-        self.ops[-1].append(op(Op.PUT, register=FIRST_ARGUMENT, tag=csr))
+        self.ops[-1].append(op(Opcode.PUT, register=FIRST_ARGUMENT, tag=csr))
 
     def _exchange(self, step: Exchange) -> None:
         if not step.row:
@@ -142,7 +151,10 @@ class _Translation:
         if step.address is None:
             row = step.row[step._entry :]
             self.rows[-1] += row
-            self.ops[-1] += [op(Op.ROW, len(row) // 4, FIRST_ARGUMENT), op(Op.SET, step.down_count, FIRST_ARGUMENT + 1)]
+            self.ops[-1] += [
+                op(Opcode.ROW, len(row) // 4, FIRST_ARGUMENT),
+                op(Opcode.SET, step.down_count, FIRST_ARGUMENT + 1),
+            ]
         else:
             self._set(step.address + step._entry, step.down_count)
         self._call("exchange_counting")

@@ -12,10 +12,10 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.backend.host_io import SLOT, Transfer
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Column, Listings, Op, Writer, op, setting
-from ipuflow.compiler.backend.steps import StepTable
+from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, ChipCode, CodeWriter, Column, Opcode, op, setting
+from ipuflow.compiler.backend.step_table import StepTable
 from ipuflow.compiler.memory import runtime
-from ipuflow.compiler.memory.runtime import State
+from ipuflow.compiler.memory.runtime import StateWord
 from ipuflow.compiler.plan.stamps import StampLayout
 from ipuflow.formats import package as formats
 from ipuflow.formats import stamps
@@ -42,14 +42,14 @@ class Port(NamedTuple):
 class Resolved:
     """A build, but for its machine code."""
 
-    listings: Listings  # one more than there are tiles. The last is for those that only fill up the card
+    listings: ChipCode  # one more than there are tiles. The last is for those that only fill up the card
     package: formats.Package  # with no tile images
     steps: StepTable | None = None  # if it comes from a plan
 
 
 class Frame:
     def __init__(self, tiles: int, entries: int) -> None:
-        self.writer = Writer(tiles + 1)
+        self.writer = CodeWriter(tiles + 1)
         self.tiles = tiles
         self.everyone = np.arange(tiles)
         self.physical = chip.physical_tiles(tiles)
@@ -65,23 +65,28 @@ class Frame:
         self.writer.call(np.arange(tiles + 1), "start_up", _SEEDS_PER_TILE * (1 + np.arange(tiles + 1)))
         # Sitting out every barrier needs no knowledge of the program, not even of its loops.
         self.writer.add(
-            ints([tiles]), op(Op.LABEL, tag=self._top), self.writer.calling("sit_out"), op(Op.JUMP, tag=self._top)
+            ints([tiles]),
+            op(Opcode.LABEL, tag=self._top),
+            self.writer.calling("sit_out"),
+            op(Opcode.JUMP, tag=self._top),
         )
 
     def initialize(self, parameters: Sequence[Port], takes_seed: bool = False) -> None:
         """Receive the parameters, and then await calls. If there are several entry points, each names its own."""
         self._takes_seed = takes_seed
         if takes_seed:
-            self._read_command_page(formats.SEED_OFFSET, State.SEED, formats.SEED_BYTES)
+            self._read_command_page(formats.SEED_OFFSET, StateWord.SEED, formats.SEED_BYTES)
             self.writer.call(self.everyone, "mix_in_seed")
         self._ports["weights"] = self._named(parameters, formats.RUN)
         call = _call(formats.INITIALIZE, 0, self._transfer(parameters, reading=True), None, 1)
         self._calls.append(_with_command_batch(call) if takes_seed else call)
-        self.writer.add(self.everyone, op(Op.LABEL, tag=self._top))
+        self.writer.add(self.everyone, op(Opcode.LABEL, tag=self._top))
         if len(self._starts) > 1:
-            self._read_command_page(0, State.COMMAND, 4)
-            choices = (op(Op.SELECT, command, FIRST_ARGUMENT, start) for command, start in enumerate(self._starts, 1))
-            self.writer.add(self.everyone, op(Op.LOAD, State.COMMAND.address, FIRST_ARGUMENT), *choices)
+            self._read_command_page(0, StateWord.COMMAND, 4)
+            choices = (
+                op(Opcode.SELECT, command, FIRST_ARGUMENT, start) for command, start in enumerate(self._starts, 1)
+            )
+            self.writer.add(self.everyone, op(Opcode.LOAD, StateWord.COMMAND.address, FIRST_ARGUMENT), *choices)
 
     @contextmanager
     def entry(
@@ -91,7 +96,7 @@ class Frame:
         writer = self.writer
         counts = address + 4 * layout.stamps
         requests = len(self._requests)
-        writer.add(self.everyone, op(Op.LABEL, tag=self._starts[len(self._entries)]))
+        writer.add(self.everyone, op(Opcode.LABEL, tag=self._starts[len(self._entries)]))
         sent = self._transfer(inputs, reading=True)
         if layout.coarse or layout.taken:
             writer.call(self.everyone, "clear_words", address, layout.size)
@@ -107,11 +112,13 @@ class Frame:
             outputs = [*outputs, self._words(stamps.COUNTS, counts, layout.counts)]
             outputs.append(self._words(stamps.STAMPS, address, layout.stamps))
         elif not outputs:  # the host must have something to wait for
-            outputs = [Port.plain(stamps.DONE, "u32", (1,), _slices(self.physical[:1], State.FINISHED.address, 0, 4))]
+            outputs = [
+                Port.plain(stamps.DONE, "u32", (1,), _slices(self.physical[:1], StateWord.FINISHED.address, 0, 4))
+            ]
         if makes_requests := len(self._requests) > requests:
             self._ask(0, setting([0, 0, 0]))
         call = _call(name, len(self._calls), sent, self._transfer(outputs, reading=False), _ANY_NUMBER_OF_TIMES)
-        writer.add(self.everyone, op(Op.JUMP, tag=self._top))
+        writer.add(self.everyone, op(Opcode.JUMP, tag=self._top))
 
         self._calls.append(_with_command_batch(call) if len(self._starts) > 1 else call)
         names = (tuple(port.binding.name for port in ports) for ports in (inputs, outputs))
@@ -164,13 +171,13 @@ class Frame:
             formats.Package("", (), inputs, outputs, weights, host, entry_points, ipuflow=extension),
         )
 
-    def _read_command_page(self, offset: int, into: State, size: int) -> None:
+    def _read_command_page(self, offset: int, into: StateWord, size: int) -> None:
         pieces = _slices(self.everyone, into.address, 0, size)
         Transfer.of(pieces, self.tiles, command_offset=offset).write(self.writer, reading=True)
 
     def _ask(self, tile: int, arguments: Sequence[Column]) -> None:
         self.writer.add(ints([tile]), *arguments, self.writer.calling("set_request"))
-        pieces = _slices(ints([tile]), State.REQUEST.address, 0, formats.REQUEST_BYTES)
+        pieces = _slices(ints([tile]), StateWord.REQUEST.address, 0, formats.REQUEST_BYTES)
         Transfer.of(pieces, self.tiles, formats.REQUEST_OFFSET).write(self.writer, reading=False)
 
     def _transfer(self, ports: Sequence[Port], reading: bool, advance: Sequence[tuple[int, int]] = ()) -> Transfer:

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ceil_div, expand, ints, round_up
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Op, Writer, advancing, op, setting
+from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, CodeWriter, Opcode, advancing, op, setting
 from ipuflow.exchange import host
 from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, Binding, extent
 from ipuflow.target import chip, fabric, packets
@@ -69,7 +69,7 @@ class Transfer:
         )
         return table[np.argsort(batch, kind="stable")], tuple(np.cumsum(np.bincount(batch)).tolist())
 
-    def write(self, writer: Writer, reading: bool, advance: Sequence[tuple[int, int]] = ()) -> None:
+    def write(self, writer: CodeWriter, reading: bool, advance: Sequence[tuple[int, int]] = ()) -> None:
         """Add the tiles' side of it to their programs. Tiles read what the host sends."""
         if not self.batches:
             return
@@ -81,8 +81,8 @@ class Transfer:
         writer.add_tables(run_words, runs)
         writer.add(
             busy,
-            op(Op.TABLE, row_words[busy], FIRST_ARGUMENT),
-            op(Op.TABLE, run_words[busy], FIRST_ARGUMENT + 1),
+            op(Opcode.TABLE, row_words[busy], FIRST_ARGUMENT),
+            op(Opcode.TABLE, run_words[busy], FIRST_ARGUMENT + 1),
             *setting([0, 0, self.batches, self.batch_bytes[busy], 0])[2:],
             *advancing(4, advance),
             writer.calling("host_read" if reading else "host_write"),

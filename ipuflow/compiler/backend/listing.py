@@ -18,7 +18,7 @@ FIRST_ARGUMENT = 2
 Column: TypeAlias = int | Ints  # one value for all, or one for each
 
 
-class Op(IntEnum):
+class Opcode(IntEnum):
     """Each has a register, a tag and a value, of which it uses what its comment names."""
 
     SET = 0  # register = value
@@ -37,7 +37,7 @@ class Op(IntEnum):
     LEAVE = 13  # set the counter of loop `tag` back to 0
 
 
-def op(kind: Op, value: Column = 0, register: int = 0, tag: int = 0) -> Any:
+def op(kind: Opcode, value: Column = 0, register: int = 0, tag: int = 0) -> Any:
     """From the top: 4 bits of kind, 4 of register, 23 of tag and 32 of value."""
     return int(kind) << 59 | register << 55 | tag << 32 | value & 0xFFFFFFFF
 
@@ -63,31 +63,31 @@ class Listing:
     def _lines(self) -> Iterator[str]:
         yield from (f"data: {len(segment.data):,} bytes at {segment.address:#x}" for segment in self.data)
         for kind, value, register, tag in zip(*(column.tolist() for column in fields(self.ops)), strict=True):
-            symbol = self.symbols[value] if kind == Op.CALL else ""
+            symbol = self.symbols[value] if kind == Opcode.CALL else ""
             node = f", for node {tag - 1}" if tag else ""
-            yield _TEXTS[Op(kind)].format(m=f"$m{register}", value=value, tag=tag, symbol=symbol, node=node)
+            yield _TEXTS[Opcode(kind)].format(m=f"$m{register}", value=value, tag=tag, symbol=symbol, node=node)
 
 
 _TEXTS = {
-    Op.SET: "  {m} = {value:#x}",
-    Op.ADVANCE: "  {m} += {value:#x} * i{tag}",
-    Op.LOAD: "  {m} = [{value:#x}]",
-    Op.ROW: "  {m} = a row of {value} words",
-    Op.TABLE: "  {m} = a table of {value} words",
-    Op.CALL: "  call {symbol}{node}",
-    Op.PUT: "  control register {tag:#x} = {m}",
-    Op.LABEL: "L{tag}:",
-    Op.JUMP: "  go to L{tag}",
-    Op.UNLESS: "  unless [{value:#x}], go to L{tag}",
-    Op.SELECT: "  if {m} is {value}, go to L{tag}",
-    Op.PASS: "  {m} = i{tag} += 1",
-    Op.UNTIL: "  unless {m} is {value}, go to L{tag}",
-    Op.LEAVE: "  i{tag} = 0",
+    Opcode.SET: "  {m} = {value:#x}",
+    Opcode.ADVANCE: "  {m} += {value:#x} * i{tag}",
+    Opcode.LOAD: "  {m} = [{value:#x}]",
+    Opcode.ROW: "  {m} = a row of {value} words",
+    Opcode.TABLE: "  {m} = a table of {value} words",
+    Opcode.CALL: "  call {symbol}{node}",
+    Opcode.PUT: "  control register {tag:#x} = {m}",
+    Opcode.LABEL: "L{tag}:",
+    Opcode.JUMP: "  go to L{tag}",
+    Opcode.UNLESS: "  unless [{value:#x}], go to L{tag}",
+    Opcode.SELECT: "  if {m} is {value}, go to L{tag}",
+    Opcode.PASS: "  {m} = i{tag} += 1",
+    Opcode.UNTIL: "  unless {m} is {value}, go to L{tag}",
+    Opcode.LEAVE: "  i{tag} = 0",
 }
 
 
 @dataclass(frozen=True)
-class Listings:
+class ChipCode:
     """The programs of all tiles, end to end."""
 
     ops: Ints
@@ -106,7 +106,7 @@ class Listings:
     def __getitem__(self, tile: int) -> Listing:
         """It names only what this tile uses, so that a change to another tile leaves it as it is."""
         ops = self.ops[self.op_edges[tile] : self.op_edges[tile + 1]].copy()
-        calls = np.flatnonzero(ops >> 59 == Op.CALL)
+        calls = np.flatnonzero(ops >> 59 == Opcode.CALL)
         called = ops[calls] & 0xFFFFFFFF
         used = np.flatnonzero(np.bincount(called))
         ops[calls] += np.searchsorted(used, called) - called
@@ -125,7 +125,7 @@ class Listings:
         return f"<programs of {len(self)} tiles, of up to {np.diff(self.op_edges).max():,} operations>"
 
 
-class Writer:
+class CodeWriter:
     """Adds to the end of the programs of any tiles."""
 
     def __init__(self, tiles: int) -> None:
@@ -142,7 +142,7 @@ class Writer:
         return self.labels
 
     def calling(self, symbol: str) -> int:
-        return int(op(Op.CALL, self._symbols.setdefault(symbol, len(self._symbols)), tag=self.node + 1))
+        return int(op(Opcode.CALL, self._symbols.setdefault(symbol, len(self._symbols)), tag=self.node + 1))
 
     def add(self, tiles: Ints, *ops: Column) -> None:
         """Some operations, once for each entry of `tiles`."""
@@ -171,20 +171,20 @@ class Writer:
     def add_data(self, tile: int, address: int, data: bytes) -> None:
         self._data.append((tile, address, data))
 
-    def finish(self, regions: Sequence[tuple[range, ...]]) -> Listings:
+    def finish(self, regions: Sequence[tuple[range, ...]]) -> ChipCode:
         """`regions` are where each tile's code may lie."""
         ops, op_edges = self._by_tile(self._ops, np.int64)
         tables, table_edges = self._by_tile(self._tables, "<u4")
         names = sorted(self._symbols)
         renumbered = np.argsort([self._symbols[name] for name in names])
-        calls = np.flatnonzero(ops >> 59 == Op.CALL)
+        calls = np.flatnonzero(ops >> 59 == Opcode.CALL)
         ops[calls] += (renumbered - np.arange(len(names)))[ops[calls] & 0xFFFFFFFF]
 
         self._data.sort()
         edges = bounds(ints([len(data) for _, _, data in self._data]))
         places = ints([(tile, address) for tile, address, _ in self._data]).reshape(-1, 2)
         distinct = {own: number for number, own in enumerate(dict.fromkeys(regions))}
-        return Listings(
+        return ChipCode(
             ops,
             op_edges,
             tables,
@@ -208,14 +208,14 @@ class Writer:
 
 
 def setting(arguments: Sequence[Column]) -> list[Column]:
-    return [op(Op.SET, value, register) for register, value in enumerate(arguments, FIRST_ARGUMENT)]
+    return [op(Opcode.SET, value, register) for register, value in enumerate(arguments, FIRST_ARGUMENT)]
 
 
 def advancing(argument: int, advance: Sequence[tuple[int, int]]) -> list[Column]:
-    return [op(Op.ADVANCE, stride, FIRST_ARGUMENT + argument, depth) for depth, stride in advance if stride]
+    return [op(Opcode.ADVANCE, stride, FIRST_ARGUMENT + argument, depth) for depth, stride in advance if stride]
 
 
 def closing_loop(top: int, depth: int, count: int) -> list[Column]:
     """The end of a counted loop whose body starts at label `top`."""
     counter = FIRST_ARGUMENT
-    return [op(Op.PASS, 0, counter, depth), op(Op.UNTIL, count, counter, top), op(Op.LEAVE, tag=depth)]
+    return [op(Opcode.PASS, 0, counter, depth), op(Opcode.UNTIL, count, counter, top), op(Opcode.LEAVE, tag=depth)]

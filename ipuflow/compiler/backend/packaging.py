@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from ipuflow.compiler.backend.linking import Overflow, TileImage
-from ipuflow.compiler.backend.steps import StepTable
-from ipuflow.compiler.memory.misfit import Misfit, code_misfit
+from ipuflow.compiler.backend.step_table import StepTable
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory, out_of_code_memory
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.memory.runtime import MAIN, State
+from ipuflow.compiler.memory.runtime import MAIN, StateWord
 from ipuflow.formats import package as formats
 from ipuflow.formats.package_file import EXTENSION_VERSION, producer
 from ipuflow.formats.profile import Step
@@ -44,19 +44,19 @@ def build_package(
     )
 
 
-def worst_overflow(images: Sequence[TileImage | Overflow], placement: Placement | None) -> Misfit | None:
+def worst_overflow(images: Sequence[TileImage | Overflow], placement: Placement | None) -> OutOfMemory | None:
     overflows = {tile: image for tile, image in enumerate(images) if isinstance(image, Overflow)}
     if not overflows:
         return None
     tile, worst = max(overflows.items(), key=lambda item: item[1].needed - item[1].available)
-    return code_misfit(worst.parts, worst.needed, worst.available, tile, placement)
+    return out_of_code_memory(worst.parts, worst.needed, worst.available, tile, placement)
 
 
 def _tile_image(tile: int, image: TileImage) -> formats.TileImage:
     segments = (
         formats.StoredSegment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in image.segments
     )
-    return formats.TileImage(tile, image.entry, tuple(segments), diagnostic_address=State.FINISHED.address)
+    return formats.TileImage(tile, image.entry, tuple(segments), diagnostic_address=StateWord.FINISHED.address)
 
 
 def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[formats.ProfilePlan, ...]:

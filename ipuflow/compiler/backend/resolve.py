@@ -6,28 +6,27 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ipuflow.base.arrays import Ints, ints
+from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.frame import Frame, Port, Resolved
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Op, advancing, closing_loop, op, setting
+from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Opcode, advancing, closing_loop, op, setting
 from ipuflow.compiler.backend.route import outgoing_bases
-from ipuflow.compiler.backend.steps import operation_names, step_table
+from ipuflow.compiler.backend.step_table import operation_names, step_table
 from ipuflow.compiler.kernelgen.fusion import fuse
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.plan.plan import (
-    Compute,
-    Entry,
-    Exchange,
-    HostCopy,
-    HostTensor,
-    If,
-    Plan,
-    Repeat,
+from ipuflow.compiler.plan.buffers import HostTensor, Word
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.stamps import NO_STAMPS, Profiling, stamp_layout
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    EntryPlan,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
+    RepeatStep,
     Step,
-    While,
-    Word,
+    WhileStep,
     step_count,
 )
-from ipuflow.compiler.plan.stamps import NO_STAMPS, Profiling, stamp_layout
 from ipuflow.compiler.plan.timeouts import cycle_allowance
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
@@ -48,8 +47,11 @@ def resolve(
     resolver.start_up(takes_seed=any(node.has(Trait.RANDOM) or node.primitive is MAP for node in computation.nodes))
     for entry in plan.entries:
         resolver.entry(entry, profiling)
-    buffers = tuple(formats.HostBuffer(each.name, SHORT_NAMES[each.dtype], each.shape) for each in plan.host_buffers)
-    allowance, operations = cycle_allowance(plan, rows), operation_names(computation)
+    buffers = tuple(
+        formats.HostBuffer(array.name, SHORT_NAMES[array.dtype], array.shape) for array in plan.host_buffers
+    )
+    allowance = cycle_allowance(plan, rows)
+    operations = operation_names(computation)
     steps = step_table(computation, plan, rows)
     resolved = resolver.frame.finish(placement.code_regions(), allowance, steps.tiles_used, operations, buffers)
     extension = _with_host_conversions(resolved.package.ipuflow, computation)
@@ -82,9 +84,12 @@ def _with_host_conversions(extension: formats.Extension, computation: Computatio
 
 class _Resolver:
     def __init__(self, plan: Plan, placement: Placement, rows: dict[int, Rows]) -> None:
-        self.plan, self.placement, self.rows = plan, placement, rows
+        self.plan = plan
+        self.placement = placement
+        self.rows = rows
         self.frame = Frame(plan.tiles, len(plan.entries))
-        self.writer, self.everyone = self.frame.writer, self.frame.everyone
+        self.writer = self.frame.writer
+        self.everyone = self.frame.everyone
         self.addresses: list[int] = placement.addresses.tolist()
         self.number = self.entry_start = 0  # of the next step, and of its entry point's first
         self.depth = self.branches = 0  # how many loops and branches lie around it
@@ -92,19 +97,21 @@ class _Resolver:
 
     def start_up(self, takes_seed: bool) -> None:
         for index, buffer in enumerate(self.plan.buffers):
-            address, size = self.addresses[index], int(self.placement.sizes[index])
+            address = self.addresses[index]
+            size = int(self.placement.sizes[index])
             blank = self.placement.present[index] & buffer.persists
             if buffer.contents:
                 blank[buffer.contents.tiles] = False
                 for tile, data in zip(buffer.contents.tiles.tolist(), buffer.contents.data, strict=True):
                     self.writer.add_data(tile, address, data.tobytes().ljust(size, b"\0"))
             self.writer.call(np.flatnonzero(blank), "clear_words", address, size)
-        self.frame.initialize([self._port(each, to_tiles=True) for each in self.plan.parameters], takes_seed)
+        self.frame.initialize([self._port(tensor, to_tiles=True) for tensor in self.plan.parameters], takes_seed)
 
-    def entry(self, entry: Entry, profiling: Profiling) -> None:
-        self.stamps, self.entry_start = stamp_layout(entry, profiling), self.number
-        inputs = [self._port(each, to_tiles=True) for each in entry.inputs]
-        outputs = [self._port(each, to_tiles=False) for each in entry.outputs]
+    def entry(self, entry: EntryPlan, profiling: Profiling) -> None:
+        self.stamps = stamp_layout(entry, profiling)
+        self.entry_start = self.number
+        inputs = [self._port(tensor, to_tiles=True) for tensor in entry.inputs]
+        outputs = [self._port(tensor, to_tiles=False) for tensor in entry.outputs]
         with self.frame.entry(entry.name, inputs, outputs, self.stamps, self.addresses[-1]):
             self._steps(entry.steps)
 
@@ -112,17 +119,17 @@ class _Resolver:
         for step in steps:
             self.writer.node = step.node
             match step:
-                case Compute():
+                case ComputeStep():
                     self._compute(step)
-                case Exchange():
+                case ExchangeStep():
                     self._exchange(step)
-                case HostCopy():
+                case HostCopyStep():
                     self._host_copy(step)
-                case Repeat():
+                case RepeatStep():
                     self._repeat(step)
-                case While():
+                case WhileStep():
                     self._while(step)
-                case If():
+                case IfStep():
                     self._if(step)
             self.writer.node = step.node
             if self.stamps.is_per_step:
@@ -132,7 +139,8 @@ class _Resolver:
     def _stamp(self, step: Step) -> None:
         """Inside a loop or a branch, a tile that had nothing to do spends no time on saying so."""
         tiles = np.flatnonzero(self._involved([step])) if self.depth or self.branches else self.everyone
-        number, once = self.number - self.entry_start, "_once" * bool(self.depth)
+        number = self.number - self.entry_start
+        once = "_once" if self.depth else ""
         self.writer.call(tiles, f"stamp{once}", self.addresses[-1] + 4 * (number + 1))
         if number in self.stamps.coarse:
             self.writer.call(tiles, f"coarse_stamp{once}", self._count_address(self.stamps.coarse[number]))
@@ -144,74 +152,77 @@ class _Resolver:
         """The tiles that have anything to do. All have, if there is a barrier or a choice."""
         involved = np.zeros(self.plan.tiles, bool)
         for step in steps:
-            if isinstance(step, Compute):
+            if isinstance(step, ComputeStep):
                 involved[step.tiles] = True
             else:
-                involved |= self._involved(step.body) if isinstance(step, Repeat) else True
+                involved |= self._involved(step.body) if isinstance(step, RepeatStep) else True
         return involved
 
-    def _compute(self, step: Compute) -> None:
+    def _compute(self, step: ComputeStep) -> None:
         starts = [self.addresses[buffer] for buffer in step.buffers]
         starts += [0] * (step.arguments.shape[1] - len(starts))
         positions = step.positions or range(len(starts))
-        advances = [each for at, depth, stride in step.advances for each in advancing(positions[at], [(depth, stride)])]
+        advances = []
+        for column, position in enumerate(positions):
+            advances += advancing(position, step.advance_of(column))
         arguments = setting(list((step.arguments + ints(starts)).T[np.argsort(positions)]))
         self.writer.add(step.tiles, *arguments, *advances, self.writer.calling(step.kernel))
 
-    def _exchange(self, step: Exchange) -> None:
+    def _exchange(self, step: ExchangeStep) -> None:
         rows = self.rows[self.number]
         lengths = np.diff(rows.edges)
         busy = np.flatnonzero(lengths)
         if not len(busy):  # a barrier at which nobody waits is an error
             return
         bases = outgoing_bases(step, self.placement).addresses
-        put_base = op(Op.PUT, register=FIRST_ARGUMENT, tag=SupervisorCsr.OUTGOING_BASE)
+        put_base = op(Opcode.PUT, register=FIRST_ARGUMENT, tag=SupervisorCsr.OUTGOING_BASE)
         for advance in dict.fromkeys(move.advance for move in step.moves if move.advance):
             senders = [move.transfers.source for move in step.moves if move.advance == advance]
             tiles = np.unique(np.concatenate(senders))
             self.writer.add(tiles, *setting([bases[tiles]]), *advancing(0, advance), put_base)
         self.writer.add_tables(lengths, rows.words[: rows.edges[-1]])
-        self.writer.add(busy, op(Op.ROW, lengths[busy], FIRST_ARGUMENT), self.writer.calling("exchange"))
+        self.writer.add(busy, op(Opcode.ROW, lengths[busy], FIRST_ARGUMENT), self.writer.calling("exchange"))
         self.writer.call(np.flatnonzero(lengths == 0), "sit_out")
         self.writer.add(np.flatnonzero(bases), *setting([0]), put_base)  # all other rows hold whole addresses
 
-    def _host_copy(self, step: HostCopy) -> None:
-        index = [op(Op.SET, step.index.first, FIRST_ARGUMENT + 1), *advancing(1, step.index.advance)]
+    def _host_copy(self, step: HostCopyStep) -> None:
+        index = [op(Opcode.SET, step.index.first, FIRST_ARGUMENT + 1), *advancing(1, step.index.advance)]
         if step.index.word:
-            index.append(op(Op.LOAD, self._address(step.index.word), FIRST_ARGUMENT + 2))
+            index.append(op(Opcode.LOAD, self._address(step.index.word), FIRST_ARGUMENT + 2))
         port = self._port(step.tensor, step.to_tiles)
         self.frame.request(step.kind, port, step.to_tiles, step.index.tile, index, step.tensor.value.advance)
 
-    def _repeat(self, step: Repeat) -> None:
-        tiles, top = np.flatnonzero(self._involved(step.body)), self.writer.label()
-        self.writer.add(tiles, op(Op.LABEL, tag=top))
+    def _repeat(self, step: RepeatStep) -> None:
+        tiles = np.flatnonzero(self._involved(step.body))
+        top = self.writer.label()
+        self.writer.add(tiles, op(Opcode.LABEL, tag=top))
         self.depth += 1
         self._steps(step.body)
         self.depth -= 1
         self.writer.add(tiles, *closing_loop(top, self.depth, step.count))
 
-    def _while(self, step: While) -> None:
+    def _while(self, step: WhileStep) -> None:
         top, end = self.writer.label(), self.writer.label()
-        self.writer.add(self.everyone, op(Op.LABEL, tag=top))
+        self.writer.add(self.everyone, op(Opcode.LABEL, tag=top))
         self.depth += 1
         self._steps(step.condition)
-        self.writer.add(self.everyone, op(Op.UNLESS, self._address(step.predicate), tag=end))
+        self.writer.add(self.everyone, op(Opcode.UNLESS, self._address(step.predicate), tag=end))
         self._steps(step.body)
         self.depth -= 1
         self._count_taken(self.number)
-        again = op(Op.PASS, 0, FIRST_ARGUMENT, self.depth), op(Op.JUMP, tag=top)
-        self.writer.add(self.everyone, *again, op(Op.LABEL, tag=end), op(Op.LEAVE, tag=self.depth))
+        again = op(Opcode.PASS, 0, FIRST_ARGUMENT, self.depth), op(Opcode.JUMP, tag=top)
+        self.writer.add(self.everyone, *again, op(Opcode.LABEL, tag=end), op(Opcode.LEAVE, tag=self.depth))
 
-    def _if(self, step: If) -> None:
+    def _if(self, step: IfStep) -> None:
         otherwise, end = self.writer.label(), self.writer.label()
-        self.writer.add(self.everyone, op(Op.UNLESS, self._address(step.predicate), tag=otherwise))
+        self.writer.add(self.everyone, op(Opcode.UNLESS, self._address(step.predicate), tag=otherwise))
         self.branches += 1
         self._steps(step.then)
         self._count_taken(self.number + step_count(step.otherwise))
-        self.writer.add(self.everyone, op(Op.JUMP, tag=end), op(Op.LABEL, tag=otherwise))
+        self.writer.add(self.everyone, op(Opcode.JUMP, tag=end), op(Opcode.LABEL, tag=otherwise))
         self._steps(step.otherwise)
         self.branches -= 1
-        self.writer.add(self.everyone, op(Op.LABEL, tag=end))
+        self.writer.add(self.everyone, op(Opcode.LABEL, tag=end))
 
     def _count_taken(self, number: int) -> None:
         """All tiles take the same way, so the first counts for them."""
@@ -225,7 +236,7 @@ class _Resolver:
     def _port(self, tensor: HostTensor, to_tiles: bool) -> Port:
         value = tensor.value
         layout = value.layout
-        holders: Ints = layout.holders.tiles[:, : None if to_tiles else 1]
+        holders = layout.holders.tiles if to_tiles else layout.holders.tiles[:, :1]  # the host reads only one copy
         row_offsets = np.repeat(np.arange(tensor.rows) * value.shard_bytes, holders.size)
         holders = np.tile(holders, (tensor.rows, 1))
         slices = np.empty((holders.size, 4), np.int64)

@@ -7,7 +7,8 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.plan.plan import Exchange, Plan, flat_steps
+from ipuflow.compiler.plan.plan import Plan, flat_steps
+from ipuflow.compiler.plan.steps import ExchangeStep
 from ipuflow.exchange.phase import OutgoingBases, schedule_rows
 from ipuflow.exchange.rows import Rows
 from ipuflow.exchange.transfers import Transfers, blocks_of
@@ -19,7 +20,7 @@ def route(plan: Plan, placement: Placement) -> dict[int, Rows]:
     rows: dict[int, Rows] = {}
     known: dict[bytes, Rows] = {}
     for index, step in enumerate(flat_steps(plan)):
-        if isinstance(step, Exchange):
+        if isinstance(step, ExchangeStep):
             transfers = placed_transfers(step, placement)
             bases = outgoing_bases(step, placement)
             key = _digest(transfers, bases)
@@ -29,7 +30,7 @@ def route(plan: Plan, placement: Placement) -> dict[int, Rows]:
     return rows
 
 
-def placed_transfers(step: Exchange, placement: Placement) -> Transfers:
+def placed_transfers(step: ExchangeStep, placement: Placement) -> Transfers:
     """With the addresses that they have in the first pass of every loop."""
     parts = [
         replace(
@@ -42,7 +43,7 @@ def placed_transfers(step: Exchange, placement: Placement) -> Transfers:
     return Transfers.concatenate(parts or [Transfers.of([])])
 
 
-def outgoing_bases(step: Exchange, placement: Placement) -> OutgoingBases:
+def outgoing_bases(step: ExchangeStep, placement: Placement) -> OutgoingBases:
     """A tile whose source advances takes the lowest address that it sends from as its base.
 
     The base is then an address in memory in every pass, and the row holds only offsets, as was proven on a card.

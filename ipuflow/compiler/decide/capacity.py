@@ -3,7 +3,7 @@
 from ipuflow.base.text import counted
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.memory import runtime
-from ipuflow.compiler.memory.misfit import Consumer, Misfit, RejectedError
+from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory, OutOfMemoryError
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import ITERATED, READ, ROW
@@ -41,7 +41,7 @@ def require_room(decider: Decider) -> None:
     if size(fullest) > available:
         consumers = tuple(Consumer(nodes[index].nbytes, "value", index) for index in sorted(fullest))
         place = f"for tensors on its {counted(decider.tiles, 'tile')}"
-        raise RejectedError(Misfit(place, size(fullest), available, consumers))
+        raise OutOfMemoryError(OutOfMemory(place, size(fullest), available, consumers))
 
 
 def _may_be_an_alias(node: Node) -> bool:

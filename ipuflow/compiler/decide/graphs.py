@@ -27,7 +27,7 @@ from ipuflow.compiler.layouts.decisions import (
     RepeatRegion,
     WhileRegion,
 )
-from ipuflow.compiler.memory.misfit import Misfit, RejectedError
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.compiler.products.decide import decide_attention, decide_matmul
 from ipuflow.ir.nodes import ROOT, Computation, Node
@@ -45,15 +45,15 @@ DeferredRule: TypeAlias = Callable[[Decider, int, Layout], PlacedTensor]
 _AnyRule = TypeVar("_AnyRule")
 
 
-def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Decisions | Misfit:
+def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Decisions | OutOfMemory:
     """One candidate. Whether it fits is only certain once it has been lowered, placed and linked."""
     try:
         decider = Decider(computation, tile_count, strategy, _place_deferred)
         require_room(decider)
         entries = tuple(_decide_entry(decider, name, region) for name, region in computation.entries.items())
         parameters = _sent_values(decider, ROOT, PARAMETER)
-    except RejectedError as rejection:
-        return rejection.misfit
+    except OutOfMemoryError as error:
+        return error.rejection
     return Decisions(
         tile_count,
         strategy.is_roomy,

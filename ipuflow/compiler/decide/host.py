@@ -7,7 +7,8 @@ from ipuflow.compiler.decide.views import is_deferred_view
 from ipuflow.compiler.decide.work import HostTransfer
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, Item, PlacedTensor
-from ipuflow.compiler.plan.plan import HostBuffer, HostCopyKind
+from ipuflow.compiler.plan.buffers import HostArray
+from ipuflow.compiler.plan.steps import HostCopyKind
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Primitive
 from ipuflow.ir.primitives.host import ASSERT, HOST_BUFFER, PRINT, READ_ROWS, RECEIVE, SEND, WRITE_ROWS
@@ -22,9 +23,9 @@ OUTWARD: dict[Primitive, HostCopyKind] = {
 }
 
 
-def host_buffers(nodes: Sequence[Node]) -> tuple[HostBuffer, ...]:
+def host_buffers(nodes: Sequence[Node]) -> tuple[HostArray, ...]:
     declared = [node.options for node in nodes if node.primitive is HOST_BUFFER]
-    return tuple(HostBuffer(options.name, options.buffer.shape, options.buffer.dtype) for options in declared)
+    return tuple(HostArray(options.name, options.buffer.shape, options.buffer.dtype) for options in declared)
 
 
 def decide_inward(decider: Decider, index: int) -> None:

@@ -9,7 +9,7 @@ from ipuflow.compiler.decide.work import Copy, RowsEndToEnd, StoreRow
 from ipuflow.compiler.layouts.decider import Decider, Sent
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
 from ipuflow.compiler.memory import runtime
-from ipuflow.compiler.plan.plan import line_bytes
+from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.compiler.plan.spread import spread, subdivide
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.types import Shape

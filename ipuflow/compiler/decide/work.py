@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.kernelgen.fragments import Fragment
-from ipuflow.compiler.plan.plan import HostCopyKind
+from ipuflow.compiler.plan.steps import HostCopyKind
 from ipuflow.ir.primitives.tiles import Map
 from ipuflow.ir.types import Shape
 from ipuflow.target.layout import Cuts, Layout

@@ -12,24 +12,18 @@ from numpy.typing import ArrayLike
 from ipuflow.base.arrays import AnyArray, Ints, ints, round_up
 from ipuflow.compiler.emit.nests import Loop, copy_calls
 from ipuflow.compiler.memory import runtime
-from ipuflow.compiler.memory.misfit import Consumer, Misfit, RejectedError
+from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse
-from ipuflow.compiler.plan.plan import (
-    UNIT,
-    WORD,
-    Buffer,
-    Compute,
-    Contents,
-    Exchange,
-    HostCopy,
+from ipuflow.compiler.plan.buffers import UNIT, WORD, Buffer, Contents, HostTensor, Sharded, in_units
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    ExchangeStep,
     HostCopyKind,
-    HostTensor,
+    HostCopyStep,
     Index,
     Move,
-    Repeat,
-    Sharded,
+    RepeatStep,
     Step,
-    in_units,
 )
 from ipuflow.kernels.source import KernelSource, python_source
 from ipuflow.target import memory
@@ -95,7 +89,7 @@ class Builder:
         depth = self._loops
         with self.block(is_loop=True) as body:
             yield depth
-        self.add(Repeat(self._node, count, tuple(body)))
+        self.add(RepeatStep(self._node, count, tuple(body)))
 
     # Buffers.
 
@@ -107,7 +101,7 @@ class Builder:
     def _reserve(self, role: str, size: int) -> int:
         if size > len(runtime.DATA):
             consumer = Consumer(size, role, self._node)
-            raise RejectedError(Misfit("on the fullest tile", size, len(runtime.DATA), (consumer,)))
+            raise OutOfMemoryError(OutOfMemory("on the fullest tile", size, len(runtime.DATA), (consumer,)))
         self.buffers.append(Buffer(role, self._node, size))
         self._sizes.append(size)
         return len(self.buffers) - 1
@@ -134,10 +128,10 @@ class Builder:
         self._steps.append(step)
 
     def phase(self, moves: Sequence[Move]) -> None:
-        self.add(Exchange(self._node, tuple(moves), self._cause))
+        self.add(ExchangeStep(self._node, tuple(moves), self._cause))
 
     def host_copy(self, kind: HostCopyKind, tensor: HostTensor, index: Index) -> None:
-        self.add(HostCopy(self._node, kind, tensor, index))
+        self.add(HostCopyStep(self._node, kind, tensor, index))
 
     def generated(self, name: str, text: str) -> str:
         """The symbol for Python source in which the kernel is called `kernel`."""
@@ -160,7 +154,7 @@ class Builder:
         advances: Sequence[tuple[int, int, int]] = (),
         positions: tuple[int, ...] = (),
     ) -> None:
-        """Call a kernel once for each entry of `tiles`. The keywords are fields of `Compute`.
+        """Call a kernel once for each entry of `tiles`. The keywords are fields of `ComputeStep`.
 
         Unless `cycles` says otherwise, it is taken to be as quick as a copy.
         """
@@ -171,7 +165,7 @@ class Builder:
         moving = [(column, *advance) for column, (value, _) in enumerate(operands) for advance in value.advance]
         self._require_code(tiles, WORD * len(columns))
         self.add(
-            Compute(
+            ComputeStep(
                 self._node,
                 kernel,
                 ints(tiles),
@@ -193,7 +187,9 @@ class Builder:
         available = sum(map(len, runtime.code_regions(memory.INTERLEAVED)))
         if needed > available:
             consumer = Consumer(needed, "calls of kernels, up to those", self._node)
-            raise RejectedError(Misfit("or more of code memory on the fullest tile", needed, available, (consumer,)))
+            raise OutOfMemoryError(
+                OutOfMemory("or more of code memory on the fullest tile", needed, available, (consumer,))
+            )
 
     def call_on_shards(self, kernel: str, operands: list[Sharded], *scalars: ArrayLike) -> None:
         """Call a kernel on every shard of the first operand, with the start of each operand's."""

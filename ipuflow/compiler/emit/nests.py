@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, expand, ints
-from ipuflow.compiler.plan.plan import UNIT
+from ipuflow.compiler.plan.buffers import UNIT
 
 _NEST_DEPTH = 3  # loops that `copy_nest` has
 

@@ -13,7 +13,7 @@ from ipuflow.compiler.kernelgen.expressions import Expression, Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.kernelgen.padding import elements_source, last_places
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait

@@ -8,7 +8,7 @@ from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, scalar_type, vector_type
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT, IOTA

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ipuflow.compiler.plan.plan import MAX_ARGUMENTS
+from ipuflow.compiler.plan.steps import MAX_ARGUMENTS
 from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT, IOTA

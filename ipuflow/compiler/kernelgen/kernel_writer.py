@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import Ints, ints, round_up
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.plan.plan import MAX_ARGUMENTS, Sharded
+from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.plan.steps import MAX_ARGUMENTS
 from ipuflow.target import chip
 from ipuflow.target.dtypes import SHORT_NAMES, stored
 from ipuflow.target.layout import Layout

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ipuflow.compiler.plan.plan import Advance, HostBuffer, line_bytes
+from ipuflow.compiler.plan.buffers import Advance, HostArray, line_bytes
 from ipuflow.ir.types import Shape
 from ipuflow.target.layout import Layout
 
@@ -102,7 +102,7 @@ class Decisions:
     declarations: tuple[Declaration, ...]
     parameters: tuple[HostValue, ...]
     entries: tuple[EntryRegion, ...]
-    host_buffers: tuple[HostBuffer, ...]
+    host_buffers: tuple[HostArray, ...]
     tile_level: frozenset[int]  # the nodes around which independent exchanges are to share phases
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from ipuflow.compiler.decide.work import StartClock, StopClock
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.move.exchange import Shipment, exchange
-from ipuflow.compiler.plan.plan import WORD, Sharded
+from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.exchange.transfers import Transfers
 
 

@@ -8,7 +8,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.layouts.decider import Rearrangement
 from ipuflow.compiler.move.redistribute import redistribute
-from ipuflow.compiler.plan.plan import Sharded, in_units
+from ipuflow.compiler.plan.buffers import Sharded, in_units
 from ipuflow.target.layout import Layout
 
 

@@ -9,7 +9,7 @@ from ipuflow.compiler.kernelgen.checked import CheckedExpression, estimated_cycl
 from ipuflow.compiler.kernelgen.expressions import Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
-from ipuflow.compiler.plan.plan import Sharded, element_bits
+from ipuflow.compiler.plan.buffers import Sharded, element_bits
 
 _REGISTER_PAIR_BITS = 64
 _LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower

@@ -19,10 +19,12 @@ from ipuflow.compiler.layouts.decisions import (
     WhileRegion,
 )
 from ipuflow.compiler.lower import clocks, copies, elementwise, host, indexed, reductions, user_kernels, views
-from ipuflow.compiler.memory.misfit import Misfit, RejectedError
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import share_buffers
 from ipuflow.compiler.move.phases import share_phases
-from ipuflow.compiler.plan.plan import Entry, HostTensor, If, Plan, Repeat, Sharded, Step, While, Word
+from ipuflow.compiler.plan.buffers import HostTensor, Sharded, Word
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import EntryPlan, IfStep, RepeatStep, Step, WhileStep
 from ipuflow.compiler.products.emit.nest import emit_product
 from ipuflow.compiler.products.planner.tiling import Tiling
 
@@ -50,12 +52,12 @@ _RULES: dict[type, Rule] = {
 }
 
 
-def lower(decisions: Decisions, saturates: bool) -> Plan | Misfit:
+def lower(decisions: Decisions, saturates: bool) -> Plan | OutOfMemory:
     """Whether the plan fits is only certain once it has been placed and linked."""
     try:
         return _Lowering(decisions, saturates).plan()
-    except RejectedError as rejection:
-        return rejection.misfit
+    except OutOfMemoryError as error:
+        return error.rejection
 
 
 class _Lowering:
@@ -75,7 +77,7 @@ class _Lowering:
             with builder.block(is_loop=False) as steps:
                 self._emit(entry.body)
             shared = share_phases(steps, builder, decisions.tile_level)
-            entries.append(Entry(entry.name, self._for_host(entry.inputs), shared, self._for_host(entry.outputs)))
+            entries.append(EntryPlan(entry.name, self._for_host(entry.inputs), shared, self._for_host(entry.outputs)))
         plan = Plan(
             decisions.tiles,
             tuple(builder.buffers),
@@ -102,16 +104,18 @@ class _Lowering:
                 case Group():
                     self._emit_group(item)
                 case RepeatRegion():
-                    builder.add(Repeat(item.node, item.count, self._block(item.body, is_loop=True)))
+                    builder.add(RepeatStep(item.node, item.count, self._block(item.body, is_loop=True)))
                 case WhileRegion():
                     with builder.block(is_loop=True) as condition:
                         self._emit(item.condition)
                         predicate = self._predicate(item)
-                    builder.add(While(item.node, tuple(condition), predicate, self._block(item.body, is_loop=True)))
+                    builder.add(WhileStep(item.node, tuple(condition), predicate, self._block(item.body, is_loop=True)))
                 case IfRegion():
                     predicate = self._predicate(item)
                     body = self._block(item.body, is_loop=False)
-                    builder.add(If(item.node, predicate, body) if item.when else If(item.node, predicate, (), body))
+                    builder.add(
+                        IfStep(item.node, predicate, body) if item.when else IfStep(item.node, predicate, (), body)
+                    )
 
     def _block(self, items: Sequence[Item], is_loop: bool) -> tuple[Step, ...]:
         with self.builder.block(is_loop) as steps:

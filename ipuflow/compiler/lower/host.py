@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ipuflow.compiler.decide.work import HostTransfer
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.plan.plan import HostTensor, Index, Sharded, Word
+from ipuflow.compiler.plan.buffers import HostTensor, Sharded, Word
+from ipuflow.compiler.plan.steps import Index
 
 
 def emit_host_transfer(builder: Builder, work: HostTransfer, operands: Sequence[Sharded]) -> list[Sharded]:

@@ -8,7 +8,7 @@ import numpy as np
 from ipuflow.compiler.decide.work import Scatter, Take
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, scalar_type, vector_type
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE

@@ -14,7 +14,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.checked import estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Expression, Walk, literal
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.primitives import PRIMITIVES
 from ipuflow.ir.primitives.reductions import FMAX, MAX, MIN, SUM
 from ipuflow.target import chip

@@ -10,7 +10,7 @@ from ipuflow.base.arrays import Ints, ceil_div, expand, ints
 from ipuflow.compiler.decide.work import KernelCalls
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.emit.nests import Loop
-from ipuflow.compiler.plan.plan import Sharded, element_bits
+from ipuflow.compiler.plan.buffers import Sharded, element_bits
 from ipuflow.ir.primitives.tiles import KernelArgument
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE

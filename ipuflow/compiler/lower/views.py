@@ -10,7 +10,7 @@ from ipuflow.compiler.decide.work import Gather
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.gather import gather
 from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, address_count
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.target.dtypes import stored
 from ipuflow.target.layout import Layout

@@ -7,18 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.compiler.plan.plan import (
-    Compute,
-    Exchange,
-    HostCopy,
-    HostTensor,
-    If,
-    Plan,
-    Repeat,
-    Step,
-    While,
-    flat_steps,
-)
+from ipuflow.compiler.plan.buffers import HostTensor
+from ipuflow.compiler.plan.plan import Plan, flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, HostCopyStep, IfStep, RepeatStep, Step, WhileStep
 
 
 class Liveness(NamedTuple):
@@ -91,29 +82,29 @@ class _Uses:
     def walk(self, steps: Sequence[Step]) -> None:
         for step in steps:
             match step:
-                case Compute():
+                case ComputeStep():
                     for column, buffer in enumerate(step.buffers):
-                        self.use(buffer, step.tiles, [depth for at, depth, _ in step.advances if at == column])
-                case Exchange():
+                        self.use(buffer, step.tiles, [depth for depth, _ in step.advance_of(column)])
+                case ExchangeStep():
                     for move in step.moves:
                         self.use(move.source, move.transfers.source, [depth for depth, _ in move.advance])
                         self.use(move.target, move.transfers.receiver)
-                case HostCopy():
+                case HostCopyStep():
                     value = step.tensor.value
                     self.use(value.buffer, value.layout.holders.tiles.ravel(), [depth for depth, _ in value.advance])
                     if step.index.word:
                         self.use(step.index.word.buffer, ints([step.index.tile]))
-                case If():
+                case IfStep():
                     self.use(step.predicate.buffer, self.everyone)
                     self.walk((*step.then, *step.otherwise))
-                case Repeat() | While():
+                case RepeatStep() | WhileStep():
                     self._loop(step)
             self.number += 1
 
-    def _loop(self, loop: Repeat | While) -> None:
+    def _loop(self, loop: RepeatStep | WhileStep) -> None:
         start = self.number
         self.open_loops.append(_OpenLoop(set(), set()))
-        if isinstance(loop, While):
+        if isinstance(loop, WhileStep):
             self.walk(loop.condition)
             self.use(loop.predicate.buffer, self.everyone)
         self.walk(loop.body)

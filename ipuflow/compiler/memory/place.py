@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from ipuflow.base.arrays import Ints, ints, round_up
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.liveness import liveness
-from ipuflow.compiler.memory.misfit import Consumer, Misfit, code_misfit, consumers_at_peak
+from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory, consumers_at_peak, out_of_code_memory
 from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.plan.buffers import UNIT, Buffer
 from ipuflow.compiler.plan.code_size import code_size
-from ipuflow.compiler.plan.plan import UNIT, Buffer, Exchange, Plan, flat_steps
+from ipuflow.compiler.plan.plan import Plan, flat_steps
 from ipuflow.compiler.plan.stamps import Profiling, stamp_bytes
+from ipuflow.compiler.plan.steps import ExchangeStep
 from ipuflow.formats.frames import LOAD_LIMIT
 from ipuflow.target import memory
 
@@ -29,7 +31,7 @@ class _Attempt(NamedTuple):
     placement: Placement
 
 
-def place(plan: Plan, profiling: Profiling = "steps") -> Placement | Misfit:
+def place(plan: Plan, profiling: Profiling = "steps") -> Placement | OutOfMemory:
     """Tensors fill memory from the top, and leave what they can at the bottom for code."""
     buffers = (*plan.buffers, Buffer("cycle stamps", None, stamp_bytes(plan, profiling)))
     unplaced = _unplaced(plan, buffers)
@@ -45,12 +47,12 @@ def place(plan: Plan, profiling: Profiling = "steps") -> Placement | Misfit:
             break
     excess, _, best = min(attempts, key=lambda attempt: (attempt.excess, attempt.code_shortage))
     if excess:
-        return _misfit(best, interleaved)
+        return _out_of_memory(best, interleaved)
     # What surely cannot be linked is refused now, before its exchanges are scheduled and its code is generated.
     tile = int((code.least - best.code_room).argmax())
     needed, available = int(code.least[tile]), int(best.code_room[tile])
     if needed > available:
-        return code_misfit({"calls of kernels and rows, at the least": needed}, needed, available, tile, best)
+        return out_of_code_memory({"calls of kernels and rows, at the least": needed}, needed, available, tile, best)
     return best
 
 
@@ -81,7 +83,7 @@ def _packing_orders(
     """Orders in which to place the buffers, and pairs to keep apart: the fastest way, and then tighter ones."""
     # A tile sends and receives at the same time only from different elements.
     duplex: Counter[tuple[int, int]] = Counter()
-    for moves in (step.moves for step in flat_steps(plan) if isinstance(step, Exchange)):
+    for moves in (step.moves for step in flat_steps(plan) if isinstance(step, ExchangeStep)):
         for received in moves:
             words = received.transfers.most_received
             duplex.update({(sent.source, received.target): words for sent in moves})
@@ -168,7 +170,7 @@ def _excesses(placement: Placement, interleaved: NDArray[np.bool_]) -> tuple[Int
     return placement.constant_ends - placement.floors, memory.INTERLEAVED - only_interleaved.floors
 
 
-def _misfit(placement: Placement, interleaved: NDArray[np.bool_]) -> Misfit:
+def _out_of_memory(placement: Placement, interleaved: NDArray[np.bool_]) -> OutOfMemory:
     overall, of_interleaved = _excesses(placement, interleaved)
     is_overall = overall.max() > 0
     excess = overall if is_overall else of_interleaved
@@ -179,4 +181,4 @@ def _misfit(placement: Placement, interleaved: NDArray[np.bool_]) -> Misfit:
     if (gaps := needed - sum(consumer.size for consumer in consumers)) > 0:
         consumers += (Consumer(gaps, "gaps, since a buffer has one address on all its tiles for all its life"),)
     where = f"on tile {tile}" if is_overall else f"of interleaved memory on tile {tile}"
-    return Misfit(where, needed, available, consumers, tile, placement)
+    return OutOfMemory(where, needed, available, consumers, tile, placement)

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ipuflow.compiler.plan.plan import (
-    Compute,
-    Entry,
-    Exchange,
-    HostCopy,
-    HostTensor,
-    If,
-    Plan,
-    Repeat,
+from ipuflow.compiler.plan.buffers import HostTensor, Word
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    EntryPlan,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
+    RepeatStep,
     Step,
-    While,
-    Word,
+    WhileStep,
 )
 
 
@@ -58,18 +57,18 @@ class _Timeline:
     def walk(self, steps: Sequence[Step], loops: tuple[_Span, ...]) -> None:
         block_start = self.now
         for step in steps:
-            if isinstance(step, Compute | Exchange | HostCopy):
+            if isinstance(step, ComputeStep | ExchangeStep | HostCopyStep):
                 self.touch(step.buffers, self.reuses.get(id(step)), loops, block_start)
                 continue
             span = _Span(self.now)
             match step:
-                case Repeat():
+                case RepeatStep():
                     self.walk(step.body, (*loops, span))
-                case While():
+                case WhileStep():
                     self.walk(step.condition, (*loops, span))
                     self.touch([step.predicate.buffer], None, (*loops, span), block_start)
                     self.walk(step.body, (*loops, span))
-                case If():
+                case IfStep():
                     self.touch([step.predicate.buffer], None, loops, block_start)
                     self.walk(step.then, loops)
                     self.walk(step.otherwise, loops)
@@ -189,7 +188,7 @@ class _Renaming(NamedTuple):
     numbers: dict[int, int]
     dropped: set[int]  # identities of steps
 
-    def entry(self, entry: Entry) -> Entry:
+    def entry(self, entry: EntryPlan) -> EntryPlan:
         inputs, outputs = self.tensors(entry.inputs), self.tensors(entry.outputs)
         return replace(entry, inputs=inputs, steps=self.steps(entry.steps), outputs=outputs)
 
@@ -207,17 +206,19 @@ class _Renaming(NamedTuple):
     def step(self, step: Step) -> Step:
         numbers = self.numbers
         match step:
-            case Compute():
+            case ComputeStep():
                 return replace(step, buffers=tuple(numbers[buffer] for buffer in step.buffers))
-            case Exchange():
+            case ExchangeStep():
                 moves = (replace(move, source=numbers[move.source], target=numbers[move.target]) for move in step.moves)
                 return replace(step, moves=tuple(moves))
-            case HostCopy():
+            case HostCopyStep():
                 index = replace(step.index, word=step.index.word and self.word(step.index.word))
                 return replace(step, tensor=self.tensors([step.tensor])[0], index=index)
-            case Repeat():
+            case RepeatStep():
                 return replace(step, body=self.steps(step.body))
-            case While():
-                return While(step.node, self.steps(step.condition), self.word(step.predicate), self.steps(step.body))
-            case If():
-                return If(step.node, self.word(step.predicate), self.steps(step.then), self.steps(step.otherwise))
+            case WhileStep():
+                return WhileStep(
+                    step.node, self.steps(step.condition), self.word(step.predicate), self.steps(step.body)
+                )
+            case IfStep():
+                return IfStep(step.node, self.word(step.predicate), self.steps(step.then), self.steps(step.otherwise))

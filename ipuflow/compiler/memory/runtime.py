@@ -22,7 +22,7 @@ DATA = range(memory.HOST_WINDOW.stop, memory.END)
 KERNEL_DATA = range(0x51200, 0x51E00)
 
 
-class State(IntEnum):
+class StateWord(IntEnum):
     """The runtime's own words, which lie above the stack."""
 
     FINISHED = 0  # stays 0, since a program serves calls until the card is closed
@@ -58,9 +58,9 @@ _HEADER = {
     "HOST_LANDING_BYTES": host.LANDING_SIZE,
     "WORKER_SCRATCH": _WORKER_SCRATCH,
     "WORKER_SCRATCH_BYTES": 0x200,  # half for a worker's scratch, and half for the next one's stack
-    "RUNTIME_STATE": State.FINISHED.address,
+    "RUNTIME_STATE": StateWord.FINISHED.address,
     "STATE_BYTES": _STATE_BYTES,
-    **{f"STATE_{word.name}": word for word in State},
+    **{f"STATE_{word.name}": word for word in StateWord},
 }
 
 

@@ -16,7 +16,7 @@ from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.exchange import Shipment, exchange
 from ipuflow.compiler.move.local_copies import BYTE_PRICE, copy_runs, copying_cost, fill_runs, fill_span
 from ipuflow.compiler.move.runs import NO_SOURCE, Runs
-from ipuflow.compiler.plan.plan import WORD, Sharded
+from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import chip

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.plan.plan import Move, Sharded, in_phases
+from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.plan.steps import Move, in_phases
 from ipuflow.exchange.estimate import BASE_CYCLES, PHASE_CYCLES, phase_events
 from ipuflow.exchange.transfers import Transfers
 

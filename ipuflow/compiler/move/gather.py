@@ -17,7 +17,7 @@ from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.delivery import Delivery, deliver, plan_delivery
 from ipuflow.compiler.move.picking import Picking, elements_per_load, lines_needed, pick, picking_cycles, plan_picking
 from ipuflow.compiler.move.runs import FIRST_ADDRESS, find_runs, is_aligned
-from ipuflow.compiler.plan.plan import WORD, Sharded, element_bits, line_bytes
+from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits, line_bytes
 from ipuflow.target.layout import LINE, Cuts, Layout
 
 

@@ -8,7 +8,7 @@ from ipuflow.base.arrays import Ints, ceil_div, round_up
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter
 from ipuflow.compiler.move.runs import Runs, table_rows
-from ipuflow.compiler.plan.plan import UNIT, WORD, Sharded
+from ipuflow.compiler.plan.buffers import UNIT, WORD, Sharded
 from ipuflow.target import chip
 
 # Cycles that a byte of a table or of code is worth. Those stay on a tile for as long as the program does.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.plan.plan import Compute, Exchange, If, Repeat, Step, While, in_phases
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, IfStep, RepeatStep, Step, WhileStep, in_phases
 
 
 def share_phases(steps: Sequence[Step], builder: Builder, tile_level: Collection[int]) -> tuple[Step, ...]:
@@ -20,22 +20,22 @@ def share_phases(steps: Sequence[Step], builder: Builder, tile_level: Collection
     # A copy can only be dropped later if it is the last to read its source, so it counts as writing that too.
     copied = {id(reuse.step): reuse.sources for reuse in builder.reuses if reuse.is_copy}
 
-    def written(step: Compute | Exchange) -> set[int]:
-        if isinstance(step, Exchange):
+    def written(step: ComputeStep | ExchangeStep) -> set[int]:
+        if isinstance(step, ExchangeStep):
             return {move.target for move in step.moves}
         flags = zip(step.buffers, builder.writes[step.kernel], strict=True)
         return {*(buffer for buffer, is_written in flags if is_written), *copied.get(id(step), ())}
 
     def may_move(step: Step) -> bool:
-        return isinstance(step, Exchange) or (isinstance(step, Compute) and step.kernel in builder.writes)
+        return isinstance(step, ExchangeStep) or (isinstance(step, ComputeStep) and step.kernel in builder.writes)
 
     def with_blocks_reordered(step: Step) -> Step:
         match step:
-            case Repeat():
+            case RepeatStep():
                 return replace(step, body=reordered(step.body))
-            case While():
+            case WhileStep():
                 return replace(step, condition=reordered(step.condition), body=reordered(step.body))
-            case If():
+            case IfStep():
                 return replace(step, then=reordered(step.then), otherwise=reordered(step.otherwise))
         return step
 
@@ -48,22 +48,22 @@ def share_phases(steps: Sequence[Step], builder: Builder, tile_level: Collection
                 result += map(with_blocks_reordered, run)
             else:
                 result += _earliest_first(
-                    [(step, written(step)) for step in run if isinstance(step, Compute | Exchange)]
+                    [(step, written(step)) for step in run if isinstance(step, ComputeStep | ExchangeStep)]
                 )
         return tuple(result)
 
     return reordered(steps)
 
 
-def _earliest_first(steps: Sequence[tuple[Compute | Exchange, Collection[int]]]) -> list[Step]:
+def _earliest_first(steps: Sequence[tuple[ComputeStep | ExchangeStep, Collection[int]]]) -> list[Step]:
     """Each step comes with the buffers that it writes. Level n has the kernels that need n phases, then the next."""
     computes: defaultdict[int, list[Step]] = defaultdict(list)
-    exchanges: defaultdict[int, list[Exchange]] = defaultdict(list)
+    exchanges: defaultdict[int, list[ExchangeStep]] = defaultdict(list)
     readable: defaultdict[int, int] = defaultdict(int)  # by buffer, from which level on
     writable: defaultdict[int, int] = defaultdict(int)
     for step, written in steps:
         level = max(writable[buffer] if buffer in written else readable[buffer] for buffer in step.buffers)
-        if isinstance(step, Exchange):
+        if isinstance(step, ExchangeStep):
             exchanges[level].append(step)
             level += 1
         else:

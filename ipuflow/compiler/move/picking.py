@@ -9,7 +9,7 @@ from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter, scalar_type, vector_type
 from ipuflow.compiler.move.local_copies import BYTE_PRICE
 from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, is_aligned, table_rows
-from ipuflow.compiler.plan.plan import WORD, Sharded, element_bits
+from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits
 from ipuflow.target.layout import LINE
 
 _BEYOND = 1 << 24  # any shard

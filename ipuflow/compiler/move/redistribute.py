@@ -12,7 +12,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
 from ipuflow.compiler.move.exchange import Shipment, exchange
-from ipuflow.compiler.plan.plan import WORD, Sharded
+from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import chip

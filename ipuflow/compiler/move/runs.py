@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
-from ipuflow.compiler.plan.plan import WORD, Sharded
+from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE, Layout
 

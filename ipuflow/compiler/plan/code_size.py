@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints
-from ipuflow.compiler.plan.plan import Compute, Exchange, HostCopy, Plan, flat_steps
+from ipuflow.compiler.plan.plan import Plan, flat_steps
 from ipuflow.compiler.plan.stamps import Profiling
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, HostCopyStep
 
 MESSAGE_BYTES = 10  # of a row, for each message that it sends or receives
 _INSTRUCTION_BYTES = 4
@@ -32,19 +33,19 @@ def code_size(plan: Plan, profiling: Profiling) -> CodeSize:
     certain_stamps = np.zeros(plan.tiles, np.int64)  # inside a loop, a tile stamps only the steps that it takes
     callers: dict[str, NDArray[np.bool_]] = {}  # by kernel and tile
     for step in steps:
-        if isinstance(step, Compute):
+        if isinstance(step, ComputeStep):
             calls = np.bincount(step.tiles, minlength=plan.tiles)
             certain += _INSTRUCTION_BYTES * (step.arguments.shape[1] + 1) * calls
             certain_stamps += calls > 0
             callers[step.kernel] = callers.get(step.kernel, False) | (calls > 0)
-        elif isinstance(step, Exchange) and any(len(move.transfers) for move in step.moves):
+        elif isinstance(step, ExchangeStep) and any(len(move.transfers) for move in step.moves):
             certain += _INSTRUCTION_BYTES
             certain_stamps += 1
             guessed += _INSTRUCTION_BYTES
             for move in step.moves:
                 ends = np.concatenate([move.transfers.source, move.transfers.receiver])
                 guessed += MESSAGE_BYTES * np.bincount(ends, minlength=plan.tiles)
-        elif isinstance(step, HostCopy):
+        elif isinstance(step, HostCopyStep):
             guessed += _HOST_COPY_BYTES
     guessed += _KERNEL_BYTES * sum(callers.values())
     return CodeSize(certain + stamp_bytes * certain_stamps, certain + guessed + stamp_bytes * len(steps))

@@ -5,30 +5,23 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ipuflow.base import markup
-from ipuflow.compiler.plan.plan import (
-    Buffer,
-    Compute,
-    Entry,
-    Exchange,
-    HostCopy,
-    If,
-    Plan,
-    Repeat,
+from ipuflow.compiler.plan.buffers import Buffer
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    EntryPlan,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
+    RepeatStep,
     Step,
-    While,
+    WhileStep,
     blocks,
-    flat_steps,
     flattened,
 )
 from ipuflow.exchange.transfers import Transfers
 
 
-def plan_html(plan: Plan) -> str:
-    title = f"Plan of {len(flat_steps(plan)):,} steps for {plan.tiles:,} tiles"
-    return markup.panel(title, *entry_tables(plan.entries), buffer_table(plan.buffers), reasons(plan.notes))
-
-
-def entry_tables(entries: Sequence[Entry]) -> list[str]:
+def entry_tables(entries: Sequence[EntryPlan]) -> list[str]:
     longest = max([1, *(_cycles(step) for entry in entries for step in flattened(entry.steps))])
     columns = ["Node", "Estimated cycles", "", "Cause"]
     return [
@@ -54,33 +47,33 @@ def reasons(notes: Sequence[tuple[int, str]]) -> str:
 def _rows(steps: Sequence[Step], indent: str, longest: int) -> Iterator[list[object]]:
     for step in steps:
         cycles = _cycles(step)
-        bar = markup.bar(("exchange" if isinstance(step, Exchange) else "compute", cycles / longest))
-        cause = step.cause if isinstance(step, Compute | Exchange) else ""
+        bar = markup.bar(("exchange" if isinstance(step, ExchangeStep) else "compute", cycles / longest))
+        cause = step.cause if isinstance(step, ComputeStep | ExchangeStep) else ""
         yield [indent + _title(step), step.node, f"{cycles:,}" if cycles else "", bar, cause]
         for number, block in enumerate(blocks(step)):
             if number and block:
-                yield [indent + ("else" if isinstance(step, If) else "do"), "", "", "", ""]
+                yield [indent + ("else" if isinstance(step, IfStep) else "do"), "", "", "", ""]
             yield from _rows(block, indent + "    ", longest)
 
 
 def _title(step: Step) -> str:
     match step:
-        case Compute():
+        case ComputeStep():
             return f"{step.kernel} on {len(np.unique(step.tiles)):,} tiles"
-        case Exchange():
+        case ExchangeStep():
             return f"exchange of {sum(len(move.transfers) for move in step.moves):,} transfers"
-        case HostCopy():
+        case HostCopyStep():
             return f'{step.kind} "{step.tensor.name}"'
-        case Repeat():
+        case RepeatStep():
             return f"repeat {step.count:,} times"
-        case While():
+        case WhileStep():
             return "while"
-        case If():
+        case IfStep():
             return "if"
 
 
 def _cycles(step: Step) -> int:
     """For an exchange, the words that its busiest tile receives."""
-    if isinstance(step, Exchange) and step.moves:
+    if isinstance(step, ExchangeStep) and step.moves:
         return Transfers.concatenate([move.transfers for move in step.moves]).most_received
-    return step.cycles if isinstance(step, Compute) else 0
+    return step.cycles if isinstance(step, ComputeStep) else 0

@@ -4,29 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ipuflow.compiler.plan.plan import (
-    Advance,
-    Buffer,
-    Compute,
-    Entry,
-    Exchange,
-    HostCopy,
-    HostTensor,
-    If,
-    Plan,
-    Repeat,
-    Sharded,
+from ipuflow.compiler.plan.buffers import Advance, Buffer, HostTensor, Sharded
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    EntryPlan,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
+    RepeatStep,
     Step,
-    While,
+    WhileStep,
     blocks,
 )
-
-
-def plan_text(plan: Plan) -> str:
-    lines = [f"plan for {plan.tiles} tiles", *buffer_lines(plan.buffers), "once"]
-    lines += host_lines("receive", plan.parameters)
-    lines += entry_lines(plan.entries, dict(plan.notes))
-    return "\n".join(lines)
 
 
 def buffer_lines(buffers: Sequence[Buffer]) -> Iterator[str]:
@@ -45,7 +34,7 @@ def host_lines(verb: str, tensors: Sequence[HostTensor]) -> list[str]:
     return [f'  {verb} "{tensor.name}" in {_tensor_text(tensor.value)}: {tensor.value.layout}' for tensor in tensors]
 
 
-def entry_lines(entries: Sequence[Entry], notes: Mapping[int, str]) -> Iterator[str]:
+def entry_lines(entries: Sequence[EntryPlan], notes: Mapping[int, str]) -> Iterator[str]:
     """A node's note stands before its first step."""
     unprinted = dict(notes)
     for entry in entries:
@@ -68,38 +57,34 @@ def _tensor_text(value: Sharded) -> str:
 def _step_lines(steps: Sequence[Step], indent: str, unprinted: dict[int, str]) -> Iterator[str]:
     for step in steps:
         yield from (f"{indent}# {line}" for line in unprinted.pop(step.node, "").splitlines())
-        cause = f" ({step.cause})" if isinstance(step, Compute | Exchange) and step.cause else ""
+        cause = f" ({step.cause})" if isinstance(step, ComputeStep | ExchangeStep) and step.cause else ""
         yield f"{indent}{_heading(step)}, for node {step.node}{cause}"
         for number, block in enumerate(blocks(step)):
             if number and block:
-                divider = f"do, if {_address_text(*step.predicate)}" if isinstance(step, While) else "otherwise"
+                divider = f"do, if {_address_text(*step.predicate)}" if isinstance(step, WhileStep) else "otherwise"
                 yield indent + divider
             yield from _step_lines(block, indent + "  ", unprinted)
 
 
 def _heading(step: Step) -> str:
     match step:
-        case Compute():
+        case ComputeStep():
             operands = (
-                _address_text(buffer, advance=_advance_of(step, column)) for column, buffer in enumerate(step.buffers)
+                _address_text(buffer, advance=step.advance_of(column)) for column, buffer in enumerate(step.buffers)
             )
             return f"{step.kernel}({', '.join(operands)}) on {len(np.unique(step.tiles))} tiles"
-        case Exchange():
+        case ExchangeStep():
             moves = (
                 f"{_address_text(move.source, advance=move.advance)} -> b{move.target} "
                 f"in {len(move.transfers):,} transfers"
                 for move in step.moves
             )
             return f"exchange {', '.join(moves)}"
-        case HostCopy():
+        case HostCopyStep():
             return f'{step.kind} "{step.tensor.name}" in {_tensor_text(step.tensor.value)}'
-        case Repeat():
+        case RepeatStep():
             return f"repeat {step.count:,} times"
-        case While():
+        case WhileStep():
             return "while"
-        case If():
+        case IfStep():
             return f"if {_address_text(*step.predicate)}"
-
-
-def _advance_of(step: Compute, column: int) -> Advance:
-    return tuple((depth, stride) for advancing, depth, stride in step.advances if advancing == column)

@@ -3,7 +3,7 @@
 Step i lasts from stamp i to stamp i + 1, with steps numbered as `flattened` gives them. A loop's steps are stamped in
 its first pass only, so the loop's own span is all its later passes. A stamp that was not written is 0, and means
 that no time passed. Beside the stamps lie some counts: coarse stamps that tell how often the counter has wrapped,
-and how often each `While` body and `If` branch was taken.
+and how often each `WhileStep` body and `IfStep` branch was taken.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ipuflow.base.arrays import Ints, round_up
-from ipuflow.compiler.plan.plan import UNIT, Entry, If, Plan, Repeat, Step, While, flattened, step_count
+from ipuflow.compiler.plan.buffers import UNIT
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import EntryPlan, IfStep, RepeatStep, Step, WhileStep, flattened, step_count
 from ipuflow.formats.stamps import END, Stamps, lost_to_wraps
 
 Profiling: TypeAlias = Literal["steps", "overall", "off"]
@@ -25,7 +27,7 @@ class StampLayout:
     counts: int
     is_per_step: bool
     coarse: dict[int, int]  # by a loop's number in its entry point, which count is the coarse stamp at its end
-    taken: dict[int, int]  # the same, for the count of a `While` or an `If`
+    taken: dict[int, int]  # the same, for the count of a `WhileStep` or an `IfStep`
 
     @property
     def size(self) -> int:
@@ -36,14 +38,14 @@ NO_STAMPS = StampLayout(0, 0, False, {}, {})
 OVERALL = StampLayout(2, 2, False, {}, {})
 
 
-def stamp_layout(entry: Entry, profiling: Profiling) -> StampLayout:
+def stamp_layout(entry: EntryPlan, profiling: Profiling) -> StampLayout:
     steps = list(flattened(entry.steps))
     if profiling == "off":
         return NO_STAMPS
     if profiling == "overall" or not steps:
         return OVERALL
-    loops = [number for number, step in enumerate(steps) if isinstance(step, Repeat | While)]
-    choices = [number for number, step in enumerate(steps) if isinstance(step, While | If)]
+    loops = [number for number, step in enumerate(steps) if isinstance(step, RepeatStep | WhileStep)]
+    choices = [number for number, step in enumerate(steps) if isinstance(step, WhileStep | IfStep)]
     coarse = {number: place for place, number in enumerate(loops, OVERALL.counts)}
     taken = {number: place for place, number in enumerate(choices, OVERALL.counts + len(loops))}
     return StampLayout(len(steps) + 1, OVERALL.counts + len(loops) + len(choices), True, coarse, taken)
@@ -90,12 +92,12 @@ def _count_passes(steps: Sequence[Step], times: int, taken: dict[int, int], pass
     for step in steps:
         own = taken.get(len(passes) + step_count([step]) - 1, 0)
         match step:
-            case Repeat():
+            case RepeatStep():
                 _count_passes(step.body, times * step.count, taken, passes)
-            case While():
+            case WhileStep():
                 _count_passes(step.condition, times + own, taken, passes)
                 _count_passes(step.body, own, taken, passes)
-            case If():
+            case IfStep():
                 _count_passes(step.then, own, taken, passes)
                 _count_passes(step.otherwise, times - own if taken else 0, taken, passes)
         passes.append(times)

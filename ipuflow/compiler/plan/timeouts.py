@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ipuflow.compiler.plan.plan import Compute, Exchange, Plan, Repeat, Step, While, blocks
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, RepeatStep, Step, WhileStep, blocks
 from ipuflow.exchange.rows import Rows
 
 LONGEST = 1 << 52
@@ -25,20 +26,20 @@ def cycle_allowance(plan: Plan, rows: dict[int, Rows]) -> int:
 
 
 def _cycles(steps: Sequence[Step], horizons: Iterator[int], while_passes: int) -> int:
-    """`horizons` gives the length of each exchange in turn. A `While` is taken to make `while_passes`."""
+    """`horizons` gives the length of each exchange in turn. A `WhileStep` is taken to make `while_passes`."""
     total = 0
     for step in steps:
         cycles = _STEP_CYCLES
         passes = 1
         inner_passes = while_passes
         match step:
-            case Compute():
+            case ComputeStep():
                 cycles += int(step.cycles)
-            case Exchange():
+            case ExchangeStep():
                 cycles += next(horizons)
-            case Repeat():
+            case RepeatStep():
                 passes = step.count
-            case While():
+            case WhileStep():
                 passes = while_passes
                 inner_passes = _INNER_WHILE_PASSES
         total += passes * (cycles + sum(_cycles(block, horizons, inner_passes) for block in blocks(step)))

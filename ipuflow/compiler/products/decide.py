@@ -10,9 +10,9 @@ from ipuflow.base.arrays import ceil_div, ints
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.products.budget import MemoryBudget
-from ipuflow.compiler.products.planner.attention import Attention, schedule_attention
-from ipuflow.compiler.products.planner.matmul import Matmul, Pins, schedule_matmul
-from ipuflow.compiler.products.planner.operands import Operand, Placed, Unplaced
+from ipuflow.compiler.products.planner.attention import AttentionProblem, schedule_attention
+from ipuflow.compiler.products.planner.matmul import MatmulProblem, Pins, schedule_matmul
+from ipuflow.compiler.products.planner.operands import Placed, ProductOperand, Unplaced
 from ipuflow.compiler.products.planner.schedule import Schedule, SoftmaxOptions, minor_last
 from ipuflow.compiler.products.planner.tiling import Tiling, can_be_adopted, on_tiles_from, on_tiles_of
 from ipuflow.compiler.products.readers import summed_axes, wanted_minor
@@ -36,7 +36,7 @@ def decide_matmul(decider: Decider, index: int) -> PlacedTensor:
         pins = pins._replace(swapped=right_rank == 1)
     wanted = None if has_vector else wanted_minor(decider.computation, index)
     left, right = operands
-    matmul = Matmul(left, right, node.options.partials, node.dtype, wanted, pins)
+    matmul = MatmulProblem(left, right, node.options.partials, node.dtype, wanted, pins)
     schedule, reasons = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
 
     if schedule.adopted is None:
@@ -59,7 +59,7 @@ def decide_attention(decider: Decider, index: int) -> PlacedTensor:
     q, k, v, *mask = operands
     options = node.options
     softmax = SoftmaxOptions(options.scale, options.causal, options.fill, options.safe_softmax)
-    attention = Attention(q, k, v, mask[0] if mask else None, options.partials, softmax)
+    attention = AttentionProblem(q, k, v, mask[0] if mask else None, options.partials, softmax)
     schedule, reasons = schedule_attention(attention, len(budget.pool), budget.for_product(node.inputs))
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
@@ -70,17 +70,17 @@ def _is_unplaced(decider: Decider, index: int) -> bool:
     return not decider.found(index) and not decider.needs_work(index)
 
 
-def _describe(budget: MemoryBudget, index: int, rank: int, minor: int) -> Operand:
+def _describe(budget: MemoryBudget, index: int, rank: int, minor: int) -> ProductOperand:
     decider = budget.decider
     node = decider.nodes[index]
     shape = at_rank(node.shape, rank)
     if _is_unplaced(decider, index):
-        return Operand(shape, minor, node.dtype, budget.for_operand(index))
+        return ProductOperand(shape, minor, node.dtype, budget.for_operand(index))
     if layout := decider.layout_of(index):
-        return Operand(shape, minor, node.dtype, _placed(decider, index, layout.with_rank(rank), minor))
+        return ProductOperand(shape, minor, node.dtype, _placed(decider, index, layout.with_rank(rank), minor))
     lines = ceil_div(math.prod(in_lines(shape, minor)), decider.tiles)
     is_transposed = decider.minor_of(index) not in (None, minor)
-    return Operand(shape, minor, node.dtype, Placed((), 1, lines, is_transposed, _is_temporary(decider, index)))
+    return ProductOperand(shape, minor, node.dtype, Placed((), 1, lines, is_transposed, _is_temporary(decider, index)))
 
 
 def _placed(decider: Decider, index: int, layout: Layout, minor: int) -> Placed:
@@ -94,7 +94,7 @@ def _is_temporary(decider: Decider, index: int) -> bool:
     return has_one_reader and not decider.nodes[origin].has(Trait.RESIDENT | Trait.CARRIER)
 
 
-def _with_adoptable_layouts(budget: MemoryBudget, index: int, operand: Operand) -> Operand:
+def _with_adoptable_layouts(budget: MemoryBudget, index: int, operand: ProductOperand) -> ProductOperand:
     def adoptable(as_b: bool) -> Placed | None:
         layout = _adoptable_layout(budget, index, operand, as_b)
         return _placed(budget.decider, index, layout, operand.minor) if layout else None
@@ -102,7 +102,7 @@ def _with_adoptable_layouts(budget: MemoryBudget, index: int, operand: Operand) 
     return replace(operand, adoptable=adoptable(as_b=False), adoptable_as_b=adoptable(as_b=True))
 
 
-def _adoptable_layout(budget: MemoryBudget, index: int, operand: Operand, as_b: bool) -> Layout | None:
+def _adoptable_layout(budget: MemoryBudget, index: int, operand: ProductOperand, as_b: bool) -> Layout | None:
     """The latest layout that an operand has been given, of those of which a grid can be made."""
     versions = budget.decider.versions(index) if budget.decider.found(index) else []
     layouts = (version.layout for version in reversed(versions) if version.layout.minor == operand.minor)
@@ -112,12 +112,15 @@ def _adoptable_layout(budget: MemoryBudget, index: int, operand: Operand, as_b: 
     )
 
 
-def _first_tile(budget: MemoryBudget, schedule: Schedule, indices: Sequence[int], operands: Sequence[Operand]) -> int:
+def _first_tile(
+    budget: MemoryBudget, schedule: Schedule, indices: Sequence[int], operands: Sequence[ProductOperand]
+) -> int:
     """A grid lies at one end of its pool, and if possible at the end where no operand does.
 
     What a tile has already must be copied in a step of its own. Whatever has no layout yet will start from tile 0.
     """
-    decider, pool = budget.decider, budget.pool
+    decider = budget.decider
+    pool = budget.pool
     for operand, source in zip(operands, schedule.sources, strict=True):
         if isinstance(operand.place, Unplaced) and operand.place.headroom and source.in_place:
             return budget.emptiest_tiles(schedule.tiles)
@@ -133,9 +136,8 @@ def _fetch_operands(decider: Decider, product: int, tiling: Tiling) -> list[Plac
     """Those that are needed before the loops cross the fabric in one phase."""
     wanted = []
     for number, index in enumerate(decider.nodes[product].inputs):
-        is_view = decider.nodes[decider.origin(index)].has(
-            Trait.VIEW
-        )  # which is made straight into the layout it needs
+        # A view is made straight into the layout that is wanted of it.
+        is_view = decider.nodes[decider.origin(index)].has(Trait.VIEW)
         if not decider.found(index) and not is_view:
             decider.place(index, tiling.storage(number))
         rank = len(tiling.schedule.result.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import ceil_div, expand, ints
 from ipuflow.compiler.backend.codegen import SECTIONS
-from ipuflow.compiler.memory.misfit import Consumer, Misfit
+from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.elf.link import Image
 from ipuflow.profile.record.details import Blocks
@@ -42,21 +42,23 @@ def _routines(images: Sequence[Image]) -> list[_Part]:
     ]
 
 
-def attempted_blocks(misfit: Misfit, tiles: int, names: Names) -> Blocks:
+def attempted_blocks(rejection: OutOfMemory, tiles: int, names: Names) -> Blocks:
     """What found no room is given addresses below the bottom of memory."""
-    tile = misfit.tile or 0
-    placement = misfit.placement
+    tile = rejection.tile or 0
+    placement = rejection.placement
     if placement is None:
         # The sizes are of one tile, or of all together; and then they are shown at best, spread evenly.
-        owners = range(tiles) if misfit.available > memory.SIZE else range(tile, tile + 1)
-        shares = [replace(consumer, size=ceil_div(consumer.size, len(owners))) for consumer in misfit.consumers]
+        owners = range(tiles) if rejection.available > memory.SIZE else range(tile, tile + 1)
+        shares = [replace(consumer, size=ceil_div(consumer.size, len(owners))) for consumer in rejection.consumers]
         stack = _stacked(shares, 0, memory.END, "tensor", 0, names)
         owner, row = expand(np.full(len(owners), len(shares)))
         kept = _fixed([(number, *_UNBUILT) for number in range(tiles)], tiles, range(-1, 1))
         return concatenate(Blocks, [kept, replace(take(stack, row), tile=owner + owners.start)])
     # Any consumer that is no buffer is code, which was too long.
     buffers = set(zip(placement.roles, placement.nodes, strict=True))
-    code = [consumer for consumer in misfit.consumers if consumer.node is None and (consumer.role, None) not in buffers]
+    code = [
+        consumer for consumer in rejection.consumers if consumer.node is None and (consumer.role, None) not in buffers
+    ]
     unbuilt = [(number, *_UNBUILT) for number in range(tiles) if number != tile or not code]
     bottom = min(memory.BASE, int(placement.addresses.min()))
     unplaced = _stacked(code, tile, bottom, "code", int(placement.last_step.max()), names)

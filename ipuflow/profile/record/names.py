@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ipuflow.compiler.backend.steps import operation_names
+from ipuflow.compiler.backend.step_table import operation_names
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.traced import TracedGraph
 

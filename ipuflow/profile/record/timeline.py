@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.compiler.backend.steps import StepTable
+from ipuflow.compiler.backend.step_table import StepTable
 from ipuflow.formats.package import RUN
 
 

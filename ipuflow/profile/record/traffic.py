@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ipuflow.compiler.backend.steps import StepTable
-from ipuflow.compiler.plan.plan import Exchange, HostCopy, Move, Plan, flat_steps
+from ipuflow.compiler.backend.step_table import StepTable
+from ipuflow.compiler.plan.plan import Plan, flat_steps
+from ipuflow.compiler.plan.steps import ExchangeStep, HostCopyStep, Move
 from ipuflow.profile.record.details import Deliveries
 from ipuflow.profile.record.names import Names
 from ipuflow.profile.record.tables import UNKNOWN, concatenate, make
@@ -13,13 +14,13 @@ from ipuflow.profile.record.times import numbered, sum_by
 def deliveries_of(plan: Plan, table: StepTable, names: Names) -> Deliveries:
     parts: list[Deliveries] = []
     for phase, step in enumerate(flat_steps(plan)):
-        if isinstance(step, Exchange):
+        if isinstance(step, ExchangeStep):
             buffers = (plan.buffers[move.source] for move in step.moves)
             parts += (
                 _between_tiles(phase, names.in_full(buffer.role, buffer.node), move)
                 for move, buffer in zip(step.moves, buffers, strict=True)
             )
-        elif isinstance(step, HostCopy):
+        elif isinstance(step, HostCopyStep):
             tiles = np.flatnonzero(table.active[:, phase])
             sender, receiver = (UNKNOWN, tiles) if step.to_tiles else (tiles, UNKNOWN)
             route = {"sender": sender, "receiver": receiver, "bytes": table.host_bytes[phase], "fanout": 1}

@@ -9,26 +9,21 @@ from numpy.testing import assert_array_equal
 from plans import Interpreter, build, poison
 
 from ipuflow.base.arrays import ints
-from ipuflow.compiler.plan.plan import (
-    Buffer,
-    Compute,
-    Contents,
-    Entry,
-    Exchange,
-    HostBuffer,
-    HostCopy,
-    HostTensor,
-    If,
+from ipuflow.compiler.plan.buffers import Buffer, Contents, HostArray, HostTensor, Sharded, Word
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.stamps import decode
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    EntryPlan,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
     Index,
     Move,
-    Plan,
-    Repeat,
-    Sharded,
-    While,
-    Word,
+    RepeatStep,
+    WhileStep,
     flattened,
 )
-from ipuflow.compiler.plan.stamps import decode
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.formats.stamps import Stamps
 from ipuflow.session import Session
@@ -60,7 +55,7 @@ class Author:
     def mix(self, out, a, b, advances=()):
         tiles = self.halves[self.half_of[out]]
         arguments = np.tile([0, 0, 0, self.width, self.rng.integers(-(2**30), 2**30)], (len(tiles), 1))
-        return Compute(0, "mix", tiles, arguments, (out, a, b), 40 * self.width, advances=advances)
+        return ComputeStep(0, "mix", tiles, arguments, (out, a, b), 40 * self.width, advances=advances)
 
     def from_stack(self, half, out, transfers, depth):
         """A move of one layer in each pass of some loop, from the first on or from the last back."""
@@ -75,7 +70,7 @@ class Author:
         self.buffers.append(Buffer("predicate", 0, 32))
         arguments = np.tile([4, 0, self.rng.integers(3)], (self.tiles, 1))
         advances, buffers = ((2, depth, 1),) * (depth >= 0), (len(self.buffers) - 1, self.limit)
-        return Compute(0, "below", np.arange(self.tiles), arguments, buffers, 50, advances=advances), Word(
+        return ComputeStep(0, "below", np.arange(self.tiles), arguments, buffers, 50, advances=advances), Word(
             buffers[0], 4
         )
 
@@ -105,27 +100,27 @@ class Author:
                         known.append(self.buffer(half))
                         back = replace(transfers, source=receivers, receiver=transfers.source)
                         moves.append(self.from_stack(1 - half, known[-1], back, depth))
-                    steps.append(Exchange(0, tuple(moves)))
+                    steps.append(ExchangeStep(0, tuple(moves)))
                 case 3:
                     kind = str(rng.choice(["receive", "send"]))
-                    steps.append(HostCopy(0, kind, self.tensor(kind, out := out if kind == "receive" else a)))
+                    steps.append(HostCopyStep(0, kind, self.tensor(kind, out := out if kind == "receive" else a)))
                 case 4:
                     kind, word = str(rng.choice(["read", "write"])), Word(self.limit) if rng.random() < 0.5 else None
                     index = Index(int(rng.integers(9)), ((depth - 1, 7),) * bool(depth), word, self.tiles - 1)
                     tensor = self.tensor("store", out := out if kind == "read" else a)
                     if depth and rng.random() < 0.5:
                         tensor, out = self.tensor("store", self.stacks[half], advance=((0, 4 * self.width),)), a
-                    steps.append(HostCopy(0, kind, tensor, index))
+                    steps.append(HostCopyStep(0, kind, tensor, index))
                 case 5:
                     out, body = a, self.block(known, depth + 1, nesting + 1)
-                    steps.append(Repeat(0, int(rng.integers(1, LAYERS)), body))
+                    steps.append(RepeatStep(0, int(rng.integers(1, LAYERS)), body))
                 case 6:
                     out, (test, predicate) = a, self.test(depth)
-                    steps.append(While(0, (test,), predicate, self.block(known, depth + 1, nesting + 1)))
+                    steps.append(WhileStep(0, (test,), predicate, self.block(known, depth + 1, nesting + 1)))
                 case 7:
                     out, (test, predicate) = a, self.test(depth - 1)
                     branches = [self.block(known, depth, nesting + 1) for _ in range(rng.integers(1, 3))]
-                    steps += [test, If(0, predicate, *branches)]
+                    steps += [test, IfStep(0, predicate, *branches)]
             known.append(out)
         self.known = known
         return tuple(steps)
@@ -149,8 +144,8 @@ class Author:
             inputs = self.tensor("x", x), HostTensor("limit", (1, 16), Sharded(self.limit, copies, "int32"))
             steps = self.block([x, state, table], 0, 0)
             outputs = tuple(self.tensor(f"y{each}", each) for each in set(self.known) if rng.random() < 0.7)
-            entries.append(Entry(name, inputs, steps, outputs))
-        store = HostBuffer("store", (STORE_ROWS, self.width), "int32")
+            entries.append(EntryPlan(name, inputs, steps, outputs))
+        store = HostArray("store", (STORE_ROWS, self.width), "int32")
         return Plan(self.tiles, tuple(self.buffers), (), tuple(layers), tuple(entries), host_buffers=(store,))
 
 
@@ -199,8 +194,8 @@ def test_many_more_random_plans(seed):
 
 @pytest.mark.parametrize("start", [5, 2**32 - 150, 2**48 - 2**33])
 def test_a_loop_may_outlast_the_counters_low_word(start):
-    call = Compute(0, "mix", ints([0]), ints([[0]]), (), 0)
-    plan = Plan(2, (), (), (), (Entry("run", (), (Repeat(0, 10**8, (call,)), call), ()),))
+    call = ComputeStep(0, "mix", ints([0]), ints([[0]]), (), 0)
+    plan = Plan(2, (), (), (), (EntryPlan("run", (), (RepeatStep(0, 10**8, (call,)), call), ()),))
     expected = ints([[3, 103, 3 * 2**32 + 500, 3 * 2**32 + 600], [0, 0, 3 * 2**32 + 7, 3 * 2**32 + 90]])
     low, coarse = ((start + expected) % 2**32).astype(np.uint32), ((start + expected >> 16) % 2**32).astype(np.uint32)
     low[1, 1] = 0  # the second tile is idle in the loop

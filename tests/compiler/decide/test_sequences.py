@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan.plan import Compute, Exchange, Repeat, flat_steps
+from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, RepeatStep
 
 
 def small(rng, shape, dtype="float32"):
@@ -96,9 +97,11 @@ def test_each_pass_multiplies_by_its_own_weights_where_they_lie(rng):
     pipeline = check_against_numpy(program, {"x": small(rng, (9, 50))}, {"weights": small(rng, (6, 50, 50))}, tiles=2)
     plan = pipeline.plan.compute()
     (weights,) = (tensor.value.buffer for tensor in plan.parameters)
-    readers = [step for step in flat_steps(plan) if isinstance(step, Compute | Exchange) and weights in step.buffers]
+    readers = [
+        step for step in flat_steps(plan) if isinstance(step, ComputeStep | ExchangeStep) and weights in step.buffers
+    ]
     assert readers
-    assert all(isinstance(step, Compute) and step.kernel.startswith(("gemm", "gemv")) for step in readers)
+    assert all(isinstance(step, ComputeStep) and step.kernel.startswith(("gemm", "gemv")) for step in readers)
 
 
 def recurrent(passes):
@@ -119,5 +122,5 @@ def test_300_passes_take_little_more_code_than_10():
         return max(sum(len(segment.data) for segment in image.segments) for image in pipeline.images.compute())
 
     assert code_bytes(recurrent(300)) <= 1.5 * code_bytes(recurrent(10))
-    (loop,) = (step for step in flat_steps(recurrent(300).plan.compute()) if isinstance(step, Repeat))
+    (loop,) = (step for step in flat_steps(recurrent(300).plan.compute()) if isinstance(step, RepeatStep))
     assert loop.count == 300

@@ -7,20 +7,24 @@ import pytest
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.checks import CompilerError, check_placement, check_plan
-from ipuflow.compiler.memory.misfit import Misfit
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.memory.place import place
-from ipuflow.compiler.plan.plan import Buffer, Compute, Contents, Entry, Plan, Repeat
+from ipuflow.compiler.plan.buffers import Buffer, Contents
+from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, RepeatStep
 
 KIB = 1024
 
 
 def touch(tiles, *buffers, advances=()):
-    return Compute(0, "f", ints(tiles), np.zeros((len(tiles), len(buffers)), np.int64), buffers, 1, advances=advances)
+    return ComputeStep(
+        0, "f", ints(tiles), np.zeros((len(tiles), len(buffers)), np.int64), buffers, 1, advances=advances
+    )
 
 
 def plan_of(sizes, *entries, tiles=2, apart=()):
     buffers = tuple(each if isinstance(each, Buffer) else Buffer("value", 0, each) for each in sizes)
-    named = tuple(Entry(f"entry {number}", (), tuple(steps), ()) for number, steps in enumerate(entries))
+    named = tuple(EntryPlan(f"entry {number}", (), tuple(steps), ()) for number, steps in enumerate(entries))
     return Plan(tiles, buffers, apart, (), named)
 
 
@@ -31,7 +35,7 @@ def random_plan(rng):
         known, steps = list(known), []
         for _ in range(rng.integers(1, 6)):
             if depth < 3 and rng.random() < 0.25:
-                steps.append(Repeat(0, 2, block(known, depth + 1)))
+                steps.append(RepeatStep(0, 2, block(known, depth + 1)))
                 continue
             own = np.flatnonzero(rng.random(tiles) < 0.6)
             contents = Contents(own, np.zeros((len(own), 4), np.uint8)) if rng.random() < 0.1 else None
@@ -49,7 +53,7 @@ def random_plan(rng):
 
 def unrolled(steps):
     for step in steps:
-        yield from list(unrolled(step.body)) * step.count if isinstance(step, Repeat) else [step]
+        yield from list(unrolled(step.body)) * step.count if isinstance(step, RepeatStep) else [step]
 
 
 def elements(start, size):
@@ -59,7 +63,7 @@ def elements(start, size):
 @pytest.mark.parametrize("seed", range(80))
 def test_no_write_reaches_a_value_that_is_still_needed_and_no_rivals_share_an_element(seed):
     plan = random_plan(np.random.default_rng(seed))
-    if isinstance(placement := place(plan), Misfit):
+    if isinstance(placement := place(plan), OutOfMemory):
         assert placement.needed > placement.available
         return
     check_placement(plan, placement)
@@ -94,15 +98,15 @@ BIG = 400 * KIB  # two of these do not fit in one tile
         ([[touch([0], 0), touch([0], 1), touch([0], 0)]], False),
         ([[touch([0], 0), touch([1], 1), touch([0], 0)]], True),
         ([[touch([0], 0)], [touch([0], 1)]], True),
-        ([[Repeat(0, 2, (touch([0], 0), touch([0], 1)))]], True),
-        ([[touch([0], 0), Repeat(0, 2, (touch([0], 0), touch([0], 1)))]], False),
-        ([[Repeat(0, 2, (touch([0], 0, advances=((0, 0, 32),)), touch([0], 1)))]], False),
+        ([[RepeatStep(0, 2, (touch([0], 0), touch([0], 1)))]], True),
+        ([[touch([0], 0), RepeatStep(0, 2, (touch([0], 0), touch([0], 1)))]], False),
+        ([[RepeatStep(0, 2, (touch([0], 0, advances=((0, 0, 32),)), touch([0], 1)))]], False),
     ],
     ids=["in turn", "together", "on other tiles", "in two entries", "within a pass", "across passes", "advancing"],
 )
 def test_memory_is_shared_exactly_when_it_may_be(entries, fits):
     placed = place(plan_of([BIG, BIG], *entries))
-    assert isinstance(placed, Misfit) != fits
+    assert isinstance(placed, OutOfMemory) != fits
     if not fits:
         assert (placed.tile, placed.needed // KIB, placed.available) == (0, 800, 592 * KIB)
         assert [each.size for each in placed.consumers if each.role == "value"] == [BIG, BIG]
@@ -110,9 +114,9 @@ def test_memory_is_shared_exactly_when_it_may_be(entries, fits):
 
 def test_code_that_surely_has_no_room_is_refused_before_it_is_generated():
     calls = [touch([1], 0)] * 2000  # 32,000 bytes, with their stamps
-    assert not isinstance(place(plan_of([BIG], calls)), Misfit)
+    assert not isinstance(place(plan_of([BIG], calls)), OutOfMemory)
     assert place(plan_of([580 * KIB], calls)).place == "for tensors and code on tile 1"
-    assert not isinstance(place(plan_of([580 * KIB], calls), "overall"), Misfit)
+    assert not isinstance(place(plan_of([580 * KIB], calls), "overall"), OutOfMemory)
     assert place(plan_of([64], calls * 7)).place == "of code memory on tile 1"
 
 
@@ -133,7 +137,7 @@ def test_the_checkers_see_what_is_wrong():
     for step, complaint in [
         (touch([2], 0), "outside the plan"),
         (touch([0], 0, advances=((0, 0, 32),)), "a loop that is not around it"),
-        (Repeat(0, 4, (touch([0], 0, advances=((0, 0, 32),)),)), "reaches outside b0"),
+        (RepeatStep(0, 4, (touch([0], 0, advances=((0, 0, 32),)),)), "reaches outside b0"),
     ]:
         with pytest.raises(CompilerError, match=complaint):
             check_plan(plan_of([64], [step]))

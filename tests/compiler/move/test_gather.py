@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
-from ipuflow.compiler.plan.plan import Compute, Exchange, flat_steps
+from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
 
 
 def view_on_chip(view, x, tiles, is_pinned):
@@ -17,7 +18,9 @@ def view_on_chip(view, x, tiles, is_pinned):
 
 
 def kernels_of(pipeline):
-    return {step.kernel.rpartition("_")[0] for step in flat_steps(pipeline.plan.compute()) if isinstance(step, Compute)}
+    return {
+        step.kernel.rpartition("_")[0] for step in flat_steps(pipeline.plan.compute()) if isinstance(step, ComputeStep)
+    }
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])
@@ -40,7 +43,7 @@ def test_the_granule_follows_from_the_view_and_not_from_its_reader(rng, view, dt
 def test_padding_is_not_sent_if_it_is_most_of_a_line(rng):
     x = rng.integers(0, 2000, (4, 3)).astype("float32")
     pipeline = view_on_chip(lambda xp, x: x[::-1], x, 4, is_pinned=True)
-    (exchange,) = (step for step in flat_steps(pipeline.plan.compute()) if isinstance(step, Exchange))
+    (exchange,) = (step for step in flat_steps(pipeline.plan.compute()) if isinstance(step, ExchangeStep))
     assert sum(move.transfers.words.sum() for move in exchange.moves) == x.size
     assert_array_equal(pipeline.run().outputs["y"], x[::-1])
 

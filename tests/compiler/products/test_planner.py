@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from ipuflow.compiler.products.planner.matmul import Matmul, Pins, schedule_matmul
-from ipuflow.compiler.products.planner.operands import Operand, Unplaced
+from ipuflow.compiler.products.planner.matmul import MatmulProblem, Pins, schedule_matmul
+from ipuflow.compiler.products.planner.operands import ProductOperand, Unplaced
 from ipuflow.compiler.products.planner.tiling import on_tiles_from
 
 
 def from_host(shape, minor, share=200_000):
     place = Unplaced(share, scarcity=2.0, leeway=0, may_replicate=False, is_temporary=False)
-    return Operand(shape, minor, "float16", place)
+    return ProductOperand(shape, minor, "float16", place)
 
 
 def product(m, k, n, **pins):
-    return Matmul(from_host((m, k), -1), from_host((k, n), -2), "float32", "float16", None, Pins(**pins))
+    return MatmulProblem(from_host((m, k), -1), from_host((k, n), -2), "float32", "float16", None, Pins(**pins))
 
 
 def holders_of_each_element(layout):

@@ -11,7 +11,7 @@ import re
 import numpy as np
 
 from ipuflow.compiler.kernelgen.sums import review_source
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
 from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.redistribute import redistribute, stack
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn, cuts_of_turns
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
@@ -49,7 +49,8 @@ class Inputs:
 
     def _source(self, number: int, turn: Turn) -> Sharded:
         """The memory from which a turn is sent. In a loop of stages it has just that stage, and advances."""
-        value, axis = self.operands[number], self.schedule.stage_axis
+        value = self.operands[number]
+        axis = self.schedule.stage_axis
         if number in self.stacks:
             first, entries = self.stacks[number]
             entry = replace(first, layout=entries[turn.positions[axis].number])
@@ -57,7 +58,8 @@ class Inputs:
         if not self.schedule.stages_loop:
             return value
         # It is stored in slices of rows, so the strips of a stage lie together in every shard.
-        layout, strips = value.layout, turn.cuts[axis]
+        layout = value.layout
+        strips = turn.cuts[axis]
         cuts = list(layout.cuts)
         cuts[layout.minor] = Cuts.of(strips.starts, strips.stops)
         stage = replace(value, layout=replace(layout, cuts=tuple(cuts)))
@@ -66,7 +68,8 @@ class Inputs:
     def _clear_padding(self, number: int, value: Sharded) -> None:
         """The kernels multiply whole lines, and even zero times a stale NaN is NaN."""
         layout = value.layout
-        size, cuts = layout.shape[layout.minor], layout.cuts[layout.minor]
+        size = layout.shape[layout.minor]
+        cuts = layout.cuts[layout.minor]
         if value.zero_padded or not size % LINE or not self.schedule.inputs[number].is_multiplied:
             return
         cells, tiles = layout.holders
@@ -89,7 +92,8 @@ class Inputs:
 
 def _stack_entries(tiling: Tiling, number: int, slicing: Slicing) -> list[Layout]:
     """A layout for each stage of an input. The first is sliced, and the others are that one moved along."""
-    matrix, axis = tiling.schedule.inputs[number].matrix, tiling.schedule.stage_axis
+    matrix = tiling.schedule.inputs[number].matrix
+    axis = tiling.schedule.stage_axis
     stages = cuts_of_turns(tiling, axis)
     cuts = list(tiling.cuts)
     cuts[axis] = stages[0]
@@ -97,7 +101,8 @@ def _stack_entries(tiling: Tiling, number: int, slicing: Slicing) -> list[Layout
     first = sliced(first_stage, slicing.across, slicing.down, tiling.pool)
 
     own_axis = minor_last(matrix.axes, matrix.minor).index(axis)
-    slices, boxes = first.cuts[own_axis], tiling.boxes(number).cuts[own_axis]
+    slices = first.cuts[own_axis]
+    boxes = tiling.boxes(number).cuts[own_axis]
     ends = np.repeat(boxes.stops, len(slices.stops) // len(boxes.stops))
     entries = []
     for stage in range(len(stages)):

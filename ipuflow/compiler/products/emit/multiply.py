@@ -6,9 +6,9 @@ import numpy as np
 
 from ipuflow.base.arrays import expand, ints
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn
-from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS, Kernel
+from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS, ProductKernel
 from ipuflow.compiler.products.planner.schedule import Multiply, looped_axes, minor_last
 from ipuflow.target.layout import LINE
 
@@ -61,7 +61,7 @@ def _batch_stride(value: Sharded, axis: int) -> int:
     return value.line_bytes * int(value.layout.strides[axis]) if value.layout.shape[axis] > 1 else 0
 
 
-def _constrain(builder: Builder, kernel: Kernel, c: Sharded, a: Sharded, b: Sharded) -> None:
+def _constrain(builder: Builder, kernel: ProductKernel, c: Sharded, a: Sharded, b: Sharded) -> None:
     columns = minor_last(b.layout.block, b.layout.minor)[-2]
     builder.constrain(b, -columns % LINE)  # the kernels read whole squares
     if kernel.is_vector:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
 from ipuflow.compiler.products.emit.softmax import merge, weigh
 from ipuflow.compiler.products.emit.sums import add_parts, check_sums, gather_parts, round_sums
 from ipuflow.compiler.products.emit.turns import Turn, turns
-from ipuflow.compiler.products.planner.schedule import Add, Matrix, Merge, Multiply, Softmax
+from ipuflow.compiler.products.planner.schedule import Add, Matrix, Merge, Multiply, OnlineSoftmax
 from ipuflow.compiler.products.planner.tiling import Tiling
 
 
@@ -49,7 +49,7 @@ def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> 
         match step:
             case Multiply():
                 multiply(builder, step, turn, written(step.c), values[step.a], values[step.b])
-            case Softmax():
+            case OnlineSoftmax():
                 mask = values[step.mask] if step.mask else None
                 weigh(builder, step, turn, written(step.weights), values[step.scores], values[schedule.sums], mask)
 

@@ -3,20 +3,27 @@
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.padding import last_places
-from ipuflow.compiler.plan.plan import Advance, Sharded
+from ipuflow.compiler.plan.buffers import Advance, Sharded
 from ipuflow.compiler.products.emit.attention_kernels import merging_source, weighing_source
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner import costs
-from ipuflow.compiler.products.planner.schedule import Softmax
+from ipuflow.compiler.products.planner.schedule import OnlineSoftmax
 from ipuflow.target.layout import LINE, Layout
 
 _DIAGONAL = 6  # its place among the weighing kernel's arguments
 
 
 def weigh(
-    builder: Builder, step: Softmax, turn: Turn, weights: Sharded, scores: Sharded, sums: Sharded, mask: Sharded | None
+    builder: Builder,
+    step: OnlineSoftmax,
+    turn: Turn,
+    weights: Sharded,
+    scores: Sharded,
+    sums: Sharded,
+    mask: Sharded | None,
 ) -> None:
-    layout, schedule = scores.layout, turn.tiling.schedule
+    layout = scores.layout
+    schedule = turn.tiling.schedule
     query_axis, key_axis = step.scores.outer_axis, step.scores.minor_axis
     queries = layout.cuts[-2]
     keys = layout.cuts[-1].in_elements(layout.shape[-1])
@@ -44,7 +51,7 @@ def weigh(
     )
 
 
-def merge(builder: Builder, step: Softmax, result: Sharded, sums: Sharded, parts: int) -> None:
+def merge(builder: Builder, step: OnlineSoftmax, result: Sharded, sums: Sharded, parts: int) -> None:
     layout = result.layout
     is_checked = builder.checks_overflow and result.dtype == "float16"
     source = merging_source(result, sums.dtype, parts, step.options, step.mask is not None, is_checked)

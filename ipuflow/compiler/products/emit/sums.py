@@ -9,7 +9,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.padding import last_places
 from ipuflow.compiler.kernelgen.sums import finishing_source
 from ipuflow.compiler.move.redistribute import redistribute
-from ipuflow.compiler.plan.plan import Sharded
+from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.planner import costs
 from ipuflow.target.dtypes import SHORT_NAMES
 from ipuflow.target.layout import LINE, Cuts, Layout

@@ -9,7 +9,7 @@ import numpy as np
 
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.plan.plan import Advance, Sharded
+from ipuflow.compiler.plan.buffers import Advance, Sharded
 from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
 from ipuflow.compiler.products.planner.tiling import Tiling
 from ipuflow.target.layout import Cuts, Layout
@@ -69,7 +69,8 @@ def cuts_of_turns(tiling: Tiling, axis: int) -> list[Cuts]:
 
 def turns(builder: Builder, outer: Turn, axis: int, may_loop: bool, first_differs: bool) -> Iterator[Turn]:
     """The steps that the caller adds for a turn go in a loop, if that turn stands for several."""
-    tiling, extent = outer.tiling, outer.tiling.schedule.axes[axis]
+    tiling = outer.tiling
+    extent = outer.tiling.schedule.axes[axis]
     if extent.turns == 1:
         yield outer
         return

@@ -13,15 +13,15 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, round_up
 from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS
-from ipuflow.compiler.products.planner.operands import Operand
+from ipuflow.compiler.products.planner.operands import ProductOperand
 from ipuflow.compiler.products.planner.schedule import (
-    Axis,
-    Input,
+    GridAxis,
     Matrix,
     Merge,
     Multiply,
+    OnlineSoftmax,
+    ProductInput,
     Schedule,
-    Softmax,
     SoftmaxOptions,
 )
 from ipuflow.compiler.products.planner.search import (
@@ -46,23 +46,23 @@ _LEAST_HALF_SCALE, _GREATEST_HALF_SCALE = 2.0**-7, 2.0**7
 
 
 @dataclass(frozen=True)
-class Attention:
-    q: Operand  # which has all the batch axes
-    k: Operand
-    v: Operand
-    mask: Operand | None
+class AttentionProblem:
+    q: ProductOperand  # which has all the batch axes
+    k: ProductOperand
+    v: ProductOperand
+    mask: ProductOperand | None
     partials: str
     softmax: SoftmaxOptions
 
 
 @lru_cache(maxsize=256)
-def schedule_attention(attention: Attention, pool: int, budget: int) -> Choice:
+def schedule_attention(attention: AttentionProblem, pool: int, budget: int) -> Choice:
     """The best schedule on `pool` tiles, with `budget` bytes on each."""
     ranked = search(partial(_families, attention, pool), _PASS_COUNTS, Limits(pool, budget))
     return choice(ranked, budget, _TERMS, _describe)
 
 
-def _families(attention: Attention, pool: int, passes: int) -> Iterator[Family]:
+def _families(attention: AttentionProblem, pool: int, passes: int) -> Iterator[Family]:
     rows = row_counts(attention.q.shape[:-1], pool)
     keys = part_counts(ceil_div(attention.k.outer, LINE), pool)
     is_possible = rows.prod(axis=0)[:, None] * keys <= pool
@@ -75,12 +75,14 @@ def _families(attention: Attention, pool: int, passes: int) -> Iterator[Family]:
         yield Family(_schedule(attention, rows[:, row], keys[key], passes), places)
 
 
-def _schedule(attention: Attention, row_parts: Ints, key_parts: Ints, passes: int) -> Schedule:
-    rows, dtype = attention.q.shape[:-1], attention.q.dtype
-    keys, value_width = attention.k.outer, attention.v.outer
+def _schedule(attention: AttentionProblem, row_parts: Ints, key_parts: Ints, passes: int) -> Schedule:
+    rows = attention.q.shape[:-1]
+    dtype = attention.q.dtype
+    keys = attention.k.outer
+    value_width = attention.v.outer
     sum_width = round_up(value_width, LINE) + LINE
-    *batch, queries = [Axis.of(size, 1, parts) for size, parts in zip(rows, row_parts, strict=True)]
-    widths = [Axis.of(size, LINE) for size in (attention.q.inner, value_width, sum_width)]
+    *batch, queries = [GridAxis.of(size, 1, parts) for size, parts in zip(rows, row_parts, strict=True)]
+    widths = [GridAxis.of(size, LINE) for size in (attention.q.inner, value_width, sum_width)]
 
     may_be_half = not attention.mask and _LEAST_HALF_SCALE <= attention.softmax.scale <= _GREATEST_HALF_SCALE
     scoring = MATRIX_KERNELS[dtype, attention.partials if may_be_half else "float32"]
@@ -92,17 +94,17 @@ def _schedule(attention: Attention, row_parts: Ints, key_parts: Ints, passes: in
     q = attention.q.as_matrix("q", QUERIES, WIDTH)
     k = attention.k.as_matrix("k", KEYS, WIDTH)
     v = attention.v.as_matrix("v", VALUE_WIDTH, KEYS)
-    inputs = [Input(q, is_staged=False), Input(k, is_staged=True), Input(v, is_staged=True)]
+    inputs = [ProductInput(q, is_staged=False), ProductInput(k, is_staged=True), ProductInput(v, is_staged=True)]
     mask = None
     if attention.mask:
         mask = attention.mask.as_matrix("mask", QUERIES if attention.mask.outer > 1 else None, KEYS)
-        inputs.append(Input(mask, is_staged=passes == 1, is_multiplied=False))
+        inputs.append(ProductInput(mask, is_staged=passes == 1, is_multiplied=False))
     scores = by_query("scores", keys, scoring.sums, KEYS)
     weights = scores if scores.dtype == dtype else by_query("weights", keys, dtype, KEYS)
     sums = by_query("partial sums", sum_width, mixing.sums, SUM_WIDTH)
-    softmax = Softmax(weights, scores, mask, attention.softmax)
+    softmax = OnlineSoftmax(weights, scores, mask, attention.softmax)
     return Schedule(
-        axes=(*batch, queries.in_turns(passes), Axis.of(keys, LINE, key_parts), *widths),
+        axes=(*batch, queries.in_turns(passes), GridAxis.of(keys, LINE, key_parts), *widths),
         pass_axis=QUERIES,
         stage_axis=KEYS,
         inputs=tuple(inputs),

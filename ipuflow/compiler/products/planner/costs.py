@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ipuflow.base.arrays import ceil_div, round_up
-from ipuflow.compiler.plan.plan import line_bytes
+from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
 from ipuflow.target import chip, memory
 from ipuflow.target.layout import LINE
@@ -23,7 +23,7 @@ UNROLLED_CYCLE_PRICE = 0.01  # for each cycle of a product that has such stages
 RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operator has to work through
 
 
-class Kernel(NamedTuple):
+class ProductKernel(NamedTuple):
     """A kernel of device/gemm.S or device/gemv.S. A square is 16 x 16 elements of B."""
 
     symbol: str
@@ -48,13 +48,13 @@ class Kernel(NamedTuple):
 
 # By the dtypes of the operands and of the partial sums.
 MATRIX_KERNELS = {
-    ("float16", "float16"): Kernel("gemm_f16_f16", "float16", False, 4, 135, 13),
-    ("float16", "float32"): Kernel("gemm_f16_f32", "float32", False, 8, 238, 38),
-    ("float32", "float32"): Kernel("gemm_f32_f32", "float32", False, 16, 464, 0),
+    ("float16", "float16"): ProductKernel("gemm_f16_f16", "float16", False, 4, 135, 13),
+    ("float16", "float32"): ProductKernel("gemm_f16_f32", "float32", False, 8, 238, 38),
+    ("float32", "float32"): ProductKernel("gemm_f32_f32", "float32", False, 16, 464, 0),
 }
 VECTOR_KERNELS = {
-    "float16": Kernel("gemv_f16_f32", "float32", True, 72, 0, 216),
-    "float32": Kernel("gemv_f32_f32", "float32", True, 144, 0, 216),
+    "float16": ProductKernel("gemv_f16_f32", "float32", True, 72, 0, 216),
+    "float32": ProductKernel("gemv_f32_f32", "float32", True, 144, 0, 216),
 }
 
 

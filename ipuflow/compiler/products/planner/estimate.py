@@ -15,8 +15,8 @@ from ipuflow.compiler.products.planner.schedule import (
     Matrix,
     Merge,
     Multiply,
+    OnlineSoftmax,
     Schedule,
-    Softmax,
     looped_axes,
 )
 from ipuflow.compiler.products.planner.supply import Supply
@@ -50,7 +50,7 @@ class Footprint(NamedTuple):
 def cycles(schedule: Schedule, supplies: Sequence[Supply]) -> Cycles:
     turns = schedule.passes * schedule.stages
     multiply = sum(_multiply_cycles(schedule, step) for step in schedule.multiplies)
-    softmax = sum(_softmax_cycles(schedule, step) for step in schedule.stage if isinstance(step, Softmax))
+    softmax = sum(_softmax_cycles(schedule, step) for step in schedule.stage if isinstance(step, OnlineSoftmax))
     return Cycles(_gather_cycles(schedule, supplies), turns * multiply, turns * softmax, finish_cycles(schedule))
 
 
@@ -98,13 +98,14 @@ def _rows(schedule: Schedule, matrix: Matrix) -> list[Count]:
 
 
 def _multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
-    rows, looped = _rows(schedule, step.c), looped_axes(step.b.batch)
+    rows = _rows(schedule, step.c)
+    looped = looped_axes(step.b.batch)
     depth = _mean_step(schedule, step.a.minor_axis)
     strips = _mean_step(schedule, step.b.outer_axis)
     return costs.STEP + math.prod(rows[:looped]) * step.kernel.cycles(math.prod(rows[looped:]), depth, strips)
 
 
-def _softmax_cycles(schedule: Schedule, step: Softmax) -> Count:
+def _softmax_cycles(schedule: Schedule, step: OnlineSoftmax) -> Count:
     rows = math.prod(_rows(schedule, step.scores))
     rescaled_strips = np.where(schedule.stages > 1, schedule.block_of(schedule.result)[-1], 0)
     strips = _mean_step(schedule, schedule.stage_axis)
@@ -113,7 +114,10 @@ def _softmax_cycles(schedule: Schedule, step: Softmax) -> Count:
 
 def finish_cycles(schedule: Schedule) -> Count:
     """To bring the parts of each sum together, and to make the result of them."""
-    sums, slices, parts, passes = schedule.sums, schedule.slices, schedule.sum_parts, schedule.passes
+    sums = schedule.sums
+    slices = schedule.slices
+    parts = schedule.sum_parts
+    passes = schedule.passes
     messages = np.maximum(parts, slices.across * slices.down) * slices.runs
     received = parts * slices.lines * sums.line_bytes
     exchange = costs.EMPTY_PHASE + costs.exchange_cycles(schedule.bytes_of(sums) / 4, received / 4, messages)

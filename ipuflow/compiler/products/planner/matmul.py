@@ -11,9 +11,9 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, share_out
 from ipuflow.compiler.products.planner import costs, estimate
-from ipuflow.compiler.products.planner.costs import Kernel
-from ipuflow.compiler.products.planner.operands import Operand, Placed
-from ipuflow.compiler.products.planner.schedule import Add, Axis, Count, Input, Matrix, Multiply, Schedule
+from ipuflow.compiler.products.planner.costs import ProductKernel
+from ipuflow.compiler.products.planner.operands import Placed, ProductOperand
+from ipuflow.compiler.products.planner.schedule import Add, Count, GridAxis, Matrix, Multiply, ProductInput, Schedule
 from ipuflow.compiler.products.planner.search import (
     Choice,
     Family,
@@ -44,9 +44,9 @@ class Pins(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Matmul:
-    left: Operand
-    right: Operand
+class MatmulProblem:
+    left: ProductOperand
+    right: ProductOperand
     partials: str
     dtype: str  # of the result
     wanted_minor: int | None  # the axis along which its readers need the result's lines to run, if they mind
@@ -56,8 +56,8 @@ class Matmul:
 class _Orientation(NamedTuple):
     """The result's lines run along B's outer axis. So if the operands are swapped, the result is transposed."""
 
-    a: Operand
-    b: Operand
+    a: ProductOperand
+    b: ProductOperand
     is_swapped: bool
 
     @property
@@ -85,14 +85,15 @@ class _Grids(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def schedule_matmul(matmul: Matmul, pool: int, budget: int) -> Choice:
+def schedule_matmul(matmul: MatmulProblem, pool: int, budget: int) -> Choice:
     """The best schedule on `pool` tiles, with `budget` bytes on each."""
     ranked = search(partial(_families, matmul, pool), _PASS_COUNTS, Limits(pool, budget, matmul.pins.stages))
     return choice(ranked, budget, _TERMS, _describe)
 
 
-def _families(matmul: Matmul, pool: int, passes: int) -> Iterator[Family]:
-    pins, dtype = matmul.pins, matmul.left.dtype
+def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]:
+    pins = matmul.pins
+    dtype = matmul.left.dtype
     for way in _Orientation(matmul.left, matmul.right, False), _Orientation(matmul.right, matmul.left, True):
         if pins.swapped not in (None, way.is_swapped):
             continue
@@ -108,7 +109,7 @@ def _families(matmul: Matmul, pool: int, passes: int) -> Iterator[Family]:
                     yield Family(schedule, tuple(places), matmul.wanted_minor not in (None, minor))
 
 
-def _are_suited(matmul: Matmul, way: _Orientation, grids: _Grids, kernel: Kernel, passes: int) -> Count:
+def _are_suited(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: ProductKernel, passes: int) -> Count:
     are_suited = ceil_div(way.inner_strips, grids.inner) >= matmul.pins.stages
     if kernel.is_vector:
         has_few_rows = ceil_div(way.a.outer, grids.rows[-1]) < chip.WORKERS
@@ -119,10 +120,10 @@ def _are_suited(matmul: Matmul, way: _Orientation, grids: _Grids, kernel: Kernel
     return are_suited
 
 
-def _schedule(matmul: Matmul, way: _Orientation, grids: _Grids, kernel: Kernel, passes: int) -> Schedule:
-    rows = [Axis.of(size, 1, parts) for size, parts in zip(way.rows, grids.rows, strict=True)]
-    columns = Axis.of(way.b.outer, LINE, grids.columns).in_turns(passes)
-    inner = Axis.of(way.a.inner, LINE, grids.inner)
+def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: ProductKernel, passes: int) -> Schedule:
+    rows = [GridAxis.of(size, 1, parts) for size, parts in zip(way.rows, grids.rows, strict=True)]
+    columns = GridAxis.of(way.b.outer, LINE, grids.columns).in_turns(passes)
+    inner = GridAxis.of(way.a.inner, LINE, grids.inner)
     a = way.a.as_matrix("a", ROWS, INNER)
     b = way.b.as_matrix("b", COLUMNS, INNER)
     result = Matrix("result", (*way.rows, way.b.outer), -1, matmul.dtype, (*range(len(rows) - 1), ROWS, COLUMNS))
@@ -131,7 +132,7 @@ def _schedule(matmul: Matmul, way: _Orientation, grids: _Grids, kernel: Kernel, 
         axes=(*rows, columns, inner),
         pass_axis=COLUMNS,
         stage_axis=INNER,
-        inputs=tuple(Input(matrix, is_staged=True) for matrix in ((b, a) if way.is_swapped else (a, b))),
+        inputs=tuple(ProductInput(matrix, is_staged=True) for matrix in ((b, a) if way.is_swapped else (a, b))),
         sums=sums,
         result=result,
         stage=(Multiply(kernel, sums, a, b),),

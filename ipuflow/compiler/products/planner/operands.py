@@ -33,7 +33,7 @@ Place: TypeAlias = Placed | Unplaced
 
 
 @dataclass(frozen=True)
-class Operand:
+class ProductOperand:
     shape: tuple[int, ...]  # with as many axes as the product
     minor: int  # -1 or -2. The matrix unit needs its lines to run along the axis that is summed over
     dtype: str

@@ -18,15 +18,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div
-from ipuflow.compiler.plan.plan import line_bytes
-from ipuflow.compiler.products.planner.costs import Kernel
+from ipuflow.compiler.plan.buffers import line_bytes
+from ipuflow.compiler.products.planner.costs import ProductKernel
 from ipuflow.compiler.products.planner.slices import Slicing
 
 Count: TypeAlias = Any
 _Item = TypeVar("_Item")
 
 
-class Axis(NamedTuple):
+class GridAxis(NamedTuple):
     """It is cut between units, which are rows or else strips of 16 elements."""
 
     size: int  # in elements
@@ -37,11 +37,11 @@ class Axis(NamedTuple):
     step: Count  # units in a turn. The last may have fewer
 
     @staticmethod
-    def of(size: int, unit: int, parts: Count = 1) -> "Axis":
+    def of(size: int, unit: int, parts: Count = 1) -> "GridAxis":
         block = ceil_div(ceil_div(size, unit), parts)
-        return Axis(size, unit, parts, block, turns=1, step=block)
+        return GridAxis(size, unit, parts, block, turns=1, step=block)
 
-    def in_turns(self, most: Count) -> "Axis":
+    def in_turns(self, most: Count) -> "GridAxis":
         """With the shortest step that needs no more than so many turns."""
         step = ceil_div(self.block, most)
         return self._replace(turns=ceil_div(self.block, step), step=step)
@@ -88,7 +88,7 @@ def batch_axes(batch: Sequence[int]) -> tuple[int | None, ...]:
     return tuple(axis if size > 1 else None for axis, size in enumerate(batch))
 
 
-class Input(NamedTuple):
+class ProductInput(NamedTuple):
     matrix: Matrix
     is_staged: bool  # whether it may be gathered a turn at a time, or else all at once before the loops
     is_multiplied: bool = True  # so that its padding must be zeros
@@ -105,7 +105,7 @@ class Source(NamedTuple):
 class Multiply(NamedTuple):
     """C = A B. If the inner axis is that of the stages, each stage after the first adds to C."""
 
-    kernel: Kernel
+    kernel: ProductKernel
     c: Matrix
     a: Matrix
     b: Matrix
@@ -118,7 +118,7 @@ class SoftmaxOptions(NamedTuple):
     is_safe: bool  # whether a query that sees no key gives zeros, and not NaN
 
 
-class Softmax(NamedTuple):
+class OnlineSoftmax(NamedTuple):
     """Turn scores into weights, and keep each row's statistics beside its sums. Earlier stages' sums are rescaled."""
 
     weights: Matrix  # which may be the scores themselves
@@ -134,17 +134,17 @@ class Add(NamedTuple):
 class Merge(NamedTuple):
     """Weigh the parts of each sum by their statistics, add them, and divide by the total weight."""
 
-    softmax: Softmax
+    softmax: OnlineSoftmax
 
 
 class Schedule(NamedTuple):
-    axes: tuple[Axis, ...]  # the batch axes, and then the product's own, which are numbered from the end
+    axes: tuple[GridAxis, ...]  # the batch axes, and then the product's own, which are numbered from the end
     pass_axis: int
     stage_axis: int
-    inputs: tuple[Input, ...]  # in the order of the operation's operands
+    inputs: tuple[ProductInput, ...]  # in the order of the operation's operands
     sums: Matrix
     result: Matrix
-    stage: tuple[Multiply | Softmax, ...]
+    stage: tuple[Multiply | OnlineSoftmax, ...]
     finish: Add | Merge
     slices: Slicing  # how each box of the sums is shared among tiles to be finished
     # The two axes along which neighbouring tiles may lie. They receive what both need twice as fast.

@@ -89,7 +89,8 @@ def _shortage(place: Unplaced, stored: Count) -> Count:
 
 
 def price_supply(schedule: Schedule, number: int, place: Place, pool: int) -> Supply:
-    matrix, source = schedule.inputs[number].matrix, schedule.sources[number]
+    matrix = schedule.inputs[number].matrix
+    source = schedule.sources[number]
     if isinstance(place, Placed):
         supply = _from_chip(schedule, matrix, source, place, pool)
     else:
@@ -98,7 +99,8 @@ def price_supply(schedule: Schedule, number: int, place: Place, pool: int) -> Su
         return supply
 
     # The stack takes the place of the stored tensor as the source of each stage.
-    size, stacked = schedule.bytes_of(matrix), schedule.stages * source.stack.lines * matrix.line_bytes
+    size = schedule.bytes_of(matrix)
+    stacked = schedule.stages * source.stack.lines * matrix.line_bytes
     messages = schedule.stages * source.stack.messages
     gathering, saving = _moving(size, stacked, messages, messages)
     stacking_messages = 2 * schedule.stages * source.stack.runs  # sent and received
@@ -127,7 +129,8 @@ def _preparing(schedule: Schedule, matrix: Matrix, place: Place, pool: int) -> C
 
 
 def _from_chip(schedule: Schedule, matrix: Matrix, source: Source, place: Placed, pool: int) -> Supply:
-    parts, block = schedule.parts_of(matrix), schedule.block_of(matrix)
+    parts = schedule.parts_of(matrix)
+    block = schedule.block_of(matrix)
     stored = place.lines * matrix.line_bytes
     preparing = _preparing(schedule, matrix, place, pool)
     if np.all(source.in_place):
@@ -144,7 +147,8 @@ def _from_chip(schedule: Schedule, matrix: Matrix, source: Source, place: Placed
 
 def _from_host(schedule: Schedule, matrix: Matrix, source: Source, place: Unplaced) -> Supply:
     assert source.storage
-    size, sliced_size = schedule.bytes_of(matrix), source.storage.lines * matrix.line_bytes
+    size = schedule.bytes_of(matrix)
+    sliced_size = source.storage.lines * matrix.line_bytes
     shortage = _shortage(place, sliced_size)
     borrowed = np.minimum(shortage, place.leeway)
     is_whole = source.in_place & _fits(schedule, matrix, place)

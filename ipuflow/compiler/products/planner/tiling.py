@@ -44,14 +44,16 @@ class Tiling:
 
     def storage(self, number: int) -> Layout:
         """Where to put an input that has no layout yet."""
-        source, boxes = self.schedule.sources[number], self.boxes(number)
+        source = self.schedule.sources[number]
+        boxes = self.boxes(number)
         if source.storage is None:  # it is computed on the chip
             return shared_out(boxes, self.pool)
         return boxes if source.in_place else sliced(boxes, source.storage.across, source.storage.down, self.pool)
 
     def operand_layout(self, number: int, present: Layout | None) -> Layout:
         """Where the emitter needs an input, which is now in the layout `present` if it has one."""
-        schedule, boxes = self.schedule, self.boxes(number)
+        schedule = self.schedule
+        boxes = self.boxes(number)
         if not schedule.gathers_by_turn(number):
             return boxes
         if schedule.stages_loop and schedule.sources[number].stack is None:
@@ -68,7 +70,8 @@ class Tiling:
     @property
     def computed(self) -> Layout:
         """The result, as the schedule sees it."""
-        slices, result = self.slices, self.schedule.result
+        slices = self.slices
+        result = self.schedule.result
         if result.axes == self.schedule.sums.axes:
             return slices
         return replace(slices, shape=result.shape, cuts=(*slices.cuts[:-1], self.cuts[result.minor_axis]))
@@ -101,7 +104,8 @@ def on_tiles_of(schedule: Schedule, layout: Layout, pool: range, has_vector: boo
     """The grid that multiplies the adopted input in `layout`. Its copies lie along the axes that it lacks."""
     assert schedule.adopted is not None
     matrix = schedule.inputs[schedule.adopted].matrix
-    cuts, rank = _even_cuts(schedule), len(schedule.axes)
+    cuts = _even_cuts(schedule)
+    rank = len(schedule.axes)
     own: list[int] = []  # the schedule's axes, in the order of the layout's
     for axis, theirs in zip(minor_last(matrix.axes, matrix.minor), layout.cuts, strict=True):
         if axis is not None:

@@ -6,23 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.compiler.plan.plan import (
-    Compute,
-    Exchange,
-    HostCopy,
-    If,
-    Plan,
-    Repeat,
-    While,
+from ipuflow.compiler.plan.plan import Plan, flat_steps
+from ipuflow.compiler.plan.steps import (
+    ComputeStep,
+    ExchangeStep,
+    HostCopyStep,
+    IfStep,
+    RepeatStep,
+    WhileStep,
     blocks,
-    flat_steps,
     step_count,
 )
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats.profile import Step
 from ipuflow.ir.nodes import Computation
 
-_KINDS = {Compute: "compute", Exchange: "exchange", HostCopy: "host", Repeat: "repeat", While: "while", If: "if"}
+_KINDS = {
+    ComputeStep: "compute",
+    ExchangeStep: "exchange",
+    HostCopyStep: "host",
+    RepeatStep: "repeat",
+    WhileStep: "while",
+    IfStep: "if",
+}
 
 
 @dataclass(frozen=True)
@@ -71,17 +77,17 @@ def step_table(computation: Computation, plan: Plan, rows: dict[int, Rows]) -> S
     events = np.zeros((len(steps), plan.tiles), np.int32)
     body = np.full(len(steps), -1)
     for index, step in enumerate(steps):
-        if isinstance(step, Compute):
+        if isinstance(step, ComputeStep):
             active[index, step.tiles] = True
-        elif isinstance(step, Exchange):
+        elif isinstance(step, ExchangeStep):
             events[index] = rows[index].events
             active[index] = rows[index].events > 0
-        elif isinstance(step, HostCopy):
+        elif isinstance(step, HostCopyStep):
             holders = step.tensor.value.layout.holders.tiles
             active[index, holders if step.to_tiles else holders[:, 0]] = True
         else:
             body[index] = index - sum(map(step_count, blocks(step)))
-            if not isinstance(step, If):  # a loop stands for its later passes, but a branch for nothing
+            if not isinstance(step, IfStep):  # a loop stands for its later passes, but a branch for nothing
                 active[index] = active[body[index] : index].any(axis=0)
     entries = {}
     start = 0
@@ -93,12 +99,12 @@ def step_table(computation: Computation, plan: Plan, rows: dict[int, Rows]) -> S
         tuple(step.node for step in steps),
         tuple(operations[step.node] for step in steps),
         tuple(_KINDS[type(step)] for step in steps),
-        tuple(step.kernel if isinstance(step, Compute) else "" for step in steps),
-        tuple(step.cause if isinstance(step, Compute | Exchange) else "" for step in steps),
-        ints([step.flops if isinstance(step, Compute) else 0 for step in steps]),
-        ints([step.peak if isinstance(step, Compute) else 0 for step in steps]),
+        tuple(step.kernel if isinstance(step, ComputeStep) else "" for step in steps),
+        tuple(step.cause if isinstance(step, ComputeStep | ExchangeStep) else "" for step in steps),
+        ints([step.flops if isinstance(step, ComputeStep) else 0 for step in steps]),
+        ints([step.peak if isinstance(step, ComputeStep) else 0 for step in steps]),
         body,
-        ints([step.tensor.value.shard_bytes if isinstance(step, HostCopy) else 0 for step in steps]),
+        ints([step.tensor.value.shard_bytes if isinstance(step, HostCopyStep) else 0 for step in steps]),
         np.ascontiguousarray(active.T),
         np.ascontiguousarray(events.T),
     )

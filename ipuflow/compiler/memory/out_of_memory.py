@@ -35,7 +35,7 @@ class Consumer:
 
 
 @dataclass(frozen=True)
-class Misfit:
+class OutOfMemory:
     place: str  # as in "it needs so many bytes ..."
     needed: int
     available: int
@@ -82,11 +82,11 @@ class Misfit:
         return error
 
 
-class RejectedError(Exception):
-    """Carries a `Misfit` out of the depths of a pass."""
+class OutOfMemoryError(Exception):
+    """Carries a `OutOfMemory` out of the depths of a pass."""
 
-    def __init__(self, misfit: Misfit) -> None:
-        self.misfit = misfit
+    def __init__(self, rejection: OutOfMemory) -> None:
+        self.rejection = rejection
 
 
 def consumers_at_peak(
@@ -104,14 +104,16 @@ def consumers_at_peak(
     )
 
 
-def code_misfit(parts: dict[str, int], needed: int, available: int, tile: int, placement: Placement | None) -> Misfit:
+def out_of_code_memory(
+    parts: dict[str, int], needed: int, available: int, tile: int, placement: Placement | None
+) -> OutOfMemory:
     """`parts` are the bytes of each kind of code on the tile."""
     consumers = tuple(Consumer(size, role) for role, size in parts.items() if size)
     if placement and tile < placement.present.shape[1] and needed <= runtime.MOST_CODE:
         # The tensors have taken memory that the code could have had, so the two are to be weighed together.
         consumers += consumers_at_peak(placement, tile)
         total = memory.SIZE - len(memory.HOST_WINDOW)
-        return Misfit(
+        return OutOfMemory(
             f"for tensors and code on tile {tile}", total + needed - available, total, consumers, tile, placement
         )
-    return Misfit(f"{_CODE} on tile {tile}", needed, available, consumers, tile, placement)
+    return OutOfMemory(f"{_CODE} on tile {tile}", needed, available, consumers, tile, placement)
