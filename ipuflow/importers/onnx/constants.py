@@ -38,7 +38,6 @@ from ipuflow.importers.onnx.rules.definition import require
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.primitives.control import ENTRY
 from ipuflow.ir.primitives.host import INPUT, OUTPUT
-from ipuflow.target.dtypes import saturate
 
 MAX_CONSTANT_BYTES = 4 << 30  # of those that are read and those that are computed, together
 OF_SHAPES = ("Shape", "Size")  # these read only the shape of their input
@@ -147,7 +146,7 @@ def _run_with_numpy(converter: _ConstantConverter, floats: str, saturates: bool)
         elif node.primitive.reference:
             array = np.asarray(node.primitive.reference(node.options, *operands))
             if saturates and node.dtype == "int32" and array.dtype.kind == "f":
-                array = saturate(array, "int32")
+                array = np.clip(np.nan_to_num(array.astype(np.float64)), -(2**31), 2**31 - 1)
             values[index] = np.broadcast_to(array.astype(held_as[node.dtype], copy=False), node.shape)
         else:
             require(node.primitive is ENTRY, "it can run only on the chip")

@@ -79,6 +79,10 @@ def result_types(node: onnx_ir.Node, schema: onnx.defs.OpSchema, opset: int) -> 
             return [type_ or operands[0] for type_ in types]
         case "Einsum":  # ONNX does not broadcast a label of size 1
             shape = einsum_shape(attributes["equation"], [operand.shape for operand in operands])
+        case "GatherND":  # ONNX gives a scalar result no shape
+            data, indices = (operand.shape for operand in operands)
+            require(data and indices, "its data and its indices each need an axis")
+            shape = (*indices[:-1], *data[attributes.get("batch_dims", 0) + indices[-1] :])
         case "Range" if not types[0]:  # ONNX counts only for some dtypes
             start, limit, delta = (scalar_of(value) or 0.0 for value in inputs_of(node))
             require(delta and math.isfinite((limit - start) / delta), "it must count a finite number of steps")

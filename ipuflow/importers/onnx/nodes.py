@@ -13,7 +13,6 @@ from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.onnx.model import (
     UnsupportedError,
-    ValueType,
     attributes_of,
     constant_of,
     has_type,
@@ -25,6 +24,7 @@ from ipuflow.importers.onnx.model import (
     type_of,
 )
 from ipuflow.importers.onnx.rules import RULES, Rule, Site
+from ipuflow.ops.operands import exact_integers
 
 # Exporters merge equal constants. Each use of one this small gets its own parameter, so that layers stay alike.
 _SHARED_ABOVE = 4096
@@ -83,12 +83,21 @@ class NodeConverter(abc.ABC):
             lambda label, array, dtype: self.constant(f"{node.outputs[0].name}.{label}", array, dtype),
         )
         operands = [self.operand(node, rule, position) for position in range(len(node.inputs))]
-        results = rule(site, operands, attributes_of(node))
+        is_long = rule.overflows and exceeds_int32(type_of(wanted[0]).dtype)
+        with exact_integers(is_long):
+            results = rule(site, operands, attributes_of(node))
         for value, tensor in itertools.zip_longest(node.outputs, results):
-            if value in wanted:
-                if tensor is None:
-                    raise UnsupportedError("only its first output is supported")
-                self.tensors[value] = self.result(tensor, type_of(value), rule)
+            if value not in wanted:
+                continue
+            if tensor is None:
+                raise UnsupportedError("only its first output is supported")
+            shape, own = type_of(value)
+            tensor = tensor.astype(self.chip_dtype(own)).reshape(shape)
+            if rule.overflows and own.kind in "iu" and own.itemsize < 4:
+                tensor = _wrapped(tensor, own)
+            if is_long and own.kind == "u" and _is_at_run_time(node):
+                self.graph.assert_true(tensor >= 0, f"a {own} result does not fit in the chip's int32")
+            self.tensors[value] = tensor
 
     def operand(self, node: onnx_ir.Node, rule: Rule, position: int) -> Tensor | AnyArray | None:
         value = node.inputs[position]
@@ -97,8 +106,7 @@ class NodeConverter(abc.ABC):
         array = constant_of(value)
         if array is not None and rule.takes_array(position):
             return array
-        is_at_run_time = any(other.const_value is None for other in inputs_of(node))
-        if array is not None and exceeds_int32(array.dtype) and is_at_run_time:
+        if array is not None and exceeds_int32(array.dtype) and _is_at_run_time(node):
             # A limit beyond int32 does to the values on the chip what the edge of int32 does.
             if position in rule.upper_limits:
                 return self.constant(str(value.name), np.minimum(array, _INT32.max), "int32")
@@ -107,10 +115,13 @@ class NodeConverter(abc.ABC):
         tensor = self.tensor(value)
         return tensor.astype("float32") if rule.in_float32 and tensor.dtype == np.float16 else tensor
 
-    def result(self, tensor: Tensor, type_: ValueType, rule: Rule) -> Tensor:
-        tensor = tensor.astype(self.chip_dtype(type_.dtype))
-        if rule.overflows and type_.dtype.kind in "iu" and type_.dtype.itemsize < 4:
-            least = int(np.iinfo(type_.dtype).min)
-            mask = (1 << 8 * type_.dtype.itemsize) - 1
-            tensor = ((tensor - least) & mask) + least
-        return tensor.reshape(type_.shape)
+
+def _is_at_run_time(node: onnx_ir.Node) -> bool:
+    return any(value.const_value is None for value in inputs_of(node))
+
+
+def _wrapped(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    """The low bits of x, as an integer of 8 or 16 bits has them."""
+    low = x & ((1 << 8 * dtype.itemsize) - 1)
+    sign_bit = -int(np.iinfo(dtype).min)
+    return (low ^ sign_bit) - sign_bit if sign_bit else low

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import relative_rms
+from onnx import TensorProto
 from onnx_models import Builder, bert, bert_base, bert_inputs, cosines, resnet, with_onnx_runtime
 
 import ipuflow as ipu
@@ -69,6 +70,30 @@ def test_a_model_that_onnx_runtime_cannot_run_is_not_said_to_match(tmp_path):
     check = checked(path, {"x": np.ones(2, ml_dtypes.bfloat16)})
     assert check.passed is None
     assert "ONNX Runtime cannot run this model" in check.reason
+
+
+@pytest.mark.parametrize(
+    ("build", "x", "wrong"),
+    [
+        (lambda b, x: b.Mul(x, x), np.int64([46340, 3]), np.int64([46341, 3])),
+        (lambda b, x: b.ReduceSum(x), np.int64([2**30, 2**30 - 1]), np.int64([2**30, 2**30])),
+        (lambda b, x: b.ReduceL2(x), np.int32([46340, 3]), np.int32([65536, 3])),
+        (lambda b, x: b.Div(x, -1), np.int64([1 - 2**31]), np.int64([-(2**31)])),
+        (lambda b, x: b.Cast(x, to=TensorProto.INT64), np.float32([2e9, -2e9]), np.float32([3e9, 0])),
+        (lambda b, x: b.Sub(x, np.uint32([1, 1])), np.uint32([1, 2]), np.uint32([0, 2])),
+        (lambda b, x: b.GatherElements(b.normal(2, 3), x, axis=1), np.int64([[-3], [2]]), np.int64([[3], [0]])),
+        (lambda b, x: b.GatherND(b.normal(2, 3), x), np.int64([-2, 2]), np.int64([1, -4])),
+        (lambda b, x: b.Pow(np.int64([4097, 2]), x), np.float32([2, 3]), np.float32([2, 0.5])),
+    ],
+)
+def test_a_result_that_cannot_be_right_is_an_error_that_names_its_node(tmp_path, build, x, wrong):
+    b = Builder()
+    path = b.save(tmp_path / "m.onnx", {"y": build(b, b.input("x", x.shape, x.dtype))})
+    graph = ipu.from_onnx(path)
+    y = ipu.Pipeline(graph, {"x": x}, tiles=1).run(check=False).outputs["y"]
+    np.testing.assert_array_equal(y, with_onnx_runtime(path, {"x": x})["y"])
+    with pytest.raises(ipu.Error, match=f"m.onnx:{b.nodes[-1].name}"):
+        ipu.Pipeline(graph, {"x": wrong}, tiles=1).run(check=False)
 
 
 @pytest.mark.slow

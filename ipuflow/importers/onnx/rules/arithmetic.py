@@ -81,7 +81,7 @@ _OVERFLOWING: dict[str, Callable[..., Tensor]] = {
     "BitwiseNot": ops.invert,
     "Mul": lambda a, b: ops.square(a) if a is b else a * b,
     "Neg": ops.negative,
-    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
+    "PRelu": lambda x, slope: x * ops.where(x < 0, slope, 1),
     "Sub": ops.subtract,
 }
 _DIRECT: dict[str, Callable[..., Tensor]] = {

@@ -10,6 +10,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.onnx.rules.definition import Numbers, Rules, Site, integers, require, require_axis, sliced
 from ipuflow.importers.onnx.rules.integers import floor_of_root, mean_towards_zero
+from ipuflow.ops.operands import exact_integers
 
 RULES = Rules()
 _Reduce = Callable[[Tensor, list[int]], Tensor]
@@ -57,7 +58,8 @@ def _reduce(
     chosen = integers(axes) or ([] if noop_with_empty_axes else list(range(x.ndim)))
     for axis in chosen:
         require_axis(x.shape, axis)
-    return (_SIMPLE | _SUMS)[site.operator](x, chosen)
+    with exact_integers():  # a sum of integers never wraps, so neither may its terms
+        return (_SIMPLE | _SUMS)[site.operator](x, chosen)
 
 
 @RULES.define("GlobalAveragePool", "GlobalMaxPool")
