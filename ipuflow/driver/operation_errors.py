@@ -71,15 +71,16 @@ def _read_report(stop: Stop, package: Package, card: Card) -> _Report | None:
     if stop.pc is None or (package.name_of(stop.physical_tile, stop.pc) or "").partition("+")[0] != ROUTINE:
         return None
     try:
-        registers = Debugger(card, stop.physical_tile).registers(stop.context)
+        tile = Debugger(card, stop.physical_tile)
+        word, value, limit, caller = (tile._get(stop.context, register) for register in range(4))
     except CardError:
         return None
-    place, code = divmod(registers["m0"], 1 << PLACE_SHIFT)
-    node = package.node_at(stop.physical_tile, registers["m3"])
+    place, code = divmod(word, 1 << PLACE_SHIFT)
+    node = package.node_at(stop.physical_tile, caller)
     if node is None or code not in _EXPLANATIONS:
         return None
     members = next((fused.members for fused in package.ipuflow.fused if fused.node == node), ())
     if 0 < place <= len(members):
         node = members[place - 1]
-    value = int(np.uint32(registers["m1"]).view(np.int32))
-    return _Report(node, _EXPLANATIONS[ErrorCode(code)].format(value=value, limit=registers["m2"]))
+    index = int(np.uint32(value).view(np.int32))
+    return _Report(node, _EXPLANATIONS[ErrorCode(code)].format(value=index, limit=limit))

@@ -7,6 +7,7 @@ import struct
 import threading
 
 import fake_kernel
+import numpy as np
 import programs
 import pytest
 from fake_kernel import ATTACH, BUFFER_ATTACH, BUFFER_DETACH, MAILBOX, NODE
@@ -182,3 +183,11 @@ def test_a_second_image_finds_none_of_the_first(kernel, card):
         with card.start(programs.package(source)) as running:
             running.finish()
             assert running.tile(63).read(0x90000, 4) == struct.pack("<I", word)
+
+
+def test_an_error_of_the_tiles_is_read_through_the_debug_interface_alone(kernel, tmp_path):
+    g = ipu.Graph()
+    g.output("y", g.input("x", (4,), "float32")[g.input("i", (1,), "int32")])
+    session = ipu.Pipeline(g, tiles=1).load(device=NODE, **fake_kernel.write_sdk(tmp_path))
+    with session, pytest.raises(ipu.Error, match=r"test_linux.py:\d+: take_0: index -7 is out of range"):
+        session.run({"x": np.zeros(4, np.float32), "i": np.int32([-7])})

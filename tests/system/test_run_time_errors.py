@@ -84,6 +84,11 @@ def test_infinities_and_numbers_keep_their_meaning(function, reference):
     assert_array_equal(run(function, x), reference(x), strict=True)
 
 
+def test_an_infinity_can_be_taken_from_a_table_that_lies_on_several_tiles():
+    table = with_one(-INF, (9000, 16), (8999, 1))
+    assert_array_equal(run(lambda x, i: x[i], table, i32([-1, 0]), tiles=8), table[[-1, 0]])
+
+
 def test_gelu_of_the_largest_values_is_no_error():
     x = f16([-65504, -300, 300, 65504, INF])
     assert_array_equal(run(lambda x: ops.gelu(x) * 0.5 + ops.gelu(x, "tanh") * 0.5, x), np.maximum(x, 0))

@@ -48,12 +48,16 @@ def report(codes, place, last):
 """
 
 
-def versions(kernel: KernelWriter, fragment: Fragment, may_redo: bool = True) -> Iterator[type[Expression]]:
+def versions(
+    kernel: KernelWriter, fragment: Fragment, may_redo: bool = True, narrows: bool = False
+) -> Iterator[type[Expression]]:
     """The caller writes the kernel's loops once for each kind of expression that this gives.
 
-    With `may_redo`, the operands outlast the kernel, so that a quick version can be tried first.
+    With `may_redo`, the operands outlast the kernel, so that a quick version can be tried first. With `narrows`,
+    the caller itself converts something to float16, by `Expression.narrowed`.
     """
-    may_overflow = kernel.builder.checks_overflow and any(_may_overflow(node, fragment) for node in fragment.members)
+    rounds = narrows or any(_may_overflow(node, fragment) for node in fragment.members)
+    may_overflow = rounds and kernel.builder.checks_overflow
     asserts = any(node.has(Trait.ASSERTS) for node in fragment.members)
     is_random = any(node.has(Trait.RANDOM) for node in fragment.members)
     if not may_overflow and not asserts:
@@ -88,6 +92,9 @@ class CheckedExpression(Expression):
 
     def held_as(self, dtype: str) -> str:
         return "float32" if dtype == "float16" and self.walk.kernel.builder.checks_overflow else dtype
+
+    def narrowed(self, value: str) -> str:
+        return f"narrowed({value})"
 
     def parameters(self) -> list[str]:
         return [*super().parameters(), "place", "last"]

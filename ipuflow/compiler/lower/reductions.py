@@ -55,7 +55,7 @@ def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Seque
     result = builder.allocate("result", work.result, work.fragment.result_dtype)
     kernel = KernelWriter(builder, layout)
     expressions = []
-    for kind in versions(kernel, work.fragment):
+    for kind in versions(kernel, work.fragment, narrows=result.dtype == "float16"):
         walk = Walk(kernel, layout, lanes=2)
         walk.array("out", result, "Out")
         expression = kind(walk, work.fragment, operands)
@@ -142,6 +142,8 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
     utilisation = max((level.utilisation for level in merged(kept)), default=0.0)
     shares_terms = utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and layout.lines >= 4
 
+    # Only the parts of a `take` are summed to float16. All but one of those are zeros.
+    stored = expression.narrowed("total") if work.fragment.result_dtype == "float16" else "total"
     is_rounded = PRIMITIVES[work.op] is SUM and dtype in FLOATS
     over_terms = partial(_loops_in_blocks, kernel) if is_rounded else kernel.loops
 
@@ -156,14 +158,14 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
         if work.joins_lanes:
             kernel.write(f"total = {pair}({combiner.of_two.format('total[0]', 'total[1]')})")
         if not shares_terms:
-            kernel.write(f"out[{outer['out']}] = total")
+            kernel.write(f"out[{outer['out']}] = {stored}")
             return
         combined = f"{combiner.of_workers}(total)"
         if dtype in FLOATS and combiner.loses_nan:
             combined += f" + all_sum(where(isnan(total), total, {literal(0.0, dtype)}))"
         kernel.write(f"total = {combined}")
         with kernel.suite("if worker() == 0"):
-            kernel.write(f"out[{outer['out']}] = total")
+            kernel.write(f"out[{outer['out']}] = {stored}")
 
 
 def emit_running_sum(builder: Builder, work: RunningSum, operands: Sequence[Sharded]) -> Sharded:
