@@ -4,7 +4,7 @@ import functools
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -16,6 +16,7 @@ from ipuflow.base.callers import user_line
 from ipuflow.base.redaction import redacted
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.executor import executor_for
+from ipuflow.cache.items import AnyItemFunction
 from ipuflow.cache.options import current_scope
 from ipuflow.cache.problems import StageError
 from ipuflow.cache.results import Opaque, ValueHandle, literal
@@ -193,7 +194,7 @@ class Stage(StageDefinition):
         if self._is_ours:
             assert getattr(sys.modules[self.__module__], self.__name__) is self
             return self.__name__
-        return Stage, (self._function, self._items, self._rejection)
+        return Stage, (self._function, self._counts, self._rejection)
 
 
 def stage(function: Callable[..., Any]) -> Stage:
@@ -207,9 +208,10 @@ def stage(function: Callable[..., Any]) -> Stage:
 
 
 def building_stage(
-    items: Callable[..., Iterable[tuple[Any, ...]]] | None = None, rejection: type | None = None
+    counts: AnyItemFunction | None = None, rejection: type | None = None
 ) -> Callable[[Callable[..., Any]], Stage]:
-    return lambda function: Stage(function, items, rejection)
+    """For ipuflow's own stages. `StageDefinition` explains the arguments."""
+    return lambda function: Stage(function, counts.noun if counts else None, rejection)
 
 
 @stage

@@ -42,13 +42,13 @@ class Catalogue:
     def _entry(self, store: Store, key: str) -> ValueHandle | None:
         if (store.location, key) in self.distrusted or not (record := store.read_record(ENTRIES, key)):
             return None
-        store.mark_used(ENTRIES, key)
+        store.mark_used(f"{ENTRIES}/{key}.json")
         return ValueHandle(record["digest"], record, key, store)
 
     def _entry_with_reads(self, store: Store, key: str, digest_now: Callable[[Read], str]) -> ValueHandle | None:
         for reads in _read_sets(store, key):
             if found := self._entry(store, text_digest(key, [digest_now(read) for read in reads])):
-                store.mark_used(READS, key)
+                store.mark_used(f"{READS}/{key}.json")
                 return found
         return None
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,28 +15,22 @@ from ipuflow.cache.values import MAX_DEPTH, text_digest
 class StageDefinition:
     """A function, with the name and signature that it has as a stage.
 
-    With `items`, the stage is applied to each tuple of arguments that `items` makes of those given, and gives a
-    tuple. Each item has a key of its own, though they are stored together. A result of type `rejection` stands
-    for the result of every stage that depends on it.
+    With `counts`, a noun, reports say how many such items it made, and not how often it ran. A result of type
+    `rejection` stands for the result of every stage that depends on it.
     """
 
     __name__: str
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        items: Callable[..., Iterable[tuple[Any, ...]]] | None = None,
-        rejection: type | None = None,
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], counts: str | None = None, rejection: type | None = None) -> None:
         functools.update_wrapper(cast(Any, self), function)
         self._function = function
-        self._items = items
+        self._counts = counts
         self._rejection = rejection
-        self._signature = inspect.signature(items or function)
+        self._signature = inspect.signature(function)
         self._is_ours = origins.owner_of(getattr(function, "__globals__", {}).get("__name__")) == "ipuflow"
 
     def _fingerprinted(self) -> Any:
-        return self._function, self._items
+        return self._function
 
     def _code_digest(self) -> str:
         """It includes the code that calls stages and makes their keys, so an entry keyed by older rules is no hit."""

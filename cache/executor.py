@@ -204,9 +204,9 @@ class Executor:
             )
         self.catalogue.distrusted.add((result.store.location, result.key))
         for key in keys:
-            record = self._results.pop(key).record
-            count = self.counts[record["stage"]]
-            count.cached = max(0, count.cached - len(record.get("items", [None])))
+            lost = self._results.pop(key)
+            count = self.counts[lost.record["stage"]]
+            count.cached = max(0, count.cached - lost.count)
             self._warn(f"stage {count.name} will run again, because {reason}")
 
     def _warn(self, problem: str) -> None:

@@ -1,30 +1,105 @@
-"""Stages that are applied to many items. Each item has a key of its own, and they are stored together, as a pack."""
+"""The items of a stage that is running: finding each in the stores, or else making and keeping it."""
 
-import contextlib
-from collections.abc import Iterable, Sequence
-from typing import Any
+import functools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
-from ipuflow.cache.catalogue import Catalogue
-from ipuflow.cache.problems import DamageError
-from ipuflow.cache.results import literal
-from ipuflow.cache.storage.store import Record
-from ipuflow.cache.values import text_digest
+from ipuflow.base.items import ItemFunction, items_from
+from ipuflow.cache.fingerprint import class_digest, encode, fingerprint
+from ipuflow.cache.keys.versions import version_of
+from ipuflow.cache.results import ValueHandle
+from ipuflow.cache.storage.packs import Index
+from ipuflow.cache.storage.store import Store
+from ipuflow.cache.values import Encoded, Encoder, text_digest
+
+AnyItemFunction: TypeAlias = ItemFunction[*tuple[Any, ...], Any]
+Arguments: TypeAlias = tuple[Any, ...]
+
+_PLAIN = (int, str, bool, type(None))
 
 
-def item_keys(code: str, items: Sequence[tuple[Any, ...]]) -> list[str]:
+@dataclass
+class _Kind:
+    """The items of one function that a stage has asked for, encoded and by key."""
+
+    indexes: list[Index]
+    known: dict[str, bytes] = field(default_factory=dict)
+    made: dict[str, bytes] = field(default_factory=dict)
+
+
+class StageItems:
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self.ran: Counter[str] = Counter()  # by noun
+        self.cached: Counter[str] = Counter()
+        self._stores = stores
+        self._kinds: dict[AnyItemFunction, _Kind] = {}
+
+    def results(self, function: AnyItemFunction, items: Sequence[Arguments]) -> list[Any]:
+        """A result that has just been made is decoded too, so that a cold build sees just what a rebuild sees."""
+        if function not in self._kinds:
+            self._kinds[function] = _Kind([Index(store, _code_digest(function)) for store in self._stores])
+        kind = self._kinds[function]
+        keys = _item_keys(function, items)
+        new = {key: item for key, item in zip(keys, items, strict=True) if key not in kind.known}
+        missing = {}
+        for key, item in new.items():
+            if found := next(filter(None, (index.find(key) for index in kind.indexes)), None):
+                _, kind.known[key] = found
+            else:
+                missing[key] = item
+        self.ran[function.noun] += sum(key in missing for key in keys)
+        self.cached[function.noun] += sum(key in new and key not in missing for key in keys)
+        for key, item in missing.items():
+            kind.known[key] = kind.made[key] = make_item(function, item)
+        return [_decoded(key, kind.known[key]) for key in keys]
+
+    def save(self, warnings: list[str]) -> int:
+        """Store the items that were made. Returns the bytes written."""
+        size = 0
+        for function, kind in self._kinds.items():
+            try:
+                size += kind.indexes[0].add(kind.made)[1]
+            except OSError as error:
+                warnings.append(self._stores[0].write_warning(error))
+            for index in kind.indexes:
+                warnings += [f"some {function.noun} were made again, because {reason}" for reason in index.damage]
+                warnings += filter(None, [index.store.outage])
+        return size
+
+
+@functools.cache
+def _code_digest(function: AnyItemFunction) -> str:
+    return text_digest(fingerprint(function.function, function.__name__).digest, version_of(__name__))
+
+
+def _item_keys(function: AnyItemFunction, items: Sequence[Arguments]) -> list[str]:
     """An argument that several items share is hashed once."""
     distinct = {id(argument): argument for item in items for argument in item}
-    digests = {identity: literal(argument, "an item").digest for identity, argument in distinct.items()}
-    return [text_digest(code, [digests[id(argument)] for argument in item])[:32] for item in items]
+    parts = {
+        identity: argument if type(argument) in _PLAIN else [encode(argument).digest]
+        for identity, argument in distinct.items()
+    }
+    code = _code_digest(function)
+    return [text_digest(code, [parts[id(argument)] for argument in item])[:32] for item in items]
 
 
-def earlier_items(catalogue: Catalogue, runs: Iterable[Record], wanted: set[str]) -> dict[str, Any]:
-    """By key, the items of the packs that some earlier runs made, as far as they hold any that are wanted."""
-    values: dict[str, Any] = {}
-    for run in runs:
-        missing = wanted - set(values)
-        pack = catalogue.find(run["key"], []) if missing else None
-        if pack and not pack.is_rejection and missing.intersection(pack.record["items"]):
-            with contextlib.suppress(DamageError):
-                values |= zip(pack.record["items"], pack.value(writable=False), strict=True)
-    return values
+def make_item(function: AnyItemFunction, item: Arguments) -> bytes:
+    """Its result as three lines: the classes, the tree, and all that is packed."""
+    with items_from(None):
+        result = function.function(*item)
+    encoder = Encoder(packs_all_arrays=True)
+    content = encoder.finish(encoder.encode(result), class_digest)
+    return b"\n".join((json.dumps(content.classes).encode(), content.tree, content.packed))
+
+
+def _decoded(key: str, data: bytes) -> Any:
+    classes, tree, packed = data.split(b"\n", 2)
+    return ValueHandle(key, key=key, content=Encoded(tree, packed, (), _parsed_classes(classes))).value(writable=False)
+
+
+@functools.lru_cache(256)
+def _parsed_classes(text: bytes) -> tuple[tuple[str, str, str], ...]:
+    return tuple((module, name, digest) for module, name, digest in json.loads(text))

@@ -38,6 +38,11 @@ class ValueHandle:
         return bool(self.record.get("rejection"))
 
     @property
+    def count(self) -> int:
+        """What it stands for in reports: one run of its stage, or so many items."""
+        return int(self.record.get("count", 1))
+
+    @property
     def is_large(self) -> bool:
         if self.content is None:
             return False

@@ -16,11 +16,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from ipuflow.base.callers import is_ours, location
 from ipuflow.base.errors import Error
+from ipuflow.base.items import items_from
 from ipuflow.cache import options
 from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint, reach_of
-from ipuflow.cache.items import earlier_items, item_keys
+from ipuflow.cache.items import StageItems
 from ipuflow.cache.keys import hooks
 from ipuflow.cache.keys.observation import Observation
 from ipuflow.cache.keys.reads import ReadLog
@@ -71,7 +72,7 @@ class TaskOutcome:
 
     @staticmethod
     def hit(result: ValueHandle, key: str) -> "TaskOutcome":
-        return TaskOutcome(result, key, cached=len(result.record.get("items", [None])))
+        return TaskOutcome(result, key, cached=result.count)
 
 
 @dataclass
@@ -153,15 +154,12 @@ class Task:
             options.entering(options.Scope(self.catalogue.settings, in_stage=is_cached)) as scope,
             watcher or contextlib.nullcontext(ReadLog()) as log,
         ):
-            if self.stage._items:
-                value, details = self._apply_to_items(arguments, outcome)
-            else:
-                value = self._call(arguments)
-                details = {}
-                outcome.ran = 1
+            outcome.ran = 1
+            value = self._call(arguments) if runs_user_code else self._call_with_items(arguments, outcome)
 
         outcome.result = result = self._encoded(value)
-        result.record |= details | {
+        result.record |= {
+            "count": outcome.ran + outcome.cached,
             "stage": self.stage.__name__,
             "options": list(
                 dict.fromkeys([*scope.read, *(read.name for read in log.digests if read.kind == "option")])
@@ -210,7 +208,7 @@ class Task:
     def _save(self, outcome: TaskOutcome, result: ValueHandle, inputs: list[Input], log: ReadLog) -> None:
         ingredients = self.ingredients([value.digest for value in inputs])
         try:
-            outcome.bytes_stored = self.catalogue.save(outcome.key, result, log.digests)
+            outcome.bytes_stored += self.catalogue.save(outcome.key, result, log.digests)
             if self.part is not None and result.is_large:  # the many parts of a job could not all stay in memory
                 result.content = None
             name = self.stage.__name__
@@ -234,6 +232,18 @@ class Task:
 
         arguments = OrderedDict((name, filled(template, own)) for name, template, own in self._by_argument(inputs))
         return inspect.BoundArguments(self.stage._signature, arguments)
+
+    def _call_with_items(self, arguments: inspect.BoundArguments, outcome: TaskOutcome) -> Any:
+        """The items that it made are kept even if it then fails."""
+        items = StageItems(self.catalogue.stores)
+        try:
+            with items_from(items):
+                return self._call(arguments)
+        finally:
+            outcome.bytes_stored += items.save(outcome.warnings)
+            if noun := self.stage._counts:
+                outcome.ran = items.ran[noun]
+                outcome.cached = items.cached[noun]
 
     def _call(self, arguments: inspect.BoundArguments) -> Any:
         try:
@@ -259,22 +269,6 @@ class Task:
         if not self.stage._is_ours:  # the user may still hold these arrays
             content = replace(content, arrays=tuple(array.copy() for array in content.arrays))
         return ValueHandle.holding(content, value)
-
-    def _apply_to_items(self, arguments: inspect.BoundArguments, outcome: TaskOutcome) -> tuple[Any, dict[str, Any]]:
-        assert self.stage._items
-        items = list(self.stage._items(*arguments.args, **arguments.kwargs))
-        keys = item_keys(self.code, items)
-        recent = self.catalogue.recent(self.stage.__name__, self.part)
-        values = earlier_items(
-            self.catalogue, (run for run in recent if run["ingredients"][_CODE] == self.code), set(keys)
-        )
-        outcome.cached = sum(key in values for key in keys)
-        outcome.ran = len(keys) - outcome.cached
-        for key, item in zip(keys, items, strict=True):
-            if key not in values:
-                values[key] = self.stage._function(*item)
-        pack = tuple(values[key] for key in keys)
-        return next(filter(self._is_rejection, pack), pack), {"items": keys}
 
 
 def _with_user_code(values: Sequence[Input]) -> list[Opaque]:

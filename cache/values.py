@@ -90,7 +90,8 @@ def field_reader(cls: type) -> tuple[tuple[str, ...], Callable[[Any], Any]] | No
 
 
 class Encoder:
-    def __init__(self) -> None:
+    def __init__(self, packs_all_arrays: bool = False) -> None:
+        self.packs_all_arrays = packs_all_arrays
         self.packed = bytearray()
         self.arrays: list[AnyArray] = []
         self.classes: dict[type, int] = {}
@@ -183,7 +184,7 @@ class Encoder:
         description = [_describe_dtype(dtype), value.shape]
         suits_zarr = dtype.char in _ZARR_TYPES and dtype.isnative and dtype.isbuiltin != _USER_DEFINED
         is_worth_files = len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY
-        if suits_zarr and is_worth_files and value.ndim and value.size:
+        if suits_zarr and is_worth_files and value.ndim and value.size and not self.packs_all_arrays:
             # The view makes C's `long long` the equal type that zarr knows.
             self.arrays.append(np.ascontiguousarray(value).view(dtype.str))
             return ["array", *description, len(self.arrays) - 1]

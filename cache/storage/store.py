@@ -3,6 +3,8 @@
     ipuflow-cache.json    the format's version
     entries/KEY.json      what a stage gave for some inputs: a value's digest, and a digest of each of its files
     values/DIGEST/        that value, as a zarr group, unless it is small enough to lie in the entry
+    packs/DIGEST.pack     the items that stages made, many to a file
+    index/KIND/DIGEST     which pack has which item of one function; see packs.py
     reads/KEY.json        the files, options and so on that a stage read, whose digests complete its entry's key
     recent/NAME.json      a stage's latest keys, with the digests of their inputs; only ever a hint
     ipuflow-cache.usage   numbers that add up to about the store's size, if that has a limit
@@ -20,7 +22,7 @@ import stat
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import platformdirs
@@ -36,10 +38,13 @@ MARKER = "ipuflow-cache.json"
 USAGE = "ipuflow-cache.usage"
 ENTRIES = "entries"
 VALUES = "values"
+PACKS = "packs"
+INDEX = "index"
 READS = "reads"
 RECENT = "recent"
 
 Record: TypeAlias = dict[str, Any]
+_Value = TypeVar("_Value")
 
 _INLINE_BYTES = 8192
 _REST = "rest"  # the array that holds the tree, and then all that is packed
@@ -114,10 +119,18 @@ class Store:
 
     def get(self, name: str, size: int = 0) -> bytes | None:
         """`size` is the most that is expected."""
+        return self._reading(lambda: bytes(self.fs.cat_file(self.path(name))), size)
+
+    def names_in(self, folder: str) -> list[str]:
+        paths = self._reading(lambda: self.fs.ls(self.path(folder) + "/", detail=False), 0)
+        return [path.rpartition("/")[2] for path in paths or ()]
+
+    def _reading(self, call: Callable[[], _Value], size: int) -> _Value | None:
         if self.outage:
             return None
         try:
-            return bytes(self.request(lambda: self.fs.cat_file(self.path(name)), size))
+            answer: _Value = self.request(call, size)
+            return answer
         except (FileNotFoundError, IsADirectoryError):
             return None
         except Exception as error:  # each remote file system has errors of its own
@@ -141,6 +154,15 @@ class Store:
         except Exception as error:
             raise OSError(str(error)) from error
 
+    def delete(self, name: str) -> None:
+        """Delete one file, if it is there, by a call that takes no patterns. Raises OSError."""
+        try:
+            self.request(lambda: self.fs.rm_file(self.path(name)))
+        except FileNotFoundError:
+            pass  # another process was quicker
+        except Exception as error:  # each remote file system has errors of its own
+            raise OSError(str(error)) from error
+
     def write_warning(self, error: OSError) -> str:
         return f"cannot write to the cache {self.location} ({error.strerror or error}), so some work is not kept"
 
@@ -160,11 +182,11 @@ class Store:
         self.put(f"{folder}/{name}.json", text)
         return len(text)
 
-    def mark_used(self, folder: str, key: str) -> None:
+    def mark_used(self, name: str) -> None:
         """So that a collection takes the least recently used. Elsewhere it takes the oldest."""
         if self.is_local and not self.is_team:
             with contextlib.suppress(OSError):
-                os.utime(self.path(f"{folder}/{key}.json"))
+                os.utime(self.path(name))
 
     def write_value(self, value: Encoded, record: Record) -> Record:
         """Returns what an entry must hold for the value to be read back."""

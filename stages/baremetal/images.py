@@ -1,6 +1,5 @@
 """The stages that take a chip's program from any file to an IPUIMG, to boot frames, and to a package."""
 
-from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Bytes
 from ipuflow.base.files import read_text
+from ipuflow.base.items import cached_items
 from ipuflow.cache.artifacts import building_stage, stage
 from ipuflow.formats import frames as framing
 from ipuflow.formats import manifest as manifests
@@ -33,14 +33,15 @@ def redirect(tiles: FlatTiles, first: int, second: int) -> FlatTiles:
         return tiles.redirected(first, second)
 
 
-def _tiles_of_row(tiles: FlatTiles, row: int) -> Iterable[tuple[Bytes, Bytes]]:
-    template = tiles.memory[0]
-    return ((template, image) for image in tiles.memory[chip.ROW * row :][: chip.ROW])
-
-
-@building_stage(items=_tiles_of_row)
-def convert(template: Bytes, image: Bytes) -> Patches:
+@cached_items("tiles' patches")
+def tile_patches(template: Bytes, image: Bytes) -> Patches:
     return difference(template, image)
+
+
+@building_stage(counts=tile_patches)
+def convert(tiles: FlatTiles, row: int) -> tuple[Patches, ...]:
+    template = tiles.memory[0]
+    return tuple(tile_patches.map((template, image) for image in tiles.memory[chip.ROW * row :][: chip.ROW]))
 
 
 @stage

@@ -1,17 +1,17 @@
 """Each tile's program to its object."""
 
-from collections.abc import Iterable
-
+from ipuflow.base.items import cached_items
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.backend.codegen import TileObject, generate
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.backend.listing import Listing
 
 
-def _each_tile(programs: Resolved, tiles: range) -> Iterable[tuple[Listing]]:
-    return ((programs.listings[tile],) for tile in tiles)
-
-
-@building_stage(items=_each_tile)
-def codegen(program: Listing) -> TileObject:
+@cached_items("tile objects")
+def tile_object(program: Listing) -> TileObject:
     return generate(program)
+
+
+@building_stage(counts=tile_object)
+def codegen(programs: Resolved, tiles: range) -> tuple[TileObject, ...]:
+    return tuple(tile_object.map((programs.listings[tile],) for tile in tiles))

@@ -1,7 +1,8 @@
 """Each kernel that a plan generated, or the user wrote, to its object."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from ipuflow.base.items import cached_items
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.memory.runtime import includes
 from ipuflow.compiler.plan.plan import Plan
@@ -10,16 +11,14 @@ from ipuflow.kernels.compile import compile_kernel
 from ipuflow.kernels.source import KernelSource
 
 
-def _each_kernel(
-    plan: Plan | None, own: Sequence[KernelSource], files: dict[str, str]
-) -> Iterable[tuple[KernelSource, dict[str, str]]]:
-    """Only assembly can include the files of device/, so an edit to them compiles no Python again."""
-    return (
-        (each, includes(files) if each.language == "assembly" else {})
-        for each in (*(plan.kernels if plan else ()), *own)
-    )
-
-
-@building_stage(items=_each_kernel)
-def kernels(source: KernelSource, files: dict[str, str]) -> ObjectFile:
+@cached_items("kernels")
+def kernel_object(source: KernelSource, files: dict[str, str]) -> ObjectFile:
     return compile_kernel(source, files)
+
+
+@building_stage(counts=kernel_object)
+def kernels(plan: Plan | None, own: Sequence[KernelSource], files: dict[str, str]) -> tuple[ObjectFile, ...]:
+    """Only assembly can include the files of device/, so an edit to them compiles no Python again."""
+    sources = (*(plan.kernels if plan else ()), *own)
+    included = includes(files)
+    return tuple(kernel_object.map((source, included if source.language == "assembly" else {}) for source in sources))

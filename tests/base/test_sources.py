@@ -29,7 +29,7 @@ def traced(method):
             executed[name] |= {module for module in seen if str(module).startswith("ipuflow")}
     return call
 
-Task._call, Task._apply_to_items = traced(Task._call), traced(Task._apply_to_items)
+Task._call = traced(Task._call)
 
 g = ipu.Graph()
 x = g.input("x", (8, 16), "float16")
