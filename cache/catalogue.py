@@ -10,6 +10,7 @@ from ipuflow.cache.keys.reads import Read
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.results import ValueHandle
 from ipuflow.cache.storage.store import ENTRIES, READS, RECENT, Record, Store
+from ipuflow.cache.storage.stored_values import write_value
 from ipuflow.cache.values import text_digest
 
 _RUNS_REMEMBERED = 12  # for each stage and part
@@ -52,12 +53,12 @@ class Catalogue:
                 return found
         return None
 
-    def save(self, key: str, result: ValueHandle, digests: Mapping[Read, str]) -> int:
+    def save(self, key: str, result: ValueHandle, digests: Mapping[Read, str], in_chunks: bool) -> int:
         """Returns the bytes written. Raises OSError, and the result then lives in memory only."""
         assert result.content is not None
         store = self.stores[0]
         reads = sorted(digests)
-        record = result.record | store.write_value(result.content, result.record)
+        record = result.record | write_value(store, result.content, result.record, in_chunks)
         size: int = record["bytes"]
         entry_key = key
         if reads:
@@ -70,6 +71,17 @@ class Catalogue:
         size += store.write_record(ENTRIES, entry_key, record)
         result.record = record
         result.key = entry_key
+        result.store = store
+        return size
+
+    def save_as_zarr(self, result: ValueHandle) -> int:
+        """Store again a value that is in chunks, and has been read. Returns the bytes written. Raises OSError."""
+        assert result.content is not None
+        store = self.stores[0]
+        record = {name: field for name, field in result.record.items() if name != "chunks"}
+        record |= write_value(store, result.content, record)
+        size: int = record["bytes"] + store.write_record(ENTRIES, result.key, record)
+        result.record = record
         result.store = store
         return size
 

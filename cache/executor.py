@@ -21,6 +21,7 @@ from ipuflow.cache.problems import CacheError, CacheWarning, DamageError
 from ipuflow.cache.results import ValueHandle
 from ipuflow.cache.storage.quota import Quota
 from ipuflow.cache.storage.store import VALUES, Store, default_location
+from ipuflow.cache.storage.stored_values import write_value
 from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor
 from ipuflow.cache.task import Task, TaskOutcome
 
@@ -146,6 +147,11 @@ class Executor:
         (result,) = self.resolve([target])
         if not getattr(result, "store", None) or not result.record["arrays"]:
             raise CacheError(f"{target} has no arrays in the cache that zarr can read; use .compute() for its value")
+        if "chunks" in result.record:
+            try:
+                self._quota.add(self.catalogue.save_as_zarr(result))
+            except OSError as error:
+                raise CacheError(self.catalogue.stores[0].write_warning(error)) from None
         return f"{result.store.location.rstrip('/')}/{VALUES}/{result.digest}"
 
     def report(self) -> list[dict[str, Any]]:
@@ -255,7 +261,7 @@ class Executor:
                 continue
             argument.store = None
             with suppress(OSError):  # it then goes with the task instead
-                argument.record |= store.write_value(argument.content, argument.record)
+                argument.record |= write_value(store, argument.content, argument.record)
                 argument.key = argument.digest
                 argument.store = store
                 self._quota.add(argument.record["bytes"])

@@ -44,12 +44,11 @@ class StageItems:
         kind = self._kinds[function]
         keys = _item_keys(function, items)
         new = {key: item for key, item in zip(keys, items, strict=True) if key not in kind.known}
-        missing = {}
-        for key, item in new.items():
-            if found := next(filter(None, (index.find(key) for index in kind.indexes)), None):
-                _, kind.known[key] = found
-            else:
-                missing[key] = item
+        missing = dict(new)
+        for index in kind.indexes:
+            for key, pack in index.find(missing).items() if missing else ():
+                kind.known[key] = pack.piece(key)
+                del missing[key]
         self.ran[function.noun] += sum(key in missing for key in keys)
         self.cached[function.noun] += sum(key in new and key not in missing for key in keys)
         for key, item in missing.items():
@@ -61,7 +60,8 @@ class StageItems:
         size = 0
         for function, kind in self._kinds.items():
             try:
-                size += kind.indexes[0].add(kind.made)[1]
+                kind.indexes[0].add(kind.made)
+                size += kind.indexes[0].bytes_written
             except OSError as error:
                 warnings.append(self._stores[0].write_warning(error))
             for index in kind.indexes:

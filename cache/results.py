@@ -13,6 +13,7 @@ from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.storage.store import Record, Store
+from ipuflow.cache.storage.stored_values import read_value
 from ipuflow.cache.values import Encoded, UnencodableError, decode, find_class
 
 _LARGE_BYTES = 4 << 20
@@ -46,7 +47,7 @@ class ValueHandle:
     def is_large(self) -> bool:
         if self.content is None:
             return False
-        return len(self.content.packed) + sum(array.nbytes for array in self.content.arrays) > _LARGE_BYTES
+        return self.content.nbytes > _LARGE_BYTES
 
     @property
     def has_user_code(self) -> bool:
@@ -61,7 +62,7 @@ class ValueHandle:
         """A fresh copy, so that nothing done to it can reach the store or another stage."""
         if self.content is None:
             assert self.store is not None
-            self.content = self.store.read_value(self.key, self.record)
+            self.content = read_value(self.store, self.key, self.record)
         classes = [self._class(*described) for described in self.content.classes]
         try:
             return decode(self.content, classes, writable)

@@ -208,7 +208,7 @@ class Task:
     def _save(self, outcome: TaskOutcome, result: ValueHandle, inputs: list[Input], log: ReadLog) -> None:
         ingredients = self.ingredients([value.digest for value in inputs])
         try:
-            outcome.bytes_stored += self.catalogue.save(outcome.key, result, log.digests)
+            outcome.bytes_stored += self.catalogue.save(outcome.key, result, log.digests, self.stage._is_ours)
             if self.part is not None and result.is_large:  # the many parts of a job could not all stay in memory
                 result.content = None
             name = self.stage.__name__

@@ -64,6 +64,10 @@ class Encoded:
     classes: tuple[tuple[str, str, str], ...]  # module, name and a digest of the code
     class_objects: tuple[type, ...] = ()  # keeps alive a class that was made for this value alone
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.tree) + len(self.packed) + sum(array.nbytes for array in self.arrays)
+
     @cached_property
     def digest(self) -> str:
         classes = [(name, digest) for _, name, digest in self.classes]

@@ -16,12 +16,16 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from ipuflow.cache.problems import CacheError, DamageError
-from ipuflow.cache.storage.store import ENTRIES, MARKER, READS, RECENT, USAGE, VALUES, Record, Store
+from ipuflow.cache.storage.packs import Index, Pack, pack_file
+from ipuflow.cache.storage.store import ENTRIES, INDEX, MARKER, PACKS, READS, RECENT, USAGE, VALUES, Record, Store
+from ipuflow.cache.storage.stored_values import check_files
 
 _DIGEST = "[0-9a-f]{64}"
 _OUR_NAMES = {
     ENTRIES: re.compile(rf"{_DIGEST}\.json"),
     READS: re.compile(rf"{_DIGEST}\.json"),
+    PACKS: re.compile(rf"{_DIGEST}\.pack"),
+    INDEX: re.compile(rf"\w+/{_DIGEST}"),
     RECENT: re.compile(r"\w+-\d+\.json"),
     VALUES: re.compile(rf"{_DIGEST}/(zarr\.json|(value|rest|array_\d+)/(zarr\.json|c(/\d+)*))"),
 }
@@ -61,6 +65,8 @@ class Inventory:
     """Every file of a store."""
 
     entries: list[StoredEntry] = field(default_factory=list)  # the most recently used first
+    packs: list[StoredFile] = field(default_factory=list)  # those with chunks are files of entries too
+    index: list[StoredFile] = field(default_factory=list)
     history: list[StoredFile] = field(default_factory=list)
     unused: list[StoredFile] = field(default_factory=list)  # arguments sent to workers, and what interruptions left
     bookkeeping: list[StoredFile] = field(default_factory=list)
@@ -75,8 +81,14 @@ class Inventory:
             sizes[entry.key] = size_of(files)
         return sizes
 
+    def item_files(self) -> list[StoredFile]:
+        """The index, and the packs that no entry uses."""
+        shared = {file for entry in self.entries for file in entry.shared_files}
+        return [*self.index, *(pack for pack in self.packs if pack not in shared)]
+
     def total_bytes(self) -> int:
-        return sum(self.entry_sizes().values()) + size_of([*self.history, *self.unused, *self.bookkeeping])
+        others = [*self.item_files(), *self.history, *self.unused, *self.bookkeeping]
+        return sum(self.entry_sizes().values()) + size_of(others)
 
 
 def size_of(files: Iterable[StoredFile]) -> int:
@@ -91,11 +103,14 @@ def take_inventory(store: Store) -> Inventory:
     for folder, our_names in _OUR_NAMES.items():
         for file in _list_folder(store, folder):
             name = file.name.removeprefix(f"{folder}/")
-            if our_names.fullmatch(name):
+            if our_names.fullmatch(name) and folder in (PACKS, INDEX):
+                (inventory.packs if folder == PACKS else inventory.index).append(file)
+            elif our_names.fullmatch(name):
                 files[f"{folder}/{name.partition('/')[0].removesuffix('.json')}"].append(file)
             elif (draft := _DRAFT.fullmatch(name)) and our_names.fullmatch(draft[1] + draft[2]):
                 inventory.unused.append(file)
 
+    packs = {pack.name: pack for pack in inventory.packs}
     used = set()
     for name, (file, *_) in list(files.items()):
         folder, _, key = name.partition("/")
@@ -108,9 +123,10 @@ def take_inventory(store: Store) -> Inventory:
         elif is_ours:
             shared = [f"{VALUES}/{(record or {}).get('digest')}", f"{READS}/{(record or {}).get('reads')}"]
             used.update(shared)
-            inventory.entries.append(
-                StoredEntry(key, record, file, [found for part in shared for found in files[part]])
-            )
+            shared_files = [found for part in shared for found in files[part]]
+            chunk_packs = map(pack_file, (record or {}).get("chunks", {}).get("packs", ()))
+            shared_files += [packs[pack] for pack in chunk_packs if pack in packs]
+            inventory.entries.append(StoredEntry(key, record, file, shared_files))
     for name in files.keys() - used:
         folder, _, key = name.partition("/")
         if folder == VALUES or _record(store, folder, key)[1]:
@@ -164,18 +180,24 @@ def damaged(store: Store, entries: list[StoredEntry]) -> Iterator[tuple[StoredEn
             if entry.record is None:
                 yield entry, "its record is damaged"
             elif entry.digest:
-                store.read_files(entry.key, entry.record)
+                check_files(store, entry.key, entry.record)
         except DamageError as damage:
             yield entry, damage.reason
 
 
+def damaged_packs(store: Store, packs: list[StoredFile]) -> Iterator[tuple[StoredFile, str]]:
+    for file in packs:
+        try:
+            Pack.read(store, PurePosixPath(file.name).stem)
+        except DamageError as damage:
+            yield file, damage.reason
+
+
 def remove(store: Store, file: StoredFile) -> None:
-    """Delete one file, by a call that takes no patterns, and the folders of a value that this leaves empty."""
+    """Delete one file, and the folders of a value that this leaves empty."""
     try:
-        store.request(lambda: store.fs.rm_file(store.path(file.name)))
-    except FileNotFoundError:
-        pass  # another collection was quicker
-    except Exception as error:  # each remote file system has errors of its own
+        store.delete(file.name)
+    except OSError as error:
         raise CacheError(f"cannot delete {file.name} from {store.location}: {error}; check its permissions") from None
     if store.is_local:
         with contextlib.suppress(OSError):
@@ -190,10 +212,11 @@ def collect(store: Store, max_bytes: int | None, in_use_since: float = math.inf)
     """
     inventory = take_inventory(store)
     limit = math.inf if max_bytes is None else max_bytes
-    kept = {*inventory.bookkeeping, *(file for file in inventory.unused if file.modified >= in_use_since)}
+    kept = {file for file in inventory.unused if file.modified >= in_use_since}
+    kept.update(inventory.bookkeeping, inventory.index)
     size = size_of(kept)
     users = [(entry.last_used, {entry.file, *entry.shared_files}) for entry in inventory.entries if entry.record]
-    users += [(file.modified, {file}) for file in inventory.history]
+    users += [(file.modified, {file}) for file in [*inventory.history, *inventory.packs]]
     is_full = False
     for last_used, files in sorted(users, key=lambda user: -user[0]):
         needed = size_of(files - kept)
@@ -206,6 +229,25 @@ def collect(store: Store, max_bytes: int | None, in_use_since: float = math.inf)
     # Entries go first, so that a reader finds a miss rather than damage.
     dropped = [entry.file for entry in inventory.entries if entry.file not in kept]
     shared = {file for entry in inventory.entries for file in entry.shared_files}
-    for file in [*dropped, *({*shared, *inventory.history, *inventory.unused} - kept)]:
+    for file in [*dropped, *({*shared, *inventory.packs, *inventory.history, *inventory.unused} - kept)]:
         remove(store, file)
+    if _prune_index(store, {PurePosixPath(file.name).parent.name for file in inventory.index}):
+        size += size_of(_list_folder(store, INDEX)) - size_of(inventory.index)
     return len(dropped), size
+
+
+def _prune_index(store: Store, kinds: set[str]) -> bool:
+    """Drop the rows of packs that have gone. Returns whether there were any.
+
+    A pack is written before its rows, so the packs are listed after the rows are read.
+    """
+    indexes = [Index(store, kind) for kind in kinds]
+    segments = [(index, *named) for index in indexes for named in index.read_segments().items()]
+    packs = {PurePosixPath(file.name).stem for file in _list_folder(store, PACKS)} if segments else set()
+    stale = [(index, name, rows) for index, name, rows in segments if not (rows.packs and packs.issuperset(rows.packs))]
+    try:
+        for index, name, segment in stale:
+            index.replace([name], segment.restricted_to(packs))
+    except OSError as error:
+        raise CacheError(f"cannot write to the cache {store.location}: {error}; check its permissions") from None
+    return bool(stale)

@@ -10,9 +10,12 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import zstandard
@@ -30,6 +33,16 @@ _ROW = np.dtype([("prefix", "<u8"), ("pack", "<u4")])
 _SMALL_SEGMENT_ROWS = 20_000
 _MOST_SEGMENTS = 3
 _MOST_LISTINGS = 5
+
+Piece: TypeAlias = bytes | memoryview
+
+
+class Place(NamedTuple):
+    """Some bytes of a pack's body."""
+
+    pack: str
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -68,11 +81,19 @@ class Segment:
         rows["pack"] = new_numbers[new_numbers >= 0]
         return rows
 
-    def packs_with(self, key: str) -> list[str]:
-        prefix = np.uint64(int(key[:16], 16))
-        prefixes = self.rows["prefix"]
-        rows = self.rows[prefixes.searchsorted(prefix) : prefixes.searchsorted(prefix, "right")]
-        return [self.packs[number] for number in rows["pack"].tolist()]
+    @cached_property
+    def _sorted_prefixes(self) -> AnyArray:
+        return np.ascontiguousarray(self.rows["prefix"])
+
+    def packs_with(self, keys: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Each pack that may have one of these keys, with that key."""
+        prefixes = _prefixes(keys)
+        firsts = self._sorted_prefixes.searchsorted(prefixes)
+        ends = self._sorted_prefixes.searchsorted(prefixes, "right")
+        numbers = self.rows["pack"]
+        for position in np.flatnonzero(firsts < ends).tolist():
+            for row in range(firsts[position], ends[position]):
+                yield self.packs[numbers[row]], keys[position]
 
     def to_bytes(self) -> bytes:
         return _with_header({"packs": self.packs}, self.rows.tobytes())
@@ -94,61 +115,106 @@ def _with_header(header: Mapping[str, object], body: bytes) -> bytes:
     return json.dumps({"format": FORMAT, **header}, separators=(",", ":")).encode() + b"\n" + body
 
 
-def _split_header(data: bytes) -> tuple[dict[str, list[str]], bytes]:
-    text, _, body = data.partition(b"\n")
-    header = json.loads(text)
+def _split_header(data: bytes) -> tuple[dict[str, list[str]], memoryview]:
+    end = data.index(b"\n")
+    header = json.loads(data[:end])
     if header["format"] != FORMAT:
         raise ValueError(f"format {header['format']}")
-    return header, body
+    return header, memoryview(data)[end + 1 :]
 
 
 def pack_file(pack: str) -> str:
     return f"{PACKS}/{pack}.pack"
 
 
-def read_pack(store: Store, pack: str) -> dict[str, bytes] | None:
-    """Its pieces by key, or None if it has been deleted. Raises `DamageError`."""
-    data = store.get(pack_file(pack), _PACK_BYTES) if DIGEST.fullmatch(pack) else None
-    if data is None:
-        return None
-    if hashlib.sha256(data).hexdigest() == pack:
-        with contextlib.suppress(ValueError, LookupError, TypeError, zstandard.ZstdError):
-            header, compressed = _split_header(data)
-            body = zstandard.decompress(compressed)
-            ends = list(accumulate(map(int, header["sizes"])))
-            return {key: body[start:end] for key, start, end in zip(header["keys"], [0, *ends], ends, strict=False)}
-    raise DamageError(pack, f"{pack_file(pack)} in {store.location} is damaged")
+class Pack:
+    """A line of JSON with the keys and sizes of its pieces, and then the pieces, compressed together."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.name = hashlib.sha256(data).hexdigest()
+
+    @staticmethod
+    def of(pieces: Mapping[str, Piece]) -> "Pack":
+        header = {"keys": list(pieces), "sizes": [len(piece) for piece in pieces.values()]}
+        return Pack(_with_header(header, zstandard.compress(b"".join(pieces.values()), _LEVEL)))
+
+    @staticmethod
+    def read(store: Store, name: str) -> "Pack | None":
+        """None if it has been deleted. Raises `DamageError`."""
+        data = store.get(pack_file(name), _PACK_BYTES) if DIGEST.fullmatch(name) else None
+        if data is None:
+            return None
+        if (pack := Pack(data)).name != name:
+            raise DamageError(name, f"{pack_file(name)} in {store.location} is damaged")
+        return pack
+
+    @cached_property
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """Where each piece starts and ends in the body."""
+        with self._decoding():
+            header, _ = _split_header(self.data)
+            return dict(zip(header["keys"], pairwise(accumulate(map(int, header["sizes"]), initial=0)), strict=True))
+
+    @cached_property
+    def body(self) -> bytes:
+        with self._decoding():
+            return zstandard.decompress(_split_header(self.data)[1])
+
+    def piece(self, key: str) -> bytes:
+        start, end = self.spans[key]
+        return self.body[start:end]
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, zstandard.ZstdError) as error:
+            raise DamageError(self.name, f"{pack_file(self.name)} cannot be decoded ({error})") from None
 
 
 class Index:
-    """The pieces of one kind in one store. It is read when first needed, and sees no later writes but its own."""
+    """The pieces of one kind in one store. It is read when first needed, and sees no later writes but its own.
 
-    def __init__(self, store: Store, kind: str) -> None:
+    With `keys_per_pack`, it lists only so many keys of each pack. That suits pieces that are wanted together: one of
+    them leads to the pack, which has the rest.
+    """
+
+    def __init__(self, store: Store, kind: str, keys_per_pack: int | None = None) -> None:
         self.store = store
         self.damage: list[str] = []
+        self.bytes_written = 0
         self._folder = f"{INDEX}/{kind}"
+        self._keys_per_pack = keys_per_pack
         self._segments: dict[str, Segment] | None = None
-        self._packs: dict[str, dict[str, bytes]] = {}
+        self._tried: set[str] = set()
+        self._homes: dict[str, Pack] = {}  # by key, for all the packs that have been read
 
-    def find(self, key: str) -> tuple[str, bytes] | None:
-        """A piece, after the name of its pack."""
+    def find(self, keys: Collection[str]) -> dict[str, Pack]:
+        """The pack of each key that has one. Those that promise most are read first, which may spare the others."""
         if self._segments is None:
             self._segments = self.read_segments()
+        unknown = [key for key in keys if key not in self._homes]
+        promised = defaultdict(list)
         for segment in self._segments.values():
-            for pack in segment.packs_with(key):
-                if (piece := self._pieces_of(pack).get(key)) is not None:
-                    return pack, piece
-        return None
+            for name, key in segment.packs_with(unknown):
+                promised[name].append(key)
+        for name in sorted(promised, key=lambda name: -len(promised[name])):
+            if name not in self._tried and not all(key in self._homes for key in promised[name]):
+                self._read_pack(name)
+        return {key: self._homes[key] for key in keys if key in self._homes}
 
-    def _pieces_of(self, pack: str) -> dict[str, bytes]:
-        if pack not in self._packs:
-            self._packs[pack] = {}
-            try:
-                self._packs[pack] = read_pack(self.store, pack) or {}
-                self.store.mark_used(pack_file(pack))
-            except DamageError as damage:
-                self.damage.append(damage.reason)
-        return self._packs[pack]
+    def _read_pack(self, name: str) -> None:
+        self._tried.add(name)
+        try:
+            if pack := Pack.read(self.store, name):
+                self._homes |= dict.fromkeys(pack.spans, pack)
+                self.store.mark_used(pack_file(name))
+        except DamageError as damage:
+            self.damage.append(damage.reason)
+            if not self.store.is_team:
+                with contextlib.suppress(OSError):
+                    self.store.delete(pack_file(name))
 
     def read_segments(self) -> dict[str, Segment]:
         """By file. One that goes missing has been merged into another, which the next listing shows."""
@@ -171,24 +237,21 @@ class Index:
         self.damage.append(f"{self._folder}/{name} in {self.store.location} is damaged")
         return Segment([], np.zeros(0, _ROW))
 
-    def add(self, pieces: Mapping[str, bytes]) -> tuple[dict[str, str], int]:
-        """Returns the pack of each key, and the bytes by which the store grew. Raises OSError."""
-        homes: dict[str, str] = {}
+    def add(self, pieces: Mapping[str, Piece]) -> dict[str, Place]:
+        """Raises OSError."""
+        places: dict[str, Place] = {}
         added = []
-        size = 0
-        for keys in _pack_contents(pieces):
-            body = zstandard.compress(b"".join(pieces[key] for key in keys), _LEVEL)
-            data = _with_header({"keys": keys, "sizes": [len(pieces[key]) for key in keys]}, body)
-            pack = hashlib.sha256(data).hexdigest()
-            self.store.put(pack_file(pack), data)
-            homes |= dict.fromkeys(keys, pack)
-            added.append(Segment.of_pack(pack, keys))
-            size += len(data) + len(keys) * _ROW.itemsize
+        for contents in _by_pack(pieces):
+            pack = Pack.of(contents)
+            self.store.put(pack_file(pack.name), pack.data)
+            places |= {key: Place(pack.name, *span) for key, span in pack.spans.items()}
+            added.append(Segment.of_pack(pack.name, sorted(contents)[: self._keys_per_pack]))
+            self.bytes_written += len(pack.data) + added[-1].rows.nbytes
         if added:
             segments = self.read_segments()
-            replaced = _worth_merging(segments, len(pieces))
+            replaced = _worth_merging(segments, sum(len(segment.rows) for segment in added))
             self.replace(replaced, Segment.merged([*added, *(segments[name] for name in replaced)]))
-        return homes, size
+        return places
 
     def replace(self, names: Iterable[str], segment: Segment) -> None:
         """Raises OSError."""
@@ -203,18 +266,18 @@ class Index:
         self._segments = None
 
 
-def _pack_contents(pieces: Mapping[str, bytes]) -> Iterator[list[str]]:
-    keys: list[str] = []
+def _by_pack(pieces: Mapping[str, Piece]) -> Iterator[dict[str, Piece]]:
+    contents: dict[str, Piece] = {}
     size = 0
     for key, piece in pieces.items():
-        keys.append(key)
+        contents[key] = piece
         size += len(piece)
         if size >= _PACK_BYTES:
-            yield keys
-            keys = []
+            yield contents
+            contents = {}
             size = 0
-    if keys:
-        yield keys
+    if contents:
+        yield contents
 
 
 def _worth_merging(segments: Mapping[str, Segment], new_rows: int) -> list[str]:

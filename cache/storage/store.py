@@ -2,9 +2,9 @@
 
     ipuflow-cache.json    the format's version
     entries/KEY.json      what a stage gave for some inputs: a value's digest, and a digest of each of its files
-    values/DIGEST/        that value, as a zarr group, unless it is small enough to lie in the entry
-    packs/DIGEST.pack     the items that stages made, many to a file
-    index/KIND/DIGEST     which pack has which item of one function; see packs.py
+    values/DIGEST/        that value, as a zarr group, unless it lies in the entry itself or in chunks
+    packs/DIGEST.pack     items, and the chunks of our own stages' large values, many to a file
+    index/KIND/DIGEST     which pack has which chunk, or which item of one function; see packs.py
     reads/KEY.json        the files, options and so on that a stage read, whose digests complete its entry's key
     recent/NAME.json      a stage's latest keys, with the digests of their inputs; only ever a hint
     ipuflow-cache.usage   numbers that add up to about the store's size, if that has a limit
@@ -14,24 +14,19 @@ or a collection can lose work, but cannot change a result.
 """
 
 import contextlib
-import hashlib
 import json
 import os
-import re
 import stat
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 import platformdirs
 
 from ipuflow.base.files import write_atomically
 from ipuflow.cache.problems import CacheError, DamageError
-from ipuflow.cache.storage import zarr_files
 from ipuflow.cache.storage.deadlines import seconds_for, within
-from ipuflow.cache.values import Encoded, text_digest
+from ipuflow.cache.values import text_digest
 
 FORMAT = 1
 MARKER = "ipuflow-cache.json"
@@ -46,10 +41,6 @@ RECENT = "recent"
 Record: TypeAlias = dict[str, Any]
 _Value = TypeVar("_Value")
 
-_INLINE_BYTES = 8192
-_REST = "rest"  # the array that holds the tree, and then all that is packed
-_FILE_NAME = re.compile(r"[\w/]*(zarr\.json)?")
-
 
 def _home_location() -> str:
     return platformdirs.user_cache_dir("ipuflow")
@@ -57,10 +48,6 @@ def _home_location() -> str:
 
 def default_location() -> str:
     return os.environ.get("IPUFLOW_CACHE") or _home_location()
-
-
-def array_name(index: int, record: Record) -> str:
-    return "value" if record["array"] else f"array_{index}"
 
 
 class Store:
@@ -187,49 +174,3 @@ class Store:
         if self.is_local and not self.is_team:
             with contextlib.suppress(OSError):
                 os.utime(self.path(name))
-
-    def write_value(self, value: Encoded, record: Record) -> Record:
-        """Returns what an entry must hold for the value to be read back."""
-        described = {"classes": value.classes, "arrays": len(value.arrays), "tree_bytes": len(value.tree)}
-        if not value.arrays and len(value.tree) + len(value.packed) <= _INLINE_BYTES:
-            return described | {"inline": (value.tree + value.packed).hex(), "files": {}, "bytes": 0}
-        arrays = {array_name(index, record): array for index, array in enumerate(value.arrays)}
-        files = zarr_files.to_files(arrays | {_REST: np.frombuffer(value.tree + value.packed, np.uint8)})
-        digests: dict[str, Future[str]] = {}
-        size = 0
-        # Each file is hashed and written while the next is compressed.
-        with ThreadPoolExecutor(1) as writer:
-            for name, data in files:
-                size += len(data)
-                wait(digests.values())
-                digests[name] = writer.submit(self._put_value_file, f"{VALUES}/{value.digest}/{name}", data)
-        return described | {"files": {name: digest.result() for name, digest in digests.items()}, "bytes": size}
-
-    def _put_value_file(self, name: str, data: bytes) -> str:
-        self.put(name, data)
-        return hashlib.sha256(data).hexdigest()
-
-    def read_files(self, key: str, record: Record) -> dict[str, bytes]:
-        files = {}
-        for name, digest in record["files"].items():
-            is_ours = _FILE_NAME.fullmatch(name) and str(record["digest"]).isalnum()
-            data = self.get(f"{VALUES}/{record['digest']}/{name}", record.get("bytes", 0)) if is_ours else None
-            if data is None or hashlib.sha256(data).hexdigest() != digest:
-                state = "missing" if data is None else "damaged"
-                raise DamageError(key, f"{VALUES}/{record['digest']}/{name} in {self.location} is {state}")
-            files[name] = data
-        return files
-
-    def read_value(self, key: str, record: Record) -> Encoded:
-        try:
-            if "inline" in record:
-                arrays = []
-                rest = bytes.fromhex(record["inline"])
-            else:
-                names = [*(array_name(index, record) for index in range(record["arrays"])), _REST]
-                *arrays, last = zarr_files.from_files(self.read_files(key, record), names)
-                rest = last.tobytes()
-            split = record["tree_bytes"]
-            return Encoded(rest[:split], rest[split:], tuple(arrays), tuple(map(tuple, record["classes"])))
-        except (ValueError, LookupError, TypeError) as error:
-            raise DamageError(key, f"its value in {self.location} cannot be decoded ({error})") from None

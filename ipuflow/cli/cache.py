@@ -34,7 +34,12 @@ def list_entries(location: str | None, as_json: bool) -> None:
     for stage, own in sorted(by_stage.items()):
         last_used = f"{datetime.fromtimestamp(own[0].last_used):%Y-%m-%d %H:%M}"
         rows.append((stage, f"{len(own):,}", size_text(sum(sizes[entry.key] for entry in own)), last_used))
-    for label, files in (("(history)", inventory.history + inventory.bookkeeping), ("(unused)", inventory.unused)):
+    others = {
+        "(items)": inventory.item_files(),
+        "(history)": inventory.history + inventory.bookkeeping,
+        "(unused)": inventory.unused,
+    }
+    for label, files in others.items():
         if files:
             rows.append((label, "", size_text(maintenance.size_of(files)), ""))
     print_table(sys.stdout, ("stage", "entries", "size", "last used"), rows, numeric=(1, 2))
@@ -44,11 +49,16 @@ def list_entries(location: str | None, as_json: bool) -> None:
 
 def verify(location: str | None) -> bool:
     store = Store(location or default_location())
-    entries = maintenance.take_inventory(store).entries
+    inventory = maintenance.take_inventory(store)
+    entries = inventory.entries
     count = 0
     for entry, reason in maintenance.damaged(store, entries):
         _print_line(f"{entry.stage} {entry.key[:12]}: {reason}")
         maintenance.remove(store, entry.file)
+        count += 1
+    for file, reason in maintenance.damaged_packs(store, inventory.packs):
+        _print_line(reason)
+        maintenance.remove(store, file)
         count += 1
     dropped = " and dropped; they will be rebuilt" if count else ""
     _print_line(f"{store.location}: {_entries(len(entries))} checked, {count:,} damaged{dropped}")
