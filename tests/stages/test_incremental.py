@@ -134,7 +134,7 @@ def test_a_wrong_kernel_fails_the_check(checkout):
 EDITS = [
     ("pipeline.py", "+ 1.0", "+ 2.0"),
     ("pipeline.py", "tiles=70", "tiles=66"),
-    ("pipeline.py", "(0, 16)", "(5, 300)"),
+    ("pipeline.py", "(16, 16)", "(5, 300)"),
     ("pipeline.py", '"seed", 0', '"seed", 1'),
     ("ipuflow/ir/primitives/elementwise.py", 'np.add, "a + b"', 'np.add, "-(-a - b)"'),
     ("ipuflow/device/kernel.inc", "FRAME_BYTES 32", "FRAME_BYTES 64"),
