@@ -246,7 +246,8 @@ def _without_factors(value: onnx_ir.Value) -> tuple[onnx_ir.Value, float]:
                 continue
             total = scale * number if "factor" in found else scale / number
             if _MODERATE_FACTORS[0] <= total <= _MODERATE_FACTORS[1]:
-                value, scale = found["x"], total
+                value = found["x"]
+                scale = total
                 break
         else:
             return value, scale

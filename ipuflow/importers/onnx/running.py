@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.cache.artifacts import Artifact, Given, stage
+from ipuflow.cache.artifacts import Artifact, File, Given, stage
 from ipuflow.importers.onnx.importing import Imported
 from ipuflow.importers.onnx.model import Model, UnsupportedError, type_of
 from ipuflow.importers.onnx.onnx_runtime import run_with_onnx_runtime
@@ -47,25 +47,36 @@ class ModelPipeline(Pipeline):
         is_lowered = self._imported.graph is not self._imported.exact
         against_numpy = super()._verdict(run, inputs)
         return check_import(
-            against_numpy, str(self._model_path), own_inputs, exact.computation, parameters, run, is_lowered
+            against_numpy,
+            File(self._model_path),
+            str(self._model_path.parent),
+            own_inputs,
+            exact.computation,
+            parameters,
+            run,
+            is_lowered,
         )
 
 
 @stage
 def check_import(
     against_numpy: Check,
-    path: str,
+    file: Path,
+    folder: str,
     inputs: dict[str, AnyArray],
     exact: Computation,
     parameters: dict[str, AnyArray],
     run: Run,
     is_lowered: bool,
 ) -> Check:
-    """NumPy's evaluation of the graph would share any misreading of the model, so ONNX Runtime must agree with it."""
+    """NumPy's evaluation of the graph would share any misreading of the model, so ONNX Runtime must agree with it.
+
+    `file` is a copy of the model, and `folder` holds its external data.
+    """
     if against_numpy.passed is False:
         return against_numpy
     try:
-        expected = run_with_onnx_runtime(read_proto(Path(path)), inputs, Path(path).parent)
+        expected = run_with_onnx_runtime(read_proto(file), inputs, Path(folder))
     except UnsupportedError as refusal:
         return Check(None, reason=f"ONNX Runtime cannot run this model, so its import cannot be checked: {refusal}")
 

@@ -56,7 +56,7 @@ def test_the_types_of_products_and_convolutions(path, own, dtype, partials, expe
 def test_in_mixed_precision_a_mask_value_beyond_fp16_still_masks(path, rng):
     inputs = bert_inputs(rng, [9, 0], 9)
     graph = ipu.from_onnx(bert(path), {"input_ids": (2, 9)}, "float16")  # which fixes the other inputs' axes too
-    ours, theirs = (each["last_hidden_state"] for each in (with_numpy(graph, inputs), with_onnx_runtime(path, inputs)))
+    ours, theirs = (run["last_hidden_state"] for run in (with_numpy(graph, inputs), with_onnx_runtime(path, inputs)))
     assert cosines(ours, theirs).min() > 0.9999
 
 
@@ -93,7 +93,7 @@ def test_dense_layers_that_read_one_value_are_one_product(path):
     x = b.input("x", [3, 5])
     plain = [b.MatMul(x, b.normal(5, width)) for width in (16, 32, 7)]
     biased = [b.Add(b.normal(16), b.MatMul(x, b.normal(5, 16))) for _ in range(2)]
-    b.save(path, {f"y{number}": each for number, each in enumerate([*plain, *biased, b.Add(plain[0], b.normal(16))])})
+    b.save(path, {f"y{number}": y for number, y in enumerate([*plain, *biased, b.Add(plain[0], b.normal(16))])})
     nodes = run_passes(compared(path, {"x": b.normal(3, 5)}).traced().computation).nodes
     assert sum(node.has(Trait.PRODUCT) for node in nodes) == 3
 

@@ -21,5 +21,6 @@ def floor_of_root(x: Tensor) -> Tensor:
     """The root of the nearest float is an estimate that is at most 1 off, and it is then corrected."""
     root = ops.sqrt(x.astype("float32")).astype("int32") + 1
     for _ in range(2):
-        root = root - (root > x // ops.maximum(root, 1))
+        is_too_large = root > x // ops.maximum(root, 1)  # root * root > x, without the overflow
+        root = ops.where(is_too_large, root - 1, root)
     return root

@@ -34,7 +34,9 @@ def _axes(x: Tensor, kernel: Any, attributes: dict[str, Any]) -> Iterator[_Axis]
     pads = attributes.get("pads", [0] * 2 * rank)
     require(min(pads) >= 0, "negative padding is not supported")
     for axis, size in enumerate(x.shape[2:]):
-        stride, dilation, before, after = strides[axis], dilations[axis], pads[axis], pads[rank + axis]
+        stride = strides[axis]
+        dilation = dilations[axis]
+        before, after = pads[axis], pads[rank + axis]
         if mode.startswith("SAME"):
             total = max(0, (ceil_div(size, stride) - 1) * stride + (kernel[axis] - 1) * dilation + 1 - size)
             before = total // 2 if mode == "SAME_UPPER" else ceil_div(total, 2)
