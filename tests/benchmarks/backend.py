@@ -12,6 +12,7 @@ from ipuflow.cache.artifacts import Given
 from ipuflow.cache.executor import Executor
 from ipuflow.compiler.memory.place import place
 from ipuflow.compiler.plan.buffers import Buffer, HostTensor, Sharded
+from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, ExchangeStep, Move, RepeatStep
 from ipuflow.exchange.transfers import Transfers
@@ -44,7 +45,7 @@ def model(steps, layers=LAYERS):
         ones = np.ones_like(tiles)
         if number % 3 == 2:
             transfers = Transfers(tiles, 0 * ones, 16 * ones, ones, (tiles + 1 + number % 99) % TILES, 0 * ones)
-            body.append(ExchangeStep(0, (Move(new - 1, new, transfers),)))
+            body.append(ExchangeStep(0, (Move(new - 1, new, PackedTransfers.of(transfers)),)))
         else:
             arguments, operands = np.tile([0, 0, 1, 1, 1, 1], (len(tiles), 1)), (new, number % WEIGHTS)
             body.append(ComputeStep(0, "store_word", tiles, arguments, operands, 100, advances=((1, 0, size),)))

@@ -99,10 +99,11 @@ def _check_exchange(plan: Plan, step: ExchangeStep, loops: tuple[int, ...]) -> N
     _require(may_share_phase(step.moves, step.moves), f"{what} needs two base addresses on one tile")
     targets = {move.target for move in step.moves}
     for move in step.moves:
-        sent = move.transfers
+        packed = move.packed
         low, high = _reach(what, move.advance, loops)
-        _check_spans(plan, what, move.source, sent.source, sent.address + low, high - low + 4 * sent.words)
-        _check_spans(plan, what, move.target, sent.receiver, sent.destination, 4 * sent.words[sent.owner])
+        _check_spans(plan, what, move.source, packed.senders, packed.read.start + low, high - low + len(packed.read))
+        _check_spans(plan, what, move.target, packed.receivers, packed.written.start, len(packed.written))
+        _require(packed.is_aligned, f"{what} moves a word that is misaligned")
         _require(all(stride % 8 == 0 for _, stride in move.advance), f"{what} advances by part of a 64-bit item")
         _require(not move.advance or move.source not in targets, f"{what} writes to a buffer that it advances through")
 

@@ -87,8 +87,8 @@ class _Uses:
                         self.use(buffer, step.tiles, [depth for depth, _ in step.advance_of(column)])
                 case ExchangeStep():
                     for move in step.moves:
-                        self.use(move.source, move.transfers.source, [depth for depth, _ in move.advance])
-                        self.use(move.target, move.transfers.receiver)
+                        self.use(move.source, move.packed.senders, [depth for depth, _ in move.advance])
+                        self.use(move.target, move.packed.receivers)
                 case HostCopyStep():
                     value = step.tensor.value
                     self.use(value.buffer, value.layout.holders.tiles.ravel(), [depth for depth, _ in value.advance])

@@ -85,7 +85,7 @@ def _packing_orders(
     duplex: Counter[tuple[int, int]] = Counter()
     for moves in (step.moves for step in flat_steps(plan) if isinstance(step, ExchangeStep)):
         for received in moves:
-            words = received.transfers.most_received
+            words = received.packed.most_received
             duplex.update({(sent.source, received.target): words for sent in moves})
     # `lexsort` sorts by its last key first, so buffers that must be interleaved always get the top of memory.
     anywhere = ints([not buffer.must_interleave for buffer in buffers])

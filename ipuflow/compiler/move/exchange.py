@@ -8,6 +8,7 @@ import numpy as np
 
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.compiler.plan.steps import Move, in_phases
 from ipuflow.exchange.estimate import BASE_CYCLES, PHASE_CYCLES, phase_events
 from ipuflow.exchange.transfers import Transfers
@@ -36,8 +37,8 @@ def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
             fixed = [shipment._replace(source=builder.at_fixed_address(shipment.source)) for shipment in shipments]
             moves = list(map(_move, fixed))
             phases = [moves]
-    for move in moves:
-        if (move.transfers.receiver == move.transfers.source[move.transfers.owner]).any():
+    for move, (_, _, transfers) in zip(moves, shipments, strict=True):
+        if (transfers.receiver == np.repeat(transfers.source, transfers.fanout)).any():
             builder.apart.append((move.source, move.target))  # a tile may only send to itself in another element
     for phase in phases:
         builder.phase(phase)
@@ -49,7 +50,7 @@ def _move(shipment: Shipment) -> Move:
     in_buffers = replace(
         transfers, address=transfers.address + source.offset, destination=transfers.destination + target.offset
     )
-    return Move(source.buffer, target.buffer, in_buffers, source.advance)
+    return Move(source.buffer, target.buffer, PackedTransfers.of(in_buffers), source.advance)
 
 
 def _cycles(moves: Sequence[Move]) -> int:

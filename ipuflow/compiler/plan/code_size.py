@@ -38,13 +38,13 @@ def code_size(plan: Plan, profiling: Profiling) -> CodeSize:
             certain += _INSTRUCTION_BYTES * (step.arguments.shape[1] + 1) * calls
             certain_stamps += calls > 0
             callers[step.kernel] = callers.get(step.kernel, False) | (calls > 0)
-        elif isinstance(step, ExchangeStep) and any(len(move.transfers) for move in step.moves):
+        elif isinstance(step, ExchangeStep) and any(len(move.packed) for move in step.moves):
             certain += _INSTRUCTION_BYTES
             certain_stamps += 1
             guessed += _INSTRUCTION_BYTES
             for move in step.moves:
-                ends = np.concatenate([move.transfers.source, move.transfers.receiver])
-                guessed += MESSAGE_BYTES * np.bincount(ends, minlength=plan.tiles)
+                for messages in (move.packed.sent, move.packed.received):
+                    guessed[: len(messages)] += MESSAGE_BYTES * messages
         elif isinstance(step, HostCopyStep):
             guessed += _HOST_COPY_BYTES
     guessed += _KERNEL_BYTES * sum(callers.values())

@@ -61,7 +61,7 @@ def _title(step: Step) -> str:
         case ComputeStep():
             return f"{step.kernel} on {len(np.unique(step.tiles)):,} tiles"
         case ExchangeStep():
-            return f"exchange of {sum(len(move.transfers) for move in step.moves):,} transfers"
+            return f"exchange of {sum(len(move.packed) for move in step.moves):,} transfers"
         case HostCopyStep():
             return f'{step.kind} "{step.tensor.name}"'
         case RepeatStep():

@@ -76,7 +76,7 @@ def _heading(step: Step) -> str:
         case ExchangeStep():
             moves = (
                 f"{_address_text(move.source, advance=move.advance)} -> b{move.target} "
-                f"in {len(move.transfers):,} transfers"
+                f"in {len(move.packed):,} transfers"
                 for move in step.moves
             )
             return f"exchange {', '.join(moves)}"

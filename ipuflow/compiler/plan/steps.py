@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Literal, TypeAlias
 
@@ -13,6 +14,7 @@ from ipuflow.compiler.plan.buffers import (
     HostTensor,
     Word,
 )
+from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.exchange.transfers import Transfers
 
 MAX_ARGUMENTS = 8
@@ -44,8 +46,12 @@ class ComputeStep:
 class Move:
     source: int
     target: int
-    transfers: Transfers  # with offsets in the two buffers for addresses
+    packed: PackedTransfers  # with offsets in the two buffers for addresses
     advance: Advance = ()  # of the source, by multiples of 8 bytes. The target is the same in every pass
+
+    @cached_property
+    def transfers(self) -> Transfers:
+        return self.packed.unpacked()
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class ExchangeStep:
 def may_share_phase(some: Sequence[Move], others: Sequence[Move]) -> bool:
     """Whether no tile would need two base addresses to send both."""
     return not any(
-        one.advance != other.advance and np.isin(one.transfers.source, other.transfers.source).any()
+        one.advance != other.advance and np.isin(one.packed.senders, other.packed.senders).any()
         for one, other in product(some, others)
     )
 

@@ -10,6 +10,7 @@ from plans import Interpreter, build, poison
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.plan.buffers import Buffer, Contents, HostArray, HostTensor, Sharded, Word
+from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.stamps import decode
 from ipuflow.compiler.plan.steps import (
@@ -61,9 +62,9 @@ class Author:
         """A move of one layer in each pass of some loop, from the first on or from the last back."""
         layer, loop = 4 * self.width, int(self.rng.integers(depth))
         if self.rng.integers(2):
-            return Move(self.stacks[half], out, transfers, ((loop, layer),))
+            return Move(self.stacks[half], out, PackedTransfers.of(transfers), ((loop, layer),))
         last = replace(transfers, address=transfers.address + (LAYERS - 1) * layer)
-        return Move(self.stacks[half], out, last, ((loop, -layer),))
+        return Move(self.stacks[half], out, PackedTransfers.of(last), ((loop, -layer),))
 
     def test(self, depth):
         """A step that sets a predicate to whether a loop's counter is below the input `limit`."""
@@ -93,7 +94,7 @@ class Author:
                     out, ones = self.buffer(1 - half), np.ones(self.tiles // 2, np.int64)
                     receivers = ints(rng.permutation(self.halves[1 - half]))
                     transfers = Transfers(self.halves[half], 0 * ones, self.width * ones, ones, receivers, 0 * ones)
-                    moves = [Move(a, out, transfers)]
+                    moves = [Move(a, out, PackedTransfers.of(transfers))]
                     if depth and rng.random() < 0.7:
                         moves = [self.from_stack(half, out, transfers, depth)]
                     if depth and rng.random() < 0.5:  # the other half sends too, from a base of its own
