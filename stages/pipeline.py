@@ -237,6 +237,11 @@ class Pipeline:
         return self._of_graph("optimize")
 
     @property
+    def decisions(self) -> Artifact:
+        """The graph's work in groups, and the layout of every tensor between them."""
+        return self._of_graph("decide")
+
+    @property
     def plan(self) -> Artifact:
         """The buffers and steps that the graph was lowered to."""
         return self._of_graph("lower")

@@ -21,6 +21,7 @@ from ipuflow.program import TileProgram
 from ipuflow.stages.build import resolve_program
 from ipuflow.stages.build.assemble import assemble, device_files
 from ipuflow.stages.build.codegen import codegen
+from ipuflow.stages.build.decide import decide
 from ipuflow.stages.build.exchange import exchange
 from ipuflow.stages.build.kernels import kernels
 from ipuflow.stages.build.link import link
@@ -38,6 +39,7 @@ Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape
 BUILD_STAGES = (
     "assemble",
     "optimize",
+    "decide",
     "lower",
     "kernels",
     "place",
@@ -80,12 +82,19 @@ class GraphBuild:
         )
 
     def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
-        plan = lower(self.optimized, self.tiles, strategy, self.saturates)
+        decisions = decide(self.optimized, self.tiles, strategy)
+        plan = lower(decisions, self.saturates)
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
         programs = resolve(self.optimized, plan, placement, rows, self.profiling)
         compiled = _compiled(plan, self.traced.kernels, flags)
-        stages = {"lower": [plan], "kernels": [compiled], "place": [placement], "exchange": [rows]}
+        stages = {
+            "decide": [decisions],
+            "lower": [plan],
+            "kernels": [compiled],
+            "place": [placement],
+            "exchange": [rows],
+        }
         return stages | _machine_code(
             programs, self.tiles, [device, compiled], placement, flags, self.traced.sources[-1]
         )

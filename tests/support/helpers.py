@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD_STAGES = {
     "assemble",
     "optimize",
+    "decide",
     "lower",
     "kernels",
     "place",

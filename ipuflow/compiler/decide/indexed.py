@@ -39,9 +39,8 @@ def decide_take(decider: Decider, index: int) -> PlacedTensor:
     layout = _shared_out(_table_layout(decider, table, axis, count), axis, count, decider.tiles)
     strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
     wanted = [(table, layout), (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips))]
-    work = Take(
-        axis, node.primitive is DYNAMIC_SLICE, node.options.clips, strips, _entries_layout(layout, axis, shape, strips)
-    )
+    result = _entries_layout(layout, axis, shape, strips)
+    work = Take(axis, node.primitive is DYNAMIC_SLICE, node.options.clips, strips, result)
     return _sum_of_copies(decider, index, decider.compute(index, work, decider.fetch(index, wanted), work.result))
 
 
@@ -71,14 +70,8 @@ def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
             operands = decider.fetch(index, wanted)
         else:  # these are only parts of the tensors, which no other reader may take for copies of them
             operands = decider.rearrange(index, [(decider.place_anywhere(source), part) for source, part in wanted])
-        decider.add(
-            Group(
-                Scatter(axis, is_window, node.options.clips, count, Cuts.one(first, stop)),
-                (result, *operands),
-                (),
-                index,
-            )
-        )
+        work = Scatter(axis, is_window, node.options.clips, count, Cuts.one(first, stop))
+        decider.add(Group(work, (result, *operands), (), index))
     return result
 
 
@@ -97,11 +90,8 @@ def decide_tally(decider: Decider, index: int) -> PlacedTensor:
     ]
     operands = decider.fetch(index, wanted)
     partial = decider.compute(index, Zeros(layout, node.dtype), [], layout)
-    decider.add(
-        Group(
-            Scatter(axis, False, node.options.clips, count, strips.in_elements(count)), (partial, *operands), (), index
-        )
-    )
+    work = Scatter(axis, False, node.options.clips, count, strips.in_elements(count))
+    decider.add(Group(work, (partial, *operands), (), index))
     return _sum_of_copies(decider, index, partial)
 
 

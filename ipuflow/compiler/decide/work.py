@@ -1,6 +1,6 @@
 """The kinds of work that a group may be. Each record holds all that its rule in `lower` needs but the operands.
 
-`Rearrangement` is with the decider, and the schedules of products are in `products`.
+`Rearrangement` is in layouts/decisions.py, and the schedules of products are in `products`.
 """
 
 from dataclasses import dataclass

@@ -14,7 +14,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.kernelgen.fusion import fuse
-from ipuflow.compiler.layouts.decisions import Declaration, Group, Item, PlacedTensor
+from ipuflow.compiler.layouts.decisions import Declaration, Group, Item, PlacedTensor, Rearrangement
 from ipuflow.compiler.layouts.host_reshapes import host_reshapes
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
 from ipuflow.compiler.plan.spread import spread, subdivide
@@ -26,16 +26,6 @@ from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.target.layout import Layout, at_rank
 
 _LONGEST_CHAIN = 32  # of views that are followed back for a hint
-
-
-@dataclass(frozen=True)
-class Rearrangement:
-    """The work of bringing each operand to a layout. What crosses the fabric shares one phase."""
-
-    layouts: tuple[Layout, ...]
-
-    def __str__(self) -> str:
-        return "rearrangement"
 
 
 @dataclass

@@ -40,6 +40,16 @@ class Declaration:
 
 
 @dataclass(frozen=True)
+class Rearrangement:
+    """The work of bringing each operand to a layout. What crosses the fabric shares one phase."""
+
+    layouts: tuple[Layout, ...]
+
+    def __str__(self) -> str:
+        return "rearrangement"
+
+
+@dataclass(frozen=True)
 class Group:
     """One piece of work. Its steps follow from `work` and its operands' layouts; the other fields only label them."""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ipuflow.compiler.decide.work import Copy, Duplicate, RowsEndToEnd, StoreRow, Zeros
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
-from ipuflow.compiler.layouts.decider import Rearrangement
+from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.plan.buffers import Sharded, in_units
 from ipuflow.target.layout import Layout

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 from ipuflow.compiler.decide import work
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.layouts.decider import Rearrangement
 from ipuflow.compiler.layouts.decisions import (
     Decisions,
     Declaration,
@@ -15,6 +14,7 @@ from ipuflow.compiler.layouts.decisions import (
     IfRegion,
     Item,
     PlacedTensor,
+    Rearrangement,
     RepeatRegion,
     WhileRegion,
 )
@@ -113,9 +113,8 @@ class _Lowering:
                 case IfRegion():
                     predicate = self._predicate(item)
                     body = self._block(item.body, is_loop=False)
-                    builder.add(
-                        IfStep(item.node, predicate, body) if item.when else IfStep(item.node, predicate, (), body)
-                    )
+                    then, otherwise = (body, ()) if item.when else ((), body)
+                    builder.add(IfStep(item.node, predicate, then, otherwise))
 
     def _block(self, items: Sequence[Item], is_loop: bool) -> tuple[Step, ...]:
         with self.builder.block(is_loop) as steps:

@@ -53,7 +53,7 @@ def test_the_mlp_at_full_size(project):
 def test_until_stops_and_out_writes_as_far_as_the_run_got(project):
     project.write("pipeline.py", "print('noise')\n" + SMALL_PIPELINE)
     report = project.run("--until", "lower", "--out", "out")
-    assert ran(report["stages"]) == {"assemble", "lower"}
+    assert ran(report["stages"]) == {"assemble", "optimize", "decide", "lower"}
     assert (report["cycles"], report["check"]["passed"]) == (None, None)
     assert list((project.folder / "out").iterdir()) == []
     project.run("--until", "package", "--out", "out")
