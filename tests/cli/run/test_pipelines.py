@@ -155,7 +155,7 @@ def test_a_terminal_gets_live_progress(project):
         (SMALL_PIPELINE, ["--set", "tile=3"], 'no option "tile"; its options are: scale, seed, tiles'),
         (SMALL_PIPELINE, ["--set", "tiles=many"], "pipeline.py:10: --set tiles=many must be of type int"),
         (SMALL_PIPELINE, ["--set", "tiles"], "NAME=VALUE"),
-        (SMALL_PIPELINE, ["--until", "linking"], 'no stage "linking"; it has assemble, lower'),
+        (SMALL_PIPELINE, ["--until", "linking"], 'no stage "linking"; it has assemble, optimize, decide, lower'),
         (SMALL_PIPELINE, ["--scheduler", "fast"], 'no scheduler "fast"'),
         (SMALL_PIPELINE, ["--device", "gpu"], 'no device .gpu.; give "sim"'),
         (SMALL_PIPELINE, ["--out", "pipeline.py"], "cannot make the folder"),
