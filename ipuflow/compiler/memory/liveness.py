@@ -1,4 +1,4 @@
-"""When each buffer is needed, and on which tiles. The rules are at the top of plan.py."""
+"""When each buffer is needed, and on which tiles. The rules are at the top of plan/buffers.py."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -42,7 +42,7 @@ class StateWord(IntEnum):
 _STATE_BYTES = 128
 _SOURCE = "runtime.S"
 _WORKER_SCRATCH = 0x52000
-_HEADER = {
+_HEADER: dict[str, int] = {
     "ZONE_CREDIT": Zone.CREDIT,
     "ZONE_WORKERS": Zone.WORKERS,
     "ZONE_CHIP": Zone.CHIP,

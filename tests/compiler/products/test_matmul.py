@@ -108,6 +108,25 @@ def test_many_random_products_in_stages():
     assert sum("line up the stages" in plan for plan in plans) > 5
 
 
+def test_a_loop_of_stages_inside_a_loop_of_layers_advances_with_both(rng):
+    """The weights are too large to be copied to the six tiles that need each."""
+    layers, x = small(rng, (3, 1000, 60), "float32"), small(rng, (90, 1000), "float32")
+    g = ipu.Graph()
+    stack = [g.parameter(f"w{number}", layer) for number, layer in enumerate(layers)]
+    rows = g.input("x", x.shape, "float32")
+
+    def layer(total, w):
+        return [2.0 * total + ipu.ops.matmul(rows, w, plan={"rows": 6, "columns": 2, "inner": 1, "stages": 7})]
+
+    (total,) = g.repeat(3, layer, [g.input("start", (90, 60), "float32")], iterated=[stack])
+    g.output("total", total)
+    inputs = {"x": x, "start": np.zeros((90, 60), np.float32)}
+    pipeline = ipu.Pipeline(g, inputs, tiles=12)
+    expected = sum(weight * exact(x, w) for weight, w in zip((4, 2, 1), layers, strict=True))
+    assert_array_equal(pipeline.run().outputs["total"], expected)
+    assert re.search(r"\*i0\+\d+\*i1 -> ", str(pipeline.plan.compute()))
+
+
 def test_the_code_does_not_grow_with_the_stages(rng):
     a, b = small(rng, (40, 4800)), small(rng, (4800, 50))
 
