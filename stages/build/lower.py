@@ -8,6 +8,6 @@ from ipuflow.compiler.plan.plan import Plan
 
 @building_stage(rejection=OutOfMemory)
 def lower(decisions: Decisions, saturates: bool) -> Plan | OutOfMemory:
-    from ipuflow.compiler.lower import groups  # slow to import, and a cached run needs none of it
+    from ipuflow.compiler.lower import joining  # slow to import, and a cached run needs none of it
 
-    return groups.lower(decisions, saturates)
+    return joining.lower(decisions, saturates)

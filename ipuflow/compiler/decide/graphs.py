@@ -17,10 +17,12 @@ from ipuflow.compiler.decide import (
     views,
 )
 from ipuflow.compiler.decide.capacity import require_room
+from ipuflow.compiler.decide.work import FixedAddress
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import (
     Decisions,
     EntryRegion,
+    Group,
     HostValue,
     IfRegion,
     PlacedTensor,
@@ -134,7 +136,10 @@ def _fetch_predicate(decider: Decider, reader: int) -> PlacedTensor:
     (index,) = decider.nodes[reader].inputs
     shape = at_rank(decider.nodes[index].shape)
     everywhere = Layout.over(np.arange(decider.tiles), shape, -1, [None] * len(shape))
-    return decider.fetch(reader, [(index, everywhere)])[0]
+    (fetched,) = decider.fetch(reader, [(index, everywhere)])
+    predicate = decider.new_value(everywhere, fetched.dtype)
+    decider.add(Group(FixedAddress(), (fetched,), (predicate,), reader))
+    return predicate
 
 
 def _defer(decider: Decider, index: int) -> None:

@@ -80,6 +80,14 @@ class Duplicate:
 
 
 @dataclass(frozen=True)
+class FixedAddress:
+    """The operand itself, or a copy of it if it advances with a loop."""
+
+    def __str__(self) -> str:
+        return "at a fixed address"
+
+
+@dataclass(frozen=True)
 class RowsEndToEnd:
     """A copy of a tensor in which each row's shard is in one piece. The result is the first row."""
 

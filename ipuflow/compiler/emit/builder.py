@@ -1,4 +1,4 @@
-"""Collecting the buffers and steps of a plan."""
+"""Collecting the buffers and steps of one group."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -35,33 +35,51 @@ _COPY_UNIT_CYCLES = 8
 Operand: TypeAlias = tuple[Sharded, ArrayLike]  # a tensor, and for each call an offset in its shard, in bytes
 
 
-class Builder:
-    """Rules add to it without knowing which node they are for. Whoever calls a rule says that, with `labelled`."""
+_UNLABELLED = 0  # in place of the node of a step or a buffer, until the group is joined into a plan
 
-    def __init__(self, tiles: int, is_roomy: bool = False, checks_overflow: bool = True) -> None:
+
+def require_buffer_fits(buffer: Buffer) -> None:
+    if buffer.size > len(runtime.DATA):
+        consumer = Consumer(buffer.size, buffer.role, buffer.node)
+        raise OutOfMemoryError(OutOfMemory("on the fullest tile", buffer.size, len(runtime.DATA), (consumer,)))
+
+
+class CodeTally:
+    """It stops a graph that is far too long here, rather than after its code has been generated for every tile."""
+
+    def __init__(self, tiles: int) -> None:
+        self._bytes = np.zeros(tiles, dtype=np.int64)  # at least this much, on each tile
+        self._available = sum(map(len, runtime.code_regions(memory.INTERLEAVED)))
+
+    def add(self, step: ComputeStep) -> None:
+        call_bytes = WORD * (1 + step.arguments.shape[1])
+        self._bytes += call_bytes * np.bincount(step.tiles, minlength=len(self._bytes))
+        needed = int(self._bytes.max())
+        if needed > self._available:
+            consumer = Consumer(needed, "calls of kernels, up to those", step.node)
+            where = "or more of code memory on the fullest tile"
+            raise OutOfMemoryError(OutOfMemory(where, needed, self._available, (consumer,)))
+
+
+class Builder:
+    """The rule for one group adds to it. It starts with a buffer of each of `sizes`, which hold the operands."""
+
+    def __init__(self, tiles: int, is_roomy: bool, checks_overflow: bool, loops: int, sizes: Sequence[int]) -> None:
         self.tiles = tiles
         self.is_roomy = is_roomy  # whether memory may be wasted to save cycles
         self.checks_overflow = checks_overflow  # or else float16 saturates
-        self.buffers: list[Buffer] = []
+        self.buffers = [Buffer("operand", _UNLABELLED, size) for size in sizes]
+        self.sizes = list(sizes)  # of the buffers, without what kernels read past their ends
+        self.steps: list[Step] = []  # of the innermost open loop
         self.apart: list[tuple[int, int]] = []
         self.kernels: dict[str, KernelSource] = {}  # the generated ones
-        self.reuses: list[Reuse] = []
+        self.reuses: list[tuple[Step, Reuse]] = []
         # By kernel, whether it writes each of its arrays. Those that are not here may write any.
         self.writes: dict[str, Sequence[bool]] = {"copy": (True, False), "copy_nest": (True, False), "fill": (True,)}
-        self._steps: list[Step] = []  # of the innermost open block
-        self._loops = 0  # that are open
-        self._node = 0
+        self._loops = loops  # that are open
         self._cause = ""
-        self._code_bytes = np.zeros(tiles, dtype=np.int64)  # at least this much, on each tile
-        self._sizes: list[int] = []  # of the buffers, without what kernels read past their ends
+        self._code = CodeTally(tiles)
         self._tables: dict[bytes, int] = {}
-
-    @contextmanager
-    def labelled(self, node: int, cause: str = "") -> Iterator[None]:
-        """The buffers and steps added in here are this node's, in errors and profiles."""
-        self._node = node
-        with self.because(cause):
-            yield
 
     @contextmanager
     def because(self, cause: str) -> Iterator[None]:
@@ -72,24 +90,15 @@ class Builder:
         self._cause = outer
 
     @contextmanager
-    def block(self, is_loop: bool) -> Iterator[list[Step]]:
-        """The steps added in here go into the list that it gives."""
-        outer_steps = self._steps
-        outer_loops = self._loops
-        self._steps = []
-        if is_loop:
-            self._loops += 1
-        yield self._steps
-        self._steps = outer_steps
-        self._loops = outer_loops
-
-    @contextmanager
     def repeat(self, count: int) -> Iterator[int]:
         """The steps added in here form a loop. It gives the loop's depth."""
-        depth = self._loops
-        with self.block(is_loop=True) as body:
-            yield depth
-        self.add(RepeatStep(self._node, count, tuple(body)))
+        outer_steps = self.steps
+        self.steps = []
+        self._loops += 1
+        yield self._loops - 1
+        self._loops -= 1
+        outer_steps.append(RepeatStep(_UNLABELLED, count, tuple(self.steps)))
+        self.steps = outer_steps
 
     # Buffers.
 
@@ -99,17 +108,15 @@ class Builder:
         return replace(value, buffer=self._reserve(role, count * value.shard_bytes))
 
     def _reserve(self, role: str, size: int) -> int:
-        if size > len(runtime.DATA):
-            consumer = Consumer(size, role, self._node)
-            raise OutOfMemoryError(OutOfMemory("on the fullest tile", size, len(runtime.DATA), (consumer,)))
-        self.buffers.append(Buffer(role, self._node, size))
-        self._sizes.append(size)
+        self.buffers.append(Buffer(role, _UNLABELLED, size))
+        require_buffer_fits(self.buffers[-1])
+        self.sizes.append(size)
         return len(self.buffers) - 1
 
     def constrain(self, value: Sharded, lines_read_past: int = 0, **needs: bool) -> None:
         """`needs` are fields of its `Buffer`."""
         buffer = self.buffers[value.buffer]
-        size = max(buffer.size, self._sizes[value.buffer] + lines_read_past * value.line_bytes)
+        size = max(buffer.size, self.sizes[value.buffer] + lines_read_past * value.line_bytes)
         self.buffers[value.buffer] = replace(buffer, size=size, **needs)  # type: ignore[arg-type]
 
     def table(self, tiles: Ints, rows: AnyArray) -> Sharded:
@@ -124,14 +131,11 @@ class Builder:
 
     # Steps.
 
-    def add(self, step: Step) -> None:
-        self._steps.append(step)
-
     def phase(self, moves: Sequence[Move]) -> None:
-        self.add(ExchangeStep(self._node, tuple(moves), self._cause))
+        self.steps.append(ExchangeStep(_UNLABELLED, tuple(moves), self._cause))
 
     def host_copy(self, kind: HostCopyKind, tensor: HostTensor, index: Index) -> None:
-        self.add(HostCopyStep(self._node, kind, tensor, index))
+        self.steps.append(HostCopyStep(_UNLABELLED, kind, tensor, index))
 
     def generated(self, name: str, text: str) -> str:
         """The symbol for Python source in which the kernel is called `kernel`."""
@@ -163,33 +167,21 @@ class Builder:
         columns = np.broadcast_arrays(tiles, *(np.add(offset, value.offset) for value, offset in operands), *scalars)
         copying = _COPY_UNIT_CYCLES * min(value.shard_bytes for value, _ in operands) // UNIT
         moving = [(column, *advance) for column, (value, _) in enumerate(operands) for advance in value.advance]
-        self._require_code(tiles, WORD * len(columns))
-        self.add(
-            ComputeStep(
-                self._node,
-                kernel,
-                ints(tiles),
-                ints(np.stack(columns[1:], axis=1)),
-                tuple(value.buffer for value, _ in operands),
-                cycles or copying + CALL_CYCLES * int(np.bincount(tiles).max()),
-                flops,
-                self._cause,
-                (*moving, *advances),
-                peak,
-                positions,
-            )
+        step = ComputeStep(
+            _UNLABELLED,
+            kernel,
+            ints(tiles),
+            ints(np.stack(columns[1:], axis=1)),
+            tuple(value.buffer for value, _ in operands),
+            cycles or copying + CALL_CYCLES * int(np.bincount(tiles).max()),
+            flops,
+            self._cause,
+            (*moving, *advances),
+            peak,
+            positions,
         )
-
-    def _require_code(self, tiles: Ints, call_bytes: int) -> None:
-        """Stop a graph that is far too long here, rather than after generating its code for every tile."""
-        self._code_bytes += call_bytes * np.bincount(tiles, minlength=self.tiles)
-        needed = int(self._code_bytes.max())
-        available = sum(map(len, runtime.code_regions(memory.INTERLEAVED)))
-        if needed > available:
-            consumer = Consumer(needed, "calls of kernels, up to those", self._node)
-            raise OutOfMemoryError(
-                OutOfMemory("or more of code memory on the fullest tile", needed, available, (consumer,))
-            )
+        self._code.add(step)
+        self.steps.append(step)
 
     def call_on_shards(self, kernel: str, operands: list[Sharded], *scalars: ArrayLike) -> None:
         """Call a kernel on every shard of the first operand, with the start of each operand's."""
@@ -202,7 +194,7 @@ class Builder:
             for source in sources
             if source.line_bytes == target.line_bytes and not (source.offset or source.advance or target.offset)
         )
-        self.reuses.append(Reuse(self._steps[-1], target.buffer, alike, is_copy))
+        self.reuses.append((self.steps[-1], Reuse(target.buffer, alike, is_copy)))
 
     # Copies within each tile.
 
@@ -225,7 +217,7 @@ class Builder:
         self.copy_lines(
             target.layout.holders.tiles.ravel(), (target, 0), (source, 0), [Loop(target.layout.lines, 1, 1)]
         )
-        if self._sizes[target.buffer] == target.shard_bytes:
+        if self.sizes[target.buffer] == target.shard_bytes:
             self.may_overwrite(target, [source], is_copy=True)
 
     def copied(self, role: str, source: Sharded) -> Sharded:

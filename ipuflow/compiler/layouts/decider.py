@@ -4,6 +4,7 @@ Consumers choose layouts. Many nodes are deferred, and get a layout only when th
 host sends, views, loop variables, and elementwise work on any of those.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -62,6 +63,9 @@ class Decider:
         self.host_bytes = sum(
             node.nbytes for node in self.nodes if node.has(Trait.FROM_HOST | Trait.RESIDENT) and not node.inputs
         )
+        self.operator_count = sum(bool(node.inputs) for node in self.nodes)
+        product_sizes = (math.prod(node.shape) for node in self.nodes if node.has(Trait.PRODUCT))
+        self.largest_product = max(product_sizes, default=0)  # in elements of its result
         self.placed: dict[int, PlacedTensor] = {}  # by node
         self.sent: dict[int, Sent] = {}  # by input or parameter
         self.declarations: dict[int, Declaration] = {}  # by storage

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ipuflow.compiler.decide.work import Copy, Duplicate, RowsEndToEnd, StoreRow, Zeros
+from ipuflow.compiler.decide.work import Copy, Duplicate, FixedAddress, RowsEndToEnd, StoreRow, Zeros
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.layouts.decisions import Rearrangement
@@ -25,6 +25,11 @@ def emit_copy(builder: Builder, work: Copy, operands: Sequence[Sharded]) -> list
 def emit_duplicate(builder: Builder, work: Duplicate, operands: Sequence[Sharded]) -> Sharded:
     (source,) = operands
     return replace(builder.copied(work.role, source), zero_padded=False)
+
+
+def emit_fixed_address(builder: Builder, work: FixedAddress, operands: Sequence[Sharded]) -> Sharded:
+    (source,) = operands
+    return builder.at_fixed_address(source)
 
 
 def emit_zeros(builder: Builder, work: Zeros, operands: Sequence[Sharded]) -> Sharded:

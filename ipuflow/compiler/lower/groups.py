@@ -1,32 +1,21 @@
-"""From decisions to a plan: the walk over their regions, and the rule for each kind of work."""
+"""Lowering one group, by the rule for its kind of work. Its place in the graph plays no part, so it is cached."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
+from ipuflow.base.items import cached_items
 from ipuflow.compiler.decide import work
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.layouts.decisions import (
-    Decisions,
-    Declaration,
-    Group,
-    HostValue,
-    IfRegion,
-    Item,
-    PlacedTensor,
-    Rearrangement,
-    RepeatRegion,
-    WhileRegion,
-)
+from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.lower import clocks, copies, elementwise, host, indexed, reductions, user_kernels, views
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
-from ipuflow.compiler.memory.reuse import share_buffers
-from ipuflow.compiler.move.phases import share_phases
-from ipuflow.compiler.plan.buffers import HostTensor, Sharded, Word
-from ipuflow.compiler.plan.plan import Plan
-from ipuflow.compiler.plan.steps import EntryPlan, IfStep, RepeatStep, Step, WhileStep
+from ipuflow.compiler.memory.reuse import Reuse
+from ipuflow.compiler.plan.buffers import Buffer, Sharded
+from ipuflow.compiler.plan.steps import Step, flattened
 from ipuflow.compiler.products.emit.nest import emit_product
 from ipuflow.compiler.products.planner.tiling import Tiling
+from ipuflow.kernels.source import KernelSource
 
 # A rule takes a builder, a group's work and its operands. It gives the group's result, or a list of them.
 Rule: TypeAlias = Callable[[Builder, Any, Sequence[Sharded]], Sharded | list[Sharded]]
@@ -35,6 +24,7 @@ _RULES: dict[type, Rule] = {
     Rearrangement: copies.emit_rearrangement,
     work.Copy: copies.emit_copy,
     work.Duplicate: copies.emit_duplicate,
+    work.FixedAddress: copies.emit_fixed_address,
     work.RowsEndToEnd: copies.emit_rows_end_to_end,
     work.StoreRow: copies.emit_store_row,
     work.Zeros: copies.emit_zeros,
@@ -51,94 +41,50 @@ _RULES: dict[type, Rule] = {
     work.StopClock: clocks.emit_stop_clock,
 }
 
+# The kinds of work that can spend memory to save cycles. The others are lowered alike when a leaner strategy is tried.
+MAY_WASTE_MEMORY = (Rearrangement, Tiling, work.KernelCalls)
 
-def lower(decisions: Decisions, saturates: bool) -> Plan | OutOfMemory:
-    """Whether the plan fits is only certain once it has been placed and linked."""
+
+class Setting(NamedTuple):
+    """All that a group's steps depend on, other than its work and its operands."""
+
+    tiles: int
+    is_roomy: bool  # whether memory may be wasted to save cycles
+    checks_overflow: bool  # or else float16 saturates
+    loops: int  # around the group
+    sizes: tuple[int, ...]  # in bytes, of the operands' buffers
+
+
+@dataclass(frozen=True)
+class LoweredGroup:
+    """A piece of a plan. It numbers its buffers from 0, starting with its operands', and it names no node."""
+
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[int, ...]  # of the buffers, without what kernels read past their ends
+    steps: tuple[Step, ...]
+    results: tuple[Sharded, ...]
+    apart: tuple[tuple[int, int], ...]
+    reuses: tuple[tuple[int, Reuse], ...]  # each with its step's place in `flattened(steps)`
+    kernels: dict[str, KernelSource]
+    writes: dict[str, Sequence[bool]]  # as in `Builder`
+
+
+@cached_items("groups")
+def lower_group(work: object, operands: tuple[Sharded, ...], setting: Setting) -> LoweredGroup | OutOfMemory:
+    """The operands' buffers are numbered as in `setting.sizes`."""
+    builder = Builder(*setting)
     try:
-        return _Lowering(decisions, saturates).plan()
+        emitted = _RULES[type(work)](builder, work, operands)
     except OutOfMemoryError as error:
         return error.rejection
-
-
-class _Lowering:
-    def __init__(self, decisions: Decisions, saturates: bool) -> None:
-        self.decisions = decisions
-        self.builder = Builder(decisions.tiles, decisions.is_roomy, checks_overflow=not saturates)
-        self.storages: dict[int, Sharded] = {}
-        self.notes: dict[int, str] = {}
-
-    def plan(self) -> Plan:
-        decisions = self.decisions
-        builder = self.builder
-        for declaration in decisions.declarations:
-            self._allocate(declaration)
-        entries = []
-        for entry in decisions.entries:
-            with builder.block(is_loop=False) as steps:
-                self._emit(entry.body)
-            shared = share_phases(steps, builder, decisions.tile_level)
-            entries.append(EntryPlan(entry.name, self._for_host(entry.inputs), shared, self._for_host(entry.outputs)))
-        plan = Plan(
-            decisions.tiles,
-            tuple(builder.buffers),
-            tuple(builder.apart),
-            self._for_host(decisions.parameters),
-            tuple(entries),
-            kernels=tuple(builder.kernels.values()),
-            host_buffers=decisions.host_buffers,
-            notes=tuple(self.notes.items()),
-        )
-        return share_buffers(plan, builder.reuses)
-
-    def _allocate(self, declaration: Declaration) -> None:
-        first = declaration.first
-        with self.builder.labelled(declaration.node):
-            value = self.builder.allocate(declaration.role, first.layout, first.dtype, declaration.count)
-        self.builder.constrain(value, persists=declaration.persists)
-        self.storages[first.storage] = replace(value, zero_padded=declaration.is_sent)
-
-    def _emit(self, items: Sequence[Item]) -> None:
-        builder = self.builder
-        for item in items:
-            match item:
-                case Group():
-                    self._emit_group(item)
-                case RepeatRegion():
-                    builder.add(RepeatStep(item.node, item.count, self._block(item.body, is_loop=True)))
-                case WhileRegion():
-                    with builder.block(is_loop=True) as condition:
-                        self._emit(item.condition)
-                        predicate = self._predicate(item)
-                    builder.add(WhileStep(item.node, tuple(condition), predicate, self._block(item.body, is_loop=True)))
-                case IfRegion():
-                    predicate = self._predicate(item)
-                    body = self._block(item.body, is_loop=False)
-                    then, otherwise = (body, ()) if item.when else ((), body)
-                    builder.add(IfStep(item.node, predicate, then, otherwise))
-
-    def _block(self, items: Sequence[Item], is_loop: bool) -> tuple[Step, ...]:
-        with self.builder.block(is_loop) as steps:
-            self._emit(items)
-        return tuple(steps)
-
-    def _emit_group(self, group: Group) -> None:
-        with self.builder.labelled(group.node, group.cause):
-            emitted = _RULES[type(group.work)](self.builder, group.work, list(map(self._in_buffer, group.operands)))
-        for decided, result in zip(group.results, emitted if isinstance(emitted, list) else [emitted], strict=True):
-            assert result.layout.same_as(decided.layout), f"{group.work} was not emitted in the layout decided for it"
-            self.storages[decided.storage] = result
-        if group.note:
-            self.notes[group.node] = group.note
-
-    def _predicate(self, region: WhileRegion | IfRegion) -> Word:
-        with self.builder.labelled(region.node):
-            value = self.builder.at_fixed_address(self._in_buffer(region.predicate))
-        return Word(value.buffer, value.offset)
-
-    def _in_buffer(self, value: PlacedTensor) -> Sharded:
-        storage = self.storages[value.storage]
-        offset = storage.offset + value.offset
-        return replace(storage, layout=value.layout, offset=offset, advance=(*storage.advance, *value.advance))
-
-    def _for_host(self, values: Sequence[HostValue]) -> tuple[HostTensor, ...]:
-        return tuple(HostTensor(port.name, port.shape, self._in_buffer(port.value), port.rows) for port in values)
+    places = {id(step): place for place, step in enumerate(flattened(builder.steps))}
+    return LoweredGroup(
+        buffers=tuple(builder.buffers),
+        sizes=tuple(builder.sizes),
+        steps=tuple(builder.steps),
+        results=tuple(emitted) if isinstance(emitted, list) else (emitted,),
+        apart=tuple(builder.apart),
+        reuses=tuple((places[id(step)], reuse) for step, reuse in builder.reuses),
+        kernels=builder.kernels,
+        writes=builder.writes,
+    )

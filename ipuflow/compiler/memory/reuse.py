@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ipuflow.compiler.plan.buffers import HostTensor, Word
+from ipuflow.compiler.plan.buffers import HostTensor
 from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan.renumbering import Renumbering
 from ipuflow.compiler.plan.steps import (
     ComputeStep,
-    EntryPlan,
     ExchangeStep,
     HostCopyStep,
     IfStep,
@@ -20,12 +20,14 @@ from ipuflow.compiler.plan.steps import (
 
 
 class Reuse(NamedTuple):
-    """A step that sets all of `target`, and reads each element of `sources` before it writes the same one there."""
+    """Of a step that sets all of `target`, and reads each element of `sources` before it writes the same one there."""
 
-    step: Step
     target: int
     sources: tuple[int, ...]
     is_copy: bool
+
+    def renumbered(self, numbers: dict[int, int]) -> "Reuse":
+        return Reuse(numbers[self.target], tuple(numbers[source] for source in self.sources), self.is_copy)
 
 
 @dataclass
@@ -139,27 +141,22 @@ class _Merger:
         self.parents[gone] = kept
         self.occupied[kept] |= self.occupied[gone]
         self.kept_apart[kept] |= self.kept_apart[gone]
-        first, second = self.buffers[kept], self.buffers[gone]
-        self.buffers[kept] = replace(
-            first,
-            size=max(first.size, second.size),
-            must_interleave=first.must_interleave or second.must_interleave,
-            is_weights=first.is_weights or second.is_weights,
-        )
+        self.buffers[kept] = self.buffers[kept].also_serving(self.buffers[gone])
         return True
 
 
-def share_buffers(plan: Plan, reuses: Sequence[Reuse]) -> Plan:
+def share_buffers(plan: Plan, reuses: Sequence[tuple[Step, Reuse]]) -> Plan:
     """Merge the buffers whose values are never needed at once, and drop the copies between them."""
-    timeline = _Timeline({id(reuse.step): reuse for reuse in reuses})
+    timeline = _Timeline({id(step): reuse for step, reuse in reuses})
     for entry in plan.entries:
         timeline.host(entry.inputs)
         timeline.walk(entry.steps, ())
         timeline.host(entry.outputs)
 
     merger = _Merger(plan, timeline)
-    copies = [reuse for reuse in reuses if reuse.is_copy]
-    for reuse in (*copies, *(reuse for reuse in reuses if not reuse.is_copy)):
+    copies = [(step, reuse) for step, reuse in reuses if reuse.is_copy]
+    others = [(step, reuse) for step, reuse in reuses if not reuse.is_copy]
+    for _, reuse in (*copies, *others):
         for source in reuse.sources:
             if merger.merge(source, reuse.target):
                 break
@@ -167,58 +164,18 @@ def share_buffers(plan: Plan, reuses: Sequence[Reuse]) -> Plan:
     representatives = {buffer: merger.representative(buffer) for buffer in (*merger.occupied, *merger.lasting)}
     needed = sorted(set(representatives.values()))
     numbers = {old: new for new, old in enumerate(needed)}
-    renaming = _Renaming(
+    renumbering = Renumbering(
         numbers={buffer: numbers[kept] for buffer, kept in representatives.items()},
         dropped={
-            id(copy.step)
-            for copy in copies
+            id(step)
+            for step, copy in copies
             if merger.representative(copy.target) in map(merger.representative, copy.sources)
         },
     )
     return replace(
         plan,
         buffers=tuple(merger.buffers[index] for index in needed),
-        apart=tuple(dict.fromkeys((renaming.numbers[one], renaming.numbers[other]) for one, other in plan.apart)),
-        parameters=renaming.tensors(plan.parameters),
-        entries=tuple(map(renaming.entry, plan.entries)),
+        apart=tuple(dict.fromkeys((renumbering.numbers[one], renumbering.numbers[other]) for one, other in plan.apart)),
+        parameters=renumbering.tensors(plan.parameters),
+        entries=tuple(map(renumbering.entry, plan.entries)),
     )
-
-
-class _Renaming(NamedTuple):
-    numbers: dict[int, int]
-    dropped: set[int]  # identities of steps
-
-    def entry(self, entry: EntryPlan) -> EntryPlan:
-        inputs, outputs = self.tensors(entry.inputs), self.tensors(entry.outputs)
-        return replace(entry, inputs=inputs, steps=self.steps(entry.steps), outputs=outputs)
-
-    def tensors(self, tensors: Sequence[HostTensor]) -> tuple[HostTensor, ...]:
-        return tuple(
-            replace(tensor, value=replace(tensor.value, buffer=self.numbers[tensor.value.buffer])) for tensor in tensors
-        )
-
-    def word(self, word: Word) -> Word:
-        return word._replace(buffer=self.numbers[word.buffer])
-
-    def steps(self, steps: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(self.step(step) for step in steps if id(step) not in self.dropped)
-
-    def step(self, step: Step) -> Step:
-        numbers = self.numbers
-        match step:
-            case ComputeStep():
-                return replace(step, buffers=tuple(numbers[buffer] for buffer in step.buffers))
-            case ExchangeStep():
-                moves = (replace(move, source=numbers[move.source], target=numbers[move.target]) for move in step.moves)
-                return replace(step, moves=tuple(moves))
-            case HostCopyStep():
-                index = replace(step.index, word=step.index.word and self.word(step.index.word))
-                return replace(step, tensor=self.tensors([step.tensor])[0], index=index)
-            case RepeatStep():
-                return replace(step, body=self.steps(step.body))
-            case WhileStep():
-                return WhileStep(
-                    step.node, self.steps(step.condition), self.word(step.predicate), self.steps(step.body)
-                )
-            case IfStep():
-                return IfStep(step.node, self.word(step.predicate), self.steps(step.then), self.steps(step.otherwise))

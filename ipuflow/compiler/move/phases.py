@@ -5,29 +5,32 @@ only around tile-level nodes, and leaner strategies leave it out.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.memory.reuse import Reuse
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, IfStep, RepeatStep, Step, WhileStep, in_phases
 
 
-def share_phases(steps: Sequence[Step], builder: Builder, tile_level: Collection[int]) -> tuple[Step, ...]:
-    """No step passes a loop, a branch, a host copy, or a node whose kernels do not say what they write."""
-    if not tile_level or not builder.is_roomy:
-        return tuple(steps)
+def share_phases(
+    steps: Sequence[Step],
+    tile_level: Collection[int],
+    writes: Mapping[str, Sequence[bool]],
+    reuses: Sequence[tuple[Step, Reuse]],
+) -> tuple[Step, ...]:
+    """No step passes a loop, a branch, a host copy, or a node whose kernels do not say in `writes` what they write."""
     # A copy can only be dropped later if it is the last to read its source, so it counts as writing that too.
-    copied = {id(reuse.step): reuse.sources for reuse in builder.reuses if reuse.is_copy}
+    copied = {id(step): reuse.sources for step, reuse in reuses if reuse.is_copy}
 
     def written(step: ComputeStep | ExchangeStep) -> set[int]:
         if isinstance(step, ExchangeStep):
             return {move.target for move in step.moves}
-        flags = zip(step.buffers, builder.writes[step.kernel], strict=True)
+        flags = zip(step.buffers, writes[step.kernel], strict=True)
         return {*(buffer for buffer, is_written in flags if is_written), *copied.get(id(step), ())}
 
     def may_move(step: Step) -> bool:
-        return isinstance(step, ExchangeStep) or (isinstance(step, ComputeStep) and step.kernel in builder.writes)
+        return isinstance(step, ExchangeStep) or (isinstance(step, ComputeStep) and step.kernel in writes)
 
     def with_blocks_reordered(step: Step) -> Step:
         match step:

@@ -5,7 +5,7 @@ One that is named inside a loop and also outside it, or that advances with it, i
 keeps nothing from one pass to the next, and only one that `persists` keeps anything from one call to the next.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from ipuflow.base.arrays import Bytes, Ints
@@ -54,6 +54,15 @@ class Buffer:
     is_weights: bool = False  # which load faster from interleaved memory
     persists: bool = False  # state. It starts as zeros, but for what a parameter or `contents` puts there
     contents: Contents | None = None
+
+    def also_serving(self, other: "Buffer") -> "Buffer":
+        """With the size and the kind of memory that both need."""
+        return replace(
+            self,
+            size=max(self.size, other.size),
+            must_interleave=self.must_interleave or other.must_interleave,
+            is_weights=self.is_weights or other.is_weights,
+        )
 
 
 @dataclass(frozen=True)

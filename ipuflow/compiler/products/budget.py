@@ -1,6 +1,9 @@
-"""How much of a tile's memory a product may use: for the tensors that it stores, and to work in."""
+"""How much of a tile's memory a product may use: for the tensors that it stores, and to work in.
 
-import math
+What a budget takes from the rest of the graph, it takes in coarse steps. So a small edit to one layer seldom changes
+the other products' budgets, and their schedules are found in the cache.
+"""
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +26,8 @@ _AMPLE_WORK = 192 * 1024  # bytes that are enough for any product
 _STORED_SHARE = 0.5  # of the memory that is spare even so, what copies and unevenness of stored tensors may take
 _STACKED_SHARE = 0.9  # of the allowance. The rest is for tensors that are placed later, on all tiles
 _LEEWAY = 48 * 1024  # bytes
+_GRAIN = 16 * 1024  # bytes: the step of the estimates of code and of work
+_STORED_GRAIN = 4096  # bytes on a tile: the largest step of what is stored
 
 
 class MemoryBudget:
@@ -33,11 +38,11 @@ class MemoryBudget:
         self.pool = pool  # the tiles that the product may use
         tiles = decider.tiles
 
-        code = _LEAST_CODE + _CODE_PER_NODE * sum(bool(node.inputs) for node in decider.nodes)
+        code = _LEAST_CODE + _coarse(_CODE_PER_NODE * decider.operator_count)
         self.usable = len(runtime.DATA) - min(code, memory.INTERLEAVED - runtime.DATA.start)
-        largest = max(math.prod(node.shape) for node in decider.nodes if node.has(Trait.PRODUCT))
-        work = min(_AMPLE_WORK, _WORK_PER_RESULT_ELEMENT * largest / tiles)
-        even_share = decider.host_bytes / tiles
+        work = min(_AMPLE_WORK, _coarse(_WORK_PER_RESULT_ELEMENT * decider.largest_product / tiles))
+        self.host_bytes = _coarse_total(decider.host_bytes, tiles)
+        even_share = self.host_bytes / tiles
         spare = max(0.0, self.usable - even_share - work)
         # The bytes on a tile for all stored tensors.
         self.allowance = even_share + _STORED_SHARE * decider.strategy.working_share * spare
@@ -46,15 +51,15 @@ class MemoryBudget:
         """The bytes on a tile for a product's operands, wherever they lie, and for its work."""
         decider = self.decider
         origins = [decider.nodes[index] for index in set(map(decider.origin, operands))]
-        others = max(0, decider.host_bytes - sum(node.nbytes for node in origins if node.has(Trait.FROM_HOST)))
-        taken = min(others, self.allowance * others / max(1, decider.host_bytes))
+        others = max(0, self.host_bytes - sum(node.nbytes for node in origins if node.has(Trait.FROM_HOST)))
+        taken = min(others, self.allowance * others / max(1, self.host_bytes))
         return int(decider.strategy.working_share * (self.usable - taken))
 
     def for_operand(self, index: int) -> Unplaced:
         """What a tensor from the host may take."""
         decider = self.decider
         node = decider.nodes[decider.origin(index)]
-        scarcity = max(1.0, decider.host_bytes / node.nbytes)
+        scarcity = max(1.0, self.host_bytes / node.nbytes)
         return Unplaced(
             share=max(_LEAST_SHARE, int(self.allowance / scarcity * decider.tiles / len(self.pool))),
             scarcity=scarcity,
@@ -81,3 +86,13 @@ class MemoryBudget:
 
     def _stored(self) -> Ints:
         return self.decider.resident_bytes()[self.pool.start : self.pool.stop]
+
+
+def _coarse(size: float) -> int:
+    return _GRAIN * round(size / _GRAIN)
+
+
+def _coarse_total(size: int, tiles: int) -> int:
+    """Rounded down, by under a fifth and by at most `_STORED_GRAIN` on a tile."""
+    three_leading_bits = 1 << max(0, size.bit_length() - 3)
+    return size - size % min(three_leading_bits, _STORED_GRAIN * tiles)

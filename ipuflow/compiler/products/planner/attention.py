@@ -7,11 +7,12 @@ takes its queries in passes.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, round_up
+from ipuflow.base.items import cached_items
 from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS
 from ipuflow.compiler.products.planner.operands import ProductOperand
 from ipuflow.compiler.products.planner.schedule import (
@@ -55,7 +56,7 @@ class AttentionProblem:
     softmax: SoftmaxOptions
 
 
-@lru_cache(maxsize=256)
+@cached_items("products")
 def schedule_attention(attention: AttentionProblem, pool: int, budget: int) -> Choice:
     """The best schedule on `pool` tiles, with `budget` bytes on each."""
     ranked = search(partial(_families, attention, pool), _PASS_COUNTS, Limits(pool, budget))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, ints
+from ipuflow.base.items import cached_items
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, share_out
 from ipuflow.compiler.products.planner import costs, estimate
 from ipuflow.compiler.products.planner.costs import ProductKernel
@@ -84,7 +85,7 @@ class _Grids(NamedTuple):
         return _Grids(self.rows[:, chosen], self.columns[chosen], self.inner[chosen], self.adopted)
 
 
-@lru_cache(maxsize=1024)
+@cached_items("products")
 def schedule_matmul(matmul: MatmulProblem, pool: int, budget: int) -> Choice:
     """The best schedule on `pool` tiles, with `budget` bytes on each."""
     ranked = search(partial(_families, matmul, pool), _PASS_COUNTS, Limits(pool, budget, matmul.pins.stages))

@@ -67,7 +67,8 @@ def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:
         parts[axis] = int(count)
 
     boxes = layout.tiles.reshape(-1, layout.copies)
-    spare = np.setdiff1d(pool, boxes)
+    tiles = np.arange(pool.start, pool.stop)
+    spare = tiles[np.isin(tiles, boxes, invert=True, kind="table")]
     spare = spare[: len(spare) - len(spare) % len(boxes)].reshape(len(boxes), -1)
     chosen = np.hstack([np.roll(boxes, 1, axis=0), spare] if len(boxes) > 1 else [spare, boxes])
     return cut_up(replace(layout, tiles=chosen.reshape(*layout.tiles.shape[:-1], -1)), parts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Tiling:
             return self.storage(number)
         return present if present and present.minor == boxes.minor else shared_out(boxes, self.pool)
 
-    @property
+    @cached_property
     def slices(self) -> Layout:
         """Where each slice of the sums is finished."""
         schedule = self.schedule
