@@ -33,6 +33,7 @@ from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.build.frames import frames
 from ipuflow.stages.build.gather import gather, programs
+from ipuflow.stages.build.named import named
 from ipuflow.stages.build.sources import sources
 from ipuflow.stages.run import own_check
 from ipuflow.stages.run.check import check
@@ -234,17 +235,17 @@ class Pipeline:
     @property
     def optimized(self) -> Artifact:
         """The graph after the passes."""
-        return self._of_graph("optimize")
+        return self._named(self._of_graph("optimize"))
 
     @property
     def decisions(self) -> Artifact:
         """The graph's work in groups, and the layout of every tensor between them."""
-        return self._of_graph("decide")
+        return self._named(self._of_graph("decide"))
 
     @property
     def plan(self) -> Artifact:
         """The buffers and steps that the graph was lowered to."""
-        return self._of_graph("lower")
+        return self._named(self._of_graph("lower"))
 
     @property
     def placement(self) -> Artifact:
@@ -290,6 +291,9 @@ class Pipeline:
 
     def _profile(self, executor: Executor, stages: Stages) -> Profile:
         return run_profile(executor, stages, self._build.traced if isinstance(self._build, GraphBuild) else None)
+
+    def _named(self, artifact: Artifact) -> Artifact:
+        return named(artifact, self._build.names)
 
     def _of_graph(self, stage: str) -> Artifact:
         if not isinstance(self._build, GraphBuild):

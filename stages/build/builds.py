@@ -16,6 +16,7 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT, PRINT
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.kernels.source import KernelSource
+from ipuflow.passes.names import names_of
 from ipuflow.passes.sequence import run_passes
 from ipuflow.program import TileProgram
 from ipuflow.stages.build import resolve_program
@@ -66,6 +67,7 @@ class GraphBuild:
         computation = traced.computation
         self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
         self.optimized = optimize(self.as_written, saturates)
+        self.names = names_of(computation)
         self.entries = tuple(computation.entries)
         self.prints = any(node.primitive is PRINT for node in computation.nodes)
         has_random_nodes = any(node.has(Trait.RANDOM) for node in computation.nodes)
@@ -96,7 +98,7 @@ class GraphBuild:
             "exchange": [rows],
         }
         return stages | _machine_code(
-            programs, self.tiles, [device, compiled], placement, flags, self.traced.sources[-1]
+            programs, self.tiles, [device, compiled], placement, flags, self.traced.sources[-1], self.names
         )
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
@@ -120,6 +122,7 @@ class ProgramBuild:
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
         self.kernels = program._kernels
+        self.names: tuple[str, ...] = ()  # its bindings keep theirs
         self.entries = (DEFAULT_ENTRY,)
         self.prints = False
         self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)
@@ -130,7 +133,7 @@ class ProgramBuild:
         device = assemble(_includes(flags, self.assembly))
         programs = resolve_program.resolve(self.program, self.profiling)
         compiled = _compiled(None, self.kernels, flags)
-        candidate = _machine_code(programs, self.tiles, [device, compiled], None, flags, self.source)
+        candidate = _machine_code(programs, self.tiles, [device, compiled], None, flags, self.source, self.names)
         return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
@@ -151,13 +154,19 @@ def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags) 
 
 
 def _machine_code(
-    programs: Artifact, tiles: int, libraries: list[Artifact], placement: Artifact | None, flags: Flags, source: str
+    programs: Artifact,
+    tiles: int,
+    libraries: list[Artifact],
+    placement: Artifact | None,
+    flags: Flags,
+    source: str,
+    names: tuple[str, ...],
 ) -> Stages:
     """The first of `libraries` holds the runtime."""
     batches = [range(tiles)[first : first + _BATCH] for first in range(0, tiles, _BATCH)]
     objects = [codegen._part(part, programs, batch) for part, batch in enumerate(batches)]
     images = [link._part(part, each, libraries, Aside(source, "a source line")) for part, each in enumerate(objects)]
-    packaged = package(programs, placement, libraries[0], images, flags)
+    packaged = package(programs, placement, libraries[0], images, flags, names)
     return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
 
 

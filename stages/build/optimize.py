@@ -1,10 +1,11 @@
-"""A graph as it was written to the graph that is lowered."""
+"""A graph as it was written to the graph that is lowered, which has no names."""
 
 from ipuflow.cache.artifacts import stage
 from ipuflow.ir.nodes import Computation
+from ipuflow.passes.names import without_names
 from ipuflow.passes.sequence import run_passes
 
 
 @stage
 def optimize(graph: Computation, saturates: bool) -> Computation:
-    return run_passes(graph, saturates)
+    return run_passes(without_names(graph), saturates)

@@ -12,6 +12,7 @@ from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.formats.package_file import write_package
+from ipuflow.passes.names import with_names
 
 
 @building_stage(rejection=OutOfMemory)
@@ -21,10 +22,11 @@ def package(
     device: Sequence[ObjectFile],
     images: Sequence[Sequence[TileImage | Overflow]],
     amp_flags: tuple[int, ...],
+    names: tuple[str, ...],
 ) -> bytes | OutOfMemory:
     spare = generate(programs.listings[len(programs.listings) - 1])
     linked = [*chain(*images), link_tile(spare, *libraries([spare], device))]
     whole = [image for image in linked if isinstance(image, TileImage)]
     return worst_overflow(linked, placement) or write_package(
-        build_package(programs.package, whole, programs.steps, amp_flags)
+        build_package(with_names(programs.package, names), whole, programs.steps, amp_flags)
     )

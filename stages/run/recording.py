@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ipuflow.cache.artifacts import Artifact
 from ipuflow.cache.executor import Executor
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError, OutOfMemory
 from ipuflow.ir.traced import TracedGraph
+from ipuflow.passes.names import names_of, with_names
 from ipuflow.profile import Profile
 
 if TYPE_CHECKING:
@@ -17,12 +18,17 @@ if TYPE_CHECKING:
 def run_profile(executor: Executor, stages: Mapping[str, list[Artifact]], traced: TracedGraph | None) -> Profile:
     """A tile program has no graph."""
     (timeline,), report = executor.values(stages["profile"]), executor.report()
+    names = names_of(traced.computation) if traced else ()
+
+    def values_of(stage: str) -> list[Any]:
+        values = executor.values(stages.get(stage, []))
+        return [with_names(value, names) for value in values] if stage in ("optimize", "lower") else values
 
     def record() -> "Recording":
         from ipuflow.profile.gathering import of_run
 
-        lowered = traced and replace(traced, computation=executor.values(stages["optimize"])[0])
-        return of_run(lowered, timeline, lambda stage: executor.values(stages.get(stage, [])), report)
+        lowered = traced and replace(traced, computation=values_of("optimize")[0])
+        return of_run(lowered, with_names(timeline, names), values_of, report)
 
     return Profile(record)
 
