@@ -4,11 +4,11 @@ from ipuflow.base.items import cached_items
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.backend.codegen import TileObject, generate
 from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.backend.listing import Listing
+from ipuflow.compiler.backend.tile_code import TileCode
 
 
 @cached_items("tile objects")
-def tile_object(program: Listing) -> TileObject:
+def tile_object(program: TileCode) -> TileObject:
     return generate(program)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.backend.listing import Listing
+from ipuflow.compiler.backend.tile_code import TileCode
 
 
 @stage
@@ -14,5 +14,5 @@ def gather(batches: list[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 
 @stage
-def programs(resolved: Resolved) -> tuple[Listing, ...]:
+def programs(resolved: Resolved) -> tuple[TileCode, ...]:
     return tuple(resolved.listings[tile] for tile in range(len(resolved.listings) - 1))

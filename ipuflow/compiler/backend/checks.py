@@ -6,7 +6,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints
 from ipuflow.base.errors import Error
-from ipuflow.compiler.backend.listing import ChipCode, Listing, Opcode, fields
+from ipuflow.compiler.backend.tile_code import ChipCode, Opcode, TileCode, fields
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.liveness import liveness
 from ipuflow.compiler.memory.placement import Placement
@@ -164,17 +164,17 @@ def check_code(listings: ChipCode) -> None:
     _require(len(set(barriers[:-1])) == 1, "the tiles disagree about their barriers")
 
 
-def _checked_barriers(tile: int, listing: Listing) -> tuple[str, ...]:
+def _checked_barriers(tile: int, tile_code: TileCode) -> tuple[str, ...]:
     """The tile's barriers, in the order in which they are written."""
-    kinds, values, _, tags = fields(listing.ops)
+    kinds, values, _, tags = fields(tile_code.ops)
     labels = tags[kinds == Opcode.LABEL]
     jumps = tags[np.isin(kinds, [Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL])]
     _require(len(set(labels)) == len(labels) and np.isin(jumps, labels).all(), f"tile {tile} has a wrong label")
     _require(kinds[-1] == Opcode.JUMP, f"tile {tile} runs off the end of its program")
     is_pooled = (kinds == Opcode.ROW) | (kinds == Opcode.TABLE)
-    _require(values[is_pooled].sum() == len(listing.tables), f"tile {tile} has the wrong tables")
+    _require(values[is_pooled].sum() == len(tile_code.tables), f"tile {tile} has the wrong tables")
     row_ends = np.cumsum(values[is_pooled])[kinds[is_pooled] == Opcode.ROW]
-    _require((listing.tables[row_ends - 1] == words.RETURN).all(), f"tile {tile} has a row that does not return")
+    _require((tile_code.tables[row_ends - 1] == words.RETURN).all(), f"tile {tile} has a row that does not return")
     zones = {"exchange": "chip", "sit_out": "chip", "host_read": "host", "host_write": "host", "sit_out_host": "host"}
-    callees = (listing.symbols[number] for number in values[kinds == Opcode.CALL])
+    callees = (tile_code.symbols[number] for number in values[kinds == Opcode.CALL])
     return tuple(zones[callee] for callee in callees if callee in zones)

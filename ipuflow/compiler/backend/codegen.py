@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ints
-from ipuflow.compiler.backend.listing import Listing, Opcode, fields
+from ipuflow.compiler.backend.tile_code import Opcode, TileCode, fields
 from ipuflow.compiler.memory.runtime import MAIN, StateWord
 from ipuflow.elf.link import LinkedSegment
 from ipuflow.target.isa.forms import form
@@ -119,8 +119,8 @@ _TARGETS[[Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL]] = 0
 _TARGETS[[Opcode.ROW, Opcode.TABLE, Opcode.CALL]] = 1, 2, len(SECTIONS)
 
 
-def generate(listing: Listing) -> TileObject:
-    kinds, values, registers, tags = fields(listing.ops)
+def generate(tile_code: TileCode) -> TileObject:
+    kinds, values, registers, tags = fields(tile_code.ops)
     code, edges = _instructions(kinds, values, registers, tags)
     last = edges[1:] - 1  # each operation's last instruction, which is the one that may hold an address
     targets = _TARGETS[kinds]
@@ -130,7 +130,7 @@ def generate(listing: Listing) -> TileObject:
     code[last[targets == 0]] += labels[tags[targets == 0]]
     is_pooled = (kinds == Opcode.ROW) | (kinds == Opcode.TABLE)
     is_call = kinds == Opcode.CALL
-    pools, offsets = _pooled(listing.tables, values[is_pooled], targets[is_pooled])
+    pools, offsets = _pooled(tile_code.tables, values[is_pooled], targets[is_pooled])
     code[last[is_pooled]] += ints(offsets)
     targets[is_call] += values[is_call]
     shifts = np.where(is_pooled, 0, 2)  # a jump or a call counts words
@@ -140,11 +140,11 @@ def generate(listing: Listing) -> TileObject:
     nodes = nodes[np.append(nodes[1:, 1] != nodes[:-1, 1], True)]
     return TileObject(
         (code.astype("<u4").tobytes(), *pools),
-        listing.symbols,
+        tile_code.symbols,
         references.astype("<u4").tobytes(),
         nodes.astype("<u4").tobytes(),
-        listing.data,
-        listing.code_regions,
+        tile_code.data,
+        tile_code.code_regions,
     )
 
 

@@ -1,4 +1,4 @@
-"""From a user's `TileProgram` to the same listings that a plan is resolved to."""
+"""From a user's `TileProgram` to the same tile code that a plan is resolved to."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.frame import Frame, Port, Resolved
-from ipuflow.compiler.backend.listing import (
+from ipuflow.compiler.backend.tile_code import (
     FIRST_ARGUMENT,
     CodeWriter,
     Column,

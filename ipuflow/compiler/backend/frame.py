@@ -12,8 +12,8 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.backend.host_io import SLOT, Transfer
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, ChipCode, CodeWriter, Column, Opcode, op, setting
 from ipuflow.compiler.backend.step_table import StepTable
+from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, ChipCode, CodeWriter, Column, Opcode, op, setting
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.runtime import StateWord
 from ipuflow.compiler.plan.stamps import StampLayout

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ceil_div, expand, ints, round_up
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, CodeWriter, Opcode, advancing, op, setting
+from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, CodeWriter, Opcode, advancing, op, setting
 from ipuflow.exchange import host
 from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, Binding, extent
 from ipuflow.target import chip, fabric, packets

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.frame import Frame, Port, Resolved
-from ipuflow.compiler.backend.listing import FIRST_ARGUMENT, Opcode, advancing, closing_loop, op, setting
 from ipuflow.compiler.backend.route import outgoing_bases
 from ipuflow.compiler.backend.step_table import operation_names, step_table
+from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, Opcode, advancing, closing_loop, op, setting
 from ipuflow.compiler.kernelgen.fusion import fuse
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan.buffers import HostTensor, Word

@@ -48,7 +48,7 @@ def fields(ops: Ints) -> tuple[Ints, Ints, Ints, Ints]:
 
 
 @dataclass(frozen=True)
-class Listing:
+class TileCode:
     """One tile's program. Code generation infers nothing."""
 
     ops: Ints
@@ -103,7 +103,7 @@ class ChipCode:
     def __len__(self) -> int:
         return len(self.region_of)
 
-    def __getitem__(self, tile: int) -> Listing:
+    def __getitem__(self, tile: int) -> TileCode:
         """It names only what this tile uses, so that a change to another tile leaves it as it is."""
         ops = self.ops[self.op_edges[tile] : self.op_edges[tile + 1]].copy()
         calls = np.flatnonzero(ops >> 59 == Opcode.CALL)
@@ -111,7 +111,7 @@ class ChipCode:
         used = np.flatnonzero(np.bincount(called))
         ops[calls] += np.searchsorted(used, called) - called
         first, last = np.searchsorted(self.data[:, 0], [tile, tile + 1])
-        return Listing(
+        return TileCode(
             ops,
             self.tables[self.table_edges[tile] : self.table_edges[tile + 1]],
             tuple(self.symbols[number] for number in used.tolist()),
