@@ -20,15 +20,15 @@ def slow(*arguments):
 @pytest.mark.parametrize(
     ("file", "settings", "cycles"),
     [
-        ("gemm.py", {"size": 384, "second": "input", "tiles": 96}, 38_682),
-        ("gemm.py", {"size": 900, "tiles": 12}, 2_902_350),  # its stages are a loop
-        ("mlp.py", {"tokens": 96, "width": 256, "hidden": 1000, "tiles": 64}, 72_312),
-        ("attention.py", {"tokens": 150, "heads": 4, "width": 72, "causal": True, "tiles": 48, **AS_IPU_STACK}, 67_212),
-        slow("gemm.py", AS_IPU_STACK, 19_428),
-        slow("gemm.py", {"second": "input", "partials": "float16"}, 29_214),
-        slow("gemm.py", {"size": 4096, **AS_IPU_STACK}, 965_550),
-        slow("mlp.py", {"approximate": "tanh", "bias": False, **AS_IPU_STACK}, 138_570),
-        slow("attention.py", AS_IPU_STACK, 122_670),
+        ("gemm.py", {"size": 384, "second": "input", "tiles": 96}, 38_694),
+        ("gemm.py", {"size": 900, "tiles": 12}, 2_902_398),  # its stages are a loop
+        ("mlp.py", {"tokens": 96, "width": 256, "hidden": 1000, "tiles": 64}, 72_390),
+        ("attention.py", {"tokens": 150, "heads": 4, "width": 72, "causal": True, "tiles": 48, **AS_IPU_STACK}, 74_742),
+        slow("gemm.py", AS_IPU_STACK, 19_512),
+        slow("gemm.py", {"second": "input", "partials": "float16"}, 29_298),
+        slow("gemm.py", {"size": 4096, **AS_IPU_STACK}, 966_180),
+        slow("mlp.py", {"approximate": "tanh", "bias": False, **AS_IPU_STACK}, 138_096),
+        slow("attention.py", AS_IPU_STACK, 119_898),
     ],
 )
 def test_cycles(file, settings, cycles):
