@@ -1,6 +1,7 @@
 """Lazy values, and the stages that make them."""
 
 import functools
+import operator
 import os
 import secrets
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 from ipuflow.base.arguments import path_of
 from ipuflow.base.callers import user_line
 from ipuflow.base.redaction import redacted
+from ipuflow.cache import collection
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.executor import executor_for
 from ipuflow.cache.items import AnyItemFunction
@@ -26,15 +28,40 @@ from ipuflow.cache.values import text_digest
 
 
 class Artifact(Lazy):
-    """A value that is computed, or fetched from the cache, when it is needed."""
+    """A value that is computed, or fetched from the cache, when it is needed. It is a Dask collection."""
 
     def compute(self, cache: str | os.PathLike[str] | None = None, **how: Any) -> Any:
-        """The value. The keywords are those of `Pipeline.run`: `cache`, `team_cache` and `scheduler`."""
+        """The value. The keywords are those of `Pipeline.run`: `cache`, `team_cache`, `scheduler`, `verify_hits`."""
         return executor_for(cache, **how).values([self])[0]
 
     def zarr_url(self, cache: str | os.PathLike[str] | None = None, **how: Any) -> str:
         """Compute this, and say where `zarr.open` finds its arrays."""
         return executor_for(cache, **how).location_of(self)
+
+    def __dask_graph__(self) -> Mapping[str, Any]:
+        return collection.dask_graph(self)
+
+    def __dask_keys__(self) -> list[str]:
+        return [collection.value_key(self)]
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[()]]:
+        return operator.itemgetter(0), ()
+
+    def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[str]]:
+        return collection.persisted, (collection.value_key(self),)
+
+    @staticmethod
+    def __dask_optimize__(graph: Any, keys: Any, **_: Any) -> Any:
+        return graph
+
+    @property
+    def __dask_scheduler__(self) -> Callable[..., Any]:
+        import dask.threaded
+
+        return dask.threaded.get
 
     def _as_array(self) -> "Artifact":
         return self
@@ -116,7 +143,7 @@ class File(Artifact):
         return self._snapshot().digest
 
 
-class Application(StageCall, Artifact):
+class StageResult(StageCall, Artifact):
     """The artifact that calling a stage gives."""
 
     def __init__(self, stage: "Stage", arguments: dict[str, Any], part: int | None) -> None:
@@ -188,7 +215,7 @@ class Stage(StageDefinition):
                 f"{user_line()}: stage {self.__name__}{self._signature} is called wrongly: {error}"
             ) from None
         bound.apply_defaults()
-        return Application(self, dict(bound.arguments), part)
+        return StageResult(self, dict(bound.arguments), part)
 
     def __reduce__(self) -> Any:
         if self._is_ours:

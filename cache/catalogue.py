@@ -26,6 +26,7 @@ class Catalogue:
 
     stores: list[Store]
     settings: Mapping[str, str]
+    verifies_hits: bool = False  # whether all that is found is made again, and compared
     distrusted: set[tuple[str, str]] = field(default_factory=set)  # location and key of each entry found damaged
 
     def find(self, key: str, warnings: list[str]) -> ValueHandle | None:
@@ -84,6 +85,18 @@ class Catalogue:
         result.record = record
         result.store = store
         return size
+
+    def note(self, name: str) -> Record | None:
+        """A record that is only ever a hint, from the first store that has it."""
+        for store in self.stores:
+            with contextlib.suppress(DamageError):
+                if record := store.read_record(RECENT, _file_name(name, None)):
+                    return record
+        return None
+
+    def keep_note(self, name: str, record: Record) -> None:
+        """Raises OSError."""
+        self.stores[0].write_record(RECENT, _file_name(name, None), record)
 
     def recent(self, stage: str, part: int | None) -> Iterator[Record]:
         """A stage's latest runs, newest first: each one's key, what went into that, and what it read."""

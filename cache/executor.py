@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ipuflow.base.arguments import path_of
@@ -24,6 +24,7 @@ from ipuflow.cache.storage.store import VALUES, Store, default_location
 from ipuflow.cache.storage.stored_values import write_value
 from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor
 from ipuflow.cache.task import Task, TaskOutcome
+from ipuflow.cache.workers import ProcessPool
 
 _MOST_REPAIRS = 5  # of one entry
 _MOST_IDLE_ROUNDS = 10  # in which a result is neither gained nor found to be damaged
@@ -39,8 +40,16 @@ class StageCount:
     ran: int = 0
     cached: int = 0
     seconds: float = 0.0
+    items_ran: Counter[str] = field(default_factory=Counter)  # by noun
+    items_cached: Counter[str] = field(default_factory=Counter)
     tasks: int = 0  # given to the scheduler
     tasks_done: int = 0
+
+    def as_dict(self) -> dict[str, Any]:
+        nouns = self.items_ran + self.items_cached
+        items = {noun: {"ran": self.items_ran[noun], "cached": self.items_cached[noun]} for noun in nouns}
+        seconds = round(self.seconds, 3)
+        return {"name": self.name, "ran": self.ran, "cached": self.cached, "seconds": seconds, "items": items}
 
 
 class Executor:
@@ -48,26 +57,33 @@ class Executor:
         self,
         cache: Location | None = None,
         team_cache: Location | None = None,
-        scheduler: str | None = None,
+        scheduler: schedulers.Scheduler | None = None,
         settings: Mapping[str, str] | None = None,
+        verify_hits: bool = False,
     ) -> None:
         for what, location in (("cache", cache), ("team_cache", team_cache)):
             if location is not None:
                 path_of(what, location, "give a folder or an fsspec URL")
-        self.scheduler = scheduler or schedulers.DEFAULT
-        schedulers.check_name(self.scheduler)
+        self._scheduler = schedulers.chosen(scheduler) if scheduler else None
         self.counts: dict[str, StageCount] = {}
         self.options_read: set[str] = set()
         self.on_progress: Callable[[], None] = lambda: None
+        self.last_survey: dict[Lazy, State] = {}
         self._results: dict[_ResultKey, ValueHandle] = {}
         self._order: dict[str, None] = {}  # of the stages, as data flows
         self._warned: set[str] = set()
         self._repairs: Counter[str] = Counter()
 
         stores = self._open_stores(cache or default_location(), team_cache or os.environ.get("IPUFLOW_TEAM_CACHE"))
-        self._quota = Quota(stores[0], in_use_since=time.time())
-        self.catalogue = Catalogue(stores, options.current_scope().settings if settings is None else settings)
+        self.quota = Quota(stores[0], in_use_since=time.time())
+        settings = options.current_scope().settings if settings is None else settings
+        self.catalogue = Catalogue(stores, settings, verify_hits)
         self._surveyor = Surveyor(self.catalogue, self._find)
+
+    @property
+    def scheduler(self) -> schedulers.Scheduler:
+        """A pipeline file may create a client after its executor was made."""
+        return self._scheduler or schedulers.chosen(None)
 
     def _open_stores(self, location: Location, team_location: Location | None) -> list[Store]:
         own = Store(location)
@@ -83,25 +99,31 @@ class Executor:
         return [own, team]
 
     def survey(self, targets: Sequence[Lazy]) -> dict[Lazy, State]:
-        return self._surveyor.survey(targets)
+        self.last_survey = self._surveyor.survey(targets)
+        return self.last_survey
+
+    def task_for(self, call: StageCall) -> Task:
+        return self._surveyor.task_for(call)
 
     def resolve(self, targets: Sequence[Lazy]) -> list[Any]:
         """Make sure that each target has a result, and return handles on those. Cached values are not read."""
         idle_rounds = 0
+        pool = ProcessPool()
         try:
             while idle_rounds <= _MOST_IDLE_ROUNDS:
                 progress = self._progress()
-                if (results := self._run_round(targets)) is not None:
+                if (results := self._run_round(targets, pool)) is not None:
                     return results
                 idle_rounds = idle_rounds + 1 if self._progress() == progress else 0
         finally:
-            self._quota.enforce()
+            pool.close()
+            self.quota.enforce()
         raise CacheError("the stages' results keep going missing; try another cache, or --scheduler threads")
 
     def _progress(self) -> tuple[int, int]:
         return len(self._results), self._repairs.total()
 
-    def _run_round(self, targets: Sequence[Lazy]) -> list[State] | None:
+    def _run_round(self, targets: Sequence[Lazy], pool: ProcessPool) -> list[State] | None:
         """Run all that can be run with what is known now. Returns the targets' results if they all have one."""
         try:
             states = self.survey(targets)
@@ -117,7 +139,7 @@ class Executor:
             if not startable:
                 self._run_here(next(state for state in pending.values() if state.is_due))
             elif not self._hold_back(states):
-                self._run(startable)
+                self._run(startable, pool)
         finally:
             hooks.end_round()
         return None
@@ -149,24 +171,20 @@ class Executor:
             raise CacheError(f"{target} has no arrays in the cache that zarr can read; use .compute() for its value")
         if "chunks" in result.record:
             try:
-                self._quota.add(self.catalogue.save_as_zarr(result))
+                self.quota.add(self.catalogue.save_as_zarr(result))
             except OSError as error:
                 raise CacheError(self.catalogue.stores[0].write_warning(error)) from None
         return f"{result.store.location.rstrip('/')}/{VALUES}/{result.digest}"
 
     def report(self) -> list[dict[str, Any]]:
         counts = (self.counts[name] for name in self._order if name in self.counts)
-        return [
-            {"name": count.name, "ran": count.ran, "cached": count.cached, "seconds": round(count.seconds, 3)}
-            for count in counts
-            if count.ran or count.cached
-        ]
+        return [count.as_dict() for count in counts if count.ran or count.cached]
 
     def _known(self, task: Task, key: str) -> ValueHandle | None:
         return self._results.get((key, None)) or self._results.get((key, task.survey))
 
     def _find(self, task: Task, key: str) -> ValueHandle | None:
-        if not self._known(task, key):
+        if not self._known(task, key) and not self.catalogue.verifies_hits:
             problems: list[str] = []
             if found := self.catalogue.find(key, problems):
                 self._record(task, TaskOutcome.hit(found, key))
@@ -182,7 +200,7 @@ class Executor:
             self._warn(problem)
         for damaged, reason in outcome.damaged:
             self._distrust(damaged, reason)
-        self._quota.add(outcome.bytes_stored)
+        self.quota.add(outcome.bytes_stored)
         result = outcome.result
         if not result or not outcome.key:
             return
@@ -192,8 +210,11 @@ class Executor:
                 return
             # Of two tasks with one key, the one that found the other's result was heard from first.
             count.cached = max(0, count.cached - outcome.ran - outcome.cached)
+            count.items_cached -= outcome.items_ran + outcome.items_cached
         count.ran += outcome.ran
         count.cached += outcome.cached
+        count.items_ran += outcome.items_ran
+        count.items_cached += outcome.items_cached
         count.seconds += outcome.seconds
         self._results[outcome.key, task.survey if result.record["observed"] else None] = result
         self.options_read.update(result.record["options"])
@@ -213,6 +234,7 @@ class Executor:
             lost = self._results.pop(key)
             count = self.counts[lost.record["stage"]]
             count.cached = max(0, count.cached - lost.count)
+            count.items_cached -= Counter(lost.record.get("item_counts"))
             self._warn(f"stage {count.name} will run again, because {reason}")
 
     def _warn(self, problem: str) -> None:
@@ -220,7 +242,8 @@ class Executor:
             self._warned.add(problem)
             warnings.warn(printable(redacted(problem)), CacheWarning, stacklevel=2)
 
-    def _run(self, pending: dict[str, Pending]) -> None:
+    def _run(self, pending: dict[str, Pending], pool: ProcessPool) -> None:
+        scheduler = self.scheduler
         # Names are never reused, or a cluster would answer with what it remembers.
         suffix = secrets.token_hex(4)
         tasks = {digest: state.task for digest, state in pending.items() if state.task}
@@ -229,10 +252,10 @@ class Executor:
         for digest, task in tasks.items():
             inputs = pending[digest].inputs
             graph[names[digest]] = (
-                task,
+                replace(task, workers=pool) if scheduler == schedulers.DEFAULT else task,
                 *(names[state.digest] if isinstance(state, Pending) else state for state in inputs),
             )
-            if not schedulers.shares_memory(self.scheduler):
+            if not schedulers.shares_memory(scheduler):
                 self._store_arguments([*inputs, *task.templates])
             self._count(task).tasks += 1
 
@@ -243,7 +266,7 @@ class Executor:
             self.on_progress()
 
         self.on_progress()
-        schedulers.run(graph, self.scheduler, done)
+        schedulers.run(graph, scheduler, done)
 
     def _run_here(self, state: Pending) -> None:
         assert state.task
@@ -264,7 +287,7 @@ class Executor:
                 argument.record |= write_value(store, argument.content, argument.record)
                 argument.key = argument.digest
                 argument.store = store
-                self._quota.add(argument.record["bytes"])
+                self.quota.add(argument.record["bytes"])
 
 
 _ambient: ContextVar[Executor | None] = ContextVar("executor", default=None)
@@ -280,8 +303,14 @@ def using(executor: Executor) -> Iterator[None]:
         _ambient.reset(token)
 
 
-def executor_for(cache: Location | None, team_cache: Location | None = None, scheduler: str | None = None) -> Executor:
+def executor_for(
+    cache: Location | None,
+    team_cache: Location | None = None,
+    scheduler: schedulers.Scheduler | None = None,
+    verify_hits: bool = False,
+) -> Executor:
     if options.current_scope().in_stage:
         raise CacheError("a stage cannot compute an artifact itself; pass the artifact to the stage as an argument")
-    ambient = _ambient.get()
-    return ambient if ambient and not (cache or team_cache or scheduler) else Executor(cache, team_cache, scheduler)
+    if (ambient := _ambient.get()) and not (cache or team_cache or scheduler or verify_hits):
+        return ambient
+    return Executor(cache, team_cache, scheduler, verify_hits=verify_hits)

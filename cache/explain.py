@@ -1,7 +1,7 @@
 """Why stages will or may run, without running any."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ipuflow.cache.executor import Executor
@@ -28,7 +28,10 @@ class Forecast:
         return "will run" if self.will_run else "may run" if self.may_run else "cached"
 
 
-def forecast(executor: Executor, targets: Sequence[Lazy]) -> list[Forecast]:
+def forecast(
+    executor: Executor, targets: Sequence[Lazy], within: Mapping[str, list[str]] | None = None
+) -> list[Forecast]:
+    """`within` names, for the digest of an argument, the parts of it that have changed."""
     states = executor.survey(targets)
     forecasts: dict[str, Forecast] = {}
     seen: set[tuple[str, int | None, str]] = set()
@@ -49,7 +52,7 @@ def forecast(executor: Executor, targets: Sequence[Lazy]) -> list[Forecast]:
             continue
         assert state.task
         awaited = [maker for maker, given in zip(producers, state.inputs, strict=True) if isinstance(given, Pending)]
-        reason = _difference(state.task, state.inputs)
+        reason = _difference(state.task, state.inputs, within or {})
         if awaited and not reason:
             entry.may_run += 1
             entry.reasons[f"if the result of {' or '.join(_stage_names(awaited)) or 'an earlier stage'} changes"] = None
@@ -70,7 +73,7 @@ def _producer(artifact: Lazy, states: dict[Lazy, State]) -> Lazy:
     return artifact
 
 
-def _difference(task: Task, inputs: Sequence[State]) -> str:
+def _difference(task: Task, inputs: Sequence[State], within: Mapping[str, list[str]]) -> str:
     """How the known ingredients, and what the stage read, differ from those of the most similar recent run."""
     ingredients = task.ingredients([state.digest for state in inputs])
     # An ingredient is unknown if it depends on what a pending input turns out to be.
@@ -84,7 +87,7 @@ def _difference(task: Task, inputs: Sequence[State]) -> str:
         differences.append(changed + [str(read) for read, digest in reads.items() if digest_now(read) != digest])
     if not differences:
         return "it has never run with this cache"
-    closest = min(differences, key=len)
+    closest = [part for name in min(differences, key=len) for part in within.get(known.get(name, "")) or [name]]
     if len(closest) > _MOST_NAMED:
         closest[_MOST_NAMED:] = ["more"]
     return f"{' and '.join(closest)} changed" if closest else ""

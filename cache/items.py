@@ -1,73 +1,157 @@
 """The items of a stage that is running: finding each in the stores, or else making and keeping it."""
 
+import contextlib
 import functools
+import hashlib
 import json
-from collections import Counter
-from collections.abc import Sequence
+import re
+import secrets
+import time
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ipuflow.base.items import ItemFunction, items_from
+from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.fingerprint import class_digest, encode, fingerprint
 from ipuflow.cache.keys.versions import version_of
-from ipuflow.cache.results import ValueHandle
+from ipuflow.cache.problems import DamageError, StaleHitError
+from ipuflow.cache.results import class_named
 from ipuflow.cache.storage.packs import Index
-from ipuflow.cache.storage.store import Store
-from ipuflow.cache.values import Encoded, Encoder, text_digest
+from ipuflow.cache.values import DECODING_ERRORS, Encoded, Encoder, decode, text_digest
+from ipuflow.cache.workers import Workers
 
 AnyItemFunction: TypeAlias = ItemFunction[*tuple[Any, ...], Any]
 Arguments: TypeAlias = tuple[Any, ...]
 
 _PLAIN = (int, str, bool, type(None))
+_BATCHES_PER_WORKER = 8
+_LEAST_BATCH_SECONDS = 0.02
 
 
 @dataclass
 class _Kind:
     """The items of one function that a stage has asked for, encoded and by key."""
 
+    function: AnyItemFunction
     indexes: list[Index]
     known: dict[str, bytes] = field(default_factory=dict)
     made: dict[str, bytes] = field(default_factory=dict)
+    timed: int = 0  # how many were made in this thread
+    seconds: float = 0  # that those took, but for the first, which may have imported or compiled something
+
+    def note_time(self, seconds: float) -> None:
+        self.seconds += seconds if self.timed else 0
+        self.timed += 1
+
+    def seconds_for(self, count: int) -> float | None:
+        return count * self.seconds / (self.timed - 1) if self.timed > 1 else None
 
 
 class StageItems:
-    def __init__(self, stores: Sequence[Store]) -> None:
+    def __init__(self, catalogue: Catalogue, workers: Workers | None) -> None:
         self.ran: Counter[str] = Counter()  # by noun
         self.cached: Counter[str] = Counter()
-        self._stores = stores
+        self._catalogue = catalogue
+        self._workers = workers
         self._kinds: dict[AnyItemFunction, _Kind] = {}
 
     def results(self, function: AnyItemFunction, items: Sequence[Arguments]) -> list[Any]:
         """A result that has just been made is decoded too, so that a cold build sees just what a rebuild sees."""
         if function not in self._kinds:
-            self._kinds[function] = _Kind([Index(store, _code_digest(function)) for store in self._stores])
+            indexes = [Index(store, _code_digest(function)) for store in self._catalogue.stores]
+            self._kinds[function] = _Kind(function, indexes)
         kind = self._kinds[function]
         keys = _item_keys(function, items)
         new = {key: item for key, item in zip(keys, items, strict=True) if key not in kind.known}
-        missing = dict(new)
+        hits: dict[str, bytes] = {}
         for index in kind.indexes:
-            for key, pack in index.find(missing).items() if missing else ():
-                kind.known[key] = pack.piece(key)
-                del missing[key]
-        self.ran[function.noun] += sum(key in missing for key in keys)
-        self.cached[function.noun] += sum(key in new and key not in missing for key in keys)
-        for key, item in missing.items():
-            kind.known[key] = kind.made[key] = make_item(function, item)
-        return [_decoded(key, kind.known[key]) for key in keys]
+            if missing := [key for key in new if key not in hits]:
+                hits |= {key: pack.piece(key) for key, pack in index.find(missing).items()}
+        kind.known |= hits
+
+        wanted = {key: item for key, item in new.items() if key not in hits or self._catalogue.verifies_hits}
+        self.ran[function.noun] += sum(key in wanted for key in keys)
+        self.cached[function.noun] += sum(key in new and key not in wanted for key in keys)
+        self._make(kind, wanted)
+        values = {key: _decoded(key, kind.known[key]) for key in set(keys)}
+        return [values[key] for key in keys]
+
+    def _make(self, kind: _Kind, items: Mapping[str, Arguments]) -> None:
+        """Here, until workers are worth it. An item that fails on a worker is made here too, which raises its error."""
+        pending = deque(items.items())
+        workers = self._workers
+        warm_up = functools.partial(_code_digest, kind.function)
+        seconds = 0.0
+        while pending:
+            if (
+                workers
+                and len(pending) > 1
+                and (count := workers.available(seconds, kind.seconds_for(len(pending)), warm_up))
+            ):
+                pending = deque(_share_out(kind, list(pending), workers, count))
+                workers = None
+                continue
+            key, item = pending.popleft()
+            started = time.thread_time()
+            _keep(kind, key, make_item(kind.function, item))
+            seconds = time.thread_time() - started
+            kind.note_time(seconds)
 
     def save(self, warnings: list[str]) -> int:
         """Store the items that were made. Returns the bytes written."""
-        size = 0
         for function, kind in self._kinds.items():
             try:
                 kind.indexes[0].add(kind.made)
-                size += kind.indexes[0].bytes_written
             except OSError as error:
-                warnings.append(self._stores[0].write_warning(error))
+                warnings.append(kind.indexes[0].store.write_warning(error))
             for index in kind.indexes:
-                warnings += [f"some {function.noun} were made again, because {reason}" for reason in index.damage]
+                warnings += [f"some {function.noun} may be made again, because {reason}" for reason in index.damage]
                 warnings += filter(None, [index.store.outage])
-        return size
+        return sum(kind.indexes[0].bytes_written for kind in self._kinds.values())
+
+
+def _keep(kind: _Kind, key: str, result: bytes) -> None:
+    if key not in kind.known:
+        kind.known[key] = kind.made[key] = result
+    elif kind.known[key] != result:
+        raise StaleHitError(f"one of the {kind.function.noun}")
+
+
+def _share_out(
+    kind: _Kind, items: list[tuple[str, Arguments]], workers: Workers, worker_count: int
+) -> list[tuple[str, Arguments]]:
+    """Returns the items that the workers did not make."""
+    count = min(len(items), worker_count * _BATCHES_PER_WORKER)
+    if (seconds := kind.seconds_for(len(items))) is not None:
+        count = min(count, max(2, int(seconds / _LEAST_BATCH_SECONDS)))
+    batches = [
+        dict(items[len(items) * number // count : len(items) * (number + 1) // count]) for number in range(count)
+    ]
+    name = re.sub(r"\W+", "_", kind.function.noun)
+    code = _code_digest(kind.function)
+    jobs = {
+        f"{name}-{secrets.token_hex(16)}": functools.partial(_make_batch, kind.function, code, batch)
+        for batch in batches
+    }
+    try:
+        results = {key: result for made in workers.run(jobs) for key, result in made.items()}
+    except Exception:  # such as the death of a worker; each scheduler has errors of its own
+        return items
+    for key, result in results.items():
+        _keep(kind, key, result)
+    return [(key, item) for key, item in items if key not in results]
+
+
+def _make_batch(function: AnyItemFunction, code: str, items: Mapping[str, Arguments]) -> dict[str, bytes]:
+    """As far as the first that fails. A worker that has other code than the stage makes none."""
+    results = {}
+    if _code_digest(function) == code:
+        with contextlib.suppress(Exception):
+            for key, item in items.items():
+                results[key] = make_item(function, item)
+    return results
 
 
 @functools.cache
@@ -78,12 +162,19 @@ def _code_digest(function: AnyItemFunction) -> str:
 def _item_keys(function: AnyItemFunction, items: Sequence[Arguments]) -> list[str]:
     """An argument that several items share is hashed once."""
     distinct = {id(argument): argument for item in items for argument in item}
-    parts = {
-        identity: argument if type(argument) in _PLAIN else [encode(argument).digest]
-        for identity, argument in distinct.items()
-    }
+    lines = {identity: _line_for(argument) for identity, argument in distinct.items()}
     code = _code_digest(function)
-    return [text_digest(code, [parts[id(argument)] for argument in item])[:32] for item in items]
+    texts = ("\n".join([code, *(lines[id(argument)] for argument in item)]) for item in items)
+    return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts]
+
+
+def _line_for(argument: Any) -> str:
+    """What stands for an argument in a key. The commonest types take a short cut."""
+    if type(argument) is bytes:
+        return f"bytes {hashlib.sha256(argument).hexdigest()}"
+    if type(argument) in _PLAIN:
+        return ascii(argument)
+    return f"value {encode(argument).digest}"
 
 
 def make_item(function: AnyItemFunction, item: Arguments) -> bytes:
@@ -97,9 +188,12 @@ def make_item(function: AnyItemFunction, item: Arguments) -> bytes:
 
 def _decoded(key: str, data: bytes) -> Any:
     classes, tree, packed = data.split(b"\n", 2)
-    return ValueHandle(key, key=key, content=Encoded(tree, packed, (), _parsed_classes(classes))).value(writable=False)
+    try:
+        return decode(Encoded(tree, packed, (), ()), _classes_named(classes), writable=False)
+    except DECODING_ERRORS as error:
+        raise DamageError(key, f"its value cannot be decoded ({error})") from None
 
 
 @functools.lru_cache(256)
-def _parsed_classes(text: bytes) -> tuple[tuple[str, str, str], ...]:
-    return tuple((module, name, digest) for module, name, digest in json.loads(text))
+def _classes_named(text: bytes) -> list[type | str]:
+    return [class_named("", *described) for described in json.loads(text)]

@@ -7,6 +7,16 @@ class CacheError(Error):
     """The store cannot be used."""
 
 
+class StaleHitError(CacheError):
+    """Making something again did not give what the cache holds."""
+
+    def __str__(self) -> str:
+        return (
+            f"making {self.args[0]} again gave another result than the cache holds, so it depends on something that is "
+            "not in its key. Use an empty cache until that is passed in as an argument"
+        )
+
+
 class UnhashableError(Error):
     """Something that a stage depends on, or returns, has no content to hash or store."""
 

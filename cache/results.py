@@ -14,7 +14,7 @@ from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.storage.store import Record, Store
 from ipuflow.cache.storage.stored_values import read_value
-from ipuflow.cache.values import Encoded, UnencodableError, decode, find_class
+from ipuflow.cache.values import DECODING_ERRORS, Encoded, UnencodableError, decode, find_class
 
 _LARGE_BYTES = 4 << 20
 
@@ -54,6 +54,9 @@ class ValueHandle:
         """Whether its value, once read, holds an instance of one of the user's classes."""
         return self.content is not None and any(digest in KNOWN_CLASSES for _, _, digest in self.content.classes)
 
+    def __dask_tokenize__(self) -> str:
+        return self.digest
+
     def __getstate__(self) -> dict[str, Any]:
         """Between processes, content goes through the store whenever it is there."""
         return vars(self) | ({"content": None} if self.store else {})
@@ -63,23 +66,24 @@ class ValueHandle:
         if self.content is None:
             assert self.store is not None
             self.content = read_value(self.store, self.key, self.record)
-        classes = [self._class(*described) for described in self.content.classes]
+        classes = [class_named(self.key, *described) for described in self.content.classes]
         try:
             return decode(self.content, classes, writable)
-        except (ValueError, LookupError, TypeError, RecursionError, ImportError) as error:
+        except DECODING_ERRORS as error:
             raise DamageError(self.key, f"its value cannot be decoded ({error})") from None
 
-    def _class(self, module: str, name: str, digest: str) -> type | str:
-        """Just the name, for a class of ipuflow's that is no longer as it was when the value was stored."""
-        if origins.owner_of(module) == "ipuflow":
-            if "._" in module or digest != version_of(module):
-                return f"{module}.{name}"
-            with contextlib.suppress(ImportError):
-                importlib.import_module(module)
-        found = KNOWN_CLASSES.get(digest) or find_class(module, name)
-        if found is None:
-            raise DamageError(self.key, f"its value is a {module}.{name}, which is not defined here")
-        return found
+
+def class_named(key: str, module: str, name: str, digest: str) -> type | str:
+    """Just the name, for a class of ipuflow's that is no longer as it was when the value of entry `key` was stored."""
+    if origins.owner_of(module) == "ipuflow":
+        if "._" in module or digest != version_of(module):
+            return f"{module}.{name}"
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    found = KNOWN_CLASSES.get(digest) or find_class(module, name)
+    if found is None:
+        raise DamageError(key, f"its value is a {module}.{name}, which is not defined here")
+    return found
 
 
 @dataclass(eq=False)
@@ -91,6 +95,9 @@ class Opaque:
     is_live: bool = False
     has_user_code: bool = False
     is_rejection = False
+
+    def __dask_tokenize__(self) -> str:
+        return self.digest
 
     def value(self, writable: bool) -> Any:
         with contextlib.suppress(TypeError, RuntimeError):  # a module cannot be copied, and nor can some tensors

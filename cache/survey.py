@@ -1,5 +1,7 @@
 """What is known of some artifacts without running anything: which are cached, and what would make the rest."""
 
+import functools
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -28,6 +30,11 @@ State: TypeAlias = Input | Pending
 
 class Lazy:
     """All that the executor knows of an artifact."""
+
+    @functools.cached_property
+    def _token(self) -> str:
+        """Its name for Dask. What a stage reads is not known yet, so two that look alike may differ."""
+        return secrets.token_hex(16)
 
     def _needs(self, states: Mapping["Lazy", State]) -> Sequence["Lazy"]:
         """What must be surveyed first. That may depend on the states that are known so far."""

@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 import weakref
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -25,10 +25,11 @@ from ipuflow.cache.items import StageItems
 from ipuflow.cache.keys import hooks
 from ipuflow.cache.keys.observation import Observation
 from ipuflow.cache.keys.reads import ReadLog
-from ipuflow.cache.problems import CacheError, DamageError, StageError, UnhashableError
+from ipuflow.cache.problems import CacheError, DamageError, StageError, StaleHitError, UnhashableError
 from ipuflow.cache.results import Opaque, ValueHandle, is_live
 from ipuflow.cache.snapshots import Snapshot, snapshot_folders
 from ipuflow.cache.values import UnencodableError, text_digest
+from ipuflow.cache.workers import Cluster, Workers, holding, is_cluster_task
 
 Input: TypeAlias = ValueHandle | Opaque | Snapshot
 _Item = TypeVar("_Item")
@@ -69,10 +70,12 @@ class TaskOutcome:
     bytes_stored: int = 0
     warnings: list[str] = field(default_factory=list)
     damaged: list[tuple[ValueHandle, str]] = field(default_factory=list)
+    items_ran: Counter[str] = field(default_factory=Counter)  # by noun
+    items_cached: Counter[str] = field(default_factory=Counter)
 
     @staticmethod
     def hit(result: ValueHandle, key: str) -> "TaskOutcome":
-        return TaskOutcome(result, key, cached=result.count)
+        return TaskOutcome(result, key, cached=result.count, items_cached=Counter(result.record.get("item_counts")))
 
 
 @dataclass
@@ -86,7 +89,16 @@ class Task:
     classes: dict[str, type]  # a worker in another process has not met the user's
     survey: int  # the number of the survey that first met it
     runs_in_caller: bool = False
+    workers: Workers | None = None  # for its items, unless it runs on a cluster
     home: str = _THIS_PROCESS
+
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise pickle it to hash it, which is slow, and fails for some of the user's classes."""
+        return secrets.token_hex(16)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`classes` may have some of other stages, which must not stop this one if they cannot be sent."""
+        return vars(self) | {"classes": {digest: cls for digest, cls in self.classes.items() if _can_be_sent(cls)}}
 
     @property
     def templates(self) -> list[Input]:
@@ -127,14 +139,18 @@ class Task:
                 return TaskOutcome(result)
         KNOWN_CLASSES.update(self.classes)
         key = self.key([result.digest for result in inputs])
-        with _locks.for_key(key), contextlib.ExitStack() as copies:
+        with holding(_locks.for_key(key)), contextlib.ExitStack() as copies:
             warnings: list[str] = []
             found = self.catalogue.find(key, warnings)
-            outcome = TaskOutcome.hit(found, key) if found else self._run(key, inputs, copies)
+            if found and not self.catalogue.verifies_hits:
+                outcome = TaskOutcome.hit(found, key)
+            else:
+                outcome = self._run(key, inputs, copies, found)
         outcome.warnings += warnings
         return outcome
 
-    def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack) -> TaskOutcome:
+    def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack, hit: ValueHandle | None) -> TaskOutcome:
+        """`hit` is a cached result to compare with."""
         started = time.perf_counter()
         outcome = TaskOutcome(None, key)
         if self.stage._is_ours and self.stage._code_digest() != self.code:
@@ -160,6 +176,7 @@ class Task:
         outcome.result = result = self._encoded(value)
         result.record |= {
             "count": outcome.ran + outcome.cached,
+            "item_counts": dict(outcome.items_ran + outcome.items_cached),
             "stage": self.stage.__name__,
             "options": list(
                 dict.fromkeys([*scope.read, *(read.name for read in log.digests if read.kind == "option")])
@@ -167,6 +184,8 @@ class Task:
             "rejection": self._is_rejection(value),
             "observed": watcher is not None,
         }
+        if hit and hit.digest != result.digest:
+            raise StaleHitError(f"the result of stage {self.stage.__name__} ({self.source})")
         if is_cached and not log.blind_spot:
             self._save(outcome, result, inputs, log)
         elif log.blind_spot and not self.stage._is_ours:
@@ -235,11 +254,15 @@ class Task:
 
     def _call_with_items(self, arguments: inspect.BoundArguments, outcome: TaskOutcome) -> Any:
         """The items that it made are kept even if it then fails."""
-        items = StageItems(self.catalogue.stores)
+        items = StageItems(self.catalogue, Cluster() if is_cluster_task() else self.workers)
         try:
             with items_from(items):
                 return self._call(arguments)
+        except DamageError as damage:  # in a pack that matches its digest, so ipuflow did not write it
+            raise CacheError(f"an item in the cache is unusable: {damage.reason}; use another cache") from None
         finally:
+            outcome.items_ran = items.ran
+            outcome.items_cached = items.cached
             outcome.bytes_stored += items.save(outcome.warnings)
             if noun := self.stage._counts:
                 outcome.ran = items.ran[noun]
@@ -269,6 +292,15 @@ class Task:
         if not self.stage._is_ours:  # the user may still hold these arrays
             content = replace(content, arrays=tuple(array.copy() for array in content.arrays))
         return ValueHandle.holding(content, value)
+
+
+def _can_be_sent(cls: type) -> bool:
+    import cloudpickle
+
+    try:
+        return bool(cloudpickle.dumps(cls))
+    except Exception:  # whatever the class's attributes raise
+        return False
 
 
 def _with_user_code(values: Sequence[Input]) -> list[Opaque]:

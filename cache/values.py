@@ -19,6 +19,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from ipuflow.base.arrays import AnyArray
 
 MAX_DEPTH = 100
+DECODING_ERRORS = (ValueError, LookupError, TypeError, RecursionError, ImportError)
 
 Tree: TypeAlias = Any
 

@@ -21,7 +21,7 @@ from typing import Any
 
 from ipuflow.cache import options, origins
 from ipuflow.cache.keys import memos
-from ipuflow.cache.keys.generators import GENERATORS, GlobalGenerator
+from ipuflow.cache.keys.generators import GENERATORS, NO_SEED, Entropy, GlobalGenerator
 from ipuflow.cache.keys.observation import Caller, Observation
 from ipuflow.cache.keys.reads import Read
 
@@ -171,12 +171,32 @@ def _read_link(observation: Observation, caller: Caller, path: str) -> None:
 
 
 def _drew_entropy(observation: Observation, caller: Caller, *_: Any) -> None:
-    """Libraries name their scratch files at random, and `RandomState(seed)` draws some that it throws away."""
+    """Libraries name their scratch files at random, so only the user's draws count."""
+    if caller.is_user:
+        observation.lose_sight(caller, NO_SEED)
+
+
+def _seeded_instance(
+    observation: Observation, caller: Caller, _generator: Any, a: Any = None, *_: Any, **__: Any
+) -> None:
+    """`a` is what `random.Random.seed` calls its seed. A copy is made with none, and then given a state."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, "random"):
         frame = frame.f_back
-    if caller.is_user and not {"RandomState", "_deepcopy_dispatch", "deepcopy"} & {*frame.f_code.co_names}:
-        observation.lose_sight(caller, "it draws random numbers with no seed")
+    if a is None and frame.f_globals.get("__name__") != "copy":
+        _drew_entropy(observation, caller)
+
+
+def _tracking_entropy(draw: Callable[[int], int]) -> Callable[[int], int]:
+    """For the function from which NumPy seeds a generator that is given no seed."""
+
+    def wrapper(bits: int) -> int:
+        with _reporting_to(None):
+            entropy = Entropy(draw(bits), sys._getframe(1))
+        _report(Observation.note_entropy, entropy.fate)
+        return entropy
+
+    return wrapper
 
 
 def _seeded(generator: GlobalGenerator, observation: Observation, _: Caller, *arguments: Any, **keywords: Any) -> None:
@@ -296,6 +316,8 @@ def _install() -> None:
     _wrap(os, "getcwd", _reporting_call(_reading(Read("working folder"))))
     _wrap(os, "urandom", _reporting_call(_drew_entropy))
     _wrap(random, "_urandom", _reporting_call(_drew_entropy))
+    _wrap(random.Random, "seed", _reporting_call(_seeded_instance))
+    _wrap(sys.modules["numpy.random.bit_generator"], "randbits", _tracking_entropy)
     _wrap(pathlib.PurePath, "__str__", _reporting_path)
     for name in ("join", "expanduser", "abspath"):
         _wrap(os.path, name, _reporting_path)

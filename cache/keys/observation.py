@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ipuflow.base.redaction import redacted
 from ipuflow.cache import origins
 from ipuflow.cache.keys import memos
-from ipuflow.cache.keys.generators import GENERATORS, GlobalGenerator
+from ipuflow.cache.keys.generators import GENERATORS, NO_SEED, EntropyFate, GlobalGenerator
 from ipuflow.cache.keys.reach import Reach, may_open_files_natively
 from ipuflow.cache.keys.reads import Read, ReadLog, file_status
 
@@ -56,6 +56,7 @@ class Observation:
         self._files_in = functools.cache(_data_files)
         self._generator_states: dict[GlobalGenerator, object] = {}
         self._seeded: set[GlobalGenerator] = set()
+        self._entropy: list[tuple[Caller, EntropyFate]] = []
         importlib.import_module("numpy.random")  # which NumPy would load on first use, too late to see its state
         self.note_new_generators()
 
@@ -190,6 +191,9 @@ class Observation:
         elif generator not in self._seeded:
             self._used_generator(generator)
 
+    def note_entropy(self, caller: Caller, fate: EntropyFate) -> None:
+        self._entropy.append((caller, fate))
+
     def _used_generator(self, generator: GlobalGenerator) -> None:
         caller = Caller(True, [self.log, *self._memo_logs])
         self.lose_sight(caller, f"the global generator of {generator.module} was used while it ran")
@@ -208,6 +212,9 @@ class Observation:
         self.log.blind_spot = self._reach.blind_spot() or self.log.blind_spot
 
     def _check_generators(self) -> None:
+        for caller, fate in self._entropy:
+            if not fate.is_discarded:
+                self.lose_sight(caller, NO_SEED)
         for generator in GENERATORS:
             is_reproducible = generator in self._seeded and not self.had_company
             if generator.state() != self._generator_states.get(generator) and not is_reproducible:

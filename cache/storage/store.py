@@ -6,7 +6,7 @@
     packs/DIGEST.pack     items, and the chunks of our own stages' large values, many to a file
     index/KIND/DIGEST     which pack has which chunk, or which item of one function; see packs.py
     reads/KEY.json        the files, options and so on that a stage read, whose digests complete its entry's key
-    recent/NAME.json      a stage's latest keys, with the digests of their inputs; only ever a hint
+    recent/NAME.json      a stage's latest keys and what went into them, or a file's outline; only ever a hint
     ipuflow-cache.usage   numbers that add up to about the store's size, if that has a limit
 
 An entry is written last and all at once, and everything is checked when it is read. So a crash, a full disk

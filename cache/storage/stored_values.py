@@ -29,7 +29,8 @@ def write_value(store: Store, value: Encoded, record: Record, in_chunks: bool = 
 
 
 def _write_chunks(store: Store, value: Encoded) -> Record:
-    parts = [np.frombuffer(part, np.uint8) for part in (value.tree, value.packed, *value.arrays)]
+    parts = [np.frombuffer(value.tree, np.uint8), np.frombuffer(value.packed, np.uint8)]
+    parts += [array.reshape(-1).view(np.uint8) for array in value.arrays]
     described, size = chunks.write_chunks(store, parts)
     return {
         "chunks": described | {"arrays": [(array.dtype.name, array.shape) for array in value.arrays]},

@@ -135,7 +135,6 @@ def test_a_cluster_that_loses_its_workers_is_an_error(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_script_with_no_main_guard_is_told_so(project):
-    project.write("job.py", "import ipuflow as ipu\nipu.stage(lambda: 1)().compute(scheduler='processes')")
-    errors = project.start("job.py").communicate(timeout=600)[1]
-    assert 'if __name__ == "__main__"' in errors.splitlines()[-1]
+def test_a_script_needs_no_main_guard(project):
+    project.write("job.py", "import ipuflow as ipu\nprint(ipu.stage(lambda: 7)().compute(scheduler='processes'))")
+    assert project.python("job.py").stdout == "7\n"

@@ -11,7 +11,6 @@ from ipuflow.cli.commands.options import AsJson, CacheOption, DeviceOption, SdkO
 
 app = typer.Typer()
 
-FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file that defines `pipeline`.")]
 TeamCacheOption = Annotated[
     str | None,
     typer.Option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE]."),
@@ -25,8 +24,10 @@ SeedOption = Annotated[
 NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Do not compare the outputs with NumPy's.")]
 
 
-@app.command()
-def run(
+@app.command("explain", help="Say what has changed and what `run` would redo, given the same arguments.")
+@app.command("run", help="Build what has changed, run it, and check the outputs against NumPy.")
+def run_or_explain(
+    context: typer.Context,
     file: Annotated[
         Path,
         typer.Argument(
@@ -69,8 +70,13 @@ def run(
     until: UntilOption = None,
     scheduler: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="threads (the default), processes, sync, or a Dask scheduler's address."),
+        typer.Option(
+            metavar="NAME", help="auto (the default), threads, processes, sync, or a Dask scheduler's address."
+        ),
     ] = None,
+    verify_hits: Annotated[
+        bool, typer.Option("--verify-hits", help="Make again all that is cached, and fail if any of it differs.")
+    ] = False,
     device: DeviceOption = "sim",
     sdk: SdkOption = None,
     bootloader: Annotated[
@@ -88,12 +94,19 @@ def run(
         float | None, typer.Option(metavar="X", help="Of --checkpoints: an RMS error, over the reference's RMS.")
     ] = None,
     no_check: NoCheckOption = False,
+    graph: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Of explain: draw the stages, as .svg or as Graphviz .dot.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Build what has changed, run it, and check the outputs against NumPy."""
     from ipuflow.cli.kinds import FileKind, kind_of
     from ipuflow.session import devices
 
+    explains = context.info_name == "explain"
+    if graph and not explains:
+        raise UsageError("--graph draws what a run would do; use it with `ipuflow explain`")
+    if explains and (checkpoints or verify_hits):
+        raise UsageError("explain forecasts an ordinary run; leave off --checkpoints and --verify-hits")
     inputs = [*(arrays or []), *(inputs or [])]
     kind = kind_of(file)
     if kind is None and file.suffix.lower() == ".onnx":
@@ -106,10 +119,12 @@ def run(
         raise UsageError("--checkpoints only checks a graph; give it no package, --out, --until or --no-check")
     with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
         if kind == FileKind.PACKAGE:
-            from ipuflow.cli.run.packages import run_package
+            from ipuflow.cli.run.packages import explain_package, run_package
 
             if settings or until:
                 raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
+            if explains:
+                return explain_package(file, as_json)
             return run_package(file, entry, inputs, parameters or [], seed, out, as_json)
         from ipuflow.cli.run.models import model_pipeline
         from ipuflow.cli.run.pipelines import check_operators, run_file
@@ -124,31 +139,15 @@ def run(
             raise UsageError(f"{file} holds its own weights; leave --parameters off")
         if (inputs or parameters) and not model:
             raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
-        with open_script(file, cache, team_cache, scheduler, settings or [], as_json, model, seed or 0) as script:
+        with open_script(
+            file, cache, team_cache, scheduler, settings or [], as_json, model, seed or 0, verify_hits
+        ) as script:
+            if explains:
+                from ipuflow.cli.run.explain import explain_file
+
+                return explain_file(script, until, not no_check, graph, as_json)
             if checkpoints:
                 passed = check_operators(script, tolerance, as_json)
             else:
                 passed = run_file(script, until, not no_check, out, as_json)
     raise typer.Exit(0 if passed else 1)
-
-
-@app.command()
-def explain(
-    file: FileArgument,
-    cache: CacheOption = None,
-    team_cache: TeamCacheOption = None,
-    settings: SetOption = None,
-    until: UntilOption = None,
-    no_check: NoCheckOption = False,
-    seed: SeedOption = None,
-    graph: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the stages, as .svg or as Graphviz .dot.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Say which stages will or may run, and which input of each has changed."""
-    from ipuflow.cli.run.explain import explain_file
-    from ipuflow.cli.run.script import open_script
-
-    with open_script(file, cache, team_cache, None, settings or [], as_json, seed=seed or 0) as script:
-        explain_file(script, until, not no_check, graph, as_json)

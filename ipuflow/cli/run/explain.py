@@ -8,16 +8,19 @@ from ipuflow.base.diagram import Box, diagram
 from ipuflow.base.text import one_line
 from ipuflow.cache.explain import Forecast, forecast
 from ipuflow.cli.arguments import write_output
-from ipuflow.cli.display import print_table
+from ipuflow.cli.display import print_table, show
+from ipuflow.cli.run.outline import changes_since_last_run
 from ipuflow.cli.run.script import Script, ScriptError
 
+_MOST_CHANGES = 20
 _COLOURS = {"will run": "#e8603c", "may run": "#e0a800", "cached": "#3cb179"}
 
 
 def explain_file(script: Script, until: str | None, check: bool, drawing: Path | None, as_json: bool) -> None:
     targets = [artifact for job in script.jobs(until, check) for artifact in job.artifacts]
     script.check_settings(stages_have_run=False)
-    stages = forecast(script.executor, targets)
+    changes = changes_since_last_run(script, script.executor.survey(targets))
+    stages = forecast(script.executor, targets, changes.within)
     if drawing:
         _draw(stages, drawing)
     if as_json:
@@ -25,10 +28,25 @@ def explain_file(script: Script, until: str | None, check: bool, drawing: Path |
             {"name": stage.name, "status": stage.status, "reasons": list(stage.reasons), "needs": list(stage.needs)}
             for stage in stages
         ]
-        print(json.dumps({"stages": listed}), file=script.stdout)
-    else:
-        rows = [(stage.name, stage.status, "; ".join(stage.reasons)) for stage in stages]
-        print_table(script.stdout, ("stage", "status", "why"), rows)
+        print(json.dumps({"stages": listed, "changes": list(map(str, changes.listed))}), file=script.stdout)
+        return
+    if changes.listed:
+        lines = [f"  {one_line(str(change))}" for change in changes.listed[:_MOST_CHANGES]]
+        if len(changes.listed) > _MOST_CHANGES:
+            lines.append(f"  and {len(changes.listed) - _MOST_CHANGES:,} more")
+        show("\n".join(["Since this file last ran:", *lines, ""]), script.stdout)
+    rows = [(stage.name, stage.status, "; ".join(stage.reasons)) for stage in stages]
+    print_table(script.stdout, ("stage", "status", "why"), rows)
+    show(f"\n{_work_to_do(stages)}", script.stdout)
+
+
+def _work_to_do(stages: Sequence[Forecast]) -> str:
+    certain = ", ".join(one_line(stage.name) for stage in stages if stage.will_run)
+    possible = ", ".join(one_line(stage.name) for stage in stages if stage.may_run and not stage.will_run)
+    if not certain and not possible:
+        return "Nothing is to be redone."
+    work = "; then, ".join(filter(None, (certain, possible and f"if their inputs change, {possible}")))
+    return f"To be redone: {work}. They reuse each item, such as a kernel or a tile's image, whose inputs are the same."
 
 
 def _draw(stages: Sequence[Forecast], path: Path) -> None:

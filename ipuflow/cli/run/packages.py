@@ -99,3 +99,11 @@ def _arrays(path: Path, flag: str, files: list[str], signature: Signature) -> di
             found = f"the files hold {', '.join(arrays)}, so " if arrays else ""
             hint = f"; {found}give each as {flag} NAME=FILE.npy, or all in one .npz file"
         raise DataError(f"{path}: {error}{hint}") from None
+
+
+def explain_package(path: Path, as_json: bool) -> None:
+    read_package(path)  # so that a damaged one is an error, as it is for `run`
+    if as_json:
+        print(json.dumps({"stages": [], "changes": []}))
+    else:
+        show(f"{path} is built already. `ipuflow run` loads and runs it every time, and uses no cache.")

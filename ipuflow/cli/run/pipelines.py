@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from ipuflow.base.errors import Error
 from ipuflow.cache.executor import Executor
 from ipuflow.cli.display import figures_text, print_table, show
 from ipuflow.cli.progress import showing_progress
+from ipuflow.cli.run.outline import keep_outline
 from ipuflow.cli.run.results import ResultFiles
 from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.ir.compare import Check
@@ -25,9 +27,11 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     jobs = script.jobs(until, check)
     script.check_settings(stages_have_run=False)
     files = ResultFiles(script, jobs, out) if out else None
+    targets = [artifact for job in jobs for artifact in job.artifacts]
     try:
         with showing_progress(executor):
-            executor.resolve([artifact for job in jobs for artifact in job.artifacts])
+            executor.resolve(targets)
+            keep_outline(script, executor.last_survey)
             results = {job.name: _figures(executor, job, check) for job in jobs}
     except Error:
         if files:
@@ -45,6 +49,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
         for job in jobs:
             if text := _text_of(executor, job):
                 show(_labelled(job.name, text), script.stdout)
+        show(_reused(executor.report()), script.stdout)
     return _report_failures(script, results)
 
 
@@ -101,7 +106,10 @@ def _figures(executor: Executor, job: Job, check: bool) -> dict[str, Any]:
 
 def _text_of(executor: Executor, job: Job) -> str:
     """An artifact's value, if that is text. One that has arrays is not even read."""
-    if "value" not in job.stages or executor.resolve(job.stages["value"])[0].record.get("files"):
+    if "value" not in job.stages:
+        return ""
+    record = executor.resolve(job.stages["value"])[0].record
+    if record.get("files") or record.get("chunks"):
         return ""
     (value,) = executor.values(job.stages["value"])
     return value if isinstance(value, str) else ""
@@ -138,6 +146,18 @@ def _print_report(script: Script, jobs: list[Job], results: dict[str | None, dic
             if job.pipeline._build.draws_numbers:
                 show(f"random numbers from seed {script.seed}; --seed gives others", stream)
             show(_verdict(result["check"], is_own=job.pipeline._check is not None), stream)
+
+
+def _reused(stages: list[dict[str, Any]]) -> str:
+    """Items are listed only for the stages that ran."""
+    cached: Counter[str] = Counter(stages=sum(not stage["ran"] for stage in stages))
+    total: Counter[str] = Counter(stages=len(stages))
+    for stage in stages:
+        for noun, counts in stage["items"].items() if stage["ran"] else ():
+            cached[noun] += counts["cached"]
+            total[noun] += counts["cached"] + counts["ran"]
+    shares = [f"{cached[noun]:,} of {total[noun]:,} {noun}" for noun in total if cached[noun]]
+    return f"reused: {', '.join(shares) or 'nothing'}"
 
 
 def _verdict(check: dict[str, Any], is_own: bool) -> str:

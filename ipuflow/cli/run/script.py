@@ -15,7 +15,7 @@ from typing import Any, TextIO
 from ipuflow.base.callers import is_ours, location
 from ipuflow.base.errors import Error
 from ipuflow.cache import options, origins
-from ipuflow.cache.artifacts import Application, Artifact
+from ipuflow.cache.artifacts import Artifact, StageResult
 from ipuflow.cache.executor import Executor, using
 from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.stages.pipeline import STAGES, Pipeline
@@ -86,13 +86,13 @@ def _has_user_stage(entry: Pipeline | Artifact) -> bool:
     return any(not artifact._stage._is_ours for found in _stages_under(entry).values() for artifact in found)
 
 
-def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[Application]]:
+def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[StageResult]]:
     """By name, the stages that an artifact needs, or that a pipeline's inputs and parameters do."""
-    found: dict[str, list[Application]] = {}
+    found: dict[str, list[StageResult]] = {}
     pending = [*entry._parameters.values(), *(entry._inputs or {}).values()] if isinstance(entry, Pipeline) else [entry]
     seen = set()
     while pending:
-        if isinstance(artifact := pending.pop(), Application) and artifact not in seen:
+        if isinstance(artifact := pending.pop(), StageResult) and artifact not in seen:
             seen.add(artifact)
             pending += artifact._inputs
             found.setdefault(artifact._stage.__name__, []).append(artifact)
@@ -109,6 +109,7 @@ def open_script(
     as_json: bool,
     model: Callable[[], Pipeline] | None = None,
     seed: int = 0,
+    verify_hits: bool = False,
 ) -> Iterator[Script]:
     """`model` makes the pipeline of a file that is not Python."""
     for setting in settings:
@@ -117,7 +118,7 @@ def open_script(
     scope = options.Scope({name.strip(): value for name, _, value in (text.partition("=") for text in settings)})
     make = model or functools.partial(_execute, path, _compile(path))
     stdout = sys.stdout
-    executor = Executor(cache, team_cache, scheduler, scope.settings)
+    executor = Executor(cache, team_cache, scheduler, scope.settings, verify_hits)
     with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
         yield Script(path, _entries(path, make()), executor, scope, stdout, seed)
 

@@ -1,0 +1,134 @@
+"""The workers among which a running stage shares out its items: a pool of processes, or the rest of its cluster."""
+
+import contextlib
+import functools
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+# Starting a process and importing the compiler takes most of a second, which a small build would not win back.
+_SECONDS_BEFORE_A_POOL = 2.0
+_LEAST_SECONDS_SHARED = 0.05
+_PARENT_POLL_SECONDS = 0.2
+
+Jobs = Mapping[str, Callable[[], Any]]  # by the names that Dask shows
+
+
+class Workers(Protocol):
+    def available(self, spent: float, left: float | None, warm_up: Callable[[], object]) -> int:
+        """How many would take over now, given the seconds of the last item made, and an estimate for those left."""
+
+    def run(self, jobs: Jobs) -> list[Any]: ...
+
+
+def local_worker_count() -> int:
+    import dask.config
+    from dask.system import CPU_COUNT
+
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def start_processes(count: int) -> Any:
+    """An executor. Unlike the standard library's, its processes do not import the user's script again."""
+    import loky
+
+    return loky.ProcessPoolExecutor(count, initializer=_prepare_process, initargs=(os.getpid(),))
+
+
+def _prepare_process(parent: int) -> None:
+    """Ctrl-C is the parent's to handle, and a worker does not outlive it."""
+    import loky.process_executor
+
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_POLL_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # or it takes a large stage for a leak, and warns
+
+
+class ProcessPool:
+    """It starts once a build has proved to be large. Stages make their own items until it is ready."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._spent = 0.0
+        self._size = 0
+        self._executor: Any = None
+        self._warm_ups: list[Future[object]] = []
+        self._is_closed = False
+
+    def available(self, spent: float, left: float | None, warm_up: Callable[[], object]) -> int:
+        with self._lock:
+            self._spent += spent
+            if self._is_closed or (left is not None and left < _LEAST_SECONDS_SHARED):
+                return 0
+            if not self._size and left is not None and self._spent + left > _SECONDS_BEFORE_A_POOL:
+                self._start(warm_up)
+            return self._size if any(future.done() and not future.exception() for future in self._warm_ups) else 0
+
+    def _start(self, warm_up: Callable[[], object]) -> None:
+        self._size = local_worker_count()
+        if self._size > 1:
+            # Some processes may not start others, such as the daemons of `multiprocessing`.
+            with contextlib.suppress(OSError, AssertionError, RuntimeError):
+                self._executor = start_processes(self._size)
+                self._warm_ups = [self._executor.submit(warm_up) for _ in range(self._size)]
+
+    def run(self, jobs: Jobs) -> list[Any]:
+        import dask.local
+
+        graph = {name: (job,) for name, job in jobs.items()}
+        # Each worker has a second job waiting, so that it need not wait for this process.
+        at_once = 2 * self._size
+        return list(dask.local.get_async(self._executor.submit, at_once, graph, list(graph)))  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        if self._executor:
+            self._executor.shutdown(kill_workers=True)
+
+
+class Cluster:
+    """For a stage that is itself a task on a `dask.distributed` worker."""
+
+    def available(self, spent: float, left: float | None, warm_up: Callable[[], object]) -> int:
+        return 0 if left is None or left < _LEAST_SECONDS_SHARED or self._threads < 2 else self._threads
+
+    @functools.cached_property
+    def _threads(self) -> int:
+        import distributed
+
+        return sum(distributed.get_client().nthreads().values())  # type: ignore[no-untyped-call]
+
+    def run(self, jobs: Jobs) -> list[Any]:
+        import distributed
+
+        with distributed.worker_client() as client:
+            return list(client.gather([client.submit(job, key=name) for name, job in jobs.items()]))
+
+
+def is_cluster_task() -> bool:
+    """Whether this thread is running a task of a `dask.distributed` worker."""
+    worker = sys.modules.get("distributed.worker")
+    return hasattr(getattr(worker, "thread_state", None), "execution_state")
+
+
+@contextlib.contextmanager
+def holding(lock: Any) -> Iterator[None]:
+    """A task that must wait gives up its place on a cluster, since the lock's holder may need that for its items."""
+    if not lock.acquire(blocking=False):
+        with sys.modules["distributed"].worker_client() if is_cluster_task() else contextlib.nullcontext():
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
