@@ -12,6 +12,7 @@ from ipuflow.cache import origins
 from ipuflow.cache.values import text_digest
 
 _INSTALLERS_FILE = re.compile(r"^\.\./|\.dist-info/|\.pyc,")  # these differ between machines
+_NAME_OR_VERSION = re.compile(r"^(?:Name|Version): (.*)", re.MULTILINE)
 _DEVELOPERS_EXTRA = re.compile(r"""extra\s*==\s*["'](all|dev|doc|test|lint|typ|quality|bench)""")
 
 
@@ -73,8 +74,10 @@ def _providers(top: str) -> tuple[metadata.Distribution, ...]:
 
 def _release(distribution: metadata.Distribution) -> str:
     """Its name and version, and the commit or file that it was built from if it came from no index."""
-    fields = distribution.metadata
-    return f"{fields['Name']} {fields['Version']} {distribution.read_text('direct_url.json') or ''}"
+    # `distribution.metadata` would parse the whole README that follows, as an email.
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or distribution.read_text("") or ""
+    fields = _NAME_OR_VERSION.findall(text.partition("\n\n")[0])
+    return " ".join([*fields, distribution.read_text("direct_url.json") or ""])
 
 
 def _recorded_hashes(distribution: metadata.Distribution) -> list[str]:

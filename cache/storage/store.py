@@ -14,6 +14,7 @@ or a collection can lose work, but cannot change a result.
 """
 
 import contextlib
+import functools
 import json
 import os
 import stat
@@ -54,19 +55,32 @@ class Store:
     """A team's store is only read, and if it cannot be, it counts as empty from then on."""
 
     def __init__(self, location: str | os.PathLike[str], is_team: bool = False) -> None:
-        import fsspec
-        from fsspec.implementations.local import LocalFileSystem
-
         self.location = os.fspath(location)
         self.is_team = is_team
         self.outage: str | None = None  # a warning that says why a team's store is being left out
-        try:
-            self.fs, self.root = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise CacheError(f"cannot open the cache {self.location}: {error}; check {self._setting}") from None
-        self.is_local = isinstance(self.fs, LocalFileSystem)
+        if ":" in self.location:
+            self.root: str = self._opened[1]
+            self.is_local = self.fs.protocol == ("file", "local")
+        else:  # reading a folder needs no fsspec, whose import would be a tenth of a run that changes nothing
+            self.root = os.path.abspath(os.path.expanduser(self.location))
+            self.is_local = True
         # The store in the user's own cache folder is private, and of limited size.
         self.is_in_home = self.is_local and os.path.realpath(self.root) == os.path.realpath(_home_location())
+
+    @functools.cached_property
+    def _opened(self) -> tuple[Any, str]:
+        """The file system, and the path of the store in it."""
+        import fsspec
+
+        try:
+            fs, root = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise CacheError(f"cannot open the cache {self.location}: {error}; check {self._setting}") from None
+        return fs, root
+
+    @property
+    def fs(self) -> Any:
+        return self._opened[0]
 
     @property
     def _setting(self) -> str:
@@ -106,9 +120,13 @@ class Store:
 
     def get(self, name: str, size: int = 0) -> bytes | None:
         """`size` is the most that is expected."""
+        if self.is_local:
+            return self._reading(Path(self.path(name)).read_bytes, size)
         return self._reading(lambda: bytes(self.fs.cat_file(self.path(name))), size)
 
     def names_in(self, folder: str) -> list[str]:
+        if self.is_local:
+            return self._reading(lambda: os.listdir(self.path(folder)), 0) or []
         paths = self._reading(lambda: self.fs.ls(self.path(folder) + "/", detail=False), 0)
         return [path.rpartition("/")[2] for path in paths or ()]
 
@@ -144,7 +162,7 @@ class Store:
     def delete(self, name: str) -> None:
         """Delete one file, if it is there, by a call that takes no patterns. Raises OSError."""
         try:
-            self.request(lambda: self.fs.rm_file(self.path(name)))
+            self.request(lambda: (os.remove if self.is_local else self.fs.rm_file)(self.path(name)))
         except FileNotFoundError:
             pass  # another process was quicker
         except Exception as error:  # each remote file system has errors of its own

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+from collections.abc import Callable, Set
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -16,6 +17,7 @@ _ROOT = Path(__file__).parents[1]
 # Only the import statements are read: parsing whole files would dominate a run that changes nothing.
 _IMPORT = re.compile(r"\n([ \t]*+)(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))")
 _COMMENT_OR_ALIAS = re.compile(r"#.*| as \w+")
+_PACKAGE_FILE = "__init__.py"
 _DATA_SUFFIXES = (".capnp", ".txt")
 _DATA_FILE = re.compile(r'"\w+\.(capnp|txt)"')
 
@@ -36,14 +38,7 @@ def digest_of_module(module: str) -> str:
 
 def modules_executed(module: str) -> set[str]:
     """The modules that it imports at any depth, and what Python loads on the way: their packages, and those imports."""
-    found: set[str] = set()
-    pending = set(_modules_imported(module))
-    while pending:
-        name = pending.pop()
-        found.add(name)
-        package = name.rpartition(".")[0] or name
-        pending |= {package, *_scan(name).eager_imports} - found
-    return found
+    return _closure(_modules_imported(module), _loaded_with)
 
 
 def libraries_imported(module: str, leaving_out: str) -> set[str]:
@@ -54,19 +49,33 @@ def libraries_imported(module: str, leaving_out: str) -> set[str]:
 
 @cache
 def _modules_imported(module: str) -> frozenset[str]:
-    found: set[str] = set()
-    pending = {module}
-    while pending:
-        name = pending.pop()
-        found.add(name)
-        pending |= _scan(name).imports - found
-    return frozenset(found)
+    return frozenset(_closure({module}, lambda name: _scan(name).imports))
 
 
 @cache
-def _file_of(module: str) -> Path | None:
-    stem = os.path.join(_ROOT, *module.split(".")[1:])
-    return next((Path(file) for file in (f"{stem}/__init__.py", f"{stem}.py") if os.path.isfile(file)), None)
+def _loaded_with(module: str) -> frozenset[str]:
+    return _scan(module).eager_imports | {module.rpartition(".")[0] or module}
+
+
+def _closure(modules: Set[str], neighbours: Callable[[str], Set[str]]) -> set[str]:
+    found: set[str] = set()
+    while modules:
+        found |= modules
+        modules = found.union(*map(neighbours, modules)) - found
+    return found
+
+
+# Paths are text here, since making `Path`s would double the time of a scan.
+@cache
+def _file_of(module: str) -> str | None:
+    stem = "/".join((str(_ROOT), *module.split(".")[1:]))
+    file = f"{stem}/{_PACKAGE_FILE}" if _is_package(module) else f"{stem}.py"
+    return file if os.access(file, os.F_OK) else None
+
+
+@cache
+def _is_package(module: str) -> bool:
+    return os.access("/".join((str(_ROOT), *module.split(".")[1:], _PACKAGE_FILE)), os.F_OK)
 
 
 @cache
@@ -74,20 +83,23 @@ def _scan(module: str) -> _Source:
     file = _file_of(module)
     if file is None:
         return _Source(b"", frozenset(), frozenset(), frozenset())
-    text = file.read_text("utf-8")
-    package = module if file.stem == "__init__" else module.rpartition(".")[0]
+    with open(file, "rb", buffering=0) as stream:
+        text = stream.read().decode()
+        modified = os.fstat(stream.fileno()).st_mtime
+    package = module if _is_package(module) else module.rpartition(".")[0]
     imports = _imports(text, package)
-    if file.stem == "__init__" and (stub := file.with_suffix(".pyi")).is_file():  # it lists the lazy names
-        stub_text = stub.read_text("utf-8")
+    if _is_package(module) and os.path.isfile(stub := f"{file}i"):  # it lists the lazy names
+        stub_text = Path(stub).read_text("utf-8")
         imports += [(name, False) for name, _ in _imports(stub_text, package)]
         text += stub_text
 
     digest = hashlib.sha256(text.encode())
-    if STARTED < file.stat().st_mtime <= time.time():
+    if STARTED < modified <= time.time():
         # This process may be running the code from before the edit, so what it makes must never be shared.
         digest.update(str(STARTED).encode())
-    if _DATA_FILE.search(text):  # one data file may import another, so a module that names any gets all beside it
-        for data in sorted(file.parent.iterdir()):
+    # One data file may import another, so a module that names any gets all that are beside it.
+    if any(f'{suffix}"' in text for suffix in _DATA_SUFFIXES) and _DATA_FILE.search(text):
+        for data in sorted(Path(file).parent.iterdir()):
             if data.suffix in _DATA_SUFFIXES:
                 digest.update(data.read_bytes())
 
@@ -105,16 +117,9 @@ def _imports(text: str, package: str) -> list[tuple[str, bool]]:
     found = []
     for indent, source, taken, whole in _IMPORT.findall("\n" + text):
         module = resolve_name(source or whole, package)
-        names = re.findall(r"\w+", _COMMENT_OR_ALIAS.sub("", taken))
-        if module.partition(".")[0] == "ipuflow" and names and _is_package(module):
-            children = [f"{module}.{name}" for name in names]
-            found += [(child if _file_of(child) else module, not indent) for child in children]
+        if taken and module.partition(".")[0] == "ipuflow" and _is_package(module):
+            children = [f"{module}.{name}" for name in re.findall(r"\w+", _COMMENT_OR_ALIAS.sub("", taken))]
+            found += [(child if _file_of(child) else module, not indent) for child in children or [module]]
         else:
             found.append((module, not indent))
     return found
-
-
-@cache
-def _is_package(module: str) -> bool:
-    file = _file_of(module)
-    return file is not None and file.stem == "__init__"

@@ -1,6 +1,7 @@
 """The `ipuflow` command, put together from its groups of commands."""
 
 import gc
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,8 @@ from typer.core import TyperGroup
 
 from ipuflow.cli.commands import cache, card, exchange, files, profile, run
 from ipuflow.cli.reporting import reporting
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(TyperGroup):
@@ -27,19 +30,6 @@ class _Commands(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-app = typer.Typer(
-    cls=_Commands,
-    help="Compile and run programs for the Graphcore IPU21.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for _group in (run, card, exchange, files, profile):
-    app.add_typer(_group.app)
-app.add_typer(cache.app, name="cache", cls=_Commands, help="Look after the build cache.", no_args_is_help=True)
-
-
 def _print_version(is_asked_for: bool) -> None:
     if is_asked_for:
         from importlib import metadata
@@ -48,7 +38,6 @@ def _print_version(is_asked_for: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
@@ -57,9 +46,31 @@ def _options(
     pass
 
 
+def _application(*groups: typer.Typer) -> typer.Typer:
+    application = typer.Typer(
+        cls=_Commands,
+        callback=_options,
+        help="Compile and run programs for the Graphcore IPU21.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for group in groups:
+        application.add_typer(group)
+    return application
+
+
+app = _application(run.app, card.app, exchange.app, files.app, profile.app)
+app.add_typer(cache.app, name="cache", cls=_Commands, help="Look after the build cache.", no_args_is_help=True)
+
+
 def main() -> None:
-    gc.set_threshold(10_000)  # the default makes a tenth of start-up a search for cycles that are not there
+    # The default makes a tenth of start-up a search for cycles that are not there.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Typer prepares every command that it is given, which would be a twentieth of a run that changes nothing.
+    chosen = _application(run.app) if sys.argv[1:2] == ["run"] else app
     try:
-        app(prog_name="ipuflow")
+        chosen(prog_name="ipuflow")
     finally:
-        gc.freeze()  # and the same of the exit
+        gc.freeze()  # so that the exit does not search either

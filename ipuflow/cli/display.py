@@ -1,12 +1,11 @@
 """What the commands print. Names come from users' files, so none may act as markup or steer the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, TextIO
 
 from ipuflow.base.text import counted, one_line, printable
 from ipuflow.target import chip
-
-_WIDEST_TABLE = 10_000  # so that a row stays on one line, for grep and for narrow terminals alike
 
 
 def show(text: str, file: TextIO | None = None, end: str = "\n") -> None:
@@ -17,18 +16,17 @@ def show(text: str, file: TextIO | None = None, end: str = "\n") -> None:
 def print_table(
     stream: TextIO, headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()
 ) -> None:
-    """`numeric` lists the columns that are aligned to the right."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """`numeric` lists the columns that are aligned to the right. A row stays on one line, for grep."""
+    from rich.cells import cell_len  # rich's own tables would be a tenth of a run that changes nothing
 
-    table = Table(box=None, pad_edge=False)
-    for index, heading in enumerate(headings):
-        table.add_column(Text(heading), justify="right" if index in numeric else "left")
-    for row in rows:
-        table.add_row(*(Text(one_line(cell)) for cell in row))
-    for line in Console(width=_WIDEST_TABLE).render_lines(table, pad=False):
-        print("".join(segment.text for segment in line).rstrip(), file=stream)
+    table = [[one_line(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip_longest(*table, fillvalue="")]
+    for row in table:
+        cells = []
+        for index, cell in enumerate(row):
+            padding = " " * (widths[index] - cell_len(cell))
+            cells.append(padding + cell if index in numeric else cell + padding)
+        print("  ".join(cells).rstrip(), file=stream)
 
 
 def size_text(count: float) -> str:

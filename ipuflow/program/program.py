@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.callers import user_line
 from ipuflow.formats.frames import LOAD_LIMIT
-from ipuflow.kernels.kernel import Kernel
 from ipuflow.program.steps import (
     FREE,
     Binding,
@@ -25,6 +25,9 @@ from ipuflow.program.steps import (
     number_in,
 )
 from ipuflow.target import chip, memory
+
+if TYPE_CHECKING:
+    from ipuflow.kernels.kernel import Kernel
 
 _MOST_LOOPS = 16
 
@@ -55,7 +58,7 @@ class TileProgram:
         *,
         tiles: int = chip.TILES,
         assembly: str | Sequence[str] = (),
-        kernels: Sequence[Kernel] = (),
+        kernels: Sequence["Kernel"] = (),
         data: Sequence[Segment] = (),
         parameters: Sequence[Binding] = (),
         inputs: Sequence[Binding] = (),
@@ -92,6 +95,8 @@ class TileProgram:
         self._assembly = (
             (assembly,) if isinstance(assembly, str) else listed("assembly that is not one text", assembly, str)
         )
+        from ipuflow.kernels.kernel import Kernel  # with the kernel compiler, which a cached graph does not need
+
         for kernel in (own := listed("kernels", kernels, Kernel)):
             kernel._check()
         self._kernels = tuple(dict.fromkeys(kernel._source for kernel in own))

@@ -7,12 +7,13 @@ from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.memory.runtime import includes
 from ipuflow.compiler.plan.plan import Plan
 from ipuflow.elf.objects import ObjectFile
-from ipuflow.kernels.compile import compile_kernel
 from ipuflow.kernels.source import KernelSource
 
 
 @cached_items("kernels")
 def kernel_object(source: KernelSource, files: dict[str, str]) -> ObjectFile:
+    from ipuflow.kernels.compile import compile_kernel  # slow to import, and needed only for a miss
+
     return compile_kernel(source, files)
 
 
