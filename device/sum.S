@@ -6,8 +6,9 @@
 #define PART_AT m0
 #define OUT m2
 #define IN m3
-#define PART m4
+#define LINES m4
 #define PARTS m5
+#define PART m6
 #define OUT_AT m8
 #define IN_AT m9
 #define GROUPS_LEFT m10
@@ -63,15 +64,16 @@
     EXIT_NOTING .Lflags
 .endm
 
-// name(out, in, lines, parts): the input is `parts` runs of `lines` lines, which add up to the output. Sums are FP32
-// and are rounded once. `from` and `to` are the bytes in an element. Workers take groups of 16 input bytes in turn.
+// name(out, in, lines, parts, pitch): the input is `parts` runs of `lines` lines, which start `pitch` lines apart and add
+// up to the output. Sums are FP32 and are rounded once. `from` and `to` are the bytes in an element. Workers take groups
+// of 16 input bytes in turn.
 .macro SUM name, from, to, accumulate, flags
     .set .Lflags, \flags
     .set .Lout_group, GROUP_BYTES * \to / \from
-    WORKER_KERNEL \name, 4, \name\()_workers
+    WORKER_KERNEL \name, 5, \name\()_workers
     WORKER_NUMBER $m0
+    mul $GROUPS_LEFT, $LINES, LINE_ELEMENTS * \from / GROUP_BYTES
     mul $PART, $PART, LINE_ELEMENTS * \from / GROUP_BYTES
-    mov $GROUPS_LEFT, $PART
     SHARE $GROUPS_LEFT, $m0, $m1
     mul $OUT_AT, $m0, .Lout_group
     mul $IN_AT, $m0, GROUP_BYTES

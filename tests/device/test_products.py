@@ -50,7 +50,7 @@ def test_gemv_is_exact_on_small_integers(tile, rng, kind, rows, inner, columns):
 def test_sum(tile, rng, source, target, parts, lines, parts_at):
     values = rng.integers(-2000, 2000, (parts, lines, 16)).astype(DTYPES[source])
     tile.write(parts_at, values)
-    call(tile, "sum.S", f"sum_{source}_to_{target}", OUT, parts_at, lines, parts)
+    call(tile, "sum.S", f"sum_{source}_to_{target}", OUT, parts_at, lines, parts, lines)
     expected = values.sum(axis=0, dtype=np.float64).astype(DTYPES[target])
     assert_array_equal(result(tile, expected.shape, expected.dtype), expected)
 

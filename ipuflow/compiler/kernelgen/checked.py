@@ -22,6 +22,12 @@ from ipuflow.target.isa.registers import Condition
 
 _CHECK_CYCLES = 15  # for two elements of each member
 
+# From float32 to float16, for a value that is infinite or else fits.
+NARROWED = """
+def narrowed(x):
+    return where(abs(x) == inf, where(x > 0, float16(inf), -inf), float16(x))
+"""
+
 _HELPERS = """
 def is_finite_overflow(x):
     return (abs(x) >= 65520) & (abs(x) < inf)
@@ -36,10 +42,6 @@ def rounded(x):
     return where(abs(x) >= 65520, x, float32(float16(x)))
 
 
-def narrowed(x):
-    return where(abs(x) == inf, where(x > 0, float16(inf), -inf), float16(x))
-
-
 def report(codes, place, last):
     if min(f32v2(codes)) < inf:
         code = min(where(i32v2(0, 1) + (place & 15) < elements_in(place >> 4, last), codes, inf))
@@ -48,15 +50,12 @@ def report(codes, place, last):
 """
 
 
-def versions(
-    kernel: KernelWriter, fragment: Fragment, may_redo: bool = True, narrows: bool = False
-) -> Iterator[type[Expression]]:
+def versions(kernel: KernelWriter, fragment: Fragment, may_redo: bool = True) -> Iterator[type[Expression]]:
     """The caller writes the kernel's loops once for each kind of expression that this gives.
 
-    With `may_redo`, the operands outlast the kernel, so that a quick version can be tried first. With `narrows`,
-    the caller itself converts something to float16, by `Expression.narrowed`.
+    With `may_redo`, the operands outlast the kernel, so that a quick version can be tried first.
     """
-    rounds = narrows or any(_may_overflow(node, fragment) for node in fragment.members)
+    rounds = any(_may_overflow(node, fragment) for node in fragment.members)
     may_overflow = rounds and kernel.builder.checks_overflow
     asserts = any(node.has(Trait.ASSERTS) for node in fragment.members)
     is_random = any(node.has(Trait.RANDOM) for node in fragment.members)
@@ -87,14 +86,11 @@ class CheckedExpression(Expression):
 
     def __init__(self, walk: Walk, fragment: Fragment, operands: Sequence[Sharded]) -> None:
         walk.count_places()
-        walk.kernel.helpers += [elements_source(walk.layout), _HELPERS]
+        walk.kernel.helpers += [elements_source(walk.layout), NARROWED, _HELPERS]
         super().__init__(walk, fragment, operands)
 
     def held_as(self, dtype: str) -> str:
         return "float32" if dtype == "float16" and self.walk.kernel.builder.checks_overflow else dtype
-
-    def narrowed(self, value: str) -> str:
-        return f"narrowed({value})"
 
     def parameters(self) -> list[str]:
         return [*super().parameters(), "place", "last"]

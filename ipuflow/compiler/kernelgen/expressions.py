@@ -99,10 +99,6 @@ class Expression:
         """The dtype of the variable that holds a value."""
         return dtype
 
-    def narrowed(self, value: str) -> str:
-        """A float32 as a float16, if it is known to be infinite or else to fit."""
-        return f"float16({value})"
-
     def parameters(self) -> list[str]:
         return [*self._arrays, *(f"axis{axis}" for axis in self._axes)]
 

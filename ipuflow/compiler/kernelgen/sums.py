@@ -32,8 +32,8 @@ def review(out, parts, lines, count, part_lines, last):
 
 _FINISH = """
 @_after("{routine}_workers")
-def kernel(out: InOut[f16v2], parts: In[{pair}], lines: int, count: int, last: int):
-    review(out, parts, lines, count, lines, last)
+def kernel(out: InOut[f16v2], parts: In[{pair}], lines: int, count: int, pitch: int, last: int):
+    review(out, parts, lines, count, pitch, last)
 """
 
 
@@ -51,6 +51,6 @@ def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False) -> st
 
 
 def finishing_source(routine: str, layout: Layout, parts_dtype: str) -> str:
-    """kernel(out, parts, lines, count, last): a routine of device/sum.S, and then the second look if it is needed."""
+    """kernel(out, parts, lines, count, pitch, last): a routine of device/sum.S, and the second look if need be."""
     finish = _FINISH.format(routine=routine, pair=vector_type(parts_dtype, 2))
     return review_source(layout, parts_dtype) + finish

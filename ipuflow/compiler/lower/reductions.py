@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.decide.work import RunningSum, ShardReduction
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.kernelgen.checked import estimated_cycles, versions
+from ipuflow.compiler.kernelgen.checked import NARROWED, estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Expression, Walk, literal
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
 from ipuflow.compiler.plan.buffers import Sharded
@@ -55,7 +55,7 @@ def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Seque
     result = builder.allocate("result", work.result, work.fragment.result_dtype)
     kernel = KernelWriter(builder, layout)
     expressions = []
-    for kind in versions(kernel, work.fragment, narrows=result.dtype == "float16"):
+    for kind in versions(kernel, work.fragment):
         walk = Walk(kernel, layout, lanes=2)
         walk.array("out", result, "Out")
         expression = kind(walk, work.fragment, operands)
@@ -142,8 +142,10 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
     utilisation = max((level.utilisation for level in merged(kept)), default=0.0)
     shares_terms = utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and layout.lines >= 4
 
-    # Only the parts of a `take` are summed to float16. All but one of those are zeros.
-    stored = expression.narrowed("total") if work.fragment.result_dtype == "float16" else "total"
+    stored = "total"
+    if work.fragment.result_dtype == "float16":  # these are the parts of a `take`, of which all but one are zeros
+        kernel.helpers.append(NARROWED)
+        stored = "narrowed(total)"
     is_rounded = PRIMITIVES[work.op] is SUM and dtype in FLOATS
     over_terms = partial(_loops_in_blocks, kernel) if is_rounded else kernel.loops
 

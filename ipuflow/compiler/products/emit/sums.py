@@ -36,33 +36,28 @@ def add_parts(builder: Builder, result: Sharded, gathered: Sharded, parts: int) 
     layout = result.layout
     routine = f"sum_{SHORT_NAMES[gathered.dtype]}_to_{SHORT_NAMES[result.dtype]}"
     cycles = costs.sum_cycles(layout.lines, parts, gathered.dtype)
-    _call(builder, routine, layout, [result, gathered], layout.lines, parts, cycles)
+    _call(builder, routine, layout, [result, gathered], parts, cycles)
 
 
 def round_sums(builder: Builder, result: Sharded, sums: Sharded) -> None:
     """From FP32 to FP16. The sums may be only some of the strips of each of the result's shards."""
     layout = sums.layout
-    _call(builder, "round_sums", layout, [result, sums], _lines_in_use(layout), 1, costs.rounding_cycles(layout.lines))
+    _call(builder, "round_sums", layout, [result, sums], 1, costs.rounding_cycles(layout.lines))
 
 
 def check_sums(builder: Builder, sums: Sharded) -> None:
     """For sums that are a product's result as they stand. In FP16, an overflow has left a NaN among them."""
     layout = sums.layout
     if builder.checks_overflow and sums.dtype == "float16":
-        _call(builder, "scan_sums", layout, [sums, sums], _lines_in_use(layout), 1, costs.scanning_cycles(layout.lines))
+        _call(builder, "scan_sums", layout, [sums, sums], 1, costs.scanning_cycles(layout.lines))
 
 
-def _lines_in_use(layout: Layout) -> Ints:
-    return last_places(layout) // LINE + 1
-
-
-def _call(
-    builder: Builder, routine: str, layout: Layout, arrays: list[Sharded], lines: Ints | int, count: int, cycles: float
-) -> None:
+def _call(builder: Builder, routine: str, layout: Layout, arrays: list[Sharded], count: int, cycles: float) -> None:
     """A routine of device/sum.S, on the shards of `layout`. The arrays are its result and the parts."""
     result, parts = arrays
-    scalars = [lines, count]
+    last = last_places(layout)
+    scalars = [last // LINE + 1, count, layout.lines]  # lines after the last element would only raise flags
     if builder.checks_overflow and result.dtype == "float16":
         routine = builder.generated(routine, finishing_source(routine, layout, parts.dtype))
-        scalars.append(last_places(layout))
+        scalars.append(last)
     builder.call(routine, layout.holders.tiles.ravel(), [(result, 0), (parts, 0)], *scalars, cycles=int(cycles))
