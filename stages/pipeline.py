@@ -15,6 +15,7 @@ from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
 from ipuflow.cache.executor import Executor, Location, executor_for
 from ipuflow.cache.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
+from ipuflow.cache.schedulers import Scheduler
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.formats.package_file import parse_package, with_sources
 from ipuflow.formats.stamps import STATES
@@ -32,7 +33,7 @@ from ipuflow.session.loaded import checked_seed
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.build.frames import frames
-from ipuflow.stages.build.gather import gather, programs
+from ipuflow.stages.build.gather import images, objects, programs
 from ipuflow.stages.build.named import named
 from ipuflow.stages.build.sources import sources
 from ipuflow.stages.run import own_check
@@ -152,7 +153,8 @@ class Pipeline:
         cache: Location | None = None,
         *,
         team_cache: Location | None = None,
-        scheduler: str | None = None,
+        scheduler: Scheduler | None = None,
+        verify_hits: bool = False,
         device: devices.Place = None,
         sdk: devices.Place = None,
         bootloader: devices.Place = None,
@@ -169,7 +171,7 @@ class Pipeline:
         if callable(check):
             raise graph_error("here check is True or False; give your function as Pipeline(g, check=...)")
         with devices.using(devices.chosen(device, sdk, bootloader, config)):
-            executor, stages = executor_for(cache, team_cache, scheduler), self._stages(seed=seed)
+            executor, stages = executor_for(cache, team_cache, scheduler, verify_hits), self._stages(seed=seed)
         names = ("load", "profile", "summary", *["check"] * bool(check))
         run, _, figures, *checks = executor.values([stages[name][0] for name in names])
         return Result(
@@ -186,7 +188,8 @@ class Pipeline:
         cache: Location | None = None,
         *,
         team_cache: Location | None = None,
-        scheduler: str | None = None,
+        scheduler: Scheduler | None = None,
+        verify_hits: bool = False,
         device: devices.Place = None,
         sdk: devices.Place = None,
         bootloader: devices.Place = None,
@@ -203,7 +206,7 @@ class Pipeline:
         with devices.using(target):
             stages = self._stages("frames")
         wanted = [stages["package"][0], stages["frames"][0], *self._parameters.values()]
-        package, boot_frames, *arrays = executor_for(cache, team_cache, scheduler).values(wanted)
+        package, boot_frames, *arrays = executor_for(cache, team_cache, scheduler, verify_hits).values(wanted)
         parameters = dict(zip(self._parameters, arrays, strict=True))
         parsed = parse_package(with_sources(package, self._source_lines))
         return Session(parsed, parameters, target, boot_frames.batches, seed)
@@ -265,12 +268,13 @@ class Pipeline:
     @property
     def objects(self) -> Artifact:
         """Each tile's generated code, before linking."""
-        return gather(self._stages("package")["codegen"])
+        return objects(self._stages("package")["codegen"][0])
 
     @property
     def images(self) -> Artifact:
         """Each tile's linked code."""
-        return gather(self._stages("package")["link"])
+        stages = self._stages("package")
+        return images(stages["resolve"][0], stages["link"][0])
 
     @property
     def package(self) -> Artifact:

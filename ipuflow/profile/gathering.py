@@ -1,7 +1,6 @@
 """A recording, from what a build and its run left behind. The large parts are read only if they are asked for."""
 
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def of_run(
     """`values_of` gives the values of a stage, by its name."""
 
     def blocks() -> Blocks:
-        images = list(chain(*values_of("link")))
+        images = values_of("link")[0].images(values_of("resolve")[0].listings)
         return built_blocks(values_of("place")[0], images, names) if traced else code_blocks(images)
 
     names = Names(traced)

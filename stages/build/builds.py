@@ -50,7 +50,6 @@ BUILD_STAGES = (
     "link",
     "package",
 )
-_BATCH = 64  # tiles in one task
 
 
 class GraphBuild:
@@ -98,7 +97,7 @@ class GraphBuild:
             "exchange": [rows],
         }
         return stages | _machine_code(
-            programs, self.tiles, [device, compiled], placement, flags, self.traced.sources[-1], self.names
+            programs, [device, compiled], placement, flags, self.traced.sources[-1], self.names
         )
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
@@ -133,7 +132,7 @@ class ProgramBuild:
         device = assemble(_includes(flags, self.assembly))
         programs = resolve_program.resolve(self.program, self.profiling)
         compiled = _compiled(None, self.kernels, flags)
-        candidate = _machine_code(programs, self.tiles, [device, compiled], None, flags, self.source, self.names)
+        candidate = _machine_code(programs, [device, compiled], None, flags, self.source, self.names)
         return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
@@ -155,19 +154,16 @@ def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags) 
 
 def _machine_code(
     programs: Artifact,
-    tiles: int,
     libraries: list[Artifact],
     placement: Artifact | None,
     flags: Flags,
     source: str,
     names: tuple[str, ...],
 ) -> Stages:
-    """The first of `libraries` holds the runtime."""
-    batches = [range(tiles)[first : first + _BATCH] for first in range(0, tiles, _BATCH)]
-    objects = [codegen._part(part, programs, batch) for part, batch in enumerate(batches)]
-    images = [link._part(part, each, libraries, Aside(source, "a source line")) for part, each in enumerate(objects)]
-    packaged = package(programs, placement, libraries[0], images, flags, names)
-    return {"resolve": [programs], "codegen": objects, "link": images, "package": [packaged]}
+    objects = codegen(programs)
+    linked = link(programs, objects, libraries, placement, Aside(source, "a source line"))
+    packaged = package(programs, objects, linked, flags, names)
+    return {"resolve": [programs], "codegen": [objects], "link": [linked], "package": [packaged]}
 
 
 def _first_accepted(

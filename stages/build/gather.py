@@ -1,18 +1,23 @@
-"""Batches of tiles to one tuple, for a user who wants to look at them."""
-
-from itertools import chain
-from typing import Any
+"""The levels of a build tile by tile, for a user who wants to look at them. They leave out the spare program."""
 
 from ipuflow.cache.artifacts import stage
+from ipuflow.compiler.backend.codegen import TileObject
 from ipuflow.compiler.backend.frame import Resolved
+from ipuflow.compiler.backend.linking import LinkedChip
 from ipuflow.compiler.backend.tile_code import TileCode
-
-
-@stage
-def gather(batches: list[tuple[Any, ...]]) -> tuple[Any, ...]:
-    return tuple(chain(*batches))
+from ipuflow.elf.link import Image
 
 
 @stage
 def programs(resolved: Resolved) -> tuple[TileCode, ...]:
     return tuple(resolved.listings[tile] for tile in range(len(resolved.listings) - 1))
+
+
+@stage
+def objects(generated: tuple[TileObject, ...]) -> tuple[TileObject, ...]:
+    return generated[:-1]
+
+
+@stage
+def images(resolved: Resolved, linked: LinkedChip) -> tuple[Image, ...]:
+    return linked.images(resolved.listings)

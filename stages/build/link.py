@@ -1,28 +1,30 @@
-"""Each tile's object, with the routines that it calls, to its image."""
+"""Each tile's object, with the routines that it calls, to its linked code."""
 
 from collections.abc import Sequence
 from itertools import chain
 
-from ipuflow.base.items import cached_items
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.backend.codegen import TileObject
-from ipuflow.compiler.backend.linking import Overflow, TileImage, libraries, link_tile
-from ipuflow.elf.link import Image
+from ipuflow.compiler.backend.frame import Resolved
+from ipuflow.compiler.backend.linking import LinkedChip, Overflow, link_chip, relocate
+from ipuflow.compiler.memory.out_of_memory import OutOfMemory, out_of_code_memory
+from ipuflow.compiler.memory.placement import Placement
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.elf.reach import LinkError
 
 
-@cached_items("tile images")
-def tile_image(program: TileObject, library: Image | Overflow) -> TileImage | Overflow:
-    return link_tile(program, library)
-
-
-@building_stage(counts=tile_image)
+@building_stage(counts=relocate, rejection=OutOfMemory)
 def link(
-    objects: Sequence[TileObject], kernels: Sequence[Sequence[ObjectFile]], source: str
-) -> tuple[TileImage | Overflow, ...]:
+    programs: Resolved,
+    objects: Sequence[TileObject],
+    kernels: Sequence[Sequence[ObjectFile]],
+    placement: Placement | None,
+    source: str,
+) -> LinkedChip | OutOfMemory:
     try:
-        linked = libraries(objects, list(chain(*kernels)))
+        linked = link_chip(programs.listings, objects, list(chain(*kernels)))
     except LinkError as error:
         raise LinkError(f"{source}: {error}") from None
-    return tuple(tile_image.map(zip(objects, linked, strict=True)))
+    if isinstance(linked, Overflow):
+        return out_of_code_memory(linked.parts, linked.needed, linked.available, linked.tile, placement)
+    return linked

@@ -1,32 +1,24 @@
-"""All the tiles' images to the bytes of an .ipuexe file."""
+"""The linked code of all tiles, and the host's calls, to the bytes of an .ipuexe file."""
 
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.backend.codegen import generate
+from ipuflow.compiler.backend.codegen import TileObject
 from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.backend.linking import Overflow, TileImage, libraries, link_tile
-from ipuflow.compiler.backend.packaging import build_package, worst_overflow
-from ipuflow.compiler.memory.out_of_memory import OutOfMemory
-from ipuflow.compiler.memory.placement import Placement
-from ipuflow.elf.objects import ObjectFile
+from ipuflow.compiler.backend.linking import LinkedChip
+from ipuflow.compiler.backend.packaging import build_package
 from ipuflow.formats.package_file import write_package
 from ipuflow.passes.names import with_names
 
 
-@building_stage(rejection=OutOfMemory)
+@building_stage()
 def package(
     programs: Resolved,
-    placement: Placement | None,
-    device: Sequence[ObjectFile],
-    images: Sequence[Sequence[TileImage | Overflow]],
+    objects: Sequence[TileObject],
+    linked: LinkedChip,
     amp_flags: tuple[int, ...],
     names: tuple[str, ...],
-) -> bytes | OutOfMemory:
-    spare = generate(programs.listings[len(programs.listings) - 1])
-    linked = [*chain(*images), link_tile(spare, *libraries([spare], device))]
-    whole = [image for image in linked if isinstance(image, TileImage)]
-    return worst_overflow(linked, placement) or write_package(
-        build_package(with_names(programs.package, names), whole, programs.steps, amp_flags)
-    )
+) -> bytes:
+    named = replace(programs, package=with_names(programs.package, names))
+    return write_package(build_package(named, objects, linked, amp_flags))

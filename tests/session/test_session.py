@@ -56,12 +56,13 @@ def error_after(product, folder, routine, change):
         each for each in package.debug_regions if each.name == routine and each.physical_tile in (physical, 0xFFFFFFFF)
     )
     tile = next(each for each in package.tiles if each.physical_tile == physical)
-    (segment,) = tile.segments
+    segment = next(each for each in tile.segments if 0 <= region.address - each.address < len(each.data))
     data, start = bytearray(segment.data), region.address - segment.address
     words = list(struct.unpack_from(f"<{region.size // 4}I", data, start))
     change(words)
     struct.pack_into(f"<{len(words)}I", data, start, *words)
-    edited = replace(tile, segments=(replace(segment, data=bytes(data)),))
+    changed = replace(segment, data=bytes(data))
+    edited = replace(tile, segments=tuple(changed if each is segment else each for each in tile.segments))
     tiles = tuple(edited if each is tile else each for each in package.tiles)
     (folder / "edited.ipuexe").write_bytes(write_package(replace(package, tiles=tiles)))
     with ipu.load(folder / "edited.ipuexe") as session:

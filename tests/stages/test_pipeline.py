@@ -91,7 +91,7 @@ def test_every_intermediate_can_be_reached_and_printed():
         (pipeline.placement, "..0xe8000"),
         (pipeline.rows, "events>"),
         (pipeline.programs, "call gemm_f16_f32, for node 3"),
-        (pipeline.objects, "host_read"),
+        (pipeline.objects, "addresses to be linked"),
         (pipeline.images, "<image at 0x4c010"),
         (pipeline.frames, "tiles 64 to 127: 1,088 frames"),
     ]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.compiler.backend import checks
-from ipuflow.compiler.backend.codegen import generate
-from ipuflow.compiler.backend.linking import libraries, link_tile
+from ipuflow.compiler.backend.codegen import generate_all
+from ipuflow.compiler.backend.linking import link_chip
 from ipuflow.compiler.backend.packaging import build_package
 from ipuflow.compiler.backend.resolve import resolve
 from ipuflow.compiler.backend.route import route
@@ -55,9 +55,9 @@ def build(plan, profiling="steps"):
     checks.check_placement(plan, placement)
     resolved = resolve(Computation((Node("test"),)), plan, placement, route(plan, placement), profiling)
     checks.check_code(resolved.listings)
-    programs = [generate(resolved.listings[tile]) for tile in range(plan.tiles + 1)]
-    images = list(map(link_tile, programs, libraries(programs, objects())))
-    return parse_package(write_package(build_package(resolved.package, images, resolved.steps, ()))), placement
+    programs = generate_all(resolved.listings)
+    linked = link_chip(resolved.listings, programs, objects())
+    return parse_package(write_package(build_package(resolved, programs, linked, ()))), placement
 
 
 def poison(session, placement):

@@ -158,9 +158,11 @@ def check_placement(plan: Plan, placement: Placement) -> None:
         _require(is_apart or one == other or not (present[one] & present[other]).any(), f"b{one} is beside b{other}")
 
 
-def check_code(listings: ChipCode) -> None:
+def check_code(code: ChipCode) -> None:
     """The last is that of the spare tiles, which sit out any barriers."""
-    barriers = [_checked_barriers(tile, listings[tile]) for tile in range(len(listings))]
+    barriers = [_checked_barriers(tile, code[tile]) for tile in range(len(code))]
+    for tile in range(len(code)):
+        _check_pools(tile, code)
     _require(len(set(barriers[:-1])) == 1, "the tiles disagree about their barriers")
 
 
@@ -171,10 +173,16 @@ def _checked_barriers(tile: int, tile_code: TileCode) -> tuple[str, ...]:
     jumps = tags[np.isin(kinds, [Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL])]
     _require(len(set(labels)) == len(labels) and np.isin(jumps, labels).all(), f"tile {tile} has a wrong label")
     _require(kinds[-1] == Opcode.JUMP, f"tile {tile} runs off the end of its program")
-    is_pooled = (kinds == Opcode.ROW) | (kinds == Opcode.TABLE)
-    _require(values[is_pooled].sum() == len(tile_code.tables), f"tile {tile} has the wrong tables")
-    row_ends = np.cumsum(values[is_pooled])[kinds[is_pooled] == Opcode.ROW]
-    _require((tile_code.tables[row_ends - 1] == words.RETURN).all(), f"tile {tile} has a row that does not return")
     zones = {"exchange": "chip", "sit_out": "chip", "host_read": "host", "host_write": "host", "sit_out_host": "host"}
-    callees = (tile_code.symbols[number] for number in values[kinds == Opcode.CALL])
+    callees = (tile_code.callees[number] for number in values[kinds == Opcode.CALL])
     return tuple(zones[callee] for callee in callees if callee in zones)
+
+
+def _check_pools(tile: int, code: ChipCode) -> None:
+    kinds, offsets, _, lengths = fields(code.ops_of(tile))
+    ends = offsets // 4 + lengths
+    rows, tables = (np.frombuffer(pool, "<u4") for pool in code.pools_of(tile))
+    for kind, pool in ((Opcode.ROW, rows), (Opcode.TABLE, tables)):
+        is_inside = (ends <= len(pool)) & (offsets % 8 == 0)
+        _require(is_inside[kinds == kind].all(), f"tile {tile} has the wrong tables")
+    _require((rows[ends[kinds == Opcode.ROW] - 1] == words.RETURN).all(), f"tile {tile} has a row that does not return")

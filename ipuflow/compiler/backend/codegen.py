@@ -1,15 +1,14 @@
-"""From one tile's program to its supervisor code and its pools of rows."""
+"""From one tile's program to its supervisor code."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, Words, bounds, ints
-from ipuflow.compiler.backend.tile_code import Opcode, TileCode, fields
+from ipuflow.base.arrays import Ints, bounds
+from ipuflow.base.items import cached_items
+from ipuflow.compiler.backend.tile_code import ChipCode, Opcode, fields
 from ipuflow.compiler.memory.runtime import MAIN, StateWord
-from ipuflow.elf.link import LinkedSegment
 from ipuflow.target.isa.forms import form
 from ipuflow.target.isa.registers import LINK
 
@@ -34,23 +33,15 @@ _IF_ZERO = form("brz")
 _IF_NOT_ZERO = form("brnz")
 
 
-@dataclass(frozen=True)
-class TileObject:
-    """The addresses in `main` count from the start of their targets: the sections, and after them the callees.
+class TileObject(NamedTuple):
+    """A tile's supervisor code. Its tables of words are bytes, which the cache stores faster than small arrays."""
 
-    Its tables of words are kept as bytes, which the cache stores faster than many small arrays.
-    """
-
-    sections: tuple[bytes, ...]
-    callees: tuple[str, ...]
+    main: bytes  # each address counts from the start of its target. Targets are the sections, and then the callees
     references: bytes  # a row for each: the instruction's index, its target, and how far the address is shifted down
-    nodes: bytes  # a row for each stretch of `main`: the offset at which it ends, and the number of its node plus 1
-    data: tuple[LinkedSegment, ...]
-    code_regions: tuple[range, ...]
+    call_ends: bytes  # the offset in `main` after each call
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name} {len(data):,} bytes" for name, data in zip(SECTIONS, self.sections, strict=True))
-        return f"<a tile's program: {sizes}; needs {', '.join(self.callees)}>"
+        return f"<a tile's code: {len(self.main):,} bytes, with {len(self.references) // 12:,} addresses to be linked>"
 
 
 class _Optional(NamedTuple):
@@ -82,8 +73,8 @@ _INSTRUCTIONS: dict[Opcode, Callable[[Any, Any, Any], list[Any]]] = {
         _ADD.encode(register, register, 0),
     ],
     Opcode.LOAD: lambda address, register, _: [_SET.encode(0, address), _LOAD.encode(register, 0, _ZERO, 0)],
-    Opcode.ROW: lambda _, register, __: [_SET.encode(register, 0)],
-    Opcode.TABLE: lambda _, register, __: [_SET.encode(register, 0)],
+    Opcode.ROW: lambda offset, register, _: [_SET.encode(register, offset)],
+    Opcode.TABLE: lambda offset, register, _: [_SET.encode(register, offset)],
     Opcode.CALL: lambda *_: [_CALL.encode(LINK, 0)],
     Opcode.PUT: lambda _, register, csr: [_PUT.encode(csr, register)],
     Opcode.LABEL: lambda *_: [],
@@ -119,33 +110,29 @@ _TARGETS[[Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL]] = 0
 _TARGETS[[Opcode.ROW, Opcode.TABLE, Opcode.CALL]] = 1, 2, len(SECTIONS)
 
 
-def generate(tile_code: TileCode) -> TileObject:
-    kinds, values, registers, tags = fields(tile_code.ops)
+def generate_all(code: ChipCode) -> tuple[TileObject, ...]:
+    """The last program is for the tiles that only fill up the card, and is not counted as a tile's."""
+    *programs, spare = (code.ops_of(tile).tobytes() for tile in range(len(code)))
+    return *generate.map((program,) for program in programs), generate.function(spare)
+
+
+@cached_items("tile objects")
+def generate(ops: bytes) -> TileObject:
+    kinds, values, registers, tags = fields(np.frombuffer(ops, np.int64))
     code, edges = _instructions(kinds, values, registers, tags)
     last = edges[1:] - 1  # each operation's last instruction, which is the one that may hold an address
     targets = _TARGETS[kinds]
 
-    labels = np.zeros(tags.max() + 1, np.int64)
-    labels[tags[kinds == Opcode.LABEL]] = edges[:-1][kinds == Opcode.LABEL]
-    code[last[targets == 0]] += labels[tags[targets == 0]]
-    is_pooled = (kinds == Opcode.ROW) | (kinds == Opcode.TABLE)
+    is_label = kinds == Opcode.LABEL
+    is_jump = targets == 0
+    labels = np.zeros(tags[is_label].max() + 1, np.int64)
+    labels[tags[is_label]] = edges[:-1][is_label]
+    code[last[is_jump]] += labels[tags[is_jump]]
     is_call = kinds == Opcode.CALL
-    pools, offsets = _pooled(tile_code.tables, values[is_pooled], targets[is_pooled])
-    code[last[is_pooled]] += ints(offsets)
     targets[is_call] += values[is_call]
-    shifts = np.where(is_pooled, 0, 2)  # a jump or a call counts words
+    shifts = np.where(is_jump | is_call, 2, 0)  # those count words
     references = np.column_stack([last, targets, shifts])[targets >= 0]
-
-    nodes = np.column_stack([4 * edges[1:], tags])[is_call]
-    nodes = nodes[np.append(nodes[1:, 1] != nodes[:-1, 1], True)]
-    return TileObject(
-        (code.astype("<u4").tobytes(), *pools),
-        tile_code.symbols,
-        references.astype("<u4").tobytes(),
-        nodes.astype("<u4").tobytes(),
-        tile_code.data,
-        tile_code.code_regions,
-    )
+    return TileObject(*(table.astype("<u4").tobytes() for table in (code, references, 4 * edges[1:][is_call])))
 
 
 def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tuple[Ints, Ints]:
@@ -159,20 +146,3 @@ def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tup
             words[rows, column] = instruction.word
             is_kept[rows, column] = instruction.is_needed
     return words[is_kept], bounds(is_kept.sum(axis=1))
-
-
-def _pooled(tables: Words, lengths: Ints, sections: Ints) -> tuple[list[bytes], list[int]]:
-    """The two pools, and each table's offset in its own, where it is stored once, on an 8-byte boundary."""
-    data = tables.tobytes()
-    pools = [bytearray() for _ in SECTIONS]
-    known: dict[tuple[int, bytes], int] = {}
-    offsets = []
-    end = 0
-    for length, section in zip(lengths.tolist(), sections.tolist(), strict=True):
-        table = data[end : end + 4 * length]
-        end += len(table)
-        pool = pools[section]
-        offsets.append(known.setdefault((section, table), len(pool)))
-        if offsets[-1] == len(pool):
-            pool += table + bytes(-len(table) % 8)
-    return list(map(bytes, pools[1:])), offsets

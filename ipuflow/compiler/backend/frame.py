@@ -13,7 +13,16 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.backend.host_io import SLOT, Transfer
 from ipuflow.compiler.backend.step_table import StepTable
-from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, ChipCode, CodeWriter, Column, Opcode, op, setting
+from ipuflow.compiler.backend.tile_code import (
+    FIRST_ARGUMENT,
+    NO_NODE,
+    ChipCode,
+    CodeWriter,
+    Column,
+    Opcode,
+    op,
+    setting,
+)
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.runtime import StateWord
 from ipuflow.compiler.plan.stamps import StampLayout
@@ -104,7 +113,7 @@ class Frame:
             writer.call(self.everyone, "coarse_stamp", counts + 4 * stamps.START)
             writer.call(self.everyone, "stamp", address)
         yield
-        writer.node = -1
+        writer.node = NO_NODE
         if layout.stamps:
             if not layout.is_per_step:
                 writer.call(self.everyone, "stamp", address + 4)

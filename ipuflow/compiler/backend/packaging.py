@@ -3,60 +3,55 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from ipuflow.compiler.backend.linking import Overflow, TileImage
+from ipuflow.compiler.backend.codegen import TileObject
+from ipuflow.compiler.backend.frame import Resolved
+from ipuflow.compiler.backend.linking import LinkedChip
 from ipuflow.compiler.backend.step_table import StepTable
-from ipuflow.compiler.memory.out_of_memory import OutOfMemory, out_of_code_memory
-from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.memory.runtime import MAIN, StateWord
+from ipuflow.compiler.backend.tile_code import NO_NODE, ChipCode
+from ipuflow.compiler.memory.runtime import StateWord
+from ipuflow.elf.link import LinkedSegment
 from ipuflow.formats import package as formats
 from ipuflow.formats.package_file import EXTENSION_VERSION, producer
 from ipuflow.formats.profile import Step
 from ipuflow.formats.stamps import STAMPS
-from ipuflow.target import chip
+from ipuflow.target import chip, memory
 
 _READ_AND_EXECUTE = 5
+_FINISHED = StateWord.FINISHED.address
 
 # A package lists every step of every tile, for those who make profiles from it. Beyond this that is most of its size.
 _MOST_SAMPLES = 200_000
 
 
 def build_package(
-    calls: formats.Package, images: Sequence[TileImage], steps: StepTable | None, amp_flags: tuple[int, ...]
+    resolved: Resolved, programs: Sequence[TileObject], linked: LinkedChip, amp_flags: tuple[int, ...]
 ) -> formats.Package:
-    """The last image is for the tiles that fill up the last row of the card."""
+    calls = resolved.package
     physical = calls.ipuflow.tiles
-    own = dict(zip(physical, images, strict=False))
-    by_physical = {tile: own.get(tile, images[-1]) for tile in range(chip.card_size(len(physical)))}
-    symbols, regions = _debug_names(by_physical)
+    # By physical tile. Those that only fill up the last row of the card all get the last program.
+    numbers = [len(physical)] * chip.card_size(len(physical))
+    for number, tile in enumerate(physical):
+        numbers[tile] = number
+    symbols, regions = _debug_names(linked, numbers)
+    spans = _operation_spans(resolved.listings, programs, linked, physical)
     return replace(
         calls,
         compiler_version=producer(),
-        tiles=tuple(_tile_image(tile, image) for tile, image in by_physical.items()),
-        profile_tiles=_profile_plans(calls, steps),
+        tiles=tuple(_tile_image(tile, linked.segments(resolved.listings, own)) for tile, own in enumerate(numbers)),
+        profile_tiles=_profile_plans(calls, resolved.steps),
         debug_symbols=symbols,
         debug_regions=regions,
-        ipuflow=replace(
-            calls.ipuflow, version=EXTENSION_VERSION, amp_flags=amp_flags, operation_spans=_operation_spans(own)
-        ),
+        ipuflow=replace(calls.ipuflow, version=EXTENSION_VERSION, amp_flags=amp_flags, operation_spans=spans),
     )
 
 
-def worst_overflow(images: Sequence[TileImage | Overflow], placement: Placement | None) -> OutOfMemory | None:
-    overflows = {tile: image for tile, image in enumerate(images) if isinstance(image, Overflow)}
-    if not overflows:
-        return None
-    tile, worst = max(overflows.items(), key=lambda item: item[1].needed - item[1].available)
-    return out_of_code_memory(worst.parts, worst.needed, worst.available, tile, placement)
-
-
-def _tile_image(tile: int, image: TileImage) -> formats.TileImage:
-    segments = (
-        formats.StoredSegment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in image.segments
-    )
-    return formats.TileImage(tile, image.entry, tuple(segments), diagnostic_address=StateWord.FINISHED.address)
+def _tile_image(tile: int, segments: Sequence[LinkedSegment]) -> formats.TileImage:
+    stored = (formats.StoredSegment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in segments)
+    return formats.TileImage(tile, memory.LOAD_BASE, tuple(stored), diagnostic_address=_FINISHED)
 
 
 def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[formats.ProfilePlan, ...]:
@@ -75,30 +70,34 @@ def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[for
     )
 
 
-def _operation_spans(images: dict[int, TileImage]) -> bytes:
-    counts = [len(image.nodes) // 8 for image in images.values()]
-    ends, nodes = np.frombuffer(b"".join(image.nodes for image in images.values()), "<u4").reshape(-1, 2).T
-    starts = np.roll(ends, 1)
-    mains = np.repeat([image.symbols[MAIN][0] for image in images.values()], counts)
-    starts[np.cumsum(counts) - counts] = 0
-    table = np.column_stack([np.repeat(list(images), counts), mains + starts, mains + ends, nodes - 1])
-    return bytes(table[nodes > 0].astype("<u4"))
+def _operation_spans(
+    code: ChipCode, programs: Sequence[TileObject], linked: LinkedChip, physical: Sequence[int]
+) -> bytes:
+    """A row for each stretch of a tile's code that works for one node: the tile, its start, its end and the node."""
+    tiles = np.repeat(np.arange(len(code)), np.diff(code.call_edges))
+    nodes = code.call_nodes
+    is_last = np.append((nodes[1:] != nodes[:-1]) | (tiles[1:] != tiles[:-1]), True)
+    tiles = tiles[is_last]
+    nodes = nodes[is_last]
+    ends = np.frombuffer(b"".join(program.call_ends for program in programs), "<u4")[is_last]
+    starts = np.where(np.diff(tiles, prepend=-1) == 0, np.roll(ends, 1), 0)
+    mains = linked.starts[tiles, 0]
+    table = np.column_stack([np.take(physical, tiles, mode="clip"), mains + starts, mains + ends, nodes])
+    return bytes(table[nodes != NO_NODE].astype("<u4"))
 
 
 def _debug_names(
-    images: dict[int, TileImage],
+    linked: LinkedChip, numbers: Sequence[int]
 ) -> tuple[tuple[formats.DebugSymbol, ...], tuple[formats.DebugRegion, ...]]:
     """A routine that most tiles have in one place is listed once, after the tiles' own, which take precedence."""
-    routines = {
-        tile: [(name, *span) for name, span in image.symbols.items() if span[1]] for tile, image in images.items()
-    }
-    counts = Counter(routine for listed in routines.values() for routine in listed)
-    common = [routine for routine, count in counts.items() if 2 * count > len(images)]
-    own = [
-        (tile, routine) for tile, listed in routines.items() for routine in listed if 2 * counts[routine] <= len(images)
-    ]
+    routines = [[(*span, name) for name, span in linked.symbols(own).items() if span[1]] for own in numbers]
+    counts = Counter(chain.from_iterable(routines))
+    common = dict.fromkeys(routine for routine, count in counts.items() if 2 * count > len(numbers))
     regions = [
-        formats.DebugRegion(tile, address, size, name)
-        for tile, (name, address, size) in (*own, *((formats.EVERY_TILE, routine) for routine in common))
+        formats.DebugRegion(tile, *routine)
+        for tile, listed in enumerate(routines)
+        for routine in listed
+        if routine not in common
     ]
-    return tuple(formats.DebugSymbol(name, address) for name, address, _ in common), tuple(regions)
+    regions += [formats.DebugRegion(formats.EVERY_TILE, *routine) for routine in common]
+    return tuple(formats.DebugSymbol(name, address) for address, _, name in common), tuple(regions)

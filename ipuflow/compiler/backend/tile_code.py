@@ -6,6 +6,7 @@ A build has millions of operations, so each is one packed integer, and they are 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ from ipuflow.base.arrays import AnyArray, Ints, Words, bounds, ints
 from ipuflow.elf.link import LinkedSegment
 
 FIRST_ARGUMENT = 2
+NO_NODE = -1
+_PADDING = bytes(4)
 
 Column: TypeAlias = int | Ints  # one value for all, or one for each
 
@@ -24,9 +27,9 @@ class Opcode(IntEnum):
     SET = 0  # register = value
     ADVANCE = 1  # register += value * the counter of loop `tag`
     LOAD = 2  # register = the word at address `value`
-    ROW = 3  # register = the address of a copy of the next `value` words of the tile's tables, as an exchange row
-    TABLE = 4  # the same, for a host row or a list of runs
-    CALL = 5  # call symbol number `value`, for node `tag` - 1
+    ROW = 3  # register = the address of a row of `tag` words, at offset `value` in the tile's pool of exchange rows
+    TABLE = 4  # the same for a host row or a list of runs, in its other pool
+    CALL = 5  # call the tile's callee number `value`
     PUT = 6  # control register `tag` = register
     LABEL = 7  # this is label `tag`
     JUMP = 8  # go to label `tag`
@@ -52,29 +55,31 @@ class TileCode:
     """One tile's program. Code generation infers nothing."""
 
     ops: Ints
-    tables: Words
-    symbols: tuple[str, ...]
+    callees: tuple[str, ...]
+    call_nodes: Ints
     data: tuple[LinkedSegment, ...]  # what its image holds besides code
-    code_regions: tuple[range, ...]
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
         yield from (f"data: {len(segment.data):,} bytes at {segment.address:#x}" for segment in self.data)
+        nodes = iter(self.call_nodes.tolist())
         for kind, value, register, tag in zip(*(column.tolist() for column in fields(self.ops)), strict=True):
-            symbol = self.symbols[value] if kind == Opcode.CALL else ""
-            node = f", for node {tag - 1}" if tag else ""
-            yield _TEXTS[Opcode(kind)].format(m=f"$m{register}", value=value, tag=tag, symbol=symbol, node=node)
+            if kind != Opcode.CALL:
+                yield _TEXTS[Opcode(kind)].format(m=f"$m{register}", value=value, tag=tag)
+            elif (node := next(nodes)) == NO_NODE:
+                yield f"  call {self.callees[value]}"
+            else:
+                yield f"  call {self.callees[value]}, for node {node}"
 
 
 _TEXTS = {
     Opcode.SET: "  {m} = {value:#x}",
     Opcode.ADVANCE: "  {m} += {value:#x} * i{tag}",
     Opcode.LOAD: "  {m} = [{value:#x}]",
-    Opcode.ROW: "  {m} = a row of {value} words",
-    Opcode.TABLE: "  {m} = a table of {value} words",
-    Opcode.CALL: "  call {symbol}{node}",
+    Opcode.ROW: "  {m} = a row of {tag} words",
+    Opcode.TABLE: "  {m} = a table of {tag} words",
     Opcode.PUT: "  control register {tag:#x} = {m}",
     Opcode.LABEL: "L{tag}:",
     Opcode.JUMP: "  go to L{tag}",
@@ -88,49 +93,60 @@ _TEXTS = {
 
 @dataclass(frozen=True)
 class ChipCode:
-    """The programs of all tiles, end to end."""
+    """The programs of all tiles, end to end.
+
+    A tile's operations hold no name and no node's number, so that an edit changes only those of the tiles that must
+    do something else. Its callees are numbered in the order in which it first calls them.
+    """
 
     ops: Ints
     op_edges: Ints
-    tables: Words
-    table_edges: Ints
+    call_nodes: Ints  # the node that each call is for
+    call_edges: Ints
     symbols: tuple[str, ...]
+    callees: Ints  # a row for each tile, of numbers in `symbols`, and then -1
+    pools: bytes  # each tile's pool of exchange rows, and then its pool of other tables
+    pool_edges: Ints
     data: Ints  # a row for each segment, in order of tiles: its tile, address, and first and last byte of `data_bytes`
     data_bytes: bytes
-    regions: tuple[tuple[range, ...], ...]
+    regions: tuple[tuple[range, ...], ...]  # where code may lie
     region_of: Ints  # by tile
 
     def __len__(self) -> int:
         return len(self.region_of)
 
     def __getitem__(self, tile: int) -> TileCode:
-        """It names only what this tile uses, so that a change to another tile leaves it as it is."""
-        ops = self.ops[self.op_edges[tile] : self.op_edges[tile + 1]].copy()
-        calls = np.flatnonzero(ops >> 59 == Opcode.CALL)
-        called = ops[calls] & 0xFFFFFFFF
-        used = np.flatnonzero(np.bincount(called))
-        ops[calls] += np.searchsorted(used, called) - called
-        first, last = np.searchsorted(self.data[:, 0], [tile, tile + 1])
-        return TileCode(
-            ops,
-            self.tables[self.table_edges[tile] : self.table_edges[tile + 1]],
-            tuple(self.symbols[number] for number in used.tolist()),
-            tuple(
-                LinkedSegment(at, self.data_bytes[start:stop]) for _, at, start, stop in self.data[first:last].tolist()
-            ),
-            self.regions[self.region_of[tile]],
-        )
+        call_nodes = self.call_nodes[self.call_edges[tile] : self.call_edges[tile + 1]]
+        return TileCode(self.ops_of(tile), self.callees_of(tile), call_nodes, self.data_of(tile))
+
+    def ops_of(self, tile: int) -> Ints:
+        return self.ops[self.op_edges[tile] : self.op_edges[tile + 1]]
+
+    def callees_of(self, tile: int) -> tuple[str, ...]:
+        return tuple(self.symbols[number] for number in self.callees[tile].tolist() if number >= 0)
+
+    def pools_of(self, tile: int) -> tuple[bytes, bytes]:
+        start, middle, end = self.pool_edges[2 * tile : 2 * tile + 3].tolist()
+        return self.pools[start:middle], self.pools[middle:end]
+
+    def data_of(self, tile: int) -> tuple[LinkedSegment, ...]:
+        first, last = self.data[:, 0].searchsorted([tile, tile + 1])
+        rows = self.data[first:last].tolist()
+        return tuple(LinkedSegment(address, self.data_bytes[start:stop]) for _, address, start, stop in rows)
 
     def __repr__(self) -> str:
         return f"<programs of {len(self)} tiles, of up to {np.diff(self.op_edges).max():,} operations>"
 
 
 class CodeWriter:
-    """Adds to the end of the programs of any tiles."""
+    """Adds to the end of the programs of any tiles.
+
+    Until it finishes, a call holds the numbers of a symbol and a node, and the value of a ROW or a TABLE is its length.
+    """
 
     def __init__(self, tiles: int) -> None:
         self.tiles = tiles
-        self.node = -1  # the one that calls are for
+        self.node = NO_NODE  # the one that calls are for
         self._ops: list[tuple[Ints, AnyArray]] = []  # how many each tile has, and all of them in order of tiles
         self._tables: list[tuple[Ints, AnyArray]] = []
         self._data: list[tuple[int, int, bytes]] = []
@@ -174,11 +190,13 @@ class CodeWriter:
     def finish(self, regions: Sequence[tuple[range, ...]]) -> ChipCode:
         """`regions` are where each tile's code may lie."""
         ops, op_edges = self._by_tile(self._ops, np.int64)
-        tables, table_edges = self._by_tile(self._tables, "<u4")
-        names = sorted(self._symbols)
-        renumbered = np.argsort([self._symbols[name] for name in names])
+        tables, _ = self._by_tile(self._tables, "<u4")
+        pools, pool_edges = _pool_tables(ops, op_edges, tables)
         calls = np.flatnonzero(ops >> 59 == Opcode.CALL)
-        ops[calls] += (renumbered - np.arange(len(names)))[ops[calls] & 0xFFFFFFFF]
+        call_edges = ints(calls.searchsorted(op_edges))
+        _, symbols, _, tags = fields(ops[calls])
+        callees, numbers = _number_callees(symbols, call_edges, len(self._symbols))
+        ops[calls] = op(Opcode.CALL, numbers)
 
         self._data.sort()
         edges = bounds(ints([len(data) for _, _, data in self._data]))
@@ -187,9 +205,12 @@ class CodeWriter:
         return ChipCode(
             ops,
             op_edges,
-            tables,
-            table_edges,
-            tuple(names),
+            tags - 1,
+            call_edges,
+            tuple(self._symbols),
+            callees,
+            pools,
+            pool_edges,
             np.column_stack([places, edges[:-1], edges[1:]]),
             b"".join(data for _, _, data in self._data),
             tuple(distinct),
@@ -205,6 +226,39 @@ class CodeWriter:
             cursors += counts
             merged[np.repeat(cursors - np.cumsum(counts), counts) + np.arange(len(values))] = values
         return merged, edges
+
+
+def _pool_tables(ops: Ints, op_edges: Ints, tables: Words) -> tuple[bytes, Ints]:
+    """Store each of a tile's tables once in its pool, on an 8-byte boundary, and put its offset in its operations."""
+    kinds = ops >> 59
+    users = np.flatnonzero((kinds == Opcode.ROW) | (kinds == Opcode.TABLE))
+    lengths = ops[users] & 0xFFFFFFFF
+    data = tables.tobytes()
+    contents = [data[start:end] for start, end in pairwise(bounds(4 * lengths).tolist())]
+    pool_numbers = 2 * (op_edges.searchsorted(users, "right") - 1) + (kinds[users] == Opcode.TABLE)
+
+    offsets_in: list[dict[bytes, int]] = [{} for _ in range(2 * (len(op_edges) - 1))]
+    sizes = [0] * len(offsets_in)
+    offsets = []
+    for pool, table in zip(pool_numbers.tolist(), contents, strict=True):
+        offset = offsets_in[pool].setdefault(table, sizes[pool])
+        if offset == sizes[pool]:
+            sizes[pool] += len(table) + len(table) % 8
+        offsets.append(offset)
+    ops[users] += (lengths << 32) - lengths + ints(offsets)
+    padded = (part for pool in offsets_in for table in pool for part in (table, _PADDING[: len(table) % 8]))
+    return b"".join(padded), bounds(ints(sizes))
+
+
+def _number_callees(symbols: Ints, call_edges: Ints, symbol_count: int) -> tuple[Ints, Ints]:
+    """Each tile's symbols in the order of their first calls, and for each call the place of its symbol among those."""
+    tiles = np.repeat(np.arange(len(call_edges) - 1), np.diff(call_edges))
+    never = len(symbols)
+    first_calls = np.full((len(call_edges) - 1, symbol_count), never)
+    np.minimum.at(first_calls.reshape(-1), tiles * symbol_count + symbols, np.arange(len(symbols)))
+    order = first_calls.argsort(axis=1)
+    callees = np.where(np.take_along_axis(first_calls, order, axis=1) == never, -1, order)
+    return ints(callees), ints(order.argsort(axis=1)[tiles, symbols])
 
 
 def setting(arguments: Sequence[Column]) -> list[Column]:

@@ -182,15 +182,23 @@ def _checked(name: str, kind: str, values: Any) -> Ints:
 
 
 def _write_pointers(
-    builder: MessageBuilder, schema: Schema, columns: dict[str, tuple[Any, Any]], pointers: Ints
+    builder: MessageBuilder,
+    schema: Schema,
+    columns: dict[str, tuple[Any, Any]],
+    pointers: Ints,
+    ranks: Ints | None = None,
 ) -> None:
+    """`ranks` are the structs' places in their lists, if they are in any."""
     for name, (annotation, values) in columns.items():
         field = schema.fields[name]
         at = pointers + field.offset
         if field.kind == "text":
             builder.link(at, _write_texts(builder, values))
         elif field.kind == "data":
-            builder.link(at, builder.blobs(values))
+            # The first of every list lie together, and so on. They are often alike, or all unchanged since the last
+            # build, which a compressor and the cache can then see.
+            order = np.arange(len(values)) if ranks is None else ranks.argsort(kind="stable")
+            builder.link(at[order], builder.blobs(values[index] for index in order.tolist()))
         elif field.kind == "struct":
             inner = _columns(annotation, values)
             own = builder.structs(_data_words(field.schema, inner), field.schema.pointers, at)
@@ -217,7 +225,7 @@ def _write_lists(
             else _columns(get_args(annotation)[0], items)
         )
         lists, members = builder.struct_lists(_data_words(field.schema, inner), field.schema.pointers, counts)
-        _write_pointers(builder, field.schema, inner, members)
+        _write_pointers(builder, field.schema, inner, members, expand(counts)[1])
         return lists
     per_word = 64 // _BITS.get(field.item, 64)
     edges = bounds(ceil_div(counts, per_word))
