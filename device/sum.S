@@ -64,9 +64,9 @@
     EXIT_NOTING .Lflags
 .endm
 
-// name(out, in, lines, parts, pitch): the input is `parts` runs of `lines` lines, which start `pitch` lines apart and add
-// up to the output. Sums are FP32 and are rounded once. `from` and `to` are the bytes in an element. Workers take groups
-// of 16 input bytes in turn.
+// name(out, in, lines, parts, pitch): the input is `parts` runs of `lines` lines, which start `pitch` lines apart and
+// add up to the output. Sums are FP32 and are rounded once. `from` and `to` are the bytes in an element. Workers take
+// groups of 16 input bytes in turn.
 .macro SUM name, from, to, accumulate, flags
     .set .Lflags, \flags
     .set .Lout_group, GROUP_BYTES * \to / \from
