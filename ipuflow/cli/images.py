@@ -14,13 +14,13 @@ from ipuflow.elf.objects import ObjectFile, Section, Symbol
 from ipuflow.formats import frames, ipuimg, manifest
 from ipuflow.formats.convert import read_tiles
 from ipuflow.formats.messages import naming
-from ipuflow.formats.package import EVERY_TILE, Package, TileImage
+from ipuflow.formats.package import EVERY_TILE, Package, StoredTile
 from ipuflow.formats.package_file import package_of_image, read_package
 from ipuflow.formats.tiles import FlatTiles
 from ipuflow.target import chip, memory
 
 
-def _tile_of(package: Package, path: Path, tile: int | None) -> TileImage:
+def _tile_of(package: Package, path: Path, tile: int | None) -> StoredTile:
     found = next((image for image in package.tiles if tile in (None, image.physical_tile)), None)
     if found is None:
         raise UsageError(f"{path} has no physical tile {tile}; `ipuflow package-inspect` counts them")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Bytes, bounds, ceil_div, ints
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.package import TileImage
+from ipuflow.formats.package import StoredTile
 from ipuflow.target import chip, memory
 
 PAYLOAD = 992
@@ -73,7 +73,7 @@ def require_loadable(tiles: int, base: int, size: int) -> None:
         )
 
 
-def boot_frames(tiles: Sequence[TileImage]) -> BootFrames:
+def boot_frames(tiles: Sequence[StoredTile]) -> BootFrames:
     ordered = sorted(tiles, key=lambda tile: tile.physical_tile)
     if ordered[-1].physical_tile != len(ordered) - 1:
         raise FormatError("it cannot be loaded: its tiles are not numbered from 0 without gaps")

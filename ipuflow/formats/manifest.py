@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ipuflow.base.arrays import ints
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.package import HostCall, HostExchange, HostPage
+from ipuflow.formats.package import HostCall, HostExchange, StoredHostPage
 
 FIRST_LINE = "IPU-HOST-EXCHANGE 1"
 MAX_BYTES = 64 << 20
@@ -43,7 +43,7 @@ def parse_manifest(text: str, name: str) -> HostExchange:
             case "command":
                 host = replace(host, command_page=numbers[0], command_offset=numbers[1])
             case "page":
-                pages.append(HostPage(*numbers))
+                pages.append(StoredHostPage(*numbers))
             case "attach":
                 order += numbers
             case "call":

@@ -46,7 +46,7 @@ class StoredSegment:
 
 
 @dataclass(frozen=True)
-class TileImage:
+class StoredTile:
     physical_tile: int
     entry_point: int
     segments: tuple[StoredSegment, ...]
@@ -71,7 +71,7 @@ class TileImage:
 
 
 @dataclass(frozen=True)
-class Binding:
+class StoredBinding:
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -79,7 +79,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class HostPage:
+class StoredHostPage:
     index: int
     size: int
 
@@ -101,7 +101,7 @@ class HostExchange:
     startup_mark: int
     command_page: int
     command_offset: int
-    pages: tuple[HostPage, ...]
+    pages: tuple[StoredHostPage, ...]
     attach_order: tuple[int, ...]
     calls: tuple[HostCall, ...]
 
@@ -179,13 +179,13 @@ class EntrySignature:
 class Request:
     kind: str
     node: int
-    binding: Binding
+    binding: StoredBinding
     layout: BindingLayout
     call: HostCall
 
 
 @dataclass(frozen=True)
-class HostBuffer:
+class StoredHostBuffer:
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -218,7 +218,7 @@ class Extension:
     amp_flags: tuple[int, ...] = ()
     entries: tuple[EntrySignature, ...] = ()
     requests: tuple[Request, ...] = ()
-    host_buffers: tuple[HostBuffer, ...] = ()
+    host_buffers: tuple[StoredHostBuffer, ...] = ()
     operations: tuple[str, ...] = ()
     operation_spans: bytes = b""
     tiles_used: int = 0
@@ -249,10 +249,10 @@ def sources_text(sources: Mapping[str, str]) -> str:
 @dataclass(frozen=True)
 class Package:
     compiler_version: str
-    tiles: tuple[TileImage, ...]
-    inputs: tuple[Binding, ...]
-    outputs: tuple[Binding, ...]
-    weights: tuple[Binding, ...]
+    tiles: tuple[StoredTile, ...]
+    inputs: tuple[StoredBinding, ...]
+    outputs: tuple[StoredBinding, ...]
+    weights: tuple[StoredBinding, ...]
     host_exchange: HostExchange
     entry_points: tuple[EntryPoint, ...] = ()
     device_config_writes: tuple[ConfigWrite, ...] = ()
@@ -262,7 +262,7 @@ class Package:
     ipuflow: Extension = Extension()
 
     @property
-    def bindings(self) -> tuple[Binding, ...]:
+    def bindings(self) -> tuple[StoredBinding, ...]:
         return (*self.inputs, *self.outputs, *self.weights)
 
     def name_of(self, tile: int, pc: int) -> str | None:

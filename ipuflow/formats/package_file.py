@@ -25,11 +25,11 @@ from ipuflow.formats.package import (
     REQUEST_OFFSET,
     SEED_BYTES,
     SEED_OFFSET,
-    Binding,
     BindingLayout,
     HostCall,
     HostExchange,
     Package,
+    StoredBinding,
     extent,
     sources_text,
 )
@@ -274,7 +274,7 @@ def _validate_call(call: HostCall, pages: dict[int, int]) -> None:
         _require(inside, f'call "{call.name}" has a slice outside its pages')
 
 
-def _describes(layout: BindingLayout, binding: Binding) -> bool:
+def _describes(layout: BindingLayout, binding: StoredBinding) -> bool:
     """Whether the layout's boxes cover the tensor exactly, and its shards are the binding's bytes."""
     if binding.dtype not in LONG_NAMES or max(len(binding.shape), len(layout.shape)) > _MOST_AXES:
         return False

@@ -71,7 +71,7 @@ class FlatTiles:
 
     def as_package(self, producer: str, host: packages.HostExchange) -> packages.Package:
         segments = (packages.StoredSegment(self.base, len(row), row.tobytes(), _ALL_ACCESS) for row in self.memory)
-        tiles = tuple(packages.TileImage(tile, self.entry, (segment,)) for tile, segment in enumerate(segments))
+        tiles = tuple(packages.StoredTile(tile, self.entry, (segment,)) for tile, segment in enumerate(segments))
         entries = tuple(packages.EntryPoint(call.name, call.command, call.phases) for call in host.calls)
         return packages.Package(producer, tiles, (), (), (), host, entries)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Bytes
-from ipuflow.formats.package import Binding, BindingLayout, extent
+from ipuflow.formats.package import BindingLayout, StoredBinding, extent
 from ipuflow.target.dtypes import LONG_NAMES, stored
 
 
 class Packer:
-    def __init__(self, binding: Binding, layout: BindingLayout) -> None:
+    def __init__(self, binding: StoredBinding, layout: BindingLayout) -> None:
         self.shape = binding.shape
         self.dtype = LONG_NAMES[binding.dtype]
         self.size = extent(binding.slices)

@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.base.errors import Error
 from ipuflow.driver.operation_errors import OperationError
-from ipuflow.formats.package import Extension, HostBuffer, Request
+from ipuflow.formats.package import Extension, Request, StoredHostBuffer
 from ipuflow.session.packing import Packer
 from ipuflow.target.dtypes import LONG_NAMES, DataError, checked_array
 
@@ -20,7 +20,7 @@ class DeviceAssertionError(Error):
     """An assertion failed on the tiles."""
 
 
-def new_buffer(declared: HostBuffer) -> AnyArray:
+def new_buffer(declared: StoredHostBuffer) -> AnyArray:
     """Zeros, which take no memory until they are written."""
     try:
         return np.zeros(declared.shape, LONG_NAMES[declared.dtype])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.formats import FormatError
-from ipuflow.formats.package import INITIALIZE, Binding, HostCall, Package, Part, extent
+from ipuflow.formats.package import INITIALIZE, HostCall, Package, Part, StoredBinding, extent
 from ipuflow.session.narrowing import narrowed
 from ipuflow.session.packing import Packer, pack_all
 from ipuflow.target.dtypes import checked_arrays
@@ -63,7 +63,7 @@ def signatures(package: Package) -> dict[str, Signature]:
     if not extension.entries or INITIALIZE not in calls or not has_layouts:
         raise FormatError("it was not built by ipuflow's compiler, so it does not say how its tensors are laid out")
 
-    def packers(names: Sequence[str], bindings: Iterator[Binding]) -> dict[str, Packer]:
+    def packers(names: Sequence[str], bindings: Iterator[StoredBinding]) -> dict[str, Packer]:
         """Takes one binding for each name."""
         return {name: Packer(binding, layouts[binding.name]) for name, binding in zip(names, bindings, strict=False)}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import vectors
-from profile_files import read_by_pycapnp, sample, saved
+from sample_files.profiles import read_by_pycapnp, sample, saved
 from typer.testing import CliRunner
 
 import ipuflow as ipu

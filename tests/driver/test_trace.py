@@ -14,7 +14,7 @@ from ipuflow.driver.calls import Program
 from ipuflow.driver.card import Ioctl
 from ipuflow.formats import frames
 from ipuflow.formats.configuration import parse_configuration
-from ipuflow.formats.package import HostCall, HostExchange, HostPage
+from ipuflow.formats.package import HostCall, HostExchange, StoredHostPage
 
 CCSR, AUTOLOAD_CSR, AUTOLOAD_DATA, GS1, GS2 = 0x2000, 0x2068, 0x2070, 0x302C, 0x3030
 CASES = vectors.load("frames-boot.json")["cases"]
@@ -83,7 +83,7 @@ def host_exchange(described):
         for each in described["calls"]
     ]
     numbers = (described[key] for key in ("startupMark", "commandPage", "commandOffset"))
-    pages = tuple(HostPage(**each) for each in described["pages"])
+    pages = tuple(StoredHostPage(**each) for each in described["pages"])
     return HostExchange(*numbers, pages, tuple(described["attachOrder"]), tuple(calls))
 
 

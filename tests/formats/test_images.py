@@ -4,9 +4,9 @@ import hashlib
 import numpy as np
 import pytest
 import vectors
-from containers import AR, CONTAINERS, CONTENTS, EXECUTABLES, blob, poplar_executable, tarred, zipped
 from hypothesis import given
 from hypothesis import strategies as st
+from sample_files.containers import AR, CONTAINERS, CONTENTS, EXECUTABLES, blob, poplar_executable, tarred, zipped
 
 from ipuflow.formats import FormatError, read_ipuimg
 from ipuflow.formats.containers.archives import write_ar

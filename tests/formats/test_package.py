@@ -9,7 +9,7 @@ import vectors
 from ipuflow.formats import FormatError, frames, messages
 from ipuflow.formats.configuration import parse_configuration, write_configuration
 from ipuflow.formats.manifest import parse_manifest, write_manifest
-from ipuflow.formats.package import EntrySignature, Extension, HostBuffer
+from ipuflow.formats.package import EntrySignature, Extension, StoredHostBuffer
 from ipuflow.formats.package_file import parse_package, write_package
 
 FILES = vectors.load("package-expected.json")["files"]
@@ -52,7 +52,7 @@ def test_known_packages_are_read_and_survive_being_written(known):
 def test_pycapnp_reads_what_we_write_and_we_read_what_it_writes():
     full = parse_package((vectors.FOLDER / "package-full.ipuexe").read_bytes())
     entries = (EntrySignature("run", ("x", "größe"), (), True), EntrySignature("other", (), ("y",), False))
-    buffers = (HostBuffer("store", "f32", (2**33, 3)),)
+    buffers = (StoredHostBuffer("store", "f32", (2**33, 3)),)
     extension = Extension(1, (), 2**40, (), (1, 2, 255), entries, (), buffers, ("", "add_0"), b"spans", 7)
     package = dataclasses.replace(full, ipuflow=extension)
     with messages.opened(messages.schema("package.capnp").Application, write_package(package), "a package") as theirs:

@@ -9,7 +9,7 @@ import pytest
 import vectors
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from profile_files import SCHEMA, as_contents, contents, encoded, read_by_pycapnp, sample
+from sample_files.profiles import SCHEMA, as_contents, contents, encoded, read_by_pycapnp, sample
 
 from ipuflow.formats import FormatError
 from ipuflow.formats.capnproto import wire

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import normal
-from profile_files import read_by_pycapnp
+from sample_files.profiles import read_by_pycapnp
 
 import ipuflow as ipu
 from ipuflow.formats.package_file import parse_package

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import vectors
-from profile_files import encoded, sample, saved
+from sample_files.profiles import encoded, sample, saved
 
 import ipuflow as ipu
 from ipuflow.formats.profile_file import KINDS

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import vectors
-from containers import CONTAINERS, CONTENTS, EXECUTABLES
+from sample_files.containers import CONTAINERS, CONTENTS, EXECUTABLES
 
 import ipuflow as ipu
 from ipuflow.asm.assembler import assemble

@@ -28,7 +28,7 @@ from ipuflow.compiler.memory.runtime import StateWord
 from ipuflow.compiler.plan.stamps import StampLayout
 from ipuflow.formats import package as formats
 from ipuflow.formats import stamps
-from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, Binding, BindingLayout, HostCall
+from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, BindingLayout, HostCall, StoredBinding
 from ipuflow.target import chip, packets
 
 _ANY_NUMBER_OF_TIMES = 0xFFFFFFFF
@@ -38,13 +38,13 @@ _SEEDS_PER_TILE = 8
 class Port(NamedTuple):
     """A tensor as a package describes it."""
 
-    binding: Binding
+    binding: StoredBinding
     layout: BindingLayout
 
     @staticmethod
     def plain(name: str, dtype: str, shape: tuple[int, ...], slices: Ints) -> "Port":
         """One whose bytes are the array's own."""
-        return Port(Binding(name, dtype, shape, slices), BindingLayout(name, 0, (), ()))
+        return Port(StoredBinding(name, dtype, shape, slices), BindingLayout(name, 0, (), ()))
 
 
 @dataclass(frozen=True)
@@ -156,9 +156,12 @@ class Frame:
         cycle_estimate: int,
         tiles_used: int,
         operations: tuple[str, ...] = (),
-        host_buffers: tuple[formats.HostBuffer, ...] = (),
+        host_buffers: tuple[formats.StoredHostBuffer, ...] = (),
     ) -> Resolved:
-        pages = (formats.HostPage(COMMAND_PAGE, packets.PAGE), formats.HostPage(DATA_PAGE, self.tiles * SLOT))
+        pages = (
+            formats.StoredHostPage(COMMAND_PAGE, packets.PAGE),
+            formats.StoredHostPage(DATA_PAGE, self.tiles * SLOT),
+        )
         inputs, outputs, weights = (tuple(port.binding for port in ports) for ports in self._ports.values())
         host = formats.HostExchange(
             chip.card_size(self.tiles) // chip.ROW, COMMAND_PAGE, 0, pages, (COMMAND_PAGE, DATA_PAGE), (*self._calls,)

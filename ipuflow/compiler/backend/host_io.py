@@ -13,7 +13,7 @@ import numpy as np
 from ipuflow.base.arrays import Ints, Words, bounds, ceil_div, expand, ints, round_up
 from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, CodeWriter, Opcode, advancing, op, setting
 from ipuflow.exchange import host
-from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, Binding, extent
+from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, StoredBinding, extent
 from ipuflow.target import chip, fabric, packets
 
 SLOT = host.LANDING_SIZE  # each tile has one in the data page, which every batch reuses
@@ -43,7 +43,7 @@ class Transfer:
         return Transfer(tile, address, offset, size, batches, batch_bytes, command_offset)
 
     @staticmethod
-    def of_bindings(bindings: Sequence[Binding], tiles: int) -> "Transfer":
+    def of_bindings(bindings: Sequence[StoredBinding], tiles: int) -> "Transfer":
         """Their data lies end to end."""
         numbers = np.argsort(chip.physical_tiles(tiles))
         pieces = np.concatenate([np.zeros((0, 4), np.int64), *(binding.slices for binding in bindings)])

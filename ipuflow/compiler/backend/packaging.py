@@ -49,9 +49,9 @@ def build_package(
     )
 
 
-def _tile_image(tile: int, segments: Sequence[LinkedSegment]) -> formats.TileImage:
+def _tile_image(tile: int, segments: Sequence[LinkedSegment]) -> formats.StoredTile:
     stored = (formats.StoredSegment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in segments)
-    return formats.TileImage(tile, memory.LOAD_BASE, tuple(stored), diagnostic_address=_FINISHED)
+    return formats.StoredTile(tile, memory.LOAD_BASE, tuple(stored), diagnostic_address=_FINISHED)
 
 
 def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[formats.ProfilePlan, ...]:

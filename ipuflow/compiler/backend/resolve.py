@@ -48,7 +48,7 @@ def resolve(
     for entry in plan.entries:
         resolver.entry(entry, profiling)
     buffers = tuple(
-        formats.HostBuffer(array.name, SHORT_NAMES[array.dtype], array.shape) for array in plan.host_buffers
+        formats.StoredHostBuffer(array.name, SHORT_NAMES[array.dtype], array.shape) for array in plan.host_buffers
     )
     allowance = cycle_allowance(plan, rows)
     operations = operation_names(computation)

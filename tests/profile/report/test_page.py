@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import vectors
 from helpers import normal
-from profile_files import sample, saved
+from sample_files.profiles import sample, saved
 
 import ipuflow as ipu
 from ipuflow.target import chip
