@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
-from ipuflow.cache import origins
-from ipuflow.cache.fingerprint import fingerprint
+from ipuflow.cache.keys import origins
+from ipuflow.cache.keys.fingerprint import fingerprint
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.values import MAX_DEPTH, text_digest
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from ipuflow.base.items import ItemFunction, items_from
 from ipuflow.cache.catalogue import Catalogue
-from ipuflow.cache.fingerprint import class_digest, encode, fingerprint
+from ipuflow.cache.keys.fingerprint import class_digest, encode, fingerprint
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError, StaleHitError
 from ipuflow.cache.results import class_named

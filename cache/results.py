@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.cache import origins
-from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint
+from ipuflow.cache.keys import origins
+from ipuflow.cache.keys.fingerprint import KNOWN_CLASSES, encode, fingerprint
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError
 from ipuflow.cache.storage.store import Record, Store

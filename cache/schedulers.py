@@ -12,7 +12,7 @@ from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 from ipuflow.base.errors import Error
-from ipuflow.cache import origins
+from ipuflow.cache.keys import origins
 from ipuflow.cache.keys.memos import MemoisedFunction
 from ipuflow.cache.problems import CacheError
 from ipuflow.cache.storage.deadlines import within

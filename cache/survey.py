@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.definition import StageDefinition
-from ipuflow.cache.fingerprint import KNOWN_CLASSES
+from ipuflow.cache.keys.fingerprint import KNOWN_CLASSES
 from ipuflow.cache.problems import UnhashableError
 from ipuflow.cache.results import ValueHandle, is_live, literal
 from ipuflow.cache.task import Input, Task

@@ -20,9 +20,9 @@ from ipuflow.base.items import items_from
 from ipuflow.cache import options
 from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
-from ipuflow.cache.fingerprint import KNOWN_CLASSES, encode, fingerprint, reach_of
 from ipuflow.cache.items import StageItems
 from ipuflow.cache.keys import hooks
+from ipuflow.cache.keys.fingerprint import KNOWN_CLASSES, encode, fingerprint, reach_of
 from ipuflow.cache.keys.observation import Observation
 from ipuflow.cache.keys.reads import ReadLog
 from ipuflow.cache.problems import CacheError, DamageError, StageError, StaleHitError, UnhashableError

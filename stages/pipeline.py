@@ -13,7 +13,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
 from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
 from ipuflow.cache.executor import Executor, Location, executor_for
-from ipuflow.cache.fingerprint import fingerprint
+from ipuflow.cache.keys.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
 from ipuflow.cache.schedulers import Scheduler
 from ipuflow.compiler.plan.stamps import Profiling

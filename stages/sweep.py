@@ -13,6 +13,7 @@ import numpy as np
 
 from ipuflow.base.arguments import path_of
 from ipuflow.cache.executor import Location, executor_for, using
+from ipuflow.cache.schedulers import Scheduler
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.ir.errors import graph_error
 from ipuflow.profile import Profile
@@ -57,12 +58,13 @@ class Sweep(dict[str, Pipeline]):
         cache: Location | None = None,
         *,
         team_cache: Location | None = None,
-        scheduler: str | None = None,
+        scheduler: Scheduler | None = None,
+        verify_hits: bool = False,
         **how: Any,
     ) -> "SweepResult":
         """Run each, with the keywords of `Pipeline.run`. One that does not fit is recorded, and the rest go on."""
         points: list[_Point] = []
-        with using(executor_for(cache, team_cache, scheduler)):
+        with using(executor_for(cache, team_cache, scheduler, verify_hits)):
             for key, pipeline in self.items():
                 options = self._options.get(key, {})
                 try:

@@ -19,8 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
-from ipuflow.cache import options, origins
-from ipuflow.cache.keys import memos
+from ipuflow.cache import options
+from ipuflow.cache.keys import memos, origins
 from ipuflow.cache.keys.generators import GENERATORS, NO_SEED, Entropy, GlobalGenerator
 from ipuflow.cache.keys.observation import Caller, Observation
 from ipuflow.cache.keys.reads import Read

@@ -11,8 +11,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from ipuflow.base.redaction import redacted
-from ipuflow.cache import origins
-from ipuflow.cache.keys import memos
+from ipuflow.cache.keys import memos, origins
 from ipuflow.cache.keys.generators import GENERATORS, NO_SEED, EntropyFate, GlobalGenerator
 from ipuflow.cache.keys.reach import Reach, may_open_files_natively
 from ipuflow.cache.keys.reads import Read, ReadLog, file_status

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from ipuflow.cache import origins
+from ipuflow.cache.keys import origins
 
 _CLOCK = "it reads the clock"
 _BY_NAME = "it looks up code by name"

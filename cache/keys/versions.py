@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from ipuflow.base import sources
-from ipuflow.cache import origins
+from ipuflow.cache.keys import origins
 from ipuflow.cache.values import text_digest
 
 _INSTALLERS_FILE = re.compile(r"^\.\./|\.dist-info/|\.pyc,")  # these differ between machines

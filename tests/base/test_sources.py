@@ -11,7 +11,7 @@ TRACED_RUN = """
 import collections, json, sys
 import numpy as np
 import ipuflow as ipu
-from ipuflow.cache.fingerprint import reach_of
+from ipuflow.cache.keys.fingerprint import reach_of
 from ipuflow.cache.task import Task
 
 executed, keyed = collections.defaultdict(set), collections.defaultdict(set)

@@ -6,9 +6,8 @@ import sys
 import pytest
 
 import ipuflow as ipu
-from ipuflow.cache import origins
 from ipuflow.cache.executor import Executor
-from ipuflow.cache.keys import versions
+from ipuflow.cache.keys import origins, versions
 
 
 @pytest.fixture

@@ -14,9 +14,10 @@ from typing import Any, TextIO
 
 from ipuflow.base.callers import is_ours, location
 from ipuflow.base.errors import Error
-from ipuflow.cache import options, origins
+from ipuflow.cache import options
 from ipuflow.cache.artifacts import Artifact, StageResult
 from ipuflow.cache.executor import Executor, using
+from ipuflow.cache.keys import origins
 from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.stages.pipeline import STAGES, Pipeline
 from ipuflow.stages.run.profile import summary

@@ -53,5 +53,5 @@ def _is_installed(path: str) -> bool:
 
 
 def is_users_folder(folder: str) -> bool:
-    ours = Path(__file__).parents[1]
+    ours = Path(__file__).parents[2]
     return not _is_installed(folder) and not Path(folder).is_relative_to(ours)

@@ -22,8 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.cache import origins
-from ipuflow.cache.keys import bytecode, generators, memos
+from ipuflow.cache.keys import bytecode, generators, memos, origins
 from ipuflow.cache.keys.reach import Reach
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import UnhashableError
