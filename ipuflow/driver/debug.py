@@ -120,7 +120,7 @@ class Debugger:
     def _quiet_context(self) -> Iterator[int]:
         """An idle worker could be launched while we use it, so it is the last choice."""
         states = self._states()
-        context = states.index(max(states))
+        context = foremost_context(states)
         if states[context] >= ContextState.STOPPED:
             yield context
         elif states[context] == ContextState.RUNNING and self._try_to_stop(context):
@@ -168,6 +168,13 @@ class Debugger:
 
     def _name(self, context: int) -> str:
         return f"{f'worker {context - 1}' if context else 'the supervisor'} of physical tile {self._tile}"
+
+
+def foremost_context(states: list[ContextState]) -> int:
+    """The first in the gravest state, but a running worker first: six leave the supervisor no cycle to stop in."""
+    if max(states) == ContextState.RUNNING and ContextState.RUNNING in states[_FIRST_WORKER:]:
+        return states.index(ContextState.RUNNING, _FIRST_WORKER)
+    return states.index(max(states))
 
 
 def raw_bytes(data: bytes) -> bytes:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ipuflow.base.errors import Error
 from ipuflow.driver.card import Card, CardError, ContextState, Debug, Event, debug_register
-from ipuflow.driver.debug import Debugger
+from ipuflow.driver.debug import Debugger, foremost_context
 from ipuflow.driver.faults import ChipError, Stop
 from ipuflow.driver.halting import has_halted
 from ipuflow.target import chip
@@ -51,7 +51,7 @@ def survey(card: Card, name: str, summary: str) -> Error:
         tile = Debugger(card, number)
         states = tile._states()
         state = max(states)
-        context = states.index(state)
+        context = foremost_context(states)
         stop = Stop(number, context, None, f"is {state.name.lower()}", is_cause=state >= ContextState.STOPPED)
         try:
             if state == ContextState.WAITING:

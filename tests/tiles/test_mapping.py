@@ -92,11 +92,14 @@ def test_several_results_and_scalars_of_every_type():
         halves[0], words[0], words[1] = a, b, lang.uint32(c)
 
     g = ipu.Graph()
-    halves, words = ipu.tiles.map(spread, [1.5, -1e6], (2,), 2**32 - 2, [-7, 7], (2, 2), graph=g)
+    for beyond in (-1e6, 1e-9):
+        with pytest.raises(ipu.Error, match="is float16, which cannot hold"):
+            ipu.tiles.map(spread, [1.5, beyond], (2,), 0, 0, (2, 2), graph=g)
+    halves, words = ipu.tiles.map(spread, [1.5, -np.inf], (2,), 2**32 - 2, [-7, 7], (2, 2), graph=g)
     g.output("halves", halves)
     g.output("words", words)
     outputs = ipu.Pipeline(g, tiles=2).run().outputs
-    assert (outputs["halves"].tolist(), outputs["words"].tolist()) == ([1.5, -65504], [[-2, -7], [-2, 7]])
+    assert (outputs["halves"].tolist(), outputs["words"].tolist()) == ([1.5, -np.inf], [[-2, -7], [-2, 7]])
 
 
 def test_an_update_in_a_loop_is_in_place_and_spares_what_is_still_needed(rng):

@@ -56,6 +56,7 @@ def _call(builder: Builder, routine: str, layout: Layout, arrays: list[Sharded],
     """A routine of device/sum.S, on the shards of `layout`. The arrays are its result and the parts."""
     result, parts = arrays
     last = last_places(layout)
+    scalars: list[Ints | int]
     scalars = [last // LINE + 1, count, layout.lines]  # lines after the last element would only raise flags
     if builder.checks_overflow and result.dtype == "float16":
         routine = builder.generated(routine, finishing_source(routine, layout, parts.dtype))
