@@ -23,7 +23,7 @@ def of_run(
     """`values_of` gives the values of a stage, by its name."""
 
     def blocks() -> Blocks:
-        images = values_of("link")[0].images(values_of("resolve")[0].listings)
+        images = values_of("link")[0].images(values_of("resolve")[0].code)
         return built_blocks(values_of("place")[0], images, names) if traced else code_blocks(images)
 
     names = Names(traced)

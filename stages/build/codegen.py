@@ -7,4 +7,4 @@ from ipuflow.compiler.backend.frame import Resolved
 
 @building_stage(counts=generate)
 def codegen(programs: Resolved) -> tuple[TileObject, ...]:
-    return generate_all(programs.listings)
+    return generate_all(programs.code)

@@ -3,7 +3,7 @@
 from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.backend.route import route
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 from ipuflow.exchange.rows import Rows
 
 

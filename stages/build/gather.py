@@ -10,7 +10,7 @@ from ipuflow.elf.link import Image
 
 @stage
 def programs(resolved: Resolved) -> tuple[TileCode, ...]:
-    return tuple(resolved.listings[tile] for tile in range(len(resolved.listings) - 1))
+    return tuple(resolved.code[tile] for tile in range(len(resolved.code) - 1))
 
 
 @stage
@@ -20,4 +20,4 @@ def objects(generated: tuple[TileObject, ...]) -> tuple[TileObject, ...]:
 
 @stage
 def images(resolved: Resolved, linked: LinkedChip) -> tuple[Image, ...]:
-    return linked.images(resolved.listings)
+    return linked.images(resolved.code)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ipuflow.base.items import cached_items
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.memory.runtime import includes
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.kernels.source import KernelSource
 

@@ -22,7 +22,7 @@ def link(
     source: str,
 ) -> LinkedChip | OutOfMemory:
     try:
-        linked = link_chip(programs.listings, objects, list(chain(*kernels)))
+        linked = link_chip(programs.code, objects, list(chain(*kernels)))
     except LinkError as error:
         raise LinkError(f"{source}: {error}") from None
     if isinstance(linked, Overflow):

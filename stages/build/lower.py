@@ -3,7 +3,7 @@
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.layouts.decisions import Decisions
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 
 
 @building_stage(rejection=OutOfMemory)

@@ -5,7 +5,7 @@ from ipuflow.compiler.backend.checks import check_plan
 from ipuflow.compiler.memory import place as placing
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.stamps import Profiling
 
 

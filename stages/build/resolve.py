@@ -4,7 +4,7 @@ from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.backend import resolve as resolving
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.exchange.rows import Rows
 from ipuflow.ir.nodes import Computation

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ipuflow.base.arrays import ints
 from ipuflow.cache.artifacts import stage
 from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.stamps import decode, overall_times
 from ipuflow.profile.record.timeline import CallTimes, Timeline, no_steps
 from ipuflow.stages.run.load import Run
@@ -21,7 +21,7 @@ class Summary(NamedTuple):
 def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
     """A tile program has no plan, and only the ends of its call are stamped."""
     if not plan or not programs.steps:
-        table = no_steps(len(programs.listings) - 1)
+        table = no_steps(len(programs.code) - 1)
         calls = {name: CallTimes(overall_times(each), ints([]), False) for name, each in run.stamps.items()}
         return Timeline(table, calls, run.simulated)
     calls = {}

@@ -11,9 +11,9 @@ import ipuflow as ipu
 from ipuflow.cache.artifacts import Given
 from ipuflow.cache.executor import Executor
 from ipuflow.compiler.memory.place import place
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import Buffer, HostTensor, Sharded
 from ipuflow.compiler.plan.packed import PackedTransfers
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, ExchangeStep, Move, RepeatStep
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.ir.nodes import Computation, Node

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan import flat_steps
 from ipuflow.compiler.plan.steps import ComputeStep
 
 

@@ -8,7 +8,7 @@ from scipy import signal, special, stats
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan import flat_steps
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
 
 

@@ -9,8 +9,8 @@ from plans import build
 
 import ipuflow as ipu
 from ipuflow.base.arrays import ints
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import Buffer, HostArray, HostTensor, Sharded, Word
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, HostCopyStep, Index, RepeatStep, WhileStep
 from ipuflow.session import Session
 from ipuflow.session.devices import Device

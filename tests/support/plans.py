@@ -54,9 +54,9 @@ def build(plan, profiling="steps"):
     placement = place(plan, profiling)
     checks.check_placement(plan, placement)
     resolved = resolve(Computation((Node("test"),)), plan, placement, route(plan, placement), profiling)
-    checks.check_code(resolved.listings)
-    programs = generate_all(resolved.listings)
-    linked = link_chip(resolved.listings, programs, objects())
+    checks.check_code(resolved.code)
+    programs = generate_all(resolved.code)
+    linked = link_chip(resolved.code, programs, objects())
     return parse_package(write_package(build_package(resolved, programs, linked, ()))), placement
 
 

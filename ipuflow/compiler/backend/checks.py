@@ -10,8 +10,8 @@ from ipuflow.compiler.backend.tile_code import ChipCode, Opcode, TileCode, field
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.liveness import liveness
 from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import UNIT, Advance, HostTensor, Word
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.steps import (
     MAX_ARGUMENTS,
     MAX_LOOP_DEPTH,

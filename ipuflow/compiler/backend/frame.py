@@ -51,7 +51,7 @@ class Port(NamedTuple):
 class Resolved:
     """A build, but for its machine code."""
 
-    listings: ChipCode  # one more than there are tiles. The last is for those that only fill up the card
+    code: ChipCode  # one more than there are tiles. The last is for those that only fill up the card
     package: formats.Package  # with no tile images
     steps: StepTable | None = None  # if it comes from a plan
 

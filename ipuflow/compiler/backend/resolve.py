@@ -13,8 +13,8 @@ from ipuflow.compiler.backend.step_table import operation_names, step_table
 from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, Opcode, advancing, closing_loop, op, setting
 from ipuflow.compiler.kernelgen.fusion import fuse
 from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import HostTensor, Word
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.stamps import NO_STAMPS, Profiling, stamp_layout
 from ipuflow.compiler.plan.steps import (
     ComputeStep,

@@ -9,8 +9,8 @@ import numpy as np
 from ipuflow.base.arrays import Ints
 from ipuflow.base.items import cached_items
 from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.packed import PackedTransfers
-from ipuflow.compiler.plan.plan import Plan, flat_steps
 from ipuflow.compiler.plan.steps import ExchangeStep
 from ipuflow.exchange.phase import OutgoingBases, schedule_rows
 from ipuflow.exchange.rows import Rows

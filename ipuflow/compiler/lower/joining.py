@@ -20,8 +20,8 @@ from ipuflow.compiler.lower.requests import GroupRequests, Storage
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse, share_buffers
 from ipuflow.compiler.move.phases import share_phases
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import Buffer, HostTensor, Word
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.renumbering import Renumbering
 from ipuflow.compiler.plan.steps import (
     ComputeStep,

@@ -14,9 +14,9 @@ from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.liveness import liveness
 from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory, consumers_at_peak, out_of_code_memory
 from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.buffers import UNIT, Buffer
 from ipuflow.compiler.plan.code_size import code_size
-from ipuflow.compiler.plan.plan import Plan, flat_steps
 from ipuflow.compiler.plan.stamps import Profiling, stamp_bytes
 from ipuflow.compiler.plan.steps import ExchangeStep
 from ipuflow.formats.frames import LOAD_LIMIT

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import HostTensor
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.renumbering import Renumbering
 from ipuflow.compiler.plan.steps import (
     ComputeStep,

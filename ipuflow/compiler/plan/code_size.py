@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints
-from ipuflow.compiler.plan.plan import Plan, flat_steps
+from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, HostCopyStep
 

@@ -13,8 +13,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ipuflow.base.arrays import Ints, round_up
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import UNIT
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.steps import EntryPlan, IfStep, RepeatStep, Step, WhileStep, flattened, step_count
 from ipuflow.formats.stamps import END, Stamps, lost_to_wraps
 

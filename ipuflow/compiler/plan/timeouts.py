@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ipuflow.compiler.plan.plan import Plan
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, RepeatStep, Step, WhileStep, blocks
 from ipuflow.exchange.rows import Rows
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ipuflow.compiler.backend.step_table import StepTable
-from ipuflow.compiler.plan.plan import Plan, flat_steps
+from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.steps import ExchangeStep, HostCopyStep, Move
 from ipuflow.profile.record.details import Deliveries
 from ipuflow.profile.record.names import Names

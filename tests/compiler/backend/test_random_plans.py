@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 from plans import Interpreter, build, poison
 
 from ipuflow.base.arrays import ints
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import Buffer, Contents, HostArray, HostTensor, Sharded, Word
 from ipuflow.compiler.plan.packed import PackedTransfers
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.stamps import decode
 from ipuflow.compiler.plan.steps import (
     ComputeStep,

@@ -9,8 +9,8 @@ from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.checks import CompilerError, check_placement, check_plan
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.memory.place import place
+from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import Buffer, Contents
-from ipuflow.compiler.plan.plan import Plan
 from ipuflow.compiler.plan.steps import ComputeStep, EntryPlan, RepeatStep
 
 KIB = 1024

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
-from ipuflow.compiler.plan.plan import flat_steps
+from ipuflow.compiler.plan import flat_steps
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
 
 
