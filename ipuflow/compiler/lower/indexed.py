@@ -125,10 +125,15 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     first, extent = map(kernel.scalar, out.layout.spans(axis))
     written = int(out.layout.strides[axis]) * per_line
     read = int(updates.layout.strides[axis]) * per_line
-    with (
-        kernel.loops(_levels(axis, per_line, out=out, x=updates)) as at,
-        kernel.suite(f"for j in range({count})"),
-    ):
+    levels = _levels(axis, per_line, out=out, x=updates)
+    if work.is_window and work.total == 1 and not in_a_line:  # one test serves the whole entry
+        kernel.write("j = 0")
+        kernel.write(f"at = {position} - {first}")
+        with kernel.suite(f"if 0 <= at and at < {extent}"), kernel.loops(levels, {"out": f"at * {written}"}) as at:
+            kernel.write(f"out[{at['out']}] = x[{at['x']}]")
+        kernel.call("dynamic_update", updates.layout.lines * LINE * 12)
+        return []
+    with kernel.loops(levels) as at, kernel.suite(f"for j in range({count})"):
         kernel.write(f"at = {position} - {first}")
         with kernel.suite(f"if 0 <= at and at < {extent}"):
             if in_a_line:
