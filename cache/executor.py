@@ -2,10 +2,12 @@
 
 import os
 import secrets
+import sys
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -50,6 +52,21 @@ class StageCount:
         items = {noun: {"ran": self.items_ran[noun], "cached": self.items_cached[noun]} for noun in nouns}
         seconds = round(self.seconds, 3)
         return {"name": self.name, "ran": self.ran, "cached": self.cached, "seconds": seconds, "items": items}
+
+
+class _Saver:
+    """Stores results on threads of their own, while the next stages run."""
+
+    def __init__(self) -> None:
+        self._reports: list[Future[TaskOutcome]] = []
+
+    def defer(self, save: Callable[[], TaskOutcome]) -> None:
+        thread = ThreadPoolExecutor(1)
+        self._reports.append(thread.submit(save))
+        thread.shutdown(wait=False)
+
+    def finish(self) -> list[TaskOutcome]:
+        return [report.result() for report in self._reports]
 
 
 class Executor:
@@ -195,12 +212,15 @@ class Executor:
     def _count(self, task: Task) -> StageCount:
         return self.counts.setdefault(task.stage.__name__, StageCount(task.stage.__name__))
 
-    def _record(self, task: Task, outcome: TaskOutcome) -> None:
+    def _note_problems_and_bytes(self, outcome: TaskOutcome) -> None:
         for problem in outcome.warnings:
             self._warn(problem)
         for damaged, reason in outcome.damaged:
             self._distrust(damaged, reason)
         self.quota.add(outcome.bytes_stored)
+
+    def _record(self, task: Task, outcome: TaskOutcome) -> None:
+        self._note_problems_and_bytes(outcome)
         result = outcome.result
         if not result or not outcome.key:
             return
@@ -244,6 +264,7 @@ class Executor:
 
     def _run(self, pending: dict[str, Pending], pool: ProcessPool) -> None:
         scheduler = self.scheduler
+        saver = _Saver()
         # Names are never reused, or a cluster would answer with what it remembers.
         suffix = secrets.token_hex(4)
         tasks = {digest: state.task for digest, state in pending.items() if state.task}
@@ -252,7 +273,7 @@ class Executor:
         for digest, task in tasks.items():
             inputs = pending[digest].inputs
             graph[names[digest]] = (
-                replace(task, workers=pool) if scheduler == schedulers.DEFAULT else task,
+                replace(task, workers=pool, defer=saver.defer) if scheduler == schedulers.DEFAULT else task,
                 *(names[state.digest] if isinstance(state, Pending) else state for state in inputs),
             )
             if not schedulers.shares_memory(scheduler):
@@ -266,7 +287,12 @@ class Executor:
             self.on_progress()
 
         self.on_progress()
-        schedulers.run(graph, scheduler, done)
+        try:
+            schedulers.run(graph, scheduler, done)
+        finally:
+            if not isinstance(sys.exception(), KeyboardInterrupt):
+                for report in saver.finish():
+                    self._note_problems_and_bytes(report)
 
     def _run_here(self, state: Pending) -> None:
         assert state.task

@@ -9,7 +9,7 @@ import time
 import traceback
 import weakref
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
@@ -52,7 +52,7 @@ class _KeyLocks:
 
     def for_key(self, key: str) -> Any:
         with self._guard:
-            return self._locks.setdefault(key, threading.RLock())
+            return self._locks.setdefault(key, threading.Lock())
 
 
 _locks = _KeyLocks()
@@ -90,6 +90,8 @@ class Task:
     survey: int  # the number of the survey that first met it
     runs_in_caller: bool = False
     workers: Workers | None = None  # for its items, unless it runs on a cluster
+    # Takes over the storing of a large result of ours, so that the next stage need not wait for that.
+    defer: Callable[[Callable[[], TaskOutcome]], None] | None = None
     home: str = _THIS_PROCESS
 
     def __dask_tokenize__(self) -> str:
@@ -139,18 +141,46 @@ class Task:
                 return TaskOutcome(result)
         KNOWN_CLASSES.update(self.classes)
         key = self.key([result.digest for result in inputs])
-        with holding(_locks.for_key(key)), contextlib.ExitStack() as copies:
+        with contextlib.ExitStack() as key_lock, contextlib.ExitStack() as copies:
+            key_lock.enter_context(holding(_locks.for_key(key)))
             warnings: list[str] = []
             found = self.catalogue.find(key, warnings)
             if found and not self.catalogue.verifies_hits:
                 outcome = TaskOutcome.hit(found, key)
             else:
-                outcome = self._run(key, inputs, copies, found)
+                outcome, log = self._run(key, inputs, copies, found)
+                if log and outcome.result:
+                    self._keep(outcome, outcome.result, inputs, log, key_lock)
         outcome.warnings += warnings
         return outcome
 
-    def _run(self, key: str, inputs: list[Input], copies: contextlib.ExitStack, hit: ValueHandle | None) -> TaskOutcome:
-        """`hit` is a cached result to compare with."""
+    def _keep(
+        self,
+        outcome: TaskOutcome,
+        result: ValueHandle,
+        inputs: list[Input],
+        log: ReadLog,
+        key_lock: contextlib.ExitStack,
+    ) -> None:
+        """The key stays locked until the result is stored, so that another task with the same key finds it."""
+        if not (self.defer and self.stage._is_ours and self.part is None and result.is_large):
+            started = time.perf_counter()
+            self._save(outcome, result, inputs, log)
+            outcome.seconds += time.perf_counter() - started
+            return
+        held = key_lock.pop_all()
+
+        def save() -> TaskOutcome:
+            with held:
+                self._save(report := TaskOutcome(None, outcome.key), result, inputs, log)
+            return report
+
+        self.defer(save)
+
+    def _run(
+        self, key: str, inputs: list[Input], copies: contextlib.ExitStack, hit: ValueHandle | None
+    ) -> tuple[TaskOutcome, ReadLog | None]:
+        """`hit` is a cached result to compare with. Returns what the stage read too, if its result may be stored."""
         started = time.perf_counter()
         outcome = TaskOutcome(None, key)
         if self.stage._is_ours and self.stage._code_digest() != self.code:
@@ -160,7 +190,7 @@ class Task:
             )
         arguments = self._read(inputs, outcome, copies)
         if outcome.damaged:
-            return outcome
+            return outcome, None
 
         is_cached = not any(map(is_live, inputs))
         values = [*self.templates, *inputs]
@@ -186,15 +216,13 @@ class Task:
         }
         if hit and hit.digest != result.digest:
             raise StaleHitError(f"the result of stage {self.stage.__name__} ({self.source})")
-        if is_cached and not log.blind_spot:
-            self._save(outcome, result, inputs, log)
-        elif log.blind_spot and not self.stage._is_ours:
+        if log.blind_spot and not self.stage._is_ours:
             outcome.warnings.append(
                 f"{self.source}: the result of stage {self.stage.__name__} is not kept, because {log.blind_spot}; "
                 "to cache it, pass in what it needs as an argument"
             )
         outcome.seconds = time.perf_counter() - started
-        return outcome
+        return outcome, log if is_cached and not log.blind_spot else None
 
     @contextlib.contextmanager
     def _observing(self, arguments: inspect.BoundArguments, values: list[Input]) -> Iterator[ReadLog]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,9 @@ from typing import Any, Protocol
 _SECONDS_BEFORE_A_POOL = 2.0
 _LEAST_SECONDS_SHARED = 0.05
 _PARENT_POLL_SECONDS = 0.2
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+# Items make and drop large arrays all the time. By default glibc hands each back, and the next costs page faults.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 Jobs = Mapping[str, Callable[[], Any]]  # by the names that Dask shows
 
@@ -33,11 +37,11 @@ def local_worker_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def start_processes(count: int) -> Any:
+def start_processes(count: int, environment: Mapping[str, str] | None = None) -> Any:
     """An executor. Unlike the standard library's, its processes do not import the user's script again."""
     import loky
 
-    return loky.ProcessPoolExecutor(count, initializer=_prepare_process, initargs=(os.getpid(),))
+    return loky.ProcessPoolExecutor(count, initializer=_prepare_process, initargs=(os.getpid(),), env=environment)
 
 
 def _prepare_process(parent: int) -> None:
@@ -49,6 +53,7 @@ def _prepare_process(parent: int) -> None:
             time.sleep(_PARENT_POLL_SECONDS)
         os._exit(1)
 
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # or it takes a large stage for a leak, and warns
@@ -79,7 +84,7 @@ class ProcessPool:
         if self._size > 1:
             # Some processes may not start others, such as the daemons of `multiprocessing`.
             with contextlib.suppress(OSError, AssertionError, RuntimeError):
-                self._executor = start_processes(self._size)
+                self._executor = start_processes(self._size, _KEEP_FREED_MEMORY)
                 self._warm_ups = [self._executor.submit(warm_up) for _ in range(self._size)]
 
     def run(self, jobs: Jobs) -> list[Any]:

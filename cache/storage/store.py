@@ -39,6 +39,8 @@ INDEX = "index"
 READS = "reads"
 RECENT = "recent"
 
+_MOST_WRITES = 5  # of one file
+
 Record: TypeAlias = dict[str, Any]
 _Value = TypeVar("_Value")
 
@@ -148,16 +150,21 @@ class Store:
     def put(self, name: str, data: bytes) -> None:
         """Raises OSError."""
         if self.is_local:
-            path = Path(self.path(name))
-            if self.is_in_home:  # it may have been deleted since it was opened
-                self._make_private()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, data)
-            return
+            for _ in range(_MOST_WRITES - 1):
+                with contextlib.suppress(FileNotFoundError):  # a collection took the draft for one that was cut short
+                    return self._write_file(name, data)
+            return self._write_file(name, data)
         try:
             self.request(lambda: self.fs.pipe_file(self.path(name), data), len(data))
         except Exception as error:
             raise OSError(str(error)) from error
+
+    def _write_file(self, name: str, data: bytes) -> None:
+        path = Path(self.path(name))
+        if self.is_in_home:  # it may have been deleted since it was opened
+            self._make_private()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
 
     def delete(self, name: str) -> None:
         """Delete one file, if it is there, by a call that takes no patterns. Raises OSError."""
