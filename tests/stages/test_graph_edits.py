@@ -126,6 +126,10 @@ def cold_package(pipeline):
         return pipeline.package.compute(empty)
 
 
+def items_made(result, noun):
+    return sum(stage["items"][noun]["ran"] for stage in result.stages if noun in stage["items"])
+
+
 def code_of(pipeline, cache):
     return [image.segments for image in pipeline.images.compute(cache)]
 
@@ -156,6 +160,22 @@ def test_a_random_graph_that_grew_step_by_step_builds_as_a_cold_one(tmp_path, se
         pipeline = ipu.Pipeline(graph, tiles=TILES)
         package = pipeline.package.compute(tmp_path)
     assert package == cold_package(pipeline)
+
+
+def test_an_edit_to_one_layer_plans_and_lowers_only_that_layer(tmp_path):
+    model = Model(tuple(map(Layer, WIDTHS)))
+    cold = model.pipeline().run(tmp_path, check=False)
+    assert items_made(cold, "products") == len(WIDTHS)
+
+    def after(layer):
+        edited = replace(model, layers=(*model.layers[:3], layer, *model.layers[4:]))
+        return edited.pipeline().run(tmp_path, check=False)
+
+    activation = after(replace(model.layers[3], activation=1))
+    assert [items_made(activation, noun) for noun in ("products", "groups", "kernels")] == [0, 1, 1]
+    width = after(replace(model.layers[3], width=44))
+    assert 2 <= items_made(width, "products") <= 3
+    assert 0 < items_made(width, "groups") < items_made(cold, "groups") / 2
 
 
 def test_a_renamed_build_shows_the_new_names_everywhere(tmp_path):

@@ -72,7 +72,8 @@ def decide_map(decider: Decider, index: int) -> None:
         _fetch_exactly(decider, index, source, layout) for source, layout in zip(node.inputs, read, strict=True)
     ]
     results = [decider.new_value(layout, array.dtype) for array, layout in arrays if array.is_written]
-    work = KernelCalls(kernel, tiles, rows, tuple(layout for _, layout in arrays))
+    unnumbered = replace(kernel, number=0)  # or else a map that is added before it would change its key
+    work = KernelCalls(unnumbered, tiles, rows, tuple(layout for _, layout in arrays))
     decider.add(Group(work, tuple(operands), tuple(results), index))
     for consumer in decider.computation.consumers[index]:
         if decider.nodes[consumer].primitive is RESULT:

@@ -19,6 +19,7 @@ from ipuflow.compiler.layouts.decisions import (
     WhileRegion,
 )
 from ipuflow.compiler.lower.groups import MAY_WASTE_MEMORY, LoweredGroup, Setting, lower_group
+from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.plan.buffers import Advance, Sharded
 
@@ -73,6 +74,8 @@ class GroupRequests:
             if not self._has(number, operands):
                 wanted[number] = operands
             expected |= _expected_results(group, operands)
+            if any(result.shard_bytes > len(runtime.DATA) for result in group.results):
+                break  # it will be refused, so those after it are not needed
         results = lower_group.map(self._arguments(number, operands) for number, operands in wanted.items())
         self._ahead |= zip(wanted, zip(wanted.values(), results, strict=True), strict=True)
 
