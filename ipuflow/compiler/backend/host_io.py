@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ceil_div, expand, ints, round_up
+from ipuflow.base.items import cached_items
 from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, CodeWriter, Opcode, advancing, op, setting
 from ipuflow.exchange import host
 from ipuflow.formats.package import COMMAND_PAGE, DATA_PAGE, StoredBinding, extent
@@ -73,11 +74,10 @@ class Transfer:
         """Add the tiles' side of it to their programs. Tiles read what the host sends."""
         if not self.batches:
             return
-        rows = self._rows(reading)
-        row_words = ints([len(row) for row in rows])
+        row_words, rows = transfer_rows(reading, self.batch_bytes, self.command_offset)
         busy = np.flatnonzero(row_words)
         run_words, runs = self._runs(row_words > 0)
-        writer.add_tables(row_words, np.concatenate(rows))
+        writer.add_tables(row_words, rows)
         writer.add_tables(run_words, runs)
         writer.add(
             busy,
@@ -88,20 +88,6 @@ class Transfer:
             writer.calling("host_read" if reading else "host_write"),
         )
         writer.call(np.flatnonzero(row_words == 0), "sit_out_host", self.batches)
-
-    def _rows(self, reading: bool) -> list[Words]:
-        """By tile. That of a tile which neither moves data nor owns a port that does is empty."""
-        count = len(self.batch_bytes)
-        physical = chip.physical_tiles(count)
-        targets = physical[self.batch_bytes > 0]
-        requests = np.zeros(count, np.int64)
-        np.bitwise_or.at(requests, fabric.port_owner(targets), 1 << fabric.port_bit(targets))
-        if self.command_offset is None:
-            places = DATA_PAGE * packets.PAGE + SLOT * np.arange(count)
-        else:
-            places = np.full(count, COMMAND_PAGE * packets.PAGE + self.command_offset)
-        columns = (physical, places, self.batch_bytes, requests[physical])
-        return [_row(reading, *values) for values in zip(*(column.tolist() for column in columns), strict=True)]
 
     def _runs(self, takes_part: np.typing.NDArray[np.bool_]) -> tuple[Ints, Words]:
         """How many words of runs each tile has, and all of them, as device/runtime.S describes."""
@@ -125,6 +111,23 @@ class Transfer:
 
 def _group_starts(joins_next: np.typing.NDArray[np.bool_]) -> Ints:
     return np.flatnonzero(np.append(True, ~joins_next))
+
+
+@cached_items("host transfers")
+def transfer_rows(reading: bool, batch_bytes: Ints, command_offset: int | None) -> tuple[Ints, Words]:
+    """How many words each tile's row has, and all of them. A tile needs one if it moves data, or its port does."""
+    count = len(batch_bytes)
+    physical = chip.physical_tiles(count)
+    targets = physical[batch_bytes > 0]
+    requests = np.zeros(count, np.int64)
+    np.bitwise_or.at(requests, fabric.port_owner(targets), 1 << fabric.port_bit(targets))
+    if command_offset is None:
+        places = DATA_PAGE * packets.PAGE + SLOT * np.arange(count)
+    else:
+        places = np.full(count, COMMAND_PAGE * packets.PAGE + command_offset)
+    columns = (physical, places, batch_bytes, requests[physical])
+    rows = [_row(reading, *values) for values in zip(*(column.tolist() for column in columns), strict=True)]
+    return ints([len(row) for row in rows]), np.concatenate(rows)
 
 
 @lru_cache(maxsize=8192)
