@@ -73,3 +73,10 @@ def test_explain_takes_a_model_with_the_options_of_run(project):
     (change,) = explained(project, *arguments)["changes"]
     assert "replaces" in change
     assert "relu" in change.lower()
+
+
+def test_what_was_reused_is_not_mixed_into_the_text_of_an_artifact(project):
+    project.write("pipeline.py", "import ipuflow as ipu\n@ipu.stage\ndef text(): return 'a,b'\npipeline = text()\n")
+    done = project.ipuflow("run", "pipeline.py")
+    assert done.stdout == "a,b\n"
+    assert done.stderr.endswith("reused: nothing\n")
