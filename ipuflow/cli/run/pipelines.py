@@ -46,10 +46,10 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
         _print_json(script, results)
     else:
         _print_report(script, jobs, results)
-        texts = [_labelled(job.name, text) for job in jobs if (text := _text_of(executor, job))]
-        for text in texts:
-            show(text, script.stdout)
-        show(_reused(executor.report()), sys.stderr if texts else script.stdout)  # an artifact's text may be piped
+        show(_reused(executor.report()), script.stdout)
+        for job in jobs:
+            if text := _text_of(executor, job):
+                show(_labelled(job.name, text), script.stdout)
     return _report_failures(script, results)
 
 

@@ -75,8 +75,6 @@ def test_explain_takes_a_model_with_the_options_of_run(project):
     assert "relu" in change.lower()
 
 
-def test_what_was_reused_is_not_mixed_into_the_text_of_an_artifact(project):
+def test_the_text_of_an_artifact_is_printed_last(project):
     project.write("pipeline.py", "import ipuflow as ipu\n@ipu.stage\ndef text(): return 'a,b'\npipeline = text()\n")
-    done = project.ipuflow("run", "pipeline.py")
-    assert done.stdout == "a,b\n"
-    assert done.stderr.endswith("reused: nothing\n")
+    assert project.ipuflow("run", "pipeline.py").stdout.endswith("reused: nothing\na,b\n")
