@@ -42,6 +42,8 @@ def owner_of(module: str | None) -> Literal["ipuflow", "library", "user"]:
         return "ipuflow"
     if not top or (top.startswith("__") and top != "__future__"):
         return "user"
+    if top.startswith("_cython_"):  # the home of the type of every Cython function. It has no file
+        return "library"
     if paths := paths_of(top):
         return "library" if all(map(_is_installed, paths)) else "user"
     return "library" if top in sys.stdlib_module_names or top in sys.builtin_module_names else "user"

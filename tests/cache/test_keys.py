@@ -340,3 +340,26 @@ def test_stages_that_share_a_changing_global_cannot_poison_the_store(project):
         assert np.load(project.folder / f"out/{name}/outputs.npz")["value"] == np.random.default_rng(0).integers(
             1 << 30
         )
+
+
+def test_a_key_does_not_depend_on_whether_numpy_has_loaded_its_generators(project):
+    project.write(
+        "job.py",
+        """
+        import sys, warnings
+        import numpy as np
+        import ipuflow as ipu
+
+        warnings.simplefilter("error")
+        if sys.argv[1:]:
+            import numpy.random
+
+        @ipu.stage
+        def noise():
+            print("ran")
+            return np.random.default_rng(0).random()
+
+        noise().compute()
+        """,
+    )
+    assert [project.python("job.py", *flag).stdout for flag in ([], ["loaded"])] == ["ran\n", ""]
