@@ -16,7 +16,7 @@ def median_build(scheduler):
 
 
 def measure():
-    for scheduler in ("sync", "threads", "processes"):
+    for scheduler in ("auto", "sync", "threads", "processes"):
         yield scheduler, median_build(scheduler)
     for workers in (1, 2):
         with LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:

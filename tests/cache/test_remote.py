@@ -141,3 +141,16 @@ def test_s3_hits_cost_the_same_requests_however_large_the_store(project, bucket)
     assert " 0 damaged" in project.ipuflow("cache", "verify").stdout
     project.ipuflow("cache", "gc", "--max-size", "0")
     assert json.loads(project.ipuflow("cache", "ls", "--json").stdout)["entries"] == []
+
+
+@pytest.mark.slow
+def test_items_are_found_on_s3_and_in_a_team_cache_there(project, bucket):
+    def kernels_compiled(*arguments):
+        stages = project.run("--until", "kernels", *arguments)["stages"]
+        return next((stage["ran"], stage["cached"]) for stage in stages if stage["name"] == "kernels")
+
+    project.write("pipeline.py", SMALL_PIPELINE)
+    cold, _ = kernels_compiled("--cache", "s3://builds/items")
+    project.edit("pipeline.py", "+ 1.0", "+ 2.0")
+    assert kernels_compiled("--team-cache", "s3://builds/items") == (1, cold - 1)
+    assert kernels_compiled("--cache", "s3://builds/items") == (1, cold - 1)

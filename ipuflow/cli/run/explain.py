@@ -21,6 +21,8 @@ def explain_file(script: Script, until: str | None, check: bool, drawing: Path |
     script.check_settings(stages_have_run=False)
     changes = changes_since_last_run(script, script.executor.survey(targets))
     stages = forecast(script.executor, targets, changes.within)
+    if not any(stage.will_run or stage.may_run for stage in stages):
+        changes.listed.clear()  # the file is back as it was in some earlier run
     if drawing:
         _draw(stages, drawing)
     if as_json:
@@ -34,7 +36,7 @@ def explain_file(script: Script, until: str | None, check: bool, drawing: Path |
         lines = [f"  {one_line(str(change))}" for change in changes.listed[:_MOST_CHANGES]]
         if len(changes.listed) > _MOST_CHANGES:
             lines.append(f"  and {len(changes.listed) - _MOST_CHANGES:,} more")
-        show("\n".join(["Since this file last ran:", *lines, ""]), script.stdout)
+        show("\n".join(["Since a stage last ran for this file:", *lines, ""]), script.stdout)
     rows = [(stage.name, stage.status, "; ".join(stage.reasons)) for stage in stages]
     print_table(script.stdout, ("stage", "status", "why"), rows)
     show(f"\n{_work_to_do(stages)}", script.stdout)

@@ -31,7 +31,8 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     try:
         with showing_progress(executor):
             executor.resolve(targets)
-            keep_outline(script, executor.last_survey)
+            if any(stage["ran"] for stage in executor.report()):  # a run of hits writes nothing
+                keep_outline(script, executor.last_survey)
             results = {job.name: _figures(executor, job, check) for job in jobs}
     except Error:
         if files:
