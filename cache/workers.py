@@ -16,6 +16,7 @@ from typing import Any, Protocol
 _SECONDS_BEFORE_A_POOL = 2.0
 _LEAST_SECONDS_SHARED = 0.05
 _PARENT_POLL_SECONDS = 0.2
+_QUIET_TRACKER = "ignore:resource_tracker"
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 # Items make and drop large arrays all the time. By default glibc hands each back, and the next costs page faults.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
@@ -40,7 +41,14 @@ def local_worker_count() -> int:
 def start_processes(count: int, environment: Mapping[str, str] | None = None) -> Any:
     """An executor. Unlike the standard library's, its processes do not import the user's script again."""
     import loky
+    from loky.backend import resource_tracker
 
+    # After Ctrl-C this helper process frees the pool's semaphores. It takes our -W options, and would call that a leak.
+    sys.warnoptions.append(_QUIET_TRACKER)
+    try:
+        resource_tracker.ensure_running()
+    finally:
+        sys.warnoptions.remove(_QUIET_TRACKER)
     return loky.ProcessPoolExecutor(count, initializer=_prepare_process, initargs=(os.getpid(),), env=environment)
 
 

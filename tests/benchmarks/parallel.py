@@ -28,12 +28,13 @@ RESNET = Path(__file__).with_name("resnet50.py")
 @dataclass
 class StageTimes:
     seconds: float = 0
+    storing: float = 0  # of a large result, which the default scheduler does beside the next stage
     batches: list[list[float]] = field(default_factory=list)  # the seconds of each item that one call made
 
     @property
     def serial(self) -> float:
-        """All that is not in a batch of two or more items."""
-        return self.seconds - sum(sum(batch) for batch in self.batches if len(batch) > 1)
+        """All that the next stage waits for, and that is not in a batch of two or more items."""
+        return self.seconds - self.storing - sum(sum(batch) for batch in self.batches if len(batch) > 1)
 
     def on(self, workers: int) -> float:
         return self.serial + sum(longest_first(batch, workers) for batch in self.batches if len(batch) > 1)
@@ -51,6 +52,7 @@ def task_times(file: Path, cache: str) -> tuple[dict[str, StageTimes], dict[str,
     stages = defaultdict(StageTimes)
     batches = []
     call_task = Task.__call__
+    save_result = Task._save
     make_batch = items.StageItems._make
     make_item = items.make_item
 
@@ -61,6 +63,12 @@ def task_times(file: Path, cache: str) -> tuple[dict[str, StageTimes], dict[str,
         stages[task.stage.__name__].batches += batches
         batches.clear()
         return outcome
+
+    def timed_save(task, outcome, result, *arguments):
+        started = time.process_time()
+        save_result(task, outcome, result, *arguments)
+        if result.is_large:
+            stages[task.stage.__name__].storing += time.process_time() - started
 
     def timed_batch(*arguments):
         batches.append([])
@@ -76,6 +84,7 @@ def task_times(file: Path, cache: str) -> tuple[dict[str, StageTimes], dict[str,
     executor = Executor(cache, scheduler="sync")
     with (
         mock.patch.object(Task, "__call__", timed_task),
+        mock.patch.object(Task, "_save", timed_save),
         mock.patch.object(items.StageItems, "_make", timed_batch),
         mock.patch.object(items, "make_item", timed_item),
     ):
