@@ -216,7 +216,7 @@ def test_the_conversion_pipeline_on_its_own_popef_and_on_a_users(project):
     stages, words = run("tiles=128")
     assert words[:2].tolist() == [5050, 5151]
     assert ran(stages) >= {"assemble", "link", "convert", "frames", "load"}
-    assert [stage["ran"] for stage in stages if stage["name"] == "convert"] == [128]
+    assert [stage["ran"] + stage["cached"] for stage in stages if stage["name"] == "convert"] == [128]
     assert read_ipuimg(project.folder / "out/image/output.bin").tile_count == 128
 
     source = ".supervisor\n.globl _start\n_start: get $m0, $TILE_ID; setzi $m1, 0x4d000; st32 $m0, $m1, 0; br $mzero"

@@ -60,7 +60,8 @@ def test_the_operations_account_for_the_run(result):
     assert product.source.endswith(f"test_gathering.py:{layer.__code__.co_firstlineno + 3}")
     by_tile = profile.steps.query("operation == 'matmul_0' and kind == 'compute'").groupby("tile").cycles.sum()
     assert product.imbalance == pytest.approx(by_tile.max() / (by_tile.sum() / 8))
-    assert profile.stages.to_dict("records") == result.stages
+    columns = ("name", "ran", "cached", "seconds")
+    assert profile.stages.to_dict("records") == [{name: stage[name] for name in columns} for stage in result.stages]
 
 
 def test_operations_have_their_scopes(tmp_path):

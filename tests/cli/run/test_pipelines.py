@@ -135,7 +135,7 @@ def test_a_terminal_gets_live_progress(project):
         while chunk := terminal.read(4096):
             shown += chunk
     assert build.wait() == 0
-    assert re.search(rb"codegen .*2/2", shown)
+    assert re.search(rb"codegen .*1/1", shown)
 
 
 @pytest.mark.parametrize(

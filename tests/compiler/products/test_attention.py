@@ -108,10 +108,15 @@ def test_large_inputs_give_right_answers(rng):
     attend(q, k, v, 8)
 
 
-def test_large_inputs_give_finite_answers_with_half_partials(rng):
-    q, k, v = normal(rng, (3, 2, 40, 32), scale=10_000)
-    result = run_on_chip(lambda **qkv: ipu.ops.attention(**qkv, partials="float16"), {"q": q, "k": k, "v": v}, tiles=8)
-    assert np.isfinite(result.outputs["result"]).all()
+def test_large_inputs_with_half_partials_are_an_error_or_saturate_to_finite_answers(rng):
+    inputs = dict(zip("qkv", normal(rng, (3, 2, 40, 32), scale=10_000), strict=True))
+
+    def attention(**qkv):
+        return ipu.ops.attention(**qkv, partials="float16")
+
+    with pytest.raises(ipu.Error, match="attention_0: a float16 partial sum has gone beyond 65,504"):
+        run_on_chip(attention, inputs, tiles=8)
+    assert np.isfinite(run_on_chip(attention, inputs, tiles=8, overflow="saturate").outputs["result"]).all()
 
 
 def test_one_query_sees_only_the_valid_part_of_a_cache_and_one_that_sees_nothing_gives_zeros(rng):

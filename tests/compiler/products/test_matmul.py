@@ -134,7 +134,7 @@ def test_the_code_does_not_grow_with_the_stages(rng):
         plan = {"rows": 2, "columns": 2, "inner": 1, "stages": stages}
         pipeline = pipeline_of(lambda a, b: ipu.ops.matmul(a, b, plan=plan), {"a": a}, {"b": b}, tiles=4)
         assert_array_equal(pipeline.run().outputs["result"], exact(a, b))
-        return max(sum(map(len, program.sections)) for program in pipeline.objects.compute())
+        return max(sum(len(segment.data) for segment in image.segments) for image in pipeline.images.compute())
 
     assert code_bytes(300) <= code_bytes(10)
 
