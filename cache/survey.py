@@ -1,5 +1,6 @@
 """What is known of some artifacts without running anything: which are cached, and what would make the rest."""
 
+import abc
 import functools
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +29,7 @@ class Pending:
 State: TypeAlias = Input | Pending
 
 
-class Lazy:
+class Lazy(abc.ABC):
     """All that the executor knows of an artifact."""
 
     @functools.cached_property
@@ -40,9 +41,9 @@ class Lazy:
         """What must be surveyed first. That may depend on the states that are known so far."""
         return ()
 
+    @abc.abstractmethod
     def _state(self, surveyor: "Surveyor", inputs: list[State]) -> State:
         """`inputs` are the states of what it needs."""
-        raise NotImplementedError
 
 
 class StageCall(Lazy):

@@ -157,7 +157,7 @@ def _rule_for(node: Node, rules: Mapping[Primitive | Trait, _AnyRule]) -> _AnyRu
     for key, rule in rules.items():
         if isinstance(key, Trait) and node.has(key):
             return rule
-    raise NotImplementedError(f"compiler/decide/graphs.py has no rule for {node.op}")
+    raise LookupError(f"compiler/decide/graphs.py has no rule for {node.op}")
 
 
 _RULES: dict[Primitive | Trait, Rule] = {
