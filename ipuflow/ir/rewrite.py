@@ -37,6 +37,8 @@ class Rewriter(Builder[V]):
         """Emit an old node again, perhaps with other inputs or options. Its type is inferred anew."""
         node = self.old.nodes[index]
         inputs = self.inputs(index) if inputs is None else inputs
+        if node.has(Trait.ASSIGNMENT) and inputs[0].node.has(Trait.VIEW):  # it would be dropped as unneeded
+            raise ValueError(f"a pass has made {node.op} write to a view, and not to a variable")
         copied = self.emit(node.primitive, inputs, node.options if options is None else options)
         if node.has(Trait.REGION):
             self.regions[index] = copied.index

@@ -8,9 +8,9 @@ import math
 from dataclasses import replace
 
 from ipuflow.ir.builder import Value
-from ipuflow.ir.nodes import Computation, Node
+from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, RESULT, UPDATE
+from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, RESULT, UPDATE
 from ipuflow.ir.primitives.tiles import PLACE
 from ipuflow.ir.primitives.views import RESHAPE, Reshape
 from ipuflow.ir.rewrite import Rewriter, rewrite
@@ -23,7 +23,7 @@ def flatten_blocks(computation: Computation) -> Computation:
     blocks = _blocks(computation)
     if not blocks:
         return computation
-    flattened = {index for index in blocks if _can_be_flat(nodes, index)}
+    flattened = {index for index in blocks if _can_be_flat(computation, index)}
     reshapes: dict[tuple[int, Shape, int], Value] = {}  # by source, shape and region, so that readers share them
 
     def wanted_shape(reader: int, source: int) -> Shape:
@@ -57,9 +57,18 @@ def _matrix(shape: Shape) -> Shape:
     return shape[0], math.prod(shape[1:])
 
 
-def _can_be_flat(nodes: tuple[Node, ...], index: int) -> bool:
+def _is_stack(computation: Computation, index: int) -> bool:
+    """Whether it is a variable that a scan fills row by row."""
+    readers = (computation.nodes[reader] for reader in computation.consumers[index])
+    return any(reader.primitive is ASSIGN_ROW and reader.inputs[0] == index for reader in readers)
+
+
+def _can_be_flat(computation: Computation, index: int) -> bool:
     """Each operand must span whole rows, or have one value for each."""
+    nodes = computation.nodes
     node = nodes[index]
+    if _is_stack(computation, node.inputs[0] if node.primitive is READ else index):
+        return False
     if node.primitive is PLACE:
         return node.options.edges is not None and len(node.options.edges) == 1
     rank = len(node.shape)
@@ -87,11 +96,11 @@ def _blocks(computation: Computation) -> set[int]:
         if index in found:
             continue
         found.add(index)
-        neighbours = list(nodes[index].inputs) if _can_be_flat(nodes, index) else []
+        neighbours = list(nodes[index].inputs) if _can_be_flat(computation, index) else []
         for reader in consumers[index]:
             if nodes[reader].primitive in (ASSIGN, UPDATE):
                 neighbours += nodes[reader].inputs
-            elif _can_be_flat(nodes, reader):
+            elif _can_be_flat(computation, reader):
                 neighbours.append(reader)
         waiting += [neighbour for neighbour in neighbours if nodes[neighbour].shape == nodes[index].shape]
     return found

@@ -75,6 +75,17 @@ def either(on_arrays, on_tensors):
     return lambda xp, x: on_arrays(x) if isinstance(xp, Model) else on_tensors(x)
 
 
+def test_a_scans_results_keep_their_values_on_the_way_to_a_kernel():
+    x = np.arange(30, dtype=np.float32).reshape(2, 5, 3)
+    g = ipu.Graph()
+    first, rows = g.input("first", (5, 3), "float32"), g.input("x", x.shape, "float32")
+    _, (doubled,) = g.scan(lambda total, row: ([total + row], [2 * row]), [first], [rows])
+    _, backwards = ipu.tiles.map(ipu.kernel(KERNEL.format("float32")), doubled, 15, doubled, x.shape, 0.0)
+    g.output("y", backwards)
+    result = ipu.Pipeline(g, {"first": x[0], "x": x}, tiles=2).run()
+    np.testing.assert_array_equal(result.outputs["y"], 2 * x[:, ::-1, ::-1])
+
+
 @pytest.mark.parametrize(
     "seed", [*range(QUICK), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK, 200))]
 )
