@@ -58,13 +58,19 @@ def outcome(case, folded, path):
     onnx.save(model, path)
     fits = all(map(fits_the_chip, expected.values()))
     try:
-        actual = with_numpy(ipu.from_onnx(path, {name: array.shape for name, array in inputs.items()}), inputs)
+        graph = ipu.from_onnx(path, {name: array.shape for name, array in inputs.items()})
+        actual = with_numpy(graph, inputs)
     except ipu.Error as error:
         if not fits or (not folded and re.search(STATED_LIMITS, str(error))):
             return "refused"
         raise
     if not fits and not folded:
         return "beyond the chip"  # an error at run time, which test_on_the_chip.py has
+    if not folded and not all(fits_the_chip(array) for array in actual.values() if array.dtype.kind == "i"):
+        # A uint32 that overflows can wrap, in ONNX Runtime, to a value that would have fitted.
+        with pytest.raises(ipu.Error, match="does not fit"):
+            ipu.Pipeline(graph, inputs, tiles=1).run(check=False)
+        return "beyond the chip"
     for name, array in expected.items():
         assert_same(actual[name], array, case)
     return "compared"
