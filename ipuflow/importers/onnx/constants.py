@@ -15,26 +15,23 @@ import onnx_ir
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.dtypes import exceeds_int32, is_float, is_numeric
+from ipuflow.importers.common.refusals import UnsupportedError, first_line, require
 from ipuflow.importers.onnx.inference import node_proto
 from ipuflow.importers.onnx.model import (
-    UnsupportedError,
     ValueType,
     attributes_of,
     constant_of,
-    first_line,
     has_type,
     inputs_of,
-    is_float,
-    is_numeric,
     is_used,
     set_type,
     type_of,
 )
-from ipuflow.importers.onnx.nodes import NodeConverter, exceeds_int32
+from ipuflow.importers.onnx.nodes import NodeConverter
 from ipuflow.importers.onnx.onnx_runtime import run_with_onnx_runtime
 from ipuflow.importers.onnx.reading import OPSETS
 from ipuflow.importers.onnx.rules import RULES
-from ipuflow.importers.onnx.rules.definition import require
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.primitives.control import ENTRY
 from ipuflow.ir.primitives.host import INPUT, OUTPUT

@@ -1,7 +1,6 @@
 """Building the graph of a folded model, in the model's own types."""
 
 import contextlib
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,16 +8,16 @@ from typing import Any
 import numpy as np
 import onnx_ir
 
-from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.text import one_line
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.model import Model, ModelError, UnsupportedError, is_float, type_of
+from ipuflow.importers.common.constants import Names, constant_tensor
+from ipuflow.importers.common.dtypes import chip_dtype
+from ipuflow.importers.common.refusals import ModelError, UnsupportedError, reason_of
+from ipuflow.importers.onnx.model import Model, type_of
 from ipuflow.importers.onnx.nodes import NodeConverter
 from ipuflow.ir.errors import GraphError
-
-_INT32 = np.iinfo(np.int32)
 
 
 def convert(model: Model, widen_float16: bool = False) -> Graph:
@@ -33,12 +32,8 @@ def convert(model: Model, widen_float16: bool = False) -> Graph:
             converter.add_outputs()
     except (GraphError, UnsupportedError) as error:
         model.raise_problems()
-        raise ModelError(f"{model.path}: {_without_place(error)}") from None
+        raise ModelError(f"{model.path}: {reason_of(error)}") from None
     return converter.graph
-
-
-def _without_place(error: Exception) -> str:
-    return str(error).partition(": ")[2] if isinstance(error, GraphError) else str(error)
 
 
 def _scope_of(node: onnx_ir.Node) -> str:
@@ -56,10 +51,10 @@ class _ModelConverter(NodeConverter):
         super().__init__(Graph(), model.opset)
         self.model = model
         self.widen_float16 = widen_float16
-        self.names = {*model.inputs, *(str(value.name) for value in model.graph.outputs)}
+        self.names = Names([*model.inputs, *(str(value.name) for value in model.graph.outputs)])
 
     def chip_dtype(self, dtype: np.dtype[Any]) -> str:
-        return "float32" if self.widen_float16 and is_float(dtype) else super().chip_dtype(dtype)
+        return chip_dtype(dtype, self.widen_float16)
 
     @contextlib.contextmanager
     def placed(self, place: str, scope: str = "") -> Iterator[None]:
@@ -83,7 +78,7 @@ class _ModelConverter(NodeConverter):
                 with self.placed(str(node.name), _scope_of(node)):
                     self.add(node)
             except (GraphError, UnsupportedError) as error:
-                self.model.refuse(node, _without_place(error))
+                self.model.refuse(node, reason_of(error))
 
     def add_outputs(self) -> None:
         for name, value in {str(value.name): value for value in self.model.graph.outputs}.items():
@@ -92,24 +87,4 @@ class _ModelConverter(NodeConverter):
             self.graph.output(name, self.tensor(value))
 
     def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor:
-        with np.errstate(over="ignore"):
-            narrowed = array.astype(dtype, copy=False)
-        if dtype == "int32" and array.dtype.kind in "iu":
-            least, most = int(array.min()), int(array.max())
-            if least < _INT32.min or most > _INT32.max:
-                raise UnsupportedError(f'its constant "{name}" runs from {least} to {most}, which is beyond int32')
-        elif array.dtype == np.float64:
-            overflows = np.isinf(narrowed) & np.isfinite(array)
-            if overflows.any() or (array.any() and not narrowed.any()):
-                raise UnsupportedError(f'its constant "{name}" is too large or too small for {dtype}')
-        if narrowed.size == 1:
-            return ops.full(self.graph, narrowed.shape, narrowed.item(), dtype)
-        return self.graph.parameter(self.claim(name), np.ascontiguousarray(narrowed))
-
-    def claim(self, name: str) -> str:
-        """A printable name that nothing else in the graph has."""
-        name = "".join(character if character.isprintable() else "_" for character in name)
-        numbered = (f"{name}#{number}" for number in itertools.count(2))
-        name = next(candidate for candidate in itertools.chain([name], numbered) if candidate not in self.names)
-        self.names.add(name)
-        return name
+        return constant_tensor(self.graph, self.names, name, array, dtype)

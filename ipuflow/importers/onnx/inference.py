@@ -8,18 +8,10 @@ import onnx
 import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.importers.onnx.model import (
-    UnsupportedError,
-    ValueType,
-    attributes_of,
-    constant_of,
-    first_line,
-    inputs_of,
-    scalar_of,
-    type_of,
-)
+from ipuflow.importers.common.refusals import UnsupportedError, first_line, require
+from ipuflow.importers.onnx.model import ValueType, attributes_of, constant_of, inputs_of, scalar_of, type_of
 from ipuflow.importers.onnx.reading import OPSETS
-from ipuflow.importers.onnx.rules.definition import require, require_axis
+from ipuflow.importers.onnx.rules.definition import require_axis
 from ipuflow.importers.onnx.rules.einsum import einsum_shape
 from ipuflow.importers.onnx.rules.resizing import resized_shape
 

@@ -1,7 +1,6 @@
 """An ONNX model in onnx-ir's form, what is known of its values, and what can be wrong with it."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,17 +9,8 @@ import numpy as np
 import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.base.errors import Error
-
-_NODES_LISTED = 24  # for each problem
-
-
-class ModelError(Error):
-    """An ONNX model cannot be imported."""
-
-
-class UnsupportedError(Exception):
-    """One node cannot be imported. The text says why."""
+from ipuflow.importers.common.dtypes import is_numeric
+from ipuflow.importers.common.refusals import Refusals
 
 
 class ValueType(NamedTuple):
@@ -43,7 +33,7 @@ class Model:
     path: Path
     graph: onnx_ir.Graph
     opset: int
-    problems: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    problems: Refusals = field(default_factory=Refusals)
 
     @property
     def inputs(self) -> dict[str, onnx_ir.Value]:
@@ -51,19 +41,11 @@ class Model:
         return {str(value.name): value for value in self.graph.inputs if not value.is_initializer()}
 
     def refuse(self, node: onnx_ir.Node, reason: str) -> None:
-        self.problems[operator_of(node), reason].append(str(node.name))
+        self.problems.add(operator_of(node), reason, f'"{node.name}"')
 
     def raise_problems(self) -> None:
-        if not self.problems:
-            return
-        lines = [f"{self.path} has nodes that cannot be imported:"]
-        for (operator, reason), names in sorted(self.problems.items()):
-            listed = ", ".join(f'"{name}"' for name in names[:_NODES_LISTED])
-            if len(names) > _NODES_LISTED:
-                listed += f" and {len(names) - _NODES_LISTED:,} more"
-            lines += [f"  {operator}: {reason}", f"    at {listed}"]
-        lines.append("  fix: check `shapes`, or export the model without these; docs/models.md lists what is supported")
-        raise ModelError("\n".join(lines))
+        fix = "check `shapes`, or export the model without these; docs/models.md lists what is supported"
+        self.problems.raise_any(f"{self.path} has nodes that cannot be imported:", fix)
 
 
 def operator_of(node: onnx_ir.Node) -> str:
@@ -125,16 +107,3 @@ def scalar_of(value: onnx_ir.Value) -> float | None:
     """The number in a constant that has one element."""
     array = constant_of(value)
     return float(array.item()) if array is not None and array.size == 1 and is_numeric(array.dtype) else None
-
-
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.name in ("float16", "bfloat16", "float32", "float64")
-
-
-def is_numeric(dtype: np.dtype[Any]) -> bool:
-    """Whether one of the chip's types can stand in for it."""
-    return is_float(dtype) or dtype.kind in "iub"
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0][:200]

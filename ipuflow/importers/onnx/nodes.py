@@ -11,29 +11,14 @@ from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.model import (
-    UnsupportedError,
-    attributes_of,
-    constant_of,
-    has_type,
-    inputs_of,
-    is_float,
-    is_numeric,
-    is_used,
-    operator_of,
-    type_of,
-)
+from ipuflow.importers.common.constants import SHARED_ABOVE
+from ipuflow.importers.common.dtypes import chip_dtype, exceeds_int32, wrapped
+from ipuflow.importers.common.refusals import UnsupportedError
+from ipuflow.importers.onnx.model import attributes_of, constant_of, has_type, inputs_of, is_used, operator_of, type_of
 from ipuflow.importers.onnx.rules import RULES, Rule, Site
 from ipuflow.ops.operands import exact_integers
 
-# Exporters merge equal constants. Each use of one this small gets its own parameter, so that layers stay alike.
-_SHARED_ABOVE = 4096
 _INT32 = np.iinfo(np.int32)
-
-
-def exceeds_int32(dtype: np.dtype[Any]) -> bool:
-    """Whether it is a type of integers, some of which int32 cannot hold."""
-    return dtype.kind in "iu" and not np.can_cast(dtype, np.int32)
 
 
 class NodeConverter(abc.ABC):
@@ -50,11 +35,7 @@ class NodeConverter(abc.ABC):
 
     def chip_dtype(self, dtype: np.dtype[Any]) -> str:
         """The type that holds an ONNX type on the chip."""
-        if not is_numeric(dtype):
-            raise UnsupportedError(f"{dtype} values are not supported")
-        if is_float(dtype):
-            return "float16" if dtype == np.float16 else "float32"
-        return "bool" if dtype.kind == "b" else "int32"
+        return chip_dtype(dtype)
 
     def tensor(self, value: onnx_ir.Value) -> Tensor:
         if value in self.tensors:
@@ -63,7 +44,7 @@ class NodeConverter(abc.ABC):
         array = constant_of(value)
         if array is None:  # the result of a refused node has a stand-in, so that the nodes after it are tried too
             return ops.zeros(self.graph, shape, self.chip_dtype(dtype))
-        if array.size <= _SHARED_ABOVE or value not in self._constants:
+        if array.size <= SHARED_ABOVE or value not in self._constants:
             self._constants[value] = self.constant(str(value.name), array, self.chip_dtype(dtype))
         return self._constants[value]
 
@@ -93,8 +74,8 @@ class NodeConverter(abc.ABC):
                 raise UnsupportedError("only its first output is supported")
             shape, own = type_of(value)
             tensor = tensor.astype(self.chip_dtype(own)).reshape(shape)
-            if rule.overflows and own.kind in "iu" and own.itemsize < 4:
-                tensor = _wrapped(tensor, own)
+            if rule.overflows:
+                tensor = wrapped(tensor, own)
             if is_long and own.kind == "u" and _is_at_run_time(node):
                 self.graph.assert_true(tensor >= 0, f"a {own} result does not fit in the chip's int32")
             self.tensors[value] = tensor
@@ -118,10 +99,3 @@ class NodeConverter(abc.ABC):
 
 def _is_at_run_time(node: onnx_ir.Node) -> bool:
     return any(value.const_value is None for value in inputs_of(node))
-
-
-def _wrapped(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """The low bits of x, as an integer of 8 or 16 bits has them."""
-    low = x & ((1 << 8 * dtype.itemsize) - 1)
-    sign_bit = -int(np.iinfo(dtype).min)
-    return (low ^ sign_bit) - sign_bit if sign_bit else low

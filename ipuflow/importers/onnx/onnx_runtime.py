@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.importers.onnx.model import UnsupportedError, first_line
+from ipuflow.importers.common.refusals import UnsupportedError, first_line
 
 # ONNX Runtime refuses a file format newer than it knows, or none, though the operators may all be known to it.
 _IR_VERSION = 10

@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.importers.onnx.model import Model, ModelError, attributes_of, inputs_of, type_of
+from ipuflow.importers.common.refusals import ModelError
+from ipuflow.importers.onnx.model import Model, attributes_of, inputs_of, type_of
 
 _MAX_BYTES = 1 << 30
 _SMALL_INTEGERS = (1, 10)

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tracer import MAX_NODES
-from ipuflow.importers.onnx.model import Model, ModelError, first_line
+from ipuflow.importers.common.refusals import ModelError, first_line
+from ipuflow.importers.onnx.model import Model
 
 OPSETS = range(7, 30)
 MAX_FILE_BYTES = 2 << 30  # protobuf's own limit

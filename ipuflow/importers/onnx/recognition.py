@@ -12,12 +12,12 @@ import numpy as np
 import onnx_ir
 from onnxscript.rewriter.pattern import Constant, OpsetPatternBuilder, OrValue, Pattern, Var
 
+from ipuflow.importers.common.dtypes import is_float
 from ipuflow.importers.onnx.model import (
     Model,
     attributes_of,
     constant_of,
     inputs_of,
-    is_float,
     is_used,
     operator_of,
     scalar_of,

@@ -7,8 +7,9 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import Artifact, File, Given, stage
+from ipuflow.importers.common.refusals import UnsupportedError
 from ipuflow.importers.onnx.importing import Imported
-from ipuflow.importers.onnx.model import Model, UnsupportedError, type_of
+from ipuflow.importers.onnx.model import Model, type_of
 from ipuflow.importers.onnx.onnx_runtime import run_with_onnx_runtime
 from ipuflow.importers.onnx.reading import read_proto
 from ipuflow.ir.compare import Check, compare

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir
 
-from ipuflow.importers.onnx.model import Model, ModelError, ValueType, is_numeric
+from ipuflow.importers.common.dtypes import is_numeric
+from ipuflow.importers.common.refusals import ModelError
+from ipuflow.importers.onnx.model import Model, ValueType
 
 _Axes = Sequence[int | str]  # a size, or the name of a dynamic axis, or "?"
 

@@ -9,7 +9,8 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import EVERY_INPUT, Either, Rules, Site, require
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import EVERY_INPUT, Either, Rules, Site
 from ipuflow.importers.onnx.rules.integers import divide_towards_zero, floor_of_root
 
 RULES = Rules()

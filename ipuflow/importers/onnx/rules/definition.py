@@ -15,7 +15,7 @@ import numpy as np
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.model import UnsupportedError
+from ipuflow.importers.common.refusals import UnsupportedError, require
 from ipuflow.ir.types import Shape
 
 MAX_POSITIONS = 1 << 24
@@ -88,11 +88,6 @@ class Rules(dict[str, Rule]):
             return function
 
         return add
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)
 
 
 def require_axis(shape: Sequence[int], axis: int) -> None:

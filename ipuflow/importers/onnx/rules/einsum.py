@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import Rules, Site, require
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import Rules, Site
 from ipuflow.importers.onnx.rules.products import require_floats
 
 RULES = Rules()

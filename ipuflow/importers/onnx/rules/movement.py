@@ -10,6 +10,7 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.refusals import require
 from ipuflow.importers.onnx.rules.definition import (
     Either,
     Numbers,
@@ -17,7 +18,6 @@ from ipuflow.importers.onnx.rules.definition import (
     Site,
     along,
     integers,
-    require,
     require_axis,
     require_indexable,
     sliced,

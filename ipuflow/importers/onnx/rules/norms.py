@@ -8,7 +8,8 @@ import numpy as np
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import Either, Rules, Site, along, require, require_axis
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import Either, Rules, Site, along, require_axis
 
 RULES = Rules()
 

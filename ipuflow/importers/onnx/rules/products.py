@@ -2,7 +2,8 @@
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import Rules, Site, require
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import Rules, Site
 
 RULES = Rules()
 ATTENTION = "ipuflow.attention"  # no operator of ONNX's: `recognition` makes it

@@ -8,7 +8,8 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import Numbers, Rules, Site, integers, require, require_axis, sliced
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import Numbers, Rules, Site, integers, require_axis, sliced
 from ipuflow.importers.onnx.rules.integers import floor_of_root, mean_towards_zero
 from ipuflow.ops.operands import exact_integers
 

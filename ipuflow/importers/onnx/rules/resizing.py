@@ -8,7 +8,8 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray, ints
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import MAX_POSITIONS, Rules, Site, along, require, require_indexable
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import MAX_POSITIONS, Rules, Site, along, require_indexable
 
 RULES = Rules()
 _TIE = 1e-6  # a coordinate this near to halfway between two samples counts as halfway, as in ONNX Runtime

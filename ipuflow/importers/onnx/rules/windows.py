@@ -8,7 +8,8 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.onnx.rules.definition import Rules, Site, require, require_indexable
+from ipuflow.importers.common.refusals import require
+from ipuflow.importers.onnx.rules.definition import Rules, Site, require_indexable
 
 RULES = Rules()
 

@@ -1,0 +1,1 @@
+"""What every importer needs: refusals, the chip's stand-ins for types, constants, and the choice of precision."""
