@@ -92,7 +92,9 @@ class Pipeline:
         drive: Callable[[Session], Any] | None = None,
         parameters: Arrays | None = None,
     ) -> None:
-        self._source, self._check, self._drive = user_line(), check, drive
+        self._source = user_line()
+        self._check = check
+        self._drive = drive
         if profiling not in get_args(Profiling):
             raise graph_error(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
         check_choice("Pipeline", "overflow", overflow, "raise", "saturate")
@@ -159,20 +161,23 @@ class Pipeline:
         sdk: devices.Place = None,
         bootloader: devices.Place = None,
         config: devices.Place = None,
+        timeout: float | None = None,
         check: bool = True,
         seed: int = 0,
     ) -> Result:
         """Build what is not cached, run it, and check the outputs unless `check` is false.
 
         `seed` is that of the tiles' random numbers. A run is cached, so it gives the same ones until that changes.
+        `timeout` is as for `Session.run`.
         """
         if isinstance(cache, Mapping):
             raise graph_error("run takes no inputs; give them as Pipeline(g, inputs=...)")
         if callable(check):
             raise graph_error("here check is True or False; give your function as Pipeline(g, check=...)")
-        with devices.using(devices.chosen(device, sdk, bootloader, config)):
-            executor, stages = executor_for(cache, team_cache, scheduler, verify_hits), self._stages(seed=seed)
-        names = ("load", "profile", "summary", *["check"] * bool(check))
+        with devices.using(devices.chosen(device, sdk, bootloader, config, timeout)):
+            stages = self._stages(seed=seed)
+        executor = executor_for(cache, team_cache, scheduler, verify_hits)
+        names = ["load", "profile", "summary", "check"] if check else ["load", "profile", "summary"]
         run, _, figures, *checks = executor.values([stages[name][0] for name in names])
         return Result(
             run.outputs,
@@ -194,6 +199,7 @@ class Pipeline:
         sdk: devices.Place = None,
         bootloader: devices.Place = None,
         config: devices.Place = None,
+        timeout: float | None = None,
         seed: int | None = None,
     ) -> Session:
         """Build what is not cached, boot a device, send it the parameters, and return the session.
@@ -202,7 +208,7 @@ class Pipeline:
         """
         if seed is not None:
             checked_seed(seed)
-        target = devices.chosen(device, sdk, bootloader, config)
+        target = devices.chosen(device, sdk, bootloader, config, timeout)
         with devices.using(target):
             stages = self._stages("frames")
         wanted = [stages["package"][0], stages["frames"][0], *self._parameters.values()]
@@ -320,8 +326,7 @@ class Pipeline:
         lines = Aside(self._source_lines, "the source lines")
         run = load(built["package"][0], built["frames"][0], self._parameters, inputs, device, lines, seed, drive)
         timeline = profile(built.get("lower", [None])[0], built["resolve"][0], run)
-        figures, verdict = summary(run), self._verdict(run, inputs)
-        return {"load": [run], "profile": [timeline], "summary": [figures], "check": [verdict]}
+        return {"load": [run], "profile": [timeline], "summary": [summary(run)], "check": [self._verdict(run, inputs)]}
 
     def _verdict(self, run: Artifact, inputs: dict[str, Artifact]) -> Artifact:
         if self._check:

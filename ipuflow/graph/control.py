@@ -48,10 +48,8 @@ def repeat(tracer: Tracer, count: Any, body: Any, carried: Any, invariant: Any, 
     count = whole_number("repeat's count", count, _PASSES, error=graph_error)
     variables = _variables(tracer, checked_tensors(tracer, "repeat's carried", carried))
     invariant = checked_tensors(tracer, "repeat's invariant", invariant)
-    sequences = [
-        _checked_sequence(tracer, f"iterated[{number}]", sequence, count)
-        for number, sequence in enumerate(_listed("repeat's iterated", "lists of tensors", iterated))
-    ]
+    given = [iterated] if isinstance(iterated, Tensor) else _listed("repeat's iterated", "lists of tensors", iterated)
+    sequences = [_checked_sequence(tracer, number, sequence, count) for number, sequence in enumerate(given)]
     with tracer.nested(tracer.emit(REPEAT, (), Repeat(count))):
         current = [tracer.emit(ITERATED, sequence[:count]) for sequence in sequences]
         results = _trace("the body of repeat", body, [*_read(tracer, variables), *invariant, *current])
@@ -59,7 +57,13 @@ def repeat(tracer: Tracer, count: Any, body: Any, carried: Any, invariant: Any, 
     return _read(tracer, variables)
 
 
-def _checked_sequence(tracer: Tracer, what: str, given: object, count: int) -> list[Tensor]:
+def _checked_sequence(tracer: Tracer, number: int, given: object, count: int) -> list[Tensor]:
+    what = f"iterated[{number}]"
+    if isinstance(given, Tensor):
+        raise graph_error(
+            "repeat's iterated must hold lists, each with a tensor for every pass, as in iterated=[[w0, w1]]; "
+            "to loop over the rows of one tensor, use g.scan"
+        )
     sequence = checked_tensors(tracer, f"repeat's {what}", given)
     if len(sequence) < count:
         raise graph_error(f"repeat makes {count} passes, but {what} has {len(sequence)} tensors; add more")

@@ -19,6 +19,8 @@ import numpy as np
 from ipuflow.base.callers import shown_path
 from ipuflow.base.syntax import parse_expression, parse_module
 from ipuflow.kernels.errors import KernelError, quoting
+from ipuflow.kernels.front.builtins import BUILTINS
+from ipuflow.kernels.hints import hint_for
 from ipuflow.kernels.types import TYPES, ArrayKind, ArrayType, Intrinsic, Type
 
 _MOST_ITEMS = 1024
@@ -193,9 +195,7 @@ class _Rewriter(ast.NodeTransformer):
                 if name in _BUILTINS and getattr(owner, "__name__", "") == "ipuflow.lang":
                     return getattr(builtins, name)
                 if not hasattr(owner, name):
-                    raise self._error(
-                        f'{ast.unparse(base)} has no "{name}"; docs/kernels.md lists what kernels can use'
-                    )
+                    raise self._error(f'{ast.unparse(base)} has no "{name}"; {hint_for(name, dir(owner))}')
                 return getattr(owner, name)
             case ast.Subscript(base, index) if isinstance(owner := self._value(base), dict | ArrayKind):
                 items = [self._key(part) for part in (index.elts if isinstance(index, ast.Tuple) else [index])]
@@ -215,7 +215,9 @@ class _Rewriter(ast.NodeTransformer):
                 return cells[name].cell_contents
             return self.function.__globals__[name] if name in self.function.__globals__ else vars(builtins)[name]
         except (KeyError, ValueError):
-            raise self._error(f'"{name}" is not defined; is it lang.{name}, or misspelt?', UndefinedError) from None
+            is_of_lang = name in BUILTINS or name in TYPES
+            fix = f"write lang.{name}" if is_of_lang else hint_for(name, [*self.variables, *cells])
+            raise self._error(f'"{name}" is not defined; {fix}', UndefinedError) from None
 
     def _literal(self, value: object, what: str, depth: int = 0) -> ast.expr:
         if hasattr(type(value), "from_assembly"):  # another kernel, as a helper
@@ -239,8 +241,8 @@ class _Rewriter(ast.NodeTransformer):
             return ast.Name(self.module.name_of(value, {*self.variables, "lang"}), ast.Load())
         if callable(value):
             raise self._error(
-                f"a kernel cannot call {what}; it can call the names of lang, and helpers written with def, "
-                "and can use a constant that is computed outside it"
+                f"a kernel cannot call {what}; it can call the names of lang, and helpers written with def, and can "
+                f"use a constant that is computed outside it; {hint_for(what.rpartition('.')[2], ())}"
             )
         kind = f"a number, or a tuple of up to {_MOST_ITEMS:,}"
         raise self._error(f"{what} is a {type(value).__name__}, and a kernel can take in only {kind}; pass an array")

@@ -47,9 +47,19 @@ def checked_dtype(what: str, dtype: Any) -> str:
     except (TypeError, ValueError):
         name = repr(dtype)
     if name not in DTYPES:
-        fix = ".astype(np.int32)" if "int" in name else ".astype(np.float32) or .astype(np.float16)"
-        raise graph_error(f"{what} is {name}, but a tensor is int32, bool, float16 or float32; use {fix}")
+        raise graph_error(f"{what} is {name}, but a tensor is int32, bool, float16 or float32; {_other_dtype(name)}")
     return name
+
+
+def _other_dtype(name: str) -> str:
+    """Advice that loses no part of the values without saying so."""
+    if "complex" in name:
+        return "keep the real and imaginary parts apart, as in np.stack([z.real, z.imag], -1)"
+    if "int" in name:
+        return "use np.int32, as in .astype(np.int32), if the values fit in it"
+    if "float" in name:
+        return "use np.float32, as in .astype(np.float32), if its 7 digits are enough"
+    return "name one of those"
 
 
 def axis_of(op: str, shape: Shape, axis: Any) -> int:

@@ -1,6 +1,7 @@
 """Where a program runs: the simulator, or a card with the files that its owner supplies."""
 
 import contextlib
+import numbers
 import os
 import re
 import secrets
@@ -8,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -24,6 +25,7 @@ from ipuflow.formats.configuration import parse_configuration
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package import Package
 from ipuflow.target import amp, chip
+from ipuflow.target.dtypes import DataError
 
 SIMULATOR, STRICT_SIMULATOR = "sim", "sim:strict"
 _SIMULATORS = SIMULATOR, STRICT_SIMULATOR
@@ -175,11 +177,19 @@ def current() -> Device:
     return _current.get() or Device()
 
 
-def chosen(device: Place, sdk: Place, bootloader: Place, config: Place) -> Device:
+def chosen(device: Place, sdk: Place, bootloader: Place, config: Place, timeout: float | None = None) -> Device:
     """The one that a caller's keywords name, or with none of them the current one."""
+    check_timeout(timeout)
     if device is None and not (sdk or bootloader or config):
-        return current()
-    return Device.named(SIMULATOR if device is None else device, sdk, bootloader, config)
+        named = current()
+    else:
+        named = Device.named(SIMULATOR if device is None else device, sdk, bootloader, config)
+    return named if timeout is None else replace(named, timeout=timeout)
+
+
+def check_timeout(timeout: object) -> None:
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise DataError(f"timeout must be a number of seconds above 0, not {timeout!r}")
 
 
 @contextlib.contextmanager

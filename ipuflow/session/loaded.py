@@ -1,6 +1,5 @@
 """A package that is loaded on a card: `load`, and the `Session` that it gives."""
 
-import numbers
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -18,12 +17,16 @@ from ipuflow.formats import FormatError
 from ipuflow.formats.package import INITIALIZE, RUN, SEED_BYTES, Package
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, STATES, Stamps
-from ipuflow.session.devices import Device, Place, chosen
+from ipuflow.session.devices import Device, Place, check_timeout, chosen
 from ipuflow.session.packing import unpack_all
 from ipuflow.session.requests import Host, Stream, new_buffer
 from ipuflow.session.signatures import Signature, signatures
 from ipuflow.target.dtypes import DataError
 
+_IF_ONLY_SLOW = (
+    "if it only needs longer, give run a timeout= in seconds, or the command --timeout, "
+    "or say how long a kernel takes with ipu.tiles.map(..., cycles=)"
+)
 _SEEDS = range(1 << 8 * SEED_BYTES)
 _FIRST_VERSION_WITH_SEEDS = 2
 
@@ -118,8 +121,7 @@ class Session:
             raise DataError(f'there is no entry point "{entry}"; give entry= one of {known}')
         if not isinstance(inputs, Mapping | None):
             raise DataError('inputs must be a dict, such as {"x": array}')
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
-            raise DataError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        check_timeout(timeout)
         if on_checkpoint is not None and not callable(on_checkpoint):
             raise DataError(f"on_checkpoint must be a function, not {on_checkpoint!r:.40}")
         signature = self._signatures[entry]
@@ -153,8 +155,7 @@ class Session:
         except ChipError as error:
             if not error.summary.startswith("timeout"):
                 raise
-            advice = "if it only needs longer, give session.run a timeout, or the command --timeout"
-            raise ChipError(f"{error.summary}; {advice}", error.stops) from None
+            raise ChipError(f"{error.summary}; {_IF_ONLY_SLOW}", error.stops) from None
         self._host_bytes += int(signature.call.inputs[:, 3].sum()) + host.bytes_sent
         return result
 

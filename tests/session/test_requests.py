@@ -81,7 +81,7 @@ def test_a_print_shows_its_label_and_a_true_assertion_passes(session, capsys):
         (ITEM - 1, {"entry": "shift"}, 'model.py:7: copy_0: the tiles read rows -1 to -1 of host buffer "store"'),
         (ITEM + ROWS, {"entry": "shift"}, "which has 40,000,000; keep the index in range"),
         (ITEM - 4, {"entry": "report"}, r"model.py:7: an assertion failed on the tiles, first at \(0, 4\): all must"),
-        (ITEM, {"entry": "spin", "timeout": 1e-4}, "timeout.*give session.run a timeout"),
+        (ITEM, {"entry": "spin", "timeout": 1e-4}, "timeout.*give run a timeout="),
     ],
 )
 def test_a_failure_within_a_call_is_explained_and_closes_the_session(session, x, how, complaint):

@@ -11,6 +11,7 @@ from ipuflow.base.errors import Error
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target import chip, memory
 
@@ -55,7 +56,7 @@ class OutOfMemory:
             lines.append(f"  {sum(consumer.size for consumer in rest):>15,}  {len(rest):,} smaller ones")
 
         fixes = ["make the tensors smaller"]
-        if any(node.dtype == "float32" for node in computation.nodes):
+        if any(node.has(Trait.FROM_HOST) and node.dtype == "float32" for node in computation.nodes):
             fixes.append("use float16")
         if tiles < chip.TILES:
             fixes.insert(0, f"use more than tiles={tiles} (up to {chip.TILES})")

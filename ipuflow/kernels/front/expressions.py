@@ -1,7 +1,6 @@
 """Evaluating expressions."""
 
 import ast
-import difflib
 import inspect
 import math
 from abc import abstractmethod
@@ -16,6 +15,7 @@ from ipuflow.kernels.front.context import Choices, Mode, RestartError, TraceCont
 from ipuflow.kernels.front.memory import ArrayValue
 from ipuflow.kernels.front.values import LaneValue
 from ipuflow.kernels.front.variables import Names, Undefined, describe, resolved
+from ipuflow.kernels.hints import hint_for
 from ipuflow.kernels.ir import SsaNode
 from ipuflow.kernels.types import ALIASES, TRUTHS, TYPES, Type
 
@@ -136,10 +136,7 @@ class Evaluator(TraceContext):
         for scope in (module, LANGUAGE, PRIMITIVES if self.in_library else {}):
             if name in scope:
                 return scope[name]
-        close = difflib.get_close_matches(name, [*self.names, *module, *LANGUAGE], 1)
-        raise MistakeError(
-            f'"{name}" is not defined in a kernel' + "".join(f"; did you mean {match}?" for match in close)
-        )
+        raise MistakeError(f'"{name}" is not defined in a kernel; {hint_for(name, [*self.names, *module, *LANGUAGE])}')
 
     def call(self, callee: object, arguments: Sequence[object], keywords: Names) -> object:
         if isinstance(callee, Function):
