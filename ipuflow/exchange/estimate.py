@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-# From the last tile's arrival to the first event of the rows. A C600 was measured at 229 to 295 cycles.
-PHASE_CYCLES = 280
+# From the last tile's arrival to the first event of the rows. With a step's stamp and calls, it is a C600's slowest.
+PHASE_CYCLES = 241
 BASE_CYCLES = 70  # more, to work out the outgoing base for a pass of a loop, set it, and clear it afterwards
 
 LATENCY = 150  # from a send to its store, on a middling route

@@ -85,6 +85,12 @@ def test_the_supervisor_waits_for_results_and_after_branches(code, cycles):
     assert supervisor_cycles(code) - supervisor_cycles("") == cycles
 
 
+def test_a_launch_and_its_wait_take_24_cycles_beside_the_workers_own():
+    launch = "runall $m0, $m2, 0; sync 2"
+    once, twice = (supervisor_cycles(f"setzi $m0, work; .rept {count}; {launch}; .endr") for count in (1, 2))
+    assert twice - once == 24 + 5 + 10 * 6  # the last worker starts 5 cycles after the first, and has ten nops
+
+
 def test_the_supervisor_cannot_issue_while_all_six_workers_run():
     launch = "setzi $m0, work; runall $m0, $m2, 0"
     alone, crowded = (supervisor_cycles(f"{launch}; {code}; sync 2") for code in ("", ".rept 40; nop; .endr"))

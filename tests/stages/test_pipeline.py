@@ -50,7 +50,7 @@ def test_the_profile_file_holds_the_same_stamps_and_exchanges_cost_their_barrier
     assert [sample[:2] for sample in samples] == list(zip(steps.physical_tile, steps.cycles, strict=True))
     for phase, rows in steps[steps.kind == "exchange"].groupby("phase"):
         horizon = max(events for *_, number, events in samples if number == phase)
-        assert 260 <= rows.end.max() - rows.start.max() - horizon < 400
+        assert 295 <= rows.end.max() - rows.start.max() - horizon < 320
 
 
 @ipu.stage

@@ -6,9 +6,9 @@ from ipuflow.jit import native
 from ipuflow.sim.core.state import SUPERVISOR, ChipState, Row, Status
 from ipuflow.target.isa.registers import Zone
 
-# From the last tile's arrival to the release. A C600 was measured at 229 to 295 cycles for a phase's whole
-# overhead; the barrier's own share is unknown, so it is charged all of a middling figure.
-BARRIER_CYCLES = 260
+# From the last tile's arrival to the release. On a C600, a phase between two cycle stamps took 229 to 295 cycles more
+# than its rows. We charge the slowest, of which the stamps and the calls around the barrier take at least 74.
+BARRIER_CYCLES = 295 - 74
 
 
 class Outcome(IntEnum):

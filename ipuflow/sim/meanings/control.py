@@ -18,6 +18,9 @@ from ipuflow.target.isa.registers import ROUNDING_MODE, VERTEX_BASE, WORKER_BASE
 
 _LIKELY_POINTERS = 2, 3, 4  # a kernel's first arguments
 
+# From a launch to the worker's first issue. It is 12 more than the pipeline explains, to match kernels timed on a C600.
+_LAUNCH_CYCLES = PIPELINE + 12
+
 
 def _jump(cpu: Cpu, address: int, is_taken: int = True) -> None:
     if cpu.mode == "supervisor":
@@ -78,11 +81,11 @@ def _trap(cpu: Cpu, code: int) -> None:
 
 @native
 def launch(tile: TileState, worker: int, entry: int, vertex: int, time: int) -> None:
-    """Start a worker, numbered from 0. It first issues in its own slot, a pipeline's length after `time`."""
+    """Start a worker, numbered from 0. It first issues in its own slot, once the launch at `time` is through."""
     context = tile.contexts[1 + worker]
     context.pc = entry
     context.repeat_count = 0
-    context.time = time + PIPELINE + (worker - time) % chip.WORKERS
+    context.time = time + _LAUNCH_CYCLES + (worker - time) % chip.WORKERS
     context.m[VERTEX_BASE] = vertex
     context.m[WORKER_BASE] = tile.csr[SupervisorCsr.WORKER0_BASE + worker]
     context.upper[UpperCsr.FP_STS] = 0

@@ -17,4 +17,4 @@ def test_updating_one_layer_of_a_cache_tests_its_position_only_once(rng):
     cache[3] *= -1
     assert_array_equal(result.outputs["y"], cache)
     steps = result.profile.steps
-    assert steps[steps.kernel.str.startswith("dynamic_update", na=False)].cycles.max() <= 494
+    assert steps[steps.kernel.str.startswith("dynamic_update", na=False)].cycles.max() <= 504

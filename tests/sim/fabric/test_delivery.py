@@ -55,7 +55,7 @@ def test_known_rows_deliver_in_their_horizon_and_a_barrier(phase):
     rows = {tile["tile"]: vectors.words(tile["row"]) for tile in phase["tiles"]}
     bases = {tile["tile"]: tile["incoming_base"] for tile in phase["tiles"]}
     cycles = check_delivery(listed(phase), rows, incoming_base=bases)
-    assert 260 <= cycles - phase["horizon"] <= 295
+    assert 221 <= cycles - phase["horizon"] <= 256
 
 
 @pytest.mark.parametrize("phase", PHASES, ids=lambda phase: phase["name"])

@@ -41,16 +41,16 @@ class ProductKernel(NamedTuple):
     def cycles(self, rows: Any, depth: Any, strips: Any) -> Any:
         """One call, with `depth` strips along the inner axis and `strips` of columns."""
         if self.is_vector:
-            return 160 + rows * (80 + strips * (self.per_column_strip + depth * self.per_square_row))
+            return 172 + rows * (80 + strips * (self.per_column_strip + depth * self.per_square_row))
         square = self.per_square_row * round_up(rows, chip.WORKERS) + self.per_square
-        return 230 + strips * (self.per_column_strip + depth * square)
+        return 242 + strips * (self.per_column_strip + depth * square)
 
 
 # By the dtypes of the operands and of the partial sums.
 MATRIX_KERNELS = {
-    ("float16", "float16"): ProductKernel("gemm_f16_f16", "float16", False, 4, 135, 13),
-    ("float16", "float32"): ProductKernel("gemm_f16_f32", "float32", False, 8, 238, 38),
-    ("float32", "float32"): ProductKernel("gemm_f32_f32", "float32", False, 16, 464, 0),
+    ("float16", "float16"): ProductKernel("gemm_f16_f16", "float16", False, 4, 147, 13),
+    ("float16", "float32"): ProductKernel("gemm_f16_f32", "float32", False, 8, 262, 38),
+    ("float32", "float32"): ProductKernel("gemm_f32_f32", "float32", False, 16, 488, 0),
 }
 VECTOR_KERNELS = {
     "float16": ProductKernel("gemv_f16_f32", "float32", True, 72, 0, 216),
@@ -68,7 +68,7 @@ EMPTY_PHASE = STEP + PHASE_CYCLES + int(phase_events(0, 0, 0))
 
 def sum_cycles(lines: Any, parts: Any, dtype: str) -> Any:
     groups = ceil_div(lines * line_bytes(dtype) // 16, chip.WORKERS)
-    return STEP + 170 + groups * (6.6 * parts + (47 if dtype == "float16" else 35))
+    return STEP + 182 + groups * (6.6 * parts + (47 if dtype == "float16" else 35))
 
 
 def softmax_cycles(rows: Any, strips: Any, dtype: str, is_masked: bool, rescaled_strips: Any) -> Any:
@@ -76,26 +76,26 @@ def softmax_cycles(rows: Any, strips: Any, dtype: str, is_masked: bool, rescaled
     per_strip = 34 if dtype == "float16" else 100
     if is_masked:
         per_strip += 30
-    return STEP + 300 + round_up(rows, chip.WORKERS) * (48 + strips * per_strip + 20 * rescaled_strips)
+    return STEP + 312 + round_up(rows, chip.WORKERS) * (48 + strips * per_strip + 20 * rescaled_strips)
 
 
 def merge_cycles(rows: Any, parts: Any, strips: Any, dtype: str) -> Any:
     words = strips * line_bytes(dtype) // 8
-    return STEP + 450 + round_up(rows, chip.WORKERS) * (25 + 15 * parts) + rows * words * (4 + 2 * parts)
+    return STEP + 462 + round_up(rows, chip.WORKERS) * (25 + 15 * parts) + rows * words * (4 + 2 * parts)
 
 
 def rounding_cycles(lines: Any) -> Any:
-    return STEP + 150 + 12 * lines
+    return STEP + 162 + 12 * lines
 
 
 def scanning_cycles(lines: Any) -> Any:
-    return STEP + 200 + 2 * lines
+    return STEP + 212 + 2 * lines
 
 
 def clearing_cycles(lines: Any) -> Any:
-    return STEP + 200 + 10 * lines
+    return STEP + 212 + 10 * lines
 
 
 def transposing_cycles(size: Any, tiles: Any) -> Any:
     """Turning the lines of `size` bytes the other way: spreading whole squares, and transposing those."""
-    return EMPTY_PHASE + 2 * STEP + 2000 + 1.2 * size / tiles
+    return EMPTY_PHASE + 2 * STEP + 2120 + 1.2 * size / tiles
