@@ -10,7 +10,7 @@ from dataclasses import replace
 from ipuflow.ir.builder import Value
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, RESULT, UPDATE
+from ipuflow.ir.primitives.control import READ, RESULT
 from ipuflow.ir.primitives.tiles import PLACE
 from ipuflow.ir.primitives.views import RESHAPE, Reshape
 from ipuflow.ir.rewrite import Rewriter, rewrite
@@ -30,7 +30,8 @@ def flatten_blocks(computation: Computation) -> Computation:
         node, shape = nodes[reader], nodes[source].shape
         if shape and reader in flattened:
             return _matrix(at_rank(shape, len(node.shape)))
-        if shape and node.primitive in (ASSIGN, UPDATE, RESHAPE) and node.inputs[0] in blocks:
+        is_stored_or_reshaped = _assigns_whole(computation, reader) or node.primitive is RESHAPE
+        if shape and is_stored_or_reshaped and node.inputs[0] in blocks:
             return _matrix(shape)
         return shape
 
@@ -57,10 +58,20 @@ def _matrix(shape: Shape) -> Shape:
     return shape[0], math.prod(shape[1:])
 
 
+def _assigns_whole(computation: Computation, index: int) -> bool:
+    node = computation.nodes[index]
+    return node.has(Trait.ASSIGNMENT) and len({computation.nodes[source].shape for source in node.inputs}) == 1
+
+
 def _is_stack(computation: Computation, index: int) -> bool:
-    """Whether it is a variable that a scan fills row by row."""
-    readers = (computation.nodes[reader] for reader in computation.consumers[index])
-    return any(reader.primitive is ASSIGN_ROW and reader.inputs[0] == index for reader in readers)
+    """Whether it is a variable that is filled a part at a time, as a scan's results are."""
+    nodes = computation.nodes
+    return any(
+        nodes[reader].has(Trait.ASSIGNMENT)
+        and nodes[reader].inputs[0] == index
+        and not _assigns_whole(computation, reader)
+        for reader in computation.consumers[index]
+    )
 
 
 def _can_be_flat(computation: Computation, index: int) -> bool:
@@ -98,7 +109,7 @@ def _blocks(computation: Computation) -> set[int]:
         found.add(index)
         neighbours = list(nodes[index].inputs) if _can_be_flat(computation, index) else []
         for reader in consumers[index]:
-            if nodes[reader].primitive in (ASSIGN, UPDATE):
+            if _assigns_whole(computation, reader):
                 neighbours += nodes[reader].inputs
             elif _can_be_flat(computation, reader):
                 neighbours.append(reader)
