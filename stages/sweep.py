@@ -140,7 +140,7 @@ class SweepResult:
         """An option keeps its name, and a column that has the same one gives way."""
         import pandas as pd
 
-        keys = pd.DataFrame([{name: _plain(value) for name, value in each.items()} for each, _, _ in self._points])
+        keys = pd.DataFrame([{name: _plain(value) for name, value in point.items()} for point, _, _ in self._points])
         keys = keys.take(np.repeat(np.arange(len(keys)), counts)).reset_index(drop=True)
         return pd.concat([keys, frame.rename(columns={name: f"{name}_" for name in keys})], axis=1)
 

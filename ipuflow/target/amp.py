@@ -39,4 +39,6 @@ def flag_names(flags: Flags = ()) -> dict[str, int]:
 def steps(operand_type: str, flags: Flags = ()) -> dict[int, AmpStep]:
     """What each valid flag value means for one type of operand."""
     values = flag_names(flags)
-    return {values[name]: step for name, (each, step) in _STEPS.items() if each == operand_type and name in values}
+    return {
+        values[name]: step for name, (operands, step) in _STEPS.items() if operands == operand_type and name in values
+    }

@@ -51,14 +51,14 @@ def map(
     if len(arguments) != len(parameters):
         wanted = ", ".join(f"{p.name} (a shape)" if p.access == "Out" else p.name for p in parameters)
         raise graph_error(f"{name} takes {len(parameters)} arguments, not {len(arguments)}; give it {wanted}")
-    described = tuple(_described(name, *each) for each in zip(parameters, arguments, strict=True))
+    described = tuple(_described(name, *pair) for pair in zip(parameters, arguments, strict=True))
     rows = _rows(name, parameters, described, None if isinstance(kernel, Kernel) else len(choice))
-    operands = [value for each, value in zip(parameters, arguments, strict=True) if each.is_read]
+    operands = [value for parameter, value in zip(parameters, arguments, strict=True) if parameter.is_read]
     tracer = operands[0].builder if operands and graph is None else getattr(graph, "builder", None)
     if not isinstance(tracer, Tracer):
         raise graph_error(f"{name} reads no tensor, so map cannot tell which graph it is for; give it graph=g")
     if reference is not None:
-        _check_reference(name, reference, [each.name for each in parameters if each.access != "Out"])
+        _check_reference(name, reference, [parameter.name for parameter in parameters if parameter.access != "Out"])
     checked_tensors(tracer, name, operands)
 
     options = Map(
@@ -88,12 +88,12 @@ def map(
 def _sources(kernel: object) -> tuple[list[KernelSource], list[int]]:
     """The different kernels, and which of them each entry of the list is."""
     kernels: list[Any] = list(kernel) if isinstance(kernel, list | tuple) and kernel else [kernel]
-    for each in kernels:
-        if not isinstance(each, Kernel):
-            raise graph_error(f"map needs a kernel, or a list of them, not {each!r:.40}; make one with @ipu.kernel")
-        each._check()
+    for kernel in kernels:
+        if not isinstance(kernel, Kernel):
+            raise graph_error(f"map needs a kernel, or a list of them, not {kernel!r:.40}; make one with @ipu.kernel")
+        kernel._check()
     numbers: dict[KernelSource, int] = {}
-    choice = [numbers.setdefault(each._source, len(numbers)) for each in kernels]
+    choice = [numbers.setdefault(kernel._source, len(numbers)) for kernel in kernels]
     first, *others = numbers
     for other in others:
         if [(p.access, p.dtype) for p in other.parameters] != [(p.access, p.dtype) for p in first.parameters]:
@@ -101,12 +101,13 @@ def _sources(kernel: object) -> tuple[list[KernelSource], list[int]]:
                 f"{first.name} and {other.name} take different arguments; give them one signature, or a map each"
             )
     for source in numbers:
-        for each in source.parameters:
-            if each.is_array and each.alignment > _ALIGNMENT:
+        for parameter in source.parameters:
+            if parameter.is_array and parameter.alignment > _ALIGNMENT:
                 raise graph_error(
-                    f'{source.name} wants "{each.name}" aligned to {each.alignment} bytes; ask for {_ALIGNMENT} at most'
+                    f'{source.name} wants "{parameter.name}" aligned to {parameter.alignment} bytes; '
+                    f"ask for {_ALIGNMENT} at most"
                 )
-    if not any(each.is_written for each in first.parameters):
+    if not any(parameter.is_written for parameter in first.parameters):
         raise graph_error(f"{first.name} writes no array, so it would do nothing; declare one as Out or InOut")
     return list(numbers), choice
 
@@ -177,17 +178,17 @@ def _rows(
         raise graph_error(
             f'{kernel} would be called {rows:,} times, once for each row of "{leader}"; make fewer, longer rows'
         )
-    for parameter, each in zip(parameters, arguments, strict=True):
-        is_shared = each.matrix[0] == 1 if each.access == "In" else not (each.access or each.shape)
-        if each.matrix[0] != rows and not is_shared:
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        is_shared = argument.matrix[0] == 1 if argument.access == "In" else not (argument.access or argument.shape)
+        if argument.matrix[0] != rows and not is_shared:
             fix = (
                 "give it a first axis of size 1, with x[None], to share it"
-                if each.access == "In"
+                if argument.access == "In"
                 else "make them agree"
             )
             raise graph_error(
                 f'{kernel} is called once for each of the {rows:,} rows of "{leader}", '
-                f'but "{parameter.name}" has shape {each.shape}; {fix}'
+                f'but "{parameter.name}" has shape {argument.shape}; {fix}'
             )
     if kernels not in (None, rows):
         raise graph_error(

@@ -52,7 +52,7 @@ class Partition:
             raise graph_error(
                 f"Partition needs one halo, or one for each of the grid's {self._grid.ndim} axes, not {halo}"
             )
-        self._halos = [whole("Partition", "a halo", each, least=0) for each in halos]
+        self._halos = [whole("Partition", "a halo", width, least=0) for width in halos]
         if any(width > size for width, size in zip(self._halos, self.shape, strict=False)):
             raise graph_error(f"a halo of {halo} is wider than a tensor of shape {self.shape}; make it narrower")
         check_choice("Partition", "mode", mode, "constant", "edge", "reflect", "wrap")
@@ -62,8 +62,8 @@ class Partition:
 
         cells = np.indices(self._grid.shape).reshape(self._grid.ndim, -1)
         self.tiles = self._grid.ravel()
-        self.starts = np.stack([each[cell] for each, cell in zip(self._edges, cells, strict=True)], axis=1)
-        self.sizes = np.stack([np.diff(each)[cell] for each, cell in zip(self._edges, cells, strict=True)], axis=1)
+        self.starts = np.stack([edges[cell] for edges, cell in zip(self._edges, cells, strict=True)], axis=1)
+        self.sizes = np.stack([np.diff(edges)[cell] for edges, cell in zip(self._edges, cells, strict=True)], axis=1)
         for table in (self.tiles, self.starts, self.sizes):
             table.flags.writeable = False
         widths = self.sizes.max(axis=0) + 2 * ints(self._halos)
@@ -110,7 +110,7 @@ class Partition:
     def _owned(self, blocks: Tensor) -> Tensor:
         cut, block = self._grid.ndim, self.block_shape
         x = reshaped(self._on_tiles(blocks), (*self._grid.shape, *block))
-        x = transpose(x, [*(each for axis in range(cut) for each in (axis, cut + axis)), *range(2 * cut, x.ndim)])
+        x = transpose(x, [*(paired for axis in range(cut) for paired in (axis, cut + axis)), *range(2 * cut, x.ndim)])
         x = reshaped(x, (*(parts * width for parts, width in zip(self._grid.shape, block, strict=False)), *block[cut:]))
         for axis, (edges, halo) in enumerate(zip(self._edges, self._halos, strict=True)):
             owner = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
@@ -122,7 +122,7 @@ class Partition:
 
 
 def _only(x: Tensor, axis: int, widths: tuple[int, int]) -> list[tuple[int, int]]:
-    return [widths if each == axis else (0, 0) for each in range(x.ndim)]
+    return [widths if other == axis else (0, 0) for other in range(x.ndim)]
 
 
 def _of_shape(method: str, x: Tensor, shape: Shape) -> Tensor:

@@ -50,7 +50,7 @@ def _is_in_lines(edges: Ints) -> bool:
 
 def placed(x: Tensor, grid: Ints, edges: Sequence[Ints], minor: int = -1, primitive: Primitive = PLACE) -> Tensor:
     """Along the axis `minor`, each cut moves up to the next whole line."""
-    cuts = tuple(ints(ceil_div(each, LINE)) if axis == x.ndim + minor else each for axis, each in enumerate(edges))
+    cuts = tuple(ints(ceil_div(along, LINE)) if axis == x.ndim + minor else along for axis, along in enumerate(edges))
     return emit(primitive, [x], Place(grid, cuts, minor))
 
 

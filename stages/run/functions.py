@@ -14,9 +14,9 @@ class FunctionError(Error):
 
 def line_of(error: BaseException) -> str:
     """Where it was raised, in the file of the first function that is not ours, as `file:line: `."""
-    frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_ours(each[0])]
-    frames = [each for each in frames if each[0].f_globals.get("__name__") != "contextlib"]
-    own = [each for each in frames if each[0].f_code.co_filename == frames[0][0].f_code.co_filename]
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_ours(frame)]
+    frames = [(frame, line) for frame, line in frames if frame.f_globals.get("__name__") != "contextlib"]
+    own = [(frame, line) for frame, line in frames if frame.f_code.co_filename == frames[0][0].f_code.co_filename]
     return f"{location(*own[-1])}: " if own else ""
 
 

@@ -19,7 +19,7 @@ def check(function: Callable[..., Any], run: Run, wanted: dict[str, dict[str, An
     """`wanted` holds the inputs, the parameters or both, if the function has arguments of those names."""
     with reporting("check"):
         try:
-            verdict = function(_copied(run.outputs), **{name: _copied(each) for name, each in wanted.items()})
+            verdict = function(_copied(run.outputs), **{name: _copied(arrays) for name, arrays in wanted.items()})
         except AssertionError as error:
             return Check(False, reason=f"the check failed at {line_of(error)}{str(error).strip() or 'an assertion'}")
     passed, error_size = verdict if isinstance(verdict, tuple) and len(verdict) == 2 else (verdict, None)

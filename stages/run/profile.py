@@ -22,7 +22,7 @@ def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
     """A tile program has no plan, and only the ends of its call are stamped."""
     if not plan or not programs.steps:
         table = no_steps(len(programs.code) - 1)
-        calls = {name: CallTimes(overall_times(each), ints([]), False) for name, each in run.stamps.items()}
+        calls = {name: CallTimes(overall_times(stamps), ints([]), False) for name, stamps in run.stamps.items()}
         return Timeline(table, calls, run.simulated)
     calls = {}
     for name, own in programs.steps.entries.items():
