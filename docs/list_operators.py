@@ -9,6 +9,13 @@ from ipuflow.ops.ufuncs import UFUNCS
 
 PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
 LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
+SHARED_TABLES = {
+    "arithmetic": "elementwise",
+    "arranging": "movement",
+    "contraction": "products",
+    "folds": "reductions",
+    "positions": "indexing",
+}
 
 
 def row(name: str) -> str:
@@ -21,8 +28,9 @@ def row(name: str) -> str:
 
 
 def home(name: str) -> str:
-    """The module that defines it."""
-    return "elementwise" if name in UFUNCS else OPERATORS[name].__module__.rpartition(".")[2]
+    """The title of its table, which is the name of the module that defines it, unless that shares another's."""
+    module = OPERATORS[name].__module__.rpartition(".")[2]
+    return "elementwise" if name in UFUNCS else SHARED_TABLES.get(module, module)
 
 
 def page() -> str:

@@ -11,18 +11,16 @@ from ipuflow.base.arguments import whole_number
 from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.errors import described, graph_error
+from ipuflow.ir.loops import counted_loop, read_all
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import (
     ASSIGN,
-    ASSIGN_ROW,
     CALL,
     IF,
     ITERATED,
-    READ,
     REPEAT,
     RESULT,
     RETURN,
-    ROW,
     START_CLOCK,
     STOP_CLOCK,
     TEST,
@@ -52,9 +50,9 @@ def repeat(tracer: Tracer, count: Any, body: Any, carried: Any, invariant: Any, 
     sequences = [_checked_sequence(tracer, number, sequence, count) for number, sequence in enumerate(given)]
     with tracer.nested(tracer.emit(REPEAT, (), Repeat(count))):
         current = [tracer.emit(ITERATED, sequence[:count]) for sequence in sequences]
-        results = _trace("the body of repeat", body, [*_read(tracer, variables), *invariant, *current])
+        results = _trace("the body of repeat", body, [*read_all(tracer, variables), *invariant, *current])
         _assign(tracer, "the body of repeat", variables, results)
-    return _read(tracer, variables)
+    return read_all(tracer, variables)
 
 
 def _checked_sequence(tracer: Tracer, number: int, given: object, count: int) -> list[Tensor]:
@@ -78,32 +76,29 @@ def scan(tracer: Tracer, body: Any, carried: Any, xs: Any) -> tuple[list[Tensor]
         shapes = [x.shape for x in xs]
         raise graph_error(f"scan needs one or more xs whose first axes have one size, not shapes {shapes}")
     count = whole_number("the size of the first axis of scan's xs", len(xs[0]), _PASSES, error=graph_error)
-    variables = _variables(tracer, checked_tensors(tracer, "scan's carried", carried))
+    carried = checked_tensors(tracer, "scan's carried", carried)
 
-    outside = tracer.open_regions[-1]
-    with tracer.nested(tracer.emit(REPEAT, (), Repeat(count))):
-        rows = [tracer.emit(ROW, [x]) for x in xs]
-        returned = _trace("the body of scan", body, [*_read(tracer, variables), *rows])
+    def checked_body(*arguments: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        returned = _trace("the body of scan", body, arguments)
         if not isinstance(returned, list | tuple) or len(returned) != 2:
             raise graph_error("the body of scan must return two lists: the carried values, and its results")
         new_carried, results = returned
-        stacks = []
-        for result in checked_tensors(tracer, "the results of the body of scan", results):
-            shape = checked_shape("a stacked result of scan", (count, *result.shape))
-            stacks.append(_empty_variable(tracer, shape, result.dtype.name, outside))
-            tracer.emit(ASSIGN_ROW, [stacks[-1], result])
-        _assign(tracer, "the body of scan", variables, new_carried)
-    return _read(tracer, variables), _read(tracer, stacks)
+        results = checked_tensors(tracer, "the results of the body of scan", results)
+        for result in results:
+            checked_shape("a stacked result of scan", (count, *result.shape))
+        return _checked_results(tracer, "the body of scan", carried, new_carried), results
+
+    return counted_loop(tracer, count, checked_body, carried, xs)
 
 
 def while_loop(tracer: Tracer, condition: Any, body: Any, carried: Any) -> list[Tensor]:
     variables = _variables(tracer, checked_tensors(tracer, "while_loop's carried", carried))
     with tracer.nested(tracer.emit(WHILE)):
-        current = _read(tracer, variables)
+        current = read_all(tracer, variables)
         what = "the condition of while_loop"
         tracer.emit(TEST, [_checked_predicate(tracer, what, _trace(what, condition, current))])
         _assign(tracer, "the body of while_loop", variables, _trace("the body of while_loop", body, current))
-    return _read(tracer, variables)
+    return read_all(tracer, variables)
 
 
 def cond(tracer: Tracer, predicate: Any, then: Any, otherwise: Any, operands: Any) -> list[Tensor]:
@@ -118,7 +113,7 @@ def cond(tracer: Tracer, predicate: Any, then: Any, otherwise: Any, operands: An
     with tracer.nested(tracer.emit(IF, [predicate], If(when=False))):
         what = "cond's second branch"
         _assign(tracer, what, variables, _trace(what, otherwise, operands))
-    return _read(tracer, variables)
+    return read_all(tracer, variables)
 
 
 def call(tracer: Tracer, name: str, function: Any, arguments: Sequence[Any]) -> list[Tensor]:
@@ -200,14 +195,15 @@ def _empty_variable(tracer: Tracer, shape: Shape, dtype: str, region: int) -> Te
     return tracer.emit(VARIABLE, (), Variable(shape, dtype), region)
 
 
-def _read(tracer: Tracer, variables: Sequence[Tensor]) -> list[Tensor]:
-    return [tracer.emit(READ, [variable]) for variable in variables]
+def _checked_results(tracer: Tracer, what: str, carried: Sequence[Tensor], returned: Any) -> list[Tensor]:
+    results = checked_tensors(tracer, f"the result of {what}", returned)
+    if len(results) != len(carried):
+        raise graph_error(f"{what} returns {len(results)} tensors, and must return {len(carried)}")
+    for number, (value, result) in enumerate(zip(carried, results, strict=True)):
+        require_alike(f"value {number}", value, f"what {what} returns for it", result)
+    return results
 
 
 def _assign(tracer: Tracer, what: str, variables: Sequence[Tensor], returned: Any) -> None:
-    results = checked_tensors(tracer, f"the result of {what}", returned)
-    if len(results) != len(variables):
-        raise graph_error(f"{what} returns {len(results)} tensors, and must return {len(variables)}")
-    for number, (variable, result) in enumerate(zip(variables, results, strict=True)):
-        require_alike(f"value {number}", variable, f"what {what} returns for it", result)
+    for variable, result in zip(variables, _checked_results(tracer, what, variables, returned), strict=True):
         tracer.emit(ASSIGN, [variable, result])

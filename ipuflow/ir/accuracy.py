@@ -120,11 +120,19 @@ def running_sum(call: Application, noise: Noise) -> Any:
     return _total(call, noise, terms, terms)
 
 
-def scattered_sum(call: Application, noise: Noise) -> Any:
-    """The last two operands are the indices and the updates. A position has one negative index and one other."""
+def _most_updates(call: Application) -> int:
+    """Of one position, which has one negative index and one other. The indices are the last operand but one."""
     _, counts = np.unique(call.operands[-2], return_counts=True)
-    terms = 1 + int(np.sort(counts)[-2:].sum())
+    return int(np.sort(counts)[-2:].sum())
+
+
+def scattered_sum(call: Application, noise: Noise) -> Any:
+    terms = 1 + _most_updates(call)
     return _total(call, noise, terms, terms)
+
+
+def scattered_product(call: Application, noise: Noise) -> Any:
+    return noise(call.exact(*call.operands), _most_updates(call) * _SINGLE)
 
 
 def product_additions(terms: int, dtype: str, partials: str) -> float:

@@ -81,6 +81,12 @@ class Builder(Generic[V]):
         finally:
             self.open_regions.pop()
 
+    @contextmanager
+    def nested(self, region: Value) -> Iterator[None]:
+        """Build the body of a loop, a branch or a call."""
+        with self.inside(region.index):
+            yield
+
     def operation_for(self, primitive: Primitive) -> str:
         """The operation that a new node belongs to."""
         return self.operation

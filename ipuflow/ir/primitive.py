@@ -24,6 +24,7 @@ class Trait(Flag):
     BOUNDED = auto()  # its result is never much more than 1 in magnitude
     PERIODIC = auto()  # so what counts is the absolute error of its operand, and not the relative one
     WIDE_RANGE = auto()  # its result can be many orders of magnitude from its operands
+    NEVER_OVERFLOWS = auto()  # so an infinite result is a pole, as in log1p(-1), or comes from an infinite operand
     WRAPS = auto()  # as an int32, its result may not be the true one, for want of bits
     ASSERTS = auto()  # it gives its first input, and may raise an error at run time
     REDUCTION = auto()  # it combines the elements along `options.axes`

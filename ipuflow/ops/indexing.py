@@ -28,7 +28,7 @@ from ipuflow.target.dtypes import DTYPES, NUMBERS
 _FEW_UPDATES = 256  # are added in place. More are shared among tiles, and tallied first
 
 
-def _clips(op: str, mode: str) -> bool:
+def is_clipping(op: str, mode: str) -> bool:
     check_choice(op, "mode", mode, "raise", "clip")
     return mode == "clip"
 
@@ -41,31 +41,36 @@ def _indices(op: str, indices: V) -> V:
     return indices
 
 
-def _known_indices(indices: Any) -> AnyArray:
+def _known_indices(op: str, indices: Any) -> AnyArray:
     try:
         known = np.asarray(indices)
     except ValueError:
         raise graph_error(
-            f"take needs indices of one shape, not {indices!r:.40}; make the lists equally long"
+            f"{op} needs indices of one shape, not {indices!r:.40}; make the lists equally long"
         ) from None
     if known.dtype == bool:
-        raise graph_error("take needs positions, not a mask; use np.flatnonzero(mask)")
+        raise graph_error(f"{op} needs positions, not a mask; use np.flatnonzero(mask)")
     if known.dtype.kind not in "iu" or not known.size:
-        raise graph_error(f"take needs one or more integers as indices, not {indices!r:.40}")
-    check_positions("take", known.size)
+        raise graph_error(f"{op} needs one or more integers as indices, not {indices!r:.40}")
+    check_positions(op, known.size)
     return known
+
+
+def checked_indices(op: str, indices: Any) -> Any:
+    """An int32 tensor, or an array of integers."""
+    return _indices(op, indices) if isinstance(indices, Value) else _known_indices(op, indices)
 
 
 @operator(DTYPES)
 def take(x: V, indices: Any, axis: int | None = None, mode: str = "raise") -> V:
     """The entries at `indices` along an axis. An array of indices gives a view. Negative ones count from the end. One
     that is still out of range is an error, or with mode="clip" takes the nearest entry."""
-    clips = _clips("take", mode)
+    clips = is_clipping("take", mode)
     x = checked_tensor("take", x)
     if axis is None:
         x = reshape(x, -1)
     axis = axis_of("take", x.shape, axis or 0)
-    indices = _indices("take", indices) if isinstance(indices, Value) else _known_indices(indices)
+    indices = checked_indices("take", indices)
     shape = checked_shape("the result of take", resized(x.shape, axis, *indices.shape))
     if isinstance(indices, Value):
         flat: Any = reshape(indices, -1)
@@ -82,7 +87,7 @@ def take(x: V, indices: Any, axis: int | None = None, mode: str = "raise") -> V:
 def scatter_add(x: V, indices: V, updates: V | float, axis: int = 0, mode: str = "raise") -> V:
     """x with `updates` added at `indices` along an axis, as by np.add.at. An index out of range is an error, or with
     mode="clip" adds nothing."""
-    clips = _clips("scatter_add", mode)
+    clips = is_clipping("scatter_add", mode)
     x, updates = operands("scatter_add", checked_tensor("scatter_add", x), updates, scalars=True, dtypes=NUMBERS)
     axis = axis_of("scatter_add", x.shape, axis)
     indices = _indices("scatter_add", indices)
@@ -120,7 +125,7 @@ def _start(op: str, x: V, start: Any, last: int, clips: bool) -> V:
 def dynamic_slice(x: V, start: V | int, size: int, axis: int = 0, mode: str = "raise") -> V:
     """`size` entries along an axis. A `start` at which they do not all lie within x is an error, or with mode="clip"
     is moved until they do."""
-    clips = _clips("dynamic_slice", mode)
+    clips = is_clipping("dynamic_slice", mode)
     x = checked_tensor("dynamic_slice", x)
     size = whole("dynamic_slice", "size", size, least=1)
     axis = axis_of("dynamic_slice", x.shape, axis)
@@ -131,7 +136,7 @@ def dynamic_slice(x: V, start: V | int, size: int, axis: int = 0, mode: str = "r
 @operator(DTYPES)
 def dynamic_update(x: V, update: V, start: V | int, axis: int = 0, mode: str = "raise") -> V:
     """x with `update` written from `start` along an axis, in place where it can be. `mode` is as in dynamic_slice."""
-    clips = _clips("dynamic_update", mode)
+    clips = is_clipping("dynamic_update", mode)
     x, update = operands("dynamic_update", x, update, dtypes=DTYPES)
     axis = axis_of("dynamic_update", x.shape, axis)
     last = x.shape[axis] - update.shape[axis] if update.ndim == x.ndim else -1

@@ -83,6 +83,11 @@ def converted(x: V, dtype: str) -> V:
     return x if x.dtype == dtype else emit(CAST, [x], Cast(dtype))
 
 
+def widened(op: str, x: V) -> V:
+    """An operand as float32, for an operator that takes several steps and is to round only once."""
+    return converted(checked_tensor(op, x), "float32")
+
+
 def common_dtype(*values: object) -> str:
     """That of tensors and numbers together. A number takes the tensors' dtype, unless only it is a float."""
     dtypes = [value.dtype.name for value in values if isinstance(value, Value)]

@@ -26,17 +26,19 @@ _LONGEST_CUMSUM = 1024  # a longer one is done in blocks, so that many tiles sha
 _CUMSUM_BLOCK = 256
 
 
-def _wide(x: V) -> V:
+def accumulator(x: V) -> V:
+    """x as float32 or int32, which reductions work in."""
     return converted(x, "float32" if x.dtype.name in FLOATS else "int32")
 
 
 def reduced(primitive: Primitive, x: V, axes: Sequence[int]) -> V:
     """In float32 or int32, and with its axes kept."""
     long_axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
-    return emit(primitive, [_wide(x)], Reduce(long_axes)) if long_axes else _wide(x)
+    return emit(primitive, [accumulator(x)], Reduce(long_axes)) if long_axes else accumulator(x)
 
 
-def _finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V:
+def finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V:
+    """A result that has kept its axes, in the shape and the dtype that the user gets."""
     shape = tuple(size for axis, size in enumerate(result.shape) if keepdims or axis not in axes)
     return reshaped(converted(result, dtype), shape)
 
@@ -48,7 +50,7 @@ def sum(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     axes = axes_of("sum", x.shape, axis)
     with exact_integers():
         total = reduced(SUM, x, axes)
-    return _finished(total, x.dtype.name, axes, keepdims)
+    return finished(total, x.dtype.name, axes, keepdims)
 
 
 @operator(DTYPES)
@@ -57,27 +59,27 @@ def mean(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     (x,) = operands("mean", x)
     axes = axes_of("mean", x.shape, axis)
     count = math.prod(x.shape[axis] for axis in axes)
-    return _finished(divide(reduced(SUM, x, axes), count), x.dtype.name, axes, keepdims)
+    return finished(divide(reduced(SUM, x, axes), count), x.dtype.name, axes, keepdims)
 
 
 @operator(DTYPES)
 def max(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The greatest element over some axes, or all; NaN if there is one. Of bools, whether any is true."""
     axes = axes_of("max", checked_tensor("max", x).shape, axis)
-    return _finished(reduced(MAX, x, axes), x.dtype.name, axes, keepdims)
+    return finished(reduced(MAX, x, axes), x.dtype.name, axes, keepdims)
 
 
 @operator(DTYPES)
 def min(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The least element over some axes, or all; NaN if there is one. Of bools, whether all are true."""
     axes = axes_of("min", checked_tensor("min", x).shape, axis)
-    return _finished(reduced(MIN, x, axes), x.dtype.name, axes, keepdims)
+    return finished(reduced(MIN, x, axes), x.dtype.name, axes, keepdims)
 
 
 @operator(DTYPES)
 def argmax(x: V, axis: int | None = None, keepdims: bool = False) -> V:
     """The position of the first greatest element along an axis, or in the flattened tensor."""
-    x = _wide(checked_tensor("argmax", x))
+    x = accumulator(checked_tensor("argmax", x))
     axes = tuple(range(x.ndim)) if axis is None else (axis_of("argmax", x.shape, axis),)
     position = constant(x.builder, 0, "int32")
     for searched in axes:
@@ -86,7 +88,7 @@ def argmax(x: V, axis: int | None = None, keepdims: bool = False) -> V:
     is_greatest = equal(x, reduced(MAX, x, axes))
     if x.dtype == np.float32:  # to NumPy, a NaN is the greatest
         is_greatest = bitwise_or(is_greatest, not_equal(x, x))
-    return _finished(reduced(MIN, where(is_greatest, position, x.size), axes), "int32", axes, keepdims)
+    return finished(reduced(MIN, where(is_greatest, position, x.size), axes), "int32", axes, keepdims)
 
 
 @operator(DTYPES)
@@ -97,7 +99,7 @@ def cumsum(x: V, axis: int | None = None) -> V:
     if axis is None:
         x = reshape(x, -1)
     with exact_integers(False):  # the totals of blocks may wrap, and the running totals still be right
-        totals = _running_totals(_wide(x), axis_of("cumsum", x.shape, axis or 0))
+        totals = _running_totals(accumulator(x), axis_of("cumsum", x.shape, axis or 0))
         if x.dtype == np.int32 and not is_a_count:
             # The first total that does not fit comes from one that does, so it shows when that step is taken again.
             return exact(add(subtract(totals, x), x))

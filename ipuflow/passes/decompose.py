@@ -10,10 +10,12 @@ from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.composites import CONV2D, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX, Conv2d, Norm, Softmax
 from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.primitives.reductions import FMAX
+from ipuflow.ir.primitives.sorting import ARGSORT, SORT
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.reductions import reduced
 from ipuflow.ops.windows import patches
 from ipuflow.passes.integers import decompose_exact
+from ipuflow.passes.sorting import decompose_argsort, decompose_sort
 
 
 def decompose(computation: Computation) -> Computation:
@@ -86,4 +88,6 @@ _DECOMPOSITIONS: dict[Primitive, Callable[..., Tensor]] = {
     LAYER_NORM: _layer_norm,
     CONV2D: _conv2d,
     EXACT: decompose_exact,
+    SORT: decompose_sort,
+    ARGSORT: decompose_argsort,
 }

@@ -11,7 +11,7 @@ from ipuflow.base.arrays import ceil_div
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import NoOptions, Primitive, Trait
-from ipuflow.ir.primitives.elementwise import CAST, FLOOR_DIVIDE, INTEGER_POWER, POWER
+from ipuflow.ir.primitives.elementwise import CAST, FLOOR_DIVIDE, INTEGER_POWER, LEFT_SHIFT, POWER
 from ipuflow.ir.primitives.integers import REQUIRE_FIT
 from ipuflow.ir.primitives.reductions import SUM
 from ipuflow.ir.rewrite import Rewriter, rewrite
@@ -82,6 +82,10 @@ def _quotient_fits(result: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return (a != _LEAST) | (b != -1)
 
 
+def _shift_fits(result: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return ops.right_shift(result, b) == a
+
+
 def _sum_fits(total: Tensor, x: Tensor) -> Tensor:
     """Exact, even if partial sums wrap and the total comes back into range.
 
@@ -102,4 +106,9 @@ def _sum_fits(total: Tensor, x: Tensor) -> Tensor:
     return reduce(operator.and_, fits)
 
 
-_TESTS: dict[Primitive, Callable[..., Tensor]] = {CAST: _cast_fits, FLOOR_DIVIDE: _quotient_fits, SUM: _sum_fits}
+_TESTS: dict[Primitive, Callable[..., Tensor]] = {
+    CAST: _cast_fits,
+    FLOOR_DIVIDE: _quotient_fits,
+    LEFT_SHIFT: _shift_fits,
+    SUM: _sum_fits,
+}

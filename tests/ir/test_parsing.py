@@ -25,7 +25,7 @@ def with_everything():
     y = ops.layer_norm(ops.rms_norm(ops.log_softmax(ops.softmax(y))), y[0], y[1]) * -0.0 + float("nan")
     y = ops.dynamic_update(y, ops.dynamic_slice(ops.cumsum(y, 0), index, 2), index)
     y = ops.scatter_add(y, ops.arange(g, 3), y[ops.arange(g, 3)]) + ops.broadcast_to(ops.uniform(g, (6,)), (6, 6))
-    y = ops.scatter_add(y, ops.arange(g, 300) % 6, 1)
+    y = ops.scatter_add(y, ops.arange(g, 300) % 6, 1) + ops.sort(y)
     part = ipu.tiles.Partition((6, 6), range(2), halo=1)
     y = ipu.tiles.map(DOUBLE, (6, 6), ipu.tiles.place(part.join(part.split(y)), range(3)), 6)
     (y,), (rows,) = g.scan(lambda y, row: ([y + row], [row * 2]), [y], [y])

@@ -39,6 +39,12 @@ def wide(array):
     return array.astype(np.float64) if array is not ipu.Graph and array.dtype.kind == "f" else array
 
 
+def flattened(results):
+    if not isinstance(results, list | tuple):
+        return [results]
+    return [result for part in results for result in flattened(part)]
+
+
 def check(cases, tiles, computed):
     """Many trials share a graph, since a build costs more than an operator. `computed` operands have a layout."""
     g, inputs, expected = ipu.Graph(), {}, {}
@@ -53,9 +59,12 @@ def check(cases, tiles, computed):
     for name, dtype, shape in cases:
         case, label = operator_cases.CASES[name], f"{name} of {dtype}{list(shape)}"
         arguments = case.arguments(draw(np.random.default_rng(zlib.crc32(label.encode())), shape, dtype))
-        g.output(label, OPERATORS[name](*converted(arguments, tensor)))
+        results = flattened(OPERATORS[name](*converted(arguments, tensor)))
         with np.errstate(all="ignore"):
-            expected[label] = np.asarray(case.reference(*converted(arguments, wide)))
+            references = flattened(case.reference(*converted(arguments, wide)))
+        for number, (result, reference) in enumerate(zip(results, references, strict=True)):
+            g.output(f"{label}, result {number}", result)
+            expected[f"{label}, result {number}"] = np.asarray(reference)
 
     result = ipu.Pipeline(g, inputs, tiles=tiles).run()
     for label, actual in result.outputs.items():

@@ -6,6 +6,7 @@ class `Graph` stands for the graph.
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -130,51 +131,192 @@ def conv2d_arguments(x):
     return image(x), np.resize(shuffled(x), (5, channels, 3, 3)), np.resize(x, 5), 1 + x.size % 2, 1
 
 
+def within_one(x):
+    return (np.sin(x),)
+
+
+def near_one(x):
+    """Factors whose products stay in range."""
+    return an_axis(np.where(x > 5, -1, 1).astype(x.dtype) if x.dtype.kind != "f" else 1 + x / 1024)
+
+
+def with_gaps(x):
+    """With NaN and infinities, if it can hold them."""
+    if x.dtype.kind != "f":
+        return (x,)
+    return (np.select([x > 4, x < -4, np.abs(x) < 0.3], [np.inf, -np.inf, np.nan], x).astype(x.dtype),)
+
+
+def divisible(x):
+    return x, np.where(np.abs(shuffled(x)) < 1, 2, shuffled(x)).astype(x.dtype)
+
+
+def shifts(x):
+    return x, np.abs(shuffled(x))
+
+
+def along_axis(x):
+    x, axis = an_axis(x)
+    return x, np.resize(positions(x, x.shape[axis]), x.shape), axis
+
+
+def scatter(x, indices, values, axis):
+    result = x.copy()
+    np.put_along_axis(result, indices, values, axis)
+    return result
+
+
+def scatter_along_axis(x):
+    x, indices, axis = along_axis(x)
+    return x, indices, shuffled(x), axis
+
+
+def by_two_axes(x):
+    x = np.atleast_2d(x)
+    return x, [positions(x, x.shape[0])[:, None], positions(x, x.shape[1])[:3]]
+
+
+def index_put(x, indices, values):
+    result = x.copy()
+    result[tuple(indices)] = values
+    return result
+
+
+def index_put_arguments(x):
+    x, indices = by_two_axes(x)
+    return x, indices, shuffled(x)[tuple(indices)]
+
+
+def topk(x, k, axis):
+    order = np.take(np.argsort(-x.astype(float), axis, stable=True), range(k), axis)
+    return np.take_along_axis(x, order, axis), order
+
+
+def topk_arguments(x):
+    x, axis = an_axis(x)
+    return x, (x.shape[axis] + 2) // 3, axis
+
+
+def doubled(x):
+    x = np.atleast_1d(x)
+    return (np.concatenate([x, shuffled(x)], -1),)
+
+
+def elu(x, alpha=1.0):
+    return np.where(x < 0, alpha * np.expm1(x), x)
+
+
+def matrix(x):
+    return (np.atleast_2d(x),)
+
+
 CASES = {
+    "acos": Case(np.acos, within_one),
+    "acosh": Case(np.acosh, lambda x: (1 + np.abs(x),)),
+    "all": Case(np.all, lambda x: alternate_axes(x * (np.abs(x) > 0.1))),
+    "any": Case(np.any, lambda x: alternate_axes(x * (x > 5))),
     "arange": Case(lambda graph, *rest: np.arange(*rest), lambda x: (Graph, 5, 5 + 3 * x.size, 3)),
     "argmax": Case(np.argmax, an_axis),
+    "argmin": Case(np.argmin, an_axis),
+    "argsort": Case(partial(np.argsort, stable=True), lambda x: an_axis(*with_gaps(x))),
+    "asin": Case(np.asin, within_one),
+    "atanh": Case(np.atanh, within_one),
     "attention": Case(attention, attention_arguments),
     "avg_pool2d": Case(lambda *given: windows(*given).mean((4, 5)), lambda x: (image(x), 3, 2, 1)),
     "broadcast_to": Case(np.broadcast_to, lambda x: (x[..., None], (2, *x.shape, 3))),
     "cast": Case(lambda x, dtype: x.astype(dtype), lambda x: (x, "int32" if x.dtype == "f2" else "float16")),
+    "celu": Case(lambda x, alpha: alpha * elu(x / alpha), lambda x: (x, 2.0)),
     "clip": Case(np.clip, lambda x: (x, -1, 1)),
     "concatenate": Case(np.concatenate, lambda x: ([x[..., None], shuffled(x)[..., None]], -min(2, x.ndim + 1))),
     "conv2d": Case(conv2d, conv2d_arguments),
+    "cosh": Case(np.cosh, lambda x: (x / 2,)),
+    "cumprod": Case(np.cumprod, near_one),
     "cumsum": Case(np.cumsum, lambda x: an_axis(np.abs(x))),
+    "diagonal": Case(np.diagonal, matrix),
     "dynamic_slice": Case(lambda x, start, size, axis: x[..., start : start + size], slice_arguments),
     "dynamic_update": Case(dynamic_update, update_arguments),
+    "einsum": Case(np.einsum, lambda x: ("...ij,...kj->ik...", *two(np.atleast_2d(x)))),
+    "elu": Case(elu),
+    "expand_dims": Case(np.expand_dims, lambda x: (x, (0, -1))),
+    "expm1": Case(np.expm1, lambda x: (x / 2,)),
+    "flip": Case(np.flip, alternate_axes),
+    "fmod": Case(np.fmod, divisible),
     "full": Case(lambda graph, *rest: np.full(*rest), lambda x: (Graph, x.shape, 3, x.dtype)),
+    "gather_nd": Case(lambda x, indices: x[tuple(indices)], by_two_axes),
     "gelu": Case(lambda x: x * scipy.special.ndtr(x)),
+    "glu": Case(lambda x: np.split(x, 2, -1)[0] * scipy.special.expit(np.split(x, 2, -1)[1]), doubled),
+    "hardshrink": Case(lambda x: x * (np.abs(x) > 0.5)),
+    "hardsigmoid": Case(lambda x: np.clip(x + 3, 0, 6) / 6),
+    "hardswish": Case(lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    "hardtanh": Case(lambda x: np.clip(x, -1, 1)),
+    "index_put": Case(index_put, index_put_arguments),
+    "isfinite": Case(np.isfinite, with_gaps),
+    "isinf": Case(np.isinf, with_gaps),
+    "isnan": Case(np.isnan, with_gaps),
     "layer_norm": Case(layer_norm, norm_arguments),
     "leaky_relu": Case(lambda x: np.where(x < 0, 0.01 * x, x)),
+    "left_shift": Case(np.left_shift, shifts),
     "log": Case(np.log, positive),
+    "log10": Case(np.log10, positive),
+    "log1p": Case(np.log1p, positive),
+    "log2": Case(np.log2, positive),
     "log_softmax": Case(scipy.special.log_softmax, an_axis),
+    "logaddexp": Case(np.logaddexp, two),
     "logical_and": Case(np.logical_and, sparse),
     "logical_not": Case(np.logical_not, lambda x: sparse(x)[:1]),
     "logical_or": Case(np.logical_or, sparse),
     "logical_xor": Case(np.logical_xor, sparse),
+    "logsigmoid": Case(scipy.special.log_expit),
+    "logsumexp": Case(scipy.special.logsumexp, alternate_axes),
     "matmul": Case(lambda a, b, *_: a @ b.mT, lambda x: (*two(np.atleast_2d(x)), False, True)),
     "max": Case(np.max, alternate_axes),
     "max_pool2d": Case(lambda *given: windows(*given, -np.inf).max((4, 5)), lambda x: (image(x), 3, 2, 1)),
     "mean": Case(np.mean, lambda x: alternate_axes(np.abs(x))),
     "min": Case(np.min, alternate_axes),
+    "mish": Case(lambda x: x * np.tanh(np.logaddexp(x, 0))),
+    "moveaxis": Case(np.moveaxis, lambda x: (np.atleast_1d(x), 0, -1)),
+    "nan_to_num": Case(lambda x, *limits: np.nan_to_num(x, True, *limits), lambda x: (*with_gaps(x), 1, 9, -9)),
+    "one_hot": Case(lambda x, count: np.eye(count, dtype=int)[x], lambda x: (x % 5, 5)),
     "pad": Case(np.pad, lambda x: (np.atleast_1d(x), (1, 2))),
     "power": Case(np.power, lambda x: (*positive(x), np.abs(shuffled(x)) % 3)),
+    "prelu": Case(lambda x, weight: np.where(x < 0, x * weight, x), two),
+    "prod": Case(np.prod, near_one),
     "reciprocal": Case(np.reciprocal, positive),
     "relu": Case(lambda x: np.maximum(x, 0)),
+    "repeat": Case(np.repeat, lambda x: (np.atleast_1d(x), 2, 0)),
     "reshape": Case(np.reshape, lambda x: (x, x.shape[::-1])),
+    "right_shift": Case(np.right_shift, shifts),
     "rms_norm": Case(
         lambda x, weight: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight, lambda x: norm_arguments(x)[:2]
     ),
+    "roll": Case(np.roll, lambda x: (np.atleast_1d(x), 2, -1)),
     "rotary_embedding": Case(rotary_embedding, rotary_arguments),
+    "round": Case(np.round),
     "rsqrt": Case(lambda x: 1 / np.sqrt(x), positive),
+    "scatter": Case(scatter, scatter_along_axis),
     "scatter_add": Case(scatter_add, scatter_arguments),
+    "selu": Case(lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772)),
+    "sign": Case(np.sign, with_gaps),
+    "signbit": Case(np.signbit),
+    "sinh": Case(np.sinh, lambda x: (x / 2,)),
     "softmax": Case(scipy.special.softmax, an_axis),
+    "softplus": Case(lambda x, beta: np.logaddexp(beta * x, 0) / beta, lambda x: (x, 1 + x.size % 2)),
+    "softshrink": Case(lambda x: np.sign(x) * np.maximum(np.abs(x) - 0.5, 0)),
+    "softsign": Case(lambda x: x / (1 + np.abs(x))),
+    "sort": Case(np.sort, lambda x: an_axis(*with_gaps(x))),
+    "split": Case(np.split, lambda x: (*doubled(x), 2, -1)),
     "sqrt": Case(np.sqrt, positive),
+    "squeeze": Case(np.squeeze),
     "stack": Case(np.stack, lambda x: (list(two(x)),)),
     "sum": Case(np.sum, lambda x: alternate_axes(np.abs(x))),
     "take": Case(np.take, lambda x: (x[..., None], positions(x, (*x.shape, 1)[0]), 0)),
+    "take_along_axis": Case(np.take_along_axis, along_axis),
+    "tile": Case(np.tile, lambda x: (x, (2, 3))),
+    "topk": Case(topk, topk_arguments),
     "transpose": Case(np.transpose),
+    "tril": Case(np.tril, lambda x: (*matrix(x), 1)),
+    "triu": Case(np.triu, matrix),
+    "trunc_divide": Case(lambda a, b: np.trunc(a / b).astype(a.dtype), divisible),
     "where": Case(np.where, lambda x: (shuffled(x) > 0, x, shuffled(x))),
     "zeros": Case(lambda graph, *rest: np.zeros(*rest), lambda x: (Graph, x.shape, x.dtype)),
 }

@@ -169,7 +169,7 @@ _RULES: dict[Primitive | Trait, Rule] = {
     products.ATTENTION: decide_attention,
     indexing.TAKE: indexed.decide_take,
     indexing.DYNAMIC_SLICE: indexed.decide_take,
-    indexing.SCATTER_ADD: indexed.decide_scatter,
+    **dict.fromkeys(indexing.SCATTERS, indexed.decide_scatter),
     indexing.DYNAMIC_UPDATE: indexed.decide_scatter,
     indexing.TALLY: indexed.decide_tally,
     control.REPEAT: _decide_repeat,

@@ -17,7 +17,7 @@ from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.ir.nodes import Node
-from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE
+from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE, SCATTER_ADD
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.primitives.reductions import SUM
 from ipuflow.ir.primitives.views import TRANSPOSE
@@ -45,10 +45,9 @@ def decide_take(decider: Decider, index: int) -> PlacedTensor:
 
 
 def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
-    """scatter_add and dynamic_update. Many updates are taken in turns, since each tile must see them all."""
+    """The scatters, and dynamic_update. Many updates are taken in turns, since each tile must see them all."""
     node = decider.nodes[index]
-    is_window = node.primitive is DYNAMIC_UPDATE
-    if is_window:
+    if node.primitive is DYNAMIC_UPDATE:
         target, updates, positions = node.inputs
     else:
         target, positions, updates = node.inputs
@@ -70,7 +69,7 @@ def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
             operands = decider.fetch(index, wanted)
         else:  # these are only parts of the tensors, which no other reader may take for copies of them
             operands = decider.rearrange(index, [(decider.place_anywhere(source), part) for source, part in wanted])
-        work = Scatter(axis, is_window, node.options.clips, count, Cuts.one(first, stop))
+        work = Scatter(axis, node.op, node.options.clips, count, Cuts.one(first, stop))
         decider.add(Group(work, (result, *operands), (), index))
     return result
 
@@ -90,7 +89,7 @@ def decide_tally(decider: Decider, index: int) -> PlacedTensor:
     ]
     operands = decider.fetch(index, wanted)
     partial = decider.compute(index, Zeros(layout, node.dtype), [], layout)
-    work = Scatter(axis, False, node.options.clips, count, strips.in_elements(count))
+    work = Scatter(axis, SCATTER_ADD.name, node.options.clips, count, strips.in_elements(count))
     decider.add(Group(work, (partial, *operands), (), index))
     return _sum_of_copies(decider, index, partial)
 

@@ -175,13 +175,13 @@ class Scatter:
     """Each tile changes the entries that it has of the first operand. The others are the updates and the positions."""
 
     axis: int
-    is_window: bool  # whether to overwrite the entries after a start, or else to add at each position
+    op: str  # dynamic_update, which overwrites the entries after a start, or a primitive that scatters
     clips: bool  # whether a position may be out of range
     total: int  # updates, of which this group may have only some
     updates: Cuts  # which those are, by copy of the first operand
 
     def __str__(self) -> str:
-        return f"{'update' if self.is_window else 'scatter_add'} along {self.axis}"
+        return f"{self.op} along {self.axis}"
 
 
 @dataclass(frozen=True)

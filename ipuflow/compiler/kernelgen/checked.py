@@ -130,7 +130,8 @@ class CheckedExpression(Expression):
         if not self._is_rounded(node):
             return []
         test = f"is_finite_overflow(v{number})"
-        if fusion.cycles(node) > 1:  # it is more than a sum or a product, and so may overflow float32 too
+        # What is more than a sum or a product may overflow float32 too.
+        if fusion.cycles(node) > 1 and not node.has(Trait.NEVER_OVERFLOWS):
             test = f"is_overflow(v{number}, {' * '.join(f'v{source}' for source in node.inputs)})"
         return [f"where({test}, {ErrorCode.FLOAT16_OVERFLOW.with_place(place)}.0, inf)"]
 

@@ -10,6 +10,9 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, scalar_type, vector_type
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.formats.error_codes import ErrorCode
+from ipuflow.ir.primitive import Formula, Trait
+from ipuflow.ir.primitives import PRIMITIVES
+from ipuflow.ir.primitives.indexing import DYNAMIC_UPDATE
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE
 
@@ -108,17 +111,22 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     """The workers share the other axes, so that two never write one word."""
     out, updates, positions = operands
     axis = work.axis
-    adds = not work.is_window
+    primitive = PRIMITIVES[work.op]
+    is_window = primitive is DYNAMIC_UPDATE
+    combines = Trait.COPIES not in primitive.traits
     size = out.layout.shape[axis]
     kernel = KernelWriter(builder, out.layout)
     count = kernel.scalar(np.resize(work.updates.sizes, len(kernel.tiles)))
-    position = (
-        _wrapped(size) if adds else _in_window(kernel, size - work.total, int(work.updates.starts[0]), work.clips)
-    )
+    if is_window:
+        position = _in_window(kernel, size - work.total, int(work.updates.starts[0]), work.clips)
+    else:
+        position = _wrapped(size)
+    formula = (primitive.formula or Formula("b")).body(out.dtype)
+    kernel.helpers.append("\n    ".join(["def combined(a, b):", *formula]))
 
     in_a_line = axis == out.layout.order[0]
-    element = vector_type(out.dtype, 2) if in_a_line or adds else WORDS
-    per_line = LINE // 2 if in_a_line or adds else out.line_bytes // WORDS_BYTES
+    element = vector_type(out.dtype, 2) if in_a_line or combines else WORDS
+    per_line = LINE // 2 if in_a_line or combines else out.line_bytes // WORDS_BYTES
     kernel.array("out", out, element, "InOut")
     kernel.array("x", updates, scalar_type(out.dtype) if in_a_line else element)
     kernel.array("positions", positions, "int32")
@@ -126,7 +134,7 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     written = int(out.layout.strides[axis]) * per_line
     read = int(updates.layout.strides[axis]) * per_line
     levels = _levels(axis, per_line, out=out, x=updates)
-    if work.is_window and work.total == 1 and not in_a_line:  # one test serves the whole entry
+    if is_window and work.total == 1 and not in_a_line:  # one test serves the whole entry
         kernel.write("j = 0")
         kernel.write(f"at = {position} - {first}")
         with kernel.suite(f"if 0 <= at and at < {extent}"), kernel.loops(levels, {"out": f"at * {written}"}) as at:
@@ -139,13 +147,14 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
             if in_a_line:
                 kernel.write(f"word = {at['out']} + (at >> 4) * {written} + ((at & 15) >> 1)")
                 update = f"x[2 * ({at['x']} + (j >> 4) * {read}) + (j & 15)]"
-                new = f"out[word] + {update}" if adds else update
-                kernel.write(f"out[word] = where(i32v2(0, 1) == (at & 1), {new}, out[word])")
+                kernel.write(f"out[word] = where(i32v2(0, 1) == (at & 1), combined(out[word], {update}), out[word])")
             else:
-                kernel.write(f"out[{at['out']} + at * {written}] {'+=' if adds else '='} x[{at['x']} + j * {read}]")
-        if adds and not work.clips:
+                entry = f"out[{at['out']} + at * {written}]"
+                update = f"x[{at['x']} + j * {read}]"
+                kernel.write(f"{entry} = combined({entry}, {update})" if combines else f"{entry} = {update}")
+        if not is_window and not work.clips:
             with kernel.suite("else"):
                 _test_index(kernel, size, count)
-    flops = math.prod(updates.layout.shape) if adds else 0
-    kernel.call("scatter_add" if adds else "dynamic_update", updates.layout.lines * LINE * 12, flops)
+    flops = math.prod(updates.layout.shape) if combines else 0
+    kernel.call(work.op, updates.layout.lines * LINE * 12, flops)
     return []

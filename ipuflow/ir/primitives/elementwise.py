@@ -29,7 +29,7 @@ def _common_shape(name: str, *operands: TensorType) -> Shape:
     return shape
 
 
-def _elementwise(
+def elementwise_primitive(
     name: str,
     arity: int,
     reference: Callable[..., Any],
@@ -64,10 +64,10 @@ def _elementwise(
 
 
 def _comparison(name: str, reference: Callable[..., Any], code: str) -> Primitive:
-    return _elementwise(name, 2, reference, code, f"{code}.", dtypes=_ANY, gives="bool")
+    return elementwise_primitive(name, 2, reference, code, f"{code}.", dtypes=_ANY, gives="bool")
 
 
-def _special(name: str) -> Callable[[AnyArray], Any]:
+def special_function(name: str) -> Callable[[AnyArray], Any]:
     """A function of scipy.special. SciPy is slow to import, and only the check needs it."""
 
     def call(x: AnyArray) -> Any:
@@ -78,16 +78,16 @@ def _special(name: str) -> Callable[[AnyArray], Any]:
     return call
 
 
-_expit = _special("expit")
+_expit = special_function("expit")
 
-NEGATIVE = _elementwise("negative", 1, np.negative, "-a", "-x.", dtypes=NUMBERS, traits=Trait.WRAPS)
-ABS = _elementwise("abs", 1, np.abs, "abs(a)", "The magnitude.", dtypes=NUMBERS, traits=Trait.WRAPS)
-SQUARE = _elementwise(
+NEGATIVE = elementwise_primitive("negative", 1, np.negative, "-a", "-x.", dtypes=NUMBERS, traits=Trait.WRAPS)
+ABS = elementwise_primitive("abs", 1, np.abs, "abs(a)", "The magnitude.", dtypes=NUMBERS, traits=Trait.WRAPS)
+SQUARE = elementwise_primitive(
     "square", 1, np.square, "a * a", "x times x.", dtypes=NUMBERS, traits=Trait.WIDE_RANGE | Trait.WRAPS
 )
-RECIPROCAL = _elementwise("reciprocal", 1, np.reciprocal, "1 / a", "1 / x.", cycles=8, traits=Trait.WIDE_RANGE)
-SQRT = _elementwise("sqrt", 1, np.sqrt, "sqrt(a)", "The square root.", cycles=12, traits=Trait.WIDE_RANGE)
-RSQRT = _elementwise(
+RECIPROCAL = elementwise_primitive("reciprocal", 1, np.reciprocal, "1 / a", "1 / x.", cycles=8, traits=Trait.WIDE_RANGE)
+SQRT = elementwise_primitive("sqrt", 1, np.sqrt, "sqrt(a)", "The square root.", cycles=12, traits=Trait.WIDE_RANGE)
+RSQRT = elementwise_primitive(
     "rsqrt",
     1,
     lambda x: 1 / np.sqrt(x),
@@ -97,22 +97,29 @@ RSQRT = _elementwise(
     traits=Trait.WIDE_RANGE,
     accuracy=approximation,
 )
-EXP = _elementwise(
+EXP = elementwise_primitive(
     "exp", 1, np.exp, "exp(a)", "e to the power x.", cycles=6, traits=Trait.WIDE_RANGE, accuracy=approximation
 )
-LOG = _elementwise(
+LOG = elementwise_primitive(
     "log", 1, np.log, "log(a)", "The natural logarithm.", cycles=12, traits=Trait.WIDE_RANGE, accuracy=approximation
 )
-TANH = _elementwise(
+TANH = elementwise_primitive(
     "tanh", 1, np.tanh, "tanh(a)", "The hyperbolic tangent.", cycles=10, traits=Trait.BOUNDED, accuracy=approximation
 )
-SIGMOID = _elementwise(
+SIGMOID = elementwise_primitive(
     "sigmoid", 1, _expit, "sigmoid(a)", "1 / (1 + exp(-x)).", cycles=10, traits=Trait.BOUNDED, accuracy=approximation
 )
-ERF = _elementwise(
-    "erf", 1, _special("erf"), "erf(a)", "The error function.", cycles=30, traits=Trait.BOUNDED, accuracy=approximation
+ERF = elementwise_primitive(
+    "erf",
+    1,
+    special_function("erf"),
+    "erf(a)",
+    "The error function.",
+    cycles=30,
+    traits=Trait.BOUNDED,
+    accuracy=approximation,
 )
-SIN = _elementwise(
+SIN = elementwise_primitive(
     "sin",
     1,
     np.sin,
@@ -122,7 +129,7 @@ SIN = _elementwise(
     traits=Trait.BOUNDED | Trait.PERIODIC,
     accuracy=approximation,
 )
-COS = _elementwise(
+COS = elementwise_primitive(
     "cos",
     1,
     np.cos,
@@ -132,46 +139,24 @@ COS = _elementwise(
     traits=Trait.BOUNDED | Trait.PERIODIC,
     accuracy=approximation,
 )
-TAN = _elementwise(
-    "tan",
-    1,
-    np.tan,
-    "sin(float32(a)) / cos(float32(a))",
-    "The tangent, of radians.",
-    cycles=90,
-    traits=Trait.WIDE_RANGE | Trait.PERIODIC,
-    accuracy=approximation,
+FLOOR = elementwise_primitive("floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4)
+CEIL = elementwise_primitive("ceil", 1, np.ceil, "ceil(a)", "The nearest whole number at or above x.", cycles=4)
+TRUNC = elementwise_primitive("trunc", 1, np.trunc, "trunc(a)", "x without its fraction.", cycles=4)
+RINT = elementwise_primitive(
+    "rint", 1, np.rint, "rint(a)", "The nearest whole number, or the even one of two.", cycles=4
 )
-# atan(x) is pi / 2 - atan(1 / x). The polynomial is a minimax fit from 0 to 1, with a relative error of 2e-8.
-ATAN = _elementwise(
-    "atan",
-    1,
-    np.arctan,
-    """
-    size = abs(float32(a))
-    small = min(size, 1 / size)
-    square = small * small
-    series = square * 0.00292068453 - 0.0163678984
-    for coefficient in (0.0432118147, -0.0755221055, 0.10666003, -0.142110549, 0.199937728, -0.333331527):
-        series = series * square + coefficient
-    angle = small + small * (square * series)
-    copysign(where(size > 1, 1.57079632679 - angle, angle), float32(a))
-    """,
-    "The angle whose tangent is x, from -pi / 2 to pi / 2.",
-    cycles=36,
-    traits=Trait.BOUNDED,
-    accuracy=approximation,
+COPYSIGN = elementwise_primitive(
+    "copysign", 2, np.copysign, "copysign(a, b)", "The magnitude of a, with the sign of b.", cycles=4
 )
-FLOOR = _elementwise("floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4)
-INVERT = _elementwise("invert", 1, np.invert, "~a", "~x: each bit flipped, or a bool negated.", dtypes=_BITS)
+INVERT = elementwise_primitive("invert", 1, np.invert, "~a", "~x: each bit flipped, or a bool negated.", dtypes=_BITS)
 
-ADD = _elementwise("add", 2, np.add, "a + b", "a + b.", dtypes=_ANY, traits=Trait.WRAPS)
-SUBTRACT = _elementwise("subtract", 2, np.subtract, "a - b", "a - b.", dtypes=NUMBERS, traits=Trait.WRAPS)
-MULTIPLY = _elementwise("multiply", 2, np.multiply, "a * b", "a * b.", dtypes=_ANY, traits=Trait.WRAPS)
-DIVIDE = _elementwise(
+ADD = elementwise_primitive("add", 2, np.add, "a + b", "a + b.", dtypes=_ANY, traits=Trait.WRAPS)
+SUBTRACT = elementwise_primitive("subtract", 2, np.subtract, "a - b", "a - b.", dtypes=NUMBERS, traits=Trait.WRAPS)
+MULTIPLY = elementwise_primitive("multiply", 2, np.multiply, "a * b", "a * b.", dtypes=_ANY, traits=Trait.WRAPS)
+DIVIDE = elementwise_primitive(
     "divide", 2, np.divide, "a / b", "a / b. Integers give float32.", cycles=8, traits=Trait.WIDE_RANGE
 )
-FLOOR_DIVIDE = _elementwise(
+FLOOR_DIVIDE = elementwise_primitive(
     "floor_divide",
     2,
     np.floor_divide,
@@ -182,7 +167,7 @@ FLOOR_DIVIDE = _elementwise(
     traits=Trait.WIDE_RANGE | Trait.WRAPS,
     accuracy=quotient,
 )
-REMAINDER = _elementwise(
+REMAINDER = elementwise_primitive(
     "remainder",
     2,
     np.remainder,
@@ -193,9 +178,15 @@ REMAINDER = _elementwise(
     traits=Trait.PERIODIC,
     accuracy=remainder,
 )
-POWER = _elementwise("power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation)
-MAXIMUM = _elementwise("maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY)
-MINIMUM = _elementwise("minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY)
+POWER = elementwise_primitive(
+    "power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation
+)
+MAXIMUM = elementwise_primitive(
+    "maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY
+)
+MINIMUM = elementwise_primitive(
+    "minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY
+)
 
 EQUAL = _comparison("equal", np.equal, "a == b")
 NOT_EQUAL = _comparison("not_equal", np.not_equal, "a != b")
@@ -204,11 +195,17 @@ LESS_EQUAL = _comparison("less_equal", np.less_equal, "a <= b")
 GREATER = _comparison("greater", np.greater, "a > b")
 GREATER_EQUAL = _comparison("greater_equal", np.greater_equal, "a >= b")
 
-BITWISE_AND = _elementwise("bitwise_and", 2, np.bitwise_and, "a & b", "a & b.", dtypes=_BITS)
-BITWISE_OR = _elementwise("bitwise_or", 2, np.bitwise_or, "a | b", "a | b.", dtypes=_BITS)
-BITWISE_XOR = _elementwise("bitwise_xor", 2, np.bitwise_xor, "a ^ b", "a ^ b.", dtypes=_BITS)
+BITWISE_AND = elementwise_primitive("bitwise_and", 2, np.bitwise_and, "a & b", "a & b.", dtypes=_BITS)
+BITWISE_OR = elementwise_primitive("bitwise_or", 2, np.bitwise_or, "a | b", "a | b.", dtypes=_BITS)
+BITWISE_XOR = elementwise_primitive("bitwise_xor", 2, np.bitwise_xor, "a ^ b", "a ^ b.", dtypes=_BITS)
+LEFT_SHIFT = elementwise_primitive(
+    "left_shift", 2, np.left_shift, "a << b", "a << b.", cycles=8, dtypes=("int32",), traits=Trait.WRAPS
+)
+RIGHT_SHIFT = elementwise_primitive(
+    "right_shift", 2, np.right_shift, "a >> b", "a >> b, which keeps the sign.", cycles=8, dtypes=("int32",)
+)
 
-INTEGER_POWER = _elementwise(
+INTEGER_POWER = elementwise_primitive(
     "integer_power",
     2,
     lambda a, b: np.where((b < 0) & (np.abs(a) != 1), 0, a ** np.abs(b)),
@@ -246,16 +243,18 @@ _HALF_GELU = """
     half + abs(half) - size * exp2(power)
 """
 
-SILU = _elementwise("silu", 1, lambda x: x * _expit(x), _gated("x"), "x * sigmoid(x).", cycles=12, accuracy=gated)
-GELU = _elementwise(
+SILU = elementwise_primitive(
+    "silu", 1, lambda x: x * _expit(x), _gated("x"), "x * sigmoid(x).", cycles=12, accuracy=gated
+)
+GELU = elementwise_primitive(
     "gelu",
     1,
-    lambda x: x * _special("ndtr")(x),
+    lambda x: x * special_function("ndtr")(x),
     {"float16": _HALF_GELU, "float32": _SINGLE_GELU},
     cycles=24,
     accuracy=gated,
 )
-GELU_TANH = _elementwise(
+GELU_TANH = elementwise_primitive(
     "gelu_tanh",
     1,
     lambda x: x * _expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x * x * x)),

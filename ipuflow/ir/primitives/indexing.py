@@ -1,12 +1,15 @@
 """Reading and writing at positions that are known only when the program runs."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.accuracy import scattered_sum
-from ipuflow.ir.primitive import Primitive, Trait, require
+from ipuflow.ir.accuracy import Accuracy, scattered_product, scattered_sum
+from ipuflow.ir.primitive import Formula, Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, resized
 
 
@@ -35,25 +38,38 @@ def _take(options: Along, x: AnyArray, indices: AnyArray) -> AnyArray:
 TAKE = Primitive("take", _infer_take, Along, Trait.INDEXED | Trait.COPIES, _take)
 
 
-def _infer_scatter_add(options: Along, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+def _infer_scatter(options: Along, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
     require(updates == _infer_take(options, x, indices), "there must be one update for each index")
     return x
 
 
-def _scatter_add(options: Along, x: AnyArray, indices: AnyArray, updates: AnyArray) -> AnyArray:
+def _scatter(
+    combine: Callable[..., None], options: Along, x: AnyArray, indices: AnyArray, updates: AnyArray
+) -> AnyArray:
     axis = options.axis
     if options.clips:
         inside = (-x.shape[axis] <= indices) & (indices < x.shape[axis])
         indices = indices[inside]
         updates = np.compress(inside, updates, axis)
     result = x.copy()
-    np.add.at(np.moveaxis(result, axis, 0), indices, np.moveaxis(updates, axis, 0))
+    combine(np.moveaxis(result, axis, 0), indices, np.moveaxis(updates, axis, 0))
     return result
 
 
-SCATTER_ADD = Primitive(
-    "scatter_add", _infer_scatter_add, Along, Trait.INDEXED | Trait.WRAPS, _scatter_add, scattered_sum
-)
+def _scattering(
+    name: str, combine: Callable[..., None], code: str, traits: Trait = Trait.NONE, accuracy: Accuracy | None = None
+) -> Primitive:
+    """Each update in turn is combined with the entry at its index. In `code`, a is that entry and b the update."""
+    reference = partial(_scatter, combine)
+    return Primitive(name, _infer_scatter, Along, Trait.INDEXED | traits, reference, accuracy, Formula(code, arity=2))
+
+
+SCATTER = _scattering("scatter", operator.setitem, "b", Trait.COPIES)
+SCATTER_ADD = _scattering("scatter_add", np.add.at, "a + b", Trait.WRAPS, scattered_sum)
+SCATTER_MULTIPLY = _scattering("scatter_multiply", np.multiply.at, "a * b", Trait.WRAPS, scattered_product)
+SCATTER_MAX = _scattering("scatter_max", np.maximum.at, "maximum(a, b)")
+SCATTER_MIN = _scattering("scatter_min", np.minimum.at, "minimum(a, b)")
+SCATTERS = (SCATTER, SCATTER_ADD, SCATTER_MULTIPLY, SCATTER_MAX, SCATTER_MIN)
 
 
 @dataclass(frozen=True)
@@ -66,11 +82,12 @@ class Tally:
 
 
 def _infer_tally(options: Tally, indices: TensorType, updates: TensorType) -> TensorType:
-    return _infer_scatter_add(Along(options.axis), TensorType(options.shape, updates.dtype), indices, updates)
+    return _infer_scatter(Along(options.axis), TensorType(options.shape, updates.dtype), indices, updates)
 
 
 def _tally(options: Tally, indices: AnyArray, updates: AnyArray) -> AnyArray:
-    return _scatter_add(Along(options.axis, options.clips), np.zeros(options.shape, updates.dtype), indices, updates)
+    zeros = np.zeros(options.shape, updates.dtype)
+    return _scatter(np.add.at, Along(options.axis, options.clips), zeros, indices, updates)
 
 
 TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED | Trait.WRAPS, _tally, scattered_sum)
