@@ -5,7 +5,7 @@ function marked `@native` may also use `if`, `while` and `for` on them. Outside 
 so it can be stepped through in a debugger; `compiled(function)` is the same function as machine code.
 """
 
-from ipuflow.jit.control import finish, switch, when
+from ipuflow.jit.control import counting, finish, switch, when
 from ipuflow.jit.jit import compiled
 from ipuflow.jit.lift import native
 from ipuflow.jit.records import F32, I32, I64, U8, U16, U32, Array, Record, pointer_to, record
@@ -20,6 +20,7 @@ __all__ = [
     "Array",
     "Record",
     "compiled",
+    "counting",
     "finish",
     "native",
     "pointer_to",

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ipuflow.jit.builder import call, emit, leave, new_block
-from ipuflow.jit.integers import operand, truth
+from ipuflow.jit.builder import allocate, call, do, emit, leave, new_block
+from ipuflow.jit.integers import operand, traced, truth
 
 
 @contextmanager
@@ -18,6 +18,19 @@ def when(condition: int, rarely: bool = False) -> Iterator[None]:
     leave(f"br i1 {test}, label {body}, label {after}", body)
     yield
     leave(f"br label {after}", after)
+
+
+def counting(start: int, stop: int, step: int = 1) -> Iterator[int]:
+    """Trace a `for` body once, as a loop over `range(start, stop, step)`. The step is positive."""
+    counter = allocate(8)
+    top = new_block()
+    do(f"store i64 {operand(start)}, ptr {counter}")
+    leave(f"br label {top}", top)
+    index = traced(f"load i64, ptr {counter}")
+    with when(index < stop):
+        yield index
+        do(f"store i64 {operand(index + step)}, ptr {counter}")
+        leave(f"br label {top}")
 
 
 def switch(value: int, cases: Iterable[int]) -> Iterator[int | None]:

@@ -16,6 +16,7 @@ from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.state import SUPERVISOR, ChipState, Core, HostPage, Row, Status
 from ipuflow.sim.fabric.barriers import Outcome
 from ipuflow.sim.power import Silicon, zeros
+from ipuflow.sim.replay.player import new_matrix_runs
 from ipuflow.sim.rounds import BATCH, Role, run_chip
 from ipuflow.sim.translations import WARM, Translator
 from ipuflow.target import amp, chip, memory, packets
@@ -32,7 +33,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def _new_core(amp_flags: amp.Flags, translator: Translator) -> Core:
-    core = Core(translations=ctypes.pointer(translator.table))
+    core = Core(translations=ctypes.pointer(translator.table), matrix_runs=new_matrix_runs())
     for index, operand_type in enumerate(amp.PHASES):
         for value, step in amp.steps(operand_type, amp_flags).items():
             core.amp_steps[64 * index + value] = 8 * step.engines + step.phase

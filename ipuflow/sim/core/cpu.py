@@ -48,6 +48,8 @@ class Issue(Record):
     time: I64
     lasts: I64
     chosen: I64
+    aux_word: I64
+    aux_form: I64
     # The aux half's result is held back until the main half has read its operands.
     held: I64
     held_words: I64
@@ -76,6 +78,12 @@ class Cpu:
         self.context.pc = self.issue.pc
         self.context.time = self.issue.time
         finish()
+
+    def knows(self, form: Form) -> bool:
+        return form.runs_in(self.mode)
+
+    def meet_unknown(self, word: int) -> None:
+        self.fault(Cause.BAD_INSTRUCTION, word)
 
     def trace(self, word: int, partner: int = 0) -> None:
         with when(self.is_traced, rarely=True):

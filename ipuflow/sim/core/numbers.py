@@ -37,6 +37,15 @@ def from_singles(words: Vector) -> Vector:
     return (words & 0x7F800000).equals(0).where(words & 0x80000000, words).view(FLOAT)
 
 
+def may_overflow(values: Vector, is_half: bool) -> Vector:
+    """A mask of those that are NaN, or too large to be rounded to a finite half or single."""
+    return ~(abs(values) < (_HALF_OVERFLOW if is_half else INFINITY))
+
+
+def is_stochastic(cpu: Cpu) -> int:
+    return cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC
+
+
 def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None) -> Vector:
     """An infinity is an overflow, except in the lanes where one is expected."""
 
@@ -50,7 +59,7 @@ def to_singles(cpu: Cpu, values: Vector, expected_infinite: Vector | None = None
         return bits
 
     flushed = from_singles(values.view(WORD)).view(WORD)
-    return _Flushed(cpu.unless(~(abs(values) < INFINITY), flushed, unusual_bits).name, WORD, values.lanes)
+    return _Flushed(cpu.unless(may_overflow(values, is_half=False), flushed, unusual_bits).name, WORD, values.lanes)
 
 
 def from_halves(words: Vector) -> Vector:
@@ -60,7 +69,7 @@ def from_halves(words: Vector) -> Vector:
 def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vector:
     """The host rounds what is ordinary, and all else goes lane by lane."""
     rounded = values.float_to_half()
-    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & (STOCHASTIC if may_be_stochastic else 0)
+    stochastic = is_stochastic(cpu) if may_be_stochastic else 0
     limit = Vector.of_truth(stochastic, 1).where(0, Vector.constant(FLOAT, [_HALF_OVERFLOW]))
     return cpu.unless(~(abs(values) < limit), rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
 
@@ -74,8 +83,7 @@ def from_quarters(data: Vector, is_f143: int) -> Vector:
 
 
 def to_quarters(cpu: Cpu, values: Vector, is_f143: int) -> int:
-    stochastic = cpu.context.upper[UpperCsr.FP_CTL] & STOCHASTIC
-    return _narrow_lanes(cpu, values, choose(is_f143, _F143, _F152), stochastic)
+    return _narrow_lanes(cpu, values, choose(is_f143, _F143, _F152), is_stochastic(cpu))
 
 
 def quarter_scale(cpu: Cpu) -> Vector:

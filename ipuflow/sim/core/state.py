@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import Annotated
 
 from ipuflow.jit import F32, I32, I64, U8, U32, Array, Record, record
+from ipuflow.sim.core.matrix_runs import MatrixRuns
 from ipuflow.target import chip, memory
 
 LOG_LENGTH = 16384  # sends, selections and pointer writes of one tile in one phase, each
@@ -173,6 +174,9 @@ class Core(Record):
     amp_steps: Annotated[Array[U8], 3 * 64]
     translations: Array[Translations]
     heat: Annotated[Array[I64], SITES]  # by hash: the cycles interpreted from there
+    matrix_runs: MatrixRuns
+    rest: Annotated[Array[I32], SITES]  # by hash: how many misses to let pass after the next recording that fails
+    resting: Annotated[Array[I32], SITES]  # and how many are still to pass
     trail: Annotated[Array[U32], TRAIL]  # addresses that the latest tile used
     trail_length: I64
     # The site that asks to be translated. Its PC is 0 if there is none.

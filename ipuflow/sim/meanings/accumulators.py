@@ -124,54 +124,85 @@ def _put_weights(cpu: Cpu, cwei: int) -> None:
         set_weights(cpu.tile, cwei + offset, words[2 * offset : 2 * offset + 2].as_integer())
 
 
-class _Amp(NamedTuple):
+class Amp(NamedTuple):
+    """One of the matrix instructions."""
+
     operand_type: str
     sets: int
     half_partials: bool
     half_results: bool
 
+    @property
+    def units(self) -> int:
+        return _SET * self.sets
 
-def _amp(kind: _Amp, cpu: Cpu, a: Vector, b: Vector, flags: int) -> None:
+    @property
+    def phases(self) -> int:
+        return amp.PHASES[self.operand_type]
+
+    @property
+    def inputs(self) -> int:
+        """The values that one step takes."""
+        return {"F32": 1, "F16V4": 4, "F8V8": 8}[self.operand_type]
+
+
+def step_of(cpu: Cpu, kind: Amp, flags: int) -> int:
+    """Eight times the engines that are on, plus the phase."""
+    return cpu.core.amp_steps[64 * list(amp.PHASES).index(kind.operand_type) + flags]
+
+
+def _amp(kind: Amp, cpu: Cpu, a: Vector, b: Vector, flags: int) -> None:
     """One step: `a` is a piece of the input, and `b` holds partial sums on their way in."""
-    step = cpu.core.amp_steps[64 * list(amp.PHASES).index(kind.operand_type) + flags]
+    step = step_of(cpu, kind, flags)
     phase = step & 7
-    formats = cpu.context.upper[UpperCsr.FP_NFMT]
     partials = from_halves(b) if kind.half_partials else from_singles(b)
-    weights: int
-    if kind.operand_type == "F32":
-        x = from_singles(a)
-        weights = Weights.SINGLE
-    elif kind.operand_type == "F16V4":
-        x = from_halves(a)
-        weights = Weights.HALF
-    else:
-        x = from_quarters(a, formats & 2)
-        weights = Weights.F152 + (formats & 1)
-    for _ in cpu.unusually(cpu.tile.widened != weights):
-        widen_weights(cpu.tile, weights)
-    dot = _dot_products(cpu, x, phase, _SET * kind.sets)
+    ready_weights(cpu, kind)
+    x = widen_inputs(cpu, kind, a)
+    dot = dot_products(cpu, phase_weights(cpu, kind, phase), x.each_lane() if x.lanes > 1 else [x])
     for engines in switch(step >> 3, (4, 2, 1)):
         if engines is None:
             cpu.fault(Cause.BAD_OPERAND, flags)
         else:
-            result = _step(cpu, 2 * engines, phase, partials, dot, is_single=kind.operand_type == "F32")
+            result = _step(cpu, kind, 2 * engines, phase, partials, dot)
             cpu.write("d", to_halves(cpu, result) if kind.half_results else to_singles(cpu, result))
 
 
-def _dot_products(cpu: Cpu, x: Vector, phase: int, units: int) -> Vector:
+def ready_weights(cpu: Cpu, kind: Amp) -> None:
+    """Widen them as this instruction reads them, unless that has been done."""
+    quarters = Weights.F152 + (cpu.context.upper[UpperCsr.FP_NFMT] & 1)
+    wanted = {"F32": Weights.SINGLE, "F16V4": Weights.HALF, "F8V8": quarters}[kind.operand_type]
+    for _ in cpu.unusually(cpu.tile.widened != wanted):
+        widen_weights(cpu.tile, wanted)
+
+
+def widen_inputs(cpu: Cpu, kind: Amp, words: Vector) -> Vector:
+    if kind.operand_type == "F8V8":
+        return from_quarters(words, cpu.context.upper[UpperCsr.FP_NFMT] & 2)
+    return from_singles(words) if kind.operand_type == "F32" else from_halves(words)
+
+
+def phase_weights(cpu: Cpu, kind: Amp, phase: int) -> list[Vector]:
+    """For each input of a phase, the weight of each unit."""
+    first = kind.inputs * phase
+    return [Vector.load(cpu.tile.weights, (first + lane) * UNITS, FLOAT, kind.units) for lane in range(kind.inputs)]
+
+
+def dot_products(cpu: Cpu, weights: list[Vector], inputs: list[Vector]) -> Vector:
     """Of a phase's 1 FP32, 4 FP16 or 8 FP8 inputs, with the weights of each unit."""
-    weights = [Vector.load(cpu.tile.weights, (x.lanes * phase + lane) * UNITS, FLOAT, units) for lane in range(x.lanes)]
     # Products of halves are exact, so it makes no difference whether the host fuses them with the additions.
-    inputs = x.each_lane() if x.lanes > 1 else [x]
     dot = weights[0] * inputs[0]
-    for lane in range(1, x.lanes):
+    for lane in range(1, len(inputs)):
         dot = weights[lane].intrinsic("fmuladd", inputs[lane], dot)
-    return dot * quarter_scale(cpu) if x.lanes == 8 else dot
+    return dot * quarter_scale(cpu) if len(inputs) == 8 else dot
 
 
-def _step(cpu: Cpu, enabled: int, phase: int, partials: Vector, dot: Vector, is_single: bool) -> Vector:
-    """Swap, shift and accumulate in the first `enabled` units of each set that `dot` covers."""
-    units = dot.lanes
+def accumulated(kind: Amp, sums: Vector, dot: Vector) -> Vector:
+    return _flushed(sums + _flushed(dot)) if kind.operand_type == "F32" else sums + dot
+
+
+def _step(cpu: Cpu, kind: Amp, enabled: int, phase: int, partials: Vector, dot: Vector) -> Vector:
+    """Swap, shift and accumulate in the first `enabled` units of each set."""
+    units = kind.units
     chains = cpu.context.chains
     in_use = Vector.constant(MASK, [unit % _SET < enabled for unit in range(units)])
     even, odd = (Vector.load(chains, chain, FLOAT, units) for chain in (EVEN, ODD))
@@ -185,23 +216,22 @@ def _step(cpu: Cpu, enabled: int, phase: int, partials: Vector, dot: Vector, is_
 
     shifted = odd.take(map(source, range(units)), partials)
     result = odd.take([0, 1, _SET, _SET + 1][: units // 4])
-    total = even + dot
-    if is_single:  # the sets take turns
+    if kind.operand_type == "F32":  # the sets take turns
         moves = Vector.constant(WORD, [unit // _SET for unit in range(units)]).equals(Vector.of_bits(phase & 1))
         shifted = moves.where(shifted, odd)
-        total = _flushed(even + _flushed(dot))
         result = Vector.of_truth(phase & 1, 2).where(result[2:] if units > _SET else 0, result[:2])
     shifted.store(chains, ODD)
-    in_use.where(total, even).store(chains, EVEN)
+    in_use.where(accumulated(kind, even, dot), even).store(chains, EVEN)
     return result
 
 
-MEANINGS |= {
-    "f16v4sisoamp": partial(_amp, _Amp("F16V4", 1, half_partials=False, half_results=False)),
-    "f16v4sihoamp": partial(_amp, _Amp("F16V4", 1, half_partials=False, half_results=True)),
-    "f16v4hihoamp": partial(_amp, _Amp("F16V4", 1, half_partials=True, half_results=True)),
-    "f16v4hihov4amp": partial(_amp, _Amp("F16V4", 2, half_partials=True, half_results=True)),
-    "f8v8hihov4amp": partial(_amp, _Amp("F8V8", 2, half_partials=True, half_results=True)),
-    "f32sisoamp": partial(_amp, _Amp("F32", 1, half_partials=False, half_results=False)),
-    "f32sisov2amp": partial(_amp, _Amp("F32", 2, half_partials=False, half_results=False)),
+AMPS = {
+    "f16v4sisoamp": Amp("F16V4", 1, half_partials=False, half_results=False),
+    "f16v4sihoamp": Amp("F16V4", 1, half_partials=False, half_results=True),
+    "f16v4hihoamp": Amp("F16V4", 1, half_partials=True, half_results=True),
+    "f16v4hihov4amp": Amp("F16V4", 2, half_partials=True, half_results=True),
+    "f8v8hihov4amp": Amp("F8V8", 2, half_partials=True, half_results=True),
+    "f32sisoamp": Amp("F32", 1, half_partials=False, half_results=False),
+    "f32sisov2amp": Amp("F32", 2, half_partials=False, half_results=False),
 }
+MEANINGS |= {mnemonic: partial(_amp, kind) for mnemonic, kind in AMPS.items()}

@@ -9,7 +9,7 @@ from ipuflow.sim.core.cpu import is_code
 from ipuflow.sim.core.state import SITES, Context, Core, TileState
 from ipuflow.target import memory
 
-_WEIGHTS = [pow(0x9E3779B1, power, 1 << 32) for power in range(1, 17)]
+SCRAMBLERS = [pow(0x9E3779B1, power, 1 << 32) for power in range(1, 17)]
 
 
 class Left(IntEnum):
@@ -23,8 +23,8 @@ class Left(IntEnum):
 
 def site_of(tile: TileState, pc: int) -> int:
     """A hash of the next instructions. It leaves out their addresses, so a kernel has the same on every tile."""
-    words = Vector.load(tile.memory, pc - memory.BASE, WORD, len(_WEIGHTS))
-    total: int = ((words >> 20) * Vector.constant(WORD, _WEIGHTS)).total()
+    words = Vector.load(tile.memory, pc - memory.BASE, WORD, len(SCRAMBLERS))
+    total: int = ((words >> 20) * Vector.constant(WORD, SCRAMBLERS)).total()
     return total >> 20 & SITES - 1
 
 

@@ -6,9 +6,9 @@ import weakref
 import numpy as np
 import pytest
 import vectors
+from interpreter_agreement import check_agreement
 
 from ipuflow.asm import decode
-from ipuflow.driver.faults import ChipError
 from ipuflow.sim import Tile, translations
 from ipuflow.sim.core.cpu import MEANINGS
 from ipuflow.sim.machine import Machine
@@ -20,36 +20,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*both halves of the bundle writ
 DATA = range(0x60000, 0xC0000)
 PLAIN = [form for form in all_forms() if form.runs_in("worker") and form.can_repeat and form.mnemonic in MEANINGS]
 MAIN, AUX = ([form for form in PLAIN if form.is_aux == is_aux] for is_aux in (False, True))
-
-
-def history(run, warm, times=3):
-    """All that each of some runs leaves behind. The first ones make the code hot."""
-    machine, results = Machine(1, warm=warm), []
-    tile, state = Tile._within(machine, 0), machine.tiles[0]
-    for _ in range(times):
-        try:
-            outcome = run(tile)
-        except ChipError as error:
-            outcome = str(error)
-        results.append([outcome, machine.memory.tobytes(), bytes(state.csr)])
-        for context in state.contexts:
-            results[-1] += [context.pc, context.time, context.repeat_count, list(context.upper)]
-            results[-1] += [context.m[:16], context.a[:16], canonical(context.chains)]
-    return results, machine.translator.count
-
-
-def canonical(accumulators):
-    """Which NaN a sum of two gives is the host's choice, and no instruction shows it once it is rounded."""
-    values = np.frombuffer(accumulators, np.float32)
-    return np.where(np.isnan(values), np.float32("nan"), values).tobytes()
-
-
-def check_agreement(run):
-    (interpreted, none), (translated, some) = history(run, 0), history(run, 1)
-    assert none == 0
-    for expected, actual in zip(interpreted, translated, strict=True):
-        assert [number for number, pair in enumerate(zip(expected, actual, strict=True)) if pair[0] != pair[1]] == []
-    return interpreted[-1][0], some
 
 
 def random_word(rng, form):
@@ -121,7 +91,7 @@ def check_random_kernel(seed):
         tile.set_weights(data[:256].view(np.uint64).tolist())
         return tile.run_worker(source)
 
-    assert check_agreement(run)[1]
+    assert check_agreement(run).translations
 
 
 @pytest.mark.parametrize("seed", range(0, 70, 9))
@@ -144,7 +114,7 @@ def test_the_known_programs_agree(program):
             tile.write(int(address, 0), bytes.fromhex(data))
         return tile.run_worker(program["source"])
 
-    assert check_agreement(run)[1]
+    assert check_agreement(run).translations
 
 
 LOOP = """
@@ -175,7 +145,7 @@ entry: setzi $m0, {first}; setzi $m1, {second}; setzi $m2, {third}; setzi $m3, 5
 def test_what_is_unusual_late_in_a_loop_happens_at_the_same_cycle(change, complaint):
     source = LOOP.format(**{"first": 0x60000, "second": 0x90000, "third": 0xA0000, "step": 1, "control": 0} | change)
     source = source.replace("0x3c01", "0x3c04") if "control" in change else source
-    outcome, translations = check_agreement(lambda tile: tile.run_worker(source))
+    outcome, translations, _ = check_agreement(lambda tile: tile.run_worker(source))
     assert translations
     assert complaint in outcome if complaint else isinstance(outcome, int)
 

@@ -1,0 +1,163 @@
+"""Finding the run that a worker is about to make, or recording it, and then making it."""
+
+import ctypes
+
+from ipuflow.jit import U32, Array, native, pointer_to
+from ipuflow.jit.integers import choose
+from ipuflow.jit.records import view
+from ipuflow.jit.vectors import WORD, Vector
+from ipuflow.sim.core.cpu import peek
+from ipuflow.sim.core.matrix_runs import (
+    BUFFER_BYTES,
+    MOST_CODE,
+    MOST_COPIES,
+    MOST_GUARDS,
+    MOST_RUNS,
+    REGISTERS,
+    ROOM,
+    SLOTS,
+    Guard,
+    IntegerState,
+    MatrixRun,
+    MatrixRuns,
+    Move,
+    WordCopy,
+)
+from ipuflow.sim.core.state import Context, Core, TileState
+from ipuflow.sim.power import zeros
+from ipuflow.sim.replay.arithmetic import compute_rounds
+from ipuflow.sim.replay.moves import at_place, make_moves
+from ipuflow.sim.replay.recorder import has_same_code, record_run
+from ipuflow.sim.translate.hot import SCRAMBLERS
+from ipuflow.target.isa.registers import Condition, UpperCsr
+
+NO_RUN = -1
+
+_TRAPS = int(~Condition(0))
+_MOST_PROBES = 12
+_LONGEST_REST = 1024  # misses at a site, before it is recorded again
+
+
+def new_matrix_runs() -> MatrixRuns:
+    def array(item: type, count: int) -> object:
+        return pointer_to(zeros(count * ctypes.sizeof(item)), item)
+
+    return MatrixRuns(
+        slots=array(ctypes.c_uint32, SLOTS),
+        runs=array(MatrixRun, MOST_RUNS),
+        moves=array(Move, ROOM),
+        guards=array(Guard, ROOM),
+        code=array(ctypes.c_uint32, ROOM),
+        buffer=array(ctypes.c_uint8, BUFFER_BYTES),
+        inputs=array(WordCopy, MOST_COPIES),
+        partials=array(WordCopy, MOST_COPIES),
+        stores=array(WordCopy, MOST_COPIES),
+    )
+
+
+@native
+def replay(tile: TileState, number: int, core: Core, site: int, until: int) -> int:
+    """Returns 0 if the worker has made a run, or the cycles to interpret before it can, or else NO_RUN."""
+    context = tile.contexts[number]
+    if context.upper[UpperCsr.FP_CTL] & _TRAPS:
+        return NO_RUN
+    index = _find(tile, number, core, site, until - context.time)
+    if not index:
+        return NO_RUN
+    run = core.matrix_runs.runs[index]
+    if run.lead:
+        return run.lead
+    if context.time + run.cycles > until:
+        return NO_RUN
+    runs = core.matrix_runs
+    Vector.load(context.a, 0, WORD, 8).store(runs.buffer, REGISTERS)
+    make_moves(runs, tile.memory, run.first_load, run.first_store)
+    compute_rounds(tile, number, core, run.instruction, run.rounds)
+    _set_registers(tile, context, runs, run)
+    make_moves(runs, tile.memory, run.first_store, run.end_store)
+    runs.replayed += 1
+    return 0
+
+
+def _mixed(key: int, value: int) -> int:
+    product = (key ^ value) * 0x9E3779B97F4A7C15
+    return product ^ product >> 32
+
+
+def _counted(state: IntegerState) -> Vector:
+    """A mask of the $m registers that count."""
+    return (Vector.constant(WORD, [1 << register for register in range(16)]) & Vector.of_bits(state.registers)).differs(
+        0
+    )
+
+
+@native
+def _find(tile: TileState, number: int, core: Core, site: int, cycles: int) -> int:
+    """The index of a run that holds, or 0.
+
+    What a run depends on is only known once it is recorded. So each run that does not hold says where to look next: at
+    a hash of the present values of all that it depends on.
+    """
+    runs = core.matrix_runs
+    context = tile.contexts[number]
+    key = _mixed(context.pc << 32 | context.repeat_count << 16 | site << 3, number)
+    slot = 0
+    for _ in range(_MOST_PROBES):
+        slot = key >> 8 & SLOTS - 1
+        index = runs.slots[slot]
+        if not index:
+            break
+        run = runs.runs[index]
+        before = run.before
+        registers = Vector.load(context.m, 0, WORD, 16)
+        counted = _counted(before)
+        differs = (counted & registers.differs(Vector.load(before.m, 0, WORD, 16))).any()
+        key = _mixed(key, (counted.convert("sext", WORD) & registers * Vector.constant(WORD, SCRAMBLERS)).total() + 1)
+        for position in range(run.first_guard, run.end_guard):
+            word = peek(tile, runs.guards[position].address)
+            differs |= word ^ runs.guards[position].word
+            key = _mixed(key, word)
+        if not differs and run.worker == number and _is_at_start(context, before) and has_same_code(tile, core, run):
+            return index
+    return _record_in(slot, tile, number, core, site, cycles)
+
+
+def _is_at_start(context: Context, before: IntegerState) -> bool:
+    has_same_body = (context.repeat_first == before.repeat_first) & (context.repeat_end == before.repeat_end)
+    has_same_loop = (context.repeat_count == before.repeat_count) & ((before.repeat_count == 0) | has_same_body)
+    return (context.pc == before.pc) & has_same_loop
+
+
+@native
+def _record_in(slot: int, tile: TileState, number: int, core: Core, site: int, cycles: int) -> int:
+    """Each time that a site has no run, it is left alone for twice as long."""
+    runs = core.matrix_runs
+    if core.resting[site]:
+        core.resting[site] -= 1
+        return 0
+    most_used = max(runs.move_count + 3 * MOST_COPIES, runs.guard_count + MOST_GUARDS, runs.code_count + MOST_CODE)
+    if most_used > ROOM or runs.run_count + 1 == MOST_RUNS:
+        for index in range(SLOTS):
+            runs.slots[index] = 0
+        runs.run_count = runs.move_count = runs.guard_count = runs.code_count = 0
+    if not record_run(tile, number, core, runs.runs[runs.run_count + 1], cycles):
+        core.resting[site] = core.rest[site]
+        core.rest[site] = min(2 * core.rest[site] + 1, _LONGEST_REST)
+        return 0
+    core.rest[site] = 0
+    runs.run_count += 1
+    runs.slots[slot] = runs.run_count
+    return runs.run_count
+
+
+def _set_registers(tile: TileState, context: Context, runs: MatrixRuns, run: MatrixRun) -> None:
+    after = run.after
+    for register in range(8):
+        words: Array[U32] = view(at_place(runs, tile.memory, run.a[register]), 0, U32)
+        context.a[register] = words[0]
+    _counted(after).where(Vector.load(after.m, 0, WORD, 16), Vector.load(context.m, 0, WORD, 16)).store(context.m, 0)
+    context.pc = after.pc
+    context.time += run.cycles
+    context.repeat_count = after.repeat_count
+    context.repeat_first = choose(after.repeat_end, after.repeat_first, context.repeat_first)
+    context.repeat_end = choose(after.repeat_end, after.repeat_end, context.repeat_end)
