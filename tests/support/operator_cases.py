@@ -5,6 +5,7 @@ class `Graph` stands for the graph.
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -210,7 +211,33 @@ def matrix(x):
     return (np.atleast_2d(x),)
 
 
+def running_extreme(accumulate, x, axis):
+    best = accumulate(x, axis)
+    counts = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+    return best, np.maximum.accumulate(np.where(x == best, counts, 0), axis)
+
+
+def masked_scatter(x, mask, source):
+    result = x.copy()
+    result[mask] = source.ravel()[: mask.sum()]
+    return result
+
+
+def adaptive_pool(reduce, x, sizes):
+    for axis, count in zip(range(-len(sizes), 0), sizes, strict=True):
+        edges = np.arange(count + 1) * x.shape[axis] / count
+        spans = [range(int(start), int(np.ceil(stop))) for start, stop in itertools.pairwise(edges)]
+        x = np.stack([reduce(x.take(span, axis), axis) for span in spans], axis)
+    return x
+
+
+def adaptive_case(reduce, rank):
+    return Case(partial(adaptive_pool, reduce), lambda x: (image(np.abs(x)), (2, 5, 3)[-rank:]))
+
+
 CASES = {
+    **{f"adaptive_avg_pool{rank}d": adaptive_case(np.mean, rank) for rank in (1, 2, 3)},
+    **{f"adaptive_max_pool{rank}d": adaptive_case(np.max, rank) for rank in (1, 2, 3)},
     "acos": Case(np.acos, within_one),
     "acosh": Case(np.acosh, lambda x: (1 + np.abs(x),)),
     "all": Case(np.all, lambda x: alternate_axes(x * (np.abs(x) > 0.1))),
@@ -230,6 +257,8 @@ CASES = {
     "concatenate": Case(np.concatenate, lambda x: ([x[..., None], shuffled(x)[..., None]], -min(2, x.ndim + 1))),
     "conv2d": Case(conv2d, conv2d_arguments),
     "cosh": Case(np.cosh, lambda x: (x / 2,)),
+    "cummax": Case(partial(running_extreme, np.maximum.accumulate), an_axis),
+    "cummin": Case(partial(running_extreme, np.minimum.accumulate), an_axis),
     "cumprod": Case(np.cumprod, near_one),
     "cumsum": Case(np.cumsum, lambda x: an_axis(np.abs(x))),
     "diagonal": Case(np.diagonal, matrix),
@@ -268,6 +297,7 @@ CASES = {
     "logical_xor": Case(np.logical_xor, sparse),
     "logsigmoid": Case(scipy.special.log_expit),
     "logsumexp": Case(scipy.special.logsumexp, alternate_axes),
+    "masked_scatter": Case(masked_scatter, lambda x: (x[..., None], shuffled(x)[..., None] > 0, x[..., None])),
     "matmul": Case(lambda a, b, *_: a @ b.mT, lambda x: (*two(np.atleast_2d(x)), False, True)),
     "max": Case(np.max, alternate_axes),
     "max_pool2d": Case(lambda *given: windows(*given, -np.inf).max((4, 5)), lambda x: (image(x), 3, 2, 1)),
@@ -295,6 +325,7 @@ CASES = {
     "rsqrt": Case(lambda x: 1 / np.sqrt(x), positive),
     "scatter": Case(scatter, scatter_along_axis),
     "scatter_add": Case(scatter_add, scatter_arguments),
+    "searchsorted": Case(np.searchsorted, lambda x: (np.sort(x, None)[::9], x, "right" if x.size % 2 else "left")),
     "selu": Case(lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772)),
     "sign": Case(np.sign, with_gaps),
     "signbit": Case(np.signbit),
@@ -308,6 +339,7 @@ CASES = {
     "sqrt": Case(np.sqrt, positive),
     "squeeze": Case(np.squeeze),
     "stack": Case(np.stack, lambda x: (list(two(x)),)),
+    "std": Case(np.std, alternate_axes),
     "sum": Case(np.sum, lambda x: alternate_axes(np.abs(x))),
     "take": Case(np.take, lambda x: (x[..., None], positions(x, (*x.shape, 1)[0]), 0)),
     "take_along_axis": Case(np.take_along_axis, along_axis),
@@ -317,6 +349,8 @@ CASES = {
     "tril": Case(np.tril, lambda x: (*matrix(x), 1)),
     "triu": Case(np.triu, matrix),
     "trunc_divide": Case(lambda a, b: np.trunc(a / b).astype(a.dtype), divisible),
+    "var": Case(np.var, alternate_axes),
+    "vector_norm": Case(lambda x, axis: np.linalg.vector_norm(x, axis=axis), alternate_axes),
     "where": Case(np.where, lambda x: (shuffled(x) > 0, x, shuffled(x))),
     "zeros": Case(lambda graph, *rest: np.zeros(*rest), lambda x: (Graph, x.shape, x.dtype)),
 }

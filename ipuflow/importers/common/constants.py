@@ -11,6 +11,7 @@ from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.refusals import UnsupportedError
 
+MAX_CONSTANT_BYTES = 4 << 30  # several times what the chip holds
 # Each use of a constant this small gets its own parameter, so that layers stay alike and can become a loop.
 SHARED_ABOVE = 4096
 _INT32 = np.iinfo(np.int32)

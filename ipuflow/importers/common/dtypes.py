@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.refusals import require
+from ipuflow.ir.primitives.creation import CONSTANT
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -37,3 +39,10 @@ def wrapped(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     low = x & ((1 << 8 * dtype.itemsize) - 1)
     sign_bit = -int(np.iinfo(dtype).min)
     return (low ^ sign_bit) - sign_bit if sign_bit else low
+
+
+def nonzero_divisor(graph: Graph, divisor: Tensor) -> Tensor:
+    """The same integers, and an error at run time if one is 0, where the chip would give a quotient of 0."""
+    if divisor.node.primitive is not CONSTANT or not divisor.node.options.value:
+        graph.assert_true(divisor != 0, "an integer is divided by zero")
+    return divisor

@@ -15,6 +15,7 @@ import onnx_ir
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.dtypes import exceeds_int32, is_float, is_numeric
 from ipuflow.importers.common.refusals import UnsupportedError, first_line, require
 from ipuflow.importers.onnx.inference import node_proto
@@ -36,7 +37,6 @@ from ipuflow.ir.errors import GraphError
 from ipuflow.ir.primitives.control import ENTRY
 from ipuflow.ir.primitives.host import INPUT, OUTPUT
 
-MAX_CONSTANT_BYTES = 4 << 30  # of those that are read and those that are computed, together
 OF_SHAPES = ("Shape", "Size")  # these read only the shape of their input
 
 _Results = dict[onnx_ir.Value, AnyArray]

@@ -7,8 +7,9 @@ import onnx
 import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
+from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.refusals import ModelError, UnsupportedError
-from ipuflow.importers.onnx.constants import MAX_CONSTANT_BYTES, OF_SHAPES, evaluate
+from ipuflow.importers.onnx.constants import OF_SHAPES, evaluate
 from ipuflow.importers.onnx.inference import result_types, schema_of
 from ipuflow.importers.onnx.model import (
     Model,
