@@ -142,12 +142,16 @@ def pad(x: V, pad_width: Any, mode: str = "constant", constant_values: float = 0
     for axis, pair in enumerate(widths):
         before, after = (whole("pad", "a width", width, least=0) for width in pair)
         if mode == "constant":
-            first, last = (_border(x, axis, width, constant_values) for width in (before, after))
-            x = concatenate([*first, x, *last], axis)
+            x = pad_axis(x, axis, before, after, constant_values)
         elif before or after:
             check_positions("pad", before + x.shape[axis] + after)
             x = select(x, axis, ints(np.pad(np.arange(x.shape[axis]), pair, mode)))  # type: ignore[call-overload]
     return x
+
+
+def pad_axis(x: V, axis: int, before: int, after: int, value: float = 0) -> V:
+    axis %= x.ndim
+    return concatenate([*_border(x, axis, before, value), x, *_border(x, axis, after, value)], axis)
 
 
 def _border(x: V, axis: int, width: int, value: float) -> list[V]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
+from layer_cases import LAYER_CASES
 
 from ipuflow import Graph, ops
 from ipuflow.ir.primitives import PRIMITIVES
@@ -354,6 +355,7 @@ CASES = {
     "where": Case(np.where, lambda x: (shuffled(x) > 0, x, shuffled(x))),
     "zeros": Case(lambda graph, *rest: np.zeros(*rest), lambda x: (Graph, x.shape, x.dtype)),
 }
+CASES |= {name: Case(*case) for name, case in LAYER_CASES.items()}
 RANDOM = {"normal", "uniform"}
 
 

@@ -1,0 +1,134 @@
+"""Norms over channels and groups of them, and shuffles between channels and pixels. The norms work in FP32."""
+
+import math
+
+import numpy as np
+
+from ipuflow.ir.builder import V
+from ipuflow.ir.errors import graph_error
+from ipuflow.ops import reductions
+from ipuflow.ops.arguments import axes_of, whole
+from ipuflow.ops.elementwise import power
+from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, transpose
+from ipuflow.ops.normalization import layer_norm
+from ipuflow.ops.operands import checked_tensor, converted, operands, widened
+from ipuflow.ops.operator import operator
+from ipuflow.ops.reductions import Axes
+from ipuflow.ops.ufuncs import abs, add, divide, maximum, multiply, rsqrt, sqrt, square, subtract
+from ipuflow.target.dtypes import DTYPES
+
+
+def _with_channels(op: str, x: V) -> V:
+    (x,) = operands(op, x)
+    if x.ndim < 2:
+        raise graph_error(f"{op} needs (batch, channels, ...), not shape {x.shape}; reshape it")
+    return x
+
+
+def _per_channel(op: str, name: str, values: V, x: V) -> V:
+    """As float32, and in a shape that broadcasts along the channels of x."""
+    if checked_tensor(op, values).shape != x.shape[1:2]:
+        raise graph_error(f"{op} needs a {name} of shape {x.shape[1:2]}, one for each channel, not {values.shape}")
+    return widened(op, reshape(values, (-1, *[1] * (x.ndim - 2))))
+
+
+@operator()
+def batch_norm(
+    x: V, running_mean: V, running_var: V, weight: V | None = None, bias: V | None = None, eps: float = 1e-5
+) -> V:
+    """(x - running_mean) / sqrt(running_var + eps) * weight + bias, with an entry of those for each channel."""
+    op = "batch_norm"
+    x = _with_channels(op, x)
+    scale = rsqrt(add(_per_channel(op, "running_var", running_var, x), eps))
+    if weight is not None:
+        scale = multiply(scale, _per_channel(op, "weight", weight, x))
+    result = multiply(subtract(x, _per_channel(op, "running_mean", running_mean, x)), scale)
+    if bias is not None:
+        result = add(result, _per_channel(op, "bias", bias, x))
+    return converted(result, x.dtype.name)
+
+
+def _normalised_groups(op: str, x: V, groups: int, weight: V | None, bias: V | None, eps: float) -> V:
+    result = reshape(layer_norm(reshape(widened(op, x), (x.shape[0], groups, -1)), eps=eps), x.shape)
+    if weight is not None:
+        result = multiply(result, _per_channel(op, "weight", weight, x))
+    if bias is not None:
+        result = add(result, _per_channel(op, "bias", bias, x))
+    return converted(result, x.dtype.name)
+
+
+@operator()
+def group_norm(x: V, num_groups: int, weight: V | None = None, bias: V | None = None, eps: float = 1e-5) -> V:
+    """A layer norm over each group of channels and all later axes, with a weight and a bias for each channel."""
+    x = _with_channels("group_norm", x)
+    groups = whole("group_norm", "num_groups", num_groups, least=1)
+    if x.shape[1] % groups:
+        raise graph_error(f"group_norm cannot share {x.shape[1]} channels among {groups} groups; use a divisor")
+    return _normalised_groups("group_norm", x, groups, weight, bias, eps)
+
+
+@operator()
+def instance_norm(x: V, weight: V | None = None, bias: V | None = None, eps: float = 1e-5) -> V:
+    """`group_norm` with a group for each channel."""
+    x = _with_channels("instance_norm", x)
+    return _normalised_groups("instance_norm", x, x.shape[1], weight, bias, eps)
+
+
+@operator()
+def local_response_norm(x: V, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> V:
+    """x / (k + alpha * m) ** beta, where m is the mean square over `size` neighbouring channels."""
+    op = "local_response_norm"
+    x = _with_channels(op, x)
+    size = whole(op, "size", size, least=1)
+    check_positions(op, x.shape[1] * size)
+    squares = pad_axis(square(widened(op, x)), 1, size // 2, (size - 1) // 2)
+    means = reductions.mean(select(squares, 1, np.add.outer(range(x.shape[1]), range(size))), 2)
+    return converted(multiply(x, power(add(multiply(means, alpha), k), -beta)), x.dtype.name)
+
+
+@operator()
+def normalize(x: V, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> V:
+    """x over its p-norm along some axes, or over `eps` if that is greater."""
+    (x,) = operands("normalize", x)
+    axes = axes_of("normalize", x.shape, axis)
+    sizes = abs(widened("normalize", x))
+    if p == math.inf:
+        length = reductions.max(sizes, axes, keepdims=True)
+    else:
+        length = root(reductions.sum(power(sizes, p), axes, keepdims=True), p)
+    return converted(divide(x, maximum(length, eps)), x.dtype.name)
+
+
+def root(total: V, p: float) -> V:
+    """The last step of a p-norm."""
+    if p == 0:
+        raise graph_error("a norm needs a p other than 0")
+    return sqrt(total) if p == 2 else power(total, 1 / p)
+
+
+def _checked_factor(op: str, x: V, factor: int) -> int:
+    if checked_tensor(op, x).ndim < 3:
+        raise graph_error(f"{op} needs (..., channels, height, width), not shape {x.shape}; reshape it")
+    return whole(op, "its factor", factor, least=1)
+
+
+@operator(DTYPES)
+def pixel_shuffle(x: V, upscale_factor: int) -> V:
+    """From (..., channels * r * r, height, width) to (..., channels, height * r, width * r)."""
+    factor = _checked_factor("pixel_shuffle", x, upscale_factor)
+    *leading, channels, height, width = x.shape
+    if channels % factor**2:
+        raise graph_error(f"pixel_shuffle by {factor} needs a multiple of {factor**2} channels, not {channels}")
+    blocks = reshaped(x, (math.prod(leading), channels // factor**2, factor, factor, height, width))
+    return reshape(transpose(blocks, (0, 1, 4, 2, 5, 3)), (*leading, -1, height * factor, width * factor))
+
+
+@operator(DTYPES)
+def pixel_unshuffle(x: V, downscale_factor: int) -> V:
+    """The inverse of `pixel_shuffle`."""
+    factor = _checked_factor("pixel_unshuffle", x, downscale_factor)
+    *leading, channels, height, width = x.shape
+    if height % factor or width % factor:
+        raise graph_error(f"pixel_unshuffle by {factor} needs sides that are multiples of it, not {height} x {width}")
+    blocks = reshaped(x, (math.prod(leading), channels, height // factor, factor, width // factor, factor))
+    return reshape(transpose(blocks, (0, 1, 3, 5, 2, 4)), (*leading, -1, height // factor, width // factor))
