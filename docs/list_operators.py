@@ -10,7 +10,7 @@ from ipuflow.ops.ufuncs import UFUNCS
 PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
 LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
 SHARED_TABLES = {
-    "adaptive": "windows",
+    "adaptive": "pooling",
     "arithmetic": "elementwise",
     "arranging": "movement",
     "contraction": "products",
