@@ -1,47 +1,76 @@
 // Matrix products with very few rows, for which loading the matrix unit would take longer than the sums.
 //
 // The arguments and the order of elements are those of gemm.S, and C is FP32. C may lie anywhere, A and B must be
-// in different memory elements, and nothing is read past their ends. The workers take the columns of a strip in
-// turn, and each column is one dot product.
+// in different memory elements, and nothing is read past their ends. The workers take the columns in turn, and each
+// column is one dot product. A pass makes one line of C, or all of C if that has just one row.
+//
+// These calls are short, so the supervisor prepares what it can: it issues six times as often as a worker.
 
 #include "kernel.inc"
 
 #define POINTERS m0:1
-#define C_STRIP m2
+#define C_PASS m2
 #define A_ROW m3
-#define B_COLUMN m4
-#define ROWS_LEFT m5
+#define C_AT m4
+#define COLUMNS_LEFT m5
 #define INNER m6
-#define STRIPS_LEFT m7
-#define A_SKIP m8
+#define A_SKIP m7
+#define NEXT_COLUMN m8
 #define B_SKIP m9
-#define COLUMNS_LEFT m10
-#define C_AT m11
+#define ROWS_LEFT m10
+#define STRIPS_LEFT m11
 
 #define C_LINE (4 * LINE_ELEMENTS)
 #define LONGEST_STRIDE 511
 
-// Words of the arguments' frame.
-#define B_ARGUMENT 2
-#define STRIPS_ARGUMENT 5
-#define PITCHES_ARGUMENT 6
+// Words of the frame.
+#define C_WORD 0
+#define A_WORD 1
+#define B_WORD 2
+#define LAST_ROW_WORD 3
+#define INNER_WORD 4
+#define LAST_STRIP_WORD 5
+#define PITCHES_WORD 6
+#define B_PITCH_WORD 7
+#define LAST_COLUMN_WORD 8              // of a pass, as an offset in C
+#define NEXT_COLUMN_WORD 9              // bytes from the end of a worker's column to the start of its next
+#define STRIDES_WORD 10                 // from strip to strip of A and of B, for ld2x64pace
+#define GEMV_FRAME_BYTES 48
 
 // With `near`, $A_SKIP holds both steps from strip to strip as strides. Otherwise they are too long for that.
-.macro ALL_ROWS multiply_add, near
-1:  ld32 $B_COLUMN, $mvertex_base, B_ARGUMENT
-    ld32 $STRIPS_LEFT, $mvertex_base, STRIPS_ARGUMENT
-    add $STRIPS_LEFT, $STRIPS_LEFT, -1
+.macro ALL_PASSES multiply_add, near
+    { ld32 $C_PASS, $mvertex_base, C_WORD ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
+    { ld32 $A_ROW, $mvertex_base, A_WORD ; uput $FP_CLR, $a0 }
+    ld32 $m1, $mvertex_base, B_WORD
+    ld32 $INNER, $mvertex_base, INNER_WORD
+    ld32 $NEXT_COLUMN, $mvertex_base, NEXT_COLUMN_WORD
+    ld32 $ROWS_LEFT, $mvertex_base, LAST_ROW_WORD
+    ld32 $STRIPS_LEFT, $mvertex_base, LAST_STRIP_WORD
+    .if \near
+        ld32 $A_SKIP, $mvertex_base, STRIDES_WORD
+    .else
+        ldz16 $A_SKIP, $mvertex_base, 2 * PITCHES_WORD + 1
+        ld32 $B_SKIP, $mvertex_base, B_PITCH_WORD
+        .irp skip, $A_SKIP, $B_SKIP
+            add \skip, \skip, -1
+            mul \skip, \skip, .Lline
+        .endr
+    .endif
     WORKER_NUMBER $m0
-    mul $m0, $m0, .Lline
-    add $B_COLUMN, $B_COLUMN, $m0
-2:  WORKER_NUMBER $m0
     shl $C_AT, $m0, 2
-    cmpult $COLUMNS_LEFT, $m0, LINE_ELEMENTS % CTXT_WORKERS
-    { add $COLUMNS_LEFT, $COLUMNS_LEFT, LINE_ELEMENTS / CTXT_WORKERS - 1 ; zero $a0:1 }
+    mul $m0, $m0, .Lline
+    add $m1, $m1, $m0
+1:  ld32 $COLUMNS_LEFT, $mvertex_base, LAST_COLUMN_WORD
+    sub $COLUMNS_LEFT, $COLUMNS_LEFT, $C_AT
+    mul $COLUMNS_LEFT, $COLUMNS_LEFT, (1 << 19) / (4 * CTXT_WORKERS) + 1
+    shr $COLUMNS_LEFT, $COLUMNS_LEFT, 19
     mov $m0, $A_ROW
-    { mov $m1, $B_COLUMN ; zero $a2:3 }
-3:  REPEAT $INNER, 4f
-    .rept .Lline / 8 - 1
+    { bri 4f ; zero $a2:3 }
+
+    .align 8
+3:  { st32step $a4, $C_PASS, $C_AT+=, CTXT_WORKERS ; zero $a2:3 }
+4:  { rpt $INNER, (5f - 8f) / 8 - 1 ; zero $a0:1 }
+8:  .rept .Lline / 8 - 1
         { ld2x64pace $a0:1, $a2:3, $POINTERS+=, $mzero, 0 ; \multiply_add $a0:1, $a2:3 }
     .endr
     .if \near
@@ -51,51 +80,83 @@
         { add $m0, $m0, $A_SKIP ; fnop }
         { add $m1, $m1, $B_SKIP ; fnop }
     .endif
-4:  { add $B_COLUMN, $B_COLUMN, CTXT_WORKERS * .Lline ; \multiply_add $a0:1, $a2:3 }
+5:  { add $m1, $m1, $NEXT_COLUMN ; \multiply_add $a0:1, $a2:3 }
     { mov $m0, $A_ROW ; f32v2gina $a4:5, $azeros, 0 }
-    { mov $m1, $B_COLUMN ; f32add $a4, $a4, $a5 }
-    { st32step $a4, $C_STRIP, $C_AT+=, CTXT_WORKERS ; zero $a0:1 }
-    { brnzdec $COLUMNS_LEFT, 3b ; zero $a2:3 }
-
-    // Back to this worker's first column, in the next strip.
-    WORKER_NUMBER $m0
-    shr $C_AT, $C_AT, 2
-    sub $m0, $m0, $C_AT
-    add $m0, $m0, LINE_ELEMENTS
-    mul $m0, $m0, .Lline
-    add $B_COLUMN, $B_COLUMN, $m0
-    ldz16 $m0, $mvertex_base, 2 * PITCHES_ARGUMENT
-    mul $m0, $m0, C_LINE
-    add $C_STRIP, $C_STRIP, $m0
-    brnzdec $STRIPS_LEFT, 2b
-
-    ld32 $m1, $mvertex_base, STRIPS_ARGUMENT
-    mul $m0, $m0, $m1
-    sub $C_STRIP, $C_STRIP, $m0
-    add $C_STRIP, $C_STRIP, C_LINE
-    add $A_ROW, $A_ROW, .Lline
-    brnzdec $ROWS_LEFT, 1b
+    { brnzdec $COLUMNS_LEFT, 3b ; f32add $a4, $a4, $a5 }
+    st32step $a4, $C_PASS, $C_AT+=, CTXT_WORKERS
+    brnzdec $ROWS_LEFT, 6f
+    brnzdec $STRIPS_LEFT, 7f
     exitz $mzero
+
+    // On to the next row. The workers' turns carry on from pass to pass, so that none idles.
+6:  add $A_ROW, $A_ROW, .Lline
+    add $C_PASS, $C_PASS, C_LINE
+    add $C_AT, $C_AT, -C_LINE
+    add $m1, $m1, -LINE_ELEMENTS * .Lline
+    bri 1b
+
+    // On to the first row of the next strip.
+7:  ld32 $ROWS_LEFT, $mvertex_base, LAST_ROW_WORD
+    ld32 $A_ROW, $mvertex_base, A_WORD
+    ldz16 $m0, $mvertex_base, 2 * PITCHES_WORD
+    sub $m0, $m0, $ROWS_LEFT
+    mul $m0, $m0, C_LINE
+    add $C_PASS, $C_PASS, $m0
+    add $C_AT, $C_AT, -C_LINE
+    bri 1b
 .endm
 
+// The instructions are in groups that depend only on earlier groups, since a result takes six cycles.
 .macro GEMV name, multiply_add, size
     .set .Lline, LINE_ELEMENTS * \size
-    WORKER_KERNEL \name, 8
-    { add $ROWS_LEFT, $ROWS_LEFT, -1 ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
-    { shr $A_SKIP, $A_SKIP, 16 ; uput $FP_CLR, $a0 }
-    max $m0, $A_SKIP, $B_SKIP
-    cmpult $m0, $m0, (LONGEST_STRIDE - 1) / (.Lline / 8) + 2
-    add $A_SKIP, $A_SKIP, -1
-    add $B_SKIP, $B_SKIP, -1
-    brz $m0, 5f
-    shl $B_SKIP, $B_SKIP, 10
-    or $A_SKIP, $A_SKIP, $B_SKIP
-    mul $A_SKIP, $A_SKIP, .Lline / 8
-    add $A_SKIP, $A_SKIP, 1 << 10 | 1
-    ALL_ROWS \multiply_add, 1
-5:  mul $A_SKIP, $A_SKIP, .Lline
-    mul $B_SKIP, $B_SKIP, .Lline
-    ALL_ROWS \multiply_add, 0
+    ROUTINE \name
+    add $sp, $sp, -GEMV_FRAME_BYTES
+    shr $m0, $m8, 16                    // A's pitch
+    mul $m1, $m9, $m6
+    add $m5, $m5, -1
+    add $m7, $m7, -1
+
+    st32 $m2, $sp, C_WORD
+    st32 $m3, $sp, A_WORD
+    st32 $m4, $sp, B_WORD
+    st32 $m8, $sp, PITCHES_WORD
+    sort4x16lo $m8, $m8, $mzero         // C's pitch
+    shl $m2, $m9, 10
+    sub $m1, CTXT_WORKERS, $m1
+    max $m3, $m0, $m9
+    mul $m4, $m7, C_LINE
+    st32 $m5, $sp, LAST_ROW_WORD
+
+    cmpeq $m8, $m8, 1                   // whether C is one row
+    add $m2, $m2, $m0
+    mul $m1, $m1, .Lline
+    cmpult $m3, $m3, (LONGEST_STRIDE - 1) / (.Lline / 8) + 2
+    st32 $m6, $sp, INNER_WORD
+    setzi $m0, .Lfar\@
+
+    mul $m4, $m4, $m8
+    mul $m2, $m2, .Lline / 8
+    movz $m7, $m8, $mzero
+    setzi $m5, .Lnear\@
+    st32 $m1, $sp, NEXT_COLUMN_WORD
+    st32 $m9, $sp, B_PITCH_WORD
+
+    add $m4, $m4, C_LINE - 4
+    add $m2, $m2, (1 - .Lline / 8) * (1 << 10 | 1)
+    st32 $m7, $sp, LAST_STRIP_WORD
+    movz $m0, $m3, $m5
+
+    st32 $m4, $sp, LAST_COLUMN_WORD
+    st32 $m2, $sp, STRIDES_WORD
+    runall $m0, $sp, 0
+    sync TEXCH_SYNCZONE_LOCAL
+    add $sp, $sp, GEMV_FRAME_BYTES
+    br $lr
+    .worker
+.Lnear\@:
+    ALL_PASSES \multiply_add, 1
+.Lfar\@:
+    ALL_PASSES \multiply_add, 0
     END \name
 .endm
 

@@ -137,6 +137,17 @@ class Layout:
             and all(map(Cuts.same_as, self.cuts, other.cuts))
         )
 
+    def covers(self, other: "Layout") -> bool:
+        """Whether it is the same as `other`, but perhaps for more copies, or copies in another order."""
+        if self.copies < other.copies or not replace(self, tiles=other.tiles).same_as(other):
+            return False
+        ours = self.tiles.reshape(-1, self.copies)
+        theirs = other.tiles.reshape(-1, other.copies)
+        boxes = np.arange(len(ours))[:, None]
+        box_on = np.full(max(ours.max(), theirs.max()) + 1, -1)
+        box_on[ours] = boxes
+        return bool((box_on[theirs] == boxes).all())
+
     def spans(self, axis: int) -> tuple[Ints, Ints]:
         """Along an axis, the first element that each tile of `holders` has, and how many it has."""
         cuts = self.cuts[axis].in_elements(self.shape[axis]) if axis == self.order[0] else self.cuts[axis]

@@ -1,29 +1,49 @@
 """Layouts for elementwise nodes. A fusion of them is one kernel, which runs where its operands already lie."""
 
+import math
 from collections.abc import Collection
 
 from ipuflow.compiler.decide.work import Elementwise
 from ipuflow.compiler.kernelgen.fragments import cut_out
-from ipuflow.compiler.kernelgen.fusion import Fusion
+from ipuflow.compiler.kernelgen.fusion import Fusion, cycles
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
-from ipuflow.ir.primitive import Trait
-from ipuflow.target.layout import Layout, at_rank
+from ipuflow.ir.primitives.control import VARIABLE
+from ipuflow.target.layout import LINE, Layout, at_rank
 
 _EXCHANGE_LINES = 64  # that a kernel gets through in about the time of a phase
+_SLOW_SHARD = 500  # cycles. Where the smallest usual shard would take longer, shards are smaller
+_QUICK_SHARD = 100  # cycles
 
 
 def decide_elementwise(decider: Decider, index: int) -> PlacedTensor | None:
     """With nothing to say where it should run, it is deferred."""
     fusion = decider.fusions.get(index)
-    if fusion is None:  # it is computed inside other nodes' kernels
+    if fusion is None or index in decider.placed:  # it is computed inside other nodes' kernels
+        return None
+    if _has_only_unplaced_scalar_variables(decider, fusion):  # such as a counter's next value
         return None
     if operand_layout(decider, fusion) or any(map(decider.needs_work, fusion.leaves)):
         return _compute(decider, index, layout_for(decider, fusion))
     if layout := _needing_no_copies(decider, fusion):
         return _compute(decider, index, layout)
     return None
+
+
+def _has_only_unplaced_scalar_variables(decider: Decider, fusion: Fusion) -> bool:
+    return all(
+        decider.is_scalar(leaf)
+        and not decider.found(leaf)
+        and decider.nodes[decider.origin(leaf)].primitive is VARIABLE
+        for leaf in fusion.leaves
+    )
+
+
+def line_cycles(decider: Decider, fusion: Fusion) -> int:
+    """About what a kernel takes for each line. Loads and stores run beside the arithmetic."""
+    arithmetic = sum(cycles(decider.nodes[member]) for member in fusion.members)
+    return LINE // 2 * (1 + max(len(fusion.leaves), arithmetic))
 
 
 def place_elementwise(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
@@ -35,7 +55,11 @@ def operand_layout(decider: Decider, fusion: Fusion) -> Layout | None:
     nodes = decider.nodes
     shape = at_rank(nodes[fusion.result].shape)
     full = (leaf for leaf in fusion.leaves if at_rank(nodes[leaf].shape, len(shape)) == shape)
-    is_random = any(nodes[member].has(Trait.RANDOM) for member in fusion.members)
+    is_random = decider.is_random(fusion)
+    if decider.is_scalar(fusion.result) and not is_random:  # every tile that can work it out does
+        homes = (value.layout for value in map(decider.found, fusion.leaves) if value)
+        suited = (layout.with_rank(len(shape)) for layout in homes if -layout.minor <= len(shape))
+        return max(suited, key=lambda layout: layout.copies, default=None)
 
     def usable(layout: Layout) -> Layout:
         """Copies of a small tensor are worth keeping in step, since that saves sending the result to them."""
@@ -64,13 +88,21 @@ def layout_for(decider: Decider, fusion: Fusion, whole: Collection[int] = ()) ->
     shape = decider.nodes[fusion.result].shape
     minors = (decider.minor_of(leaf) for leaf in fusion.leaves if decider.nodes[leaf].shape == shape)
     minor = next(filter(None, minors), None)
-    return operand_layout(decider, fusion) or spread(shape, decider.tiles, minor=minor, whole=whole)
+    per_line = line_cycles(decider, fusion)
+    is_slow = per_line * min(SMALLEST_SHARD, math.prod(shape) // LINE) > _SLOW_SHARD
+    smallest = max(1, _QUICK_SHARD // per_line) if is_slow else SMALLEST_SHARD
+    return operand_layout(decider, fusion) or spread(shape, decider.tiles, smallest, minor, whole)
 
 
 def fetch_leaves(decider: Decider, index: int, layout: Layout) -> list[PlacedTensor]:
     """The operands of a node's fusion, each as the shards of `layout` need it."""
     leaves = decider.fusions[index].leaves
-    return decider.fetch(index, [(leaf, layout.broadcast_source(decider.nodes[leaf].shape)) for leaf in leaves])
+    wanted = [(leaf, layout.broadcast_source(decider.nodes[leaf].shape)) for leaf in leaves]
+    if layout.lines <= SMALLEST_SHARD:
+        # A view of another of the views then reads their common source, and both can share a phase.
+        for leaf, source_layout in reversed(wanted):
+            decider.place(leaf, source_layout)
+    return decider.fetch(index, wanted)
 
 
 def _compute(decider: Decider, index: int, layout: Layout) -> PlacedTensor:

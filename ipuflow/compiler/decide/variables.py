@@ -1,13 +1,16 @@
 """Layouts for states, and for the values that loops and branches pass on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ipuflow.compiler.decide.work import Copy, Duplicate
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
-from ipuflow.compiler.plan.spread import subdivide
-from ipuflow.target.layout import Layout
+from ipuflow.compiler.plan.spread import spread, subdivide
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import ASSIGN
+from ipuflow.target.layout import Layout, at_rank
 
 _PASSING_ON = "pass a value on"
 
@@ -21,11 +24,30 @@ def place_state(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
 
 
 def decide_variable(decider: Decider, index: int) -> PlacedTensor | None:
-    """It lies where its first value does. If that is deferred, so is the variable."""
+    """It lies where its first value does. If that is deferred, so is the variable.
+
+    A scalar is always deferred, so that it is kept on all the tiles that its first reader runs on. A vector to which
+    matrix-vector products are added lies as they leave theirs, with a line on each tile.
+    """
+    if decider.is_scalar(index):
+        return None
+    shape = at_rank(decider.nodes[index].shape)
+    if math.prod(shape[:-1]) == 1 and _is_assigned_products(decider, index):
+        return place_variable(decider, index, spread(shape, decider.tiles, smallest=1))
     inputs = decider.nodes[index].inputs
     if inputs and (layout := decider.layout_of(inputs[0])) and layout.copies == 1:
         return place_variable(decider, index, layout)
     return None
+
+
+def _is_assigned_products(decider: Decider, variable: int) -> bool:
+    nodes = decider.nodes
+    assignments = (nodes[index] for index in decider.computation.consumers[variable])
+    values = (node.inputs[1] for node in assignments if node.primitive is ASSIGN and node.inputs[0] == variable)
+    leaves = (
+        leaf for value in values for leaf in (decider.fusions[value].leaves if value in decider.fusions else [value])
+    )
+    return any(nodes[decider.origin(leaf)].has(Trait.PRODUCT) for leaf in leaves)
 
 
 def place_variable(decider: Decider, index: int, layout: Layout) -> PlacedTensor:

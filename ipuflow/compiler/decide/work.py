@@ -32,12 +32,37 @@ class ShardReduction:
     axes: tuple[int, ...]
     fragment: Fragment
     layout: Layout
-    joins_lanes: bool  # or else the 16 lanes of a line stay apart, for a later level to join
     result: Layout
+    is_packed: bool = False  # whether each result takes only a word, for `CombinePartials` to read
+    epilogue: Fragment | None = None  # elementwise work on each result
+
+    @property
+    def lines_of_results(self) -> Layout:
+        """How the results would lie if they were not packed."""
+        if not self.is_packed:
+            return self.result
+        shape = self.layout.shape
+        return self.layout.broadcast_source(tuple(1 if axis in self.axes else size for axis, size in enumerate(shape)))
 
     def __str__(self) -> str:
         fused = f" after {self.fragment}" if self.fragment.members else ""
-        return f"{self.op} along {list(self.axes)}{fused}"
+        return f"{self.op} along {list(self.axes)}{fused}{_then(self.epilogue)}"
+
+
+@dataclass(frozen=True)
+class CombinePartials:
+    """The rest of a reduction whose partial results are packed. Every tile that had some terms gets the result."""
+
+    op: str
+    result: Layout
+    epilogue: Fragment | None
+
+    def __str__(self) -> str:
+        return f"{self.op} of partial results{_then(self.epilogue)}"
+
+
+def _then(epilogue: Fragment | None) -> str:
+    return f", then {epilogue}" if epilogue else ""
 
 
 @dataclass(frozen=True)

@@ -128,11 +128,7 @@ class Expression:
             return f"axis{len(self.walk.layout.shape) + node.options.axis}" if _counts(node) else "int32(0)"
         if node.has(Trait.RANDOM):
             return self._converted(f"{node.op}({vector_type(node.dtype, self.walk.lanes)})", node.dtype)
-        dtype = self.fragment.dtype(node.inputs[-1])
-        assert node.primitive.formula is not None
-        heading = f"def {node.op}_{dtype}({', '.join('abc'[: len(node.inputs)])}):"
-        self.walk.kernel.helpers.append("\n    ".join([heading, *node.primitive.formula.body(dtype)]))
-        call = f"{node.op}_{dtype}({', '.join(f'v{number}' for number in node.inputs)})"
+        call = formula_call(self.walk.kernel, node, self.fragment.dtype(node.inputs[-1]))
         is_truth_already = node.dtype == "bool" and node.primitive is not CAST
         return call if is_truth_already else self._converted(call, node.dtype)
 
@@ -157,6 +153,14 @@ class Expression:
         members = self.fragment.members
         operations = sum(node.has(Trait.ELEMENTWISE) and node.primitive not in (CAST, BROADCAST_TO) for node in members)
         return operations * math.prod(self.walk.layout.shape)
+
+
+def formula_call(kernel: KernelWriter, node: Node, dtype: str) -> str:
+    """A call of a helper that computes a node's formula in `dtype`. Value n of its fragment is the variable vn."""
+    assert node.primitive.formula is not None
+    heading = f"def {node.op}_{dtype}({', '.join('abc'[: len(node.inputs)])}):"
+    kernel.helpers.append("\n    ".join([heading, *node.primitive.formula.body(dtype)]))
+    return f"{node.op}_{dtype}({', '.join(f'v{number}' for number in node.inputs)})"
 
 
 def _counts(node: Node) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints
-from ipuflow.compiler.kernelgen.fusion import fuse
+from ipuflow.compiler.kernelgen.fusion import Fusion, fuse
 from ipuflow.compiler.layouts.decisions import Declaration, Group, Item, PlacedTensor, Rearrangement
 from ipuflow.compiler.layouts.host_reshapes import host_reshapes
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
@@ -22,7 +22,7 @@ from ipuflow.compiler.plan.spread import spread, subdivide
 from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ITERATED, READ, ROW
+from ipuflow.ir.primitives.control import ITERATED, READ, ROW, VARIABLE
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.target.layout import Layout, at_rank
 
@@ -59,6 +59,10 @@ class Decider:
         self.tiles = tiles
         self.strategy = strategy
         self.fusions = fuse(computation)
+        self.loaded_by: dict[int, list[int]] = {}  # by node: the ends of the fusions that load it
+        for root, fusion in self.fusions.items():
+            for leaf in fusion.leaves:
+                self.loaded_by.setdefault(leaf, []).append(root)
         self.host_reshapes = host_reshapes(computation)
         self.host_bytes = sum(
             node.nbytes for node in self.nodes if node.has(Trait.FROM_HOST | Trait.RESIDENT) and not node.inputs
@@ -156,6 +160,13 @@ class Decider:
             total[declared.first.layout.tiles.ravel()] += declared.count * declared.first.shard_bytes
         return total
 
+    def is_scalar(self, index: int) -> bool:
+        return math.prod(self.nodes[index].shape) == 1
+
+    def is_random(self, fusion: Fusion) -> bool:
+        """Whether tiles that each computed it would disagree."""
+        return any(self.nodes[member].has(Trait.RANDOM) for member in fusion.members)
+
     def label(self, index: int) -> str:
         node = self.nodes[self.origin(index)]
         return str(node) if node.name else node.operation
@@ -182,8 +193,15 @@ class Decider:
         return self.placed[index]
 
     def _may_have_copies(self, index: int) -> bool:
-        """The host can make copies, and so can a view's multicast, unless they would outlive this region."""
+        """The host can make copies, and so can a view's multicast, unless they would outlive this region.
+
+        A scalar, and what is made from scalars alone, is computed by every tile that needs it.
+        """
         node = self.nodes[index]
+        if node.primitive is VARIABLE:
+            return self.is_scalar(index)
+        if (fusion := self.fusions.get(index)) and not self.is_random(fusion):
+            return all(map(self.is_scalar, fusion.leaves)) and self.strategy.is_roomy
         is_local_view = node.has(Trait.VIEW) and bool(self._open) and node.region == self._open[-1].node
         if index in self.host_reshapes.sent:
             return self.may_replicate(self.host_reshapes.sent[index]) and (is_local_view or self.may_replicate(index))
@@ -303,5 +321,6 @@ class Decider:
 
 
 def _lies_in(value: PlacedTensor, layout: Layout) -> bool:
+    """Whether each tile of `layout` has its shard already. Other tiles may have copies too."""
     rank = len(layout.shape)
-    return -value.layout.minor <= rank and value.layout.with_rank(rank).same_as(layout)
+    return -value.layout.minor <= rank and value.layout.with_rank(rank).covers(layout)

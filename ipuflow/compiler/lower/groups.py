@@ -9,6 +9,7 @@ from ipuflow.compiler.decide import work
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.lower import clocks, copies, elementwise, host, indexed, reductions, user_kernels, views
+from ipuflow.compiler.lower.partial_results import emit_combine_partials
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse
 from ipuflow.compiler.plan.buffers import Buffer, Sharded
@@ -34,6 +35,7 @@ _RULES: dict[type, Rule] = {
     work.Gather: views.emit_gather,
     work.Elementwise: elementwise.emit_elementwise,
     work.ShardReduction: reductions.emit_shard_reduction,
+    work.CombinePartials: emit_combine_partials,
     work.RunningSum: reductions.emit_running_sum,
     work.KernelCalls: user_kernels.emit_kernel_calls,
     work.HostTransfer: host.emit_host_transfer,
@@ -42,7 +44,7 @@ _RULES: dict[type, Rule] = {
 }
 
 # The kinds of work that can spend memory to save cycles. The others are lowered alike when a leaner strategy is tried.
-MAY_WASTE_MEMORY = (Rearrangement, Tiling, work.KernelCalls)
+MAY_WASTE_MEMORY = (Rearrangement, Tiling, work.Gather, work.KernelCalls)
 
 
 class Setting(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ipuflow.compiler.decide.work import StartClock, StopClock
 from ipuflow.compiler.emit.builder import CodeTally, require_buffer_fits
 from ipuflow.compiler.layouts.decisions import (
     Decisions,
@@ -56,6 +57,7 @@ class _Joiner:
         self.kernels: dict[str, KernelSource] = {}
         self.writes: dict[str, Sequence[bool]] = {}
         self.notes: dict[int, str] = {}
+        self.clocks: set[int] = set()  # the nodes that start or stop one
         self.code = CodeTally(decisions.tiles)
 
     def plan(self) -> Plan:
@@ -65,8 +67,8 @@ class _Joiner:
         entries = []
         for entry in decisions.entries:
             steps = self._block(entry.body)
-            if decisions.is_roomy and decisions.tile_level:
-                steps = share_phases(steps, decisions.tile_level, self.writes, self.reuses)
+            if decisions.is_roomy:
+                steps = share_phases(steps, self.buffers, self.writes, self.reuses, decisions.tile_level, self.clocks)
             entries.append(EntryPlan(entry.name, self._for_host(entry.inputs), steps, self._for_host(entry.outputs)))
         plan = Plan(
             decisions.tiles,
@@ -127,6 +129,8 @@ class _Joiner:
             self.storages[decided.storage] = Storage(
                 numbers[result.buffer], lowered.sizes[result.buffer], result.zero_padded, result.offset, result.advance
             )
+        if isinstance(group.work, StartClock | StopClock):
+            self.clocks.add(group.node)
         if group.note:
             self.notes[group.node] = group.note
         return steps

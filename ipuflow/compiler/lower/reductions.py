@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,35 +13,17 @@ from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.decide.work import RunningSum, ShardReduction
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.checked import NARROWED, estimated_cycles, versions
-from ipuflow.compiler.kernelgen.expressions import Expression, Walk, literal
+from ipuflow.compiler.kernelgen.combiners import COMBINERS, finished
+from ipuflow.compiler.kernelgen.expressions import Expression, Walk
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
 from ipuflow.compiler.plan.buffers import Sharded
-from ipuflow.ir.primitives import PRIMITIVES
-from ipuflow.ir.primitives.reductions import FMAX, MAX, MIN, SUM
+from ipuflow.ir.primitives.reductions import SUM
 from ipuflow.target import chip
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
 
-
-class _Combiner(NamedTuple):
-    """A reduction in the kernel language."""
-
-    of_two: str
-    of_workers: str
-    identities: dict[str, float]  # by the dtype of the total
-    loses_nan: bool = False  # whether `of_workers` passes over a NaN that the result must have
-
-
 _LONGEST_CHAIN = 1024  # of additions to one total, before a sum is cut into blocks
 _BLOCK = 512  # additions. Fewer would cost over a tenth of the time
-_LEAST = {"float32": -math.inf, "int32": -(2**31)}
-_GREATEST = {"float32": math.inf, "int32": 2**31 - 1}
-_COMBINERS = {
-    SUM: _Combiner("{} + {}", "all_sum", {"float32": 0, "int32": 0}),
-    MAX: _Combiner("maximum({}, {})", "all_max", _LEAST, loses_nan=True),
-    MIN: _Combiner("minimum({}, {})", "all_min", _GREATEST, loses_nan=True),
-    FMAX: _Combiner("max({}, {})", "all_max", _LEAST),
-}
 
 
 class _Nest(NamedTuple):
@@ -57,7 +40,9 @@ def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Seque
     expressions = []
     for kind in versions(kernel, work.fragment):
         walk = Walk(kernel, layout, lanes=2)
-        walk.array("out", result, "Out")
+        walk.array("out", replace(result, layout=work.lines_of_results), "Out")
+        if work.is_packed:
+            kernel.array("out", result, result.dtype, "Out")
         expression = kind(walk, work.fragment, operands)
         if layout.order[0] in work.axes and layout.shape[layout.minor] % LINE:
             walk.count(layout.order[0])
@@ -81,8 +66,7 @@ def _nests(walk: Walk, work: ShardReduction) -> list[_Nest]:
     inner = [between(axis, 0, layout.spans(axis)[1]) for axis in others if axis in work.axes]
     if minor not in work.axes:
         return [_Nest(inner, is_masked=False)]
-    if work.joins_lanes:
-        inner.append(walk.along_a_line())
+    inner.append(walk.along_a_line())
     _, elements = layout.spans(minor)
     full_lines = elements // LINE
     all_lines = ceil_div(elements, LINE)
@@ -130,23 +114,25 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
     kernel = walk.kernel
     layout = walk.layout
     minor = layout.order[0]
-    combiner = _COMBINERS[PRIMITIVES[work.op]]
-    identity = literal(combiner.identities[dtype], dtype)
+    combiner = COMBINERS[work.op]
+    identity = combiner.identity(dtype)
     pair = vector_type(dtype, 2)
 
     kept = [walk.level(axis) for axis in layout.order if axis not in work.axes]
-    if not work.joins_lanes:
+    if minor not in work.axes:
         kept.append(walk.along_a_line())
+    if work.is_packed:  # a result takes a word, and not a line of pairs
+        kept = [level._replace(strides={**level.strides, "out": 2 * level.strides["out"] // LINE}) for level in kept]
     nests = _nests(walk, work)
     # With too few results to share, the workers share the terms of each instead.
     utilisation = max((level.utilisation for level in merged(kept)), default=0.0)
     shares_terms = utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and layout.lines >= 4
 
-    stored = "total"
+    stored = finished(kernel, work.epilogue, "total")
     if work.fragment.result_dtype == "float16":  # these are the parts of a `take`, of which all but one are zeros
         kernel.helpers.append(NARROWED)
         stored = "narrowed(total)"
-    is_rounded = PRIMITIVES[work.op] is SUM and dtype in FLOATS
+    is_rounded = work.op == SUM.name and dtype in FLOATS
     over_terms = partial(_loops_in_blocks, kernel) if is_rounded else kernel.loops
 
     with kernel.loops(kept, shared=not shares_terms) as outer:
@@ -157,17 +143,11 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
                 if nest.is_masked:
                     term = f"where({walk.coordinate(minor, at)} < {layout.shape[minor]}, {term}, {identity})"
                 kernel.write(f"total = {combiner.of_two.format('total', term)}")
-        if work.joins_lanes:
-            kernel.write(f"total = {pair}({combiner.of_two.format('total[0]', 'total[1]')})")
-        if not shares_terms:
-            kernel.write(f"out[{outer['out']}] = {stored}")
-            return
-        combined = f"{combiner.of_workers}(total)"
-        if dtype in FLOATS and combiner.loses_nan:
-            combined += f" + all_sum(where(isnan(total), total, {literal(0.0, dtype)}))"
-        kernel.write(f"total = {combined}")
-        with kernel.suite("if worker() == 0"):
-            kernel.write(f"out[{outer['out']}] = {stored}")
+        if minor in work.axes:
+            kernel.write(f"total = {combiner.of_two.format('total[0]', 'total[1]')}")
+        if shares_terms:
+            kernel.write(f"total = {combiner.of_all_workers('total', dtype)}")
+        kernel.write(f"out[{outer['out']}] = {stored}")
 
 
 def emit_running_sum(builder: Builder, work: RunningSum, operands: Sequence[Sharded]) -> Sharded:

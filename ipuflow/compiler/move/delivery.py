@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, bounds, ints
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.move.exchange import Shipment, exchange
+from ipuflow.compiler.move.exchange import Shipment, exchange, saves_local_copy
 from ipuflow.compiler.move.local_copies import BYTE_PRICE, copy_runs, copying_cost, fill_runs, fill_span
 from ipuflow.compiler.move.runs import NO_SOURCE, Runs
 from ipuflow.compiler.plan.buffers import WORD, Sharded
@@ -24,6 +24,7 @@ from ipuflow.target.layout import Layout
 
 _SHORT = 8  # words. A longer run is worth a message of its own
 _FEW_MESSAGES = 256  # on the busiest tile. Sending each run is quicker than packing, but each takes some code
+_FEW_LOCAL_RUNS = 16  # that a tile may send to itself
 _MESSAGE_BYTES = 10  # of code, at each end
 _OFFSET_BITS = 18  # of any word in a tile's memory
 
@@ -119,14 +120,21 @@ def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequ
     if not delivery.filled.is_empty:
         write_fill = fill_span if delivery.base is None else fill_runs
         write_fill(builder, target, fill, delivery.filled)
-    _copy_from_each(builder, target, sources, delivery.local)
-
     sent = delivery.sent
+    if delivery.base is None and not sent.is_empty and _is_worth_sending(builder, target, delivery.local):
+        sent = Runs(*map(np.concatenate, zip(sent, delivery.local, strict=True)))
+    else:
+        _copy_from_each(builder, target, sources, delivery.local)
+
     shipments = [_shipment(sources[n], target, sent.only(sent.source == n)) for n in np.unique(sent.source)]
     if delivery.packed.is_empty:
         exchange(builder, shipments)
     else:
         _send_packed(builder, target, sources, delivery.packed.in_pieces(1), shipments)
+
+
+def _is_worth_sending(builder: Builder, target: Sharded, local: Runs) -> bool:
+    return saves_local_copy(builder, target) and _most(local.receiver) <= _FEW_LOCAL_RUNS
 
 
 def _copy_from_each(builder: Builder, target: Sharded, sources: Sequence[Sharded], runs: Runs) -> None:

@@ -1,36 +1,60 @@
 """Letting independent copies share a phase, in whatever order they were written.
 
-Each step is taken as early as what it reads and writes allows. That can keep more tensors alive at once, so it is done
-only around tile-level nodes, and leaner strategies leave it out.
+A step is taken as early as what it reads and writes allows. That keeps its result alive for longer, so a step with a
+small result moves back by only a few phases, and one with a large result passes no kernel. Around tile-level nodes,
+whose users count on shared phases, there is no such limit. Leaner strategies leave all this out.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 from ipuflow.compiler.memory.reuse import Reuse
+from ipuflow.compiler.plan.buffers import Buffer
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, IfStep, RepeatStep, Step, WhileStep, in_phases
+
+_SMALL_RESULT = 4096  # bytes on a tile
+_SMALL_REACH = 4  # phases
+
+
+class _Movable(NamedTuple):
+    step: ComputeStep | ExchangeStep
+    written: Collection[int]  # buffers
+    reach: int  # how many phases it may move back by
 
 
 def share_phases(
     steps: Sequence[Step],
-    tile_level: Collection[int],
+    buffers: Sequence[Buffer],
     writes: Mapping[str, Sequence[bool]],
     reuses: Sequence[tuple[Step, Reuse]],
+    tile_level: Collection[int],
+    clocks: Collection[int],
 ) -> tuple[Step, ...]:
-    """No step passes a loop, a branch, a host copy, or a node whose kernels do not say in `writes` what they write."""
+    """No step passes a loop, a branch, a host copy, or a step of one of the nodes in `clocks`.
+
+    A kernel that is not in `writes` is taken to write all its arrays.
+    """
     # A copy can only be dropped later if it is the last to read its source, so it counts as writing that too.
     copied = {id(step): reuse.sources for step, reuse in reuses if reuse.is_copy}
 
-    def written(step: ComputeStep | ExchangeStep) -> set[int]:
+    def written_by(step: ComputeStep | ExchangeStep) -> set[int]:
         if isinstance(step, ExchangeStep):
             return {move.target for move in step.moves}
+        if step.kernel not in writes:
+            return set(step.buffers)
         flags = zip(step.buffers, writes[step.kernel], strict=True)
         return {*(buffer for buffer, is_written in flags if is_written), *copied.get(id(step), ())}
 
-    def may_move(step: Step) -> bool:
-        return isinstance(step, ExchangeStep) or (isinstance(step, ComputeStep) and step.kernel in writes)
+    def movable(step: ComputeStep | ExchangeStep) -> _Movable:
+        written = written_by(step)
+        is_small = all(buffers[number].size <= _SMALL_RESULT for number in written)
+        return _Movable(step, written, _SMALL_REACH if is_small else 0)
+
+    def is_fence(step: Step) -> bool:
+        return not isinstance(step, ComputeStep | ExchangeStep) or step.node in clocks
 
     def with_blocks_reordered(step: Step) -> Step:
         match step:
@@ -43,31 +67,35 @@ def share_phases(
         return step
 
     def reordered(block: Sequence[Step]) -> tuple[Step, ...]:
-        fixed_nodes = {step.node for step in block if not may_move(step)}
         result: list[Step] = []
-        for is_fixed, neighbours in groupby(block, lambda step: step.node in fixed_nodes):
-            run = list(neighbours)
-            if is_fixed or not any(step.node in tile_level for step in run):
-                result += map(with_blocks_reordered, run)
-            else:
-                result += _earliest_first(
-                    [(step, written(step)) for step in run if isinstance(step, ComputeStep | ExchangeStep)]
-                )
+        for are_fences, neighbours in groupby(block, is_fence):
+            if are_fences:
+                result += map(with_blocks_reordered, neighbours)
+                continue
+            run = [movable(step) for step in neighbours if isinstance(step, ComputeStep | ExchangeStep)]
+            if any(entry.step.node in tile_level for entry in run):
+                run = [entry._replace(reach=len(run)) for entry in run]
+            result += _earliest_first(run)
         return tuple(result)
 
     return reordered(steps)
 
 
-def _earliest_first(steps: Sequence[tuple[ComputeStep | ExchangeStep, Collection[int]]]) -> list[Step]:
-    """Each step comes with the buffers that it writes. Level n has the kernels that need n phases, then the next."""
+def _earliest_first(steps: Sequence[_Movable]) -> list[Step]:
+    """Level n has the kernels that come after n phases, and then the next phase."""
     computes: defaultdict[int, list[Step]] = defaultdict(list)
-    exchanges: defaultdict[int, list[ExchangeStep]] = defaultdict(list)
+    exchanges: dict[int, list[ExchangeStep]] = {}
     readable: defaultdict[int, int] = defaultdict(int)  # by buffer, from which level on
     writable: defaultdict[int, int] = defaultdict(int)
-    for step, written in steps:
-        level = max(writable[buffer] if buffer in written else readable[buffer] for buffer in step.buffers)
+    for step, written, reach in steps:
+        newest = len(exchanges)
+        earliest = newest - reach
+        if isinstance(step, ExchangeStep) and not computes[newest]:
+            earliest -= 1  # it can join the phase just before it without passing anything
+        needed = (writable[buffer] if buffer in written else readable[buffer] for buffer in step.buffers)
+        level = max(0, earliest, *needed)
         if isinstance(step, ExchangeStep):
-            exchanges[level].append(step)
+            exchanges.setdefault(level, []).append(step)
             level += 1
         else:
             computes[level].append(step)
@@ -79,7 +107,14 @@ def _earliest_first(steps: Sequence[tuple[ComputeStep | ExchangeStep, Collection
     for level in range(len(exchanges) + 1):
         result += computes[level]
         if parts := exchanges.get(level):
-            cause = "; ".join(dict.fromkeys(part.cause for part in parts if part.cause))
-            phases = in_phases([part.moves for part in parts])
-            result += [replace(parts[0], moves=tuple(moves), cause=cause) for moves in phases]
+            result += _as_phases(parts)
     return result
+
+
+def _as_phases(parts: Sequence[ExchangeStep]) -> list[ExchangeStep]:
+    """Profiles charge a shared phase to the operation that moves the most in it."""
+    if len(parts) == 1:
+        return list(parts)
+    largest = max(parts, key=lambda part: sum(move.packed.most_received for move in part.moves))
+    cause = "; ".join(dict.fromkeys(part.cause for part in parts if part.cause))
+    return [replace(largest, moves=tuple(moves), cause=cause) for moves in in_phases([part.moves for part in parts])]

@@ -11,7 +11,7 @@ from ipuflow.base.arrays import Ints, expand, ints
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
-from ipuflow.compiler.move.exchange import Shipment, exchange
+from ipuflow.compiler.move.exchange import Shipment, exchange, saves_local_copy
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.compiler.plan.spread import spread
 from ipuflow.exchange.transfers import Transfers
@@ -81,6 +81,8 @@ def stack(builder: Builder, value: Sharded, entries: Sequence[Layout]) -> Sharde
 
 
 def _should_send_to_itself(builder: Builder, target: Sharded, pieces: _Pieces) -> bool:
+    if saves_local_copy(builder, target):
+        return True
     only_senders = np.array_equal(pieces.is_local, pieces.receivers == pieces.sender[:, None])
     is_large_multicast = target.layout.copies > 1 and target.shard_bytes >= _SMALLEST_SELF_SENDING_SHARD
     return builder.is_roomy and is_large_multicast and only_senders and bool(pieces.is_local.any())
