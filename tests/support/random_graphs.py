@@ -42,7 +42,7 @@ class Traced:
         return self.graph.state(name, array.shape, array.dtype, array if kind == "state" else None)
 
     def __getattr__(self, name):
-        return getattr(ipu.ops if name in ipu.ops.OPERATORS else self.graph, name)
+        return getattr(self.graph if hasattr(self.graph, name) else ipu.ops, name)
 
     def leaf(self, name):
         return self.tensors[name]
