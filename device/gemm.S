@@ -13,9 +13,6 @@
 // The supervisor loads one panel of B into the unit and launches the workers, which stream every row of A past
 // it and update C in place. Worker w takes rows w, w + 6 and so on, and keeps its pointers between launches.
 
-#include "kernel.inc"
-#include <ipuflow/runtime.h>
-
 // The workers' registers.
 #define POINTERS m0:1
 #define A_PANEL m2
@@ -41,75 +38,7 @@
 #define B_TWO_STEPS m8
 #define NEXT_ENTRY m9
 
-// How a pace instruction moves a pointer: by one word, or by a field of $STRIDES.
-#define ONE_WORD 0
-#define A_NEXT_ROW 1
-#define C_NEXT_ROW 2
-#define STAY 3
-
-.macro PICK symbol, index, choices:vararg
-    .set .Lchoice, 0
-    .irp choice, \choices
-        .if .Lchoice == \index
-            .set \symbol, \choice
-        .endif
-        .set .Lchoice, .Lchoice + 1
-    .endr
-.endm
-
-// A row takes one round of .Lphases steps. Its partial sums go in a round before it, and its results come out
-// a round after it. So step .Lstep loads what the next step needs, and stores the result of the step before
-// last: one step later than it could, which puts the load and the store in different interleaved elements.
-.macro STEP loads, stores, computes, amp, partial
-    .set .Lphase, (.Lstep + 2 * .Lphases) % .Lphases
-    .set .Lmove_a, ONE_WORD
-    .set .Lmove_load, ONE_WORD
-    .set .Lmove_store, ONE_WORD
-    .if .Lstep < -1 || (.Lphases == 8 && .Lphase % 2)
-        .set .Lmove_a, STAY             // nothing is needed yet, or a word of FP32 values serves two steps
-    .elseif .Lphase == .Lphases - 2
-        .set .Lmove_a, A_NEXT_ROW
-    .endif
-    .if .Lphase == .Lphases - 2
-        .set .Lmove_load, C_NEXT_ROW
-    .elseif .Lphase == 1
-        .set .Lmove_store, C_NEXT_ROW
-    .endif
-    .if .Lphases == 4
-        PICK .Lflags, .Lphase, TAMP_F16V4_E4_P0, TAMP_F16V4_E4_P1, TAMP_F16V4_E4_P2, TAMP_F16V4_E4_P3
-        STEP_WITH \loads, \stores, \computes, \amp, \partial, $a0:1, $a0:1
-    .else
-        PICK .Lflags, .Lphase, TAMP_F32_E4_P0, TAMP_F32_E4_P1, TAMP_F32_E4_P2, TAMP_F32_E4_P3, \
-            TAMP_F32_E4_P4, TAMP_F32_E4_P5, TAMP_F32_E4_P6, TAMP_F32_E4_P7
-        STEP_WITH \loads, \stores, \computes, \amp, \partial, $a0, $a1
-    .endif
-    .set .Lstep, .Lstep + 1
-.endm
-
-.macro STEP_WITH loads, stores, computes, amp, partial, even_input, odd_input
-    .if .Lphase % 2
-        ISSUE \loads, \stores, \computes, \amp, \partial, \odd_input, $a6:7
-    .else
-        ISSUE \loads, \stores, \computes, \amp, \partial, \even_input, $a4:5
-    .endif
-.endm
-
-.macro ISSUE loads, stores, computes, amp, partial, input, result
-    .if \computes
-    {
-    .endif
-    .if \loads && \stores
-        ld2xst64pace $a0:3, \result, $POINTERS+=, $STRIDES, .Lmove_store << 4 | .Lmove_load << 2 | .Lmove_a
-    .elseif \loads
-        ld2x64pace $a0:1, $a2:3, $POINTERS+=, $STRIDES, .Lmove_load << 2 | .Lmove_a
-    .else
-        st64pace \result, $POINTERS+=, $STRIDES, .Lmove_store
-    .endif
-    .if \computes
-        \amp \result, \input, \partial, .Lflags
-    }
-    .endif
-.endm
+#include "amp.inc"
 
 // Step on to the next panel of A, in the main half of a bundle whose other half is `partner`.
 .macro NEXT_INNER partner:vararg
@@ -117,34 +46,6 @@
     .if .Linner_panels > 1
         sub $A_STEP, $A_TWO_STEPS, $A_STEP
     .endif
-.endm
-
-// The round before the first row, in which its partial sums go in. With four phases they are loaded two words
-// at a time, which leaves slots free for setting up the pointers.
-.macro FIRST_PARTIALS amp
-    .if .Lphases == 4
-        ld128 $a4:7, $C_PANEL, 0
-        { ld128 $a0:3, $C_PANEL, 1 ; \amp $a4:5, $azeros, $a4:5, TAMP_F16V4_E4_P0 }
-        { tapack $POINTERS, $A_PANEL, $C_SECOND_ROW, $C_PANEL ; \amp $a4:5, $azeros, $a6:7, TAMP_F16V4_E4_P1 }
-        NEXT_INNER \amp $a4:5, $azeros, $a0:1, TAMP_F16V4_E4_P2
-        .set .Lstep, -1
-    .else
-        tapack $POINTERS, $A_PANEL, $C_PANEL, $C_PANEL
-        NEXT_INNER fnop
-        .set .Lstep, -.Lphases - 1
-        STEP 1, 0, 0, \amp, $a2:3
-    .endif
-    .rept -.Lstep
-        STEP 1, 0, 1, \amp, $a2:3
-    .endr
-.endm
-
-// The same when the sums start from zero.
-.macro NO_PARTIALS amp
-    { tapack $POINTERS, $A_PANEL, $C_SECOND_ROW, $C_PANEL ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
-    NEXT_INNER uput $FP_CLR, $a0
-    .set .Lstep, -1
-    STEP 1, 0, 0, \amp, $azeros
 .endm
 
 // One worker's pass over one panel. `partial` is where the sums so far are: $a2:3, or $azeros to start afresh.
@@ -207,30 +108,6 @@
     ldconst $STRIDES, (CTXT_WORKERS * .Lc_line / 8 - .Lphases + 1) << 10 | (CTXT_WORKERS * .Lab_line / 8 - 3)
 .endm
 
-// With both sets of units in use, they give their results in the order 0 1 8 9 2 3 10 11 and so on.
-.macro LOAD_WEIGHTS instruction, words
-    .set .Lcolumn, 0
-    .rept .Lcolumns
-        .set .Lunit, .Lcolumn
-        .if .Lcolumns == 16
-            .set .Lunit, .Lcolumn / 4 * 2 + .Lcolumn % 2 + .Lcolumn / 2 % 2 * 8
-        .endif
-        LOAD_UNIT \instruction, \words, .Lunit
-        .if .Linner_panels > 1 && .Lcolumn < 15
-            LOAD_UNIT \instruction, \words, 15      // the quickest way past the other half of the line
-        .endif
-        .set .Lcolumn, .Lcolumn + 1
-    .endr
-.endm
-
-.macro LOAD_UNIT instruction, words, unit
-    .set .Lword, 0
-    .rept 4 / \words
-        \instruction 4 * \unit + .Lword
-        .set .Lword, .Lword + \words
-    .endr
-.endm
-
 // The supervisor's loops over the panels of B. It waits for the workers as late as it can, so that it gets ready for
 // the next panel in the cycles of those that have fewer rows.
 .macro PANELS instruction, words
@@ -257,15 +134,8 @@
     br $lr
 .endm
 
-// `size` and `partial_size` are the bytes in an element of A and B, and of C. A panel has `columns` columns.
 .macro GEMM name, amp, size, partial_size, columns
-    .set .Lab_line, LINE_ELEMENTS * \size
-    .set .Lc_line, LINE_ELEMENTS * \partial_size
-    .set .Lphases, 2 * \size
-    .set .Lcolumns, \columns
-    .set .Lhas_half_sums, \partial_size == 2
-    .set .Linner_panels, \size / 2                  // in a strip
-    .set .Lcolumn_panels, LINE_ELEMENTS / \columns
+    SET_SIZES \size, \partial_size, \columns
 
     ROUTINE \name\()_add
     setzi $FIRST_ENTRY, .Lfirst_adding\@
@@ -318,15 +188,6 @@
 GEMM gemm_f16_f16, f16v4hihov4amp, 2, 2, 16
 GEMM gemm_f16_f32, f16v4sisoamp, 2, 4, 8
 GEMM gemm_f32_f32, f32sisov2amp, 4, 4, 16
-
-// The same as `kernel`, but an FP16 sum that overflows becomes NaN. One that saturated could come back into range.
-.macro WITH_NAN_ON_OVERFLOW name, kernel
-    ROUTINE \name
-    ldconst $m0, NAN_ON_OVERFLOW
-    put $FP_ICTL, $m0
-    bri \kernel
-    END \name
-.endm
 
 WITH_NAN_ON_OVERFLOW gemm_f16_f16_nan, gemm_f16_f16
 WITH_NAN_ON_OVERFLOW gemm_f16_f16_nan_add, gemm_f16_f16_add

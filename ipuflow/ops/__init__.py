@@ -107,6 +107,9 @@ from ipuflow.ops.layers.recurrent import lstm as lstm
 from ipuflow.ops.layers.recurrent import rnn as rnn
 from ipuflow.ops.layers.resampling import grid_sample as grid_sample
 from ipuflow.ops.layers.resampling import interpolate as interpolate
+from ipuflow.ops.layers.windows import avg_pool2d as avg_pool2d
+from ipuflow.ops.layers.windows import conv2d as conv2d
+from ipuflow.ops.layers.windows import max_pool2d as max_pool2d
 from ipuflow.ops.movement import broadcast_to as broadcast_to
 from ipuflow.ops.movement import concatenate as concatenate
 from ipuflow.ops.movement import pad as pad
@@ -125,9 +128,6 @@ from ipuflow.ops.reductions import max as max
 from ipuflow.ops.reductions import mean as mean
 from ipuflow.ops.reductions import min as min
 from ipuflow.ops.reductions import sum as sum
-from ipuflow.ops.windows import avg_pool2d as avg_pool2d
-from ipuflow.ops.windows import conv2d as conv2d
-from ipuflow.ops.windows import max_pool2d as max_pool2d
 
 globals().update(ufuncs.UFUNCS)
 OPERATORS = {name: value for name, value in sorted(globals().items()) if callable(value)}

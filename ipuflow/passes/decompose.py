@@ -7,13 +7,14 @@ from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Primitive, Trait
-from ipuflow.ir.primitives.composites import CONV2D, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX, Conv2d, Norm, Softmax
+from ipuflow.ir.primitives.composites import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX, Norm, Softmax
 from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.primitives.reductions import FMAX
 from ipuflow.ir.primitives.sorting import ARGSORT, SORT
+from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.reductions import reduced
-from ipuflow.ops.windows import patches
+from ipuflow.passes.convolutions import decompose_conv2d
 from ipuflow.passes.integers import decompose_exact
 from ipuflow.passes.sorting import decompose_argsort, decompose_sort
 
@@ -62,31 +63,12 @@ def _layer_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
     return _rms_norm(options, centred, *scales)
 
 
-def _conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
-    """A view of all the windows, and then a product."""
-    batch, groups = x.shape[0], options.groups
-    outputs, inputs, row_taps, column_taps = weight.shape
-    down, across = options.windows(x.shape, weight.shape)
-    shape = (batch, outputs, down.stops, across.stops)
-    windows = patches(x.reshape(batch, groups, inputs, *x.shape[2:]), [down, across])
-
-    if inputs == 1 and outputs == groups:  # each channel has its own filter, so there is nothing for a product to share
-        taps = weight.astype("float32").reshape(groups, 1, 1, row_taps, 1, column_taps)
-        return ops.sum(windows * taps, (4, 6), keepdims=True).astype(x.dtype).reshape(shape)
-
-    # Channels go last, so that taking windows moves whole lines of them.
-    rows = windows.transpose(1, 0, 3, 5, 4, 6, 2).reshape(groups, batch * down.stops * across.stops, -1)
-    filters = weight.transpose(0, 2, 3, 1).reshape(groups, outputs // groups, -1)
-    product = ops.matmul(rows, filters, transpose_b=True, partials=options.partials)
-    return product.reshape(groups, batch, down.stops, across.stops, -1).transpose(1, 0, 4, 2, 3).reshape(shape)
-
-
 _DECOMPOSITIONS: dict[Primitive, Callable[..., Tensor]] = {
     SOFTMAX: _softmax,
     LOG_SOFTMAX: _log_softmax,
     RMS_NORM: _rms_norm,
     LAYER_NORM: _layer_norm,
-    CONV2D: _conv2d,
+    CONV2D: decompose_conv2d,
     EXACT: decompose_exact,
     SORT: decompose_sort,
     ARGSORT: decompose_argsort,

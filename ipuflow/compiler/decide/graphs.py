@@ -17,6 +17,7 @@ from ipuflow.compiler.decide import (
     views,
 )
 from ipuflow.compiler.decide.capacity import require_room
+from ipuflow.compiler.decide.windows import decide_windows
 from ipuflow.compiler.decide.work import FixedAddress
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import (
@@ -31,12 +32,13 @@ from ipuflow.compiler.layouts.decisions import (
 )
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.plan.strategy import Strategy
-from ipuflow.compiler.products.decide import decide_attention, decide_matmul
+from ipuflow.compiler.products.decide import decide_attention, decide_convolution, decide_matmul
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives import control, indexing, products, tiles
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
 from ipuflow.ir.primitives.reductions import CUMSUM
+from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, MEAN_POOL
 from ipuflow.target.layout import Layout, at_rank
 
 # A node's rule is called in its turn. It gives the node's value, or None if it has none or is deferred.
@@ -167,6 +169,8 @@ _RULES: dict[Primitive | Trait, Rule] = {
     CUMSUM: reductions.decide_cumsum,
     products.MATMUL: decide_matmul,
     products.ATTENTION: decide_attention,
+    CONVOLVE: decide_convolution,
+    **dict.fromkeys((DEPTHWISE, MAX_POOL, MEAN_POOL), decide_windows),
     indexing.TAKE: indexed.decide_take,
     indexing.DYNAMIC_SLICE: indexed.decide_take,
     **dict.fromkeys(indexing.SCATTERS, indexed.decide_scatter),

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ipuflow.base.items import cached_items
 from ipuflow.compiler.decide import work
+from ipuflow.compiler.decide.windows import WindowReduction
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.lower import clocks, copies, elementwise, host, indexed, reductions, user_kernels, views
 from ipuflow.compiler.lower.partial_results import emit_combine_partials
+from ipuflow.compiler.lower.windows import emit_window_reduction
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse
 from ipuflow.compiler.plan.buffers import Buffer, Sharded
@@ -32,6 +34,7 @@ _RULES: dict[type, Rule] = {
     work.Take: indexed.emit_take,
     work.Scatter: indexed.emit_scatter,
     Tiling: emit_product,
+    WindowReduction: emit_window_reduction,
     work.Gather: views.emit_gather,
     work.Elementwise: elementwise.emit_elementwise,
     work.ShardReduction: reductions.emit_shard_reduction,
@@ -44,7 +47,7 @@ _RULES: dict[type, Rule] = {
 }
 
 # The kinds of work that can spend memory to save cycles. The others are lowered alike when a leaner strategy is tried.
-MAY_WASTE_MEMORY = (Rearrangement, Tiling, work.Gather, work.KernelCalls)
+MAY_WASTE_MEMORY = (Rearrangement, Tiling, WindowReduction, work.Gather, work.KernelCalls)
 
 
 class Setting(NamedTuple):

@@ -11,6 +11,7 @@ from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.products.budget import MemoryBudget
 from ipuflow.compiler.products.planner.attention import AttentionProblem, schedule_attention
+from ipuflow.compiler.products.planner.convolution import ConvolutionProblem, schedule_convolution
 from ipuflow.compiler.products.planner.matmul import MatmulProblem, Pins, schedule_matmul
 from ipuflow.compiler.products.planner.operands import Placed, ProductOperand, Unplaced
 from ipuflow.compiler.products.planner.schedule import Schedule, SoftmaxOptions, minor_last
@@ -61,6 +62,17 @@ def decide_attention(decider: Decider, index: int) -> PlacedTensor:
     softmax = SoftmaxOptions(options.scale, options.causal, options.fill, options.safe_softmax)
     attention = AttentionProblem(q, k, v, mask[0] if mask else None, options.partials, softmax)
     schedule, reasons = schedule_attention(attention, len(budget.pool), budget.for_product(node.inputs))
+    tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
+    return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
+
+
+def decide_convolution(decider: Decider, index: int) -> PlacedTensor:
+    node = decider.nodes[index]
+    budget = MemoryBudget(decider, range(decider.tiles))
+    images, filters = operands = [_describe(budget, operand, len(node.shape), -1) for operand in node.inputs]
+    windows = tuple(node.options.windows(images.shape[2:4], filters.shape[1:3]))
+    convolution = ConvolutionProblem(images, filters, windows, node.options.partials)
+    schedule, reasons = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
 

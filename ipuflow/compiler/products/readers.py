@@ -8,6 +8,7 @@ from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.host import OUTPUT
 from ipuflow.ir.primitives.products import ATTENTION
 from ipuflow.ir.primitives.views import RESHAPE, TRANSPOSE
+from ipuflow.ir.primitives.windows import CONVOLVE
 
 _FARTHEST = 6  # nodes
 
@@ -24,6 +25,8 @@ def summed_axes(computation: Computation, product: Node) -> tuple[int, ...]:
     if product.primitive is ATTENTION:
         q, k, v, mask = -1, -1, -2, -1
         return (q, k, v, mask)[: len(product.inputs)]
+    if product.primitive is CONVOLVE:
+        return -1, -1
     _, right = product.inputs
     is_right_a_vector = len(computation.nodes[right].shape) == 1
     left_axis = -2 if product.options.transpose_a else -1

@@ -17,6 +17,7 @@ from ipuflow.ir.primitives import (
     sorting,
     tiles,
     views,
+    windows,
 )
 
 PRIMITIVES = MappingProxyType(
@@ -36,6 +37,7 @@ PRIMITIVES = MappingProxyType(
             sorting,
             tiles,
             views,
+            windows,
         )
         for record in vars(module).values()
         if isinstance(record, Primitive)

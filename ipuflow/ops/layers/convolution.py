@@ -8,15 +8,15 @@ import numpy as np
 from ipuflow.base.arrays import ceil_div
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.composites import Window
 from ipuflow.ops.arguments import whole
 from ipuflow.ops.layers.sliding import Padding, Sizes, check_spatial, padding_pairs, per_axis, sliding_windows
-from ipuflow.ops.movement import check_positions, pad, pad_axis, reshape, reshaped, select, sliced, transpose
+from ipuflow.ops.layers.windows import conv2d
+from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, sliced, transpose
 from ipuflow.ops.operands import checked_tensor, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.products import check_partials
 from ipuflow.ops.ufuncs import add
-from ipuflow.ops.windows import conv2d
+from ipuflow.target.windows import Window
 
 
 def _check_weight(op: str, x: V, weight: V, rank: int, groups: int, is_transposed: bool) -> None:
@@ -57,8 +57,7 @@ def _convolved(x: V, weight: V, windows: Sequence[Window], groups: int, partials
         images = reshape(transpose(slabs, (0, 2, 1, 3, 4, 5)), (batch * depth.stops, -1, *x.shape[3:]))
         result = _convolved(images, reshape(weight, (outputs, -1, *weight.shape[3:])), plane, groups, partials)
         return transpose(reshape(result, (batch, depth.stops, *result.shape[1:])), (0, 2, 1, 3, 4))
-    padding = [min(window.before, window.after) for window in windows]
-    x = pad(x, [(0, 0), (0, 0), *((w.before - p, w.after - p) for w, p in zip(windows, padding, strict=True))])
+    padding = [(window.before, window.after) for window in windows]
     strides = [window.stride for window in windows]
     return conv2d(x, weight, None, strides, padding, [window.dilation for window in windows], groups, partials)
 

@@ -10,18 +10,18 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.composites import Window
 from ipuflow.ops import reductions
 from ipuflow.ops.arguments import are_several
 from ipuflow.ops.arrays.positions import known_integers
 from ipuflow.ops.creation import iota
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.layers.sliding import Padding, Sizes, sliding_windows
+from ipuflow.ops.layers.windows import avg_pool2d, max_pool2d
 from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, sliced
 from ipuflow.ops.operands import converted, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import divide, equal, maximum, multiply
-from ipuflow.ops.windows import avg_pool2d, max_pool2d
+from ipuflow.target.windows import Window
 
 _NO_WINDOW = Window(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
 
@@ -42,14 +42,14 @@ def _settings(down: Window, across: Window) -> dict[str, Any]:
     return {
         "kernel_size": (down.taps, across.taps),
         "stride": (down.stride, across.stride),
-        "padding": (down.before, across.before),
+        "padding": ((down.before, down.after), (across.before, across.after)),
         "ceil_mode": down.ceil_mode or across.ceil_mode,
     }
 
 
 def _has_plain_padding(window: Window) -> bool:
     """Whether the two-dimensional forms take it."""
-    return window.before == window.after <= window.taps // 2
+    return max(window.before, window.after) <= window.taps // 2
 
 
 def _with_padding_stored(x: V, axis: int, window: Window, fill: float) -> tuple[V, Window]:

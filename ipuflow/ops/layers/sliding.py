@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from ipuflow.ir.builder import Value
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.composites import Window
 from ipuflow.ops.arguments import are_several, whole
 from ipuflow.ops.movement import check_positions
+from ipuflow.target.windows import Window
 
 Sizes: TypeAlias = int | Sequence[int]  # one for all the spatial axes, or one for each
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]  # an axis may also have a pair: before and after

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.move.margins import fill_margins
 from ipuflow.compiler.move.redistribute import redistribute, stack
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn, cuts_of_turns
@@ -14,6 +15,7 @@ from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
 from ipuflow.compiler.products.planner.slices import Slicing, sliced
 from ipuflow.compiler.products.planner.tiling import Tiling
 from ipuflow.target.layout import LINE, Cuts, Layout
+from ipuflow.target.windows import with_halos
 
 
 class Inputs:
@@ -23,7 +25,10 @@ class Inputs:
         self.builder = builder
         self.schedule = tiling.schedule
         self.operands = operands
-        self.resident = [value.layout.same_as(tiling.boxes(number)) for number, value in enumerate(operands)]
+        self.resident = [
+            value.layout.same_as(tiling.boxes(number)) and not self.schedule.inputs[number].matrix.windows
+            for number, value in enumerate(operands)
+        ]
         self.stacks: dict[int, tuple[Sharded, list[Layout]]] = {}  # by input: the first entry, and each one's layout
         for number, value in enumerate(operands):
             slicing = self.schedule.sources[number].stack
@@ -37,10 +42,12 @@ class Inputs:
     def for_turn(self, turn: Turn) -> dict[Matrix, Sharded]:
         matrices = [operand.matrix for operand in self.schedule.inputs]
         absent = [number for number, is_resident in enumerate(self.resident) if not is_resident]
-        wanted = [(self._source(number, turn), turn.layout(matrices[number])) for number in absent]
+        wanted = [(self._source(number, turn), _needed(turn, matrices[number])) for number in absent]
         values = {}
         for number, value in zip(absent, redistribute(self.builder, wanted), strict=True):
             self._clear_padding(number, value)
+            if matrices[number].windows:
+                fill_margins(self.builder, value, 0)
             values[matrices[number]] = value
         for matrix, value, is_resident in zip(matrices, self.operands, self.resident, strict=True):
             if is_resident:
@@ -88,6 +95,16 @@ class Inputs:
                 kept_bytes,
                 cycles=costs.clearing_cycles(int(pitch)),
             )
+
+
+def _needed(turn: Turn, matrix: Matrix) -> Layout:
+    """What each tile multiplies in a turn."""
+    layout = turn.layout(matrix)
+    cuts = list(layout.cuts)
+    for place, (axis, window) in enumerate(zip(matrix.axes, matrix.row_windows, strict=False)):
+        if window and axis is not None:
+            cuts[place] = with_halos(turn.cuts[axis], window)
+    return replace(layout, cuts=tuple(cuts))
 
 
 def _stack_entries(tiling: Tiling, number: int, slicing: Slicing) -> list[Layout]:

@@ -20,7 +20,7 @@ def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharde
     kernel = step.kernel
     if kernel.is_vector and a.buffer == b.buffer:  # it loads from both at once
         kernel = MATRIX_KERNELS[a.dtype, kernel.sums]
-    _constrain(builder, kernel, c, a, b)
+    constrain_operands(builder, kernel, c, a, b)
 
     layout = c.layout
     # One call takes the rows of several axes only if they are spaced alike in A and C.
@@ -42,9 +42,8 @@ def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharde
 
     c_pitch, a_pitch, b_pitch = (value.layout.strides[value.layout.minor] for value in operands)
     sizes = rows[callers], depths[callers], strips[callers]
-    symbol = f"{kernel.symbol}_nan" if builder.checks_overflow and kernel.sums == "float16" else kernel.symbol
     builder.call(
-        symbol if turn.is_first(step.a.minor_axis) else f"{symbol}_add",
+        routine_for(builder, kernel, turn.is_first(step.a.minor_axis)),
         layout.tiles.ravel()[callers],
         list(zip(operands, offsets, strict=True)),
         *sizes,
@@ -56,12 +55,17 @@ def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharde
     )
 
 
+def routine_for(builder: Builder, kernel: ProductKernel, is_first_stage: bool) -> str:
+    symbol = f"{kernel.symbol}_nan" if builder.checks_overflow and kernel.sums == "float16" else kernel.symbol
+    return symbol if is_first_stage else f"{symbol}_add"
+
+
 def _batch_stride(value: Sharded, axis: int) -> int:
     """In bytes. It is 0 along an axis in which the tensor is broadcast."""
     return value.line_bytes * int(value.layout.strides[axis]) if value.layout.shape[axis] > 1 else 0
 
 
-def _constrain(builder: Builder, kernel: ProductKernel, c: Sharded, a: Sharded, b: Sharded) -> None:
+def constrain_operands(builder: Builder, kernel: ProductKernel, c: Sharded, a: Sharded, b: Sharded) -> None:
     columns = minor_last(b.layout.block, b.layout.minor)[-2]
     builder.constrain(b, -columns % LINE)  # the kernels read whole squares
     if kernel.is_vector:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.products.emit.convolve import convolve
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
 from ipuflow.compiler.products.emit.softmax import merge, weigh
 from ipuflow.compiler.products.emit.sums import add_parts, check_sums, gather_parts, round_sums
 from ipuflow.compiler.products.emit.turns import Turn, turns
-from ipuflow.compiler.products.planner.schedule import Add, Matrix, Merge, Multiply, OnlineSoftmax
+from ipuflow.compiler.products.planner.schedule import Add, Convolve, Matrix, Merge, Multiply, OnlineSoftmax
 from ipuflow.compiler.products.planner.tiling import Tiling
 
 
@@ -47,6 +48,8 @@ def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> 
     schedule = turn.tiling.schedule
     for step in schedule.stage:
         match step:
+            case Convolve():
+                convolve(builder, step, turn, written(step.c), values[step.a], values[step.b])
             case Multiply():
                 multiply(builder, step, turn, written(step.c), values[step.a], values[step.b])
             case OnlineSoftmax():

@@ -1,6 +1,10 @@
 """What each step of a product takes, in simulated cycles. The functions take numbers or arrays."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ipuflow.base.arrays import ceil_div, round_up
 from ipuflow.compiler.plan.buffers import line_bytes
@@ -38,6 +42,11 @@ class ProductKernel(NamedTuple):
         """FLOP per cycle."""
         return 2 * LINE * LINE // self.per_square_row
 
+    @property
+    def panels(self) -> int:
+        """How many loads of the matrix unit a square takes."""
+        return 1 if self.sums == "float16" else 2
+
     def cycles(self, rows: Any, depth: Any, strips: Any) -> Any:
         """One call, with `depth` strips along the inner axis and `strips` of columns."""
         if self.is_vector:
@@ -52,10 +61,22 @@ MATRIX_KERNELS = {
     ("float16", "float32"): ProductKernel("gemm_f16_f32", "float32", False, 8, 262, 38),
     ("float32", "float32"): ProductKernel("gemm_f32_f32", "float32", False, 16, 488, 0),
 }
+CONVOLUTION_KERNELS = {
+    dtypes: kernel._replace(symbol=kernel.symbol.replace("gemm", "conv")) for dtypes, kernel in MATRIX_KERNELS.items()
+}
 VECTOR_KERNELS = {
     "float16": ProductKernel("gemv_f16_f32", "float32", True, 72, 0, 216),
     "float32": ProductKernel("gemv_f32_f32", "float32", True, 144, 0, 216),
 }
+
+
+def convolution_cycles(kernel: ProductKernel, pixels: Sequence[Any], depth: Any, strips: Any) -> Any:
+    """One call, on a box of images, rows and columns. `depth` counts the strips of every tap."""
+    *_, width = pixels
+    count = math.prod(pixels)
+    runs = np.minimum(count // width, ceil_div(ceil_div(count, chip.WORKERS) - 1, width) + 1)  # of the busiest worker
+    jumping = depth * strips * kernel.panels * chip.WORKERS * (5 + 5 * runs)
+    return kernel.cycles(count, depth, strips) + jumping
 
 
 def exchange_cycles(sent: Any, received: Any, messages: Any) -> Any:

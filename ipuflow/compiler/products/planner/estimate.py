@@ -8,9 +8,11 @@ import numpy as np
 
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.plan.code_size import MESSAGE_BYTES
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.schedule import (
     Add,
+    Convolve,
     Count,
     Matrix,
     Merge,
@@ -19,6 +21,7 @@ from ipuflow.compiler.products.planner.schedule import (
     Schedule,
     looped_axes,
 )
+from ipuflow.compiler.products.planner.slices import Slicing, best_slicing
 from ipuflow.compiler.products.planner.supply import Supply
 from ipuflow.exchange.estimate import BASE_CYCLES
 from ipuflow.target import memory
@@ -49,7 +52,7 @@ class Footprint(NamedTuple):
 
 def cycles(schedule: Schedule, supplies: Sequence[Supply]) -> Cycles:
     turns = schedule.passes * schedule.stages
-    multiply = sum(_multiply_cycles(schedule, step) for step in schedule.multiplies)
+    multiply = sum(multiply_cycles(schedule, step) for step in schedule.multiplies)
     softmax = sum(_softmax_cycles(schedule, step) for step in schedule.stage if isinstance(step, OnlineSoftmax))
     return Cycles(_gather_cycles(schedule, supplies), turns * multiply, turns * softmax, finish_cycles(schedule))
 
@@ -97,11 +100,15 @@ def _rows(schedule: Schedule, matrix: Matrix) -> list[Count]:
     return schedule.block_of(matrix, [schedule.pass_axis])[:-1]
 
 
-def _multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
+def multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
     rows = _rows(schedule, step.c)
     looped = looped_axes(step.b.batch)
     depth = _mean_step(schedule, step.a.minor_axis)
     strips = _mean_step(schedule, step.b.outer_axis)
+    if isinstance(step, Convolve):
+        groups, *pixels = rows
+        taps = math.prod(window.taps for window in step.a.windows)
+        return costs.STEP + groups * costs.convolution_cycles(step.kernel, pixels, taps * depth, strips)
     return costs.STEP + math.prod(rows[:looped]) * step.kernel.cycles(math.prod(rows[looped:]), depth, strips)
 
 
@@ -142,6 +149,19 @@ def finish_price(schedule: Schedule) -> Count:
     """What the slicing of the sums costs besides cycles."""
     messages = np.where(schedule.sum_parts > 1, schedule.sum_parts * schedule.slices.runs, 0)
     return costs.RESULT_PRICE * result_lines(schedule) + costs.UNICAST_PRICE * messages
+
+
+def with_best_slices(schedule: Schedule) -> Schedule:
+    """With the cheapest way to share out the adding of the parts of its sums."""
+
+    def price(slices: Slicing) -> Count:
+        sliced = schedule._replace(slices=slices)
+        return finish_cycles(sliced) + finish_price(sliced)
+
+    *block, strips = schedule.block_of(schedule.sums)
+    parts = schedule.sum_parts
+    most = np.minimum(parts, ceil_div(math.prod(block) * strips * parts, 4 * SMALLEST_SHARD))
+    return schedule._replace(slices=best_slicing(strips, block, most, price))
 
 
 def _written_stages(schedule: Schedule) -> Count:

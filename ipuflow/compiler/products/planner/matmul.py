@@ -10,7 +10,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.base.items import cached_items
-from ipuflow.compiler.plan.spread import SMALLEST_SHARD, share_out
+from ipuflow.compiler.plan.spread import share_out
 from ipuflow.compiler.products.planner import costs, estimate
 from ipuflow.compiler.products.planner.costs import ProductKernel
 from ipuflow.compiler.products.planner.operands import Placed, ProductOperand
@@ -25,7 +25,7 @@ from ipuflow.compiler.products.planner.search import (
     row_counts,
     search,
 )
-from ipuflow.compiler.products.planner.slices import Slicing, best_slicing
+from ipuflow.compiler.products.planner.slices import Slicing
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE
 
@@ -143,14 +143,7 @@ def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: P
         adopted=grids.adopted[0] if grids.adopted else None,
         is_swapped=way.is_swapped,
     )
-
-    def price(slices: Slicing) -> Count:
-        sliced = schedule._replace(slices=slices)
-        return estimate.finish_cycles(sliced) + estimate.finish_price(sliced)
-
-    *block, strips = schedule.block_of(sums)
-    most = np.minimum(grids.inner, ceil_div(math.prod(block) * strips * grids.inner, 4 * SMALLEST_SHARD))
-    return schedule._replace(slices=best_slicing(strips, block, most, price))
+    return estimate.with_best_slices(schedule)
 
 
 def _fresh_grids(way: _Orientation, pool: int, pins: Pins) -> _Grids:

@@ -21,6 +21,7 @@ from ipuflow.base.arrays import Ints, ceil_div
 from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.compiler.products.planner.costs import ProductKernel
 from ipuflow.compiler.products.planner.slices import Slicing
+from ipuflow.target.windows import Window
 
 Count: TypeAlias = Any
 _Item = TypeVar("_Item")
@@ -54,7 +55,8 @@ class Matrix(NamedTuple):
     shape: tuple[int, ...]
     minor: int  # -1 or -2: the axis of `shape` that its lines run along
     dtype: str
-    axes: tuple[int | None, ...]  # the schedule's axis for each of its own, with the minor last. None is broadcast
+    axes: tuple[int | None, ...]  # the schedule's axis for each of its own, with the minor last. None is not cut
+    windows: tuple[Window, ...] = ()  # that slide along its last two axes of rows, if it is a convolution's images
 
     @property
     def line_bytes(self) -> int:
@@ -63,6 +65,11 @@ class Matrix(NamedTuple):
     @property
     def batch(self) -> tuple[int, ...]:
         return self.shape[:-2]
+
+    @property
+    def row_windows(self) -> tuple[Window | None, ...]:
+        """For each axis but the minor one."""
+        return (*[None] * (len(self.axes) - 1 - len(self.windows)), *self.windows)
 
     @property
     def outer_axis(self) -> int:
@@ -109,6 +116,10 @@ class Multiply(NamedTuple):
     c: Matrix
     a: Matrix
     b: Matrix
+
+
+class Convolve(Multiply):
+    """A is images, and B has a matrix for each tap of their windows. A row of C is the sum of its taps' products."""
 
 
 class SoftmaxOptions(NamedTuple):
@@ -190,24 +201,35 @@ class Schedule(NamedTuple):
         return [1 if axis is None else self.axes[axis].parts for axis in matrix.axes]
 
     def block_of(self, matrix: Matrix, in_turns: Sequence[int] = ()) -> list[Count]:
-        """The lines that a tile has along each of the matrix's axes: those of one turn along the axes `in_turns`."""
+        """The lines that a tile has along each of the matrix's axes: those of one turn along the axes `in_turns`.
+
+        They include the halos of images.
+        """
 
         def units(axis: int) -> Count:
             return self.axes[axis].step if axis in in_turns else self.axes[axis].block
 
-        *others, _ = matrix.axes
-        rows = [1 if axis is None else units(axis) * self.axes[axis].unit for axis in others]
+        rows = []
+        sizes = minor_last(matrix.shape, matrix.minor)
+        for axis, size, window in zip(matrix.axes, sizes, matrix.row_windows, strict=False):
+            count = size if axis is None else units(axis) * self.axes[axis].unit
+            rows.append(window.reach(count) if window else count)
         return [*rows, units(matrix.minor_axis)]
 
     def bytes_of(self, matrix: Matrix, in_turns: Sequence[int] = ()) -> Count:
         return math.prod(self.block_of(matrix, in_turns)) * matrix.line_bytes
 
     def gathers_by_turn(self, number: int) -> Count:
-        """Whether an input crosses the fabric inside the loops. What no turn changes is gathered before them."""
+        """Whether an input crosses the fabric inside the loops. What no turn changes is gathered before them.
+
+        Boxes with halos overlap, so no other operation could use them. They are always gathered inside, and the other
+        inputs share their phase.
+        """
         matrix, is_staged, _ = self.inputs[number]
         varies = [self.axes[axis].turns > 1 for axis in (self.pass_axis, self.stage_axis) if axis in matrix.axes]
         is_moved = np.logical_not(self.sources[number].in_place)
-        return is_moved & is_staged & (sum(varies) > 0)
+        has_halos = any(operand.matrix.windows for operand in self.inputs)
+        return is_moved & is_staged & ((sum(varies) > 0) | has_halos)
 
     @property
     def passes_loop(self) -> Count:

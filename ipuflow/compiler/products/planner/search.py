@@ -227,3 +227,13 @@ def row_counts(sizes: Sequence[int], pool: int) -> Ints:
     fewest = ints(share_out(sizes, np.arange(1, min(math.prod(sizes), pool) + 1)))
     even = np.vstack([fewest[:-1], np.minimum(round_up(fewest[-1], 2), sizes[-1])])
     return ints(np.unique(np.hstack([fewest, even]), axis=1))
+
+
+def grids_within(sizes: Sequence[int], pool: int) -> Ints:
+    """Every combination of the `part_counts` of several axes that has at most `pool` boxes, by axis and grid."""
+    grids = np.ones((0, 1), np.int64)
+    for size in sizes:
+        counts = part_counts(size, pool)
+        grid, count = np.nonzero(grids.prod(axis=0)[:, None] * counts <= pool)
+        grids = np.vstack([grids[:, grid], counts[count]])
+    return grids

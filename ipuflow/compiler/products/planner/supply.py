@@ -14,6 +14,7 @@ from ipuflow.compiler.products.planner.schedule import Count, Matrix, Schedule, 
 from ipuflow.compiler.products.planner.slices import Slicing, best_slicing, slicing
 from ipuflow.exchange.pairing import SHORTEST_PAIRED
 from ipuflow.target.layout import LINE, in_lines
+from ipuflow.target.windows import Window
 
 _LONG_MESSAGE = 8192  # bytes. Thinner slices of a stored operand only make more messages
 
@@ -59,7 +60,7 @@ def choose_source(schedule: Schedule, number: int, place: Place, pool: int, pref
     is_single = schedule.tiles == boxes
     may_stay = _fits(schedule, matrix, place) & (is_single | place.may_replicate)
     is_unsliced = is_single & (storage.lines * matrix.line_bytes == size)  # then moving it would save nothing
-    return Source(may_stay | is_unsliced, storage, stack)
+    return Source((may_stay | is_unsliced) & (not matrix.windows), storage, stack)
 
 
 def _stack_slicing(schedule: Schedule, matrix: Matrix, pool: int) -> Slicing:
@@ -139,7 +140,7 @@ def _from_chip(schedule: Schedule, matrix: Matrix, source: Source, place: Placed
         copies = schedule.tiles // math.prod(parts)
         messages = peers = np.minimum(ceil_div(math.prod(block), LINE), np.maximum(block[-1], copies))
     else:
-        messages = _messages(place.parts, parts, block)
+        messages = _messages(place.parts, parts, block, matrix.row_windows)
         peers = np.maximum(messages, messages * math.prod(parts) / math.prod(place.parts))
     moving, saving = _moving(schedule.bytes_of(matrix), stored, messages, peers)
     return Supply(preparing + moving, saving, messages, stored)
@@ -153,11 +154,15 @@ def _from_host(schedule: Schedule, matrix: Matrix, source: Source, place: Unplac
     borrowed = np.minimum(shortage, place.leeway)
     is_whole = source.in_place & _fits(schedule, matrix, place)
     is_replicated = source.in_place & (schedule.tiles > math.prod(schedule.parts_of(matrix)))
-    moving, saving = _moving(size, sliced_size, source.storage.messages, source.storage.messages)
+    messages = source.storage.messages
+    if matrix.windows:  # each row of pixels is a message
+        *rows, _, strips = schedule.block_of(matrix)
+        messages = np.maximum(messages, math.prod(rows) * strips)
+    moving, saving = _moving(size, sliced_size, messages, messages)
     return Supply(
         gathering=np.where(source.in_place, 0, moving),
         saving=np.where(source.in_place, 0, saving),
-        messages=np.where(source.in_place, 0, source.storage.messages),
+        messages=np.where(source.in_place, 0, messages),
         stored=np.where(is_whole, size, sliced_size + borrowed),
         shortage=np.where(is_whole, 0, shortage - borrowed),
         uploaded=np.where(is_replicated, size, 0),
@@ -171,7 +176,9 @@ def _moving(received: Count, sent: Count, messages: Count, peers: Count) -> tupl
     return narrow, np.where(received >= 4 * SHORTEST_PAIRED * messages, narrow - wide, 0)
 
 
-def _messages(stored_parts: Sequence[int], parts: Sequence[Count], block: Sequence[Count]) -> Count:
+def _messages(
+    stored_parts: Sequence[int], parts: Sequence[Count], block: Sequence[Count], row_windows: Sequence[Window | None]
+) -> Count:
     """How many a tile receives, if an operand is cut evenly into `stored_parts` and is wanted in `parts`."""
     messages: Count = 1
     is_unbroken: Count = True
@@ -179,6 +186,10 @@ def _messages(stored_parts: Sequence[int], parts: Sequence[Count], block: Sequen
     for axis in innermost_first:
         theirs, ours = stored_parts[axis], parts[axis]
         overlaps = ceil_div(theirs, ours) + ((theirs % ours > 0) & (ours % theirs > 0))
+        window = (*row_windows, None)[axis]
+        has_halo = window is not None and window.has_halo
+        if has_halo:  # it comes from the neighbours on both sides
+            overlaps = np.minimum(theirs, ceil_div(theirs, ours) + 2)
         messages = messages * np.where(is_unbroken, np.minimum(overlaps, block[axis]), block[axis])
-        is_unbroken = is_unbroken & (theirs == ours)
+        is_unbroken = is_unbroken & (theirs == ours) & (not has_halo)
     return messages

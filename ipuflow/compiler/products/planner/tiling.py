@@ -10,6 +10,7 @@ from ipuflow.base.arrays import Ints, ceil_div
 from ipuflow.compiler.products.planner.schedule import Matrix, Schedule, minor_last
 from ipuflow.compiler.products.planner.slices import shared_out, sliced
 from ipuflow.target.layout import LINE, Cuts, Layout
+from ipuflow.target.windows import without_halos
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,16 @@ class Tiling:
     def layout(self, matrix: Matrix, cuts: Sequence[Cuts] | None = None) -> Layout:
         """The boxes that the grid's tiles need: in all, or in the turn that has `cuts`.
 
-        The axes that the matrix lacks give copies. In the sums, each of those is a part of the sum.
+        The axes that the matrix lacks give copies. In the sums, each of those is a part of the sum. Images are
+        cut where their windows begin, and have no halos yet.
         """
         cuts = cuts or self.cuts
         axes = [None if axis is None else (axis, cuts[axis]) for axis in matrix.axes]
         if matrix.axes[-2] is not None and (outer := self.schedule.axes[matrix.outer_axis]).unit == LINE:
             axes[-2] = matrix.outer_axis, cuts[matrix.outer_axis].in_elements(outer.size)
+        for place, (axis, window) in enumerate(zip(matrix.axes, matrix.row_windows, strict=False)):
+            if window and axis is not None:
+                axes[place] = axis, without_halos(cuts[axis], window)
         return Layout.over(self.tiles, matrix.shape, matrix.minor, minor_last(axes, matrix.minor))
 
     def boxes(self, number: int) -> Layout:

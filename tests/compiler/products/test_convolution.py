@@ -1,0 +1,118 @@
+"""Convolution and pooling, against loops over the taps in NumPy."""
+
+import numpy as np
+import pytest
+from helpers import run_on_chip
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ipuflow as ipu
+from ipuflow import ops
+
+
+def taps_of(x, size, stride, padding, dilation, fill=0):
+    """For each tap, its row and column, and the pixels that it meets."""
+    padded = np.pad(x, [(0, 0), (0, 0), *padding], constant_values=fill)
+    rows, columns = ((padded.shape[2 + i] - dilation[i] * (size[i] - 1) - 1) // stride[i] + 1 for i in (0, 1))
+    for i, j in np.ndindex(*size):
+        yield i, j, padded[:, :, i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]][:, :, :rows, :columns]
+
+
+def convolved(x, w, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1), groups=1):
+    total = 0
+    for i, j, pixels in taps_of(x.astype(float), w.shape[2:], stride, padding, dilation):
+        by_group = pixels.reshape(len(x), groups, -1, *pixels.shape[2:])
+        total = total + np.einsum("ngchw,goc->ngohw", by_group, w[:, :, i, j].reshape(groups, -1, w.shape[1]))
+    return total.reshape(len(x), -1, *total.shape[3:])
+
+
+def small_integers(rng, shape, dtype):
+    """Their sums are exact in every precision, so results must be equal."""
+    return rng.integers(-2, 3, shape).astype(dtype)
+
+
+def random_window(rng, most_padding=3):
+    size, stride, dilation = (rng.choice(choices, 2).tolist() for choices in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 2]))
+    padding = [rng.integers(0, min(most_padding, taps // 2 * most_padding) + 1, 2).tolist() for taps in size]
+    image = [gap * (taps - 1) + int(rng.integers(1, 14)) for gap, taps in zip(dilation, size, strict=True)]
+    return image, size, stride, padding, dilation
+
+
+def check_random_convolution(seed):
+    rng = np.random.default_rng(seed)
+    dtype, partials = [("float16", "float16"), ("float16", "float32"), ("float32", "float32")][seed % 3]
+    kinds = [(1, 3, 20), (1, 40, 33), (1, 17, 1), (21, 1, 1), (3, 16, 32), (7, 4, 4), (5, 1, 2), (2, 5, 3), (1, 64, 16)]
+    groups, inputs, outputs = kinds[seed // 3 % len(kinds)]
+    image, size, stride, padding, dilation = random_window(rng)
+    x = small_integers(rng, (rng.integers(1, 4), groups * inputs, *image), dtype)
+    w = small_integers(rng, (groups * outputs, inputs, *size), dtype)
+    is_computed = rng.random() < 0.5  # so that the images lie on the chip already, with their lines across
+
+    def layer(x, w):
+        return ops.conv2d(ops.cumsum(x, 3) if is_computed else x, w, None, stride, padding, dilation, groups, partials)
+
+    given = np.diff(x, prepend=0).astype(dtype) if is_computed else x
+    result = run_on_chip(layer, {"x": given}, {"w": w}, tiles=int(rng.choice([1, 2, 7, 24, 64])))
+    assert_array_equal(result.outputs["result"], convolved(x, w, stride, padding, dilation, groups))
+
+
+@pytest.mark.parametrize("seed", range(0, 54, 4))
+def test_random_convolutions_are_exact(seed):
+    check_random_convolution(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 181))
+def test_many_random_convolutions_are_exact(seed):
+    check_random_convolution(seed)
+
+
+@pytest.mark.parametrize(("size", "stride", "padding", "side"), [(7, 2, 3, 18), (4, 4, 0, 17), (3, 2, 1, 15)])
+def test_strided_first_layers_fill_their_lines_with_blocks_of_pixels(rng, size, stride, padding, side):
+    x, w = small_integers(rng, (2, 3, side, side), "float16"), small_integers(rng, (24, 3, size, size), "float16")
+    result = run_on_chip(lambda x, w: ops.conv2d(x, w, None, stride, padding), {"x": x}, {"w": w}, tiles=6)
+    assert_array_equal(result.outputs["result"], convolved(x, w, [stride] * 2, [(padding, padding)] * 2))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_pooling(seed):
+    rng = np.random.default_rng(seed)
+    dtype = ["float16", "float32", "float16", "int32"][seed % 4]
+    image, size, stride, padding, _ = random_window(rng, most_padding=1)
+    x = (8 * rng.standard_normal((2, rng.choice([1, 20, 32]), *image))).astype(dtype)
+
+    g = ipu.Graph()
+    images = g.input("x", x.shape, dtype)
+    g.output("max", ops.max_pool2d(images, size, stride, padding))
+    g.output("mean", ops.avg_pool2d(images.astype("float32") if dtype == "int32" else images, size, stride, padding))
+    result = ipu.Pipeline(g, {"x": x}, tiles=int(rng.choice([1, 5, 32]))).run()
+
+    def windows(fill):
+        return np.array([pixels for *_, pixels in taps_of(x.astype(float), size, stride, padding, (1, 1), fill)])
+
+    assert_array_equal(result.outputs["max"], windows(-np.inf).max(axis=0))
+    # An FP32 sum of up to 25 values of about 8, and one rounding to the dtype.
+    assert_allclose(result.outputs["mean"], windows(0).mean(axis=0), 2**-11 if dtype == "float16" else 1e-6, 1e-5)
+    assert result.check.passed
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_nans_and_infinities_stay_in_their_own_windows(rng, dtype):
+    x = small_integers(rng, (1, 20, 9, 9), dtype)
+    x[0, 3, 4, 4], x[0, 5, 0, 8], x[0, 18, :3, :3] = np.nan, np.inf, -np.inf
+    w = np.ones((20, 1, 3, 3), dtype)
+    g = ipu.Graph()
+    images = g.input("x", x.shape, dtype)
+    g.output("max", ops.max_pool2d(images, 3, 1, 1))
+    g.output("sum", ops.conv2d(images, g.parameter("w", w), padding=1, groups=20, partials=dtype))
+    outputs = ipu.Pipeline(g, {"x": x}, tiles=4).run().outputs
+    padding = [(1, 1)] * 2
+    windows = [pixels for *_, pixels in taps_of(x, (3, 3), (1, 1), padding, (1, 1), -np.inf)]
+    assert_array_equal(outputs["max"], np.max(windows, axis=0))
+    assert_array_equal(outputs["sum"], convolved(x, w, padding=padding, groups=20))
+
+
+@pytest.mark.parametrize(("groups", "partials"), [(1, "float16"), (1, "float32"), (16, "float16"), (16, "float32")])
+def test_a_sum_that_overflows_names_the_convolution(groups, partials):
+    x, w = np.full((1, 16, 5, 5), 100, np.float16), np.full((16, 16 // groups, 3, 3), 100, np.float16)
+    with pytest.raises(ipu.Error, match=r"test_convolution\.py:\d+: .*conv2d"):
+        run_on_chip(lambda x, w: ops.conv2d(x, w, groups=groups, partials=partials), {"x": x}, {"w": w}, tiles=2)
