@@ -50,6 +50,12 @@ def gated(call: Application, noise: Noise) -> AnyArray:
     return approximation(call._replace(operands=[x]), noise)
 
 
+def coarse(call: Application, noise: Noise) -> AnyArray:
+    """For a function that is computed in FP16 throughout. That is as if its operand were rounded twice more."""
+    (x,) = call.operands
+    return noise(call.exact(noise(x, 2 * _HALF)), 2 * _HALF, 3 * smallest_number("float16"))
+
+
 def remainder(call: Application, noise: Noise) -> AnyArray:
     """It is exact, unless the divisor is so small that what is left of it counts as zero."""
     result = np.asarray(call.exact(*call.operands))

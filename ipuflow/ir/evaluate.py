@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.ir import accuracy
+from ipuflow.ir.coarse import coarse_version
 from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, Node
 from ipuflow.ir.noise import Noise, smallest_number
 from ipuflow.ir.primitive import Trait
@@ -200,7 +201,7 @@ class Evaluation:
         if node.has(Trait.VIEW) or (node.has(Trait.COPIES) and not node.has(Trait.REDUCTION)):
             return Value(np.broadcast_to(exact(*arrays), node.shape), is_inexact)
 
-        noise, rule = self._noise, node.primitive.accuracy
+        noise, rule = self._noise, (coarse_version(self._nodes, index) or node.primitive).accuracy
         # Trials are many, and FP32 is wide enough for one that works in FP16.
         in_halves = node.dtype == "float16" and all(x.dtype in (np.float16, np.bool_) for x in arrays)
         wide = [self._widened(x, np.float32 if noise and in_halves else np.float64) for x in arrays]

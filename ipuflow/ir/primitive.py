@@ -21,6 +21,7 @@ class Trait(Flag):
     RANDOM = auto()  # it is different each time, so it must be computed only once
     VIEW = auto()  # each element is an element of an input, from a position that is known when compiling
     COPIES = auto()  # it only chooses among its inputs' elements, and so rounds nothing
+    NARROW = auto()  # though it takes several instructions, it never widens its operands
     BOUNDED = auto()  # its result is never much more than 1 in magnitude
     PERIODIC = auto()  # so what counts is the absolute error of its operand, and not the relative one
     WIDE_RANGE = auto()  # its result can be many orders of magnitude from its operands

@@ -1,38 +1,74 @@
-"""Keeping blocks whole between one of the user's kernels and the next.
+"""Storing tensors of more than two axes as matrices, where a matrix can be laid out better.
 
-Only a matrix can be laid out with each row in one piece. So blocks of more axes are stored as matrices, and this
-makes the loop variables and elementwise nodes around them work on those matrices too.
+A tile's share of a tensor is a box. Only in a matrix can that be any run of rows, with each row in one piece. Each
+pass here starts from the nodes that gain by that. It then makes the loop variables and elementwise nodes around them
+work on matrices too, so that the data is reshaped only at the edges.
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from ipuflow.ir.builder import Value
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import READ, RESULT
+from ipuflow.ir.primitives.control import READ, RESULT, VARIABLE
+from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.primitives.tiles import PLACE
 from ipuflow.ir.primitives.views import RESHAPE, Reshape
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ir.types import Shape
 from ipuflow.target.layout import at_rank
 
+# The first of the axes that become a matrix's columns.
+_ALL_BUT_THE_FIRST = 1
+_THE_LAST = -1
+
 
 def flatten_blocks(computation: Computation) -> Computation:
+    """Keep blocks whole between one of the user's kernels and the next."""
+    nodes, consumers = computation.nodes, computation.consumers
+    blocks = []
+    for index, node in enumerate(nodes):
+        if node.primitive is not RESHAPE:
+            continue
+        source = nodes[node.inputs[0]]
+        is_read_by_kernel = any(nodes[reader].has(Trait.PINNED) for reader in consumers[index])
+        if is_read_by_kernel and _is_matrix_of_blocks(node.shape, source.shape):
+            blocks.append(node.inputs[0])
+        elif source.primitive in (PLACE, RESULT) and _is_matrix_of_blocks(source.shape, node.shape):
+            blocks.append(index)
+    return _flatten(computation, blocks, _ALL_BUT_THE_FIRST, partial(_can_be_rows_of_blocks, computation))
+
+
+def flatten_batches(computation: Computation) -> Computation:
+    """Make one axis of the batch and the tokens that dense layers work on.
+
+    16 sequences of 128 tokens could be cut into 8 or 16 equal boxes, but not into 11. Their 2,048 rows can be.
+    """
+    dense_layers = [index for index in range(len(computation.nodes)) if _is_dense_layer(computation, index)]
+    return _flatten(computation, dense_layers, _THE_LAST, partial(_can_be_rows_of_tokens, computation))
+
+
+def _flatten(
+    computation: Computation, starts: Iterable[int], split: int, can_be_flat: Callable[[int], bool]
+) -> Computation:
     nodes = computation.nodes
-    blocks = _blocks(computation)
-    if not blocks:
+    reached = _reached(computation, starts, split, can_be_flat)
+    if not reached:
         return computation
-    flattened = {index for index in blocks if _can_be_flat(computation, index)}
+    flattened = set(filter(can_be_flat, reached))
     reshapes: dict[tuple[int, Shape, int], Value] = {}  # by source, shape and region, so that readers share them
 
     def wanted_shape(reader: int, source: int) -> Shape:
         node, shape = nodes[reader], nodes[source].shape
-        if shape and reader in flattened:
-            return _matrix(at_rank(shape, len(node.shape)))
-        is_stored_or_reshaped = _assigns_whole(computation, reader) or node.primitive is RESHAPE
-        if shape and is_stored_or_reshaped and node.inputs[0] in blocks:
-            return _matrix(shape)
+        is_repeated_row = split == _THE_LAST and len(shape) == 1  # which broadcasts as it is
+        if reader in flattened and shape and not is_repeated_row:
+            return _matrix(at_rank(shape, len(node.shape)), split)
+        is_stored = _assigns_whole(computation, reader) and node.inputs[0] in flattened
+        if shape and (is_stored or (node.primitive is RESHAPE and source in reached)):
+            return _matrix(shape, split)
         return shape
 
     def in_shape(rewriter: Rewriter[Value], x: Value, shape: Shape) -> Value:
@@ -48,14 +84,53 @@ def flatten_blocks(computation: Computation) -> Computation:
         node = nodes[index]
         inputs = [in_shape(rewriter, rewriter.values[source], wanted_shape(index, source)) for source in node.inputs]
         if index in flattened and hasattr(node.options, "shape"):
-            return rewriter.copy(index, inputs, replace(node.options, shape=_matrix(node.shape)))
+            return rewriter.copy(index, inputs, replace(node.options, shape=_matrix(node.shape, split)))
+        if index in flattened and node.has(Trait.REDUCTION):
+            return rewriter.copy(index, inputs, replace(node.options, axes=(1,)))
         return rewriter.copy(index, inputs)
 
     return rewrite(computation, Value, rule)
 
 
-def _matrix(shape: Shape) -> Shape:
-    return shape[0], math.prod(shape[1:])
+def _matrix(shape: Shape, split: int) -> Shape:
+    return math.prod(shape[:split]), math.prod(shape[split:])
+
+
+def _is_matrix_of_blocks(matrix: Shape, blocks: Shape) -> bool:
+    return len(blocks) > 2 and matrix == _matrix(blocks, _ALL_BUT_THE_FIRST)
+
+
+def _merged_axes(shape: Shape, split: int) -> Shape:
+    return shape[split:] if split == _ALL_BUT_THE_FIRST else shape[:split]
+
+
+def _merge_alike(one: Shape, other: Shape, split: int) -> bool:
+    """Blocks must have one shape. Tokens may differ in their widths, as the two sides of a dense layer do."""
+    return one == other if split == _ALL_BUT_THE_FIRST else one[:split] == other[:split]
+
+
+def _reached(
+    computation: Computation, starts: Iterable[int], split: int, can_be_flat: Callable[[int], bool]
+) -> set[int]:
+    """The nodes that lead to one of `starts`, or come from one, through flattenable nodes with the same axes."""
+    nodes = computation.nodes
+    waiting = list(starts)
+    found: set[int] = set()
+    while waiting:
+        index = waiting.pop()
+        if index in found:
+            continue
+        found.add(index)
+        neighbours = list(nodes[index].inputs) if can_be_flat(index) else []
+        for reader in computation.consumers[index]:
+            if _assigns_whole(computation, reader):
+                neighbours += nodes[reader].inputs
+            elif can_be_flat(reader):
+                neighbours.append(reader)
+        waiting += [
+            neighbour for neighbour in neighbours if _merge_alike(nodes[neighbour].shape, nodes[index].shape, split)
+        ]
+    return found
 
 
 def _assigns_whole(computation: Computation, index: int) -> bool:
@@ -74,44 +149,42 @@ def _is_stack(computation: Computation, index: int) -> bool:
     )
 
 
-def _can_be_flat(computation: Computation, index: int) -> bool:
-    """Each operand must span whole rows, or have one value for each."""
-    nodes = computation.nodes
-    node = nodes[index]
+def _broadcasts_alike(computation: Computation, index: int, split: int) -> bool:
+    """Whether each operand spans all the axes that are merged, or is broadcast along all of them."""
+    node = computation.nodes[index]
+    rank = len(node.shape)
+    sizes = {_merged_axes(at_rank(computation.nodes[source].shape, rank), split) for source in node.inputs}
+    return node.has(Trait.SHAPELESS) and sizes <= {_merged_axes(node.shape, split), (1,) * (rank - 1)}
+
+
+def _can_be_rows_of_blocks(computation: Computation, index: int) -> bool:
+    node = computation.nodes[index]
     if _is_stack(computation, node.inputs[0] if node.primitive is READ else index):
         return False
     if node.primitive is PLACE:
         return node.options.edges is not None and len(node.options.edges) == 1
-    rank = len(node.shape)
-    rows = {at_rank(nodes[source].shape, rank)[1:] for source in node.inputs}
-    return node.has(Trait.SHAPELESS) and rows <= {node.shape[1:], (1,) * (rank - 1)}
+    return _broadcasts_alike(computation, index, _ALL_BUT_THE_FIRST)
 
 
-def _blocks(computation: Computation) -> set[int]:
-    """The nodes of three or more axes that reach a pinned node, or come from one, through flattenable nodes alone."""
-    nodes, consumers = computation.nodes, computation.consumers
-    waiting = []
-    for index, node in enumerate(nodes):
-        if node.primitive is not RESHAPE:
-            continue
-        source = nodes[node.inputs[0]]
-        if len(source.shape) > 2 and node.shape == _matrix(source.shape):
-            if any(nodes[reader].has(Trait.PINNED) for reader in consumers[index]):
-                waiting.append(node.inputs[0])
-        elif len(node.shape) > 2 and source.shape == _matrix(node.shape) and source.primitive in (PLACE, RESULT):
-            waiting.append(index)
+def _is_dense_layer(computation: Computation, index: int) -> bool:
+    """A product of several sequences with one matrix, which the user has not pinned."""
+    node = computation.nodes[index]
+    if node.primitive is not MATMUL or node.options.transpose_a or node.options.plan or node.least_tiles:
+        return False
+    sequences, weight = (computation.nodes[source].shape for source in node.inputs)
+    return len(weight) == 2 and len(sequences) == 3 and min(sequences[:2]) > 1
 
-    found: set[int] = set()
-    while waiting:
-        index = waiting.pop()
-        if index in found:
-            continue
-        found.add(index)
-        neighbours = list(nodes[index].inputs) if _can_be_flat(computation, index) else []
-        for reader in consumers[index]:
-            if _assigns_whole(computation, reader):
-                neighbours += nodes[reader].inputs
-            elif _can_be_flat(computation, reader):
-                neighbours.append(reader)
-        waiting += [neighbour for neighbour in neighbours if nodes[neighbour].shape == nodes[index].shape]
-    return found
+
+def _can_be_rows_of_tokens(computation: Computation, index: int) -> bool:
+    nodes = computation.nodes
+    node = nodes[index]
+    if node.primitive is READ:
+        return _can_be_rows_of_tokens(computation, node.inputs[0])
+    if node.primitive is VARIABLE:  # one that is updated in place, as a cache is, must keep its shape
+        readers = (nodes[reader] for reader in computation.consumers[index])
+        values = (nodes[reader.inputs[1]] for reader in readers if reader.has(Trait.ASSIGNMENT))
+        return not _is_stack(computation, index) and not any(value.has(Trait.INDEXED) for value in values)
+    if node.has(Trait.REDUCTION):
+        return bool(node.options.axes == (len(node.shape) - 1,))
+    is_elementwise = node.has(Trait.ELEMENTWISE | Trait.GENERATED)
+    return _is_dense_layer(computation, index) or (is_elementwise and _broadcasts_alike(computation, index, _THE_LAST))

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.verify import verify
+from ipuflow.passes.coarsen import coarsen_activations
 from ipuflow.passes.decompose import decompose
-from ipuflow.passes.flatten import flatten_blocks
+from ipuflow.passes.flatten import flatten_batches, flatten_blocks
 from ipuflow.passes.hoist import hoist_shared_values
 from ipuflow.passes.inline import inline_calls
 from ipuflow.passes.integers import spread_exactness, without_assertions
@@ -14,6 +15,7 @@ from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
+    coarsen_activations,
     inline_calls,
     spread_exactness,
     join_dense_layers,
@@ -22,6 +24,7 @@ PASSES: tuple[Callable[[Computation], Computation], ...] = (
     roll_layers,
     index_long_scans,
     flatten_blocks,
+    flatten_batches,
 )
 
 

@@ -10,6 +10,7 @@ from ipuflow.compiler.kernelgen.expressions import Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
+from ipuflow.ir.primitive import Trait
 
 _REGISTER_PAIR_BITS = 64
 _LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower
@@ -35,12 +36,12 @@ def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sha
 
 
 def _lanes(fragment: Fragment) -> int:
-    """As many as fill a pair of registers, if every value has one dtype and takes one instruction; otherwise two.
+    """As many as fill a pair of registers, if every value has one dtype and needs no wider one; otherwise two.
 
     A comparison's result takes the width of its operands, unless it is stored.
     """
     dtypes = {operand.dtype for operand in fragment.operands} | {fragment.result_dtype}
     dtypes |= {node.dtype for node in fragment.members if node.dtype != "bool"}
-    if len(dtypes) == 1 and all(fusion.cycles(node) <= 1 for node in fragment.members):
+    if len(dtypes) == 1 and all(fusion.cycles(node) <= 1 or node.has(Trait.NARROW) for node in fragment.members):
         return _REGISTER_PAIR_BITS // element_bits(dtypes.pop())
     return 2

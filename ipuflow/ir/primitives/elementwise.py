@@ -1,13 +1,13 @@
 """Functions of one element of each operand. Those that take several steps work in FP32, and round once."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.accuracy import Accuracy, approximation, gated, quotient, remainder
+from ipuflow.ir.accuracy import Accuracy, approximation, coarse, gated, quotient, remainder
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Formula, NoOptions, Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
@@ -262,6 +262,26 @@ GELU_TANH = elementwise_primitive(
     cycles=16,
     accuracy=gated,
 )
+
+
+def _coarse_gelu(exact: Primitive, coefficients: tuple[float, ...]) -> Primitive:
+    """As `_HALF_GELU`, but in FP16 throughout. The polynomial gives the log2 of twice the probability, from |x|/2."""
+    code = f"""
+        half = a * 0.5
+        size = min(abs(half), 3.0)
+        power = size * {coefficients[0]}
+        for coefficient in {coefficients[1:]}:
+            power = (power + coefficient) * size
+        half + abs(half) - size * exp2(power)
+    """
+    formula = Formula(code, cycles=9)
+    return replace(
+        exact, name=f"coarse_{exact.name}", traits=exact.traits | Trait.NARROW, accuracy=coarse, formula=formula
+    )
+
+
+COARSE_GELU = _coarse_gelu(GELU, (0.0472412109375, -0.319091796875, -1.8916015625, -2.29296875))
+COARSE_GELU_TANH = _coarse_gelu(GELU_TANH, (-0.09600830078125, -0.08941650390625, -1.99609375, -2.27734375))
 
 
 @dataclass(frozen=True)
