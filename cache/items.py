@@ -28,6 +28,7 @@ Arguments: TypeAlias = tuple[Any, ...]
 _PLAIN = (int, str, bool, type(None))
 _BATCHES_PER_WORKER = 8
 _LEAST_BATCH_SECONDS = 0.02
+_ITEMS_AT_ONCE = 64  # of a batched function, so that its arrays stay in the processor's cache
 
 
 @dataclass
@@ -80,6 +81,13 @@ class StageItems:
 
     def _make(self, kind: _Kind, items: Mapping[str, Arguments]) -> None:
         """Here, until workers are worth it. An item that fails on a worker is made here too, which raises its error."""
+        if kind.function.is_batched:  # sending these to a worker would take as long as making them
+            keys = list(items)
+            for first in range(0, len(keys), _ITEMS_AT_ONCE):
+                batch = keys[first : first + _ITEMS_AT_ONCE]
+                for key, result in zip(batch, make_items(kind.function, [items[key] for key in batch]), strict=True):
+                    _keep(kind, key, result)
+            return
         pending = deque(items.items())
         workers = self._workers
         warm_up = functools.partial(_code_digest, kind.function)
@@ -95,7 +103,7 @@ class StageItems:
                 continue
             key, item = pending.popleft()
             started = time.thread_time()
-            _keep(kind, key, make_item(kind.function, item))
+            _keep(kind, key, *make_items(kind.function, [item]))
             seconds = time.thread_time() - started
             kind.note_time(seconds)
 
@@ -150,7 +158,7 @@ def _make_batch(function: AnyItemFunction, code: str, items: Mapping[str, Argume
     if _code_digest(function) == code:
         with contextlib.suppress(Exception):
             for key, item in items.items():
-                results[key] = make_item(function, item)
+                (results[key],) = make_items(function, [item])
     return results
 
 
@@ -177,10 +185,15 @@ def _line_for(argument: Any) -> str:
     return f"value {encode(argument).digest}"
 
 
-def make_item(function: AnyItemFunction, item: Arguments) -> bytes:
-    """Its result as three lines: the classes, the tree, and all that is packed."""
+def make_items(function: AnyItemFunction, items: Sequence[Arguments]) -> list[bytes]:
     with items_from(None):
-        result = function.function(*item)
+        return list(map(_encoded, function.make(items)))
+
+
+def _encoded(result: Any) -> bytes:
+    """Three lines: the classes, the tree, and all that is packed. Plain bytes need only the last."""
+    if type(result) is bytes:
+        return b"\n\n" + result
     encoder = Encoder(packs_all_arrays=True)
     content = encoder.finish(encoder.encode(result), class_digest)
     return b"\n".join((json.dumps(content.classes).encode(), content.tree, content.packed))
@@ -188,6 +201,8 @@ def make_item(function: AnyItemFunction, item: Arguments) -> bytes:
 
 def _decoded(key: str, data: bytes) -> Any:
     classes, tree, packed = data.split(b"\n", 2)
+    if not tree:
+        return packed
     try:
         return decode(Encoded(tree, packed, (), ()), _classes_named(classes), writable=False)
     except DECODING_ERRORS as error:

@@ -28,6 +28,7 @@ class ValueHandle:
     key: str = ""  # of its entry
     store: Store | None = None
     content: Encoded | None = None
+    _shared: Any = None
 
     @staticmethod
     def holding(content: Encoded, value: Any) -> "ValueHandle":
@@ -59,7 +60,16 @@ class ValueHandle:
 
     def __getstate__(self) -> dict[str, Any]:
         """Between processes, content goes through the store whenever it is there."""
-        return vars(self) | ({"content": None} if self.store else {})
+        return vars(self) | {"_shared": None} | ({"content": None} if self.store else {})
+
+    def shared_value(self) -> Any:
+        """One read-only copy for all of our own stages, which change nothing that they are given."""
+        if self._shared is not None:
+            return self._shared
+        value = self.value(writable=False)
+        if not self.has_user_code:
+            self._shared = value
+        return value
 
     def value(self, writable: bool) -> Any:
         """A fresh copy, so that nothing done to it can reach the store or another stage."""

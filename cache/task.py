@@ -264,10 +264,14 @@ class Task:
             outcome.warnings.append(self.catalogue.stores[0].write_warning(error))
 
     def _read(self, inputs: list[Input], outcome: TaskOutcome, copies: contextlib.ExitStack) -> inspect.BoundArguments:
+        may_share = self.stage._is_ours and not _with_user_code([*self.templates, *inputs])
+
         def value_of(given: Input) -> Any:
             if isinstance(given, Snapshot):
                 return copies.enter_context(given.lent())
             try:
+                if may_share and isinstance(given, ValueHandle):
+                    return given.shared_value()
                 return given.value(writable=not self.stage._is_ours)
             except DamageError as damage:
                 assert isinstance(given, ValueHandle)

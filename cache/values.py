@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ipuflow.base.arrays import AnyArray
+from ipuflow.cache.chunking import WORD, hashed_chunks
 
 MAX_DEPTH = 100
 DECODING_ERRORS = (ValueError, LookupError, TypeError, RecursionError, ImportError)
@@ -26,6 +27,7 @@ Tree: TypeAlias = Any
 # Each array of a store costs milliseconds, so all but the first few and the large ones are packed together.
 _FIRST_ARRAYS = 4
 _LARGE_ARRAY = 1 << 18
+_CHUNKED_BYTES = 1 << 18  # the least that is worth the search for chunks
 _SEQUENCES: dict[str, Callable[[Iterable[Any]], Any]] = {
     "tuple": tuple,
     "list": list,
@@ -69,10 +71,27 @@ class Encoded:
     def nbytes(self) -> int:
         return len(self.tree) + len(self.packed) + sum(array.nbytes for array in self.arrays)
 
+    @property
+    def is_worth_chunks(self) -> bool:
+        return self.nbytes >= _CHUNKED_BYTES
+
+    @cached_property
+    def chunks(self) -> list[list[tuple[bytes, memoryview]]]:
+        """Of the tree, of all that is packed, and of each array."""
+        parts = [np.frombuffer(self.tree, np.uint8), np.frombuffer(self.packed, np.uint8)]
+        return list(map(hashed_chunks, parts + [array.reshape(-1).view(np.uint8) for array in self.arrays]))
+
     @cached_property
     def digest(self) -> str:
         classes = [(name, digest) for _, name, digest in self.classes]
-        return text_digest(content_digests(self.tree, self.packed, *self.arrays), classes)
+        if not self.is_worth_chunks:
+            return text_digest(content_digests(self.tree, self.packed, *self.arrays), classes)
+        listings = (b"".join(digest for digest, _ in part) for part in self.chunks)
+        return text_digest("chunks", content_digests(*listings), classes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The chunks are views, which cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if name != "chunks"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +116,8 @@ def field_reader(cls: type) -> tuple[tuple[str, ...], Callable[[Any], Any]] | No
 class Encoder:
     def __init__(self, packs_all_arrays: bool = False) -> None:
         self.packs_all_arrays = packs_all_arrays
-        self.packed = bytearray()
+        self._pieces: list[bytes] = []
+        self._packed_size = 0
         self.arrays: list[AnyArray] = []
         self.classes: dict[type, int] = {}
         self.depth = 0
@@ -154,9 +174,19 @@ class Encoder:
             return False
         return not all(name in names or self.is_derived(type(value), name) for name in attributes)
 
-    def _pack(self, data: bytes | memoryview) -> int:
-        self.packed += data
-        return len(self.packed) - len(data)
+    def _pack(self, data: bytes) -> int:
+        """Each piece starts on a word, so that its chunks do not depend on the pieces before it."""
+        if gap := -self._packed_size % WORD:
+            self._pieces.append(bytes(gap))
+        self._pieces.append(data)
+        start = self._packed_size + gap
+        self._packed_size = start + len(data)
+        return start
+
+    @property
+    def packed(self) -> bytes:
+        """A value that is one large piece, such as a package, is not copied."""
+        return b"".join(self._pieces)
 
     def _rarer(self, value: Any) -> Tree:
         kind = type(value)
@@ -202,7 +232,7 @@ class Encoder:
     def finish(self, tree: Tree, fingerprint: Callable[[type], str]) -> Encoded:
         classes = tuple((cls.__module__, cls.__qualname__, fingerprint(cls)) for cls in self.classes)
         text = json.dumps(tree, separators=(",", ":")).encode()
-        return Encoded(text, bytes(self.packed), tuple(self.arrays), classes, tuple(self.classes))
+        return Encoded(text, self.packed, tuple(self.arrays), classes, tuple(self.classes))
 
 
 def _describe_dtype(dtype: np.dtype[Any]) -> Tree:

@@ -72,7 +72,7 @@ def fingerprint(value: Any, what: str) -> Fingerprint:
             if field_reader(cls) or issubclass(cls, Enum):
                 class_digest(cls)
     versions = [version_of(module) for module in sorted(hasher.reach.modules)]
-    return Fingerprint(text_digest(tree, content_digests(bytes(hasher.packed), *hasher.arrays), versions), hasher.reach)
+    return Fingerprint(text_digest(tree, content_digests(hasher.packed, *hasher.arrays), versions), hasher.reach)
 
 
 def reach_of(value: Any, what: str) -> Reach:

@@ -1,14 +1,11 @@
 """Large values as chunks, so that the values of successive builds share what they have in common.
 
-A chunk ends wherever the bytes have a certain hash, so an insertion moves the later ends along with their data. A
-value is then a list of places in packs. That list is long, so it is a small pack of its own, and the entry names it.
+A value is a list of places in packs. That list is long, so it is a small pack of its own, and the entry names it.
 """
 
-import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,41 +16,14 @@ from ipuflow.cache.storage.store import Record, Store
 
 _KIND = "chunks"
 _KEYS_PER_PACK = 64
-_SHORTEST = 1 << 10
-_LONGEST = 1 << 16
-_BLOCK = 1 << 18  # of the search for ends, which is quickest within the processor's cache
-_WINDOW = 16  # the bytes that decide whether a chunk ends
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _possible_ends(data: Bytes) -> Iterator[int]:
-    """About one place in 2,048. A cheap test of bytes keeps one in 256, and a hash of the window one in 8 of those."""
-    for first in range(0, len(data) - _WINDOW, _BLOCK):
-        block = data[first : first + _BLOCK + _WINDOW]
-        count = len(block) - _WINDOW
-        mixed = block[:count] * np.uint8(37)
-        mixed += block[5 : 5 + count]
-        mixed *= np.uint8(101)
-        mixed += block[11 : 11 + count]
-        places = np.flatnonzero(mixed == 167)
-        words = np.ndarray(count + 8, "<u8", block, strides=(1,))  # one at each byte
-        hashes = (words[places] * _MIXER + words[places + 8]) * _MIXER
-        yield from (first + places[hashes >> np.uint64(61) == 0]).tolist()
+def write_chunks(store: Store, parts: Sequence[Sequence[tuple[bytes, memoryview]]]) -> tuple[Record, int]:
+    """Each part is as `hashed_chunks` gives it. Returns what `read_chunks` needs, and the bytes written.
 
-
-def split(data: Bytes) -> list[memoryview]:
-    ends = [0]
-    for end in _possible_ends(data):
-        if end - ends[-1] >= _SHORTEST:
-            ends += [*range(ends[-1] + _LONGEST, end, _LONGEST), end]
-    ends += [*range(ends[-1] + _LONGEST, len(data), _LONGEST), len(data)]
-    view = data.data
-    return [view[start:end] for start, end in pairwise(ends) if start < end]
-
-
-def write_chunks(store: Store, parts: Sequence[Bytes]) -> tuple[Record, int]:
-    """Returns what `read_chunks` needs, and the bytes written. Raises OSError."""
-    keyed = [[(hashlib.sha256(chunk).hexdigest()[:32], chunk) for chunk in split(part)] for part in parts]
+    Raises OSError.
+    """
+    keyed = [[(digest[:16].hex(), chunk) for digest, chunk in part] for part in parts]
     chunks = {key: chunk for part in keyed for key, chunk in part}
     index = Index(store, _KIND, _KEYS_PER_PACK)
     places = {key: Place(pack.name, *pack.spans[key]) for key, pack in index.find(chunks).items()}

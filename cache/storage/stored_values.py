@@ -13,7 +13,6 @@ from ipuflow.cache.storage.store import VALUES, Record, Store
 from ipuflow.cache.values import Encoded
 
 _INLINE_BYTES = 8192
-_CHUNKED_BYTES = 1 << 18  # the least that is worth the search for chunks
 _REST = "rest"  # the array that holds the tree, and then all that is packed
 _FILE_NAME = re.compile(r"[\w/]*(zarr\.json)?")
 
@@ -23,15 +22,13 @@ def write_value(store: Store, value: Encoded, record: Record, in_chunks: bool = 
     described = {"classes": value.classes, "arrays": len(value.arrays), "tree_bytes": len(value.tree), "files": {}}
     if not value.arrays and value.nbytes <= _INLINE_BYTES:
         return described | {"inline": (value.tree + value.packed).hex(), "bytes": 0}
-    if in_chunks and value.nbytes >= _CHUNKED_BYTES:
+    if in_chunks and value.is_worth_chunks:
         return described | _write_chunks(store, value)
     return described | _write_zarr(store, value, record)
 
 
 def _write_chunks(store: Store, value: Encoded) -> Record:
-    parts = [np.frombuffer(value.tree, np.uint8), np.frombuffer(value.packed, np.uint8)]
-    parts += [array.reshape(-1).view(np.uint8) for array in value.arrays]
-    described, size = chunks.write_chunks(store, parts)
+    described, size = chunks.write_chunks(store, value.chunks)
     return {
         "chunks": described | {"arrays": [(array.dtype.name, array.shape) for array in value.arrays]},
         "bytes": size,

@@ -1,5 +1,7 @@
 """Idioms for tables that are kept as columns of NumPy arrays."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -42,6 +44,22 @@ def expand(counts: Ints) -> tuple[Ints, Ints]:
     """
     parent = np.repeat(np.arange(len(counts)), counts)
     return parent, np.arange(len(parent)) - bounds(counts)[parent]
+
+
+def joined(pieces: Sequence[bytes]) -> tuple[Bytes, Ints]:
+    """Some pieces end to end, and their bounds."""
+    edges = bounds(ints(list(map(len, pieces))))
+    data = np.empty(edges[-1], np.uint8)  # NumPy asks for large pages, which `bytes.join` does not
+    view = data.data
+    for piece, (start, end) in zip(pieces, pairwise(edges.tolist()), strict=True):
+        view[start:end] = piece
+    return data, edges
+
+
+def split(items: AnyArray, edges: Ints) -> list[bytes]:
+    """The bytes of each group of items, given their bounds."""
+    view = items.view(np.uint8).data
+    return [bytes(view[start:end]) for start, end in pairwise((edges * items.itemsize).tolist())]
 
 
 def overflows(numbers: Any, dtype: str) -> bool:

@@ -21,10 +21,11 @@ class ItemFunction(Generic[*_Arguments, _Result]):
 
     __name__: str
 
-    def __init__(self, function: Callable[[*_Arguments], _Result], noun: str) -> None:
+    def __init__(self, function: Callable[..., Any], noun: str, is_batched: bool) -> None:
         functools.update_wrapper(cast(Any, self), function)
         self.function = function
         self.noun = noun
+        self.is_batched = is_batched  # the function takes a list of items, and gives a list of results
 
     def __call__(self, *arguments: *_Arguments) -> _Result:
         return self.map([arguments])[0]
@@ -33,6 +34,12 @@ class ItemFunction(Generic[*_Arguments, _Result]):
         """The result for each tuple of arguments. Those that are not cached are shared out among the workers."""
         if source := _source.get():
             return source.results(self, list(items))
+        return self.make(list(items))
+
+    def make(self, items: Sequence[tuple[*_Arguments]]) -> list[_Result]:
+        """The same, with no cache."""
+        if self.is_batched:
+            return list(self.function(items)) if items else []
         return [self.function(*arguments) for arguments in items]
 
     def __reduce__(self) -> str:
@@ -48,7 +55,14 @@ _source: ContextVar[ItemSource | None] = ContextVar("items", default=None)
 
 def cached_items(noun: str) -> Callable[[Callable[[*_Arguments], _Result]], ItemFunction[*_Arguments, _Result]]:
     """Make each call of a function an item. `noun` is what reports call them, such as "exchange phases"."""
-    return lambda function: ItemFunction(function, noun)
+    return lambda function: ItemFunction(function, noun, is_batched=False)
+
+
+def cached_batches(
+    noun: str,
+) -> Callable[[Callable[[Sequence[tuple[*_Arguments]]], list[_Result]]], ItemFunction[*_Arguments, _Result]]:
+    """The same for a function that makes a list of items at once, as arrays. None may depend on the others."""
+    return lambda function: ItemFunction(function, noun, is_batched=True)
 
 
 @contextmanager

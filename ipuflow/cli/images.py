@@ -14,7 +14,7 @@ from ipuflow.elf.objects import ObjectFile, Section, Symbol
 from ipuflow.formats import frames, ipuimg, manifest
 from ipuflow.formats.convert import read_tiles
 from ipuflow.formats.messages import naming
-from ipuflow.formats.package import EVERY_TILE, Package, StoredTile
+from ipuflow.formats.package import Package, StoredTile
 from ipuflow.formats.package_file import package_of_image, read_package
 from ipuflow.formats.tiles import FlatTiles
 from ipuflow.target import chip, memory
@@ -160,10 +160,7 @@ def _one_tile(path: Path, data: memoryview, tile: int | None) -> tuple[int, int,
         return image.base, image.entry, image.tile(tile or 0), []
     package = read_package(path)
     chosen = _tile_of(package, path, tile)
-    names = [
-        (region.name, region.address)
-        for region in package.debug_regions
-        if region.physical_tile in (chosen.physical_tile, EVERY_TILE)
-        and package.name_of(chosen.physical_tile, region.address) == f"{region.name}+0x0"
-    ]
+    regions = package.debug_regions
+    starts = [(regions.name[row], int(regions.address[row])) for row in regions.rows_of(chosen.physical_tile)]
+    names = [(name, start) for name, start in starts if package.name_of(chosen.physical_tile, start) == f"{name}+0x0"]
     return chosen.base, chosen.entry_point, chosen.flattened(), names

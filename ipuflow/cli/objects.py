@@ -15,6 +15,7 @@ from ipuflow.cli.display import show
 from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.elf import read as elf
 from ipuflow.elf.link import Linkage
+from ipuflow.elf.reach import Resolver
 from ipuflow.elf.write import write_executable, write_object
 from ipuflow.formats.codelets import read_objects
 from ipuflow.target import memory
@@ -86,7 +87,8 @@ def link_objects(
         name, _, value = symbol.partition("=")
         externals[name] = number(value, f"the value of --symbol {name}")
     objects = [obj for path in paths for obj in read_objects(bytes(read_view(path, elf.MAX_BYTES)), str(path))]
-    return Linkage(objects, spans or [range(number(base, "--base"), memory.INTERLEAVED)], entry, retained, externals)
+    regions_used = spans or [range(number(base, "--base"), memory.INTERLEAVED)]
+    return Linkage(Resolver(objects, externals), regions_used, entry, retained)
 
 
 def _pair(text: str, separator: str, flag: str, form: str) -> list[int]:

@@ -1,6 +1,5 @@
 """Putting a package's names on a report: tiles by their numbers in the build, places by symbol and graph operation."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from ipuflow.driver.card import Card, CardError
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.faults import ChipError, Stop
-from ipuflow.formats.package import EVERY_TILE, DebugRegion, Package
+from ipuflow.formats.package import Package
 
 _NOTE = 4  # after the completion word: where the supervisor last went to wait for a barrier
 _MOST_REFUSALS = 8  # each may have cost a timeout
@@ -46,9 +45,6 @@ def _from_its_note(stop: Stop, view: Package, card: Card) -> Stop:
 
 def _by_tile(package: Package) -> dict[int, Package]:
     """The package as each tile sees it. Searching all of it for every tile would take seconds."""
-    regions: defaultdict[int, list[tuple[int, DebugRegion]]] = defaultdict(list)
-    for order, region in enumerate(package.debug_regions):
-        regions[region.physical_tile].append((order, region))
     table = package.ipuflow.operation_spans
     spans = np.frombuffer(table, "<u4", len(table) // 16 * 4).reshape(-1, 4)
     spans = spans[np.argsort(spans[:, 0], kind="stable")]
@@ -57,7 +53,6 @@ def _by_tile(package: Package) -> dict[int, Package]:
         (tile := image.physical_tile): replace(
             package,
             tiles=(image,),
-            debug_regions=tuple(region for _, region in sorted(regions[tile] + regions[EVERY_TILE])),
             ipuflow=replace(package.ipuflow, operation_spans=spans[starts[tile] : starts[tile + 1]].tobytes()),
         )
         for image in package.tiles

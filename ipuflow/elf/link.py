@@ -1,12 +1,11 @@
 """The linker: keep what an entry point reaches, place it in regions of memory, and relocate it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ipuflow.base.arrays import round_up
-from ipuflow.elf.objects import ABSOLUTE, UNDEFINED, ObjectFile
+from ipuflow.elf.objects import ABSOLUTE, ObjectFile
 from ipuflow.elf.reach import Definition, LinkError, Resolver, SectionId
-from ipuflow.elf.relocations import NONE, RelocationError, relocate
 from ipuflow.target import memory
 
 
@@ -42,26 +41,25 @@ class Image:
 def link(
     objects: Sequence[ObjectFile], regions: Sequence[range], entry: str, data_regions: Sequence[range] = ()
 ) -> Image:
-    return Linkage(objects, regions, entry, data_regions=data_regions).image()
+    return Linkage(Resolver(objects, {}), regions, entry, data_regions=data_regions).image()
 
 
 class Linkage:
     """Sections are laid down in order, and go on to the next region for good when one does not fit.
 
-    `externals` give undefined symbols their values. Data goes among the code unless it has `data_regions`,
-    which it needs if workers are to read it.
+    Data goes among the code unless it has `data_regions`, which it needs if workers are to read it.
     """
 
     def __init__(
         self,
-        objects: Sequence[ObjectFile],
+        resolver: Resolver,
         regions: Sequence[range],
         entry: str,
         retained: Iterable[str] = (),
-        externals: Mapping[str, int] | None = None,
         data_regions: Sequence[range] = (),
     ) -> None:
-        self.objects = objects
+        self.resolver = resolver
+        self.objects = resolver.objects
         self.entry = entry
         self.regions = sorted([*regions, *data_regions], key=lambda region: region.start)
         for region, following in zip(self.regions, [*self.regions[1:], range(memory.END, memory.END)], strict=True):
@@ -69,7 +67,6 @@ class Linkage:
                 raise LinkError(
                     f"region {region.start:#x}..{region.stop:#x} leaves the tile's memory, or overlaps another"
                 )
-        self.resolver = Resolver(objects, externals or {})
         self.addresses: dict[SectionId, int] = {}
         kept = self.resolver.reachable([entry, *retained])
         data = [section for section in kept if data_regions and "x" not in self.resolver.section(section).flags]
@@ -102,40 +99,19 @@ class Linkage:
         index, symbol = definition
         return symbol.value + (0 if symbol.section == ABSOLUTE else self.addresses[index, symbol.section])
 
-    def _relocated(self, section_id: SectionId) -> bytes:
-        obj = self.objects[section_id[0]]
-        section = self.resolver.section(section_id)
-        data = bytearray(section.data)
-        for entry in section.relocations:
-            if entry.type != NONE:
-                symbol = obj.symbols[entry.symbol]
-                external = self.resolver.externals.get(symbol.name) if symbol.section == UNDEFINED else None
-                target = self._value(external or self.resolver.resolve(section_id[0], symbol))
-                try:
-                    relocate(data, entry.offset, entry.type, target + entry.addend)
-                except RelocationError as error:
-                    raise LinkError(f"{obj.name}: {section.name}+{entry.offset:#x}: {error}") from None
-        return bytes(data)
-
     def _placed_symbols(self) -> list[Definition]:
-        """Local ones first, so that a global one of the same name wins. A weak one that lost is left out."""
-        named = [
+        return [
             (index, symbol)
-            for index, obj in enumerate(self.objects)
-            for symbol in obj.symbols
-            if symbol.name and (index, symbol.section) in self.addresses
-        ]
-        winners = self.resolver.definitions
-        local = [(index, symbol) for index, symbol in named if symbol.binding == "local"]
-        return local + [
-            (index, symbol)
-            for index, symbol in named
-            if symbol.binding != "local" and winners[symbol.name][1] is symbol
+            for index, symbol in self.resolver.named_symbols
+            if (index, symbol.section) in self.addresses
         ]
 
     def image(self) -> Image:
         """It has one segment for each region in use, with zeros in the gaps that alignment left."""
-        pieces = sorted((address, self._relocated(section_id)) for section_id, address in self.addresses.items())
+        pieces = sorted(
+            (address, self.resolver.relocated(section_id, self.addresses))
+            for section_id, address in self.addresses.items()
+        )
         segments = []
         for region in self.regions:
             if inside := [(address, data) for address, data in pieces if address in region and data]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,13 +27,6 @@ class Phase:
     horizon: int
 
 
-class OutgoingBases(NamedTuple):
-    """By tile, for rows that send from other addresses each time they are run. Both are 0 for any other row."""
-
-    addresses: Ints  # the base register's value when the row makes just the transfers that were scheduled
-    blocks: Ints  # the memory elements that the tile sends from with any value, as `blocks_of` gives them
-
-
 def schedule(transfers: Iterable[Transfer], paired: bool = False) -> Phase:
     """Schedule `(source, address, {receiver: address}, words)` transfers, to act as if done in order.
 
@@ -45,10 +37,12 @@ def schedule(transfers: Iterable[Transfer], paired: bool = False) -> Phase:
     return Phase(listed, dict.fromkeys(listed, 0), rows.horizon)
 
 
-def schedule_rows(
-    transfers: Transfers, physical: Ints, paired: bool = True, bases: OutgoingBases | None = None
-) -> Rows:
-    """The same for transfers in columns, whose tile t is physical tile `physical[t]`."""
+def schedule_rows(transfers: Transfers, physical: Ints, paired: bool = True, other_blocks: Ints | None = None) -> Rows:
+    """The same for transfers in columns, whose tile t is physical tile `physical[t]`.
+
+    A row may be run with other outgoing bases. `other_blocks` has the memory elements that each tile then sends from,
+    as `blocks_of` gives them.
+    """
     if not len(transfers):
         return Rows(np.zeros(0, np.uint32), np.zeros(len(physical) + 1, np.int64), np.zeros_like(physical))
     transfers.check_loopbacks()
@@ -57,24 +51,22 @@ def schedule_rows(
     plain = unpaired(transfers)
     pairing = choose_pairing(transfers, physical) if paired else None
     if pairing is None:
-        return _rows(plain, levels, physical, bases)
-    rows = _rows(pairing, levels, physical, bases)
+        return _rows(plain, levels, physical, other_blocks)
+    rows = _rows(pairing, levels, physical, other_blocks)
     if rows.horizon < busiest(plain, physical) + _LEAST_OVERHEAD:
         return rows
-    return min(_rows(plain, levels, physical, bases), rows, key=lambda attempt: attempt.horizon)
+    return min(_rows(plain, levels, physical, other_blocks), rows, key=lambda attempt: attempt.horizon)
 
 
-def _rows(pairing: Pairing, levels: Ints, physical: Ints, bases: OutgoingBases | None, doubles: bool = True) -> Rows:
+def _rows(pairing: Pairing, levels: Ints, physical: Ints, other_blocks: Ints | None, doubles: bool = True) -> Rows:
     parent, pieces = cut(pairing.transfers, pairing.paired, physical, doubles)
     order = order_of(pieces, pairing.paired[parent], levels[pairing.parent[parent]], physical)
     messages = messages_of(pieces.take(order.transfers), pairing.paired[parent[order.transfers]], physical)
     sends = messages.sends
-    if bases:
-        sends["blocks"] |= bases.blocks[sends["tile"]]
+    if other_blocks is not None:
+        sends["blocks"] |= other_blocks[sends["tile"]]
     choose_starts(messages, order, doubles)
-    if bases:
-        sends["address"] -= bases.addresses[sends["tile"]]
     try:
         return encode_rows(messages, reselect=False)
     except AlignmentError:  # it takes a stream of one-word messages
-        return _rows(pairing, levels, physical, bases, doubles=False)
+        return _rows(pairing, levels, physical, other_blocks, doubles=False)

@@ -1,13 +1,13 @@
 """What an .ipuexe package holds. The fields are those of package.capnp, and tile numbers are physical."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints
+from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.text import one_line
 from ipuflow.formats.profile import Step
 from ipuflow.target.layout import Cuts, Layout
@@ -41,8 +41,9 @@ def extent(slices: Ints) -> int:
 class StoredSegment:
     address: int
     memory_size: int
-    data: bytes
+    data: bytes | memoryview  # always bytes, once it has been read from a file
     flags: int
+    order: int = field(default=0, compare=False)  # of its data among that of all tiles in the file. It is not stored
 
 
 @dataclass(frozen=True)
@@ -132,11 +133,20 @@ class DebugSymbol:
 
 
 @dataclass(frozen=True)
-class DebugRegion:
-    physical_tile: int
-    address: int
-    size: int
-    name: str
+class DebugRegions:
+    """Named ranges of the tiles' memory. A package may have 100,000, so they are kept as columns."""
+
+    physical_tile: Ints
+    address: Ints
+    size: Ints
+    name: Sequence[str]
+
+    @staticmethod
+    def none() -> "DebugRegions":
+        return DebugRegions(ints([]), ints([]), ints([]), ())
+
+    def rows_of(self, tile: int) -> Ints:
+        return np.flatnonzero((self.physical_tile == tile) | (self.physical_tile == EVERY_TILE))
 
 
 @dataclass(frozen=True)
@@ -258,7 +268,7 @@ class Package:
     device_config_writes: tuple[ConfigWrite, ...] = ()
     profile_tiles: tuple[ProfilePlan, ...] = ()
     debug_symbols: tuple[DebugSymbol, ...] = ()
-    debug_regions: tuple[DebugRegion, ...] = ()
+    debug_regions: DebugRegions = field(default_factory=DebugRegions.none)
     ipuflow: Extension = Extension()
 
     @property
@@ -267,13 +277,17 @@ class Package:
 
     def name_of(self, tile: int, pc: int) -> str | None:
         """An address as `symbol+0x8`."""
-        for region in self.debug_regions:
-            if region.physical_tile in (tile, EVERY_TILE) and 0 <= pc - region.address < region.size:
-                symbols = self.debug_symbols if region.physical_tile == EVERY_TILE else ()
-                before = [symbol for symbol in reversed(symbols) if symbol.address <= pc]
-                nearest = max(before, key=lambda symbol: symbol.address, default=region)
-                return f"{nearest.name}+{pc - nearest.address:#x}"
-        return None
+        regions = self.debug_regions
+        rows = regions.rows_of(tile)
+        offsets = pc - regions.address[rows]
+        rows = rows[(offsets >= 0) & (offsets < regions.size[rows])]
+        if not len(rows):
+            return None
+        region = DebugSymbol(regions.name[rows[0]], int(regions.address[rows[0]]))
+        symbols = self.debug_symbols if regions.physical_tile[rows[0]] == EVERY_TILE else ()
+        before = [symbol for symbol in reversed(symbols) if symbol.address <= pc]
+        nearest = max(before, key=lambda symbol: symbol.address, default=region)
+        return f"{nearest.name}+{pc - nearest.address:#x}"
 
     def node_at(self, tile: int, address: int) -> int | None:
         """The node of the graph that an address of a tile's `main` serves: a PC, or the return address of a call."""

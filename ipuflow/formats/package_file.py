@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints
+from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.files import read_view
 from ipuflow.formats import messages
 from ipuflow.formats.capnproto.records import Reader, Schema, schema_of, write_records
@@ -30,6 +31,7 @@ from ipuflow.formats.package import (
     HostExchange,
     Package,
     StoredBinding,
+    StoredTile,
     extent,
     sources_text,
 )
@@ -170,17 +172,7 @@ def _validate(package: Package) -> None:
     _require(tiles, "it has no tiles")
     _require(_distinct(tiles), "a tile appears twice")
     for tile in package.tiles:
-        for segment in tile.segments:
-            fits = (
-                memory.BASE <= segment.address <= memory.END - segment.memory_size
-                and len(segment.data) <= segment.memory_size
-            )
-            _require(fits, f"tile {tile.physical_tile} has a segment at {segment.address:#x} that does not fit")
-        spans = sorted((segment.address, segment.memory_size) for segment in tile.segments if segment.memory_size)
-        _require(
-            all(sum(low) <= high[0] for low, high in pairwise(spans)),
-            f"tile {tile.physical_tile} has overlapping segments",
-        )
+        _validate_segments(tile)
 
     offsets = [write.offset for write in package.device_config_writes]
     _require(
@@ -189,25 +181,38 @@ def _validate(package: Package) -> None:
     )
     names = [binding.name for binding in package.bindings]
     _require(all(names) and _distinct(names), "its bindings do not all have names of their own")
+    tile_numbers = ints(tiles)
     for binding in package.bindings:
         number, address, _, size = binding.slices.T
-        valid = _is_modest(binding.slices) and np.isin(number, tiles).all() and _in_memory(address, size)
+        valid = _is_modest(binding.slices) and np.isin(number, tile_numbers).all() and _in_memory(address, size)
         _require(valid, f'binding "{binding.name}" lies outside the memory of its tiles')
     _validate_host_exchange(package.host_exchange)
 
     planned = [plan.physical_tile for plan in package.profile_tiles]
     _require(_distinct(planned) and set(planned) <= set(tiles), "a profile plan is repeated, or is for no tile")
     for plan in package.profile_tiles:
-        _require(
-            all(step.local_index == index for index, step in enumerate(plan.steps)), "a profile plan is out of order"
-        )
+        numbers = [step.local_index for step in plan.steps]
+        _require(numbers == list(range(len(numbers))), "a profile plan is out of order")
     _require(all(symbol.name for symbol in package.debug_symbols), "a debug symbol has no name")
-    known = {*tiles, EVERY_TILE}
-    for region in package.debug_regions:
-        valid = bool(region.name) and 0 < region.size < 2**32 - region.address and region.physical_tile in known
-        _require(valid, f'debug region "{region.name}" has no name, or a wrong size or tile')
+    regions = package.debug_regions
+    _require(all(regions.name), "a debug region has no name")
+    is_valid = (regions.size > 0) & (regions.size < 2**32 - regions.address)
+    for row in np.flatnonzero(~(is_valid & np.isin(regions.physical_tile, [*tiles, EVERY_TILE]))).tolist():
+        raise FormatError(f'debug region "{regions.name[row]}" has a wrong size or tile')
 
     _validate_extension(package)
+
+
+def _validate_segments(tile: StoredTile) -> None:
+    end = 0
+    for segment in sorted(tile.segments, key=attrgetter("address")):
+        size = segment.memory_size
+        if not memory.BASE <= segment.address <= memory.END - size or len(segment.data) > size:
+            raise FormatError(f"tile {tile.physical_tile} has a segment at {segment.address:#x} that does not fit")
+        if size:
+            if segment.address < end:
+                raise FormatError(f"tile {tile.physical_tile} has overlapping segments")
+            end = segment.address + size
 
 
 def _validate_extension(package: Package) -> None:

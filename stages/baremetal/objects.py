@@ -6,6 +6,7 @@ from ipuflow.asm import assembler
 from ipuflow.base.files import decode_text
 from ipuflow.cache.artifacts import stage
 from ipuflow.elf.link import Linkage
+from ipuflow.elf.reach import Resolver
 from ipuflow.elf.write import write_executable, write_object
 from ipuflow.formats.codelets import read_objects
 from ipuflow.formats.popef import write_popef
@@ -28,7 +29,7 @@ def assemble(source: Path | str, name: str, includes: dict[str, Path | str], def
 @stage
 def link(objects: list[Path | bytes], entry: str, regions: list[range], symbols: dict[str, int]) -> bytes:
     parsed = [obj for index, content in enumerate(objects) for obj in read_objects(_bytes(content), f"object {index}")]
-    return write_executable(Linkage(parsed, regions, entry, externals=symbols).image())
+    return write_executable(Linkage(Resolver(parsed, symbols), regions, entry).image())
 
 
 @stage

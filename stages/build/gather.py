@@ -1,7 +1,7 @@
 """The levels of a build tile by tile, for a user who wants to look at them. They leave out the spare program."""
 
 from ipuflow.cache.artifacts import stage
-from ipuflow.compiler.backend.codegen import TileObject
+from ipuflow.compiler.backend.codegen import ChipObjects, TileObject
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.backend.linking import LinkedChip
 from ipuflow.compiler.backend.tile_code import TileCode
@@ -14,8 +14,8 @@ def programs(resolved: Resolved) -> tuple[TileCode, ...]:
 
 
 @stage
-def objects(generated: tuple[TileObject, ...]) -> tuple[TileObject, ...]:
-    return generated[:-1]
+def objects(generated: ChipObjects) -> tuple[TileObject, ...]:
+    return tuple(generated[tile] for tile in range(len(generated) - 1))
 
 
 @stage

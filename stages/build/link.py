@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.backend.codegen import TileObject
+from ipuflow.compiler.backend.codegen import ChipObjects
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.backend.linking import LinkedChip, Overflow, link_chip, relocate
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, out_of_code_memory
@@ -16,7 +16,7 @@ from ipuflow.elf.reach import LinkError
 @building_stage(counts=relocate, rejection=OutOfMemory)
 def link(
     programs: Resolved,
-    objects: Sequence[TileObject],
+    objects: ChipObjects,
     kernels: Sequence[Sequence[ObjectFile]],
     placement: Placement | None,
     source: str,

@@ -1,10 +1,9 @@
 """The linked code of all tiles, and the host's calls, to the bytes of an .ipuexe file."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.backend.codegen import TileObject
+from ipuflow.compiler.backend.codegen import ChipObjects
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.backend.linking import LinkedChip
 from ipuflow.compiler.backend.packaging import build_package
@@ -15,7 +14,7 @@ from ipuflow.passes.names import with_names
 @building_stage()
 def package(
     programs: Resolved,
-    objects: Sequence[TileObject],
+    objects: ChipObjects,
     linked: LinkedChip,
     amp_flags: tuple[int, ...],
     names: tuple[str, ...],

@@ -54,7 +54,7 @@ def task_times(file: Path, cache: str) -> tuple[dict[str, StageTimes], dict[str,
     call_task = Task.__call__
     save_result = Task._save
     make_batch = items.StageItems._make
-    make_item = items.make_item
+    make_items = items.make_items
 
     def timed_task(task, *inputs):
         started = time.process_time()
@@ -74,10 +74,11 @@ def task_times(file: Path, cache: str) -> tuple[dict[str, StageTimes], dict[str,
         batches.append([])
         make_batch(*arguments)
 
-    def timed_item(*arguments):
+    def timed_items(function, arguments):
         started = time.process_time()
-        result = make_item(*arguments)
-        batches[-1].append(time.process_time() - started)
+        result = make_items(function, arguments)
+        if not function.is_batched:  # those are never sent to workers
+            batches[-1].append(time.process_time() - started)
         return result
 
     targets = runpy.run_path(str(file))["pipeline"]._stages("package")["package"]
@@ -86,7 +87,7 @@ def task_times(file: Path, cache: str) -> tuple[dict[str, StageTimes], dict[str,
         mock.patch.object(Task, "__call__", timed_task),
         mock.patch.object(Task, "_save", timed_save),
         mock.patch.object(items.StageItems, "_make", timed_batch),
-        mock.patch.object(items, "make_item", timed_item),
+        mock.patch.object(items, "make_items", timed_items),
     ):
         executor.resolve(targets)
     return stages, {stage.name: list(stage.needs) for stage in forecast(executor, targets)}

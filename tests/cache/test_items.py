@@ -16,6 +16,7 @@ from item_functions import maker_of, ramp, scaled_by_environment
 import ipuflow as ipu
 from ipuflow.base.items import items_from
 from ipuflow.cache.catalogue import Catalogue
+from ipuflow.cache.chunking import LONGEST, hashed_chunks
 from ipuflow.cache.items import StageItems
 from ipuflow.cache.storage import chunks, maintenance, packs
 from ipuflow.cache.storage.store import Store
@@ -185,7 +186,7 @@ def test_chunks_give_back_the_bytes(shapes, seed):
     parts = [rng.integers(0, variety, size, np.uint8) for size, variety in shapes]
     store = Store(f"memory://{uuid.uuid4()}")
     for _ in range(2):
-        described, _ = chunks.write_chunks(store, parts)
+        described, _ = chunks.write_chunks(store, list(map(hashed_chunks, parts)))
         assert [part.tobytes() for part in chunks.read_chunks(store, "", described)] == [
             part.tobytes() for part in parts
         ]
@@ -193,10 +194,11 @@ def test_chunks_give_back_the_bytes(shapes, seed):
 
 def test_a_value_with_an_insertion_adds_little(tmp_path):
     data = np.random.default_rng(0).integers(0, 256, 3_000_000, np.uint8)
-    chunks.write_chunks(Store(tmp_path), [data])
+    chunks.write_chunks(Store(tmp_path), [hashed_chunks(data)])
     cold = size_of(tmp_path)
-    chunks.write_chunks(Store(tmp_path), [np.insert(data, [5, 1_000_000, 2_000_001], 7)])
-    assert size_of(tmp_path) - cold < 50_000
+    longer = np.insert(data.view(np.uint64), [5, 100_000, 200_001], 7)
+    chunks.write_chunks(Store(tmp_path), [hashed_chunks(longer.view(np.uint8))])
+    assert size_of(tmp_path) - cold < 3 * LONGEST  # one chunk for each, at the most
 
 
 def test_a_value_in_chunks_survives_damage_and_collection_and_opens_with_zarr(tmp_path):

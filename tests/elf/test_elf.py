@@ -9,7 +9,7 @@ import vectors
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.link import Linkage, link
 from ipuflow.elf.objects import ObjectFile, Symbol
-from ipuflow.elf.reach import LinkError
+from ipuflow.elf.reach import LinkError, Resolver
 from ipuflow.elf.read import read_object, summarise
 from ipuflow.elf.relocations import RelocationError, relocate
 from ipuflow.elf.write import write_object
@@ -46,18 +46,12 @@ def test_relocations_match_the_known_results():
 @pytest.mark.parametrize("case", LINKS["cases"], ids=lambda case: case["name"])
 def test_links_match_the_known_results(case):
     objects = [read_object(bytes.fromhex(LINKS["objects"][name]["hex"]), name) for name in case["objects"]]
-    arguments = (
-        objects,
-        [range(*region) for region in case["regions"]],
-        case["entry"],
-        case["retained"],
-        case["externals"],
-    )
+    arguments = [range(*region) for region in case["regions"]], case["entry"], case["retained"]
     if case["result"] is None:
         with pytest.raises(LinkError):
-            Linkage(*arguments).image()
+            Linkage(Resolver(objects, case["externals"]), *arguments).image()
         return
-    linkage = Linkage(*arguments)
+    linkage = Linkage(Resolver(objects, case["externals"]), *arguments)
     image, expected = linkage.image(), bytes.fromhex(case["result"]["bytes"])
     assert image.entry == case["result"]["entry"]
     assert {name: address for name, (address, _) in image.symbols.items()} | linkage.constants() == case["result"][

@@ -9,7 +9,7 @@ import vectors
 from ipuflow.formats import FormatError, frames, messages
 from ipuflow.formats.configuration import parse_configuration, write_configuration
 from ipuflow.formats.manifest import parse_manifest, write_manifest
-from ipuflow.formats.package import EntrySignature, Extension, StoredHostBuffer
+from ipuflow.formats.package import DebugRegions, EntrySignature, Extension, StoredHostBuffer
 from ipuflow.formats.package_file import parse_package, write_package
 
 FILES = vectors.load("package-expected.json")["files"]
@@ -18,9 +18,11 @@ FILES = vectors.load("package-expected.json")["files"]
 def plain(value):
     """Both our packages and the vectors' JSON, as nested lists in the order of the fields' names."""
     if dataclasses.is_dataclass(value):
-        return {
-            re.sub(r"_(\w)", lambda found: found[1].upper(), name): plain(each) for name, each in vars(value).items()
-        }
+        stored = {name: plain(part) for name, part in vars(value).items() if name != "order"}
+        fields = {re.sub(r"_(\w)", lambda found: found[1].upper(), name): part for name, part in stored.items()}
+        if isinstance(value, DebugRegions):
+            return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+        return fields
     if isinstance(value, np.ndarray):
         return value.tolist()
     if isinstance(value, tuple | list):

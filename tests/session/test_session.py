@@ -52,13 +52,13 @@ def error_after(product, folder, routine, change):
     """The error of the result, once `change` has edited the words of one routine on build tile 3."""
     package, inputs = product
     physical = package.ipuflow.tiles[3]
-    region = next(
-        each for each in package.debug_regions if each.name == routine and each.physical_tile in (physical, 0xFFFFFFFF)
-    )
+    regions = package.debug_regions
+    row = next(row for row in regions.rows_of(physical) if regions.name[row] == routine)
+    address = regions.address[row]
     tile = next(each for each in package.tiles if each.physical_tile == physical)
-    segment = next(each for each in tile.segments if 0 <= region.address - each.address < len(each.data))
-    data, start = bytearray(segment.data), region.address - segment.address
-    words = list(struct.unpack_from(f"<{region.size // 4}I", data, start))
+    segment = next(each for each in tile.segments if 0 <= address - each.address < len(each.data))
+    data, start = bytearray(segment.data), address - segment.address
+    words = list(struct.unpack_from(f"<{regions.size[row] // 4}I", data, start))
     change(words)
     struct.pack_into(f"<{len(words)}I", data, start, *words)
     changed = replace(segment, data=bytes(data))

@@ -20,6 +20,7 @@ import ipuflow as ipu
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.listing import listing
 from ipuflow.elf.link import Linkage
+from ipuflow.elf.reach import Resolver
 from ipuflow.elf.read import loadable_image, read_object, summarise
 from ipuflow.formats import frames
 from ipuflow.formats.codelets import read_objects
@@ -27,6 +28,7 @@ from ipuflow.formats.configuration import parse_configuration, write_configurati
 from ipuflow.formats.convert import tiles_of
 from ipuflow.formats.ipuimg import ChipImage
 from ipuflow.formats.manifest import parse_manifest
+from ipuflow.formats.package import DebugRegions
 from ipuflow.formats.package_file import package_of_image, parse_package, write_package
 
 LINKS = vectors.load("relocations-link.json")
@@ -68,7 +70,7 @@ def read_elf_object(data):
     listing(obj)
     case = LINKS["cases"][0]
     other = read_object(bytes.fromhex(LINKS["objects"]["b"]["hex"]), "b")
-    linkage = Linkage([obj, other], [range(*case["regions"][0])], case["entry"], externals=case["externals"])
+    linkage = Linkage(Resolver([obj, other], case["externals"]), [range(*case["regions"][0])], case["entry"])
     linkage.map_text()
     return summary, linkage.image().entry
 
@@ -114,7 +116,7 @@ def own_package():
     g.output("y", g.input("x", (3, 40), "float16") + 1.0)
     package = parse_package(ipu.Pipeline(g, tiles=2).package.compute())
     tiles = tuple(replace(tile, segments=()) for tile in package.tiles[:2])
-    return write_package(replace(package, tiles=tiles, debug_regions=()))
+    return write_package(replace(package, tiles=tiles, debug_regions=DebugRegions.none()))
 
 
 def file(name):

@@ -181,7 +181,7 @@ def _checked_barriers(tile: int, tile_code: TileCode) -> tuple[str, ...]:
 def _check_pools(tile: int, code: ChipCode) -> None:
     kinds, offsets, _, lengths = fields(code.ops_of(tile))
     ends = offsets // 4 + lengths
-    rows, tables = (np.frombuffer(pool, "<u4") for pool in code.pools_of(tile))
+    rows, tables = code.pools_of(tile)
     for kind, pool in ((Opcode.ROW, rows), (Opcode.TABLE, tables)):
         is_inside = (ends <= len(pool)) & (offsets % 8 == 0)
         _require(is_inside[kinds == kind].all(), f"tile {tile} has the wrong tables")

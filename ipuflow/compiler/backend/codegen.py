@@ -1,13 +1,14 @@
-"""From one tile's program to its supervisor code."""
+"""From each tile's program to its supervisor code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, bounds
-from ipuflow.base.items import cached_items
-from ipuflow.compiler.backend.tile_code import ChipCode, Opcode, fields
+from ipuflow.base.arrays import AnyArray, Bytes, Ints, Words, bounds, joined, split
+from ipuflow.base.items import cached_batches
+from ipuflow.compiler.backend.tile_code import ChipCode, Opcode, fields, kinds_of
 from ipuflow.compiler.memory.runtime import MAIN, StateWord
 from ipuflow.target.isa.forms import form
 from ipuflow.target.isa.registers import LINK
@@ -33,15 +34,38 @@ _IF_ZERO = form("brz")
 _IF_NOT_ZERO = form("brnz")
 
 
-class TileObject(NamedTuple):
-    """A tile's supervisor code. Its tables of words are bytes, which the cache stores faster than small arrays."""
+# An address in a word counts from the start of its target. Targets are the sections, and then the tile's callees.
+INSTRUCTION = np.dtype([("word", "<u4"), ("target", "<i2")])
+NO_TARGET = -1
 
-    main: bytes  # each address counts from the start of its target. Targets are the sections, and then the callees
-    references: bytes  # a row for each: the instruction's index, its target, and how far the address is shifted down
-    call_ends: bytes  # the offset in `main` after each call
+
+@dataclass(frozen=True)
+class TileObject:
+    """A tile's supervisor code."""
+
+    instructions: AnyArray  # of dtype `INSTRUCTION`
 
     def __repr__(self) -> str:
-        return f"<a tile's code: {len(self.main):,} bytes, with {len(self.references) // 12:,} addresses to be linked>"
+        references = np.count_nonzero(self.instructions["target"] != NO_TARGET)
+        return f"<a tile's code: {4 * len(self.instructions):,} bytes, with {references:,} addresses to be linked>"
+
+
+@dataclass(frozen=True)
+class ChipObjects:
+    """The objects of all tiles, end to end."""
+
+    data: Bytes
+    edges: Ints  # in instructions
+
+    @property
+    def instructions(self) -> AnyArray:
+        return self.data.view(INSTRUCTION)
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __getitem__(self, tile: int) -> TileObject:
+        return TileObject(self.instructions[self.edges[tile] : self.edges[tile + 1]])
 
 
 class _Optional(NamedTuple):
@@ -102,47 +126,72 @@ _INSTRUCTIONS: dict[Opcode, Callable[[Any, Any, Any], list[Any]]] = {
         _store(_ZERO, StateWord.COUNTERS + depth),
     ],
 }
-_MOST_INSTRUCTIONS = 6
 
-# By kind, the section that an operation's address is in, or -1. That of a call is found from its value.
-_TARGETS = np.full(len(Opcode), -1)
-_TARGETS[[Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL]] = 0
-_TARGETS[[Opcode.ROW, Opcode.TABLE, Opcode.CALL]] = 1, 2, len(SECTIONS)
+# By kind, the section that an operation's address is in. That of a call is found from its value.
+_TARGETS = dict.fromkeys([Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTIL], 0) | {
+    Opcode.ROW: 1,
+    Opcode.TABLE: 2,
+}
 
 
-def generate_all(code: ChipCode) -> tuple[TileObject, ...]:
+def generate_all(code: ChipCode) -> ChipObjects:
     """The last program is for the tiles that only fill up the card, and is not counted as a tile's."""
-    *programs, spare = (code.ops_of(tile).tobytes() for tile in range(len(code)))
-    return *generate.map((program,) for program in programs), generate.function(spare)
+    *programs, spare = ((code.ops_of(tile).tobytes(),) for tile in range(len(code)))
+    objects = [*generate.map(programs), *generate.make([spare])]
+    data, edges = joined(objects)
+    return ChipObjects(data, edges // INSTRUCTION.itemsize)
 
 
-@cached_items("tile objects")
-def generate(ops: bytes) -> TileObject:
-    kinds, values, registers, tags = fields(np.frombuffer(ops, np.int64))
-    code, edges = _instructions(kinds, values, registers, tags)
-    last = edges[1:] - 1  # each operation's last instruction, which is the one that may hold an address
-    targets = _TARGETS[kinds]
+@cached_batches("tile objects")
+def generate(programs: Sequence[tuple[bytes]]) -> list[bytes]:
+    """From each tile's operations to its instructions."""
+    data, edges = joined([ops for (ops,) in programs])
+    ops = data.view(np.int64)
+    op_edges = edges // ops.itemsize
+    kinds = kinds_of(ops)
+    places = {Opcode(kind): np.flatnonzero(kinds == kind) for kind in np.flatnonzero(np.bincount(kinds)).tolist()}
+    words, starts = _words(ops, places)
 
-    is_label = kinds == Opcode.LABEL
-    is_jump = targets == 0
-    labels = np.zeros(tags[is_label].max() + 1, np.int64)
-    labels[tags[is_label]] = edges[:-1][is_label]
-    code[last[is_jump]] += labels[tags[is_jump]]
-    is_call = kinds == Opcode.CALL
-    targets[is_call] += values[is_call]
-    shifts = np.where(is_jump | is_call, 2, 0)  # those count words
-    references = np.column_stack([last, targets, shifts])[targets >= 0]
-    return TileObject(*(table.astype("<u4").tobytes() for table in (code, references, 4 * edges[1:][is_call])))
+    instructions = np.empty(len(words), INSTRUCTION)
+    instructions["word"] = words
+    instructions["target"] = NO_TARGET
+    labels = _labels(ops, places[Opcode.LABEL], op_edges, starts)
+    for kind, own in places.items():
+        last = starts[own + 1] - 1
+        if kind == Opcode.CALL:
+            instructions["target"][last] = len(SECTIONS) + (ops[own] & 0xFFFFFFFF)
+        elif kind in _TARGETS:
+            instructions["target"][last] = _TARGETS[kind]
+        if _TARGETS.get(kind) == 0:
+            *_, tags = fields(ops[own])
+            instructions["word"][last] = words[last] + labels[op_edges.searchsorted(own, "right") - 1, tags]
+    return split(instructions, starts[op_edges])
 
 
-def _instructions(kinds: Ints, values: Ints, registers: Ints, tags: Ints) -> tuple[Ints, Ints]:
-    """The words, and where those of each operation start."""
-    words = np.zeros((len(kinds), _MOST_INSTRUCTIONS), np.int64)
-    is_kept = np.zeros(words.shape, bool)
-    for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-        rows = np.flatnonzero(kinds == kind)
-        for column, encoded in enumerate(_INSTRUCTIONS[Opcode(kind)](values[rows], registers[rows], tags[rows])):
-            instruction = encoded if isinstance(encoded, _Optional) else _Optional(encoded, is_needed=True)
-            words[rows, column] = instruction.word
-            is_kept[rows, column] = instruction.is_needed
-    return words[is_kept], bounds(is_kept.sum(axis=1))
+def _words(ops: Ints, places: dict[Opcode, Ints]) -> tuple[Words, Ints]:
+    """The instructions' words, and where those of each operation start. `places` has the operations of each kind."""
+    encoded = {kind: _INSTRUCTIONS[kind](*fields(ops[own])[1:]) for kind, own in places.items()}
+    counts = np.zeros(len(ops), np.int64)
+    for kind, own in places.items():
+        counts[own] = sum(part.is_needed if isinstance(part, _Optional) else 1 for part in encoded[kind])
+    starts = bounds(counts)
+    words = np.empty(starts[-1], np.uint32)
+    for kind, own in places.items():
+        cursors = starts[own]
+        for part in encoded[kind]:
+            if isinstance(part, _Optional):
+                words[cursors[part.is_needed]] = part.word[part.is_needed]
+                cursors += part.is_needed
+            else:
+                words[cursors] = part
+                cursors += 1
+    return words, starts
+
+
+def _labels(ops: Ints, places: Ints, op_edges: Ints, starts: Ints) -> Ints:
+    """By tile and label, the number of the tile's instruction that it stands before."""
+    *_, tags = fields(ops[places])
+    tiles = op_edges.searchsorted(places, "right") - 1
+    labels = np.zeros((len(op_edges) - 1, tags.max() + 1), np.int64)
+    labels[tiles, tags] = starts[places] - starts[op_edges[tiles]]
+    return labels

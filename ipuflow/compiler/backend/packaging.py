@@ -1,19 +1,17 @@
 """From a build's calls and its tiles' images to a package."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
-from ipuflow.compiler.backend.codegen import TileObject
+from ipuflow.base.arrays import bounds, expand, ints
+from ipuflow.compiler.backend.codegen import SECTIONS, ChipObjects
 from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.backend.linking import LinkedChip
+from ipuflow.compiler.backend.linking import ImagePart, LinkedChip
 from ipuflow.compiler.backend.step_table import StepTable
 from ipuflow.compiler.backend.tile_code import NO_NODE, ChipCode
 from ipuflow.compiler.memory.runtime import StateWord
-from ipuflow.elf.link import LinkedSegment
 from ipuflow.formats import package as formats
 from ipuflow.formats.package_file import EXTENSION_VERSION, producer
 from ipuflow.formats.profile import Step
@@ -28,7 +26,7 @@ _MOST_SAMPLES = 200_000
 
 
 def build_package(
-    resolved: Resolved, programs: Sequence[TileObject], linked: LinkedChip, amp_flags: tuple[int, ...]
+    resolved: Resolved, programs: ChipObjects, linked: LinkedChip, amp_flags: tuple[int, ...]
 ) -> formats.Package:
     calls = resolved.package
     physical = calls.ipuflow.tiles
@@ -41,7 +39,7 @@ def build_package(
     return replace(
         calls,
         compiler_version=producer(),
-        tiles=tuple(_tile_image(tile, linked.segments(resolved.code, own)) for tile, own in enumerate(numbers)),
+        tiles=tuple(_tile_image(tile, own, linked.parts(resolved.code, own)) for tile, own in enumerate(numbers)),
         profile_tiles=_profile_plans(calls, resolved.steps),
         debug_symbols=symbols,
         debug_regions=regions,
@@ -49,8 +47,15 @@ def build_package(
     )
 
 
-def _tile_image(tile: int, segments: Sequence[LinkedSegment]) -> formats.StoredTile:
-    stored = (formats.StoredSegment(part.address, len(part.data), part.data, _READ_AND_EXECUTE) for part in segments)
+def _tile_image(tile: int, number: int, parts: Sequence[ImagePart]) -> formats.StoredTile:
+    """In the file, all tiles' parts of one kind lie together, in the order of the tiles' numbers.
+
+    They are often alike, or as they were in the last build, which a compressor and the cache can then see.
+    """
+    stored = (
+        formats.StoredSegment(address, len(data), data, _READ_AND_EXECUTE, order=kind * (chip.TILES + 1) + number)
+        for address, kind, data in parts
+    )
     return formats.StoredTile(tile, memory.LOAD_BASE, tuple(stored), diagnostic_address=_FINISHED)
 
 
@@ -70,16 +75,15 @@ def _profile_plans(calls: formats.Package, steps: StepTable | None) -> tuple[for
     )
 
 
-def _operation_spans(
-    code: ChipCode, programs: Sequence[TileObject], linked: LinkedChip, physical: Sequence[int]
-) -> bytes:
+def _operation_spans(code: ChipCode, programs: ChipObjects, linked: LinkedChip, physical: Sequence[int]) -> bytes:
     """A row for each stretch of a tile's code that works for one node: the tile, its start, its end and the node."""
     tiles = np.repeat(np.arange(len(code)), np.diff(code.call_edges))
     nodes = code.call_nodes
     is_last = np.append((nodes[1:] != nodes[:-1]) | (tiles[1:] != tiles[:-1]), True)
     tiles = tiles[is_last]
     nodes = nodes[is_last]
-    ends = np.frombuffer(b"".join(program.call_ends for program in programs), "<u4")[is_last]
+    calls = np.flatnonzero(programs.instructions["target"] >= len(SECTIONS))
+    ends = 4 * (calls[is_last] + 1 - programs.edges[tiles])
     starts = np.where(np.diff(tiles, prepend=-1) == 0, np.roll(ends, 1), 0)
     mains = linked.starts[tiles, 0]
     table = np.column_stack([np.take(physical, tiles, mode="clip"), mains + starts, mains + ends, nodes])
@@ -88,16 +92,31 @@ def _operation_spans(
 
 def _debug_names(
     linked: LinkedChip, numbers: Sequence[int]
-) -> tuple[tuple[formats.DebugSymbol, ...], tuple[formats.DebugRegion, ...]]:
+) -> tuple[tuple[formats.DebugSymbol, ...], formats.DebugRegions]:
     """A routine that most tiles have in one place is listed once, after the tiles' own, which take precedence."""
-    routines = [[(*span, name) for name, span in linked.symbols(own).items() if span[1]] for own in numbers]
-    counts = Counter(chain.from_iterable(routines))
-    common = dict.fromkeys(routine for routine, count in counts.items() if 2 * count > len(numbers))
-    regions = [
-        formats.DebugRegion(tile, *routine)
-        for tile, listed in enumerate(routines)
-        for routine in listed
-        if routine not in common
-    ]
-    regions += [formats.DebugRegion(formats.EVERY_TILE, *routine) for routine in common]
-    return tuple(formats.DebugSymbol(name, address) for address, _, name in common), tuple(regions)
+    codes: dict[str, int] = {}
+    own_codes = [codes.setdefault(name, len(codes)) for name in SECTIONS]
+    library_codes = [codes.setdefault(name, len(codes)) for library in linked.libraries for name in library.names]
+    in_libraries = np.column_stack([np.vstack([library.spans for library in linked.libraries]), library_codes])
+    edges = bounds(ints([len(library.names) for library in linked.libraries]))
+    library_of = linked.library_of[numbers]
+    tiles, number = expand(np.diff(edges)[library_of])
+    sections = [linked.starts[numbers].ravel(), linked.sizes[numbers].ravel(), np.tile(own_codes, len(numbers))]
+    table = np.vstack(  # a row for each routine or section of each tile: the tile, its address, its size and its name
+        [
+            np.column_stack([tiles, in_libraries[edges[library_of][tiles] + number]]),
+            np.column_stack([np.repeat(np.arange(len(numbers)), len(SECTIONS)), *sections]),
+        ]
+    )
+    table = table[table[:, 2] > 0]
+    table = table[np.argsort(table[:, 0], kind="stable")]
+
+    keys = table[:, 3] << 40 | table[:, 2] << 20 | table[:, 1]
+    _, firsts, which, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    is_common = 2 * counts > len(numbers)
+    common = table[np.sort(firsts[is_common])]
+    common[:, 0] = formats.EVERY_TILE
+    names = list(codes)
+    symbols = tuple(formats.DebugSymbol(names[code], address) for _, address, _, code in common.tolist())
+    tile, address, size, name_codes = np.vstack([table[~is_common[which]], common]).T
+    return symbols, formats.DebugRegions(tile, address, size, list(map(names.__getitem__, name_codes.tolist())))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.backend.frame import Frame, Port, Resolved
-from ipuflow.compiler.backend.route import outgoing_bases, placed_moves
+from ipuflow.compiler.backend.route import outgoing_bases
 from ipuflow.compiler.backend.step_table import operation_names, step_table
 from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, Opcode, advancing, closing_loop, op, setting
 from ipuflow.compiler.kernelgen.fusion import fuse
@@ -174,7 +174,7 @@ class _Resolver:
         busy = np.flatnonzero(lengths)
         if not len(busy):  # a barrier at which nobody waits is an error
             return
-        bases = outgoing_bases(placed_moves(step, self.placement), self.plan.tiles).addresses
+        bases = outgoing_bases(step, self.placement, self.plan.tiles)
         put_base = op(Opcode.PUT, register=FIRST_ARGUMENT, tag=SupervisorCsr.OUTGOING_BASE)
         for advance in dict.fromkeys(move.advance for move in step.moves if move.advance):
             senders = [move.packed.senders for move in step.moves if move.advance == advance]

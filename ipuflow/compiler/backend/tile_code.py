@@ -6,17 +6,17 @@ A build has millions of operations, so each is one packed integer, and they are 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ipuflow.base.arrays import AnyArray, Ints, Words, bounds, ints
+from ipuflow.base.arrays import Bytes, Ints, Words, bounds, ints
+from ipuflow.compiler.backend.pools import pool_tables
 from ipuflow.elf.link import LinkedSegment
 
 FIRST_ARGUMENT = 2
 NO_NODE = -1
-_PADDING = bytes(4)
 
 Column: TypeAlias = int | Ints  # one value for all, or one for each
 
@@ -50,13 +50,19 @@ def fields(ops: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     return ops >> 59, ops & 0xFFFFFFFF, ops >> 55 & 0xF, ops >> 32 & 0x7FFFFF
 
 
+def kinds_of(ops: Ints) -> Bytes:
+    """The kinds alone, for far less than `fields` costs."""
+    top_bytes: Bytes = ops.astype("<i8", copy=False).view(np.uint8)[7::8]
+    return top_bytes >> np.uint8(3)
+
+
 @dataclass(frozen=True)
 class TileCode:
     """One tile's program. Code generation infers nothing."""
 
     ops: Ints
     callees: tuple[str, ...]
-    call_nodes: Ints
+    call_nodes: NDArray[np.int32]
     data: tuple[LinkedSegment, ...]  # what its image holds besides code
 
     def __repr__(self) -> str:
@@ -101,11 +107,11 @@ class ChipCode:
 
     ops: Ints
     op_edges: Ints
-    call_nodes: Ints  # the node that each call is for
+    call_nodes: NDArray[np.int32]  # the node that each call is for
     call_edges: Ints
     symbols: tuple[str, ...]
     callees: Ints  # a row for each tile, of numbers in `symbols`, and then -1
-    pools: bytes  # each tile's pool of exchange rows, and then its pool of other tables
+    pools: Words  # each tile's pool of exchange rows, and then each one's pool of other tables
     pool_edges: Ints
     data: Ints  # a row for each segment, in order of tiles: its tile, address, and first and last byte of `data_bytes`
     data_bytes: bytes
@@ -125,9 +131,10 @@ class ChipCode:
     def callees_of(self, tile: int) -> tuple[str, ...]:
         return tuple(self.symbols[number] for number in self.callees[tile].tolist() if number >= 0)
 
-    def pools_of(self, tile: int) -> tuple[bytes, bytes]:
-        start, middle, end = self.pool_edges[2 * tile : 2 * tile + 3].tolist()
-        return self.pools[start:middle], self.pools[middle:end]
+    def pools_of(self, tile: int) -> tuple[Words, Words]:
+        edges = self.pool_edges
+        second = len(self) + tile
+        return self.pools[edges[tile] : edges[tile + 1]], self.pools[edges[second] : edges[second + 1]]
 
     def data_of(self, tile: int) -> tuple[LinkedSegment, ...]:
         first, last = self.data[:, 0].searchsorted([tile, tile + 1])
@@ -147,8 +154,8 @@ class CodeWriter:
     def __init__(self, tiles: int) -> None:
         self.tiles = tiles
         self.node = NO_NODE  # the one that calls are for
-        self._ops: list[tuple[Ints, AnyArray]] = []  # how many each tile has, and all of them in order of tiles
-        self._tables: list[tuple[Ints, AnyArray]] = []
+        self._ops: list[tuple[Ints, Ints]] = []  # how many each tile has, and all of them in order of tiles
+        self._tables: list[tuple[Ints, Words]] = []  # the same for words
         self._data: list[tuple[int, int, bytes]] = []
         self._symbols: dict[str, int] = {}
         self.labels = 0
@@ -168,7 +175,7 @@ class CodeWriter:
                 table[:, column] = values
             if (tiles[1:] < tiles[:-1]).any():
                 table = table[np.argsort(tiles, kind="stable")]
-            self.add_each(len(ops) * np.bincount(tiles), table.ravel())
+            self._ops.append((len(ops) * np.bincount(tiles, minlength=self.tiles), table.ravel()))
 
     def call(self, tiles: Ints, symbol: str, *arguments: Column) -> None:
         self.add(tiles, *setting(arguments), self.calling(symbol))
@@ -178,7 +185,7 @@ class CodeWriter:
         self._ops.append((self._for_all(counts), ops))
 
     def add_tables(self, counts: Ints, words: Words) -> None:
-        """What the next ROW or TABLE operation of each tile takes."""
+        """So many words for each tile, which its next ROW and TABLE operations take in turn."""
         self._tables.append((self._for_all(counts), words))
 
     def _for_all(self, counts: Ints) -> Ints:
@@ -189,10 +196,10 @@ class CodeWriter:
 
     def finish(self, regions: Sequence[tuple[range, ...]]) -> ChipCode:
         """`regions` are where each tile's code may lie."""
-        ops, op_edges = self._by_tile(self._ops, np.int64)
-        tables, _ = self._by_tile(self._tables, "<u4")
-        pools, pool_edges = _pool_tables(ops, op_edges, tables)
-        calls = np.flatnonzero(ops >> 59 == Opcode.CALL)
+        ops, op_edges = self._ops_by_tile()
+        kinds = kinds_of(ops)
+        pools, pool_edges = self._pool_tables(ops, kinds, op_edges)
+        calls = np.flatnonzero(kinds == Opcode.CALL.value)
         call_edges = ints(calls.searchsorted(op_edges))
         _, symbols, _, tags = fields(ops[calls])
         callees, numbers = _number_callees(symbols, call_edges, len(self._symbols))
@@ -205,7 +212,7 @@ class CodeWriter:
         return ChipCode(
             ops,
             op_edges,
-            tags - 1,
+            (tags - 1).astype(np.int32),
             call_edges,
             tuple(self._symbols),
             callees,
@@ -217,37 +224,35 @@ class CodeWriter:
             ints([distinct[own] for own in regions]),
         )
 
-    def _by_tile(self, chunks: list[tuple[Ints, AnyArray]], dtype: Any) -> tuple[AnyArray, Ints]:
-        """All of one tile's values and then all of the next one's, and where each tile's start."""
-        edges = bounds(sum((counts for counts, _ in chunks), np.zeros(self.tiles, np.int64)))
-        merged = np.empty(edges[-1], dtype)
+    def _ops_by_tile(self) -> tuple[Ints, Ints]:
+        """All of one tile's operations and then all of the next one's, and where each tile's start."""
+        edges = bounds(sum((counts for counts, _ in self._ops), np.zeros(self.tiles, np.int64)))
+        merged = np.empty(edges[-1], np.int64)
         cursors = edges[:-1].copy()
-        for counts, values in chunks:
+        for counts, ops in self._ops:
             cursors += counts
-            merged[np.repeat(cursors - np.cumsum(counts), counts) + np.arange(len(values))] = values
+            merged[np.repeat(cursors - np.cumsum(counts), counts) + np.arange(len(ops))] = ops
         return merged, edges
 
+    def _pool_tables(self, ops: Ints, kinds: Bytes, op_edges: Ints) -> tuple[Words, Ints]:
+        """The pools and their edges. The operations that name a table get its offset and its length."""
+        users = np.flatnonzero((kinds == Opcode.ROW.value) | (kinds == Opcode.TABLE.value))
+        lengths = ops[users] & 0xFFFFFFFF
+        tiles = np.repeat(np.arange(self.tiles), np.diff(users.searchsorted(op_edges)))
+        words = np.concatenate([np.zeros(0, np.uint32), *(words for _, words in self._tables)])
+        pool_numbers = np.where(kinds[users] == Opcode.TABLE.value, self.tiles + tiles, tiles)
+        pools, edges, offsets = pool_tables(words, self._table_starts(lengths), lengths, pool_numbers, 2 * self.tiles)
+        ops[users] += (lengths << 32) - lengths + 4 * offsets
+        return pools, edges
 
-def _pool_tables(ops: Ints, op_edges: Ints, tables: Words) -> tuple[bytes, Ints]:
-    """Store each of a tile's tables once in its pool, on an 8-byte boundary, and put its offset in its operations."""
-    kinds = ops >> 59
-    users = np.flatnonzero((kinds == Opcode.ROW) | (kinds == Opcode.TABLE))
-    lengths = ops[users] & 0xFFFFFFFF
-    data = tables.tobytes()
-    contents = [data[start:end] for start, end in pairwise(bounds(4 * lengths).tolist())]
-    pool_numbers = 2 * (op_edges.searchsorted(users, "right") - 1) + (kinds[users] == Opcode.TABLE)
-
-    offsets_in: list[dict[bytes, int]] = [{} for _ in range(2 * (len(op_edges) - 1))]
-    sizes = [0] * len(offsets_in)
-    offsets = []
-    for pool, table in zip(pool_numbers.tolist(), contents, strict=True):
-        offset = offsets_in[pool].setdefault(table, sizes[pool])
-        if offset == sizes[pool]:
-            sizes[pool] += len(table) + len(table) % 8
-        offsets.append(offset)
-    ops[users] += (lengths << 32) - lengths + ints(offsets)
-    padded = (part for pool in offsets_in for table in pool for part in (table, _PADDING[: len(table) % 8]))
-    return b"".join(padded), bounds(ints(sizes))
+    def _table_starts(self, lengths: Ints) -> Ints:
+        """Where tables start among the words as they were added, given their lengths in order of tiles."""
+        counts = ints([counts for counts, _ in self._tables]).reshape(-1, self.tiles)  # by addition and tile
+        as_added = bounds(counts.ravel())[:-1].reshape(counts.shape).T.ravel()
+        by_tile = bounds(counts.T.ravel())
+        starts = bounds(lengths)[:-1]
+        piece = by_tile[:-1].searchsorted(starts, "right") - 1
+        return ints(as_added[piece] + starts - by_tile[piece])
 
 
 def _number_callees(symbols: Ints, call_edges: Ints, symbol_count: int) -> tuple[Ints, Ints]:

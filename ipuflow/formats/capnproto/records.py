@@ -2,13 +2,15 @@
 
 pycapnp only reads the schema. Each field is moved for all the structs of its kind at once, as a column.
 A field annotated `Annotated[Ints, "a b"]` is a list of structs as a table, and one with "" is a list of numbers.
+A list of structs whose annotation is one dataclass, and no tuple, is that dataclass with a column in each field.
+A field named `order` is not stored. It says where the struct's data goes among that of the others of its kind.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -22,6 +24,7 @@ _Value = TypeVar("_Value")
 
 _BITS = {"bool": 1, "uint8": 8, "enum": 16, "int32": 32, "uint32": 32, "uint64": 64}
 _LIST_CODES = {"uint8": 2, "uint32": 4, "uint64": 5, "text": 6}  # how a pointer names the size of a list's items
+_ORDER = "order"
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def _snake(name: str) -> str:
 @cache
 def _annotations(cls: Any) -> dict[str, Any]:
     hints = get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in fields(cls)}
+    return {field.name: hints[field.name] for field in fields(cls) if field.name != _ORDER}
 
 
 def _table_columns(annotation: Any) -> list[str] | None:
@@ -112,10 +115,20 @@ class Reader(Message):
             ]
         if field.kind == "struct":
             return self._records(annotation, field.schema, self.struct(owners, field.offset))
+        if is_dataclass(annotation):
+            return self._as_columns(field, annotation, owners)
         counts, items = self._items(field, annotation, owners)
         if isinstance(items, np.ndarray):
             return _split(items, counts)
         return _split(tuple(items), counts) if items else [()] * len(owners)
+
+    def _as_columns(self, field: _Field, cls: Any, owners: Structs) -> list[Any]:
+        counts, members = self.struct_lists(owners, field.offset)
+        columns = (
+            self._strings(members, inner.offset) if inner.kind == "text" else self._numbers(inner, members)
+            for inner in map(field.schema.fields.__getitem__, _annotations(cls))
+        )
+        return list(map(cls, *(_split(column, counts) for column in columns)))
 
     def _items(self, field: _Field, annotation: Any, owners: Structs) -> tuple[Ints, AnyArray | list[Any]]:
         """The length of each owner's list, and all their items."""
@@ -148,26 +161,39 @@ class Reader(Message):
         return [values[code] for code in codes.tolist()]
 
 
+@dataclass(frozen=True)
+class _Columns:
+    """Some structs, field by field. An object that many lists share is read once, and `rows` then repeats it."""
+
+    fields: dict[str, tuple[Any, Any]]  # by name, the annotation and the values
+    rows: Ints
+    order: list[int] | None = None
+
+    @staticmethod
+    def of(cls: Any, structs: Sequence[Any]) -> "_Columns":
+        _, firsts, rows = np.unique(np.fromiter(map(id, structs), np.int64), return_index=True, return_inverse=True)
+        distinct = [structs[index] for index in firsts.tolist()]
+        columns = {name: (kind, list(map(attrgetter(name), distinct))) for name, kind in _annotations(cls).items()}
+        return _Columns(columns, rows, list(map(attrgetter(_ORDER), structs)) if hasattr(cls, _ORDER) else None)
+
+
 def write_records(schema: Schema, *parts: Any) -> bytes:
     """A message whose root has the fields of all of `parts`."""
     builder = MessageBuilder()
-    columns = {name: column for part in parts for name, column in _columns(type(part), [part]).items()}
-    _write_pointers(builder, schema, columns, builder.structs(_data_words(schema, columns), schema.pointers, ints([0])))
+    columns = {name: column for part in parts for name, column in _Columns.of(type(part), [part]).fields.items()}
+    root = _Columns(columns, ints([0]))
+    _write_pointers(builder, schema, root, builder.structs(_data_words(schema, root), schema.pointers, ints([0])))
     return builder.finish()
 
 
-def _columns(cls: Any, values: Sequence[Any]) -> dict[str, tuple[Any, Any]]:
-    return {name: (kind, list(map(attrgetter(name), values))) for name, kind in _annotations(cls).items()}
-
-
-def _data_words(schema: Schema, columns: dict[str, tuple[Any, Any]]) -> list[Any]:
+def _data_words(schema: Schema, columns: _Columns) -> list[Any]:
     words: list[Any] = [0] * schema.data_words
-    for name, (_, values) in columns.items():
+    for name, (_, values) in columns.fields.items():
         if (field := schema.fields[name]).kind in _BITS:
             word, shift = divmod(field.offset * (bits := _BITS[field.kind]), 64)
             numbers = _checked(name, field.kind, list(map(field.names.index, values)) if field.names else values)
             words[word] = words[word] | ((numbers ^ field.default) & ((1 << bits) - 1 if bits < 64 else -1)) << shift
-    return words
+    return [word[columns.rows] if np.ndim(word) else word for word in words]
 
 
 def _checked(name: str, kind: str, values: Any) -> Ints:
@@ -181,52 +207,61 @@ def _checked(name: str, kind: str, values: Any) -> Ints:
     raise FormatError(f"its {name.replace('_', ' ')} is too large, or negative")
 
 
-def _write_pointers(
-    builder: MessageBuilder,
-    schema: Schema,
-    columns: dict[str, tuple[Any, Any]],
-    pointers: Ints,
-    ranks: Ints | None = None,
-) -> None:
-    """`ranks` are the structs' places in their lists, if they are in any."""
-    for name, (annotation, values) in columns.items():
+def _write_pointers(builder: MessageBuilder, schema: Schema, columns: _Columns, pointers: Ints) -> None:
+    rows = columns.rows
+    for name, (annotation, values) in columns.fields.items():
         field = schema.fields[name]
         at = pointers + field.offset
         if field.kind == "text":
-            builder.link(at, _write_texts(builder, values))
+            builder.link(at, _write_texts(builder, values, rows))
         elif field.kind == "data":
-            # The first of every list lie together, and so on. They are often alike, or all unchanged since the last
-            # build, which a compressor and the cache can then see.
-            order = np.arange(len(values)) if ranks is None else ranks.argsort(kind="stable")
-            builder.link(at[order], builder.blobs(values[index] for index in order.tolist()))
+            order = np.argsort(columns.order, kind="stable") if columns.order else np.arange(len(rows))
+            builder.link(at[order], builder.blobs([values[row] for row in rows[order].tolist()]))
         elif field.kind == "struct":
-            inner = _columns(annotation, values)
+            inner = _Columns.of(annotation, [values[row] for row in rows.tolist()])
             own = builder.structs(_data_words(field.schema, inner), field.schema.pointers, at)
             _write_pointers(builder, field.schema, inner, own)
-        elif field.kind == "list" and (counts := ints(list(map(len, values)))).any():
-            builder.link(at, _write_lists(builder, name, field, annotation, values, counts))
+        elif is_dataclass(annotation):
+            builder.link(at, _write_columns(builder, field, annotation, [values[row] for row in rows.tolist()]))
+        elif field.kind == "list" and (counts := ints(list(map(len, values)))[rows]).any():
+            lists = [values[row] for row in rows.tolist()]
+            builder.link(at, _write_lists(builder, name, field, annotation, lists, counts))
 
 
-def _write_texts(builder: MessageBuilder, texts: Sequence[str]) -> Targets:
+def _write_texts(builder: MessageBuilder, texts: Sequence[str], rows: Ints) -> Targets:
     """Most are the same on every tile, so each distinct one is encoded only once."""
     codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-    return builder.texts(list(codes), ints([codes[text] for text in texts]))
+    return builder.texts(list(codes), ints(list(map(codes.__getitem__, texts)))[rows])
+
+
+def _write_columns(builder: MessageBuilder, field: _Field, cls: Any, values: Sequence[Any]) -> Targets:
+    columns: dict[str, tuple[Any, Any]] = {}
+    for name, kind in _annotations(cls).items():
+        parts = list(map(attrgetter(name), values))
+        is_text = field.schema.fields[name].kind == "text"
+        columns[name] = kind, list(chain.from_iterable(parts)) if is_text else np.concatenate(parts)
+    counts = ints(list(map(len, parts)))
+    return _write_structs(builder, field.schema, _Columns(columns, np.arange(counts.sum())), counts)
+
+
+def _write_structs(builder: MessageBuilder, schema: Schema, columns: _Columns, counts: Ints) -> Targets:
+    lists, members = builder.struct_lists(_data_words(schema, columns), schema.pointers, counts)
+    _write_pointers(builder, schema, columns, members)
+    return lists
 
 
 def _write_lists(
     builder: MessageBuilder, name: str, field: _Field, annotation: Any, values: Any, counts: Ints
 ) -> Targets:
     names = _table_columns(annotation)
-    items: Any = [item for own in values for item in own] if names is None else np.concatenate(values)
+    items: Any = list(chain.from_iterable(values)) if names is None else np.concatenate(values)
     if field.item == "struct":
         inner = (
-            {column: (int, items[:, at]) for at, column in enumerate(names)}
+            _Columns({column: (int, items[:, at]) for at, column in enumerate(names)}, np.arange(len(items)))
             if names
-            else _columns(get_args(annotation)[0], items)
+            else _Columns.of(get_args(annotation)[0], items)
         )
-        lists, members = builder.struct_lists(_data_words(field.schema, inner), field.schema.pointers, counts)
-        _write_pointers(builder, field.schema, inner, members, expand(counts)[1])
-        return lists
+        return _write_structs(builder, field.schema, inner, counts)
     per_word = 64 // _BITS.get(field.item, 64)
     edges = bounds(ceil_div(counts, per_word))
     owner, number = expand(counts)
@@ -236,5 +271,5 @@ def _write_lists(
         words.view(field.item)[places] = _checked(name, field.item, items)
     start = builder.add(words)
     if field.item == "text":
-        builder.link(start + places, _write_texts(builder, items))
+        builder.link(start + places, _write_texts(builder, items, np.arange(len(items))))
     return Targets(start + edges[:-1], list_descriptor(_LIST_CODES[field.item], counts))

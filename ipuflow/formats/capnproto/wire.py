@@ -1,8 +1,9 @@
 """Cap'n Proto's encoding, applied to whole arrays of pointers at once. pycapnp takes microseconds for each field."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,9 @@ _BYTES = 2
 _STRUCTS = 7
 MAX_LIST = 2**29 - 1
 _READS_PER_WORD = 16  # pointers may share their targets, but not without end
+_PADDING = bytes(8)
+
+Blob: TypeAlias = bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -195,20 +199,25 @@ class MessageBuilder:
 
     def __init__(self, segment: Ints | None = None) -> None:
         """It starts with only the root's pointer, or with the words of a message that is to grow."""
-        self._parts: list[Ints] = [ints([0]) if segment is None else segment]
-        self._links: list[tuple[Any, Any, Any]] = []
-        self._size = len(self._parts[0])
+        self._parts: list[Blob] = []
+        self._starts: list[int] = []  # of the parts that are arrays of words, which alone hold pointers
+        self._arrays: list[Ints] = []
+        self._size = 0
+        self.add(ints([0]) if segment is None else segment.copy())
 
     def add(self, words: Ints) -> int:
-        self._parts.append(words.ravel())
+        """The builder takes the array over, and may write pointers into it."""
+        self._arrays.append(words.astype("<i8", copy=False).ravel())
+        self._parts.append(self._arrays[-1].data)
+        self._starts.append(self._size)
         self._size += words.size
-        return self._size - words.size
+        return self._starts[-1]
 
     def structs(self, data: list[Any], pointers: int, at: Ints) -> Ints:
         """A struct for each pointer in `at`, with the columns `data`. Returns where each one's pointers are."""
         table = _table(data, pointers, len(at))
         start = self.add(table) + table.shape[1] * np.arange(len(at))
-        self._links.append((at, start, _shape(len(data), pointers)))
+        self.link(at, Targets(start, np.full(len(at), _shape(len(data), pointers))))
         return ints(start + len(data))
 
     def struct_lists(self, data: list[Any], pointers: int, counts: Ints) -> tuple["Targets", Ints]:
@@ -224,12 +233,14 @@ class MessageBuilder:
         lists = Targets(start, list_descriptor(_STRUCTS, counts * stride))
         return lists, start[parent] + 1 + number * stride + len(data)
 
-    def blobs(self, contents: Iterable[bytes]) -> "Targets":
-        listed = list(contents)
-        sizes = ints(list(map(len, listed)))
-        padded = b"".join(blob + bytes(-len(blob) % 8) for blob in listed)
-        start = self.add(np.frombuffer(padded, "<i8")) + bounds(ceil_div(sizes, 8))[:-1]
-        return Targets(start, list_descriptor(_BYTES, sizes))
+    def blobs(self, contents: Sequence[Blob]) -> "Targets":
+        """They are most of a package, and are copied only once, by `finish`."""
+        sizes = ints(list(map(len, contents)))
+        for blob in contents:
+            self._parts += blob, _PADDING[: -len(blob) % 8]
+        edges = self._size + bounds(ceil_div(sizes, 8))
+        self._size = int(edges[-1])
+        return Targets(edges[:-1], list_descriptor(_BYTES, sizes))
 
     def texts(self, values: Sequence[str], rows: Ints) -> "Targets":
         """A copy of `values[row]` for each of `rows`, since Cap'n Proto lets only one pointer lead to an object."""
@@ -242,15 +253,16 @@ class MessageBuilder:
         return Targets(start + bounds(lengths[rows])[:-1], list_descriptor(_BYTES, sizes[rows]))
 
     def link(self, at: Ints, targets: "Targets") -> None:
-        self._links.append((at, targets.start, targets.descriptor))
+        """Write pointers, which all lie in what one call added."""
+        if len(at):
+            part = bisect_right(self._starts, at[0]) - 1
+            pointers = (targets.start - at - 1) << 2 & 0xFFFFFFFF | targets.descriptor
+            self._arrays[part][at - self._starts[part]] = np.where(targets.descriptor != 0, pointers, 0)
 
     def finish(self) -> bytes:
         if self._size > MAX_LIST:
             raise FormatError("it would be larger than 4 GiB")
-        words = np.concatenate([[self._size << 32], *self._parts], dtype="<i8")
-        for at, start, descriptor in self._links:
-            words[1 + at] = np.where(descriptor != 0, (start - at - 1) << 2 & 0xFFFFFFFF | descriptor, 0)
-        return words.tobytes()
+        return b"".join([(self._size << 32).to_bytes(8, "little"), *self._parts])
 
 
 def with_text(data: bytes, owner: Structs, slot: int, text: str) -> bytes:
