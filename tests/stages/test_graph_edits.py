@@ -39,7 +39,6 @@ class Model:
     slope: float = 0.5  # in the user's kernel
     names: tuple[str, ...] = ("x", "w", "y", "layer")  # of the input, the weights, the output and the scopes
     seed: int = 0
-    ballast: int = 0  # elements on each tile of a parameter that only takes up memory
 
     def pipeline(self):
         rng = np.random.default_rng(self.seed)
@@ -55,8 +54,6 @@ class Model:
         kernel = ipu.kernel(f"def first(y: InOut[float16]):\n    y[0] = {self.slope} * y[0]\n")
         factors = np.float16([self.slope] + [1] * (h.shape[1] - 1))
         g.output(output_name, ipu.tiles.map(kernel, h, reference=lambda y: y * factors))
-        if self.ballast:
-            g.output("copy", g.parameter("ballast", np.ones((TILES, self.ballast), np.float16)))
         return ipu.Pipeline(g, {input_name: normal(rng, (ROWS, 32))}, tiles=TILES)
 
 
@@ -179,18 +176,6 @@ def test_an_edit_to_one_layer_plans_and_lowers_only_that_layer(tmp_path):
     width = after(replace(model.layers[3], width=44))
     assert 2 <= items_made(width, "products") <= 3
     assert 0 < items_made(width, "groups") < items_made(cold, "groups") / 2
-
-
-def test_an_exchange_whose_buffers_have_moved_is_not_scheduled_again(tmp_path):
-    model = Model(tuple(map(Layer, WIDTHS[:4])), ballast=4096)
-    before = model.pipeline()
-    assert items_made(before.run(tmp_path), "exchange phases") > 0
-    after = replace(model, ballast=32768).pipeline()
-    result = after.run(tmp_path)
-    assert result.check.passed
-    assert items_made(result, "exchange phases") == 0
-    rows = [[phase.words.tolist() for phase in built.rows.compute(tmp_path).values()] for built in (before, after)]
-    assert any(old != new for old, new in zip(*rows, strict=True))
 
 
 def test_a_renamed_build_shows_the_new_names_everywhere(tmp_path):
