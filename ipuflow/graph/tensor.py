@@ -1,25 +1,26 @@
 """`Tensor`: a value in a graph, with the Python operators that stand for `ipu.ops`."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ipuflow import ops
+from ipuflow.graph import spellings
 from ipuflow.ir.builder import Value
-from ipuflow.ir.errors import GraphError, graph_error
+from ipuflow.ir.errors import graph_error
 from ipuflow.ops.subscript import subscript
 
 Operand: TypeAlias = "Tensor | float"
 _BinaryMethod: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
 
-_NAMES_OF_UFUNCS = {"absolute": "abs", "arctan": "atan"}
-_NOT_FOR_NUMPY = "NumPy cannot work on a tensor, which has no value yet; use the function of that name in ipu.ops"
 
+class _Size(int):
+    """A number, as in NumPy. PyTorch's is a method."""
 
-class NoSuchAttributeError(GraphError, AttributeError):
-    """Still an AttributeError, so that `hasattr` works."""
+    def __call__(self, *axis: object) -> NoReturn:
+        raise graph_error("x.size is the number of elements; use x.shape, or x.shape[axis]")
 
 
 def _method(function: Callable[..., Any]) -> _BinaryMethod:
@@ -31,27 +32,40 @@ def _with_reflection(function: Callable[..., Any]) -> tuple[_BinaryMethod, _Bina
 
 
 class Tensor(Value):
-    """A value in a graph. It takes Python's operators and indexing, as a NumPy array does."""
+    """A value in a graph. It takes Python's operators, indexing and NumPy's functions, as an array does."""
 
     @property
     def T(self) -> "Tensor":  # noqa: N802
         return ops.transpose(self)
 
+    @property
+    def mT(self) -> "Tensor":  # noqa: N802
+        return spellings.swapaxes(self, -1, -2)
+
+    @property
+    def size(self) -> int:
+        return _Size(super().size)
+
     def astype(self, dtype: DTypeLike) -> "Tensor":
         return ops.cast(self, dtype)
 
     def reshape(self, *shape: Any) -> "Tensor":
-        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return spellings.reshape(self, *shape)
 
     def transpose(self, *axes: Any) -> "Tensor":
-        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return spellings.transpose(self, *axes)
+
+    def __getattr__(self, name: str) -> spellings.Function:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return spellings.method(self, name)
 
     def __getitem__(self, key: object) -> "Tensor":
         return subscript(self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
         raise graph_error(
-            "a tensor cannot be changed; make a new one with ipu.ops.dynamic_update, where or concatenate"
+            "a tensor cannot be changed; make a new one with ipu.ops.index_put, dynamic_update, where or concatenate"
         )
 
     def __len__(self) -> int:
@@ -68,28 +82,28 @@ class Tensor(Value):
             "use ipu.ops.where, g.cond or g.while_loop, and & or | rather than `and` or `or`"
         )
 
-    def __array__(self, dtype: object = None, copy: object = None) -> Any:
-        raise graph_error(_NOT_FOR_NUMPY)
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise graph_error("a tensor has no value yet, so it cannot become a NumPy array; use ipu.ops on it")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object) -> Any:
         """How `np.float32(2) * x` and `np.exp(x)` arrive. NumPy may have made a scalar into an array of no axes."""
-        name = _NAMES_OF_UFUNCS.get(ufunc.__name__, ufunc.__name__)
-        if method != "__call__" or keywords or name not in ops.OPERATORS:
-            raise graph_error(_NOT_FOR_NUMPY)
-        return ops.OPERATORS[name](*(x[()] if isinstance(x, np.ndarray) else x for x in inputs))
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return spellings.call_for_numpy(name, [x[()] if isinstance(x, np.ndarray) else x for x in inputs], keywords)
+
+    def __array_function__(
+        self, function: spellings.Function, types: object, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return spellings.call_for_numpy(name, arguments, keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: spellings.Function, *rest: object, **keywords: object) -> NoReturn:
+        raise spellings.refusal_for_torch(function.__name__)
 
     def __float__(self) -> NoReturn:
         raise graph_error("a tensor has no value until the program runs; use ipu.ops on it, or fetch it with g.output")
 
     __int__ = __float__
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> NoReturn:
-            if name.startswith("_"):
-                raise AttributeError(name)
-            fix = f"use ipu.ops.{name}(x)" if name in ops.OPERATORS else "docs/operators.md lists what tensors can do"
-            raise graph_error(f'a tensor has no "{name}"; {fix}', NoSuchAttributeError)
 
     def __repr__(self) -> str:
         return f"Tensor({self.node}, {self.shape}, {self.dtype})"
@@ -106,6 +120,12 @@ class Tensor(Value):
     def __invert__(self) -> "Tensor":
         return ops.invert(self)
 
+    def __round__(self) -> "Tensor":
+        return ops.round(self)
+
+    def __divmod__(self, other: Operand) -> tuple["Tensor", "Tensor"]:
+        return self // other, self % other
+
     __add__, __radd__ = _with_reflection(ops.add)
     __sub__, __rsub__ = _with_reflection(ops.subtract)
     __mul__, __rmul__ = _with_reflection(ops.multiply)
@@ -117,6 +137,8 @@ class Tensor(Value):
     __and__, __rand__ = _with_reflection(ops.bitwise_and)
     __or__, __ror__ = _with_reflection(ops.bitwise_or)
     __xor__, __rxor__ = _with_reflection(ops.bitwise_xor)
+    __lshift__, __rlshift__ = _with_reflection(ops.left_shift)
+    __rshift__, __rrshift__ = _with_reflection(ops.right_shift)
     __lt__ = _method(ops.less)
     __le__ = _method(ops.less_equal)
     __gt__ = _method(ops.greater)

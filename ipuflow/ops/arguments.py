@@ -31,6 +31,13 @@ def check_choice(op: str, name: str, value: object, *choices: str) -> None:
         raise graph_error(f"{op} takes {name}={' or '.join(map(repr, choices))}, not {value!r}")
 
 
+def flag(name: str, value: object) -> bool:
+    """NumPy has a dtype or a kind of sort where we have a flag, and either would count as true."""
+    if not isinstance(value, int | np.integer | np.bool_ | None):
+        raise graph_error(f"{name} must be True or False, not {value!r:.40}; give the later arguments as keywords")
+    return bool(value)
+
+
 def checked_shape(what: str, shape: Any) -> Shape:
     try:
         sizes = tuple(map(operator.index, [shape] if isinstance(shape, int | np.integer) else shape))

@@ -78,7 +78,7 @@ def reshaped(x: V, shape: Shape) -> V:
     if node.primitive is CONSTANT:
         return constant(x.builder, node.options.value, node.dtype, shape)
     if node.primitive is IOTA and shape[:1] == (x.size,):
-        return iota(x.builder, x.size, -len(shape))
+        return iota(x.builder, shape[0], -len(shape))
     return emit(RESHAPE, [x], Reshape(shape))
 
 

@@ -11,7 +11,7 @@ from ipuflow.ir.builder import V
 from ipuflow.ir.primitive import Primitive
 from ipuflow.ir.primitives.reductions import CUMSUM, MAX, MIN, SUM, Cumsum, Reduce
 from ipuflow.ir.types import resized
-from ipuflow.ops.arguments import axes_of, axis_of
+from ipuflow.ops.arguments import axes_of, axis_of, flag
 from ipuflow.ops.creation import iota
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import pad, reshape, reshaped, sliced
@@ -39,7 +39,8 @@ def reduced(primitive: Primitive, x: V, axes: Sequence[int]) -> V:
 
 def finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V:
     """A result that has kept its axes, in the shape and the dtype that the user gets."""
-    shape = tuple(size for axis, size in enumerate(result.shape) if keepdims or axis not in axes)
+    dropped = () if flag("keepdims", keepdims) else axes
+    shape = tuple(size for axis, size in enumerate(result.shape) if axis not in dropped)
     return reshaped(converted(result, dtype), shape)
 
 

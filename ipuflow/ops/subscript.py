@@ -18,7 +18,9 @@ def subscript(x: V, key: object) -> V:
     entries = _with_every_axis(x, written)
     arrays = [entry for entry in entries if _is_array(entry)]
     if len(arrays) > 1:
-        raise graph_error("a tensor takes one array of indices at a time; combine them, and use ipu.ops.take(x, flat)")
+        raise graph_error(
+            "a tensor takes one array of indices at a time; for x[i, j], use ipu.ops.gather_nd(x, [i, j])"
+        )
 
     with operation("take" if arrays else "slice"):
         x, array_axis = _basic_indexing(x, entries)

@@ -188,7 +188,7 @@ def chosen(device: Place, sdk: Place, bootloader: Place, config: Place, timeout:
 
 
 def check_timeout(timeout: object) -> None:
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) > 0):
         raise DataError(f"timeout must be a number of seconds above 0, not {timeout!r}")
 
 

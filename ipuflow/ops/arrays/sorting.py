@@ -4,7 +4,7 @@ from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive
 from ipuflow.ir.primitives.sorting import ARGSORT, SORT, Sort
-from ipuflow.ops.arguments import axis_of, whole
+from ipuflow.ops.arguments import axis_of, flag, whole
 from ipuflow.ops.arrays.arranging import moveaxis
 from ipuflow.ops.arrays.positions import take_along_axis
 from ipuflow.ops.movement import reshape, sliced
@@ -19,7 +19,8 @@ def _along(primitive: Primitive, x: V, axis: int | None, descending: bool) -> V:
     if axis is None:
         x = reshape(x, -1)
     axis = axis_of(primitive.name, x.shape, axis or 0)
-    return moveaxis(emit(primitive, [accumulator(moveaxis(x, axis, -1))], Sort(bool(descending))), -1, axis)
+    options = Sort(flag("descending", descending))
+    return moveaxis(emit(primitive, [accumulator(moveaxis(x, axis, -1))], options), -1, axis)
 
 
 @operator(DTYPES)
