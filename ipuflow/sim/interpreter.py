@@ -14,6 +14,7 @@ from ipuflow.target import chip
 from ipuflow.target.isa.forms import BUNDLED, Form, form
 from ipuflow.target.isa.registers import Zone
 
+_EXITS = [candidate for candidate in FORMS.values() if candidate.mnemonic.startswith("exit")]
 _ALL_WORKERS = (1 << chip.WORKERS) - 1
 _AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 
@@ -33,6 +34,20 @@ def _interpret_worker(tile: TileState, number: int, core: Core, until: int, home
 
 
 @native
+def _exit_if_next(tile: TileState, number: int, core: Core, until: int) -> None:
+    """A short way for what ends each of the very many launches of a matrix product."""
+    context = tile.contexts[number]
+    if context.time < until and is_code(context.pc) and not context.repeat_count | tile.trace_room:
+        _trace_exit(Cpu("worker", tile, number, core), peek(tile, context.pc))
+
+
+def _trace_exit(cpu: Cpu, word: int) -> None:
+    for exit_form in _EXITS:
+        with when(word & exit_form.mask == exit_form.match), cpu.executing(exit_form, word):
+            cpu.perform()
+
+
+@native
 def run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
     """Run a worker until it exits or faults, or to cycle `until`, by replays and translated code where it can."""
     context = tile.contexts[number]
@@ -45,11 +60,12 @@ def run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
         left = int(Left.INTERPRET)
         site = first = end = 0
         if until - started > _SHORTEST_TURN and may_translate(tile, context, core):
-            site = site_of(tile, pc)
-            lead = replay(tile, number, core, site, until)
+            lead = replay(tile, number, core, until)
             if lead == 0:
+                _exit_if_next(tile, number, core, until)
                 continue
             if lead == NO_RUN:
+                site = site_of(tile, pc)
                 left = run_translated(tile, number, core, site, until)
             else:
                 stops = min(until, started + lead)
@@ -124,8 +140,10 @@ def _run_workers(tile: TileState, core: Core, until: int) -> int:
     if tile.widened < 0:
         widen_weights(tile, -tile.widened)
     for worker in range(chip.WORKERS):
-        if tile.active >> worker & 1 and tile.status != Status.FAULTED:
-            run_worker(tile, 1 + worker, core, until)
+        if tile.active >> worker & 1 and tile.contexts[1 + worker].time < until and tile.status != Status.FAULTED:
+            _exit_if_next(tile, 1 + worker, core, until)
+            if tile.active >> worker & 1:
+                run_worker(tile, 1 + worker, core, until)
             if not tile.active >> worker & 1:
                 last_exit = max(last_exit, tile.contexts[1 + worker].time)
     return last_exit

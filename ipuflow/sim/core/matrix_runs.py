@@ -6,6 +6,7 @@ A *place* is an address in the tile's memory or, below that, an offset in the ho
 from typing import Annotated
 
 from ipuflow.jit import I32, I64, U8, U32, Array, Record, record
+from ipuflow.target import chip
 
 MOST_STEPS = 2048  # matrix instructions in one run
 MOST_COPIES = 2 * MOST_STEPS + 16  # of words, in each of a run's three logs
@@ -88,6 +89,11 @@ class MatrixRun(Record):
     after: IntegerState
     a: Annotated[Array[U32], 8]  # the place of what each register holds at the end
 
+    # Guesses, which only save time: the run that this worker made next, and where most operands come from.
+    next: U32
+    most_inputs: U32  # a move's index
+    most_partials: U32
+
 
 @record
 class MatrixRuns(Record):
@@ -102,6 +108,8 @@ class MatrixRuns(Record):
     guard_count: I64
     code: Array[U32]
     code_count: I64
+
+    latest: Annotated[Array[U32], 1 + chip.WORKERS]  # by context, the run that it last made
 
     buffer: Array[U8]
     inputs: Array[WordCopy]  # the logs of the run that is being recorded

@@ -175,7 +175,7 @@ class Core(Record):
     translations: Array[Translations]
     heat: Annotated[Array[I64], SITES]  # by hash: the cycles interpreted from there
     matrix_runs: MatrixRuns
-    rest: Annotated[Array[I32], SITES]  # by hash: how many misses to let pass after the next recording that fails
+    rest: Annotated[Array[I32], SITES]  # by hash: how many visits to let pass after the next recording that fails
     resting: Annotated[Array[I32], SITES]  # and how many are still to pass
     trail: Annotated[Array[U32], TRAIL]  # addresses that the latest tile used
     trail_length: I64

@@ -22,9 +22,9 @@ def at_place(runs: MatrixRuns, data: Array[U8], place: int) -> Array[U8]:
 
 
 @native
-def append_moves(runs: MatrixRuns, copies: Array[WordCopy], count: int) -> None:
-    """They do the same as the copies, in the same order."""
-    first = runs.move_count
+def append_moves(runs: MatrixRuns, copies: Array[WordCopy], count: int) -> int:
+    """They do the same as the copies, in the same order. Returns the index of the one with the most items."""
+    first = longest = runs.move_count
     index = 0
     while index < count:
         copy = copies[index]
@@ -36,7 +36,10 @@ def append_moves(runs: MatrixRuns, copies: Array[WordCopy], count: int) -> None:
             move.count = 1
             move.size = size
             runs.move_count += 1
+        if runs.moves[runs.move_count - 1].count > runs.moves[longest].count:
+            longest = runs.move_count - 1
         index += size >> 2
+    return longest
 
 
 @native

@@ -4,7 +4,7 @@ import ctypes
 
 from ipuflow.jit import U32, Array, native, pointer_to
 from ipuflow.jit.integers import choose
-from ipuflow.jit.records import view
+from ipuflow.jit.records import bytes_of, prefetch, view
 from ipuflow.jit.vectors import WORD, Vector
 from ipuflow.sim.core.cpu import peek
 from ipuflow.sim.core.matrix_runs import (
@@ -23,19 +23,21 @@ from ipuflow.sim.core.matrix_runs import (
     Move,
     WordCopy,
 )
-from ipuflow.sim.core.state import Context, Core, TileState
+from ipuflow.sim.core.state import SITES, Context, Core, TileState
 from ipuflow.sim.power import zeros
 from ipuflow.sim.replay.arithmetic import compute_rounds
 from ipuflow.sim.replay.moves import at_place, make_moves
 from ipuflow.sim.replay.recorder import has_same_code, record_run
-from ipuflow.sim.translate.hot import SCRAMBLERS
+from ipuflow.sim.translate.hot import SCRAMBLERS, site_of
+from ipuflow.target import chip
 from ipuflow.target.isa.registers import Condition, UpperCsr
 
 NO_RUN = -1
 
 _TRAPS = int(~Condition(0))
+_RUN_BYTES = ctypes.sizeof(MatrixRun)
 _MOST_PROBES = 12
-_LONGEST_REST = 1024  # misses at a site, before it is recorded again
+_LONGEST_REST = 1024  # visits to a site, before it is tried again
 
 
 def new_matrix_runs() -> MatrixRuns:
@@ -56,23 +58,32 @@ def new_matrix_runs() -> MatrixRuns:
 
 
 @native
-def replay(tile: TileState, number: int, core: Core, site: int, until: int) -> int:
+def replay(tile: TileState, number: int, core: Core, until: int) -> int:
     """Returns 0 if the worker has made a run, or the cycles to interpret before it can, or else NO_RUN."""
     context = tile.contexts[number]
+    runs = core.matrix_runs
     if context.upper[UpperCsr.FP_CTL] & _TRAPS:
         return NO_RUN
-    index = _find(tile, number, core, site, until - context.time)
-    if not index:
-        return NO_RUN
-    run = core.matrix_runs.runs[index]
+    index = runs.runs[runs.latest[number]].next
+    if not (index and _holds(tile, number, core, runs.runs[index])):
+        index = _find(tile, number, core, until - context.time)
+        if not index:
+            return NO_RUN
+        runs.runs[runs.latest[number]].next = index
+    runs.latest[number] = index
+    run = runs.runs[index]
     if run.lead:
         return run.lead
     if context.time + run.cycles > until:
         return NO_RUN
-    runs = core.matrix_runs
+    upcoming = runs.runs[run.next]
+    if upcoming.lead:
+        upcoming = runs.runs[upcoming.next]
+    for offset in range(0, _RUN_BYTES, 64):
+        prefetch(bytes_of(runs.runs[upcoming.next]), offset)
     Vector.load(context.a, 0, WORD, 8).store(runs.buffer, REGISTERS)
     make_moves(runs, tile.memory, run.first_load, run.first_store)
-    compute_rounds(tile, number, core, run.instruction, run.rounds)
+    compute_rounds(tile, number, core, run, upcoming)
     _set_registers(tile, context, runs, run)
     make_moves(runs, tile.memory, run.first_store, run.end_store)
     runs.replayed += 1
@@ -92,7 +103,21 @@ def _counted(state: IntegerState) -> Vector:
 
 
 @native
-def _find(tile: TileState, number: int, core: Core, site: int, cycles: int) -> int:
+def _holds(tile: TileState, number: int, core: Core, run: MatrixRun) -> bool:
+    context = tile.contexts[number]
+    if run.worker != number or not _is_at_start(context, run.before):
+        return False
+    if (_counted(run.before) & _registers(context.m).differs(_registers(run.before.m))).any():
+        return False
+    guards = core.matrix_runs.guards
+    for index in range(run.first_guard, run.end_guard):
+        if peek(tile, guards[index].address) != guards[index].word:
+            return False
+    return has_same_code(tile, core, run)
+
+
+@native
+def _find(tile: TileState, number: int, core: Core, cycles: int) -> int:
     """The index of a run that holds, or 0.
 
     What a run depends on is only known once it is recorded. So each run that does not hold says where to look next: at
@@ -100,6 +125,11 @@ def _find(tile: TileState, number: int, core: Core, site: int, cycles: int) -> i
     """
     runs = core.matrix_runs
     context = tile.contexts[number]
+    site = site_of(tile, context.pc)
+    resting = site + number & SITES - 1
+    if core.resting[resting]:
+        core.resting[resting] -= 1
+        return 0
     key = _mixed(context.pc << 32 | context.repeat_count << 16 | site << 3, number)
     slot = 0
     for _ in range(_MOST_PROBES):
@@ -108,18 +138,24 @@ def _find(tile: TileState, number: int, core: Core, site: int, cycles: int) -> i
         if not index:
             break
         run = runs.runs[index]
-        before = run.before
-        registers = Vector.load(context.m, 0, WORD, 16)
-        counted = _counted(before)
-        differs = (counted & registers.differs(Vector.load(before.m, 0, WORD, 16))).any()
-        key = _mixed(key, (counted.convert("sext", WORD) & registers * Vector.constant(WORD, SCRAMBLERS)).total() + 1)
-        for position in range(run.first_guard, run.end_guard):
-            word = peek(tile, runs.guards[position].address)
-            differs |= word ^ runs.guards[position].word
-            key = _mixed(key, word)
-        if not differs and run.worker == number and _is_at_start(context, before) and has_same_code(tile, core, run):
+        if _holds(tile, number, core, run):
             return index
-    return _record_in(slot, tile, number, core, site, cycles)
+        scrambled = _registers(context.m) * Vector.constant(WORD, SCRAMBLERS)
+        key = _mixed(key, (_counted(run.before).convert("sext", WORD) & scrambled).total() + 1)
+        for position in range(run.first_guard, run.end_guard):
+            key = _mixed(key, peek(tile, runs.guards[position].address))
+    index = _record(tile, number, core, cycles)
+    if index:
+        runs.slots[slot] = index
+        core.rest[resting] = 0
+    else:  # each time that there is no run, the place is left alone for twice as long
+        core.resting[resting] = core.rest[resting]
+        core.rest[resting] = min(2 * core.rest[resting] + 1, _LONGEST_REST)
+    return index
+
+
+def _registers(m: Array[U32]) -> Vector:
+    return Vector.load(m, 0, WORD, 16)
 
 
 def _is_at_start(context: Context, before: IntegerState) -> bool:
@@ -129,24 +165,19 @@ def _is_at_start(context: Context, before: IntegerState) -> bool:
 
 
 @native
-def _record_in(slot: int, tile: TileState, number: int, core: Core, site: int, cycles: int) -> int:
-    """Each time that a site has no run, it is left alone for twice as long."""
+def _record(tile: TileState, number: int, core: Core, cycles: int) -> int:
     runs = core.matrix_runs
-    if core.resting[site]:
-        core.resting[site] -= 1
-        return 0
     most_used = max(runs.move_count + 3 * MOST_COPIES, runs.guard_count + MOST_GUARDS, runs.code_count + MOST_CODE)
     if most_used > ROOM or runs.run_count + 1 == MOST_RUNS:
         for index in range(SLOTS):
             runs.slots[index] = 0
+        runs.runs[0].next = 0
+        for context in range(1 + chip.WORKERS):
+            runs.latest[context] = 0
         runs.run_count = runs.move_count = runs.guard_count = runs.code_count = 0
     if not record_run(tile, number, core, runs.runs[runs.run_count + 1], cycles):
-        core.resting[site] = core.rest[site]
-        core.rest[site] = min(2 * core.rest[site] + 1, _LONGEST_REST)
         return 0
-    core.rest[site] = 0
     runs.run_count += 1
-    runs.slots[slot] = runs.run_count
     return runs.run_count
 
 
@@ -155,7 +186,7 @@ def _set_registers(tile: TileState, context: Context, runs: MatrixRuns, run: Mat
     for register in range(8):
         words: Array[U32] = view(at_place(runs, tile.memory, run.a[register]), 0, U32)
         context.a[register] = words[0]
-    _counted(after).where(Vector.load(after.m, 0, WORD, 16), Vector.load(context.m, 0, WORD, 16)).store(context.m, 0)
+    _counted(after).where(_registers(after.m), _registers(context.m)).store(context.m, 0)
     context.pc = after.pc
     context.time += run.cycles
     context.repeat_count = after.repeat_count

@@ -249,7 +249,7 @@ def record_run(tile: TileState, number: int, core: Core, run: MatrixRun, cycles:
     note_state(run.before, context, context.pc)
     if not context.repeat_count:
         run.before.repeat_first = run.before.repeat_end = 0
-    run.before.registers = run.lead = run.rounds = 0
+    run.before.registers = run.lead = run.rounds = run.next = 0
     run.first_guard = run.end_guard = runs.guard_count
     progress = local(_Progress)
     progress.lowest_store = progress.lowest_code = memory.END
@@ -259,8 +259,8 @@ def record_run(tile: TileState, number: int, core: Core, run: MatrixRun, cycles:
     runs.guard_count = run.end_guard
     _copy_code(tile, core, run, progress)
     run.first_load = runs.move_count
-    append_moves(runs, runs.inputs, progress.kept_inputs)
-    append_moves(runs, runs.partials, 2 * progress.kept_steps)
+    run.most_inputs = append_moves(runs, runs.inputs, progress.kept_inputs)
+    run.most_partials = append_moves(runs, runs.partials, 2 * progress.kept_steps)
     run.first_store = runs.move_count
     append_moves(runs, runs.stores, progress.kept_stores)
     run.end_store = runs.move_count
