@@ -16,6 +16,7 @@ from .cache.problems import CacheWarning as CacheWarning
 from .graph.graph import Graph as Graph
 from .graph.tensor import Tensor as Tensor
 from .importers.onnx import from_onnx as from_onnx
+from .importers.torch import from_torch as from_torch
 from .kernels.kernel import kernel as kernel
 from .profile import Profile as Profile
 from .program import TileProgram as TileProgram

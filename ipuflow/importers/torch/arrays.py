@@ -1,0 +1,42 @@
+"""Between PyTorch's tensors and types, and NumPy's."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.importers.common.refusals import require
+
+_SHARED_WITH_NUMPY = (
+    *(torch.bool, torch.float16, torch.float32, torch.float64),
+    *(torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8),
+)
+
+
+def short_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    """NumPy has no bfloat16, and float32 holds all its values."""
+    if dtype == torch.bfloat16:
+        return np.dtype(np.float32)
+    require(dtype in _SHARED_WITH_NUMPY, f"{short_name(dtype)} values are not supported")
+    return np.dtype(short_name(dtype))
+
+
+def array_of(tensor: torch.Tensor) -> AnyArray:
+    """It may share the tensor's memory."""
+    require(tensor.layout == torch.strided, "sparse tensors are not supported; use .to_dense()")
+    require(not tensor.is_meta, "a tensor on the meta device has no values; load the weights first")
+    return np.asarray(tensor.to(getattr(torch, numpy_dtype(tensor.dtype).name)).numpy(force=True))
+
+
+def without_repeats(array: AnyArray) -> AnyArray:
+    """With one entry along each axis on which the array does not vary. It broadcasts back to the array."""
+    for axis in range(array.ndim):
+        first = array.take([0], axis)
+        if np.all((array == first) & (np.signbit(array) == np.signbit(first))):
+            array = first
+    return array

@@ -1,0 +1,101 @@
+"""Building the graph of an exported program: its inputs, weights and outputs, round its nodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ipuflow.graph.graph import Graph
+from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.precision import Precision
+from ipuflow.importers.common.refusals import ModelError, UnsupportedError, reason_of, require
+from ipuflow.importers.torch.arrays import numpy_dtype, short_name
+from ipuflow.importers.torch.exporting import Operand, Program, Role
+from ipuflow.importers.torch.nodes import NodeConverter
+from ipuflow.importers.torch.places import scope_of
+from ipuflow.importers.torch.values import Constant, Unknown, Values
+from ipuflow.ir.errors import GraphError
+
+_PARTS_LISTED = 6
+
+
+def checked_precision(line: str, dtype: Any, partials: Any) -> Precision:
+    """PyTorch's dtypes are taken too."""
+    dtype, partials = (short_name(given) if isinstance(given, torch.dtype) else given for given in (dtype, partials))
+    return Precision.checked(line, dtype, partials)
+
+
+def convert(program: Program, output_names: Sequence[str], precision: Precision, title: str, line: str) -> Graph:
+    """`output_names` are those of the program's results. Errors name the model by `title`, and the call by `line`."""
+    values = Values(Graph(), precision.widens_float16)
+    converter = NodeConverter(values, line)
+    inputs = [operand for operand in program.operands if operand.role is Role.INPUT]
+    names = {operand.name: values.names.claim(operand.name) for operand in inputs}
+    output_names = [values.names.claim(name) for name in output_names]
+
+    declared: dict[tuple[Role, str], Any] = {}
+    for operand in program.operands:
+        if (operand.role, operand.name) not in declared:
+            try:
+                declared[operand.role, operand.name] = _declared(values, operand, names)
+            except (GraphError, UnsupportedError) as error:
+                converter.refusals.add(f'"{operand.name}"', reason_of(error), line)
+                declared[operand.role, operand.name] = Unknown()
+    converter.run(program.body, [declared[operand.role, operand.name] for operand in program.operands])
+    converter.refusals.raise_any(f"{title} has parts that cannot be imported:", _way_on(program, converter))
+
+    try:
+        states = {operand.name: operand.new_value for operand in program.operands if operand.role is Role.STATE}
+        for name, node in states.items():
+            assert node is not None
+            _update(converter, name, declared[Role.STATE, name], node)
+        outputs = {name: node for name, node in zip(output_names, program.results, strict=True) if converter.size(node)}
+        require(outputs or states, "it returns no tensor that has elements; return one, or a tuple or dict of them")
+        for name, node in outputs.items():
+            with converter.placed(node):
+                values.graph.output(name, converter.tensor(node))
+    except (GraphError, UnsupportedError) as error:
+        raise ModelError(f"{line}: {title} cannot be imported: {reason_of(error)}") from None
+    return precision.applied_to(values.graph)
+
+
+def _declared(values: Values, operand: Operand, input_names: dict[str, str]) -> Tensor | Constant:
+    example = operand.value
+    if operand.role is Role.CONSTANT or not example.numel():
+        return Constant(operand.name, example.detach(), is_weight=not operand.name.startswith("lifted_tensor_"))
+    shape = tuple(example.shape)
+    dtype = values.chip_dtype(example.dtype)
+    if operand.role is Role.INPUT:
+        require(example.layout == torch.strided, "sparse tensors are not supported; use .to_dense()")
+        return values.graph.input(input_names[operand.name], shape, dtype, accepts=numpy_dtype(example.dtype))
+    array = values.weight_array(operand.name, example)
+    if operand.role is Role.STATE:
+        return values.graph.state(values.names.claim(operand.name), shape, dtype, initial=array)
+    return values.graph.parameter(values.names.claim(operand.name), array)
+
+
+def _update(converter: NodeConverter, name: str, state: Tensor | Constant, node: torch.fx.Node) -> None:
+    with converter.placed(node):
+        new = converter.tensor(node)
+        if not isinstance(state, Tensor) or state.node.type != new.node.type:
+            raise UnsupportedError(
+                f'a call changes the shape or the dtype of "{name}"; give it its final ones, and write into it'
+            )
+        converter.values.graph.update(state, new)
+
+
+def _way_on(program: Program, converter: NodeConverter) -> str:
+    """It names the largest submodules in which nothing was refused."""
+    fix = "write these with the operators in docs/pytorch.md, or run them in PyTorch and give ipuflow the other parts"
+    whole: dict[str, None] = {}
+    for node in program.body.graph.nodes:
+        levels = scope_of(node).split(".")
+        ancestors = (".".join(levels[:count]) for count in range(1, len(levels) + 1))
+        refused = [f"{scope}." for scope in converter.refused_scopes]
+        clean = (path for path in ancestors if not any(scope.startswith(f"{path}.") for scope in refused))
+        if path := next(clean, ""):
+            whole[path] = None
+    if not whole:
+        return fix
+    more = f" and {len(whole) - _PARTS_LISTED:,} more" if len(whole) > _PARTS_LISTED else ""
+    return f"{fix}. These submodules can be imported as they are: {', '.join(list(whole)[:_PARTS_LISTED])}{more}"
