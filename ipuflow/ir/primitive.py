@@ -60,9 +60,12 @@ class Formula:
     code: str | Mapping[str, str]
     arity: int = 1
     cycles: int = 1  # for two elements. Those that take one cycle also work on four halves at once
+    without_nan: str = ""  # quicker code, which is right unless it raises the flag for an invalid operand
 
-    def body(self, dtype: str) -> list[str]:
+    def body(self, dtype: str, assumes_no_nan: bool = False) -> list[str]:
         code = self.code if isinstance(self.code, str) else self.code[dtype]
+        if assumes_no_nan and self.without_nan:
+            code = self.without_nan
         *statements, result = inspect.cleandoc(code).splitlines()
         return [*statements, f"return {result}"]
 

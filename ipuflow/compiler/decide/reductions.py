@@ -25,10 +25,12 @@ from ipuflow.target.layout import LINE, Cuts, Layout, axis_at_rank
 _FAN_IN = 64  # the most lines of partial results that one tile gathers for each line of its own
 _SPARSE_SHARD = 128  # lines, from which it matters that they are mostly padding
 _LOOK_AHEAD = 48  # nodes
-_PART_COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 46, 64, 128, 256, 512)
+_PART_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 46, 64, 128, 256, 512)
 _LEVEL_CYCLES = 350  # for the kernel that combines partial results, however few
 _PARTIAL_CYCLES = 2  # for each word that it combines
 _ROW_CYCLES = 12  # to finish each of a tile's results
+_STRIP_CYCLES = 250  # for each strip of a shard, which is a message of its own for each tile of a product that needs it
+_MANY_BOXES = 16  # down the rows, from which those messages count
 _TILE_PRICE = 0.25  # cycles. Every tile in use makes builds and simulations slower
 
 
@@ -37,6 +39,7 @@ class _Passes(NamedTuple):
 
     line_cycles: int
     reductions: int
+    is_multiplied: bool  # whether a product is likely to read the result
 
 
 def decide_reduction(decider: Decider, index: int) -> PlacedTensor | None:
@@ -102,6 +105,8 @@ def _quickest_layout(decider: Decider, index: int, axes: tuple[int, ...]) -> Lay
 
     def cost(candidate: Layout) -> float:
         cycles = candidate.lines * passes.line_cycles + passes.reductions * _finishing_cycles(candidate, axes)
+        if passes.is_multiplied and candidate.block[-2] * _MANY_BOXES <= candidate.shape[-2]:
+            cycles += _STRIP_CYCLES * candidate.block[candidate.minor]
         if is_placed and candidate is not layout:
             senders = ceil_div(candidate.lines, layout.block[layout.minor])
             cycles += PHASE_CYCLES + phase_events(layout.lines * line_words, candidate.lines * line_words, senders)
@@ -118,8 +123,8 @@ def _passes(decider: Decider, index: int) -> _Passes:
     cycles = line_cycles(decider, decider.fusions[index])
     reductions = 1
     for later in range(index + 1, min(len(nodes), index + _LOOK_AHEAD)):
-        if nodes[later].has(Trait.PRODUCT | Trait.REGION):
-            break
+        if nodes[later].has(Trait.PRODUCT | Trait.REGION | Trait.ASSIGNMENT):
+            return _Passes(cycles, reductions, is_multiplied=not tensors.isdisjoint(nodes[later].inputs))
         fusion = decider.fusions.get(later)
         if fusion and nodes[fusion.result].shape == shape and tensors.intersection(fusion.leaves):
             cycles += line_cycles(decider, fusion)
@@ -127,7 +132,7 @@ def _passes(decider: Decider, index: int) -> _Passes:
                 reductions += 1
             else:
                 tensors.add(later)
-    return _Passes(cycles, reductions)
+    return _Passes(cycles, reductions, is_multiplied=False)
 
 
 def _rows_in_parts(like: Layout, axes: tuple[int, ...], tiles: int, passes: _Passes) -> Iterator[Layout]:

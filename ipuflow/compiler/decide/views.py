@@ -12,6 +12,7 @@ from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.layouts.relabelling import minor_keeping_lines
 from ipuflow.compiler.plan.spread import spread, subdivide
+from ipuflow.compiler.plan.squares import in_squares
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.target.layout import LINE, Layout, at_rank
@@ -27,7 +28,7 @@ def place_view(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
     chain = _chain(decider, index, layout.minor)
     natural = decider.minor_of(index)
     if natural and natural != layout.minor and node.shape[natural] >= LINE // 2:  # turning squares is far quicker
-        layout = spread(node.shape, decider.tiles, minor=natural)
+        layout, _ = in_squares(layout.shape, decider.tiles, natural, layout.minor)
     elif layout.copies > 1 and _minor_of_whole_lines(decider, chain) != layout.minor:  # the copies share the picking
         layout = subdivide(layout)
     return _gather(decider, index, chain, layout)

@@ -63,8 +63,10 @@ def versions(kernel: KernelWriter, fragment: Fragment, may_redo: bool = True) ->
         yield Expression
         return
     if may_redo and not asserts and not is_random:
-        yield Expression
-        kernel.end_quick_version(Condition.OVERFLOW)
+        yield QuickExpression
+        formulas = (node.primitive.formula for node in fragment.members)
+        drops_nan = any(formula and formula.without_nan for formula in formulas)
+        kernel.end_quick_version(Condition.OVERFLOW | Condition.INVALID if drops_nan else Condition.OVERFLOW)
     yield CheckedExpression
 
 
@@ -77,6 +79,12 @@ def _may_overflow(node: Node, fragment: Fragment) -> bool:
     """Even `negative` counts, since it would saturate an infinity."""
     is_computed = node.has(Trait.ELEMENTWISE) and not node.has(Trait.COPIES)
     return is_computed and node.dtype == "float16" and fragment.dtype(node.inputs[0]) != "bool"
+
+
+class QuickExpression(Expression):
+    """It is right unless it raises a flag."""
+
+    assumes_no_nan = True
 
 
 class CheckedExpression(Expression):

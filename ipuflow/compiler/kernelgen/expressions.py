@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.fragments import Fragment
@@ -58,7 +60,12 @@ class Walk:
         self._strides["place"] = [*_strides(self.layout, LINE), self.lanes]
 
     def level(self, axis: int) -> Level:
-        return Level(self.layout.block[axis], {name: strides[axis] for name, strides in self._strides.items()})
+        """It stops where the tile's box does. Padding may hold anything, and could raise a flag that costs a rerun."""
+        layout = self.layout
+        sizes = np.repeat(layout.cuts[axis].sizes[layout.holders.cells[axis]], layout.copies)
+        strides = {name: strides[axis] for name, strides in self._strides.items()}
+        is_full = (sizes == layout.block[axis]).all()
+        return Level(layout.block[axis], strides, "" if is_full else self.kernel.scalar(sizes))
 
     def along_a_line(self) -> Level:
         vectors = ceil_div(min(LINE, self.layout.shape[self.layout.minor]), self.lanes)
@@ -81,6 +88,7 @@ class Expression:
     """
 
     function = "element"
+    assumes_no_nan = False
 
     def __init__(self, walk: Walk, fragment: Fragment, operands: Sequence[Sharded]) -> None:
         self.walk = walk
@@ -128,7 +136,7 @@ class Expression:
             return f"axis{len(self.walk.layout.shape) + node.options.axis}" if _counts(node) else "int32(0)"
         if node.has(Trait.RANDOM):
             return self._converted(f"{node.op}({vector_type(node.dtype, self.walk.lanes)})", node.dtype)
-        call = formula_call(self.walk.kernel, node, self.fragment.dtype(node.inputs[-1]))
+        call = formula_call(self.walk.kernel, node, self.fragment.dtype(node.inputs[-1]), self.assumes_no_nan)
         is_truth_already = node.dtype == "bool" and node.primitive is not CAST
         return call if is_truth_already else self._converted(call, node.dtype)
 
@@ -155,12 +163,13 @@ class Expression:
         return operations * math.prod(self.walk.layout.shape)
 
 
-def formula_call(kernel: KernelWriter, node: Node, dtype: str) -> str:
+def formula_call(kernel: KernelWriter, node: Node, dtype: str, assumes_no_nan: bool = False) -> str:
     """A call of a helper that computes a node's formula in `dtype`. Value n of its fragment is the variable vn."""
     assert node.primitive.formula is not None
-    heading = f"def {node.op}_{dtype}({', '.join('abc'[: len(node.inputs)])}):"
-    kernel.helpers.append("\n    ".join([heading, *node.primitive.formula.body(dtype)]))
-    return f"{node.op}_{dtype}({', '.join(f'v{number}' for number in node.inputs)})"
+    name = f"quick_{node.op}_{dtype}" if assumes_no_nan and node.primitive.formula.without_nan else f"{node.op}_{dtype}"
+    heading = f"def {name}({', '.join('abc'[: len(node.inputs)])}):"
+    kernel.helpers.append("\n    ".join([heading, *node.primitive.formula.body(dtype, assumes_no_nan)]))
+    return f"{name}({', '.join(f'v{number}' for number in node.inputs)})"
 
 
 def _counts(node: Node) -> bool:

@@ -1,11 +1,13 @@
 """Which elementwise nodes are computed inside which kernel. A kernel ends in an elementwise node or a reduction."""
 
+import math
 from dataclasses import dataclass
 
 from ipuflow.compiler.plan.steps import MAX_ARGUMENTS
 from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT, IOTA
+from ipuflow.ir.primitives.elementwise import CAST
 
 _FREE = (CONSTANT, IOTA)  # these are written into every kernel that reads them
 
@@ -13,6 +15,8 @@ _MAX_LEAVES = MAX_ARGUMENTS - 2  # the others are the result, and a table of num
 _MAX_MEMBERS = 64
 _CHEAP = 3  # cycles for two elements, that are better spent again than a step is spent on keeping the result
 _RANDOM_CYCLES = 8
+_SECOND_TENSOR_CYCLES = 3  # to load it again, and perhaps to move it again
+_LARGE = 1 << 17  # elements. With fewer, a step of its own takes longer than that
 
 
 @dataclass
@@ -76,14 +80,24 @@ def fuse(computation: Computation) -> dict[int, Fusion]:
 
 
 def _cheap_to_repeat(computation: Computation) -> list[bool]:
-    """Counting all that would be repeated with each node: what only it reads, and what is cheap itself."""
+    """Counting all that would be repeated with each node: what only it reads, and what is cheap itself.
+
+    Where a costly value is widened, as for a norm, it is the narrow one that is stored.
+    """
+    nodes = computation.nodes
     costs: list[int] = []
-    for node in computation.nodes:
+    for node in nodes:
+        if not node.has(Trait.ELEMENTWISE):
+            costs.append(cycles(node))
+            continue
+        tensors = {source for source in node.inputs if nodes[source].shape == node.shape}
+        widens = node.primitive is CAST and node.nbytes > nodes[node.inputs[0]].nbytes
         repeated = (
             costs[source]
-            for source in set(node.inputs)
-            if computation.nodes[source].shape == node.shape
-            and (costs[source] <= _CHEAP or len(computation.consumers[source]) == 1)
+            for source in tensors
+            if costs[source] <= _CHEAP or (len(computation.consumers[source]) == 1 and not widens)
         )
-        costs.append(cycles(node) + (sum(repeated) if node.has(Trait.ELEMENTWISE) else 0))
+        is_large = math.prod(node.shape) >= _LARGE
+        loading = _SECOND_TENSOR_CYCLES if is_large and len(tensors) > 1 else 0
+        costs.append(cycles(node) + loading + sum(repeated))
     return [cost <= _CHEAP for cost in costs]

@@ -46,10 +46,11 @@ def merged(levels: Sequence[Level]) -> list[Level]:
     """Drop the loops of one pass, and join each pair that walks every index in one unbroken run."""
     kept: list[Level] = []
     for level in reversed(levels):
-        inner = kept[-1] if kept and not level.bounds and not kept[-1].bounds else None
+        inner = kept[-1] if kept and "," not in level.bounds and not kept[-1].bounds else None
         names = {*level.strides, *(inner.strides if inner else ())}
         if inner and all(level.strides.get(name, 0) == inner.passes * inner.strides.get(name, 0) for name in names):
-            kept[-1] = inner._replace(passes=inner.passes * level.passes)
+            bounds = f"{inner.passes} * {level.bounds}" if level.bounds else ""
+            kept[-1] = Level(inner.passes * level.passes, inner.strides, bounds)
         elif level.passes > 1 or level.bounds:
             kept.append(level)
     return kept[::-1]

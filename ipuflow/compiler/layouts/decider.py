@@ -220,6 +220,10 @@ class Decider:
         order = relabelling(self.nodes, index)
         if order is None or self.found(source := node.inputs[0]):
             return None
+        origin = self.origin(source)
+        is_gathered = self.nodes[origin].has(Trait.VIEW) and origin not in self.host_reshapes.sent
+        if is_gathered and self.computation.consumers[source] == [index]:  # one gather can make both
+            return None
         wanted = layout.relabelled(at_rank(self.nodes[source].shape), inverse(order))
         return (source, wanted) if wanted else None
 

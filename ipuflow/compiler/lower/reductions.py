@@ -61,7 +61,7 @@ def _nests(walk: Walk, work: ShardReduction) -> list[_Nest]:
     def between(axis: int, starts: ArrayLike, stops: ArrayLike) -> Level:
         bounds = f"{walk.kernel.scalar(starts)}, {walk.kernel.scalar(stops)}"
         level = walk.level(axis)
-        return level if bounds == f"0, {level.passes}" else level._replace(bounds=bounds)
+        return level._replace(bounds="" if bounds == f"0, {level.passes}" else bounds)
 
     inner = [between(axis, 0, layout.spans(axis)[1]) for axis in others if axis in work.axes]
     if minor not in work.axes:

@@ -24,7 +24,6 @@ from ipuflow.target.layout import Layout
 
 _SHORT = 8  # words. A longer run is worth a message of its own
 _FEW_MESSAGES = 256  # on the busiest tile. Sending each run is quicker than packing, but each takes some code
-_FEW_LOCAL_RUNS = 16  # that a tile may send to itself
 _MESSAGE_BYTES = 10  # of code, at each end
 _OFFSET_BITS = 18  # of any word in a tile's memory
 
@@ -121,10 +120,12 @@ def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequ
         write_fill = fill_span if delivery.base is None else fill_runs
         write_fill(builder, target, fill, delivery.filled)
     sent = delivery.sent
-    if delivery.base is None and not sent.is_empty and _is_worth_sending(builder, target, delivery.local):
-        sent = Runs(*map(np.concatenate, zip(sent, delivery.local, strict=True)))
-    else:
-        _copy_from_each(builder, target, sources, delivery.local)
+    local = delivery.local
+    if delivery.base is None and saves_local_copy(builder, target):
+        is_sent_anyway = np.isin(_spans(local), _spans(sent))
+        sent = Runs(*map(np.concatenate, zip(sent, local.only(is_sent_anyway), strict=True)))
+        local = local.only(~is_sent_anyway)
+    _copy_from_each(builder, target, sources, local)
 
     shipments = [_shipment(sources[n], target, sent.only(sent.source == n)) for n in np.unique(sent.source)]
     if delivery.packed.is_empty:
@@ -133,8 +134,9 @@ def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequ
         _send_packed(builder, target, sources, delivery.packed.in_pieces(1), shipments)
 
 
-def _is_worth_sending(builder: Builder, target: Sharded, local: Runs) -> bool:
-    return saves_local_copy(builder, target) and _most(local.receiver) <= _FEW_LOCAL_RUNS
+def _spans(runs: Runs) -> Ints:
+    """One number for the words that each run reads."""
+    return (runs.source * chip.TILES << 2 * _OFFSET_BITS) + (_origins(runs) << _OFFSET_BITS | runs.length)
 
 
 def _copy_from_each(builder: Builder, target: Sharded, sources: Sequence[Sharded], runs: Runs) -> None:
@@ -184,7 +186,7 @@ def _mailbox(builder: Builder, role: str, tiles: Ints, lengths: Ints) -> tuple[S
 
 def _shipment(source: Sharded, target: Sharded, runs: Runs) -> Shipment:
     """A run that several tiles want is sent once."""
-    span = _origins(runs) << _OFFSET_BITS | runs.length
+    span = _spans(runs)
     order = np.lexsort((runs.written, runs.receiver, span))
     keys = span[order] * chip.TILES + runs.receiver[order]
     again = np.arange(len(keys)) - np.searchsorted(keys, keys)  # a multicast reaches each tile only once

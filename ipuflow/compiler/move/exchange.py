@@ -14,7 +14,6 @@ from ipuflow.exchange.estimate import BASE_CYCLES, PHASE_CYCLES, phase_events
 from ipuflow.exchange.transfers import Transfers
 
 _COPIED_BYTES_A_CYCLE = 4
-_SMALL_TARGET = 2048  # bytes on a tile
 
 
 class Shipment(NamedTuple):
@@ -48,10 +47,10 @@ def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
 def saves_local_copy(builder: Builder, target: Sharded) -> bool:
     """Whether tiles should also receive what they have already, in a phase that a tensor needs anyway.
 
-    A copy within a tile is a step of its own, which for a small tensor takes far longer than its words do. A tile
-    cannot send to itself alone, so the target must have copies.
+    A copy within a tile is a step of its own, for which all the other tiles wait. A tile cannot send to
+    itself alone, so the target must have copies.
     """
-    return builder.is_roomy and target.layout.copies > 1 and target.shard_bytes <= _SMALL_TARGET
+    return builder.is_roomy and target.layout.copies > 1
 
 
 def _move(shipment: Shipment) -> Move:

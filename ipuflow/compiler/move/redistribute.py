@@ -10,16 +10,13 @@ from numpy.typing import NDArray
 from ipuflow.base.arrays import Ints, expand, ints
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
-from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
 from ipuflow.compiler.move.exchange import Shipment, exchange, saves_local_copy
+from ipuflow.compiler.move.transpose import transpose_squares
 from ipuflow.compiler.plan.buffers import WORD, Sharded
-from ipuflow.compiler.plan.spread import spread
+from ipuflow.compiler.plan.squares import in_squares
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target import chip
-from ipuflow.target.layout import LINE, Cuts, Layout, in_lines
-
-# A tile that sends to itself saves a call, but the two buffers must then take up different memory elements.
-_SMALLEST_SELF_SENDING_SHARD = 4096
+from ipuflow.target.layout import Cuts, Layout
 
 
 class _Pieces(NamedTuple):
@@ -50,7 +47,7 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
             target = replace(builder.allocate("operand", layout, source.dtype), zero_padded=source.zero_padded)
             pieces = _intersect(source.layout, layout)
             if not pieces.is_local.all():
-                if _should_send_to_itself(builder, target, pieces):
+                if saves_local_copy(builder, target):
                     pieces = pieces._replace(is_local=np.zeros_like(pieces.is_local))
                 shipments.append(Shipment(source, target, _transfers(source, target, pieces)))
             _copy_locally(builder, source, target, pieces)
@@ -78,14 +75,6 @@ def stack(builder: Builder, value: Sharded, entries: Sequence[Layout]) -> Sharde
     if not pieces.is_local.all():
         exchange(builder, [Shipment(value, first, _transfers(value, first, pieces))])
     return first
-
-
-def _should_send_to_itself(builder: Builder, target: Sharded, pieces: _Pieces) -> bool:
-    if saves_local_copy(builder, target):
-        return True
-    only_senders = np.array_equal(pieces.is_local, pieces.receivers == pieces.sender[:, None])
-    is_large_multicast = target.layout.copies > 1 and target.shard_bytes >= _SMALLEST_SELF_SENDING_SHARD
-    return builder.is_roomy and is_large_multicast and only_senders and bool(pieces.is_local.any())
 
 
 def _overlaps(source: Cuts, target: Cuts) -> Ints:
@@ -166,42 +155,9 @@ def _transfers(source: Sharded, target: Sharded, pieces: _Pieces) -> Transfers:
 
 def _change_minor(builder: Builder, value: Sharded, new: int) -> Sharded:
     """Gather whole squares of 16 lines on each tile, and transpose them there."""
-    shape = value.layout.shape
-    old = value.layout.minor
-    squares = spread(in_lines(shape, new), builder.tiles, smallest=1, minor=old)
-
-    def by_lines(minor: int, across: int) -> Layout:
-        cuts = list(squares.cuts)
-        cuts[across] = cuts[across].in_elements(shape[across])
-        return Layout(shape, minor, tuple(cuts), squares.tiles)
-
+    before, after = in_squares(value.layout.shape, builder.tiles, value.layout.minor, new)
     with builder.because("turn an operand's lines to run along another axis"):
-        (source,) = redistribute(builder, [(value, by_lines(old, new))])
-        target = builder.allocate("transpose", by_lines(new, old), value.dtype)
-        _transpose_squares(builder, target, source, squares.block)
+        (source,) = redistribute(builder, [(value, before)])
+        target = builder.allocate("transpose", after, value.dtype)
+        transpose_squares(builder, target, source)
     return target
-
-
-def _transpose_squares(builder: Builder, target: Sharded, source: Sharded, squares: Sequence[int]) -> None:
-    """A shard has `squares` along each axis. Each is transposed as 8 x 8 blocks of 2 x 2 elements."""
-    pairs_in_line = LINE // 2
-    # In pairs of elements: from line to line within a square, and from square to square.
-    read = source.layout.strides * pairs_in_line
-    written = target.layout.strides * pairs_in_line
-    next_read = int(read[target.layout.minor])
-    next_written = int(written[source.layout.minor])
-    read[target.layout.minor] *= LINE
-    written[source.layout.minor] *= LINE
-
-    kernel = KernelWriter(builder, target.layout)
-    pair = vector_type(target.dtype, 2)
-    kernel.array("out", target, pair, "Out")
-    kernel.array("x", source, pair)
-    levels = [Level(count, {"out": written[axis], "x": read[axis]}) for axis, count in enumerate(squares)]
-    levels.append(Level(pairs_in_line, {"out": 1, "x": 2 * next_read}))
-    levels.append(Level(pairs_in_line, {"out": 2 * next_written, "x": 1}))
-    with kernel.loops(levels) as at:
-        kernel.write(f"a, b = x[{at['x']}], x[{at['x']} + {next_read}]")
-        kernel.write(f"out[{at['out']}] = {pair}(a[0], b[0])")
-        kernel.write(f"out[{at['out']} + {next_written}] = {pair}(a[1], b[1])")
-    kernel.call("transpose", cycles=target.layout.lines * LINE * 2)

@@ -41,6 +41,7 @@ def elementwise_primitive(
     gives: str | None = None,
     traits: Trait = Trait.NONE,
     accuracy: Accuracy | None = None,
+    without_nan: str = "",
 ) -> Primitive:
     """Its operands have one dtype, which is also its result's unless it `gives` another."""
 
@@ -57,7 +58,7 @@ def elementwise_primitive(
         traits=_TRAITS | traits,
         reference=lambda options, *arrays: reference(*arrays),
         accuracy=accuracy,
-        formula=Formula(code, arity, cycles),
+        formula=Formula(code, arity, cycles, without_nan),
         dtypes=dtypes,
         summary=summary,
     )
@@ -182,10 +183,10 @@ POWER = elementwise_primitive(
     "power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation
 )
 MAXIMUM = elementwise_primitive(
-    "maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY
+    "maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY, without_nan="max(a, b)"
 )
 MINIMUM = elementwise_primitive(
-    "minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY
+    "minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY, without_nan="min(a, b)"
 )
 
 EQUAL = _comparison("equal", np.equal, "a == b")
