@@ -265,6 +265,7 @@ class Executor:
     def _run(self, pending: dict[str, Pending], pool: ProcessPool) -> None:
         scheduler = self.scheduler
         saver = _Saver()
+        pool.is_cold = not any(count.cached for count in self.counts.values())
         # Names are never reused, or a cluster would answer with what it remembers.
         suffix = secrets.token_hex(4)
         tasks = {digest: state.task for digest, state in pending.items() if state.task}

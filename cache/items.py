@@ -26,7 +26,7 @@ AnyItemFunction: TypeAlias = ItemFunction[*tuple[Any, ...], Any]
 Arguments: TypeAlias = tuple[Any, ...]
 
 _PLAIN = (int, str, bool, type(None))
-_BATCHES_PER_WORKER = 8
+_BATCHES_PER_WORKER = 16
 _LEAST_BATCH_SECONDS = 0.02
 _ITEMS_AT_ONCE = 64  # of a batched function, so that its arrays stay in the processor's cache
 
@@ -105,6 +105,8 @@ class StageItems:
             started = time.thread_time()
             _keep(kind, key, *make_items(kind.function, [item]))
             seconds = time.thread_time() - started
+            if workers and len(items) == 1 and kind.timed:  # the first may have imported something
+                workers.note_lone_item(seconds, warm_up)
             kind.note_time(seconds)
 
     def save(self, warnings: list[str]) -> int:

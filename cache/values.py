@@ -35,8 +35,10 @@ _SEQUENCES: dict[str, Callable[[Iterable[Any]], Any]] = {
     "frozenset": frozenset,
 }
 _ZARR_TYPES = "?bhilqBHILQefdFD"
+_NUMPYS_OWN = 1  # the `isbuiltin` of a dtype that NumPy defines
 _USER_DEFINED = 2  # the `isbuiltin` of a dtype that a library adds to NumPy
 _PLAIN = frozenset({type(None), bool, str})
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class UnencodableError(Exception):
@@ -51,7 +53,7 @@ class UnencodableError(Exception):
 
 
 def text_digest(*parts: Tree) -> str:
-    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_to_json(parts).encode()).hexdigest()
 
 
 def content_digests(*parts: bytes | AnyArray) -> list[str]:
@@ -114,6 +116,8 @@ def field_reader(cls: type) -> tuple[tuple[str, ...], Callable[[Any], Any]] | No
 
 
 class Encoder:
+    unseen_types: frozenset[type] = _PLAIN  # of the parts of a value that need not be given to `encode`
+
     def __init__(self, packs_all_arrays: bool = False) -> None:
         self.packs_all_arrays = packs_all_arrays
         self._pieces: list[bytes] = []
@@ -126,6 +130,8 @@ class Encoder:
         kind: Any = type(value)
         if kind in _PLAIN:
             return value
+        if kind is np.ndarray and _describe_dtype(value.dtype):
+            return self._array(value)
         if kind is int:
             return value if value.bit_length() < 64 else ["int", hex(value)]
         if kind is float:
@@ -149,8 +155,12 @@ class Encoder:
         try:
             if self.depth > MAX_DEPTH:
                 raise UnencodableError(f"nested more than {MAX_DEPTH} deep, or contains itself")
+            unseen = self.unseen_types
             for value in values:
-                trees.append(value if type(value) is int and -(2**63) < value < 2**63 else self.encode(value))
+                kind = type(value)
+                trees.append(
+                    value if kind in unseen or (kind is int and -(2**63) < value < 2**63) else self.encode(value)
+                )
         except UnencodableError as error:
             error.path.append(name(len(trees)))
             raise
@@ -199,7 +209,7 @@ class Encoder:
             ]
         if kind is set or kind is frozenset:
             return [kind.__name__, *self.encode_all(sorted(value, key=self.sort_key), lambda _: " (a member)")]
-        if (kind in (np.ndarray, np.memmap) or isinstance(value, np.generic)) and _describe_dtype(value.dtype):
+        if (kind is np.memmap or isinstance(value, np.generic)) and _describe_dtype(value.dtype):
             return self._array(value)
         if kind is complex:
             return ["complex", value.real.hex(), value.imag.hex()]
@@ -217,9 +227,10 @@ class Encoder:
     def _array(self, value: AnyArray | np.generic) -> Tree:
         dtype = value.dtype
         description = [_describe_dtype(dtype), value.shape]
-        suits_zarr = dtype.char in _ZARR_TYPES and dtype.isnative and dtype.isbuiltin != _USER_DEFINED
-        is_worth_files = len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY
-        if suits_zarr and is_worth_files and value.ndim and value.size and not self.packs_all_arrays:
+        is_worth_files = not self.packs_all_arrays and (
+            len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY
+        )
+        if is_worth_files and value.ndim and value.size and _suits_zarr(dtype):
             # The view makes C's `long long` the equal type that zarr knows.
             self.arrays.append(np.ascontiguousarray(value).view(dtype.str))
             return ["array", *description, len(self.arrays) - 1]
@@ -231,12 +242,18 @@ class Encoder:
 
     def finish(self, tree: Tree, fingerprint: Callable[[type], str]) -> Encoded:
         classes = tuple((cls.__module__, cls.__qualname__, fingerprint(cls)) for cls in self.classes)
-        text = json.dumps(tree, separators=(",", ":")).encode()
+        text = _to_json(tree).encode()
         return Encoded(text, self.packed, tuple(self.arrays), classes, tuple(self.classes))
+
+
+def _suits_zarr(dtype: np.dtype[Any]) -> bool:
+    return dtype.char in _ZARR_TYPES and dtype.isnative and dtype.isbuiltin != _USER_DEFINED
 
 
 def _describe_dtype(dtype: np.dtype[Any]) -> Tree:
     """None if it cannot be stored. NumPy's own description would turn ml_dtypes' types into raw bytes."""
+    if dtype.kind in "biuf" and dtype.isbuiltin == _NUMPYS_OWN:
+        return _plain_description(dtype)
     if dtype.hasobject or dtype.metadata:
         return None
     if dtype.isbuiltin == _USER_DEFINED:
@@ -247,7 +264,14 @@ def _describe_dtype(dtype: np.dtype[Any]) -> Tree:
     return dtype_to_descr(dtype) if all(isinstance(field, str | list) for field in fields) else None
 
 
+@cache
+def _plain_description(dtype: np.dtype[Any]) -> str:
+    return dtype.str
+
+
 def _dtype_from(description: Tree) -> np.dtype[Any]:
+    if isinstance(description, str):
+        return np.dtype(description)
     if isinstance(description, dict):
         import ml_dtypes
 
@@ -278,26 +302,35 @@ def decode(encoded: Encoded, classes: list[Any], writable: bool) -> Any:
     def parts(trees: list[Tree]) -> list[Any]:
         return [value(tree) if type(tree) is list else tree for tree in trees]
 
+    def packed(description: Tree, shape: list[int], start: int) -> AnyArray:
+        dtype = _dtype_from(description)
+        if dtype.hasobject:
+            raise ValueError("an array of objects")
+        found: AnyArray = np.ndarray(shape, dtype, encoded.packed, start)  # read-only, since that is bytes
+        if not found.flags.aligned:
+            return array(found.copy())
+        return found.copy() if writable else found
+
     def value(tree: list[Tree]) -> Any:
+        """The commonest tags come first."""
+        tag = tree[0]
+        if tag == "packed":
+            return packed(*tree[1:])
+        if tag in _SEQUENCES:
+            return _SEQUENCES[tag](parts(tree[1:]))
+        if tag in ("record", "enum") and isinstance(classes[tree[1]], str):
+            return RetiredRecord(classes[tree[1]], tuple(parts(tree[2:])))
+        if tag == "record":
+            return _record(classes[tree[1]], parts(tree[2:]))
         match tree:
-            case ["record" | "enum", index, *fields] if isinstance(classes[index], str):
-                return RetiredRecord(classes[index], tuple(parts(fields)))
-            case ["record", index, *fields]:
-                return _record(classes[index], parts(fields))
-            case [tag, *members] if tag in _SEQUENCES:
-                return _SEQUENCES[tag](parts(members))
             case ["bytes", start, size]:
                 return encoded.packed[start : start + size]
             case ["dict", keys, values]:
                 return dict(zip(parts(keys), parts(values), strict=True))
             case ["array", _, _, index]:
                 return array(encoded.arrays[index])
-            case ["packed" | "scalar" as tag, description, shape, start]:
-                dtype = _dtype_from(description)
-                if dtype.hasobject:
-                    raise ValueError("an array of objects")
-                found = np.ndarray(shape, dtype, encoded.packed, start)
-                return found.copy()[()] if tag == "scalar" else array(found if found.flags.aligned else found.copy())
+            case ["scalar", description, shape, start]:
+                return packed(description, shape, start).copy()[()]
             case ["float", text]:
                 return float.fromhex(text)
             case ["int", text]:

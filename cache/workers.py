@@ -14,6 +14,8 @@ from typing import Any, Protocol
 
 # Starting a process and importing the compiler takes most of a second, which a small build would not win back.
 _SECONDS_BEFORE_A_POOL = 2.0
+# Lone items, such as products, each wait for the one before. In a cold build, far more work follows so many of them.
+_LONE_SECONDS_BEFORE_A_POOL = 0.3
 _LEAST_SECONDS_SHARED = 0.05
 _PARENT_POLL_SECONDS = 0.2
 _QUIET_TRACKER = "ignore:resource_tracker"
@@ -27,6 +29,9 @@ Jobs = Mapping[str, Callable[[], Any]]  # by the names that Dask shows
 class Workers(Protocol):
     def available(self, spent: float, left: float | None, warm_up: Callable[[], object]) -> int:
         """How many would take over now, given the seconds of the last item made, and an estimate for those left."""
+
+    def note_lone_item(self, seconds: float, warm_up: Callable[[], object]) -> None:
+        """A stage has made an item that it could not share out, since it had asked for no others."""
 
     def run(self, jobs: Jobs) -> list[Any]: ...
 
@@ -72,7 +77,9 @@ class ProcessPool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self.is_cold = False  # whether no stage of the build has been found in the cache
         self._spent = 0.0
+        self._spent_alone = 0.0
         self._size = 0
         self._executor: Any = None
         self._warm_ups: list[Future[object]] = []
@@ -86,6 +93,14 @@ class ProcessPool:
             if not self._size and left is not None and self._spent + left > _SECONDS_BEFORE_A_POOL:
                 self._start(warm_up)
             return self._size if any(future.done() and not future.exception() for future in self._warm_ups) else 0
+
+    def note_lone_item(self, seconds: float, warm_up: Callable[[], object]) -> None:
+        """The other cores are idle meanwhile, so it is the best time for processes to start."""
+        with self._lock:
+            self._spent_alone += seconds
+            is_large = self.is_cold and self._spent_alone > _LONE_SECONDS_BEFORE_A_POOL
+            if is_large and not (self._size or self._is_closed):
+                self._start(warm_up)
 
     def _start(self, warm_up: Callable[[], object]) -> None:
         self._size = local_worker_count()
@@ -115,6 +130,9 @@ class Cluster:
 
     def available(self, spent: float, left: float | None, warm_up: Callable[[], object]) -> int:
         return 0 if left is None or left < _LEAST_SECONDS_SHARED or self._threads < 2 else self._threads
+
+    def note_lone_item(self, seconds: float, warm_up: Callable[[], object]) -> None:
+        """Its workers are there already."""
 
     @functools.cached_property
     def _threads(self) -> int:

@@ -136,6 +136,8 @@ def _closure(function: types.FunctionType) -> dict[str, Any]:
 
 
 class _Hasher(Encoder):
+    unseen_types = frozenset()
+
     def __init__(self) -> None:
         super().__init__()
         self.reach = Reach()

@@ -107,32 +107,47 @@ def _bindings(dialect: Dialect) -> dict[str, int]:
 
 def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GNU) -> Expression:
     """Parse and fold `text`. `look_up` says what each name stands for."""
-    tokens = list(_tokens_backwards(text))
-    binding = _bindings(dialect)
+    parser = _Parser(text, look_up, dialect)
+    result = parser.binary(0)
+    if parser.tokens:
+        _, token = parser.tokens[-1]
+        raise SourceMistakeError(f'unexpected "{token}"; is a comma missing?', token)
+    return result
+
+
+class _Parser:
+    def __init__(self, text: str, look_up: Callable[[str], Expression], dialect: Dialect) -> None:
+        self.text = text
+        self.look_up = look_up
+        self.dialect = dialect
+        self.binding = _bindings(dialect)
+        self.tokens = list(_tokens_backwards(text))
 
     # binary = unary (operator binary)*
-    def binary(loosest: int) -> Expression:
-        left = unary()
-        while tokens and binding.get(tokens[-1][1], -1) >= loosest:
+    def binary(self, loosest: int) -> Expression:
+        tokens = self.tokens
+        left = self.unary()
+        while tokens and self.binding.get(tokens[-1][1], -1) >= loosest:
             symbol = tokens.pop()[1]
-            left = _apply(symbol, left, binary(binding[symbol] + 1), dialect.true)
+            left = _apply(symbol, left, self.binary(self.binding[symbol] + 1), self.dialect.true)
         return left
 
     # unary = ("+" | "-" | "~" | "!") unary | "(" binary ")" | number | name
-    def unary() -> Expression:
+    def unary(self) -> Expression:
+        tokens = self.tokens
         if not tokens:
-            raise SourceMistakeError("a value is missing", text.strip())
+            raise SourceMistakeError("a value is missing", self.text.strip())
         match tokens.pop():
             case _, "-" if tokens and tokens[-1][0] == "half":
                 return _half_bits(tokens.pop()[1]) | 0x8000
             case _, "+" | "-" as sign:
-                return _apply(sign, 0, unary())
+                return _apply(sign, 0, self.unary())
             case _, "~":
-                return _apply("^", unary(), -1)
+                return _apply("^", self.unary(), -1)
             case _, "!":
-                return _apply("^", _apply("||", unary(), 0), 1)
+                return _apply("^", _apply("||", self.unary(), 0), 1)
             case _, "(":
-                inner = binary(0)
+                inner = self.binary(0)
                 if not tokens or tokens.pop()[1] != ")":
                     raise SourceMistakeError('a "(" is never closed', "(")
                 return inner
@@ -141,17 +156,12 @@ def parse(text: str, look_up: Callable[[str], Expression], dialect: Dialect = GN
             case "integer", token:
                 return _integer(token)
             case "name", token:
-                return look_up(token)
+                return self.look_up(token)
             case "real", token:
                 raise SourceMistakeError(f"a real number needs the suffix h, for half precision: {token}h", token)
             case _, token:
                 raise SourceMistakeError(f'expected a value, not "{token}"', token)
         raise AssertionError
-
-    result = binary(0)
-    if tokens:
-        raise SourceMistakeError(f'unexpected "{tokens[-1][1]}"; is a comma missing?', tokens[-1][1])
-    return result
 
 
 def _integer(token: str) -> int:

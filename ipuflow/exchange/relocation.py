@@ -51,7 +51,7 @@ def relocated(rows: Rows, moves: Iterable[tuple[range, int]], outgoing_bases: In
     for addresses, distance in moves:
         distances[addresses.start // GRANULE : ceil_div(addresses.stop, GRANULE)] = distance
     words = rows.words.copy()
-    job = _Relocation(pointer_to(words), *map(pointer_to, (rows.edges.copy(), distances, outgoing_bases)))
+    job = _Relocation(pointer_to(words), *map(pointer_to, (rows.edges.copy(), distances, outgoing_bases.copy())))
     compiled(_relocate)(job, len(rows.events))
     return replace(rows, words=words)
 

@@ -53,7 +53,8 @@ def build(plan, profiling="steps"):
     checks.check_plan(plan)
     placement = place(plan, profiling)
     checks.check_placement(plan, placement)
-    resolved = resolve(Computation((Node("test"),)), plan, placement, route(plan, placement), profiling)
+    rows = {number: phase.rows() for number, phase in route(plan, placement).items()}
+    resolved = resolve(Computation((Node("test"),)), plan, placement, rows, profiling)
     checks.check_code(resolved.code)
     programs = generate_all(resolved.code)
     linked = link_chip(resolved.code, programs, objects())

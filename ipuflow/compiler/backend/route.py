@@ -5,12 +5,14 @@ scheduled at stand-in addresses that follow from its transfers alone, and its ro
 wherever its buffers lie.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import zstandard
 
-from ipuflow.base.arrays import Ints, round_up
+from ipuflow.base.arrays import Ints, Words, round_up
 from ipuflow.base.items import cached_items
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan, flat_steps
@@ -40,27 +42,60 @@ class PlacedMove(NamedTuple):
 
 class _PhaseToSchedule(NamedTuple):
     moves: tuple[PlacedMove, ...]
-    distances: list[tuple[range, int]]  # how far each range of their addresses is from the real ones
+    distances: tuple[tuple[range, int], ...]  # how far each range of their addresses is from the real ones
 
 
-def route(plan: Plan, placement: Placement) -> dict[int, Rows]:
+class PackedRows(NamedTuple):
+    """`Rows` whose words are compressed, since they are most of a build and few stages need them."""
+
+    data: bytes
+    edges: Ints
+    events: Ints
+
+
+@dataclass(frozen=True)
+class RoutedPhase:
+    """A phase's rows as they were scheduled, and how to relocate them."""
+
+    scheduled: PackedRows
+    distances: tuple[tuple[range, int], ...]
+    outgoing_bases: Ints
+
+    def rows(self) -> Rows:
+        data, edges, events = self.scheduled
+        words = np.frombuffer(zstandard.decompress(data), np.uint32)
+        return relocated(Rows(words, edges, events), self.distances, self.outgoing_bases)
+
+    @cached_property
+    def _shown(self) -> Rows:
+        return self.rows()
+
+    def __getitem__(self, tile: int) -> Words:
+        return self._shown[tile]
+
+    def __repr__(self) -> str:
+        return repr(self._shown)
+
+
+def route(plan: Plan, placement: Placement) -> dict[int, RoutedPhase]:
     """By step number."""
     steps = {number: step for number, step in enumerate(flat_steps(plan)) if isinstance(step, ExchangeStep)}
     phases = [_to_schedule(step, placement, plan.tiles) for step in steps.values()]
     scheduled = schedule_phase.map((phase.moves, plan.tiles) for phase in phases)
     return {
-        number: relocated(rows, phase.distances, outgoing_bases(step, placement, plan.tiles))
+        number: RoutedPhase(rows, phase.distances, outgoing_bases(step, placement, plan.tiles))
         for (number, step), phase, rows in zip(steps.items(), phases, scheduled, strict=True)
     }
 
 
 @cached_items("exchange phases")
-def schedule_phase(moves: tuple[PlacedMove, ...], tiles: int) -> Rows:
+def schedule_phase(moves: tuple[PlacedMove, ...], tiles: int) -> PackedRows:
     transfers = Transfers.concatenate([move.transfers() for move in moves] or [Transfers.of([])])
     other_blocks = np.zeros(tiles, np.int64)
     for move in moves:
         other_blocks[move.packed.senders] |= move.other_blocks
-    return schedule_rows(transfers, physical_tiles(tiles), other_blocks=other_blocks)
+    rows = schedule_rows(transfers, physical_tiles(tiles), other_blocks=other_blocks)
+    return PackedRows(zstandard.compress(rows.words.data, level=1), rows.edges, rows.events)
 
 
 def outgoing_bases(step: ExchangeStep, placement: Placement, tiles: int) -> Ints:
@@ -85,14 +120,14 @@ def _to_schedule(step: ExchangeStep, placement: Placement, tiles: int) -> _Phase
     sources, end = _end_to_end(read, 0)
     targets, end = _end_to_end(written, memory.block_end(end))
     if end > memory.END or _shares_an_element(placed, tiles):
-        return _PhaseToSchedule(placed, [])
+        return _PhaseToSchedule(placed, ())
     distances = [
         (range(start + parts[buffer].start, start + parts[buffer].stop), int(placement.addresses[buffer]) - start)
         for starts, parts in ((sources, read), (targets, written))
         for buffer, start in starts.items()
     ]
     stand_ins = tuple(PlacedMove(move.packed, sources[move.source], targets[move.target]) for move in moves)
-    return _PhaseToSchedule(stand_ins, distances)
+    return _PhaseToSchedule(stand_ins, tuple(distances))
 
 
 def _placed(move: Move, placement: Placement) -> PlacedMove:

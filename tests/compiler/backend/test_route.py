@@ -21,7 +21,7 @@ class RecordedItems:
 def keys_and_rows(plan, placement):
     with items_from(recorded := RecordedItems()):
         rows = route(plan, placement)
-    return recorded.keys, [phase.words.tolist() for phase in rows.values()]
+    return recorded.keys, [phase.rows().words.tolist() for phase in rows.values()]
 
 
 @pytest.fixture(scope="module")
