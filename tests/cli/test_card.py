@@ -5,7 +5,7 @@ from dataclasses import replace
 import fake_kernel
 import programs
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from ipuflow.cli.app import app
 from ipuflow.formats.package_file import write_package

@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 import vectors
+from click.testing import CliRunner
 from helpers import ROOT, ran
-from typer.testing import CliRunner
 
 import ipuflow as ipu
 from ipuflow.cli.app import app

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 import vectors
+from click.testing import CliRunner
 from sample_files.profiles import read_by_pycapnp, sample, saved
-from typer.testing import CliRunner
 
 import ipuflow as ipu
 from ipuflow.cli.app import app

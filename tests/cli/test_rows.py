@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from ipuflow.cli.app import app
 

@@ -8,8 +8,8 @@ import sys
 
 import fake_kernel
 import pytest
+from click.testing import CliRunner
 from helpers import ROOT
-from typer.testing import CliRunner
 
 from ipuflow.cli.app import app
 

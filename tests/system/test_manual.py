@@ -12,7 +12,6 @@ import textwrap
 import numpy as np
 import onnx.parser
 import pytest
-import typer
 from helpers import ROOT
 
 from ipuflow.cli.app import app
@@ -135,15 +134,14 @@ def options_of(command):
     return own.union(*map(options_of, getattr(command, "commands", {}).values()))
 
 
-ROOT_COMMAND = typer.main.get_command(app)
-COMMANDS = ROOT_COMMAND.commands
+COMMANDS = app.commands
 
 
 def test_the_commands_and_flags_are_those_of_the_manual():
     text = "\n".join(page.read_text() for page in PAGES)
     assert [name for name in COMMANDS if not re.search(rf"`(ipuflow )?{name}[ `]", text)] == []
     named = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text))
-    assert named - options_of(ROOT_COMMAND) - {"--help"} == set()
+    assert named - options_of(app) - {"--help"} == set()
 
 
 def test_the_example_manifest_parses():

@@ -1,36 +1,36 @@
 """`ipuflow cache`."""
 
-from typing import Annotated
+import click
 
-import typer
+from ipuflow.cli.commands import options
 
-from ipuflow.cli.commands.options import AsJson, CacheOption
-
-app = typer.Typer()
+group = click.Group()
 
 
-@app.command("ls")
-def list_cache(cache: CacheOption = None, as_json: AsJson = False) -> None:
+@group.command("ls")
+@options.cache
+@options.as_json
+def list_cache(cache: str | None, as_json: bool) -> None:
     """Show what the cache holds, by stage."""
     from ipuflow.cli import cache as cache_commands
 
     cache_commands.list_entries(cache, as_json)
 
 
-@app.command()
-def verify(cache: CacheOption = None) -> None:
+@group.command()
+@options.cache
+def verify(cache: str | None) -> None:
     """Check every entry against its digests, and drop those that are damaged."""
     from ipuflow.cli import cache as cache_commands
 
     is_sound = cache_commands.verify(cache)
-    raise typer.Exit(0 if is_sound else 1)
+    raise SystemExit(0 if is_sound else 1)
 
 
-@app.command("gc")
-def collect(
-    cache: CacheOption = None,
-    max_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Shrink to this, such as 500MB or 2GiB.")] = None,
-) -> None:
+@group.command("gc")
+@options.cache
+@click.option("--max-size", metavar="SIZE", help="Shrink to this, such as 500MB or 2GiB.")
+def collect(cache: str | None, max_size: str | None) -> None:
     """Delete what no entry uses, and the least recently used entries beyond --max-size."""
     from ipuflow.cli import cache as cache_commands
 

@@ -1,24 +1,21 @@
 """The commands that drive a card."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from ipuflow.cli.commands.options import DeviceOption, SdkOption, TimeoutOption
+from ipuflow.cli.commands import options
 
-app = typer.Typer()
+group = click.Group()
 
-_FIRST_CARD = "/dev/ipu0"
-ImageArgument = Annotated[Path, typer.Argument(help="An .ipuexe package or an IPUIMG.")]
-BootloaderArgument = Annotated[
-    str, typer.Argument(help="The tile bootloader's ELF file, or - for the SDK's, or on sim none.")
-]
-ConfigArgument = Annotated[str, typer.Argument(help="An IPUCFG1 file, or - for $IPU_CONFIG, or on sim none.")]
+_bootloader = click.argument("bootloader", help="The tile bootloader's ELF file, or - for the SDK's, or on sim none.")
+_config = click.argument("config", help="An IPUCFG1 file, or - for $IPU_CONFIG, or on sim none.")
 
 
-@app.command()
-def device_probe(device: DeviceOption = _FIRST_CARD) -> None:
+@group.command()
+@options.card
+def device_probe(device: str) -> None:
     """Attach to a card, and reset it."""
     from ipuflow.session import devices
 
@@ -26,77 +23,104 @@ def device_probe(device: DeviceOption = _FIRST_CARD) -> None:
     print("deviceProbe=PASS")
 
 
-@app.command()
-def load(
-    package: ImageArgument,
-    bootloader: BootloaderArgument,
-    config: ConfigArgument,
-    final_mark: Annotated[int, typer.Option(min=0, help="0 stands for the package's own.")] = 0,
-    device: DeviceOption = _FIRST_CARD,
-    sdk: SdkOption = None,
-) -> None:
+@group.command()
+@click.argument("package", type=options.PATH, help="An .ipuexe package or an IPUIMG.")
+@_bootloader
+@_config
+@click.option(
+    "--final-mark", type=click.IntRange(min=0), default=0, show_default=True, help="0 stands for the package's own."
+)
+@options.card
+@options.sdk
+def load(package: Path, bootloader: str, config: str, final_mark: int, device: str, sdk: Path | None) -> None:
     """Reset, configure and load a card, without starting the program."""
     from ipuflow.cli import card
 
     card.load(card.named(device, sdk, bootloader, config), package, final_mark)
 
 
-@app.command()
+@group.command()
+@click.argument("package", type=options.PATH, help="An .ipuexe package.")
+@_bootloader
+@_config
+@click.argument("calls", nargs=-1, required=True, help="The names of the calls to make.")
+@click.option("--input", "inputs", multiple=True, metavar="CALL=PATH")
+@click.option("--output", "outputs", multiple=True, metavar="CALL=PATH")
+@click.option("--sdk-image", is_flag=True, help="The package's calls came from a manifest: count them as the SDK does.")
+@options.timeout
+@options.card
+@options.sdk
 def host_run(
-    package: Annotated[Path, typer.Argument(help="An .ipuexe package.")],
-    bootloader: BootloaderArgument,
-    config: ConfigArgument,
-    calls: Annotated[list[str], typer.Argument(help="The names of the calls to make.")],
-    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="CALL=PATH")] = None,
-    outputs: Annotated[list[str] | None, typer.Option("--output", metavar="CALL=PATH")] = None,
-    sdk_image: Annotated[
-        bool, typer.Option("--sdk-image", help="The package's calls came from a manifest: count them as the SDK does.")
-    ] = False,
-    timeout: TimeoutOption = None,
-    device: DeviceOption = _FIRST_CARD,
-    sdk: SdkOption = None,
+    package: Path,
+    bootloader: str,
+    config: str,
+    calls: Sequence[str],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    sdk_image: bool,
+    timeout: float | None,
+    device: str,
+    sdk: Path | None,
 ) -> None:
     """Load and start a package, and make its calls in order, with raw bytes."""
     from ipuflow.cli import card
 
     where = card.named(device, sdk, bootloader, config, timeout)
-    requests = card.by_name(calls, inputs or [], outputs or [])
+    requests = card.by_name(list(calls), list(inputs), list(outputs))
     card.make_calls(where, package, None, requests, sdk_image)
     print(f"calls={len(requests)} hostRun=PASS")
 
 
-@app.command()
+@group.command()
+@click.argument("image", type=options.PATH, help="An .ipuexe package or an IPUIMG.")
+@_bootloader
+@_config
+@click.argument("manifest", type=options.PATH, help="An .ipuhsp file.")
+@click.argument("calls", nargs=-1, required=True, metavar="(CALL INPUT OUTPUT)...", help="- stands for no file.")
+@options.timeout
+@options.card
+@options.sdk
 def host_exchange(
-    image: ImageArgument,
-    bootloader: BootloaderArgument,
-    config: ConfigArgument,
-    manifest: Annotated[Path, typer.Argument(help="An .ipuhsp file.")],
-    calls: Annotated[list[str], typer.Argument(metavar="(CALL INPUT OUTPUT)...", help="- stands for no file.")],
-    timeout: TimeoutOption = None,
-    device: DeviceOption = _FIRST_CARD,
-    sdk: SdkOption = None,
+    image: Path,
+    bootloader: str,
+    config: str,
+    manifest: Path,
+    calls: Sequence[str],
+    timeout: float | None,
+    device: str,
+    sdk: Path | None,
 ) -> None:
     """Load and start an image, and make the calls of a manifest in order."""
     from ipuflow.cli import card
 
     where = card.named(device, sdk, bootloader, config, timeout)
-    requests = card.in_threes(calls)
+    requests = card.in_threes(list(calls))
     card.make_calls(where, image, manifest, requests, ahead=True)
     print(f"calls={len(requests)} hostExchange=PASS")
 
 
-@app.command()
+@group.command()
+@click.argument("image", type=options.PATH, help="An .ipuexe package or an IPUIMG.")
+@_bootloader
+@_config
+@click.argument("final_mark", help="23, or 0.")
+@click.argument("tile", help="A physical tile.")
+@click.argument("address")
+@click.argument("expected")
+@options.timeout
+@options.card
+@options.sdk
 def load_bare_result(
-    image: ImageArgument,
-    bootloader: BootloaderArgument,
-    config: ConfigArgument,
-    final_mark: Annotated[str, typer.Argument(help="23, or 0.")],
-    tile: Annotated[str, typer.Argument(help="A physical tile.")],
+    image: Path,
+    bootloader: str,
+    config: str,
+    final_mark: str,
+    tile: str,
     address: str,
     expected: str,
-    timeout: TimeoutOption = None,
-    device: DeviceOption = _FIRST_CARD,
-    sdk: SdkOption = None,
+    timeout: float | None,
+    device: str,
+    sdk: Path | None,
 ) -> None:
     """Load and start an image, and compare a word of one tile, read through the debug interface."""
     from ipuflow.cli import card

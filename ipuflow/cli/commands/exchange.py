@@ -1,21 +1,26 @@
 """The command that shows exchange rows."""
 
-from typing import Annotated
+import click
 
-import typer
-
-app = typer.Typer()
+group = click.Group()
 
 
-@app.command()
+@group.command()
+@click.argument("sender", type=int, help="A logical tile.")
+@click.argument("receivers", help="Logical tiles, such as 1286, or 0,2,100-131.")
+@click.argument("count", type=int, help="Of 32-bit words.")
+@click.option("--method", metavar="NAME", help="multicast, serialized or tree.")
+@click.option("--paired", is_flag=True, help="Use 64-bit items where that is faster.")
+@click.option("--source", metavar="ADDRESS", help="[default: 0x50000]")
+@click.option("--destination", metavar="ADDRESS", help="[default: 0x80000]")
 def exchange_plan(
-    sender: Annotated[int, typer.Argument(help="A logical tile.")],
-    receivers: Annotated[str, typer.Argument(help="Logical tiles, such as 1286, or 0,2,100-131.")],
-    count: Annotated[int, typer.Argument(help="Of 32-bit words.")],
-    method: Annotated[str | None, typer.Option(metavar="NAME", help="multicast, serialized or tree.")] = None,
-    paired: Annotated[bool, typer.Option("--paired", help="Use 64-bit items where that is faster.")] = False,
-    source: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: 0x50000]")] = None,
-    destination: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: 0x80000]")] = None,
+    sender: int,
+    receivers: str,
+    count: int,
+    method: str | None,
+    paired: bool,
+    source: str | None,
+    destination: str | None,
 ) -> None:
     """Print the rows of a transfer, disassembled, with their timeline."""
     from ipuflow.cli import rows

@@ -1,26 +1,32 @@
 """The options that commands of several groups take."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print only a JSON object on standard output.")]
-OutputOption = Annotated[Path, typer.Option("--output", "-o")]
-CacheOption = Annotated[
-    str | None,
-    typer.Option(
-        "--cache", metavar="URL", help="A folder or fsspec URL [default: $IPUFLOW_CACHE, or the user's cache folder]."
-    ),
-]
-DeviceOption = Annotated[str, typer.Option("--device", metavar="sim|/dev/ipuN", help="The simulator, or a card.")]
-SdkOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--sdk", metavar="DIR", help="For the bootloader and matrix flags [default, on a card: $POPLAR_SDK_ENABLED]."
-    ),
-]
-TimeoutOption = Annotated[
-    float | None,
-    typer.Option(metavar="SECONDS", help="How long the program may compute at a stretch, in the card's time."),
-]
+# Whoever opens a file says what is wrong with it.
+PATH = click.Path(path_type=Path, readable=False)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only a JSON object on standard output.")
+output = click.option("--output", "-o", type=PATH, required=True)
+cache = click.option(
+    "--cache", metavar="URL", help="A folder or fsspec URL [default: $IPUFLOW_CACHE, or the user's cache folder]."
+)
+sdk = click.option(
+    "--sdk",
+    type=PATH,
+    metavar="DIR",
+    help="For the bootloader and matrix flags [default, on a card: $POPLAR_SDK_ENABLED].",
+)
+timeout = click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    help="How long the program may compute at a stretch, in the card's time.",
+)
+_device = partial(
+    click.option, "--device", metavar="sim|/dev/ipuN", show_default=True, help="The simulator, or a card."
+)
+device = _device(default="sim")
+card = _device(default="/dev/ipu0")

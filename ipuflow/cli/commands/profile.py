@@ -1,42 +1,22 @@
 """The commands on profiles."""
 
-from enum import StrEnum
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from ipuflow.cli.commands.options import AsJson, OutputOption
+from ipuflow.cli.commands import options
 
-app = typer.Typer()
-
-
-class GroupBy(StrEnum):
-    KERNEL = "kernel"
-    KIND = "kind"
-    OPERATION = "operation"
-    PHASE = "phase"
-    TILE = "tile"
-    METADATA = "metadata"
+group = click.Group()
 
 
-class SortBy(StrEnum):
-    PHASE = "phase-cycles"
-    WORK = "work-cycles"
-    MAXIMUM = "maximum-cycles"
-    SAMPLES = "samples"
-    NAME = "name"
+_GROUPINGS = click.Choice(["kernel", "kind", "operation", "phase", "tile", "metadata"])
+_ORDERS = click.Choice(["phase-cycles", "work-cycles", "maximum-cycles", "samples", "name"])
+_STEP_KINDS = click.Choice(["exchange", "compute", "synchronization", "sync", "idle"])
 
 
-class StepKind(StrEnum):
-    EXCHANGE = "exchange"
-    COMPUTE = "compute"
-    SYNCHRONIZATION = "synchronization"
-    SYNC = "sync"
-    IDLE = "idle"
-
-
-@app.command()
+@group.command()
+@click.argument("profile", type=options.PATH)
 def profile_inspect(profile: Path) -> None:
     """Print a profile's totals, and a summary of its exchanges."""
     from ipuflow.cli import profiles
@@ -44,25 +24,40 @@ def profile_inspect(profile: Path) -> None:
     profiles.inspect_profile(profile)
 
 
-@app.command()
+@group.command()
+@click.argument("profile", type=options.PATH)
+@click.option("--group-by", type=_GROUPINGS, default="kernel", show_default=True)
+@click.option("--sort-by", type=_ORDERS, default="phase-cycles", show_default=True)
+@click.option("--kind", type=_STEP_KINDS)
+@click.option("--kernel")
+@click.option("--operation-contains", default="")
+@click.option("--tile", type=click.IntRange(min=0, max=2**32 - 1), multiple=True, help="A physical tile.")
+@click.option("--phase", type=click.IntRange(min=0, max=2**32 - 1), multiple=True)
+@click.option("--at-offset", type=click.IntRange(min=0), help="Only what is under way at this cycle.")
+@click.option("--metadata", multiple=True, metavar="NAME[=VALUE]")
+@click.option("--metadata-key", default="", metavar="NAME", help="For --group-by metadata.")
+@click.option("--limit", type=click.IntRange(min=0), default=20, show_default=True, help="Of groups; 0 for all.")
+@click.option(
+    "--samples", type=click.IntRange(min=0), default=0, show_default=True, help="Also list this many of the longest."
+)
+@click.option("--shared-clock", is_flag=True, help="Count from the first tile's start, and not the last's.")
+@options.as_json
 def profile_query(
     profile: Path,
-    group_by: GroupBy = GroupBy.KERNEL,
-    sort_by: SortBy = SortBy.PHASE,
-    kind: StepKind | None = None,
-    kernel: str | None = None,
-    operation_contains: str = "",
-    tile: Annotated[list[int] | None, typer.Option(min=0, max=2**32 - 1, help="A physical tile.")] = None,
-    phase: Annotated[list[int] | None, typer.Option(min=0, max=2**32 - 1)] = None,
-    at_offset: Annotated[int | None, typer.Option(min=0, help="Only what is under way at this cycle.")] = None,
-    metadata: Annotated[list[str] | None, typer.Option(metavar="NAME[=VALUE]")] = None,
-    metadata_key: Annotated[str, typer.Option(metavar="NAME", help="For --group-by metadata.")] = "",
-    limit: Annotated[int, typer.Option(min=0, help="Of groups; 0 for all.")] = 20,
-    samples: Annotated[int, typer.Option(min=0, help="Also list this many of the longest.")] = 0,
-    shared_clock: Annotated[
-        bool, typer.Option("--shared-clock", help="Count from the first tile's start, and not the last's.")
-    ] = False,
-    as_json: AsJson = False,
+    group_by: str,
+    sort_by: str,
+    kind: str | None,
+    kernel: str | None,
+    operation_contains: str,
+    tile: Sequence[int],
+    phase: Sequence[int],
+    at_offset: int | None,
+    metadata: Sequence[str],
+    metadata_key: str,
+    limit: int,
+    samples: int,
+    shared_clock: bool,
+    as_json: bool,
 ) -> None:
     """Filter and group a profile's samples."""
     from ipuflow.cli import profiles
@@ -75,71 +70,70 @@ def profile_query(
         samples=samples,
         shared_clock=shared_clock,
         metadata_key=metadata_key,
-        kind=StepKind.SYNCHRONIZATION if kind is StepKind.SYNC else kind,
+        kind="synchronization" if kind == "sync" else kind,
         kernel=kernel,
         operation_contains=operation_contains,
-        tiles=tile or (),
-        phases=phase or (),
+        tiles=tile,
+        phases=phase,
         at_offset=at_offset,
         metadata=[
-            (name, value if equals else None)
-            for name, equals, value in (entry.partition("=") for entry in metadata or ())
+            (name, value if equals else None) for name, equals, value in (entry.partition("=") for entry in metadata)
         ],
     )
     profiles.query_profile(profile, query, as_json)
 
 
-@app.command()
-def profile_render(profile: Path, output: OutputOption) -> None:
+@group.command()
+@click.argument("profile", type=options.PATH)
+@options.output
+def profile_render(profile: Path, output: Path) -> None:
     """Write a profile's report, as one HTML file."""
     from ipuflow.cli import profiles
 
     profiles.render(profile, output)
 
 
-@app.command()
-def profile_extract(
-    package: Path,
-    device_output: Path,
-    output: OutputOption,
-    clock_hz: Annotated[int, typer.Option(min=0, max=2**64 - 1)] = 1_500_000_000,
-    simulated: Annotated[bool | None, typer.Option("--simulated/--measured", help="Where the call ran.")] = None,
-) -> None:
+@group.command()
+@click.argument("package", type=options.PATH)
+@click.argument("device_output", type=options.PATH)
+@options.output
+@click.option("--clock-hz", type=click.IntRange(min=0, max=2**64 - 1), default=1_500_000_000, show_default=True)
+@click.option("--simulated/--measured", default=None, help="Where the call ran.")
+def profile_extract(package: Path, device_output: Path, output: Path, clock_hz: int, simulated: bool | None) -> None:
     """Make a profile from a package and the bytes that its call returned."""
     from ipuflow.cli import profiles
 
     profiles.extract_profile(package, device_output, output, clock_hz, simulated)
 
 
-@app.command()
-def profile_calibrate(
-    files: Annotated[list[Path], typer.Argument(metavar="PROFILE...")],
-    output: OutputOption,
-    build_id: Annotated[str, typer.Option(metavar="ID", help="Of the kernels, as kernel-build-id prints it.")],
-    target: str = "ipu21",
-) -> None:
+@group.command()
+@click.argument("files", type=options.PATH, nargs=-1, required=True, metavar="PROFILE...")
+@options.output
+@click.option("--build-id", required=True, metavar="ID", help="Of the kernels, as kernel-build-id prints it.")
+@click.option("--target", default="ipu21", show_default=True)
+def profile_calibrate(files: Sequence[Path], output: Path, build_id: str, target: str) -> None:
     """Write what each kernel cost, as JSON."""
     from ipuflow.cli import profiles
 
-    profiles.calibrate_profiles(files, output, build_id, target)
+    profiles.calibrate_profiles(list(files), output, build_id, target)
 
 
-@app.command()
-def profile_diff(before: Path, after: Path, as_json: AsJson = False) -> None:
+@group.command()
+@click.argument("before", type=options.PATH)
+@click.argument("after", type=options.PATH)
+@options.as_json
+def profile_diff(before: Path, after: Path, as_json: bool) -> None:
     """Compare two runs by operation."""
     from ipuflow.cli import profiles
 
     profiles.diff(before, after, as_json)
 
 
-@app.command()
-def profile_export(
-    profile: Path,
-    output: OutputOption,
-    table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="steps (the default), operations, exchanges, memory or loops.")
-    ] = None,
-) -> None:
+@group.command()
+@click.argument("profile", type=options.PATH)
+@options.output
+@click.option("--table", metavar="NAME", help="steps (the default), operations, exchanges, memory or loops.")
+def profile_export(profile: Path, output: Path, table: str | None) -> None:
     """Write a table as .parquet or .csv, or the timeline for Perfetto as .pftrace or .json."""
     from ipuflow.profile import Profile
 

@@ -1,103 +1,97 @@
 """`ipuflow run` and `ipuflow explain`."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from ipuflow.cli.arguments import UsageError, chosen_device
-from ipuflow.cli.commands.options import AsJson, CacheOption, DeviceOption, SdkOption, TimeoutOption
+from ipuflow.cli.commands import options
 
-app = typer.Typer()
-
-TeamCacheOption = Annotated[
-    str | None,
-    typer.Option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE]."),
-]
-SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set an ipu.option.")]
-UntilOption = Annotated[str | None, typer.Option("--until", metavar="STAGE", help="Stop after this stage.")]
-SeedOption = Annotated[
-    int | None,
-    typer.Option("--seed", metavar="N", help="Of the tiles' random numbers [default: 0, but fresh for a package]."),
-]
-NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Do not compare the outputs with NumPy's.")]
+group = click.Group()
 
 
-@app.command("explain", help="Say what has changed and what `run` would redo, given the same arguments.")
-@app.command("run", help="Build what has changed, run it, and check the outputs against NumPy.")
+@group.command("run", help="Build what has changed, run it, and check the outputs against NumPy.")
+@click.pass_context
+@click.argument(
+    "file",
+    type=options.PATH,
+    metavar="FILE",
+    help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package.",
+)
+@click.argument("arrays", nargs=-1, help="The same as --input.")
+@click.option(
+    "--input",
+    "--inputs",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="A model's or a package's inputs, as .npy or .npz.",
+)
+@click.option(
+    "--parameters",
+    "--parameter",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="A package's parameters, likewise [default: parameters.npz beside it].",
+)
+@click.option("--entry", metavar="NAME", help="Which entry point of a package to run.")
+@click.option("--shape", "shapes", multiple=True, metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
+@click.option("--dtype", metavar="TYPE", help="A model's floats: float16 (mixed) or float32 [default: its own].")
+@click.option("--partials", metavar="TYPE", help="The sums in a model's float16 products [default: float32].")
+@options.cache
+@click.option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE].")
+@click.option("--out", type=options.PATH, metavar="DIR", help="Write the outputs, package and profile here.")
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set an ipu.option.")
+@click.option("--until", metavar="STAGE", help="Stop after this stage.")
+@click.option(
+    "--scheduler", metavar="NAME", help="auto (the default), threads, processes, sync, or a Dask scheduler's address."
+)
+@click.option("--verify-hits", is_flag=True, help="Make again all that is cached, and fail if any of it differs.")
+@options.device
+@options.sdk
+@click.option("--bootloader", type=options.PATH, metavar="FILE", help="A card's tile bootloader [default: the SDK's].")
+@click.option("--config", type=options.PATH, metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
+@options.timeout
+@click.option(
+    "--seed", type=int, metavar="N", help="Of the tiles' random numbers [default: 0, but fresh for a package]."
+)
+@click.option("--checkpoints", is_flag=True, help="Check every operator's result, and name the first that is wrong.")
+@click.option("--tolerance", type=float, metavar="X", help="Of --checkpoints: an RMS error, over the reference's RMS.")
+@click.option("--no-check", is_flag=True, help="Do not compare the outputs with NumPy's.")
+@click.option(
+    "--graph", type=options.PATH, metavar="FILE", help="Of explain: draw the stages, as .svg or as Graphviz .dot."
+)
+@options.as_json
 def run_or_explain(
-    context: typer.Context,
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package."
-        ),
-    ],
-    arrays: Annotated[list[str] | None, typer.Argument(help="The same as --input.")] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input", "--inputs", metavar="[NAME=]FILE", help="A model's or a package's inputs, as .npy or .npz."
-        ),
-    ] = None,
-    parameters: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--parameters",
-            "--parameter",
-            metavar="[NAME=]FILE",
-            help="A package's parameters, likewise [default: parameters.npz beside it].",
-        ),
-    ] = None,
-    entry: Annotated[str | None, typer.Option(metavar="NAME", help="Which entry point of a package to run.")] = None,
-    shapes: Annotated[
-        list[str] | None, typer.Option("--shape", metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
-    ] = None,
-    dtype: Annotated[
-        str | None,
-        typer.Option(metavar="TYPE", help="A model's floats: float16 (mixed) or float32 [default: its own]."),
-    ] = None,
-    partials: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="The sums in a model's float16 products [default: float32].")
-    ] = None,
-    cache: CacheOption = None,
-    team_cache: TeamCacheOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the outputs, package and profile here.")
-    ] = None,
-    settings: SetOption = None,
-    until: UntilOption = None,
-    scheduler: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="auto (the default), threads, processes, sync, or a Dask scheduler's address."
-        ),
-    ] = None,
-    verify_hits: Annotated[
-        bool, typer.Option("--verify-hits", help="Make again all that is cached, and fail if any of it differs.")
-    ] = False,
-    device: DeviceOption = "sim",
-    sdk: SdkOption = None,
-    bootloader: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A card's tile bootloader [default: the SDK's].")
-    ] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
-    ] = None,
-    timeout: TimeoutOption = None,
-    seed: SeedOption = None,
-    checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="Check every operator's result, and name the first that is wrong.")
-    ] = False,
-    tolerance: Annotated[
-        float | None, typer.Option(metavar="X", help="Of --checkpoints: an RMS error, over the reference's RMS.")
-    ] = None,
-    no_check: NoCheckOption = False,
-    graph: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Of explain: draw the stages, as .svg or as Graphviz .dot.")
-    ] = None,
-    as_json: AsJson = False,
+    context: click.Context,
+    file: Path,
+    arrays: Sequence[str],
+    inputs: Sequence[str],
+    parameters: Sequence[str],
+    entry: str | None,
+    shapes: Sequence[str],
+    dtype: str | None,
+    partials: str | None,
+    cache: str | None,
+    team_cache: str | None,
+    out: Path | None,
+    settings: Sequence[str],
+    until: str | None,
+    scheduler: str | None,
+    verify_hits: bool,
+    device: str,
+    sdk: Path | None,
+    bootloader: Path | None,
+    config: Path | None,
+    timeout: float | None,
+    seed: int | None,
+    checkpoints: bool,
+    tolerance: float | None,
+    no_check: bool,
+    graph: Path | None,
+    as_json: bool,
 ) -> None:
     from ipuflow.cli.kinds import FileKind, kind_of
     from ipuflow.session import devices
@@ -107,7 +101,7 @@ def run_or_explain(
         raise UsageError("--graph draws what a run would do; use it with `ipuflow explain`")
     if explains and (checkpoints or verify_hits):
         raise UsageError("explain forecasts an ordinary run; leave off --checkpoints and --verify-hits")
-    inputs = [*(arrays or []), *(inputs or [])]
+    inputs = [*arrays, *inputs]
     kind = kind_of(file)
     if kind is None and file.suffix.lower() == ".onnx":
         kind = FileKind.MODEL  # so that its reader says that it is missing
@@ -125,7 +119,7 @@ def run_or_explain(
                 raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
             if explains:
                 return explain_package(file, as_json)
-            return run_package(file, entry, inputs, parameters or [], seed, out, as_json)
+            return run_package(file, entry, inputs, list(parameters), seed, out, as_json)
         from ipuflow.cli.run.models import model_pipeline
         from ipuflow.cli.run.pipelines import check_operators, run_file
         from ipuflow.cli.run.script import open_script
@@ -134,13 +128,13 @@ def run_or_explain(
             raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
         model = None
         if kind == FileKind.MODEL:
-            model = functools.partial(model_pipeline, file, inputs, shapes or [], dtype, partials)
+            model = functools.partial(model_pipeline, file, inputs, list(shapes), dtype, partials)
         if model and parameters:
             raise UsageError(f"{file} holds its own weights; leave --parameters off")
         if (inputs or parameters) and not model:
             raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
         with open_script(
-            file, cache, team_cache, scheduler, settings or [], as_json, model, seed or 0, verify_hits
+            file, cache, team_cache, scheduler, list(settings), as_json, model, seed or 0, verify_hits
         ) as script:
             if explains:
                 from ipuflow.cli.run.explain import explain_file
@@ -150,4 +144,14 @@ def run_or_explain(
                 passed = check_operators(script, tolerance, as_json)
             else:
                 passed = run_file(script, until, not no_check, out, as_json)
-    raise typer.Exit(0 if passed else 1)
+    raise SystemExit(0 if passed else 1)
+
+
+group.add_command(
+    click.Command(
+        "explain",
+        callback=run_or_explain.callback,
+        params=run_or_explain.params,
+        help="Say what has changed and what `run` would redo, given the same arguments.",
+    )
+)

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from helpers import normal, relative_rms
-from typer.testing import CliRunner
 
 import ipuflow as ipu
 from ipuflow.cli.app import app
