@@ -37,7 +37,7 @@
 #define STRIDES_WORD 10                 // from strip to strip of A and of B, for ld2x64pace
 #define GEMV_FRAME_BYTES 48
 
-// With `near`, $A_SKIP holds both steps from strip to strip as strides. Otherwise they are too long for that.
+// `near` says how many of A and B step from strip to strip by a stride in $A_SKIP. The others' steps are too long for it.
 .macro ALL_PASSES multiply_add, near
     { ld32 $C_PASS, $mvertex_base, C_WORD ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
     { ld32 $A_ROW, $mvertex_base, A_WORD ; uput $FP_CLR, $a0 }
@@ -50,11 +50,13 @@
         ld32 $A_SKIP, $mvertex_base, STRIDES_WORD
     .else
         ldz16 $A_SKIP, $mvertex_base, 2 * PITCHES_WORD + 1
+        add $A_SKIP, $A_SKIP, -1
+        mul $A_SKIP, $A_SKIP, .Lline
+    .endif
+    .if \near < 2
         ld32 $B_SKIP, $mvertex_base, B_PITCH_WORD
-        .irp skip, $A_SKIP, $B_SKIP
-            add \skip, \skip, -1
-            mul \skip, \skip, .Lline
-        .endr
+        add $B_SKIP, $B_SKIP, -1
+        mul $B_SKIP, $B_SKIP, .Lline
     .endif
     WORKER_NUMBER $m0
     shl $C_AT, $m0, 2
@@ -73,8 +75,11 @@
 8:  .rept .Lline / 8 - 1
         { ld2x64pace $a0:1, $a2:3, $POINTERS+=, $mzero, 0 ; \multiply_add $a0:1, $a2:3 }
     .endr
-    .if \near
+    .if \near == 2
         { ld2x64pace $a0:1, $a2:3, $POINTERS+=, $A_SKIP, 0b1001 ; \multiply_add $a0:1, $a2:3 }
+    .elseif \near == 1
+        { ld2x64pace $a0:1, $a2:3, $POINTERS+=, $A_SKIP, 0b0001 ; \multiply_add $a0:1, $a2:3 }
+        { add $m1, $m1, $B_SKIP ; fnop }
     .else
         { ld2x64pace $a0:1, $a2:3, $POINTERS+=, $mzero, 0 ; \multiply_add $a0:1, $a2:3 }
         { add $m0, $m0, $A_SKIP ; fnop }
@@ -109,6 +114,7 @@
 // The instructions are in groups that depend only on earlier groups, since a result takes six cycles.
 .macro GEMV name, multiply_add, size
     .set .Lline, LINE_ELEMENTS * \size
+    .set .Lnear_pitch, (LONGEST_STRIDE - 1) / (.Lline / 8) + 1
     ROUTINE \name
     add $sp, $sp, -GEMV_FRAME_BYTES
     shr $m0, $m8, 16                    // A's pitch
@@ -123,21 +129,23 @@
     sort4x16lo $m8, $m8, $mzero         // C's pitch
     shl $m2, $m9, 10
     sub $m1, CTXT_WORKERS, $m1
-    max $m3, $m0, $m9
+    cmpult $m3, $m0, .Lnear_pitch + 1
     mul $m4, $m7, C_LINE
     st32 $m5, $sp, LAST_ROW_WORD
 
     cmpeq $m8, $m8, 1                   // whether C is one row
     add $m2, $m2, $m0
     mul $m1, $m1, .Lline
-    cmpult $m3, $m3, (LONGEST_STRIDE - 1) / (.Lline / 8) + 2
     st32 $m6, $sp, INNER_WORD
-    setzi $m0, .Lfar\@
+    cmpult $m6, $m9, .Lnear_pitch + 1
+    setzi $m5, .Lone_near\@
+    setzi $m0, .Lboth_near\@
 
     mul $m4, $m4, $m8
     mul $m2, $m2, .Lline / 8
     movz $m7, $m8, $mzero
-    setzi $m5, .Lnear\@
+    movz $m5, $m6, $m0
+    setzi $m0, .Lneither_near\@
     st32 $m1, $sp, NEXT_COLUMN_WORD
     st32 $m9, $sp, B_PITCH_WORD
 
@@ -153,9 +161,11 @@
     add $sp, $sp, GEMV_FRAME_BYTES
     br $lr
     .worker
-.Lnear\@:
+.Lboth_near\@:
+    ALL_PASSES \multiply_add, 2
+.Lone_near\@:
     ALL_PASSES \multiply_add, 1
-.Lfar\@:
+.Lneither_near\@:
     ALL_PASSES \multiply_add, 0
     END \name
 .endm

@@ -77,7 +77,7 @@ def _needing_no_copies(decider: Decider, fusion: Fusion) -> Layout | None:
     sent_once = (leaf for leaf in fusion.leaves if not decider.found(leaf) and not decider.may_replicate(leaf))
     shapes = [at_rank(decider.nodes[leaf].shape, len(shape)) for leaf in sent_once]
     whole = {axis for sizes in shapes for axis, size in enumerate(sizes) if size < shape[axis]}
-    if not whole:
+    if not whole or all(map(decider.is_scalar, fusion.leaves)):  # each tile that needs the result gets the scalars
         return None
     layout = spread(shape, decider.tiles, whole=whole)
     return layout if layout.lines <= spread(shape, decider.tiles).lines + _EXCHANGE_LINES else None

@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from ipuflow.compiler.decide import (
+    caches,
     clocks,
     elementwise,
     host,
@@ -32,7 +33,7 @@ from ipuflow.compiler.layouts.decisions import (
 )
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.plan.strategy import Strategy
-from ipuflow.compiler.products.decide import decide_attention, decide_convolution, decide_matmul
+from ipuflow.compiler.products.decide import decide_convolution, decide_matmul
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives import control, indexing, products, tiles
@@ -168,13 +169,13 @@ _RULES: dict[Primitive | Trait, Rule] = {
     Trait.VIEW | Trait.FROM_HOST: _defer,
     CUMSUM: reductions.decide_cumsum,
     products.MATMUL: decide_matmul,
-    products.ATTENTION: decide_attention,
+    products.ATTENTION: caches.decide_attention_on_caches,
     CONVOLVE: decide_convolution,
     **dict.fromkeys((DEPTHWISE, MAX_POOL, MEAN_POOL), decide_windows),
     indexing.TAKE: indexed.decide_take,
-    indexing.DYNAMIC_SLICE: indexed.decide_take,
+    indexing.DYNAMIC_SLICE: caches.decide_dynamic_slice,
     **dict.fromkeys(indexing.SCATTERS, indexed.decide_scatter),
-    indexing.DYNAMIC_UPDATE: indexed.decide_scatter,
+    indexing.DYNAMIC_UPDATE: caches.decide_dynamic_update,
     indexing.TALLY: indexed.decide_tally,
     control.REPEAT: _decide_repeat,
     control.WHILE: _decide_while,
@@ -197,6 +198,8 @@ _RULES: dict[Primitive | Trait, Rule] = {
 _DEFERRED_RULES: dict[Primitive | Trait, DeferredRule] = {
     Trait.ELEMENTWISE | Trait.GENERATED: elementwise.place_elementwise,
     Trait.VIEW: views.place_view,
+    indexing.DYNAMIC_SLICE: caches.place_layer,
+    indexing.DYNAMIC_UPDATE: caches.place_layer,
     tiles.JOINED: tile_level.place_joined,
     control.STATE: variables.place_state,
     control.VARIABLE: variables.place_variable,

@@ -17,6 +17,7 @@ from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.control import STATE, VARIABLE
 from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE, SCATTER_ADD
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.primitives.reductions import SUM
@@ -36,7 +37,7 @@ def decide_take(decider: Decider, index: int) -> PlacedTensor:
     axis = _axis(node)
     shape = at_rank(node.shape)
     count = shape[axis]
-    layout = _shared_out(_table_layout(decider, table, axis, count), axis, count, decider.tiles)
+    layout = _shared_out(table_layout(decider, table, axis, count), axis, count, decider.tiles)
     strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
     wanted = [(table, layout), (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips))]
     result = _entries_layout(layout, axis, shape, strips)
@@ -45,24 +46,37 @@ def decide_take(decider: Decider, index: int) -> PlacedTensor:
 
 
 def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
-    """The scatters, and dynamic_update. Many updates are taken in turns, since each tile must see them all."""
+    """The scatters, and dynamic_update."""
     node = decider.nodes[index]
-    if node.primitive is DYNAMIC_UPDATE:
-        target, updates, positions = node.inputs
-    else:
-        target, positions, updates = node.inputs
+    target, updates, _ = _scatter_operands(node)
+    axis = _axis(node)
+    layout = table_layout(decider, target, axis, at_rank(decider.nodes[updates].shape)[axis])
+    if node.primitive is DYNAMIC_UPDATE and (present := _stored_copies(decider, target)):
+        layout = present  # every copy is updated
+    result = decider.compute(index, Duplicate("result"), decider.fetch(index, [(target, layout)]), layout)
+    scatter_into(decider, index, result, layout)
+    return result
+
+
+def _scatter_operands(node: Node) -> tuple[int, int, int]:
+    """The target, the updates and the positions."""
+    target, second, third = node.inputs
+    return (target, second, third) if node.primitive is DYNAMIC_UPDATE else (target, third, second)
+
+
+def scatter_into(decider: Decider, index: int, result: PlacedTensor, layout: Layout) -> None:
+    """Change `result`, whose boxes are those of `layout`. Many updates are taken in turns, as a tile sees all."""
+    node = decider.nodes[index]
+    _, updates, positions = _scatter_operands(node)
     axis = _axis(node)
     shape = at_rank(decider.nodes[updates].shape)
     count = shape[axis]
-    layout = _table_layout(decider, target, axis, count)
-    result = decider.compute(index, Duplicate("result"), decider.fetch(index, [(target, layout)]), layout)
-
     turn = round_up(ceil_div(_LARGE_SHARD * _entries_in_a_line(layout, axis), layout.lines // layout.block[axis]), LINE)
     for first in range(0, count, turn):
         stop = min(count, first + turn)
         strips = Cuts.one(first // LINE, ceil_div(stop, LINE))
         wanted = [
-            (updates, _entries_layout(layout, axis, shape, strips)),
+            (updates, _entries_layout(replace(layout, tiles=layout.tiles[..., None, :]), axis, shape, strips)),
             (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips)),
         ]
         if count <= turn:
@@ -71,7 +85,6 @@ def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
             operands = decider.rearrange(index, [(decider.place_anywhere(source), part) for source, part in wanted])
         work = Scatter(axis, node.op, node.options.clips, count, Cuts.one(first, stop))
         decider.add(Group(work, (result, *operands), (), index))
-    return result
 
 
 def decide_tally(decider: Decider, index: int) -> PlacedTensor:
@@ -102,8 +115,17 @@ def _entries_in_a_line(layout: Layout, axis: int) -> int:
     return LINE if axis == layout.order[0] else 1
 
 
-def _table_layout(decider: Decider, index: int, axis: int, count: int) -> Layout:
+def _stored_copies(decider: Decider, index: int) -> Layout | None:
+    """The layout of a state or a variable that has copies, or of an update of one."""
+    value = decider.found(index)
+    is_stored = decider.nodes[decider.origin(index)].primitive in (STATE, VARIABLE, DYNAMIC_UPDATE)
+    return value.layout if value and is_stored and value.layout.copies > 1 and not decider.is_scalar(index) else None
+
+
+def table_layout(decider: Decider, index: int, axis: int, count: int) -> Layout:
     """Where a tensor lies, or else a layout for touching `count` entries along an axis."""
+    if layout := _stored_copies(decider, index):
+        return replace(layout, tiles=layout.tiles[..., :1])
     if layout := decider.layout_of(index):
         return (subdivide(layout) if layout.copies > 1 else layout).without_empty_boxes()
     shape = at_rank(decider.nodes[index].shape)

@@ -7,9 +7,11 @@ from dataclasses import replace
 from ipuflow.compiler.decide.work import Copy, Duplicate
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
-from ipuflow.compiler.plan.spread import spread, subdivide
+from ipuflow.compiler.layouts.layers import counted_passes
+from ipuflow.compiler.plan.spread import subdivide
+from ipuflow.compiler.products.planner.slices import line_to_a_tile
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN
+from ipuflow.ir.primitives.control import ASSIGN, STATE, VARIABLE
 from ipuflow.target.layout import Layout, at_rank
 
 _PASSING_ON = "pass a value on"
@@ -23,6 +25,26 @@ def place_state(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
     return value
 
 
+def place_with_copies(decider: Decider, index: int, layout: Layout) -> None:
+    """Like `decider.place`, but a state, or a variable that starts as one, gets the layout's copies too.
+
+    That pays for a cache, of which a call writes little and reads all.
+    """
+    while traced := decider.traced_back(index, layout):
+        index, layout = traced
+    node = decider.nodes[index]
+    if decider.found(index):
+        return
+    if node.primitive is VARIABLE and node.inputs and decider.nodes[decider.origin(node.inputs[0])].primitive is STATE:
+        place_with_copies(decider, node.inputs[0], layout)
+        with decider.hoisted_to(node.region):
+            decider.placed[index] = place_variable(decider, index, layout)
+    elif node.primitive is STATE:
+        decider.placed[index] = place_state(decider, index, layout)
+    else:
+        decider.place(index, layout)
+
+
 def decide_variable(decider: Decider, index: int) -> PlacedTensor | None:
     """It lies where its first value does. If that is deferred, so is the variable.
 
@@ -33,10 +55,12 @@ def decide_variable(decider: Decider, index: int) -> PlacedTensor | None:
         return None
     shape = at_rank(decider.nodes[index].shape)
     if math.prod(shape[:-1]) == 1 and _is_assigned_products(decider, index):
-        return place_variable(decider, index, spread(shape, decider.tiles, smallest=1))
+        return place_variable(decider, index, line_to_a_tile(shape, range(decider.tiles)))
     inputs = decider.nodes[index].inputs
-    if inputs and (layout := decider.layout_of(inputs[0])) and layout.copies == 1:
-        return place_variable(decider, index, layout)
+    if inputs and (layout := decider.layout_of(inputs[0])):
+        is_state = decider.nodes[decider.origin(inputs[0])].primitive is STATE
+        if layout.copies == 1 or is_state:
+            return place_variable(decider, index, layout)
     return None
 
 
@@ -59,6 +83,14 @@ def place_variable(decider: Decider, index: int, layout: Layout) -> PlacedTensor
     return decider.compute(index, Duplicate("carried value"), first, layout, cause=cause)
 
 
+def _is_unread_counter(decider: Decider, variable: int, value: int) -> bool:
+    """Whether it counts a loop's passes, and has only selected layers, which does not read it."""
+    computation = decider.computation
+    reads = [reader for reader in computation.consumers[variable] if decider.nodes[reader].primitive is not ASSIGN]
+    is_unplaced = not decider.found(variable) and not decider.found(value)
+    return is_unplaced and len(reads) == 1 and counted_passes(computation, reads[0]) is not None
+
+
 def assign_all(
     decider: Decider, assignments: Sequence[int], outputs: Sequence[tuple[int, PlacedTensor]]
 ) -> list[PlacedTensor]:
@@ -66,6 +98,8 @@ def assign_all(
     copies = []
     for index in assignments:
         variable, value = decider.nodes[index].inputs
+        if _is_unread_counter(decider, variable, value):
+            continue
         if not (target := decider.found(variable)):
             layout = decider.place_anywhere(value).layout
             target = decider.place(variable, subdivide(layout) if layout.copies > 1 else layout)

@@ -16,7 +16,9 @@ from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse
 from ipuflow.compiler.plan.buffers import Buffer, Sharded
 from ipuflow.compiler.plan.steps import Step, flattened
+from ipuflow.compiler.products.emit.few_queries import emit_shared_keys
 from ipuflow.compiler.products.emit.nest import emit_product
+from ipuflow.compiler.products.planner.few_queries import SharedKeys
 from ipuflow.compiler.products.planner.tiling import Tiling
 from ipuflow.kernels.source import KernelSource
 
@@ -34,6 +36,7 @@ _RULES: dict[type, Rule] = {
     work.Take: indexed.emit_take,
     work.Scatter: indexed.emit_scatter,
     Tiling: emit_product,
+    SharedKeys: emit_shared_keys,
     WindowReduction: emit_window_reduction,
     work.Gather: views.emit_gather,
     work.Elementwise: elementwise.emit_elementwise,

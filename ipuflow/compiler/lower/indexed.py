@@ -38,7 +38,7 @@ def _test_index(kernel: KernelWriter, size: int, count: str) -> None:
 
 
 def _levels(axis: int, per_line: int, **tensors: Sharded) -> list[Level]:
-    """The loops over all of one entry along an axis. The tensors agree on every other axis."""
+    """The loops over all of one entry along an axis, of the first tensor. The others have at least as much room."""
     layout = next(iter(tensors.values())).layout
     levels = [
         Level(layout.block[other], {name: int(x.layout.strides[other]) * per_line for name, x in tensors.items()})
@@ -133,7 +133,7 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     first, extent = map(kernel.scalar, out.layout.spans(axis))
     written = int(out.layout.strides[axis]) * per_line
     read = int(updates.layout.strides[axis]) * per_line
-    levels = _levels(axis, per_line, out=out, x=updates)
+    levels = _levels(axis, per_line, x=updates, out=out)
     if is_window and work.total == 1 and not in_a_line:  # one test serves the whole entry
         kernel.write("j = 0")
         kernel.write(f"at = {position} - {first}")

@@ -10,11 +10,12 @@ from ipuflow.base.arrays import ceil_div, ints
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.products.budget import MemoryBudget
+from ipuflow.compiler.products.few_queries import decide_few_queries, offer, softmax_options
 from ipuflow.compiler.products.planner.attention import AttentionProblem, schedule_attention
 from ipuflow.compiler.products.planner.convolution import ConvolutionProblem, schedule_convolution
 from ipuflow.compiler.products.planner.matmul import MatmulProblem, Pins, schedule_matmul
 from ipuflow.compiler.products.planner.operands import Placed, ProductOperand, Unplaced
-from ipuflow.compiler.products.planner.schedule import Schedule, SoftmaxOptions, minor_last
+from ipuflow.compiler.products.planner.schedule import Schedule, minor_last
 from ipuflow.compiler.products.planner.tiling import Tiling, can_be_adopted, on_tiles_from, on_tiles_of
 from ipuflow.compiler.products.readers import summed_axes, wanted_minor
 from ipuflow.ir.primitive import Trait
@@ -38,7 +39,7 @@ def decide_matmul(decider: Decider, index: int) -> PlacedTensor:
     wanted = None if has_vector else wanted_minor(decider.computation, index)
     left, right = operands
     matmul = MatmulProblem(left, right, node.options.partials, node.dtype, wanted, pins)
-    schedule, reasons = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
+    schedule, reasons, _ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
 
     if schedule.adopted is None:
         tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool, has_vector)
@@ -58,10 +59,11 @@ def decide_attention(decider: Decider, index: int) -> PlacedTensor:
         for operand, minor in zip(node.inputs, summed_axes(decider.computation, node), strict=True)
     ]
     q, k, v, *mask = operands
-    options = node.options
-    softmax = SoftmaxOptions(options.scale, options.causal, options.fill, options.safe_softmax)
-    attention = AttentionProblem(q, k, v, mask[0] if mask else None, options.partials, softmax)
-    schedule, reasons = schedule_attention(attention, len(budget.pool), budget.for_product(node.inputs))
+    attention = AttentionProblem(q, k, v, mask[0] if mask else None, node.options.partials, softmax_options(node))
+    schedule, reasons, cycles = schedule_attention(attention, len(budget.pool), budget.for_product(node.inputs))
+    by_dot_products = offer(decider, index, budget.for_product(node.inputs))
+    if by_dot_products and by_dot_products.cycles < cycles:
+        return decide_few_queries(decider, index, by_dot_products)
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
 
@@ -72,7 +74,7 @@ def decide_convolution(decider: Decider, index: int) -> PlacedTensor:
     images, filters = operands = [_describe(budget, operand, len(node.shape), -1) for operand in node.inputs]
     windows = tuple(node.options.windows(images.shape[2:4], filters.shape[1:3]))
     convolution = ConvolutionProblem(images, filters, windows, node.options.partials)
-    schedule, reasons = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
+    schedule, reasons, _ = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
 

@@ -17,7 +17,7 @@ from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
 
 _WORD = {"float16": "f16v4", "float32": "f32v2"}
-_PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}
+PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}
 _LOWEST = {"float16": -65504.0, "float32": -3.4028234663852886e38}
 
 _WEIGH = """
@@ -157,21 +157,13 @@ def weighing_source(
     words = scores.line_bytes // 8
     has_halves = scores.dtype == "float16"
     rows = math.prod(layout.block[:-1])
-    mask_axes = tuple(
-        (int(layout.strides[axis]), extent, int(mask.layout.strides[axis]))
-        for axis, extent in enumerate(layout.block[:-1])
-        if mask and extent > 1 and mask.layout.shape[axis] > 1
-    )
-    with np.errstate(over="ignore"):
-        fill_bits = int(np.float32(options.fill).view(np.int32))
-    return _specialised(
+    return specialised(
         _WEIGH,
         SCORE=_WORD[scores.dtype],
-        SCORE_PAIR=_PAIR[scores.dtype],
-        WEIGHT=_WORD[weights.dtype] if has_halves else _PAIR[weights.dtype],
+        SCORE_PAIR=PAIR[scores.dtype],
+        WEIGHT=_WORD[weights.dtype] if has_halves else PAIR[weights.dtype],
         SUM=_WORD[sums.dtype],
         SUM_ELEMENT=sums.dtype,
-        MASK=_PAIR[mask.dtype if mask else "float32"],
         HALVES=has_halves,
         LOWEST=_LOWEST[scores.dtype],
         WORDS=words,
@@ -183,15 +175,31 @@ def weighing_source(
         SCALED_FIRST=_is_scaled_first(options, mask is not None),
         FIRST_SCALE=options.scale,
         SCALE=_late_scale(options, mask is not None),
-        MASK_ADDS=mask is not None and mask.dtype != "bool",
-        MASK_SELECTS=mask is not None and mask.dtype == "bool",
-        FILL_BITS=fill_bits,
-        MASK_STRIP=int(mask.layout.strides[-1]) * words if mask else 0,
-        MASK_AXES=mask_axes,
         CAUSAL=options.is_causal,
         QUERIES=layout.block[-2],
         STAGED=is_staged,
+        **mask_constants(scores, mask, options),
     )
+
+
+def mask_constants(scores: Sharded, mask: Sharded | None, options: SoftmaxOptions) -> dict[str, object]:
+    """A mask is read in pairs. Along each of its axes, MASK_AXES has the scores' stride and extent, and its own."""
+    layout = scores.layout
+    axes = tuple(
+        (int(layout.strides[axis]), extent, int(mask.layout.strides[axis]))
+        for axis, extent in enumerate(layout.block[:-1])
+        if mask and extent > 1 and mask.layout.shape[axis] > 1
+    )
+    with np.errstate(over="ignore"):
+        fill_bits = int(np.float32(options.fill).view(np.int32))
+    return {
+        "MASK": PAIR[mask.dtype if mask else "float32"],
+        "MASK_ADDS": mask is not None and mask.dtype != "bool",
+        "MASK_SELECTS": mask is not None and mask.dtype == "bool",
+        "FILL_BITS": fill_bits,
+        "MASK_STRIP": int(mask.layout.strides[-1]) * LINE // 2 if mask else 0,
+        "MASK_AXES": axes,
+    }
 
 
 def merging_source(
@@ -206,12 +214,12 @@ def merging_source(
     strips = result.layout.block[-1]
     strip = result.layout.lines // strips * LINE // lanes
     checked = review_source(result.layout, sums_dtype, is_mean=True) + _MERGE_CHECKED
-    return _specialised(
+    return specialised(
         _MERGE + (checked if is_checked else _MERGE_UNCHECKED),
         CONDITIONS=int(Condition.INVALID if has_halves else Condition.OVERFLOW),
         RESULT_LINES=result.layout.lines,
-        SUM_PAIR=_PAIR[sums_dtype],
-        RESULT=_WORD[result.dtype] if has_halves else _PAIR[result.dtype],
+        SUM_PAIR=PAIR[sums_dtype],
+        RESULT=_WORD[result.dtype] if has_halves else PAIR[result.dtype],
         SUM=_WORD[sums_dtype],
         SUM_ELEMENT=sums_dtype,
         HALVES=has_halves,
@@ -235,5 +243,5 @@ def _late_scale(options: SoftmaxOptions, is_masked: bool) -> float:
     return 1.0 if _is_scaled_first(options, is_masked) else options.scale
 
 
-def _specialised(text: str, **constants: object) -> str:
-    return re.sub(r"\b[A-Z_]{2,}\b", lambda name: str(constants[name[0]]), text)
+def specialised(text: str, **constants: object) -> str:
+    return re.sub(r"(?<!\$)\b[A-Z_]{2,}\b", lambda name: str(constants[name[0]]), text)

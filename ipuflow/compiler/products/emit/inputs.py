@@ -9,12 +9,12 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.margins import fill_margins
 from ipuflow.compiler.move.redistribute import redistribute, stack
 from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.products.emit.padding import clear_padding
 from ipuflow.compiler.products.emit.turns import Turn, cuts_of_turns
-from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
 from ipuflow.compiler.products.planner.slices import Slicing, sliced
 from ipuflow.compiler.products.planner.tiling import Tiling
-from ipuflow.target.layout import LINE, Cuts, Layout
+from ipuflow.target.layout import Cuts, Layout
 from ipuflow.target.windows import with_halos
 
 
@@ -73,28 +73,8 @@ class Inputs:
         return turn.moved_on(stage, axis, strips.block * int(layout.strides[layout.minor]) * value.line_bytes)
 
     def _clear_padding(self, number: int, value: Sharded) -> None:
-        """The kernels multiply whole lines, and even zero times a stale NaN is NaN."""
-        layout = value.layout
-        size = layout.shape[layout.minor]
-        cuts = layout.cuts[layout.minor]
-        if value.zero_padded or not size % LINE or not self.schedule.inputs[number].is_multiplied:
-            return
-        cells, tiles = layout.holders
-        along = cells[layout.minor]
-        has_last_strip = cuts.stops[along] * LINE > size
-        pitch = layout.strides[layout.minor]
-        offsets = np.repeat((cuts.sizes[along[has_last_strip]] - 1) * pitch * value.line_bytes, layout.copies)
-        kept_bytes = size % LINE * value.line_bytes // LINE
-        with self.builder.because("zero the padding that will be multiplied"):
-            self.builder.call(
-                "clear_tails",
-                tiles[has_last_strip].ravel(),
-                [(value, offsets)],
-                pitch,
-                value.line_bytes,
-                kept_bytes,
-                cycles=costs.clearing_cycles(int(pitch)),
-            )
+        if self.schedule.inputs[number].is_multiplied:
+            clear_padding(self.builder, value)
 
 
 def _needed(turn: Turn, matrix: Matrix) -> Layout:

@@ -24,6 +24,7 @@ UNICAST_PRICE = 48.0  # for each that it also sends, as when sums are brought to
 UPLOAD_PRICE = 0.025  # for each byte of a shard that the host copies
 UNROLLED_STAGE_PRICE = 1500.0  # for each stage of each pass that has code of its own, beyond those that a loop has
 UNROLLED_CYCLE_PRICE = 0.01  # for each cycle of a product that has such stages
+VECTOR_DISCOUNT = 0.25  # on the prices of dot products, which are short, and run once for each token of a text
 RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operator has to work through
 
 
@@ -50,7 +51,9 @@ class ProductKernel(NamedTuple):
     def cycles(self, rows: Any, depth: Any, strips: Any) -> Any:
         """One call, with `depth` strips along the inner axis and `strips` of columns."""
         if self.is_vector:
-            return 172 + rows * (80 + strips * (self.per_column_strip + depth * self.per_square_row))
+            passes = np.where(rows > 1, rows * strips, 1)
+            column = chip.WORKERS * (self.per_column_strip + depth * self.per_square_row) // LINE
+            return 140 + 66 * passes + ceil_div(rows * strips * LINE, chip.WORKERS) * column
         square = self.per_square_row * round_up(rows, chip.WORKERS) + self.per_square
         return 242 + strips * (self.per_column_strip + depth * square)
 
@@ -65,8 +68,8 @@ CONVOLUTION_KERNELS = {
     dtypes: kernel._replace(symbol=kernel.symbol.replace("gemm", "conv")) for dtypes, kernel in MATRIX_KERNELS.items()
 }
 VECTOR_KERNELS = {
-    "float16": ProductKernel("gemv_f16_f32", "float32", True, 72, 0, 216),
-    "float32": ProductKernel("gemv_f32_f32", "float32", True, 144, 0, 216),
+    "float16": ProductKernel("gemv_f16_f32", "float32", True, 64, 0, 80),
+    "float32": ProductKernel("gemv_f32_f32", "float32", True, 128, 0, 80),
 }
 
 

@@ -161,6 +161,8 @@ def with_best_slices(schedule: Schedule) -> Schedule:
     *block, strips = schedule.block_of(schedule.sums)
     parts = schedule.sum_parts
     most = np.minimum(parts, ceil_div(math.prod(block) * strips * parts, 4 * SMALLEST_SHARD))
+    if schedule.multiplies and schedule.multiplies[0].kernel.is_vector:  # then no slice is too small to pay
+        most = parts
     return schedule._replace(slices=best_slicing(strips, block, most, price))
 
 
@@ -180,7 +182,8 @@ def _written_messages(schedule: Schedule, supplies: Sequence[Supply]) -> Count:
 
 def prices(schedule: Schedule, supplies: Sequence[Supply]) -> Count:
     """For what costs none of this product's cycles, but should steer the choice of its schedule."""
-    return (
+    discount = costs.VECTOR_DISCOUNT if any(step.kernel.is_vector for step in schedule.multiplies) else 1
+    return discount * (
         costs.TILE_PRICE * schedule.tiles
         + costs.MESSAGE_PRICE * _written_messages(schedule, supplies)
         + costs.UPLOAD_PRICE * sum(supply.uploaded for supply in supplies)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import ceil_div
-from ipuflow.compiler.plan.spread import SMALLEST_SHARD, cut_up, share_out
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, cut_up, share_out, spread
 from ipuflow.target.layout import Layout
 
 
@@ -72,3 +72,12 @@ def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:
     spare = spare[: len(spare) - len(spare) % len(boxes)].reshape(len(boxes), -1)
     chosen = np.hstack([np.roll(boxes, 1, axis=0), spare] if len(boxes) > 1 else [spare, boxes])
     return cut_up(replace(layout, tiles=chosen.reshape(*layout.tiles.shape[:-1], -1)), parts)
+
+
+def line_to_a_tile(shape: tuple[int, ...], pool: range) -> Layout:
+    """For one row: as fine a spread as can be, with each line on the tile before its own.
+
+    The first tile of a matrix-vector product has a part of the first sum, and cannot send to itself alone.
+    """
+    layout = spread(shape, len(pool), smallest=1, minor=-1)
+    return replace(layout, tiles=pool.start + np.roll(layout.tiles, 1))

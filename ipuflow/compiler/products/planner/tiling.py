@@ -1,5 +1,6 @@
 """A chosen schedule on particular tiles. Every layout that the product uses follows from it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div
 from ipuflow.compiler.products.planner.schedule import Matrix, Schedule, minor_last
-from ipuflow.compiler.products.planner.slices import shared_out, sliced
+from ipuflow.compiler.products.planner.slices import line_to_a_tile, shared_out, sliced
 from ipuflow.target.layout import LINE, Cuts, Layout
 from ipuflow.target.windows import without_halos
 
@@ -71,7 +72,11 @@ class Tiling:
         """Where each slice of the sums is finished."""
         schedule = self.schedule
         sums = self.layout(schedule.sums)
-        return sliced(sums, schedule.slices.across, schedule.slices.down, self.pool) if sums.copies > 1 else sums
+        if sums.copies == 1:
+            return sums
+        if math.prod(sums.shape[:-1]) == 1 and schedule.slices.lines == 1:  # so that vectors which are added lie alike
+            return line_to_a_tile(sums.shape, self.pool)
+        return sliced(sums, schedule.slices.across, schedule.slices.down, self.pool)
 
     @property
     def computed(self) -> Layout:
