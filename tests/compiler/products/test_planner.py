@@ -32,7 +32,7 @@ def test_a_schedule_keeps_to_its_tiles_and_holds_every_element_of_the_result_onc
     m, k, n = (int(2 ** rng.uniform(0, 10)) for _ in range(3))
     first = 2 * int(rng.integers(5))
     pool = range(first, first + int(rng.integers(1, 100)))
-    schedule, _ = schedule_matmul(product(m, k, n), len(pool), int(rng.choice([40_000, 500_000])))
+    schedule = schedule_matmul(product(m, k, n), len(pool), int(rng.choice([40_000, 500_000]))).schedule
     tiling = on_tiles_from(schedule, first, pool)
     for layout in tiling.result, tiling.storage(0), tiling.storage(1):
         tiles = layout.tiles.ravel().tolist()
