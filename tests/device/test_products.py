@@ -34,7 +34,9 @@ def test_gemm_keeps_the_matrix_unit_busy_on_every_cycle_of_its_loop(tile, symbol
     assert long - short == pytest.approx(60 * per_row, abs=5)  # a call may start in any of the six slots
 
 
-@pytest.mark.parametrize(("rows", "inner", "columns"), [(1, 16, 16), (3, 48, 64), (1, 32, 128), (2, 32, 144), (1, 48, 160), (130, 32, 16)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(1, 16, 16), (3, 48, 64), (1, 32, 128), (2, 32, 144), (1, 48, 160), (130, 32, 16)]
+)
 @pytest.mark.parametrize("kind", DTYPES)
 def test_gemv_is_exact_on_small_integers(tile, rng, kind, rows, inner, columns):
     a, b = (rng.integers(-99, 100, shape).astype(DTYPES[kind]) for shape in ((rows, inner), (inner, columns)))
