@@ -18,7 +18,6 @@ from ipuflow.base.redaction import redacted
 from ipuflow.cache import collection
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.executor import executor_for
-from ipuflow.cache.items import AnyItemFunction
 from ipuflow.cache.options import current_scope
 from ipuflow.cache.problems import StageError
 from ipuflow.cache.results import Opaque, ValueHandle, literal
@@ -234,11 +233,9 @@ def stage(function: Callable[..., Any]) -> Stage:
     return Stage(function)
 
 
-def building_stage(
-    counts: AnyItemFunction | None = None, rejection: type | None = None
-) -> Callable[[Callable[..., Any]], Stage]:
+def building_stage(counts: str | None = None, rejection: type | None = None) -> Callable[[Callable[..., Any]], Stage]:
     """For ipuflow's own stages. `StageDefinition` explains the arguments."""
-    return lambda function: Stage(function, counts.noun if counts else None, rejection)
+    return lambda function: Stage(function, counts, rejection)
 
 
 @stage

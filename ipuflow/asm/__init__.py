@@ -1,7 +1,5 @@
-"""The assembler and disassembler."""
+"""The assembler and disassembler. Each name is imported when it is first used."""
 
-from ipuflow.asm.assembler import encode
-from ipuflow.asm.disassembler import decode
-from ipuflow.asm.source import AsmError
+import lazy_loader
 
-__all__ = ["AsmError", "decode", "encode"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

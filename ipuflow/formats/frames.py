@@ -1,14 +1,18 @@
 """Boot frames: how the tile bootloader takes images from the host. There is no checksum anywhere."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import Bytes, bounds, ceil_div, ints
 from ipuflow.formats.messages import FormatError
-from ipuflow.formats.package import StoredTile
 from ipuflow.target import chip, memory
+
+if TYPE_CHECKING:
+    from ipuflow.formats.package import StoredTile
 
 PAYLOAD = 992
 FRAME = np.dtype(

@@ -1,5 +1,5 @@
-"""A package on a card, called with tensors."""
+"""A package on a card, called with tensors. Each name is imported when it is first used."""
 
-from ipuflow.session.loaded import Session, load
+import lazy_loader
 
-__all__ = ["Session", "load"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,7 @@
 """Where a program runs: the simulator, or a card with the files that its owner supplies."""
 
+from __future__ import annotations
+
 import contextlib
 import numbers
 import os
@@ -11,21 +13,21 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ipuflow.base.arrays import Bytes
 from ipuflow.base.errors import Error
 from ipuflow.base.files import read_view
 from ipuflow.driver import boot, linux
 from ipuflow.driver.card import Card, CardError, Register
-from ipuflow.driver.placeholders import refuse_placeholders
-from ipuflow.driver.running import Running
 from ipuflow.formats import frames
-from ipuflow.formats.configuration import parse_configuration
 from ipuflow.formats.messages import naming
-from ipuflow.formats.package import Package
 from ipuflow.target import amp, chip
 from ipuflow.target.dtypes import DataError
+
+if TYPE_CHECKING:
+    from ipuflow.driver.running import Running
+    from ipuflow.formats.package import Package
 
 SIMULATOR, STRICT_SIMULATOR = "sim", "sim:strict"
 _SIMULATORS = SIMULATOR, STRICT_SIMULATOR
@@ -54,7 +56,7 @@ class Device:
     timeout: float | None = None  # seconds that a program may compute at a stretch, instead of what its package says
 
     @staticmethod
-    def named(device: Place = SIMULATOR, sdk: Place = None, bootloader: Place = None, config: Place = None) -> "Device":
+    def named(device: Place = SIMULATOR, sdk: Place = None, bootloader: Place = None, config: Place = None) -> Device:
         """Only a card takes its files from the environment, so that a simulated build is the same everywhere."""
         name = _checked_name(device)
         if name not in _SIMULATORS:
@@ -100,6 +102,8 @@ class Device:
 
     def load(self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0) -> Card:
         """Reset, configure and load. The tiles are then held in the bootloader."""
+        from ipuflow.driver.placeholders import refuse_placeholders
+
         batches = frames.boot_frames(package.tiles).batches if batches is None else batches
         mark = final_mark or package.host_exchange.startup_mark
         if mark not in (0, len(batches), _ROWS):
@@ -126,6 +130,8 @@ class Device:
     def start(
         self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0, ahead: bool = False
     ) -> Running:
+        from ipuflow.driver.running import Running
+
         return Running(self.load(package, batches, final_mark), package, ahead, self.timeout)
 
 
@@ -164,6 +170,8 @@ def _require_all(name: str, has_bootloader: bool = True, has_configuration: bool
 
 
 def _read_configuration(path: Path) -> tuple[tuple[int, int], ...]:
+    from ipuflow.formats.configuration import parse_configuration
+
     data = read_view(path, _MAX_CONFIGURATION_BYTES)
     with naming(str(path)):
         return tuple(parse_configuration(data))

@@ -14,7 +14,7 @@ All shards of a layout have one size, that of `block`. What lies in the padding 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -202,33 +202,39 @@ class Layout:
 
     def pack(self, array: AnyArray) -> AnyArray:
         """One row for each holder: its shard, with zeros as padding. A bool becomes a word."""
-        elements, lines = self._canvas(np.dtype(np.int32) if array.dtype == bool else array.dtype)
-        elements[...] = array.reshape(self.shape)
-        return lines[self._positions()].reshape(-1, self.lines * LINE)
+        minor = self.order[0]
+        elements = array.reshape(self.shape).astype(np.int32 if array.dtype == bool else array.dtype, copy=False)
+        if missing := -self.shape[minor] % LINE:
+            elements = np.pad(elements, [(0, missing if axis == minor else 0) for axis in range(len(self.shape))])
+        split = elements.reshape(*self.shape[:minor], -1, LINE, *self.shape[minor + 1 :])
+        lines = np.ascontiguousarray(np.moveaxis(split, minor + 1, -1)).reshape(-1, LINE)
+        numbers = self._line_numbers()
+        shards: AnyArray = lines.take(numbers, axis=0, mode="clip")
+        shards[numbers < 0] = 0
+        return shards.reshape(-1, self.lines * LINE)
 
     def unpack(self, shards: AnyArray) -> AnyArray:
         """The inverse of `pack`."""
-        elements, lines = self._canvas(shards.dtype)
-        lines[self._positions()] = shards.reshape(-1, *(self.block[axis] for axis in self.order), LINE)
-        return elements.copy()
+        minor = self.order[0]
+        extents = in_lines(self.shape, self.minor)
+        numbers = self._line_numbers()
+        held = np.flatnonzero(numbers >= 0)
+        places = np.zeros(math.prod(extents), np.intp)
+        places[numbers[held]] = held
+        lines = shards.reshape(-1, LINE).take(places, axis=0).reshape(*extents, LINE)
+        elements = np.moveaxis(lines, -1, minor + 1).reshape(*self.shape[:minor], -1, *self.shape[minor + 1 :])
+        return np.ascontiguousarray(elements[tuple(map(slice, self.shape))])
 
-    def _canvas(self, dtype: np.dtype[Any]) -> tuple[AnyArray, AnyArray]:
-        """Two views of one zeroed array: as the tensor, and as lines, with a spare at the end of each padded axis."""
-        spare = [bool((cuts.sizes % cuts.block).any()) for cuts in self.cuts]
-        extents = np.add(in_lines(self.shape, self.minor), spare)
-        minor, *others = self.order
-        canvas = np.zeros([*extents[others], extents[minor], LINE], dtype)
-        elements = np.moveaxis(canvas.reshape(*extents[others], -1), -1, minor)
-        return elements[tuple(map(slice, self.shape))], np.moveaxis(canvas, -2, minor)
-
-    def _positions(self) -> tuple[Ints, ...]:
-        """For each axis, the position of every line of every shard, as arrays that broadcast together."""
-        positions = []
+    def _line_numbers(self) -> Ints:
+        """For every line of every shard, its place among the tensor's lines in C order. It is negative for padding."""
+        extents = in_lines(self.shape, self.minor)
+        numbers = ints(0)
         for axis, (cuts, cells) in enumerate(zip(self.cuts, self.holders.cells, strict=True)):
             along = cuts.starts[cells, None] + np.arange(cuts.block)
-            along = np.where(along < cuts.stops[cells, None], along, -1)
-            positions.append(along.reshape(-1, *(cuts.block if other == axis else 1 for other in self.order)))
-        return tuple(positions)
+            step = math.prod(extents[axis + 1 :])
+            along = np.where(along < cuts.stops[cells, None], along * step, -math.prod(extents))
+            numbers = numbers + along.reshape(-1, *(cuts.block if other == axis else 1 for other in self.order))
+        return numbers.ravel()
 
 
 def grid_shape(cuts: Sequence[Cuts]) -> tuple[int, ...]:

@@ -38,7 +38,7 @@ def tile_patches(template: Bytes, image: Bytes) -> Patches:
     return difference(template, image)
 
 
-@building_stage(counts=tile_patches)
+@building_stage(counts=tile_patches.noun)
 def convert(tiles: FlatTiles, row: int) -> tuple[Patches, ...]:
     template = tiles.memory[0]
     return tuple(tile_patches.map((template, image) for image in tiles.memory[chip.ROW * row :][: chip.ROW]))

@@ -1,10 +1,14 @@
 """device/*.S to objects."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ipuflow.cache.artifacts import stage
-from ipuflow.compiler.memory.runtime import assemble_device
-from ipuflow.elf.objects import ObjectFile
+
+if TYPE_CHECKING:
+    from ipuflow.elf.objects import ObjectFile
 
 
 def device_files() -> dict[str, str]:
@@ -16,4 +20,6 @@ def device_files() -> dict[str, str]:
 
 @stage
 def assemble(files: dict[str, str]) -> tuple[ObjectFile, ...]:
+    from ipuflow.compiler.memory.runtime import assemble_device
+
     return assemble_device(files)

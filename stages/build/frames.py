@@ -1,10 +1,18 @@
 """A package to boot frames."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ipuflow.cache.artifacts import stage
-from ipuflow.formats.frames import BootFrames, boot_frames
-from ipuflow.formats.package_file import parse_package
+
+if TYPE_CHECKING:
+    from ipuflow.formats.frames import BootFrames
 
 
 @stage
 def frames(package: bytes) -> BootFrames:
+    from ipuflow.formats.frames import boot_frames
+    from ipuflow.formats.package_file import parse_package
+
     return boot_frames(parse_package(package).tiles)

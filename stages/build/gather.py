@@ -1,11 +1,17 @@
 """The levels of a build tile by tile, for a user who wants to look at them. They leave out the spare program."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ipuflow.cache.artifacts import stage
-from ipuflow.compiler.backend.codegen import ChipObjects, TileObject
-from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.backend.linking import LinkedChip
-from ipuflow.compiler.backend.tile_code import TileCode
-from ipuflow.elf.link import Image
+
+if TYPE_CHECKING:
+    from ipuflow.compiler.backend.codegen import ChipObjects, TileObject
+    from ipuflow.compiler.backend.frame import Resolved
+    from ipuflow.compiler.backend.linking import LinkedChip
+    from ipuflow.compiler.backend.tile_code import TileCode
+    from ipuflow.elf.link import Image
 
 
 @stage

@@ -1,9 +1,15 @@
 """One candidate's decisions to its plan."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.layouts.decisions import Decisions
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
-from ipuflow.compiler.plan import Plan
+
+if TYPE_CHECKING:
+    from ipuflow.compiler.layouts.decisions import Decisions
+    from ipuflow.compiler.plan import Plan
 
 
 @building_stage(rejection=OutOfMemory)

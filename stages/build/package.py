@@ -1,14 +1,17 @@
 """The linked code of all tiles, and the host's calls, to the bytes of an .ipuexe file."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ipuflow.cache.artifacts import building_stage
-from ipuflow.compiler.backend.codegen import ChipObjects
-from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.backend.linking import LinkedChip
-from ipuflow.compiler.backend.packaging import build_package
-from ipuflow.formats.package_file import write_package
 from ipuflow.passes.names import with_names
+
+if TYPE_CHECKING:
+    from ipuflow.compiler.backend.codegen import ChipObjects
+    from ipuflow.compiler.backend.frame import Resolved
+    from ipuflow.compiler.backend.linking import LinkedChip
 
 
 @building_stage()
@@ -19,5 +22,8 @@ def package(
     amp_flags: tuple[int, ...],
     names: tuple[str, ...],
 ) -> bytes:
+    from ipuflow.compiler.backend.packaging import build_package
+    from ipuflow.formats.package_file import write_package
+
     named = replace(programs, package=with_names(programs.package, names))
     return write_package(build_package(named, objects, linked, amp_flags))

@@ -1,9 +1,10 @@
 """A package to one that also has the user's source lines, for the errors of a session that has nothing else."""
 
 from ipuflow.cache.artifacts import stage
-from ipuflow.formats.package_file import with_sources
 
 
 @stage
 def sources(package: bytes, lines: dict[str, str]) -> bytes:
+    from ipuflow.formats.package_file import with_sources
+
     return with_sources(package, lines)

@@ -1,20 +1,22 @@
 """Boot a device, send it the parameters, and make one call or let the user's function make them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
-from ipuflow.formats.frames import BootFrames
-from ipuflow.formats.package import sources_text
-from ipuflow.formats.package_file import parse_package
 from ipuflow.formats.stamps import STATES, Stamps
-from ipuflow.session import Session
-from ipuflow.session.devices import Device
 from ipuflow.stages.run.functions import FunctionError, reporting
+
+if TYPE_CHECKING:
+    from ipuflow.formats.frames import BootFrames
+    from ipuflow.session import Session
+    from ipuflow.session.devices import Device
 
 
 class Run(NamedTuple):
@@ -38,6 +40,10 @@ def load(
     seed: int,
     drive: Callable[[Session], Any] | None,
 ) -> Run:
+    from ipuflow.formats.package import sources_text
+    from ipuflow.formats.package_file import parse_package
+    from ipuflow.session import Session
+
     parsed = parse_package(package)
     parsed = replace(parsed, ipuflow=replace(parsed.ipuflow, sources=sources_text(sources)))
     with device.turn(), Session(parsed, parameters, device, frames.batches, seed) as session:

@@ -1,14 +1,16 @@
 """A run's stamps to its timeline, and to the few figures that a report needs without reading either."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-from ipuflow.base.arrays import ints
+from typing import TYPE_CHECKING, NamedTuple
+
 from ipuflow.cache.artifacts import stage
-from ipuflow.compiler.backend.frame import Resolved
-from ipuflow.compiler.plan import Plan
-from ipuflow.compiler.plan.stamps import decode, overall_times
-from ipuflow.profile.record.timeline import CallTimes, Timeline, no_steps
 from ipuflow.stages.run.load import Run
+
+if TYPE_CHECKING:
+    from ipuflow.compiler.backend.frame import Resolved
+    from ipuflow.compiler.plan import Plan
+    from ipuflow.profile.record.timeline import Timeline
 
 
 class Summary(NamedTuple):
@@ -20,6 +22,10 @@ class Summary(NamedTuple):
 @stage
 def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
     """A tile program has no plan, and only the ends of its call are stamped."""
+    from ipuflow.base.arrays import ints
+    from ipuflow.compiler.plan.stamps import decode, overall_times
+    from ipuflow.profile.record.timeline import CallTimes, Timeline, no_steps
+
     if not plan or not programs.steps:
         table = no_steps(len(programs.code) - 1)
         calls = {name: CallTimes(overall_times(stamps), ints([]), False) for name, stamps in run.stamps.items()}

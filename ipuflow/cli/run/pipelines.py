@@ -11,8 +11,6 @@ from ipuflow.base.errors import Error
 from ipuflow.cache.executor import Executor
 from ipuflow.cli.display import figures_text, print_table, show
 from ipuflow.cli.progress import showing_progress
-from ipuflow.cli.run.outline import keep_outline
-from ipuflow.cli.run.results import ResultFiles
 from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.ir.compare import Check
 from ipuflow.session import devices
@@ -26,12 +24,18 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     executor = script.executor
     jobs = script.jobs(until, check)
     script.check_settings(stages_have_run=False)
-    files = ResultFiles(script, jobs, out) if out else None
+    files = None
+    if out:
+        from ipuflow.cli.run.results import ResultFiles
+
+        files = ResultFiles(script, jobs, out)
     targets = [artifact for job in jobs for artifact in job.artifacts]
     try:
         with showing_progress(executor):
             executor.resolve(targets)
             if any(stage["ran"] for stage in executor.report()):  # a run of hits writes nothing
+                from ipuflow.cli.run.outline import keep_outline
+
                 keep_outline(script, executor.last_survey)
             results = {job.name: _figures(executor, job, check) for job in jobs}
     except Error:

@@ -14,9 +14,9 @@ MOST_GUARDS = 256
 MOST_CODE = 4096  # bytes from a run's lowest instruction to its highest
 BLOCK = 32  # bytes that the host moves at once
 
-SLOTS = 1 << 16
+SLOTS = 1 << 18
 MOST_RUNS = SLOTS // 4
-ROOM = 1 << 19  # for moves, for guards and for words of code
+ROOM = 1 << 20  # for moves, for guards and for words of code
 
 # The buffer. Its parts are out of step by some cache lines, since a host may confuse addresses that are 4 KiB apart.
 _PART = 8 * MOST_STEPS + 13 * 64

@@ -1,0 +1,2 @@
+from .loaded import Session as Session
+from .loaded import load as load
