@@ -40,6 +40,7 @@ from ipuflow.stages.run import own_check
 from ipuflow.stages.run.check import check
 from ipuflow.stages.run.checkpoints import first_mismatch
 from ipuflow.stages.run.load import load
+from ipuflow.stages.run.prepare import prepared
 from ipuflow.stages.run.profile import profile, summary
 from ipuflow.stages.run.recording import run_profile
 from ipuflow.target import chip
@@ -127,6 +128,7 @@ class Pipeline:
             self._parameters = {name: _lazy(name, value) for name, value in self._build.traced.parameters.items()}
         else:
             raise graph_error(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
+        self._sent_parameters = prepared(self._parameters, self._build.foldings)
         self._inputs = None if inputs is None else self._checked_inputs(inputs)
 
     def _checked_inputs(self, inputs: Arrays) -> dict[str, Artifact]:
@@ -211,9 +213,9 @@ class Pipeline:
         target = devices.chosen(device, sdk, bootloader, config, timeout)
         with devices.using(target):
             stages = self._stages("frames")
-        wanted = [stages["package"][0], stages["frames"][0], *self._parameters.values()]
+        wanted = [stages["package"][0], stages["frames"][0], *self._sent_parameters.values()]
         package, boot_frames, *arrays = executor_for(cache, team_cache, scheduler, verify_hits).values(wanted)
-        parameters = dict(zip(self._parameters, arrays, strict=True))
+        parameters = dict(zip(self._sent_parameters, arrays, strict=True))
         parsed = parse_package(with_sources(package, self._source_lines))
         return Session(parsed, parameters, target, boot_frames.batches, seed)
 
@@ -324,7 +326,7 @@ class Pipeline:
         is_live = self._drive or self._build.prints or device.name != devices.SIMULATOR
         drive = Live(self._drive, "drive") if is_live else None
         lines = Aside(self._source_lines, "the source lines")
-        run = load(built["package"][0], built["frames"][0], self._parameters, inputs, device, lines, seed, drive)
+        run = load(built["package"][0], built["frames"][0], self._sent_parameters, inputs, device, lines, seed, drive)
         timeline = profile(built.get("lower", [None])[0], built["resolve"][0], run)
         return {"load": [run], "profile": [timeline], "summary": [summary(run)], "check": [self._verdict(run, inputs)]}
 

@@ -105,5 +105,14 @@ struct Request { kind @0 :Text; node @1 :UInt32; binding @2 :Binding; layout @3 
 struct HostBuffer { name @0 :Text; dtype @1 :Text; shape @2 :List(UInt64); }
 
 # How a binding's bytes follow from its tensor; see ipuflow/target/layout.py. With no axes, they are the same.
-struct BindingLayout { name @0 :Text; minor @1 :Int32; axes @2 :List(Axis); shape @3 :List(UInt32); }
+struct BindingLayout {
+  name @0 :Text;
+  minor @1 :Int32;
+  axes @2 :List(Axis);
+  shape @3 :List(UInt32);
+  views @4 :List(View);              # since version 2: from the user's array, whose shape the first has, to the tensor
+}
+
+# Give an array `shape`; take `positions` along `axis`, with zeros for the one past the end; then permute its axes.
+struct View { shape @0 :List(UInt32); axis @1 :UInt32; positions @2 :List(UInt32); permutation @3 :List(UInt32); }
 struct Axis { starts @0 :List(UInt32); stops @1 :List(UInt32); block @2 :UInt32; }

@@ -1,5 +1,6 @@
 """What an .ipuexe package holds. The fields are those of package.capnp, and tile numbers are physical."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, ints
+from ipuflow.base.arrays import AnyArray, Ints, ints
 from ipuflow.base.text import one_line
 from ipuflow.formats.profile import Step
 from ipuflow.target.layout import Cuts, Layout
@@ -157,11 +158,33 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class View:
+    """One step from the user's array to a binding's tensor. It only permutes and pads."""
+
+    shape: tuple[int, ...]
+    axis: int
+    positions: tuple[int, ...]  # to take along the axis, if any. The one past the end gives zeros
+    permutation: tuple[int, ...]  # of the axes, if they move
+
+    @property
+    def result_size(self) -> int:
+        size = math.prod(self.shape)
+        return size // self.shape[self.axis] * len(self.positions) if self.positions else size
+
+    def applied_to(self, array: AnyArray) -> AnyArray:
+        array = array.reshape(self.shape)
+        if self.positions:
+            array = np.insert(array, self.shape[self.axis], 0, self.axis).take(self.positions, self.axis)
+        return array.transpose(self.permutation) if self.permutation else array
+
+
+@dataclass(frozen=True)
 class BindingLayout:
     name: str
     minor: int
     axes: tuple[Axis, ...]  # none if the binding's bytes are the array's own
     shape: tuple[int, ...]
+    views: tuple[View, ...] = ()
 
     def as_layout(self) -> Layout:
         """One that can pack and unpack. Which tiles hold the shards is for the binding's slices to say."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
@@ -32,6 +32,7 @@ from ipuflow.formats.package import (
     Package,
     StoredBinding,
     StoredTile,
+    View,
     extent,
     sources_text,
 )
@@ -220,6 +221,7 @@ def _validate_extension(package: Package) -> None:
     bindings = {binding.name: binding for binding in package.bindings}
     for layout in extension.layouts:
         is_right = layout.name in bindings and _describes(layout, bindings[layout.name])
+        is_right = is_right and _views_fit(layout.views, math.prod(bindings[layout.name].shape))
         _require(is_right, f'the layout of "{layout.name}" is wrong')
     _require(set(extension.tiles) <= {tile.physical_tile for tile in package.tiles}, "it lacks one of its own tiles")
     buffers = {buffer.name: buffer for buffer in extension.host_buffers}
@@ -277,6 +279,19 @@ def _validate_call(call: HostCall, pages: dict[int, int]) -> None:
         sizes = np.array([min(pages.get(page, -1), _LARGEST_NUMBER) for page in used.tolist()], np.int64)
         inside = _is_modest(slices) and (slices[:, 1] + slices[:, 3] <= sizes[which]).all()
         _require(inside, f'call "{call.name}" has a slice outside its pages')
+
+
+def _views_fit(views: Sequence[View], size: int) -> bool:
+    """Whether each takes what the one before gives, and the last gives `size` elements."""
+    for view in reversed(views):
+        rank = len(view.shape)
+        if not view.axis < rank <= _MOST_AXES or not 0 < math.prod(view.shape) <= chip.TILES * memory.SIZE:
+            return False
+        is_sound = max(view.positions, default=0) <= view.shape[view.axis] and view.result_size == size
+        if not is_sound or sorted(view.permutation) not in ([], list(range(rank))):
+            return False
+        size = math.prod(view.shape)
+    return True
 
 
 def _describes(layout: BindingLayout, binding: StoredBinding) -> bool:

@@ -22,6 +22,8 @@ class Trait(Flag):
     VIEW = auto()  # each element is an element of an input, from a position that is known when compiling
     COPIES = auto()  # it only chooses among its inputs' elements, and so rounds nothing
     NARROW = auto()  # though it takes several instructions, it never widens its operands
+    AVERAGES = auto()  # each element is a mean of its input's, worked out in FP32
+    HAS_STATISTICS = auto()  # its inputs after the first are statistics, which FP16 may not hold
     BOUNDED = auto()  # its result is never much more than 1 in magnitude
     PERIODIC = auto()  # so what counts is the absolute error of its operand, and not the relative one
     WIDE_RANGE = auto()  # its result can be many orders of magnitude from its operands

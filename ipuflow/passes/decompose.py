@@ -7,14 +7,23 @@ from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Primitive, Trait
-from ipuflow.ir.primitives.composites import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX, Norm, Softmax
+from ipuflow.ir.primitives.composites import (
+    BATCH_NORM,
+    LAYER_NORM,
+    LOG_SOFTMAX,
+    RMS_NORM,
+    SOFTMAX,
+    BatchNorm,
+    Norm,
+    Softmax,
+)
 from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.primitives.reductions import FMAX
 from ipuflow.ir.primitives.sorting import ARGSORT, SORT
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.reductions import reduced
-from ipuflow.passes.convolutions import decompose_conv2d
+from ipuflow.passes.images.convolutions import decompose_conv2d
 from ipuflow.passes.integers import decompose_exact
 from ipuflow.passes.sorting import decompose_argsort, decompose_sort
 
@@ -63,11 +72,19 @@ def _layer_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
     return _rms_norm(options, centred, *scales)
 
 
+def _batch_norm(options: BatchNorm, x: Tensor, *statistics: Tensor) -> Tensor:
+    mean, variance, *scales = (own.astype("float32").reshape(-1, *[1] * (x.ndim - 2)) for own in statistics)
+    scale = ops.rsqrt(variance + options.eps)
+    result = (x - mean) * (scale * scales[0] if options.has_weight else scale)
+    return result + scales[-1] if options.has_bias else result
+
+
 _DECOMPOSITIONS: dict[Primitive, Callable[..., Tensor]] = {
     SOFTMAX: _softmax,
     LOG_SOFTMAX: _log_softmax,
     RMS_NORM: _rms_norm,
     LAYER_NORM: _layer_norm,
+    BATCH_NORM: _batch_norm,
     CONV2D: decompose_conv2d,
     EXACT: decompose_exact,
     SORT: decompose_sort,

@@ -49,6 +49,8 @@ def _magnitude(computation: Computation, node: Node, found: list[float], paramet
         return operands[2]  # it averages the values
     if node.has(Trait.PRODUCT):
         return _of_product(computation, node, operands, parameters)
+    if node.has(Trait.HAS_STATISTICS):
+        return max(operands[3:], default=1.0)  # the weights, after the mean and the variance
     if node.has(Trait.COMPOSITE):
         return max(operands[1:], default=1.0)  # a norm's weights
     if node.primitive in (MAXIMUM, MINIMUM):  # a limit says nothing about what it limits

@@ -97,9 +97,11 @@ class _Analysis:
             return False
         if node.has(Trait.PRODUCT):
             return all(map(self._fits, node.inputs[:_MASK]))
+        if node.has(Trait.HAS_STATISTICS):
+            return True
         if node.has(Trait.COMPOSITE):  # it works in FP32 whatever its first operand is
             return self._known.issuperset(operands[1:])
-        if node.has(Trait.COPIES) and not node.has(Trait.PINNED):
+        if node.has(Trait.COPIES | Trait.AVERAGES) and not node.has(Trait.PINNED):
             return all(self._magnitudes[operand] <= LARGEST_HALF for operand in operands)
         return node.has(Trait.ELEMENTWISE) and self._is_safe_arithmetic(node, operands)
 
@@ -124,6 +126,8 @@ class _Analysis:
         takers = [reader for reader in readers if self.takes_half(reader, index)]
         if node.has(Trait.PRODUCT) or node.dtype == "bool":
             return True
+        if node.has(Trait.HAS_STATISTICS) and node.inputs[0] in self._known:  # so that it can be folded into a product
+            return True
         if node.primitive is PARAMETER and any(self._is_for_product(reader) for reader in takers):
             return True
         # Rounding a sum of FP16 values loses no more than rounding its terms did, so one taker is reason enough.
@@ -143,7 +147,7 @@ class _Analysis:
 
     def takes_half(self, reader: int, operand: int) -> bool:
         node = self._nodes[reader]
-        if node.primitive is ATTENTION and operand in node.inputs[_MASK:]:
+        if operand in node.inputs[_first_wide_input(node) :]:
             return False
         is_as_given = node.has(Trait.COMPOSITE) and not node.has(Trait.PRODUCT) and operand == node.inputs[0]
         if is_as_given or node.primitive is OUTPUT:
@@ -152,6 +156,13 @@ class _Analysis:
 
     def has_half_reader(self, index: int) -> bool:
         return any(self.takes_half(reader, index) for reader in self._consumers[index])
+
+
+def _first_wide_input(node: Node) -> int:
+    """The position from which on its inputs stay in FP32, whatever it works in."""
+    if node.primitive is ATTENTION:
+        return _MASK
+    return 1 if node.has(Trait.HAS_STATISTICS) else len(node.inputs)
 
 
 def _is_exact_constant(node: Node) -> bool:
@@ -212,10 +223,10 @@ def _narrowed(computation: Computation, analysis: _Analysis, partials: str) -> C
         operand_dtypes = [dtype] * len(node.inputs)
         if node.has(Trait.REDUCTION):
             operand_dtypes = [SINGLE]
-        elif node.primitive is ATTENTION:
-            operand_dtypes[_MASK:] = [SINGLE] * len(node.inputs[_MASK:])
         elif is_half and node.has(Trait.COMPOSITE) and not node.has(Trait.PRODUCT):
             operand_dtypes[0] = rewriter.inputs(index)[0].dtype.name
+        for position in range(_first_wide_input(node), len(node.inputs)):
+            operand_dtypes[position] = SINGLE
         inputs = [operand(rewriter, *wanted) for wanted in zip(node.inputs, operand_dtypes, strict=True)]
         result = rewriter.copy(index, inputs, options)
         works_in_single = node.has(Trait.REDUCTION | Trait.COMPOSITE)

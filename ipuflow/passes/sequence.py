@@ -8,6 +8,8 @@ from ipuflow.passes.coarsen import coarsen_activations
 from ipuflow.passes.decompose import decompose
 from ipuflow.passes.flatten import flatten_batches, flatten_blocks
 from ipuflow.passes.hoist import hoist_shared_values
+from ipuflow.passes.images.batch_norms import fold_batch_norms
+from ipuflow.passes.images.host_views import view_on_host
 from ipuflow.passes.inline import inline_calls
 from ipuflow.passes.integers import spread_exactness, without_assertions
 from ipuflow.passes.join import join_dense_layers
@@ -15,11 +17,13 @@ from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
+    fold_batch_norms,  # first, since a pipeline looks for the same ones in the graph as it was written
     coarsen_activations,
     inline_calls,
     spread_exactness,
     join_dense_layers,
     decompose,
+    view_on_host,
     hoist_shared_values,
     roll_layers,
     index_long_scans,

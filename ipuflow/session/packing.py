@@ -11,13 +11,16 @@ from ipuflow.target.dtypes import LONG_NAMES, stored
 
 class Packer:
     def __init__(self, binding: StoredBinding, layout: BindingLayout) -> None:
-        self.shape = binding.shape
+        self.shape = layout.views[0].shape if layout.views else binding.shape  # as the user has it
         self.dtype = LONG_NAMES[binding.dtype]
         self.size = extent(binding.slices)
         self._layout = layout.as_layout() if layout.axes else None
+        self._views = layout.views
 
     def pack(self, array: AnyArray) -> Bytes:
         elements = array.astype(stored(self.dtype), copy=False)
+        for view in self._views:
+            elements = view.applied_to(elements)
         return np.ravel(self._layout.pack(elements) if self._layout else elements).view(np.uint8)
 
     def unpack(self, data: Bytes) -> AnyArray:

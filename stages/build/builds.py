@@ -16,6 +16,7 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT, PRINT
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.kernels.source import KernelSource
+from ipuflow.passes.images.batch_norms import Folding, foldings
 from ipuflow.passes.names import names_of
 from ipuflow.passes.sequence import run_passes
 from ipuflow.program import TileProgram
@@ -67,6 +68,7 @@ class GraphBuild:
         self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
         self.optimized = optimize(self.as_written, saturates)
         self.names = names_of(computation)
+        self.foldings = foldings(computation)
         self.entries = tuple(computation.entries)
         self.prints = any(node.primitive is PRINT for node in computation.nodes)
         has_random_nodes = any(node.has(Trait.RANDOM) for node in computation.nodes)
@@ -122,6 +124,7 @@ class ProgramBuild:
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
         self.kernels = program._kernels
         self.names: tuple[str, ...] = ()  # its bindings keep theirs
+        self.foldings: list[Folding] = []
         self.entries = (DEFAULT_ENTRY,)
         self.prints = False
         self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)

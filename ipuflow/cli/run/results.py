@@ -97,7 +97,7 @@ class ResultFiles:
                 write_arrays(folder / OUTPUTS, value if isinstance(value, dict) else {"value": value})
             return None
         if package := value_of("package"):
-            parameters = job.pipeline._parameters
+            parameters = job.pipeline._sent_parameters
             (folder / PACKAGE).write_bytes(with_sources(package, job.pipeline._source_lines))
             values = self._executor.values(list(parameters.values()))
             write_arrays(folder / PARAMETERS, dict(zip(parameters, values, strict=True)))

@@ -66,7 +66,7 @@ def _fused(computation: Computation) -> tuple[formats.Fused, ...]:
 
 
 def _with_host_conversions(extension: formats.Extension, computation: Computation) -> formats.Extension:
-    """Tell a session which parameters it is to join, and which other dtypes it may take for inputs."""
+    """Tell a session which arrays it is to join or rearrange, and which other dtypes it may take for inputs."""
     joined = tuple(
         formats.Joined(name, tuple(formats.Part(*part) for part in node.options.parts))
         for name, node in computation.named(PARAMETER).items()
@@ -79,7 +79,13 @@ def _with_host_conversions(extension: formats.Extension, computation: Computatio
         )
         for entry in extension.entries
     )
-    return replace(extension, joined=joined, entries=tuple(entries))
+    sent = computation.named(PARAMETER)  # by the name of the binding
+    for entry in computation.entries:
+        prefix = "" if entry == formats.RUN else f"{entry}/"
+        sent = sent | {prefix + name: node for name, node in computation.named_in(entry, INPUT).items()}
+    views = {name: tuple(formats.View(*step) for step in node.options.views) for name, node in sent.items()}
+    layouts = tuple(replace(layout, views=views.get(layout.name, ())) for layout in extension.layouts)
+    return replace(extension, joined=joined, entries=tuple(entries), layouts=layouts)
 
 
 class _Resolver:

@@ -1,11 +1,16 @@
 """What crosses between the host and the tiles. Those that talk to the host during a call run in their order."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.primitives.control import Named
 from ipuflow.ir.primitives.creation import declared_type
 from ipuflow.ir.types import NOTHING, Shape, TensorType
+
+# What the host does to an array before it sends it: a shape to give it; an axis and the positions to take along that,
+# where the one past the end gives zeros; and a new order of the axes. The positions and the order may be empty.
+ViewStep: TypeAlias = tuple[Shape, int, tuple[int, ...], tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,7 @@ class Input:
     shape: Shape
     dtype: str
     accepts: str | None = None  # another dtype in which the caller may give it, such as an imported model's own
+    views: tuple[ViewStep, ...] = ()  # from the user's array to this tensor
 
 
 INPUT = Primitive("input", declared_type, Input, Trait.FROM_HOST)
@@ -26,6 +32,7 @@ class Parameter:
     dtype: str
     # If it is several of the user's parameters, side by side along the last axis: the name and the width of each.
     parts: tuple[tuple[str, int], ...] = ()
+    views: tuple[ViewStep, ...] = ()  # from the user's array to this tensor
 
 
 def _infer_parameter(options: Parameter) -> TensorType:

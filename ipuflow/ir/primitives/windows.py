@@ -140,4 +140,6 @@ def _mean_pool_accuracy(call: accuracy.Application, noise: Noise) -> Any:
 
 MAX_POOL = Primitive("max_pool", _infer_pooling, Pooling, Trait.COPIES, _max_pool)
 # The padding counts as zeros.
-MEAN_POOL = Primitive("mean_pool", _infer_pooling, Pooling, Trait.NONE, _mean_pool, _mean_pool_accuracy, dtypes=FLOATS)
+MEAN_POOL = Primitive(
+    "mean_pool", _infer_pooling, Pooling, Trait.AVERAGES, _mean_pool, _mean_pool_accuracy, dtypes=FLOATS
+)

@@ -6,15 +6,16 @@ import numpy as np
 
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.composites import BATCH_NORM, BatchNorm
 from ipuflow.ops import reductions
-from ipuflow.ops.arguments import axes_of, whole
+from ipuflow.ops.arguments import axes_of, is_number, whole
 from ipuflow.ops.elementwise import power
 from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, transpose
 from ipuflow.ops.normalization import layer_norm
-from ipuflow.ops.operands import checked_tensor, converted, operands, widened
+from ipuflow.ops.operands import checked_tensor, converted, emit, operands, widened
 from ipuflow.ops.operator import operator
 from ipuflow.ops.reductions import Axes
-from ipuflow.ops.ufuncs import abs, add, divide, maximum, multiply, rsqrt, sqrt, square, subtract
+from ipuflow.ops.ufuncs import abs, add, divide, maximum, multiply, sqrt, square
 from ipuflow.target.dtypes import DTYPES
 
 
@@ -25,11 +26,15 @@ def _with_channels(op: str, x: V) -> V:
     return x
 
 
-def _per_channel(op: str, name: str, values: V, x: V) -> V:
-    """As float32, and in a shape that broadcasts along the channels of x."""
+def _for_channels(op: str, name: str, values: V, x: V) -> V:
     if checked_tensor(op, values).shape != x.shape[1:2]:
         raise graph_error(f"{op} needs a {name} of shape {x.shape[1:2]}, one for each channel, not {values.shape}")
-    return widened(op, reshape(values, (-1, *[1] * (x.ndim - 2))))
+    return values
+
+
+def _per_channel(op: str, name: str, values: V, x: V) -> V:
+    """As float32, and in a shape that broadcasts along the channels of x."""
+    return widened(op, reshape(_for_channels(op, name, values, x), (-1, *[1] * (x.ndim - 2))))
 
 
 @operator()
@@ -39,13 +44,12 @@ def batch_norm(
     """(x - running_mean) / sqrt(running_var + eps) * weight + bias, with an entry of those for each channel."""
     op = "batch_norm"
     x = _with_channels(op, x)
-    scale = rsqrt(add(_per_channel(op, "running_var", running_var, x), eps))
-    if weight is not None:
-        scale = multiply(scale, _per_channel(op, "weight", weight, x))
-    result = multiply(subtract(x, _per_channel(op, "running_mean", running_mean, x)), scale)
-    if bias is not None:
-        result = add(result, _per_channel(op, "bias", bias, x))
-    return converted(result, x.dtype.name)
+    if not is_number(eps):
+        raise graph_error(f"{op} needs a number as eps, not {eps!r:.40}")
+    scales = {name: values for name, values in (("weight", weight), ("bias", bias)) if values is not None}
+    given = {"running_mean": running_mean, "running_var": running_var, **scales}
+    statistics = [_for_channels(op, name, values, x) for name, values in given.items()]
+    return emit(BATCH_NORM, [x, *statistics], BatchNorm(float(eps), weight is not None, bias is not None))
 
 
 def _normalised_groups(op: str, x: V, groups: int, weight: V | None, bias: V | None, eps: float) -> V:

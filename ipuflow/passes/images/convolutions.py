@@ -3,12 +3,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ipuflow import ops
 from ipuflow.base.arrays import ceil_div
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, Conv2d, Convolution, Pooling
-from ipuflow.ops.creation import iota
-from ipuflow.ops.movement import reshaped, sliced
+from ipuflow.ops.movement import pad_axis, reshaped, select, sliced
 from ipuflow.ops.operands import emit
 from ipuflow.target.layout import LINE
 from ipuflow.target.windows import Window
@@ -55,15 +56,15 @@ def _convolve_groups(options: Convolution, x: Tensor, weight: Tensor, groups: in
         return _convolve(options, x, weight, groups)
 
     missing = -groups % joined
-    x = ops.pad(x, [(0, 0), (0, missing * inputs), (0, 0), (0, 0)])
-    weight = ops.pad(weight, [(0, missing * width), (0, 0), (0, 0), (0, 0)])
+    x = pad_axis(x, 1, 0, missing * inputs)
+    weight = pad_axis(weight, 0, 0, missing * width)
     count = (groups + missing) // joined
-    repeated = ops.concatenate([weight] * joined, axis=1).reshape(count, joined * width, joined * inputs, *taps)
-    filters = repeated.transpose(0, 3, 4, 1, 2)
-    group_of_output = iota(x.builder, joined * width, -2) // width
-    group_of_input = iota(x.builder, joined * inputs, -1) // inputs
-    filters = ops.where(group_of_output == group_of_input, filters, 0)
-    weight = filters.transpose(0, 3, 4, 1, 2).reshape(-1, joined * inputs, *taps)
+    # Each row of a filter bank takes its own group's weights, and the zeros after them for the other groups.
+    own_group = np.arange(joined)[:, None] == np.arange(joined * inputs) // inputs
+    positions = np.where(own_group, np.arange(joined * inputs), joined * inputs)
+    by_group = weight.reshape(count, joined, width, inputs, -1).transpose(0, 2, 1, 3, 4)
+    padded = pad_axis(by_group.reshape(count, width, joined * inputs, -1), 2, 0, 1)
+    weight = select(padded, 2, positions).transpose(0, 2, 1, 3, 4).reshape(-1, joined * inputs, *taps)
     return _convolve(options, x, weight, count)[:, :outputs]
 
 
@@ -107,6 +108,4 @@ def _with_blocks_as_channels(options: Conv2d, x: Tensor, weight: Tensor) -> tupl
 
 def _resized(x: Tensor, axis: int, before: int, size: int) -> Tensor:
     """With zeros in front along an axis, and then cut or padded to a size."""
-    widths = [(0, 0)] * x.ndim
-    widths[axis] = before, max(0, size - before - x.shape[axis])
-    return sliced(ops.pad(x, widths), axis, range(size))
+    return sliced(pad_axis(x, axis, before, max(0, size - before - x.shape[axis])), axis, range(size))
