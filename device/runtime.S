@@ -163,11 +163,12 @@ END sit_out_host
 .macro STAMP name
     ROUTINE \name\()_once
     ld32 $m0, $sp, STATE_LATER_PASSES
-    brnz $m0, 1f
+    brz $m0, \name                      // a branch is quicker when it is not taken, as in most passes
+    br $lr
     .globl \name
 \name:
     ON_WORKERS 2f, $m2
-1:  br $lr
+    br $lr
     .worker
 2:
 .endm

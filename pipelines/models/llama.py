@@ -82,10 +82,13 @@ def _through_layers(g, config, layers, caches, frequencies, embedded, position):
             part = ops.dynamic_update(ops.dynamic_slice(cache, number, 1), new[None], position, axis=2)
             return part[0], ops.dynamic_update(cache, part, number)
 
-        qkv = dense("qkv", normed("attention_norm", x)).reshape(tokens, -1, config.head_width).transpose(1, 0, 2)
-        turned = ops.rotary_embedding(qkv[: -config.key_heads], cos, sin).astype("float16")
+        def by_head(x):
+            return x.reshape(tokens, -1, config.head_width).transpose(1, 0, 2)
+
+        qkv = dense("qkv", normed("attention_norm", x))
+        turned = ops.rotary_embedding(by_head(qkv)[: -config.key_heads], cos, sin).astype("float16")
         k, keys = remembered(keys, turned[config.heads :])
-        v, values = remembered(values, qkv[-config.key_heads :].astype("float16"))
+        v, values = remembered(values, by_head(qkv.astype("float16"))[-config.key_heads :])
         mixed = ops.attention(turned[: config.heads], k, v, mask=visible)
         x = x + dense("out", mixed.transpose(1, 0, 2).reshape(tokens, -1))
 

@@ -15,8 +15,11 @@ from ipuflow.compiler.decide.reductions import finish_reduction
 from ipuflow.compiler.decide.work import Duplicate, Scatter, Take, Zeros
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
-from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
+from ipuflow.compiler.plan.buffers import line_bytes
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, share_out, spread, subdivide
+from ipuflow.compiler.products.budget import MemoryBudget
 from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import STATE, VARIABLE
 from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE, SCATTER_ADD
 from ipuflow.ir.primitives.products import MATMUL
@@ -27,6 +30,8 @@ from ipuflow.target.layout import LINE, Cuts, Layout, at_rank, axis_at_rank, in_
 
 _USEFUL_LINES = 2 * SMALLEST_SHARD  # a tile that reads or writes fewer spends most of its time on the call
 _LARGE_SHARD = 1024  # lines
+_MOST_WIDTH_PARTS = 8
+_WIDTH_PART_COST = 0.04  # of a product's time, to add up one more part of each sum
 _LEVEL_COST = 100  # of summing the parts' results, in lines moved
 
 
@@ -132,16 +137,37 @@ def table_layout(decider: Decider, index: int, axis: int, count: int) -> Layout:
     readers = (decider.nodes[reader].primitive for reader in decider.computation.consumers[index])
     is_multiplied = any(reader in (MATMUL, TRANSPOSE) for reader in readers)
     if is_multiplied and len(shape) == 2 and axis == 0 and count * shape[1] <= LINE * _LARGE_SHARD:
-        # An embedding that is also a product's weights: whole rows, in the sixteens that the matrix unit takes.
-        strips = ceil_div(shape[0], LINE)
-        parts = ceil_div(strips, ceil_div(strips, decider.tiles))
-        rows = Cuts.whole(strips).split(parts).in_elements(shape[0])
-        return Layout.over(np.arange(parts), shape, -1, [(0, rows), None])
-    return _suited_layout(shape, decider.minor_of(index) or -1, axis, count, decider.tiles)
+        return _multiplied_table_layout(shape, decider.tiles)
+    most_lines = _LARGE_SHARD
+    node = decider.nodes[decider.origin(index)]
+    if node.has(Trait.RESIDENT | Trait.STORAGE):  # it must leave room for the others that stay on its tiles
+        share = MemoryBudget(decider, range(decider.tiles)).for_operand(index).share
+        most_lines = int(np.clip(share // line_bytes(node.dtype), SMALLEST_SHARD, _LARGE_SHARD))
+    return _suited_layout(shape, decider.minor_of(index) or -1, axis, count, decider.tiles, most_lines)
 
 
-def _suited_layout(shape: Shape, minor: int, axis: int, count: int, tiles: int) -> Layout:
-    smallest = int(np.clip(_USEFUL_LINES * shape[axis] // count, SMALLEST_SHARD, _LARGE_SHARD))
+def _multiplied_table_layout(shape: Shape, tiles: int) -> Layout:
+    """For an embedding that is also a product's weights. Its rows are cut in the sixteens that the product takes.
+
+    Cutting its width too gives the product sums to add, but evens out the tiles' shares and shortens a lookup.
+    """
+    rows, width = shape
+    row_strips, width_strips = ceil_div(rows, LINE), ceil_div(width, LINE)
+    (across,) = share_out([width_strips], np.arange(1, min(_MOST_WIDTH_PARTS, tiles) + 1))
+    (down,) = share_out([row_strips], tiles // across)
+    lines = LINE * ceil_div(row_strips, down) * ceil_div(width_strips, across)
+    best = np.argmin(lines * (1 + _WIDTH_PART_COST * across) + np.where(across > 1, 2 * _LEVEL_COST, 0))
+    cuts = (
+        Cuts.whole(row_strips).split(int(down[best])).in_elements(rows),
+        Cuts.whole(width_strips).split(int(across[best])),
+    )
+    return Layout(shape, -1, cuts, np.arange(down[best] * across[best]).reshape(down[best], across[best], 1))
+
+
+def _suited_layout(
+    shape: Shape, minor: int, axis: int, count: int, tiles: int, most_lines: int = _LARGE_SHARD
+) -> Layout:
+    smallest = int(np.clip(_USEFUL_LINES * shape[axis] // count, SMALLEST_SHARD, most_lines))
     layout = spread(shape, tiles, smallest, minor, whole=[axis]).without_empty_boxes()
     return _recut(layout, axis, min(tiles // layout.tiles.size, ceil_div(layout.lines, _LARGE_SHARD)), 1)
 

@@ -177,7 +177,10 @@ def kernel(result: Out[RESULT_PAIR], shares: Out[float32], totals: Out[float32],
             inverse = where(total == 0.0, nan, inverse)
         for pair in unrolled(2):
             mean = next_accumulators() * inverse
-            result[2 * item + pair] = narrowed(mean) if HALVES else mean
+            if HALVES and max(abs(mean)) == inf:
+                result[2 * item + pair] = narrowed(mean)
+            else:
+                result[2 * item + pair] = mean
 """
 
 
