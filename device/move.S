@@ -77,6 +77,25 @@ WORKER_KERNEL fill, 3
 1:  exitz $mzero
 END fill
 
+// fill_places(target, table, entries, planes, units in a plane, word): fill the same units in each of several planes.
+// The table has their offsets in the first, in bytes.
+WORKER_KERNEL fill_places, 6
+    WORKER_NUMBER $m0
+    SHARE $m4, $m0, $m1
+    ld32 $a0, $mvertex_base, 5
+    { shl $m0, $m0, 2 ; mov $a1, $a0 }
+    shl $m6, $m6, 2
+    bri 2f
+1:  ld32step $m1, $m3, $m0+=, CTXT_WORKERS
+    REPEAT $m5, 2f
+    { st64 $a0:1, $m2, $m1, 1 ; fnop }
+    { st64 $a0:1, $m2, $m1, 2 ; fnop }
+    { st64 $a0:1, $m2, $m1, 3 ; fnop }
+    { st64step $a0:1, $m2, $m1+=, $m6 ; fnop }
+2:  brnzdec $m4, 1b
+    exitz $mzero
+END fill_places
+
 // clear_tails(first line, lines, bytes in a line, bytes to keep): zero the end of each line. At least one
 // element is kept, and at least one is not.
 WORKER_KERNEL clear_tails, 4

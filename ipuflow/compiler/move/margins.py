@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter
+from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.runs import table_rows
-from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.plan.buffers import UNIT, Sharded, in_units
 
-_LINE_CYCLES = 8
+_UNIT_CYCLES = 8
 
 
 def fill_margins(builder: Builder, images: Sharded, word: int) -> None:
@@ -30,18 +29,15 @@ def fill_margins(builder: Builder, images: Sharded, word: int) -> None:
         return
 
     fillers = tiles.ravel()[takes_part]
-    owner, line = np.nonzero(is_margin[takes_part])
+    is_margin = np.repeat(is_margin[takes_part], in_units(images.line_bytes), axis=1)  # now by unit
+    owner, unit = np.nonzero(is_margin)
     counts = np.bincount(owner)
-    plane_lines = is_margin.shape[1]
-    planes = layout.lines // plane_lines
-    words = images.line_bytes // WORDS_BYTES
-
-    kernel = KernelWriter(builder, fillers)
-    kernel.array("out", images, WORDS, "Out")
-    kernel.array("table", builder.table(fillers, table_rows(owner, words * line[:, None], len(fillers))), "int32")
-    with kernel.suite(f"for entry in parallel({kernel.scalar(counts)})"):
-        kernel.write("line = out + table[entry]")
-        with kernel.suite(f"for plane in range({planes})"), kernel.suite(f"for word in unrolled({words})"):
-            kernel.write(f"line[plane * {plane_lines * words} + word] = {WORDS}(bitcast(uint32({word}), float32))")
+    plane_units = is_margin.shape[1]
+    planes = in_units(images.shard_bytes) // plane_units
+    table = builder.table(fillers, table_rows(owner, UNIT * unit[:, None], len(fillers)))
+    builder.writes["fill_places"] = (True, False)
     with builder.because("fill the padding round the images"):
-        kernel.call("fill_margins", _LINE_CYCLES * planes * int(counts.max()))
+        cycles = CALL_CYCLES + _UNIT_CYCLES * planes * int(counts.max())
+        builder.call(
+            "fill_places", fillers, [(images, 0), (table, 0)], counts, planes, plane_units, word, cycles=cycles
+        )

@@ -67,6 +67,12 @@ class _Orientation(NamedTuple):
         return (*map(max, self.a.shape[:-2], self.b.shape[:-2]), self.a.outer)
 
     @property
+    def paired_rows(self) -> int:
+        """The axis of rows whose parts are likeliest to be an even number that share B. Outer axes are cut first."""
+        batch = zip(self.a.shape[:-2], self.b.shape[:-2], strict=True)
+        return next((axis for axis, (size, own) in enumerate(batch) if size % 2 == 0 and own == 1), ROWS)
+
+    @property
     def column_strips(self) -> int:
         return ceil_div(self.b.outer, LINE)
 
@@ -139,7 +145,7 @@ def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: P
         stage=(Multiply(kernel, sums, a, b),),
         finish=Add(),
         slices=Slicing(1, 1, 1, 1),
-        pair_axes=(COLUMNS, ROWS),
+        pair_axes=(COLUMNS, way.paired_rows),
         adopted=grids.adopted[0] if grids.adopted else None,
         is_swapped=way.is_swapped,
     )

@@ -16,6 +16,7 @@ from ipuflow.exchange.pairing import SHORTEST_PAIRED
 from ipuflow.target.layout import LINE, in_lines
 from ipuflow.target.windows import Window
 
+_FILLED_BYTES_A_CYCLE = 6
 _LONG_MESSAGE = 8192  # bytes. Thinner slices of a stored operand only make more messages
 
 
@@ -96,6 +97,8 @@ def price_supply(schedule: Schedule, number: int, place: Place, pool: int) -> Su
         supply = _from_chip(schedule, matrix, source, place, pool)
     else:
         supply = _from_host(schedule, matrix, source, place)
+    if matrix.windows:
+        supply = supply._replace(gathering=supply.gathering + _filling(schedule, matrix))
     if source.stack is None:
         return supply
 
@@ -127,6 +130,19 @@ def _preparing(schedule: Schedule, matrix: Matrix, place: Place, pool: int) -> C
         size = math.prod(in_lines(matrix.shape, matrix.minor)) * matrix.line_bytes
         cycles = cycles + costs.transposing_cycles(size, pool)
     return cycles
+
+
+def _filling(schedule: Schedule, matrix: Matrix) -> Count:
+    """Cycles to fill the padding round a box of images, if it lies in a corner."""
+    if not any(window.before or window.after for window in matrix.windows):
+        return 0
+    *others, height, width, strips = schedule.block_of(matrix)
+    down, across = (
+        np.where(parts > 1, max(window.before, window.after), window.before + window.after)
+        for window, parts in zip(matrix.windows, schedule.parts_of(matrix)[-3:-1], strict=True)
+    )
+    lines = math.prod(others) * strips * (down * width + across * height)
+    return costs.STEP + 200 + lines * matrix.line_bytes / _FILLED_BYTES_A_CYCLE
 
 
 def _from_chip(schedule: Schedule, matrix: Matrix, source: Source, place: Placed, pool: int) -> Supply:
