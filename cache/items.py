@@ -26,6 +26,7 @@ AnyItemFunction: TypeAlias = ItemFunction[*tuple[Any, ...], Any]
 Arguments: TypeAlias = tuple[Any, ...]
 
 _PLAIN = (int, str, bool, type(None))
+_VIEW = b"\n\n"
 _BATCHES_PER_WORKER = 16
 _LEAST_BATCH_SECONDS = 0.02
 _ITEMS_AT_ONCE = 64  # of a batched function, so that its arrays stay in the processor's cache
@@ -180,7 +181,7 @@ def _item_keys(function: AnyItemFunction, items: Sequence[Arguments]) -> list[st
 
 def _line_for(argument: Any) -> str:
     """What stands for an argument in a key. The commonest types take a short cut."""
-    if type(argument) is bytes:
+    if type(argument) in (bytes, memoryview):
         return f"bytes {hashlib.sha256(argument).hexdigest()}"
     if type(argument) in _PLAIN:
         return ascii(argument)
@@ -193,18 +194,18 @@ def make_items(function: AnyItemFunction, items: Sequence[Arguments]) -> list[by
 
 
 def _encoded(result: Any) -> bytes:
-    """Three lines: the classes, the tree, and all that is packed. Plain bytes need only the last."""
-    if type(result) is bytes:
-        return b"\n\n" + result
+    """Three lines: the classes, the tree, and all that is packed. A view of bytes needs only the last."""
+    if type(result) is memoryview:
+        return _VIEW + result
     encoder = Encoder(packs_all_arrays=True)
     content = encoder.finish(encoder.encode(result), class_digest)
     return b"\n".join((json.dumps(content.classes).encode(), content.tree, content.packed))
 
 
 def _decoded(key: str, data: bytes) -> Any:
+    if data.startswith(_VIEW):
+        return memoryview(data)[len(_VIEW) :]
     classes, tree, packed = data.split(b"\n", 2)
-    if not tree:
-        return packed
     try:
         return decode(Encoded(tree, packed, (), ()), _classes_named(classes), writable=False)
     except DECODING_ERRORS as error:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import cache, cached_property
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -120,7 +120,7 @@ class Encoder:
 
     def __init__(self, packs_all_arrays: bool = False) -> None:
         self.packs_all_arrays = packs_all_arrays
-        self._pieces: list[bytes] = []
+        self._pieces: list[bytes | AnyArray] = []
         self._packed_size = 0
         self.arrays: list[AnyArray] = []
         self.classes: dict[type, int] = {}
@@ -137,7 +137,7 @@ class Encoder:
         if kind is float:
             return ["float", value.hex()]
         if kind is bytes:
-            return ["bytes", self._pack(value), len(value)]
+            return ["bytes", self._pack(value, len(value)), len(value)]
         if kind is tuple or kind is list:
             return [kind.__name__, *self.encode_all(value, "[{}]".format)]
         if (fields := field_reader(kind)) and not self._has_more_than_fields(value, fields[0]):
@@ -184,19 +184,18 @@ class Encoder:
             return False
         return not all(name in names or self.is_derived(type(value), name) for name in attributes)
 
-    def _pack(self, data: bytes) -> int:
+    def _pack(self, data: bytes | AnyArray, size: int) -> int:
         """Each piece starts on a word, so that its chunks do not depend on the pieces before it."""
         if gap := -self._packed_size % WORD:
             self._pieces.append(bytes(gap))
         self._pieces.append(data)
         start = self._packed_size + gap
-        self._packed_size = start + len(data)
+        self._packed_size = start + size
         return start
 
     @property
     def packed(self) -> bytes:
-        """A value that is one large piece, such as a package, is not copied."""
-        return b"".join(self._pieces)
+        return b"".join(cast(list[bytes], self._pieces))
 
     def _rarer(self, value: Any) -> Tree:
         kind = type(value)
@@ -234,16 +233,19 @@ class Encoder:
             # The view makes C's `long long` the equal type that zarr knows.
             self.arrays.append(np.ascontiguousarray(value).view(dtype.str))
             return ["array", *description, len(self.arrays) - 1]
-        return [
-            "scalar" if isinstance(value, np.generic) else "packed",
-            *description,
-            self._pack(np.asarray(value).tobytes()),
-        ]
+        if isinstance(value, np.generic):
+            return ["scalar", *description, self._pack(data := np.asarray(value).tobytes(), len(data))]
+        is_buffer = value.flags.c_contiguous and _is_plain(dtype)  # so that it is copied only once, with the rest
+        return ["packed", *description, self._pack(value if is_buffer else value.tobytes(), value.nbytes)]
 
     def finish(self, tree: Tree, fingerprint: Callable[[type], str]) -> Encoded:
         classes = tuple((cls.__module__, cls.__qualname__, fingerprint(cls)) for cls in self.classes)
         text = _to_json(tree).encode()
         return Encoded(text, self.packed, tuple(self.arrays), classes, tuple(self.classes))
+
+
+def _is_plain(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.isbuiltin == _NUMPYS_OWN
 
 
 def _suits_zarr(dtype: np.dtype[Any]) -> bool:
@@ -252,7 +254,7 @@ def _suits_zarr(dtype: np.dtype[Any]) -> bool:
 
 def _describe_dtype(dtype: np.dtype[Any]) -> Tree:
     """None if it cannot be stored. NumPy's own description would turn ml_dtypes' types into raw bytes."""
-    if dtype.kind in "biuf" and dtype.isbuiltin == _NUMPYS_OWN:
+    if _is_plain(dtype):
         return _plain_description(dtype)
     if dtype.hasobject or dtype.metadata:
         return None

@@ -46,8 +46,8 @@ def expand(counts: Ints) -> tuple[Ints, Ints]:
     return parent, np.arange(len(parent)) - bounds(counts)[parent]
 
 
-def joined(pieces: Sequence[bytes]) -> tuple[Bytes, Ints]:
-    """Some pieces end to end, and their bounds."""
+def joined(pieces: Sequence[bytes | memoryview]) -> tuple[Bytes, Ints]:
+    """Some pieces end to end, and their bounds. Views must be of single bytes."""
     edges = bounds(ints(list(map(len, pieces))))
     data = np.empty(edges[-1], np.uint8)  # NumPy asks for large pages, which `bytes.join` does not
     view = data.data
@@ -56,10 +56,10 @@ def joined(pieces: Sequence[bytes]) -> tuple[Bytes, Ints]:
     return data, edges
 
 
-def split(items: AnyArray, edges: Ints) -> list[bytes]:
-    """The bytes of each group of items, given their bounds."""
+def split(items: AnyArray, edges: Ints) -> list[memoryview]:
+    """A view of the bytes of each group of items, given their bounds."""
     view = items.view(np.uint8).data
-    return [bytes(view[start:end]) for start, end in pairwise((edges * items.itemsize).tolist())]
+    return [view[start:end] for start, end in pairwise((edges * items.itemsize).tolist())]
 
 
 def overflows(numbers: Any, dtype: str) -> bool:

@@ -1,7 +1,6 @@
 """Changing the addresses in rows that have been scheduled, so that moving a buffer needs no new schedule."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,21 +38,19 @@ _DELAYED_MASK, _DELAYED_MATCH = _pointer_write(_DELAY_THEN_PIC, 0)
 _SENDING_MASK, _SENDING_MATCH = _pointer_write(_PIC_THEN_SEND, 2)
 
 
-def relocated(rows: Rows, moves: Iterable[tuple[range, int]], outgoing_bases: Ints) -> Rows:
-    """The rows with each range of addresses moved by a distance, and each tile's sends counted from its base.
+def relocate_rows(rows: Rows, moves: Iterable[tuple[range, int]], outgoing_bases: Ints) -> None:
+    """Move each range of addresses by a distance, and count each tile's sends from its base. The words are changed.
 
     Ranges start at multiples of `GRANULE`. Distances and bases are multiples of 8, so that 64-bit items stay aligned.
     The timing still holds only if no tile comes to send from a memory element that it receives in.
     """
     if not len(rows.words):
-        return rows
+        return
     distances = np.zeros(memory.END // GRANULE, np.int64)
     for addresses, distance in moves:
         distances[addresses.start // GRANULE : ceil_div(addresses.stop, GRANULE)] = distance
-    words = rows.words.copy()
-    job = _Relocation(pointer_to(words), *map(pointer_to, (rows.edges.copy(), distances, outgoing_bases.copy())))
+    job = _Relocation(pointer_to(rows.words), *map(pointer_to, (rows.edges.copy(), distances, outgoing_bases.copy())))
     compiled(_relocate)(job, len(rows.events))
-    return replace(rows, words=words)
 
 
 @record

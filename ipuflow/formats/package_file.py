@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, ints
+from ipuflow.base.arrays import Bytes, Ints, ints
 from ipuflow.base.files import read_view
 from ipuflow.formats import messages
 from ipuflow.formats.capnproto.records import Reader, Schema, schema_of, write_records
@@ -77,11 +77,16 @@ def _schema() -> Schema:
 
 
 def write_package(package: Package) -> bytes:
+    return package_array(package).tobytes()
+
+
+def package_array(package: Package) -> Bytes:
+    """The file as an array, which is far quicker to fill than bytes, since it has large pages."""
     _validate(package)
     return write_records(_schema(), _Heading(), package)
 
 
-def with_sources(data: bytes, sources: Mapping[str, str]) -> bytes:
+def with_sources(data: bytes | memoryview, sources: Mapping[str, str]) -> bytes:
     """Add the source line of each operation to a package that `write_package` made, without reading the rest.
 
     They come last, so that moving a line of the user's program builds nothing again.
@@ -89,7 +94,7 @@ def with_sources(data: bytes, sources: Mapping[str, str]) -> bytes:
     message = Message(data)
     field = _schema().fields["ipuflow"]
     extension = message.struct(message.root, field.offset)
-    return with_text(data, extension, field.schema.fields["sources"].offset, sources_text(sources))
+    return with_text(data, extension, field.schema.fields["sources"].offset, sources_text(sources)).tobytes()
 
 
 def package_of_image(tiles: FlatTiles, manifest: str | None, manifest_name: str) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ipuflow.base.arrays import Bytes
 from ipuflow.cache.artifacts import stage
 
 if TYPE_CHECKING:
@@ -11,8 +12,8 @@ if TYPE_CHECKING:
 
 
 @stage
-def frames(package: bytes) -> BootFrames:
+def frames(package: Bytes) -> BootFrames:
     from ipuflow.formats.frames import boot_frames
     from ipuflow.formats.package_file import parse_package
 
-    return boot_frames(parse_package(package).tiles)
+    return boot_frames(parse_package(package.data).tiles)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ipuflow.base.arrays import Bytes
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.passes.names import with_names
 
@@ -21,9 +22,9 @@ def package(
     linked: LinkedChip,
     amp_flags: tuple[int, ...],
     names: tuple[str, ...],
-) -> bytes:
+) -> Bytes:
     from ipuflow.compiler.backend.packaging import build_package
-    from ipuflow.formats.package_file import write_package
+    from ipuflow.formats.package_file import package_array
 
     named = replace(programs, package=with_names(programs.package, names))
-    return write_package(build_package(named, objects, linked, amp_flags))
+    return package_array(build_package(named, objects, linked, amp_flags))

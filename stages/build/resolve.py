@@ -20,6 +20,6 @@ def resolve(
     graph: Computation, plan: Plan, placement: Placement, phases: dict[int, RoutedPhase], profiling: Profiling
 ) -> Resolved:
     from ipuflow.compiler.backend import resolve as resolving
+    from ipuflow.compiler.backend.route import rows_of
 
-    rows = {number: phase.rows() for number, phase in phases.items()}
-    return resolving.resolve(graph, plan, placement, rows, profiling)
+    return resolving.resolve(graph, plan, placement, rows_of(phases), profiling)

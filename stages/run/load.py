@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import AnyArray
+from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.cache.artifacts import stage
 from ipuflow.formats.stamps import STATES, Stamps
 from ipuflow.stages.run.functions import FunctionError, reporting
@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 @stage
 def load(
-    package: bytes,
+    package: Bytes,
     frames: BootFrames,
     parameters: dict[str, AnyArray],
     inputs: dict[str, AnyArray],
@@ -44,7 +44,7 @@ def load(
     from ipuflow.formats.package_file import parse_package
     from ipuflow.session import Session
 
-    parsed = parse_package(package)
+    parsed = parse_package(package.data)
     parsed = replace(parsed, ipuflow=replace(parsed.ipuflow, sources=sources_text(sources)))
     with device.turn(), Session(parsed, parameters, device, frames.batches, seed) as session:
         if drive:

@@ -5,7 +5,7 @@ import pytest
 
 from ipuflow import exchange
 from ipuflow.exchange.phase import schedule_rows
-from ipuflow.exchange.relocation import relocated
+from ipuflow.exchange.relocation import relocate_rows
 from ipuflow.exchange.transfers import Transfers
 from ipuflow.target.chip import physical_tiles
 
@@ -45,7 +45,7 @@ def test_relocated_rows_make_the_moved_transfers(seed):
     bases = rng.choice([0, min(real[:2])], len(rows.events))
     distances = [(range(old, old + SIZE), new - old) for old, new in zip(SCHEDULED, real, strict=True)]
 
-    moved = relocated(rows, distances, bases).by_tile()
-    exchange.verify(moved, at(real, transfers), outgoing_base=dict(enumerate(bases.tolist())))
     with pytest.raises(exchange.ExchangeError):
         exchange.verify(rows.by_tile(), at(real, transfers))
+    relocate_rows(rows, distances, bases)
+    exchange.verify(rows.by_tile(), at(real, transfers), outgoing_base=dict(enumerate(bases.tolist())))

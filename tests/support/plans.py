@@ -11,7 +11,7 @@ from ipuflow.compiler.backend.codegen import generate_all
 from ipuflow.compiler.backend.linking import link_chip
 from ipuflow.compiler.backend.packaging import build_package
 from ipuflow.compiler.backend.resolve import resolve
-from ipuflow.compiler.backend.route import route
+from ipuflow.compiler.backend.route import route, rows_of
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.place import place
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, HostCopyStep, IfStep, RepeatStep, WhileStep
@@ -53,7 +53,7 @@ def build(plan, profiling="steps"):
     checks.check_plan(plan)
     placement = place(plan, profiling)
     checks.check_placement(plan, placement)
-    rows = {number: phase.rows() for number, phase in route(plan, placement).items()}
+    rows = rows_of(route(plan, placement))
     resolved = resolve(Computation((Node("test"),)), plan, placement, rows, profiling)
     checks.check_code(resolved.code)
     programs = generate_all(resolved.code)

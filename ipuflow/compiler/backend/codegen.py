@@ -136,14 +136,14 @@ _TARGETS = dict.fromkeys([Opcode.JUMP, Opcode.UNLESS, Opcode.SELECT, Opcode.UNTI
 
 def generate_all(code: ChipCode) -> ChipObjects:
     """The last program is for the tiles that only fill up the card, and is not counted as a tile's."""
-    *programs, spare = ((code.ops_of(tile).tobytes(),) for tile in range(len(code)))
+    *programs, spare = ((ops,) for ops in split(code.ops, code.op_edges))
     objects = [*generate.map(programs), *generate.make([spare])]
     data, edges = joined(objects)
     return ChipObjects(data, edges // INSTRUCTION.itemsize)
 
 
 @cached_batches("tile objects")
-def generate(programs: Sequence[tuple[bytes]]) -> list[bytes]:
+def generate(programs: Sequence[tuple[memoryview]]) -> list[memoryview]:
     """From each tile's operations to its instructions."""
     data, edges = joined([ops for (ops,) in programs])
     ops = data.view(np.int64)

@@ -42,7 +42,7 @@ class Library:
 
 
 # Its instructions, its library, its callees, and the address of each section.
-_TileToLink: TypeAlias = tuple[bytes, Library, Sequence[str], int, int, int]
+_TileToLink: TypeAlias = tuple[memoryview, Library, Sequence[str], int, int, int]
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def link_chip(code: ChipCode, programs: ChipObjects, objects: Sequence[ObjectFil
 
 
 @cached_batches("tile images")
-def relocate(tiles: Sequence[_TileToLink]) -> list[bytes]:
+def relocate(tiles: Sequence[_TileToLink]) -> list[memoryview]:
     """Each tile's code, with every address in it."""
     # What each target adds to the instructions that name it. Those that jump count words, and the others bytes.
     addends = [

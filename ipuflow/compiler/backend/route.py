@@ -5,21 +5,23 @@ scheduled at stand-in addresses that follow from its transfers alone, and its ro
 wherever its buffers lie.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import zstandard
 
-from ipuflow.base.arrays import Ints, Words, round_up
+from ipuflow.base.arrays import Ints, Words, bounds, ints, round_up
 from ipuflow.base.items import cached_items
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.compiler.plan.steps import ExchangeStep, Move
 from ipuflow.exchange.phase import schedule_rows
-from ipuflow.exchange.relocation import GRANULE, relocated
+from ipuflow.exchange.relocation import GRANULE, relocate_rows
 from ipuflow.exchange.rows import Rows
 from ipuflow.exchange.transfers import Transfers, blocks_of
 from ipuflow.target import memory
@@ -61,14 +63,9 @@ class RoutedPhase:
     distances: tuple[tuple[range, int], ...]
     outgoing_bases: Ints
 
-    def rows(self) -> Rows:
-        data, edges, events = self.scheduled
-        words = np.frombuffer(zstandard.decompress(data), np.uint32)
-        return relocated(Rows(words, edges, events), self.distances, self.outgoing_bases)
-
     @cached_property
     def _shown(self) -> Rows:
-        return self.rows()
+        return rows_of({0: self})[0]
 
     def __getitem__(self, tile: int) -> Words:
         return self._shown[tile]
@@ -86,6 +83,20 @@ def route(plan: Plan, placement: Placement) -> dict[int, RoutedPhase]:
         number: RoutedPhase(rows, phase.distances, outgoing_bases(step, placement, plan.tiles))
         for (number, step), phase, rows in zip(steps.items(), phases, scheduled, strict=True)
     }
+
+
+def rows_of(phases: Mapping[int, RoutedPhase]) -> dict[int, Rows]:
+    """With their real addresses."""
+    edges = bounds(ints([phase.scheduled.edges[-1] for phase in phases.values()]))
+    words = np.empty(edges[-1], np.uint32)  # one array, for which NumPy asks for large pages
+    decompressor = zstandard.ZstdDecompressor()
+    rows = {}
+    for (number, phase), (start, end) in zip(phases.items(), pairwise(edges.tolist()), strict=True):
+        data, row_edges, events = phase.scheduled
+        words[start:end] = np.frombuffer(decompressor.decompress(data), np.uint32)
+        rows[number] = Rows(words[start:end], row_edges, events)
+        relocate_rows(rows[number], phase.distances, phase.outgoing_bases)
+    return rows
 
 
 @cached_items("exchange phases")

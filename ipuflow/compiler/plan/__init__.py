@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from ipuflow.base import markup
+from ipuflow.compiler.plan.as_html import buffer_table, entry_tables, reasons
+from ipuflow.compiler.plan.as_text import buffer_lines, entry_lines, host_lines
 from ipuflow.compiler.plan.buffers import Buffer, HostArray, HostTensor
-from ipuflow.compiler.plan.display import buffer_table, entry_tables, reasons
-from ipuflow.compiler.plan.printing import buffer_lines, entry_lines, host_lines
 from ipuflow.compiler.plan.steps import EntryPlan, Step, flattened
 from ipuflow.kernels.source import KernelSource
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints
+from ipuflow.base.arrays import Bytes, Ints, bounds, ceil_div, expand, ints, joined
 from ipuflow.formats.messages import FormatError
 
 _STRUCT, _LIST, _FAR = range(3)
@@ -16,7 +16,6 @@ _BYTES = 2
 _STRUCTS = 7
 MAX_LIST = 2**29 - 1
 _READS_PER_WORD = 16  # pointers may share their targets, but not without end
-_PADDING = bytes(8)
 
 Blob: TypeAlias = bytes | memoryview
 
@@ -208,7 +207,7 @@ class MessageBuilder:
     def add(self, words: Ints) -> int:
         """The builder takes the array over, and may write pointers into it."""
         self._arrays.append(words.astype("<i8", copy=False).ravel())
-        self._parts.append(self._arrays[-1].data)
+        self._parts.append(self._arrays[-1].view(np.uint8).data)
         self._starts.append(self._size)
         self._size += words.size
         return self._starts[-1]
@@ -237,7 +236,9 @@ class MessageBuilder:
         """They are most of a package, and are copied only once, by `finish`."""
         sizes = ints(list(map(len, contents)))
         for blob in contents:
-            self._parts += blob, _PADDING[: -len(blob) % 8]
+            self._parts.append(blob)
+            if gap := -len(blob) % 8:
+                self._parts.append(bytes(gap))
         edges = self._size + bounds(ceil_div(sizes, 8))
         self._size = int(edges[-1])
         return Targets(edges[:-1], list_descriptor(_BYTES, sizes))
@@ -259,13 +260,13 @@ class MessageBuilder:
             pointers = (targets.start - at - 1) << 2 & 0xFFFFFFFF | targets.descriptor
             self._arrays[part][at - self._starts[part]] = np.where(targets.descriptor != 0, pointers, 0)
 
-    def finish(self) -> bytes:
+    def finish(self) -> Bytes:
         if self._size > MAX_LIST:
             raise FormatError("it would be larger than 4 GiB")
-        return b"".join([(self._size << 32).to_bytes(8, "little"), *self._parts])
+        return joined([(self._size << 32).to_bytes(8, "little"), *self._parts])[0]
 
 
-def with_text(data: bytes, owner: Structs, slot: int, text: str) -> bytes:
+def with_text(data: Blob, owner: Structs, slot: int, text: str) -> Bytes:
     """A message of one segment with a text added at its end, to which a pointer of one struct now leads."""
     builder = MessageBuilder(np.frombuffer(data, "<i8")[1:])
     builder.link(owner.start + owner.data_words + slot, builder.texts([text], ints([0])))

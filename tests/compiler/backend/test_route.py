@@ -8,7 +8,7 @@ import pytest
 import ipuflow as ipu
 from ipuflow.base.items import items_from
 from ipuflow.cache.keys.fingerprint import encode
-from ipuflow.compiler.backend.route import route
+from ipuflow.compiler.backend.route import route, rows_of
 from ipuflow.target import memory
 
 
@@ -20,8 +20,8 @@ class RecordedItems:
 
 def keys_and_rows(plan, placement):
     with items_from(recorded := RecordedItems()):
-        rows = route(plan, placement)
-    return recorded.keys, [phase.rows().words.tolist() for phase in rows.values()]
+        rows = rows_of(route(plan, placement))
+    return recorded.keys, [phase.words.tolist() for phase in rows.values()]
 
 
 @pytest.fixture(scope="module")
