@@ -8,13 +8,17 @@ import numpy as np
 from ipuflow.compiler.decide.work import Scatter, Take
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, scalar_type, vector_type
-from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.ir.primitive import Formula, Trait
 from ipuflow.ir.primitives import PRIMITIVES
-from ipuflow.ir.primitives.indexing import DYNAMIC_UPDATE
+from ipuflow.ir.primitives.indexing import DYNAMIC_UPDATE, SCATTER_ADD
 from ipuflow.target import chip
-from ipuflow.target.layout import LINE
+from ipuflow.target.layout import LINE, Layout
+
+_WIDE_ENTRY = 48  # elements, which give all the workers enough of each update to do
+_MOST_PRIVATE_BYTES = 96 * 1024
+_UPDATES_FOR_A_LINE = 2  # that pay for clearing the line's private sums, and for adding them up
 
 
 def _wrapped(size: int) -> str:
@@ -112,6 +116,9 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     out, updates, positions = operands
     axis = work.axis
     primitive = PRIMITIVES[work.op]
+    if primitive is SCATTER_ADD and _suits_private_sums(work, out):
+        _add_in_private_sums(builder, work, operands)
+        return []
     is_window = primitive is DYNAMIC_UPDATE
     combines = Trait.COPIES not in primitive.traits
     size = out.layout.shape[axis]
@@ -127,24 +134,34 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     in_a_line = axis == out.layout.order[0]
     element = vector_type(out.dtype, 2) if in_a_line or combines else WORDS
     per_line = LINE // 2 if in_a_line or combines else out.line_bytes // WORDS_BYTES
-    kernel.array("out", out, element, "InOut")
+    is_scalar = in_a_line and element_bits(out.dtype) == 8 * WORD  # the chip can store no less than a word
+    kernel.array("out", out, scalar_type(out.dtype) if is_scalar else element, "InOut")
     kernel.array("x", updates, scalar_type(out.dtype) if in_a_line else element)
     kernel.array("positions", positions, "int32")
     first, extent = map(kernel.scalar, out.layout.spans(axis))
     written = int(out.layout.strides[axis]) * per_line
     read = int(updates.layout.strides[axis]) * per_line
     levels = _levels(axis, per_line, x=updates, out=out)
-    if is_window and work.total == 1 and not in_a_line:  # one test serves the whole entry
+    if is_window and not in_a_line:  # the entries that a tile has are one run, so one test serves them all
         kernel.write("j = 0")
         kernel.write(f"at = {position} - {first}")
-        with kernel.suite(f"if 0 <= at and at < {extent}"), kernel.loops(levels, {"out": f"at * {written}"}) as at:
+        if work.total > 1:
+            bounds = f"max(0, -at), min({count}, {extent} - at)"
+            levels.append(Level(work.updates.block, {"out": written, "x": read}, bounds))
+        with (
+            kernel.suite(f"if -{count} < at and at < {extent}"),
+            kernel.loops(levels, {"out": f"at * {written}"}) as at,
+        ):
             kernel.write(f"out[{at['out']}] = x[{at['x']}]")
         kernel.call("dynamic_update", updates.layout.lines * LINE * 12)
         return []
     with kernel.loops(levels) as at, kernel.suite(f"for j in range({count})"):
         kernel.write(f"at = {position} - {first}")
         with kernel.suite(f"if 0 <= at and at < {extent}"):
-            if in_a_line:
+            if is_scalar:
+                entry = f"out[2 * ({at['out']} + (at >> 4) * {written}) + (at & 15)]"
+                kernel.write(f"{entry} = combined({entry}, x[2 * ({at['x']} + (j >> 4) * {read}) + (j & 15)])")
+            elif in_a_line:
                 kernel.write(f"word = {at['out']} + (at >> 4) * {written} + ((at & 15) >> 1)")
                 update = f"x[2 * ({at['x']} + (j >> 4) * {read}) + (j & 15)]"
                 kernel.write(f"out[word] = where(i32v2(0, 1) == (at & 1), combined(out[word], {update}), out[word])")
@@ -158,3 +175,61 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     flops = math.prod(updates.layout.shape) if combines else 0
     kernel.call(work.op, updates.layout.lines * LINE * 12, flops)
     return []
+
+
+def _entry_elements(layout: Layout, axis: int) -> int:
+    """How many of a shard's elements have one position along an axis."""
+    lines = layout.lines // layout.block[axis]
+    return lines if axis == layout.order[0] else lines * min(LINE, layout.shape[layout.minor])
+
+
+def _suits_private_sums(work: Scatter, out: Sharded) -> bool:
+    is_narrow = _entry_elements(out.layout, work.axis) < _WIDE_ENTRY
+    has_many_updates = work.updates.block >= max(LINE, _UPDATES_FOR_A_LINE * out.layout.lines)
+    return is_narrow and has_many_updates and chip.WORKERS * out.shard_bytes <= _MOST_PRIVATE_BYTES
+
+
+def _add_in_private_sums(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -> None:
+    """The workers share the updates. Each adds its own to a copy of the shard, and the copies are then added up."""
+    out, updates, positions = operands
+    axis = work.axis
+    layout = out.layout
+    size = layout.shape[axis]
+    shard = layout.lines * LINE
+    kernel = KernelWriter(builder, layout)
+    pair = vector_type(out.dtype, 2)
+    kernel.array("out", out, pair, "InOut")
+    kernel.array("x", updates, out.dtype)
+    kernel.array("positions", positions, "int32")
+    kernel.array("sums", builder.allocate("sums of each worker", layout, out.dtype, chip.WORKERS), pair, "Out")
+    count = kernel.scalar(np.resize(work.updates.sizes, len(kernel.tiles)))
+    first, extent = map(kernel.scalar, layout.spans(axis))
+
+    def place(value: Sharded, entry: str) -> str:
+        stride = int(value.layout.strides[axis]) * LINE
+        if axis != layout.order[0]:
+            return f"{entry} * {stride}"
+        return entry if stride == LINE else f"({entry} >> 4) * {stride} + ({entry} & 15)"
+
+    levels = _levels(axis, LINE, x=updates, out=out)
+    if axis != layout.order[0]:
+        levels[-1] = levels[-1]._replace(passes=min(LINE, layout.shape[layout.minor]))
+    with kernel.suite(f"for i in parallel({chip.WORKERS * shard // 2})"):
+        kernel.write(f"sums[i] = {pair}(0)")
+    kernel.write("barrier()")
+    kernel.write(f"own = sums.view({out.dtype}) + worker() * {shard}")
+    with kernel.suite(f"for j in range(worker(), {count}, {chip.WORKERS})"):
+        kernel.write(f"at = positions[j] - {first}")
+        with kernel.suite(f"if uint32(at) >= {extent}"):  # few positions are negative
+            kernel.write(f"at = {_wrapped(size)} - {first}")
+            with kernel.suite(f"if uint32(at) >= {extent}"):
+                if not work.clips:
+                    _test_index(kernel, size, count)
+                kernel.write("continue")
+        with kernel.loops(levels, {"out": place(out, "at"), "x": place(updates, "j")}, shared=False) as at:
+            kernel.write(f"own[{at['out']}] += x[{at['x']}]")
+    kernel.write("barrier()")
+    with kernel.suite(f"for i in parallel({shard // 2})"):
+        kernel.write("out[i] += " + " + ".join(f"sums[i + {worker * shard // 2}]" for worker in range(chip.WORKERS)))
+    cycles = 8 * shard + work.updates.block * (16 + 4 * _entry_elements(layout, axis))
+    kernel.call(work.op, cycles, math.prod(updates.layout.shape))

@@ -131,7 +131,7 @@ def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequ
     if delivery.packed.is_empty:
         exchange(builder, shipments)
     else:
-        _send_packed(builder, target, sources, delivery.packed.in_pieces(1), shipments)
+        _send_packed(builder, target, sources, delivery.packed, shipments)
 
 
 def _spans(runs: Runs) -> Ints:
@@ -145,9 +145,15 @@ def _copy_from_each(builder: Builder, target: Sharded, sources: Sequence[Sharded
 
 
 def _send_packed(
-    builder: Builder, target: Sharded, sources: Sequence[Sharded], words: Runs, shipments: list[Shipment]
+    builder: Builder, target: Sharded, sources: Sequence[Sharded], runs: Runs, shipments: list[Shipment]
 ) -> None:
-    """Send single words in one message for each pair of tiles, in the same phase as `shipments`."""
+    """Send short runs in one message for each pair of tiles, in the same phase as `shipments`.
+
+    They are packed a word at a time, or two at a time if they allow it. Here a word stands for either.
+    """
+    size = 1 if ((runs.read | runs.written | runs.length) & 1).any() else 2
+    words = runs.in_pieces(size)
+    words = words._replace(read=words.read // size, written=words.written // size, length=words.length // size)
     words = words.only(ints(np.lexsort((words.written, words.receiver, words.sender))))
     _, first, pair, counts = np.unique(
         words.sender * chip.TILES + words.receiver, return_index=True, return_inverse=True, return_counts=True
@@ -160,27 +166,29 @@ def _send_packed(
     within = np.arange(len(chosen)) - bounds(lengths)[pair[chosen]]
 
     messages = words.only(first)
-    outbox, sent_at = _mailbox(builder, "words to send", messages.sender, lengths)
+    outbox, sent_at = _mailbox(builder, "words to send", messages.sender, lengths, size)
     packing = words.only(chosen)._replace(receiver=words.sender[chosen], written=sent_at[pair[chosen]] + within)
-    _copy_from_each(builder, outbox, sources, packing)
+    _copy_from_each(builder, outbox, sources, packing.scaled(size))
     messages = messages._replace(read=sent_at, length=lengths)
     if is_direct.any():
-        shipments = [*shipments, _shipment(outbox, target, messages.only(is_direct))]
+        shipments = [*shipments, _shipment(outbox, target, messages.only(is_direct).scaled(size))]
     if is_direct.all():
         exchange(builder, shipments)
         return
-    inbox, received_at = _mailbox(builder, "words received", messages.receiver, np.where(is_direct, 0, lengths))
-    exchange(builder, [*shipments, _shipment(outbox, inbox, messages._replace(written=received_at).only(~is_direct))])
-    copy_runs(builder, target, inbox, words._replace(read=received_at[pair] + within[slot]).only(~is_direct[pair]))
+    inbox, received_at = _mailbox(builder, "words received", messages.receiver, np.where(is_direct, 0, lengths), size)
+    indirect = messages._replace(written=received_at).only(~is_direct)
+    exchange(builder, [*shipments, _shipment(outbox, inbox, indirect.scaled(size))])
+    unpacking = words._replace(read=received_at[pair] + within[slot]).only(~is_direct[pair])
+    copy_runs(builder, target, inbox, unpacking.scaled(size))
 
 
-def _mailbox(builder: Builder, role: str, tiles: Ints, lengths: Ints) -> tuple[Sharded, Ints]:
-    """A buffer with room for each tile's messages, and where each one starts."""
+def _mailbox(builder: Builder, role: str, tiles: Ints, lengths: Ints, size: int) -> tuple[Sharded, Ints]:
+    """A buffer with room for each tile's messages, and where each one starts. Both count in `size` words."""
     order = np.argsort(tiles, kind="stable")
     before = bounds(lengths[order])
     starts = np.empty_like(lengths)
     starts[order] = before[:-1] - before[np.searchsorted(tiles[order], tiles[order])]
-    layout = Layout.over(np.unique(tiles), (1, int((starts + lengths).max())), -1, [None, None])
+    layout = Layout.over(np.unique(tiles), (1, size * int((starts + lengths).max())), -1, [None, None])
     return builder.allocate(role, layout, "int32"), starts
 
 

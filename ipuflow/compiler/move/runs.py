@@ -41,6 +41,9 @@ class Runs(NamedTuple):
     def only(self, rows: NDArray[np.bool_] | Ints) -> Self:
         return type(self)(*(column[rows] for column in self))
 
+    def scaled(self, factor: int) -> Self:
+        return self._replace(read=factor * self.read, written=factor * self.written, length=factor * self.length)
+
     def in_pieces(self, longest: int) -> Self:
         parent, number = expand(ints(ceil_div(self.length, longest)))
         runs = self.only(parent)

@@ -86,3 +86,25 @@ def test_chains_of_views_match_numpy(seed):
     outputs = ipu.Pipeline(g, {"x": x}, tiles=tiles).run(check=False).outputs
     for name, array in expected.items():
         assert_array_equal(outputs[name], array, err_msg=name)
+
+
+@ipu.kernel
+def _touch(y: ipu.lang.InOut[ipu.lang.float32]):
+    y[0] = y[0]
+
+
+@pytest.mark.parametrize("is_output", [False, True])
+def test_a_transpose_of_complex_numbers_moves_them_in_pairs(is_output):
+    x = np.arange(32768, dtype=np.float32).reshape(16, -1)
+
+    def transposed(x):
+        return x.reshape(128, 128, 2).transpose(1, 0, 2).reshape(16, -1)
+
+    g = ipu.Graph()
+    y = transposed(ipu.tiles.place(g.input("x", x.shape, x.dtype), range(16)))
+    g.output("y", y if is_output else ipu.tiles.map(_touch, y, tiles=range(16)))
+    result = ipu.Pipeline(g, {"x": x}, tiles=16).run()
+    np.testing.assert_array_equal(result.outputs["y"], transposed(x))
+    operations = result.profile.operations
+    assert operations.compute_cycles.sum() <= 2.6 * x.shape[1]
+    assert operations.exchanged_bytes.sum() <= x.nbytes
