@@ -3,14 +3,13 @@
 #include "kernel.inc"
 #include <ipuflow/runtime.h>
 
-#define PART_AT m0
 #define OUT m2
-#define IN m3
-#define LINES m4
-#define PARTS m5
-#define PART m6
-#define OUT_AT m8
-#define IN_AT m9
+#define FIRST m3
+#define OTHERS m4
+#define LINES m5
+#define MIDDLE_PARTS m6
+#define PITCH m7
+#define NEXT_GROUP m8
 #define GROUPS_LEFT m10
 
 #define GROUP_BYTES 16
@@ -31,65 +30,103 @@
 9:  exitz $mzero
 .endm
 
-// Store the sums of one group, and go on to the next. Reading them out shifts zeros into the accumulators.
-.macro READ_OUT from, to
-    .set .Lskip, (CTXT_WORKERS - 1) * .Lout_group / 8
-    .if \to == 2
-        { add $PART_AT, $IN, $IN_AT ; f16v2gina $a4, $azero, 0 }
-        f16v2gina $a5, $azero, 0
-        .if \from == 2
-            { st64step $a4:5, $OUT, $OUT_AT+=, 1 ; f16v2gina $a4, $azero, 0 }
-            f16v2gina $a5, $azero, 0
-        .endif
+// Add the group that has been loaded, and load another. A wide load takes a whole group, and needs interleaved memory.
+.macro ADD_AND_LOAD accumulate, pointer, step
+    .if .Lis_wide
+        { ld128step $a0:3, $mzero, \pointer+=, \step ; \accumulate $a0:3 }
     .else
-        { add $PART_AT, $IN, $IN_AT ; f32v2gina $a4:5, $azeros, 0 }
-        { st64step $a4:5, $OUT, $OUT_AT+=, 1 ; f32v2gina $a4:5, $azeros, 0 }
+        { ld64 $a2:3, \pointer, 1 ; \accumulate $a0:3 }
+        { ld64step $a0:1, $mzero, \pointer+=, \step ; fnop }
     .endif
-    { st64step $a4:5, $OUT, $OUT_AT+=, .Lskip + 1 ; zero $a0:1 }
 .endm
 
-// A wide load takes a whole group, and needs interleaved memory.
-.macro ALL_GROUPS from, to, accumulate, wide
-    { bri 4f ; zero $a0:1 }
-2:  REPEAT $PARTS, 3f
-    .if \wide
-        { ld128step $a0:3, $mzero, $PART_AT+=, $PART ; \accumulate $a0:3 }
+.macro STORE_BESIDE stores, words, step, partner:vararg
+    .if \stores
+        { st64step \words, $mzero, $OUT+=, \step ; \partner }
     .else
-        { ld64 $a2:3, $PART_AT, 1 ; \accumulate $a0:3 }
-        { ld64step $a0:1, $mzero, $PART_AT+=, $m1 ; fnop }
+        { nop ; \partner }
     .endif
-3:  { add $IN_AT, $IN_AT, CTXT_WORKERS * GROUP_BYTES ; \accumulate $a0:3 }
-    READ_OUT \from, \to
-4:  { brnzdec $GROUPS_LEFT, 2b ; zero $a2:3 }
+.endm
+
+// Add the parts of one group, and read its sums out, which shifts zeros into the accumulators. Meanwhile the sums of the
+// group before are stored. `left_over` is the end of reading those out.
+.macro GROUP accumulate, stores, target, left_over:vararg
+    { rpt $MIDDLE_PARTS, 1 - .Lis_wide ; \left_over }
+    ADD_AND_LOAD \accumulate, $OTHERS, $PITCH
+    ADD_AND_LOAD \accumulate, $OTHERS, $NEXT_GROUP
+    ADD_AND_LOAD \accumulate, $FIRST, (CTXT_WORKERS * (2 - .Lis_wide))
+    .if .Lto == 4
+        STORE_BESIDE \stores, $a4:5, 1, f32v2gina $a4:5, $azeros, 0
+        STORE_BESIDE \stores, $a6:7, .Lnext_out, f32v2gina $a6:7, $azeros, 0
+        { brnzdec $GROUPS_LEFT, \target ; fnop }
+    .elseif .Lfrom == 4
+        STORE_BESIDE \stores, $a4:5, .Lnext_out, f16v2gina $a4, $azero, 0
+        { brnzdec $GROUPS_LEFT, \target ; f16v2gina $a5, $azero, 0 }
+    .else
+        STORE_BESIDE \stores, $a4:5, 1, f16v2gina $a4, $azero, 0
+        STORE_BESIDE \stores, $a6:7, .Lnext_out, f16v2gina $a5, $azero, 0
+        { brnzdec $GROUPS_LEFT, \target ; f16v2gina $a6, $azero, 0 }
+    .endif
+.endm
+
+.macro ALL_GROUPS accumulate, is_wide, left_over:vararg
+    .set .Lis_wide, \is_wide
+    .if \is_wide
+        ld128step $a0:3, $mzero, $FIRST+=, CTXT_WORKERS
+    .else
+        shl $PITCH, $PITCH, 1
+        shl $NEXT_GROUP, $NEXT_GROUP, 1
+        ld64 $a2:3, $FIRST, 1
+        ld64step $a0:1, $mzero, $FIRST+=, 2 * CTXT_WORKERS
+    .endif
+    GROUP \accumulate, 0, 2f, fnop
+    { bri 3f ; fnop }
+2:  GROUP \accumulate, 1, 2b, \left_over
+3:  .if .Lto == .Lfrom
+        STORE_BESIDE 1, $a4:5, 1, \left_over
+        st64 $a6:7, $OUT, 0
+    .else
+        st64 $a4:5, $OUT, 0
+    .endif
     EXIT_NOTING .Lflags
 .endm
 
-// name(out, in, lines, parts, pitch): the input is `parts` runs of `lines` lines, which start `pitch` lines apart and
-// add up to the output. Sums are FP32 and are rounded once. `from` and `to` are the bytes in an element. Workers take
-// groups of 16 input bytes in turn.
-.macro SUM name, from, to, accumulate, flags
+// name(out, first, others, lines, count, pitch): add `lines` lines at `first` to `count` more such runs, which start
+// `pitch` lines apart at `others`. Sums are FP32 and are rounded once. Up to 3 lines past the end of `first` are read
+// and ignored. `from` and `to` are the bytes in an element. Workers take groups of 16 input bytes in turn.
+.macro SUM name, from, to, accumulate, flags, left_over:vararg
     .set .Lflags, \flags
+    .set .Lfrom, \from
+    .set .Lto, \to
     .set .Lout_group, GROUP_BYTES * \to / \from
-    WORKER_KERNEL \name, 5, \name\()_workers
+    .set .Lnext_out, (CTXT_WORKERS - 1) * .Lout_group / 8 + 1
+    WORKER_KERNEL \name, 6, \name\()_workers
     WORKER_NUMBER $m0
     mul $GROUPS_LEFT, $LINES, LINE_ELEMENTS * \from / GROUP_BYTES
-    mul $PART, $PART, LINE_ELEMENTS * \from / GROUP_BYTES
     SHARE $GROUPS_LEFT, $m0, $m1
-    mul $OUT_AT, $m0, .Lout_group
-    mul $IN_AT, $m0, GROUP_BYTES
-    { add $PART_AT, $IN, $IN_AT ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
+    brz $GROUPS_LEFT, 9f
+    add $GROUPS_LEFT, $GROUPS_LEFT, -1
+    mul $PITCH, $PITCH, LINE_ELEMENTS * \from / GROUP_BYTES
+    add $MIDDLE_PARTS, $MIDDLE_PARTS, -1
+    mul $NEXT_GROUP, $MIDDLE_PARTS, $PITCH
+    sub $NEXT_GROUP, CTXT_WORKERS, $NEXT_GROUP
+    mul $m1, $m0, .Lout_group
+    add $OUT, $OUT, $m1
+    mul $m1, $m0, GROUP_BYTES
+    add $FIRST, $FIRST, $m1
+    add $OTHERS, $OTHERS, $m1
+    { min $m0, $FIRST, $OTHERS ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
     { setzi $m1, INTERLEAVED_MEMORY ; uput $FP_CLR, $a0 }
-    cmpult $m1, $IN, $m1
+    cmpult $m1, $m0, $m1
     brnz $m1, 5f
-    ALL_GROUPS \from, \to, \accumulate, 1
-5:  shl $m1, $PART, 1
-    ALL_GROUPS \from, \to, \accumulate, 0
+    ALL_GROUPS \accumulate, 1, \left_over
+5:  ALL_GROUPS \accumulate, 0, \left_over
     END \name
 .endm
 
-SUM sum_f16_to_f16, 2, 2, f16v8acc, FLAG_OVERFLOW | FLAG_INVALID
-SUM sum_f32_to_f16, 4, 2, f32v4acc, FLAG_OVERFLOW
-SUM sum_f32_to_f32, 4, 4, f32v4acc, 0
+SUM sum_f16_to_f16, 2, 2, f16v8acc, FLAG_OVERFLOW | FLAG_INVALID, f16v2gina $a7, $azero, 0
+SUM sum_f32_to_f16, 4, 2, f32v4acc, FLAG_OVERFLOW, fnop
+SUM sum_f32_to_f32, 4, 4, f32v4acc, 0, fnop
 
 // round_sums(out, in, lines): from FP32 to FP16. Workers take four elements in turn.
 WORKER_KERNEL round_sums, 3, round_sums_workers
@@ -100,11 +137,11 @@ WORKER_KERNEL round_sums, 3, round_sums_workers
     add $m4, $m4, -1
     shl $m1, $m0, 3
     shl $m0, $m0, 4
-    ld64step $a0:1, $IN, $m0+=, 1
-    ld64step $a2:3, $IN, $m0+=, 2 * CTXT_WORKERS - 1
+    ld64step $a0:1, $FIRST, $m0+=, 1
+    ld64step $a2:3, $FIRST, $m0+=, 2 * CTXT_WORKERS - 1
     REPEAT $m4, 1f
-    { ld64step $a0:1, $IN, $m0+=, 1 ; f32v4tof16 $a4:5, $a0:3 }
-    { ld64step $a2:3, $IN, $m0+=, 2 * CTXT_WORKERS - 1 ; fnop }
+    { ld64step $a0:1, $FIRST, $m0+=, 1 ; f32v4tof16 $a4:5, $a0:3 }
+    { ld64step $a2:3, $FIRST, $m0+=, 2 * CTXT_WORKERS - 1 ; fnop }
     { st64step $a4:5, $OUT, $m1+=, CTXT_WORKERS ; fnop }
 1:  f32v4tof16 $a4:5, $a0:3
     st64 $a4:5, $OUT, $m1, 0

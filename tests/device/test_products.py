@@ -47,12 +47,13 @@ def test_gemv_is_exact_on_small_integers(tile, rng, kind, rows, inner, columns):
 
 
 @pytest.mark.parametrize("parts_at", [LOW, A])
-@pytest.mark.parametrize(("parts", "lines"), [(2, 1), (3, 7), (5, 2), (2, 50)])
+@pytest.mark.parametrize(("parts", "lines"), [(2, 1), (3, 7), (5, 2), (2, 50), (4, 3)])
 @pytest.mark.parametrize(("source", "target"), [("f16", "f16"), ("f32", "f16"), ("f32", "f32")])
 def test_sum(tile, rng, source, target, parts, lines, parts_at):
     values = rng.integers(-2000, 2000, (parts, lines, 16)).astype(DTYPES[source])
-    tile.write(parts_at, values)
-    call(tile, "sum.S", f"sum_{source}_to_{target}", OUT, parts_at, lines, parts, lines)
+    tile.write(B, values[0])
+    tile.write(parts_at, values[1:])
+    call(tile, "sum.S", f"sum_{source}_to_{target}", OUT, B, parts_at, lines, parts - 1, lines)
     expected = values.sum(axis=0, dtype=np.float64).astype(DTYPES[target])
     assert_array_equal(result(tile, expected.shape, expected.dtype), expected)
 

@@ -55,7 +55,11 @@ def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Dec
     try:
         decider = Decider(computation, tile_count, strategy, _place_deferred)
         require_room(decider)
-        entries = tuple(_decide_entry(decider, name, region) for name, region in computation.entries.items())
+        entries = _decide_entries(decider)
+        # Only now is it known where the loops leave their values. They start there, unless the user places them.
+        if decider.left_in and not tile_level.tile_level_nodes(computation.nodes):
+            decider = Decider(computation, tile_count, strategy, _place_deferred, decider.left_in)
+            entries = _decide_entries(decider)
         parameters = _sent_values(decider, ROOT, PARAMETER)
     except OutOfMemoryError as error:
         return error.rejection
@@ -68,6 +72,10 @@ def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Dec
         host.host_buffers(computation.nodes),
         tile_level.tile_level_nodes(computation.nodes),
     )
+
+
+def _decide_entries(decider: Decider) -> tuple[EntryRegion, ...]:
+    return tuple(_decide_entry(decider, name, region) for name, region in decider.computation.entries.items())
 
 
 def _decide_entry(decider: Decider, name: str, region: int) -> EntryRegion:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import ceil_div
+from ipuflow.base.arrays import ceil_div, round_up
 from ipuflow.compiler.decide.elementwise import fetch_leaves, layout_for, line_cycles, operand_layout
 from ipuflow.compiler.decide.work import CombinePartials, RunningSum, ShardReduction
 from ipuflow.compiler.kernelgen.fragments import Fragment, cut_out
@@ -20,6 +20,7 @@ from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.types import TensorType
+from ipuflow.target import chip
 from ipuflow.target.layout import LINE, Cuts, Layout, axis_at_rank
 
 _FAN_IN = 64  # the most lines of partial results that one tile gathers for each line of its own
@@ -104,7 +105,7 @@ def _quickest_layout(decider: Decider, index: int, axes: tuple[int, ...]) -> Lay
     line_words = sum(line_bytes(leaf.dtype) for leaf in full) // WORD
 
     def cost(candidate: Layout) -> float:
-        cycles = candidate.lines * passes.line_cycles + passes.reductions * _finishing_cycles(candidate, axes)
+        cycles = _lines_in_time(candidate, axes) * passes.line_cycles + passes.reductions * _finishing_cycles(candidate, axes)
         if passes.is_multiplied and candidate.block[-2] * _MANY_BOXES <= candidate.shape[-2]:
             cycles += _STRIP_CYCLES * candidate.block[candidate.minor]
         if is_placed and candidate is not layout:
@@ -113,6 +114,14 @@ def _quickest_layout(decider: Decider, index: int, axes: tuple[int, ...]) -> Lay
         return float(cycles + _TILE_PRICE * candidate.tiles.size)
 
     return min((layout, *_rows_in_parts(layout, axes, decider.tiles, passes)), key=cost)
+
+
+def _lines_in_time(layout: Layout, axes: tuple[int, ...]) -> float:
+    """As many as a tile could get through if no worker idled. They share its results, unless those are very few."""
+    results = _results_on_a_tile(layout, axes)
+    if layout.order[0] not in axes or 2 * results < chip.WORKERS:
+        return layout.lines
+    return layout.lines * round_up(results, chip.WORKERS) / results
 
 
 def _passes(decider: Decider, index: int) -> _Passes:

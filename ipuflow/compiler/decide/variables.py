@@ -15,6 +15,7 @@ from ipuflow.ir.primitives.control import ASSIGN, STATE, VARIABLE
 from ipuflow.target.layout import Layout, at_rank
 
 _PASSING_ON = "pass a value on"
+_MANY_ROWS = 16
 
 
 def place_state(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
@@ -53,6 +54,8 @@ def decide_variable(decider: Decider, index: int) -> PlacedTensor | None:
     """
     if decider.is_scalar(index):
         return None
+    if layout := decider.variable_layouts.get(index):
+        return place_variable(decider, index, layout)
     shape = at_rank(decider.nodes[index].shape)
     if math.prod(shape[:-1]) == 1 and _is_assigned_products(decider, index):
         return place_variable(decider, index, line_to_a_tile(shape, range(decider.tiles)))
@@ -91,6 +94,16 @@ def _is_unread_counter(decider: Decider, variable: int, value: int) -> bool:
     return is_unplaced and len(reads) == 1 and counted_passes(computation, reads[0]) is not None
 
 
+def _is_better_home(decider: Decider, variable: int, made_in: Layout, home: Layout) -> bool:
+    """Whether a large variable should lie where its next value is made, which saves moving that in each pass."""
+    node = decider.nodes[variable]
+    is_free_to_move = node.primitive is VARIABLE and home.copies == 1
+    if not is_free_to_move or (node.inputs and decider.nodes[decider.origin(node.inputs[0])].primitive is STATE):
+        return False
+    is_spread_as_well = made_in.copies == 1 and made_in.minor == home.minor and made_in.lines <= 2 * home.lines
+    return is_spread_as_well and math.prod(node.shape[:-1]) >= _MANY_ROWS and not made_in.same_as(home)
+
+
 def assign_all(
     decider: Decider, assignments: Sequence[int], outputs: Sequence[tuple[int, PlacedTensor]]
 ) -> list[PlacedTensor]:
@@ -103,6 +116,8 @@ def assign_all(
         if not (target := decider.found(variable)):
             layout = decider.place_anywhere(value).layout
             target = decider.place(variable, subdivide(layout) if layout.copies > 1 else layout)
+        if (made_in := decider.layout_of(value)) and _is_better_home(decider, variable, made_in, target.layout):
+            decider.left_in[variable] = made_in
         (source,) = decider.fetch(index, [(value, target.layout)])
         if source.storage != target.storage:
             copies.append((index, target, source))

@@ -11,7 +11,7 @@ from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.target.layout import Layout
 
 _REVIEW = """
-def review(out, parts, lines, count, part_lines, last):
+def review(out, {first}parts, lines, count, part_lines, last):
     for line in parallel(lines):
         words = (out + 8 * line).view(f16v4)
         size = words[0]
@@ -21,7 +21,7 @@ def review(out, parts, lines, count, part_lines, last):
             elements = elements_in(line, last)
             for pair in range((elements + 1) >> 1):
                 at = 8 * line + pair
-                total = f32v2(0)
+                total = f32v2({start})
                 for part in range(count):
                     total += parts[at + 8 * part_lines * part]
                 result = out[at]
@@ -32,25 +32,29 @@ def review(out, parts, lines, count, part_lines, last):
 
 _FINISH = """
 @_after("{routine}_workers")
-def kernel(out: InOut[f16v2], parts: In[{pair}], lines: int, count: int, pitch: int, last: int):
-    review(out, parts, lines, count, pitch, last)
+def kernel(out: InOut[f16v2], {arrays}, lines: int, count: int, pitch: int, last: int):
+    review(out, {names}, lines, count, pitch, last)
 """
 
 
-def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False) -> str:
+def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False, has_first: bool = False) -> str:
     """The helper `review`, for a result in `layout`. Both arrays hold pairs, and parts lie `part_lines` apart.
 
-    With `is_mean` the result is a weighted mean of float16 values, which cannot itself be too large.
+    With `is_mean` the result is a weighted mean of float16 values, which cannot itself be too large. With
+    `has_first`, one more part lies in an array of its own.
     """
     failures = [] if is_mean else ["(abs(total) >= 65520) & (abs(total) < inf)"]
     code = ErrorCode.FLOAT16_OVERFLOW
     if parts_dtype == "float16":
         failures.append("isnan(total)")
         code = ErrorCode.PARTIAL_SUM_OVERFLOW
-    return elements_source(layout) + _REVIEW.format(failure=" | ".join(failures) or "False", code=int(code))
+    first = {"first": "first, ", "start": "first[at]"} if has_first else {"first": "", "start": "0"}
+    return elements_source(layout) + _REVIEW.format(failure=" | ".join(failures) or "False", code=int(code), **first)
 
 
-def finishing_source(routine: str, layout: Layout, parts_dtype: str) -> str:
-    """kernel(out, parts, lines, count, pitch, last): a routine of device/sum.S, and the second look if need be."""
-    finish = _FINISH.format(routine=routine, pair=vector_type(parts_dtype, 2))
-    return review_source(layout, parts_dtype) + finish
+def finishing_source(routine: str, layout: Layout, parts_dtype: str, has_first: bool) -> str:
+    """A kernel that runs a routine of device/sum.S, and then takes the second look if need be."""
+    names = ["first", "parts"] if has_first else ["parts"]
+    arrays = ", ".join(f"{name}: In[{vector_type(parts_dtype, 2)}]" for name in names)
+    finish = _FINISH.format(routine=routine, arrays=arrays, names=", ".join(names))
+    return review_source(layout, parts_dtype, has_first=has_first) + finish

@@ -5,7 +5,8 @@ host sends, views, loop variables, and elementwise work on any of those.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -18,14 +19,16 @@ from ipuflow.compiler.kernelgen.fusion import Fusion, fuse
 from ipuflow.compiler.layouts.decisions import Declaration, Group, Item, PlacedTensor, Rearrangement
 from ipuflow.compiler.layouts.host_reshapes import host_reshapes
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
-from ipuflow.compiler.plan.spread import spread, subdivide
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import ITERATED, READ, ROW, VARIABLE
 from ipuflow.ir.primitives.creation import CONSTANT
+from ipuflow.target import memory
 from ipuflow.target.layout import Layout, at_rank
 
+_CROWDED = 0.65  # of memory. If what the host sends takes more, it has no copies
 _LONGEST_CHAIN = 32  # of views that are followed back for a hint
 
 
@@ -52,6 +55,7 @@ class Decider:
         tiles: int,
         strategy: Strategy,
         place_deferred: Callable[["Decider", int, Layout], PlacedTensor],
+        variable_layouts: Mapping[int, Layout] | None = None,
     ) -> None:
         """`place_deferred` decides a deferred node, given the layout that is wanted. It may choose another."""
         self.computation = computation
@@ -74,8 +78,11 @@ class Decider:
         self.sent: dict[int, Sent] = {}  # by input or parameter
         self.declarations: dict[int, Declaration] = {}  # by storage
         self.may_alias: dict[int, set[int]] = {}  # by storage: others that lowering may find to be the same memory
+        self.variable_layouts = variable_layouts or {}  # by node: those that are settled beforehand
+        self.left_in: dict[int, Layout] = {}  # by variable: where its next value is made, if that is elsewhere
         self._place_deferred = place_deferred
         self._storages = count()
+        self._copies_taken: Counter[bytes] = Counter()  # by the tiles of a layout that stored tensors have wanted
         self._open: list[_OpenRegion] = []  # outermost first
 
     # What has been decided.
@@ -146,7 +153,7 @@ class Decider:
             return False
         if node.primitive in (ITERATED, ROW):
             return all(map(self.may_replicate, node.inputs))
-        if not node.has(Trait.FROM_HOST):
+        if not node.has(Trait.FROM_HOST) or self.host_bytes > _CROWDED * self.tiles * memory.SIZE:
             return False
         return self.strategy.replicates_parameters if node.has(Trait.RESIDENT) else self.strategy.replicates_inputs
 
@@ -184,13 +191,25 @@ class Decider:
             self.place(*traced)
             return self.place(index, layout)
         if layout.copies > 1 and not self._may_have_copies(index):
-            layout = subdivide(layout)
+            layout = self._one_copy(index, layout)
         with self.hoisted_to(node.region):
             if index in self.host_reshapes.sent:
                 self.send(index, self.declare(self.host_reshapes.sent[index], "value", layout, is_sent=True))
             else:
                 self.placed[index] = self._place_deferred(self, index, layout)
         return self.placed[index]
+
+    def _one_copy(self, index: int, layout: Layout) -> Layout:
+        """On some of the layout's tiles. Stored tensors that want the same ones take turns, so that none fills up."""
+        node = self.nodes[index]
+        if not node.has(Trait.RESIDENT) and node.primitive is not ITERATED:
+            return subdivide(layout)
+        smallest = max(1, SMALLEST_SHARD // max(1, len(node.inputs)))  # a loop has a shard for each pass
+        one_copy = subdivide(layout, smallest)
+        tiles = layout.tiles.tobytes()
+        taken = self._copies_taken[tiles]
+        self._copies_taken[tiles] += one_copy.tiles.size * layout.copies // layout.tiles.size
+        return subdivide(replace(layout, tiles=np.roll(layout.tiles, -taken, axis=-1)), smallest) if taken else one_copy
 
     def _may_have_copies(self, index: int) -> bool:
         """The host can make copies, and so can a view's multicast, unless they would outlive this region.

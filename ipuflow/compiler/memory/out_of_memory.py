@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ipuflow.base.errors import Error
 from ipuflow.compiler.memory import runtime
+from ipuflow.compiler.memory.batch_size import batch_sizes
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
@@ -58,6 +59,10 @@ class OutOfMemory:
         fixes = ["make the tensors smaller"]
         if any(node.has(Trait.FROM_HOST) and node.dtype == "float32" for node in computation.nodes):
             fixes.append("use float16")
+        if (batch := batch_sizes(computation, tiles)) and batch.largest:
+            fixes[0] = (
+                f"use a batch of {batch.largest:,} and not {batch.present:,} (estimated as the largest that fits)"
+            )
         if tiles < chip.TILES:
             fixes.insert(0, f"use more than tiles={tiles} (up to {chip.TILES})")
         if _CODE in self.place:

@@ -56,6 +56,25 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
     return results
 
 
+def collect_others(builder: Builder, value: Sharded, layout: Layout) -> Sharded:
+    """Like `redistribute`, but each tile leaves out the one entry of the first axis that it has already.
+
+    That axis must be whole in `layout`, and outermost in its shards. The later entries close up.
+    """
+    entries, *cuts = layout.cuts
+    pieces = _intersect(value.layout, layout)
+    entry_lines = int(layout.strides[0])
+    own_entry = np.zeros(chip.TILES, np.int64)
+    (receivers,), (is_local,) = pieces.receivers.T, pieces.is_local.T
+    own_entry[receivers[is_local]] = pieces.target_offset[is_local] // entry_lines
+    is_later = pieces.target_offset // entry_lines > own_entry[receivers]
+    pieces = pieces._replace(target_offset=pieces.target_offset - np.where(is_later, entry_lines, 0))
+    others = replace(layout, shape=(entries.block - 1, *layout.shape[1:]), cuts=(Cuts.whole(entries.block - 1), *cuts))
+    target = builder.allocate("operand", others, value.dtype)
+    exchange(builder, [Shipment(value, target, _transfers(value, target, pieces))])
+    return target
+
+
 def stack(builder: Builder, value: Sharded, entries: Sequence[Layout]) -> Sharded:
     """Copy parts of a tensor to shards that lie end to end, and give the first.
 

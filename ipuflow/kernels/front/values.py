@@ -145,6 +145,8 @@ def join_halves(b: SsaBuilder, low: SsaNode, high: SsaNode) -> SsaNode:
     """The low halves of two words."""
     if low.op == high.op == "constant":
         return b.constant(low.data & 0xFFFF | high.data << 16, "a")
+    if low.op == high.op and low.op in ("sort4x16lo", "sort4x16hi"):  # one instruction picks both from their sources
+        return b.pure(low.op, (low.args[0], high.args[0]), "a")
     return b.pure("sort4x16lo", (low, high), "a")
 
 

@@ -60,11 +60,11 @@ def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> 
 def _finish(builder: Builder, turn: Turn, sums: Sharded, result: Sharded) -> None:
     schedule = turn.tiling.schedule
     parts = schedule.sum_parts
-    if parts > 1:
+    if parts > 1 and isinstance(schedule.finish, Merge):
         sums = gather_parts(builder, sums, turn.tiling.slices)
     match schedule.finish:
         case Add() if parts > 1:
-            add_parts(builder, result, sums, parts)
+            add_parts(builder, result, sums)
         case Add():
             round_sums(builder, turn.window(result, schedule.result), sums)
         case Merge(softmax) if schedule.passes == 1:

@@ -90,9 +90,9 @@ def exchange_cycles(sent: Any, received: Any, messages: Any) -> Any:
 EMPTY_PHASE = STEP + PHASE_CYCLES + int(phase_events(0, 0, 0))
 
 
-def sum_cycles(lines: Any, parts: Any, dtype: str) -> Any:
-    groups = ceil_div(lines * line_bytes(dtype) // 16, chip.WORKERS)
-    return STEP + 182 + groups * (6.6 * parts + (47 if dtype == "float16" else 35))
+def sum_cycles(lines: Any, parts: Any, dtype: str, calls: Any = 1) -> Any:
+    groups = ceil_div(lines * line_bytes(dtype) // 16 // calls, chip.WORKERS)
+    return STEP + calls * (270 + groups * chip.WORKERS * (parts + 4))
 
 
 def softmax_cycles(rows: Any, strips: Any, dtype: str, is_masked: bool, rescaled_strips: Any) -> Any:

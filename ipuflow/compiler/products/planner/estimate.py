@@ -126,18 +126,26 @@ def finish_cycles(schedule: Schedule) -> Count:
     parts = schedule.sum_parts
     passes = schedule.passes
     messages = np.maximum(parts, slices.across * slices.down) * slices.runs
-    received = parts * slices.lines * sums.line_bytes
-    exchange = costs.EMPTY_PHASE + costs.exchange_cycles(schedule.bytes_of(sums) / 4, received / 4, messages)
+    sent = schedule.bytes_of(sums)
+    if schedule.keeps_own_part:
+        sent = np.where(slices.across * slices.down == parts, sent - sent // parts, sent)
+    exchange = costs.EMPTY_PHASE + costs.exchange_cycles(sent / 4, _received_parts_bytes(schedule) / 4, messages)
     match schedule.finish:
         case Add():
             rounding = np.where(schedule.sums_are_result, 0, passes * costs.rounding_cycles(slices.lines / passes))
-            kernel = np.where(parts > 1, costs.sum_cycles(slices.lines, parts, sums.dtype), rounding)
+            calls = slices.runs if schedule.keeps_own_part else 1
+            kernel = np.where(parts > 1, costs.sum_cycles(slices.lines, parts, sums.dtype, calls), rounding)
         case Merge():
             rows = ceil_div(slices.lines // schedule.block_of(sums)[-1], passes)
             merging = costs.merge_cycles(rows, parts, schedule.block_of(schedule.result)[-1], sums.dtype)
             copying = np.where(passes > 1, result_lines(schedule) * schedule.result.line_bytes / 3, 0)
             kernel = passes * merging + copying
     return np.where(parts > 1, exchange, 0) + kernel
+
+
+def _received_parts_bytes(schedule: Schedule) -> Count:
+    parts = schedule.sum_parts - 1 if schedule.keeps_own_part else schedule.sum_parts
+    return np.where(schedule.sum_parts > 1, parts * schedule.slices.lines * schedule.sums.line_bytes, 0)
 
 
 def result_lines(schedule: Schedule) -> Count:
@@ -222,7 +230,7 @@ def footprint(schedule: Schedule, supplies: Sequence[Supply]) -> Footprint:
     # Each of those shares no pair of elements with its A, which wastes half a pair or so.
     wasted = len(on_matrix_unit) * memory.ELEMENT
     result = np.where(schedule.sums_are_result, 0, result_lines(schedule) * schedule.result.line_bytes)
-    parts = np.where(schedule.sum_parts > 1, schedule.sum_parts * schedule.slices.lines * schedule.sums.line_bytes, 0)
+    parts = _received_parts_bytes(schedule)
     has_passes = schedule.passes > 1
     result_of_a_pass = result / schedule.passes if isinstance(schedule.finish, Merge) else 0
     stored = sum(supply.stored for supply in supplies)

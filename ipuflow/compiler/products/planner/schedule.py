@@ -238,6 +238,11 @@ class Schedule(NamedTuple):
         return sum(self.gathers_by_turn(number) for number in cut) == 0
 
     @property
+    def keeps_own_part(self) -> bool:
+        """Whether each slice of the sums is finished by a tile that has made a part of it, and so need not receive."""
+        return isinstance(self.finish, Add) and not any(step.kernel.is_vector for step in self.multiplies)
+
+    @property
     def sums_are_result(self) -> Count:
         return isinstance(self.finish, Add) & (self.sum_parts == 1) & (self.sums.dtype == self.result.dtype)
 

@@ -55,23 +55,29 @@ def shared_out(layout: Layout, pool: range) -> Layout:
     return sliced(layout, across, down, pool)
 
 
+def slice_counts(layout: Layout, across: int, down: int) -> list[int]:
+    """By axis, the parts that each box is cut into."""
+    others = layout.order[1:]
+    parts = [across] * len(layout.shape)
+    for axis, count in zip(others, share_out([layout.block[axis] for axis in others], down), strict=True):
+        parts[axis] = int(count)
+    return parts
+
+
 def sliced(layout: Layout, across: int, down: int, pool: range) -> Layout:
     """One copy of each box, in slices.
 
     They go to tiles of `pool` that have no copy of that box, if there are any. Then nothing needs copying within a
     tile, which takes a step of its own and is slower than the fabric.
     """
-    others = layout.order[1:]
-    parts = [across] * len(layout.shape)
-    for axis, count in zip(others, share_out([layout.block[axis] for axis in others], down), strict=True):
-        parts[axis] = int(count)
-
     boxes = layout.tiles.reshape(-1, layout.copies)
     tiles = np.arange(pool.start, pool.stop)
     spare = tiles[np.isin(tiles, boxes, invert=True, kind="table")]
     spare = spare[: len(spare) - len(spare) % len(boxes)].reshape(len(boxes), -1)
     chosen = np.hstack([np.roll(boxes, 1, axis=0), spare] if len(boxes) > 1 else [spare, boxes])
-    return cut_up(replace(layout, tiles=chosen.reshape(*layout.tiles.shape[:-1], -1)), parts)
+    return cut_up(
+        replace(layout, tiles=chosen.reshape(*layout.tiles.shape[:-1], -1)), slice_counts(layout, across, down)
+    )
 
 
 def line_to_a_tile(shape: tuple[int, ...], pool: range) -> Layout:

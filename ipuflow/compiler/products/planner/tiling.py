@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div
+from ipuflow.compiler.plan.spread import cut_up
 from ipuflow.compiler.products.planner.schedule import Matrix, Schedule, minor_last
-from ipuflow.compiler.products.planner.slices import line_to_a_tile, shared_out, sliced
+from ipuflow.compiler.products.planner.slices import line_to_a_tile, shared_out, slice_counts, sliced
 from ipuflow.target.layout import LINE, Cuts, Layout
 from ipuflow.target.windows import without_halos
 
@@ -76,6 +77,8 @@ class Tiling:
             return sums
         if math.prod(sums.shape[:-1]) == 1 and schedule.slices.lines == 1:  # so that vectors which are added lie alike
             return line_to_a_tile(sums.shape, self.pool)
+        if schedule.keeps_own_part:
+            return cut_up(sums, slice_counts(sums, schedule.slices.across, schedule.slices.down))
         return sliced(sums, schedule.slices.across, schedule.slices.down, self.pool)
 
     @property
