@@ -1,4 +1,4 @@
-"""Small transformers, whole. Simulated cycles are the same on every machine, so a change of 3% must be made here too."""
+"""Small transformers, whole. Simulated cycles are exact, so a change that moves them by 3% must update them here."""
 
 import re
 

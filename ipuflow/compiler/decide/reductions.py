@@ -105,7 +105,9 @@ def _quickest_layout(decider: Decider, index: int, axes: tuple[int, ...]) -> Lay
     line_words = sum(line_bytes(leaf.dtype) for leaf in full) // WORD
 
     def cost(candidate: Layout) -> float:
-        cycles = _lines_in_time(candidate, axes) * passes.line_cycles + passes.reductions * _finishing_cycles(candidate, axes)
+        cycles = _lines_in_time(candidate, axes) * passes.line_cycles + passes.reductions * _finishing_cycles(
+            candidate, axes
+        )
         if passes.is_multiplied and candidate.block[-2] * _MANY_BOXES <= candidate.shape[-2]:
             cycles += _STRIP_CYCLES * candidate.block[candidate.minor]
         if is_placed and candidate is not layout:
