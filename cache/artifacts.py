@@ -37,6 +37,12 @@ class Artifact(Lazy):
         """Compute this, and say where `zarr.open` finds its arrays."""
         return executor_for(cache, **how).location_of(self)
 
+    def visualize(self, filename: str | None = "mydask", **options: Any) -> Any:
+        """Draw its stages, as `dask.visualize` does."""
+        import dask
+
+        return dask.visualize(self, filename=filename, **options)  # type: ignore[attr-defined,no-untyped-call]
+
     def __dask_graph__(self) -> Mapping[str, Any]:
         return collection.dask_graph(self)
 

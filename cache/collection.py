@@ -18,6 +18,7 @@ from ipuflow.cache.results import ValueHandle
 from ipuflow.cache.storage.quota import Quota
 from ipuflow.cache.survey import Lazy, StageCall, State, is_rejection
 from ipuflow.cache.task import Input, Task, TaskOutcome
+from ipuflow.cache.values import text_digest
 
 _global_generators = threading.Lock()  # stages that use them take turns
 
@@ -27,26 +28,26 @@ def value_key(artifact: Lazy) -> str:
 
 
 def dask_graph(target: Lazy) -> schedulers.Graph:
-    """Tasks are named after their artifacts, so the graphs of two collections share what they have in common."""
+    """The graphs of two collections have the same names for the tasks that they have in common."""
     executor = executor_for(None)
     states = executor.survey([target])
+    locations = [store.location for store in executor.catalogue.stores]
+    names = _task_names(states, executor, locations)
     graph: schedulers.Graph = {}
     pending = [target]
     while pending:
         artifact = pending.pop()
-        name = _task_name(artifact, states)
-        if name is None or name in graph:
+        if artifact not in names or names[artifact] in graph:
             continue
         needs = artifact._needs(states)
-        inputs = [_task_name(needed, states) or states[needed] for needed in needs]
+        inputs = [names.get(needed) or states[needed] for needed in needs]
         if isinstance(artifact, StageCall):
-            graph[name] = (_StageTask(executor.task_for(artifact), executor.quota), *inputs)
+            graph[names[artifact]] = (_StageTask(executor.task_for(artifact), executor.quota), *inputs)
         else:
-            graph[name] = (_chosen, *inputs)
+            graph[names[artifact]] = (_chosen, *inputs)
         pending += needs
-    locations = [store.location for store in executor.catalogue.stores]
     last = _ValueTask(target, locations, executor.catalogue.settings)
-    graph[value_key(target)] = (last, _task_name(target, states) or states[target])
+    graph[value_key(target)] = (last, names.get(target) or states[target])
     return graph
 
 
@@ -56,11 +57,26 @@ def persisted(graph: Mapping[str, Any], key: str, rename: Mapping[str, str] | No
     return Delayed((rename or {}).get(key, key), graph)  # type: ignore[no-untyped-call]
 
 
-def _task_name(artifact: Lazy, states: Mapping[Lazy, State]) -> str | None:
-    """None for a value or a file that is given."""
-    if isinstance(artifact, StageCall):
-        return f"{artifact._stage.__name__}-{artifact._token}"
-    return f"accept-{artifact._token}" if artifact._needs(states) else None
+def _task_names(states: Mapping[Lazy, State], executor: Executor, locations: list[str]) -> dict[Lazy, str]:
+    """A value or a file that is given has none. `states` has producers before their consumers.
+
+    Our own stages are named by their arguments. The user's code may read what no argument shows, and a cluster would
+    answer with what it remembers, so a task that runs any is named after its artifact.
+    """
+    names: dict[Lazy, str] = {}
+    for artifact in states:
+        needs = artifact._needs(states)
+        inputs = [names.get(needed) or states[needed].digest for needed in needs]
+        if isinstance(artifact, StageCall):
+            task = executor.task_for(artifact)
+            given = [states[needed] for needed in needs if needed not in names]
+            has_user_code = any(getattr(value, "has_user_code", False) for value in (*task.templates, *given))
+            is_pure = task.stage._is_ours and not has_user_code
+            token = text_digest(task.key(inputs), locations)[:32] if is_pure else artifact._token
+            names[artifact] = f"{task.stage.__name__}-{token}"
+        elif needs:
+            names[artifact] = f"accept-{text_digest(inputs)[:32]}"
+    return names
 
 
 class _SentWithUserCode:

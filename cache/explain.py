@@ -55,7 +55,8 @@ def forecast(
         reason = _difference(state.task, state.inputs, within or {})
         if awaited and not reason:
             entry.may_run += 1
-            entry.reasons[f"if the result of {' or '.join(_stage_names(awaited)) or 'an earlier stage'} changes"] = None
+            makers = _listed(list(_stage_names(awaited)) or ["an earlier stage"], "or")
+            entry.reasons[f"if the result of {makers} changes"] = None
         else:
             entry.will_run += 1
             entry.reasons[reason or "its result is no longer in the cache"] = None
@@ -90,4 +91,9 @@ def _difference(task: Task, inputs: Sequence[State], within: Mapping[str, list[s
     closest = [part for name in min(differences, key=len) for part in within.get(known.get(name, "")) or [name]]
     if len(closest) > _MOST_NAMED:
         closest[_MOST_NAMED:] = ["more"]
-    return f"{' and '.join(closest)} changed" if closest else ""
+    return f"{_listed(closest, 'and')} changed" if closest else ""
+
+
+def _listed(names: list[str], conjunction: str) -> str:
+    *others, last = names
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

@@ -44,6 +44,15 @@ def small_pipeline():
     return ipu.Pipeline(g, {"x": np.ones((8, 64), np.float32)}, tiles=8)
 
 
+def exchanging_pipeline():
+    g = ipu.Graph()
+    h = g.input("x", (64, 256), "float32")
+    for width in (48, 80, 32, 112):
+        h = ipu.ops.matmul(h, g.parameter(f"w{width}", np.ones((h.shape[1], width), np.float32)), plan={"inner": 2})
+    g.output("y", h)
+    return ipu.Pipeline(g, tiles=8)
+
+
 def stages_run_by(cluster):
     return {key_split(event[0]) for event in cluster.scheduler.transition_log if event[2] == "memory"}
 
@@ -65,6 +74,18 @@ def test_the_graph_has_a_task_for_each_stage_and_runs_none(tmp_path):
     assert not (tmp_path / "cache" / "entries").exists()
 
 
+def test_the_artifacts_of_equal_pipelines_have_the_same_tasks(tmp_path, monkeypatch):
+    def tasks(artifact):
+        return set(artifact.__dask_graph__())
+
+    of_package = tasks(small_pipeline().package)
+    shared = of_package & tasks(small_pipeline().images)
+    assert {"optimize", "assemble", "kernels", "exchange", "link", "package"} <= set(map(key_split, shared))
+    assert not tasks(scaled(1, 2)) & tasks(scaled(1, 2))  # the user's code may read what has changed since
+    monkeypatch.setenv("IPUFLOW_CACHE", str(tmp_path / "other"))
+    assert not of_package & tasks(small_pipeline().package)
+
+
 def test_dask_finishes_after_a_rejection_or_damage(tmp_path):
     def attempt(number):
         return "too small" if number < 2 else np.arange(number * 5000)
@@ -80,12 +101,12 @@ def test_dask_finishes_after_a_rejection_or_damage(tmp_path):
 def test_a_client_is_a_scheduler_and_shares_out_items(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_LEAST_SECONDS_SHARED", 0)
     with distributed.Client(cluster, set_as_default=False) as client:
-        package = small_pipeline().package.compute(scheduler=client)
+        package = exchanging_pipeline().package.compute(scheduler=client)
         assert client.status == "running"
-    assert package == small_pipeline().package.compute(tmp_path / "other", scheduler="sync")
+    assert package == exchanging_pipeline().package.compute(tmp_path / "other", scheduler="sync")
     names = stages_run_by(cluster)
     assert {"codegen", "link", "package"} <= names
-    assert any(name.startswith("tile_") for name in names)
+    assert "exchange_phases" in names
     with pytest.raises(ipu.Error, match="closed"):
         scaled(1, 2).compute(scheduler=client)
 

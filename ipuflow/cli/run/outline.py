@@ -201,14 +201,27 @@ def _operation_changes(traced: TracedGraph, old_rows: list[list[str]], new_rows:
         if tag == "equal":
             continue
         before = [row.name for row in old[old_start:old_end]]
-        for offset, position in enumerate(range(new_start, new_end)):
-            if offset >= len(before):
-                how = "is new"
-            else:
-                how = "changed" if before[offset] == new[position].name else f"replaces {before[offset]}"
-            changes.append(Change(located(position), how))
-        changes += [Change(name, "is gone") for name in before[new_end - new_start :]]
+        after = {row.name for row in new[new_start:new_end]}
+        gone = [name for name in before if name not in after]
+        for position in range(new_start, new_end):
+            changes.append(Change(located(position), _how_it_came(new[position].name, before, gone)))
+        changes += [Change(name, "is gone") for name in gone]
     if changes:
         return changes
     rewired = [position for position, row in enumerate(new) if row.wiring != old[position].wiring]
     return [Change(located(position), "has other operands") for position in rewired]
+
+
+def _how_it_came(name: str, before: list[str], gone: list[str]) -> str:
+    """It takes what it replaces out of `gone`. An output can only replace an output, and an operator an operator."""
+
+    def kind(name: str) -> str:
+        return name.partition(" ")[0] if " " in name else "operator"
+
+    if name in before:
+        return "changed"
+    for earlier in gone:
+        if kind(earlier) == kind(name):
+            gone.remove(earlier)
+            return f"replaces {earlier}"
+    return "is new"
