@@ -45,7 +45,7 @@ def compile_now(body: Callable[..., Any]) -> MachineCode:
         module = _new_module()
         with tracing(body, module, pointer="ptr noalias") as arguments:
             body(**arguments)
-        return _link(_object_of(module), symbol_of(body))
+        return _link(_object_of(module, is_quick=True), symbol_of(body))
 
 
 @cache
@@ -72,7 +72,8 @@ def _new_module() -> Module:
     return Module(has_half_conversions="+f16c" in features or triple.startswith(("aarch64", "arm64")))
 
 
-def _object_of(module: Module) -> bytes:
+def _object_of(module: Module, is_quick: bool = False) -> bytes:
+    """`is_quick` suits code with no calls and few branches, on which LLVM's other passes only take time."""
     import llvmlite.binding as llvm
 
     machine = _new_machine()
@@ -84,7 +85,14 @@ def _object_of(module: Module) -> bytes:
     # These cost much time to compile, and gain nothing on code like ours.
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(parsed, passes)
+    if is_quick:
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_simplify_cfg_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+    else:
+        manager = passes.getModulePassManager()
+    manager.run(parsed, passes)
     return bytes(machine.emit_object(parsed))
 
 

@@ -107,7 +107,7 @@ class Machine:
         while (outcome := self._run_threads()) == Outcome.INTERRUPTED:
             for core in self.cores:
                 if core.hot_pc:
-                    self.translator.serve(core, self.memory)
+                    self.translator.serve(core, self.memory, self.now)
         if outcome == Outcome.FAULTED:
             stops = tuple(reports.fault_of(tile) for tile in self.tiles if tile.status == Status.FAULTED)
             raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", stops)

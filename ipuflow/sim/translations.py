@@ -1,7 +1,11 @@
-"""Choosing what to translate. Code is translated once interpreting it has cost about as much as compiling it would."""
+"""Choosing what to translate.
+
+Code is translated once interpreting it has cost about as much as compiling it would, or is sure to when the other tiles
+have had their turn.
+"""
 
 from collections import Counter
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,14 +21,21 @@ from ipuflow.target import chip
 WARM = 200_000  # interpreted instructions, after which a site first asks
 _MOST_TRANSLATIONS = 1024
 _MOST_OF_ONE_HASH = 12
+_FEWEST_TILES_SEEN = 32  # before the rest are supposed to be like them
 
 # In nanoseconds, though only their ratios matter. The second of each pair is for an aux instruction.
 _TO_INTERPRET = (6, 10)
-_TO_COMPILE = (1_200_000, 5_000_000)
-_TO_START_COMPILING = 20_000_000
+_TO_COMPILE = (600_000, 2_000_000)
+_TO_START_COMPILING = 12_000_000
 
 _Key = tuple[Region, bytes]
 _interpreted: Counter[_Key] = Counter()  # by every machine of this process, which also share the machine code
+
+
+class _Request(NamedTuple):
+    now: int
+    tile: int
+    interpreted: int
 
 
 class Translator:
@@ -38,13 +49,14 @@ class Translator:
         self.table = Translations(entries=pointer_to(self._entries, Translation), warm=chip.WORKERS * warm)
         self._installed: dict[int, list[Region]] = {}  # by site
         self._put_off: dict[tuple[int, int], int] = {}  # by core and site, in instructions
+        self._first_requests: dict[_Key, _Request] = {}  # of the latest sweep over the tiles in which there was one
 
     @property
     def count(self) -> int:
         return len(self._machine_code)
 
-    def serve(self, core: Core, memory: Bytes) -> None:
-        """Answer a core's request."""
+    def serve(self, core: Core, memory: Bytes, now: int) -> None:
+        """Answer a core's request. `now` is the chip's time, which stands still while each tile has a turn."""
         pc = core.hot_pc
         site = core.hot_site
         tile = core.hot_tile
@@ -54,12 +66,12 @@ class Translator:
         key = (region, bytes(steps))
         siblings = self._installed.setdefault(site, [])
         _interpreted[key] += core.heat[site] // chip.WORKERS + self._put_off.get((id(core), site), 0)
-        lacking = _worth(region) - _interpreted[key]
+        lacking = _worth(region) - _interpreted[key] - self._still_to_come(key, now, tile, len(memory))
         put_off = 0
         if len(siblings) == _MOST_OF_ONE_HASH or self.count + 1 == _MOST_TRANSLATIONS:
             put_off = 100 * _worth(region)
         elif lacking > 0 and not self._is_eager:
-            put_off = lacking // 2
+            put_off = min(lacking // 2, 2 * WARM)
         elif region not in siblings:  # which another core may just have asked for
             code = translate(*key)
             self._machine_code.append(code)
@@ -69,6 +81,15 @@ class Translator:
         self._put_off[id(core), site] = put_off
         core.hot_pc = 0
         core.heat[site] = -chip.WORKERS * put_off
+
+    def _still_to_come(self, key: _Key, now: int, tile: int, tiles: int) -> int:
+        """The instructions that the tiles after this one will interpret, if they are like those just before it."""
+        first = self._first_requests.get(key)
+        if first is None or first.now != now:
+            first = self._first_requests[key] = _Request(now, tile, _interpreted[key])
+        if tile - first.tile < _FEWEST_TILES_SEEN:
+            return 0
+        return (_interpreted[key] - first.interpreted) * (tiles - tile) // (tile - first.tile)
 
 
 def _worth(region: Region) -> int:

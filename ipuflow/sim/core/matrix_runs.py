@@ -6,7 +6,6 @@ A *place* is an address in the tile's memory or, below that, an offset in the ho
 from typing import Annotated
 
 from ipuflow.jit import I32, I64, U8, U32, Array, Record, record
-from ipuflow.target import chip
 
 MOST_STEPS = 2048  # matrix instructions in one run
 MOST_COPIES = 2 * MOST_STEPS + 16  # of words, in each of a run's three logs
@@ -89,7 +88,7 @@ class MatrixRun(Record):
     after: IntegerState
     a: Annotated[Array[U32], 8]  # the place of what each register holds at the end
 
-    # Guesses, which only save time: the run that this worker made next, and where most operands come from.
+    # Guesses, which only save time: the run that was made next, and where most operands come from.
     next: U32
     most_inputs: U32  # a move's index
     most_partials: U32
@@ -109,7 +108,7 @@ class MatrixRuns(Record):
     code: Array[U32]
     code_count: I64
 
-    latest: Annotated[Array[U32], 1 + chip.WORKERS]  # by context, the run that it last made
+    latest: I64  # the run that was last made
 
     buffer: Array[U8]
     inputs: Array[WordCopy]  # the logs of the run that is being recorded

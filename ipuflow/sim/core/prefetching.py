@@ -35,6 +35,12 @@ def leave_trail(core: Core, address: int) -> None:
     core.trail_length += 1
 
 
+def prefetch_weights(tile: TileState, address: int) -> None:
+    """A kernel says where its next weights are before it waits for the workers, so they have time to arrive."""
+    for offset in range(0, _TILE.raw_weights.size + _LINE, _LINE):
+        prefetch(tile.memory, address + offset - memory.BASE)
+
+
 def _prefetch_record(tile: TileState, offsets: list[int]) -> None:
     for offset in offsets:
         prefetch(bytes_of(tile), offset)

@@ -9,7 +9,7 @@ from ipuflow.jit.vectors import FLOAT, Vector
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, is_code, means
 from ipuflow.sim.core.generator import seed
-from ipuflow.sim.core.prefetching import leave_trail
+from ipuflow.sim.core.prefetching import leave_trail, prefetch_weights
 from ipuflow.sim.core.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
 from ipuflow.sim.core.weights import set_weights
 from ipuflow.sim.meanings import exchange
@@ -202,6 +202,8 @@ def _put(cpu: Cpu, csr: int, a: int) -> None:
             _require_modelled_control(cpu, a)
         elif case == SupervisorCsr.CR:
             _command(cpu.tile, a)
+        elif case == SupervisorCsr.CCCSLOAD:
+            prefetch_weights(cpu.tile, a)
         elif case in exchange.REGISTERS:
             exchange.before_put(cpu, case, a)
         cpu.tile.csr[case] = a

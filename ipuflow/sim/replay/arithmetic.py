@@ -5,11 +5,13 @@ partials that came in during the round before, and takes in partials for the nex
 accumulators followed by each round's partials, that is: round r gives out item r, and adds to item r + 1.
 """
 
-from functools import reduce
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Annotated
 
-from ipuflow.jit import U32, Array, Record, counting, native, record, switch, when
-from ipuflow.jit.records import local, prefetch
+from ipuflow.jit import F32, U32, Array, Record, counting, native, record, switch, when
+from ipuflow.jit.records import local, prefetch, view
 from ipuflow.jit.vectors import FLOAT, WORD, Vector
 from ipuflow.sim.core.cpu import Cpu
 from ipuflow.sim.core.matrix_runs import BLOCK, INPUTS, PARTIALS, RESULTS, SUMS, WIDE_INPUTS, MatrixRun
@@ -31,12 +33,13 @@ REPLAYED = ("f16v4hihov4amp", "f16v4sisoamp", "f8v8hihov4amp", "f32sisov2amp")
 STEP_BYTES = 8
 
 _LANES = BLOCK // 4
+_TINY = 2.0**-40
 _WEIGHTS_AT_ONCE = 64  # half of the registers of AVX2
 
 
 @record
-class _Largest(Record):
-    magnitudes: Annotated[Array[U32], _LANES]
+class _Lanes(Record):
+    words: Annotated[Array[U32], _LANES]
 
 
 @native
@@ -66,7 +69,15 @@ class _Rounds:
         self._put(0, Vector.load(chains, EVEN, FLOAT, self.kind.units))
         self._put(1, Vector.load(chains, ODD, FLOAT, self.kind.units))
         self._widen_operands()
-        self._multiply(upcoming)
+        ready_weights(self.cpu, self.kind)
+        if self.kind.operand_type == "F32":
+            may_flush = self._has_tiny_operands()
+            with when(may_flush):
+                self._multiply(upcoming, partial(accumulated, self.kind))
+            with when(may_flush == 0):
+                self._multiply(upcoming, operator.add)
+        else:
+            self._multiply(upcoming, partial(accumulated, self.kind))
         self._sums(self.count).store(chains, EVEN)
         self._sums(self.count + 1).store(chains, ODD)
         self._round_results()
@@ -82,19 +93,39 @@ class _Rounds:
         for index in counting(0, self.count):
             inputs = widen_inputs(self.cpu, kind, Vector.load(self.buffer, INPUTS + BLOCK * index, WORD, _LANES))
             inputs.store(self.buffer, WIDE_INPUTS + 4 * inputs.lanes * index)
-            words = Vector.load(self.buffer, PARTIALS + self.round_bytes * index, WORD, self.round_bytes // 4)
+            start = PARTIALS + self.round_bytes * index
             order = self._words_by_step()
-            words = words.take(sorted(range(len(order)), key=order.__getitem__))
-            self._put(index + 2, from_halves(words) if kind.half_partials else from_singles(words))
+            by_unit = sorted(range(len(order)), key=order.__getitem__)
+            widen = from_halves if kind.half_partials else from_singles
+            low, high = (
+                Vector.load(self.buffer, start + self.round_bytes // 2 * half, WORD, len(order) // 2)
+                for half in range(2)
+            )
+            first, second = (widen(low.take(lanes, high)) for lanes in _halves(by_unit))
+            self._put(index + 2, first.join(second))
 
-    def _multiply(self, upcoming: MatrixRun) -> None:
+    def _has_tiny_operands(self) -> int:
+        """If no FP32 operand is tiny, every product and sum is a multiple of 2 ** -126, and so is never subnormal."""
+        found = local(_Lanes).words
+        operands = [
+            (self.cpu.tile.weights, self.kind.phases * UNITS),
+            (view(self.buffer, WIDE_INPUTS, F32), self.kind.phases * self.count),
+            (view(self.buffer, SUMS + 4 * UNITS, F32), UNITS * self.count),
+        ]
+        for array, length in operands:
+            for index in counting(0, length, _LANES):
+                values = Vector.load(array, index, FLOAT, _LANES)
+                is_tiny = (abs(values) < _TINY) & values.differs(0)
+                (Vector.load(found, 0, WORD, _LANES) | is_tiny.convert("sext", WORD)).store(found, 0)
+        return Vector.load(found, 0, WORD, _LANES).differs(0).any()
+
+    def _multiply(self, upcoming: MatrixRun, add: Callable[[Vector, Vector], Vector]) -> None:
         """A few phases at a time go over all the rounds, with their weights in the host's registers.
 
         Memory is idle meanwhile, so the first two passes fetch the operands of the `upcoming` run into the caches.
         """
         cpu = self.cpu
         kind = self.kind
-        ready_weights(cpu, kind)
         at_once = max(1, _WEIGHTS_AT_ONCE // (kind.inputs * kind.units))
         wanted = [cpu.core.matrix_runs.moves[index] for index in (upcoming.most_inputs, upcoming.most_partials)]
         streams = [(move.source - memory.BASE, move.source_step) for move in wanted]
@@ -107,13 +138,13 @@ class _Rounds:
                 for phase, of_phase in weights.items():
                     start = WIDE_INPUTS + 4 * kind.inputs * (kind.phases * index + phase)
                     inputs = [Vector.load(self.buffer, start + 4 * lane, FLOAT, 1) for lane in range(kind.inputs)]
-                    sums = accumulated(kind, sums, dot_products(cpu, of_phase, inputs))
+                    sums = add(sums, dot_products(cpu, of_phase, inputs))
                 self._put(index + 1, sums)
 
     def _round_results(self) -> None:
         """The host rounds them all. If any is out of the ordinary, they are done again as each step would."""
         is_half = self.kind.half_results
-        largest = local(_Largest).magnitudes
+        largest = local(_Lanes).words
         for index in counting(0, self.count):
             sums = self._sums(index)
             rounded = sums.float_to_half() if is_half else from_singles(sums.view(WORD))
@@ -143,6 +174,11 @@ class _Rounds:
         """The same order, for the words of a round's partials or results."""
         words = 1 if self.kind.half_results else 2
         return [words * pair + word for pair in self._pairs_by_step() for word in range(words)]
+
+
+def _halves(lanes: list[int]) -> tuple[list[int], list[int]]:
+    """Hosts are quicker at picking lanes from two short vectors than across a long one."""
+    return lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
 
 
 def _larger(a: Vector, b: Vector) -> Vector:

@@ -29,7 +29,6 @@ from ipuflow.sim.replay.arithmetic import compute_rounds
 from ipuflow.sim.replay.moves import at_place, make_moves
 from ipuflow.sim.replay.recorder import has_same_code, record_run
 from ipuflow.sim.translate.hot import SCRAMBLERS, site_of
-from ipuflow.target import chip
 from ipuflow.target.isa.registers import Condition, UpperCsr
 
 NO_RUN = -1
@@ -64,13 +63,13 @@ def replay(tile: TileState, number: int, core: Core, until: int) -> int:
     runs = core.matrix_runs
     if context.upper[UpperCsr.FP_CTL] & _TRAPS:
         return NO_RUN
-    index = runs.runs[runs.latest[number]].next
+    index = runs.runs[runs.latest].next
     if not (index and _holds(tile, number, core, runs.runs[index])):
         index = _find(tile, number, core, until - context.time)
         if not index:
             return NO_RUN
-        runs.runs[runs.latest[number]].next = index
-    runs.latest[number] = index
+        runs.runs[runs.latest].next = index
+    runs.latest = index
     run = runs.runs[index]
     if run.lead:
         return run.lead
@@ -172,9 +171,7 @@ def _record(tile: TileState, number: int, core: Core, cycles: int) -> int:
         for index in range(SLOTS):
             runs.slots[index] = 0
         runs.runs[0].next = 0
-        for context in range(1 + chip.WORKERS):
-            runs.latest[context] = 0
-        runs.run_count = runs.move_count = runs.guard_count = runs.code_count = 0
+        runs.latest = runs.run_count = runs.move_count = runs.guard_count = runs.code_count = 0
     if not record_run(tile, number, core, runs.runs[runs.run_count + 1], cycles):
         return 0
     runs.run_count += 1

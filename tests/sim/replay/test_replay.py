@@ -196,3 +196,16 @@ def test_code_that_changes_in_place_is_recorded_again():
         return [tile.run_worker(kernel(stride)) for stride in (1, 2)]
 
     assert check_agreement(run, NEVER_TRANSLATED).replays == 6
+
+
+@pytest.mark.parametrize("scale", [2.0**-39, 2.0**-63])
+def test_fp32_sums_that_cancel_to_subnormals_are_flushed_as_each_step_would(scale):
+    """The smaller scale gives products around the least normal number. The larger must never need flushing."""
+    rng = np.random.default_rng(0)
+    data = (rng.choice([-scale, scale], len(DATA) // 4) * rng.uniform(0.5, 1.5, len(DATA) // 4)).astype(np.float32)
+
+    def run(tile):
+        tile.write(DATA.start, data)
+        return call(tile, "gemm.S", "gemm_f32_f32", 0x90000, 0x68000, 0xB0000, 31, 2, 1, 31 | 31 << 16, 16)
+
+    assert check_agreement(run, NEVER_TRANSLATED).replays
