@@ -10,9 +10,12 @@
 #define MIDDLE_PARTS m6
 #define PITCH m7
 #define NEXT_GROUP m8
+#define IN_OFFSET m9
 #define GROUPS_LEFT m10
+#define OUT_OFFSET m11
 
 #define GROUP_BYTES 16
+#define INTERLEAVED_BIT 19  // of an address. It is the highest that any has
 
 // The word of the frame in which the workers note their floating-point flags. The compiler's kernels launch the labels
 // name_workers themselves, and take a second look at the sums if it is set.
@@ -33,16 +36,16 @@
 // Add the group that has been loaded, and load another. A wide load takes a whole group, and needs interleaved memory.
 .macro ADD_AND_LOAD accumulate, pointer, step
     .if .Lis_wide
-        { ld128step $a0:3, $mzero, \pointer+=, \step ; \accumulate $a0:3 }
+        { ld128step $a0:3, $IN_OFFSET, \pointer+=, \step ; \accumulate $a0:3 }
     .else
-        { ld64 $a2:3, \pointer, 1 ; \accumulate $a0:3 }
-        { ld64step $a0:1, $mzero, \pointer+=, \step ; fnop }
+        { ld64 $a2:3, $IN_OFFSET, \pointer, 1 ; \accumulate $a0:3 }
+        { ld64step $a0:1, $IN_OFFSET, \pointer+=, \step ; fnop }
     .endif
 .endm
 
 .macro STORE_BESIDE stores, words, step, partner:vararg
     .if \stores
-        { st64step \words, $mzero, $OUT+=, \step ; \partner }
+        { st64step \words, $OUT_OFFSET, $OUT+=, \step ; \partner }
     .else
         { nop ; \partner }
     .endif
@@ -69,26 +72,29 @@
     .endif
 .endm
 
+.macro LAST_STORES left_over:vararg
+    STORE_BESIDE 1, $a4:5, 1, \left_over
+    .if .Lto == .Lfrom
+        st64 $a6:7, $OUT_OFFSET, $OUT, 0
+    .endif
+    EXIT_NOTING .Lflags
+.endm
+
 .macro ALL_GROUPS accumulate, is_wide, left_over:vararg
     .set .Lis_wide, \is_wide
     .if \is_wide
-        ld128step $a0:3, $mzero, $FIRST+=, CTXT_WORKERS
+        ld128step $a0:3, $IN_OFFSET, $FIRST+=, CTXT_WORKERS
     .else
         shl $PITCH, $PITCH, 1
         shl $NEXT_GROUP, $NEXT_GROUP, 1
-        ld64 $a2:3, $FIRST, 1
-        ld64step $a0:1, $mzero, $FIRST+=, 2 * CTXT_WORKERS
+        ld64 $a2:3, $IN_OFFSET, $FIRST, 1
+        ld64step $a0:1, $IN_OFFSET, $FIRST+=, 2 * CTXT_WORKERS
     .endif
     GROUP \accumulate, 0, 2f, fnop
-    { bri 3f ; fnop }
+    LAST_STORES \left_over
+    .align 8
 2:  GROUP \accumulate, 1, 2b, \left_over
-3:  .if .Lto == .Lfrom
-        STORE_BESIDE 1, $a4:5, 1, \left_over
-        st64 $a6:7, $OUT, 0
-    .else
-        st64 $a4:5, $OUT, 0
-    .endif
-    EXIT_NOTING .Lflags
+    LAST_STORES \left_over
 .endm
 
 // name(out, first, others, lines, count, pitch): add `lines` lines at `first` to `count` more such runs, which start
@@ -103,22 +109,20 @@
     WORKER_KERNEL \name, 6, \name\()_workers
     WORKER_NUMBER $m0
     mul $GROUPS_LEFT, $LINES, LINE_ELEMENTS * \from / GROUP_BYTES
-    SHARE $GROUPS_LEFT, $m0, $m1
-    brz $GROUPS_LEFT, 9f
+    sub $GROUPS_LEFT, $GROUPS_LEFT, $m0
     add $GROUPS_LEFT, $GROUPS_LEFT, -1
+    mul $GROUPS_LEFT, $GROUPS_LEFT, (1 << 16) / CTXT_WORKERS + 1    // exact for half of a tile's memory
+    shrs $GROUPS_LEFT, $GROUPS_LEFT, 16
+    brneg $GROUPS_LEFT, 9f
     mul $PITCH, $PITCH, LINE_ELEMENTS * \from / GROUP_BYTES
     add $MIDDLE_PARTS, $MIDDLE_PARTS, -1
     mul $NEXT_GROUP, $MIDDLE_PARTS, $PITCH
     sub $NEXT_GROUP, CTXT_WORKERS, $NEXT_GROUP
-    mul $m1, $m0, .Lout_group
-    add $OUT, $OUT, $m1
-    mul $m1, $m0, GROUP_BYTES
-    add $FIRST, $FIRST, $m1
-    add $OTHERS, $OTHERS, $m1
+    mul $IN_OFFSET, $m0, GROUP_BYTES
+    mul $OUT_OFFSET, $m0, .Lout_group
     { min $m0, $FIRST, $OTHERS ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
-    { setzi $m1, INTERLEAVED_MEMORY ; uput $FP_CLR, $a0 }
-    cmpult $m1, $m0, $m1
-    brnz $m1, 5f
+    { shr $m0, $m0, INTERLEAVED_BIT ; uput $FP_CLR, $a0 }
+    brz $m0, 5f
     ALL_GROUPS \accumulate, 1, \left_over
 5:  ALL_GROUPS \accumulate, 0, \left_over
     END \name
