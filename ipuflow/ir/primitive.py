@@ -31,6 +31,7 @@ class Trait(Flag):
     WRAPS = auto()  # as an int32, its result may not be the true one, for want of bits
     ASSERTS = auto()  # it gives its first input, and may raise an error at run time
     REDUCTION = auto()  # it combines the elements along `options.axes`
+    ALONG_AXES = auto()  # it works along `options.axis` or `options.axes`, and treats all other axes alike
     INDEXED = auto()  # it reads or writes at positions that another tensor holds
     PRODUCT = auto()  # it runs on the matrix unit, and keeps its sums in `options.partials`
     COMPOSITE = auto()  # it stays whole until the pass `decompose`, so the compiler never sees it

@@ -75,7 +75,7 @@ def node_tests(folder: Path) -> Iterator[tuple[str, str]]:
 
     os.environ["IPUFLOW_CACHE"] = str(folder / "nodes")
     counts = Counter(nodes.outcome(case, folder) for case in nodes.cases().values())
-    what = f"onnx {onnx.__version__}'s {counts.total()} node tests of {len(nodes.CLAIMED)} operators"
+    what = f"onnx {onnx.__version__}'s {counts.total()} node tests"
     yield what, ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
 
 

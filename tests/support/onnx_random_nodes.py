@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx_random_layers import MAKERS
 
 from ipuflow.importers.onnx.rules import RULES
 
@@ -13,6 +14,13 @@ INT32 = np.iinfo(np.int32)
 INT64 = np.iinfo(np.int64)
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
 _DRAWN_TYPES = ("float32", "float16", "float64", "bool", "int8", "uint8", "int16", "int32", "int64", "uint32")
+
+
+def is_current(operator, opset):
+    """Whether that opset has it. The early GroupNormalization is deprecated, but exporters wrote it."""
+    if not onnx.defs.has(operator, opset):
+        return False
+    return operator == "GroupNormalization" or not onnx.defs.get_schema(operator, opset).deprecated
 
 
 class Case(NamedTuple):
@@ -46,9 +54,7 @@ class _Draw:
 
     def __init__(self, operator, seed, opset):
         self.rng = np.random.default_rng([zlib.crc32(operator.encode()), seed, opset or 0])
-        self.opset = opset or self.one(
-            *(opset for opset in range(11 if operator == "Resize" else 7, 25) if onnx.defs.has(operator, opset))
-        )
+        self.opset = opset or self.one(*(opset for opset in range(7, 27) if is_current(operator, opset)))
         self.schema = onnx.defs.get_schema(operator, self.opset)
         self.dtype = self.type_of_input(0)
         self.inputs, self.attributes, self.results = [], {}, 1
@@ -189,9 +195,9 @@ def _reduction(draw):
 
 
 def _along_an_axis(draw):
-    x = draw.add(draw.shape(2), extreme=draw.schema.name != "CumSum")
+    x = draw.add(draw.shape(2), extreme=not draw.schema.name.startswith("Cum"))
     axis = draw.axis(x.ndim)
-    draw.give(axis=axis if draw.schema.name == "CumSum" else draw.maybe(axis), keepdims=draw.maybe(0))
+    draw.give(axis=axis if draw.schema.name.startswith("Cum") else draw.maybe(axis), keepdims=draw.maybe(0))
     draw.give(select_last_index=draw.maybe(1), exclusive=draw.maybe(1), reverse=draw.maybe(1), p=draw.maybe(1))
 
 
@@ -354,7 +360,7 @@ def _window_attributes(draw, kernel):
 
 
 def _convolution(draw):
-    kernel = draw.numbers(draw.number(1, 2), 1, 3)
+    kernel = draw.numbers(draw.number(1, 3), 1, 3)
     groups, inputs, outputs = draw.numbers(3, 1, 2)
     draw.add([draw.number(1, 2), groups * inputs, *draw.numbers(len(kernel), 5, 7)])
     draw.add([groups * outputs, inputs, *kernel])
@@ -367,22 +373,26 @@ def _convolution(draw):
 def _pool(draw):
     kernel = draw.numbers(draw.number(1, 3), 1, 3)
     draw.add([*draw.numbers(2, 1, 2), *draw.numbers(len(kernel), 5, 7)])
-    draw.give(count_include_pad=draw.maybe(1))
+    draw.give(count_include_pad=draw.maybe(1), p=draw.maybe(1, 3), storage_order=draw.maybe(1))
+    draw.results = draw.number(1, draw.schema.max_output)
     _window_attributes(draw, kernel)
 
 
 def _resize(draw):
     draw.dtype = draw.one("float32", "float32", "int32", "uint8")
     x = draw.add([1, 2, draw.number(1, 5), draw.one(10, draw.number(1, 30))], extreme=False)
+    blends = ["linear", "cubic"] if draw.opset >= 11 else ["linear"]
     modes = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
     modes += ["half_pixel_symmetric"] if draw.opset >= 19 else ["tf_half_pixel_for_nn"] if draw.opset < 13 else []
-    draw.give(mode=draw.maybe("linear") if x.dtype.kind == "f" else None)  # a truncated blend may be 1 off either way
+    draw.give(mode=draw.maybe(*blends) if x.dtype.kind == "f" else None)  # a truncated blend may be 1 off either way
+    if draw.attributes.get("mode") == "cubic":
+        draw.give(cubic_coeff_a=draw.maybe(-0.5), exclude_outside=draw.maybe(1))
     draw.give(coordinate_transformation_mode=draw.maybe(*modes))
     draw.give(nearest_mode=draw.maybe("floor", "ceil", "round_prefer_ceil"))
     kept = [] if draw.opset >= 18 and draw.one(False, True) else [1, 2]
     if draw.opset < 13:
         draw.give(roi=np.zeros(0, np.float32), scales=np.zeros(0, np.float32))
-    if draw.one(False, True):
+    if draw.opset < 11 or draw.one(False, True):
         draw.give(scales=np.float32([*[1] * len(kept), draw.one(1, 1.1, 2), draw.one(0.6, 0.7, 0.9, 1.2, 1.7, 3)]))
     else:
         draw.give(sizes=[*kept, draw.number(1, 6), draw.number(1, 40)])
@@ -418,7 +428,7 @@ _MAKERS = {
     _clip: "Clip",
     _cast: "Cast CastLike",
     _reduction: " ".join(operator for operator in RULES if operator.startswith("Reduce")),
-    _along_an_axis: "ArgMax ArgMin CumSum Hardmax LogSoftmax LpNormalization Softmax",
+    _along_an_axis: "ArgMax ArgMin CumProd CumSum Hardmax LogSoftmax LpNormalization Softmax",
     _reshape: "Reshape",
     _flatten: "Flatten",
     _squeeze: "Squeeze",
@@ -439,12 +449,12 @@ _MAKERS = {
     _gemm: "Gemm",
     _einsum: "Einsum",
     _convolution: "Conv",
-    _pool: "AveragePool GlobalAveragePool GlobalMaxPool LpPool MaxPool",
+    _pool: "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool",
     _resize: "Resize",
     _layer_norm: "LayerNormalization RMSNormalization",
     _channel_norm: "BatchNormalization GroupNormalization InstanceNormalization LRN",
 }
-_MAKER_OF = {operator: maker for maker, operators in _MAKERS.items() for operator in operators.split()}
+_MAKER_OF = {operator: maker for maker, operators in (_MAKERS | MAKERS).items() for operator in operators.split()}
 
 
 def random_case(operator, seed, opset=None):

@@ -40,6 +40,7 @@ group = click.Group()
 @click.option("--shape", "shapes", multiple=True, metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
 @click.option("--dtype", metavar="TYPE", help="A model's floats: float16 (mixed) or float32 [default: its own].")
 @click.option("--partials", metavar="TYPE", help="The sums in a model's float16 products [default: float32].")
+@click.option("--stop-at", multiple=True, metavar="NAME", help="A value of a model, as an output in place of its own.")
 @options.cache
 @click.option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE].")
 @click.option("--out", type=options.PATH, metavar="DIR", help="Write the outputs, package and profile here.")
@@ -74,6 +75,7 @@ def run_or_explain(
     shapes: Sequence[str],
     dtype: str | None,
     partials: str | None,
+    stop_at: tuple[str, ...],
     cache: str | None,
     team_cache: str | None,
     out: Path | None,
@@ -107,6 +109,8 @@ def run_or_explain(
         kind = FileKind.MODEL  # so that its reader says that it is missing
     if (shapes or dtype or partials) and kind != FileKind.MODEL:
         raise UsageError(f"{file} has its own shapes and dtypes; --shape, --dtype and --partials are for a .onnx model")
+    if stop_at and kind != FileKind.MODEL:
+        raise UsageError(f"--stop-at is for a .onnx model; in {file}, name the outputs with g.output")
     if tolerance is not None and not (checkpoints and tolerance >= 0):
         raise UsageError("--tolerance goes with --checkpoints, and is at least 0")
     if checkpoints and (out or until or no_check or kind == FileKind.PACKAGE):
@@ -128,7 +132,9 @@ def run_or_explain(
             raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
         model = None
         if kind == FileKind.MODEL:
-            model = functools.partial(model_pipeline, file, inputs, list(shapes), dtype, partials)
+            model = functools.partial(
+                model_pipeline, file, inputs, list(shapes), dtype, partials, list(stop_at) or None
+            )
         if model and parameters:
             raise UsageError(f"{file} holds its own weights; leave --parameters off")
         if (inputs or parameters) and not model:

@@ -13,7 +13,7 @@ from ipuflow.target import chip
 
 
 def model_pipeline(
-    path: Path, inputs: list[str], shapes: list[str], dtype: str | None, partials: str | None
+    path: Path, inputs: list[str], shapes: list[str], dtype: str | None, partials: str | None, outputs: list[str] | None
 ) -> Pipeline:
     require_onnx()
     from ipuflow.importers.onnx.importing import import_model
@@ -24,7 +24,7 @@ def model_pipeline(
     seed = _whole("seed", 0, range(2**63))
     tiles = _whole("tiles", chip.TILES, range(1, chip.TILES + 1))
     sizes = dict(map(_shape, shapes))
-    model = read_model(path)
+    model = read_model(path, outputs)
     arrays = read_arrays(inputs, model.inputs)
     if stray := [name for name in arrays if name not in model.inputs]:
         raise UsageError(

@@ -18,17 +18,20 @@ def from_onnx(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dtype: DTypeLike | None = None,
     partials: str = "float32",
+    *,
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
     """The graph of an ONNX model, with its weights as parameters.
 
     `shapes` fixes the dynamic axes of inputs. The model is computed in its own types, unless `dtype` is "float16",
     which is mixed precision, or "float32". `partials` is the type of the sums in its float16 products.
+    `outputs` names values of the model to have as outputs in place of its own, and what follows them is left out.
     """
     require_onnx()
     from ipuflow.importers.onnx.importing import import_model
     from ipuflow.importers.onnx.reading import read_model
 
-    model = read_model(path_of("the model of from_onnx", path, fix="write a model to a file with onnx.save"))
+    model = read_model(path_of("the model of from_onnx", path, fix="write a model to a file with onnx.save"), outputs)
     return import_model(model, {} if shapes is None else shapes, dtype, partials).graph
 
 

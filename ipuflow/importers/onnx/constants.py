@@ -4,6 +4,7 @@ A node that has a rule is computed by that rule, so that it means the same on a 
 rule's graph, with integers in 64 bits, since shape arithmetic uses all of them. ONNX Runtime computes any other node.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,12 +27,13 @@ from ipuflow.importers.onnx.model import (
     has_type,
     inputs_of,
     is_used,
+    operator_of,
     set_type,
     type_of,
 )
 from ipuflow.importers.onnx.nodes import NodeConverter
 from ipuflow.importers.onnx.onnx_runtime import run_with_onnx_runtime
-from ipuflow.importers.onnx.reading import OPSETS
+from ipuflow.importers.onnx.reading import OLDEST_OPSET
 from ipuflow.importers.onnx.rules import RULES
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.primitives.control import ENTRY
@@ -48,19 +50,26 @@ def evaluate(node: onnx_ir.Node, types: Sequence[ValueType | None], schema: onnx
     if node.op_type in OF_SHAPES:
         shape = type_of(inputs_of(node)[0]).shape[attributes.get("start") : attributes.get("end")]
         return {node.outputs[0]: np.array(shape if node.op_type == "Shape" else math.prod(shape), np.int64)}
+    if node.op_type == "Identity" and (array := constant_of(inputs_of(node)[0])) is not None:
+        return {node.outputs[0]: array}
     if all(types):
         typed = {value: type_ for value, type_ in zip(node.outputs, types, strict=True) if type_}
         if not any(type_.size for type_ in typed.values()):
             return {value: np.zeros(*type_) for value, type_ in typed.items()}
-        if node.op_type in _CREATORS:
+        if node.op_type in CREATORS:
             operands = map(constant_of, inputs_of(node))
-            return {node.outputs[0]: _CREATORS[node.op_type](typed[node.outputs[0]], *operands, **attributes)}
-    if node.op_type in RULES:
+            return {node.outputs[0]: CREATORS[node.op_type](typed[node.outputs[0]], *operands, **attributes)}
+    opset = schema.since_version if node.domain else max(schema.since_version, OLDEST_OPSET)
+    if operator_of(node) in RULES:
         try:
-            return _by_rule(node, types, schema.since_version)
-        except (UnsupportedError, GraphError, IndexError):
-            pass  # a form that the chip cannot take, or an index out of range, which ONNX Runtime describes
-    return _by_onnx_runtime(node, types, schema.since_version)
+            return _by_rule(node, types)
+        except UnsupportedError:  # a form that the chip cannot take
+            with contextlib.suppress(UnsupportedError):
+                return _by_onnx_runtime(node, types, opset)
+            raise
+        except (GraphError, IndexError):
+            pass  # such as an index out of range, which ONNX Runtime describes
+    return _by_onnx_runtime(node, types, opset)
 
 
 def _constant(type_: ValueType, **attribute: Any) -> AnyArray:
@@ -78,11 +87,11 @@ def _constant_of_shape(type_: ValueType, shape: AnyArray, value: AnyArray | None
 
 def _range(type_: ValueType, start: AnyArray, limit: AnyArray, delta: AnyArray, stash_type: int = 1) -> AnyArray:
     exact = np.float64 if is_float(type_.dtype) else np.int64
-    return (start.astype(exact) + np.arange(type_.size) * delta.astype(exact)).astype(type_.dtype)
+    return (start.astype(exact).item() + np.arange(type_.size) * delta.astype(exact).item()).astype(type_.dtype)
 
 
 # The operators that make a tensor from nothing, and so have no rule.
-_CREATORS: dict[str, Callable[..., AnyArray]] = {
+CREATORS: dict[str, Callable[..., AnyArray]] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "Range": _range,
@@ -92,8 +101,8 @@ _CREATORS: dict[str, Callable[..., AnyArray]] = {
 class _ConstantConverter(NodeConverter):
     """Each constant is an input of a scratch graph, so its array keeps all its bits."""
 
-    def __init__(self, opset: int) -> None:
-        super().__init__(Graph(), opset)
+    def __init__(self) -> None:
+        super().__init__(Graph())
         self.arrays: dict[str, AnyArray] = {}
 
     def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor:
@@ -104,50 +113,64 @@ class _ConstantConverter(NodeConverter):
         return self.graph.input(name, array.shape, dtype)
 
 
-def _by_rule(node: onnx_ir.Node, types: Sequence[ValueType | None], opset: int) -> _Results:
+class HostFunction:
+    """Some typed nodes as a function that NumPy computes. They read only constants, each other and the `variables`."""
+
+    def __init__(
+        self, nodes: Sequence[onnx_ir.Node], variables: Sequence[onnx_ir.Value], results: Sequence[onnx_ir.Value]
+    ) -> None:
+        converter = _ConstantConverter()
+        for position, value in enumerate(variables):
+            shape, dtype = type_of(value)
+            converter.tensors[value] = converter.graph.input(f"variable{position}", shape, converter.chip_dtype(dtype))
+        for node in nodes:
+            converter.add(node)
+        for position, value in enumerate(results):
+            converter.graph.output(f"result{position}", converter.tensor(value))
+        self._nodes = converter.graph.traced().computation.nodes
+        self._constants = converter.arrays
+        self._dtypes = [type_of(value).dtype for value in results]
+
+        read = [type_of(value).dtype for node in nodes for value in inputs_of(node)]
+        written = [type_of(value).dtype for node in nodes for value in node.outputs if has_type(value)]
+        # Weights are large, so floats are computed in float32 unless the nodes have a use for more.
+        is_single = max((dtype.itemsize for dtype in read + written if is_float(dtype)), default=8) <= 4
+        floats = "float32" if is_single else "float64"
+        self._held_as = {"float16": floats, "float32": floats, "int32": "int64", "bool": "bool"}
+        self._saturates = not any(map(exceeds_int32, written))  # so that floats become int32 as they do on the chip
+
+    @np.errstate(all="ignore")
+    def __call__(self, arguments: Sequence[AnyArray] = ()) -> list[AnyArray]:
+        arrays = self._constants | {f"variable{position}": array for position, array in enumerate(arguments)}
+        values: dict[int, AnyArray] = {}
+        outputs = []
+        for index, node in enumerate(self._nodes):
+            require(node.nbytes <= MAX_CONSTANT_BYTES, "it needs too much memory")
+            operands = [values[source] for source in node.inputs]
+            if node.primitive is OUTPUT:
+                outputs += operands
+            elif node.primitive is INPUT:
+                values[index] = arrays[node.name].astype(self._held_as[node.dtype], copy=False).reshape(node.shape)
+            elif node.primitive.reference:
+                array = np.asarray(node.primitive.reference(node.options, *operands))
+                if self._saturates and node.dtype == "int32" and array.dtype.kind == "f":
+                    array = np.clip(np.nan_to_num(array.astype(np.float64)), -(2**31), 2**31 - 1)
+                values[index] = np.broadcast_to(array.astype(self._held_as[node.dtype], copy=False), node.shape)
+            else:
+                require(node.primitive is ENTRY, "it can run only on the chip")
+        return [array.astype(dtype, copy=False) for array, dtype in zip(outputs, self._dtypes, strict=True)]
+
+
+def _by_rule(node: onnx_ir.Node, types: Sequence[ValueType | None]) -> _Results:
     for value, type_ in zip(node.outputs, types, strict=True):
         if type_:
             set_type(value, type_)
         elif is_used(value):
             raise UnsupportedError("the shape of its result is not known")
-    converter = _ConstantConverter(opset)
-    converter.add(node)
-    for position, tensor in enumerate(converter.tensors.values()):
-        converter.graph.output(f"result{position}", tensor)
-
     typed = [value for value in node.outputs if has_type(value)]
-    dtypes = [type_of(value).dtype for value in (*inputs_of(node), *typed)]
-    # Weights are large, so floats are computed in float32 unless the node has a use for more.
-    is_single = max((dtype.itemsize for dtype in dtypes if is_float(dtype)), default=8) <= 4
-    is_long = any(exceeds_int32(type_of(value).dtype) for value in typed)
-    results = {value: np.zeros(*type_of(value)) for value in typed if not type_of(value).size}
-    with np.errstate(all="ignore"):
-        arrays = _run_with_numpy(converter, "float32" if is_single else "float64", saturates=not is_long)
-        for value, array in zip(converter.tensors, arrays, strict=True):
-            results[value] = array.astype(type_of(value).dtype, copy=False)
-    return results
-
-
-def _run_with_numpy(converter: _ConstantConverter, floats: str, saturates: bool) -> list[AnyArray]:
-    """The outputs of the converter's graph. With `saturates`, floats become int32 as they do on the chip."""
-    held_as = {"float16": floats, "float32": floats, "int32": "int64", "bool": "bool"}
-    values: dict[int, AnyArray] = {}
-    outputs = []
-    for index, node in enumerate(converter.graph.traced().computation.nodes):
-        require(node.nbytes <= MAX_CONSTANT_BYTES, "it needs too much memory")
-        operands = [values[source] for source in node.inputs]
-        if node.primitive is OUTPUT:
-            outputs += operands
-        elif node.primitive is INPUT:
-            values[index] = converter.arrays[node.name].astype(held_as[node.dtype], copy=False)
-        elif node.primitive.reference:
-            array = np.asarray(node.primitive.reference(node.options, *operands))
-            if saturates and node.dtype == "int32" and array.dtype.kind == "f":
-                array = np.clip(np.nan_to_num(array.astype(np.float64)), -(2**31), 2**31 - 1)
-            values[index] = np.broadcast_to(array.astype(held_as[node.dtype], copy=False), node.shape)
-        else:
-            require(node.primitive is ENTRY, "it can run only on the chip")
-    return outputs
+    wanted = [value for value in typed if is_used(value) and type_of(value).size]
+    empty = {value: np.zeros(*type_of(value)) for value in typed if not type_of(value).size}
+    return empty | dict(zip(wanted, HostFunction([node], [], wanted)(), strict=True))
 
 
 def _by_onnx_runtime(node: onnx_ir.Node, types: Sequence[ValueType | None], opset: int) -> _Results:
@@ -168,7 +191,7 @@ def _by_onnx_runtime(node: onnx_ir.Node, types: Sequence[ValueType | None], opse
         wanted[name] = value, type_
 
     try:
-        model = onnx.ModelProto(graph=graph, opset_import=[onnx.helper.make_opsetid("", max(opset, OPSETS[0]))])
+        model = onnx.ModelProto(graph=graph, opset_import=[onnx.helper.make_opsetid(node.domain, opset)])
         arrays = run_with_onnx_runtime(model, {})
     except UnsupportedError as error:
         raise UnsupportedError(f"it fails on its constant inputs: {first_line(error)}") from None

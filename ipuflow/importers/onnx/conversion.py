@@ -15,7 +15,8 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.constants import Names, constant_tensor
 from ipuflow.importers.common.dtypes import chip_dtype
 from ipuflow.importers.common.refusals import ModelError, UnsupportedError, reason_of
-from ipuflow.importers.onnx.model import Model, type_of
+from ipuflow.importers.onnx.advice import raise_problems
+from ipuflow.importers.onnx.model import Model, has_type, type_of
 from ipuflow.importers.onnx.nodes import NodeConverter
 from ipuflow.ir.errors import GraphError
 
@@ -26,12 +27,12 @@ def convert(model: Model, widen_float16: bool = False) -> Graph:
     try:
         with converter.placed("inputs"):
             converter.add_inputs()
-        converter.add_nodes()
-        model.raise_problems()
+        converter.add_graph(model.graph)
+        raise_problems(model)
         with converter.placed("outputs"):
             converter.add_outputs()
     except (GraphError, UnsupportedError) as error:
-        model.raise_problems()
+        raise_problems(model)
         raise ModelError(f"{model.path}: {reason_of(error)}") from None
     return converter.graph
 
@@ -48,7 +49,7 @@ def _scope_of(node: onnx_ir.Node) -> str:
 
 class _ModelConverter(NodeConverter):
     def __init__(self, model: Model, widen_float16: bool) -> None:
-        super().__init__(Graph(), model.opset)
+        super().__init__(Graph())
         self.model = model
         self.widen_float16 = widen_float16
         self.names = Names([*model.inputs, *(str(value.name) for value in model.graph.outputs)])
@@ -59,26 +60,23 @@ class _ModelConverter(NodeConverter):
     @contextlib.contextmanager
     def placed(self, place: str, scope: str = "") -> Iterator[None]:
         """Profiles and errors name the model's node, where they would name a line."""
-        in_scope = self.graph.scope(one_line(scope)) if scope else contextlib.nullcontext()
+        inner = one_line(scope).removeprefix(".".join(self.graph.builder.scopes)).lstrip(".")  # within a loop's scope
+        in_scope = self.graph.scope(inner) if inner else contextlib.nullcontext()
         with self.graph.source(f"{self.model.path.name}:{place}"), in_scope:
             yield
 
     def add_inputs(self) -> None:
         for name, value in self.model.inputs.items():
-            type_ = type_of(value)
-            if type_.size:
+            if has_type(value) and (type_ := type_of(value)).size:
                 dtype = self.chip_dtype(type_.dtype)
                 self.tensors[value] = self.graph.input(name, type_.shape, dtype, accepts=type_.dtype)
 
-    def add_nodes(self) -> None:
-        for node in self.model.graph:
-            if node.op_type == "Constant":
-                continue
-            try:
-                with self.placed(str(node.name), _scope_of(node)):
-                    self.add(node)
-            except (GraphError, UnsupportedError) as error:
-                self.model.refuse(node, reason_of(error))
+    def add(self, node: onnx_ir.Node) -> None:
+        try:
+            with self.placed(str(node.name), _scope_of(node)):
+                super().add(node)
+        except (GraphError, UnsupportedError) as error:
+            self.model.refuse(node, reason_of(error))
 
     def add_outputs(self) -> None:
         for name, value in {str(value.name): value for value in self.model.graph.outputs}.items():

@@ -7,16 +7,17 @@ import numpy as np
 import onnx
 import onnx_ir
 
-from ipuflow.base.arrays import AnyArray
-from ipuflow.importers.common.refusals import UnsupportedError, first_line, require
-from ipuflow.importers.onnx.model import ValueType, attributes_of, constant_of, inputs_of, scalar_of, type_of
-from ipuflow.importers.onnx.reading import OPSETS
-from ipuflow.importers.onnx.rules.definition import require_axis
-from ipuflow.importers.onnx.rules.einsum import einsum_shape
+from ipuflow.base.arrays import AnyArray, ceil_div
+from ipuflow.importers.common.refusals import UnsupportedError, first_line, reason_of, require
+from ipuflow.importers.onnx.model import ValueType, attributes_of, constant_of, inputs_of, opset_of, type_of
+from ipuflow.importers.onnx.rules.definition import integers, require_axis
 from ipuflow.importers.onnx.rules.resizing import resized_shape
+from ipuflow.ir.errors import GraphError
+from ipuflow.ops.arrays.contraction import einsum_shape
 
 _SHAPE_DATA = 1024  # elements. No longer constant can decide a shape
 _POSITIVE = ("strides", "dilations", "kernel_shape", "blocksize", "num_outputs", "group", "num_groups")
+_TYPED_LIKE = {"Erfc": "Erf"}  # ONNX has no Erfc, but tf2onnx writes one for the GELU of Keras
 # The least opset whose inference is used. Before it, inference is missing, or needs sorted axes, or counts a last
 # window that lies wholly in the padding, which no runtime does.
 _INFERENCE_OPSETS = {
@@ -30,15 +31,13 @@ _INFERENCE_OPSETS = {
 }
 
 
-def schema_of(node: onnx_ir.Node, opset: int) -> onnx.defs.OpSchema | None:
-    """None for an operator that is not a standard one."""
-    name = node.op_type
-    if node.domain or not (isinstance(name, str) and name.isascii() and onnx.defs.has(name, opset)):
+def schema_of(node: onnx_ir.Node) -> onnx.defs.OpSchema | None:
+    """None for an operator that ONNX does not define."""
+    name = _TYPED_LIKE.get(node.op_type, node.op_type)
+    is_text = all(isinstance(text, str) and text.isascii() for text in (name, node.domain))
+    if not is_text or not 0 < opset_of(node) < 2**31 or not onnx.defs.has(name, opset_of(node), node.domain):
         return None
-    schema = onnx.defs.get_schema(name, opset)
-    if schema.since_version != onnx.defs.get_schema(name, max(opset, OPSETS[0])).since_version:
-        raise UnsupportedError(f"its form before opset {OPSETS[0]} is not supported")
-    return schema
+    return onnx.defs.get_schema(name, opset_of(node), node.domain)
 
 
 def node_proto(node: onnx_ir.Node) -> onnx.NodeProto:
@@ -46,18 +45,31 @@ def node_proto(node: onnx_ir.Node) -> onnx.NodeProto:
     inputs = ["" if value is None else f"input{position}" for position, value in enumerate(node.inputs)]
     outputs = [f"output{position}" if value.name else "" for position, value in enumerate(node.outputs)]
     attributes = map(onnx_ir.serde.serialize_attribute, node.attributes.values())
-    return onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=attributes)
+    return onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs, attribute=attributes)
 
 
-def result_types(node: onnx_ir.Node, schema: onnx.defs.OpSchema, opset: int) -> Sequence[ValueType | None]:
+def input_types_of(node: onnx_ir.Node, proto: onnx.NodeProto) -> dict[str, onnx.TypeProto]:
+    """By the names that `node_proto` gave them."""
+    types = {}
+    for name, operand in zip(proto.input, node.inputs, strict=True):
+        if operand is not None:
+            shape, dtype = type_of(operand)
+            types[name] = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
+    return types
+
+
+def result_types(node: onnx_ir.Node, schema: onnx.defs.OpSchema) -> Sequence[ValueType | None]:
     """None for a result whose shape depends on data, or that is left out."""
     operands = [type_of(value) for value in inputs_of(node)]
     attributes = attributes_of(node)
+    opset = opset_of(node)
     try:
         for name in _POSITIVE:
             require(np.min(attributes.get(name, 1), initial=1) >= 1, f"its {name} must be at least 1")
         if node.op_type == "GroupNormalization" and schema.deprecated:  # ONNX refuses to infer it
             return [operands[0]]
+        if node.op_type == "Range":  # ONNX counts only in some dtypes, and refuses operands of shape (1,)
+            return [_range_type(node)]
         types = _inferred(node, schema, opset)
     except UnsupportedError:
         raise
@@ -70,28 +82,49 @@ def result_types(node: onnx_ir.Node, schema: onnx.defs.OpSchema, opset: int) -> 
         case "Dropout":  # before opset 10, its mask has the type of its input, and ONNX does not say so
             return [type_ or operands[0] for type_ in types]
         case "Einsum":  # ONNX does not broadcast a label of size 1
-            shape = einsum_shape(attributes["equation"], [operand.shape for operand in operands])
+            shape = _einsum_shape(attributes["equation"], operands)
         case "GatherND":  # ONNX gives a scalar result no shape
             data, indices = (operand.shape for operand in operands)
             require(data and indices, "its data and its indices each need an axis")
             shape = (*indices[:-1], *data[attributes.get("batch_dims", 0) + indices[-1] :])
-        case "Range" if not types[0]:  # ONNX counts only for some dtypes
-            start, limit, delta = (scalar_of(value) or 0.0 for value in inputs_of(node))
-            require(delta and math.isfinite((limit - start) / delta), "it must count a finite number of steps")
-            shape = (max(0, math.ceil((limit - start) / delta)),)
+        case "MaxUnpool" if len(operands) == 3:  # ONNX does not read the shape that it is given
+            shape = tuple(integers(constant_of(inputs_of(node)[2])))
+            require(min(shape, default=0) >= 0, f"its result would have shape {shape}")
         case "Slice" if opset < 10:  # ONNX gives up on a negative start or end
             shape = _sliced_shape(operands[0].shape, **attributes)
-        case "Resize" if opset >= 11 and types[0] and (scales := _scales(node)) is not None:
+        case "Resize" | "Upsample" if (scales := _scales(node)) is not None and scales.size == _scaled_axes(node):
             shape = resized_shape(operands[0].shape, scales, attributes.get("axes"))
         case _:
             return types
     return [ValueType(shape, operands[0].dtype)]
 
 
+def _range_type(node: onnx_ir.Node) -> ValueType:
+    arrays = [array for value in inputs_of(node) if (array := constant_of(value)) is not None and array.size == 1]
+    require(len(arrays) == 3 and len({array.dtype for array in arrays}) == 1, "it needs three numbers of one type")
+    start, limit, delta = (array.item() for array in arrays)
+    require(delta and math.isfinite((limit - start) / delta), "it must count a finite number of steps")
+    count = ceil_div(limit - start, delta) if isinstance(delta, int) else math.ceil((limit - start) / delta)
+    return ValueType((max(0, count),), arrays[0].dtype)
+
+
+def _einsum_shape(equation: str, operands: Sequence[ValueType]) -> tuple[int, ...]:
+    try:
+        return einsum_shape(equation, [operand.shape for operand in operands])
+    except GraphError as error:
+        raise UnsupportedError(reason_of(error)) from None
+
+
 def _scales(resize: onnx_ir.Node) -> AnyArray | None:
     """None if it is given sizes instead."""
-    scales = resize.inputs[2]
-    return constant_of(scales) if scales is not None and type_of(scales).size else None
+    if "scales" in resize.attributes:
+        return np.array(attributes_of(resize)["scales"], np.float32)
+    position = 2 if opset_of(resize) >= 11 else 1
+    return constant_of(resize.inputs[position]) if position < len(resize.inputs) else None
+
+
+def _scaled_axes(resize: onnx_ir.Node) -> int:
+    return len(attributes_of(resize).get("axes") or type_of(inputs_of(resize)[0]).shape)
 
 
 def _sliced_shape(
@@ -109,17 +142,13 @@ def _inferred(node: onnx_ir.Node, schema: onnx.defs.OpSchema, opset: int) -> lis
         schema = onnx.defs.get_schema(node.op_type, _INFERENCE_OPSETS[node.op_type])
 
     proto = node_proto(node)
-    types = {}
     data = {}
     for name, operand in zip(proto.input, node.inputs, strict=True):
-        if operand is None:
-            continue
-        shape, dtype = type_of(operand)
-        types[name] = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
-        if (array := constant_of(operand)) is not None and array.size <= _SHAPE_DATA:
+        if operand is not None and (array := constant_of(operand)) is not None and array.size <= _SHAPE_DATA:
             is_pad_axes = (node.op_type, name) == ("Pad", "input3")  # which inference reads only as int64
             data[name] = onnx.numpy_helper.from_array(array.astype(np.int64) if is_pad_axes else array)
-    imports = [onnx.helper.make_opsetid("", opset)]
+    imports = [onnx.helper.make_opsetid(node.domain, opset)]
+    types = input_types_of(node, proto)
     found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
     return [_static_type(found[name]) if name in found else None for name in proto.output]
 

@@ -10,7 +10,6 @@ import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.importers.common.dtypes import is_numeric
-from ipuflow.importers.common.refusals import Refusals
 
 
 class ValueType(NamedTuple):
@@ -26,6 +25,20 @@ class ValueType(NamedTuple):
         return self.size * self.dtype.itemsize
 
 
+class Origin(NamedTuple):
+    """The node of the model's own graph that a node is, or is part of."""
+
+    number: int
+    function: str = ""  # the operator whose function body it is in, if any
+
+
+class Problem(NamedTuple):
+    operator: str
+    reason: str
+    place: str
+    origin: int | str  # the number of a node of the model's own graph, or the name of an input
+
+
 @dataclass
 class Model:
     """A model whose graph the importer's steps change in place. It collects their refusals, to report all at once."""
@@ -33,7 +46,9 @@ class Model:
     path: Path
     graph: onnx_ir.Graph
     opset: int
-    problems: Refusals = field(default_factory=Refusals)
+    wiring: list[tuple[list[str], list[str]]]  # the names that each node read and wrote, before any was changed
+    chosen_outputs: list[str] | None  # in place of those that the file has
+    problems: list[Problem] = field(default_factory=list)
 
     @property
     def inputs(self) -> dict[str, onnx_ir.Value]:
@@ -41,11 +56,50 @@ class Model:
         return {str(value.name): value for value in self.graph.inputs if not value.is_initializer()}
 
     def refuse(self, node: onnx_ir.Node, reason: str) -> None:
-        self.problems.add(operator_of(node), reason, f'"{node.name}"')
+        origin: Origin = node.meta["origin"]
+        if origin.function:
+            reason = f"in its function body, {operator_of(node)}: {reason}"
+        self.problems.append(Problem(origin.function or operator_of(node), reason, f'"{node.name}"', origin.number))
 
-    def raise_problems(self) -> None:
-        fix = "check `shapes`, or export the model without these; docs/models.md lists what is supported"
-        self.problems.raise_any(f"{self.path} has nodes that cannot be imported:", fix)
+    def refuse_input(self, name: str) -> None:
+        self.problems.append(Problem("an input", "it is not a tensor of floats, integers or bools", f'"{name}"', name))
+
+
+def place_within(outer: onnx_ir.Node, body: onnx_ir.Graph) -> None:
+    """Name the nodes of a graph that belongs to a node. Those that the user never wrote get that node's own name."""
+    origin: Origin = outer.meta["origin"]
+    is_written = bool(subgraphs_of(outer)) and not origin.function
+    for number, node in enumerate(body):
+        if is_written:
+            node.name = f"{outer.name}/{node.name or f'node {number}'}"
+            node.meta["origin"] = origin
+        else:
+            node.name = outer.name
+            node.meta["origin"] = origin._replace(function=origin.function or operator_of(outer))
+            node.metadata_props.update(outer.metadata_props)
+
+
+def opset_of(node: onnx_ir.Node) -> int:
+    """That of its domain, in the model or the function body that it came from. It is 0 if that imports none."""
+    return node.version or 0
+
+
+def subgraphs_of(node: onnx_ir.Node) -> list[onnx_ir.Graph]:
+    return [
+        attribute.value
+        for attribute in node.attributes.values()
+        if attribute.type == onnx_ir.AttributeType.GRAPH and attribute.value is not None
+    ]
+
+
+def outer_values(graph: onnx_ir.Graph) -> list[onnx_ir.Value]:
+    """What a subgraph reads from the graphs around it."""
+    own = {*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)}
+    return [value for node in graph for value in values_read_by(node) if value not in own]
+
+
+def values_read_by(node: onnx_ir.Node) -> list[onnx_ir.Value]:
+    return [*inputs_of(node), *(value for graph in subgraphs_of(node) for value in outer_values(graph))]
 
 
 def operator_of(node: onnx_ir.Node) -> str:
@@ -72,6 +126,8 @@ def is_used(value: onnx_ir.Value) -> bool:
 def remove_unused_nodes(graph: onnx_ir.Graph) -> None:
     for node in reversed(graph):
         if not any(map(is_used, node.outputs)):
+            for inner in (inner for body in subgraphs_of(node) for inner in body.all_nodes()):
+                inner.resize_inputs(0)
             graph.remove(node, safe=True)
 
 
@@ -94,8 +150,9 @@ def set_type(value: onnx_ir.Value, type_: ValueType) -> None:
         value.const_value = onnx_ir.Tensor(np.zeros(*type_))
 
 
-def constant_of(value: onnx_ir.Value) -> AnyArray | None:
-    return None if value.const_value is None else value.const_value.numpy()
+def constant_of(value: onnx_ir.Value | None) -> AnyArray | None:
+    """None for an input that is left out, too."""
+    return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
 def set_constant(value: onnx_ir.Value, array: AnyArray) -> None:

@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,16 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.constants import SHARED_ABOVE
 from ipuflow.importers.common.dtypes import chip_dtype, exceeds_int32, wrapped
 from ipuflow.importers.common.refusals import UnsupportedError
-from ipuflow.importers.onnx.model import attributes_of, constant_of, has_type, inputs_of, is_used, operator_of, type_of
+from ipuflow.importers.onnx.model import (
+    attributes_of,
+    constant_of,
+    has_type,
+    inputs_of,
+    is_used,
+    operator_of,
+    opset_of,
+    type_of,
+)
 from ipuflow.importers.onnx.rules import RULES, Rule, Site
 from ipuflow.ops.operands import exact_integers
 
@@ -24,9 +34,8 @@ _INT32 = np.iinfo(np.int32)
 class NodeConverter(abc.ABC):
     """A subclass says what a constant becomes."""
 
-    def __init__(self, graph: Graph, opset: int) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.opset = opset
         self.tensors: dict[onnx_ir.Value, Tensor] = {}
         self._constants: dict[onnx_ir.Value, Tensor] = {}
 
@@ -48,20 +57,37 @@ class NodeConverter(abc.ABC):
             self._constants[value] = self.constant(str(value.name), array, self.chip_dtype(dtype))
         return self._constants[value]
 
+    def add_graph(self, graph: onnx_ir.Graph) -> None:
+        for node in graph:
+            if node.op_type != "Constant":
+                self.add(node)
+
+    def call(self, body: onnx_ir.Graph, arguments: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """Add the nodes of a subgraph. None stands for an empty value."""
+        for value, tensor in zip(body.inputs, arguments, strict=True):
+            if tensor is not None and is_used(value):
+                self.tensors[value] = tensor.reshape(type_of(value).shape)
+        self.add_graph(body)
+        return [self.tensor(value) if type_of(value).size else None for value in body.outputs]
+
     def add(self, node: onnx_ir.Node) -> None:
         rule = RULES[operator_of(node)]
         wanted = [value for value in node.outputs if is_used(value) and type_of(value).size]
         if not wanted:
             return
         types = [type_of(value) if has_type(value) else None for value in node.outputs]
-        dtype = self.chip_dtype(next(filter(None, types)).dtype)
+        own_dtype = next(filter(None, types)).dtype
+        dtype = self.chip_dtype(own_dtype)
         site = Site(
-            self.graph,
-            node.op_type,
-            self.opset,
-            [type_.shape if type_ else () for type_ in types],
-            "float32" if rule.in_float32 and dtype == "float16" else dtype,
-            lambda label, array, dtype: self.constant(f"{node.outputs[0].name}.{label}", array, dtype),
+            graph=self.graph,
+            operator=node.op_type,
+            opset=opset_of(node),
+            shapes=[type_.shape if type_ else () for type_ in types],
+            dtype="float32" if rule.in_float32 and dtype == "float16" else dtype,
+            own_dtype=own_dtype,
+            constants=[constant_of(value) for value in node.inputs],
+            make_constant=lambda label, array, dtype: self.constant(f"{node.outputs[0].name}.{label}", array, dtype),
+            call=self.call,
         )
         operands = [self.operand(node, rule, position) for position in range(len(node.inputs))]
         is_long = rule.overflows and exceeds_int32(type_of(wanted[0]).dtype)

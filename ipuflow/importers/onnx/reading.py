@@ -1,6 +1,8 @@
 """Reading an ONNX file, and the tensors in it or beside it."""
 
+import difflib
 import logging
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import onnx
@@ -11,9 +13,10 @@ from google.protobuf.message import DecodeError
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tracer import MAX_NODES
 from ipuflow.importers.common.refusals import ModelError, first_line
-from ipuflow.importers.onnx.model import Model
+from ipuflow.importers.onnx.model import Model, Origin, remove_unused_nodes, values_read_by
 
-OPSETS = range(7, 30)
+OLDEST_OPSET = 7  # that the rules are written for. Nodes of older ones are converted
+_NEWEST_OPSET = 29
 MAX_FILE_BYTES = 2 << 30  # protobuf's own limit
 _MAX_FUNCTION_DEPTH = 32
 
@@ -21,23 +24,50 @@ _MAX_FUNCTION_DEPTH = 32
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
-def read_model(path: Path) -> Model:
-    proto = read_proto(path)
-    newest = min(OPSETS[-1], onnx.defs.onnx_opset_version())
-    opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), newest)
+def read_model(path: Path, outputs: Sequence[str] | None = None) -> Model:
+    """`outputs` names the values to have as outputs, in place of the model's own."""
+    proto = read_proto(path, outputs)
+    newest = min(_NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    opset = _opsets(proto).get("", newest)
     if not 1 <= opset <= newest:
-        fix = "upgrade the onnx package" if opset in OPSETS else "export it with opset_version=17"
-        raise ModelError(f"{path} has opset {opset}, and opsets {OPSETS[0]} to {newest} can be read; {fix}")
+        fix = "upgrade the onnx package" if 1 <= opset <= _NEWEST_OPSET else "export it with opset_version=17"
+        raise ModelError(f"{path} has opset {opset}, and opsets 1 to {newest} can be read; {fix}")
+    if "" not in _opsets(proto):
+        proto.opset_import.add(domain="", version=opset)
     try:
-        return Model(path, onnx_ir.serde.deserialize_graph(_inlined(path, proto).graph), opset)
+        graph = deserialized(_inlined(path, proto))
     except onnx_ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         raise ModelError(f"{path}: its graph is damaged ({first_line(cause)}); export the model again") from None
 
+    for number, node in enumerate(graph):
+        node.name = node.name or f"node {number}"
+    remove_unused_nodes(graph)
+    wiring = []
+    for number, node in enumerate(graph):
+        node.meta["origin"] = Origin(number)
+        wiring.append(
+            ([str(value.name) for value in values_read_by(node)], [str(value.name) for value in node.outputs])
+        )
+    return Model(path, graph, opset, wiring, None if outputs is None else list(outputs))
 
-def read_proto(path: Path) -> onnx.ModelProto:
+
+def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in proto.opset_import}
+
+
+def deserialized(proto: onnx.ModelProto) -> onnx_ir.Graph:
+    """Each node holds the opset of its domain, since nodes of several models end up in one graph."""
+    graph = onnx_ir.serde.deserialize_graph(proto.graph)
+    opsets = _opsets(proto)
+    for node in graph.all_nodes():
+        node.version = opsets.get(node.domain)
+    return graph
+
+
+def read_proto(path: Path, outputs: Sequence[str] | None = None) -> onnx.ModelProto:
     try:
         if not path.is_file():
             raise ModelError(f"{path}: there is no such file; give the path of a .onnx file")
@@ -52,7 +82,40 @@ def read_proto(path: Path) -> onnx.ModelProto:
         raise ModelError(
             f"{path}: this is not an ONNX model with outputs, or it is cut short; fetch or export it again"
         )
+    if outputs is not None:
+        _choose_outputs(path, proto.graph, outputs)
     return proto
+
+
+def _choose_outputs(path: Path, graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
+    """The nodes and the inputs that these do not need are dropped, so that ONNX Runtime can run the rest too."""
+    if not isinstance(outputs, list | tuple) or not outputs or not all(isinstance(name, str) for name in outputs):
+        raise ModelError(f'{path}: outputs must be a list of names, such as ["{graph.output[0].name}"]')
+    known = [name for node in graph.node for name in node.output if name]
+    for name in outputs:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1) or [graph.output[0].name]
+            raise ModelError(
+                f'{path}: no node gives a value "{name}"; name one that a node gives, such as "{nearest[0]}"'
+            )
+    graph.ClearField("output")
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, dict.fromkeys(outputs)))
+
+    needed = set(outputs)
+    for number, node in reversed(list(enumerate(graph.node))):
+        node.name = node.name or f"node {number}"
+        if needed.isdisjoint(node.output):
+            del graph.node[number]
+        else:
+            needed.update(_names_read_by(node))
+    inputs = [value for value in graph.input if value.name in needed]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+
+
+def _names_read_by(node: onnx.NodeProto) -> list[str]:
+    inner = (name for attribute in node.attribute for member in attribute.g.node for name in _names_read_by(member))
+    return [*node.input, *inner]
 
 
 def _inlined(path: Path, proto: onnx.ModelProto) -> onnx.ModelProto:

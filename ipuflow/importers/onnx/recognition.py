@@ -14,13 +14,14 @@ from onnxscript.rewriter.pattern import Constant, OpsetPatternBuilder, OrValue, 
 
 from ipuflow.importers.common.dtypes import is_float
 from ipuflow.importers.onnx.model import (
-    Model,
     attributes_of,
     constant_of,
     inputs_of,
     is_used,
     operator_of,
+    opset_of,
     scalar_of,
+    subgraphs_of,
     type_of,
 )
 from ipuflow.importers.onnx.rules import ATTENTION
@@ -36,18 +37,22 @@ class _Replacement(NamedTuple):
     attributes: dict[str, Any]
 
 
-def recognise(model: Model) -> None:
-    graph = model.graph
+def recognise(graph: onnx_ir.Graph) -> None:
     for node in graph:
+        for body in subgraphs_of(node):
+            recognise(body)
         if _copies_its_input(node) and not node.outputs[0].is_graph_output():
             node.outputs[0].replace_all_uses_with(inputs_of(node)[0])
     # From the end, so that a pattern is found before the shorter ones that it holds.
     for node in reversed(graph):
         if not any(map(is_used, node.outputs)):
             graph.remove(node, safe=True)
-        elif len(node.outputs) == 1 and (found := _replacement(node, model.opset)):
+        elif len(node.outputs) == 1 and (found := _replacement(node)):
             domain, _, name = found.operator.rpartition(".")
-            new = onnx_ir.node(name, found.inputs, found.attributes, domain=domain, name=node.name)
+            new = onnx_ir.node(
+                name, found.inputs, found.attributes, domain=domain, name=node.name, version=node.version
+            )
+            new.meta["origin"] = node.meta["origin"]
             new.metadata_props.update(node.metadata_props)
             onnx_ir.convenience.replace_nodes_and_values(graph, node, [node], [new], node.outputs, new.outputs)
 
@@ -58,13 +63,13 @@ def _copies_its_input(node: onnx_ir.Node) -> bool:
     return node.op_type in ("Identity", "Cast") and type_of(inputs_of(node)[0]) == type_of(node.outputs[0])
 
 
-def _replacement(node: onnx_ir.Node, opset: int) -> _Replacement | None:
+def _replacement(node: onnx_ir.Node) -> _Replacement | None:
     if node.op_type not in ("Add", "Mul", "Div", "MatMul"):
         return None
     type_ = type_of(node.outputs[0])
     if not type_.size or not is_float(type_.dtype):
         return None
-    return _attention(node, opset) if node.op_type == "MatMul" else _norm(node) or _gelu(node)
+    return _attention(node) if node.op_type == "MatMul" else _norm(node) or _gelu(node)
 
 
 def _matches(patterns: Sequence[Pattern], node: onnx_ir.Node) -> Iterator[dict[str, onnx_ir.Value]]:
@@ -206,14 +211,14 @@ _MASKING = _alternatives(_masking_pattern)
 _SCALING = _alternatives(lambda op: [*_both_orders(op.Mul, Var("x"), Var("factor")), op.Div(Var("x"), Var("divisor"))])
 
 
-def _attention(node: onnx_ir.Node, opset: int) -> _Replacement | None:
+def _attention(node: onnx_ir.Node) -> _Replacement | None:
     mixing = next(_matches(_MIXING, node), None)
     if not mixing:
         return None
     softmax = mixing["weights"].producer()
     assert softmax is not None
     shape = type_of(mixing["weights"]).shape
-    axis = attributes_of(softmax).get("axis", -1 if opset >= 13 else 1)
+    axis = attributes_of(softmax).get("axis", -1 if opset_of(softmax) >= 13 else 1)
     if len(shape) < 3 or axis not in (-1, len(shape) - 1):
         return None
 

@@ -35,6 +35,7 @@ class ModelPipeline(Pipeline):
             inputs[name] = checked_array(what, array, node.shape, node.dtype)
         super().__init__(imported.graph, inputs, tiles=tiles)
         self._model_path = model.path
+        self._outputs = model.chosen_outputs
         self._imported = imported
         self._own_inputs = {
             name: arrays[name].astype(type_of(value).dtype) if name in arrays else np.zeros(*type_of(value))
@@ -51,6 +52,7 @@ class ModelPipeline(Pipeline):
             against_numpy,
             File(self._model_path),
             str(self._model_path.parent),
+            self._outputs,
             own_inputs,
             exact.computation,
             parameters,
@@ -64,6 +66,7 @@ def check_import(
     against_numpy: Check,
     file: Path,
     folder: str,
+    outputs: list[str] | None,
     inputs: dict[str, AnyArray],
     exact: Computation,
     parameters: dict[str, AnyArray],
@@ -77,7 +80,7 @@ def check_import(
     if against_numpy.passed is False:
         return against_numpy
     try:
-        expected = run_with_onnx_runtime(read_proto(file), inputs, Path(folder))
+        expected = run_with_onnx_runtime(read_proto(file, outputs), inputs, Path(folder))
     except UnsupportedError as refusal:
         return Check(None, reason=f"ONNX Runtime cannot run this model, so its import cannot be checked: {refusal}")
 

@@ -15,8 +15,11 @@ _Axes = Sequence[int | str]  # a size, or the name of a dynamic axis, or "?"
 
 
 def input_types(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, ValueType]:
-    """A dynamic axis with a name, once it is fixed for one input, is fixed for the others."""
-    dtypes = {name: _dtype(model, value) for name, value in model.inputs.items()}
+    """A dynamic axis with a name, once it is fixed for one input, is fixed for the others.
+
+    An input that is no tensor of numbers is left out.
+    """
+    dtypes = {name: dtype for name, value in model.inputs.items() if (dtype := _dtype(value)) is not None}
     declared = {name: _declared_axes(value) for name, value in model.inputs.items()}
     if not isinstance(shapes, Mapping):
         raise ModelError(f'{model.path}: shapes must be a dict, such as {{"{next(iter(declared), "x")}": (1, 128)}}')
@@ -31,7 +34,7 @@ def input_types(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, 
         name: ["..."] if axes is None else [named.get(str(axis), axis) for axis in axes]
         for name, axes in declared.items()
     }
-    sizes |= given
+    sizes = {name: given.get(name, sizes[name]) for name in dtypes}
     if dynamic := {name: axes for name, axes in sizes.items() if any(isinstance(axis, str) for axis in axes)}:
         name, axes = next(iter(dynamic.items()))
         example = tuple(1 if isinstance(axis, str) else axis for axis in axes)
@@ -77,10 +80,7 @@ def _checked(model: Model, name: str, shape: Sequence[int], declared: Mapping[st
     return sizes
 
 
-def _dtype(model: Model, value: onnx_ir.Value) -> np.dtype[Any]:
+def _dtype(value: onnx_ir.Value) -> np.dtype[Any] | None:
     if isinstance(value.type, onnx_ir.TensorType) and value.type.dtype and is_numeric(value.type.dtype.numpy()):
         return value.type.dtype.numpy()
-    raise ModelError(
-        f'{model.path}: input "{value.name}" is not a tensor of floats, integers or bools; '
-        "export a model that takes those"
-    )
+    return None

@@ -32,9 +32,10 @@ def _softmax(options: Softmax, x: AnyArray) -> Any:
     return np.exp(_log_softmax(options, x))
 
 
-SOFTMAX = Primitive("softmax", _infer_softmax, Softmax, Trait.COMPOSITE, _softmax, accuracy.softmax, dtypes=FLOATS)
+_SOFTMAX_TRAITS = Trait.COMPOSITE | Trait.ALONG_AXES
+SOFTMAX = Primitive("softmax", _infer_softmax, Softmax, _SOFTMAX_TRAITS, _softmax, accuracy.softmax, dtypes=FLOATS)
 LOG_SOFTMAX = Primitive(
-    "log_softmax", _infer_softmax, Softmax, Trait.COMPOSITE, _log_softmax, accuracy.log_softmax, dtypes=FLOATS
+    "log_softmax", _infer_softmax, Softmax, _SOFTMAX_TRAITS, _log_softmax, accuracy.log_softmax, dtypes=FLOATS
 )
 
 

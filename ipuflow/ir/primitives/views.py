@@ -13,6 +13,7 @@ from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, resized
 
 _TRAITS = Trait.VIEW | Trait.COPIES
+_ALONG_AN_AXIS = _TRAITS | Trait.ALONG_AXES
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _slice(options: Slice, x: AnyArray) -> AnyArray:
     return x[(slice(None),) * options.axis + (slice(kept.start, stop, kept.step),)]
 
 
-SLICE = Primitive("slice", _infer_slice, Slice, _TRAITS, _slice)
+SLICE = Primitive("slice", _infer_slice, Slice, _ALONG_AN_AXIS, _slice)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _infer_select(options: Select, x: TensorType) -> TensorType:
 
 
 SELECT = Primitive(
-    "select", _infer_select, Select, _TRAITS, lambda options, x: np.take(x, options.indices, options.axis)
+    "select", _infer_select, Select, _ALONG_AN_AXIS, lambda options, x: np.take(x, options.indices, options.axis)
 )
 
 
@@ -101,5 +102,9 @@ def _infer_concatenate(options: Concatenate, *parts: TensorType) -> TensorType:
 
 
 CONCATENATE = Primitive(
-    "concatenate", _infer_concatenate, Concatenate, _TRAITS, lambda options, *parts: np.concatenate(parts, options.axis)
+    "concatenate",
+    _infer_concatenate,
+    Concatenate,
+    _ALONG_AN_AXIS,
+    lambda options, *parts: np.concatenate(parts, options.axis),
 )

@@ -16,10 +16,10 @@ from ipuflow.ops.creation import iota
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.indexing import checked_indices, is_clipping, scatter_add, take
 from ipuflow.ops.movement import broadcast_to, check_positions, concatenate, reshape, reshaped, select, sliced
-from ipuflow.ops.operands import checked_tensor, converted, emit, exact_integers, operands
+from ipuflow.ops.operands import checked_tensor, constant, converted, emit, exact_integers, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.reductions import accumulator
-from ipuflow.ops.ufuncs import add, bitwise_and, equal, greater_equal, less, multiply
+from ipuflow.ops.ufuncs import add, bitwise_and, divide, equal, floor_divide, greater_equal, less, multiply
 from ipuflow.target.dtypes import DTYPES
 
 _COMBINING = {"prod": SCATTER_MULTIPLY, "max": SCATTER_MAX, "min": SCATTER_MIN}
@@ -110,7 +110,7 @@ def take_along_axis(x: V, indices: Any, axis: int = -1) -> V:
 @operator(DTYPES)
 def index_put(x: V, indices: Sequence[Any], values: V | float, reduce: str | None = None) -> V:
     """x after NumPy's x[i, j, ...] = values. Of two values for one place, the later stays. With `reduce`, which is
-    "sum", "prod", "max" or "min", all are combined with what is there."""
+    "sum", "mean", "prod", "max" or "min", all are combined with what is there."""
     return _put("index_put", x, _checked_list("index_put", x, indices), values, reduce)
 
 
@@ -126,7 +126,7 @@ def scatter(x: V, indices: Any, values: V | float, axis: int = -1, reduce: str |
 
 def _put(op: str, x: V, indices: list[Any], values: V | float, reduce: str | None) -> V:
     if reduce is not None:
-        check_choice(op, "reduce", reduce, "sum", *_COMBINING)
+        check_choice(op, "reduce", reduce, "sum", "mean", *_COMBINING)
     x, updates = operands(op, x, values, scalars=True, dtypes=DTYPES)
     positions = _flat_positions(op, x, indices)
     rows = _as_rows(x, len(indices))
@@ -151,6 +151,11 @@ def _scattered(rows: V, positions: V, updates: V, reduce: str | None) -> V:
         return emit(SCATTER, [rows, positions, updates], Along(0))
     if reduce == "sum":
         return scatter_add(rows, positions, updates)
+    if reduce == "mean":
+        totals = scatter_add(accumulator(rows), positions, updates)
+        ones = constant(rows.builder, 1, "int32", (rows.shape[0], *[1] * (rows.ndim - 1)))
+        counts = scatter_add(ones, positions, 1)
+        return floor_divide(totals, counts) if totals.dtype == np.int32 else divide(totals, counts)
     primitive = SCATTER if reduce is None else _COMBINING[reduce]
     return emit(primitive, [accumulator(rows), positions, accumulator(updates)], Along(0))
 

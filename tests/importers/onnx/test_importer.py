@@ -1,9 +1,13 @@
 """What an imported graph means, evaluated with NumPy, against ONNX Runtime."""
 
+import ast
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import scipy.special
 from onnx import TensorProto, helper
 from onnx_models import Builder, bert, bert_inputs, compared, cosines, operators, resnet, with_numpy, with_onnx_runtime
 
@@ -74,7 +78,7 @@ def test_constants_shape_arithmetic_and_known_branches_leave_nothing_to_run(path
     b = Builder()
     x = b.input("x", ["rows", 6])
     rows = b.Gather(b.Shape(x), 0)
-    table = b.Sinh(b.Cast(b.Range(0, rows, 1), to=TensorProto.FLOAT))  # Sinh has no rule, and needs none here
+    table = b.Unique(b.Cast(b.Range(0, rows, 1), to=TensorProto.FLOAT))  # Unique has no rule, and needs none here
     branches = {
         name: helper.make_graph(
             [helper.make_node(kind, [x], ["r"])], name, [], [helper.make_empty_tensor_value_info("r")]
@@ -216,24 +220,81 @@ def test_scopes_and_sources_come_from_the_nodes(path):
 def test_one_error_lists_every_unsupported_operator_with_its_nodes(path):
     b = Builder()
     x = b.input("x", [1, 1, 4, 4])
-    cubic = b.Resize(b.Sinh(b.Sinh(x)), "", b.normal(4, scale=0, mean=1), mode="cubic")
-    found = b.NonZero(b.Custom(cubic, domain="vendor"))
-    after = b.Det(b.Reshape(b.ConstantOfShape(b.Shape(found)), b.input("sizes", [2], "int64")))
-    b.save(path, {"y": b.Add(after, b.Reshape(x, "sizes"))})
+    dropped = b.Dropout(b.Expand(b.Det(b.Expand(b.Det(x), [1, 1])), [4]), 0.5, True)
+    found = b.NonZero(b.Custom(dropped, b.input("words", [2], object), domain="vendor"))
+    after = b.Unique(b.Reshape(b.ConstantOfShape(b.Shape(found)), b.input("sizes", [2], "int64")))
+    cropped = b.HannWindow(b.input("size", [], "int64"))
+    b.save(path, {"y": b.Sum(after, b.Reshape(x, "sizes"), cropped)})
     with pytest.raises(ipu.Error) as caught:
         ipu.from_onnx(path)
-    lines = [line.strip() for line in str(caught.value).splitlines()]
-    assert lines[0] == f"{path} has nodes that cannot be imported:"
-    assert [line.partition(":")[0] for line in lines[1:-1:2]] == [
-        "Det",
-        "NonZero",
-        "Reshape",
-        "Resize",
-        "Sinh",
-        "vendor.Custom",
-    ]
-    assert lines[10] == 'at "/Sinh0", "/Sinh1"'
-    assert lines[5] == 'Reshape: its input "sizes" must be known from constants and shapes'
+    heading, *lines = (line.strip() for line in str(caught.value).partition("  fix:")[0].splitlines())
+    assert heading == f"{path} has nodes that cannot be imported:"
+    operators = ["Det", "Dropout", "HannWindow", "NonZero", "Reshape", "Unique", "an input", "vendor.Custom"]
+    assert [line.partition(":")[0] for line in lines[::2]] == operators
+    assert lines[1] == 'at "/Det0", "/Det3"'
+    assert lines[4].startswith("HannWindow: in its function body, Range: its input")
+    assert lines[8] == 'Reshape: its input "sizes" must be known from constants and shapes'
+
+
+def test_the_error_says_how_to_import_the_part_before_what_is_unsupported(path):
+    b = Builder()
+    x = b.input("x", [1, 3, 4])
+    boxes, scores = b.Celu(x), b.Sigmoid(b.Transpose(x, perm=[0, 2, 1]))
+    chosen = b.NonMaxSuppression(boxes, scores, b.input("most", [1], "int64"))
+    whole = b.save(path, {"kept": b.Gather(boxes, chosen), "other": b.Neg(x)})
+    with pytest.raises(ipu.Error) as caught:
+        ipu.from_onnx(whole)
+    outputs = ast.literal_eval(re.search(r"outputs=(\[.*\])", str(caught.value))[1])
+    assert outputs == [boxes, scores, "other"]
+    array = b.normal(1, 3, 4)
+    results = with_numpy(ipu.from_onnx(whole, outputs=outputs), {"x": array})
+    np.testing.assert_allclose(results[scores], 1 / (1 + np.exp(-array.mT)), 1e-6)
+    with pytest.raises(ipu.Error, match=r'no node gives a value "othr".* such as "other"'):
+        ipu.from_onnx(whole, outputs=["othr"])
+
+
+def test_an_old_opset_goes_through_the_version_converter(path):
+    b = Builder(5)
+    x = b.input("x", [2, 3, 4])
+    shifted = b.PRelu(b.Add(x, bias := b.normal(3), broadcast=1, axis=1), slopes := b.normal(3))
+    b.save(path, {"y": b.Gemm(b.Flatten(shifted), weight := b.normal(12, 5), last := b.normal(5), broadcast=1)})
+    array = b.normal(2, 3, 4)
+    total = array + bias[:, None]
+    expected = np.where(total < 0, total * slopes[:, None], total).reshape(2, 12) @ weight + last
+    np.testing.assert_allclose(with_numpy(ipu.from_onnx(path), {"x": array})["y"], expected, 1e-5, 1e-6)
+
+
+def test_a_cast_to_bfloat16_rounds(path):
+    b = Builder()
+    b.save(path, {"y": b.Cast(b.Cast(b.input("x", [50]), to=TensorProto.BFLOAT16), to=TensorProto.FLOAT)})
+    inputs = {"x": b.normal(50)}
+    np.testing.assert_array_equal(with_numpy(ipu.from_onnx(path), inputs)["y"], with_onnx_runtime(path, inputs)["y"])
+
+
+@pytest.mark.parametrize("operator", ["Div", "Mod"])
+def test_an_integer_over_zero_is_an_error(path, operator):
+    b = Builder()
+    divide = getattr(b, operator)
+    x = b.input("x", [2], "int64")
+    for dividend in (x, np.array([4, 5])):
+        with pytest.raises(ipu.Error, match="by zero"):
+            ipu.from_onnx(b.save(path, {"y": divide(dividend, np.array([1, 0]))}))
+    with ipu.Pipeline(ipu.from_onnx(b.save(path, {"y": divide(7, x)})), tiles=1).load() as session:
+        assert session.run({"x": np.array([2, 3])})["y"].tolist() == ([3, 2] if operator == "Div" else [1, 1])
+        with pytest.raises(ipu.Error, match=f"/{operator}.*divided by zero"):
+            session.run({"x": np.array([2, 0])})
+
+
+def test_the_erfc_that_tf2onnx_writes_and_random_numbers(path):
+    b = Builder()
+    x = b.input("x", [2000])
+    noise = {"uniform": b.RandomUniformLike(x, low=2.0, high=4.0), "normal": b.RandomNormal(shape=[2000], mean=5.0)}
+    b.save(path, {"y": b.Erfc(x), "coins": b.Bernoulli(b.Add(b.Mul(x, 0.0), 0.25)), **noise})
+    array = b.normal(2000)
+    outputs = ipu.Pipeline(ipu.from_onnx(path), {"x": array}, tiles=1).run(check=False).outputs
+    np.testing.assert_allclose(outputs["y"], scipy.special.erfc(array), 1e-5)
+    means = [outputs[name].mean() for name in ("uniform", "normal", "coins")]
+    np.testing.assert_allclose(means, [3, 5, 0.25], atol=0.1)  # over four standard errors
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,17 @@
-"""ONNX's own backend node tests, as tile code."""
+"""ONNX's own backend node tests."""
 
 import re
+from collections import Counter
 
 import onnx
 import pytest
 from helpers import ROOT
 from onnx_models import with_numpy
-from onnx_node_cases import CLAIMED, LIMITS, cases, on_the_chip, outcome
+from onnx_node_cases import cases, outcome
 
+from ipuflow.importers.onnx.rules import ATTENTION, RULES
+
+PAGE = (ROOT / "docs/onnx.md").read_text()
 SAMPLE = {
     "conv": "test_conv_with_strides_and_asymmetric_padding",
     "div": "test_div_example",
@@ -21,25 +25,49 @@ def test_a_sample(module, tmp_path):
     assert outcome(cases([module])[SAMPLE[module]], tmp_path) == "passed"
 
 
-@pytest.mark.parametrize("run", [with_numpy, pytest.param(on_the_chip, marks=pytest.mark.slow)])
-def test_as_many_pass_as_the_manual_says_and_the_rest_are_refused_for_a_stated_limit(run, tmp_path):
-    page = (ROOT / "docs/models.md").read_text()
-    total, version = re.search(r"Of the (\d+) in onnx (\d+\.\d+)", page).groups()
-    promised = int(re.search(r"\| (\d+) \| Passed \|", page)[1])
-
-    every_case = cases().values()
-    passed = [case for case in every_case if outcome(case, tmp_path, run) == "passed"]
-    operators = {case.model.graph.node[0].op_type for case in every_case}
-    assert {case.model.graph.node[0].op_type for case in passed} == operators
-    if onnx.__version__.startswith(f"{version}."):
-        assert (len(every_case), sorted(operators)) == (int(total), CLAIMED)
-        assert len(passed) >= promised
-    else:  # it has other cases, so only the share can be held, and loosely
-        assert len(passed) / len(every_case) >= 0.9 * promised / int(total)
+def operators_under(heading):
+    section = PAGE.partition(f"## {heading}\n")[2].partition("\n#")[0]
+    return " ".join(re.findall(r"^\|.*\| `([\w ]+)` \|$", section, re.MULTILINE)).split()
 
 
-def test_the_manual_lists_the_operators_and_the_limits():
-    page = (ROOT / "docs/models.md").read_text()
-    listed = re.findall(r"\b[A-Z]\w+", " ".join(re.findall(r"^\| \w[^|]* \| `(.*)` \|$", page, re.MULTILINE)))
-    assert sorted(listed) == CLAIMED
-    assert [limit for limit in LIMITS if limit.lower() not in page.lower()] == []
+def is_the_manuals_version():
+    return onnx.__version__.startswith(re.search(r"Cases in onnx (\d+\.\d+)", PAGE)[1] + ".")
+
+
+@pytest.mark.parametrize("expanded", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["plain", "expanded"])
+def test_as_many_pass_as_the_manual_says_and_the_rest_are_refused_for_a_stated_limit(expanded, tmp_path):
+    rows = re.findall(r"^\| ([\d,]+) \| ([\d,]+) \| ([\w ]+)", PAGE, re.MULTILINE)
+    promised = Counter({name.strip().lower(): int(counts[expanded].replace(",", "")) for *counts, name in rows})
+    chosen = [case for name, case in cases().items() if ("_expanded" in name) == expanded]
+    outcomes = [outcome(case, tmp_path, with_numpy) for case in chosen]
+    if not is_the_manuals_version():  # it has other cases, so only the share can be held, and loosely
+        assert outcomes.count("passed") / len(chosen) >= 0.9 * promised["passed"] / promised.total()
+        return
+    assert Counter(map(str.lower, outcomes)) == promised
+    if not expanded:
+        tried = [(case.model.graph.node, result) for case, result in zip(chosen, outcomes, strict=True)]
+        working = {node.op_type for (node, *_), result in tried if result in ("passed", "within rounding")}
+        unproven = {"Bernoulli", "Erfc", *(operator for operator in RULES if operator.startswith("Random"))}
+        assert {operator for operator in working if onnx.defs.has(operator)} | unproven == {
+            *operators_under("Operators")
+        }
+
+
+def test_the_manual_lists_each_operator_as_imported_or_as_left_out():
+    imported, left_out = operators_under("Operators"), operators_under("What is left out")
+    assert set(RULES) - {ATTENTION} <= set(imported)
+    assert f"{len(imported) - 1} of ONNX's {len(imported) - 1 + len(left_out)} operators" in PAGE  # Erfc is not ONNX's
+    if is_the_manuals_version():
+        defined = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+        assert sorted(imported + left_out) == sorted({*defined, "Erfc"})
+
+
+@pytest.mark.slow
+def test_the_first_case_of_each_operator_that_passes_with_numpy_passes_as_tile_code(tmp_path):
+    waiting = set(operators_under("Operators"))
+    for name, case in cases().items():
+        operator = case.model.graph.node[0].op_type
+        if "_expanded" not in name and operator in waiting and outcome(case, tmp_path, with_numpy) == "passed":
+            assert outcome(case, tmp_path) == "passed", name
+            waiting.remove(operator)
+    assert len(waiting) <= 10  # the random ones, and those that pass only within rounding

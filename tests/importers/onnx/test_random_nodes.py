@@ -8,12 +8,14 @@ import onnx
 import onnxruntime
 import pytest
 from onnx_models import with_numpy
-from onnx_random_nodes import INT32, random_case
+from onnx_random_nodes import INT32, is_current, random_case
 
 import ipuflow as ipu
 from ipuflow.importers.onnx.rules import ATTENTION, RULES
 
-OPERATORS = sorted(set(RULES) - {ATTENTION})
+# ONNX Runtime has no Erfc, no Expm1 and no Log1p, and draws other random numbers. The regions have their own tests.
+UNCOMPARED = re.compile(f"{ATTENTION}|Erfc|Expm1|Log1p|Random.*|Bernoulli|If|Loop|Scan")
+OPERATORS = sorted(operator for operator in RULES if not UNCOMPARED.fullmatch(operator))
 STATED_LIMITS = "(products|logarithms) of integers are not supported"
 
 
@@ -84,9 +86,10 @@ def test_a_node_on_inputs_and_on_constants_gives_what_onnx_runtime_does(operator
         assert outcomes["compared"] >= len(seeds) / 6, outcomes
 
 
-@pytest.mark.parametrize("operator", ["Hardmax", "LpPool", "Sinh"])
-def test_a_node_that_has_no_rule_is_folded_as_its_opset_defines_it(operator, tmp_path):
-    assert "compared" in {outcome(random_case(operator, seed), True, tmp_path / "node.onnx") for seed in range(10)}
+def test_a_node_that_has_no_rule_means_what_its_function_body_does(tmp_path):
+    cases = [random_case("ThresholdedRelu", seed) for seed in range(9)]
+    for folded in (False, True):
+        assert "compared" in {outcome(case, folded, tmp_path / "node.onnx") for case in cases}
 
 
 def merged(cases):
@@ -96,7 +99,7 @@ def merged(cases):
     for number, case in enumerate(cases):
         model, given = case.model(folded=False)
         arrays = expected_of(model, given)
-        is_limited = case.inputs[0].dtype.kind in "iu" and re.match("MatMul|Gemm|Einsum|ReduceLog", case.operator)
+        is_limited = case.inputs[0].dtype.kind in "iu" and re.match("Gemm|ReduceLog", case.operator)
         if arrays and not is_limited and all(map(fits_the_chip, arrays.values())):
             graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, f"{number}."))
             inputs |= {f"{number}.{name}": array for name, array in given.items() if array.size}
@@ -107,7 +110,7 @@ def merged(cases):
 @pytest.mark.slow
 @pytest.mark.parametrize("opset", [9, 11, 13, 18, 21, 24])
 def test_random_nodes_as_tile_code(opset, tmp_path):
-    operators = [operator for operator in OPERATORS if onnx.defs.has(operator, opset)]
+    operators = [operator for operator in OPERATORS if is_current(operator, opset)]
     for start in range(0, len(operators), 20):
         cases = [random_case(operator, seed, opset) for operator in operators[start : start + 20] for seed in (0, 1)]
         graph, inputs, expected = merged(cases)

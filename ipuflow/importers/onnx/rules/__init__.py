@@ -1,13 +1,38 @@
 """What each of ONNX's operators is in `ipu.ops`."""
 
-from ipuflow.importers.onnx.rules import arithmetic, einsum, movement, norms, products, reductions, resizing, windows
+from ipuflow.importers.onnx.rules import (
+    arithmetic,
+    attention,
+    control,
+    creation,
+    indexing,
+    movement,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    signals,
+    windows,
+)
+from ipuflow.importers.onnx.rules.attention import ATTENTION
 from ipuflow.importers.onnx.rules.definition import Rule, Site
-from ipuflow.importers.onnx.rules.products import ATTENTION
 
-RULES: dict[str, Rule] = {
-    operator: rule
-    for module in (arithmetic, einsum, movement, norms, products, reductions, resizing, windows)
-    for operator, rule in module.RULES.items()
-}
+_MODULES = (
+    arithmetic,
+    attention,
+    control,
+    creation,
+    indexing,
+    movement,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    signals,
+    windows,
+)
+RULES: dict[str, Rule] = {operator: rule for module in _MODULES for operator, rule in module.RULES.items()}
 
 __all__ = ["ATTENTION", "RULES", "Rule", "Site"]

@@ -9,9 +9,10 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.dtypes import nonzero_divisor
 from ipuflow.importers.common.refusals import require
 from ipuflow.importers.onnx.rules.definition import EVERY_INPUT, Either, Rules, Site
-from ipuflow.importers.onnx.rules.integers import divide_towards_zero, floor_of_root
+from ipuflow.ops.arithmetic import integer_root
 
 RULES = Rules()
 _LARGEST_EXACT_FLOAT = 2**24
@@ -30,50 +31,12 @@ def _chained(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tens
     return _direct(lambda *inputs: functools.reduce(function, inputs))
 
 
-def _sign(x: Tensor) -> Tensor:
-    return ops.where(x > 0, 1, ops.where(x < 0, -1, x))
-
-
-def _round(x: Tensor) -> Tensor:
-    below = ops.floor(x)
-    is_odd = ops.floor(below * 0.5) * 2 != below
-    return ops.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1, below)
-
-
-def _softplus(x: Tensor) -> Tensor:
-    return ops.relu(x) + ops.log(1 + ops.exp(-abs(x)))
-
-
-def _mish(x: Tensor) -> Tensor:
-    return x * ops.tanh(_softplus(x))
-
-
-def _softsign(x: Tensor) -> Tensor:
-    return x / (1 + abs(x))
-
-
 def _sum(*inputs: Tensor) -> Tensor:
     return functools.reduce(ops.add, inputs)
 
 
-def _hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return ops.clip(x * alpha + beta, 0, 1)
-
-
-def _hard_swish(x: Tensor) -> Tensor:
-    return x * _hard_sigmoid(x, 1 / 6)
-
-
-def _elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return ops.where(x < 0, alpha * (ops.exp(x) - 1), x)
-
-
-def _selu(x: Tensor, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
-    return gamma * _elu(x, alpha)
-
-
 def _swish(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return x * ops.sigmoid(x * alpha)
+    return ops.silu(x) if alpha == 1 else x * ops.sigmoid(x * alpha)
 
 
 _OVERFLOWING: dict[str, Callable[..., Tensor]] = {
@@ -82,35 +45,54 @@ _OVERFLOWING: dict[str, Callable[..., Tensor]] = {
     "BitwiseNot": ops.invert,
     "Mul": lambda a, b: ops.square(a) if a is b else a * b,
     "Neg": ops.negative,
-    "PRelu": lambda x, slope: x * ops.where(x < 0, slope, 1),
+    "PRelu": ops.prelu,
     "Sub": ops.subtract,
 }
 _DIRECT: dict[str, Callable[..., Tensor]] = {
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
     "And": ops.logical_and,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
     "Atan": ops.atan,
+    "Atanh": ops.atanh,
     "BitwiseAnd": ops.bitwise_and,
     "BitwiseOr": ops.bitwise_or,
     "BitwiseXor": ops.bitwise_xor,
-    "Ceil": lambda x: -ops.floor(-x),
+    "Ceil": ops.ceil,
+    "Celu": ops.celu,
     "Cos": ops.cos,
+    "Cosh": ops.cosh,
+    "Elu": ops.elu,
     "Equal": ops.equal,
     "Erf": ops.erf,
+    "Erfc": ops.erfc,
     "Exp": ops.exp,
+    "Expm1": ops.expm1,
     "Floor": ops.floor,
     "Greater": ops.greater,
     "GreaterOrEqual": ops.greater_equal,
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: ops.hardsigmoid(x, alpha, beta),
+    "HardSwish": ops.hardswish,
     "Identity": lambda x: x,
-    "IsNaN": lambda x: x != x,
+    "IsNaN": ops.isnan,
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,
     "Log": ops.log,
+    "Log1p": ops.log1p,
+    "Mish": ops.mish,
     "Not": ops.logical_not,
     "Or": ops.logical_or,
     "Reciprocal": ops.reciprocal,
     "Relu": ops.relu,
+    "Round": ops.round,
+    "Selu": lambda x, alpha=1.6732631921768188, gamma=1.0507010221481323: ops.selu(x, alpha, gamma),
     "Sigmoid": ops.sigmoid,
-    "Sign": _sign,
+    "Sign": ops.sign,
     "Sin": ops.sin,
+    "Sinh": ops.sinh,
+    "Softplus": ops.softplus,
+    "Softsign": ops.softsign,
     "Sqrt": ops.sqrt,
     "Tan": ops.tan,
     "Tanh": ops.tanh,
@@ -118,15 +100,7 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Xor": ops.logical_xor,
 }
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "Elu": _elu,
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": _hard_swish,
     "Mean": lambda *inputs: _sum(*inputs) / len(inputs),
-    "Mish": _mish,
-    "Round": _round,
-    "Selu": _selu,
-    "Softplus": _softplus,
-    "Softsign": _softsign,
     "Sum": _sum,
     "Swish": _swish,
 }
@@ -141,21 +115,29 @@ RULES.define("Max", lower_limits=EVERY_INPUT)(_chained(ops.maximum))
 RULES.define("Min", upper_limits=EVERY_INPUT)(_chained(ops.minimum))
 
 
+def _divisor(site: Site, b: Tensor) -> Tensor:
+    """An integer may not be divided by 0, which runtimes refuse to do."""
+    if b.dtype != np.int32:
+        return b
+    if (known := site.constants[1]) is None:
+        return nonzero_divisor(site.graph, b)
+    require(known.all(), "it divides an integer by zero")
+    return b
+
+
 @RULES.define("Div", overflows=True)
 def _divide(site: Site, a: Tensor, b: Tensor) -> Tensor:
-    return divide_towards_zero(a, b) if a.dtype == np.int32 else a / b
+    return ops.trunc_divide(a, _divisor(site, b)) if a.dtype == np.int32 else a / b
 
 
 @RULES.define("Mod")
 def _modulo(site: Site, a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
-    """The remainder has the sign of b, or with `fmod` that of a."""
-    if not fmod:
-        return a % b
-    if a.dtype == np.int32:  # no magnitude is taken, since the least int32 has none
-        remainder = a % b
-        return remainder - ops.where((remainder != 0) & ((a < 0) != (b < 0)), b, 0)
-    size = abs(a) % abs(b)
-    return ops.where(a < 0, -size, size)
+    return ops.fmod(a, _divisor(site, b)) if fmod else a % _divisor(site, b)
+
+
+@RULES.define("BitShift", overflows=True)
+def _shift(site: Site, x: Tensor, count: Tensor, direction: str) -> Tensor:
+    return ops.left_shift(x, count) if direction == "LEFT" else ops.right_shift(x, count)
 
 
 @RULES.define("Pow", either=[1], overflows=True, in_float32=True)
@@ -184,7 +166,7 @@ def _integer_power(site: Site, base: Tensor, exponent: Either) -> Tensor:
             site.graph.assert_true(ops.floor(exponent) == exponent, fractions)
         return base ** exponent.astype("int32")
     if exponent.size == 1 and exponent.item() == 0.5:
-        return floor_of_root(base)
+        return integer_root(base)
     if exponent.dtype.kind not in "iu":
         require((exponent % 1 == 0).all() and float(abs(exponent).max()) < 2**31, fractions)
         exponent = exponent.astype(np.int64)
@@ -215,12 +197,12 @@ def _is_infinite(site: Site, x: Tensor, detect_negative: int = 1, detect_positiv
 
 @RULES.define("Cast", "CastLike", either=[1], overflows=True)
 def _cast(site: Site, x: Tensor, like: Either | None = None, **attributes: object) -> Tensor:
-    return x.astype(site.dtype)
+    return ops.round_to_bfloat16(x) if site.own_dtype.name == "bfloat16" else x.astype(site.dtype)
 
 
 @RULES.define("Dropout", known=[2], either=[1])
 def _dropout(
     site: Site, x: Tensor, ratio: Either | float | None = None, training: AnyArray | None = None, seed: int = 0
 ) -> list[Tensor]:
-    require(training is None or not training.any(), "training is not supported; export the model in eval mode")
+    require(training is None or not training.any(), "training is not supported")
     return [x, ops.full(site.graph, x.shape, True)]

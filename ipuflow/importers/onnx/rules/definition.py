@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
@@ -35,7 +36,11 @@ class Site:
     opset: int
     shapes: list[Shape]  # of the results
     dtype: str  # that the first result is computed in
+    own_dtype: np.dtype[Any]  # of the first result, in the model
+    constants: list[AnyArray | None]  # the value of each input that is a constant
     make_constant: Callable[[str, AnyArray, str], Tensor]
+    # It adds the nodes of a subgraph, for these inputs, and gives its outputs. None stands for an empty value.
+    call: Callable[[onnx_ir.Graph, Sequence[Tensor | None]], list[Tensor | None]]
 
     @property
     def shape(self) -> Shape:
@@ -49,18 +54,22 @@ class Site:
 
 @dataclass(frozen=True)
 class Rule:
-    function: Callable[..., Tensor | Sequence[Tensor]]
+    function: Callable[..., Tensor | Sequence[Tensor | None]]
     known: Container[int] = ()  # inputs that must be constants, which it gets as arrays
     either: Container[int] = ()  # inputs that it gets as arrays if they are constants
     upper_limits: Container[int] = ()  # inputs that only hold the result down, as Min's do
     lower_limits: Container[int] = ()
     overflows: bool = False  # whether an integer result can lie outside its type
     in_float32: bool = False  # whether it takes several steps, so that float16 is widened first and rounded once
+    # From a node's attributes and its number of outputs: whether that form is left to the operator's function body.
+    leaves_to_body: Callable[[Mapping[str, Any], int], bool] = lambda attributes, outputs: False
 
     def takes_array(self, position: int) -> bool:
         return position in self.known or position in self.either
 
-    def __call__(self, site: Site, inputs: Sequence[Either | None], attributes: Mapping[str, Any]) -> list[Tensor]:
+    def __call__(
+        self, site: Site, inputs: Sequence[Either | None], attributes: Mapping[str, Any]
+    ) -> list[Tensor | None]:
         try:
             given = self.signature.bind(site, *inputs, **attributes).arguments
         except TypeError as error:

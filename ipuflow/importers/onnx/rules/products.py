@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
@@ -6,17 +6,18 @@ from ipuflow.importers.common.refusals import require
 from ipuflow.importers.onnx.rules.definition import Rules, Site
 
 RULES = Rules()
-ATTENTION = "ipuflow.attention"  # no operator of ONNX's: `recognition` makes it
 
 
-def require_floats(operand: Tensor) -> None:
-    require(operand.dtype.kind == "f", "products of integers are not supported")
-
-
-@RULES.define("MatMul")
+@RULES.define("MatMul", overflows=True)
 def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
-    require_floats(a)
-    return a @ b
+    if a.dtype.kind == "f":
+        return a @ b
+    return ops.einsum("...ij,...jk", a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])
+
+
+@RULES.define("Einsum", overflows=True)
+def _einsum(site: Site, first: Tensor, *others: Tensor, equation: str) -> Tensor:
+    return ops.einsum(equation, first, *others)
 
 
 @RULES.define("Gemm")
@@ -30,35 +31,9 @@ def _gemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Tensor:
-    require_floats(a)
+    require(a.dtype.kind == "f", "scaled products of integers are not supported")
     product = ops.matmul(a, b, bool(transA), bool(transB))
     product = product if alpha == 1 else product * alpha
     if c is None or beta == 0:
         return product
     return product + (c if beta == 1 else c * beta)
-
-
-@RULES.define(ATTENTION)
-def _attention(
-    site: Site,
-    q: Tensor,
-    transposed_k: Tensor,
-    v: Tensor,
-    bias: Tensor | None = None,
-    keep: Tensor | None = None,
-    drop: Tensor | None = None,
-    *,
-    scale: float,
-    fill: float,
-    guarded: int,
-) -> Tensor:
-    """At most one mask is given. `bias` is added to the scores, and the others choose between them and `fill`."""
-    k = ops.transpose(transposed_k, [*range(q.ndim - 2), -1, -2])
-    if drop is not None:
-        keep = ops.logical_not(drop)
-    result = ops.attention(q, k, v, scale=scale, mask=keep if bias is None else bias, fill=fill, safe_softmax=False)
-    if not guarded:
-        return result
-    # Where a query's weights were NaN, the guard makes its result 0 @ v. That is 0, or NaN in a column of v that is not
-    # finite. Only in such a column can any other query's result be NaN.
-    return ops.where(result != result, ops.sum(v * 0, -2, keepdims=True), result)
