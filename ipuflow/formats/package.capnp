@@ -81,8 +81,8 @@ struct Extension {
   sources @14 :Text;                 # a line for each operation whose source is known: its name, a tab, and file:line
 }
 
-# A parameter that is several of the user's, side by side along its last axis.
-struct Joined { name @0 :Text; parts @1 :List(Part); }
+# A parameter that is several of the user's, side by side along its last axis, or with byRows (since version 2) its first.
+struct Joined { name @0 :Text; parts @1 :List(Part); byRows @2 :Bool; }
 struct Part { name @0 :Text; size @1 :UInt32; }
 
 # The nodes that are computed inside the kernel of another; see ipuflow/formats/error_codes.py.

@@ -234,6 +234,11 @@ class Part:
 class Joined:
     name: str
     parts: tuple[Part, ...]
+    by_rows: bool = False
+
+    @property
+    def axis(self) -> int:
+        return 0 if self.by_rows else -1
 
 
 @dataclass(frozen=True)

@@ -236,7 +236,8 @@ def _validate_extension(package: Package) -> None:
     weights = {binding.name: binding for binding in package.weights}
     for joined in extension.joined:
         width = sum(part.size for part in joined.parts)
-        is_right = bool(joined.parts) and joined.name in weights and weights[joined.name].shape[-1:] == (width,)
+        shape = weights[joined.name].shape if joined.name in weights else ()
+        is_right = bool(joined.parts and shape) and shape[joined.axis] == width
         _require(is_right, f'the parts of "{joined.name}" are wrong')
     accepted = {other.dtype for entry in extension.entries for other in entry.accepted}
     _require(all(map(_NUMBER_DTYPE.fullmatch, accepted)), "an input accepts a dtype that is no number")

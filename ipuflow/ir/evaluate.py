@@ -170,7 +170,8 @@ class Evaluation:
         node = self._nodes[index]
         match node.primitive:
             case host.PARAMETER if node.options.parts:
-                return Value(np.concatenate([self._call.arrays[name] for name, _ in node.options.parts], axis=-1))
+                parts = [self._call.arrays[name] for name, _ in node.options.parts]
+                return Value(np.concatenate(parts, node.options.parts_axis))
             case host.INPUT | host.PARAMETER:
                 return Value(self._call.arrays[node.name])
             case control.VARIABLE if not node.inputs:

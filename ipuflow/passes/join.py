@@ -49,7 +49,7 @@ def _dense_layer(computation: Computation, index: int) -> _Dense | None:
     """A product that has its weight to itself, that the user has not pinned, and whose result ends with a line."""
     nodes, consumers = computation.nodes, computation.consumers
     product = nodes[index]
-    if product.primitive is not MATMUL or product.options.transpose_b or product.least_tiles:
+    if product.primitive is not MATMUL or product.least_tiles:
         return None
 
     def is_private(parameter: int, reader: int, rank: int) -> bool:
@@ -58,7 +58,7 @@ def _dense_layer(computation: Computation, index: int) -> _Dense | None:
         return is_whole and consumers[parameter] == [reader] and len(node.shape) == rank
 
     x, weight = product.inputs
-    if x == weight or not is_private(weight, index, rank=2) or nodes[weight].shape[1] % LINE:
+    if x == weight or not is_private(weight, index, rank=2) or product.shape[-1] % LINE:
         return None
     if len(consumers[index]) == 1:
         (reader,) = consumers[index]
@@ -76,8 +76,9 @@ def _emit_joined(rewriter: Rewriter[Value], group: list[_Dense]) -> None:
     value = rewriter.values[nodes[first.steps[0]].inputs[0]]
     for number, step in enumerate(first.steps):
         parts = [nodes[dense.parameters[number]].options for dense in group]
+        is_transposed = nodes[step].primitive is MATMUL and nodes[step].options.transpose_b
         with rewriter.in_place_of(first.parameters[number]):
-            joined = rewriter.emit(PARAMETER, (), _side_by_side(parts))
+            joined = rewriter.emit(PARAMETER, (), _side_by_side(parts, axis=0 if is_transposed else -1))
         with rewriter.in_place_of(step):
             rewriter.operation = JOINER.join(nodes[dense.steps[number]].operation for dense in group)
             value = rewriter.copy(step, [value, joined])
@@ -91,7 +92,8 @@ def _emit_joined(rewriter: Rewriter[Value], group: list[_Dense]) -> None:
         start = stop
 
 
-def _side_by_side(parameters: list[Parameter]) -> Parameter:
-    parts = tuple((parameter.name, parameter.shape[-1]) for parameter in parameters)
-    shape = (*parameters[0].shape[:-1], sum(width for _, width in parts))
-    return Parameter(JOINER.join(name for name, _ in parts), shape, parameters[0].dtype, parts)
+def _side_by_side(parameters: list[Parameter], axis: int) -> Parameter:
+    parts = tuple((parameter.name, parameter.shape[axis]) for parameter in parameters)
+    shape = list(parameters[0].shape)
+    shape[axis] = sum(width for _, width in parts)
+    return Parameter(JOINER.join(name for name, _ in parts), tuple(shape), parameters[0].dtype, parts, parts_axis=axis)

@@ -22,7 +22,7 @@ from ipuflow.ir.primitives.products import ATTENTION, MATMUL
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.ops.operands import constant, converted
-from ipuflow.passes.magnitudes import LARGEST_HALF, magnitudes
+from ipuflow.passes.magnitudes import LARGEST_HALF, fixed_values, magnitudes
 
 HALF, SINGLE = "float16", "float32"
 
@@ -61,13 +61,14 @@ class _Analysis:
     def __init__(self, computation: Computation, parameters: dict[str, AnyArray]) -> None:
         self._nodes = computation.nodes
         self._consumers = computation.consumers
-        self._magnitudes = magnitudes(computation, parameters)
+        fixed = fixed_values(computation, parameters)
+        self._magnitudes = magnitudes(computation, fixed)
         self._angles = _angles(computation)
 
         self._candidates: set[int] = set()  # could work in FP16
-        # Of those, the constants, and what follows from a product or a norm: values whose magnitude is known. What
-        # follows only from an input or an integer is rounded for a product, but for no other arithmetic.
-        self._known: set[int] = set()
+        # The values whose magnitude is known: those that depend on no input, and the candidates that follow from a
+        # product or a norm. What follows only from an input is rounded for a product, but for no other arithmetic.
+        self._known = {index for index in fixed.keys() - self._angles if self._magnitudes[index] <= LARGEST_HALF}
         for index, node in enumerate(self._nodes):
             if index not in self._angles and self._could_be_half(index):
                 self._candidates.add(index)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.formats import FormatError
-from ipuflow.formats.package import INITIALIZE, HostCall, Package, Part, StoredBinding, extent
+from ipuflow.formats.package import INITIALIZE, HostCall, Joined, Package, StoredBinding, extent
 from ipuflow.session.narrowing import narrowed
 from ipuflow.session.packing import Packer, pack_all
 from ipuflow.target.dtypes import checked_arrays
@@ -21,15 +21,18 @@ class Signature:
     outputs: dict[str, Packer]
     makes_requests: bool = False
     accepted: Mapping[str, str] = field(default_factory=dict)  # another dtype in which an input may be given
-    parts: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)  # of an input that joins several of the user's
+    joined: Mapping[str, Joined] = field(default_factory=dict)  # the inputs that are several of the user's
 
     @property
     def declared(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and the dtype of each array that the user gives."""
         declared: dict[str, tuple[tuple[int, ...], str]] = {}
         for name, packer in self.inputs.items():
-            if name in self.parts:
-                declared |= {part.name: ((*packer.shape[:-1], part.size), packer.dtype) for part in self.parts[name]}
+            if joined := self.joined.get(name):
+                for part in joined.parts:
+                    shape = list(packer.shape)
+                    shape[joined.axis] = part.size
+                    declared[part.name] = (tuple(shape), packer.dtype)
             else:
                 declared[name] = (packer.shape, packer.dtype)
         return declared
@@ -47,8 +50,8 @@ class Signature:
         arrays = self.checked(given)
 
         def array_for(name: str) -> AnyArray:
-            if name in self.parts:
-                return np.concatenate([arrays[part.name] for part in self.parts[name]], axis=-1)
+            if joined := self.joined.get(name):
+                return np.concatenate([arrays[part.name] for part in joined.parts], joined.axis)
             return arrays[name]
 
         return pack_all(self.inputs, map(array_for, self.inputs))
@@ -68,8 +71,8 @@ def signatures(package: Package) -> dict[str, Signature]:
         return {name: Packer(binding, layouts[binding.name]) for name, binding in zip(names, bindings, strict=False)}
 
     parameters = packers([binding.name for binding in package.weights], iter(package.weights))
-    parts = {joined.name: joined.parts for joined in extension.joined}
-    found = {INITIALIZE: Signature("parameter", calls[INITIALIZE], parameters, {}, parts=parts)}
+    joined = {parameter.name: parameter for parameter in extension.joined}
+    found = {INITIALIZE: Signature("parameter", calls[INITIALIZE], parameters, {}, joined=joined)}
     inputs = iter(package.inputs)
     outputs = iter(package.outputs)
     for entry in extension.entries:

@@ -62,6 +62,8 @@ CASES = {
     "statistics": (X * 2000, lambda m, x: normalised(m, x @ m.array(W * 100), 1e-12) @ m.array(V), "hh"),
     "a mask of -1e9": (X, lambda m, x: m.softmax(x @ m.array(W) + m.array(~KEEP * -1e9)) @ m.array(V), "hh"),
     "a mask of -10,000": (X, lambda m, x: m.softmax(x @ m.array(W) + m.array(~KEEP * -1e4)) @ m.array(V), "hh"),
+    "computed weights": (X, lambda m, x: x @ (m.array(W * 1e5) / m.array(abs(V[0]) * 1e5 + 1e5)).T, "h"),
+    "tiny computed weights": (X, lambda m, x: x @ (m.array(W * 1e-7) * m.array(V)) * 1e7, "f"),
     "infinity": (X, lambda m, x: m.exp(m.where(x > 0, x @ m.array(W), -np.inf)) @ m.array(V), "hf"),
 }
 

@@ -60,6 +60,19 @@ def test_a_norm_is_decomposed_in_fp32_within_its_operation():
     assert_rewrites(decompose, before, after)
 
 
+def test_transposed_weights_are_joined_by_rows(rng):
+    weights = rng.standard_normal((48, 8), dtype=np.float32)
+    given = rng.standard_normal((3, 8), dtype=np.float32)
+    g = ipu.Graph()
+    x = g.input("x", given.shape, "float32")
+    for name, rows in {"q": weights[:16], "k": weights[16:]}.items():
+        g.output(f"{name}_out", ipu.ops.matmul(x, g.parameter(name, rows), transpose_b=True))
+    pipeline = ipu.Pipeline(g, {"x": given}, tiles=2)
+    assert str(pipeline.optimized.compute()).count("matmul(") == 1
+    outputs = pipeline.run().outputs
+    np.testing.assert_allclose(np.hstack([outputs["q_out"], outputs["k_out"]]), given @ weights.T, atol=1e-5)
+
+
 def test_dense_layers_are_joined_unless_their_weight_is_shared():
     before = """
         %q = parameter(name='q'): float16[8, 16]

@@ -53,7 +53,8 @@ class Sample(torch.nn.Module):
         leaves, structure = self.arguments()
         given = iter(tensors)
         args, kwargs = structure.unflatten([next(given) if isinstance(x, torch.Tensor) else x for x in leaves])
-        return [result for result in tensors_in(self.function(*args, **kwargs)) if result.numel()]
+        results = [result for result in tensors_in(self.function(*args, **kwargs)) if result.numel()]
+        return [torch.view_as_real(result.resolve_conj()) if result.is_complex() else result for result in results]
 
 
 def samples_of(name, count, dtype=None):

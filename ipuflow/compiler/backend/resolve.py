@@ -68,7 +68,7 @@ def _fused(computation: Computation) -> tuple[formats.Fused, ...]:
 def _with_host_conversions(extension: formats.Extension, computation: Computation) -> formats.Extension:
     """Tell a session which arrays it is to join or rearrange, and which other dtypes it may take for inputs."""
     joined = tuple(
-        formats.Joined(name, tuple(formats.Part(*part) for part in node.options.parts))
+        formats.Joined(name, tuple(formats.Part(*part) for part in node.options.parts), node.options.parts_axis == 0)
         for name, node in computation.named(PARAMETER).items()
         if node.options.parts
     )

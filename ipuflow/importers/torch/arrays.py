@@ -8,6 +8,7 @@ import torch
 from ipuflow.base.arrays import AnyArray
 from ipuflow.importers.common.refusals import require
 
+COMPLEX_AT_EDGE = "an input, a parameter or an output cannot be complex; use torch.view_as_real and view_as_complex"
 _SHARED_WITH_NUMPY = (
     *(torch.bool, torch.float16, torch.float32, torch.float64),
     *(torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8),
@@ -22,6 +23,7 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """NumPy has no bfloat16, and float32 holds all its values."""
     if dtype == torch.bfloat16:
         return np.dtype(np.float32)
+    require(not dtype.is_complex, COMPLEX_AT_EDGE)
     require(dtype in _SHARED_WITH_NUMPY, f"{short_name(dtype)} values are not supported")
     return np.dtype(short_name(dtype))
 

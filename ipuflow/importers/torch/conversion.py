@@ -49,7 +49,9 @@ def convert(program: Program, output_names: Sequence[str], precision: Precision,
         for name, node in states.items():
             assert node is not None
             _update(converter, name, declared[Role.STATE, name], node)
-        outputs = {name: node for name, node in zip(output_names, program.results, strict=True) if converter.size(node)}
+        outputs = {
+            name: node for name, node in zip(output_names, program.results, strict=True) if not converter.is_empty(node)
+        }
         require(outputs or states, "it returns no tensor that has elements; return one, or a tuple or dict of them")
         for name, node in outputs.items():
             with converter.placed(node):

@@ -15,10 +15,11 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.dtypes import exceeds_int32, wrapped
 from ipuflow.importers.common.refusals import Refusals, UnsupportedError, first_line, reason_of, require
-from ipuflow.importers.torch.arrays import array_of, numpy_dtype
+from ipuflow.importers.torch.arrays import COMPLEX_AT_EDGE, array_of, numpy_dtype
 from ipuflow.importers.torch.places import line_of, scope_of
 from ipuflow.importers.torch.rules import Rule, Site, name_of, rule_for
-from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Constant, Unknown, Values, dtype_of
+from ipuflow.importers.torch.rules.definition import unexpanded
+from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Complex, Constant, Unknown, Values, dtype_of, is_complex
 from ipuflow.ir.errors import GraphError
 from ipuflow.ops.operands import exact_integers
 
@@ -51,12 +52,13 @@ class NodeConverter:
 
     def tensor(self, node: Node) -> Tensor:
         result = self._results[node]
+        require(not isinstance(result, Complex), COMPLEX_AT_EDGE)
         require(isinstance(result, Tensor | Constant), "it reads a value that is no tensor")
         return result if isinstance(result, Tensor) else self.values.tensor(result)
 
-    def size(self, node: Node) -> int:
+    def is_empty(self, node: Node) -> bool:
         result = self._results[node]
-        return int(result.size if isinstance(result, Tensor) else result.value.numel())
+        return isinstance(result, Constant) and not result.value.numel()
 
     @contextlib.contextmanager
     def placed(self, node: Node) -> Iterator[None]:
@@ -96,26 +98,28 @@ class NodeConverter:
             results, position = args
             return results if isinstance(results, Unknown) else results[position]
 
-        rule = rule_for(node.target)
+        example = _example_of(node)
+        has_complex = any(map(is_complex, [*pytree.tree_leaves(example), *map(_example_of, node.all_input_nodes)]))
+        rule = rule_for(node.target, has_complex)
+        unsupported = "it is not supported on complex values" if has_complex else "it is not supported"
         if any(isinstance(leaf, Unknown) for leaf in pytree.tree_leaves((args, kwargs))):
             is_on_numbers = not isinstance(node.target, torch._ops.OperatorBase)
-            require(rule or is_on_numbers, "it is not supported")
+            require(rule or is_on_numbers, unsupported)
             return self._stand_ins(node)
         if rule and rule.reads_only_shape and isinstance(args[0], Tensor):
             hollow = torch.zeros((), dtype=dtype_of(_example_of(node.args[0]))).expand(args[0].shape)
             args = (Constant("", hollow), *args[1:])
 
         is_known = not any(
-            isinstance(leaf, Tensor | torch.fx.GraphModule) for leaf in pytree.tree_leaves((args, kwargs))
+            isinstance(leaf, Tensor | Complex | torch.fx.GraphModule) for leaf in pytree.tree_leaves((args, kwargs))
         )
         if is_known and not _is_random(node):
             return self._folded(node, args, kwargs)
-        example = node.meta.get("val")
         if isinstance(example, torch.Tensor) and 0 in (shape := self.values.shape_of(example) or ()):
             return Constant(node.name, torch.zeros(shape, dtype=example.dtype))
         if not rule:
             has_shapes = None not in map(self.values.shape_of, pytree.tree_leaves(example))
-            raise UnsupportedError("it is not supported" if has_shapes else DEPENDS_ON_DATA)
+            raise UnsupportedError(unsupported if has_shapes else DEPENDS_ON_DATA)
         return self._by_rule(node, rule, args, kwargs)
 
     def _folded(self, node: Node, args: Any, kwargs: Any) -> Any:
@@ -173,23 +177,29 @@ class NodeConverter:
     def _operand(self, rule: Rule, position: int, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._operand(rule, position, item) for item in value]
+        if isinstance(value, Constant) and value.value.is_complex():
+            return self.values.pair(value)
         if isinstance(value, Constant):
             value = array_of(value.value) if position in rule.either else self.values.tensor(value)
+        if rule.broadcasts and isinstance(value, Tensor):
+            return unexpanded(value)
         return value.reshape(1) if rule.needs_axis and getattr(value, "shape", None) == () else value
 
     def _typed(self, rule: Rule, result: Any, example: object, shape: tuple[int, ...] | None) -> Any:
         """With the dtype and the shape that PyTorch gives it."""
         if isinstance(example, torch.Tensor) and shape and 0 in shape:
             return Constant("empty", torch.zeros(shape, dtype=example.dtype))
+        if isinstance(result, Complex):
+            return result.map(lambda part: self._typed(rule, part, example, shape))
         if not isinstance(result, Tensor):
             return result
         own = dtype_of(example)
         result = result.astype(self.values.chip_dtype(own))
         if shape is None:
             self.values.learn_sizes(example, result)
-        else:
-            result = result.reshape(shape)
-        return wrapped(result, numpy_dtype(own)) if rule.overflows else result
+            return result
+        result = wrapped(result, numpy_dtype(own)) if rule.overflows else result
+        return result.reshape(shape) if result.size == math.prod(shape) else ops.broadcast_to(result, shape)
 
 
 def _example_of(node: Any) -> object:

@@ -1,5 +1,6 @@
 """What stands for each value of an exported program while its graph is built."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,15 @@ class Constant:
     parameter: Tensor | None = None
 
 
+@dataclass(frozen=True)
+class Complex:
+    real: Tensor
+    imag: Tensor
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Complex":
+        return Complex(function(self.real), function(self.imag))
+
+
 class Unknown:
     """The result of a node that was refused, if not even its type can stand in for it."""
 
@@ -64,6 +74,11 @@ class Values:
             constant.parameter = self.graph.parameter(self.names.claim(constant.name), array)
         return constant.parameter
 
+    def pair(self, constant: Constant) -> Complex:
+        value = constant.value.resolve_conj()
+        parts = {"real": value.real, "imag": value.imag}
+        return Complex(*(self.tensor(Constant(f"{constant.name}.{name}", part)) for name, part in parts.items()))
+
     def computed(self, name: str, array: AnyArray, dtype: str) -> Tensor:
         """A constant that was computed on import. Layers that compute the same large one, such as a mask, share it."""
         compact = without_repeats(array)
@@ -92,7 +107,11 @@ class Values:
 
 
 def dtype_of(example: object) -> torch.dtype:
-    """Of a tensor or a number, as export describes it."""
+    """Of a tensor or a number, as export describes it. Of a complex tensor, that of its parts."""
     if isinstance(example, torch.Tensor):
-        return example.dtype
+        return example.dtype.to_real()
     return next(dtype for kinds, dtype in _NUMBER_DTYPES.items() if isinstance(example, kinds))
+
+
+def is_complex(example: object) -> bool:
+    return isinstance(example, torch.Tensor) and example.is_complex()

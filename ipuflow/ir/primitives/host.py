@@ -30,13 +30,15 @@ class Parameter:
     name: str
     shape: Shape
     dtype: str
-    # If it is several of the user's parameters, side by side along the last axis: the name and the width of each.
+    # If it is several of the user's parameters, side by side: the name and the width of each.
     parts: tuple[tuple[str, int], ...] = ()
     views: tuple[ViewStep, ...] = ()  # from the user's array to this tensor
+    parts_axis: int = -1  # the last, or 0
 
 
 def _infer_parameter(options: Parameter) -> TensorType:
-    require(not options.parts or sum(width for _, width in options.parts) == options.shape[-1], "its parts do not fit")
+    widths = [width for _, width in options.parts]
+    require(not widths or sum(widths) == options.shape[options.parts_axis], "its parts do not fit")
     return declared_type(options)
 
 

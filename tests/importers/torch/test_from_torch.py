@@ -163,6 +163,23 @@ def test_branches_loops_and_numbers_from_tensors():
     np.testing.assert_allclose(outputs["output_0"], (x + 1) * 2, atol=1e-6)
 
 
+def test_complex_values_inside_a_model():
+    turns = torch.polar(torch.ones(4), torch.arange(4.0))
+
+    def function(x):
+        spectrum = torch.stft(x, 16, 4, window=torch.hann_window(16), return_complex=True)
+        turned = torch.view_as_complex(x.reshape(-1, 4, 2)) * turns + 1j
+        filtered = torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho").conj() / 2)
+        return (
+            spectrum.abs() ** 2,
+            torch.view_as_real(turned),
+            filtered,
+            torch.fft.ifft(torch.cat([turned, turned])).imag,
+        )
+
+    compared(function, torch.randn(3, 40))
+
+
 def test_integers_wrap_or_are_errors_as_in_pytorch():
     def function(long, byte, divisor, index):
         return long * 1000, byte * 7 + 200, long.to(torch.int8), long // divisor, long.index_select(0, index)
@@ -208,7 +225,7 @@ def test_precision(own, asked, held):
 class Awkward(nn.Module):
     def forward(self, x):
         values = torch.linalg.svdvals(x)
-        return x[x > 0].sum() + torch.fft.fft(values).abs()
+        return x[x > 0].sum() + values.mode().values
 
 
 class Whole(nn.Module):
@@ -228,7 +245,7 @@ def test_one_error_lists_everything_and_its_advice_works():
     text = str(raised.value)
     places = dict(re.findall(r"^  (\S+).*\n    at .*?(test_from_torch.*)", text, re.MULTILINE))
     assert places["linalg_svdvals"] == line_of(Awkward.forward, "svdvals") + " in tail.1"
-    assert places["__getitem__"] == places["fft_fft"] == line_of(Awkward.forward, "fft") + " in tail.1"
+    assert places["__getitem__"] == places["mode:"] == line_of(Awkward.forward, "mode") + " in tail.1"
     assert places["digamma:"] == line_of(Whole.forward, "digamma")
     assert "mask with torch.where" in text
 
@@ -252,7 +269,7 @@ class Branching(nn.Module):
         ((nn.ReLU(), (torch.ones(2),)), {"dtype": "int8"}, 'dtype must be "float16" or "float32"'),
         ((nn.Linear(3, 3), (torch.ones(2),)), {}, "cannot trace this: RuntimeError"),
         ((nn.ReLU(), (torch.ones(0),)), {}, "returns no tensor"),
-        ((nn.Identity(), (torch.ones(2, dtype=torch.cfloat),)), {}, "complex64 values are not supported"),
+        ((nn.Identity(), (torch.ones(2, dtype=torch.cfloat),)), {}, "cannot be complex; use torch.view_as_real"),
         ((nn.Linear(2, 2, device="meta"), (torch.ones(2, device="meta"),)), {}, "load the weights first"),
         ((Branching(), (torch.ones(2),)), {}, line_of(Branching.forward, "if") + ": .* torch.cond"),
     ],

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ipuflow.importers.torch.rules import (
+    complex_numbers,
     control,
     elementwise,
     indexing,
@@ -47,11 +48,12 @@ ALSO_DECOMPOSED = [
 ]
 
 
-def rule_for(target: Any) -> Rule | None:
+def rule_for(target: Any, is_complex: bool = False) -> Rule | None:
     if getattr(getattr(target, "_schema", None), "is_mutable", False):  # export replaces it by its pure form
         return None
     name = name_of(target)
-    return RULES.get(name) or RULES.get(name.partition(".")[0])
+    rules = complex_numbers.RULES if is_complex else RULES
+    return rules.get(name) or rules.get(name.partition(".")[0])
 
 
 __all__ = ["ALSO_DECOMPOSED", "RULES", "Rule", "Site", "name_of", "rule_for"]

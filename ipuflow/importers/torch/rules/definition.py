@@ -12,6 +12,7 @@ import torch
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
+from ipuflow.ir.primitives.elementwise import BROADCAST_TO
 from ipuflow.ir.types import Shape
 
 Either: TypeAlias = Tensor | AnyArray
@@ -56,6 +57,7 @@ class Rule:
     function: Callable[..., Any]
     either: Container[int] = ()  # arguments that it gets as arrays if they are constants, even empty ones
     overflows: bool = False  # whether an integer result can lie outside its type
+    broadcasts: bool = False  # it gets its operands as they were before `expand`, and its result is broadcast
     needs_axis: bool = False  # PyTorch gives a scalar an axis 0, so it gets scalars as vectors
     takes_numbers: bool = False  # whether a tensor may stand where PyTorch has a number, as after .item()
     reads_only_shape: bool = False  # of its first argument
@@ -91,3 +93,10 @@ def name_of(target: Any) -> str:
 
 def sliced(x: Tensor, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Tensor:
     return x[(*[slice(None)] * (axis % x.ndim), slice(start, stop, step))]
+
+
+def unexpanded(x: Tensor) -> Tensor:
+    """What x was before it was broadcast."""
+    while x.node.primitive is BROADCAST_TO:
+        x = x.builder.value(x.node.inputs[0])
+    return x

@@ -13,8 +13,8 @@ from ipuflow.importers.common.dtypes import nonzero_divisor
 from ipuflow.importers.torch.rules.definition import Either, Operand, Rules, Site
 
 RULES = Rules()
-_define = functools.partial(RULES.define, takes_numbers=True)
-_direct = functools.partial(RULES.direct, takes_numbers=True)
+_define = functools.partial(RULES.define, broadcasts=True, takes_numbers=True)
+_direct = functools.partial(RULES.direct, broadcasts=True, takes_numbers=True)
 _INT32 = np.iinfo(np.int32)
 
 # These have the same name and the same arguments in `ipu.ops`.
@@ -74,7 +74,8 @@ def _scaled(x: Operand, alpha: Operand) -> Operand:
 
 @_define("mul.Tensor mul.Scalar python::mul", overflows=True)
 def _multiply(site: Site, a: Operand, b: Operand) -> Tensor:
-    return ops.square(a) if a is b and site.dtype != "bool" else ops.multiply(a, b)
+    is_square = site.node.args[0] is site.node.args[1] and site.dtype != "bool"
+    return ops.square(a) if is_square else ops.multiply(a, b)
 
 
 @_define("div.Tensor_mode div.Scalar_mode", overflows=True)
@@ -151,9 +152,9 @@ def _ignoring_nan(site: Site, a: Tensor, b: Tensor) -> Tensor:
 @_define("full full_like fill", reads_only_shape=True, either=[0], overflows=True)
 def _fill(site: Site, like: object, value: Tensor) -> Tensor:
     """With a fixed value, it is a constant, and does not come here."""
-    return ops.broadcast_to(value, site.shape)
+    return value
 
 
 @_define("copy", reads_only_shape=True, either=[0], overflows=True)
 def _copy(site: Site, like: Either, source: Tensor, non_blocking: bool = False) -> Tensor:
-    return ops.broadcast_to(source, site.shape)
+    return source

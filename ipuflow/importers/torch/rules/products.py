@@ -5,7 +5,9 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.refusals import require
-from ipuflow.importers.torch.rules.definition import Either, Rules, Site
+from ipuflow.importers.torch.rules.definition import Either, Rules, Site, unexpanded
+from ipuflow.ir.primitives.views import RESHAPE
+from ipuflow.ir.types import resized
 
 RULES = Rules()
 NO_DROPOUT = "its dropout is not supported; call .eval() on the module first"
@@ -75,7 +77,21 @@ def _attention(
             is_causal = True
         else:
             mask = site.tensor(mask, "bool" if mask.dtype == bool else None)
-    return ops.attention(q, k, v, is_causal, scale, mask=mask)
+    keys, values = _unrepeated_heads(k), _unrepeated_heads(v)
+    if keys.shape[:-2] == values.shape[:-2] and k.shape[:-2] == q.shape[:-2]:
+        k, v = keys, values
+    return ops.attention(q, k, v, is_causal, scale, mask=None if mask is None else unexpanded(mask))
+
+
+def _unrepeated_heads(x: Tensor) -> Tensor:
+    """Models with fewer heads of keys than of queries repeat them by `expand` and `reshape`. Ours need no repeats."""
+    if x.node.primitive is not RESHAPE or x.ndim != 4:
+        return x
+    groups = x.builder.value(x.node.inputs[0])
+    is_grouped = groups.ndim == 5 and (groups.shape[0], *groups.shape[3:]) == (x.shape[0], *x.shape[2:])
+    if is_grouped and unexpanded(groups).shape == resized(groups.shape, 2, 1):
+        return unexpanded(groups).reshape(resized(groups.shape, 2))
+    return x
 
 
 def _lengths(differences: Tensor, p: float) -> Tensor:
