@@ -1,10 +1,12 @@
 """`Pipeline`: the stages that take one graph, or one tile program, from source to a checked run."""
 
+from __future__ import annotations
+
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -16,9 +18,7 @@ from ipuflow.cache.executor import Executor, Location, executor_for
 from ipuflow.cache.keys.fingerprint import fingerprint
 from ipuflow.cache.problems import UnhashableError
 from ipuflow.cache.schedulers import Scheduler
-from ipuflow.compiler.plan.stamps import Profiling
-from ipuflow.formats.package_file import parse_package, with_sources
-from ipuflow.formats.stamps import STATES
+from ipuflow.formats.stamps import STATES, Profiling
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.compare import Check
 from ipuflow.ir.errors import graph_error
@@ -28,8 +28,7 @@ from ipuflow.ops.arguments import check_choice
 from ipuflow.passes.watch import with_state_entry
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
-from ipuflow.session import Session, devices
-from ipuflow.session.loaded import checked_seed
+from ipuflow.session import devices
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
 from ipuflow.stages.build.frames import frames
@@ -38,13 +37,15 @@ from ipuflow.stages.build.named import named
 from ipuflow.stages.build.sources import sources
 from ipuflow.stages.run import own_check
 from ipuflow.stages.run.check import check
-from ipuflow.stages.run.checkpoints import first_mismatch
 from ipuflow.stages.run.load import load
 from ipuflow.stages.run.prepare import prepared
 from ipuflow.stages.run.profile import profile, summary
 from ipuflow.stages.run.recording import run_profile
 from ipuflow.target import chip
 from ipuflow.target.dtypes import DataError, check_names, checked_array
+
+if TYPE_CHECKING:
+    from ipuflow.session.loaded import Session
 
 STAGES = (*BUILD_STAGES, "frames", "load", "profile", "summary", "check")
 
@@ -93,6 +94,7 @@ class Pipeline:
         drive: Callable[[Session], Any] | None = None,
         parameters: Arrays | None = None,
     ) -> None:
+
         self._source = user_line()
         self._check = check
         self._drive = drive
@@ -208,8 +210,11 @@ class Pipeline:
 
         `seed` fixes the tiles' random numbers. Without it, each load draws other ones.
         """
+        from ipuflow.formats.package_file import parse_package, with_sources
+        from ipuflow.session.loaded import Session
+
         if seed is not None:
-            checked_seed(seed)
+            devices.checked_seed(seed)
         target = devices.chosen(device, sdk, bootloader, config, timeout)
         with devices.using(target):
             stages = self._stages("frames")
@@ -221,6 +226,8 @@ class Pipeline:
 
     def checkpoints(self, cache: Location | None = None, *, tolerance: float | None = None) -> Check:
         """Check every operator's result, and name the first outside its bound, or off by `tolerance` of its RMS."""
+        from ipuflow.stages.run.checkpoints import first_mismatch
+
         build = self._build
         if not isinstance(build, GraphBuild) or self._drive:
             raise graph_error("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
@@ -318,7 +325,7 @@ class Pipeline:
         stages = self._build.stages(until, device.amp_flags)
         stages["frames"] = [frames(stages["package"][0])]
         if STAGES.index(until) >= STAGES.index("load"):
-            stages |= self._run_stages(stages, device, checked_seed(seed))
+            stages |= self._run_stages(stages, device, devices.checked_seed(seed))
         return {name: stages[name] for name in STAGES[: STAGES.index(until) + 1] if name in stages}
 
     def _run_stages(self, built: Stages, device: devices.Device, seed: int) -> Stages:

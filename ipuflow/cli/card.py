@@ -16,6 +16,7 @@ from ipuflow.formats import manifest as manifests
 from ipuflow.formats.convert import as_package
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package import INITIALIZE, Package, extent
+from ipuflow.session import booting
 from ipuflow.session.devices import Device
 from ipuflow.target import memory
 
@@ -46,7 +47,7 @@ def _read(path: Path, manifest: Path | None = None) -> tuple[Package, frames.Boo
 
 def load(device: Device, path: Path, final_mark: int) -> None:
     package, framed = _read(path)
-    device.load(package, framed.batches, final_mark).close()
+    booting.load(device, package, framed.batches, final_mark).close()
     show(f"tiles={len(package.tiles)} load=PASS")
 
 
@@ -82,7 +83,7 @@ def make_calls(device: Device, path: Path, manifest: Path | None, requests: list
     has_initialize = any(call.name == INITIALIZE for call in package.host_exchange.calls)
     if package.weights and has_initialize and requests[0].call != INITIALIZE:
         raise UsageError(f'{path} has parameters, so its first call must be "{INITIALIZE}", which sends them')
-    with device.start(package, framed.batches, ahead=ahead) as running:
+    with booting.start(device, package, framed.batches, ahead=ahead) as running:
         for call, source, destination in requests:
             result = running.call(call, bytes(read_view(source)) if source else b"")
             if destination:
@@ -119,7 +120,7 @@ def bare_result(device: Device, path: Path, numbers: tuple[str, ...]) -> None:
         raise UsageError(f"{path} has physical tiles 0 to {len(package.tiles) - 1}, so TILE cannot be {physical}")
     if address % 4 or not memory.BASE <= address < memory.END:
         raise UsageError(f"ADDRESS must be a multiple of 4 in {memory.BASE:#x}..{memory.END:#x}, not {address:#x}")
-    with device.start(package, framed.batches, mark) as running, running._guarded():
+    with booting.start(device, package, framed.batches, mark) as running, running._guarded():
         card = running._card
         tile = running.tile(physical)
         seconds = card.patience + (device.timeout or 0)

@@ -5,9 +5,6 @@ from pathlib import Path
 
 from ipuflow.base.files import FileError, read_view
 from ipuflow.cli.arguments import UsageError
-from ipuflow.elf import structures
-from ipuflow.formats import configuration, ipuimg, manifest
-from ipuflow.formats.package_file import is_package
 
 
 class FileKind(Enum):
@@ -22,13 +19,6 @@ class FileKind(Enum):
     CONFIGURATION = "a card's configuration", "give it as CONFIG, or as --config"
 
 
-_BY_START = {
-    ipuimg.MAGIC: FileKind.IMAGE,
-    structures.MAGIC: FileKind.ELF,
-    configuration.MAGIC: FileKind.CONFIGURATION,
-    manifest.FIRST_LINE.encode(): FileKind.MANIFEST,
-    b"\x93NUMPY": FileKind.ARRAYS,
-}
 _BY_SUFFIX = {
     ".py": FileKind.PYTHON,
     ".s": FileKind.ASSEMBLY,
@@ -44,8 +34,28 @@ def kind_of(path: Path) -> FileKind | None:
         data = read_view(path)
     except FileError:
         return None
-    by_start = next((kind for start, kind in _BY_START.items() if data[: len(start)] == start), None)
-    return by_start or (FileKind.PACKAGE if is_package(data) else _BY_SUFFIX.get(path.suffix.lower()))
+    by_name = _BY_SUFFIX.get(path.suffix.lower())
+    if (
+        by_name == FileKind.PYTHON and data[:16].tobytes().isascii() and 0 not in data[:16]
+    ):  # which saves importing every format
+        return by_name
+    return _by_content(data) or by_name
+
+
+def _by_content(data: memoryview) -> FileKind | None:
+    from ipuflow.elf import structures
+    from ipuflow.formats import configuration, ipuimg, manifest
+    from ipuflow.formats.package_file import is_package
+
+    starts = {
+        ipuimg.MAGIC: FileKind.IMAGE,
+        structures.MAGIC: FileKind.ELF,
+        configuration.MAGIC: FileKind.CONFIGURATION,
+        manifest.FIRST_LINE.encode(): FileKind.MANIFEST,
+        b"\x93NUMPY": FileKind.ARRAYS,
+    }
+    by_start = next((kind for start, kind in starts.items() if data[: len(start)] == start), None)
+    return by_start or (FileKind.PACKAGE if is_package(data) else None)
 
 
 def expect(path: Path, *kinds: FileKind) -> None:

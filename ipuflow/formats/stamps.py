@@ -1,10 +1,12 @@
 """The cycle stamps that a call returns."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ipuflow.base.arrays import Ints, Words
+
+Profiling: TypeAlias = Literal["steps", "overall", "off"]  # which stamps the tiles take
 
 # The outputs that hold them.
 STAMPS, COUNTS = "profile.cycles", "profile.counts"

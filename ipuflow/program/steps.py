@@ -12,7 +12,6 @@ from ipuflow.base.arguments import whole_number, word
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.callers import user_line
 from ipuflow.base.errors import Error
-from ipuflow.exchange import words
 from ipuflow.formats.stamps import RESERVED_NAMES
 from ipuflow.target import chip, memory
 from ipuflow.target.dtypes import SHORT_NAMES, stored_size
@@ -149,10 +148,14 @@ class Exchange:
     @property
     def _entry(self) -> int:
         """The bytes before the row's first timed instruction."""
+        from ipuflow.exchange import words
+
         return 4 if self.row[:4] == words.sync(Zone.CHIP).to_bytes(4, "little") else 0
 
 
 def _row(row: Any) -> bytes:
+    from ipuflow.exchange import words
+
     try:
         found = np.asarray(row)
     except ValueError:

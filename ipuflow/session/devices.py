@@ -9,32 +9,25 @@ import re
 import secrets
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-from ipuflow.base.arrays import Bytes
+from ipuflow.base.arguments import whole_number
 from ipuflow.base.errors import Error
 from ipuflow.base.files import read_view
-from ipuflow.driver import boot, linux
-from ipuflow.driver.card import Card, CardError, Register
-from ipuflow.formats import frames
-from ipuflow.formats.messages import naming
-from ipuflow.target import amp, chip
+from ipuflow.driver.card import CardError, Register
+from ipuflow.target import amp
 from ipuflow.target.dtypes import DataError
 
-if TYPE_CHECKING:
-    from ipuflow.driver.running import Running
-    from ipuflow.formats.package import Package
-
 SIMULATOR, STRICT_SIMULATOR = "sim", "sim:strict"
-_SIMULATORS = SIMULATOR, STRICT_SIMULATOR
+SIMULATORS = SIMULATOR, STRICT_SIMULATOR
+SEEDS = range(1 << 64)  # of the tiles' random numbers, for which a package has eight bytes
 Place: TypeAlias = str | os.PathLike[str] | None
 
 _MAX_CONFIGURATION_BYTES = 16 << 20
-_ROWS = chip.TILES // chip.ROW
 _turn = threading.RLock()
 
 
@@ -58,8 +51,9 @@ class Device:
     @staticmethod
     def named(device: Place = SIMULATOR, sdk: Place = None, bootloader: Place = None, config: Place = None) -> Device:
         """Only a card takes its files from the environment, so that a simulated build is the same everywhere."""
-        name = _checked_name(device)
-        if name not in _SIMULATORS:
+
+        name = checked_name(device)
+        if name not in SIMULATORS:
             sdk = sdk or os.environ.get("POPLAR_SDK_ENABLED")
             config = config or os.environ.get("IPU_CONFIG")
         elif not (sdk or bootloader or config):
@@ -68,13 +62,13 @@ class Device:
 
         if sdk and not Path(sdk).is_dir():
             raise CardError(f"{sdk}: there is no such folder; --sdk, or $POPLAR_SDK_ENABLED, names the SDK")
-        if name not in _SIMULATORS:
+        if name not in SIMULATORS:
             bootloader = bootloader or (poplar.find_bootloader(Path(sdk)) if sdk else None)
-            _require_all(name, bool(bootloader), bool(config))
+            require_all(name, bool(bootloader), bool(config))
         try:
             flags = poplar.read_flags(Path(sdk)) if sdk else ()
         except Error as error:
-            if name in _SIMULATORS:
+            if name in SIMULATORS:
                 raise
             flags = ()
             warnings.warn(f"only code that leaves the matrix unit alone can run: {error}", DeviceWarning, stacklevel=2)
@@ -90,7 +84,7 @@ class Device:
 
     @property
     def is_simulated(self) -> bool:
-        return self.name in _SIMULATORS
+        return self.name in SIMULATORS
 
     def occasion(self) -> str:
         """An argument for the stage that makes a run. On a card it is never the same, so no run is a cache hit."""
@@ -100,65 +94,17 @@ class Device:
         """Stages run side by side, and a card takes one at a time."""
         return contextlib.nullcontext() if self.is_simulated else _turn
 
-    def load(self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0) -> Card:
-        """Reset, configure and load. The tiles are then held in the bootloader."""
-        from ipuflow.driver.placeholders import refuse_placeholders
 
-        batches = frames.boot_frames(package.tiles).batches if batches is None else batches
-        mark = final_mark or package.host_exchange.startup_mark
-        if mark not in (0, len(batches), _ROWS):
-            raise CardError(
-                f"the final mark is {mark}, but it must be the number of rows of tiles; "
-                f"make it {len(batches)}, on the command line or in the manifest's startup-mark line"
-            )
-        if not self.is_simulated:
-            refuse_placeholders(package, self.amp_flags)
-        if not self.is_simulated or mark == _ROWS:
-            batches = boot.with_idle_rows(batches)
-        flags = package.ipuflow.amp_flags if package.ipuflow.version else self.amp_flags
-        with contextlib.ExitStack() as on_failure:
-            card = _open(self.name, chip.ROW * len(batches), flags)
-            on_failure.callback(card.close)
-            boot.reset(card)
-            boot.configure(card, self.configuration)
-            boot.load(card, self.bootloader, batches)
-            for write in package.device_config_writes:
-                card.write32(write.offset, write.value)
-            on_failure.pop_all()
-        return card
-
-    def start(
-        self, package: Package, batches: Sequence[Bytes] | None = None, final_mark: int = 0, ahead: bool = False
-    ) -> Running:
-        from ipuflow.driver.running import Running
-
-        return Running(self.load(package, batches, final_mark), package, ahead, self.timeout)
-
-
-def probe(device: str) -> None:
-    """Attach and reset, which needs no files."""
-    if (name := _checked_name(device)) not in _SIMULATORS:
-        _require_all(name)
-    with contextlib.closing(_open(name, chip.ROW, ())) as card:
-        boot.reset(card)
-
-
-def _open(name: str, tiles: int, flags: amp.Flags) -> Card:
-    if name not in _SIMULATORS:
-        return linux.LinuxCard(name)
-    from ipuflow.sim.card.simulated import SimulatedCard
-
-    return SimulatedCard(tiles, flags, strict_reads=name == STRICT_SIMULATOR)
-
-
-def _checked_name(device: Place) -> str:
+def checked_name(device: Place) -> str:
     name = os.fspath(device) if isinstance(device, os.PathLike) else device
     if not isinstance(name, str) or not re.fullmatch(rf"{SIMULATOR}|{STRICT_SIMULATOR}|/dev/ipu[0-9]+", name):
         raise CardError(f'there is no device {name!r}; give "sim" for the simulator, or a card such as /dev/ipu0')
     return name
 
 
-def _require_all(name: str, has_bootloader: bool = True, has_configuration: bool = True) -> None:
+def require_all(name: str, has_bootloader: bool = True, has_configuration: bool = True) -> None:
+    from ipuflow.driver import linux
+
     needs = {
         f"the node {name}: it needs a C600, and Graphcore's kernel module": linux.is_present(name),
         "the SDK's tile bootloader: give --sdk DIR, $POPLAR_SDK_ENABLED or --bootloader FILE": has_bootloader,
@@ -171,6 +117,7 @@ def _require_all(name: str, has_bootloader: bool = True, has_configuration: bool
 
 def _read_configuration(path: Path) -> tuple[tuple[int, int], ...]:
     from ipuflow.formats.configuration import parse_configuration
+    from ipuflow.formats.messages import naming
 
     data = read_view(path, _MAX_CONFIGURATION_BYTES)
     with naming(str(path)):
@@ -193,6 +140,10 @@ def chosen(device: Place, sdk: Place, bootloader: Place, config: Place, timeout:
     else:
         named = Device.named(SIMULATOR if device is None else device, sdk, bootloader, config)
     return named if timeout is None else replace(named, timeout=timeout)
+
+
+def checked_seed(seed: object) -> int:
+    return whole_number("seed", seed, SEEDS)
 
 
 def check_timeout(timeout: object) -> None:

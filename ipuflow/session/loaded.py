@@ -14,10 +14,11 @@ from ipuflow.driver.debug import Debugger
 from ipuflow.driver.faults import ChipError
 from ipuflow.driver.streams import serve
 from ipuflow.formats import FormatError
-from ipuflow.formats.package import INITIALIZE, RUN, SEED_BYTES, Package
+from ipuflow.formats.package import INITIALIZE, RUN, Package
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, STATES, Stamps
-from ipuflow.session.devices import Device, Place, check_timeout, chosen
+from ipuflow.session import booting
+from ipuflow.session.devices import SEEDS, Device, Place, check_timeout, checked_seed, chosen
 from ipuflow.session.packing import unpack_all
 from ipuflow.session.requests import Host, Stream, new_buffer
 from ipuflow.session.signatures import Signature, signatures
@@ -27,7 +28,6 @@ _IF_ONLY_SLOW = (
     "if it only needs longer, give run a timeout= in seconds, or the command --timeout, "
     "or say how long a kernel takes with ipu.tiles.map(..., cycles=)"
 )
-_SEEDS = range(1 << 8 * SEED_BYTES)
 _FIRST_VERSION_WITH_SEEDS = 2
 
 
@@ -56,12 +56,8 @@ def load(
         raise FormatError(f"{package_path}: {error}") from None
 
 
-def checked_seed(seed: object) -> int:
-    return whole_number("seed", seed, _SEEDS)
-
-
 def _seed_for(package: Package, given: object) -> int | None:
-    seed = secrets.randbelow(_SEEDS.stop) if given is None else checked_seed(given)
+    seed = secrets.randbelow(SEEDS.stop) if given is None else checked_seed(given)
     if given is not None and package.ipuflow.version < _FIRST_VERSION_WITH_SEEDS:
         raise FormatError("it was built before packages took a seed; build it again, or leave out the seed")
     return seed if package.ipuflow.takes_seed else None
@@ -96,7 +92,7 @@ class Session:
         self._host_bytes = 0
 
         data = initialize.pack(parameters)
-        self._running = device.start(package, batches)
+        self._running = booting.start(device, package, batches)
         if self.seed is not None:
             self._running._program.set_seed(self.seed)
         self._call(initialize, data, self._host({}, None), None)

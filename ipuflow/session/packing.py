@@ -25,7 +25,8 @@ class Packer:
 
     def unpack(self, data: Bytes) -> AnyArray:
         elements = data.view(stored(self.dtype))
-        return (self._layout.unpack(elements) if self._layout else elements).reshape(self.shape).astype(self.dtype)
+        array = self._layout.unpack(elements) if self._layout else elements.copy()
+        return array.reshape(self.shape).astype(self.dtype, copy=False)
 
 
 def pack_all(packers: Mapping[str, Packer], arrays: Iterable[AnyArray]) -> Bytes:

@@ -10,6 +10,7 @@ from ipuflow.driver.running import Running
 from ipuflow.formats import manifest as manifests
 from ipuflow.formats.convert import as_package
 from ipuflow.formats.messages import FormatError, naming
+from ipuflow.session import booting
 from ipuflow.session.devices import Device
 
 
@@ -20,7 +21,7 @@ def start(program: Path | bytes, manifest: Path | str | None, device: Device) ->
     data = read_view(program) if isinstance(program, Path) else memoryview(program)
     package = as_package(data, _name(program, "the program"), text, _name(manifest, "the manifest"))
     with naming(_name(program, "the program"), advice=False):
-        return device.start(package, ahead=text is not None)
+        return booting.start(device, package, ahead=text is not None)
 
 
 def _name(source: object, otherwise: str) -> str:

@@ -7,6 +7,7 @@ from ipuflow.cache.artifacts import stage
 from ipuflow.driver.halting import await_end, has_crashed
 from ipuflow.formats.package import HostExchange
 from ipuflow.formats.tiles import FlatTiles
+from ipuflow.session import booting
 from ipuflow.session.devices import Device
 from ipuflow.target import chip
 
@@ -19,7 +20,7 @@ def load(tiles: FlatTiles, frames: list[Bytes], address: int, cycles: int, devic
     seconds = cycles / chip.CLOCK_HZ
     if not device.is_simulated:
         seconds += 0.1  # a real bootloader first spends about a millisecond on zeroing memory
-    with device.turn(), device.start(package, batches) as running, running._guarded():
+    with device.turn(), booting.start(device, package, batches) as running, running._guarded():
         await_end(running._card, numbers, seconds)
         if any(has_crashed(running.tile(number)) for number in numbers):
             raise running._card.timeout("the program crashed")

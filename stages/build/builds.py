@@ -1,15 +1,17 @@
 """The stages from a graph, or from a user's tile program, to a package."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ipuflow.asm.headers import for_flags
 from ipuflow.base.errors import Error
 from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
-from ipuflow.compiler.plan.stamps import Profiling
-from ipuflow.compiler.plan.strategy import Strategy, strategies
+from ipuflow.compiler.strategy import Strategy, strategies
+from ipuflow.formats.stamps import Profiling
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.nodes import DEFAULT_ENTRY
 from ipuflow.ir.primitive import Trait
@@ -19,7 +21,6 @@ from ipuflow.kernels.source import KernelSource
 from ipuflow.passes.images.batch_norms import Folding, foldings
 from ipuflow.passes.names import names_of
 from ipuflow.passes.sequence import run_passes
-from ipuflow.program import TileProgram
 from ipuflow.stages.build import resolve_program
 from ipuflow.stages.build.assemble import assemble, device_files
 from ipuflow.stages.build.codegen import codegen
@@ -34,6 +35,9 @@ from ipuflow.stages.build.place import place
 from ipuflow.stages.build.resolve import resolve
 from ipuflow.stages.run.recording import with_profile
 from ipuflow.target.amp import Flags
+
+if TYPE_CHECKING:
+    from ipuflow.program import TileProgram
 
 Stages: TypeAlias = dict[str, list[Artifact]]
 Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype

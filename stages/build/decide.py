@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
-from ipuflow.compiler.plan.strategy import Strategy
+from ipuflow.compiler.strategy import Strategy
 from ipuflow.ir.nodes import Computation
 
 if TYPE_CHECKING:

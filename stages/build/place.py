@@ -10,7 +10,7 @@ from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 if TYPE_CHECKING:
     from ipuflow.compiler.memory.placement import Placement
     from ipuflow.compiler.plan import Plan
-    from ipuflow.compiler.plan.stamps import Profiling
+    from ipuflow.formats.stamps import Profiling
 
 
 @building_stage(rejection=OutOfMemory)

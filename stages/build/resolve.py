@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ipuflow.compiler.backend.route import RoutedPhase
     from ipuflow.compiler.memory.placement import Placement
     from ipuflow.compiler.plan import Plan
-    from ipuflow.compiler.plan.stamps import Profiling
+    from ipuflow.formats.stamps import Profiling
 
 
 @stage

@@ -8,7 +8,7 @@ from ipuflow.cache.artifacts import stage
 
 if TYPE_CHECKING:
     from ipuflow.compiler.backend.frame import Resolved
-    from ipuflow.compiler.plan.stamps import Profiling
+    from ipuflow.formats.stamps import Profiling
     from ipuflow.program.program import ExplicitProgram
 
 

@@ -15,7 +15,7 @@ from fake_kernel import ATTACH, BUFFER_ATTACH, BUFFER_DETACH, MAILBOX, NODE
 import ipuflow as ipu
 from ipuflow.driver import linux
 from ipuflow.driver.card import EXCHANGE_BLOCKS
-from ipuflow.session import devices
+from ipuflow.session import booting, devices
 
 GS1, GS2 = 0x302C, 0x3030
 
@@ -76,7 +76,7 @@ def test_the_modules_signals_kill_no_thread(project):
 
 
 def test_a_small_program_runs_on_a_whole_card_through_the_known_requests(kernel, card):
-    with card.start(programs.echo()) as running:
+    with booting.start(card, programs.echo()) as running:
         assert running.call("echo", bytes(range(64))) == bytes(range(64))
         running.finish()
     numbers = [request & 0xFF for request, _ in kernel.requests]
@@ -98,7 +98,7 @@ def test_a_small_program_runs_on_a_whole_card_through_the_known_requests(kernel,
 def test_a_refusal_names_its_fix_and_closes_the_node(kernel, card, failing, code, complaint):
     kernel.failing[failing] = code
     with pytest.raises(ipu.Error, match=complaint + ".*--device sim"):
-        card.start(programs.echo())
+        booting.start(card, programs.echo())
     assert not kernel.is_open
 
 
@@ -126,7 +126,7 @@ def test_ctrl_c_leaves_nothing_behind(kernel, card, register, count):
 
     interrupt_at(kernel, register, count, press)
     with pytest.raises(KeyboardInterrupt):
-        card.start(programs.echo()).call("echo", bytes(64))
+        booting.start(card, programs.echo()).call("echo", bytes(64))
     assert_cleaned_up(kernel)
 
 
@@ -140,13 +140,13 @@ def test_ctrl_c_in_another_thread_waits_for_the_clean_up(kernel, card):
 
     interrupt_at(kernel, GS1, 2, press)
     with pytest.raises(ipu.Error, match="interrupted"):
-        card.start(programs.echo())
+        booting.start(card, programs.echo())
     pressing.join()
     assert_cleaned_up(kernel)
 
 
 def test_an_error_in_detaching_is_ignored(kernel, card):
-    running = card.start(programs.echo())
+    running = booting.start(card, programs.echo())
     kernel.failing[BUFFER_DETACH] = errno.EINVAL
     running.close()
     assert not kernel.is_open
@@ -166,7 +166,7 @@ def test_a_real_cards_report_comes_from_the_debug_interface_alone(kernel, card):
     trap: trap 3
     """
     with pytest.raises(ipu.Error) as raised:
-        card.start(programs.package(source)).finish()
+        booting.start(card, programs.package(source)).finish()
     assert str(raised.value).split("\n  ") == [
         "/dev/ipu7: the program has faulted or stopped on 1 of the tiles",
         "physical tile 2, supervisor, PC 0x4c034: trap, with an odd number",
@@ -180,7 +180,7 @@ def test_a_real_cards_report_comes_from_the_debug_interface_alone(kernel, card):
 
 def test_a_second_image_finds_none_of_the_first(kernel, card):
     for source, word in (("STORE 0x90000, 6912\n br $mzero", 6912), ("br $mzero", 0)):
-        with card.start(programs.package(source)) as running:
+        with booting.start(card, programs.package(source)) as running:
             running.finish()
             assert running.tile(63).read(0x90000, 4) == struct.pack("<I", word)
 

@@ -17,9 +17,9 @@ _config = click.argument("config", help="An IPUCFG1 file, or - for $IPU_CONFIG, 
 @options.card
 def device_probe(device: str) -> None:
     """Attach to a card, and reset it."""
-    from ipuflow.session import devices
+    from ipuflow.session import booting
 
-    devices.probe(device)
+    booting.probe(device)
     print("deviceProbe=PASS")
 
 

@@ -124,7 +124,6 @@ def run_or_explain(
             if explains:
                 return explain_package(file, as_json)
             return run_package(file, entry, inputs, list(parameters), seed, out, as_json)
-        from ipuflow.cli.run.models import model_pipeline
         from ipuflow.cli.run.pipelines import check_operators, run_file
         from ipuflow.cli.run.script import open_script
 
@@ -132,6 +131,8 @@ def run_or_explain(
             raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
         model = None
         if kind == FileKind.MODEL:
+            from ipuflow.cli.run.models import model_pipeline
+
             model = functools.partial(
                 model_pipeline, file, inputs, list(shapes), dtype, partials, list(stop_at) or None
             )

@@ -19,9 +19,10 @@ from ipuflow.compiler.backend.tile_code import (
 )
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.runtime import StateWord
-from ipuflow.compiler.plan.stamps import NO_STAMPS, OVERALL, Profiling
+from ipuflow.compiler.plan.stamps import NO_STAMPS, OVERALL
 from ipuflow.compiler.plan.timeouts import LONGEST, spare_cycles
 from ipuflow.formats.package import RUN
+from ipuflow.formats.stamps import Profiling
 from ipuflow.program.program import ExplicitProgram, flattened
 from ipuflow.program.steps import Binding, Checkpoint, Compute, Exchange, Pointer, Repeat, Stamp, Step
 from ipuflow.target import fabric

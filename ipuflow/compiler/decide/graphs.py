@@ -32,8 +32,8 @@ from ipuflow.compiler.layouts.decisions import (
     WhileRegion,
 )
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
-from ipuflow.compiler.plan.strategy import Strategy
 from ipuflow.compiler.products.decide import decide_convolution, decide_matmul
+from ipuflow.compiler.strategy import Strategy
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives import control, indexing, products, tiles

@@ -20,7 +20,7 @@ from ipuflow.compiler.layouts.decisions import Declaration, Group, Item, PlacedT
 from ipuflow.compiler.layouts.host_reshapes import host_reshapes
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
-from ipuflow.compiler.plan.strategy import Strategy
+from ipuflow.compiler.strategy import Strategy
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import ITERATED, READ, ROW, VARIABLE

@@ -1,20 +1,22 @@
 """Why a plan does not fit. This is a value rather than an exception, so that a rejection is cached too."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.errors import Error
-from ipuflow.compiler.memory import runtime
-from ipuflow.compiler.memory.batch_size import batch_sizes
-from ipuflow.compiler.memory.placement import Placement
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target import chip, memory
+
+if TYPE_CHECKING:
+    from ipuflow.compiler.memory.placement import Placement
 
 _SHOWN = 6
 _CODE = "of code memory"
@@ -46,6 +48,8 @@ class OutOfMemory:
     placement: Placement | None = None  # as it was attempted. Its addresses may run below the bottom of memory
 
     def error(self, computation: Computation, sources: Sequence[str], tiles: int) -> DoesNotFitError:
+        from ipuflow.compiler.memory.batch_size import batch_sizes
+
         def name(consumer: Consumer) -> str:
             node = consumer.node
             return consumer.role if node is None else f"{consumer.role} of {computation.nodes[node]} ({sources[node]})"
@@ -114,6 +118,8 @@ def out_of_code_memory(
     parts: dict[str, int], needed: int, available: int, tile: int, placement: Placement | None
 ) -> OutOfMemory:
     """`parts` are the bytes of each kind of code on the tile."""
+    from ipuflow.compiler.memory import runtime
+
     consumers = tuple(Consumer(size, role) for role, size in parts.items() if size)
     if placement and tile < placement.present.shape[1] and needed <= runtime.MOST_CODE:
         # The tensors have taken memory that the code could have had, so the two are to be weighed together.

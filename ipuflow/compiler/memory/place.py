@@ -17,9 +17,10 @@ from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.buffers import UNIT, Buffer
 from ipuflow.compiler.plan.code_size import code_size
-from ipuflow.compiler.plan.stamps import Profiling, stamp_bytes
+from ipuflow.compiler.plan.stamps import stamp_bytes
 from ipuflow.compiler.plan.steps import ExchangeStep
 from ipuflow.formats.frames import LOAD_LIMIT
+from ipuflow.formats.stamps import Profiling
 from ipuflow.target import memory
 
 _LOW_CONSTANTS = runtime.DATA[: 4 * memory.ELEMENT]

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.plan import Plan, flat_steps
-from ipuflow.compiler.plan.stamps import Profiling
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep, HostCopyStep
+from ipuflow.formats.stamps import Profiling
 
 MESSAGE_BYTES = 10  # of a row, for each message that it sends or receives
 _INSTRUCTION_BYTES = 4

@@ -8,7 +8,6 @@ and how often each `WhileStep` body and `IfStep` branch was taken.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -16,9 +15,7 @@ from ipuflow.base.arrays import Ints, round_up
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import UNIT
 from ipuflow.compiler.plan.steps import EntryPlan, IfStep, RepeatStep, Step, WhileStep, flattened, step_count
-from ipuflow.formats.stamps import END, Stamps, lost_to_wraps
-
-Profiling: TypeAlias = Literal["steps", "overall", "off"]
+from ipuflow.formats.stamps import END, Profiling, Stamps, lost_to_wraps
 
 
 @dataclass(frozen=True)
