@@ -1,5 +1,6 @@
 """Writing each composite primitive in terms of those that the compiler lowers."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -65,7 +66,10 @@ def _rms_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
 def _layer_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
     mean = partial(ops.mean, axis=options.axes, keepdims=True)
     wide = x.astype("float32")
-    centred = wide - mean(wide)
+    count = math.prod(x.shape[axis] for axis in options.axes)
+    centred = (
+        wide + ops.sum(wide, options.axes, keepdims=True) / -count
+    )  # the chip can add a scalar to each lane at once
     if x.dtype == "float32":
         # An FP32 mean is coarse beside FP32 values that lie far from 0, so a second pass takes out its rounding error.
         centred = centred - mean(centred)

@@ -122,6 +122,14 @@ class KernelWriter:
                         indices[name] = f"{indices[name]} + {stride} * {variable}".removeprefix("0 + ")
             yield indices
 
+    @contextmanager
+    def shared_pair(self, outer: Level, inner: Level) -> Iterator[dict[str, str]]:
+        """Two loops as one that the workers share. The inner one's passes must be a power of two."""
+        variable = f"i{self._depth}"
+        high, low = f"({variable} >> {inner.passes.bit_length() - 1})", f"({variable} & {inner.passes - 1})"
+        with self.suite(f"for {variable} in parallel({inner.passes} * {outer.bounds or outer.passes})"):
+            yield {name: f"{stride} * {high} + {inner.strides[name]} * {low}" for name, stride in outer.strides.items()}
+
     def end_quick_version(self, conditions: int) -> None:
         """What has been written runs first. What follows runs only if that raises one of these floating-point flags.
 

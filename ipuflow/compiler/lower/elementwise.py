@@ -1,6 +1,8 @@
 """The rule for elementwise work: one generated kernel."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ipuflow.compiler.decide.work import Elementwise
 from ipuflow.compiler.emit.builder import Builder
@@ -8,11 +10,13 @@ from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.checked import CheckedExpression, estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
-from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
+from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
 from ipuflow.ir.primitive import Trait
+from ipuflow.target.layout import LINE, at_rank
 
 _REGISTER_PAIR_BITS = 64
+_LOOP_CYCLES = 14  # to start an inner loop
 _LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower
 
 
@@ -26,13 +30,36 @@ def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sha
         walk = Walk(kernel, layout, 2 if kind is CheckedExpression else _lanes(work.fragment))
         walk.array("out", result, "Out")
         expression = kind(walk, work.fragment, operands)
-        with kernel.loops(walk.levels()) as at:
+        with _loops(walk, work.fragment) as at:
             kernel.write(f"out[{at['out']}] = {expression.at(at)}")
         expressions.append(expression)
     kernel.call(expression.name, estimated_cycles(expressions), expression.flops)
     if not kernel.has_quick_version:
         builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
     return result
+
+
+@contextmanager
+def _loops(walk: Walk, fragment: Fragment) -> Iterator[dict[str, str]]:
+    """Where it pays, each worker takes some columns and goes down their rows, as for the scale and bias of a norm.
+
+    Then it does the work that is the same for all rows only once.
+    """
+    layout = walk.layout
+    strips, *rows, line = walk.levels()
+    longest = max(rows, key=lambda level: level.passes)
+    work = sum(map(fusion.cycles, fragment.members))
+    rank = len(layout.shape)
+    by_column = [node for node in fragment.members if at_rank(node.shape, rank)[layout.minor] == math.prod(node.shape)]
+    saved = sum(map(fusion.cycles, by_column))
+    along_rows = (work + _LOOP_CYCLES / 2 / line.passes) / longest.utilisation
+    down_columns = (work - saved + _LOOP_CYCLES / longest.passes) / Level(strips.passes * line.passes, {}).utilisation
+    if saved and layout.shape[layout.minor] >= LINE and down_columns < along_rows:
+        with walk.kernel.shared_pair(strips, line) as column, walk.kernel.loops(rows, column, shared=False) as at:
+            yield at
+    else:
+        with walk.kernel.loops(walk.levels()) as at:
+            yield at
 
 
 def _lanes(fragment: Fragment) -> int:

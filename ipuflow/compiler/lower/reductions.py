@@ -16,6 +16,7 @@ from ipuflow.compiler.kernelgen.checked import NARROWED, estimated_cycles, versi
 from ipuflow.compiler.kernelgen.combiners import COMBINERS, finished
 from ipuflow.compiler.kernelgen.expressions import Expression, Walk
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
+from ipuflow.compiler.lower.row_sums import emit_row_sum, is_row_sum
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.primitives.reductions import SUM
 from ipuflow.target import chip
@@ -34,6 +35,8 @@ class _Nest(NamedTuple):
 
 
 def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Sequence[Sharded]) -> Sharded:
+    if is_row_sum(work):
+        return emit_row_sum(builder, work, operands)
     layout = work.layout
     result = builder.allocate("result", work.result, work.fragment.result_dtype)
     kernel = KernelWriter(builder, layout)

@@ -27,11 +27,10 @@ def transpose_squares(builder: Builder, target: Sharded, source: Sharded) -> Non
     kernel.array("out", target, pair, "Out")
     kernel.array("x", source, vector_type(source.dtype, lanes))
     levels = [Level(count, {"out": written[axis], "x": read[axis]}) for axis, count in enumerate(squares)]
-    with kernel.suite(f"for block in parallel({pairs_in_line * loads_in_line})"):
-        kernel.write(f"down, across = block >> {loads_in_line.bit_length() - 1}, block & {loads_in_line - 1}")
-        start = {"x": f"{2 * next_read} * down + across", "out": f"{lanes * next_written} * across + down"}
-        with kernel.loops(levels, start, shared=False) as at:
-            kernel.write(f"a, b = x[{at['x']}], x[{at['x']} + {next_read}]")
-            for lane in range(lanes):
-                kernel.write(f"out[{at['out']} + {lane * next_written}] = {pair}(a[{lane}], b[{lane}])")
+    down = Level(pairs_in_line, {"out": 1, "x": 2 * next_read})
+    across = Level(loads_in_line, {"out": lanes * next_written, "x": 1})
+    with kernel.shared_pair(down, across) as block, kernel.loops(levels, block, shared=False) as at:
+        kernel.write(f"a, b = x[{at['x']}], x[{at['x']} + {next_read}]")
+        for lane in range(lanes):
+            kernel.write(f"out[{at['out']} + {lane * next_written}] = {pair}(a[{lane}], b[{lane}])")
     kernel.call("transpose", cycles=target.layout.lines * LINE * 2)
