@@ -23,6 +23,6 @@ def import_model(model: Model, shapes: Mapping[str, Sequence[int]], dtype: DType
     precision = Precision.checked(model.path, dtype, partials)
     fold(model, shapes)
     if not model.problems:  # patterns need every value's type
-        recognise(model.graph)
+        recognise(model.graph, has_half_sums=precision.partials == "float16")
     exact = convert(model, precision.widens_float16)
     return Imported(precision.applied_to(exact), exact)

@@ -29,6 +29,8 @@ from ipuflow.importers.onnx.rules import ATTENTION
 # A factor of the queries or the keys is moved after their product only if it is this near to 1. The product would
 # otherwise be able to overflow or vanish.
 _MODERATE_FACTORS = (2.0**-8, 2.0**8)
+_IDLE_MASKS = {"bias": 0.0, "keep": 1.0, "drop": 0.0}  # each kind of mask, and the value with which it hides nothing
+_DEEPEST_MASK = 8  # nodes
 
 
 class _Replacement(NamedTuple):
@@ -37,17 +39,18 @@ class _Replacement(NamedTuple):
     attributes: dict[str, Any]
 
 
-def recognise(graph: onnx_ir.Graph) -> None:
+def recognise(graph: onnx_ir.Graph, has_half_sums: bool) -> None:
+    """`has_half_sums` says that products will have FP16 partials, among which a NaN is an error."""
     for node in graph:
         for body in subgraphs_of(node):
-            recognise(body)
+            recognise(body, has_half_sums)
         if _copies_its_input(node) and not node.outputs[0].is_graph_output():
             node.outputs[0].replace_all_uses_with(inputs_of(node)[0])
     # From the end, so that a pattern is found before the shorter ones that it holds.
     for node in reversed(graph):
         if not any(map(is_used, node.outputs)):
             graph.remove(node, safe=True)
-        elif len(node.outputs) == 1 and (found := _replacement(node)):
+        elif len(node.outputs) == 1 and (found := _replacement(node, has_half_sums)):
             domain, _, name = found.operator.rpartition(".")
             new = onnx_ir.node(
                 name, found.inputs, found.attributes, domain=domain, name=node.name, version=node.version
@@ -63,13 +66,13 @@ def _copies_its_input(node: onnx_ir.Node) -> bool:
     return node.op_type in ("Identity", "Cast") and type_of(inputs_of(node)[0]) == type_of(node.outputs[0])
 
 
-def _replacement(node: onnx_ir.Node) -> _Replacement | None:
+def _replacement(node: onnx_ir.Node, has_half_sums: bool) -> _Replacement | None:
     if node.op_type not in ("Add", "Mul", "Div", "MatMul"):
         return None
     type_ = type_of(node.outputs[0])
     if not type_.size or not is_float(type_.dtype):
         return None
-    return _attention(node) if node.op_type == "MatMul" else _norm(node) or _gelu(node)
+    return _attention(node, has_half_sums) if node.op_type == "MatMul" else _norm(node) or _gelu(node)
 
 
 def _matches(patterns: Sequence[Pattern], node: onnx_ir.Node) -> Iterator[dict[str, onnx_ir.Value]]:
@@ -211,7 +214,7 @@ _MASKING = _alternatives(_masking_pattern)
 _SCALING = _alternatives(lambda op: [*_both_orders(op.Mul, Var("x"), Var("factor")), op.Div(Var("x"), Var("divisor"))])
 
 
-def _attention(node: onnx_ir.Node) -> _Replacement | None:
+def _attention(node: onnx_ir.Node, has_half_sums: bool) -> _Replacement | None:
     mixing = next(_matches(_MIXING, node), None)
     if not mixing:
         return None
@@ -230,9 +233,31 @@ def _attention(node: onnx_ir.Node) -> _Replacement | None:
             continue
         (q, q_scale), (k, k_scale) = map(_without_factors, inputs_of(product))
         if type_of(scores).shape == shape and all(type_of(x).shape[:-2] == shape[:-2] for x in (q, k, mixing["v"])):
-            inputs = [q, k, mixing["v"], *map(masking.get, ("bias", "keep", "drop"))]
-            attributes = {"scale": scale * q_scale * k_scale, "fill": fill, "guarded": int("guarded" in mixing)}
-            return _Replacement(ATTENTION, inputs, attributes)
+            masks = [_unless_uniform(masking.get(name), idle) for name, idle in _IDLE_MASKS.items()]
+            attributes = {"scale": scale * q_scale * k_scale, "fill": fill}
+            if "guarded" in mixing:  # with FP16 sums, all that is left to guard is a query that sees no key
+                attributes["safe_softmax" if has_half_sums else "guarded"] = 1
+            return _Replacement(ATTENTION, [q, k, mixing["v"], *masks], attributes)
+    return None
+
+
+def _unless_uniform(value: onnx_ir.Value | None, number: float) -> onnx_ir.Value | None:
+    return None if value is None or _uniform_value(value) == number else value
+
+
+def _uniform_value(value: onnx_ir.Value, depth: int = _DEEPEST_MASK) -> float | None:
+    """The number in every element, if constants show that there is one. A large mask is not folded, but expanded."""
+    if (array := constant_of(value)) is not None:
+        return float(array.flat[0]) if array.size and (array == array.flat[0]).all() else None
+    node = value.producer()
+    if not node or not depth:
+        return None
+    if operator_of(node) in ("Expand", "Reshape", "Unsqueeze"):
+        return _uniform_value(inputs_of(node)[0], depth - 1)
+    if operator_of(node) == "Where":
+        condition, chosen, other = inputs_of(node)
+        if (truth := _uniform_value(condition, depth - 1)) is not None:
+            return _uniform_value(chosen if truth else other, depth - 1)
     return None
 
 

@@ -136,3 +136,22 @@ def test_masked_rows_and_what_lies_behind_a_mask(path, dtype, tolerance):
     for name, expected in with_onnx_runtime(path, inputs).items():
         np.testing.assert_allclose(result.outputs[name], expected, tolerance, tolerance, err_msg=name)
         np.testing.assert_allclose(evaluated[name], expected, tolerance, tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("hides", [False, True])
+def test_attention_as_pytorch_exports_it_is_one_node_with_fp16_partials(path, hides):
+    """Its mask is a constant, which either hides nothing, or hides every key from one query."""
+    b = Builder()
+    inputs = {"q": b.normal(2, 300, 16), "k": b.normal(2, 16, 300), "v": b.normal(2, 300, 16)}
+    q, k, v = (b.input(name, array.shape, array.dtype) for name, array in inputs.items())
+    sees = np.ones((300, 1), bool)
+    sees[1] = not hides
+    bias = b.Where(b.Expand(sees, np.int64([2, 300, 300])), 0.0, -math.inf)
+    weights = b.Softmax(b.Add(b.Mul(b.MatMul(q, k), 0.25), bias), axis=-1)
+    b.save(path, {"y": b.MatMul(b.Where(b.IsNaN(weights), 0.0, weights), v)})
+    graph = ipu.from_onnx(path, dtype="float16", partials="float16")
+    (attention,) = (node for node in graph.traced().computation.nodes if node.op == "attention")
+    assert len(attention.inputs) == (4 if hides else 3)
+    assert not operators(graph)["sum"]
+    actual = ipu.Pipeline(graph, inputs, tiles=4).run(check=False).outputs["y"]
+    np.testing.assert_allclose(actual, with_onnx_runtime(path, inputs)["y"], atol=5e-3)

@@ -133,13 +133,15 @@ def _recognised_attention(
     *,
     scale: float,
     fill: float,
-    guarded: int,
+    guarded: int = 0,
+    safe_softmax: int = 0,
 ) -> Tensor:
     """At most one mask is given. `bias` is added to the scores, and the others choose between them and `fill`."""
     k = ops.transpose(transposed_k, [*range(q.ndim - 2), -1, -2])
     if drop is not None:
         keep = ops.logical_not(drop)
-    result = ops.attention(q, k, v, scale=scale, mask=keep if bias is None else bias, fill=fill, safe_softmax=False)
+    mask = keep if bias is None else bias
+    result = ops.attention(q, k, v, scale=scale, mask=mask, fill=fill, safe_softmax=bool(safe_softmax))
     if not guarded:
         return result
     # Where a query's weights were NaN, the guard makes its result 0 @ v. That is 0, or NaN in a column of v that is not
