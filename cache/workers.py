@@ -9,19 +9,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Protocol
 
 # Starting a process and importing the compiler takes most of a second, which a small build would not win back.
 _SECONDS_BEFORE_A_POOL = 2.0
 # Lone items, such as products, each wait for the one before. In a cold build, far more work follows so many of them.
-_LONE_SECONDS_BEFORE_A_POOL = 0.3
+_LONE_SECONDS_BEFORE_A_POOL = 0.25
 _LEAST_SECONDS_SHARED = 0.05
 _PARENT_POLL_SECONDS = 0.2
 _QUIET_TRACKER = "ignore:resource_tracker"
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 # Items make and drop large arrays all the time. By default glibc hands each back, and the next costs page faults.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # or each worker starts one for every core as it imports NumPy
 
 Jobs = Mapping[str, Callable[[], Any]]  # by the names that Dask shows
 
@@ -84,6 +85,8 @@ class ProcessPool:
         self._executor: Any = None
         self._warm_ups: list[Future[object]] = []
         self._is_closed = False
+        self._queue: list[object] = []  # a ticket for each stage that has jobs to hand out
+        self._queue_changed = threading.Condition()
 
     def available(self, spent: float, left: float | None, warm_up: Callable[[], object]) -> int:
         with self._lock:
@@ -107,16 +110,42 @@ class ProcessPool:
         if self._size > 1:
             # Some processes may not start others, such as the daemons of `multiprocessing`.
             with contextlib.suppress(OSError, AssertionError, RuntimeError):
-                self._executor = start_processes(self._size, _KEEP_FREED_MEMORY)
+                self._executor = start_processes(self._size, _KEEP_FREED_MEMORY | _ONE_THREAD)
                 self._warm_ups = [self._executor.submit(warm_up) for _ in range(self._size)]
 
     def run(self, jobs: Jobs) -> list[Any]:
-        import dask.local
+        """Of several stages, the latest goes first. It is further along, and the serial work after it can then overlap
+        the others' items: as `resolve`, which follows `exchange`, does those of `kernels`.
+        """
+        futures: list[Future[Any]] = []
+        running: set[Future[Any]] = set()
+        with self._queueing() as wait_for_turn:
+            for job in jobs.values():
+                # Each worker has a second job waiting, so that it need not wait for this process.
+                if len(running) >= 2 * self._size:
+                    running = wait(running, return_when=FIRST_COMPLETED).not_done
+                wait_for_turn()
+                futures.append(self._executor.submit(job))
+                running.add(futures[-1])
+        return [future.result() for future in futures]
 
-        graph = {name: (job,) for name, job in jobs.items()}
-        # Each worker has a second job waiting, so that it need not wait for this process.
-        at_once = 2 * self._size
-        return list(dask.local.get_async(self._executor.submit, at_once, graph, list(graph)))  # type: ignore[no-untyped-call]
+    @contextlib.contextmanager
+    def _queueing(self) -> Iterator[Callable[[], None]]:
+        """It gives a function that returns once no later stage has jobs to hand out."""
+        ticket = object()
+
+        def wait_for_turn() -> None:
+            with self._queue_changed:
+                self._queue_changed.wait_for(lambda: self._queue[-1] is ticket)
+
+        with self._queue_changed:
+            self._queue.append(ticket)
+        try:
+            yield wait_for_turn
+        finally:
+            with self._queue_changed:
+                self._queue.remove(ticket)
+                self._queue_changed.notify_all()
 
     def close(self) -> None:
         with self._lock:

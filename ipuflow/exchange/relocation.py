@@ -6,8 +6,8 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div
 from ipuflow.exchange.rows import Rows
-from ipuflow.jit import I64, U32, Array, Record, compiled, native, pointer_to, record
-from ipuflow.target import fabric, memory
+from ipuflow.jit import I32, I64, U32, Array, Record, compiled, native, pointer_to, record
+from ipuflow.target import fabric
 from ipuflow.target.isa.forms import Form, Operand, form
 
 GRANULE = 32  # bytes that move together
@@ -26,6 +26,7 @@ def _operand(instruction: Form, name: str) -> Operand:
 _ADDRESS = _operand(_SEND, "address")
 _SCTL = _operand(_SEND, "sctl")
 _POINTER = _operand(_DELAY_THEN_PIC, "value")
+_GRANULES = 8 * len(_ADDRESS.values) // GRANULE  # all that the bits of any word could name
 
 
 def _pointer_write(instruction: Form, selector: int) -> tuple[int, int]:
@@ -46,10 +47,12 @@ def relocate_rows(rows: Rows, moves: Iterable[tuple[range, int]], outgoing_bases
     """
     if not len(rows.words):
         return
-    distances = np.zeros(memory.END // GRANULE, np.int64)
+    distances = np.zeros(_GRANULES, np.int32)
     for addresses, distance in moves:
         distances[addresses.start // GRANULE : ceil_div(addresses.stop, GRANULE)] = distance
-    job = _Relocation(pointer_to(rows.words), *map(pointer_to, (rows.edges.copy(), distances, outgoing_bases.copy())))
+    job = _Relocation(
+        pointer_to(rows.words), pointer_to(rows.edges.copy()), pointer_to(distances), pointer_to(outgoing_bases.copy())
+    )
     compiled(_relocate)(job, len(rows.events))
 
 
@@ -57,7 +60,7 @@ def relocate_rows(rows: Rows, moves: Iterable[tuple[range, int]], outgoing_bases
 class _Relocation(Record):
     words: Array[U32]
     edges: Array[I64]
-    distances: Array[I64]  # by granule
+    distances: Array[I32]  # by granule
     bases: Array[I64]  # by tile
 
 
@@ -67,15 +70,17 @@ def _relocate(job: _Relocation, tiles: int) -> None:
         place = job.edges[tile]
         while place < job.edges[tile + 1]:
             word = job.words[place]
+            # Both are worked out for every word, since the processor could not predict a branch.
+            as_send = _with_moved_source(job, word, tile)
+            as_pointer = _with_moved_pointer(job, word)
             if word & _DOUBLE.mask == _DOUBLE.match:
-                if _SCTL.unpack(word):  # otherwise it sends nothing
-                    job.words[place] = _with_moved_source(job, word, tile)
+                job.words[place] = as_send if _SCTL.unpack(word) else word  # with no direction, it sends nothing
                 place += 1
                 job.words[place] = _with_moved_pointer(job, job.words[place])
-            elif word & _SEND.mask == _SEND.match:
-                job.words[place] = _with_moved_source(job, word, tile)
-            elif (word & _DELAYED_MASK == _DELAYED_MATCH) | (word & _SENDING_MASK == _SENDING_MATCH):
-                job.words[place] = _with_moved_pointer(job, word)
+            else:
+                is_pointer = (word & _DELAYED_MASK == _DELAYED_MATCH) | (word & _SENDING_MASK == _SENDING_MATCH)
+                changed = as_pointer if is_pointer else word
+                job.words[place] = as_send if word & _SEND.mask == _SEND.match else changed
             place += 1
 
 

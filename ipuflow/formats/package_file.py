@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuflow.base.arrays import Bytes, Ints, ints
+from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.files import read_view
 from ipuflow.formats import messages
+from ipuflow.formats.capnproto.compact import CompactMessage
 from ipuflow.formats.capnproto.records import Reader, Schema, schema_of, write_records
 from ipuflow.formats.capnproto.wire import Message, with_text
 from ipuflow.formats.manifest import FIRST_LINE, parse_manifest
@@ -77,11 +78,10 @@ def _schema() -> Schema:
 
 
 def write_package(package: Package) -> bytes:
-    return package_array(package).tobytes()
+    return package_message(package).tobytes()
 
 
-def package_array(package: Package) -> Bytes:
-    """The file as an array, which is far quicker to fill than bytes, since it has large pages."""
+def package_message(package: Package) -> CompactMessage:
     _validate(package)
     return write_records(_schema(), _Heading(), package)
 
@@ -94,7 +94,7 @@ def with_sources(data: bytes | memoryview, sources: Mapping[str, str]) -> bytes:
     message = Message(data)
     field = _schema().fields["ipuflow"]
     extension = message.struct(message.root, field.offset)
-    return with_text(data, extension, field.schema.fields["sources"].offset, sources_text(sources)).tobytes()
+    return with_text(data, extension, field.schema.fields["sources"].offset, sources_text(sources))
 
 
 def package_of_image(tiles: FlatTiles, manifest: str | None, manifest_name: str) -> bytes:

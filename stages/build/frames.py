@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ipuflow.base.arrays import Bytes
 from ipuflow.cache.artifacts import stage
 
 if TYPE_CHECKING:
+    from ipuflow.formats.capnproto.compact import CompactMessage
     from ipuflow.formats.frames import BootFrames
 
 
 @stage
-def frames(package: Bytes) -> BootFrames:
+def frames(package: CompactMessage) -> BootFrames:
     from ipuflow.formats.frames import boot_frames
     from ipuflow.formats.package_file import parse_package
 
-    return boot_frames(parse_package(package.data).tiles)
+    return boot_frames(parse_package(package.whole).tiles)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ipuflow.base.arrays import Bytes
 from ipuflow.cache.artifacts import building_stage
 from ipuflow.passes.names import with_names
 
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from ipuflow.compiler.backend.codegen import ChipObjects
     from ipuflow.compiler.backend.frame import Resolved
     from ipuflow.compiler.backend.linking import LinkedChip
+    from ipuflow.formats.capnproto.compact import CompactMessage
 
 
 @building_stage()
@@ -22,9 +22,9 @@ def package(
     linked: LinkedChip,
     amp_flags: tuple[int, ...],
     names: tuple[str, ...],
-) -> Bytes:
+) -> CompactMessage:
     from ipuflow.compiler.backend.packaging import build_package
-    from ipuflow.formats.package_file import package_array
+    from ipuflow.formats.package_file import package_message
 
     named = replace(programs, package=with_names(programs.package, names))
-    return package_array(build_package(named, objects, linked, amp_flags))
+    return package_message(build_package(named, objects, linked, amp_flags))

@@ -1,11 +1,17 @@
 """A package to one that also has the user's source lines, for the errors of a session that has nothing else."""
 
-from ipuflow.base.arrays import Bytes
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ipuflow.cache.artifacts import stage
+
+if TYPE_CHECKING:
+    from ipuflow.formats.capnproto.compact import CompactMessage
 
 
 @stage
-def sources(package: Bytes, lines: dict[str, str]) -> bytes:
+def sources(package: CompactMessage, lines: dict[str, str]) -> bytes:
     from ipuflow.formats.package_file import with_sources
 
-    return with_sources(package.data, lines)
+    return with_sources(package.whole, lines)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import AnyArray, Bytes
+from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
 from ipuflow.formats.stamps import STATES, Stamps
 from ipuflow.stages.run.functions import FunctionError, reporting
 
 if TYPE_CHECKING:
+    from ipuflow.formats.capnproto.compact import CompactMessage
     from ipuflow.formats.frames import BootFrames
     from ipuflow.session import Session
     from ipuflow.session.devices import Device
@@ -31,7 +32,7 @@ class Run(NamedTuple):
 
 @stage
 def load(
-    package: Bytes,
+    package: CompactMessage,
     frames: BootFrames,
     parameters: dict[str, AnyArray],
     inputs: dict[str, AnyArray],
@@ -44,7 +45,7 @@ def load(
     from ipuflow.formats.package_file import parse_package
     from ipuflow.session import Session
 
-    parsed = parse_package(package.data)
+    parsed = parse_package(package.whole)
     parsed = replace(parsed, ipuflow=replace(parsed.ipuflow, sources=sources_text(sources)))
     with device.turn(), Session(parsed, parameters, device, frames.batches, seed) as session:
         if drive:

@@ -63,8 +63,8 @@ def build(plan, folder):
     graph, given = Given(Computation((Node("test"),)), "the graph"), Given(plan, "the plan")
     placement = builds.place(given, "steps")
     programs = builds.resolve(graph, given, placement, builds.exchange(given, placement), "steps")
-    stages = builds._machine_code(programs, TILES, [builds.assemble(builds._includes(()))], placement, (), "")
-    return Executor(folder, scheduler="sync").values(stages["package"])[0]
+    stages = builds._machine_code(programs, [builds.assemble(builds._includes(()))], placement, (), "", ())
+    return Executor(folder, scheduler="sync").values(stages["package"])[0].tobytes()
 
 
 def measure() -> Iterator[tuple[str, str]]:

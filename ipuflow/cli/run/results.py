@@ -96,9 +96,9 @@ class ResultFiles:
             elif value is not None:
                 write_arrays(folder / OUTPUTS, value if isinstance(value, dict) else {"value": value})
             return None
-        if (package := value_of("package")) is not None:
+        if package := value_of("package"):
             parameters = job.pipeline._sent_parameters
-            (folder / PACKAGE).write_bytes(with_sources(package.data, job.pipeline._source_lines))
+            (folder / PACKAGE).write_bytes(with_sources(package.whole, job.pipeline._source_lines))
             values = self._executor.values(list(parameters.values()))
             write_arrays(folder / PARAMETERS, dict(zip(parameters, values, strict=True)))
         if run := value_of("load"):

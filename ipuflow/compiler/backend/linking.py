@@ -1,9 +1,7 @@
 """From the tiles' objects, the runtime and the kernels to each tile's image."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -25,7 +23,8 @@ _JUMP = form("bri")
 _SECTION_TITLES = ("calls of kernels", "exchange rows", "rows for host transfers")
 
 
-ImagePart: TypeAlias = tuple[int, int, bytes | memoryview]  # its address, a number for its kind, and its bytes
+ImagePart: TypeAlias = tuple[int, int, bytes | memoryview]  # its address, its kind, and its bytes
+_ENTRY, _ROUTINES, _DATA, *_SECTION_KINDS = range(3 + len(SECTIONS))
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,6 @@ class Library:
     segments: tuple[LinkedSegment, ...]
     names: tuple[str, ...]
     spans: Ints  # the address and the size of each
-
-    @functools.cached_property
-    def addresses(self) -> dict[str, int]:
-        return dict(zip(self.names, self.spans[:, 0].tolist(), strict=True))
-
-
-# Its instructions, its library, its callees, and the address of each section.
-_TileToLink: TypeAlias = tuple[memoryview, Library, Sequence[str], int, int, int]
 
 
 @dataclass(frozen=True)
@@ -55,36 +46,30 @@ class LinkedChip:
     sizes: Ints
     mains: Words  # end to end
 
-    @functools.cached_property
-    def _main_edges(self) -> Ints:
-        return bounds(self.sizes[:, 0] // 4)
-
-    def parts(self, code: ChipCode, tile: int) -> list[ImagePart]:
-        """The segments of a tile's image, in order of address. Nothing large is copied."""
-        main, rows, tables = self.starts[tile].tolist()
-        row_pool, table_pool = code.pools_of(tile)
-        main_words = self.mains[self._main_edges[tile] : self._main_edges[tile + 1]]
-        kinds: list[Sequence[tuple[int, bytes | memoryview]]] = [
-            [(memory.LOAD_BASE, _JUMP.encode(main >> 2).to_bytes(_JUMP_BYTES, "little"))],
-            [(segment.address, segment.data) for segment in self.libraries[self.library_of[tile]].segments],
-            [(main, main_words.view(np.uint8).data)],
-            [(rows, row_pool.view(np.uint8).data)],
-            [(tables, table_pool.view(np.uint8).data)],
-            [(segment.address, segment.data) for segment in code.data_of(tile)],
-        ]
-        parts = [(address, kind, data) for kind, segments in enumerate(kinds) for address, data in segments if data]
-        return sorted(parts, key=itemgetter(0))
-
-    def _image(self, code: ChipCode, tile: int) -> Image:
-        library = self.libraries[self.library_of[tile]]
-        spans = [*library.spans.tolist(), *zip(self.starts[tile].tolist(), self.sizes[tile].tolist(), strict=True)]
-        symbols = {name: (address, size) for name, (address, size) in zip(library.names + SECTIONS, spans, strict=True)}
-        segments = tuple(LinkedSegment(address, bytes(data)) for address, _, data in self.parts(code, tile))
-        return Image(memory.LOAD_BASE, segments, symbols)
+    def parts(self, code: ChipCode) -> list[list[ImagePart]]:
+        """By tile, the segments of its image, in order of address. Nothing large is copied."""
+        pools = split(code.pools, code.pool_edges)
+        mains = split(self.mains, bounds(self.sizes[:, 0] // 4))
+        libraries = [[(part.address, _ROUTINES, part.data) for part in library.segments] for library in self.libraries]
+        images: list[list[ImagePart]] = []
+        for tile, (library, starts) in enumerate(zip(self.library_of.tolist(), self.starts.tolist(), strict=True)):
+            entry = _JUMP.encode(starts[0] >> 2).to_bytes(_JUMP_BYTES, "little")
+            sections = zip(starts, _SECTION_KINDS, (mains[tile], pools[tile], pools[len(code) + tile]), strict=True)
+            images.append([(memory.LOAD_BASE, _ENTRY, entry), *libraries[library], *sections])
+        for tile, address, start, stop in code.data.tolist():
+            images[tile].append((address, _DATA, code.data_bytes[start:stop]))
+        return [sorted((part for part in image if part[2]), key=itemgetter(0)) for image in images]
 
     def images(self, code: ChipCode) -> tuple[Image, ...]:
         """Without the spare program's."""
-        return tuple(self._image(code, tile) for tile in range(len(code) - 1))
+        return tuple(self._image(tile, parts) for tile, parts in enumerate(self.parts(code)[:-1]))
+
+    def _image(self, tile: int, parts: list[ImagePart]) -> Image:
+        library = self.libraries[self.library_of[tile]]
+        spans = [*library.spans.tolist(), *zip(self.starts[tile].tolist(), self.sizes[tile].tolist(), strict=True)]
+        symbols = {name: (address, size) for name, (address, size) in zip(library.names + SECTIONS, spans, strict=True)}
+        segments = tuple(LinkedSegment(address, bytes(data)) for address, _, data in parts)
+        return Image(memory.LOAD_BASE, segments, symbols)
 
 
 @dataclass(frozen=True)
@@ -99,77 +84,84 @@ class Overflow:
 
 def link_chip(code: ChipCode, programs: ChipObjects, objects: Sequence[ObjectFile]) -> LinkedChip | Overflow:
     """If several tiles overflow, it gives the worst."""
-    libraries = _Libraries(objects)
+    libraries = _Libraries(code, objects)
     sizes = 4 * np.column_stack([np.diff(programs.edges), *np.diff(code.pool_edges).reshape(2, -1)])
-    shared = functools.cache(tuple)  # equal lists become one object, which is hashed once
     library_of = []
     starts = []
-    relocations: list[_TileToLink] = []
     overflows = []
-    for tile, instructions in enumerate(split(programs.instructions, programs.edges)):
-        callees = shared(code.callees_of(tile))
-        regions = code.regions[code.region_of[tile]]
+    for tile, own_sizes in enumerate(sizes.tolist()):
         try:
-            number = libraries.number_of(callees, regions)
+            number = libraries.number_for(tile)
         except OutOfSpaceError as error:
             part = "kernels' own data" if error.available == len(runtime.KERNEL_DATA) else "kernels"
             overflows.append(Overflow(tile, {part: error.needed}, error.needed, error.available))
             continue
-        library = libraries.linked[number]
-        own_starts, excess = _place_sections(sizes[tile].tolist(), libraries.spare[number])
+        own_starts, excess = _place_sections(own_sizes, libraries.spare[number])
         if excess > 0:
-            overflows.append(_overflow(tile, sizes[tile].tolist(), regions, library, excess))
+            regions = code.regions[code.region_of[tile]]
+            overflows.append(_overflow(tile, own_sizes, regions, libraries.linked[number], excess))
         library_of.append(number)
         starts.append(own_starts)
-        main, rows, tables = own_starts
-        relocations.append((instructions, library, callees, main, rows, tables))
     if overflows:
         return max(overflows, key=lambda overflow: overflow.needed - overflow.available)
-    *own, spare = relocations
+
+    addends = _addends(code, ints(starts), ints(libraries.symbol_addresses)[library_of])
+    routines = [libraries.linked[number].segments for number in library_of]
+    *own, spare = zip(split(programs.instructions, programs.edges), addends, routines, strict=True)
     mains, _ = joined([*relocate.map(own), *relocate.make([spare])])
     return LinkedChip(tuple(libraries.linked), ints(library_of), ints(starts), ints(sizes), mains.view("<u4"))
 
 
+def _addends(code: ChipCode, starts: Ints, symbol_addresses: Ints) -> list[memoryview]:
+    """By tile, a word for `NO_TARGET` and for each target, to add to the instructions that name it."""
+    callees = np.take_along_axis(symbol_addresses, code.callees, axis=1)
+    # Jumps and calls count words, and the addresses of rows and tables count bytes.
+    table = np.column_stack([np.zeros(len(code), np.int64), starts[:, 0] >> 2, starts[:, 1:], callees >> 2])
+    is_used = np.column_stack([np.ones((len(code), 1 + len(SECTIONS)), bool), code.callees >= 0])
+    return split(table[is_used].astype("<u4"), bounds(is_used.sum(axis=1)))
+
+
 @cached_batches("tile images")
-def relocate(tiles: Sequence[_TileToLink]) -> list[memoryview]:
-    """Each tile's code, with every address in it."""
-    # What each target adds to the instructions that name it. Those that jump count words, and the others bytes.
-    addends = [
-        [0, main >> 2, rows, tables, *[library.addresses[name] >> 2 for name in callees]]
-        for _, library, callees, main, rows, tables in tiles
-    ]
-    firsts = bounds(ints(list(map(len, addends))))[:-1] - NO_TARGET
-    data, edges = joined([tile[0] for tile in tiles])
+def relocate(tiles: Sequence[tuple[memoryview, memoryview, tuple[LinkedSegment, ...]]]) -> list[memoryview]:
+    """Each tile's code, from its instructions and its addends.
+
+    Its routines are an argument only so that a tile counts as linked again whenever its image has other code.
+    """
+    data, edges = joined([instructions for instructions, _, _ in tiles])
+    addends, addend_edges = joined([addends for _, addends, _ in tiles])
     edges //= INSTRUCTION.itemsize
     instructions = data.view(INSTRUCTION)
-    places = np.repeat(firsts, np.diff(edges)) + instructions["target"]
-    return split(instructions["word"] + np.fromiter(chain.from_iterable(addends), "<u4")[places], edges)
+    places = np.repeat(addend_edges[:-1] // 4 - NO_TARGET, np.diff(edges)) + instructions["target"]
+    return split(instructions["word"] + addends.view("<u4")[places], edges)
 
 
 class _Libraries:
     """Each set of routines is linked once, with no others, so that an edit to those cannot affect it."""
 
-    def __init__(self, objects: Sequence[ObjectFile]) -> None:
+    def __init__(self, code: ChipCode, objects: Sequence[ObjectFile]) -> None:
         self.linked: list[Library] = []
         self.spare: list[list[range]] = []  # by library, what it leaves of each region
+        self.symbol_addresses: list[list[int]] = []  # by library, and by symbol of the code. 0 if it has no such one
+        self._code = code
+        self._keys = np.column_stack([code.region_of, np.sort(code.callees, axis=1)])
         self._resolver = Resolver(objects, {})
-        self._numbers: dict[tuple[frozenset[str], tuple[range, ...]], int] = {}
+        self._numbers: dict[bytes, int] = {}
 
-    def number_of(self, callees: Sequence[str], regions: tuple[range, ...]) -> int:
-        key = frozenset(callees), regions
+    def number_for(self, tile: int) -> int:
+        key = self._keys[tile].tobytes()
         if key not in self._numbers:
-            library = self._link(callees, regions)
-            self._numbers[key] = len(self.linked)
-            self.linked.append(library)
-            self.spare.append([range(_first_free(region, library.segments), region.stop) for region in regions])
+            self._link(self._code.callees_of(tile), self._code.regions[self._code.region_of[tile]])
+            self._numbers[key] = len(self.linked) - 1
         return self._numbers[key]
 
-    def _link(self, callees: Sequence[str], regions: Sequence[range]) -> Library:
+    def _link(self, callees: Sequence[str], regions: Sequence[range]) -> None:
         room = [regions[0][_JUMP_BYTES:], *regions[1:]]
         image = Linkage(self._resolver, room, callees[0], callees, [runtime.KERNEL_DATA]).image()
         called = set(callees)
         named = {name: span for name, span in image.symbols.items() if span[1] or name in called}
-        return Library(image.segments, tuple(named), ints(list(named.values())))
+        self.linked.append(Library(image.segments, tuple(named), ints(list(named.values()))))
+        self.spare.append([range(_first_free(region, image.segments), region.stop) for region in regions])
+        self.symbol_addresses.append([named[name][0] if name in called else 0 for name in self._code.symbols])
 
 
 def _place_sections(sizes: Sequence[int], regions: Sequence[range]) -> tuple[list[int], int]:

@@ -35,11 +35,12 @@ def build_package(
     for number, tile in enumerate(physical):
         numbers[tile] = number
     symbols, regions = _debug_names(linked, numbers)
+    parts = linked.parts(resolved.code)
     spans = _operation_spans(resolved.code, programs, linked, physical)
     return replace(
         calls,
         compiler_version=producer(),
-        tiles=tuple(_tile_image(tile, own, linked.parts(resolved.code, own)) for tile, own in enumerate(numbers)),
+        tiles=tuple(_tile_image(tile, own, parts[own]) for tile, own in enumerate(numbers)),
         profile_tiles=_profile_plans(calls, resolved.steps),
         debug_symbols=symbols,
         debug_regions=regions,

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ipuflow.base.arrays import Bytes, Ints, bounds, ceil_div, expand, ints, joined
+from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints
+from ipuflow.formats.capnproto.compact import CompactMessage
 from ipuflow.formats.messages import FormatError
 
 _STRUCT, _LIST, _FAR = range(3)
@@ -196,13 +197,13 @@ def distinct_runs(words: Ints, start: Ints, lengths: Ints, tag: Ints) -> tuple[I
 class MessageBuilder:
     """A message of one segment. Each method adds to it, and returns where what it added starts."""
 
-    def __init__(self, segment: Ints | None = None) -> None:
-        """It starts with only the root's pointer, or with the words of a message that is to grow."""
+    def __init__(self) -> None:
+        """It starts with only the root's pointer."""
         self._parts: list[Blob] = []
         self._starts: list[int] = []  # of the parts that are arrays of words, which alone hold pointers
         self._arrays: list[Ints] = []
         self._size = 0
-        self.add(ints([0]) if segment is None else segment.copy())
+        self.add(ints([0]))
 
     def add(self, words: Ints) -> int:
         """The builder takes the array over, and may write pointers into it."""
@@ -233,19 +234,15 @@ class MessageBuilder:
         return lists, start[parent] + 1 + number * stride + len(data)
 
     def blobs(self, contents: Sequence[Blob]) -> "Targets":
-        """They are most of a package, and are copied only once, by `finish`."""
         sizes = ints(list(map(len, contents)))
-        for blob in contents:
-            self._parts.append(blob)
-            if gap := -len(blob) % 8:
-                self._parts.append(bytes(gap))
+        self._parts += contents
         edges = self._size + bounds(ceil_div(sizes, 8))
         self._size = int(edges[-1])
         return Targets(edges[:-1], list_descriptor(_BYTES, sizes))
 
     def texts(self, values: Sequence[str], rows: Ints) -> "Targets":
         """A copy of `values[row]` for each of `rows`, since Cap'n Proto lets only one pointer lead to an object."""
-        encoded = [text.encode(errors="replace") + b"\0" if text else b"" for text in values]
+        encoded = list(map(_encoded_text, values))
         sizes = ints(list(map(len, encoded)))
         lengths = ceil_div(sizes, 8)
         words = np.frombuffer(b"".join(text + bytes(-len(text) % 8) for text in encoded), "<i8")
@@ -257,20 +254,33 @@ class MessageBuilder:
         """Write pointers, which all lie in what one call added."""
         if len(at):
             part = bisect_right(self._starts, at[0]) - 1
-            pointers = (targets.start - at - 1) << 2 & 0xFFFFFFFF | targets.descriptor
-            self._arrays[part][at - self._starts[part]] = np.where(targets.descriptor != 0, pointers, 0)
+            self._arrays[part][at - self._starts[part]] = targets.pointers_at(at)
 
-    def finish(self) -> Bytes:
-        if self._size > MAX_LIST:
-            raise FormatError("it would be larger than 4 GiB")
-        return joined([(self._size << 32).to_bytes(8, "little"), *self._parts])[0]
+    def finish(self) -> CompactMessage:
+        return CompactMessage.of([_segment_table(self._size), *self._parts])
 
 
-def with_text(data: Blob, owner: Structs, slot: int, text: str) -> Bytes:
+def _segment_table(words: int) -> bytes:
+    if words > MAX_LIST:
+        raise FormatError("it would be larger than 4 GiB")
+    return (words << 32).to_bytes(8, "little")
+
+
+def with_text(data: Blob, owner: Structs, slot: int, text: str) -> bytes:
     """A message of one segment with a text added at its end, to which a pointer of one struct now leads."""
-    builder = MessageBuilder(np.frombuffer(data, "<i8")[1:])
-    builder.link(owner.start + owner.data_words + slot, builder.texts([text], ints([0])))
-    return builder.finish()
+    segment = memoryview(data)[8:]
+    encoded = _encoded_text(text)
+    padded = encoded + bytes(-len(encoded) % 8)
+    at = owner.start + owner.data_words + slot
+    pointer = Targets(ints([len(segment) // 8]), list_descriptor(_BYTES, ints([len(encoded)]))).pointers_at(at)
+    before = segment[: 8 * at[0]]
+    after = segment[8 * at[0] + 8 :]
+    table = _segment_table((len(segment) + len(padded)) // 8)
+    return b"".join([table, before, pointer.astype("<i8").tobytes(), after, padded])
+
+
+def _encoded_text(text: str) -> bytes:
+    return text.encode(errors="replace") + b"\0" if text else b""
 
 
 @dataclass(frozen=True)
@@ -279,6 +289,9 @@ class Targets:
 
     start: Ints
     descriptor: Ints
+
+    def pointers_at(self, at: Ints) -> Ints:
+        return np.where(self.descriptor != 0, (self.start - at - 1) << 2 & 0xFFFFFFFF | self.descriptor, 0)
 
 
 def _table(data: list[Any], pointers: int, rows: int) -> Ints:
