@@ -35,7 +35,7 @@ from ipuflow.stages.build.frames import frames
 from ipuflow.stages.build.gather import images, objects, programs
 from ipuflow.stages.build.named import named
 from ipuflow.stages.build.sources import sources
-from ipuflow.stages.run import own_check
+from ipuflow.stages.run import early_check, own_check
 from ipuflow.stages.run.check import check
 from ipuflow.stages.run.load import load
 from ipuflow.stages.run.prepare import prepared
@@ -346,7 +346,10 @@ class Pipeline:
         if isinstance(self._build, GraphBuild) and not self._drive:
             references = self._build.traced.references
             given = references if _can_be_hashed(references) else Live(references, "references")
-            return check(self._build.as_written, self._parameters, inputs, run, given, self._build.saturates)
+            data = self._build.as_written, self._parameters, inputs
+            is_early = not references and early_check.is_worthwhile(self._build.traced.computation)
+            known = early_check.check(*data, self._build.saturates) if is_early else ()
+            return check(*data, run, given, self._build.saturates, known)
         what = "a driven run" if self._drive else "a tile program"
         return Given(Check(None, reason=f"NumPy has no reference for {what}; give Pipeline a check function"), "check")
 

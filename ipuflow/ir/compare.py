@@ -8,8 +8,9 @@ Worst-case bounds, carried from node to node, would grow thirtyfold with each pr
 must assume that no errors cancel. In a trial they cancel, add up and decide branches as the chip's own errors do.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,24 @@ class Check:
     reason: str = ""
 
 
+class Evaluated(NamedTuple):
+    """What is kept of an `Evaluation`."""
+
+    results: dict[str, Value]
+    passes: dict[int, int]
+    made_errors: bool
+
+
+def first_evaluations(call: FirstCall) -> tuple[Evaluated, ...]:
+    """The exact one and the first trial, which need nothing from the chip. If they fail, `compare` will say so."""
+    try:
+        exact = Evaluation(call)
+        trial = Evaluation(call, Noise(0), exact.passes)
+    except (IndexError, ValueError, NoReferenceError):
+        return ()
+    return tuple(Evaluated(done.results, dict(done.passes), done.made_errors) for done in (exact, trial))
+
+
 def compare(
     computation: Computation,
     arrays: Mapping[str, AnyArray],
@@ -49,18 +68,22 @@ def compare(
     *,
     saturates: bool = False,
     rounds_as_written: bool = True,
+    known: Sequence[Evaluated] = (),
 ) -> Check:
-    """`results` holds the outputs, the sent streams and the updated states of the first call, by name."""
+    """`results` holds the outputs, the sent streams and the updated states of the first call, by name.
+
+    `known` is what `first_evaluations` gave, if that was called ahead of time.
+    """
     call = FirstCall(computation, arrays, entry, references or {}, saturates, rounds_as_written)
     labels = {name: f'{kind} "{name}"' for primitive, kind in _KINDS.items() for name in computation.named(primitive)}
     try:
-        expected = Evaluation(call)
+        expected = known[0] if known else Evaluation(call)
     except NoReferenceError as error:
         return Check(None, reason=str(error))
     except IndexError as error:
         return Check(False, reason=f"the run gave results, but NumPy finds an index out of range: {error}")
     streams = {name: _NO_ITEMS for name in computation.named(host.SEND) if name in expected.results}
-    return combined(verdicts(call, expected, {**streams, **results}, labels).values())
+    return combined(verdicts(call, expected, {**streams, **results}, labels, known[1:]).values())
 
 
 def combined(checks: Iterable[Check]) -> Check:
@@ -76,9 +99,13 @@ def combined(checks: Iterable[Check]) -> Check:
 
 @np.errstate(invalid="ignore", over="ignore")
 def verdicts(
-    call: FirstCall, expected: Evaluation, actual: Mapping[str, AnyArray], labels: Mapping[str, str]
+    call: FirstCall,
+    expected: Evaluation | Evaluated,
+    actual: Mapping[str, AnyArray],
+    labels: Mapping[str, str],
+    trials: Sequence[Evaluated] = (),
 ) -> dict[str, Check]:
-    """For each result, by name. `labels` says what to call each in a reason."""
+    """For each result, by name. `labels` says what to call each in a reason. `trials` are those already made."""
     comparisons = {
         name: _comparison(labels[name], actual.get(name), expected.results.get(name, Value(_NO_ITEMS)))
         for name in labels
@@ -89,7 +116,7 @@ def verdicts(
         if not unsettled:
             break
         try:
-            trial = Evaluation(call, Noise(number), expected.passes)
+            trial = trials[number] if number < len(trials) else Evaluation(call, Noise(number), expected.passes)
         except (IndexError, ValueError, NoReferenceError):  # its errors have led where the chip did not go
             continue
         for name in unsettled:

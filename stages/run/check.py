@@ -2,7 +2,7 @@
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
-from ipuflow.ir.compare import Check, compare
+from ipuflow.ir.compare import Check, Evaluated, compare
 from ipuflow.ir.evaluate import References
 from ipuflow.ir.nodes import Computation
 from ipuflow.stages.run.functions import reporting
@@ -17,6 +17,8 @@ def check(
     run: Run,
     references: References,
     saturates: bool,
+    known: tuple[Evaluated, ...],
 ) -> Check:
     with reporting("reference"):
-        return compare(graph, parameters | inputs, run.outputs | run.states, references=references, saturates=saturates)
+        results = run.outputs | run.states
+        return compare(graph, parameters | inputs, results, references=references, saturates=saturates, known=known)

@@ -4,6 +4,8 @@ from helpers import normal, ran, relative_rms, run_on_chip
 
 import ipuflow as ipu
 from ipuflow.formats import messages
+from ipuflow.ir.compare import compare, first_evaluations
+from ipuflow.ir.evaluate import FirstCall
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +144,16 @@ def test_a_graph_that_cannot_fit_is_refused_with_its_bytes_and_lines(shape, tile
     g.output("y", x @ x)
     with pytest.raises(ipu.Error, match=rf"(?s)test_pipeline\.py:\d+: the graph does not fit: it {complaint}.*fix: "):
         ipu.Pipeline(g, tiles=tiles).package.compute()
+
+
+def test_numpy_starts_beside_the_run_and_gives_the_same_verdict(rng, tmp_path):
+    g = ipu.Graph()
+    g.output("y", ipu.ops.gelu(g.input("x", (1024, 2048), "float16")).sum(axis=0))
+    arrays = {"x": normal(rng, (1024, 2048))}
+    result = ipu.Pipeline(g, arrays, tiles=64).run(tmp_path)
+    assert [stage["ran"] for stage in result.stages if stage["name"] == "check"] == [2]
+    computation = g.traced().computation
+    assert result.check == compare(computation, arrays, result.outputs)
+    assert result.check.passed
+    known = first_evaluations(FirstCall(computation, arrays))
+    assert compare(computation, arrays, {"y": result.outputs["y"] * 1.05}, known=known).passed is False

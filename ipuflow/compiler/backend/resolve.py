@@ -15,7 +15,7 @@ from ipuflow.compiler.kernelgen.fusion import fuse
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import HostTensor, Word
-from ipuflow.compiler.plan.stamps import NO_STAMPS, Profiling, stamp_layout
+from ipuflow.compiler.plan.stamps import NO_STAMPS, stamp_layout
 from ipuflow.compiler.plan.steps import (
     ComputeStep,
     EntryPlan,
@@ -30,6 +30,7 @@ from ipuflow.compiler.plan.steps import (
 from ipuflow.compiler.plan.timeouts import cycle_allowance
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
+from ipuflow.formats.stamps import Profiling
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT, PARAMETER
