@@ -164,8 +164,11 @@ def matmul(call: Application, noise: Noise) -> Any:
 
 
 def conv2d(call: Application, noise: Noise) -> Any:
+    """The matrix unit takes a tap at a time, and rounds as often if its last line of channels is not full."""
     _, weight = call.operands
-    return _product(call, noise, weight[0].size)
+    _, channels, *taps = weight.shape
+    per_rounding = 1 if call.dtype == "float32" else _PRODUCTS_PER_ROUNDING[call.options.partials]
+    return _product(call, noise, math.prod(taps) * per_rounding * math.ceil(channels / per_rounding))
 
 
 def attention(call: Application, noise: Noise) -> AnyArray:

@@ -80,24 +80,24 @@ def test_a_folded_weight_that_is_too_large_is_an_error(rng):
 
 def first_layer_package(x, w):
     g = ipu.Graph()
-    g.output("y", ops.conv2d(g.input("x", x.shape, x.dtype), g.parameter("w", w), stride=2, padding=3))
+    g.output("y", ops.conv2d(g.input("x", x.shape, x.dtype), g.parameter("w", w), stride=2, padding=2))
     pipeline = ipu.Pipeline(g, tiles=4)
     assert "move the data" not in str(pipeline.plan.compute())
     return pipeline.package.compute()
 
 
 def test_a_package_takes_images_and_filters_as_the_user_has_them(rng, tmp_path):
-    x, w = normal(rng, (1, 3, 11, 12), "float32"), normal(rng, (4, 3, 7, 7), "float32")
+    x, w = normal(rng, (1, 3, 11, 12), "float32"), normal(rng, (4, 3, 6, 6), "float32")
     (tmp_path / "layer.ipuexe").write_bytes(first_layer_package(x, w))
     with ipu.load(tmp_path / "layer.ipuexe", parameters={"w": w}) as session:
         (y,) = session.run({"x": x})["y"]
-    padded = np.pad(x[0], [(0, 0), (3, 3), (3, 3)]).astype(float)
+    padded = np.pad(x[0], [(0, 0), (2, 2), (2, 2)]).astype(float)
     assert relative_rms(y, [signal.correlate(padded, own, "valid")[0, ::2, ::2] for own in w]) < 1e-6
 
 
 @pytest.mark.parametrize("damage", [{"shape": (7,)}, {"axis": 9}, {"permutation": (0, 0)}, {"positions": (99,)}])
 def test_a_damaged_view_is_refused(damage):
-    package = parse_package(first_layer_package(np.zeros((1, 3, 11, 12), "f4"), np.zeros((4, 3, 7, 7), "f4")))
+    package = parse_package(first_layer_package(np.zeros((1, 3, 11, 12), "f4"), np.zeros((4, 3, 6, 6), "f4")))
     layouts = [
         dataclasses.replace(layout, views=tuple(dataclasses.replace(view, **damage) for view in layout.views))
         for layout in package.ipuflow.layouts

@@ -14,7 +14,6 @@ from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.search import grids_within
 from ipuflow.ir.nodes import Node
-from ipuflow.ir.primitives.windows import DEPTHWISE
 from ipuflow.target import chip
 from ipuflow.target.layout import Cuts, Layout, in_lines
 from ipuflow.target.windows import Window, with_halos, without_halos
@@ -29,7 +28,6 @@ class WindowReduction:
 
     op: str  # the name of the primitive
     windows: tuple[Window, ...]
-    partials: str
     boxes: Layout  # of the images, as the tiles read them. With halos, they overlap and reach into the padding
     result: Layout
 
@@ -55,8 +53,7 @@ def decide_windows(decider: Decider, index: int) -> PlacedTensor:
 
     by_channel = [None, (1, result.cuts[1]), None, None]
     wanted = [(own, Layout.over(result.tiles, decider.nodes[own].shape, CHANNELS, by_channel)) for own in filters]
-    partials = node.options.partials if node.primitive is DEPTHWISE else "float32"
-    work = WindowReduction(node.op, windows, partials, boxes, result)
+    work = WindowReduction(node.op, windows, boxes, result)
     return decider.compute(index, work, decider.fetch(index, [(images, source), *wanted]), result)
 
 

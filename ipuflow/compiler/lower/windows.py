@@ -32,10 +32,6 @@ _TAP_CYCLES = 32  # for a line, at most
 _ACCUMULATORS = """
 def next_sums():
     return asm("f32v2gina {0}, $azeros, 0", returns=f32v2)
-
-
-def next_halves():
-    return asm("f16v2gina {0}, $azero, 0", returns=f16v2)
 """
 
 _CHECK = """
@@ -99,8 +95,8 @@ class _Writer:
         kernel = self.kernel
         kernel.helpers.append(_ACCUMULATORS)
         is_mean = self.work.op == MEAN_POOL.name
-        if self.dtype == "float16" and (is_mean or self.work.partials == "float16"):
-            self._write_sum_of_halves(is_mean)
+        if self.dtype == "float16" and is_mean:
+            self._write_mean_of_halves()
         else:
             self._write_sum_of_singles(is_mean, is_careful=False)
         if self.dtype == "float16" and kernel.builder.checks_overflow:
@@ -109,13 +105,12 @@ class _Writer:
             kernel.helpers += [elements_source(self.work.result), NARROWED, check]
             self._write_sum_of_singles(is_mean, is_careful=True)
 
-    def _write_sum_of_halves(self, is_mean: bool) -> None:
-        """Each product is rounded to float16, and their sum only once."""
+    def _write_mean_of_halves(self) -> None:
         self._clear_accumulators()
         with self._results(lanes=4) as at:
             for tap in self._taps():
-                self.kernel.write(f'asm("f16v4acc {{0}}", {" * ".join(self._tap(at, tap, 4))})')
-            pair = f"f16v2(next_sums() * {1 / self.taps!r})" if is_mean else "next_halves()"
+                self.kernel.write(f'asm("f16v4acc {{0}}", {self._tap(at, tap, 4)[0]})')
+            pair = f"f16v2(next_sums() * {1 / self.taps!r})"
             self.kernel.write(f"out[{at['out']}] = f16v4({pair}, {pair})")
 
     def _write_sum_of_singles(self, is_mean: bool, is_careful: bool) -> None:

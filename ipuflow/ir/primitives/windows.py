@@ -39,14 +39,10 @@ class Sliding:
 
 
 @dataclass(frozen=True)
-class Convolution(Sliding):
-    partials: str = "float32"
-
-
-@dataclass(frozen=True)
-class Conv2d(Convolution):
+class Conv2d(Sliding):
     """The inputs are (batch, channels, height, width) and (out channels, channels / groups, height, width)."""
 
+    partials: str = "float32"
     groups: int = 1
 
 
@@ -75,16 +71,27 @@ CONV2D = Primitive(
 )
 
 
+@dataclass(frozen=True)
+class Convolution(Sliding):
+    partials: str = "float32"
+    # If not 0, the channels are in runs of so many, and each run of the result reads only the same run of the images.
+    run: int = 0
+
+
 def _infer_convolve(options: Convolution, images: TensorType, filters: TensorType) -> TensorType:
     require_operands("convolve", options.partials, images, filters)
     groups, batch, *image, channels = images.shape
     filter_groups, *taps, outputs, inputs = filters.shape
-    require((groups, channels) == (filter_groups, inputs), "convolve needs filters for every group and channel")
+    fits = (inputs, outputs) == (options.run, channels) if options.run else inputs == channels
+    require(fits and groups == filter_groups, "convolve needs filters for every group and channel")
     down, across = options.windows(image, taps)
     return TensorType((groups, batch, down.stops, across.stops, outputs), images.dtype)
 
 
 def _convolve(options: Convolution, images: AnyArray, filters: AnyArray) -> Any:
+    if options.run:
+        runs = np.arange(images.shape[-1]) // options.run
+        filters = np.where(runs[:, None] == runs, filters[..., np.arange(len(runs)) % options.run], 0)
     patches = (options.patches(np.moveaxis(own, -1, 1), filters.shape[1:3]) for own in images)
     return np.stack([np.tensordot(*pair, ((1, 4, 5), (3, 0, 1))) for pair in zip(patches, filters, strict=True)])
 
@@ -94,8 +101,8 @@ def _convolve(options: Convolution, images: AnyArray, filters: AnyArray) -> Any:
 CONVOLVE = Primitive("convolve", _infer_convolve, Convolution, Trait.PRODUCT, _convolve, dtypes=FLOATS)
 
 
-def _infer_depthwise(options: Convolution, x: TensorType, filters: TensorType) -> TensorType:
-    require_operands("depthwise", options.partials, x, filters)
+def _infer_depthwise(options: Sliding, x: TensorType, filters: TensorType) -> TensorType:
+    require_operands("depthwise", "float32", x, filters)
     require(filters.shape[:2] == (1, x.shape[1]), "depthwise needs a filter for every channel")
     return _slid_over(x, options.windows(x.shape[2:], filters.shape[2:]))
 
@@ -104,12 +111,13 @@ def _slid_over(x: TensorType, windows: Sequence[Window]) -> TensorType:
     return TensorType((*x.shape[:2], *(window.stops for window in windows)), x.dtype)
 
 
-def _depthwise(options: Convolution, x: AnyArray, filters: AnyArray) -> Any:
+def _depthwise(options: Sliding, x: AnyArray, filters: AnyArray) -> Any:
     return np.einsum("nchwij,cij->nchw", options.patches(x, filters.shape[2:]), filters[0])
 
 
-# Each channel of (batch, channels, height, width) has a filter of its own, in (1, channels, height, width).
-DEPTHWISE = Primitive("depthwise", _infer_depthwise, Convolution, reference=_depthwise, dtypes=FLOATS)
+# Each channel of (batch, channels, height, width) has a filter of its own, in (1, channels, height, width). Its
+# sums are FP32.
+DEPTHWISE = Primitive("depthwise", _infer_depthwise, Sliding, reference=_depthwise, dtypes=FLOATS)
 
 
 @dataclass(frozen=True)

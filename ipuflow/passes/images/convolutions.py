@@ -8,9 +8,11 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import ceil_div
 from ipuflow.graph.tensor import Tensor
-from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, Conv2d, Convolution, Pooling
+from ipuflow.ir.primitives.views import CONCATENATE
+from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, Conv2d, Convolution, Pooling, Sliding
 from ipuflow.ops.movement import pad_axis, reshaped, select, sliced
 from ipuflow.ops.operands import emit
+from ipuflow.passes.images.host_views import is_zeros
 from ipuflow.target.layout import LINE
 from ipuflow.target.windows import Window
 
@@ -18,53 +20,74 @@ _UNPADDED = ((0, 0), (0, 0))
 
 
 def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
+    options, x = _with_padding_absorbed(options, x)
     outputs, inputs, *taps = weight.shape
     groups = options.groups
     sliding = Convolution(options.strides, options.dilations, options.padding, options.partials)
-    if inputs == 1 and outputs == groups:  # there is no sum across channels for the matrix unit to do
-        return emit(DEPTHWISE, [x, weight.reshape(1, groups, *taps)], sliding)
-    if groups > 1:
-        return _convolve_groups(sliding, x, weight, groups)
-    if _gains_from_blocks(sliding, inputs, taps):
+    # Zeros among the filters would carry a NaN or an infinity to results that do not read it. With FP16 partial sums
+    # those are an error anyway.
+    may_add_zeros = options.partials == "float16"
+    if groups > 1 and may_add_zeros:
+        return _convolve_joined_groups(sliding, x, weight, groups)
+    if inputs == 1 and outputs == groups:
+        filters = weight.reshape(1, groups, *taps)
+        return emit(DEPTHWISE, [x, filters], Sliding(options.strides, options.dilations, options.padding))
+    if groups == 1 and _gains_from_blocks(sliding, inputs, taps, may_add_zeros):
         return decompose_conv2d(*_with_blocks_as_channels(options, x, weight))
-    if taps != [1, 1] or options.padding != _UNPADDED:
+    if groups > 1 or taps != [1, 1] or options.padding != _UNPADDED:
         return _convolve(sliding, x, weight, groups)
 
     if options.strides != (1, 1):  # only the pixels that are read should cross the fabric
         x = emit(MAX_POOL, [x], Pooling(options.strides))
     matrix = weight.reshape(outputs, inputs)
-    return ops.matmul(x.transpose(0, 2, 3, 1), matrix, transpose_b=True, partials=options.partials).transpose(
-        0, 3, 1, 2
-    )
+    pixels = ops.matmul(x.transpose(0, 2, 3, 1), matrix, transpose_b=True, partials=options.partials)
+    return pixels.transpose(0, 3, 1, 2)
+
+
+def _with_padding_absorbed(options: Conv2d, x: Tensor) -> tuple[Conv2d, Tensor]:
+    """Zeros that were put round the images, as models from TensorFlow do, need not be stored."""
+    while x.node.primitive is CONCATENATE and (axis := x.node.options.axis) >= 2:
+        parts = [x.builder.value(index) for index in x.node.inputs]
+        places = [place for place, part in enumerate(parts) if not is_zeros(part.node)]
+        if len(places) != 1:
+            break
+        (place,) = places
+        before, after = (sum(part.shape[axis] for part in side) for side in (parts[:place], parts[place + 1 :]))
+        padding = list(options.padding)
+        padding[axis - 2] = padding[axis - 2][0] + before, padding[axis - 2][1] + after
+        options = replace(options, padding=tuple(padding))
+        x = parts[place]
+    return options, x
 
 
 def _convolve(options: Convolution, x: Tensor, weight: Tensor, groups: int) -> Tensor:
     batch, _, *image = x.shape
     outputs, inputs, *taps = weight.shape
-    images = x.reshape(batch, groups, inputs, *image).transpose(1, 0, 3, 4, 2)
+    images = x.reshape(batch, groups, -1, *image).transpose(1, 0, 3, 4, 2)
     filters = weight.reshape(groups, -1, inputs, *taps).transpose(0, 3, 4, 1, 2)
     result = emit(CONVOLVE, [images, filters], options)
     return result.transpose(1, 0, 4, 2, 3).reshape(batch, outputs, *result.shape[2:4])
 
 
-def _convolve_groups(options: Convolution, x: Tensor, weight: Tensor, groups: int) -> Tensor:
-    """Narrow groups are joined until they fill whole lines, with zeros for the weights from one to another."""
+def _convolve_joined_groups(options: Convolution, x: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """Narrow groups are joined until they fill whole lines. A depthwise filter becomes the diagonal of a square."""
     outputs, inputs, *taps = weight.shape
     width = outputs // groups
     joined = min(groups, LINE // math.gcd(LINE, inputs, width))
     if joined == 1:
         return _convolve(options, x, weight, groups)
 
-    missing = -groups % joined
-    x = pad_axis(x, 1, 0, missing * inputs)
-    weight = pad_axis(weight, 0, 0, missing * width)
-    count = (groups + missing) // joined
-    # Each row of a filter bank takes its own group's weights, and the zeros after them for the other groups.
-    own_group = np.arange(joined)[:, None] == np.arange(joined * inputs) // inputs
-    positions = np.where(own_group, np.arange(joined * inputs), joined * inputs)
-    by_group = weight.reshape(count, joined, width, inputs, -1).transpose(0, 2, 1, 3, 4)
-    padded = pad_axis(by_group.reshape(count, width, joined * inputs, -1), 2, 0, 1)
-    weight = select(padded, 2, positions).transpose(0, 2, 1, 3, 4).reshape(-1, joined * inputs, *taps)
+    count = ceil_div(groups, joined)
+    weight = pad_axis(weight, 0, 0, count * joined * width - outputs)
+    # Each group takes its own weights, and the zeros after the last group's in place of the others'.
+    channels = np.arange(joined * inputs)
+    positions = np.where(np.arange(joined)[:, None] == channels // inputs, channels, len(channels))
+    side_by_side = weight.reshape(count, joined, width, inputs, -1).transpose(0, 2, 1, 3, 4)
+    padded = pad_axis(side_by_side.reshape(count, width, len(channels), -1), 2, 0, 1)
+    weight = select(padded, 2, positions).transpose(0, 2, 1, 3, 4).reshape(-1, len(channels), *taps)
+    if joined * inputs == joined * width == LINE:  # so the channels stay one axis, as the layers around have them
+        return _convolve(replace(options, run=LINE), x, weight[:outputs], groups=1)
+    x = pad_axis(x, 1, 0, (count * joined - groups) * inputs)
     return _convolve(options, x, weight, count)[:, :outputs]
 
 
@@ -74,11 +97,13 @@ def _block_taps(window: Window) -> tuple[int, int]:
     return added, ceil_div(added + window.taps, window.stride)
 
 
-def _gains_from_blocks(options: Convolution, channels: int, taps: list[int]) -> bool:
+def _gains_from_blocks(options: Convolution, channels: int, taps: list[int], may_add_zeros: bool) -> bool:
     """Whether the lines are so empty that `_with_blocks_as_channels` would halve the work."""
     if options.dilations != (1, 1):
         return False
     block_taps = [_block_taps(window)[1] for window in options.windows(taps, taps)]
+    if not may_add_zeros and math.prod(block_taps) * math.prod(options.strides) > math.prod(taps):
+        return False
     strips = ceil_div(channels * math.prod(options.strides), LINE)
     return 2 * strips * math.prod(block_taps) <= ceil_div(channels, LINE) * math.prod(taps)
 

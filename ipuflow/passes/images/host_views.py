@@ -71,13 +71,13 @@ def _suits_host(computation: Computation, view: int, source: int) -> bool:
     if node.primitive in (RESHAPE, TRANSPOSE):
         return True
     others = [computation.nodes[operand] for operand in node.inputs if operand != source]
-    if node.primitive not in (SLICE, SELECT, CONCATENATE) or not all(map(_is_zeros, others)):
+    if node.primitive not in (SLICE, SELECT, CONCATENATE) or not all(map(is_zeros, others)):
         return False
     count = node.options.indices.size if node.primitive is SELECT else node.shape[node.options.axis]
     return bool(count <= _MOST_POSITIONS)
 
 
-def _is_zeros(node: Node) -> bool:
+def is_zeros(node: Node) -> bool:
     return node.primitive is CONSTANT and not any(np.array(node.options.value, node.dtype).tobytes())
 
 

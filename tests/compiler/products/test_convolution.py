@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import run_on_chip
+from helpers import normal, run_on_chip
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ipuflow as ipu
@@ -69,8 +69,32 @@ def test_many_random_convolutions_are_exact(seed):
 @pytest.mark.parametrize(("size", "stride", "padding", "side"), [(7, 2, 3, 18), (4, 4, 0, 17), (3, 2, 1, 15)])
 def test_strided_first_layers_fill_their_lines_with_blocks_of_pixels(rng, size, stride, padding, side):
     x, w = small_integers(rng, (2, 3, side, side), "float16"), small_integers(rng, (24, 3, size, size), "float16")
-    result = run_on_chip(lambda x, w: ops.conv2d(x, w, None, stride, padding), {"x": x}, {"w": w}, tiles=6)
+    result = run_on_chip(
+        lambda x, w: ops.conv2d(x, w, None, stride, padding, partials="float16"), {"x": x}, {"w": w}, tiles=6
+    )
     assert_array_equal(result.outputs["result"], convolved(x, w, [stride] * 2, [(padding, padding)] * 2))
+
+
+@pytest.mark.parametrize(("groups", "width"), [(40, 1), (9, 4), (7, 24)])
+def test_narrow_groups_share_lines_with_half_partials(rng, groups, width):
+    """Their images are padded beforehand, and not alike on both sides, as in a model from TensorFlow."""
+    x = small_integers(rng, (2, groups * width, 8, 9), "float16")
+    w = small_integers(rng, (groups * width, width, 3, 3), "float16")
+
+    def layer(x, w):
+        padded = ops.pad(x * 1, [(0, 0), (0, 0), (0, 1), (2, 1)])
+        return ops.conv2d(padded, w, stride=2, padding=(1, 0), groups=groups, partials="float16")
+
+    result = run_on_chip(layer, {"x": x}, {"w": w}, tiles=2 + groups % 8)
+    assert_array_equal(result.outputs["result"], convolved(x, w, (2, 2), [(1, 2), (2, 1)], groups=groups))
+
+
+@pytest.mark.parametrize(("channels", "groups", "size"), [(1, 1, 7), (32, 32, 7), (3, 1, 5)])
+def test_half_partials_keep_within_the_bound_of_the_check(rng, channels, groups, size):
+    x = np.abs(normal(rng, (1, channels, 12, 12), "float16"))
+    w = np.abs(normal(rng, (32, channels // groups, size, size), "float16"))
+    result = run_on_chip(lambda x, w: ops.conv2d(x, w, groups=groups, partials="float16"), {"x": x}, {"w": w}, tiles=2)
+    assert result.check.passed
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -103,7 +127,7 @@ def test_nans_and_infinities_stay_in_their_own_windows(rng, dtype):
     g = ipu.Graph()
     images = g.input("x", x.shape, dtype)
     g.output("max", ops.max_pool2d(images, 3, 1, 1))
-    g.output("sum", ops.conv2d(images, g.parameter("w", w), padding=1, groups=20, partials=dtype))
+    g.output("sum", ops.conv2d(images, g.parameter("w", w), padding=1, groups=20))
     outputs = ipu.Pipeline(g, {"x": x}, tiles=4).run().outputs
     padding = [(1, 1)] * 2
     windows = [pixels for *_, pixels in taps_of(x, (3, 3), (1, 1), padding, (1, 1), -np.inf)]

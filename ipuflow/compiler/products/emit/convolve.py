@@ -27,7 +27,14 @@ def convolve(builder: Builder, step: Convolve, turn: Turn, c: Sharded, a: Sharde
     cells = np.indices(layout.tiles.shape).reshape(layout.tiles.ndim, -1)
     groups, *pixels = (cuts.sizes[cell] for cuts, cell in zip(layout.cuts[:-1], cells, strict=False))
     strips = turn.cuts[step.b.outer_axis].sizes[cells[-2]]
-    squares = windows[0].taps * windows[1].taps * turn.cuts[step.a.minor_axis].sizes[cells[-1]]
+    squares = windows[0].taps * windows[1].taps * turn.cuts[step.b.minor_axis].sizes[cells[-1]]
+    flops = 2 * LINE * LINE * int(np.prod([groups, *pixels, squares, strips], axis=0).sum())
+    # There is a call for each group, and `strides` has the lines from one group to the next in C, A and B.
+    strides = [value.layout.strides[0] for value in (c, a, b)]
+    if step.a.minor_axis == step.c.minor_axis:  # each strip is a group
+        groups = strips
+        strips = np.minimum(strips, 1)
+        strides = [c.layout.strides[-1], a.layout.strides[-1], LINE]
     callers, group = expand(np.where(squares * strips > 0, groups, 0))  # places in the grid, one for each call
     tiles = layout.tiles.ravel()[callers]
 
@@ -38,16 +45,18 @@ def convolve(builder: Builder, step: Convolve, turn: Turn, c: Sharded, a: Sharde
     constrain_operands(builder, kernel, c, a, b)
     builder.constrain(a, step_bytes // a.line_bytes + 1)  # it loads a pixel beyond the last
 
+    operands = [(value, group * stride * value.line_bytes) for value, stride in zip((c, a, b), strides, strict=True)]
+    cycles = groups * costs.convolution_cycles(kernel, layout.block[1:-1], squares, strips)
     builder.call(
-        routine_for(builder, kernel, turn.is_first(step.a.minor_axis)),
+        routine_for(builder, kernel, turn.is_first(step.b.minor_axis)),
         tiles,
-        [*((value, group * value.layout.strides[0] * value.line_bytes) for value in (c, a, b)), (table, 0)],
+        [*operands, (table, 0)],
         WORD * len(workers),
         squares[callers],
         strips[callers],
         int(layout.strides[-1]) | step_bytes << 16,
-        cycles=layout.block[0] * int(costs.convolution_cycles(kernel, layout.block[1:-1], squares, strips).max()),
-        flops=2 * LINE * LINE * int(np.prod([groups, *pixels, squares, strips], axis=0).sum()),
+        cycles=int(cycles.max()),
+        flops=flops,
         peak=kernel.peak,
     )
 
@@ -80,7 +89,7 @@ def _worker_words(windows: Sequence[Window], c: Sharded, a: Sharded) -> tuple[in
 def _panel_words(windows: Sequence[Window], a: Sharded, b: Sharded) -> Ints:
     """The second part: for each panel its offset in A, and the next one's in B. A line of FP32 values has two."""
     down, across = windows
-    shape = (a.layout.block[-1], down.taps, across.taps, a.line_bytes // UNIT)
+    shape = (b.layout.block[-1], down.taps, across.taps, a.line_bytes // UNIT)
     strip, row, column, half = np.indices(shape).reshape(len(shape), -1)
     *_, a_row, a_column, a_strip = a.layout.strides
     _, b_row, b_column, _, b_strip = b.layout.strides

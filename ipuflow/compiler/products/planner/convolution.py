@@ -32,6 +32,11 @@ class ConvolutionProblem:
     partials: str
 
     @property
+    def keeps_strips(self) -> bool:
+        """Whether each strip of the result reads only the same strip of the images."""
+        return self.filters.inner < self.images.inner
+
+    @property
     def result_shape(self) -> tuple[int, ...]:
         return (*self.images.shape[:2], *(window.stops for window in self.windows), self.filters.outer)
 
@@ -39,7 +44,7 @@ class ConvolutionProblem:
 @cached_items("products")
 def schedule_convolution(convolution: ConvolutionProblem, pool: int, budget: int) -> Choice:
     """The best schedule on `pool` tiles, with `budget` bytes on each."""
-    sizes = (*in_lines(convolution.result_shape, -1), in_lines(convolution.images.shape, -1)[-1])
+    sizes = (*in_lines(convolution.result_shape, -1), in_lines(convolution.filters.shape, -1)[-1])
     grids = grids_within(sizes, pool)
     grids = grids[:, np.argsort(_rough_cycles(_schedule(convolution, grids, 1)), kind="stable")[:_MOST_GRIDS]]
     ranked = search(partial(_families, convolution, grids), _PASS_COUNTS, Limits(pool, budget))
@@ -72,7 +77,8 @@ def _schedule(convolution: ConvolutionProblem, grids: Ints, passes: int) -> Sche
     *row_sizes, outputs = convolution.result_shape
     rows = [GridAxis.of(size, 1, parts) for size, parts in zip(row_sizes, grids, strict=False)]
     pixels = GROUPS, IMAGES, DOWN, ACROSS
-    images = Matrix("images", convolution.images.shape, -1, dtype, (*pixels, INPUTS), convolution.windows)
+    channels = OUTPUTS if convolution.keeps_strips else INPUTS
+    images = Matrix("images", convolution.images.shape, -1, dtype, (*pixels, channels), convolution.windows)
     filters = Matrix("filters", convolution.filters.shape, -1, dtype, (GROUPS, None, None, OUTPUTS, INPUTS))
     result = Matrix("result", convolution.result_shape, -1, dtype, (*pixels, OUTPUTS))
     sums = result._replace(role="partial sums", dtype=kernel.sums)
@@ -80,7 +86,7 @@ def _schedule(convolution: ConvolutionProblem, grids: Ints, passes: int) -> Sche
         axes=(
             *rows,
             GridAxis.of(outputs, LINE, grids[OUTPUTS]).in_turns(passes),
-            GridAxis.of(convolution.images.inner, LINE, grids[INPUTS]),
+            GridAxis.of(convolution.filters.inner, LINE, grids[INPUTS]),
         ),
         pass_axis=OUTPUTS,
         stage_axis=INPUTS,

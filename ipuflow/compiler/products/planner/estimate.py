@@ -103,7 +103,7 @@ def _rows(schedule: Schedule, matrix: Matrix) -> list[Count]:
 def multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
     rows = _rows(schedule, step.c)
     looped = looped_axes(step.b.batch)
-    depth = _mean_step(schedule, step.a.minor_axis)
+    depth = _mean_step(schedule, step.b.minor_axis)
     strips = _mean_step(schedule, step.b.outer_axis)
     if isinstance(step, Convolve):
         groups, *pixels = rows
