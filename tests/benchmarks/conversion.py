@@ -39,7 +39,7 @@ def conversions(folder):
             ("-m", "ipuflow", "run", folder / "pipeline.py", "--cache", folder / "cache"),
         ),
     ):
-        seconds, memory, output = timed(*command)
+        seconds, memory, output, _ = timed(*command)
         yield (
             f"{popef.stat().st_size / 1e6:.0f} MB: {name}",
             f"{seconds:.1f} s, {memory:.2f} GB" if output else "FAILED",

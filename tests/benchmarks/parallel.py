@@ -120,7 +120,9 @@ def from_task_times(file: Path) -> Iterator[tuple[str, str]]:
 
 def wall_seconds(file: Path, *flags: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
-        seconds, _, output = timed("-m", "ipuflow", "run", file, "--until=package", "--json", "--cache", cache, *flags)
+        seconds, _, output, _ = timed(
+            "-m", "ipuflow", "run", file, "--until=package", "--json", "--cache", cache, *flags
+        )
     if not output:
         sys.exit(f"the build of {file} failed")
     return seconds

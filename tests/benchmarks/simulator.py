@@ -1,5 +1,6 @@
 """How fast the simulator is. Times are CPU seconds over all threads, unless they say otherwise."""
 
+import json
 import sys
 import tempfile
 import time
@@ -8,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+sys.path.insert(0, str(SUPPORT := Path(__file__).resolve().parents[1] / "support"))
+import processes
 from exchange_patterns import SOURCE, TARGET, TILES, all_to_all
-from helpers import Project
+from processes import Spent
 
 import ipuflow as ipu
 from ipuflow.program import Binding, Compute, Exchange, Pointer, Repeat, Stamp
@@ -37,11 +39,21 @@ import numpy as np
 import ipuflow as ipu
 
 def matrix(seed):
-    return (np.random.default_rng(seed).standard_normal((4096, 4096), np.float32) / 8).astype(np.float16)
+    values = np.linspace(-0.2, 0.2, 1 << 16).astype(np.float16)
+    return values[np.random.default_rng(seed).integers(1 << 16, size=(4096, 4096), dtype=np.uint16)]
 
 g = ipu.Graph()
-g.output("c", ipu.ops.matmul(g.input("a", (4096, 4096), "float16"), g.parameter("b", matrix(0)), partials="float16"))
+a, b = g.input("a", (4096, 4096), "float16"), g.parameter("b", matrix(0))
+g.output("c", ipu.ops.matmul(a, b, partials=ipu.option("partials", "float16")))
 pipeline = ipu.Pipeline(g, {"a": matrix(1)})
+"""
+ENCODER = f"""
+import sys
+sys.path.append({str(SUPPORT)!r})
+import ipuflow as ipu
+from encoders import BERT_BASE
+
+pipeline = BERT_BASE._replace(layers=ipu.option("layers", 12), batch=ipu.option("batch", 16)).pipeline()
 """
 PRODUCT = """
 import os, time
@@ -87,19 +99,36 @@ def scalar() -> Iterator[tuple[str, str]]:
         yield f"Scalar code on {what}", f"{timed(run) / (10 * PASSES) * 1e9:.1f} ns an instruction (target 8)"
 
 
-def gemm(project: Project) -> Iterator[tuple[str, str]]:
-    project.write("pipeline.py", GEMM)
-    project.ipuflow("run", "pipeline.py", "--until", "package", "--out", "gemm")
-    package, a = project.folder / "gemm" / "application.ipuexe", np.random.default_rng(0).standard_normal((4096, 4096))
-    matrix = (a / 8).astype(np.float16)
+def load_stage(folder: Path, source: str, *settings: str) -> Spent:
+    """The whole command that boots, runs and stores the result, with all before `load` cached."""
+    (folder / "pipeline.py").write_text(source)
+    command = ("-m", "ipuflow", "run", folder / "pipeline.py", "--cache", folder / "cache", "--json", *settings)
+    processes.timed(*command, "--until=frames")
+    spent = processes.timed(*command, "--until=load", "--no-check")
+    assert json.loads(spent.output)["cycles"]
+    return spent
 
-    def load() -> None:
-        with ipu.load(package, parameters={"b": matrix}) as session:
-            session.run({"a": matrix})
 
-    seconds, product = timed(load), float(project.python("-c", PRODUCT).stdout)
-    figure = f"{seconds:.1f} s, {seconds / product:.1f} times NumPy's {product:.2f} s (target 10 times)"
-    yield "GEMM 4096^3 with FP16 partials: boot, upload, run and download", figure
+def gemm(folder: Path) -> Iterator[tuple[str, str]]:
+    for partials in ("float16", "float32"):
+        spent = load_stage(folder, GEMM, f"--set=partials={partials}")
+        product = float(processes.timed("-c", PRODUCT).output)
+        figure = f"{spent.cpu_seconds:.1f} s, {spent.cpu_seconds / product:.1f} times NumPy's {product:.2f} s"
+        yield f"GEMM 4096^3 with {partials} partials", f"{figure}, {spent.gigabytes:.1f} GB (target 5 times, 4 GB)"
+
+
+def bert(folder: Path) -> Iterator[tuple[str, str]]:
+    spent = load_stage(folder, ENCODER)
+    figure = f"{spent.cpu_seconds:.1f} s, {spent.gigabytes:.1f} GB"
+    yield "12 layers of BERT-base's size, batch 16", f"{figure} (target 16 s, 4 GB)"
+
+
+def layers(folder: Path) -> Iterator[tuple[str, str]]:
+    few, many = (load_stage(folder, ENCODER, f"--set=layers={count}", "--set=batch=2") for count in (3, 30))
+    times = f"{few.cpu_seconds:.1f} and {many.cpu_seconds:.1f} s: {many.cpu_seconds / few.cpu_seconds:.1f} times"
+    yield "3 and 30 such layers, batch 2", f"{times} (target 12)"
+    sizes = f"{few.gigabytes:.1f} and {many.gigabytes:.1f} GB: {many.gigabytes / few.gigabytes:.1f} times"
+    yield "their peak memory", f"{sizes} (target 12)"
 
 
 def short_phases() -> ipu.TileProgram:
@@ -135,13 +164,13 @@ def token(folder: Path) -> Iterator[tuple[str, str]]:
         yield "660,000 tile-phases with 135 M multiply-adds", f"{figure} (target 1.5 s)"
 
 
-def measure() -> Iterator[tuple[str, str]]:
+def measure(parts=(gemm, bert, layers, token)) -> Iterator[tuple[str, str]]:
     yield from scalar()
-    with tempfile.TemporaryDirectory() as folder:
-        yield from gemm(Project(Path(folder)))
-        yield from token(Path(folder))
+    for part in parts:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from part(Path(folder))
 
 
 if __name__ == "__main__":
-    for line in measure():
+    for line in measure([globals()[name] for name in sys.argv[1:]]) if sys.argv[1:] else measure():
         print(*line, sep=": ", flush=True)
