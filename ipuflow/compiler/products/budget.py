@@ -41,6 +41,8 @@ class MemoryBudget:
         code = _LEAST_CODE + _coarse(_CODE_PER_NODE * decider.operator_count)
         self.usable = len(runtime.DATA) - min(code, memory.INTERLEAVED - runtime.DATA.start)
         work = min(_AMPLE_WORK, _coarse(_WORK_PER_RESULT_ELEMENT * decider.largest_product / tiles))
+        has_layers = any(node.primitive is ITERATED for node in decider.nodes)
+        self._may_copy_layers = has_layers and work == _AMPLE_WORK and decider.strategy.replicates_parameters
         self.host_bytes = _coarse_total(decider.host_bytes, tiles)
         even_share = self.host_bytes / tiles
         spare = max(0.0, self.usable - even_share - work)
@@ -53,6 +55,8 @@ class MemoryBudget:
         origins = [decider.nodes[index] for index in set(map(decider.origin, operands))]
         others = max(0, self.host_bytes - sum(node.nbytes for node in origins if node.has(Trait.FROM_HOST)))
         taken = min(others, self.allowance * others / max(1, self.host_bytes))
+        if self._may_copy_layers and (committed := self._committed()) > self.allowance:
+            taken = _coarse(committed)
         return int(decider.strategy.working_share * (self.usable - taken))
 
     def for_operand(self, index: int) -> Unplaced:
@@ -67,7 +71,24 @@ class MemoryBudget:
             may_replicate=decider.may_replicate(index),
             is_temporary=node.has(Trait.FROM_HOST) and not node.has(Trait.RESIDENT),
             headroom=self._headroom(node),
+            room_for_copies=self._room_for_copies(node),
         )
+
+    def _room_for_copies(self, node: Node) -> int:
+        """Large products are quicker with copies of their weights. A loop's get what memory is left, in their turn."""
+        if node.primitive is not ITERATED or not self._may_copy_layers:
+            return 0
+        decider = self.decider
+        work = max(_AMPLE_WORK, _WORK_PER_RESULT_ELEMENT / 2 * decider.largest_product / decider.tiles)
+        left = self.usable - work / decider.strategy.working_share - self._committed()
+        return max(0, _coarse(left) // len(node.inputs)) + node.nbytes // decider.tiles
+
+    def _committed(self) -> float:
+        """The bytes on a tile of the stored tensors that have a place, and the even share of the others."""
+        decider = self.decider
+        stored = (index for index, node in enumerate(decider.nodes) if node.has(Trait.RESIDENT) and not node.inputs)
+        waiting = sum(decider.nodes[index].nbytes for index in stored if index not in decider.sent)
+        return float(decider.resident_bytes().mean() + waiting / decider.tiles)
 
     def _headroom(self, node: Node) -> tuple[int, ...]:
         """The layers of a loop are few, large tensors, which need not all lie on the same tiles."""

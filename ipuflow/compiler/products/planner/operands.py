@@ -27,6 +27,7 @@ class Unplaced:
     may_replicate: bool
     is_temporary: bool  # whether its memory is free again once it has been read
     headroom: tuple[int, ...] = ()  # the bytes that it may take instead on 1, 2, ... tiles that store little else
+    room_for_copies: int = 0  # the bytes that it may take instead on every tile, if it may have copies
 
 
 Place: TypeAlias = Placed | Unplaced

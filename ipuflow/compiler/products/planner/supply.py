@@ -79,7 +79,7 @@ def _stack_slicing(schedule: Schedule, matrix: Matrix, pool: int) -> Slicing:
 def _fits(schedule: Schedule, matrix: Matrix, place: Unplaced) -> Count:
     """Whether each tile of the grid can store its whole box."""
     size = schedule.bytes_of(matrix)
-    fits = (size <= place.share) | (place.may_replicate and place.is_temporary)
+    fits = (size <= place.share) | (place.may_replicate & (place.is_temporary | (size <= place.room_for_copies)))
     if place.headroom:
         is_single = schedule.tiles == math.prod(schedule.parts_of(matrix))
         fits |= is_single & (size <= ints(place.headroom)[schedule.tiles - 1])
