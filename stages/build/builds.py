@@ -107,9 +107,12 @@ class GraphBuild:
         )
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
+        from ipuflow.compiler.decide.batch_size import batch_advice  # a cached run needs none of the compiler
+
         nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
         lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates))
-        error = nearest.error(lowered.computation, lowered.sources, self.tiles)
+        advice = batch_advice(lowered.computation, self.tiles)
+        error = nearest.error(lowered.computation, lowered.sources, self.tiles, advice)
         return with_profile(error, nearest, lowered, self.tiles)
 
 

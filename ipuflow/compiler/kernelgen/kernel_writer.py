@@ -37,6 +37,13 @@ class Level(NamedTuple):
     bounds: str = ""  # the arguments of its range, if they are not just `passes`
 
     @property
+    def arguments(self) -> str:
+        """Of its range. A limit that is written out lets the kernel compiler see that workers need no barriers."""
+        if not self.bounds or "," in self.bounds:
+            return self.bounds or str(self.passes)
+        return f"min({self.bounds}, {self.passes})"
+
+    @property
     def utilisation(self) -> float:
         """If the workers share it."""
         return self.passes / round_up(self.passes, chip.WORKERS)
@@ -116,7 +123,7 @@ class KernelWriter:
             for level in levels:
                 variable = f"i{self._depth}"
                 over = "parallel" if level is chosen else "range"
-                stack.enter_context(self.suite(f"for {variable} in {over}({level.bounds or level.passes})"))
+                stack.enter_context(self.suite(f"for {variable} in {over}({level.arguments})"))
                 for name, stride in level.strides.items():
                     if stride:
                         indices[name] = f"{indices[name]} + {stride} * {variable}".removeprefix("0 + ")
@@ -127,7 +134,7 @@ class KernelWriter:
         """Two loops as one that the workers share. The inner one's passes must be a power of two."""
         variable = f"i{self._depth}"
         high, low = f"({variable} >> {inner.passes.bit_length() - 1})", f"({variable} & {inner.passes - 1})"
-        with self.suite(f"for {variable} in parallel({inner.passes} * {outer.bounds or outer.passes})"):
+        with self.suite(f"for {variable} in parallel({inner.passes} * {outer.arguments})"):
             yield {name: f"{stride} * {high} + {inner.strides[name]} * {low}" for name, stride in outer.strides.items()}
 
     def end_quick_version(self, conditions: int) -> None:

@@ -47,8 +47,10 @@ class OutOfMemory:
     tile: int | None = None
     placement: Placement | None = None  # as it was attempted. Its addresses may run below the bottom of memory
 
-    def error(self, computation: Computation, sources: Sequence[str], tiles: int) -> DoesNotFitError:
-        from ipuflow.compiler.memory.batch_size import batch_sizes
+    def error(
+        self, computation: Computation, sources: Sequence[str], tiles: int, smaller_batch: str = ""
+    ) -> DoesNotFitError:
+        """`smaller_batch` is advice on the size of the batch, if there is any."""
 
         def name(consumer: Consumer) -> str:
             node = consumer.node
@@ -60,13 +62,9 @@ class OutOfMemory:
         if rest := largest[_SHOWN:]:
             lines.append(f"  {sum(consumer.size for consumer in rest):>15,}  {len(rest):,} smaller ones")
 
-        fixes = ["make the tensors smaller"]
+        fixes = [smaller_batch or "make the tensors smaller"]
         if any(node.has(Trait.FROM_HOST) and node.dtype == "float32" for node in computation.nodes):
             fixes.append("use float16")
-        if (batch := batch_sizes(computation, tiles)) and batch.largest:
-            fixes[0] = (
-                f"use a batch of {batch.largest:,} and not {batch.present:,} (estimated as the largest that fits)"
-            )
         if tiles < chip.TILES:
             fixes.insert(0, f"use more than tiles={tiles} (up to {chip.TILES})")
         if _CODE in self.place:

@@ -4,8 +4,6 @@ A graph has fixed shapes, so no other batch can be tried. The batch is taken to 
 whatever is computed from them to be in proportion to it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ipuflow.compiler.kernelgen.fusion import fuse, is_elementwise
@@ -20,21 +18,18 @@ _UNEVENNESS = 1.1  # of stored tensors
 _COPIES_AND_GAPS = 1.25  # of computed ones
 
 
-class BatchSizes(NamedTuple):
-    present: int
-    largest: int  # 0 if the parameters leave no room
-
-
-def batch_sizes(computation: Computation, tiles: int) -> BatchSizes | None:
-    """None if the inputs have no first axis in common, or it has one item, or a smaller one would not help."""
+def batch_advice(computation: Computation, tiles: int) -> str:
+    """Empty if the inputs have no first axis in common, or if the batch is not what is too large."""
     nodes = computation.nodes
     sizes = {node.shape[0] for node in nodes if node.primitive is INPUT and len(node.shape) > 1}
     if len(sizes) != 1 or (present := sizes.pop()) == 1:
-        return None
+        return ""
     resident = sum(node.nbytes for node in nodes if node.has(Trait.RESIDENT) and not node.inputs)
     free = tiles * (len(runtime.DATA) - _CODE_AND_WORK) - _UNEVENNESS * resident
     largest = int(present * max(0, free) / (_COPIES_AND_GAPS * _peak_bytes(computation)))
-    return BatchSizes(present, largest) if largest < present else None
+    if not 0 < largest < present:
+        return ""
+    return f"use a batch of {largest:,} and not {present:,} (estimated as the largest that fits)"
 
 
 def _peak_bytes(computation: Computation) -> int:
