@@ -24,7 +24,8 @@ def entries():
     """By name, those that run on a CPU in float32 or int32, and whose results are determined."""
     from torch.testing._internal.common_methods_invocations import op_db
 
-    return {entry.full_name: entry for entry in op_db if dtype_for(entry) and not _UNDETERMINED.search(entry.name)}
+    determined = (entry for entry in op_db if not _UNDETERMINED.search(entry.name))
+    return {entry.full_name: entry for entry in determined if dtype_for(entry)}
 
 
 def dtype_for(entry):
@@ -63,7 +64,7 @@ def samples_of(name, count, dtype=None):
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
         drawn = itertools.islice(entry.sample_inputs("cpu", dtype or dtype_for(entry)), _SAMPLES_READ)
-        samples = [Sample(entry, sample) for sample in drawn]
+        samples = [Sample(entry, sample) for sample in drawn if not sample.kwargs.get("dropout_p")]
         samples = [x for x in samples if x.tensors and all(map(torch.numel, x.tensors)) and x(x.tensors)]
     return samples[:: -max(1, -(-len(samples) // count))]
 
@@ -101,7 +102,6 @@ def matches(actual, tensor):
     if expected.dtype.kind != "f":
         return np.array_equal(actual, expected)
     is_finite = np.isfinite(expected)
-    # A bfloat16 is held in float32, and so is not rounded as PyTorch's is.
-    tolerance = max(TOLERANCE, torch.finfo(tensor.dtype).eps) * np.abs(expected[is_finite]).max(initial=0)
+    tolerance = TOLERANCE * np.abs(expected[is_finite]).max(initial=0)
     is_close = np.all(np.abs(actual[is_finite] - expected[is_finite]) <= tolerance)
     return is_close and np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True)

@@ -24,6 +24,6 @@ def from_torch(
     """
     if not importlib.util.find_spec("torch"):
         raise Error('from_torch needs the torch package; in the checkout, run: pip install ".[torch]"')
-    from ipuflow.importers.torch.importing import import_module
+    from ipuflow.importers.torch.importing import graph_of
 
-    return import_module(module, args, {} if kwargs is None else kwargs, dtype, partials)
+    return graph_of(module, args, {} if kwargs is None else kwargs, dtype, partials)

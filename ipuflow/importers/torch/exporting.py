@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -52,7 +53,7 @@ def export(module: torch.nn.Module, call: _Call, inputs: Sequence[tuple[str, tor
         warnings.filterwarnings("ignore", ".*(assigned during export|LeafSpec)")
         exported = torch.export.export(holder, tuple(tensor for _, tensor in inputs), strict=False)
         _inline_modes(exported)
-        exported = exported.run_decompositions(_decompositions())
+        exported = _remove_effect_tokens(exported.run_decompositions(_decompositions()))
 
     body = exported.graph_module
     body.graph.eliminate_dead_code()

@@ -16,7 +16,7 @@ from ipuflow.importers.torch.exporting import export
 from ipuflow.ir.errors import described
 
 
-def import_module(module: Any, args: Any, kwargs: Any, dtype: Any, partials: Any) -> Graph:
+def graph_of(module: Any, args: Any, kwargs: Any, dtype: Any, partials: Any) -> Graph:
     line = user_line()
     precision = checked_precision(line, dtype, partials)
     module = _checked_module(module)

@@ -224,7 +224,7 @@ def test_precision(own, asked, held):
 
 class Awkward(nn.Module):
     def forward(self, x):
-        values = torch.linalg.svdvals(x)
+        values = torch.linalg.inv(x[:, :3])
         return x[x > 0].sum() + values.mode().values
 
 
@@ -244,7 +244,7 @@ def test_one_error_lists_everything_and_its_advice_works():
         ipu.from_torch(module, (x,))
     text = str(raised.value)
     places = dict(re.findall(r"^  (\S+).*\n    at .*?(test_from_torch.*)", text, re.MULTILINE))
-    assert places["linalg_svdvals"] == line_of(Awkward.forward, "svdvals") + " in tail.1"
+    assert places["linalg_inv"] == line_of(Awkward.forward, "inv") + " in tail.1"
     assert places["__getitem__"] == places["mode:"] == line_of(Awkward.forward, "mode") + " in tail.1"
     assert places["digamma:"] == line_of(Whole.forward, "digamma")
     assert "mask with torch.where" in text

@@ -1,10 +1,7 @@
 """Complex values, as pairs of real tensors, and the Fourier transforms that give and take them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-
-import torch
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
@@ -12,9 +9,9 @@ from ipuflow.importers.common.refusals import require
 from ipuflow.importers.torch.rules import indexing, movement, reductions
 from ipuflow.importers.torch.rules.definition import Rule, Rules, Site
 from ipuflow.importers.torch.values import Complex
+from ipuflow.ops.arrays.fourier import fourier_transform, real_signal
 
 RULES = Rules()  # for the nodes that have a complex operand or result
-_LONGEST_TRANSFORM = 4096  # it is a product with a square matrix
 
 
 def _parts(site: Site, value: Any) -> list[Tensor]:
@@ -90,41 +87,38 @@ def _divide(site: Site, a: Complex, b: Any) -> Complex:
     return a.map(lambda part: part / b)
 
 
-def _matrix(site: Site, transform: Callable[[torch.Tensor], torch.Tensor], size: int, unit: complex) -> Complex:
-    """A transform is linear, so the rows of its matrix are what PyTorch makes of the unit vectors."""
-    require(size <= _LONGEST_TRANSFORM, f"a transform may have at most {_LONGEST_TRANSFORM:,} points")
-    rows = transform(torch.eye(size, dtype=torch.float64) * unit).resolve_conj().numpy()
-    return Complex(site.tensor(rows.real), site.tensor(rows.imag))
+def _signal(parts: list[Tensor], axis: int) -> Tensor:
+    """As the transforms take it: (..., samples, parts)."""
+    return ops.stack([ops.moveaxis(part, axis, -1).astype("float32") for part in parts], -1)
 
 
-def _along(axis: int, x: Tensor, matrix: Tensor) -> Tensor:
-    return ops.moveaxis(ops.moveaxis(x, axis, -1) @ matrix, -1, axis)
+def _scaled(signal: Tensor, axis: int, size: int, scaling: int, inverse: bool) -> list[Tensor]:
+    """Its parts. PyTorch divides by 1, by the root of the size or by the size; our inverse has divided by the size."""
+    factor = size ** (int(inverse) - scaling / 2)
+    signal = signal if factor == 1 else signal * factor
+    return [ops.moveaxis(signal[..., part], -1, axis) for part in range(signal.shape[-1])]
 
 
 @RULES.define("_fft_c2c")
 def _complex_to_complex(site: Site, z: Complex, axes: list[int], scaling: int, forward: bool) -> Complex:
     for axis in axes:
-        matrix = _matrix(site, lambda units: torch._fft_c2c(units, [1], scaling, forward), z.real.shape[axis], 1 + 0j)
-        z = Complex(
-            _along(axis, z.real, matrix.real) - _along(axis, z.imag, matrix.imag),
-            _along(axis, z.real, matrix.imag) + _along(axis, z.imag, matrix.real),
-        )
+        size = z.real.shape[axis]
+        spectrum = fourier_transform(_signal([z.real, z.imag], axis), size, size, inverse=not forward)
+        z = Complex(*_scaled(spectrum, axis, size, scaling, inverse=not forward))
     return z
 
 
 @RULES.define("_fft_r2c")
 def _real_to_complex(site: Site, x: Tensor, axes: list[int], scaling: int, onesided: bool) -> Complex:
     *others, last = axes
-    matrix = _matrix(site, lambda units: torch._fft_r2c(units, [1], scaling, onesided), x.shape[last], 1)
-    return _complex_to_complex(site, matrix.map(lambda part: _along(last, x, part)), others, scaling, forward=True)
+    spectrum = fourier_transform(_signal([x], last), x.shape[last], site.shape[last])
+    z = Complex(*_scaled(spectrum, last, x.shape[last], scaling, inverse=False))
+    return _complex_to_complex(site, z, others, scaling, forward=True)
 
 
 @RULES.define("_fft_c2r")
-def _complex_to_real(site: Site, z: Complex, axes: list[int], scaling: int, length: int) -> Tensor:
+def _complex_to_real(site: Site, z: Complex, axes: list[int], scaling: int, size: int) -> Tensor:
     *others, last = axes
     z = _complex_to_complex(site, z, others, scaling, forward=False)
-    for_real, for_imag = (
-        _matrix(site, lambda units: torch._fft_c2r(units, [1], scaling, length), z.real.shape[last], unit).real
-        for unit in (1 + 0j, 1j)
-    )
-    return _along(last, z.real, for_real) + _along(last, z.imag, for_imag)
+    (samples,) = _scaled(real_signal(_signal([z.real, z.imag], last), size), last, size, scaling, inverse=True)
+    return samples

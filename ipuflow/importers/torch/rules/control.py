@@ -58,3 +58,8 @@ def _assert(site: Site, condition: Tensor, message: str = "an assertion failed")
 )
 def _note_for_export(site: Site, value: Either, *args: Any, **kwargs: Any) -> None:
     """It says what export has assumed of a type, or may assume of a number."""
+
+
+@RULES.define("_linalg_check_errors")
+def _check_of_refused(site: Site, status: Tensor, name: str, is_matrix: bool) -> None:
+    """What it checks is refused, and need not be listed twice."""

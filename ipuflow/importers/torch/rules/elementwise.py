@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
@@ -55,7 +56,16 @@ for _names, _name in _RENAMED.items():
 for _names, _name in _OVERFLOWING.items():
     _direct(_names, ops.OPERATORS[_name], overflows=True)
 _direct("_local_scalar_dense python::sym_float scalar_tensor", lambda x: x)
-_direct("_to_copy", lambda x: x, overflows=True)  # every result is cast
+
+
+@_define("_to_copy", overflows=True)
+def _convert(site: Site, x: Tensor) -> Tensor:
+    """Every result is cast anyway. A model that is itself in bfloat16 is computed in float32 throughout."""
+    if site.node.meta["val"].dtype != torch.bfloat16:
+        return x
+    operands = (node.meta.get("val") for node in site.node.graph.find_nodes(op="placeholder"))
+    is_in_bfloat16 = any(getattr(operand, "dtype", None) == torch.bfloat16 for operand in operands)
+    return x if is_in_bfloat16 else ops.round_to_bfloat16(x)
 
 
 @_define("add.Tensor add.Scalar python::add", overflows=True)

@@ -29,6 +29,8 @@ def _linear(site: Site, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
 
 @RULES.define("addmm.default", overflows=True)
 def _addmm(site: Site, bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    if site.dtype == "int32":
+        beta, alpha = int(beta), int(alpha)
     product = _matmul(site, a, b)
     product = product if alpha == 1 else product * alpha
     if beta == 0:
