@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, bounds, ints
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.move.exchange import Shipment, exchange, saves_local_copy
+from ipuflow.compiler.move.exchange import Shipment, exchange, with_loopbacks
 from ipuflow.compiler.move.local_copies import BYTE_PRICE, copy_runs, copying_cost, fill_runs, fill_span
 from ipuflow.compiler.move.runs import NO_SOURCE, Runs
 from ipuflow.compiler.plan.buffers import WORD, Sharded
@@ -119,24 +119,22 @@ def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequ
     if not delivery.filled.is_empty:
         write_fill = fill_span if delivery.base is None else fill_runs
         write_fill(builder, target, fill, delivery.filled)
-    sent = delivery.sent
-    local = delivery.local
-    if delivery.base is None and saves_local_copy(builder, target):
-        is_sent_anyway = np.isin(_spans(local), _spans(sent))
-        sent = Runs(*map(np.concatenate, zip(sent, local.only(is_sent_anyway), strict=True)))
-        local = local.only(~is_sent_anyway)
-    _copy_from_each(builder, target, sources, local)
-
-    shipments = [_shipment(sources[n], target, sent.only(sent.source == n)) for n in np.unique(sent.source)]
+    shipments = []
+    for number in np.union1d(delivery.sent.source, delivery.local.source):
+        source = sources[number]
+        sent, local = (runs.only(runs.source == number) for runs in (delivery.sent, delivery.local))
+        may_loop_back = builder.is_roomy and delivery.base is None and not sent.is_empty and not local.is_empty
+        both = Runs(*map(np.concatenate, zip(sent, local, strict=True)))
+        if may_loop_back and (shipment := with_loopbacks(builder, _shipment(source, target, both))):
+            shipments.append(shipment)
+            continue
+        copy_runs(builder, target, source, local)
+        if not sent.is_empty:
+            shipments.append(_shipment(source, target, sent))
     if delivery.packed.is_empty:
         exchange(builder, shipments)
     else:
         _send_packed(builder, target, sources, delivery.packed, shipments)
-
-
-def _spans(runs: Runs) -> Ints:
-    """One number for the words that each run reads."""
-    return (runs.source * chip.TILES << 2 * _OFFSET_BITS) + (_origins(runs) << _OFFSET_BITS | runs.length)
 
 
 def _copy_from_each(builder: Builder, target: Sharded, sources: Sequence[Sharded], runs: Runs) -> None:
@@ -194,7 +192,7 @@ def _mailbox(builder: Builder, role: str, tiles: Ints, lengths: Ints, size: int)
 
 def _shipment(source: Sharded, target: Sharded, runs: Runs) -> Shipment:
     """A run that several tiles want is sent once."""
-    span = _spans(runs)
+    span = _origins(runs) << _OFFSET_BITS | runs.length
     order = np.lexsort((runs.written, runs.receiver, span))
     keys = span[order] * chip.TILES + runs.receiver[order]
     again = np.arange(len(keys)) - np.searchsorted(keys, keys)  # a multicast reaches each tile only once

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.compiler.plan.steps import Move, in_phases
 from ipuflow.exchange.estimate import BASE_CYCLES, PHASE_CYCLES, phase_events
@@ -44,13 +44,29 @@ def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
         builder.phase(phase)
 
 
-def saves_local_copy(builder: Builder, target: Sharded) -> bool:
-    """Whether tiles should also receive what they have already, in a phase that a tensor needs anyway.
+def with_loopbacks(builder: Builder, shipment: Shipment) -> Shipment | None:
+    """A shipment in which tiles also send what stays with them, or None if they should copy that.
 
-    A copy within a tile is a step of its own, for which all the other tiles wait. A tile cannot send to
-    itself alone, so the target must have copies.
+    A copy within a tile is a step of its own, for which all the other tiles wait. But a tile cannot send to itself
+    alone. So where no other tile needs the words, one that has no part of the target receives them too.
     """
-    return builder.is_roomy and target.layout.copies > 1
+    _, target, transfers = shipment
+    firsts = transfers.firsts
+    lone = np.flatnonzero((transfers.fanout == 1) & (transfers.receiver[firsts] == transfers.source))
+    if not len(lone):
+        return shipment
+    idle = np.setdiff1d(np.arange(builder.tiles), target.layout.tiles)
+    longest = int(transfers.words[lone].max())
+    if 2 * len(idle) >= builder.tiles or len(lone) > len(idle) * (target.shard_bytes // WORD // longest):
+        return None
+    turn, listener = np.divmod(np.arange(len(lone)), len(idle))
+    heard = replace(
+        transfers,
+        fanout=transfers.fanout + np.isin(np.arange(len(transfers)), lone),
+        receiver=np.insert(transfers.receiver, firsts[lone], idle[listener]),
+        destination=np.insert(transfers.destination, firsts[lone], WORD * longest * turn),
+    )
+    return shipment._replace(transfers=heard)
 
 
 def _move(shipment: Shipment) -> Move:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ipuflow.base.arrays import Ints, expand, ints
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
-from ipuflow.compiler.move.exchange import Shipment, exchange, saves_local_copy
+from ipuflow.compiler.move.exchange import Shipment, exchange, with_loopbacks
 from ipuflow.compiler.move.transpose import transpose_squares
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.compiler.plan.squares import in_squares
@@ -45,15 +45,22 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
                 results.append(source)
                 continue
             target = replace(builder.allocate("operand", layout, source.dtype), zero_padded=source.zero_padded)
-            pieces = _intersect(source.layout, layout)
-            if not pieces.is_local.all():
-                if saves_local_copy(builder, target):
-                    pieces = pieces._replace(is_local=np.zeros_like(pieces.is_local))
-                shipments.append(Shipment(source, target, _transfers(source, target, pieces)))
-            _copy_locally(builder, source, target, pieces)
+            shipments += _ship_or_copy(builder, source, target)
             results.append(target)
         exchange(builder, shipments)
     return results
+
+
+def _ship_or_copy(builder: Builder, source: Sharded, target: Sharded) -> list[Shipment]:
+    """Copy what is to be copied within tiles, and give the shipment of the rest, if there is any."""
+    pieces = _intersect(source.layout, target.layout)
+    is_all_local = pieces.is_local.all()
+    if builder.is_roomy and not is_all_local:
+        all_sent = pieces._replace(is_local=np.zeros_like(pieces.is_local))
+        if shipment := with_loopbacks(builder, Shipment(source, target, _transfers(source, target, all_sent))):
+            return [shipment]
+    _copy_locally(builder, source, target, pieces)
+    return [] if is_all_local else [Shipment(source, target, _transfers(source, target, pieces))]
 
 
 def collect_others(builder: Builder, value: Sharded, layout: Layout) -> Sharded:
