@@ -48,6 +48,26 @@ def test_a_network_with_its_channels_last_keeps_only_the_transposes_at_its_ends(
     assert (transposes(before), transposes(cancel_transposes(before))) == (8, 2)
 
 
+def test_they_also_cancel_through_axes_of_size_one():
+    """An exporter writes a convolution over one axis as one over an image of one row."""
+    g = ipu.Graph()
+    x = g.input("x", (2, 9, 4), "float32")
+    for layer in range(3):
+        weight = g.parameter(f"w{layer}", np.ones((4, 4, 1, 3), np.float32))
+        y = ops.conv2d(x[:, None].transpose(TO_NCHW), weight).transpose(TO_NHWC)[:, 0]
+        x = ops.relu(y + g.parameter(f"b{layer}", np.ones(4, np.float32)))
+    g.output("y", x)
+    assert transposes(cancel_transposes(g.traced().computation)) == 2
+
+
+def test_one_transpose_does_not_become_several():
+    g = ipu.Graph()
+    q, k, v = g.input("qkv", (5, 3, 2, 8), "float32").transpose(1, 2, 0, 3)
+    g.output("y", ops.attention(q, k, v).transpose(1, 0, 2))
+    before = g.traced().computation
+    assert cancel_transposes(before) is before
+
+
 def test_it_then_gives_the_same_in_the_same_cycles_as_with_channels_first():
     x = np.random.default_rng(1).standard_normal((2, 6, 5, 16)).astype(np.float16)
     last, first = (ipu.Pipeline(network(is_last), {"x": x}, tiles=4).run() for is_last in (True, False))
@@ -79,6 +99,7 @@ def random_step(rng, g, x, earlier):
         lambda: ops.take(ops.flip(x, axis), [0, -1, 0], axis),
         lambda: ops.softmax(ops.cumsum(x, axis), -1),
         lambda: x.reshape(x.shape[::-1]),
+        lambda: ops.expand_dims(ops.squeeze(x), 0 if axis else -1),
         lambda: g.repeat(2, lambda y: [(y.T + other.T).T], [x])[0],
     ]
     return steps[rng.integers(len(steps))]()

@@ -11,13 +11,14 @@ from onnx.backend.test.case import node as node_tests
 from onnx_models import with_onnx_runtime
 
 import ipuflow as ipu
-from ipuflow.importers.onnx.constants import CREATORS
+from ipuflow.importers.onnx.folding.constants import CREATORS
 from ipuflow.importers.onnx.rules import RULES
 from ipuflow.ir.primitive import Trait
 
 # A case may be refused only for a limit that docs/onnx.md states.
 LIMITS = {
-    "element types": r"values are not supported|not a tensor of floats|(products|logarithms) of integers|beyond int32",
+    "element types": r"values are not supported|not a tensor of floats|(products|logarithms) of integers|beyond int32"
+    "|give a sequence",
     "operators that are left out": r": it is not supported|Optional|Scan: its form",
     "empty tensors": r"is empty|an empty input|empty set",
     "training": r"training is not supported",

@@ -190,10 +190,10 @@ def _transform(draw):
 
 
 def _short_time_transform(draw):
-    draw.add([2, draw.number(8, 20), 1], "float32")
+    draw.add([2, draw.number(8, 20), *draw.one([], [1], [2])], "float32")
     size = draw.number(2, 8)
     draw.give(frame_step=draw.number(1, 4), window=draw.maybe(draw.values([size], "float32")), frame_length=size)
-    draw.give(onesided=draw.one(0, 1))
+    draw.give(onesided=int(draw.inputs[0].shape[-1] != 2 and draw.one(False, True)))
 
 
 MAKERS = {

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from ipuflow.graph.graph import Graph
 from ipuflow.importers.common.precision import Precision
 from ipuflow.importers.onnx.conversion import convert
-from ipuflow.importers.onnx.folding import fold
+from ipuflow.importers.onnx.folding.graphs import fold
 from ipuflow.importers.onnx.model import Model
 from ipuflow.importers.onnx.recognition import recognise
 

@@ -36,7 +36,7 @@ class Problem(NamedTuple):
     operator: str
     reason: str
     place: str
-    origin: int | str  # the number of a node of the model's own graph, or the name of an input
+    origin: int | str  # the number of a node of the model's own graph, or the name of an input or output
 
 
 @dataclass
@@ -61,8 +61,9 @@ class Model:
             reason = f"in its function body, {operator_of(node)}: {reason}"
         self.problems.append(Problem(origin.function or operator_of(node), reason, f'"{node.name}"', origin.number))
 
-    def refuse_input(self, name: str) -> None:
-        self.problems.append(Problem("an input", "it is not a tensor of floats, integers or bools", f'"{name}"', name))
+    def refuse_value(self, role: str, name: str) -> None:
+        """`role` is "an input" or "an output"."""
+        self.problems.append(Problem(role, "it is not a tensor of floats, integers or bools", f'"{name}"', name))
 
 
 def place_within(outer: onnx_ir.Node, body: onnx_ir.Graph) -> None:
@@ -134,6 +135,21 @@ def remove_unused_nodes(graph: onnx_ir.Graph) -> None:
 def has_type(value: onnx_ir.Value) -> bool:
     """False for a value that has not been reached yet, or that follows an unsupported node."""
     return value.shape is not None
+
+
+def items_of(value: onnx_ir.Value) -> list[onnx_ir.Value] | None:
+    """The tensors in a sequence. None for any other value."""
+    items: list[onnx_ir.Value] | None = value.meta.get("items")
+    return items
+
+
+def set_items(sequence: onnx_ir.Value, items: list[onnx_ir.Value]) -> None:
+    sequence.meta["items"] = items
+
+
+def is_settled(value: onnx_ir.Value) -> bool:
+    """Whether it is a tensor of a known type, or a sequence of those."""
+    return has_type(value) or items_of(value) is not None
 
 
 def type_of(value: onnx_ir.Value) -> ValueType:

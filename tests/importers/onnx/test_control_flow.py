@@ -1,4 +1,4 @@
-"""If, Loop and Scan, against ONNX Runtime."""
+"""If, Loop, Scan and sequences, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -56,7 +56,18 @@ SCANNED = """(float[5, 4] x) => (float[5] last, float[5, 4] ys) <float[5] first 
             y = Sin(new)
         }>(first, x)
 }"""
+# As PyTorch writes a list that a loop appends to.
+LISTED = """(float[5, 4] x) => (float[4, 4] y, float[5, 1] last) <int64 three = {3}, int64 first = {0}> {
+    rows = SplitToSequence<keepdims=0>(x)  others = SequenceErase(rows, first)  count = SequenceLength(others)
+    none = SequenceEmpty()
+    all = Loop(count, , none) <body = b (int64 i, bool c, seq(float) old) => (bool on, seq(float) new) {
+        on = Identity(c)  row = SequenceAt(others, i)  y = Exp(row)  new = SequenceInsert(old, y, first)
+    }>
+    y = ConcatFromSequence<axis=-1, new_axis=1>(all)
+    parts = SplitToSequence<axis=1>(x, three)  one = Sign(three)  last = SequenceAt(parts, one)
+}"""
 MODELS = {
+    "lists": (LISTED, {"x": X}, set()),
     "a branch": (BRANCHES, {"x": X}, {"if"}),
     "the other branch": (BRANCHES, {"x": -X}, {"if"}),
     "a counter ends it": (COUNTED, {"x": X}, {"repeat"}),
@@ -112,6 +123,8 @@ def test_as_tile_code(dtype, tmp_path):
             COUNTED.replace("on = Less(next, five)", "top = ReduceMax(new)  on = IsNaN(top)"),
             "Loop: it stacks the results",
         ),
+        (LISTED.replace("last = SequenceAt(parts, one)", "last = Identity(parts)"), "an output: it is not a tensor"),
+        (LISTED.replace("Sign(three)", "Neg(three)"), r"SequenceAt: a sequence of 2 has no place \[-3\]"),
         (GROWING.replace("{3}", "{2000}").replace("Concat<axis=0>(old, some)", "Det(old)"), "Det: it is not supported"),
     ],
 )

@@ -12,6 +12,7 @@ from onnx_node_cases import cases, outcome
 from ipuflow.importers.onnx.rules import ATTENTION, RULES
 
 PAGE = (ROOT / "docs/onnx.md").read_text()
+TESTED_ELSEWHERE = "Bernoulli|Erfc|Random|^Sequence|(From|To)Sequence"  # ONNX has no case of these that can be compared
 SAMPLE = {
     "conv": "test_conv_with_strides_and_asymmetric_padding",
     "div": "test_div_example",
@@ -47,8 +48,8 @@ def test_as_many_pass_as_the_manual_says_and_the_rest_are_refused_for_a_stated_l
     if not expanded:
         tried = [(case.model.graph.node, result) for case, result in zip(chosen, outcomes, strict=True)]
         working = {node.op_type for (node, *_), result in tried if result in ("passed", "within rounding")}
-        unproven = {"Bernoulli", "Erfc", *(operator for operator in RULES if operator.startswith("Random"))}
-        assert {operator for operator in working if onnx.defs.has(operator)} | unproven == {
+        elsewhere = {operator for operator in operators_under("Operators") if re.search(TESTED_ELSEWHERE, operator)}
+        assert {operator for operator in working if onnx.defs.has(operator)} | elsewhere == {
             *operators_under("Operators")
         }
 
@@ -64,10 +65,10 @@ def test_the_manual_lists_each_operator_as_imported_or_as_left_out():
 
 @pytest.mark.slow
 def test_the_first_case_of_each_operator_that_passes_with_numpy_passes_as_tile_code(tmp_path):
-    waiting = set(operators_under("Operators"))
+    waiting = {operator for operator in operators_under("Operators") if not re.search(TESTED_ELSEWHERE, operator)}
     for name, case in cases().items():
         operator = case.model.graph.node[0].op_type
         if "_expanded" not in name and operator in waiting and outcome(case, tmp_path, with_numpy) == "passed":
             assert outcome(case, tmp_path) == "passed", name
             waiting.remove(operator)
-    assert len(waiting) <= 10  # the random ones, and those that pass only within rounding
+    assert waiting <= {"STFT"}  # which passes only within rounding

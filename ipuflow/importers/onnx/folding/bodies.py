@@ -9,7 +9,7 @@ import onnx.version_converter
 import onnx_ir
 
 from ipuflow.importers.common.refusals import UnsupportedError, first_line
-from ipuflow.importers.onnx.inference import input_types_of, node_proto
+from ipuflow.importers.onnx.folding.inference import input_types_of, node_proto
 from ipuflow.importers.onnx.model import attributes_of, inputs_of, opset_of, type_of
 from ipuflow.importers.onnx.reading import OLDEST_OPSET, deserialized
 

@@ -8,7 +8,7 @@ import onnx_ir
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.importers.common.refusals import UnsupportedError
-from ipuflow.importers.onnx.constants import HostFunction
+from ipuflow.importers.onnx.folding.constants import HostFunction
 from ipuflow.importers.onnx.model import constant_of, inputs_of, subgraphs_of, type_of
 from ipuflow.ir.errors import GraphError
 

@@ -149,6 +149,8 @@ def _inferred(node: onnx_ir.Node, schema: onnx.defs.OpSchema, opset: int) -> lis
             data[name] = onnx.numpy_helper.from_array(array.astype(np.int64) if is_pad_axes else array)
     imports = [onnx.helper.make_opsetid(node.domain, opset)]
     types = input_types_of(node, proto)
+    if node.op_type == "STFT" and len((signal := types["input0"].tensor_type.shape).dim) == 2:
+        signal.dim.add(dim_value=1)  # PyTorch leaves this axis off a real signal, and ONNX Runtime allows that
     found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
     return [_static_type(found[name]) if name in found else None for name in proto.output]
 

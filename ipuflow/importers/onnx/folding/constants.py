@@ -19,7 +19,7 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.dtypes import exceeds_int32, is_float, is_numeric
 from ipuflow.importers.common.refusals import UnsupportedError, first_line, require
-from ipuflow.importers.onnx.inference import node_proto
+from ipuflow.importers.onnx.folding.inference import node_proto
 from ipuflow.importers.onnx.model import (
     ValueType,
     attributes_of,

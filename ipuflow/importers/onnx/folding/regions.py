@@ -3,50 +3,33 @@
 Each function here returns whether its node stays in the graph.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import onnx_ir
-import onnx_ir.tape
 
-from ipuflow.base.arrays import AnyArray
 from ipuflow.importers.common.refusals import UnsupportedError, require
+from ipuflow.importers.onnx.folding.folder import Argument, Draft, Folder
+from ipuflow.importers.onnx.folding.trip_count import trip_count
 from ipuflow.importers.onnx.model import (
-    Model,
     ValueType,
     attributes_of,
     constant_of,
     has_type,
     inputs_of,
+    is_settled,
     is_used,
+    items_of,
     opset_of,
     outer_values,
     type_of,
 )
 from ipuflow.importers.onnx.rules.definition import require_axis
-from ipuflow.importers.onnx.trip_count import trip_count
 from ipuflow.ir.types import resized
-
-# What a body's input is: a value from outside, a constant, a type alone, or None if even that is not known.
-Argument: TypeAlias = onnx_ir.Value | AnyArray | ValueType | None
 
 _MOST_UNROLLED = 1024  # passes
 _COUNTER = ValueType((), np.dtype(np.int64))
 _TRUTH = ValueType((), np.dtype(bool))
-
-
-class Folder(Protocol):
-    model: Model
-    static: set[onnx_ir.Value]
-
-    def fold_body(self, node: onnx_ir.Node, body: onnx_ir.Graph, arguments: Sequence[Argument]) -> None: ...
-
-    def inline(self, node: onnx_ir.Node, body: onnx_ir.Graph, arguments: Sequence[Argument]) -> list[onnx_ir.Value]: ...
-
-    def replace(self, node: onnx_ir.Node, results: Sequence[onnx_ir.Value]) -> None: ...
-
-    def define_results(self, node: onnx_ir.Node, types: Sequence[ValueType | None]) -> None: ...
 
 
 def _graph(node: onnx_ir.Node, name: str) -> onnx_ir.Graph:
@@ -86,6 +69,10 @@ def _changes(before: Sequence[onnx_ir.Value], after: Sequence[onnx_ir.Value]) ->
     return ""
 
 
+def _refuse_sequences(values: Iterable[onnx_ir.Value]) -> None:
+    require(all(items_of(value) is None for value in values), "a region on the tiles cannot take or give a sequence")
+
+
 def _fold_if(folder: Folder, node: onnx_ir.Node) -> bool:
     branches = [_graph(node, "then_branch"), _graph(node, "else_branch")]
     require(len(inputs_of(node)) == 1, "it needs one condition")
@@ -100,6 +87,7 @@ def _fold_if(folder: Folder, node: onnx_ir.Node) -> bool:
 
     for branch in branches:
         folder.fold_body(node, branch, [])
+    _refuse_sequences([*branches[0].outputs, *branches[1].outputs])
     if not all(map(has_type, [condition, *branches[0].outputs, *branches[1].outputs])):
         return False
     then, otherwise = ([type_of(result) for result in branch.outputs] for branch in branches)
@@ -118,6 +106,7 @@ def _fold_scan(folder: Folder, node: onnx_ir.Node) -> bool:
     require(isinstance(scanned, int) and 1 <= scanned <= len(operands), "its num_scan_inputs does not fit its inputs")
     states = len(operands) - attributes["num_scan_inputs"]
     require(len(body.outputs) == len(node.outputs) >= states, "its body does not match its outputs")
+    _refuse_sequences(operands)
     if not all(map(has_type, operands)):
         folder.fold_body(node, body, [None] * len(operands))
         return False
@@ -131,6 +120,7 @@ def _fold_scan(folder: Folder, node: onnx_ir.Node) -> bool:
         arguments.append(ValueType(resized(shape, axis % len(shape)), dtype))
     require(len(counts) == 1, f"the axes that it scans differ in size: {sorted(counts)}")
     folder.fold_body(node, body, arguments)
+    _refuse_sequences(body.outputs)
     if not all(map(has_type, body.outputs)):
         return False
     change = _changes(operands[:states], list(body.outputs))
@@ -149,11 +139,15 @@ def _axes(node: onnx_ir.Node, name: str, count: int) -> list[int]:
 
 
 def _fold_loop(folder: Folder, node: onnx_ir.Node) -> bool:
-    """It stays a loop if its body has the same shapes in every pass, and is otherwise unrolled."""
+    """It stays a loop if it carries only tensors, of the same shapes in every pass. Otherwise it is unrolled."""
     written = _graph(node, "body")
     initial = [value for value in node.inputs[2:] if value is not None]
     fits = len(written.inputs) == len(node.inputs) == 2 + len(initial) <= len(written.outputs) + 1
     require(fits and len(written.outputs) == 1 + len(node.outputs), "its body does not match its inputs and outputs")
+
+    if any(items_of(value) is not None for value in initial):
+        _unroll(folder, node, written, None)
+        return False
 
     body = written.clone(allow_outer_scope_values=True)
     arguments: list[Argument] = [_COUNTER, _type_or_none(node.inputs[1]) or _TRUTH]
@@ -162,7 +156,7 @@ def _fold_loop(folder: Folder, node: onnx_ir.Node) -> bool:
     problems = folder.model.problems
     earlier = len(problems)
     folder.fold_body(node, body, arguments)
-    if not all(map(has_type, [*inputs_of(node), *outer_values(written)])):
+    if not all(map(is_settled, [*inputs_of(node), *outer_values(written)])):
         return False
 
     is_typed = all(map(has_type, body.outputs))
@@ -219,31 +213,21 @@ def _unroll(folder: Folder, node: onnx_ir.Node, body: onnx_ir.Graph, types: list
         require(number < _MOST_UNROLLED, f"it would be unrolled, which is done for at most {_MOST_UNROLLED:,} passes")
         arguments = [np.array(number, np.int64), np.array(True) if condition is None else condition, *carried]
         condition, *results = folder.inline(node, body.clone(allow_outer_scope_values=True), arguments)
-        if not all(map(has_type, [condition, *results])):
+        if not all(map(is_settled, [condition, *results])):
             return
         rows.append(results[len(carried) :])
         carried = results[: len(carried)]
-    folder.replace(node, folder.inline(node, _results_graph(node, carried, rows, types), []))
 
-
-def _results_graph(
-    node: onnx_ir.Node, carried: list[onnx_ir.Value], rows: list[list[onnx_ir.Value]], types: list[ValueType] | None
-) -> onnx_ir.Graph:
-    """It gives the results of an unrolled loop: the last carried values, and then the rows of all passes, stacked."""
-    ending = onnx_ir.tape.Tape()
-    finals = [ending.op("Identity", [value]) for value in carried]
+    draft = Draft()
+    finals = [draft.op("Identity", [value]) for value in carried]
     for position in range(len(node.outputs) - len(carried)):
         if rows:
-            lifted = [ending.op("Unsqueeze", [row[position]], {"axes": [0]}, version=11) for row in rows]
-            finals.append(ending.op("Concat", lifted, {"axis": 0}))
+            finals.append(draft.stack([row[position] for row in rows], 0))
         elif types:
-            empty = np.zeros(*_stacked(types[1 + len(carried) + position], 0))
-            finals.append(ending.op("Constant", [], {"value": onnx_ir.Tensor(empty)}))
+            finals.append(draft.constant(np.zeros(*_stacked(types[1 + len(carried) + position], 0))))
         else:
             raise UnsupportedError("it never runs, so the shapes of what it stacks are not known")
-    for member in ending.nodes:
-        member.version = member.version or opset_of(node)
-    return onnx_ir.Graph([], finals, nodes=ending.nodes)
+    folder.replace(node, draft.inlined(folder, node, finals))
 
 
 CONTROL_FLOW: dict[str, Callable[[Folder, onnx_ir.Node], bool]] = {

@@ -13,9 +13,13 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tracer import MAX_NODES
 from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.refusals import ModelError, UnsupportedError
-from ipuflow.importers.onnx.bodies import function_body, has_body, is_outdated, upgraded
-from ipuflow.importers.onnx.constants import CREATORS, OF_SHAPES, evaluate
-from ipuflow.importers.onnx.inference import result_types, schema_of
+from ipuflow.importers.onnx.folding.bodies import function_body, has_body, is_outdated, upgraded
+from ipuflow.importers.onnx.folding.constants import CREATORS, OF_SHAPES, evaluate
+from ipuflow.importers.onnx.folding.folder import Argument
+from ipuflow.importers.onnx.folding.inference import result_types, schema_of
+from ipuflow.importers.onnx.folding.regions import CONTROL_FLOW
+from ipuflow.importers.onnx.folding.sequences import fold_sequences
+from ipuflow.importers.onnx.folding.shapes import input_types
 from ipuflow.importers.onnx.model import (
     Model,
     ValueType,
@@ -23,6 +27,7 @@ from ipuflow.importers.onnx.model import (
     has_type,
     inputs_of,
     is_used,
+    items_of,
     operator_of,
     place_within,
     remove_unused_nodes,
@@ -31,10 +36,8 @@ from ipuflow.importers.onnx.model import (
     subgraphs_of,
 )
 from ipuflow.importers.onnx.reading import read_tensor
-from ipuflow.importers.onnx.regions import CONTROL_FLOW, Argument
 from ipuflow.importers.onnx.rules import RULES
 from ipuflow.importers.onnx.rules.definition import EVERY_INPUT
-from ipuflow.importers.onnx.shapes import input_types
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
@@ -47,9 +50,12 @@ def fold(model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
         if name in types:
             folder.define(value, types[name])
         else:
-            model.refuse_input(name)
+            model.refuse_value("an input", name)
             folder.leave_untyped(value)
     folder.fold_graph(model.graph)
+    for value in model.graph.outputs:
+        if items_of(value) is not None or not (has_type(value) or model.problems):
+            model.refuse_value("an output", str(value.name))
 
 
 class _Folder:
@@ -171,6 +177,8 @@ class _Folder:
         operator = operator_of(node)
         if operator in CONTROL_FLOW:
             return CONTROL_FLOW[operator](self, node)
+        if fold_sequences(self, node):
+            return False
 
         operands = inputs_of(node)
         is_typed = all(map(has_type, operands))
