@@ -10,6 +10,7 @@ from ipuflow.base.arrays import ceil_div, ints
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.products.budget import MemoryBudget
+from ipuflow.compiler.products.causal import best_bands, decide_bands
 from ipuflow.compiler.products.few_queries import decide_few_queries, offer, softmax_options
 from ipuflow.compiler.products.planner.attention import AttentionProblem, schedule_attention
 from ipuflow.compiler.products.planner.convolution import ConvolutionProblem, schedule_convolution
@@ -64,6 +65,8 @@ def decide_attention(decider: Decider, index: int) -> PlacedTensor:
     by_dot_products = offer(decider, index, budget.for_product(node.inputs))
     if by_dot_products and by_dot_products.cycles < cycles:
         return decide_few_queries(decider, index, by_dot_products)
+    if bands := best_bands(decider, index, attention, cycles, budget.for_product(node.inputs)):
+        return decide_bands(decider, index, bands)
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
 

@@ -18,7 +18,24 @@ from ipuflow.target.layout import LINE
 
 _WORD = {"float16": "f16v4", "float32": "f32v2"}
 PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}
-_LOWEST = {"float16": -65504.0, "float32": -3.4028234663852886e38}
+LOWEST = float(np.finfo(np.float32).min)
+_LEAST_LATE_SCALE = 2.0**-20  # by which a mask's fill is divided
+
+# For kernels that have `score_constants`.
+MASKING = """
+def mask_line(row):
+    line = 0
+    for stride, extent, mask_stride in MASK_AXES:
+        line += row // stride % extent * mask_stride
+    return line
+
+
+def hide(scores, mask, count):
+    # The integer unit has the mask, and handing it to the other would take three times as long.
+    for key in unrolled(count):
+        if not mask.view(int32)[key]:
+            scores.view(int32)[key] = FILL_BITS
+"""
 
 _WEIGH = """
 def minus_infinity():
@@ -26,14 +43,16 @@ def minus_infinity():
 
 
 def adjust(scores, mask, strips):
-    for strip in range(strips):
-        for word in unrolled(WORDS):
-            value = scores[strip * STRIP + word] * FIRST_SCALE
-            if MASK_ADDS:
-                value = value + f32v2(mask[strip * MASK_STRIP + word])
-            if MASK_SELECTS:
-                value = where(mask[strip * MASK_STRIP + word], value, bitcast(FILL_BITS, float32))
-            scores[strip * STRIP + word] = value
+    if SCALED_FIRST:
+        for strip in range(strips):
+            for word in unrolled(WORDS):
+                value = scores[strip * STRIP + word] * FIRST_SCALE
+                if MASK_ADDS:
+                    value = value + f32v2(mask[strip * MASK_STRIP + word])
+                scores[strip * STRIP + word] = value
+    if MASK_SELECTS:
+        for strip in range(strips):
+            hide(scores + strip * STRIP, mask + strip * MASK_STRIP, 16)
 
 
 def hide_tail(pairs, kept):
@@ -72,11 +91,7 @@ def kernel(
         out = mine if IN_PLACE else weights + row * WORDS
         seen = max(0, min(keys, diagonal + row % QUERIES)) if CAUSAL else keys
         strips = (seen + 15) >> 4
-        if SCALED_FIRST:
-            line = 0
-            for stride, extent, mask_stride in MASK_AXES:
-                line += row // stride % extent * mask_stride
-            adjust(mine, mask + line * WORDS, strips)
+        adjust(mine, mask + mask_line(row) * WORDS, strips)
         if seen & 15:
             hide_tail((mine + (strips - 1) * STRIP).view(SCORE_PAIR), seen & 15)
 
@@ -158,52 +173,56 @@ def weighing_source(
     has_halves = scores.dtype == "float16"
     rows = math.prod(layout.block[:-1])
     return specialised(
-        _WEIGH,
+        MASKING + _WEIGH,
         SCORE=_WORD[scores.dtype],
         SCORE_PAIR=PAIR[scores.dtype],
         WEIGHT=_WORD[weights.dtype] if has_halves else PAIR[weights.dtype],
         SUM=_WORD[sums.dtype],
         SUM_ELEMENT=sums.dtype,
         HALVES=has_halves,
-        LOWEST=_LOWEST[scores.dtype],
+        LOWEST=float(np.finfo(scores.dtype).min),
         WORDS=words,
         STRIP=rows * words,
         SUM_WORDS=sums.line_bytes // 8,
         SUM_STRIP=rows * sums.line_bytes // 8,
         VALUE_STRIPS=sums.layout.block[-1] - 1,
         IN_PLACE=weights.buffer == scores.buffer,
-        SCALED_FIRST=_is_scaled_first(options, mask is not None),
-        FIRST_SCALE=options.scale,
-        SCALE=_late_scale(options, mask is not None),
         CAUSAL=options.is_causal,
         QUERIES=layout.block[-2],
         STAGED=is_staged,
-        **mask_constants(scores, mask, options),
+        **score_constants(scores, mask, options),
     )
 
 
-def mask_constants(scores: Sharded, mask: Sharded | None, options: SoftmaxOptions) -> dict[str, object]:
-    """A mask is read in pairs. Along each of its axes, MASK_AXES has the scores' stride and extent, and its own."""
+def score_constants(scores: Sharded, mask: Sharded | None, options: SoftmaxOptions) -> dict[str, object]:
+    """How scores are scaled and masked. A mask is read in pairs.
+
+    For each of the mask's axes, MASK_AXES has the scores' stride and extent, and the mask's stride.
+    """
     layout = scores.layout
     axes = tuple(
         (int(layout.strides[axis]), extent, int(mask.layout.strides[axis]))
         for axis, extent in enumerate(layout.block[:-1])
         if mask and extent > 1 and mask.layout.shape[axis] > 1
     )
-    with np.errstate(over="ignore"):
-        fill_bits = int(np.float32(options.fill).view(np.int32))
+    mask_dtype = mask.dtype if mask else None
+    scale = late_scale(options, mask_dtype)
+    fill = np.float32(options.fill if math.isinf(options.fill) else np.clip(options.fill / scale, LOWEST, -LOWEST))
     return {
+        "SCALED_FIRST": _is_scaled_first(options, mask_dtype),
+        "FIRST_SCALE": options.scale,
+        "SCALE": scale,
         "MASK": PAIR[mask.dtype if mask else "float32"],
         "MASK_ADDS": mask is not None and mask.dtype != "bool",
         "MASK_SELECTS": mask is not None and mask.dtype == "bool",
-        "FILL_BITS": fill_bits,
+        "FILL_BITS": int(fill.view(np.int32)),
         "MASK_STRIP": int(mask.layout.strides[-1]) * LINE // 2 if mask else 0,
         "MASK_AXES": axes,
     }
 
 
 def merging_source(
-    result: Sharded, sums_dtype: str, parts: int, options: SoftmaxOptions, is_masked: bool, is_checked: bool
+    result: Sharded, sums_dtype: str, parts: int, options: SoftmaxOptions, mask_dtype: str | None, is_checked: bool
 ) -> str:
     """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide.
 
@@ -229,18 +248,21 @@ def merging_source(
         PART=strip * (strips + 1),
         PARTS=parts,
         VALUE_STRIPS=strips,
-        SCALE=_late_scale(options, is_masked),
+        SCALE=late_scale(options, mask_dtype),
         EMPTY_IS_NAN=not options.is_safe,
     )
 
 
-def _is_scaled_first(options: SoftmaxOptions, is_masked: bool) -> bool:
-    """A positive scale can wait until the greatest score has been taken off, unless a mask must be applied after it."""
-    return is_masked or options.scale <= 0
+def _is_scaled_first(options: SoftmaxOptions, mask_dtype: str | None) -> bool:
+    """A positive scale can wait until the greatest score has been taken off, unless a mask must be added after it."""
+    if mask_dtype == "bool":
+        return not _LEAST_LATE_SCALE <= options.scale <= 1
+    return mask_dtype is not None or options.scale <= 0
 
 
-def _late_scale(options: SoftmaxOptions, is_masked: bool) -> float:
-    return 1.0 if _is_scaled_first(options, is_masked) else options.scale
+def late_scale(options: SoftmaxOptions, mask_dtype: str | None) -> float:
+    """The factor from a difference of scores to the logarithm of a weight."""
+    return 1.0 if _is_scaled_first(options, mask_dtype) else options.scale
 
 
 def specialised(text: str, **constants: object) -> str:

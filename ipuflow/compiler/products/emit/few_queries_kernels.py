@@ -4,19 +4,21 @@ There are too few rows for the workers to take one each, so they share the work 
 records of nine pairs: a line of one row's sums, and then that row's greatest score and the total of its weights.
 """
 
-import math
-
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.kernelgen.checked import NARROWED
 from ipuflow.compiler.plan.buffers import Sharded
-from ipuflow.compiler.products.emit.attention_kernels import PAIR, mask_constants, specialised
+from ipuflow.compiler.products.emit.attention_kernels import (
+    LOWEST,
+    MASKING,
+    PAIR,
+    late_scale,
+    score_constants,
+    specialised,
+)
 from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
 from ipuflow.target import chip
 from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
-
-_LOWEST = -3.4028234663852886e38
-_LEAST_LATE_SCALE = 2.0**-20
 
 _ACCUMULATORS = """
 def clear_accumulators():
@@ -28,13 +30,6 @@ def next_accumulators():
 """
 
 _MIX = """
-def mask_line(row):
-    line = 0
-    for stride, extent, mask_stride in MASK_AXES:
-        line += row // stride % extent * mask_stride
-    return line
-
-
 def adjust(scores, mask, keys):
     if SCALED_FIRST:
         for item in parallel(ROWS * 8):
@@ -43,21 +38,16 @@ def adjust(scores, mask, keys):
                 if MASK_ADDS:
                     score = score + f32v2(mask[strip * MASK_STRIP + mask_line(item >> 3) * 8 + (item & 7)])
                 scores[strip * ROWS * 8 + item] = score
-    # A selection is quickest in the integer unit, which has the mask.
-    bits = scores.view(int32)
     if MASK_SELECTS:
         for item in parallel(ROWS * CHUNKS):
-            row, first = item // CHUNKS, item % CHUNKS * (16 // CHUNKS)
+            row, first = item // CHUNKS, item % CHUNKS * (8 // CHUNKS)
             for strip in range(STRIPS):
-                own = bits + (strip * ROWS + row) * 16 + first
-                seen = mask.view(int32) + strip * 2 * MASK_STRIP + mask_line(row) * 16 + first
-                for key in unrolled(16 // CHUNKS):
-                    if not seen[key]:
-                        own[key] = FILL_BITS
+                seen = mask + strip * MASK_STRIP + mask_line(row) * 8 + first
+                hide(scores + (strip * ROWS + row) * 8 + first, seen, 16 // CHUNKS)
     if HAS_PADDING:
         for row in parallel(ROWS):
             for key in range(keys, STRIPS * 16):
-                bits[((key >> 4) * ROWS + row) * 16 + (key & 15)] = -0x800000
+                scores.view(float32)[((key >> 4) * ROWS + row) * 16 + (key & 15)] = -inf
 
 
 def weigh(weights, chunks, scores):
@@ -195,15 +185,6 @@ def _strip_groups(rows: int, strips: int) -> int:
     return min(divisors, key=lambda groups: ceil_div(2 * rows * groups, chip.WORKERS) / groups)
 
 
-def _is_scaled_first(options: SoftmaxOptions, mask: Sharded | None) -> bool:
-    """Otherwise the scale waits until the greatest score has been taken off, and a mask's fill is divided by it."""
-    return (mask is not None and mask.dtype != "bool") or not _LEAST_LATE_SCALE <= options.scale <= 1
-
-
-def _late_scale(options: SoftmaxOptions, mask: Sharded | None) -> float:
-    return 1.0 if _is_scaled_first(options, mask) else options.scale
-
-
 def mixing_source(scores: Sharded, values: Sharded, mask: Sharded | None, queries: int, options: SoftmaxOptions) -> str:
     """kernel(sums, sums, weights, chunks, scores, values, mask, count): weigh `count` keys, and sum their values.
 
@@ -212,27 +193,22 @@ def mixing_source(scores: Sharded, values: Sharded, mask: Sharded | None, querie
     layout = scores.layout
     rows = int(layout.strides[-1])
     keys = layout.cuts[-1].in_elements(layout.shape[-1])
-    late_scale = _late_scale(options, mask)
-    fill = options.fill if math.isinf(options.fill) else min(max(options.fill / late_scale, _LOWEST), -_LOWEST)
     has_padding = bool((keys.sizes < keys.block).any())
     return specialised(
-        _ACCUMULATORS + _MIX + (_MIX_HALVES if values.dtype == "float16" else _MIX_SINGLES),
+        _ACCUMULATORS + MASKING + _MIX + (_MIX_HALVES if values.dtype == "float16" else _MIX_SINGLES),
         ROWS=rows,
         QUERIES=queries,
         STRIPS=keys.block // LINE,
         CHUNKS=row_chunks(rows),
         KEYS="count" if has_padding else keys.block,
         HAS_PADDING=has_padding,
-        SCALED_FIRST=_is_scaled_first(options, mask),
-        FIRST_SCALE=options.scale,
-        SCALE=late_scale,
         GROUPS=_strip_groups(rows, values.layout.block[-1]),
-        LOWEST=_LOWEST,
+        LOWEST=LOWEST,
         ELEMENT=values.dtype,
         VALUE_PAIR=PAIR[values.dtype],
         VALUE_STRIPS=values.layout.block[-1],
         VALUE_PITCH=int(values.layout.strides[-1]),
-        **mask_constants(scores, mask, options._replace(fill=fill)),
+        **score_constants(scores, mask, options),
     )
 
 
@@ -250,7 +226,7 @@ def merging_source(result: Sharded, parts: int, options: SoftmaxOptions, mask: S
         RECORDS=result.layout.lines,
         PARTS=parts,
         CHUNKS=part_chunks(result.layout.lines, parts),
-        LOWEST=_LOWEST,
-        SCALE=_late_scale(options, mask),
+        LOWEST=LOWEST,
+        SCALE=late_scale(options, mask.dtype if mask else None),
         EMPTY_IS_NAN=not options.is_safe,
     )

@@ -32,7 +32,7 @@ def weigh(
     diagonal: Ints | int = 0
     advance: Advance = ()
     if step.options.is_causal:  # how many keys a tile's first query sees
-        diagonal = (queries.starts[query] - keys.starts[key] + 1) % 2**32
+        diagonal = (step.options.first_query + queries.starts[query] - keys.starts[key] + 1) % 2**32
         advance = turn.advance(query_axis, queries.block) + turn.advance(key_axis, -keys.block)
     is_rescaling = not turn.is_first(key_axis)
     rescaled_strips = sums.layout.block[-1] - 1 if is_rescaling else 0
@@ -54,7 +54,7 @@ def weigh(
 def merge(builder: Builder, step: OnlineSoftmax, result: Sharded, sums: Sharded, parts: int) -> None:
     layout = result.layout
     is_checked = builder.checks_overflow and result.dtype == "float16"
-    source = merging_source(result, sums.dtype, parts, step.options, step.mask is not None, is_checked)
+    source = merging_source(result, sums.dtype, parts, step.options, step.mask.dtype if step.mask else None, is_checked)
     scalars = [_rows_in_use(layout), last_places(layout)] if is_checked else [_rows_in_use(layout)]
     builder.call(
         builder.generated("attention_merge", source),
