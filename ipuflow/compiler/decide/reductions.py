@@ -135,7 +135,8 @@ def _passes(decider: Decider, index: int) -> _Passes:
     reductions = 1
     for later in range(index + 1, min(len(nodes), index + _LOOK_AHEAD)):
         if nodes[later].has(Trait.PRODUCT | Trait.REGION | Trait.ASSIGNMENT):
-            return _Passes(cycles, reductions, is_multiplied=not tensors.isdisjoint(nodes[later].inputs))
+            is_read = not tensors.isdisjoint(nodes[later].inputs)
+            return _Passes(cycles, reductions, is_multiplied=is_read and decider.largest_product > 0)
         fusion = decider.fusions.get(later)
         if fusion and nodes[fusion.result].shape == shape and tensors.intersection(fusion.leaves):
             cycles += line_cycles(decider, fusion)

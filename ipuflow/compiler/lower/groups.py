@@ -16,8 +16,10 @@ from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse
 from ipuflow.compiler.plan.buffers import Buffer, Sharded
 from ipuflow.compiler.plan.steps import Step, flattened
+from ipuflow.compiler.products.emit.bands import emit_bands
 from ipuflow.compiler.products.emit.few_queries import emit_shared_keys
 from ipuflow.compiler.products.emit.nest import emit_product
+from ipuflow.compiler.products.planner.bands import Bands
 from ipuflow.compiler.products.planner.few_queries import SharedKeys
 from ipuflow.compiler.products.planner.tiling import Tiling
 from ipuflow.kernels.source import KernelSource
@@ -37,6 +39,7 @@ _RULES: dict[type, Rule] = {
     work.Scatter: indexed.emit_scatter,
     Tiling: emit_product,
     SharedKeys: emit_shared_keys,
+    Bands: emit_bands,
     WindowReduction: emit_window_reduction,
     work.Gather: views.emit_gather,
     work.Elementwise: elementwise.emit_elementwise,
@@ -50,7 +53,7 @@ _RULES: dict[type, Rule] = {
 }
 
 # The kinds of work that can spend memory to save cycles. The others are lowered alike when a leaner strategy is tried.
-MAY_WASTE_MEMORY = (Rearrangement, Tiling, WindowReduction, work.Gather, work.KernelCalls)
+MAY_WASTE_MEMORY = (Rearrangement, Tiling, Bands, WindowReduction, work.Gather, work.KernelCalls)
 
 
 class Setting(NamedTuple):

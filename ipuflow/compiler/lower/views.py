@@ -1,28 +1,22 @@
 """The rule for views. It finds where each element lies by doing to addresses what the views do to values."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
-from ipuflow.base.arrays import AnyArray
 from ipuflow.compiler.decide.work import Gather
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.gather import gather
-from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, address_count
+from ipuflow.compiler.move.runs import FILL, element_addresses
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.target.dtypes import stored
-from ipuflow.target.layout import Layout
 
 
 def emit_gather(builder: Builder, work: Gather, operands: Sequence[Sharded]) -> Sharded:
     fragment = work.fragment
-    addresses: dict[int, AnyArray] = {}
-    first = FIRST_ADDRESS
-    for number, (operand, declared) in enumerate(zip(operands, fragment.operands, strict=True)):
-        addresses[number] = _addresses(operand.layout, first).reshape(declared.shape)
-        first += address_count(operand.layout)
+    shapes = (declared.shape for declared in fragment.operands)
+    addresses = dict(enumerate(map(np.reshape, element_addresses(operands), shapes)))
 
     fill = b""
     members = list(enumerate(fragment.members, len(operands)))
@@ -38,8 +32,3 @@ def emit_gather(builder: Builder, work: Gather, operands: Sequence[Sharded]) -> 
             del addresses[source]
     number, view = members[-1]
     return gather(builder, work.layout, view.dtype, addresses.pop(number), operands, fill)
-
-
-@lru_cache(maxsize=1)  # many slices are often taken of one tensor
-def _addresses(layout: Layout, first: int) -> AnyArray:
-    return layout.unpack(first + np.arange(address_count(layout), dtype=np.int32))

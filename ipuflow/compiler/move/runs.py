@@ -6,6 +6,7 @@ numbers are not addresses: PADDING marks an element that may hold anything, and 
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -55,6 +56,17 @@ class Runs(NamedTuple):
 def address_count(layout: Layout) -> int:
     """How many addresses a source takes up."""
     return math.prod((len(layout.holders.tiles), layout.lines, LINE))
+
+
+def element_addresses(sources: Sequence[Sharded]) -> list[AnyArray]:
+    """For each of a gather's sources, an array of its shape."""
+    firsts = FIRST_ADDRESS + bounds(ints([address_count(source.layout) for source in sources]))
+    return [_addresses(source.layout, int(first)) for source, first in zip(sources, firsts, strict=False)]
+
+
+@lru_cache(maxsize=1)  # many slices are often taken of one tensor
+def _addresses(layout: Layout, first: int) -> AnyArray:
+    return layout.unpack(first + np.arange(address_count(layout), dtype=np.int32))
 
 
 def is_aligned(addresses: AnyArray, granule: int) -> bool:

@@ -10,7 +10,7 @@ from ipuflow.base.arrays import ceil_div, ints
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.products.budget import MemoryBudget
-from ipuflow.compiler.products.causal import best_bands, decide_bands
+from ipuflow.compiler.products.causal import decide_in_bands
 from ipuflow.compiler.products.few_queries import decide_few_queries, offer, softmax_options
 from ipuflow.compiler.products.planner.attention import AttentionProblem, schedule_attention
 from ipuflow.compiler.products.planner.convolution import ConvolutionProblem, schedule_convolution
@@ -40,7 +40,7 @@ def decide_matmul(decider: Decider, index: int) -> PlacedTensor:
     wanted = None if has_vector else wanted_minor(decider.computation, index)
     left, right = operands
     matmul = MatmulProblem(left, right, node.options.partials, node.dtype, wanted, pins)
-    schedule, reasons, _ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
+    schedule, reasons, *_ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
 
     if schedule.adopted is None:
         tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool, has_vector)
@@ -61,12 +61,12 @@ def decide_attention(decider: Decider, index: int) -> PlacedTensor:
     ]
     q, k, v, *mask = operands
     attention = AttentionProblem(q, k, v, mask[0] if mask else None, node.options.partials, softmax_options(node))
-    schedule, reasons, cycles = schedule_attention(attention, len(budget.pool), budget.for_product(node.inputs))
+    schedule, reasons, cycles, _ = schedule_attention(attention, len(budget.pool), budget.for_product(node.inputs))
     by_dot_products = offer(decider, index, budget.for_product(node.inputs))
     if by_dot_products and by_dot_products.cycles < cycles:
         return decide_few_queries(decider, index, by_dot_products)
-    if bands := best_bands(decider, index, attention, cycles, budget.for_product(node.inputs)):
-        return decide_bands(decider, index, bands)
+    if in_bands := decide_in_bands(decider, index, attention, cycles, budget.for_product(node.inputs)):
+        return in_bands
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
 
@@ -77,7 +77,7 @@ def decide_convolution(decider: Decider, index: int) -> PlacedTensor:
     images, filters = operands = [_describe(budget, operand, len(node.shape), -1) for operand in node.inputs]
     windows = tuple(node.options.windows(images.shape[2:4], filters.shape[1:3]))
     convolution = ConvolutionProblem(images, filters, windows, node.options.partials)
-    schedule, reasons, _ = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
+    schedule, reasons, *_ = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
 

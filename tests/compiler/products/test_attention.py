@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from attention_cases import TOLERANCE, attend
-from helpers import normal, run_on_chip
+from attention_cases import TOLERANCE, attend, expected
+from helpers import normal, relative_rms, run_on_chip
+from numpy.testing import assert_allclose
 
 import ipuflow as ipu
 
@@ -50,7 +51,7 @@ def test_much_random_attention(seed):
     ],
 )
 def test_scores_that_do_not_fit_get_an_online_softmax(rng, dtype, partials, causal):
-    q, k, v = normal(rng, (3, 1, 900, 20), dtype)
+    q, k, v = normal(rng, (3, 1, 1900 if causal else 900, 20), dtype)
     result = attend(q, k, v, 2, partials, causal=causal)
     assert any(kernel.endswith("_add") for kernel in set(result.profile.steps.kernel))
 
@@ -67,7 +68,11 @@ def test_sums_that_do_not_fit_are_made_in_a_loop_over_the_queries(rng, heads, qu
 
 @pytest.mark.parametrize(
     ("heads", "queries", "keys", "tiles", "mask_rows", "causal"),
-    [((1, 1), 901, 901, 6, 901, True), ((2, 1), 700, 2003, 3, 1, False)],
+    [
+        ((1, 1), 901, 901, 6, 901, False),
+        pytest.param((1, 1), 3000, 3000, 2, 1, True, marks=pytest.mark.slow),
+        ((2, 1), 700, 2003, 3, 1, False),
+    ],
 )
 def test_many_stages_are_a_loop(rng, heads, queries, keys, tiles, mask_rows, causal):
     q, (k, v) = normal(rng, (heads[0], queries, 16)), normal(rng, (2, heads[1], keys, 16))
@@ -116,3 +121,30 @@ def test_mistakes_name_their_line(shapes, how, complaint):
     }
     with pytest.raises(ipu.Error, match=rf"test_attention.py:\d+: .*{complaint}"):
         ipu.ops.attention(**tensors, **how)
+
+
+@pytest.mark.parametrize("hidden", [False, -np.inf, -3.4e38, -10_000.0])
+def test_half_scores_take_a_mask_that_half_floats_cannot_hold(rng, hidden):
+    """The first sequence is all padding. Whether its queries then see nothing, or all keys, depends on the mask."""
+    q, k, v = normal(rng, (3, 3, 2, 48, 32))
+    seen = np.arange(48) < np.reshape([0, 5, 41], (3, 1, 1, 1))
+    mask = seen if hidden is False else np.where(seen, 0, hidden).astype(np.float32)
+    if hidden is False:
+        k[1, :, 20] = np.nan
+    result = run_on_chip(
+        lambda **inputs: ipu.ops.attention(**inputs, partials="float16"),
+        {"q": q, "k": k, "v": v, "mask": mask},
+        tiles=6,
+    )
+    wanted = expected(q, np.nan_to_num(k), v, mask=mask)
+    assert relative_rms(result.outputs["result"], wanted) <= TOLERANCE["float16", "float16"]
+    assert_allclose(result.outputs["result"][0], wanted[0], atol=0.01)
+    assert not any("f32" in kernel for kernel in result.profile.steps.kernel)
+
+
+@pytest.mark.parametrize(("mask_rows", "dtype", "share"), [(1, np.float32, 1.25), (128, bool, 1.8)])
+def test_a_padding_mask_costs_little(rng, mask_rows, dtype, share):
+    q, k, v = normal(rng, (3, 4, 128, 32))
+    seen = np.broadcast_to(np.arange(128) < 90, (mask_rows, 128))
+    mask = seen if dtype is bool else np.where(seen, 0, -3.4e38).astype(dtype)
+    assert attend(q, k, v, 8, "float16", mask=mask).cycles <= share * attend(q, k, v, 8, "float16").cycles

@@ -6,16 +6,16 @@ from helpers import normal
 
 
 def test_causal_attention_skips_most_of_the_keys_that_it_hides(rng):
-    q, k, v = normal(rng, (3, 2, 512, 32))
-    causal, full = (attend(q, k, v, 16, "float16", causal=causal).cycles for causal in (True, False))
-    assert causal < 0.8 * full
+    q, k, v = normal(rng, (3, 1, 1536, 32))
+    causal, full = (attend(q, k, v, 96, causal=causal).cycles for causal in (True, False))
+    assert causal < 0.76 * full
 
 
 @pytest.mark.parametrize(
     ("queries", "keys", "mask_rows"),
     [
         (333, 333, 333),
-        pytest.param(400, 150, 1, marks=pytest.mark.slow),
+        pytest.param(600, 500, 1, marks=pytest.mark.slow),
         pytest.param(250, 700, 1, marks=pytest.mark.slow),
     ],
 )

@@ -6,36 +6,28 @@ of its weights.
 """
 
 import math
-import re
 
 import numpy as np
 
 from ipuflow.compiler.kernelgen.sums import review_source
 from ipuflow.compiler.plan.buffers import Sharded
+from ipuflow.compiler.products.emit.scores import (
+    ACCUMULATORS,
+    LOWEST,
+    MASKING,
+    PAIR,
+    VECTOR,
+    is_scaled_first,
+    late_scale,
+    mask_axes,
+    score_constants,
+    specialised,
+)
 from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
 from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
 
-_WORD = {"float16": "f16v4", "float32": "f32v2"}
-PAIR = {"float16": "f16v2", "float32": "f32v2", "bool": "i32v2"}
-LOWEST = float(np.finfo(np.float32).min)
-_LEAST_LATE_SCALE = 2.0**-20  # by which a mask's fill is divided
-
-# For kernels that have `score_constants`.
-MASKING = """
-def mask_line(row):
-    line = 0
-    for stride, extent, mask_stride in MASK_AXES:
-        line += row // stride % extent * mask_stride
-    return line
-
-
-def hide(scores, mask, count):
-    # The integer unit has the mask, and handing it to the other would take three times as long.
-    for key in unrolled(count):
-        if not mask.view(int32)[key]:
-            scores.view(int32)[key] = FILL_BITS
-"""
+_GREATEST_QUICK_PEAK = 32.0  # of a row's scaled scores. Up to here FP16 has steps of 1/64
 
 _WEIGH = """
 def minus_infinity():
@@ -71,48 +63,134 @@ def greatest(scores, strips):
     return float32(max(peak))
 
 
-def exponentiate(weights, scores, strips, peak):
+def exponentiate(weights, scores, strips, shift, scale):
     total = f32v2(0)
-    shift = float16(peak) if HALVES else peak
     for strip in range(strips):
         for word in unrolled(WORDS):
-            weight = exp((scores[strip * STRIP + word] - shift) * SCALE)
+            weight = exp((scores[strip * STRIP + word] - shift) * scale)
             weights[strip * STRIP + word] = weight
-            total += asm("f16v4sum {0}, {1}", weight, returns=f32v2) if HALVES else weight
-    return sum(total)
+            if HALVES:
+                asm("f16v4acc {0}", weight)
+            else:
+                total += weight
+    return sum(next_accumulators() + next_accumulators() if HALVES else total)
+
+
+def clear(weights, first, stop):
+    for strip in range(first, stop):
+        for word in unrolled(WORDS):
+            weights[strip * STRIP + word] = WEIGHT(0)
+
+
+def greatest_seen(scores, seen):
+    strips = (seen + 15) >> 4
+    if seen & 15:
+        hide_tail((scores + (strips - 1) * STRIP).view(SCORE_PAIR), seen & 15)
+    return greatest(scores, strips)
 
 
 def kernel(
-    weights: Out[WEIGHT], scores: InOut[SCORE], sums: InOut[SUM], mask: In[MASK],
-    rows: int, keys: int, diagonal: int, rescaling: int,
+    weights: Out[WEIGHT], scores: InOut[SCORE], sums: InOut[SUM], mask: In[MASK], bias: Out[f16v4],
+    rows_and_stage: int, count: int, diagonal: int,
 ):
+    keys = KEYS
+    if HALVES:
+        clear_accumulators()
+    rows = rows_and_stage & 0xFFFF
+    prepare(bias, mask, rows, keys)
     for row in parallel(rows):
         mine = scores + row * WORDS
         out = mine if IN_PLACE else weights + row * WORDS
         seen = max(0, min(keys, diagonal + row % QUERIES)) if CAUSAL else keys
-        strips = (seen + 15) >> 4
-        adjust(mine, mask + mask_line(row) * WORDS, strips)
-        if seen & 15:
-            hide_tail((mine + (strips - 1) * STRIP).view(SCORE_PAIR), seen & 15)
-
-        peak = greatest(mine, strips)
         statistics = (sums + VALUE_STRIPS * SUM_STRIP + row * SUM_WORDS).view(f32v2)
-        total = 0.0
+        before = f32v2(LEAST_PEAK, 0.0)
         if STAGED:
-            if rescaling:
+            if rows_and_stage >> 16:
                 before = statistics[0]
-                peak = max(peak, before[0])
+        peak, total = weigh_row(out, mine, mask, bias, mask_line(row), seen, before[0])
+        if STAGED:
+            if rows_and_stage >> 16:
                 fading = exp((before[0] - peak) * SCALE)
-                total = before[1] * fading
+                total += before[1] * fading
                 factor = SUM_ELEMENT(fading)
                 for strip in range(VALUE_STRIPS):
                     for word in unrolled(SUM_WORDS):
                         sums[strip * SUM_STRIP + row * SUM_WORDS + word] *= factor
-        statistics[0] = f32v2(peak, total + exponentiate(out, mine, strips, peak))
+        statistics[0] = f32v2(peak, total)
         if CAUSAL:
-            for strip in range(strips, (keys + 15) >> 4):
-                for word in unrolled(WORDS):
-                    out[strip * STRIP + word] = WEIGHT(0)
+            clear(out, (seen + 15) >> 4, (keys + 15) >> 4)
+"""
+
+# `weigh_row` gives the greatest score, or `floor` if that is greater, and the total of the weights.
+_MASK_IN_PLACE = """
+def prepare(bias, mask, rows, keys):
+    pass
+
+
+def weigh_row(out, scores, mask, bias, line, seen, floor):
+    strips = (seen + 15) >> 4
+    adjust(scores, mask + line * WORDS, strips)
+    peak = greatest_seen(scores, seen)
+    if STAGED:
+        peak = max(peak, floor)
+    return peak, exponentiate(out, scores, strips, float16(peak) if HALVES else peak, SCALE)
+"""
+
+# FP16 cannot hold a mask's -1e9. So a row is first tried with the mask as a `bias` in FP16, which is added twice so
+# that it can take any score down to the lowest. That is as good as the scores if the greatest sum is near 0, as nearly
+# always. Any other row is done again in FP32.
+_MASK_AS_BIAS = """
+def prepare(bias, mask, rows, keys):
+    for word in parallel(4 * mask_line(rows - 1) + 4):
+        for strip in range((keys + 15) >> 4):
+            pairs = mask + strip * MASK_STRIP + 2 * word
+            if MASK_ADDS:
+                half = f16v4(f32v2(pairs[0]) * HALF_INVERSE, f32v2(pairs[1]) * HALF_INVERSE)
+            else:
+                low, high = pairs.view(f16v4)[0], pairs.view(f16v4)[1]
+                half = where(f16v4(low[0], low[2], high[0], high[2]) == 0, float16(LOWEST), float16(0))
+            bias[strip * BIAS_STRIP + word] = half
+
+
+def exact_pair(scores, mask, strip, pair, seen):
+    score = f32v2(scores.view(f16v2)[2 * strip * STRIP + pair]) * UNIT
+    if MASK_ADDS:
+        score = score + f32v2(mask[strip * MASK_STRIP + pair])
+    else:
+        score = where(mask[strip * MASK_STRIP + pair], score, bitcast(FILL_BITS, float32))
+    return where(i32v2(0, 1) + 16 * strip + 2 * pair < seen, score, -inf)
+
+
+def weigh_exactly(out, scores, mask, seen, floor):
+    pairs = ((seen + 15) >> 4) * 8
+    peak = floor
+    for pair in range(pairs):
+        peak = max(peak, max(exact_pair(scores, mask, pair >> 3, pair & 7, seen)))
+    total = 0.0
+    for pair in range(pairs):
+        weight = exp((exact_pair(scores, mask, pair >> 3, pair & 7, seen) - peak) * SCALE)
+        out.view(f16v2)[2 * (pair >> 3) * STRIP + (pair & 7)] = weight
+        total += sum(weight)
+    return peak, total
+
+
+def weigh_row(out, scores, mask, bias, line, seen, floor):
+    strips = (seen + 15) >> 4
+    for strip in range(strips):
+        for word in unrolled(4):
+            half = bias[strip * BIAS_STRIP + 4 * line + word]
+            out[strip * STRIP + word] = scores[strip * STRIP + word] + half + half
+    shift = float16(max(greatest_seen(out, seen), floor * (1 / UNIT)))
+    peak = float32(shift) * UNIT
+    total = nan
+    if abs(peak * SCALE) <= GREATEST_QUICK_PEAK:
+        total = exponentiate(out, out, strips, shift, FIRST_SCALE)
+    elif HIDES_WHOLLY and shift == LOWEST:
+        clear(out, 0, strips)
+        peak, total = floor, 0.0
+    if isnan(total):
+        peak, total = weigh_exactly(out, scores, mask + 8 * line, seen, floor)
+    return peak, total
 """
 
 _MERGE = """
@@ -163,21 +241,25 @@ def kernel(result: InOut[f16v2], sums: InOut[SUM_PAIR], rows: int, last: int):
 def weighing_source(
     weights: Sharded, scores: Sharded, sums: Sharded, mask: Sharded | None, options: SoftmaxOptions, is_staged: bool
 ) -> str:
-    """kernel(weights, scores, sums, mask, rows, keys, diagonal, rescaling): a softmax that is not yet divided.
+    """kernel(weights, scores, sums, mask, bias, rows_and_stage, count, diagonal): a softmax that is not yet divided.
 
-    A row sees the first `keys` keys, and if it is causal no more than `diagonal` plus its place among the queries.
-    With `rescaling`, the sums of earlier stages are brought to the row's new greatest score.
+    A row sees the first `count` keys, and if it is causal no more than `diagonal` plus its place among the queries.
+    `rows_and_stage` has the rows in its low half. If its high half is 1, there are sums of earlier stages to rescale.
     """
     layout = scores.layout
     words = scores.line_bytes // 8
     has_halves = scores.dtype == "float16"
     rows = math.prod(layout.block[:-1])
+    keys = layout.cuts[-1].in_elements(layout.shape[-1])
+    is_uniform = (
+        not is_staged and (keys.sizes == keys.sizes[0]).all()
+    )  # a constant frees registers, and unrolls the tail
     return specialised(
-        MASKING + _WEIGH,
-        SCORE=_WORD[scores.dtype],
+        ACCUMULATORS + MASKING + (_MASK_AS_BIAS if mask and has_halves else _MASK_IN_PLACE) + _WEIGH,
+        SCORE=VECTOR[scores.dtype],
         SCORE_PAIR=PAIR[scores.dtype],
-        WEIGHT=_WORD[weights.dtype] if has_halves else PAIR[weights.dtype],
-        SUM=_WORD[sums.dtype],
+        WEIGHT=VECTOR[weights.dtype] if has_halves else PAIR[weights.dtype],
+        SUM=VECTOR[sums.dtype],
         SUM_ELEMENT=sums.dtype,
         HALVES=has_halves,
         LOWEST=float(np.finfo(scores.dtype).min),
@@ -187,6 +269,13 @@ def weighing_source(
         SUM_STRIP=rows * sums.line_bytes // 8,
         VALUE_STRIPS=sums.layout.block[-1] - 1,
         IN_PLACE=weights.buffer == scores.buffer,
+        LEAST_PEAK=LOWEST,
+        UNIT=options.scale if is_scaled_first(options, mask.dtype if mask else None) else 1.0,
+        HALF_INVERSE=0.5 / (options.scale or 1),
+        BIAS_STRIP=words * bias_rows(scores, mask),
+        GREATEST_QUICK_PEAK=_GREATEST_QUICK_PEAK,
+        HIDES_WHOLLY=mask is not None and mask.dtype == "bool" and options.fill == -math.inf,
+        KEYS=int(keys.sizes[0]) if is_uniform else "count",
         CAUSAL=options.is_causal,
         QUERIES=layout.block[-2],
         STAGED=is_staged,
@@ -194,31 +283,9 @@ def weighing_source(
     )
 
 
-def score_constants(scores: Sharded, mask: Sharded | None, options: SoftmaxOptions) -> dict[str, object]:
-    """How scores are scaled and masked. A mask is read in pairs.
-
-    For each of the mask's axes, MASK_AXES has the scores' stride and extent, and the mask's stride.
-    """
-    layout = scores.layout
-    axes = tuple(
-        (int(layout.strides[axis]), extent, int(mask.layout.strides[axis]))
-        for axis, extent in enumerate(layout.block[:-1])
-        if mask and extent > 1 and mask.layout.shape[axis] > 1
-    )
-    mask_dtype = mask.dtype if mask else None
-    scale = late_scale(options, mask_dtype)
-    fill = np.float32(options.fill if math.isinf(options.fill) else np.clip(options.fill / scale, LOWEST, -LOWEST))
-    return {
-        "SCALED_FIRST": _is_scaled_first(options, mask_dtype),
-        "FIRST_SCALE": options.scale,
-        "SCALE": scale,
-        "MASK": PAIR[mask.dtype if mask else "float32"],
-        "MASK_ADDS": mask is not None and mask.dtype != "bool",
-        "MASK_SELECTS": mask is not None and mask.dtype == "bool",
-        "FILL_BITS": int(fill.view(np.int32)),
-        "MASK_STRIP": int(mask.layout.strides[-1]) * LINE // 2 if mask else 0,
-        "MASK_AXES": axes,
-    }
+def bias_rows(scores: Sharded, mask: Sharded | None) -> int:
+    """The lines in each strip of the mask's FP16 form."""
+    return 1 + sum((extent - 1) * stride for _, extent, stride in mask_axes(scores, mask))
 
 
 def merging_source(
@@ -238,8 +305,8 @@ def merging_source(
         CONDITIONS=int(Condition.INVALID if has_halves else Condition.OVERFLOW),
         RESULT_LINES=result.layout.lines,
         SUM_PAIR=PAIR[sums_dtype],
-        RESULT=_WORD[result.dtype] if has_halves else PAIR[result.dtype],
-        SUM=_WORD[sums_dtype],
+        RESULT=VECTOR[result.dtype] if has_halves else PAIR[result.dtype],
+        SUM=VECTOR[sums_dtype],
         SUM_ELEMENT=sums_dtype,
         HALVES=has_halves,
         LANES=lanes,
@@ -251,19 +318,3 @@ def merging_source(
         SCALE=late_scale(options, mask_dtype),
         EMPTY_IS_NAN=not options.is_safe,
     )
-
-
-def _is_scaled_first(options: SoftmaxOptions, mask_dtype: str | None) -> bool:
-    """A positive scale can wait until the greatest score has been taken off, unless a mask must be added after it."""
-    if mask_dtype == "bool":
-        return not _LEAST_LATE_SCALE <= options.scale <= 1
-    return mask_dtype is not None or options.scale <= 0
-
-
-def late_scale(options: SoftmaxOptions, mask_dtype: str | None) -> float:
-    """The factor from a difference of scores to the logarithm of a weight."""
-    return 1.0 if _is_scaled_first(options, mask_dtype) else options.scale
-
-
-def specialised(text: str, **constants: object) -> str:
-    return re.sub(r"(?<!\$)\b[A-Z_]{2,}\b", lambda name: str(constants[name[0]]), text)

@@ -7,7 +7,8 @@ records of nine pairs: a line of one row's sums, and then that row's greatest sc
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.kernelgen.checked import NARROWED
 from ipuflow.compiler.plan.buffers import Sharded
-from ipuflow.compiler.products.emit.attention_kernels import (
+from ipuflow.compiler.products.emit.scores import (
+    ACCUMULATORS,
     LOWEST,
     MASKING,
     PAIR,
@@ -19,15 +20,6 @@ from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
 from ipuflow.target import chip
 from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
-
-_ACCUMULATORS = """
-def clear_accumulators():
-    asm("uput $FP_CLR, {0}", bitcast(8, float32))
-
-
-def next_accumulators():
-    return asm("f32v2gina {0}, $azeros, 0", returns=f32v2)
-"""
 
 _MIX = """
 def adjust(scores, mask, keys):
@@ -195,7 +187,7 @@ def mixing_source(scores: Sharded, values: Sharded, mask: Sharded | None, querie
     keys = layout.cuts[-1].in_elements(layout.shape[-1])
     has_padding = bool((keys.sizes < keys.block).any())
     return specialised(
-        _ACCUMULATORS + MASKING + _MIX + (_MIX_HALVES if values.dtype == "float16" else _MIX_SINGLES),
+        ACCUMULATORS + MASKING + _MIX + (_MIX_HALVES if values.dtype == "float16" else _MIX_SINGLES),
         ROWS=rows,
         QUERIES=queries,
         STRIPS=keys.block // LINE,
@@ -220,7 +212,7 @@ def part_chunks(records: int, parts: int) -> int:
 def merging_source(result: Sharded, parts: int, options: SoftmaxOptions, mask: Sharded | None) -> str:
     """kernel(result, shares, totals, sums): `sums` has a record for each line of the result, part after part."""
     return specialised(
-        _ACCUMULATORS + NARROWED + _MERGE,
+        ACCUMULATORS + NARROWED + _MERGE,
         RESULT_PAIR=PAIR[result.dtype],
         HALVES=result.dtype == "float16",
         RECORDS=result.layout.lines,

@@ -4,13 +4,13 @@ from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.padding import last_places
 from ipuflow.compiler.plan.buffers import Advance, Sharded
-from ipuflow.compiler.products.emit.attention_kernels import merging_source, weighing_source
+from ipuflow.compiler.products.emit.attention_kernels import bias_rows, merging_source, weighing_source
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.schedule import OnlineSoftmax
 from ipuflow.target.layout import LINE, Layout
 
-_DIAGONAL = 6  # its place among the weighing kernel's arguments
+_DIAGONAL = 7  # its place among the weighing kernel's arguments
 
 
 def weigh(
@@ -38,14 +38,19 @@ def weigh(
     rescaled_strips = sums.layout.block[-1] - 1 if is_rescaling else 0
     source = weighing_source(weights, scores, sums, mask, step.options, schedule.stages > 1)
     cycles = costs.softmax_cycles(layout.strides[-1], keys.block // LINE, scores.dtype, bool(mask), rescaled_strips)
+    bias = weights
+    if mask and scores.dtype == "float16":
+        elements = bias_rows(scores, mask) * keys.block
+        bias = builder.allocate(
+            "mask in float16", Layout.over(tiles.ravel(), (1, elements), -1, [None, None]), "float16"
+        )
     builder.call(
         builder.generated("attention_weights", source),
         tiles.ravel(),
-        [(weights, 0), (scores, 0), (sums, 0), (mask or scores, 0)],
-        _rows_in_use(layout),
+        [(weights, 0), (scores, 0), (sums, 0), (mask or scores, 0), (bias, 0)],
+        _rows_in_use(layout) | is_rescaling << 16,
         keys.sizes[key],
         diagonal,
-        is_rescaling,
         cycles=int(cycles),
         advances=[(_DIAGONAL, depth, stride) for depth, stride in advance],
     )

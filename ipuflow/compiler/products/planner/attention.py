@@ -44,6 +44,7 @@ _PASS_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 _TERMS = {"gather": "gather", "multiply": "multiply", "softmax": "softmax", "finish": "merge"}
 # FP16 scores hide a key by -65,504, which a scale between these leaves far below any other score.
 _LEAST_HALF_SCALE, _GREATEST_HALF_SCALE = 2.0**-7, 2.0**7
+_GREATEST_HIDING_FILL = -1000.0  # FP16 scores take a bool mask only if its fill leaves a key no weight
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class AttentionProblem:
     mask: ProductOperand | None
     partials: str
     softmax: SoftmaxOptions
+
+    @property
+    def operands(self) -> list[ProductOperand]:
+        return [operand for operand in (self.q, self.k, self.v, self.mask) if operand]
 
 
 @cached_items("products")
@@ -71,8 +76,7 @@ def _families(attention: AttentionProblem, pool: int, passes: int) -> Iterator[F
         is_possible &= (keys == 1) & (ceil_div(attention.q.outer, rows[-1]) >= passes)[:, None]
     row, key = np.nonzero(is_possible)
     if len(row):
-        operands = attention.q, attention.k, attention.v, attention.mask
-        places = tuple(operand.place for operand in operands if operand)
+        places = tuple(operand.place for operand in attention.operands)
         yield Family(_schedule(attention, rows[:, row], keys[key], passes), places)
 
 
@@ -85,7 +89,8 @@ def _schedule(attention: AttentionProblem, row_parts: Ints, key_parts: Ints, pas
     *batch, queries = [GridAxis.of(size, 1, parts) for size, parts in zip(rows, row_parts, strict=True)]
     widths = [GridAxis.of(size, LINE) for size in (attention.q.inner, value_width, sum_width)]
 
-    may_be_half = not attention.mask and _LEAST_HALF_SCALE <= attention.softmax.scale <= _GREATEST_HALF_SCALE
+    suits_mask = not attention.mask or attention.mask.dtype != "bool" or attention.softmax.fill <= _GREATEST_HIDING_FILL
+    may_be_half = suits_mask and _LEAST_HALF_SCALE <= attention.softmax.scale <= _GREATEST_HALF_SCALE
     scoring = MATRIX_KERNELS[dtype, attention.partials if may_be_half else "float32"]
     mixing = MATRIX_KERNELS[dtype, attention.partials]
 
@@ -101,7 +106,8 @@ def _schedule(attention: AttentionProblem, row_parts: Ints, key_parts: Ints, pas
         mask = attention.mask.as_matrix("mask", QUERIES if attention.mask.outer > 1 else None, KEYS)
         inputs.append(ProductInput(mask, is_staged=passes == 1, is_multiplied=False))
     scores = by_query("scores", keys, scoring.sums, KEYS)
-    weights = scores if scores.dtype == dtype else by_query("weights", keys, dtype, KEYS)
+    keeps_scores = mask is not None and scores.dtype == "float16"  # a row may have to be masked again, in FP32
+    weights = scores if scores.dtype == dtype and not keeps_scores else by_query("weights", keys, dtype, KEYS)
     sums = by_query("partial sums", sum_width, mixing.sums, SUM_WIDTH)
     softmax = OnlineSoftmax(weights, scores, mask, attention.softmax)
     return Schedule(

@@ -15,7 +15,6 @@ from ipuflow.compiler.plan.spread import share_out
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.schedule import Count, SoftmaxOptions, looped_axes
 from ipuflow.compiler.products.planner.slices import sliced
-from ipuflow.ir.types import Shape
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE, Cuts, Layout, grid_shape
 
@@ -27,13 +26,13 @@ RECORD_WORDS = LINE + 2  # a line of a tile's sums, its row's greatest score, an
 class FewQueries:
     """The shapes of q, k and v, all at the rank of q."""
 
-    q: Shape
-    k: Shape
-    v: Shape
+    q: tuple[int, ...]
+    k: tuple[int, ...]
+    v: tuple[int, ...]
     dtype: str
 
     @property
-    def heads(self) -> Shape:
+    def heads(self) -> tuple[int, ...]:
         """The leading axes, up to the last along which the keys differ."""
         return self.k[: looped_axes(self.k[:-2])]
 
@@ -157,7 +156,7 @@ class SharedKeys:
         scores = self.scores
         return Layout.over(scores.tiles, (*scores.shape[:-1], width), -1, [*enumerate(scores.cuts[:-1]), None])
 
-    def _by_key(self, shape: Shape) -> Layout:
+    def _by_key(self, shape: tuple[int, ...]) -> Layout:
         scores = self.scores
         heads = list(enumerate(scores.cuts[: len(self.problem.heads)]))
         broadcast = [None] * (len(shape) - 2 - len(heads))

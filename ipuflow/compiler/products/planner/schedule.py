@@ -127,6 +127,7 @@ class SoftmaxOptions(NamedTuple):
     is_causal: bool
     fill: float  # the score of a key for which a bool mask is false
     is_safe: bool  # whether a query that sees no key gives zeros, and not NaN
+    first_query: int = 0  # the place of its first query among all, if it has only a band of them
 
 
 class OnlineSoftmax(NamedTuple):

@@ -52,6 +52,7 @@ class Choice(NamedTuple):
     schedule: Schedule
     reasons: str  # a table of it and its runners-up
     cycles: int
+    is_within_budget: bool
 
 
 def search(families: Callable[[int], Iterable[Family]], pass_counts: Iterable[int], limits: Limits) -> list[Rated]:
@@ -214,7 +215,7 @@ def choice(ranked: Sequence[Rated], budget: int, terms: dict[str, str], describe
         addition = f"{sum(cycles):,} = {' + '.join(f'{term:,}' for term in cycles)}"
         warning = ", over the memory budget" if rated.overrun else ""
         lines.append(f"{mark}{figures}  {addition}: {describe(rated)}{warning}")
-    return Choice(ranked[0].schedule, "\n".join(lines), sum(all_cycles[0]))
+    return Choice(ranked[0].schedule, "\n".join(lines), sum(all_cycles[0]), not ranked[0].overrun)
 
 
 def part_counts(size: int, pool: int) -> Ints:
