@@ -13,7 +13,7 @@ from ipuflow.compiler.products.planner.operands import Placed, ProductOperand
 from ipuflow.target.layout import LINE, Layout
 
 _LEAST_CYCLES = 16_000  # of attention in one piece. Below this, joining the bands would cost more than they save
-_MOST_SHARE = 0.95  # of those cycles, for which bands are worth their code
+_MOST_SHARE = 0.85  # of those cycles. The bands' estimates leave out copies within tiles, and waits for each other
 _JOINING_CYCLES = 2  # for each word of the result on a tile: it is moved, and some of it is copied
 
 

@@ -20,10 +20,10 @@ def slow(*arguments):
 @pytest.mark.parametrize(
     ("file", "settings", "cycles"),
     [
-        ("gemm.py", {"size": 384, "second": "input", "tiles": 96}, 39_294),
+        ("gemm.py", {"size": 384, "second": "input", "tiles": 96}, 36_600),
         ("gemm.py", {"size": 900, "tiles": 12}, 2_921_580),  # its stages are a loop
-        ("mlp.py", {"tokens": 96, "width": 256, "hidden": 1000, "tiles": 64}, 73_626),
-        ("attention.py", {"tokens": 150, "heads": 4, "width": 72, "causal": True, "tiles": 48, **AS_IPU_STACK}, 76_260),
+        ("mlp.py", {"tokens": 96, "width": 256, "hidden": 1000, "tiles": 64}, 70_884),
+        ("attention.py", {"tokens": 150, "heads": 4, "width": 72, "causal": True, "tiles": 48, **AS_IPU_STACK}, 70_686),
         slow("gemm.py", AS_IPU_STACK, 19_512),
         slow("gemm.py", {"second": "input", "partials": "float16"}, 29_298),
         slow("gemm.py", {"size": 4096, **AS_IPU_STACK}, 966_180),
