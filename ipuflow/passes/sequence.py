@@ -8,6 +8,7 @@ from ipuflow.passes.coarsen import coarsen_activations
 from ipuflow.passes.decompose import decompose
 from ipuflow.passes.flatten import flatten_batches, flatten_blocks
 from ipuflow.passes.hoist import hoist_shared_values
+from ipuflow.passes.images.bands import cut_into_bands
 from ipuflow.passes.images.batch_norms import fold_batch_norms
 from ipuflow.passes.images.host_views import view_on_host
 from ipuflow.passes.inline import inline_calls
@@ -25,6 +26,7 @@ PASSES: tuple[Callable[[Computation], Computation], ...] = (
     spread_exactness,
     join_dense_layers,
     decompose,
+    cut_into_bands,
     view_on_host,
     hoist_shared_values,
     roll_layers,

@@ -14,6 +14,7 @@ from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.search import grids_within
 from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.windows import windows_of
 from ipuflow.target import chip
 from ipuflow.target.layout import Cuts, Layout, in_lines
 from ipuflow.target.windows import Window, with_halos, without_halos
@@ -39,8 +40,7 @@ def decide_windows(decider: Decider, index: int) -> PlacedTensor:
     node = decider.nodes[index]
     images, *filters = node.inputs
     shape = decider.nodes[images].shape
-    taps = decider.nodes[filters[0]].shape[2:] if filters else node.options.taps
-    windows = tuple(node.options.windows(shape[2:], taps))
+    windows = tuple(windows_of(node.options, [decider.nodes[operand].shape for operand in node.inputs]))
 
     present = decider.layout_of(images)
     if present and (result := _where_they_lie(decider, node, windows, present)):

@@ -12,7 +12,7 @@ from ipuflow.ir import accuracy
 from ipuflow.ir.noise import Noise
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.primitives.products import require_operands
-from ipuflow.ir.types import TensorType
+from ipuflow.ir.types import Shape, TensorType
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.windows import Window
 
@@ -125,6 +125,11 @@ class Pooling(Sliding):
     """The input is (batch, channels, height, width)."""
 
     taps: tuple[int, ...] = (1, 1)
+
+
+def windows_of(options: Sliding, operands: Sequence[Shape]) -> list[Window]:
+    """Those of a pooling or of a depthwise convolution, whose operands have these shapes."""
+    return options.windows(operands[0][2:], options.taps if isinstance(options, Pooling) else operands[1][2:])
 
 
 def _infer_pooling(options: Pooling, x: TensorType) -> TensorType:

@@ -116,15 +116,15 @@ def _spread(x: V, weight: V, strides: list[int], dilations: list[int], groups: i
         windows.append(window)
     phase_axes = range(3, filters.ndim, 2)
     tap_axes = range(4, filters.ndim, 2)
-    filters = transpose(filters, (0, 2, *phase_axes, 1, *tap_axes))
+    filters = transpose(filters, (0, *phase_axes, 2, 1, *tap_axes))  # so each phase has whole lines of channels
     filters = reshape(filters, (-1, channels // groups, *(window.taps for window in windows)))
 
     phases = _convolved(x, filters, windows, groups, partials)
     outputs = groups * weight.shape[1]
-    phases = reshaped(phases, (batch, outputs, *strides, *phases.shape[2:]))
-    interleaved = [axis for number in range(rank) for axis in (2 + rank + number, 2 + number)]
+    phases = reshaped(phases, (batch, groups, *strides, weight.shape[1], *phases.shape[2:]))
+    interleaved = [axis for number in range(rank) for axis in (3 + rank + number, 2 + number)]
     lengths = [window.stops * stride for window, stride in zip(windows, strides, strict=True)]
-    return reshape(transpose(phases, (0, 1, *interleaved)), (batch, outputs, *lengths))
+    return reshape(transpose(phases, (0, 1, 2 + rank, *interleaved)), (batch, outputs, *lengths))
 
 
 def _transposed_convolution(rank: int, axes: str) -> Callable[..., Any]:

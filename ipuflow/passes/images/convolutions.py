@@ -12,6 +12,7 @@ from ipuflow.ir.primitives.views import CONCATENATE
 from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, Conv2d, Convolution, Pooling, Sliding
 from ipuflow.ops.movement import pad_axis, reshaped, select, sliced
 from ipuflow.ops.operands import emit
+from ipuflow.passes.images.bands import FEW_CHANNELS
 from ipuflow.passes.images.host_views import is_zeros
 from ipuflow.target.layout import LINE
 from ipuflow.target.windows import Window
@@ -27,11 +28,11 @@ def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
     # Zeros among the filters would carry a NaN or an infinity to results that do not read it. With FP16 partial sums
     # those are an error anyway.
     may_add_zeros = options.partials == "float16"
-    if groups > 1 and may_add_zeros:
-        return _convolve_joined_groups(sliding, x, weight, groups)
-    if inputs == 1 and outputs == groups:
+    if inputs == 1 and outputs == groups and (groups <= FEW_CHANNELS or not may_add_zeros):
         filters = weight.reshape(1, groups, *taps)
         return emit(DEPTHWISE, [x, filters], Sliding(options.strides, options.dilations, options.padding))
+    if groups > 1 and may_add_zeros:
+        return _convolve_joined_groups(sliding, x, weight, groups)
     if groups == 1 and _gains_from_blocks(sliding, inputs, taps, may_add_zeros):
         return decompose_conv2d(*_with_blocks_as_channels(options, x, weight))
     if groups > 1 or taps != [1, 1] or options.padding != _UNPADDED:

@@ -1,5 +1,7 @@
 """Convolution and pooling, against loops over the taps in NumPy."""
 
+import math
+
 import numpy as np
 import pytest
 from helpers import normal, run_on_chip
@@ -140,3 +142,56 @@ def test_a_sum_that_overflows_names_the_convolution(groups, partials):
     x, w = np.full((1, 16, 5, 5), 100, np.float16), np.full((16, 16 // groups, 3, 3), 100, np.float16)
     with pytest.raises(ipu.Error, match=r"test_convolution\.py:\d+: .*conv2d"):
         run_on_chip(lambda x, w: ops.conv2d(x, w, groups=groups, partials=partials), {"x": x}, {"w": w}, tiles=2)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((1, 3, 131, 70), (3, 2)), ((2, 1, 1, 9001), (1, 5))])
+def test_large_images_of_few_channels_are_cut_into_bands(rng, shape, size):
+    channels = shape[1]
+    x, w = small_integers(rng, shape, "float16"), small_integers(rng, (channels, 1, *size), "float16")
+    stride, padding = (2, 1), [(size[0] // 2, 0), (1, 1)]
+    g = ipu.Graph()
+    images = g.input("x", shape, "float16")
+    g.output("max", ops.max_pool2d(images, size, stride, padding))
+    g.output("sum", ops.conv2d(images, g.parameter("w", w), None, stride, padding, groups=channels))
+    pipeline = ipu.Pipeline(g, {"x": x}, tiles=2)  # which would not hold a line for each pixel
+    outputs = pipeline.run().outputs
+    windows = [pixels for *_, pixels in taps_of(x, size, stride, padding, (1, 1), -np.inf)]
+    assert_array_equal(outputs["max"], np.max(windows, axis=0))
+    assert_array_equal(outputs["sum"], convolved(x, w, stride, padding, groups=channels))
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "dilation", "partials", "remark"),
+    [((1, 500, 13, 13), 32, 12, "float16", "stages"), ((1, 16, 40, 40), 150, 1, "float32", "passes")],
+)
+def test_a_convolution_that_is_short_of_memory_takes_turns(rng, shape, outputs, dilation, partials, remark):
+    x, w = small_integers(rng, shape, "float16"), small_integers(rng, (outputs, shape[1], 3, 3), "float16")
+    g = ipu.Graph()
+    images = g.input("x", shape, "float16")
+    g.output("y", ops.conv2d(images, g.parameter("w", w), None, 1, dilation, dilation, partials=partials))
+    pipeline = ipu.Pipeline(g, {"x": x}, tiles=2)
+    assert remark in next(line for line in str(pipeline.plan.compute()).splitlines() if "# *" in line)
+    expected = convolved(x, w, padding=[(dilation, dilation)] * 2, dilation=(dilation, dilation))
+    assert_array_equal(pipeline.run(check=False).outputs["y"], expected)
+
+
+def test_the_cycles_of_a_small_net(rng):
+    """A stem, a pooling, a residual bottleneck, a depthwise layer and a classifier. Simulated cycles are exact."""
+    g = ipu.Graph()
+
+    def layer(x, outputs, size, stride=1, groups=1):
+        shape = (outputs, x.shape[1] // groups, size, size)
+        name = f"layer{len(g.parameters)}"
+        filters = g.parameter(f"{name}.filters", normal(rng, shape, "float16") / math.sqrt(math.prod(shape[1:])))
+        bias = g.parameter(f"{name}.bias", normal(rng, (outputs,), "float16"))
+        return ops.conv2d(x, filters, bias, stride, size // 2, groups=groups, partials="float16")
+
+    images = normal(rng, (2, 3, 64, 64), "float16")
+    x = ops.max_pool2d(ops.relu(layer(g.input("images", images.shape, "float16"), 32, 7, stride=2)), 3, 2, 1)
+    h = ops.relu(layer(ops.relu(layer(x, 32, 1)), 32, 3, stride=2))
+    x = ops.relu(layer(h, 128, 1) + layer(x, 128, 1, stride=2))
+    x = ops.relu(layer(x, 128, 3, groups=128))
+    g.output("logits", ops.mean(x, axis=(2, 3)) @ g.parameter("classes", normal(rng, (128, 10), "float16")))
+    result = ipu.Pipeline(g, {"images": images}, tiles=32).run()
+    assert result.check.passed
+    assert result.cycles == pytest.approx(44_502, rel=0.03)
