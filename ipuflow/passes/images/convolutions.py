@@ -8,6 +8,7 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import ceil_div
 from ipuflow.graph.tensor import Tensor
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.views import CONCATENATE
 from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, Conv2d, Convolution, Pooling, Sliding
 from ipuflow.ops.movement import pad_axis, reshaped, select, sliced
@@ -18,6 +19,9 @@ from ipuflow.target.layout import LINE
 from ipuflow.target.windows import Window
 
 _UNPADDED = ((0, 0), (0, 0))
+_SQUARE_CYCLES = 4  # of the matrix unit, for a pixel
+_PICKING_CYCLES = 5  # to gather an element on the chip
+_MOST_ROW_TAPS = 64  # if their lines are half empty
 
 
 def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
@@ -35,6 +39,8 @@ def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
         return _convolve_joined_groups(sliding, x, weight, groups)
     if groups == 1 and _gains_from_blocks(sliding, inputs, taps, may_add_zeros):
         return decompose_conv2d(*_with_blocks_as_channels(options, x, weight))
+    if groups == 1 and _gains_from_rows(x, weight):
+        return decompose_conv2d(*_with_rows_as_channels(options, x, weight))
     if groups > 1 or taps != [1, 1] or options.padding != _UNPADDED:
         return _convolve(sliding, x, weight, groups)
 
@@ -130,6 +136,27 @@ def _with_blocks_as_channels(options: Conv2d, x: Tensor, weight: Tensor) -> tupl
         return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(count, -1, height // down, width // across)
 
     return replace(options, strides=(1, 1), padding=tuple(padding)), in_blocks(x), in_blocks(weight)
+
+
+def _gains_from_rows(x: Tensor, weight: Tensor) -> bool:
+    """Whether `_with_rows_as_channels` would halve the work, and save more than it costs. The host does it for free."""
+    outputs, channels, rows, columns = weight.shape
+    strips = ceil_div(channels * columns, LINE)
+    if channels > LINE // 2 or 2 * strips > columns:
+        return False
+    saved = _SQUARE_CYCLES * (columns - strips) * rows * ceil_div(outputs, LINE)
+    is_cheap = x.node.has(Trait.FROM_HOST) or saved > _PICKING_CYCLES * channels * columns
+    return is_cheap or columns > _MOST_ROW_TAPS
+
+
+def _with_rows_as_channels(options: Conv2d, x: Tensor, weight: Tensor) -> tuple[Conv2d, Tensor, Tensor]:
+    """The same convolution with windows one tap wide. 3 x 3 on 3 channels becomes 3 x 1 on 9."""
+    down, across = options.windows(x.shape[2:], weight.shape[2:])
+    rows = select(pad_axis(x, 3, across.before, across.after), 3, across.positions + across.before)
+    images = rows.transpose(0, 1, 4, 2, 3).reshape(len(x), -1, down.size, across.stops)
+    filters = weight.transpose(0, 1, 3, 2).reshape(len(weight), -1, down.taps, 1)
+    padding = (down.before, down.after), (0, 0)
+    return replace(options, strides=(down.stride, 1), dilations=(down.dilation, 1), padding=padding), images, filters
 
 
 def _resized(x: Tensor, axis: int, before: int, size: int) -> Tensor:

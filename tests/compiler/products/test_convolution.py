@@ -77,6 +77,13 @@ def test_strided_first_layers_fill_their_lines_with_blocks_of_pixels(rng, size, 
     assert_array_equal(result.outputs["result"], convolved(x, w, [stride] * 2, [(padding, padding)] * 2))
 
 
+def test_a_long_filter_on_one_channel_fits(rng):
+    """With a square of weights for each tap, it would take two tiles' memory."""
+    x, w = small_integers(rng, (1, 1, 1, 1500), "float32"), small_integers(rng, (3, 1, 1, 1201), "float32")
+    result = run_on_chip(lambda x, w: ops.conv2d(x * 1, w, stride=(1, 20)), {"x": x}, {"w": w}, tiles=4)
+    assert_array_equal(result.outputs["result"], convolved(x, w, (1, 20)))
+
+
 @pytest.mark.parametrize(("groups", "width"), [(40, 1), (9, 4), (7, 24)])
 def test_narrow_groups_share_lines_with_half_partials(rng, groups, width):
     """Their images are padded beforehand, and not alike on both sides, as in a model from TensorFlow."""
