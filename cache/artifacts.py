@@ -41,7 +41,7 @@ class Artifact(Lazy):
         """Draw its stages, as `dask.visualize` does."""
         import dask
 
-        return dask.visualize(self, filename=filename, **options)  # type: ignore[attr-defined,no-untyped-call]
+        return dask.visualize(self, filename=filename, **options)  # type: ignore[attr-defined]
 
     def __dask_graph__(self) -> Mapping[str, Any]:
         return collection.dask_graph(self)

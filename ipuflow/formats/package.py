@@ -42,7 +42,7 @@ def extent(slices: Ints) -> int:
 class StoredSegment:
     address: int
     memory_size: int
-    data: bytes | memoryview  # always bytes, once it has been read from a file
+    data: bytes
     flags: int
     order: int = field(default=0, compare=False)  # of its data among that of all tiles in the file. It is not stored
 

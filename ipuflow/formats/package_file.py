@@ -14,8 +14,8 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.base.files import read_view
+from ipuflow.base.pieces import Pieces
 from ipuflow.formats import messages
-from ipuflow.formats.capnproto.compact import CompactMessage
 from ipuflow.formats.capnproto.records import Reader, Schema, schema_of, write_records
 from ipuflow.formats.capnproto.wire import Message, with_text
 from ipuflow.formats.manifest import FIRST_LINE, parse_manifest
@@ -78,10 +78,10 @@ def _schema() -> Schema:
 
 
 def write_package(package: Package) -> bytes:
-    return package_message(package).tobytes()
+    return bytes(package_pieces(package))
 
 
-def package_message(package: Package) -> CompactMessage:
+def package_pieces(package: Package) -> Pieces:
     _validate(package)
     return write_records(_schema(), _Heading(), package)
 

@@ -247,7 +247,7 @@ def write_profile(profile: ProfileFile) -> bytes:
     if profile.extension:
         tables = builder.structs([EXTENSION_VERSION | ORIGINS.index(profile.extension.origin) << 32], 1, root + 1)
         builder.link(tables, builder.blobs([profile.extension.tables]))
-    return builder.finish().tobytes()
+    return bytes(builder.finish())
 
 
 def _write_metadata(builder: MessageBuilder, column: pa.DictionaryArray, pointers: Ints) -> None:

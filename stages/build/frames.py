@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from ipuflow.cache.artifacts import stage
 
 if TYPE_CHECKING:
-    from ipuflow.formats.capnproto.compact import CompactMessage
+    from ipuflow.base.pieces import Pieces
     from ipuflow.formats.frames import BootFrames
 
 
 @stage
-def frames(package: CompactMessage) -> BootFrames:
+def frames(package: Pieces) -> BootFrames:
     from ipuflow.formats.frames import boot_frames
     from ipuflow.formats.package_file import parse_package
 

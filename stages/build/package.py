@@ -9,10 +9,10 @@ from ipuflow.cache.artifacts import building_stage
 from ipuflow.passes.names import with_names
 
 if TYPE_CHECKING:
+    from ipuflow.base.pieces import Pieces
     from ipuflow.compiler.backend.codegen import ChipObjects
     from ipuflow.compiler.backend.frame import Resolved
     from ipuflow.compiler.backend.linking import LinkedChip
-    from ipuflow.formats.capnproto.compact import CompactMessage
 
 
 @building_stage()
@@ -22,9 +22,9 @@ def package(
     linked: LinkedChip,
     amp_flags: tuple[int, ...],
     names: tuple[str, ...],
-) -> CompactMessage:
+) -> Pieces:
     from ipuflow.compiler.backend.packaging import build_package
-    from ipuflow.formats.package_file import package_message
+    from ipuflow.formats.package_file import package_pieces
 
     named = replace(programs, package=with_names(programs.package, names))
-    return package_message(build_package(named, objects, linked, amp_flags))
+    return package_pieces(build_package(named, objects, linked, amp_flags))

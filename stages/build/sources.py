@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from ipuflow.cache.artifacts import stage
 
 if TYPE_CHECKING:
-    from ipuflow.formats.capnproto.compact import CompactMessage
+    from ipuflow.base.pieces import Pieces
 
 
 @stage
-def sources(package: CompactMessage, lines: dict[str, str]) -> bytes:
+def sources(package: Pieces, lines: dict[str, str]) -> bytes:
     from ipuflow.formats.package_file import with_sources
 
     return with_sources(package.whole, lines)

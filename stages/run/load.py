@@ -14,7 +14,7 @@ from ipuflow.formats.stamps import STATES, Stamps
 from ipuflow.stages.run.functions import FunctionError, reporting
 
 if TYPE_CHECKING:
-    from ipuflow.formats.capnproto.compact import CompactMessage
+    from ipuflow.base.pieces import Pieces
     from ipuflow.formats.frames import BootFrames
     from ipuflow.session import Session
     from ipuflow.session.devices import Device
@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 @stage
 def load(
-    package: CompactMessage,
+    package: Pieces,
     frames: BootFrames,
     parameters: dict[str, AnyArray],
     inputs: dict[str, AnyArray],

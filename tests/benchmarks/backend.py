@@ -64,7 +64,7 @@ def build(plan, folder):
     placement = builds.place(given, "steps")
     programs = builds.resolve(graph, given, placement, builds.exchange(given, placement), "steps")
     stages = builds._machine_code(programs, [builds.assemble(builds._includes(()))], placement, (), "", ())
-    return Executor(folder, scheduler="sync").values(stages["package"])[0].tobytes()
+    return bytes(Executor(folder, scheduler="sync").values(stages["package"])[0])
 
 
 def measure() -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints
+from ipuflow.base.arrays import Ints, Words
 from ipuflow.base.errors import Error
 from ipuflow.compiler.backend.tile_code import ChipCode, Opcode, TileCode, fields
 from ipuflow.compiler.memory import runtime
@@ -161,8 +161,9 @@ def check_placement(plan: Plan, placement: Placement) -> None:
 def check_code(code: ChipCode) -> None:
     """The last is that of the spare tiles, which sit out any barriers."""
     barriers = [_checked_barriers(tile, code[tile]) for tile in range(len(code))]
+    pools = [np.frombuffer(bytes(pool), "<u4") for pool in code.pools.contents()]
     for tile in range(len(code)):
-        _check_pools(tile, code)
+        _check_pools(tile, code, *pools[tile :: len(code)])
     _require(len(set(barriers[:-1])) == 1, "the tiles disagree about their barriers")
 
 
@@ -178,10 +179,9 @@ def _checked_barriers(tile: int, tile_code: TileCode) -> tuple[str, ...]:
     return tuple(zones[callee] for callee in callees if callee in zones)
 
 
-def _check_pools(tile: int, code: ChipCode) -> None:
+def _check_pools(tile: int, code: ChipCode, rows: Words, tables: Words) -> None:
     kinds, offsets, _, lengths = fields(code.ops_of(tile))
     ends = offsets // 4 + lengths
-    rows, tables = code.pools_of(tile)
     for kind, pool in ((Opcode.ROW, rows), (Opcode.TABLE, tables)):
         is_inside = (ends <= len(pool)) & (offsets % 8 == 0)
         _require(is_inside[kinds == kind].all(), f"tile {tile} has the wrong tables")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, Words, bounds, ints, joined, round_up, split
 from ipuflow.base.items import cached_batches
+from ipuflow.base.pieces import Pieces
 from ipuflow.compiler.backend.codegen import INSTRUCTION, NO_TARGET, SECTIONS, ChipObjects
 from ipuflow.compiler.backend.tile_code import ChipCode
 from ipuflow.compiler.memory import runtime
@@ -23,7 +24,7 @@ _JUMP = form("bri")
 _SECTION_TITLES = ("calls of kernels", "exchange rows", "rows for host transfers")
 
 
-ImagePart: TypeAlias = tuple[int, int, bytes | memoryview]  # its address, its kind, and its bytes
+ImagePart: TypeAlias = tuple[int, int, bytes | memoryview | Pieces]  # its address, its kind, and its bytes
 _ENTRY, _ROUTINES, _DATA, *_SECTION_KINDS = range(3 + len(SECTIONS))
 
 
@@ -48,13 +49,14 @@ class LinkedChip:
 
     def parts(self, code: ChipCode) -> list[list[ImagePart]]:
         """By tile, the segments of its image, in order of address. Nothing large is copied."""
-        pools = split(code.pools, code.pool_edges)
+        pools = code.pools.contents()
         mains = split(self.mains, bounds(self.sizes[:, 0] // 4))
         libraries = [[(part.address, _ROUTINES, part.data) for part in library.segments] for library in self.libraries]
         images: list[list[ImagePart]] = []
         for tile, (library, starts) in enumerate(zip(self.library_of.tolist(), self.starts.tolist(), strict=True)):
             entry = _JUMP.encode(starts[0] >> 2).to_bytes(_JUMP_BYTES, "little")
-            sections = zip(starts, _SECTION_KINDS, (mains[tile], pools[tile], pools[len(code) + tile]), strict=True)
+            contents: list[memoryview | Pieces] = [mains[tile], pools[tile], pools[len(code) + tile]]
+            sections = zip(starts, _SECTION_KINDS, contents, strict=True)
             images.append([(memory.LOAD_BASE, _ENTRY, entry), *libraries[library], *sections])
         for tile, address, start, stop in code.data.tolist():
             images[tile].append((address, _DATA, code.data_bytes[start:stop]))
@@ -85,7 +87,7 @@ class Overflow:
 def link_chip(code: ChipCode, programs: ChipObjects, objects: Sequence[ObjectFile]) -> LinkedChip | Overflow:
     """If several tiles overflow, it gives the worst."""
     libraries = _Libraries(code, objects)
-    sizes = 4 * np.column_stack([np.diff(programs.edges), *np.diff(code.pool_edges).reshape(2, -1)])
+    sizes = np.column_stack([4 * np.diff(programs.edges), *code.pools.sizes.reshape(2, -1)])
     library_of = []
     starts = []
     overflows = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -53,10 +54,11 @@ def _tile_image(tile: int, number: int, parts: Sequence[ImagePart]) -> formats.S
 
     They are often alike, or as they were in the last build, which a compressor and the cache can then see.
     """
-    stored = (
-        formats.StoredSegment(address, len(data), data, _READ_AND_EXECUTE, order=kind * (chip.TILES + 1) + number)
-        for address, kind, data in parts
-    )
+    stored = []
+    for address, kind, part in parts:
+        data = cast(bytes, part)  # this package is only written, and the writer takes any part
+        order = kind * (chip.TILES + 1) + number
+        stored.append(formats.StoredSegment(address, len(data), data, _READ_AND_EXECUTE, order))
     return formats.StoredTile(tile, memory.LOAD_BASE, tuple(stored), diagnostic_address=_FINISHED)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Bytes, Ints, Words, bounds, ints
-from ipuflow.compiler.backend.pools import pool_tables
+from ipuflow.compiler.backend.pools import Pools, pool_tables
 from ipuflow.elf.link import LinkedSegment
 
 FIRST_ARGUMENT = 2
@@ -111,8 +111,7 @@ class ChipCode:
     call_edges: Ints
     symbols: tuple[str, ...]
     callees: Ints  # a row for each tile, of numbers in `symbols`, and then -1
-    pools: Words  # each tile's pool of exchange rows, and then each one's pool of other tables
-    pool_edges: Ints
+    pools: Pools  # each tile's pool of exchange rows, and then each one's pool of other tables
     data: Ints  # a row for each segment, in order of tiles: its tile, address, and first and last byte of `data_bytes`
     data_bytes: bytes
     regions: tuple[tuple[range, ...], ...]  # where code may lie
@@ -130,11 +129,6 @@ class ChipCode:
 
     def callees_of(self, tile: int) -> tuple[str, ...]:
         return tuple(self.symbols[number] for number in self.callees[tile].tolist() if number >= 0)
-
-    def pools_of(self, tile: int) -> tuple[Words, Words]:
-        edges = self.pool_edges
-        second = len(self) + tile
-        return self.pools[edges[tile] : edges[tile + 1]], self.pools[edges[second] : edges[second + 1]]
 
     def data_of(self, tile: int) -> tuple[LinkedSegment, ...]:
         first, last = self.data[:, 0].searchsorted([tile, tile + 1])
@@ -198,7 +192,7 @@ class CodeWriter:
         """`regions` are where each tile's code may lie."""
         ops, op_edges = self._ops_by_tile()
         kinds = kinds_of(ops)
-        pools, pool_edges = self._pool_tables(ops, kinds, op_edges)
+        pools = self._pool_tables(ops, kinds, op_edges)
         calls = np.flatnonzero(kinds == Opcode.CALL.value)
         call_edges = ints(calls.searchsorted(op_edges))
         _, symbols, _, tags = fields(ops[calls])
@@ -217,7 +211,6 @@ class CodeWriter:
             tuple(self._symbols),
             callees,
             pools,
-            pool_edges,
             np.column_stack([places, edges[:-1], edges[1:]]),
             b"".join(data for _, _, data in self._data),
             tuple(distinct),
@@ -234,16 +227,16 @@ class CodeWriter:
             merged[np.repeat(cursors - np.cumsum(counts), counts) + np.arange(len(ops))] = ops
         return merged, edges
 
-    def _pool_tables(self, ops: Ints, kinds: Bytes, op_edges: Ints) -> tuple[Words, Ints]:
-        """The pools and their edges. The operations that name a table get its offset and its length."""
+    def _pool_tables(self, ops: Ints, kinds: Bytes, op_edges: Ints) -> Pools:
+        """The operations that name a table get its offset and its length."""
         users = np.flatnonzero((kinds == Opcode.ROW.value) | (kinds == Opcode.TABLE.value))
         lengths = ops[users] & 0xFFFFFFFF
         tiles = np.repeat(np.arange(self.tiles), np.diff(users.searchsorted(op_edges)))
         words = np.concatenate([np.zeros(0, np.uint32), *(words for _, words in self._tables)])
         pool_numbers = np.where(kinds[users] == Opcode.TABLE.value, self.tiles + tiles, tiles)
-        pools, edges, offsets = pool_tables(words, self._table_starts(lengths), lengths, pool_numbers, 2 * self.tiles)
-        ops[users] += (lengths << 32) - lengths + 4 * offsets
-        return pools, edges
+        pools, offsets = pool_tables(words, self._table_starts(lengths), lengths, pool_numbers, 2 * self.tiles)
+        ops[users] += (lengths << 32) - lengths + offsets
+        return pools
 
     def _table_starts(self, lengths: Ints) -> Ints:
         """Where tables start among the words as they were added, given their lengths in order of tiles."""

@@ -17,7 +17,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints
-from ipuflow.formats.capnproto.compact import CompactMessage
+from ipuflow.base.pieces import Pieces
 from ipuflow.formats.capnproto.wire import Message, MessageBuilder, Structs, Targets, list_descriptor
 from ipuflow.formats.messages import FormatError
 
@@ -178,7 +178,7 @@ class _Columns:
         return _Columns(columns, rows, list(map(attrgetter(_ORDER), structs)) if hasattr(cls, _ORDER) else None)
 
 
-def write_records(schema: Schema, *parts: Any) -> CompactMessage:
+def write_records(schema: Schema, *parts: Any) -> Pieces:
     """A message whose root has the fields of all of `parts`."""
     builder = MessageBuilder()
     columns = {name: column for part in parts for name, column in _Columns.of(type(part), [part]).fields.items()}

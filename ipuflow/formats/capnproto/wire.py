@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints
-from ipuflow.formats.capnproto.compact import CompactMessage
+from ipuflow.base.pieces import Pieces
 from ipuflow.formats.messages import FormatError
 
 _STRUCT, _LIST, _FAR = range(3)
@@ -18,7 +18,7 @@ _STRUCTS = 7
 MAX_LIST = 2**29 - 1
 _READS_PER_WORD = 16  # pointers may share their targets, but not without end
 
-Blob: TypeAlias = bytes | memoryview
+Blob: TypeAlias = bytes | memoryview | Pieces
 
 
 @dataclass(frozen=True)
@@ -256,8 +256,8 @@ class MessageBuilder:
             part = bisect_right(self._starts, at[0]) - 1
             self._arrays[part][at - self._starts[part]] = targets.pointers_at(at)
 
-    def finish(self) -> CompactMessage:
-        return CompactMessage.of([_segment_table(self._size), *self._parts])
+    def finish(self) -> Pieces:
+        return Pieces.of([_segment_table(self._size), *self._parts])
 
 
 def _segment_table(words: int) -> bytes:
@@ -266,7 +266,7 @@ def _segment_table(words: int) -> bytes:
     return (words << 32).to_bytes(8, "little")
 
 
-def with_text(data: Blob, owner: Structs, slot: int, text: str) -> bytes:
+def with_text(data: bytes | memoryview, owner: Structs, slot: int, text: str) -> bytes:
     """A message of one segment with a text added at its end, to which a pointer of one struct now leads."""
     segment = memoryview(data)[8:]
     encoded = _encoded_text(text)

@@ -13,9 +13,11 @@ def test_each_table_is_in_its_pool_once_and_aligned(seed):
     pools = rng.integers(7, size=len(tables))
     lengths = np.array(list(map(len, tables)))
 
-    words, edges, offsets = pool_tables(np.concatenate(tables), bounds(lengths)[:-1], lengths, pools, 8)
-    assert not (offsets % 2).any()
+    pooled, offsets = pool_tables(np.concatenate(tables), bounds(lengths)[:-1], lengths, pools, 8)
+    contents = list(map(bytes, pooled.contents()))
+    assert list(map(len, contents)) == pooled.sizes.tolist()
+    assert not (offsets % 8).any()
     for table, pool, offset in zip(tables, pools, offsets, strict=True):
-        assert words[edges[pool] : edges[pool + 1]][offset : offset + len(table)].tolist() == table.tolist()
-    distinct = {(pool, tuple(table)) for pool, table in zip(pools, tables, strict=True)}
-    assert len(words) == sum(len(table) + len(table) % 2 for _, table in distinct)
+        assert contents[pool][offset : offset + table.nbytes] == table.tobytes()
+    distinct = {(pool, table.tobytes()) for pool, table in zip(pools, tables, strict=True)}
+    assert pooled.words.nbytes == sum(map(len, contents)) == sum(len(table) + len(table) % 8 for _, table in distinct)
