@@ -221,7 +221,7 @@ class Pipeline:
         wanted = [stages["package"][0], stages["frames"][0], *self._sent_parameters.values()]
         package, boot_frames, *arrays = executor_for(cache, team_cache, scheduler, verify_hits).values(wanted)
         parameters = dict(zip(self._sent_parameters, arrays, strict=True))
-        parsed = parse_package(with_sources(package, self._source_lines))
+        parsed = parse_package(with_sources(package.whole, self._source_lines))
         return Session(parsed, parameters, target, boot_frames.batches, seed)
 
     def checkpoints(self, cache: Location | None = None, *, tolerance: float | None = None) -> Check:
