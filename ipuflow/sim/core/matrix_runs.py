@@ -82,7 +82,10 @@ class MatrixRun(Record):
     cycles: U32
     instruction: U32  # its place in `REPLAYED`
     rounds: U32
-    first_load: U32  # the moves that gather the operands come first, and then those that store
+    # Its moves, in four lists. Where a round's inputs or partials do not lie together, the first gathers them.
+    first_gather: U32
+    first_input: U32  # these two only say where each round's are
+    first_partial: U32
     first_store: U32
     end_store: U32
     after: IntegerState
@@ -114,4 +117,5 @@ class MatrixRuns(Record):
     inputs: Array[WordCopy]  # the logs of the run that is being recorded
     partials: Array[WordCopy]
     stores: Array[WordCopy]
+    sources: Array[U32]  # of its rounds' inputs, and then of their partials
     replayed: I64  # runs, for tests and benchmarks

@@ -14,7 +14,7 @@ from ipuflow.jit import F32, U32, Array, Record, counting, native, record, switc
 from ipuflow.jit.records import local, prefetch, view
 from ipuflow.jit.vectors import FLOAT, WORD, Vector
 from ipuflow.sim.core.cpu import Cpu
-from ipuflow.sim.core.matrix_runs import BLOCK, INPUTS, PARTIALS, RESULTS, SUMS, WIDE_INPUTS, MatrixRun
+from ipuflow.sim.core.matrix_runs import BLOCK, RESULTS, SUMS, WIDE_INPUTS, MatrixRun
 from ipuflow.sim.core.numbers import from_halves, from_singles, is_stochastic, may_overflow, to_halves, to_singles
 from ipuflow.sim.core.state import EVEN, ODD, UNITS, Core, TileState
 from ipuflow.sim.meanings.accumulators import (
@@ -26,6 +26,7 @@ from ipuflow.sim.meanings.accumulators import (
     ready_weights,
     widen_inputs,
 )
+from ipuflow.sim.replay.moves import each_round
 from ipuflow.target import memory
 
 # Those whose every step takes 64 bits of partials and gives 64 bits of results.
@@ -44,23 +45,24 @@ class _Lanes(Record):
 
 @native
 def compute_rounds(tile: TileState, number: int, core: Core, run: MatrixRun, upcoming: MatrixRun) -> None:
-    """From the buffer's inputs and partials to its results, and the worker's accumulators."""
+    """From a run's inputs and partials to the buffer's results, and the worker's accumulators."""
     _trace_rounds(Cpu("worker", tile, number, core), run, upcoming)
 
 
 def _trace_rounds(cpu: Cpu, run: MatrixRun, upcoming: MatrixRun) -> None:
     for case in switch(run.instruction, range(len(REPLAYED))):
         if case is not None:
-            _Rounds(cpu, AMPS[REPLAYED[case]], run.rounds).compute(upcoming)
+            _Rounds(cpu, AMPS[REPLAYED[case]], run).compute(upcoming)
 
 
 class _Rounds:
     """Each item of the row of sums has one FP32 value for each unit."""
 
-    def __init__(self, cpu: Cpu, kind: Amp, count: int) -> None:
+    def __init__(self, cpu: Cpu, kind: Amp, run: MatrixRun) -> None:
         self.cpu = cpu
         self.kind = kind
-        self.count = count
+        self.run = run
+        self.count = run.rounds
         self.buffer = cpu.core.matrix_runs.buffer
         self.round_bytes = STEP_BYTES * kind.phases  # of partials, and of results
 
@@ -89,20 +91,21 @@ class _Rounds:
         sums.store(self.buffer, SUMS + 4 * self.kind.units * item)
 
     def _widen_operands(self) -> None:
-        kind = self.kind
-        for index in counting(0, self.count):
-            inputs = widen_inputs(self.cpu, kind, Vector.load(self.buffer, INPUTS + BLOCK * index, WORD, _LANES))
+        cpu = self.cpu
+        run = self.run
+        runs = cpu.core.matrix_runs
+        for index, data in each_round(runs, cpu.memory, run.first_input, run.first_partial):
+            inputs = widen_inputs(cpu, self.kind, Vector.load(data, 0, WORD, _LANES))
             inputs.store(self.buffer, WIDE_INPUTS + 4 * inputs.lanes * index)
-            start = PARTIALS + self.round_bytes * index
-            order = self._words_by_step()
-            by_unit = sorted(range(len(order)), key=order.__getitem__)
-            widen = from_halves if kind.half_partials else from_singles
-            low, high = (
-                Vector.load(self.buffer, start + self.round_bytes // 2 * half, WORD, len(order) // 2)
-                for half in range(2)
-            )
-            first, second = (widen(low.take(lanes, high)) for lanes in _halves(by_unit))
-            self._put(index + 2, first.join(second))
+        order = self._words_by_step()
+        by_unit = sorted(range(len(order)), key=order.__getitem__)
+        for index, data in each_round(runs, cpu.memory, run.first_partial, run.first_store):
+            if self.kind.half_partials:
+                low, high = (Vector.load(data, start, WORD, _LANES // 2) for start in (0, BLOCK // 2))
+                first, second = (from_halves(low.take(lanes, high)) for lanes in _halves(by_unit))
+                self._put(index + 2, first.join(second))
+            else:
+                self._put(index + 2, from_singles(Vector.load(data, 0, WORD, len(order)).take(by_unit)))
 
     def _has_tiny_operands(self) -> int:
         """If no FP32 operand is tiny, every product and sum is a multiple of 2 ** -126, and so is never subnormal."""
@@ -142,20 +145,26 @@ class _Rounds:
                 self._put(index + 1, sums)
 
     def _round_results(self) -> None:
-        """The host rounds them all. If any is out of the ordinary, they are done again as each step would."""
+        """The host rounds them all. Those that are out of the ordinary are done again, as each step would."""
         is_half = self.kind.half_results
         largest = local(_Lanes).words
         for index in counting(0, self.count):
             sums = self._sums(index)
-            rounded = sums.float_to_half() if is_half else from_singles(sums.view(WORD))
-            rounded.view(WORD).take(self._words_by_step()).store(self.buffer, RESULTS + self.round_bytes * index)
+            start = RESULTS + self.round_bytes * index
+            if is_half:
+                low, high = (sums[first : first + _LANES].float_to_half().view(WORD) for first in (0, _LANES))
+                for offset, lanes in zip((0, BLOCK // 2), _halves(self._words_by_step()), strict=True):
+                    low.take(lanes, high).store(self.buffer, start + offset)
+            else:
+                from_singles(sums.view(WORD)).take(self._words_by_step()).store(self.buffer, start)
             # The bits of magnitudes are in the same order as their values, with the NaNs on top.
             magnitudes = [abs(sums[first : first + _LANES]).view(WORD) for first in range(0, sums.lanes, _LANES)]
             reduce(_larger, [*magnitudes, Vector.load(largest, 0, WORD, _LANES)]).store(largest, 0)
         is_unusual = may_overflow(Vector.load(largest, 0, FLOAT, _LANES), is_half).any()
         with when(is_unusual | is_stochastic(self.cpu), rarely=True):
             for index in counting(0, self.count):
-                self._round_each_step(index)
+                with when(may_overflow(self._sums(index), is_half).any() | is_stochastic(self.cpu)):
+                    self._round_each_step(index)
 
     def _round_each_step(self, index: int) -> None:
         kind = self.kind

@@ -1,13 +1,20 @@
 """Copies of single words, as a few strided moves."""
 
-from ipuflow.jit import U8, Array, counting, native, switch
+from collections.abc import Iterator
+
+from ipuflow.jit import I64, U8, U32, Array, Record, counting, native, record, switch
 from ipuflow.jit.integers import choose
-from ipuflow.jit.records import address_of, at_address
+from ipuflow.jit.records import address_of, at_address, local, view
 from ipuflow.jit.vectors import WORD, Vector
 from ipuflow.sim.core.matrix_runs import BLOCK, MatrixRuns, Move, WordCopy
 from ipuflow.target import memory
 
 _SIZES = BLOCK, 8, 4
+
+
+@record
+class _Counter(Record):
+    rounds: I64
 
 
 def _is_in_tile(place: int) -> bool:
@@ -22,47 +29,77 @@ def at_place(runs: MatrixRuns, data: Array[U8], place: int) -> Array[U8]:
 
 
 @native
-def append_moves(runs: MatrixRuns, copies: Array[WordCopy], count: int) -> int:
-    """They do the same as the copies, in the same order. Returns the index of the one with the most items."""
-    first = longest = runs.move_count
+def append_moves(runs: MatrixRuns, copies: Array[WordCopy], count: int) -> None:
+    """They do the same as the copies, in the same order."""
+    first = runs.move_count
     index = 0
     while index < count:
         copy = copies[index]
-        size = _size_at(copies, index, count)
-        if runs.move_count == first or not _extend(runs.moves[runs.move_count - 1], copy, size):
-            move = runs.moves[runs.move_count]
-            move.source = copy.source
-            move.target = copy.target
-            move.count = 1
-            move.size = size
-            runs.move_count += 1
+        size = _bytes_in_a_row(copies, index, min(count, index + BLOCK // 4))
+        size = BLOCK if size == BLOCK else min(size, 8)
+        _append(runs, first, copy.source, copy.target, size)
+        index += size >> 2
+
+
+@native
+def append_gathers(runs: MatrixRuns, copies: Array[WordCopy], words: int, rounds: int, sources: Array[U32]) -> None:
+    """Gather only those rounds, of `words` copies each, that cannot be read where they are. Note where each is read."""
+    kept = 0
+    for index in range(rounds):
+        first = words * index
+        sources[index] = copies[first].source
+        if _bytes_in_a_row(copies, first, first + words) < 4 * words:
+            sources[index] = copies[first].target
+            for word in range(first, first + words):
+                copies[kept].source = copies[word].source
+                copies[kept].target = copies[word].target
+                kept += 1
+    append_moves(runs, copies, kept)
+
+
+@native
+def append_sources(runs: MatrixRuns, sources: Array[U32], rounds: int) -> int:
+    """As moves that have no targets. Returns the index of the one with the most rounds."""
+    first = longest = runs.move_count
+    for index in range(rounds):
+        _append(runs, first, sources[index], 0, 0)
         if runs.moves[runs.move_count - 1].count > runs.moves[longest].count:
             longest = runs.move_count - 1
-        index += size >> 2
     return longest
 
 
 @native
-def _size_at(copies: Array[WordCopy], first: int, end: int) -> int:
-    """The most bytes that one item of a move can take from there."""
+def _bytes_in_a_row(copies: Array[WordCopy], first: int, end: int) -> int:
     size = 4
-    for index in range(first + 1, min(end, first + BLOCK // 4)):
+    for index in range(first + 1, end):
         if copies[index].source != copies[first].source + size or copies[index].target != copies[first].target + size:
             break
         size += 4
-    return BLOCK if size == BLOCK else min(size, 8)
+    return size
 
 
 @native
-def _extend(move: Move, copy: WordCopy, size: int) -> bool:
+def _append(runs: MatrixRuns, first: int, source: int, target: int, size: int) -> None:
+    """To the list of moves that starts at `first`."""
+    if runs.move_count == first or not _extend(runs.moves[runs.move_count - 1], source, target, size):
+        move = runs.moves[runs.move_count]
+        move.source = source
+        move.target = target
+        move.count = 1
+        move.size = size
+        runs.move_count += 1
+
+
+@native
+def _extend(move: Move, source: int, target: int, size: int) -> bool:
     """Make a copy the next item of a move, if it can be."""
-    if size != move.size or _is_in_tile(copy.source) != _is_in_tile(move.source):
+    if size != move.size or _is_in_tile(source) != _is_in_tile(move.source):
         return False
     if move.count == 1:
-        move.source_step = copy.source - move.source
-        move.target_step = copy.target - move.target
-    follows = copy.source == move.source + move.count * move.source_step
-    if follows and copy.target == move.target + move.count * move.target_step:
+        move.source_step = source - move.source
+        move.target_step = target - move.target
+    follows = source == move.source + move.count * move.source_step
+    if follows and target == move.target + move.count * move.target_step:
         move.count += 1
         return True
     return False
@@ -80,3 +117,17 @@ def make_moves(runs: MatrixRuns, data: Array[U8], first: int, end: int) -> None:
             if size:
                 for item in counting(0, count):
                     Vector.load(source, item * source_step, WORD, size // 4).store(target, item * target_step)
+
+
+def each_round(runs: MatrixRuns, data: Array[U8], first: int, end: int) -> Iterator[tuple[int, Array[U8]]]:
+    """Trace a `for` body as a loop over the rounds of a list of sources. It gets each one's number and bytes."""
+    counter = local(_Counter)
+    for index in counting(first, end):
+        move = runs.moves[index]
+        source = at_place(runs, data, move.source)
+        step = move.source_step
+        done = counter.rounds
+        count = move.count
+        counter.rounds = done + count
+        for item in counting(0, count):
+            yield done + item, view(source, item * step, U8)

@@ -13,6 +13,7 @@ from ipuflow.sim.core.matrix_runs import (
     MOST_COPIES,
     MOST_GUARDS,
     MOST_RUNS,
+    MOST_STEPS,
     REGISTERS,
     ROOM,
     SLOTS,
@@ -53,6 +54,7 @@ def new_matrix_runs() -> MatrixRuns:
         inputs=array(WordCopy, MOST_COPIES),
         partials=array(WordCopy, MOST_COPIES),
         stores=array(WordCopy, MOST_COPIES),
+        sources=array(ctypes.c_uint32, MOST_STEPS),
     )
 
 
@@ -81,7 +83,7 @@ def replay(tile: TileState, number: int, core: Core, until: int) -> int:
     for offset in range(0, _RUN_BYTES, 64):
         prefetch(bytes_of(runs.runs[upcoming.next]), offset)
     Vector.load(context.a, 0, WORD, 8).store(runs.buffer, REGISTERS)
-    make_moves(runs, tile.memory, run.first_load, run.first_store)
+    make_moves(runs, tile.memory, run.first_gather, run.first_input)
     compute_rounds(tile, number, core, run, upcoming)
     _set_registers(tile, context, runs, run)
     make_moves(runs, tile.memory, run.first_store, run.end_store)
@@ -166,7 +168,7 @@ def _is_at_start(context: Context, before: IntegerState) -> bool:
 @native
 def _record(tile: TileState, number: int, core: Core, cycles: int) -> int:
     runs = core.matrix_runs
-    most_used = max(runs.move_count + 3 * MOST_COPIES, runs.guard_count + MOST_GUARDS, runs.code_count + MOST_CODE)
+    most_used = max(runs.move_count + 4 * MOST_COPIES, runs.guard_count + MOST_GUARDS, runs.code_count + MOST_CODE)
     if most_used > ROOM or runs.run_count + 1 == MOST_RUNS:
         for index in range(SLOTS):
             runs.slots[index] = 0

@@ -6,9 +6,9 @@ cannot be replayed: a fault, other arithmetic, a step out of turn, or a read of 
 
 from typing import Any
 
-from ipuflow.jit import I64, Array, Record, counting, finish, native, record, when
+from ipuflow.jit import I64, U32, Array, Record, counting, finish, native, record, when
 from ipuflow.jit.integers import choose, larger, smaller
-from ipuflow.jit.records import local
+from ipuflow.jit.records import local, view
 from ipuflow.jit.vectors import WORD, Vector
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, Value, peek
 from ipuflow.sim.core.issuing import issue_in_worker
@@ -30,7 +30,7 @@ from ipuflow.sim.core.matrix_runs import (
 from ipuflow.sim.core.state import Context, Core, TileState
 from ipuflow.sim.meanings.accumulators import AMPS, step_of
 from ipuflow.sim.replay.arithmetic import REPLAYED, STEP_BYTES
-from ipuflow.sim.replay.moves import append_moves
+from ipuflow.sim.replay.moves import append_gathers, append_moves, append_sources
 from ipuflow.target import chip, memory
 from ipuflow.target.isa.forms import REGISTER_SPAN, Form
 from ipuflow.target.isa.registers import WorkerCsr
@@ -54,8 +54,7 @@ class _Progress(Record):
     rounds: I64
     inputs: I64  # words in each log
     stores: I64
-    kept_inputs: I64  # the same at the end of the run so far
-    kept_stores: I64
+    kept_stores: I64  # the same at the end of the run so far
     kept_steps: I64
     written: I64  # a bit for each $m register
     lowest_store: I64
@@ -96,7 +95,6 @@ class _RecordingCpu(Cpu):
         note_state(run.after, self.context, self.issue.pc)
         run.after.registers = progress.written
         Vector.load(self.context.a, 0, WORD, 8).store(run.a, 0)
-        progress.kept_inputs = progress.inputs
         progress.kept_stores = progress.stores
         progress.kept_steps = progress.steps
 
@@ -258,9 +256,14 @@ def record_run(tile: TileState, number: int, core: Core, run: MatrixRun, cycles:
         return False
     runs.guard_count = run.end_guard
     _copy_code(tile, core, run, progress)
-    run.first_load = runs.move_count
-    run.most_inputs = append_moves(runs, runs.inputs, progress.kept_inputs)
-    run.most_partials = append_moves(runs, runs.partials, 2 * progress.kept_steps)
+    partials = view(runs.sources, run.rounds, U32)
+    run.first_gather = runs.move_count
+    append_gathers(runs, runs.inputs, BLOCK // 4, run.rounds, runs.sources)
+    append_gathers(runs, runs.partials, 2 * progress.kept_steps // run.rounds, run.rounds, partials)
+    run.first_input = runs.move_count
+    run.most_inputs = append_sources(runs, runs.sources, run.rounds)
+    run.first_partial = runs.move_count
+    run.most_partials = append_sources(runs, partials, run.rounds)
     run.first_store = runs.move_count
     append_moves(runs, runs.stores, progress.kept_stores)
     run.end_store = runs.move_count
