@@ -10,7 +10,8 @@ import ipuflow as ipu
 
 size = ipu.option("size", 1024)
 rng = np.random.default_rng(ipu.option("seed", 0))
-a, b = (size**-0.25 * rng.standard_normal((2, size, size), dtype=np.float32)).astype(np.float16)
+values = (size**-0.25 * rng.standard_normal(1 << 16)).astype(np.float16)  # picking from these is quicker than drawing
+a, b = values[rng.integers(len(values), size=(2, size, size), dtype=np.uint16)]
 
 g = ipu.Graph()
 inputs = {"a": a, "b": b} if ipu.option("second", "parameter") == "input" else {"a": a}

@@ -15,6 +15,9 @@ from ipuflow.target.isa.forms import BUNDLED, Form, form
 from ipuflow.target.isa.registers import Zone
 
 _EXITS = [candidate for candidate in FORMS.values() if candidate.mnemonic.startswith("exit")]
+_NUMBERS = {candidate.mnemonic: number for number, candidate in FORMS.items()}
+_LOAD_WEIGHTS = _NUMBERS["ld64putcs"]
+_LOAD_WIDE_WEIGHTS = _NUMBERS["ld128putcs"]
 _ALL_WORKERS = (1 << chip.WORKERS) - 1
 _AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 
@@ -128,7 +131,13 @@ def _run_supervisor(tile: TileState, core: Core, until: int) -> None:
         word = cpu.fetch(cpu.issue.pc)
         cpu.issue.next_pc = cpu.issue.pc + 4
         cpu.issue.lasts = 1
-        _dispatch_supervisor(cpu, form_number(core, word), word, until)
+        # Most of what the supervisor does in a matrix product is this, so it is spared the decoding.
+        if word & FORMS[_LOAD_WEIGHTS].mask == FORMS[_LOAD_WEIGHTS].match:
+            _dispatch_supervisor(cpu, _LOAD_WEIGHTS, word, until)
+        elif word & FORMS[_LOAD_WIDE_WEIGHTS].mask == FORMS[_LOAD_WIDE_WEIGHTS].match:
+            _dispatch_supervisor(cpu, _LOAD_WIDE_WEIGHTS, word, until)
+        else:
+            _dispatch_supervisor(cpu, form_number(core, word), word, until)
         cpu.retire()
     cpu.pause()
 

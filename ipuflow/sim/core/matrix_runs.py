@@ -61,8 +61,8 @@ class IntegerState(Record):
     repeat_count: U32
     repeat_first: U32
     repeat_end: U32  # 0 if there is no `rpt` to speak of
-    registers: U32  # a bit for each of `m` that counts
     m: Annotated[Array[U32], 16]
+    counted: Annotated[Array[U32], 16]  # all ones for each of `m` that was read, or that was written
 
 
 @record

@@ -96,19 +96,12 @@ def _mixed(key: int, value: int) -> int:
     return product ^ product >> 32
 
 
-def _counted(state: IntegerState) -> Vector:
-    """A mask of the $m registers that count."""
-    return (Vector.constant(WORD, [1 << register for register in range(16)]) & Vector.of_bits(state.registers)).differs(
-        0
-    )
-
-
 @native
 def _holds(tile: TileState, number: int, core: Core, run: MatrixRun) -> bool:
     context = tile.contexts[number]
     if run.worker != number or not _is_at_start(context, run.before):
         return False
-    if (_counted(run.before) & _registers(context.m).differs(_registers(run.before.m))).any():
+    if ((_registers(context.m) ^ _registers(run.before.m)) & _registers(run.before.counted)).differs(0).any():
         return False
     guards = core.matrix_runs.guards
     for index in range(run.first_guard, run.end_guard):
@@ -142,7 +135,7 @@ def _find(tile: TileState, number: int, core: Core, cycles: int) -> int:
         if _holds(tile, number, core, run):
             return index
         scrambled = _registers(context.m) * Vector.constant(WORD, SCRAMBLERS)
-        key = _mixed(key, (_counted(run.before).convert("sext", WORD) & scrambled).total() + 1)
+        key = _mixed(key, (_registers(run.before.counted) & scrambled).total() + 1)
         for position in range(run.first_guard, run.end_guard):
             key = _mixed(key, peek(tile, runs.guards[position].address))
     index = _record(tile, number, core, cycles)
@@ -185,7 +178,9 @@ def _set_registers(tile: TileState, context: Context, runs: MatrixRuns, run: Mat
     for register in range(8):
         words: Array[U32] = view(at_place(runs, tile.memory, run.a[register]), 0, U32)
         context.a[register] = words[0]
-    _counted(after).where(_registers(after.m), _registers(context.m)).store(context.m, 0)
+    # A choice of lanes would become a masked store, which some hosts take very long over.
+    changes = (_registers(after.m) ^ _registers(context.m)) & _registers(after.counted)
+    (_registers(context.m) ^ changes).store(context.m, 0)
     context.pc = after.pc
     context.time += run.cycles
     context.repeat_count = after.repeat_count

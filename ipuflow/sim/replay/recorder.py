@@ -56,7 +56,8 @@ class _Progress(Record):
     stores: I64
     kept_stores: I64  # the same at the end of the run so far
     kept_steps: I64
-    written: I64  # a bit for each $m register
+    read: I64  # a bit for each $m register that was read before it was written
+    written: I64
     lowest_store: I64
     end_of_stores: I64
     lowest_code: I64
@@ -65,6 +66,11 @@ class _Progress(Record):
 
 def _places(first: int, words: int) -> Vector:
     return Vector.constant(WORD, range(0, 4 * words, 4)) + Vector.of_bits(first)
+
+
+def _as_masks(registers: int) -> Vector:
+    bits = Vector.constant(WORD, [1 << register for register in range(16)])
+    return (bits & Vector.of_bits(registers)).differs(0).convert("sext", WORD)
 
 
 def _uses_a_registers(form: Form) -> bool:
@@ -93,7 +99,7 @@ class _RecordingCpu(Cpu):
         run.cycles = self.issue.time
         run.rounds = progress.rounds
         note_state(run.after, self.context, self.issue.pc)
-        run.after.registers = progress.written
+        _as_masks(progress.written).store(run.after.counted, 0)
         Vector.load(self.context.a, 0, WORD, 8).store(run.a, 0)
         progress.kept_stores = progress.stores
         progress.kept_steps = progress.steps
@@ -142,7 +148,7 @@ class _RecordingCpu(Cpu):
         return (1 << REGISTER_SPAN[kind]) - 1 << self.field(name) if kind in ("m", "m2") else 0
 
     def read(self, name: str) -> Any:
-        self.run.before.registers |= self._bits_of(name) & ~self.progress.written
+        self.progress.read |= self._bits_of(name) & ~self.progress.written
         return super().read(name)
 
     def write(self, name: str, value: Any) -> None:
@@ -247,7 +253,7 @@ def record_run(tile: TileState, number: int, core: Core, run: MatrixRun, cycles:
     note_state(run.before, context, context.pc)
     if not context.repeat_count:
         run.before.repeat_first = run.before.repeat_end = 0
-    run.before.registers = run.lead = run.rounds = run.next = 0
+    run.lead = run.rounds = run.next = 0
     run.first_guard = run.end_guard = runs.guard_count
     progress = local(_Progress)
     progress.lowest_store = progress.lowest_code = memory.END
@@ -255,6 +261,7 @@ def record_run(tile: TileState, number: int, core: Core, run: MatrixRun, cycles:
     if run.rounds < _FEWEST_ROUNDS:
         return False
     runs.guard_count = run.end_guard
+    _as_masks(progress.read).store(run.before.counted, 0)
     _copy_code(tile, core, run, progress)
     partials = view(runs.sources, run.rounds, U32)
     run.first_gather = runs.move_count
