@@ -24,7 +24,6 @@ _LEAST_SHARE = 512  # bytes: one square of FP16 values
 _WORK_PER_RESULT_ELEMENT = 96  # bytes that a product can put to use, for each element in an even share of its result
 _AMPLE_WORK = 192 * 1024  # bytes that are enough for any product
 _STORED_SHARE = 0.5  # of the memory that is spare even so, what copies and unevenness of stored tensors may take
-_STACKED_SHARE = 0.9  # of the allowance. The rest is for tensors that are placed later, on all tiles
 _LEEWAY = 48 * 1024  # bytes
 _GRAIN = 16 * 1024  # bytes: the step of the estimates of code and of work
 _STORED_GRAIN = 4096  # bytes on a tile: the largest step of what is stored
@@ -85,19 +84,27 @@ class MemoryBudget:
 
     def _committed(self) -> float:
         """The bytes on a tile of the stored tensors that have a place, and the even share of the others."""
+        return float(self.decider.resident_bytes().mean() + self._waiting_bytes() / self.decider.tiles)
+
+    def _waiting_bytes(self) -> int:
+        """Of the stored tensors that have no place yet."""
         decider = self.decider
         stored = (index for index, node in enumerate(decider.nodes) if node.has(Trait.RESIDENT) and not node.inputs)
-        waiting = sum(decider.nodes[index].nbytes for index in stored if index not in decider.sent)
-        return float(decider.resident_bytes().mean() + waiting / decider.tiles)
+        return sum(decider.nodes[index].nbytes for index in stored if index not in decider.sent and index not in decider.placed)
 
     def _headroom(self, node: Node) -> tuple[int, ...]:
-        """The layers of a loop are few, large tensors, which need not all lie on the same tiles."""
+        """The layers of a loop are few, large tensors, which need not all lie on the same tiles.
+
+        Each leaves room for those that are still to be placed to be spread evenly.
+        """
         if node.primitive is not ITERATED or not self.decider.strategy.is_roomy:
             return ()
         fullest = self._stored()  # of each run of 1 tile, then of 2, and so on
+        others = max(0, self._waiting_bytes() - node.nbytes * len(node.inputs))
+        available = self.allowance - _coarse_total(others, self.decider.tiles) / self.decider.tiles
         headroom = []
         for _ in self.pool:
-            headroom.append(int(_STACKED_SHARE * self.allowance - fullest[::2].min()) // len(node.inputs))
+            headroom.append(int(available - fullest[::2].min()) // len(node.inputs))
             fullest = np.maximum(fullest[:-1], fullest[1:])
         return tuple(headroom)
 
