@@ -90,7 +90,9 @@ class MemoryBudget:
         """Of the stored tensors that have no place yet."""
         decider = self.decider
         stored = (index for index, node in enumerate(decider.nodes) if node.has(Trait.RESIDENT) and not node.inputs)
-        return sum(decider.nodes[index].nbytes for index in stored if index not in decider.sent and index not in decider.placed)
+        return sum(
+            decider.nodes[index].nbytes for index in stored if index not in decider.sent and index not in decider.placed
+        )
 
     def _headroom(self, node: Node) -> tuple[int, ...]:
         """The layers of a loop are few, large tensors, which need not all lie on the same tiles.
