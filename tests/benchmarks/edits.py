@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-MODEL = Path(__file__).with_name("edited_model.py")
+MODEL = Path(__file__).parent / "pipelines/edited_model.py"
 
 
 class Edit(NamedTuple):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "tests/support")]
+sys.path[:0] = [str(ROOT / "tests/support"), str(ROOT / "tests/support/importers")]
 
 
 class Cost(NamedTuple):

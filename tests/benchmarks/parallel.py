@@ -22,7 +22,7 @@ from ipuflow.cache.executor import Executor
 from ipuflow.cache.explain import forecast
 from ipuflow.cache.task import Task
 
-RESNET = Path(__file__).with_name("resnet50.py")
+RESNET = Path(__file__).parent / "pipelines/resnet50.py"
 
 
 @dataclass
