@@ -86,12 +86,12 @@ def place_variable(decider: Decider, index: int, layout: Layout) -> PlacedTensor
     return decider.compute(index, Duplicate("carried value"), first, layout, cause=cause)
 
 
-def _is_unread_counter(decider: Decider, variable: int, value: int) -> bool:
-    """Whether it counts a loop's passes, and has only selected layers, which does not read it."""
+def _counts_passes(decider: Decider, assignment: int) -> bool:
+    """Whether it steps a counter of a loop's passes that nothing reads after the loop."""
     computation = decider.computation
+    variable, _ = decider.nodes[assignment].inputs
     reads = [reader for reader in computation.consumers[variable] if decider.nodes[reader].primitive is not ASSIGN]
-    is_unplaced = not decider.found(variable) and not decider.found(value)
-    return is_unplaced and len(reads) == 1 and counted_passes(computation, reads[0]) is not None
+    return len(reads) == 1 and counted_passes(computation, reads[0]) is not None
 
 
 def _is_better_home(decider: Decider, variable: int, made_in: Layout, home: Layout) -> bool:
@@ -109,9 +109,10 @@ def assign_all(
 ) -> list[PlacedTensor]:
     """Make a region's assignments take effect at once. It gives the outputs' values, kept safe from them."""
     copies = []
-    for index in assignments:
+    counters = {index for index in assignments if _counts_passes(decider, index)}
+    for index in sorted(assignments, key=counters.__contains__):  # any other value may be the first to need a counter
         variable, value = decider.nodes[index].inputs
-        if _is_unread_counter(decider, variable, value):
+        if index in counters and not decider.found(variable):  # it has only selected layers, which does not read it
             continue
         if not (target := decider.found(variable)):
             layout = decider.place_anywhere(value).layout

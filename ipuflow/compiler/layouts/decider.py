@@ -274,6 +274,10 @@ class Decider:
         """One that is in this layout already, or else the one that was moved last."""
         home = self.place(index, layout)
         versions = self.versions(index)
+        if self.is_scalar(index):  # its one line may be taken to run along any axis
+            turned = (replace(version.layout.with_rank(len(layout.shape)), minor=layout.minor) for version in versions)
+            versions = [replace(version, layout=new) for version, new in zip(versions, turned, strict=True)]
+            home = versions[0]
         if exact := next((version for version in versions if _lies_in(version, layout)), None):
             return exact
         latest = self.layout_of(index)

@@ -74,10 +74,12 @@ def write_back_of(decider: Decider, index: int) -> int | None:
     if nodes[update].primitive is not DYNAMIC_UPDATE or nodes[update].inputs[1] == index:
         return None
     stack, start = node.inputs
+    if nodes[update].options.axis == 0:
+        return None
     for reader in consumers[update]:
         other = nodes[reader]
         is_write_back = other.primitive is DYNAMIC_UPDATE and other.inputs == (stack, update, start)
-        if is_write_back and other.region == node.region and other.options.axis == 0 != nodes[update].options.axis:
+        if is_write_back and other.region == node.region and other.options.axis == 0:
             return reader
     return None
 

@@ -124,3 +124,11 @@ def test_only_a_counter_of_passes_selects_a_layer_without_being_read(rng, first,
     assert_array_equal(result.outputs["total"][0], stack[selected].sum(0))
     assert result.outputs["count"] == first + 3 * step
     assert ("take" in kernels_of(result)) == ((first, step) != (0, 1))
+
+
+def test_a_counter_goes_on_counting_if_only_a_later_carried_value_needs_it():
+    g = ipu.Graph()
+    carried = [ops.zeros(g, (), "int32"), g.input("last", (), "int32")]
+    _, last = g.repeat(4, lambda number, last: [number + 1, number * 10], carried)
+    g.output("y", last)
+    assert ipu.Pipeline(g, {"last": np.int32(-1)}, tiles=2).run().outputs["y"] == 30
