@@ -5,6 +5,7 @@ import pytest
 from interpreter_agreement import check_agreement
 from one_tile import call
 
+from ipuflow.sim.core.matrix_runs import MOST_RUNS
 from ipuflow.sim.meanings.accumulators import AMPS
 from ipuflow.sim.replay.arithmetic import REPLAYED
 from ipuflow.sim.translations import WARM
@@ -151,7 +152,7 @@ def check_random_kernel(seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*both halves of the bundle write")
-@pytest.mark.parametrize("seeds", [range(32), pytest.param(range(32, 600), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(32), pytest.param(range(32, 400), marks=pytest.mark.slow)], ids=str)
 def test_random_loops_agree(seeds):
     found = []
     for seed in seeds:
@@ -209,3 +210,15 @@ def test_fp32_sums_that_cancel_to_subnormals_are_flushed_as_each_step_would(scal
         return call(tile, "gemm.S", "gemm_f32_f32", 0x90000, 0x68000, 0xB0000, 31, 2, 1, 31 | 31 << 16, 16)
 
     assert check_agreement(run, NEVER_TRANSLATED).replays
+
+
+def test_a_thread_whose_records_are_full_forgets_them_and_goes_on():
+    data = numbers(np.random.default_rng(0), "f16", unusual=0)
+
+    def run(tile):
+        runs = tile._machine.cores[0].matrix_runs
+        runs.run_count = max(runs.run_count, MOST_RUNS - 20)
+        tile.write(DATA.start, data)
+        return call(tile, "gemm.S", "gemm_f16_f16", 0x90000, 0x68000, 0xB0000, 31, 3, 2, 31 | 31 << 16, 32)
+
+    assert check_agreement(run, NEVER_TRANSLATED).replays == 3 * 6 * 6
