@@ -78,7 +78,8 @@ def test_a_clock_times_its_region_and_no_other(tiles):
     g.output("y", ipu.tiles.map(iterate, inside, 2000))
     g.output("cycles", cycles)
     measured = ipu.Pipeline(g, {"x": np.zeros((tiles, 1), np.int32)}, tiles=tiles).run().outputs["cycles"]
-    assert 0 <= measured - iterate.run(ipu.sim.Tile(), np.zeros(1, np.int32), 1000) < 150
+    # What is over is the clock's second reading, and the profile's stamps on each side of the kernel: a launch each.
+    assert 0 <= measured - iterate.run(ipu.sim.Tile(), np.zeros(1, np.int32), 1000) < 3 * 62
 
 
 @pytest.mark.parametrize(
