@@ -208,7 +208,7 @@ class Layout:
             elements = np.pad(elements, [(0, missing if axis == minor else 0) for axis in range(len(self.shape))])
         split = elements.reshape(*self.shape[:minor], -1, LINE, *self.shape[minor + 1 :])
         lines = np.ascontiguousarray(np.moveaxis(split, minor + 1, -1)).reshape(-1, LINE)
-        numbers = self._line_numbers()
+        numbers = self.line_numbers()
         shards: AnyArray = lines.take(numbers, axis=0, mode="clip")
         shards[numbers < 0] = 0
         return shards.reshape(-1, self.lines * LINE)
@@ -217,7 +217,7 @@ class Layout:
         """The inverse of `pack`."""
         minor = self.order[0]
         extents = in_lines(self.shape, self.minor)
-        numbers = self._line_numbers()
+        numbers = self.line_numbers()
         held = np.flatnonzero(numbers >= 0)
         places = np.zeros(math.prod(extents), np.intp)
         places[numbers[held]] = held
@@ -225,7 +225,7 @@ class Layout:
         elements = np.moveaxis(lines, -1, minor + 1).reshape(*self.shape[:minor], -1, *self.shape[minor + 1 :])
         return np.ascontiguousarray(elements[tuple(map(slice, self.shape))])
 
-    def _line_numbers(self) -> Ints:
+    def line_numbers(self) -> Ints:
         """For every line of every shard, its place among the tensor's lines in C order. It is negative for padding."""
         extents = in_lines(self.shape, self.minor)
         numbers = ints(0)

@@ -16,7 +16,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.delivery import Delivery, deliver, plan_delivery
 from ipuflow.compiler.move.picking import Picking, elements_per_load, lines_needed, pick, picking_cycles, plan_picking
-from ipuflow.compiler.move.runs import FIRST_ADDRESS, find_runs, is_aligned
+from ipuflow.compiler.move.runs import FIRST_ADDRESS, PADDING, find_runs, is_aligned
 from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits, line_bytes
 from ipuflow.target.layout import LINE, Cuts, Layout
 
@@ -37,7 +37,26 @@ def gather(
     builder: Builder, layout: Layout, dtype: str, addresses: AnyArray, sources: Sequence[Sharded], fill: bytes = b""
 ) -> Sharded:
     """The tensor whose elements are those at `addresses`, which move/runs.py explains. `fill` is one element."""
-    delivery, picking, lines = _cheapest_route(layout, dtype, layout.pack(addresses), sources)
+    return _take_route(
+        builder, layout, dtype, _cheapest_route(layout, dtype, layout.pack(addresses), sources), sources, fill
+    )
+
+
+def gather_lines(
+    builder: Builder, layout: Layout, dtype: str, addresses: AnyArray, sources: Sequence[Sharded]
+) -> Sharded:
+    """The same for a tensor whose lines are whole lines of the sources, from one address for each."""
+    numbers = layout.line_numbers()
+    by_box = np.where(numbers >= 0, addresses.take(numbers, mode="clip"), PADDING).reshape(-1, layout.lines)
+    runs = find_runs(sources, layout.holders.tiles, by_box, LINE, element_bits(dtype))
+    route = _Route(plan_delivery(runs, sources, layout.lines * line_bytes(dtype)))
+    return _take_route(builder, layout, dtype, route, sources, fill=b"")
+
+
+def _take_route(
+    builder: Builder, layout: Layout, dtype: str, route: _Route, sources: Sequence[Sharded], fill: bytes
+) -> Sharded:
+    delivery, picking, lines = route
     word = int.from_bytes((fill * WORD)[:WORD], "little")
     if picking is None:
         assert delivery is not None

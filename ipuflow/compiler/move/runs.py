@@ -64,6 +64,19 @@ def element_addresses(sources: Sequence[Sharded]) -> list[AnyArray]:
     return [_addresses(source.layout, int(first)) for source, first in zip(sources, firsts, strict=False)]
 
 
+def line_addresses(sources: Sequence[Sharded]) -> list[AnyArray]:
+    """For each of a gather's sources, the address at which each of its lines starts, in C order."""
+    firsts = FIRST_ADDRESS + bounds(ints([address_count(source.layout) for source in sources]))
+    arrays = []
+    for source, first in zip(sources, firsts, strict=False):
+        numbers = source.layout.line_numbers()
+        held = np.flatnonzero(numbers >= 0)
+        addresses = np.empty(len(held), np.int32)
+        addresses[numbers[held]] = first + LINE * held
+        arrays.append(addresses)
+    return arrays
+
+
 @lru_cache(maxsize=1)  # many slices are often taken of one tensor
 def _addresses(layout: Layout, first: int) -> AnyArray:
     return layout.unpack(first + np.arange(address_count(layout), dtype=np.int32))

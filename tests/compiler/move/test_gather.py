@@ -108,3 +108,23 @@ def test_a_transpose_of_complex_numbers_moves_them_in_pairs(is_output):
     operations = result.profile.operations
     assert operations.compute_cycles.sum() <= 2.6 * x.shape[1]
     assert operations.exchanged_bytes.sum() <= x.nbytes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_of_views_that_keep_lines_whole(seed):
+    rng = np.random.default_rng(seed)
+    rows, heads = (int(size) for size in rng.integers(2, 6, 2))
+    x = rng.integers(-99, 99, (rows * 16, 3 * heads * 32)).astype(np.float16)
+    chains = [
+        lambda x: x[:, heads * 32 : heads * 64].reshape(rows, 16, heads, 32).transpose(0, 2, 1, 3),
+        lambda x: x.reshape(-1, 48)[::-2, 16:],
+        lambda x: x.T.reshape(3, -1, rows * 16)[1:, 16:48],
+        lambda x: x.T.reshape(-1, 16, rows, 16).transpose(2, 0, 3, 1)[:, 1::2],
+    ]
+    g = ipu.Graph()
+    placed = ipu.ops.abs(g.input("x", x.shape, x.dtype))
+    for number, chain in enumerate(chains):
+        g.output(f"y{number}", -chain(placed))
+    outputs = ipu.Pipeline(g, {"x": x}, tiles=7).run(check=False).outputs
+    for number, chain in enumerate(chains):
+        np.testing.assert_array_equal(outputs[f"y{number}"], -chain(np.abs(x)))
