@@ -51,9 +51,10 @@ def gated(call: Application, noise: Noise) -> AnyArray:
 
 
 def coarse(call: Application, noise: Noise) -> AnyArray:
-    """For a function that is computed in FP16 throughout. That is as if its operand were rounded twice more."""
+    """For x * gate(x) in FP16 throughout. The gate's error is absolute, so the result's is in proportion to x."""
     (x,) = call.operands
-    return noise(call.exact(noise(x, 2 * _HALF)), 2 * _HALF, 3 * smallest_number("float16"))
+    error = noise(x, _HALF, smallest_number("float16")) - x
+    return np.asarray(call.exact(x) + np.where(np.isfinite(x), error, 0))
 
 
 def remainder(call: Application, noise: Noise) -> AnyArray:

@@ -1,7 +1,7 @@
 """Which activations are computed in FP16 throughout, and not in FP32. The compiler and the check both ask here.
 
 FP16 partial sums are rounded after every 16 terms. An activation that follows them gains nothing from FP32, in which
-it takes three times as long.
+it takes four times as long.
 """
 
 from collections.abc import Sequence

@@ -18,26 +18,32 @@ def gelu_after_identity(x, approximate, partials):
 
 
 @pytest.mark.parametrize("approximate", GATES)
-def test_every_finite_half_is_within_a_few_roundings_of_its_operand_and_its_result(approximate):
+def test_every_finite_half_has_the_error_that_the_manual_gives(approximate):
     x = np.arange(65536, dtype=np.uint16).view(np.float16)
     x = x[np.isfinite(x)].reshape(-1, 16)
     pipeline = gelu_after_identity(x, approximate, "float16")
     assert "coarse_gelu" in pipeline.optimized.compute().text()
 
-    def gelu(x):
-        return x * GATES[approximate](x)
-
     wide = x.astype(np.float64)
-    sensitivity = np.abs(gelu(wide * (1 + 1e-6)) - gelu(wide)) / 1e-6
-    one_rounding_each = 2.0**-11 * (np.abs(gelu(wide)) + sensitivity) + 2.0**-23
-    assert (np.abs(pipeline.run(check=False).outputs["y"] - gelu(wide)) <= 2.3 * one_rounding_each).all()
+    error = np.abs(pipeline.run(check=False).outputs["y"] - wide * GATES[approximate](wide))
+    assert (error <= 0.0008 * np.abs(wide) + 2.0**-23).all()
 
 
 def test_the_check_knows_of_it_even_where_the_product_is_exact():
-    x = np.arange(-8, 8, dtype=np.float16).reshape(1, 16)
+    x = np.arange(-16, 16, dtype=np.float16).reshape(2, 16)
     assert gelu_after_identity(x, "none", "float16").run().check.passed
 
 
 def test_the_default_partials_keep_gelu_in_fp32():
     pipeline = gelu_after_identity(np.ones((1, 16), np.float16), "none", "float32")
     assert "coarse" not in pipeline.optimized.compute().text()
+
+
+@pytest.mark.parametrize("approximate", GATES)
+def test_the_check_allows_for_it_after_a_bias(approximate, rng):
+    g = ipu.Graph()
+    zeros = ops.matmul(
+        g.input("x", (1, 16), "float16"), g.parameter("w", np.ones((16, 4096), np.float16)), partials="float16"
+    )
+    g.output("y", ops.gelu(zeros + g.parameter("bias", rng.uniform(-6, 6, 4096).astype(np.float16)), approximate))
+    assert ipu.Pipeline(g, {"x": np.zeros((1, 16), np.float16)}, tiles=2).run().check.passed

@@ -266,23 +266,23 @@ GELU_TANH = elementwise_primitive(
 
 
 def _coarse_gelu(exact: Primitive, coefficients: tuple[float, ...]) -> Primitive:
-    """As `_HALF_GELU`, but in FP16 throughout. The polynomial gives the log2 of twice the probability, from |x|/2."""
+    """x/2 (1 + tanh(p(x/2))) in FP16 throughout. The odd polynomial is a minimax fit, and tanh is 1 where it ends."""
     code = f"""
         half = a * 0.5
-        size = min(abs(half), 3.0)
-        power = size * {coefficients[0]}
+        square = min(half * half, 6.0)
+        slope = {coefficients[0]}
         for coefficient in {coefficients[1:]}:
-            power = (power + coefficient) * size
-        half + abs(half) - size * exp2(power)
+            slope = slope * square + coefficient
+        half + half * tanh(half * slope)
     """
-    formula = Formula(code, cycles=9)
+    formula = Formula(code, cycles=len(coefficients) + 3)
     return replace(
         exact, name=f"coarse_{exact.name}", traits=exact.traits | Trait.NARROW, accuracy=coarse, formula=formula
     )
 
 
-COARSE_GELU = _coarse_gelu(GELU, (0.0472412109375, -0.319091796875, -1.8916015625, -2.29296875))
-COARSE_GELU_TANH = _coarse_gelu(GELU_TANH, (-0.09600830078125, -0.08941650390625, -1.99609375, -2.27734375))
+COARSE_GELU = _coarse_gelu(GELU, (-0.01012420654296875, 0.2939453125, 1.595703125))
+COARSE_GELU_TANH = _coarse_gelu(GELU_TANH, (0.284912109375, 1.595703125))
 
 
 @dataclass(frozen=True)
