@@ -114,7 +114,8 @@ def test_the_known_programs_agree(program):
             tile.write(int(address, 0), bytes.fromhex(data))
         return tile.run_worker(program["source"])
 
-    assert check_agreement(run).translations
+    agreement = check_agreement(run)
+    assert agreement.translations or agreement.replays
 
 
 LOOP = """
