@@ -51,7 +51,7 @@ def emit_window_reduction(builder: Builder, work: WindowReduction, operands: Seq
             fill_margins(builder, images, _LEAST_WORDS[images.dtype] if is_maximum else 0)
 
     result = builder.allocate("result", work.result, images.dtype)
-    writer = _Writer(KernelWriter(builder, work.result), work, result, images, filters)
+    writer = _WindowWriter(KernelWriter(builder, work.result), work, result, images, filters)
     if is_maximum:
         writer.write_maximum()
     else:
@@ -61,7 +61,7 @@ def emit_window_reduction(builder: Builder, work: WindowReduction, operands: Seq
     return result
 
 
-class _Writer:
+class _WindowWriter:
     def __init__(
         self, kernel: KernelWriter, work: WindowReduction, result: Sharded, images: Sharded, filters: Sequence[Sharded]
     ) -> None:
@@ -73,22 +73,22 @@ class _Writer:
 
     def write_maximum(self) -> None:
         """The chip's maximum passes over a NaN, and makes an FP16 infinity finite. Both raise a flag."""
-        self._write_maximum("max({}, {})", 4 if self.dtype == "float16" else 2)
+        self._write_maximum("max", lanes=4 if self.dtype == "float16" else 2)
         if self.dtype in FLOATS and self.taps > 1:
             self.kernel.end_quick_version(Condition.OVERFLOW | Condition.INVALID)
             self.kernel.helpers.append(NARROWED)
-            stored = "narrowed(float32(total))" if self.dtype == "float16" else "total"
-            self._write_maximum("maximum(float32({}), float32({}))", 2, stored)
+            stored = "narrowed(total)" if self.dtype == "float16" else "total"
+            self._write_maximum("maximum", lanes=2, loaded="float32({})", stored=stored)
 
-    def _write_maximum(self, greater: str, lanes: int, stored: str = "total") -> None:
+    def _write_maximum(self, greater: str, lanes: int, loaded: str = "{}", stored: str = "total") -> None:
         # Starting from a tap that is seldom in the padding keeps two infinities from meeting.
         inside = [(window.positions >= 0) & (window.positions < window.size) for window in self.work.windows]
         first = tuple(str(flags.sum(axis=0).argmax()) for flags in inside)
         with self._results(lanes) as at:
-            self.kernel.write(f"total = {'float32' if 'float32' in greater else ''}({self._tap(at, first, lanes)[0]})")
+            self.kernel.write(f"total = {loaded.format(*self._tap(at, first, lanes))}")
             for tap in self._taps():
                 if tap != first:
-                    self.kernel.write(f"total = {greater.format('total', self._tap(at, tap, lanes)[0])}")
+                    self.kernel.write(f"total = {greater}(total, {loaded.format(*self._tap(at, tap, lanes))})")
             self.kernel.write(f"out[{at['out']}] = {stored}")
 
     def write_sum(self) -> None:

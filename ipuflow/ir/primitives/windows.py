@@ -38,6 +38,15 @@ class Sliding:
         return patches[:, :, :: down.stride, :: across.stride, :: down.dilation, :: across.dilation]
 
 
+def settings_of(windows: Sequence[Window]) -> tuple[Any, Any, Any]:
+    """The fields of `Sliding`. With `ceil_mode`, the padding reaches the last window's end."""
+    padding = []
+    for window in windows:
+        overhang = max(0, window.reach(window.stops) - window.before - window.size)
+        padding.append((window.before, overhang if window.ceil_mode else window.after))
+    return tuple(window.stride for window in windows), tuple(window.dilation for window in windows), tuple(padding)
+
+
 @dataclass(frozen=True)
 class Conv2d(Sliding):
     """The inputs are (batch, channels, height, width) and (out channels, channels / groups, height, width)."""

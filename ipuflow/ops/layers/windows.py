@@ -8,7 +8,7 @@ import numpy as np
 from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive
-from ipuflow.ir.primitives.windows import CONV2D, MAX_POOL, MEAN_POOL, Conv2d, Pooling
+from ipuflow.ir.primitives.windows import CONV2D, MAX_POOL, MEAN_POOL, Conv2d, Pooling, settings_of
 from ipuflow.ops import reductions
 from ipuflow.ops.arguments import whole
 from ipuflow.ops.creation import iota
@@ -21,15 +21,6 @@ from ipuflow.ops.ufuncs import add, divide, maximum, minimum, multiply, subtract
 from ipuflow.target.windows import Window
 
 _MOST_TAPS = 256  # of a window that is pooled in one step
-
-
-def _sliding(windows: Sequence[Window]) -> tuple[Any, Any, Any]:
-    """A primitive's strides, dilations and padding. With `ceil_mode`, the padding reaches the last window's end."""
-    padding = []
-    for window in windows:
-        overhang = max(0, window.reach(window.stops) - window.before - window.size)
-        padding.append((window.before, overhang if window.ceil_mode else window.after))
-    return tuple(window.stride for window in windows), tuple(window.dilation for window in windows), tuple(padding)
 
 
 @operator()
@@ -53,7 +44,7 @@ def conv2d(
     if bias is not None and checked_tensor("conv2d", bias).shape != weight.shape[:1]:
         raise graph_error(f"conv2d needs a bias of shape {weight.shape[:1]}, not {bias.shape}")
     windows = sliding_windows("conv2d", x, 2, weight.shape[2:], stride, padding, dilation)
-    options = Conv2d(*_sliding(windows), partials, whole("conv2d", "groups", groups, least=1))
+    options = Conv2d(*settings_of(windows), partials, whole("conv2d", "groups", groups, least=1))
     result = emit(CONV2D, [reshape(x, (-1, *x.shape[-3:])), weight], options)
     if bias is not None:
         result = add(result, reshape(bias, (-1, 1, 1)))
@@ -74,7 +65,7 @@ def _pooled(primitive: Primitive, x: V, windows: Sequence[Window]) -> V:
         wide = converted(x, "float32") if primitive is MEAN_POOL else x
         rows = _pooled(primitive, wide, [Window(down.size, 1, 1, 1, 0, 0), across])
         return converted(_pooled(primitive, rows, [down, Window(across.stops, 1, 1, 1, 0, 0)]), x.dtype.name)
-    options = Pooling(*_sliding(windows), taps=(down.taps, across.taps))
+    options = Pooling(*settings_of(windows), taps=(down.taps, across.taps))
     result = emit(primitive, [reshape(x, (-1, *x.shape[-3:]))], options)
     return reshape(result, (*x.shape[:-2], down.stops, across.stops))
 

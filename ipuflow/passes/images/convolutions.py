@@ -1,6 +1,7 @@
 """Writing `conv2d` as the operation that suits its shape. All of them have their lines along the channels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,16 @@ from ipuflow.base.arrays import ceil_div
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.views import CONCATENATE
-from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, Conv2d, Convolution, Pooling, Sliding
+from ipuflow.ir.primitives.windows import (
+    CONVOLVE,
+    DEPTHWISE,
+    MAX_POOL,
+    Conv2d,
+    Convolution,
+    Pooling,
+    Sliding,
+    settings_of,
+)
 from ipuflow.ops.movement import pad_axis, reshaped, select, sliced
 from ipuflow.ops.operands import emit
 from ipuflow.passes.images.bands import FEW_CHANNELS
@@ -19,6 +29,8 @@ from ipuflow.target.layout import LINE
 from ipuflow.target.windows import Window
 
 _UNPADDED = ((0, 0), (0, 0))
+_LARGEST_SPAN = 1024  # pixels between a dilated window's corners
+_MOST_MULTIPLIED = 4  # filters for each channel, that are quicker on the vector unit than as groups of one
 _SQUARE_CYCLES = 4  # of the matrix unit, for a pixel
 _PICKING_CYCLES = 5  # to gather an element on the chip
 _MOST_ROW_TAPS = 64  # if their lines are half empty
@@ -26,14 +38,18 @@ _MOST_ROW_TAPS = 64  # if their lines are half empty
 
 def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
     options, x = _with_padding_absorbed(options, x)
+    options, x = _with_far_taps_gathered(options, x, weight.shape[2:])
     outputs, inputs, *taps = weight.shape
     groups = options.groups
     sliding = Convolution(options.strides, options.dilations, options.padding, options.partials)
     # Zeros among the filters would carry a NaN or an infinity to results that do not read it. With FP16 partial sums
     # those are an error anyway.
     may_add_zeros = options.partials == "float16"
-    if inputs == 1 and outputs == groups and (groups <= FEW_CHANNELS or not may_add_zeros):
-        filters = weight.reshape(1, groups, *taps)
+    is_depthwise = inputs == 1 and (outputs == groups or (groups > 1 and outputs <= _MOST_MULTIPLIED * groups))
+    if is_depthwise and (outputs <= FEW_CHANNELS or not may_add_zeros):
+        if outputs > groups:
+            x = select(x, 1, np.arange(groups).repeat(outputs // groups))
+        filters = weight.reshape(1, outputs, *taps)
         return emit(DEPTHWISE, [x, filters], Sliding(options.strides, options.dilations, options.padding))
     if groups > 1 and may_add_zeros:
         return _convolve_joined_groups(sliding, x, weight, groups)
@@ -65,6 +81,29 @@ def _with_padding_absorbed(options: Conv2d, x: Tensor) -> tuple[Conv2d, Tensor]:
         options = replace(options, padding=tuple(padding))
         x = parts[place]
     return options, x
+
+
+def _with_far_taps_gathered(options: Conv2d, x: Tensor, taps: Sequence[int]) -> tuple[Conv2d, Tensor]:
+    """A widely dilated window's halo would dwarf its box. Then the rows that it reads are stored side by side instead.
+
+    If that is not enough, so are the columns.
+    """
+    windows = options.windows(x.shape[2:], taps)
+    for place, window in enumerate(windows):
+        if window.dilation > 1 and windows[0].span * windows[1].span > _LARGEST_SPAN:
+            x = _taps_along(x, 2 + place, window)
+            x = x.reshape(*x.shape[: 2 + place], -1, *x.shape[4 + place :])
+            windows[place] = Window(x.shape[2 + place], window.taps, window.taps, dilation=1, before=0, after=0)
+    return _with_windows(options, windows), x
+
+
+def _taps_along(x: Tensor, axis: int, window: Window) -> Tensor:
+    """With two axes in place of one: the window's stops, and its taps."""
+    return select(pad_axis(x, axis, window.before, window.after), axis, window.positions + window.before)
+
+
+def _with_windows(options: Conv2d, windows: Sequence[Window]) -> Conv2d:
+    return Conv2d(*settings_of(windows), options.partials, options.groups)
 
 
 def _convolve(options: Convolution, x: Tensor, weight: Tensor, groups: int) -> Tensor:
@@ -152,11 +191,9 @@ def _gains_from_rows(x: Tensor, weight: Tensor) -> bool:
 def _with_rows_as_channels(options: Conv2d, x: Tensor, weight: Tensor) -> tuple[Conv2d, Tensor, Tensor]:
     """The same convolution with windows one tap wide. 3 x 3 on 3 channels becomes 3 x 1 on 9."""
     down, across = options.windows(x.shape[2:], weight.shape[2:])
-    rows = select(pad_axis(x, 3, across.before, across.after), 3, across.positions + across.before)
-    images = rows.transpose(0, 1, 4, 2, 3).reshape(len(x), -1, down.size, across.stops)
+    images = _taps_along(x, 3, across).transpose(0, 1, 4, 2, 3).reshape(len(x), -1, down.size, across.stops)
     filters = weight.transpose(0, 1, 3, 2).reshape(len(weight), -1, down.taps, 1)
-    padding = (down.before, down.after), (0, 0)
-    return replace(options, strides=(down.stride, 1), dilations=(down.dilation, 1), padding=padding), images, filters
+    return _with_windows(options, [down, Window(across.stops, 1, 1, 1, 0, 0)]), images, filters
 
 
 def _resized(x: Tensor, axis: int, before: int, size: int) -> Tensor:

@@ -77,6 +77,14 @@ def test_strided_first_layers_fill_their_lines_with_blocks_of_pixels(rng, size, 
     assert_array_equal(result.outputs["result"], convolved(x, w, [stride] * 2, [(padding, padding)] * 2))
 
 
+@pytest.mark.parametrize(("dilation", "stride"), [((90, 90), (1, 1)), ((1, 700), (2, 3))])
+def test_widely_dilated_windows_fit(rng, dilation, stride):
+    x, w = small_integers(rng, (1, 20, 9, 12), "float16"), small_integers(rng, (8, 20, 3, 3), "float16")
+    padding = [(gap - 1, gap) for gap in dilation]
+    result = run_on_chip(lambda x, w: ops.conv2d(x, w, None, stride, padding, dilation), {"x": x}, {"w": w}, tiles=4)
+    assert_array_equal(result.outputs["result"], convolved(x, w, stride, padding, dilation))
+
+
 def test_a_long_filter_on_one_channel_fits(rng):
     """With a square of weights for each tap, it would take two tiles' memory."""
     x, w = small_integers(rng, (1, 1, 1, 1500), "float32"), small_integers(rng, (3, 1, 1, 1201), "float32")
