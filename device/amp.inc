@@ -1,23 +1,17 @@
 // What the kernels that stream rows through the matrix unit share.
 //
-// A file that includes this has named the workers' registers POINTERS, STRIDES, A_PANEL, C_PANEL and C_SECOND_ROW. It
-// also defines NEXT_INNER, a bundle for the free slot that follows the packing of the pointers.
+// A file that includes this has named the registers that are used here, and defines these macros:
+//
+//     SET_UP_SUPERVISOR   launches the workers' set-up, and leaves in $m2 whether B is outside interleaved memory
+//     PANELS              the supervisor's loops, which end with FINISH
+//     SET_UP_WORKER       and NEXT_COLUMNS, which a worker runs before each strip of C
+//     NEXT_INNER          a bundle for the free slot that follows the packing of the pointers
+//     ROWS                a worker's pass over one panel
 
 #pragma once
 
 #include "kernel.inc"
 #include <ipuflow/runtime.h>
-
-// `size` and `partial_size` are the bytes in an element of A and B, and of C. A panel has `columns` columns.
-.macro SET_SIZES size, partial_size, columns
-    .set .Lab_line, LINE_ELEMENTS * \size
-    .set .Lc_line, LINE_ELEMENTS * \partial_size
-    .set .Lphases, 2 * \size
-    .set .Lcolumns, \columns
-    .set .Lhas_half_sums, \partial_size == 2
-    .set .Linner_panels, \size / 2                  // in a strip
-    .set .Lcolumn_panels, LINE_ELEMENTS / \columns
-.endm
 
 // How a pace instruction moves a pointer: by one word, or by a field of $STRIDES.
 #define ONE_WORD 0
@@ -139,6 +133,63 @@
         \instruction 4 * \unit + .Lword
         .set .Lword, .Lword + \words
     .endr
+.endm
+
+.macro FINISH
+    sync TEXCH_SYNCZONE_LOCAL
+    .if .Lhas_half_sums
+        put $FP_ICTL, $mzero
+    .endif
+    add $sp, $sp, FRAME_BYTES
+    br $lr
+.endm
+
+// The routines `name` and `name_add`. `size` and `partial_size` are the bytes in an element of A and B, and of C.
+// A panel has `columns` columns.
+.macro AMP_KERNEL name, amp, size, partial_size, columns
+    .set .Lab_line, LINE_ELEMENTS * \size
+    .set .Lc_line, LINE_ELEMENTS * \partial_size
+    .set .Lphases, 2 * \size
+    .set .Lcolumns, \columns
+    .set .Lhas_half_sums, \partial_size == 2
+    .set .Linner_panels, \size / 2                  // in a strip
+    .set .Lcolumn_panels, LINE_ELEMENTS / \columns
+
+    ROUTINE \name\()_add
+    setzi $FIRST_ENTRY, .Lfirst_adding\@
+    bri .Lstart\@
+    END \name\()_add
+
+    ROUTINE \name
+    setzi $FIRST_ENTRY, .Lfirst\@
+.Lstart\@:
+    setzi $WORKER_ENTRY, .Lset_up\@
+    SET_UP_SUPERVISOR .Lnext\@, 3f
+    // Each entry starts with a test for workers that have no row, which is skipped if there are none.
+    add $FIRST_ENTRY, $FIRST_ENTRY, 4
+    add $NEXT_ENTRY, $NEXT_ENTRY, 4
+3:  brnz $m2, 4f
+    PANELS ld128putcs, 2
+4:  PANELS ld64putcs, 1
+
+    .worker
+.Lset_up\@:
+    SET_UP_WORKER
+.Lidle\@:
+    exitz $mzero
+.Lfirst\@:
+    brneg $IDLE_IF_NEGATIVE, .Lidle\@
+    NEXT_COLUMNS
+    NO_PARTIALS \amp
+    ROWS \amp, $azeros
+.Lfirst_adding\@:
+    brneg $IDLE_IF_NEGATIVE, .Lidle\@
+    NEXT_COLUMNS
+.Lnext\@:
+    brneg $IDLE_IF_NEGATIVE, .Lidle\@
+    FIRST_PARTIALS \amp
+    ROWS \amp, $a2:3
+    END \name
 .endm
 
 // The same as `kernel`, but an FP16 sum that overflows becomes NaN. One that saturated could come back into range.

@@ -13,7 +13,7 @@
 // has these words, all of which but the counts are in bytes:
 //
 //     for each worker   its first pixel in A, or -1 for none; the same in C; its first jump; the offset of its runs
-//     for each run      a jump, and a count of pixels. After a worker's last: the way back to its first, and 0
+//     for each run      a count of pixels, and the jump to the first. After a worker's last, the way back
 //     for each panel    its offset in A, and the offset of the next panel in B
 
 // The workers' registers. They are given each panel's address in A as their vertex base.
@@ -30,6 +30,7 @@
 #define C_TWO_STEPS m10
 #define C_SECOND_ROW m11
 #define A_PANEL mvertex_base
+#define IDLE_IF_NEGATIVE A_FIRST
 
 // The supervisor's.
 #define WORKER_ENTRY m0
@@ -57,13 +58,8 @@
     { add $A_POINTER, $A_POINTER, $A_FIRST ; \partner }
 .endm
 
-.macro NEXT_RUN
-    ld32step $JUMP, $mzero, $RUN_AT+=, 1
-    ld32step $COUNT, $mzero, $RUN_AT+=, 1
-.endm
-
 // One worker's pass over one panel. A jump must come between the loads of two pixels, so each loop starts there.
-.macro PIXELS amp, partial
+.macro ROWS amp, partial
     .rept .Lphases - 1
         STEP 1, 0, 1, \amp, \partial
     .endr
@@ -74,18 +70,19 @@
     .rept .Lphases - 3
         STEP 1, 1, 1, \amp, \partial
     .endr
-    NEXT_RUN
-1:  add $A_POINTER, $A_POINTER, $JUMP
+    ld32step $COUNT, $mzero, $RUN_AT+=, 1
+1:  ld32step $JUMP, $mzero, $RUN_AT+=, 1
+    add $A_POINTER, $A_POINTER, $JUMP
     REPEAT $COUNT, 2f
     .rept .Lphases
         STEP 1, 1, 1, \amp, \partial
     .endr
-2:  NEXT_RUN
-    brnz $COUNT, 1b
+2:  ld32step $COUNT, $mzero, $RUN_AT+=, 1
+    brpos $COUNT, 1b
     STEP 0, 1, 1, \amp, \partial
     STEP 0, 1, 0, \amp, \partial
     STEP 0, 1, 0, \amp, \partial
-    add $RUN_AT, $RUN_AT, $JUMP
+    add $RUN_AT, $RUN_AT, $COUNT
     exitz $mzero
 .endm
 
@@ -138,26 +135,10 @@
     brnzdec $PANELS_LEFT, 2b
     add $B_COLUMN, $B_COLUMN, .Lcolumns * .Lab_line
     brnzdec $COLUMN_PANELS, 1b
-    sync TEXCH_SYNCZONE_LOCAL
-    .if .Lhas_half_sums
-        put $FP_ICTL, $mzero
-    .endif
-    add $sp, $sp, FRAME_BYTES
-    br $lr
+    FINISH
 .endm
 
-.macro CONV name, amp, size, partial_size, columns
-    SET_SIZES \size, \partial_size, \columns
-
-    ROUTINE \name\()_add
-    setzi $FIRST_ENTRY, .Lfirst_adding\@
-    bri .Lstart\@
-    END \name\()_add
-
-    ROUTINE \name
-    setzi $FIRST_ENTRY, .Lfirst\@
-.Lstart\@:
-    setzi $WORKER_ENTRY, .Lset_up\@
+.macro SET_UP_SUPERVISOR next, some_idle
     mul $m7, $m7, .Linner_panels
     add $m6, $m6, $m5
     mul $COLUMN_PANELS, $COLUMN_PANELS, .Lcolumn_panels
@@ -166,43 +147,18 @@
     st32 $m6, $sp, PANELS_WORD
     st32 $m9, $sp, SIZES_WORD
     ld32 $m6, $m5, 4 * (CTXT_WORKERS - 1)   // the last worker's first pixel
-    setzi $NEXT_ENTRY, .Lnext\@
+    setzi $NEXT_ENTRY, \next
     setzi $m2, INTERLEAVED_MEMORY
     add $COLUMN_PANELS, $COLUMN_PANELS, -1
     st32 $m7, $sp, COUNT_WORD
     runall $WORKER_ENTRY, $sp, 0
     cmpult $m2, $B_COLUMN, $m2
-    // Each entry starts with a test for workers that have no pixel, which is skipped if there are none.
-    brneg $m6, 3f
-    add $FIRST_ENTRY, $FIRST_ENTRY, 4
-    add $NEXT_ENTRY, $NEXT_ENTRY, 4
-3:  brnz $m2, 4f
-    PANELS ld128putcs, 2
-4:  PANELS ld64putcs, 1
-
-    .worker
-.Lset_up\@:
-    SET_UP_WORKER
-.Lidle\@:
-    exitz $mzero
-.Lfirst\@:
-    brneg $A_FIRST, .Lidle\@
-    NEXT_COLUMNS
-    NO_PARTIALS \amp
-    PIXELS \amp, $azeros
-.Lfirst_adding\@:
-    brneg $A_FIRST, .Lidle\@
-    NEXT_COLUMNS
-.Lnext\@:
-    brneg $A_FIRST, .Lidle\@
-    FIRST_PARTIALS \amp
-    PIXELS \amp, $a2:3
-    END \name
+    brneg $m6, \some_idle
 .endm
 
-CONV conv_f16_f16, f16v4hihov4amp, 2, 2, 16
-CONV conv_f16_f32, f16v4sisoamp, 2, 4, 8
-CONV conv_f32_f32, f32sisov2amp, 4, 4, 16
+AMP_KERNEL conv_f16_f16, f16v4hihov4amp, 2, 2, 16
+AMP_KERNEL conv_f16_f32, f16v4sisoamp, 2, 4, 8
+AMP_KERNEL conv_f32_f32, f32sisov2amp, 4, 4, 16
 
 WITH_NAN_ON_OVERFLOW conv_f16_f16_nan, conv_f16_f16
 WITH_NAN_ON_OVERFLOW conv_f16_f16_nan_add, conv_f16_f16_add

@@ -25,6 +25,7 @@
 #define C_STEP m9
 #define C_TWO_STEPS m10
 #define C_SECOND_ROW m11
+#define IDLE_IF_NEGATIVE ROUNDS
 
 // The supervisor's.
 #define WORKER_ENTRY m0
@@ -126,30 +127,13 @@
     mov $WORKER_ENTRY, $NEXT_ENTRY
     brnzdec $PANELS_LEFT, 2b
     brnzdec $COLUMN_PANELS, 1b
-    sync TEXCH_SYNCZONE_LOCAL
-    .if .Lhas_half_sums
-        put $FP_ICTL, $mzero
-    .endif
-    add $sp, $sp, FRAME_BYTES
-    br $lr
+    FINISH
 .endm
 
-.macro GEMM name, amp, size, partial_size, columns
-    SET_SIZES \size, \partial_size, \columns
-
-    ROUTINE \name\()_add
-    setzi $FIRST_ENTRY, .Lfirst_adding\@
-    bri .Lstart\@
-    END \name\()_add
-
-    ROUTINE \name
-    setzi $FIRST_ENTRY, .Lfirst\@
-.Lstart\@:
-    setzi $WORKER_ENTRY, .Lset_up\@
+.macro SET_UP_SUPERVISOR next, some_idle
     PUSH_ARGUMENTS 7
     mul $B_TWO_STEPS, $m9, .Lab_line
-    setzi $NEXT_ENTRY, .Lnext\@
-    // Each entry starts with a test for workers that have no row, which is skipped if there are none.
+    setzi $NEXT_ENTRY, \next
     cmpult $m3, $m5, CTXT_WORKERS
     mul $INNER_PANELS, $INNER_PANELS, .Linner_panels
     mul $COLUMN_PANELS, $COLUMN_PANELS, .Lcolumn_panels
@@ -158,36 +142,12 @@
     STEPS $B_STEP, $B_TWO_STEPS, .Linner_panels
     cmpult $m2, $B_COLUMN, $m2
     add $COLUMN_PANELS, $COLUMN_PANELS, -1
-    brnz $m3, 3f
-    add $FIRST_ENTRY, $FIRST_ENTRY, 4
-    add $NEXT_ENTRY, $NEXT_ENTRY, 4
-3:  brnz $m2, 4f
-    PANELS ld128putcs, 2
-4:  PANELS ld64putcs, 1
-
-    .worker
-.Lset_up\@:
-    SET_UP_WORKER
-.Lidle\@:
-    exitz $mzero
-.Lfirst\@:
-    brneg $ROUNDS, .Lidle\@
-    NEXT_COLUMNS
-    NO_PARTIALS \amp
-    ROWS \amp, $azeros
-.Lfirst_adding\@:
-    brneg $ROUNDS, .Lidle\@
-    NEXT_COLUMNS
-.Lnext\@:
-    brneg $ROUNDS, .Lidle\@
-    FIRST_PARTIALS \amp
-    ROWS \amp, $a2:3
-    END \name
+    brnz $m3, \some_idle
 .endm
 
-GEMM gemm_f16_f16, f16v4hihov4amp, 2, 2, 16
-GEMM gemm_f16_f32, f16v4sisoamp, 2, 4, 8
-GEMM gemm_f32_f32, f32sisov2amp, 4, 4, 16
+AMP_KERNEL gemm_f16_f16, f16v4hihov4amp, 2, 2, 16
+AMP_KERNEL gemm_f16_f32, f16v4sisoamp, 2, 4, 8
+AMP_KERNEL gemm_f32_f32, f32sisov2amp, 4, 4, 16
 
 WITH_NAN_ON_OVERFLOW gemm_f16_f16_nan, gemm_f16_f16
 WITH_NAN_ON_OVERFLOW gemm_f16_f16_nan_add, gemm_f16_f16_add

@@ -1,6 +1,7 @@
 """Calling a convolution's kernel on every tile of a grid. A table tells it where each pixel and each tap lies."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -80,9 +81,8 @@ def _worker_words(windows: Sequence[Window], c: Sharded, a: Sharded) -> tuple[in
         headers += [own[0], first * c.line_bytes, first_jump, WORD * (_WORKER_WORDS * chip.WORKERS + len(runs))]
         starts = [place for place, jump in enumerate(jumps) if jump or not place]
         stops = [*starts[1:], len(jumps)]
-        entries = [(jumps[start], stop - start) for start, stop in zip(starts, stops, strict=False)] or [(0, 0)]
-        entries.append((-2 * WORD * (len(entries) + 1), 0))
-        runs += [word for entry in entries for word in entry]
+        entries = [(stop - start, jumps[start]) for start, stop in zip(starts, stops, strict=False)] or [(0, 0)]
+        runs += [*chain.from_iterable(entries), -WORD * (2 * len(entries) + 1)]
     return step, ints(headers + runs)
 
 
