@@ -108,4 +108,12 @@ def test_smollm(project):
     story = "Once upon a time, in a small village by the sea, there lived an old clockmaker who had never once been"
     report, outputs, _ = run(project, "smollm", prompt=story, tokens=12)
     assert len(outputs["tokens"]) == 12
+    assert outputs["cycles"].max() <= 600_000
     assert not ran(report["stages"]) & BUILD_STAGES
+
+
+@pytest.mark.slow
+def test_a_smollm_that_takes_four_fifths_of_the_memory(project):
+    _, outputs, printed = run(project, "smollm", model="HuggingFaceTB/SmolLM2-360M-Instruct", tokens=1)
+    assert "The capital of France is" in printed
+    assert outputs["cycles"].max() <= 1_350_000

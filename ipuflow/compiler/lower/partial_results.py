@@ -10,7 +10,7 @@ from ipuflow.compiler.decide.work import CombinePartials
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.combiners import COMBINERS, finished
 from ipuflow.compiler.kernelgen.fragments import Fragment
-from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
+from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, vector_type
 from ipuflow.compiler.move.exchange import Shipment, exchange
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.exchange.transfers import Transfers
@@ -18,7 +18,7 @@ from ipuflow.target import chip
 from ipuflow.target.layout import LINE, Layout
 
 _FAN_IN = 96  # parts that a tile combines at once. Beyond this, a level more is quicker
-_FEW_PARTS = 20  # that one worker combines sooner than all six can
+_RESULT_CYCLES = 200
 _TERM_CYCLES = 12
 
 
@@ -90,14 +90,19 @@ def _combine(
     combiner = COMBINERS[op]
     kernel.array("out", out, dtype, "Out")
     kernel.array("x", inbox, dtype)
-    most = int(parts.max())
-    shares_parts = most > _FEW_PARTS and 2 * results < chip.WORKERS
-    with kernel.suite(f"for result in {'range' if shares_parts else 'parallel'}({results})"):
-        kernel.write(f"total = {combiner.identity(dtype)}")
-        with kernel.suite(f"for part in {'parallel' if shares_parts else 'range'}({kernel.scalar(parts)})"):
-            kernel.write(f"total = {combiner.of_two.format('total', f'x[part * {results} + result]')}")
-        if shares_parts:
-            kernel.write(f"total = {combiner.of_all_workers('total', dtype)}")
+    count = kernel.scalar(parts)
+    with kernel.suite(f"for result in parallel({results})"):
+        if results == 1:  # its parts are neighbours, and can be taken two at a time
+            pair = vector_type(dtype, 2)
+            kernel.write(f"totals = {pair}({combiner.identity(dtype)})")
+            with kernel.suite(f"for part in range({count} >> 1)"):
+                kernel.write(f"totals = {combiner.of_two.format('totals', f'x.view({pair})[part]')}")
+            kernel.write(f"total = {combiner.of_two.format('totals[0]', 'totals[1]')}")
+            with kernel.suite(f"if {count} & 1"):
+                kernel.write(f"total = {combiner.of_two.format('total', f'x[{count} - 1]')}")
+        else:
+            kernel.write(f"total = {combiner.identity(dtype)}")
+            with kernel.suite(f"for part in range({count})"):
+                kernel.write(f"total = {combiner.of_two.format('total', f'x[part * {results} + result]')}")
         kernel.write(f"out[result * {spacing}] = {finished(kernel, epilogue, 'total')}")
-    rounds = results * ceil_div(most, chip.WORKERS) if shares_parts else ceil_div(results, chip.WORKERS) * most
-    kernel.call(f"{op}_of_parts", _TERM_CYCLES * rounds + 200 * results)
+    kernel.call(f"{op}_of_parts", ceil_div(results, chip.WORKERS) * (_RESULT_CYCLES + _TERM_CYCLES * int(parts.max())))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import ceil_div
@@ -23,6 +24,7 @@ from ipuflow.target import chip
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
 
+_WORTH_A_BARRIER = 48  # cycles, if all the workers shared them. One worker takes six times as long
 _LONGEST_CHAIN = 1024  # of additions to one total, before a sum is cut into blocks
 _BLOCK = 512  # additions. Fewer would cost over a tenth of the time
 
@@ -64,7 +66,9 @@ def _nests(walk: Walk, work: ShardReduction) -> list[_Nest]:
     def between(axis: int, starts: ArrayLike, stops: ArrayLike) -> Level:
         bounds = f"{walk.kernel.scalar(starts)}, {walk.kernel.scalar(stops)}"
         level = walk.level(axis)
-        return level._replace(bounds="" if bounds == f"0, {level.passes}" else bounds)
+        if bounds == f"0, {level.passes}":
+            return level._replace(bounds="")
+        return level._replace(passes=int(np.max(np.subtract(stops, starts))), bounds=bounds)
 
     inner = [between(axis, 0, layout.spans(axis)[1]) for axis in others if axis in work.axes]
     if minor not in work.axes:
@@ -129,7 +133,9 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
     nests = _nests(walk, work)
     # With too few results to share, the workers share the terms of each instead.
     utilisation = max((level.utilisation for level in merged(kept)), default=0.0)
-    shares_terms = utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and layout.lines >= 4
+    shares_terms = (
+        utilisation < 0.5 and all(merged(nest.levels) for nest in nests) and expression.cycles >= _WORTH_A_BARRIER
+    )
 
     stored = finished(kernel, work.epilogue, "total")
     if work.fragment.result_dtype == "float16":  # these are the parts of a `take`, of which all but one are zeros

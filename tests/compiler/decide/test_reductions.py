@@ -32,11 +32,11 @@ def test_a_softmax_of_few_rows_shares_each_among_tiles(rng):
 @pytest.mark.parametrize("name", ["sum", "max"])
 def test_partial_results_of_many_tiles_are_combined_in_groups(rng, name):
     """101 parts make groups of unequal size."""
-    x = rng.integers(-999, 999, (101, 3, 200)).astype(np.float32)
+    x = rng.integers(-999, 999, (101, 2, 600)).astype(np.float32)
     x[57, 1, 9] = np.nan
     result = run_on_chip(lambda x: getattr(ops, name)(ipu.tiles.place(x, range(101)), (0, 2)), {"x": x}, tiles=101)
     assert_array_equal(result.outputs["result"], getattr(np, name)(x, (0, 2)))
-    assert result.profile.exchanges.groupby(["phase", "receiver"]).bytes.sum().max() <= 11 * 3 * 4
+    assert result.profile.exchanges.groupby(["phase", "receiver"]).bytes.sum().max() <= 11 * 2 * 4
 
 
 def rescale(x, old):
@@ -74,3 +74,26 @@ def test_one_phase_is_enough(rng, build, reference, is_pinned):
     steps = result.profile.steps
     innermost = steps[(steps.kind == "exchange") & (steps.passes == steps.passes.max())]
     assert innermost.phase.nunique() == 1
+
+
+def test_a_layer_of_one_token_takes_three_phases_and_moves_no_weights(rng):
+    """One phase is the norm's, one sends out the vector, and one brings the parts of the product's sums together."""
+    weights = normal(rng, (3, 576, 576), scale=0.04)
+    x = normal(rng, (1, 576), "float32")
+    g = ipu.Graph()
+
+    def layer(x, w):
+        return [x + ops.matmul(ops.rms_norm(x).astype("float16"), w, dtype="float32")]
+
+    iterated = [[g.parameter(f"w{number}", w) for number, w in enumerate(weights)]]
+    g.output("y", g.repeat(3, layer, [g.input("x", x.shape, x.dtype)], iterated=iterated)[0])
+    result = ipu.Pipeline(g, {"x": x}, tiles=384).run()
+    wanted = np.float64(x)
+    for w in weights:
+        wanted += wanted / np.sqrt(np.mean(wanted**2)) @ w
+    assert_allclose(result.outputs["y"], wanted, atol=5e-3)
+    exchanges = result.profile.exchanges
+    in_loop = exchanges[exchanges.passes == 3]
+    assert in_loop.phase.nunique() == 3
+    assert in_loop.bytes.sum() < weights[0].nbytes / 8
+    assert result.cycles <= 10_400
