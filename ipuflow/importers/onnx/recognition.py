@@ -13,6 +13,7 @@ import onnx_ir
 from onnxscript.rewriter.pattern import Constant, OpsetPatternBuilder, OrValue, Pattern, Var
 
 from ipuflow.importers.common.dtypes import is_float
+from ipuflow.importers.onnx.masks import needed_masks
 from ipuflow.importers.onnx.model import (
     attributes_of,
     constant_of,
@@ -29,8 +30,6 @@ from ipuflow.importers.onnx.rules import ATTENTION
 # A factor of the queries or the keys is moved after their product only if it is this near to 1. The product would
 # otherwise be able to overflow or vanish.
 _MODERATE_FACTORS = (2.0**-8, 2.0**8)
-_IDLE_MASKS = {"bias": 0.0, "keep": 1.0, "drop": 0.0}  # each kind of mask, and the value with which it hides nothing
-_DEEPEST_MASK = 8  # nodes
 
 
 class _Replacement(NamedTuple):
@@ -233,31 +232,11 @@ def _attention(node: onnx_ir.Node, has_half_sums: bool) -> _Replacement | None:
             continue
         (q, q_scale), (k, k_scale) = map(_without_factors, inputs_of(product))
         if type_of(scores).shape == shape and all(type_of(x).shape[:-2] == shape[:-2] for x in (q, k, mixing["v"])):
-            masks = [_unless_uniform(masking.get(name), idle) for name, idle in _IDLE_MASKS.items()]
-            attributes = {"scale": scale * q_scale * k_scale, "fill": fill}
+            masks, is_causal = needed_masks(masking, fill, shape)
+            attributes = {"scale": scale * q_scale * k_scale, "fill": fill, "causal": int(is_causal)}
             if "guarded" in mixing:  # with FP16 sums, all that is left to guard is a query that sees no key
                 attributes["safe_softmax" if has_half_sums else "guarded"] = 1
             return _Replacement(ATTENTION, [q, k, mixing["v"], *masks], attributes)
-    return None
-
-
-def _unless_uniform(value: onnx_ir.Value | None, number: float) -> onnx_ir.Value | None:
-    return None if value is None or _uniform_value(value) == number else value
-
-
-def _uniform_value(value: onnx_ir.Value, depth: int = _DEEPEST_MASK) -> float | None:
-    """The number in every element, if constants show that there is one. A large mask is not folded, but expanded."""
-    if (array := constant_of(value)) is not None:
-        return float(array.flat[0]) if array.size and (array == array.flat[0]).all() else None
-    node = value.producer()
-    if not node or not depth:
-        return None
-    if operator_of(node) in ("Expand", "Reshape", "Unsqueeze"):
-        return _uniform_value(inputs_of(node)[0], depth - 1)
-    if operator_of(node) == "Where":
-        condition, chosen, other = inputs_of(node)
-        if (truth := _uniform_value(condition, depth - 1)) is not None:
-            return _uniform_value(chosen if truth else other, depth - 1)
     return None
 
 

@@ -155,3 +155,25 @@ def test_attention_as_pytorch_exports_it_is_one_node_with_fp16_partials(path, hi
     assert not operators(graph)["sum"]
     actual = ipu.Pipeline(graph, inputs, tiles=4).run(check=False).outputs["y"]
     np.testing.assert_allclose(actual, with_onnx_runtime(path, inputs)["y"], atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "diagonal", "hidden", "is_causal"),
+    [
+        (300, 0, -math.inf, True),
+        (20, 0, LOWEST, True),
+        (300, 1, -math.inf, False),
+        (20, 0, -5.0, False),
+    ],
+)
+def test_a_constant_triangle_makes_attention_causal(path, tokens, diagonal, hidden, is_causal):
+    b = Builder()
+    inputs = {"q": b.normal(2, tokens, 16), "k": b.normal(2, 16, tokens), "v": b.normal(2, tokens, 16)}
+    q, k, v = (b.input(name, array.shape, array.dtype) for name, array in inputs.items())
+    sees = b.LessOrEqual(np.arange(tokens), diagonal + np.arange(tokens)[:, None])
+    bias = b.Where(b.Expand(sees, np.int64([2, tokens, tokens])), 0.0, hidden)
+    b.save(path, {"y": b.MatMul(b.Softmax(b.Add(b.MatMul(q, k), bias), axis=-1), v)})
+    graph = ipu.from_onnx(path)
+    (attention,) = (node for node in graph.traced().computation.nodes if node.op == "attention")
+    assert (attention.options.causal, len(attention.inputs)) == ((True, 3) if is_causal else (False, 4))
+    np.testing.assert_allclose(with_numpy(graph, inputs)["y"], with_onnx_runtime(path, inputs)["y"], atol=1e-4)

@@ -133,6 +133,7 @@ def _recognised_attention(
     *,
     scale: float,
     fill: float,
+    causal: int = 0,
     guarded: int = 0,
     safe_softmax: int = 0,
 ) -> Tensor:
@@ -141,7 +142,7 @@ def _recognised_attention(
     if drop is not None:
         keep = ops.logical_not(drop)
     mask = keep if bias is None else bias
-    result = ops.attention(q, k, v, scale=scale, mask=mask, fill=fill, safe_softmax=bool(safe_softmax))
+    result = ops.attention(q, k, v, bool(causal), scale, mask=mask, fill=fill, safe_softmax=bool(safe_softmax))
     if not guarded:
         return result
     # Where a query's weights were NaN, the guard makes its result 0 @ v. That is 0, or NaN in a column of v that is not
