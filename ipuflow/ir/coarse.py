@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Primitive, Trait
-from ipuflow.ir.primitives.elementwise import ADD, COARSE_GELU, COARSE_GELU_TANH, GELU, GELU_TANH
+from ipuflow.ir.primitives.elementwise import ADD, COARSE_GELU, COARSE_GELU_TANH, COARSE_SILU, GELU, GELU_TANH, SILU
 
-_COARSE_VERSIONS = {GELU: COARSE_GELU, GELU_TANH: COARSE_GELU_TANH}
+_COARSE_VERSIONS = {GELU: COARSE_GELU, GELU_TANH: COARSE_GELU_TANH, SILU: COARSE_SILU}
 _FARTHEST = 4  # nodes between the product and the activation
 
 

@@ -265,8 +265,8 @@ GELU_TANH = elementwise_primitive(
 )
 
 
-def _coarse_gelu(exact: Primitive, coefficients: tuple[float, ...]) -> Primitive:
-    """x/2 (1 + tanh(p(x/2))) in FP16 throughout. The odd polynomial is a minimax fit, and tanh is 1 where it ends."""
+def _coarse(exact: Primitive, coefficients: tuple[float, ...]) -> Primitive:
+    """x/2 (1 + tanh(p(x/2))) in FP16 throughout. For GELU, p is a minimax fit of odd powers, up to where tanh is 1."""
     code = f"""
         half = a * 0.5
         square = min(half * half, 6.0)
@@ -281,8 +281,9 @@ def _coarse_gelu(exact: Primitive, coefficients: tuple[float, ...]) -> Primitive
     )
 
 
-COARSE_GELU = _coarse_gelu(GELU, (-0.01012420654296875, 0.2939453125, 1.595703125))
-COARSE_GELU_TANH = _coarse_gelu(GELU_TANH, (0.284912109375, 1.595703125))
+COARSE_GELU = _coarse(GELU, (-0.01012420654296875, 0.2939453125, 1.595703125))
+COARSE_GELU_TANH = _coarse(GELU_TANH, (0.284912109375, 1.595703125))
+COARSE_SILU = _coarse(SILU, (1.0,))
 
 
 @dataclass(frozen=True)
