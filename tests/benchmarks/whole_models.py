@@ -106,7 +106,7 @@ def run(row, folder):
         expected = np.load(folder / "expected.npy").ravel().astype(np.float64)
         (output,) = result.outputs.values()
         actual = output.ravel()[: expected.size].astype(np.float64)
-        agreement = f"cosine {actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected):.5f}"
+        agreement = f"cosine {actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected):.6f}"
     is_product = operations.operation.str.contains(PRODUCTS) & operations.operation.isin(steps.operation)
     limit = float(operations.flops[is_product].sum()) / PEAK_FLOPS
     figures = {"cycles": cycles, "limit": limit, "moving": moving_share(steps), "agreement": agreement}
