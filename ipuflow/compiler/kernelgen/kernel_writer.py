@@ -137,6 +137,13 @@ class KernelWriter:
         with self.suite(f"for {variable} in parallel({inner.passes} * {outer.arguments})"):
             yield {name: f"{stride} * {high} + {inner.strides[name]} * {low}" for name, stride in outer.strides.items()}
 
+    @contextmanager
+    def unrolled(self, level: Level, start: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """A short loop that is written out in full, so that the one around it is the innermost."""
+        variable = f"i{self._depth}"
+        with self.suite(f"for {variable} in unrolled({level.passes})"):
+            yield {name: f"{start[name]} + {stride} * {variable}" for name, stride in level.strides.items()}
+
     def end_quick_version(self, conditions: int) -> None:
         """What has been written runs first. What follows runs only if that raises one of these floating-point flags.
 

@@ -10,12 +10,14 @@ from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.checked import CheckedExpression, estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
-from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level
+from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
 from ipuflow.ir.primitive import Trait
 from ipuflow.target.layout import LINE, at_rank
 
 _REGISTER_PAIR_BITS = 64
+_HEAVY = 6  # cycles for two elements, from which loads cost nothing, and one loop over whole lines is quickest
+_MANY_ROWS = 24
 _LOOP_CYCLES = 14  # to start an inner loop
 _LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower
 
@@ -43,7 +45,8 @@ def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sha
 def _loops(walk: Walk, fragment: Fragment) -> Iterator[dict[str, str]]:
     """Where it pays, each worker takes some columns and goes down their rows, as for the scale and bias of a norm.
 
-    Then it does the work that is the same for all rows only once.
+    Then it does the work that is the same for all rows only once. A bias and an activation take a whole line in each
+    pass instead, so that the loop over the rows is started less often.
     """
     layout = walk.layout
     strips, *rows, line = walk.levels()
@@ -56,6 +59,9 @@ def _loops(walk: Walk, fragment: Fragment) -> Iterator[dict[str, str]]:
     down_columns = (work - saved + _LOOP_CYCLES / longest.passes) / Level(strips.passes * line.passes, {}).utilisation
     if saved and layout.shape[layout.minor] >= LINE and down_columns < along_rows:
         with walk.kernel.shared_pair(strips, line) as column, walk.kernel.loops(rows, column, shared=False) as at:
+            yield at
+    elif walk.lanes == 4 and work >= _HEAVY and longest.passes >= _MANY_ROWS and len(merged([*rows, line])) > 1:
+        with walk.kernel.loops([strips, *rows]) as row, walk.kernel.unrolled(line, row) as at:
             yield at
     else:
         with walk.kernel.loops(walk.levels()) as at:
