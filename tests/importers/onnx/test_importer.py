@@ -264,6 +264,15 @@ def test_an_old_opset_goes_through_the_version_converter(path):
     np.testing.assert_allclose(with_numpy(ipu.from_onnx(path), {"x": array})["y"], expected, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("length", [3, 4, 13])
+def test_half_of_a_spectrum_is_cut_or_padded_as_by_numpy(path, length):
+    b = Builder(20)
+    b.save(path, {"y": b.DFT(b.input("x", [2, 5, 2]), length, inverse=1, onesided=1)})
+    x = b.normal(2, 5, 2)
+    expected = np.fft.irfft(x[..., 0] + 1j * x[..., 1], length)[..., None]
+    np.testing.assert_allclose(with_numpy(ipu.from_onnx(path), {"x": x})["y"], expected, atol=1e-6)
+
+
 def test_a_cast_to_bfloat16_rounds(path):
     b = Builder()
     b.save(path, {"y": b.Cast(b.Cast(b.input("x", [50]), to=TensorProto.BFLOAT16), to=TensorProto.FLOAT)})

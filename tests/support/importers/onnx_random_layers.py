@@ -146,6 +146,7 @@ def _attention(draw):
     draw.dtype = "float32"
     batch, groups, group, tokens, keys, width = draw.numbers(6, 1, 3)
     past = draw.one(0, draw.number(1, 3))
+    keys = tokens if past else keys  # otherwise ONNX Runtime lets a lone query see later keys
     is_joined = draw.one(False, True)
     for heads, count in ((groups * group, tokens), (groups, keys), (groups, keys)):
         _small(draw, [batch, count, heads * width] if is_joined else [batch, heads, count, width])
@@ -186,7 +187,10 @@ def _transform(draw):
     draw.add([2, *draw.numbers(2, 2, 9), parts], "float32")
     inverse = draw.maybe(1)
     onesided = draw.maybe(1) if parts == 1 + bool(inverse) else None
-    draw.give(axis=draw.number(1, 2), inverse=inverse, onesided=onesided, dft_length=draw.maybe(draw.number(2, 9)))
+    axis = draw.number(1, 2)
+    # ONNX Runtime does not cut or pad half of a spectrum.
+    length = 2 * draw.inputs[0].shape[axis] - draw.number(1, 2) if inverse and onesided else draw.number(2, 9)
+    draw.give(axis=axis, inverse=inverse, onesided=onesided, dft_length=draw.maybe(length))
 
 
 def _short_time_transform(draw):

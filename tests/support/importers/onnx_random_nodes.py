@@ -351,9 +351,10 @@ def _einsum(draw):
 
 def _window_attributes(draw, kernel):
     rank = len(kernel)
-    draw.give(kernel_shape=kernel, strides=draw.maybe(draw.numbers(rank, 1, 3)))
+    draw.give(kernel_shape=kernel, strides=draw.maybe(strides := draw.numbers(rank, 1, 3)))
     if mode := draw.maybe(None, None, "SAME_UPPER", "SAME_LOWER", "VALID"):
-        draw.give(auto_pad=mode)
+        # Where a stride is well beyond its window, ONNX Runtime's pooling pads by less than nothing.
+        draw.give(auto_pad=mode, strides=[min(stride, taps + 1) for stride, taps in zip(strides, kernel, strict=True)])
     else:
         draw.give(pads=draw.maybe([draw.number(0, taps - 1) for taps in kernel * 2]))
         draw.give(dilations=draw.maybe(draw.numbers(rank, 1, 2)), ceil_mode=draw.maybe(1))

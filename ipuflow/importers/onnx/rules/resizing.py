@@ -60,8 +60,8 @@ def _coordinates(mode: str, size: int, count: int, scale: np.float32, ends: AnyA
 
 def _factors(shape: Sequence[int], scales: AnyArray | None, sizes: AnyArray | None, policy: str) -> AnyArray:
     if sizes is None:
-        return np.asarray(scales, np.float32)
-    factors: AnyArray = np.divide(sizes, shape, dtype=np.float32)
+        return np.asarray(scales, np.float32).ravel()
+    factors: AnyArray = np.divide(sizes.ravel(), shape, dtype=np.float32)
     if policy != "stretch":
         factors[:] = factors.min() if policy == "not_larger" else factors.max()
     return factors
