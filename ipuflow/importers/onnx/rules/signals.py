@@ -43,7 +43,7 @@ def _short_time_transform(
     onesided: int = 1,
 ) -> Tensor:
     require(window is not None or length is not None, "it needs a window or a frame_length")
-    size = integers(length)[0] if window is None else window.size
+    size = integers(length)[0] if window is None else len(window)
     _, count, bins, _ = site.shape
     require_indexable(count * size)
     places = np.add.outer(np.arange(count) * integers(step)[0], np.arange(size))
