@@ -10,6 +10,8 @@ from ipuflow.importers.onnx.model import Model, attributes_of, inputs_of, type_o
 _MAX_BYTES = 1 << 30
 _SMALL_INTEGERS = (1, 10)
 _GATHERS = ("Gather", "GatherElements", "GatherND")
+# The position of the input that holds each operator's indices.
+_INDICES = dict.fromkeys((*_GATHERS, "Scatter", "ScatterElements", "ScatterND"), 1) | {"RotaryEmbedding": 3}
 # These give out the elements of their first input, or of any input, unchanged.
 _CARRIERS = (
     "Cast",
@@ -57,7 +59,7 @@ def _indexed_size(indices: onnx_ir.Value) -> int | None:
     waiting = [indices]
     while waiting:
         for node, position in waiting.pop().uses():
-            if node.op_type in _GATHERS and position == 1:
+            if _INDICES.get(node.op_type) == position:
                 sizes += _indexed_axes(node)
             elif node.op_type in _CARRIERS:
                 waiting += [value for value in node.outputs if value not in reached]
@@ -65,10 +67,12 @@ def _indexed_size(indices: onnx_ir.Value) -> int | None:
     return min(sizes, default=None)
 
 
-def _indexed_axes(gather: onnx_ir.Node) -> tuple[int, ...]:
-    data, indices = (type_of(value).shape for value in inputs_of(gather))
-    attributes = attributes_of(gather)
-    if gather.op_type == "GatherND":
-        first = attributes.get("batch_dims", 0)
-        return data[first : first + indices[-1]]
-    return (data[attributes.get("axis", 0)],)
+def _indexed_axes(node: onnx_ir.Node) -> tuple[int, ...]:
+    first, second, *_ = (type_of(value).shape for value in inputs_of(node))
+    attributes = attributes_of(node)
+    if node.op_type == "RotaryEmbedding":
+        return second[:1]
+    if node.op_type in ("GatherND", "ScatterND"):
+        start = attributes.get("batch_dims", 0)
+        return first[start : start + second[-1]]
+    return (first[attributes.get("axis", 0)],)

@@ -1,6 +1,7 @@
 """Imported models as tile code, against ONNX Runtime."""
 
 import json
+import re
 
 import ml_dtypes
 import numpy as np
@@ -37,6 +38,17 @@ def test_inputs_are_all_given_or_all_random(project):
     printed = project.ipuflow(*arguments).stdout
     assert '"ids", "kinds" got random values, from seed 0' in printed
     assert "matches NumPy" in printed
+
+
+def test_the_flags_that_a_refusal_gives_run_the_part_before_it(project):
+    b = Builder()
+    written = b.ScatterElements(b.input("x", [3]), b.input("places", [2], "int64"), b.normal(2))
+    b.save(project.folder / "m.onnx", {"y": b.Custom(written, b.input("more", [1]), domain="vendor")})
+    arguments = ("run", "m.onnx", "--set=tiles=1")
+    flags = re.search(r"--stop-at \S+(?=,)", project.ipuflow(*arguments, status=1).stderr)[0].split()
+    report = json.loads(project.ipuflow(*arguments, *flags, "--out=out", "--json").stdout)
+    assert report["check"]["passed"]
+    assert list(np.load(project.folder / "out/outputs.npz")) == [written]
 
 
 def checked(path, arrays, dtype=None):
