@@ -38,7 +38,8 @@ def is_the_manuals_version():
 @pytest.mark.parametrize("expanded", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["plain", "expanded"])
 def test_as_many_pass_as_the_manual_says_and_the_rest_are_refused_for_a_stated_limit(expanded, tmp_path):
     rows = re.findall(r"^\| ([\d,]+) \| ([\d,]+) \| ([\w ]+)", PAGE, re.MULTILINE)
-    promised = Counter({name.strip().lower(): int(counts[expanded].replace(",", "")) for *counts, name in rows})
+    counts = {name.strip().lower(): of_expanded if expanded else of_plain for of_plain, of_expanded, name in rows}
+    promised = Counter({name: int(count.replace(",", "")) for name, count in counts.items()})
     chosen = [case for name, case in cases().items() if ("_expanded" in name) == expanded]
     outcomes = [outcome(case, tmp_path, with_numpy) for case in chosen]
     if not is_the_manuals_version():  # it has other cases, so only the share can be held, and loosely

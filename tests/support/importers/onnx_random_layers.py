@@ -23,15 +23,16 @@ def _shift(draw):
 
 
 def _reduction_of_scatter(draw):
-    is_numeric = draw.dtype != "bool"
-    return draw.maybe(*["add", "mul"] * (draw.opset >= 16 and is_numeric), *["max", "min"] * (draw.opset >= 18))
+    sums = ["add", "mul"] if draw.opset >= 16 and draw.dtype != "bool" else []
+    extremes = ["max", "min"] if draw.opset >= 18 else []
+    return draw.maybe(*sums, *extremes)
 
 
 def _scatter_elements(draw):
     x = draw.add(draw.shape(1), extreme=False)
     axis = draw.axis(x.ndim)
     shape = [draw.number(1, size) for size in x.shape]
-    draw.inputs.append(_integers(draw, -x.shape[axis] * (draw.opset >= 11), x.shape[axis], shape))
+    draw.inputs.append(_integers(draw, -x.shape[axis] if draw.opset >= 11 else 0, x.shape[axis], shape))
     draw.add(shape, extreme=False)
     draw.give(axis=axis, reduction=_reduction_of_scatter(draw))
 
@@ -47,7 +48,7 @@ def _scatter_nd(draw):
 
 
 def _one_hot(draw):
-    indices = _integers(draw, -7 * (draw.opset >= 11), 7, draw.shape(1, 2))
+    indices = _integers(draw, -7 if draw.opset >= 11 else 0, 7, draw.shape(1, 2))
     draw.inputs += [indices, np.array(5)]
     draw.add([2], draw.one("float32", "int64"))
     draw.give(axis=draw.maybe(draw.axis(indices.ndim + 1)))
@@ -80,7 +81,7 @@ def _recurrent(draw):
     gates, functions = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}[name]
     steps, batch, features, width = draw.numbers(4, 1, 4)
     direction = draw.one("forward", "reverse", "bidirectional")
-    both = 1 + (direction == "bidirectional")
+    both = 2 if direction == "bidirectional" else 1
     draw.add([steps, batch, features])
     _small(draw, [both, gates * width, features])
     _small(draw, [both, gates * width, width])
@@ -186,7 +187,7 @@ def _transform(draw):
     parts = draw.number(1, 2)
     draw.add([2, *draw.numbers(2, 2, 9), parts], "float32")
     inverse = draw.maybe(1)
-    onesided = draw.maybe(1) if parts == 1 + bool(inverse) else None
+    onesided = draw.maybe(1) if parts == (2 if inverse else 1) else None
     axis = draw.number(1, 2)
     # ONNX Runtime does not cut or pad half of a spectrum.
     length = 2 * draw.inputs[0].shape[axis] - draw.number(1, 2) if inverse and onesided else draw.number(2, 9)
