@@ -12,7 +12,7 @@ from ipuflow import ops
 SMALL = Encoder(layers=3, batch=3, tokens=50, width=128, hidden=512, heads=2)
 
 
-@pytest.mark.parametrize(("normalises_first", "cycles"), [(False, 331_152), (True, 327_822)])
+@pytest.mark.parametrize(("normalises_first", "cycles"), [(False, 314_400), (True, 311_070)])
 def test_cycles(normalises_first, cycles):
     pipeline = SMALL._replace(normalises_first=normalises_first).pipeline(tiles=24)
     result = pipeline.run()
