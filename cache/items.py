@@ -94,6 +94,8 @@ class StageItems:
         warm_up = functools.partial(_code_digest, kind.function)
         seconds = 0.0
         while pending:
+            if workers and kind.function.is_needed_late:
+                workers.give_way()
             if (
                 workers
                 and len(pending) > 1

@@ -141,14 +141,16 @@ class Task:
                 return TaskOutcome(result)
         KNOWN_CLASSES.update(self.classes)
         key = self.key([result.digest for result in inputs])
-        with contextlib.ExitStack() as key_lock, contextlib.ExitStack() as copies:
+        with contextlib.ExitStack() as key_lock, contextlib.ExitStack() as running:
             key_lock.enter_context(holding(_locks.for_key(key)))
+            if self.workers:
+                running.enter_context(self.workers.running_stage())
             warnings: list[str] = []
             found = self.catalogue.find(key, warnings)
             if found and not self.catalogue.verifies_hits:
                 outcome = TaskOutcome.hit(found, key)
             else:
-                outcome, log = self._run(key, inputs, copies, found)
+                outcome, log = self._run(key, inputs, running, found)
                 if log and outcome.result:
                     self._keep(outcome, outcome.result, inputs, log, key_lock)
         outcome.warnings += warnings

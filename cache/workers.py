@@ -17,6 +17,7 @@ _SECONDS_BEFORE_A_POOL = 2.0
 # Lone items, such as products, each wait for the one before. In a cold build, far more work follows so many of them.
 _LONE_SECONDS_BEFORE_A_POOL = 0.25
 _LEAST_SECONDS_SHARED = 0.05
+_GIVE_WAY_SECONDS = 0.02
 _PARENT_POLL_SECONDS = 0.2
 _QUIET_TRACKER = "ignore:resource_tracker"
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
@@ -33,6 +34,12 @@ class Workers(Protocol):
 
     def note_lone_item(self, seconds: float, warm_up: Callable[[], object]) -> None:
         """A stage has made an item that it could not share out, since it had asked for no others."""
+
+    def running_stage(self) -> contextlib.AbstractContextManager[None]:
+        """The calling thread runs a stage in this block."""
+
+    def give_way(self) -> None:
+        """Wait until workers are ready, or until the other stages have no use for this process."""
 
     def run(self, jobs: Jobs) -> list[Any]: ...
 
@@ -85,6 +92,7 @@ class ProcessPool:
         self._executor: Any = None
         self._warm_ups: list[Future[object]] = []
         self._is_closed = False
+        self._busy_threads: set[int] = set()  # those that are running a stage
         self._queue: list[object] = []  # a ticket for each stage that has jobs to hand out
         self._queue_changed = threading.Condition()
 
@@ -95,7 +103,25 @@ class ProcessPool:
                 return 0
             if not self._size and left is not None and self._spent + left > _SECONDS_BEFORE_A_POOL:
                 self._start(warm_up)
-            return self._size if any(future.done() and not future.exception() for future in self._warm_ups) else 0
+            return self._size if self._is_ready() else 0
+
+    def _is_ready(self) -> bool:
+        return any(future.done() and not future.exception() for future in self._warm_ups)
+
+    @contextlib.contextmanager
+    def running_stage(self) -> Iterator[None]:
+        self._busy_threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._busy_threads.discard(threading.get_ident())
+
+    def give_way(self) -> None:
+        """Python runs one thread at a time, so items that were made here would only delay the other stages."""
+        self._busy_threads.discard(threading.get_ident())
+        while self._busy_threads and not (self._is_closed or self._is_ready()):
+            time.sleep(_GIVE_WAY_SECONDS)
+        self._busy_threads.add(threading.get_ident())
 
     def note_lone_item(self, seconds: float, warm_up: Callable[[], object]) -> None:
         """The other cores are idle meanwhile, so it is the best time for processes to start."""
@@ -162,6 +188,12 @@ class Cluster:
 
     def note_lone_item(self, seconds: float, warm_up: Callable[[], object]) -> None:
         """Its workers are there already."""
+
+    def running_stage(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def give_way(self) -> None:
+        """Its stages have processes of their own."""
 
     @functools.cached_property
     def _threads(self) -> int:

@@ -21,10 +21,11 @@ class ItemFunction(Generic[*_Arguments, _Result]):
 
     __name__: str
 
-    def __init__(self, function: Callable[..., Any], noun: str, is_batched: bool) -> None:
+    def __init__(self, function: Callable[..., Any], noun: str, is_batched: bool, is_needed_late: bool) -> None:
         functools.update_wrapper(cast(Any, self), function)
         self.function = function
         self.noun = noun
+        self.is_needed_late = is_needed_late
         self.is_batched = is_batched  # the function takes a list of items, and gives a list of results
 
     def __call__(self, *arguments: *_Arguments) -> _Result:
@@ -53,16 +54,21 @@ class ItemSource(Protocol):
 _source: ContextVar[ItemSource | None] = ContextVar("items", default=None)
 
 
-def cached_items(noun: str) -> Callable[[Callable[[*_Arguments], _Result]], ItemFunction[*_Arguments, _Result]]:
-    """Make each call of a function an item. `noun` is what reports call them, such as "exchange phases"."""
-    return lambda function: ItemFunction(function, noun, is_batched=False)
+def cached_items(
+    noun: str, is_needed_late: bool = False
+) -> Callable[[Callable[[*_Arguments], _Result]], ItemFunction[*_Arguments, _Result]]:
+    """Make each call of a function an item. `noun` is what reports call them, such as "exchange phases".
+
+    Those that are needed only late in a build wait for workers, rather than hold up the stages that come first.
+    """
+    return lambda function: ItemFunction(function, noun, is_batched=False, is_needed_late=is_needed_late)
 
 
 def cached_batches(
     noun: str,
 ) -> Callable[[Callable[[Sequence[tuple[*_Arguments]]], list[_Result]]], ItemFunction[*_Arguments, _Result]]:
     """The same for a function that makes a list of items at once, as arrays. None may depend on the others."""
-    return lambda function: ItemFunction(function, noun, is_batched=True)
+    return lambda function: ItemFunction(function, noun, is_batched=True, is_needed_late=False)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class Node:
 
     def has(self, traits: Trait) -> bool:
         """Whether its primitive has any of these traits."""
-        return bool(PRIMITIVES[self.op].traits & traits)
+        return bool(PRIMITIVES[self.op].traits._value_ & traits._value_)  # ten times as fast as the flags' own &
 
     @property
     def shape(self) -> Shape:

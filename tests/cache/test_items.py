@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import dask
 import numpy as np
@@ -170,6 +170,15 @@ def test_workers_make_the_misses_and_their_failures_come_home(tmp_path, pool):
     with pytest.raises(ValueError, match="number 150"):
         makers("raise")
     assert makers("die") == {os.getpid()}
+
+
+def test_items_that_are_needed_late_wait_for_the_other_stages():
+    pool = ProcessPool()
+    with ThreadPoolExecutor(1) as other_thread:
+        with pool.running_stage():
+            waiting = other_thread.submit(pool.give_way)
+            assert not wait([waiting], timeout=0.1).done
+        waiting.result(timeout=300)
 
 
 def test_a_small_build_starts_no_process(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from enum import IntEnum
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.headers import header
+from ipuflow.base.items import cached_items
 from ipuflow.elf.objects import ObjectFile
 from ipuflow.exchange import host
 from ipuflow.target import fabric, memory
@@ -72,7 +73,13 @@ def includes(files: Mapping[str, str]) -> dict[str, str]:
 def assemble_device(files: Mapping[str, str]) -> tuple[ObjectFile, ...]:
     """Assemble the .S files of device/, given all its files by name. The runtime comes first."""
     sources = sorted((name for name in files if name.endswith(".S")), key=lambda name: (name != _SOURCE, name))
-    return tuple(assemble(files[name], name, includes(files)) for name in sources)
+    included = includes(files)
+    return tuple(device_object.map((name, included) for name in sources))
+
+
+@cached_items("assembly files", is_needed_late=True)
+def device_object(name: str, files: dict[str, str]) -> ObjectFile:
+    return assemble(files[name], name, files)
 
 
 def code_regions(limit: int, start: int = DATA.start) -> tuple[range, ...]:

@@ -228,7 +228,9 @@ def row_counts(sizes: Sequence[int], pool: int) -> Ints:
     """The same for the batch axes and the rows together, by axis and option."""
     fewest = ints(share_out(sizes, np.arange(1, min(math.prod(sizes), pool) + 1)))
     even = np.vstack([fewest[:-1], np.minimum(round_up(fewest[-1], 2), sizes[-1])])
-    return ints(np.unique(np.hstack([fewest, even]), axis=1))
+    options = np.hstack([fewest, even])
+    bounds = options.max(axis=1) + 1
+    return ints(np.unravel_index(np.unique(np.ravel_multi_index(tuple(options), bounds)), bounds))
 
 
 def grids_within(sizes: Sequence[int], pool: int) -> Ints:

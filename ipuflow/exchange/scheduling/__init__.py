@@ -1,0 +1,1 @@
+"""Choosing the messages of a phase, their order, and when each starts."""
