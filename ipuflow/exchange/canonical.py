@@ -7,9 +7,9 @@ import numpy as np
 from ipuflow.base.arguments import addresses_by_tile, whole_number
 from ipuflow.base.arrays import ints
 from ipuflow.exchange import words
-from ipuflow.exchange.cutting import has_awkward_length
 from ipuflow.exchange.messages import messages_of
 from ipuflow.exchange.rows import encode_rows
+from ipuflow.exchange.scheduling.cutting import has_awkward_length
 from ipuflow.exchange.transfers import ExchangeError, Transfers, check_tiles
 from ipuflow.target import fabric
 from ipuflow.target.chip import physical_tiles

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import Ints
-from ipuflow.exchange.cutting import cut
 from ipuflow.exchange.messages import messages_of
-from ipuflow.exchange.pairing import Pairing, busiest, choose_pairing, unpaired
 from ipuflow.exchange.rows import AlignmentError, Rows, encode_rows
-from ipuflow.exchange.scheduler import choose_starts
+from ipuflow.exchange.scheduling.cutting import cut
+from ipuflow.exchange.scheduling.pairing import Pairing, busiest, choose_pairing, unpaired
+from ipuflow.exchange.scheduling.scheduler import choose_starts
+from ipuflow.exchange.scheduling.waves import levels_of, order_of, with_receivers_in_order
 from ipuflow.exchange.transfers import Transfer, Transfers
-from ipuflow.exchange.waves import levels_of, order_of, with_receivers_in_order
 from ipuflow.target import chip
 
 _LEAST_OVERHEAD = 60  # events that any phase lasts beyond its busiest tile's items

@@ -3,7 +3,7 @@
 import inspect
 import sys
 
-from ipuflow.exchange.rounds import _take_rounds
+from ipuflow.exchange.scheduling.rounds import _take_rounds
 from ipuflow.jit import jit
 
 

@@ -12,7 +12,7 @@ from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.operands import Place, Placed, Unplaced
 from ipuflow.compiler.products.planner.schedule import Count, Matrix, Schedule, Source
 from ipuflow.compiler.products.planner.slices import Slicing, best_slicing, slicing
-from ipuflow.exchange.pairing import SHORTEST_PAIRED
+from ipuflow.exchange.scheduling.pairing import SHORTEST_PAIRED
 from ipuflow.target.layout import LINE, in_lines
 from ipuflow.target.windows import Window
 

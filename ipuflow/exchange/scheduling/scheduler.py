@@ -23,8 +23,8 @@ from ipuflow.exchange.controls import (
 )
 from ipuflow.exchange.estimate import LATENCY
 from ipuflow.exchange.messages import NONE, DeliveryRecord, Messages, Send
+from ipuflow.exchange.scheduling.waves import Order
 from ipuflow.exchange.transfers import blocks_of
-from ipuflow.exchange.waves import Order
 from ipuflow.jit import I64, Array, Record, compiled, native, pointer_to, record
 from ipuflow.jit.records import blank
 from ipuflow.target import fabric

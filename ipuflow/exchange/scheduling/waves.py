@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, bounds, ints
 from ipuflow.exchange.messages import NONE, partners
-from ipuflow.exchange.rounds import rounds_of
+from ipuflow.exchange.scheduling.rounds import rounds_of
 from ipuflow.exchange.transfers import Flags, Transfers
 from ipuflow.jit import I64, Array, Record, compiled, native, pointer_to, record
 from ipuflow.target import memory
