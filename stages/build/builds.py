@@ -19,7 +19,7 @@ from ipuflow.ir.primitives.host import INPUT, PRINT
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.kernels.source import KernelSource
 from ipuflow.passes.images.batch_norms import Folding, foldings
-from ipuflow.passes.names import names_of
+from ipuflow.passes.names import names_of, with_names
 from ipuflow.passes.sequence import run_passes
 from ipuflow.stages.build import resolve_program
 from ipuflow.stages.build.assemble import assemble, device_files
@@ -110,6 +110,7 @@ class GraphBuild:
         from ipuflow.compiler.decide.batch_size import batch_advice  # a cached run needs none of the compiler
 
         nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
+        nearest = with_names(nearest, self.names)
         lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates))
         advice = batch_advice(lowered.computation, self.tiles)
         error = nearest.error(lowered.computation, lowered.sources, self.tiles, advice)

@@ -50,3 +50,8 @@ def test_the_advised_batch_fits_and_twice_as_many_do_not(model):
     model(advised).package.compute()
     with pytest.raises(ipu.Error, match="does not fit"):
         model(2 * advised).package.compute()
+
+
+def test_a_refusal_names_the_weights_of_a_loop():
+    with pytest.raises(ipu.Error, match=r'values for each pass \(parameter "0\.(up|down)\.weight" to'):
+        SMALL._replace(layers=12, batch=1).pipeline(tiles=8).package.compute()
