@@ -70,7 +70,7 @@ def add_parts(builder: Builder, result: Sharded, sums: Sharded) -> None:
     ]
     routine = f"sum_{SHORT_NAMES[sums.dtype]}_to_{SHORT_NAMES[result.dtype]}"
     cycles = costs.sum_cycles(layout.lines, parts, sums.dtype, layout.lines // run)
-    scalars = [lines, parts - 1, layout.lines]
+    scalars: list[ArrayLike] = [lines, parts - 1, layout.lines]
     _call(builder, routine, layout, holder, operands, scalars, last[holder] - LINE * number * run, cycles)
 
 
@@ -109,7 +109,7 @@ def check_sums(builder: Builder, sums: Sharded) -> None:
 def _call_on_shards(builder: Builder, routine: str, result: Sharded, sums: Sharded, cycles: float) -> None:
     layout = sums.layout
     last = last_places(layout)
-    scalars = [last // LINE + 1, 1, layout.lines]
+    scalars: list[ArrayLike] = [last // LINE + 1, 1, layout.lines]
     _call(builder, routine, layout, np.arange(len(last)), [(result, 0), (sums, 0)], scalars, last, cycles)
 
 
