@@ -75,8 +75,8 @@ def decide_convolution(decider: Decider, index: int) -> PlacedTensor:
     node = decider.nodes[index]
     budget = MemoryBudget(decider, range(decider.tiles))
     images, filters = operands = [_describe(budget, operand, len(node.shape), -1) for operand in node.inputs]
-    windows = tuple(node.options.windows(images.shape[2:4], filters.shape[1:3]))
-    convolution = ConvolutionProblem(images, filters, windows, node.options.partials)
+    windows = tuple(node.options.windows(images.shape[2:4], node.options.taps(filters.shape)))
+    convolution = ConvolutionProblem(images, filters, windows, node.options.partials, bool(node.options.run))
     schedule, reasons, *_ = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)

@@ -84,21 +84,27 @@ CONV2D = Primitive(
 class Convolution(Sliding):
     partials: str = "float32"
     # If not 0, the channels are in runs of so many, and each run of the result reads only the same run of the images.
+    # The filters are then (groups, 1, width, channels, height * run), so that their last axis is still the one summed.
     run: int = 0
+
+    def taps(self, filters: Shape) -> tuple[int, int]:
+        _, height, width, _, inputs = filters
+        return inputs // self.run if self.run else height, width
 
 
 def _infer_convolve(options: Convolution, images: TensorType, filters: TensorType) -> TensorType:
     require_operands("convolve", options.partials, images, filters)
     groups, batch, *image, channels = images.shape
-    filter_groups, *taps, outputs, inputs = filters.shape
-    fits = (inputs, outputs) == (options.run, channels) if options.run else inputs == channels
+    filter_groups, height, _, outputs, inputs = filters.shape
+    fits = (height, outputs, inputs % options.run) == (1, channels, 0) if options.run else inputs == channels
     require(fits and groups == filter_groups, "convolve needs filters for every group and channel")
-    down, across = options.windows(image, taps)
+    down, across = options.windows(image, options.taps(filters.shape))
     return TensorType((groups, batch, down.stops, across.stops, outputs), images.dtype)
 
 
 def _convolve(options: Convolution, images: AnyArray, filters: AnyArray) -> Any:
     if options.run:
+        filters = np.moveaxis(filters.reshape(*filters.shape[:-1], -1, options.run)[:, 0], 3, 1)
         runs = np.arange(images.shape[-1]) // options.run
         filters = np.where(runs[:, None] == runs, filters[..., np.arange(len(runs)) % options.run], 0)
     patches = (options.patches(np.moveaxis(own, -1, 1), filters.shape[1:3]) for own in images)

@@ -111,6 +111,8 @@ def _convolve(options: Convolution, x: Tensor, weight: Tensor, groups: int) -> T
     outputs, inputs, *taps = weight.shape
     images = x.reshape(batch, groups, -1, *image).transpose(1, 0, 3, 4, 2)
     filters = weight.reshape(groups, -1, inputs, *taps).transpose(0, 3, 4, 1, 2)
+    if options.run:
+        filters = filters.transpose(0, 2, 3, 1, 4).reshape(groups, 1, taps[1], outputs, -1)
     result = emit(CONVOLVE, [images, filters], options)
     return result.transpose(1, 0, 4, 2, 3).reshape(batch, outputs, *result.shape[2:4])
 

@@ -106,6 +106,16 @@ def test_narrow_groups_share_lines_with_half_partials(rng, groups, width):
     assert_array_equal(result.outputs["result"], convolved(x, w, (2, 2), [(1, 2), (2, 1)], groups=groups))
 
 
+def test_tiles_share_the_taps_of_a_depthwise_filter_when_pixels_are_few(rng):
+    x, w = small_integers(rng, (1, 40, 9, 7), "float16"), small_integers(rng, (40, 1, 7, 5), "float16")
+    g = ipu.Graph()
+    images = g.input("x", x.shape, "float16")
+    g.output("y", ops.conv2d(images, g.parameter("w", w), None, 1, (6, 2), (2, 1), groups=40, partials="float16"))
+    pipeline = ipu.Pipeline(g, {"x": x}, tiles=12)
+    assert "taps in 4" in next(line for line in str(pipeline.plan.compute()).splitlines() if "# *" in line)
+    assert_array_equal(pipeline.run().outputs["y"], convolved(x, w, (1, 1), [(6, 6), (2, 2)], (2, 1), groups=40))
+
+
 @pytest.mark.parametrize(("channels", "groups", "size"), [(1, 1, 7), (32, 32, 7), (3, 1, 5)])
 def test_half_partials_keep_within_the_bound_of_the_check(rng, channels, groups, size):
     x = np.abs(normal(rng, (1, channels, 12, 12), "float16"))

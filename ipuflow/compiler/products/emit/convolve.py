@@ -1,5 +1,6 @@
 """Calling a convolution's kernel on every tile of a grid. A table tells it where each pixel and each tap lies."""
 
+import math
 from collections.abc import Sequence
 from itertools import chain
 
@@ -28,30 +29,36 @@ def convolve(builder: Builder, step: Convolve, turn: Turn, c: Sharded, a: Sharde
     cells = np.indices(layout.tiles.shape).reshape(layout.tiles.ndim, -1)
     groups, *pixels = (cuts.sizes[cell] for cuts, cell in zip(layout.cuts[:-1], cells, strict=False))
     strips = turn.cuts[step.b.outer_axis].sizes[cells[-2]]
-    squares = windows[0].taps * windows[1].taps * turn.cuts[step.b.minor_axis].sizes[cells[-1]]
+    inner = turn.cuts[step.b.minor_axis]
+    squares = math.prod(b.layout.shape[1:-2]) * inner.sizes[cells[-1]]
     flops = 2 * LINE * LINE * int(np.prod([groups, *pixels, squares, strips], axis=0).sum())
     # There is a call for each group, and `strides` has the lines from one group to the next in C, A and B.
     strides = [value.layout.strides[0] for value in (c, a, b)]
-    if step.a.minor_axis == step.c.minor_axis:  # each strip is a group
+    a_strip = int(a.layout.strides[-1])  # the lines of A between what one strip of B meets and the next
+    a_start = np.zeros_like(squares)
+    if step.a.minor_axis == step.c.minor_axis:  # each strip of channels is a group, and each of B a row of taps
         groups = strips
         strips = np.minimum(strips, 1)
-        strides = [c.layout.strides[-1], a.layout.strides[-1], LINE]
+        strides = [c.layout.strides[-1], a_strip, LINE]
+        a_strip = windows[0].dilation * int(a.layout.strides[-3])
+        a_start = a_strip * inner.starts[cells[-1]]
     callers, group = expand(np.where(squares * strips > 0, groups, 0))  # places in the grid, one for each call
     tiles = layout.tiles.ravel()[callers]
 
     step_bytes, workers = _worker_words(windows, c, a)
-    words = np.concatenate([workers, _panel_words(windows, a, b)]).astype(np.int32).view(np.uint32)
+    words = np.concatenate([workers, _panel_words(windows, a, b, a_strip)]).astype(np.int32).view(np.uint32)
     holders = np.unique(tiles)
     table = builder.table(holders, np.broadcast_to(words, (len(holders), len(words))))
     constrain_operands(builder, kernel, c, a, b)
     builder.constrain(a, step_bytes // a.line_bytes + 1)  # it loads a pixel beyond the last
 
-    operands = [(value, group * stride * value.line_bytes) for value, stride in zip((c, a, b), strides, strict=True)]
+    c_lines, a_lines, b_lines = np.outer(strides, group)
+    a_lines += a_start[callers]
     cycles = groups * costs.convolution_cycles(kernel, layout.block[1:-1], squares, strips)
     builder.call(
         routine_for(builder, kernel, turn.is_first(step.b.minor_axis)),
         tiles,
-        [*operands, (table, 0)],
+        [(c, c_lines * c.line_bytes), (a, a_lines * a.line_bytes), (b, b_lines * b.line_bytes), (table, 0)],
         WORD * len(workers),
         squares[callers],
         strips[callers],
@@ -86,12 +93,12 @@ def _worker_words(windows: Sequence[Window], c: Sharded, a: Sharded) -> tuple[in
     return step, ints(headers + runs)
 
 
-def _panel_words(windows: Sequence[Window], a: Sharded, b: Sharded) -> Ints:
+def _panel_words(windows: Sequence[Window], a: Sharded, b: Sharded, a_strip: int) -> Ints:
     """The second part: for each panel its offset in A, and the next one's in B. A line of FP32 values has two."""
     down, across = windows
-    shape = (b.layout.block[-1], down.taps, across.taps, a.line_bytes // UNIT)
+    shape = (b.layout.block[-1], *b.layout.shape[1:-2], a.line_bytes // UNIT)
     strip, row, column, half = np.indices(shape).reshape(len(shape), -1)
-    *_, a_row, a_column, a_strip = a.layout.strides
+    *_, a_row, a_column, _ = a.layout.strides
     _, b_row, b_column, _, b_strip = b.layout.strides
     a_lines = strip * a_strip + row * down.dilation * a_row + column * across.dilation * a_column
     b_lines = strip * b_strip + row * b_row + column * b_column

@@ -30,11 +30,8 @@ class ConvolutionProblem:
     filters: ProductOperand
     windows: tuple[Window, ...]
     partials: str
-
-    @property
-    def keeps_strips(self) -> bool:
-        """Whether each strip of the result reads only the same strip of the images."""
-        return self.filters.inner < self.images.inner
+    # Whether each strip of the result reads only the same strip of the images. INPUTS is then the rows of taps.
+    keeps_strips: bool
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -47,7 +44,8 @@ def schedule_convolution(convolution: ConvolutionProblem, pool: int, budget: int
     sizes = (*in_lines(convolution.result_shape, -1), in_lines(convolution.filters.shape, -1)[-1])
     grids = grids_within(sizes, pool)
     grids = grids[:, np.argsort(_rough_cycles(_schedule(convolution, grids, 1)), kind="stable")[:_MOST_GRIDS]]
-    ranked = search(partial(_families, convolution, grids), _PASS_COUNTS, Limits(pool, budget))
+    stages = 1 if convolution.keeps_strips else 0  # more would save nothing, since each would need all of the images
+    ranked = search(partial(_families, convolution, grids), _PASS_COUNTS, Limits(pool, budget, stages))
     return choice(ranked, budget, _TERMS, _describe)
 
 
@@ -103,7 +101,11 @@ def _schedule(convolution: ConvolutionProblem, grids: Ints, passes: int) -> Sche
 def _describe(rated: Rated) -> str:
     schedule = rated.schedule
     groups, *pixels, outputs, inputs = (axis.parts for axis in schedule.axes)
-    remarks = [f"pixels in {' x '.join(map(str, pixels))} boxes", f"channels in {inputs} parts in and {outputs} out"]
+    remarks = [f"pixels in {' x '.join(map(str, pixels))} boxes"]
+    if schedule.multiplies[0].a.minor_axis == INPUTS:
+        remarks.append(f"channels in {inputs} parts in and {outputs} out")
+    else:
+        remarks.append(f"channels in {outputs} parts, taps in {inputs}")
     if groups > 1:
         remarks.append(f"groups in {groups} parts")
     if schedule.stages > 1:

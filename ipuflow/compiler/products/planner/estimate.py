@@ -107,7 +107,7 @@ def multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
     strips = _mean_step(schedule, step.b.outer_axis)
     if isinstance(step, Convolve):
         groups, *pixels = rows
-        taps = math.prod(window.taps for window in step.a.windows)
+        taps = math.prod(step.b.shape[1:-2])
         return costs.STEP + groups * costs.convolution_cycles(step.kernel, pixels, taps * depth, strips)
     return costs.STEP + math.prod(rows[:looped]) * step.kernel.cycles(math.prod(rows[looped:]), depth, strips)
 
