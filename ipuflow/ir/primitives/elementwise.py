@@ -277,7 +277,12 @@ def _coarse(exact: Primitive, coefficients: tuple[float, ...]) -> Primitive:
     """
     formula = Formula(code, cycles=len(coefficients) + 3)
     return replace(
-        exact, name=f"coarse_{exact.name}", traits=exact.traits | Trait.NARROW, accuracy=coarse, formula=formula
+        exact,
+        name=f"coarse_{exact.name}",
+        traits=exact.traits | Trait.NARROW,
+        accuracy=coarse,
+        formula=formula,
+        summary="",
     )
 
 
