@@ -65,7 +65,10 @@ def transposed_convolution(rank):
         strides = np.roll((2, 1, 3), x.size)[:rank].tolist()
         extras = [stride // 2 for stride in strides]
         weight = filled(x, 4, 3, *(3, 2, 2)[:rank])
-        return volume(x, rank), weight, filled(x, 6), strides, x.size % 2, extras, 2, 1 + x.size % 5 % 2
+        images = volume(x, rank)
+        if rank == 3:  # so that the results for all the shapes fit on one tile together
+            images = images[:1, :, :3, :3, :3]
+        return images, weight, filled(x, 6), strides, x.size % 2, extras, 2, 1 + x.size % 5 % 2
 
     return pytorch(f"conv_transpose{rank}d"), arguments
 
