@@ -18,7 +18,9 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ipuflow.importers.common.refusals import ModelError, first_line
+from ipuflow.importers.torch.known_values import KnownValues
 from ipuflow.importers.torch.places import HOLDER, innermost_line, without_holder
+from ipuflow.importers.torch.plain_layers import plain_layers
 from ipuflow.importers.torch.rules import ALSO_DECOMPOSED, rule_for
 
 _Call = Callable[..., Sequence[torch.Tensor]]
@@ -48,8 +50,17 @@ class Program:
 
 def export(module: torch.nn.Module, call: _Call, inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> Program:
     """`call` takes the inputs' tensors, runs `module`, and gives tensors. `line` is the user's, for errors."""
-    holder = _Holder(module, call)
-    with _errors_explained(line), warnings.catch_warnings(), torch.no_grad():
+    holder = _Holder(module, call, constants=_tensor_attributes(module))
+    program = _exported(holder, inputs, line)
+    states = {id(operand.value) for operand in program.operands if operand.role is Role.STATE}
+    if holder.notes.read_constants and states:  # a state has its present value only in the first call
+        constants = {name: value for name, value in _tensor_attributes(module).items() if id(value) not in states}
+        return _exported(_Holder(module, call, constants), inputs, line)
+    return program
+
+
+def _exported(holder: "_Holder", inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> Program:
+    with _errors_explained(line), warnings.catch_warnings(), torch.no_grad(), plain_layers():
         warnings.filterwarnings("ignore", ".*(assigned during export|LeafSpec)")
         exported = torch.export.export(holder, tuple(tensor for _, tensor in inputs), strict=False)
         _inline_modes(exported)
@@ -72,27 +83,31 @@ def export(module: torch.nn.Module, call: _Call, inputs: Sequence[tuple[str, tor
 class _Holder(torch.nn.Module):
     """torch.export loses `self.count = self.count + 1` in a submodule, so such values are given as further results."""
 
-    def __init__(self, module: torch.nn.Module, call: _Call) -> None:
+    def __init__(self, module: torch.nn.Module, call: _Call, constants: dict[str, torch.Tensor]) -> None:
         super().__init__()
         self.add_module(HOLDER, module)
-        # Export copies a module's lists, and undoes what is assigned to it, but leaves other objects alone.
-        self.notes = SimpleNamespace(reassigned=[])
+        # Export replaces a module's tensors, and undoes what is assigned to it, but leaves other objects alone.
+        self.notes = SimpleNamespace(constants=constants, reassigned=[], read_constants=False)
         self._call = call
 
     def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        before = self._tensor_attributes()
-        results = list(self._call(*tensors))
-        after = self._tensor_attributes()
+        before = _tensor_attributes(self.get_submodule(HOLDER))
+        with KnownValues((before[name], value) for name, value in self.notes.constants.items()) as known:
+            results = list(self._call(*tensors))
+        self.notes.read_constants = known.was_read
+        after = _tensor_attributes(self.get_submodule(HOLDER))
         self.notes.reassigned = [name for name, old in before.items() if after.get(name, old) is not old]
         return [*results, *(after[name] for name in self.notes.reassigned)]
 
-    def _tensor_attributes(self) -> dict[str, torch.Tensor]:
-        return {
-            f"{path}.{name}".lstrip("."): value
-            for path, module in self.get_submodule(HOLDER).named_modules()
-            for name, value in (vars(module) | module._buffers).items()
-            if isinstance(value, torch.Tensor)
-        }
+
+def _tensor_attributes(root: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Buffers too, but not parameters."""
+    return {
+        f"{path}.{name}".lstrip("."): value
+        for path, module in root.named_modules()
+        for name, value in (vars(module) | module._buffers).items()
+        if isinstance(value, torch.Tensor)
+    }
 
 
 def _operands(
@@ -177,8 +192,8 @@ def _errors_explained(line: str) -> Iterator[None]:
     except GuardOnDataDependentSymNode as error:
         raise ModelError(
             f"{_failing_line(error) or line}: here Python needs the value of a tensor, and a graph is built before "
-            'any is known; choose with torch.where or torch.cond, or use torch.compile(module, backend="ipuflow"), '
-            "under which Python can branch"
+            "any is known; choose with torch.where or torch.cond, and index with index_select or index_copy_. "
+            'Under torch.compile(module, backend="ipuflow"), Python can also branch'
         ) from None
     except ModelError:
         raise

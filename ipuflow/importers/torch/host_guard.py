@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ipuflow.importers.common.refusals import ModelError
 from ipuflow.importers.torch.places import innermost_line
+from ipuflow.importers.torch.plain_layers import plain_layers
 
 _SETTINGS = {
     "allow_rnn": True,
@@ -59,7 +60,7 @@ def _guarded(compiled: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():  # it is being traced as a part of something larger
             return compiled(*args, **kwargs)
-        with torch._dynamo.config.patch(_SETTINGS), _NoHostArithmetic():
+        with torch._dynamo.config.patch(_SETTINGS), plain_layers(), _NoHostArithmetic():
             return compiled(*args, **kwargs)
 
     return call

@@ -17,7 +17,7 @@ from ipuflow.importers.common.dtypes import exceeds_int32, wrapped
 from ipuflow.importers.common.refusals import Refusals, UnsupportedError, first_line, reason_of, require
 from ipuflow.importers.torch.arrays import COMPLEX_AT_EDGE, array_of, numpy_dtype
 from ipuflow.importers.torch.places import line_of, scope_of
-from ipuflow.importers.torch.rules import Rule, Site, name_of, rule_for
+from ipuflow.importers.torch.rules import Rule, Site, is_random, name_of, rule_for
 from ipuflow.importers.torch.rules.definition import unexpanded
 from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Complex, Constant, Unknown, Values, dtype_of, is_complex
 from ipuflow.ir.errors import GraphError
@@ -113,7 +113,7 @@ class NodeConverter:
         is_known = not any(
             isinstance(leaf, Tensor | Complex | torch.fx.GraphModule) for leaf in pytree.tree_leaves((args, kwargs))
         )
-        if is_known and not _is_random(node):
+        if is_known and not is_random(node.target):
             return self._folded(node, args, kwargs)
         if isinstance(example, torch.Tensor) and 0 in (shape := self.values.shape_of(example) or ()):
             return Constant(node.name, torch.zeros(shape, dtype=example.dtype))
@@ -204,10 +204,6 @@ class NodeConverter:
 
 def _example_of(node: Any) -> object:
     return node.meta.get("val")
-
-
-def _is_random(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _operator_as_written(node: Node) -> str:

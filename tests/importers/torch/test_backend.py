@@ -126,6 +126,16 @@ def test_a_recurrent_layer_runs_on_the_chip(loads):
     assert len(loads) == 1
 
 
+@pytest.mark.slow
+def test_pytorchs_own_transformer_with_a_mask(loads):
+    module, x = nn.Transformer(8, 2, 1, 1, 16, batch_first=True).eval(), torch.randn(2, 5, 8)
+    mask = nn.Transformer.generate_square_subsequent_mask(5)
+    with torch.no_grad():
+        assert_close(compiled(module)(x, x, tgt_mask=mask), module(x, x, tgt_mask=mask))
+    assert len(loads) == 1
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_nothing_runs_on_the_host():
     def unsupported(x):
         return x.nonzero().sum() + x.digamma()

@@ -151,6 +151,42 @@ def test_constants_are_computed_once_and_as_pytorch_does():
     assert "causal=True" in str(graph)
 
 
+class Reading(nn.Module):
+    """Python reads a tensor, after `spoil` has had the chance to make that depend on more than constants."""
+
+    def __init__(self, spoil=lambda module, sizes, x: None):
+        super().__init__()
+        self.register_buffer("limit", torch.tensor(2))
+        self.register_buffer("calls", torch.tensor(0))
+        self.spoil = spoil
+
+    def forward(self, x):
+        self.calls += 1
+        sizes = torch.arange(len(x)) + torch.ones_like(x)
+        sizes[1:] *= self.limit
+        self.spoil(self, sizes, x)
+        return x[: int(sizes[1])] * 2 if sizes.max() > self.limit else x
+
+
+def test_python_may_read_what_depends_only_on_constants():
+    assert compared(Reading(), torch.randn(6)).tensor("output").shape == (4,)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda module, sizes, x: sizes[:2].add_(x[0]),
+        lambda module, sizes, x: sizes.view_as(x).copy_(x),
+        lambda module, sizes, x: sizes.uniform_(),
+        lambda module, sizes, x: sizes.add_(module.calls),
+        lambda module, sizes, x: module.limit.add_(1),
+    ],
+)
+def test_python_may_not_read_what_can_change(spoil):
+    with pytest.raises(ipu.Error, match="Python needs the value"):
+        ipu.from_torch(Reading(spoil), (torch.randn(6),))
+
+
 def test_branches_loops_and_numbers_from_tensors():
     def function(x, n):
         x = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 2, (x,))

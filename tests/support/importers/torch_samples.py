@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 TOLERANCE = 1e-4  # of the largest value
 _SAMPLES_READ = 64  # of each entry, since a few have thousands
+_LARGEST = 1 << 18  # elements of an operand, so that a few tiles hold many samples
 # Their results are random, or are whatever was in memory.
 _UNDETERMINED = re.compile(
     r"empty|rand|dropout(?!_backward)|normal(?!ize)|bernoulli|cauchy|^exponential|geometric|multinomial|uniform|rrelu"
@@ -58,6 +59,10 @@ class Sample(torch.nn.Module):
         return [torch.view_as_real(result.resolve_conj()) if result.is_complex() else result for result in results]
 
 
+def _is_modest(tensors):
+    return tensors and all(0 < tensor.numel() <= _LARGEST for tensor in tensors)
+
+
 def samples_of(name, count, dtype=None):
     """Up to `count`, spread evenly from the last back, among those that read and give tensors, none of them empty."""
     entry = entries()[name]
@@ -65,7 +70,7 @@ def samples_of(name, count, dtype=None):
     with warnings.catch_warnings(action="ignore"):
         drawn = itertools.islice(entry.sample_inputs("cpu", dtype or dtype_for(entry)), _SAMPLES_READ)
         samples = [Sample(entry, sample) for sample in drawn if not sample.kwargs.get("dropout_p")]
-        samples = [x for x in samples if x.tensors and all(map(torch.numel, x.tensors)) and x(x.tensors)]
+        samples = [x for x in samples if _is_modest(x.tensors) and x(x.tensors)]
     return samples[:: -max(1, -(-len(samples) // count))]
 
 

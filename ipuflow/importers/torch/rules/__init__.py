@@ -15,7 +15,7 @@ from ipuflow.importers.torch.rules import (
     reductions,
     windows,
 )
-from ipuflow.importers.torch.rules.definition import Rule, Site, name_of
+from ipuflow.importers.torch.rules.definition import Rule, Site, is_random, name_of
 
 RULES: dict[str, Rule] = {
     name: rule
@@ -56,4 +56,4 @@ def rule_for(target: Any, is_complex: bool = False) -> Rule | None:
     return rules.get(name) or rules.get(name.partition(".")[0])
 
 
-__all__ = ["ALSO_DECOMPOSED", "RULES", "Rule", "Site", "name_of", "rule_for"]
+__all__ = ["ALSO_DECOMPOSED", "RULES", "Rule", "Site", "is_random", "name_of", "rule_for"]

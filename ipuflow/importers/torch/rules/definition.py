@@ -100,3 +100,7 @@ def unexpanded(x: Tensor) -> Tensor:
     while x.node.primitive is BROADCAST_TO:
         x = x.builder.value(x.node.inputs[0])
     return x
+
+
+def is_random(target: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())

@@ -57,6 +57,16 @@ def _index_select(site: Site, x: Tensor, axis: int, indices: Either) -> Tensor:
     return _take(x, _from_start(indices, x.shape[axis]), axis)
 
 
+@RULES.define("take", either=[1])
+def _take_flat(site: Site, x: Tensor, indices: Either) -> Tensor:
+    return ops.take(x, indices)
+
+
+@RULES.define("put", either=[1], overflows=True)
+def _put_flat(site: Site, x: Tensor, indices: Either, source: Tensor, accumulate: bool = False) -> Tensor:
+    return ops.index_put(x.reshape(-1), [indices.reshape(-1)], source.reshape(-1), "sum" if accumulate else None)
+
+
 @RULES.define("gather", either=[2], needs_axis=True)
 def _gather(site: Site, x: Tensor, axis: int, indices: Either, sparse_grad: bool = False) -> Tensor:
     return ops.take_along_axis(x, _from_start(indices, x.shape[axis]), axis)
