@@ -91,6 +91,8 @@ def reader(project, rng):
 
 @pages_with(code_of)
 def test_code(reader, monkeypatch, page):
+    if any("import torch" in code for code in code_of(page)):
+        pytest.importorskip("torch")
     checked_tiles = pipeline._checked_tiles
     monkeypatch.setattr(pipeline, "_checked_tiles", lambda tiles: checked_tiles(2 if tiles is None else tiles))
     monkeypatch.chdir(reader.folder)
