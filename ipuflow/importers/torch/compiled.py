@@ -101,7 +101,7 @@ class CompiledCall:
         }
         outputs = self._run(inputs)
         for place in changed:
-            _write(arguments[place], outputs[f"new_{place}"])
+            _write(arguments[place], outputs[f"new argument {place}"])
         return self._laid_out(outputs, arguments)
 
     def _convert(self, arguments: Sequence[Any], changed: list[int]) -> None:
@@ -121,8 +121,8 @@ class CompiledCall:
                 if place in changed and operand.new_value:
                     new_values.append(operand.new_value)
             operands.append(operand)
-        names = [f"output_{number}" for number in range(len(self._program.results))]
-        names += [f"new_{place}" for place in changed]
+        names = [f"result {number}" for number in range(len(self._program.results))]
+        names += [f"new argument {place}" for place in changed]
         program = replace(self._program, operands=operands, results=[*self._program.results, *new_values])
         self._graph = convert(program, names, self._options.precision, "the compiled code", calling_line())
 
@@ -170,7 +170,7 @@ class CompiledCall:
             if not isinstance(layout, _Layout | None):
                 results.append(layout.value)
                 continue
-            array = outputs.get(f"output_{next(numbers)}")
+            array = outputs.get(f"result {next(numbers)}")
             if layout is None:
                 results.append(torch.from_numpy(np.array(array)))
             elif layout.memory in viewed:

@@ -7,12 +7,13 @@ import torch
 
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.constants import Names
 from ipuflow.importers.common.precision import Precision
 from ipuflow.importers.common.refusals import ModelError, UnsupportedError, reason_of, require
 from ipuflow.importers.torch.arrays import numpy_dtype, short_name
 from ipuflow.importers.torch.exporting import Operand, Program, Role
 from ipuflow.importers.torch.nodes import NodeConverter
-from ipuflow.importers.torch.places import scope_of
+from ipuflow.importers.torch.places import modules_of
 from ipuflow.importers.torch.values import Constant, Unknown, Values
 from ipuflow.ir.errors import GraphError
 
@@ -27,17 +28,16 @@ def checked_precision(line: str, dtype: Any, partials: Any) -> Precision:
 
 def convert(program: Program, output_names: Sequence[str], precision: Precision, title: str, line: str) -> Graph:
     """`output_names` are those of the program's results. Errors name the model by `title`, and the call by `line`."""
-    values = Values(Graph(), precision.widens_float16)
+    input_names = [operand.name for operand in program.operands if operand.role is Role.INPUT]
+    values = Values(Graph(), Names(input_names), precision.widens_float16)
     converter = NodeConverter(values, line)
-    inputs = [operand for operand in program.operands if operand.role is Role.INPUT]
-    names = {operand.name: values.names.claim(operand.name) for operand in inputs}
     output_names = [values.names.claim(name) for name in output_names]
 
     declared: dict[tuple[Role, str], Any] = {}
     for operand in program.operands:
         if (operand.role, operand.name) not in declared:
             try:
-                declared[operand.role, operand.name] = _declared(values, operand, names)
+                declared[operand.role, operand.name] = _declared(values, operand)
             except (GraphError, UnsupportedError) as error:
                 converter.refusals.add(f'"{operand.name}"', reason_of(error), line)
                 declared[operand.role, operand.name] = Unknown()
@@ -61,15 +61,15 @@ def convert(program: Program, output_names: Sequence[str], precision: Precision,
     return precision.applied_to(values.graph)
 
 
-def _declared(values: Values, operand: Operand, input_names: dict[str, str]) -> Tensor | Constant:
+def _declared(values: Values, operand: Operand) -> Tensor | Constant:
     example = operand.value
     if operand.role is Role.CONSTANT or not example.numel():
-        return Constant(operand.name, example.detach(), is_weight=not operand.name.startswith("lifted_tensor_"))
+        return Constant(operand.name, example.detach(), is_weight=True)
     shape = tuple(example.shape)
     dtype = values.chip_dtype(example.dtype)
     if operand.role is Role.INPUT:
         require(example.layout == torch.strided, "sparse tensors are not supported; use .to_dense()")
-        return values.graph.input(input_names[operand.name], shape, dtype, accepts=numpy_dtype(example.dtype))
+        return values.graph.input(operand.name, shape, dtype, accepts=numpy_dtype(example.dtype))
     array = values.weight_array(operand.name, example)
     if operand.role is Role.STATE:
         return values.graph.state(values.names.claim(operand.name), shape, dtype, initial=array)
@@ -91,11 +91,7 @@ def _way_on(program: Program, converter: NodeConverter) -> str:
     fix = "write these with the operators in docs/pytorch.md, or run them in PyTorch and give ipuflow the other parts"
     whole: dict[str, None] = {}
     for node in program.body.graph.nodes:
-        levels = scope_of(node).split(".")
-        ancestors = (".".join(levels[:count]) for count in range(1, len(levels) + 1))
-        refused = [f"{scope}." for scope in converter.refused_scopes]
-        clean = (path for path in ancestors if not any(scope.startswith(f"{path}.") for scope in refused))
-        if path := next(clean, ""):
+        if path := next((path for path in modules_of(node) if path not in converter.refused_modules), None):
             whole[path] = None
     if not whole:
         return fix

@@ -17,6 +17,7 @@ from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from ipuflow.importers.common.constants import Names
 from ipuflow.importers.common.refusals import ModelError, first_line
 from ipuflow.importers.torch.known_values import KnownValues
 from ipuflow.importers.torch.places import HOLDER, innermost_line, without_holder
@@ -50,6 +51,8 @@ class Program:
 
 def export(module: torch.nn.Module, call: _Call, inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> Program:
     """`call` takes the inputs' tensors, runs `module`, and gives tensors. `line` is the user's, for errors."""
+    names = Names()
+    inputs = [(names.claim(name), tensor) for name, tensor in inputs]
     holder = _Holder(module, call, constants=_tensor_attributes(module))
     program = _exported(holder, inputs, line)
     states = {id(operand.value) for operand in program.operands if operand.role is Role.STATE}

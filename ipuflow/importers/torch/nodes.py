@@ -16,7 +16,7 @@ from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.dtypes import exceeds_int32, wrapped
 from ipuflow.importers.common.refusals import Refusals, UnsupportedError, first_line, reason_of, require
 from ipuflow.importers.torch.arrays import COMPLEX_AT_EDGE, array_of, numpy_dtype
-from ipuflow.importers.torch.places import line_of, scope_of
+from ipuflow.importers.torch.places import line_of, modules_of, scope_of
 from ipuflow.importers.torch.rules import Rule, Site, is_random, name_of, rule_for
 from ipuflow.importers.torch.rules.definition import unexpanded
 from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Complex, Constant, Unknown, Values, dtype_of, is_complex
@@ -32,7 +32,7 @@ class NodeConverter:
         self.values = values
         self.default_line = default_line  # for nodes that come from no line of the user's, as in an nn.Sequential
         self.refusals = Refusals()
-        self.refused_scopes: set[str] = set()
+        self.refused_modules: set[str] = set()
         # A Tensor, a Constant, a number, Unknown, a subgraph, or a list of those.
         self._results: dict[Node, Any] = {}
 
@@ -76,7 +76,7 @@ class NodeConverter:
             scope = ".".join(builder.scopes)
             place = f"{builder.source} in {scope}" if scope else str(builder.source)
             self.refusals.add(_operator_as_written(node), reason_of(error), place)
-            self.refused_scopes.add(scope)
+            self.refused_modules.update(modules_of(node))
             return self._stand_ins(node)
 
     def _stand_ins(self, node: Node) -> Any:
@@ -89,7 +89,7 @@ class NodeConverter:
                     return ops.zeros(self.values.graph, shape, self.values.chip_dtype(example.dtype))
             return Unknown()
 
-        example = node.meta.get("val")
+        example = _example_of(node)
         return list(map(stand_in, example)) if isinstance(example, list | tuple) else stand_in(example)
 
     def _result(self, node: Node) -> Any:
@@ -124,7 +124,7 @@ class NodeConverter:
 
     def _folded(self, node: Node, args: Any, kwargs: Any) -> Any:
         """PyTorch computes what depends only on constants, so that positions and masks are exactly the model's."""
-        examples = [leaf for leaf in pytree.tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
+        examples = [leaf for leaf in pytree.tree_leaves(_example_of(node)) if isinstance(leaf, torch.Tensor)]
         size = sum(math.prod(self.values.shape_of(example) or ()) * example.itemsize for example in examples)
         require(size <= MAX_CONSTANT_BYTES, f"its constant result passes {MAX_CONSTANT_BYTES >> 30} GiB")
         args, kwargs = pytree.tree_map_only(Constant, lambda constant: constant.value, (args, kwargs))
@@ -135,13 +135,12 @@ class NodeConverter:
             raise UnsupportedError(f"it fails on its constant operands: {first_line(error)}") from None
         if "empty" in name_of(node.target):  # or the graph would depend on what was in memory
             result.zero_()
-        name = ".".join([*self.values.graph.builder.scopes, node.name])
-        result = pytree.tree_map_only(torch.Tensor, lambda tensor: Constant(name, tensor), result)
-        self.values.learn_sizes(node.meta.get("val"), result)
+        result = pytree.tree_map_only(torch.Tensor, lambda tensor: Constant(self._name_for(node), tensor), result)
+        self.values.learn_sizes(_example_of(node), result)
         return result
 
     def _by_rule(self, node: Node, rule: Rule, args: Any, kwargs: Any) -> Any:
-        example = node.meta.get("val")
+        example = _example_of(node)
         gives_several = isinstance(example, list | tuple)
         examples = list(example) if isinstance(example, list | tuple) else [example]
         shapes = [self.values.shape_of(example) for example in examples]
@@ -152,14 +151,13 @@ class NodeConverter:
             require(is_fixed, "it needs a fixed number, and is given one from .item(); keep that a tensor")
 
         own = torch.bool if example is None else dtype_of(examples[0])
-        prefix = ".".join([*self.values.graph.builder.scopes, node.name])
         site = Site(
             self.values.graph,
             node,
             [shape or () for shape in shapes],
             self.values.chip_dtype(own),
             {int(reader.args[1]) for reader in node.users} if gives_several else {0},
-            lambda array, dtype: self.values.computed(prefix, array, dtype),
+            lambda array, dtype: self.values.computed(self._name_for(node), array, dtype),
             self.call,
         )
         operands = [self._operand(rule, position, value) for position, value in enumerate(args)]
@@ -167,12 +165,15 @@ class NodeConverter:
             key: self._operand(rule, -1, value) for key, value in kwargs.items() if key not in _IGNORED_KEYWORDS
         }
         with exact_integers(rule.overflows and exceeds_int32(numpy_dtype(own))):
-            made = rule.function(site, *operands, **keywords)
+            made = rule(site, *operands, **keywords)
             results: list[Any] = list(made) if isinstance(made, list | tuple) else [made]
             require(max(site.wanted, default=0) < len(results), "only its first result is supported")
             for position in site.wanted:
                 results[position] = self._typed(rule, results[position], examples[position], shapes[position])
         return results if gives_several else results[0]
+
+    def _name_for(self, node: Node) -> str:
+        return ".".join([*self.values.graph.builder.scopes, node.name])
 
     def _operand(self, rule: Rule, position: int, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -203,6 +204,7 @@ class NodeConverter:
 
 
 def _example_of(node: Any) -> object:
+    """Its value as export describes it: with a type, and no elements."""
     return node.meta.get("val")
 
 

@@ -19,10 +19,16 @@ def without_holder(path: str) -> str:
     return "" if path == HOLDER else path.removeprefix(f"{HOLDER}.")
 
 
+def modules_of(node: torch.fx.Node) -> list[str]:
+    """The submodules that were running, outermost first, each by its full name."""
+    paths = (without_holder(_dotted(path)) for path, _ in (node.meta.get("nn_module_stack") or {}).values())
+    return [one_line(path) for path in paths if path]
+
+
 def scope_of(node: torch.fx.Node) -> str:
-    """The innermost module that was running, such as "encoder.layer.3.attention"."""
-    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return one_line(without_holder(_dotted(paths[-1]))) if paths else ""
+    """The innermost of them, such as "encoder.layer.3.attention"."""
+    modules = modules_of(node)
+    return modules[-1] if modules else ""
 
 
 def _dotted(path: str) -> str:

@@ -51,9 +51,9 @@ class Unknown:
 class Values:
     """Makes the tensors of a graph from PyTorch's."""
 
-    def __init__(self, graph: Graph, widen_float16: bool) -> None:
+    def __init__(self, graph: Graph, names: Names, widen_float16: bool) -> None:
         self.graph = graph
-        self.names = Names()
+        self.names = names
         self._widen_float16 = widen_float16
         self._large_constants: dict[tuple[Shape, str, bytes], Tensor] = {}
         # Export has a symbol for the size of x[mask]. If the mask is a constant, the size is found on import.

@@ -76,6 +76,15 @@ def test_a_lone_result_and_a_tuple_are_named_output():
     assert names_of(both, "output") == ["output_0", "output_1"]
 
 
+def test_names_that_clash_stay_apart():
+    class Clashing(nn.Linear):
+        def forward(self, x, x_0, weight):
+            return {"bias": x[0] - x_0 * weight + self.bias, "x_0": x_0 @ self.weight}
+
+    graph = compared(Clashing(3, 3), [torch.randn(3)], torch.randn(3), torch.randn(3))
+    assert names_of(graph, "input") + names_of(graph, "output") == ["x_0", "x_0#2", "weight", "bias", "x_0#3"]
+
+
 def test_layers_stay_whole():
     class Layers(nn.Module):
         def __init__(self):
@@ -267,11 +276,11 @@ class Awkward(nn.Module):
 class Whole(nn.Module):
     def __init__(self):
         super().__init__()
-        self.body = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+        self.body = nn.ModuleList([nn.Sequential(nn.Linear(4, 4), nn.ReLU())])
         self.tail = nn.Sequential(nn.Tanh(), Awkward())
 
     def forward(self, x):
-        return self.tail(self.body(x)).digamma()
+        return self.tail(self.body[0](x)).digamma()
 
 
 def test_one_error_lists_everything_and_its_advice_works():
@@ -286,7 +295,7 @@ def test_one_error_lists_everything_and_its_advice_works():
     assert "mask with torch.where" in text
 
     parts = text.rpartition("as they are: ")[2].split(", ")
-    assert parts == ["body", "tail.0"]
+    assert parts == ["body.0", "tail.0"]
     for part in parts:
         compared(module.get_submodule(part), x)
 

@@ -54,4 +54,4 @@ def test_on_simulated_tiles(number):
 def test_the_published_counts():
     counts = [count for name in expected_to_pass() if (count := len(samples_of(name, SAMPLES)))]
     assert (len(counts), sum(counts)) == (0, 0)
-    assert [len(refused(kind)) for kind in REFUSED] == []
+    assert [len(refused(kind)) for kind in REFUSED] == [53, 46, 15, 26]

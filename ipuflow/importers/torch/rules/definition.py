@@ -3,6 +3,7 @@
 Each result is afterwards given the shape and the dtype that PyTorch gives it, so a rule may ignore `keepdim`.
 """
 
+import inspect
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -12,6 +13,7 @@ import torch
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
+from ipuflow.importers.common.refusals import UnsupportedError
 from ipuflow.ir.primitives.elementwise import BROADCAST_TO
 from ipuflow.ir.types import Shape
 
@@ -62,6 +64,13 @@ class Rule:
     takes_numbers: bool = False  # whether a tensor may stand where PyTorch has a number, as after .item()
     reads_only_shape: bool = False  # of its first argument
     finds_shape: bool = False  # whether it can tell the shape of its result where export could not
+
+    def __call__(self, site: Site, *args: Any, **kwargs: Any) -> Any:
+        try:
+            inspect.signature(self.function).bind(site, *args, **kwargs)
+        except TypeError as error:
+            raise UnsupportedError(f"this form of it is not supported: {error}") from None
+        return self.function(site, *args, **kwargs)
 
 
 class Rules(dict[str, Rule]):
