@@ -72,6 +72,7 @@ def test_it_loads_once_and_follows_weights_and_shapes(loads, tmp_path):
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.slow
 def test_more_shapes_than_pytorch_would_compile_still_run_on_the_chip(loads, dynamic):
     run = compiled(lambda x: x * x.shape[0], dynamic)
     with torch._dynamo.config.patch(recompile_limit=1):
@@ -108,6 +109,7 @@ def test_the_module_sees_the_buffers_that_change(loads):
     assert len(loads) == 1
 
 
+@pytest.mark.slow
 def test_python_may_branch_between_graphs(loads):
     def function(x):
         if x.sum() > 0:
@@ -120,6 +122,7 @@ def test_python_may_branch_between_graphs(loads):
     assert len(loads) >= 3
 
 
+@pytest.mark.slow
 def test_a_recurrent_layer_runs_on_the_chip(loads):
     module, x = nn.GRU(4, 6), torch.randn(3, 2, 4)
     assert_close(compiled(module, dtype="float16")(x), module(x), rtol=0, atol=2e-3)

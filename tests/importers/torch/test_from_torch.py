@@ -196,6 +196,7 @@ def test_python_may_not_read_what_can_change(spoil):
         ipu.from_torch(Reading(spoil), (torch.randn(6),))
 
 
+@pytest.mark.slow
 def test_branches_loops_and_numbers_from_tensors():
     def function(x, n):
         x = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 2, (x,))
@@ -238,6 +239,7 @@ def test_integers_wrap_or_are_errors_as_in_pytorch():
         assert "torch_modules.py:" in str(raised.value)
 
 
+@pytest.mark.slow
 def test_random_numbers_have_pytorchs_distributions():
     def function(x):
         return functional.dropout(x, 0.25), torch.randn_like(x) * 2, torch.randint(3, 7, x.shape), torch.randperm(50)
