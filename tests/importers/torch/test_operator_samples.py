@@ -44,14 +44,16 @@ def expected_to_pass():
 @pytest.mark.parametrize("number", range(BATCHES))
 @pytest.mark.filterwarnings("ignore")
 def test_on_simulated_tiles(number):
-    batch = batch_of(expected_to_pass()[number::BATCHES], SAMPLES)
+    names = expected_to_pass()[number::BATCHES]
+    tiles = 64 if "grid_sampler_3d" in names else 4  # its samples are by far the largest
+    batch = batch_of(names, SAMPLES)
     graph = ipu.from_torch(batch, (), batch.arguments())
-    outputs = ipu.Pipeline(graph, batch.inputs(), tiles=4, profiling="off").run(check=False).outputs
+    outputs = ipu.Pipeline(graph, batch.inputs(), tiles=tiles, profiling="off").run(check=False).outputs
     assert batch.mismatches(outputs) == []
 
 
 @pytest.mark.slow
 def test_the_published_counts():
     counts = [count for name in expected_to_pass() if (count := len(samples_of(name, SAMPLES)))]
-    assert (len(counts), sum(counts)) == (0, 0)
+    assert (len(counts), sum(counts)) == (488, 934)
     assert [len(refused(kind)) for kind in REFUSED] == [53, 46, 15, 26]
