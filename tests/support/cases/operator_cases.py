@@ -267,6 +267,7 @@ CASES = {
     "dynamic_update": Case(dynamic_update, update_arguments),
     "einsum": Case(np.einsum, lambda x: ("...ij,...kj->ik...", *two(np.atleast_2d(x)))),
     "elu": Case(elu),
+    "erfc": Case(scipy.special.erfc, lambda x: (x / 8,)),  # beyond 2.8, a float16 result is subnormal
     "expand_dims": Case(np.expand_dims, lambda x: (x, (0, -1))),
     "expm1": Case(np.expm1, lambda x: (x / 2,)),
     "flip": Case(np.flip, alternate_axes),
