@@ -14,10 +14,10 @@ from operator import attrgetter
 from typing import Any, TypeAlias, cast
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.cache.chunking import WORD, hashed_chunks
+from ipuflow.base.chunking import WORD, hashed_chunks
+from ipuflow.cache.dtypes import describe_dtype, dtype_from, is_plain, suits_zarr
 
 MAX_DEPTH = 100
 DECODING_ERRORS = (ValueError, LookupError, TypeError, RecursionError, ImportError)
@@ -34,9 +34,6 @@ _SEQUENCES: dict[str, Callable[[Iterable[Any]], Any]] = {
     "set": set,
     "frozenset": frozenset,
 }
-_ZARR_TYPES = "?bhilqBHILQefdFD"
-_NUMPYS_OWN = 1  # the `isbuiltin` of a dtype that NumPy defines
-_USER_DEFINED = 2  # the `isbuiltin` of a dtype that a library adds to NumPy
 _PLAIN = frozenset({type(None), bool, str})
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -130,7 +127,7 @@ class Encoder:
         kind: Any = type(value)
         if kind in _PLAIN:
             return value
-        if kind is np.ndarray and _describe_dtype(value.dtype):
+        if kind is np.ndarray and describe_dtype(value.dtype):
             return self._array(value)
         if kind is int:
             return value if value.bit_length() < 64 else ["int", hex(value)]
@@ -208,7 +205,7 @@ class Encoder:
             ]
         if kind is set or kind is frozenset:
             return [kind.__name__, *self.encode_all(sorted(value, key=self.sort_key), lambda _: " (a member)")]
-        if (kind is np.memmap or isinstance(value, np.generic)) and _describe_dtype(value.dtype):
+        if (kind is np.memmap or isinstance(value, np.generic)) and describe_dtype(value.dtype):
             return self._array(value)
         if kind is complex:
             return ["complex", value.real.hex(), value.imag.hex()]
@@ -225,61 +222,23 @@ class Encoder:
 
     def _array(self, value: AnyArray | np.generic) -> Tree:
         dtype = value.dtype
-        description = [_describe_dtype(dtype), value.shape]
+        description = [describe_dtype(dtype), value.shape]
         is_worth_files = not self.packs_all_arrays and (
             len(self.arrays) < _FIRST_ARRAYS or value.nbytes >= _LARGE_ARRAY
         )
-        if is_worth_files and value.ndim and value.size and _suits_zarr(dtype):
+        if is_worth_files and value.ndim and value.size and suits_zarr(dtype):
             # The view makes C's `long long` the equal type that zarr knows.
             self.arrays.append(np.ascontiguousarray(value).view(dtype.str))
             return ["array", *description, len(self.arrays) - 1]
         if isinstance(value, np.generic):
             return ["scalar", *description, self._pack(data := np.asarray(value).tobytes(), len(data))]
-        is_buffer = value.flags.c_contiguous and _is_plain(dtype)  # so that it is copied only once, with the rest
+        is_buffer = value.flags.c_contiguous and is_plain(dtype)  # so that it is copied only once, with the rest
         return ["packed", *description, self._pack(value if is_buffer else value.tobytes(), value.nbytes)]
 
     def finish(self, tree: Tree, fingerprint: Callable[[type], str]) -> Encoded:
         classes = tuple((cls.__module__, cls.__qualname__, fingerprint(cls)) for cls in self.classes)
         text = _to_json(tree).encode()
         return Encoded(text, self.packed, tuple(self.arrays), classes, tuple(self.classes))
-
-
-def _is_plain(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and dtype.isbuiltin == _NUMPYS_OWN
-
-
-def _suits_zarr(dtype: np.dtype[Any]) -> bool:
-    return dtype.char in _ZARR_TYPES and dtype.isnative and dtype.isbuiltin != _USER_DEFINED
-
-
-def _describe_dtype(dtype: np.dtype[Any]) -> Tree:
-    """None if it cannot be stored. NumPy's own description would turn ml_dtypes' types into raw bytes."""
-    if _is_plain(dtype):
-        return _plain_description(dtype)
-    if dtype.hasobject or dtype.metadata:
-        return None
-    if dtype.isbuiltin == _USER_DEFINED:
-        return {"ml_dtypes": dtype.name} if dtype.type.__module__ == "ml_dtypes" else None
-    if dtype.subdtype:
-        return _describe_dtype(dtype.subdtype[0])
-    fields = [_describe_dtype(dtype[name]) for name in dtype.names or ()]
-    return dtype_to_descr(dtype) if all(isinstance(field, str | list) for field in fields) else None
-
-
-@cache
-def _plain_description(dtype: np.dtype[Any]) -> str:
-    return dtype.str
-
-
-def _dtype_from(description: Tree) -> np.dtype[Any]:
-    if isinstance(description, str):
-        return np.dtype(description)
-    if isinstance(description, dict):
-        import ml_dtypes
-
-        scalar_type: type[np.generic] = vars(ml_dtypes)[description["ml_dtypes"]]
-        return np.dtype(scalar_type)
-    return descr_to_dtype(_with_tuples(description))
 
 
 def find_class(module: str, name: str) -> type | None:
@@ -305,7 +264,7 @@ def decode(encoded: Encoded, classes: list[Any], writable: bool) -> Any:
         return [value(tree) if type(tree) is list else tree for tree in trees]
 
     def packed(description: Tree, shape: list[int], start: int) -> AnyArray:
-        dtype = _dtype_from(description)
+        dtype = dtype_from(description)
         if dtype.hasobject:
             raise ValueError("an array of objects")
         found: AnyArray = np.ndarray(shape, dtype, encoded.packed, start)  # read-only, since that is bytes
@@ -346,16 +305,6 @@ def decode(encoded: Encoded, classes: list[Any], writable: bool) -> Any:
         raise ValueError(f"an unknown tag, {tree[0]!r}")
 
     return parts([json.loads(encoded.tree)])[0]
-
-
-def _with_tuples(description: Tree) -> Any:
-    """JSON has turned the tuples of a structured dtype's description into lists."""
-    if isinstance(description, str):
-        return description
-    return [
-        (name if isinstance(name, str) else tuple(name), _with_tuples(kind), *map(tuple, shape))
-        for name, kind, *shape in description
-    ]
 
 
 def _record(cls: Any, values: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The linked code of all tiles, and the host's calls, to the bytes of an .ipuexe file."""
+"""The linked code of all tiles, and the host's calls, to an .ipuexe file, as pieces."""
 
 from __future__ import annotations
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from item_functions import maker_of, ramp, scaled_by_environment
 
 import ipuflow as ipu
+from ipuflow.base.chunking import LONGEST, hashed_chunks
 from ipuflow.base.items import items_from
 from ipuflow.cache.catalogue import Catalogue
-from ipuflow.cache.chunking import LONGEST, hashed_chunks
 from ipuflow.cache.items import StageItems
 from ipuflow.cache.storage import chunks, maintenance, packs
 from ipuflow.cache.storage.store import Store
