@@ -142,7 +142,8 @@ COMMANDS = app.commands
 def test_the_commands_and_flags_are_those_of_the_manual():
     text = "\n".join(page.read_text() for page in PAGES)
     assert [name for name in COMMANDS if not re.search(rf"`(ipuflow )?{name}[ `]", text)] == []
-    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", text))
+    without_exporters = re.sub(r"`(python -m tf2onnx|paddle2onnx)[^`]*`", "", text)  # whose flags are their own
+    named = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", without_exporters))
     assert named - options_of(app) - {"--help"} == set()
 
 
