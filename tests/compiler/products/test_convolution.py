@@ -53,7 +53,10 @@ def check_random_convolution(seed):
         return ops.conv2d(ops.cumsum(x, 3) if is_computed else x, w, None, stride, padding, dilation, groups, partials)
 
     given = np.diff(x, prepend=0).astype(dtype) if is_computed else x
-    result = run_on_chip(layer, {"x": given}, {"w": w}, tiles=int(rng.choice([1, 2, 7, 24, 64])))
+    tiles = int(rng.choice([1, 2, 7, 24, 64]))
+    if groups > 3 and inputs > 1:  # each group takes a whole line, which is too much for one or two tiles
+        tiles = max(tiles, 5)
+    result = run_on_chip(layer, {"x": given}, {"w": w}, tiles=tiles)
     assert_array_equal(result.outputs["result"], convolved(x, w, stride, padding, dilation, groups))
 
 
