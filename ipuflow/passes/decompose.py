@@ -67,9 +67,8 @@ def _layer_norm(options: Norm, x: Tensor, *scales: Tensor) -> Tensor:
     mean = partial(ops.mean, axis=options.axes, keepdims=True)
     wide = x.astype("float32")
     count = math.prod(x.shape[axis] for axis in options.axes)
-    centred = (
-        wide + ops.sum(wide, options.axes, keepdims=True) / -count
-    )  # the chip can add a scalar to each lane at once
+    # The chip can add a scalar to every lane at once, but not subtract one.
+    centred = wide + ops.sum(wide, options.axes, keepdims=True) / -count
     if x.dtype == "float32":
         # An FP32 mean is coarse beside FP32 values that lie far from 0, so a second pass takes out its rounding error.
         centred = centred - mean(centred)
