@@ -22,14 +22,15 @@ def searchsorted(a: V, v: V, side: str = "left") -> V:
     a, v = operands("searchsorted", a, v, dtypes=NUMBERS)
     if not a.shape or a.shape[:-1] not in ((), v.shape[:-1]):
         raise graph_error(f"searchsorted needs a vector, or a row for each row of shape {v.shape}, not shape {a.shape}")
-    boundaries = reshaped(a, (*a.shape[:-1], 1, a.shape[-1]))
-    values = reshaped(v, (*(v.shape or (1,)), 1))
+    # The values are the many, so they keep their last axis, along which lines run.
+    boundaries = reshaped(a, (*a.shape, 1))
+    values = reshaped(v, (*v.shape[:-1], 1, *(v.shape[-1:] or (1,))))
     is_nan = not_equal(values, values)  # which sorts last
     if side == "left":
         is_before = bitwise_or(less(boundaries, values), bitwise_and(is_nan, equal(boundaries, boundaries)))
     else:
         is_before = bitwise_or(less_equal(boundaries, values), is_nan)
-    return reshape(reductions.sum(is_before, -1), v.shape)
+    return reshape(reductions.sum(is_before, -2), v.shape)
 
 
 @operator(DTYPES)
