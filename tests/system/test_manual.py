@@ -13,6 +13,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from helpers import ROOT
+from PIL import Image
 
 from ipuflow.cli.app import app
 from ipuflow.formats.manifest import parse_manifest
@@ -101,6 +102,12 @@ def test_code(reader, monkeypatch, page):
     runpy.run_path(str(reader.write("examples.py", "\n".join(parts))), run_name="__main__")
 
 
+def write_images(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        Image.effect_mandelbrot((300, 260), (-2, -1.5, 1, 1.5), 50).save(folder / name)
+
+
 def write_model(folder, arguments):
     """One with the input that a command names."""
     name = re.search(r"--(?:shape|input) (\w+)=", " ".join(arguments))
@@ -121,6 +128,8 @@ def test_commands(reader, page):
     for arguments in commands:
         if "model.onnx" in arguments:
             write_model(reader.folder, arguments)
+        if "images=cat.jpg|holiday" in arguments:
+            write_images(reader.folder, "cat.jpg", "holiday/beach.png")
         if "--device" in options_of(COMMANDS[arguments[0]]) and "sim:strict" not in arguments:
             arguments += ["--device", "sim"]
         printed = reader.ipuflow(*arguments).stdout
