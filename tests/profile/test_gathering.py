@@ -83,7 +83,8 @@ def test_exchanges_are_no_quicker_than_the_fabric(result):
     received = exchanges.groupby(["phase", "receiver", "start", "end"]).bytes.sum().reset_index()
     assert len(received) > 8
     assert (received.bytes <= 8 * (received.end - received.start)).all()
-    assert (exchanges.sender != exchanges.receiver).all()
+    # A multicast may include its sender, but a tile cannot send to itself alone.
+    assert (exchanges.sender != exchanges.receiver).groupby([exchanges.phase, exchanges.sender]).any().all()
     assert exchanges.bytes.sum() == result.profile.operations.exchanged_bytes.sum()
 
 
