@@ -7,7 +7,7 @@ from pathlib import Path
 from ipuflow.ops import OPERATORS
 from ipuflow.ops.ufuncs import UFUNCS
 
-PAGE, HEADING = Path(__file__).with_name("operators.md"), "## All operators\n"
+PAGE, HEADING = Path(__file__).parent / "reference/operators.md", "## All operators\n"
 LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
 SHARED_TABLES = {
     "adaptive": "pooling",

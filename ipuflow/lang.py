@@ -1,4 +1,4 @@
-"""The names that kernels use. docs/kernels.md defines them; they mean something only inside an `@ipu.kernel`."""
+"""The names that kernels use. They mean something only inside an `@ipu.kernel`; see docs/reference/kernels.md."""
 
 from ipuflow.kernels import types as _types
 

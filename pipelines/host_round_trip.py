@@ -3,7 +3,7 @@
 ipuflow run pipelines/host_round_trip.py
 ipuflow run pipelines/host_round_trip.py --set tiles=1472
 
-The image is bare assembly that builds its own host packets; docs/hardware.md describes them. It is run three ways:
+The image is bare assembly that builds its own host packets (see docs/internals/hardware.md). It is run three ways:
 small, large, and with both of its transfers redirected to other addresses.
 """
 

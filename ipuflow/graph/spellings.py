@@ -214,4 +214,4 @@ def _instead_of(name: str) -> str:
         return f"use ipu.ops.{_FUNCTIONS[name].__name__}"
     if name.endswith("_") and name[:-1] in _METHODS:
         return f"it cannot be changed in place, so write x = x.{name[:-1]}(...)"
-    return "see docs/operators.md for what tensors can do"
+    return "see docs/reference/operators.md for what tensors can do"

@@ -15,7 +15,7 @@ from ipuflow.ir.noise import Noise, smallest_number, unit_roundoff
 
 _SINGLE = unit_roundoff("float32")
 _HALF = unit_roundoff("float16")
-# Units in the last place, besides the last rounding, that docs/kernels.md promises for the built-in functions.
+# Units in the last place, besides the last rounding, that docs/reference/kernels.md promises for built-in functions.
 _FUNCTION_ULPS = {"float16": 1.0, "float32": 6.0}
 # The matrix unit adds this many products of halves between one rounding of its partial sum and the next.
 _PRODUCTS_PER_ROUNDING = {"float32": 4, "float16": 16}

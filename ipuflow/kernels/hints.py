@@ -20,4 +20,4 @@ def hint_for(name: str, known: Collection[str]) -> str:
         return f"write {_WRITTEN_AS[name]}"
     is_well_known = any(name in vars(module) for module in (builtins, math, np))
     nearest = [] if is_well_known else difflib.get_close_matches(name, known, 1)
-    return f"did you mean {nearest[0]}?" if nearest else "docs/kernels.md lists what kernels can use"
+    return f"did you mean {nearest[0]}?" if nearest else "docs/reference/kernels.md lists what kernels can use"

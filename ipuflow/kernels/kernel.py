@@ -34,7 +34,7 @@ from ipuflow.kernels.types import as_type
 
 
 class Kernel:
-    """Tile code, compiled from a function in the subset of Python that docs/kernels.md defines.
+    """Tile code, compiled from a function in the subset of Python that docs/reference/kernels.md defines.
 
     Use it as a decorator, or give it source text, whose last function is the kernel.
     """

@@ -39,5 +39,5 @@ UFUNCS = {name: _ufunc(primitive) for name, primitive in PRIMITIVES.items() if p
 
 def __getattr__(name: str) -> Ufunc:
     if name not in UFUNCS:
-        raise AttributeError(f"ipu.ops has no {name}; docs/operators.md lists the operators")
+        raise AttributeError(f"ipu.ops has no {name}; docs/reference/operators.md lists the operators")
     return UFUNCS[name]

@@ -77,7 +77,7 @@ def test_a_tensors_size_serves_as_any_number_in_a_build():
         ("x.sum(0, np.float32)", "keepdims must be True or False"),
         ("np.sort(x, -1, 'stable')", "descending must be True or False"),
         ("x.view(size=3)", "view cannot take these arguments"),
-        ("np.median(x)", "docs/operators.md"),
+        ("np.median(x)", "docs/reference/operators.md"),
         ("np.linalg.norm(x)", "np.linalg.norm cannot"),
         ("np.add.reduce(x)", "np.add.reduce cannot"),
         ("np.asarray(x)", "cannot become a NumPy array"),

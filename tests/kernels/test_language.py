@@ -236,7 +236,7 @@ def test_a_routine_in_assembly(tile, tmp_path):
 
 
 def test_every_name_of_the_language_is_compiled_and_documented():
-    manual = set(re.findall(r"\w+", (ROOT / "docs/kernels.md").read_text()))
+    manual = set(re.findall(r"\w+", (ROOT / "docs/reference/kernels.md").read_text()))
     intrinsics = {name for name, each in vars(lang).items() if isinstance(each, Intrinsic | Type)}
     assert intrinsics <= LANGUAGE.keys() <= manual | {"bool", "len", "_math_pow", "_raise_error"}
 

@@ -1,4 +1,4 @@
-"""The recipes of docs/cookbook.md. Each has its own check. They run at a small size, and under `slow` at others."""
+"""The recipes of the cookbook. Each has its own check. They run at a small size, and under `slow` at others."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def test_recipe(name, settings):
     elif name == "stream":
         assert 3 * 8 * settings["pairs"] / outputs["triad"] >= 16.8
     elif name == "tuning":
-        printed = re.findall(r"\| (\d+),(\d{3}) \|", (ROOT / "docs/cookbook.md").read_text())
+        printed = re.findall(r"\| (\d+),(\d{3}) \|", (ROOT / "docs/guides/cookbook.md").read_text())
         measured = [int(cycles) for key, cycles in outputs.items() if key.endswith("cycles")]
         assert measured == pytest.approx([int("".join(each)) for each in printed], rel=0.02)
 

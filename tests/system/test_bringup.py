@@ -1,4 +1,4 @@
-"""The bring-up pipelines, in the order of docs/card.md: on the simulator, or with --device on a card.
+"""The bring-up pipelines, in the order of docs/guides/card.md: on the simulator, or with --device on a card.
 
 Each checks its own result, and raises if that is wrong.
 """

@@ -19,7 +19,7 @@ from ipuflow.cli.app import app
 from ipuflow.formats.manifest import parse_manifest
 from ipuflow.stages import pipeline
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _WRITTEN_BY_A_RUN = ("/application.ipuexe", "/profile.capnp")
 _BLOCK = re.compile(r"^```(?P<language>\w*)\n(?P<fenced>.*?)^```|(?<=\n\n)(?P<indented>(?:    [^\n]*\n)+)", re.M | re.S)
 
@@ -70,8 +70,12 @@ def commands_of(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ipuflow ")]
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 def pages_with(content):
-    return pytest.mark.parametrize("page", [page for page in PAGES if content(page)], ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", [page for page in PAGES if content(page)], ids=name_of)
 
 
 def in_its_setting(code):
@@ -157,11 +161,11 @@ def test_the_commands_and_flags_are_those_of_the_manual():
 
 
 def test_the_example_manifest_parses():
-    text = re.search(r"IPU-HOST-EXCHANGE 1\n.*?\n\n", (ROOT / "docs/formats.md").read_text(), re.DOTALL)[0]
+    text = re.search(r"IPU-HOST-EXCHANGE 1\n.*?\n\n", (ROOT / "docs/reference/formats.md").read_text(), re.DOTALL)[0]
     assert [call.name for call in parse_manifest(text, "the manual").calls] == ["double"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
     links = re.findall(r"\]\(([^)#]+)[^)]*\)", re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S))
     assert [link for link in links if "://" not in link and not (page.parent / link).exists()] == []
