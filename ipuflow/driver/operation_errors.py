@@ -1,4 +1,4 @@
-"""Errors that the tiles' own code raises: an overflow, or an index out of range."""
+"""Errors that the tiles' own code raises: an overflow, an index out of range, a singular matrix and the like."""
 
 from typing import NamedTuple
 
@@ -32,6 +32,18 @@ _EXPLANATIONS = {
     ErrorCode.START_OUT_OF_RANGE: (
         "start {value:,} is out of range, since the entries fit only if it is from 0 to {limit:,}; "
         'keep it in range, or use mode="clip"'
+    ),
+    ErrorCode.SINGULAR: (
+        "the matrix is singular, or so nearly that float32 cannot tell; "
+        "remove the equations that repeat others, or add a small multiple of the identity"
+    ),
+    ErrorCode.NOT_POSITIVE_DEFINITE: (
+        "the matrix is not positive definite, from its leading minor of order {value:,} on; "
+        "add a multiple of the identity, or use ipu.ops.linalg.solve"
+    ),
+    ErrorCode.NOT_CONVERGED: (
+        "the eigenvalues have not converged, as happens if the matrix holds a NaN or an infinity; "
+        "replace those, with ipu.ops.nan_to_num"
     ),
 }
 

@@ -22,6 +22,9 @@ class ErrorCode(IntEnum):
     INTEGER_OVERFLOW = 3
     INDEX_OUT_OF_RANGE = 4
     START_OUT_OF_RANGE = 5  # $m2 is the last start that fits
+    SINGULAR = 6
+    NOT_POSITIVE_DEFINITE = 7  # $m1 is the order of the first leading minor that is not
+    NOT_CONVERGED = 8
 
     def with_place(self, place: int) -> int:
         """The value of $m0. Place 0 is the operation that the kernel was called for, and its members count from 1."""

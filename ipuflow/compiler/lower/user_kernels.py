@@ -11,12 +11,14 @@ from ipuflow.compiler.decide.work import KernelCalls
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
+from ipuflow.ir.primitives.library import TABLE, LibraryMap
 from ipuflow.ir.primitives.tiles import KernelArgument
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
 
 _CYCLES_AN_ELEMENT = 100  # a guess that only decides how long the host waits
 _SMALLEST_APART = 2048  # bytes. A kernel cannot gain from separate memory elements with less
+_LINES_READ_PAST = 12  # by the routines of device/gemm.S
 _BITS_A_CYCLE = 128  # without the matrix unit, a tile can multiply and add a pair of registers in each cycle
 
 
@@ -24,16 +26,38 @@ def emit_kernel_calls(builder: Builder, work: KernelCalls, operands: Sequence[Sh
     """The kernel is given blocks, which have the size of shards, but in which whole rows come one after another."""
     arrays = [argument for argument in work.kernel.arguments if argument.access]
     given = iter(operands)
-    blocks = [
-        _block(builder, array, next(given)) if array.is_read else builder.allocate("result", layout, array.dtype)
-        for array, layout in zip(arrays, work.layouts, strict=True)
-    ]
-    _keep_apart(builder, blocks, work.kernel.apart)
+    blocks = []
+    for array, layout in zip(arrays, work.layouts, strict=True):
+        if array.is_read:
+            blocks.append(_block(builder, array, next(given)))
+        elif array.access == TABLE:
+            assert array.values is not None
+            blocks.append(builder.table(work.tiles, array.values))
+        else:
+            blocks.append(builder.allocate("result", layout, array.dtype))
+    if isinstance(work.kernel, LibraryMap):
+        work = replace(work, kernel=_prepared(builder, work.kernel, blocks))
+    else:
+        _keep_apart(builder, blocks, work.kernel.apart)
     for symbol in work.kernel.kernels:
         builder.writes[symbol] = [array.is_written for array in arrays]
     _call(builder, work, blocks)
     written = [block for block, array in zip(blocks, arrays, strict=True) if array.is_written]
     return [_transposed_lines(builder, block, *block.layout.block) for block in written]
+
+
+def _prepared(builder: Builder, kernel: LibraryMap, blocks: list[Sharded]) -> LibraryMap:
+    """One of the library's own kernels, under the symbol by which it is linked."""
+    if kernel.multiplies:
+        c, a, b, *_ = blocks
+        builder.constrain(c, _LINES_READ_PAST, must_interleave=True)
+        builder.constrain(a, _LINES_READ_PAST)
+        builder.constrain(b, is_weights=True)
+        builder.apart.append((a.buffer, c.buffer))
+    if not kernel.text:
+        return kernel
+    (name,) = kernel.kernels
+    return replace(kernel, kernels=(builder.generated(name, kernel.text),))
 
 
 def _block(builder: Builder, array: KernelArgument, shard: Sharded) -> Sharded:

@@ -13,7 +13,7 @@ from ipuflow.compiler.move.gather import gather, gather_lines
 from ipuflow.compiler.move.runs import FILL, element_addresses, line_addresses
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.primitives.creation import CONSTANT
-from ipuflow.ir.primitives.views import RESHAPE, SLICE, TRANSPOSE
+from ipuflow.ir.primitives.views import RESHAPE, SELECT, SLICE, TRANSPOSE
 from ipuflow.target.dtypes import stored
 from ipuflow.target.layout import LINE, in_lines
 
@@ -42,7 +42,7 @@ def emit_gather(builder: Builder, work: Gather, operands: Sequence[Sharded]) -> 
 
 
 def _addresses_of_lines(work: Gather, operands: Sequence[Sharded]) -> AnyArray | None:
-    """For a chain of reshapes, transposes and slices that keeps lines whole, which is a sixteenth of the work."""
+    """For a chain of views of one tensor that keeps lines whole, which is a sixteenth of the work."""
     if len(operands) != 1:
         return None
     minor = operands[0].layout.minor
@@ -51,7 +51,7 @@ def _addresses_of_lines(work: Gather, operands: Sequence[Sharded]) -> AnyArray |
         return None
     addresses = line_addresses(operands)[0].reshape(in_lines(shape, minor))
     for number, node in enumerate(work.fragment.members):
-        is_next = node.inputs == (number,) and node.primitive in (RESHAPE, SLICE, TRANSPOSE)
+        is_next = node.inputs == (number,) and node.primitive in (RESHAPE, SELECT, SLICE, TRANSPOSE)
         new_minor = minor_keeping_lines(node, [shape], minor) if is_next else None
         if new_minor is None or node.shape[new_minor] % LINE:
             return None
@@ -63,6 +63,8 @@ def _addresses_of_lines(work: Gather, operands: Sequence[Sharded]) -> AnyArray |
         elif node.primitive is SLICE and options.axis == len(shape) + minor:
             first = options.kept.start // LINE
             options = replace(options, kept=range(first, first + shape[minor] // LINE))
+        elif node.primitive is SELECT and options.axis == len(shape) + minor and options.indices.ndim == 1:
+            options = replace(options, indices=options.indices[::LINE] // LINE)
         assert node.primitive.reference
         addresses = node.primitive.reference(options, addresses)
     return addresses if minor == work.layout.minor else None
