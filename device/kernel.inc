@@ -3,7 +3,8 @@
 // A kernel is a supervisor routine, entered by `call $lr, kernel`. Its arguments are in $m2 to $m9;
 // ours take their output first. It may change $m0 to $m9 and any register of the workers.
 //
-// A tensor lies in lines of 16 elements, and every address that a kernel is given is a multiple of 32.
+// A tensor lies in lines of 16 elements, and every address that a kernel is given is a multiple of 32, or of 16
+// for a tensor of one-byte elements.
 
 #pragma once
 
@@ -11,6 +12,7 @@
 
 #define LINE_ELEMENTS 16
 #define UNIT_BYTES 32
+#define HALF_UNIT_BYTES 16
 #define FRAME_BYTES 32
 
 // Each routine has a section of its own, so that the linker drops those that a tile does not call.

@@ -2,10 +2,10 @@
 
 #include "kernel.inc"
 
-// copy(target, source, units)
+// copy(target, source, half units)
 WORKER_KERNEL copy, 3
     WORKER_NUMBER $m0
-    mul $m4, $m4, UNIT_BYTES / 8
+    mul $m4, $m4, HALF_UNIT_BYTES / 8
     SHARE $m4, $m0, $m1
     shl $m0, $m0, 3
     REPEAT $m4, 1f
@@ -17,43 +17,46 @@ END copy
 #define TO m0
 #define FROM m1
 
-.macro ADVANCE target, source, strides, times
+.macro ADVANCE target, source, strides, times, shift
     sort4x16lo $m11, \strides, $mzero
-    shl $m11, $m11, 5
+    shl $m11, $m11, \shift
     mul $m11, $m11, \times
     add \target, \target, $m11
     shr $m11, \strides, 16
-    shl $m11, $m11, 5
+    shl $m11, $m11, \shift
     mul $m11, $m11, \times
     add \source, \source, $m11
 .endm
 
 // copy_nest(target, source, count0, strides0, count1, strides1, count2, strides2): copy a unit at each point of a
 // nest of three loops. The workers share the innermost loop, number 0. A pair of strides counts units, the
-// target's in the low half and the source's in the high.
-WORKER_KERNEL copy_nest, 8
+// target's in the low half and the source's in the high. Here a unit is 1 << shift bytes.
+.macro COPY_NEST name, shift
+WORKER_KERNEL \name, 8
     WORKER_NUMBER $m10
     SHARE $m4, $m10, $m11
     brz $m4, 4f
-    ADVANCE $m2, $m3, $m5, $m10
+    ADVANCE $m2, $m3, $m5, $m10, \shift
     setzi $m10, CTXT_WORKERS
     zero $m7
     zero $m9
-    ADVANCE $m7, $m9, $m5, $m10         // from one of this worker's units to its next
+    ADVANCE $m7, $m9, $m5, $m10, \shift // from one of this worker's units to its next
 1:  ld32 $m6, $mvertex_base, 4
 2:  // Counting down, loops 1 and 2 need no pointers of their own.
     mov $TO, $m2
     mov $FROM, $m3
     add $m6, $m6, -1
     ld32 $m5, $mvertex_base, 5
-    ADVANCE $TO, $FROM, $m5, $m6
+    ADVANCE $TO, $FROM, $m5, $m6, \shift
     add $m10, $m8, -1
     ld32 $m5, $mvertex_base, 7
-    ADVANCE $TO, $FROM, $m5, $m10
+    ADVANCE $TO, $FROM, $m5, $m10, \shift
     add $m10, $m4, -1
 3:  .irp word, 0, 1, 2, 3
-        ld64 $a0:1, $FROM, \word
-        st64 $a0:1, $TO, \word
+        .if 8 * \word < (1 << \shift)
+            ld64 $a0:1, $FROM, \word
+            st64 $a0:1, $TO, \word
+        .endif
     .endr
     add $TO, $TO, $m7
     add $FROM, $FROM, $m9
@@ -62,12 +65,16 @@ WORKER_KERNEL copy_nest, 8
     add $m8, $m8, -1
     brnz $m8, 1b
 4:  exitz $mzero
-END copy_nest
+END \name
+.endm
 
-// fill(target, units, word)
+COPY_NEST copy_nest, 5
+COPY_NEST copy_half_nest, 4
+
+// fill(target, half units, word)
 WORKER_KERNEL fill, 3
     WORKER_NUMBER $m0
-    mul $m3, $m3, UNIT_BYTES / 8
+    mul $m3, $m3, HALF_UNIT_BYTES / 8
     SHARE $m3, $m0, $m1
     shl $m0, $m0, 3
     ld32 $a0, $mvertex_base, 2
@@ -78,23 +85,30 @@ WORKER_KERNEL fill, 3
 END fill
 
 // fill_places(target, table, entries, planes, units in a plane, word): fill the same units in each of several planes.
-// The table has their offsets in the first, in bytes.
-WORKER_KERNEL fill_places, 6
+// The table has their offsets in the first, in bytes. Here a unit is 1 << shift bytes.
+.macro FILL_PLACES name, shift
+WORKER_KERNEL \name, 6
     WORKER_NUMBER $m0
     SHARE $m4, $m0, $m1
     ld32 $a0, $mvertex_base, 5
     { shl $m0, $m0, 2 ; mov $a1, $a0 }
-    shl $m6, $m6, 2
+    shl $m6, $m6, \shift - 3
     bri 2f
 1:  ld32step $m1, $m3, $m0+=, CTXT_WORKERS
     REPEAT $m5, 2f
     { st64 $a0:1, $m2, $m1, 1 ; fnop }
-    { st64 $a0:1, $m2, $m1, 2 ; fnop }
-    { st64 $a0:1, $m2, $m1, 3 ; fnop }
+    .if \shift == 5
+        { st64 $a0:1, $m2, $m1, 2 ; fnop }
+        { st64 $a0:1, $m2, $m1, 3 ; fnop }
+    .endif
     { st64step $a0:1, $m2, $m1+=, $m6 ; fnop }
 2:  brnzdec $m4, 1b
     exitz $mzero
-END fill_places
+END \name
+.endm
+
+FILL_PLACES fill_places, 5
+FILL_PLACES fill_half_places, 4
 
 // clear_tails(first line, lines, bytes in a line, bytes to keep): zero the end of each line. At least one
 // element is kept, and at least one is not.
@@ -120,3 +134,28 @@ WORKER_KERNEL clear_tails, 4
 3:  brnzdec $m3, 1b
     exitz $mzero
 END clear_tails
+
+// clear_byte_tails: the same, with the same arguments, for lines of one-byte elements.
+WORKER_KERNEL clear_byte_tails, 4
+    WORKER_NUMBER $m0
+    SHARE $m3, $m0, $m1
+    mul $m0, $m0, $m4
+    st64 $azeros, $mworker_base, 0      // the bits to clear: none, then part of a word, and then all
+    st64 $azeros, $mworker_base, 1
+    add $m7, $mzero, -1
+    shl $m6, $m5, 3
+    shl $m6, $m7, $m6                   // only the low five bits of the count are used
+    andc $m5, $m5, 3
+    st32 $m6, $mworker_base, $m5, 0
+    .irp word, 1, 2, 3
+        st32 $m7, $mworker_base, $m5, \word
+    .endr
+    ld64 $a4:5, $mworker_base, 0
+    ld64 $a6:7, $mworker_base, 1
+    REPEAT $m3, 1f
+    { ld64 $a0:1, $m2, $m0, 0 ; fnop }
+    { ld64 $a2:3, $m2, $m0, 1 ; andc64 $a0:1, $a0:1, $a4:5 }
+    { st64step $a0:1, $m2, $m0+=, 1 ; andc64 $a2:3, $a2:3, $a6:7 }
+    { st64step $a2:3, $m2, $m0+=, 2 * CTXT_WORKERS - 1 ; fnop }
+1:  exitz $mzero
+END clear_byte_tails

@@ -8,7 +8,7 @@ from ipuflow.ops import OPERATORS
 from ipuflow.ops.ufuncs import UFUNCS
 
 PAGE, HEADING = Path(__file__).parent / "reference/operators.md", "## All operators\n"
-LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b"}
+LETTERS = {"float16": "h", "float32": "f", "int32": "i", "bool": "b", "int8": "n", "float8_e4m3fnuz": "q"}
 SHARED_TABLES = {
     "adaptive": "pooling",
     "arithmetic": "elementwise",
@@ -27,7 +27,8 @@ def row(name: str) -> str:
     arguments = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters).replace("'", '"')
     summary = " ".join((operator.__doc__ or "").split("\n\n")[0].split())
     summary = summary.replace("|", r"\|").replace("*", r"\*").replace("<", "&lt;")
-    return f"| `{name}({arguments})` | {''.join(LETTERS[each] for each in operator.dtypes)} | {summary} |"
+    letters = "".join(letter for dtype, letter in LETTERS.items() if dtype in operator.dtypes)
+    return f"| `{name}({arguments})` | {letters} | {summary} |"
 
 
 def home(name: str) -> str:
@@ -38,7 +39,10 @@ def home(name: str) -> str:
 
 def page() -> str:
     lines = [PAGE.read_text().partition(HEADING)[0] + HEADING]
-    lines.append("The types are those that an operator works in: `h` float16, `f` float32, `i` int32 and `b` bool.")
+    lines.append(
+        "The types are those that an operator works in: `h` float16, `f` float32, `i` int32, `b` bool, "
+        "`n` the narrow integers (int8, uint8, int16 and uint16), and `q` both FP8 formats."
+    )
     for title, names in groupby(sorted(OPERATORS, key=home), key=home):
         lines += ["", f"| {title.capitalize()} | Types | Gives |", "|---|---|---|", *map(row, names)]
     return "\n".join([*lines, ""])

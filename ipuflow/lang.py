@@ -10,6 +10,16 @@ f16v2, f16v4 = _types.TYPES["f16v2"], _types.TYPES["f16v4"]
 f32v2, f32v4 = _types.TYPES["f32v2"], _types.TYPES["f32v4"]
 i32v2, i32v4 = _types.TYPES["i32v2"], _types.TYPES["i32v4"]
 
+int8, uint8 = _types.TYPES["int8"], _types.TYPES["uint8"]
+int16, uint16 = _types.TYPES["int16"], _types.TYPES["uint16"]
+float8_e4m3fnuz, float8_e5m2fnuz = _types.TYPES["float8_e4m3fnuz"], _types.TYPES["float8_e5m2fnuz"]
+i8v2, i8v4 = _types.TYPES["i8v2"], _types.TYPES["i8v4"]
+u8v2, u8v4 = _types.TYPES["u8v2"], _types.TYPES["u8v4"]
+i16v2, i16v4 = _types.TYPES["i16v2"], _types.TYPES["i16v4"]
+u16v2, u16v4 = _types.TYPES["u16v2"], _types.TYPES["u16v4"]
+f143v2, f143v4, f143v8 = _types.TYPES["f143v2"], _types.TYPES["f143v4"], _types.TYPES["f143v8"]
+f152v2, f152v4, f152v8 = _types.TYPES["f152v2"], _types.TYPES["f152v4"], _types.TYPES["f152v8"]
+
 parallel = _types.Intrinsic("parallel", "A range whose passes are shared among the six workers.")
 unrolled = _types.Intrinsic("unrolled", "A range of constants, whose loop is written out in full.")
 worker = _types.Intrinsic("worker", "This worker's number, from 0 to 5.")

@@ -20,6 +20,7 @@ from ipuflow.ir.nodes import DEFAULT_ENTRY, Computation
 from ipuflow.ir.noise import Noise
 from ipuflow.ir.primitives import control, host
 from ipuflow.ir.types import Shape
+from ipuflow.target.dtypes import FLOAT8S
 
 # Trials stop as soon as every element is explained, which takes a few. It takes them all to fail one.
 _TRIALS = 32
@@ -255,4 +256,6 @@ def _comparison(label: str, actual: AnyArray | None, expected: Value) -> _NotCom
         return _NotCompared(label, "it was not read back")
     if actual.shape != expected.array.shape:
         return _Shapes(label, actual.shape, expected.array.shape)
+    if actual.dtype.name in FLOAT8S:  # NumPy has no `finfo` for them
+        return _Elements(label, actual.astype(np.float16), expected.array.astype(np.float16))
     return _Elements(label, actual, expected.array)

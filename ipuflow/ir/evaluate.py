@@ -18,7 +18,7 @@ from ipuflow.ir.noise import Noise, smallest_number
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives import control, host, tiles
 from ipuflow.ir.primitives.reductions import CUMSUM, SUM
-from ipuflow.target.dtypes import DTYPES, FLOATS, DataError
+from ipuflow.target.dtypes import DTYPES, FLOAT8S, FLOATS, DataError, cast_array, numpy_dtype
 
 _MAX_WHILE_PASSES = 1_000_000
 
@@ -177,7 +177,7 @@ class Evaluation:
             case control.VARIABLE if not node.inputs:
                 return NEVER_COMPUTED
             case control.STATE if not node.inputs:
-                return Value(np.zeros(node.shape, node.dtype))
+                return Value(np.zeros(node.shape, numpy_dtype(node.dtype)))
             case control.VARIABLE | control.STATE | control.READ:
                 return self._values[node.inputs[0]]
             case control.ITERATED:
@@ -245,9 +245,9 @@ class Evaluation:
         return Value(self._flushed(self._rounded(result, dtype)), is_inexact)
 
     def _widened(self, array: AnyArray, floats: type) -> AnyArray:
-        if array.dtype.kind == "f":
+        if array.dtype.kind == "f" or array.dtype.name in FLOAT8S:
             return self._flushed(array).astype(floats)
-        return array.astype(np.int64) if array.dtype.kind == "i" else array
+        return array.astype(np.int64) if array.dtype.kind in "iu" else array
 
     def _flushed(self, array: AnyArray) -> AnyArray:
         """The chip takes FP32 subnormals as zero, and so does a trial."""
@@ -261,10 +261,7 @@ class Evaluation:
         if dtype == "float16" and self._call.saturates and values.dtype != bool:
             largest = float(np.finfo(np.float16).max)
             values = np.clip(values, -largest, largest)
-        if dtype == "int32" and values.dtype.kind == "f":  # a cast, which is defined to saturate
-            limits = np.iinfo(np.int32)
-            values = np.clip(np.nan_to_num(values), limits.min, limits.max)
-        return values.astype(dtype)
+        return cast_array(values, dtype)
 
     def _map(self, index: int) -> list[Value]:
         node = self._nodes[index]
@@ -321,7 +318,9 @@ def _kernel_results(node: Node, reference: Any, *operands: AnyArray) -> list[Any
     ]
     shapes = [result.shape for result in results]
     wanted = [argument.shape for argument in written]
-    if shapes != wanted or any(result.dtype.kind not in "biuf" for result in results):
+    if shapes != wanted or any(
+        result.dtype.kind not in "biuf" and result.dtype.name not in FLOAT8S for result in results
+    ):
         raise DataError(f"the reference of {node} gives shapes {shapes}; it must return numbers of shapes {wanted}")
     return [
         result.reshape(argument.matrix).astype(np.float64 if argument.dtype in FLOATS else result.dtype)

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ipuflow.target.dtypes import DTYPES
+import numpy as np
+
+from ipuflow.target.dtypes import DTYPES, FLOAT8S
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -47,8 +49,9 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
 
 
 def promoted(*dtypes: str) -> str:
-    """The dtype in which operands meet. Bool gives way to any other, and any other mixture gives float32."""
+    """The dtype in which operands meet: NumPy's, but float32 for float64. FP8 meets any other as float16."""
     numbers = set(dtypes) - {"bool"}
-    if len(numbers) > 1:
-        return "float32"
-    return numbers.pop() if numbers else "bool"
+    if len(numbers) <= 1:
+        return numbers.pop() if numbers else "bool"
+    name: str = np.result_type(*("float16" if dtype in FLOAT8S else dtype for dtype in numbers)).name
+    return name if name in DTYPES else "float32"

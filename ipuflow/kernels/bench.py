@@ -12,6 +12,7 @@ from ipuflow.elf.objects import ObjectFile
 from ipuflow.kernels.errors import KernelError
 from ipuflow.kernels.source import KernelParameter, KernelSource
 from ipuflow.target import memory
+from ipuflow.target.dtypes import FLOAT8_FORMATS, numpy_dtype
 
 _LOWEST = 0x60000  # of the memory that a Tile leaves to its user
 _GUARD = bytes([0xA5] * 32)
@@ -57,9 +58,11 @@ def run(tile: TileLike, source: KernelSource, obj: ObjectFile, arguments: Sequen
 def _problem(parameter: KernelParameter, argument: object) -> str:
     if not parameter.is_array:
         if parameter.dtype.startswith("float"):
-            if not isinstance(argument, numbers.Real):
+            if not isinstance(argument, (numbers.Real, numpy_dtype(parameter.dtype).type)):
                 return f"a number, not a {type(argument).__name__}"
-            return f"{parameter.dtype}, which cannot hold {argument}" if overflows(argument, parameter.dtype) else ""
+            form = FLOAT8_FORMATS.get(parameter.dtype)
+            is_too_large = abs(float(argument)) > form.largest if form else overflows(argument, parameter.dtype)
+            return f"{parameter.dtype}, which cannot hold {argument}" if is_too_large else ""
         limits = np.iinfo(parameter.dtype)
         is_fit = isinstance(argument, numbers.Integral) and limits.min <= int(argument) <= limits.max
         return "" if is_fit else f"an integer from {limits.min} to {limits.max}, not {argument!r:.40}"
@@ -68,7 +71,7 @@ def _problem(parameter: KernelParameter, argument: object) -> str:
         return "" if is_aligned else f"an address that is a multiple of {parameter.alignment}, not {int(argument):#x}"
     if not isinstance(argument, np.ndarray):
         return f"a NumPy array or an address, not a {type(argument).__name__}"
-    if argument.dtype != parameter.dtype:
+    if argument.dtype != numpy_dtype(parameter.dtype):
         return f'{parameter.dtype}, not {argument.dtype}; use .astype("{parameter.dtype}")'
     if parameter.is_written and not argument.flags.writeable:
         return "an array that it writes, and this one is read-only"
@@ -88,4 +91,4 @@ def _addresses(sizes: Sequence[int]) -> list[int]:
 
 def _word(parameter: KernelParameter, argument: object) -> int:
     dtype = "uint32" if parameter.is_array else parameter.dtype
-    return int.from_bytes(np.array(argument, dtype).tobytes(), "little")
+    return int.from_bytes(np.array(argument, numpy_dtype(dtype)).tobytes(), "little")

@@ -5,6 +5,7 @@ from typing import Literal, NoReturn, TypeAlias
 
 from ipuflow.base.callers import user_line
 from ipuflow.kernels.errors import KernelError
+from ipuflow.target.dtypes import DTYPES, FLOAT8S, NARROW_INTEGERS, SHORT_NAMES, widened_dtype
 
 Access: TypeAlias = Literal["In", "Out", "InOut"]
 
@@ -19,6 +20,7 @@ MASK16 = "mask16"
 FLOATS = (F32, F16)
 INTEGERS = (I32, U32)
 TRUTHS = (FLAG, MASK32, MASK16)
+NARROW = (*NARROW_INTEGERS, *FLOAT8S)  # only arrays hold these
 DEFAULT_ALIGNMENT = 8
 
 
@@ -29,7 +31,14 @@ class Type:
 
     @property
     def lane_size(self) -> int:
+        if self.kind in NARROW:
+            return DTYPES[self.kind].bytes_for(1)
         return 2 if self.kind in (F16, MASK16) else 4
+
+    @property
+    def widened(self) -> "Type":
+        """The type of the value that is loaded from an array of this one."""
+        return Type(widened_dtype(self.kind), self.lanes)
 
     @property
     def size(self) -> int:
@@ -38,7 +47,7 @@ class Type:
     def __repr__(self) -> str:
         if self.kind in TRUTHS:
             return "truth value" if self.lanes == 1 else f"vector of {self.lanes} truth values"
-        return self.kind if self.lanes == 1 else f"{self.kind[0]}{self.kind[-2:]}v{self.lanes}"
+        return self.kind if self.lanes == 1 else f"{SHORT_NAMES[self.kind]}v{self.lanes}"
 
     def __call__(self, *arguments: object) -> NoReturn:
         raise _outside_a_kernel(self)
@@ -58,7 +67,11 @@ class ArrayType:
 
 TYPES = {
     repr(type): type
-    for type in (*map(Type, (F32, F16, I32, U32)), *(Type(kind, lanes) for kind in (F32, F16, I32) for lanes in (2, 4)))
+    for type in (
+        Type(U32),
+        *(Type(kind, lanes) for kind in (F32, F16, I32, *NARROW) for lanes in (1, 2, 4)),
+        *(Type(kind, 8) for kind in FLOAT8S),
+    )
 }
 ALIASES = {"float": TYPES[F32], "int": TYPES[I32]}
 

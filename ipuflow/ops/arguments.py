@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow.base.arguments import whole_number
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.types import Shape
-from ipuflow.target.dtypes import DTYPES
+from ipuflow.target.dtypes import DTYPES, numpy_dtype
 
 MAX_AXES = 8
 
@@ -50,11 +50,12 @@ def checked_shape(what: str, shape: Any) -> Shape:
 
 def checked_dtype(what: str, dtype: Any) -> str:
     try:
-        name: str = np.dtype(dtype).name
+        name: str = numpy_dtype(dtype).name
     except (TypeError, ValueError):
         name = repr(dtype)
     if name not in DTYPES:
-        raise graph_error(f"{what} is {name}, but a tensor is int32, bool, float16 or float32; {_other_dtype(name)}")
+        *others, last = DTYPES
+        raise graph_error(f"{what} is {name}, but a tensor is {', '.join(others)} or {last}; {_other_dtype(name)}")
     return name
 
 
@@ -64,6 +65,8 @@ def _other_dtype(name: str) -> str:
         return "keep the real and imaginary parts apart, as in np.stack([z.real, z.imag], -1)"
     if "int" in name:
         return "use np.int32, as in .astype(np.int32), if the values fit in it"
+    if "float8" in name:
+        return "convert it to ml_dtypes.float8_e4m3fnuz, which reaches 240, or to np.float16, which holds every value"
     if "float" in name:
         return "use np.float32, as in .astype(np.float32), if its 7 digits are enough"
     return "name one of those"

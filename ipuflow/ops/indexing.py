@@ -23,7 +23,7 @@ from ipuflow.ops.movement import broadcast_to, check_positions, reshape, select
 from ipuflow.ops.operands import checked_tensor, constant, converted, emit, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import add
-from ipuflow.target.dtypes import DTYPES, NUMBERS
+from ipuflow.target.dtypes import DTYPES, INTEGERS, NUMBERS
 
 _FEW_UPDATES = 256  # are added in place. More are shared among tiles, and tallied first
 
@@ -35,10 +35,10 @@ def is_clipping(op: str, mode: str) -> bool:
 
 def _indices(op: str, indices: V) -> V:
     indices = checked_tensor(op, indices)
-    if indices.dtype != np.int32:
+    if indices.dtype.name not in INTEGERS:
         fix = "use ipu.ops.where to choose by a mask" if indices.dtype == bool else "use .astype(np.int32)"
         raise graph_error(f"{op} needs int32 positions, not {indices.dtype}; {fix}")
-    return indices
+    return converted(indices, "int32")
 
 
 def _known_indices(op: str, indices: Any) -> AnyArray:
@@ -96,7 +96,7 @@ def scatter_add(x: V, indices: V, updates: V | float, axis: int = 0, mode: str =
         raise graph_error(f"scatter_add needs updates that broadcast to {wanted}, not shape {updates.shape}")
     updates = reshape(broadcast_to(updates, wanted), resized(x.shape, axis, indices.size))
 
-    wide = "int32" if x.dtype == np.int32 else "float32"
+    wide = "int32" if x.dtype.name in INTEGERS else "float32"
     start = converted(x, wide)
     indices = reshape(indices, -1)
     updates = converted(updates, wide)

@@ -18,7 +18,7 @@ from ipuflow.ops.movement import pad, reshape, reshaped, sliced
 from ipuflow.ops.operands import checked_tensor, constant, converted, emit, exact, exact_integers, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import add, bitwise_or, divide, equal, multiply, not_equal, subtract
-from ipuflow.target.dtypes import DTYPES, FLOATS, NUMBERS
+from ipuflow.target.dtypes import DTYPES, FLOATS, WIDE_NUMBERS, widened_dtype
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -28,7 +28,7 @@ _CUMSUM_BLOCK = 256
 
 def accumulator(x: V) -> V:
     """x as float32 or int32, which reductions work in."""
-    return converted(x, "float32" if x.dtype.name in FLOATS else "int32")
+    return converted(x, "float32" if widened_dtype(x.dtype.name) in FLOATS else "int32")
 
 
 def reduced(primitive: Primitive, x: V, axes: Sequence[int]) -> V:
@@ -46,8 +46,9 @@ def finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V:
 
 @operator(DTYPES)
 def sum(x: V, axis: Axes = None, keepdims: bool = False) -> V:
-    """The total over some axes, or all. Bools give int32. An int32 total that does not fit is an error."""
-    (x,) = operands("sum", x, dtypes=NUMBERS)
+    """The total over some axes, or all. Bools and narrow integers give int32. An int32 total that does not fit is an
+    error."""
+    (x,) = operands("sum", x, dtypes=WIDE_NUMBERS)
     axes = axes_of("sum", x.shape, axis)
     with exact_integers():
         total = reduced(SUM, x, axes)
@@ -96,7 +97,7 @@ def argmax(x: V, axis: int | None = None, keepdims: bool = False) -> V:
 def cumsum(x: V, axis: int | None = None) -> V:
     """Running totals along an axis, or through the flattened tensor. An int32 total that does not fit is an error."""
     is_a_count = checked_tensor("cumsum", x).dtype == bool
-    (x,) = operands("cumsum", x, dtypes=NUMBERS)
+    (x,) = operands("cumsum", x, dtypes=WIDE_NUMBERS)
     if axis is None:
         x = reshape(x, -1)
     with exact_integers(False):  # the totals of blocks may wrap, and the running totals still be right

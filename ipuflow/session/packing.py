@@ -6,7 +6,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.formats.package import BindingLayout, StoredBinding, extent
-from ipuflow.target.dtypes import LONG_NAMES, stored
+from ipuflow.target.dtypes import LONG_NAMES, numpy_dtype, stored
 
 
 class Packer:
@@ -26,7 +26,7 @@ class Packer:
     def unpack(self, data: Bytes) -> AnyArray:
         elements = data.view(stored(self.dtype))
         array = self._layout.unpack(elements) if self._layout else elements.copy()
-        return array.reshape(self.shape).astype(self.dtype, copy=False)
+        return array.reshape(self.shape).astype(numpy_dtype(self.dtype), copy=False)
 
 
 def pack_all(packers: Mapping[str, Packer], arrays: Iterable[AnyArray]) -> Bytes:

@@ -11,7 +11,7 @@ from ipuflow.base.errors import Error
 from ipuflow.driver.operation_errors import OperationError
 from ipuflow.formats.package import Extension, Request, StoredHostBuffer
 from ipuflow.session.packing import Packer
-from ipuflow.target.dtypes import LONG_NAMES, DataError, checked_array
+from ipuflow.target.dtypes import LONG_NAMES, DataError, checked_array, numpy_dtype
 
 Stream: TypeAlias = Iterable[AnyArray] | Callable[[AnyArray], object]
 
@@ -22,10 +22,11 @@ class DeviceAssertionError(Error):
 
 def new_buffer(declared: StoredHostBuffer) -> AnyArray:
     """Zeros, which take no memory until they are written."""
+    dtype = numpy_dtype(LONG_NAMES[declared.dtype])
     try:
-        return np.zeros(declared.shape, LONG_NAMES[declared.dtype])
+        return np.zeros(declared.shape, dtype)
     except MemoryError:
-        return np.broadcast_to(np.zeros((), LONG_NAMES[declared.dtype]), declared.shape)  # for the user to replace
+        return np.broadcast_to(np.zeros((), dtype), declared.shape)  # for the user to replace
 
 
 class Host:

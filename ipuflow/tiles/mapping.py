@@ -24,7 +24,7 @@ from ipuflow.ops.arguments import MAX_AXES, checked_shape, whole
 from ipuflow.ops.movement import reshaped
 from ipuflow.ops.operands import checked_tensor
 from ipuflow.ops.operator import operation
-from ipuflow.target.dtypes import stored
+from ipuflow.target.dtypes import FLOAT8S, numpy_dtype, spelled, stored
 from ipuflow.tiles.grids import checked_grid
 
 _ALIGNMENT = 32  # of every tensor's block
@@ -140,9 +140,9 @@ def _described(kernel: str, parameter: KernelParameter, value: Any) -> KernelArg
             )
         return KernelArgument("Out", dtype, checked_shape(what, value))
     value = checked_tensor(what, value)
-    if stored(value.dtype.name) != dtype or (value.dtype == bool and parameter.is_written):
+    if stored(value.dtype.name).name != dtype or (value.dtype == bool and parameter.is_written):
         raise graph_error(
-            f"{what} is an array of {parameter.type}, but its tensor is {value.dtype}; use .astype(np.{dtype})"
+            f"{what} is an array of {parameter.type}, but its tensor is {value.dtype}; use .astype({spelled(dtype)})"
         )
     return KernelArgument(parameter.access, value.dtype.name, value.shape)
 
@@ -156,14 +156,17 @@ def _scalar(what: str, dtype: str, value: Any) -> KernelArgument:
         values = np.asarray(value)
     except ValueError:
         values = np.asarray(None)
+    if values.dtype.name in FLOAT8S:
+        values = values.astype(np.float32)
     is_float = "float" in dtype
     if values.dtype.kind not in ("iubf" if is_float else "iub") or values.ndim > 1:
         raise graph_error(f"{what} is {dtype}; give it one such number, or one for each call, not {value!r:.40}")
     with np.errstate(over="ignore"):
-        converted = values.astype(dtype)
+        converted = values.astype(numpy_dtype(dtype))
     is_changed = converted != values
     if is_float:  # rounding is no change, unless it is to infinity or to 0
-        is_changed &= np.isinf(converted) | (converted == 0)
+        is_changed &= ~np.isnan(values)
+        is_changed &= ~np.isfinite(converted) | (converted == 0)
     changed = np.ravel(values)[np.ravel(is_changed)]
     if changed.size:
         raise graph_error(f"{what} is {dtype}, which cannot hold {changed[0]}; change its type")

@@ -22,7 +22,7 @@ def test_copy_follows_three_strided_loops(tile, rng):
 @pytest.mark.parametrize("dtype", DTYPES.values())
 def test_fill_and_clear_tails(tile, dtype, kept):
     expected = np.full((9, 16), 1.5, dtype)
-    call(tile, "move.S", "fill", OUT, expected.nbytes // 32, expected[0].view(np.uint32)[0])
+    call(tile, "move.S", "fill", OUT, expected.nbytes // 16, expected[0].view(np.uint32)[0])
     call(tile, "move.S", "clear_tails", OUT, 8, expected[0].nbytes, kept * expected.itemsize)
     expected[:8, kept:] = 0
     assert_array_equal(result(tile, expected.shape, dtype), expected)

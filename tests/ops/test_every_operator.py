@@ -15,7 +15,8 @@ from ipuflow.ops import OPERATORS
 TOLERANCE = {"float16": 2e-3, "float32": 1e-5}
 # Around a line, six workers, a word of two halves, and the tiles.
 SHAPES = [(), (1,), (7,), (1473,), (17, 1), (5, 33), (37, 101), (3, 1, 16), (2, 7, 19), (2, 3, 1, 5, 6)]
-CASES = [(name, dtype) for name in operator_cases.CASES for dtype in OPERATORS[name].dtypes]
+WIDE = ("float16", "float32", "int32", "bool")  # test_narrow_types.py has the others
+CASES = [(name, dtype) for name in operator_cases.CASES for dtype in OPERATORS[name].dtypes if dtype in WIDE]
 
 
 def draw(rng, shape, dtype):

@@ -15,6 +15,7 @@ from ipuflow.compiler.plan.spread import spread, subdivide
 from ipuflow.compiler.plan.squares import in_squares
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT
+from ipuflow.target.dtypes import numpy_dtype
 from ipuflow.target.layout import LINE, Layout, at_rank
 
 
@@ -70,7 +71,10 @@ def _chain(decider: Decider, index: int, minor: int) -> _Chain:
     fill = None
     for operand in sorted(reached):
         node = nodes[operand]
-        if node.primitive is CONSTANT and fill in (None, bits := np.array(node.options.value, node.dtype).tobytes()):
+        if node.primitive is CONSTANT and fill in (
+            None,
+            bits := np.array(node.options.value, numpy_dtype(node.dtype)).tobytes(),
+        ):
             fill = bits
             chain.members.append(operand)
         elif is_deferred_view(decider, operand):

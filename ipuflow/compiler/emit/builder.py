@@ -14,7 +14,7 @@ from ipuflow.compiler.emit.nests import Loop, copy_calls
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.memory.reuse import Reuse
-from ipuflow.compiler.plan.buffers import UNIT, WORD, Buffer, Contents, HostTensor, Sharded, in_units
+from ipuflow.compiler.plan.buffers import HALF_UNIT, UNIT, WORD, Buffer, Contents, HostTensor, Sharded, unit_bytes
 from ipuflow.compiler.plan.steps import (
     ComputeStep,
     ExchangeStep,
@@ -75,7 +75,8 @@ class Builder:
         self.kernels: dict[str, KernelSource] = {}  # the generated ones
         self.reuses: list[tuple[Step, Reuse]] = []
         # By kernel, whether it writes each of its arrays. Those that are not here may write any.
-        self.writes: dict[str, Sequence[bool]] = {"copy": (True, False), "copy_nest": (True, False), "fill": (True,)}
+        self.writes: dict[str, Sequence[bool]] = dict.fromkeys(("copy", "copy_nest", "copy_half_nest"), (True, False))
+        self.writes["fill"] = (True,)
         self._loops = loops  # that are open
         self._cause = ""
         self._code = CodeTally(tiles)
@@ -202,14 +203,17 @@ class Builder:
         """Copy a line at each point of a nest of loops. The outermost comes first, and strides count lines."""
         if not len(tiles):
             return
-        units = in_units(source[0].line_bytes)
+        unit = unit_bytes(source[0].dtype)
+        units = source[0].line_bytes // unit
         by_units = [Loop(loop.counts, units * loop.target_stride, units * loop.source_stride) for loop in loops]
-        calls = copy_calls(len(tiles), [*by_units, Loop(units, 1, 1)])
+        calls = copy_calls(len(tiles), [*by_units, Loop(units, 1, 1)], unit)
         operands = [
             (value, np.broadcast_to(start, len(tiles))[calls.places] + offsets)
             for (value, start), offsets in ((target, calls.target_offsets), (source, calls.source_offsets))
         ]
-        cycles = CALL_CYCLES + _COPY_UNIT_CYCLES * int(np.max(calls.scalars[0])) if calls.kernel == "copy" else 0
+        cycles = 0
+        if calls.kernel == "copy":
+            cycles = CALL_CYCLES + _COPY_UNIT_CYCLES * HALF_UNIT * int(np.max(calls.scalars[0])) // UNIT
         self.call(calls.kernel, tiles[calls.places], operands, *calls.scalars, cycles=cycles)
 
     def copy(self, target: Sharded, source: Sharded) -> None:

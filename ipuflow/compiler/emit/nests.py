@@ -1,4 +1,4 @@
-"""Copies over nests of loops, as calls of the two copying kernels of device/move.S."""
+"""Copies over nests of loops, as calls of the copying kernels of device/move.S."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, expand, ints
-from ipuflow.compiler.plan.buffers import UNIT
+from ipuflow.compiler.plan.buffers import HALF_UNIT, UNIT
 
 _NEST_DEPTH = 3  # loops that `copy_nest` has
 
@@ -29,10 +29,10 @@ class CopyCalls(NamedTuple):
     scalars: list[Ints | int]
 
 
-def copy_calls(tiles: int, loops: Sequence[Loop]) -> CopyCalls:
+def copy_calls(tiles: int, loops: Sequence[Loop], unit: int) -> CopyCalls:
     """The calls that copy a unit at each point of a nest, on so many tiles. The outermost loop comes first.
 
-    Strides count units.
+    Strides count units, of `unit` bytes.
     """
     merged: list[Loop] = []  # innermost first
     for loop in reversed(loops):
@@ -45,19 +45,19 @@ def copy_calls(tiles: int, loops: Sequence[Loop]) -> CopyCalls:
     places = ints(np.arange(tiles))
     written = read = np.zeros_like(places)
     if len(merged) <= 1 and all(loop.target_stride == loop.source_stride == 1 for loop in merged):
-        return CopyCalls("copy", places, written, read, [merged[0].counts if merged else 1])
+        return CopyCalls("copy", places, written, read, [unit // HALF_UNIT * (merged[0].counts if merged else 1)])
 
     merged.sort(key=lambda loop: -int(np.max(loop.counts)))
     merged += [Loop(np.ones_like(places), 0, 0)] * (_NEST_DEPTH - len(merged))
     for loop in merged[_NEST_DEPTH:]:  # these become separate calls
         parent, index = expand(ints(loop.counts)[places])
         places = places[parent]
-        written = written[parent] + UNIT * loop.target_stride * index
-        read = read[parent] + UNIT * loop.source_stride * index
+        written = written[parent] + unit * loop.target_stride * index
+        read = read[parent] + unit * loop.source_stride * index
     scalars: list[Ints | int] = []
     for loop in merged[:_NEST_DEPTH]:
         scalars += [ints(loop.counts)[places], loop.target_stride | loop.source_stride << 16]
-    return CopyCalls("copy_nest", places, written, read, scalars)
+    return CopyCalls("copy_nest" if unit == UNIT else "copy_half_nest", places, written, read, scalars)
 
 
 def _continues(inner: Loop, outer: Loop) -> bool:

@@ -18,9 +18,11 @@ from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.elementwise import WHERE
+from ipuflow.target.dtypes import FLOAT8S
 from ipuflow.target.isa.registers import Condition
 
 _CHECK_CYCLES = 15  # for two elements of each member
+_FITS_FLOAT16 = ("bool", "int8", "uint8", "int16", *FLOAT8S)
 
 # From float32 to float16, for a value that is infinite or else fits.
 NARROWED = """
@@ -78,7 +80,7 @@ def estimated_cycles(expressions: Sequence[Expression]) -> int:
 def _may_overflow(node: Node, fragment: Fragment) -> bool:
     """Even `negative` counts, since it would saturate an infinity."""
     is_computed = node.has(Trait.ELEMENTWISE) and not node.has(Trait.COPIES)
-    return is_computed and node.dtype == "float16" and fragment.dtype(node.inputs[0]) != "bool"
+    return is_computed and node.dtype == "float16" and fragment.dtype(node.inputs[0]) not in _FITS_FLOAT16
 
 
 class QuickExpression(Expression):
@@ -146,4 +148,4 @@ class CheckedExpression(Expression):
     @property
     def cycles(self) -> int:
         checks = _CHECK_CYCLES * len(self.fragment.members)
-        return super().cycles + checks * self.walk.layout.lines * self.walk.along_a_line().passes
+        return super().cycles + checks * self.walk.vectors_in_shard

@@ -15,22 +15,27 @@ from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT, IOTA
 from ipuflow.ir.primitives.elementwise import BROADCAST_TO, CAST
+from ipuflow.target.dtypes import FLOAT8S, widened_dtype
 from ipuflow.target.layout import LINE, Layout
 
 
 def literal(value: Any, dtype: str) -> str:
     if dtype == "bool":
         return f"(int32({int(value)}) != 0)"
-    return f"{dtype}({value!r})"  # inf and nan are names of the kernel language
+    return f"{widened_dtype(dtype)}({value!r})"  # inf and nan are names of the kernel language
 
 
 class Walk:
-    """The loops that visit every vector of a shard: one for each axis, and one along a line."""
+    """The loops that visit every vector of a shard: one for each axis, and one along a line.
 
-    def __init__(self, kernel: KernelWriter, layout: Layout, lanes: int) -> None:
+    Each pass takes as many `vectors` as make one store of the result, which for one-byte elements is several.
+    """
+
+    def __init__(self, kernel: KernelWriter, layout: Layout, lanes: int, vectors: int = 1) -> None:
         self.kernel = kernel
         self.layout = layout
         self.lanes = lanes
+        self.vectors = vectors
         self._strides: dict[str, list[int]] = {}
 
     def array(self, name: str, value: Sharded, access: str = "In") -> None:
@@ -41,6 +46,18 @@ class Walk:
         element = scalar_type(value.dtype) if is_scalar else vector_type(value.dtype, self.lanes)
         self.kernel.array(name, value, element, access)
         self._strides[name] = [*_strides(layout, per_line), 0 if is_scalar else 1]
+
+    def result(self, value: Sharded) -> None:
+        """The array "out", of which each pass stores one element."""
+        lanes = self.lanes * self.vectors
+        self.kernel.array("out", value, vector_type(value.dtype, lanes), "Out")
+        self._strides["out"] = [*_strides(value.layout, LINE // lanes), 1]
+
+    def in_a_pass(self, at: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """The indices of each vector of the pass at `at`."""
+        for vector in range(self.vectors):
+            steps = {name: vector * strides[-1] for name, strides in self._strides.items()}
+            yield {name: f"{at[name]} + {step}" if step else at[name] for name, step in steps.items()}
 
     def coordinate(self, axis: int, at: Mapping[str, str]) -> str:
         """Of each lane, along an axis that has been counted."""
@@ -68,8 +85,13 @@ class Walk:
         return Level(layout.block[axis], strides, "" if is_full else self.kernel.scalar(sizes))
 
     def along_a_line(self) -> Level:
-        vectors = ceil_div(min(LINE, self.layout.shape[self.layout.minor]), self.lanes)
-        return Level(vectors, {name: strides[-1] for name, strides in self._strides.items()})
+        passes = ceil_div(min(LINE, self.layout.shape[self.layout.minor]), self.lanes * self.vectors)
+        steps = {name: strides[-1] * (1 if name == "out" else self.vectors) for name, strides in self._strides.items()}
+        return Level(passes, steps)
+
+    @property
+    def vectors_in_shard(self) -> int:
+        return self.layout.lines * self.along_a_line().passes * self.vectors
 
     def levels(self) -> list[Level]:
         return [*map(self.level, self.layout.order), self.along_a_line()]
@@ -122,7 +144,8 @@ class Expression:
     def statements(self) -> Iterator[str]:
         """One for each of the fragment's values, which names it v0, v1 and so on."""
         for number, operand in enumerate(self.fragment.operands):
-            yield f"v{number} = {self._converted(self._arrays[number], operand.dtype)}"
+            loaded = self._arrays[number]
+            yield f"v{number} = {loaded if operand.dtype in FLOAT8S else self._converted(loaded, operand.dtype)}"
         for number, node in enumerate(self.fragment.members, len(self._arrays)):
             yield f"v{number} = {self._value(node)}"
 
@@ -154,7 +177,7 @@ class Expression:
     def cycles(self) -> int:
         """For a whole shard. Loads and stores run beside the arithmetic."""
         work = max(len(self._arrays) + 1, sum(map(fusion.cycles, self.fragment.members)))
-        return work * self.walk.layout.lines * self.walk.along_a_line().passes
+        return work * self.walk.vectors_in_shard
 
     @property
     def flops(self) -> int:

@@ -13,7 +13,7 @@ from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.plan.steps import MAX_ARGUMENTS
 from ipuflow.target import chip
-from ipuflow.target.dtypes import SHORT_NAMES, stored
+from ipuflow.target.dtypes import DTYPES, SHORT_NAMES
 from ipuflow.target.layout import Layout
 
 # For moving eight bytes of anything. Loads and stores keep every bit.
@@ -22,7 +22,12 @@ WORDS_BYTES = 8
 
 
 def scalar_type(dtype: str) -> str:
-    return stored(dtype).name
+    return DTYPES[dtype].stored_as
+
+
+def moved_as(dtype: str) -> str:
+    """The dtype of the same size whose loads and stores are quickest. They keep every bit."""
+    return {8: "uint8", 16: "float16"}.get(DTYPES[dtype].bits, dtype)
 
 
 def vector_type(dtype: str, lanes: int) -> str:

@@ -8,7 +8,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.move.redistribute import redistribute
-from ipuflow.compiler.plan.buffers import Sharded, in_units
+from ipuflow.compiler.plan.buffers import HALF_UNIT, Sharded
 from ipuflow.target.layout import Layout
 
 
@@ -34,7 +34,7 @@ def emit_fixed_address(builder: Builder, work: FixedAddress, operands: Sequence[
 
 def emit_zeros(builder: Builder, work: Zeros, operands: Sequence[Sharded]) -> Sharded:
     result = builder.allocate("result", work.layout, work.dtype)
-    builder.call_on_shards("fill", [result], in_units(result.shard_bytes), 0)
+    builder.call_on_shards("fill", [result], result.shard_bytes // HALF_UNIT, 0)
     return result
 
 

@@ -10,9 +10,10 @@ from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.checked import CheckedExpression, estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Walk
 from ipuflow.compiler.kernelgen.fragments import Fragment
-from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged
-from ipuflow.compiler.plan.buffers import Sharded, element_bits
+from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
+from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits
 from ipuflow.ir.primitive import Trait
+from ipuflow.target.dtypes import FLOAT8S, widened_dtype
 from ipuflow.target.layout import LINE, at_rank
 
 _REGISTER_PAIR_BITS = 64
@@ -29,16 +30,29 @@ def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sha
     may_redo = builder.is_roomy or result.shard_bytes <= _LARGE_SHARD_BYTES
     expressions = []
     for kind in versions(kernel, work.fragment, may_redo):
-        walk = Walk(kernel, layout, 2 if kind is CheckedExpression else _lanes(work.fragment))
-        walk.array("out", result, "Out")
+        is_checked = kind is CheckedExpression
+        lanes = 2 if is_checked else _lanes(work.fragment)
+        stored_lanes = max(lanes, _least_store(result.dtype, is_checked))
+        walk = Walk(kernel, layout, lanes, stored_lanes // lanes)
+        walk.result(result)
         expression = kind(walk, work.fragment, operands)
         with _loops(walk, work.fragment) as at:
-            kernel.write(f"out[{at['out']}] = {expression.at(at)}")
+            value = ", ".join(map(expression.at, walk.in_a_pass(at)))
+            if walk.vectors > 1:
+                value = f"{vector_type(result.dtype, stored_lanes)}({value})"
+            kernel.write(f"out[{at['out']}] = {value}")
         expressions.append(expression)
     kernel.call(expression.name, estimated_cycles(expressions), expression.flops)
     if not kernel.has_quick_version:
         builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
     return result
+
+
+def _least_store(dtype: str, is_checked: bool) -> int:
+    """In elements. The chip stores only whole words, and narrows to FP8 quickest eight at a time."""
+    if dtype in FLOAT8S and not is_checked:
+        return 8
+    return 8 * WORD // element_bits(dtype)
 
 
 @contextmanager
@@ -75,6 +89,7 @@ def _lanes(fragment: Fragment) -> int:
     """
     dtypes = {operand.dtype for operand in fragment.operands} | {fragment.result_dtype}
     dtypes |= {node.dtype for node in fragment.members if node.dtype != "bool"}
+    dtypes = set(map(widened_dtype, dtypes))
     if len(dtypes) == 1 and all(fusion.cycles(node) <= 1 or node.has(Trait.NARROW) for node in fragment.members):
         return _REGISTER_PAIR_BITS // element_bits(dtypes.pop())
     return 2

@@ -7,7 +7,15 @@ import numpy as np
 
 from ipuflow.compiler.decide.work import Scatter, Take
 from ipuflow.compiler.emit.builder import Builder
-from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, scalar_type, vector_type
+from ipuflow.compiler.kernelgen.kernel_writer import (
+    WORDS,
+    WORDS_BYTES,
+    KernelWriter,
+    Level,
+    moved_as,
+    scalar_type,
+    vector_type,
+)
 from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.ir.primitive import Formula, Trait
@@ -54,6 +62,11 @@ def _levels(axis: int, per_line: int, **tensors: Sharded) -> list[Level]:
     return levels
 
 
+def _lanes_in_a_store(dtype: str) -> int:
+    """Two, or as many as fill a word."""
+    return max(2, 8 * WORD // element_bits(dtype))
+
+
 def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Sharded:
     table, positions = operands
     axis = work.axis
@@ -76,26 +89,29 @@ def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Shar
     in_a_line = axis == table.layout.order[0]
     count = out.layout.block[axis]
     per_line = LINE if in_a_line else table.line_bytes // WORDS_BYTES
-    kernel.array("out", out, vector_type(out.dtype, 2) if in_a_line else WORDS, "Out")
-    kernel.array("x", table, scalar_type(table.dtype) if in_a_line else WORDS)
+    dtype = moved_as(table.dtype)
+    lanes = _lanes_in_a_store(dtype)
+    kernel.array("out", out, vector_type(dtype, lanes) if in_a_line else WORDS, "Out")
+    kernel.array("x", table, scalar_type(dtype) if in_a_line else WORDS)
     kernel.array("positions", positions, "int32")
     first, extent = map(kernel.scalar, table.layout.spans(axis))
     written = int(out.layout.strides[axis]) * per_line
     read = int(table.layout.strides[axis]) * per_line
     levels = _levels(axis, per_line, out=out, x=table)
     if in_a_line:
-        levels = [level._replace(strides={**level.strides, "out": level.strides["out"] // 2}) for level in levels]
-        levels += [Level(count, {"out": written // 2, "j": LINE}), Level(LINE // 2, {"out": 1, "j": 2})]
+        levels = [level._replace(strides={**level.strides, "out": level.strides["out"] // lanes}) for level in levels]
+        levels += [Level(count, {"out": written // lanes, "j": LINE}), Level(LINE // lanes, {"out": 1, "j": lanes})]
         with kernel.loops(levels) as at:
-            for lane in range(2):
+            for lane in range(lanes):
                 kernel.write(f"j = {at['j']} + {lane}")
                 kernel.write(f"at = {position} - {first}")
                 with kernel.suite(f"if 0 <= at and at < {extent}"):
                     kernel.write(f"lane{lane} = x[{at['x']} + (at >> 4) * {read} + (at & 15)]")
                 with kernel.suite("else"):
-                    kernel.write(f"lane{lane} = {scalar_type(out.dtype)}(0)")
+                    kernel.write(f"lane{lane} = {scalar_type(dtype)}(0)")
                     test_index()
-            kernel.write(f"out[{at['out']}] = {vector_type(out.dtype, 2)}(lane0, lane1)")
+            names = ", ".join(f"lane{lane}" for lane in range(lanes))
+            kernel.write(f"out[{at['out']}] = {vector_type(dtype, lanes)}({names})")
     else:
         is_many = count >= chip.WORKERS
         with kernel.suite(f"for j in {'parallel' if is_many else 'range'}({count})"):
@@ -132,11 +148,12 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     kernel.helpers.append("\n    ".join(["def combined(a, b):", *formula]))
 
     in_a_line = axis == out.layout.order[0]
-    element = vector_type(out.dtype, 2) if in_a_line or combines else WORDS
+    dtype = out.dtype if combines else moved_as(out.dtype)
+    element = vector_type(dtype, 2) if in_a_line or combines else WORDS
     per_line = LINE // 2 if in_a_line or combines else out.line_bytes // WORDS_BYTES
-    is_scalar = in_a_line and element_bits(out.dtype) == 8 * WORD  # the chip can store no less than a word
-    kernel.array("out", out, scalar_type(out.dtype) if is_scalar else element, "InOut")
-    kernel.array("x", updates, scalar_type(out.dtype) if in_a_line else element)
+    is_scalar = in_a_line and element_bits(dtype) == 8 * WORD  # the chip can store no less than a word
+    kernel.array("out", out, scalar_type(dtype) if is_scalar else element, "InOut")
+    kernel.array("x", updates, scalar_type(dtype) if in_a_line else element)
     kernel.array("positions", positions, "int32")
     first, extent = map(kernel.scalar, out.layout.spans(axis))
     written = int(out.layout.strides[axis]) * per_line

@@ -21,7 +21,7 @@ from ipuflow.compiler.lower.row_sums import emit_row_sum, is_row_sum
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.ir.primitives.reductions import SUM
 from ipuflow.target import chip
-from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.dtypes import FLOATS, widened_dtype
 from ipuflow.target.layout import LINE
 
 _WORTH_A_BARRIER = 48  # cycles, if all the workers shared them. One worker takes six times as long
@@ -51,7 +51,7 @@ def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Seque
         expression = kind(walk, work.fragment, operands)
         if layout.order[0] in work.axes and layout.shape[layout.minor] % LINE:
             walk.count(layout.order[0])
-        _write_reduction(walk, expression, work, "float32" if result.dtype in FLOATS else "int32")
+        _write_reduction(walk, expression, work, "float32" if widened_dtype(result.dtype) in FLOATS else "int32")
         expressions.append(expression)
     name = f"{work.op}_{expression.name}".rstrip("_")
     kernel.call(name, estimated_cycles(expressions), expression.flops + math.prod(layout.shape))

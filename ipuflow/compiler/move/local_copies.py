@@ -8,7 +8,7 @@ from ipuflow.base.arrays import Ints, ceil_div, round_up
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter
 from ipuflow.compiler.move.runs import Runs, table_rows
-from ipuflow.compiler.plan.buffers import UNIT, WORD, Sharded
+from ipuflow.compiler.plan.buffers import HALF_UNIT, UNIT, WORD, Sharded, unit_bytes
 from ipuflow.target import chip
 
 # Cycles that a byte of a table or of code is worth. Those stay on a tile for as long as the program does.
@@ -108,11 +108,12 @@ def fill_runs(builder: Builder, target: Sharded, word: int, runs: Runs) -> None:
 def fill_span(builder: Builder, target: Sharded, word: int, runs: Runs) -> None:
     """Store `word` from each tile's first run to its last. That needs no table, but overwrites what lies between."""
     tiles, owner = np.unique(runs.receiver, return_inverse=True)
+    unit = unit_bytes(target.dtype)
     first = np.full(len(tiles), target.shard_bytes)
     stop = np.zeros(len(tiles), np.int64)
-    np.minimum.at(first, owner, WORD * runs.written // UNIT)
-    np.maximum.at(stop, owner, ceil_div(WORD * (runs.written + runs.length), UNIT))
-    builder.call("fill", tiles, [(target, first * UNIT)], stop - first, word)
+    np.minimum.at(first, owner, WORD * runs.written // unit)
+    np.maximum.at(stop, owner, ceil_div(WORD * (runs.written + runs.length), unit))
+    builder.call("fill", tiles, [(target, first * unit)], (stop - first) * unit // HALF_UNIT, word)
 
 
 def _table_kernel(builder: Builder, receivers: Ints, columns: list[Ints], body: list[str]) -> KernelWriter:

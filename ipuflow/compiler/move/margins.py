@@ -4,7 +4,7 @@ import numpy as np
 
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.move.runs import table_rows
-from ipuflow.compiler.plan.buffers import UNIT, Sharded, in_units
+from ipuflow.compiler.plan.buffers import UNIT, Sharded, unit_bytes
 
 _UNIT_CYCLES = 8
 
@@ -28,16 +28,16 @@ def fill_margins(builder: Builder, images: Sharded, word: int) -> None:
     if not takes_part.any():
         return
 
+    size = unit_bytes(images.dtype)
+    kernel = "fill_places" if size == UNIT else "fill_half_places"
     fillers = tiles.ravel()[takes_part]
-    is_margin = np.repeat(is_margin[takes_part], in_units(images.line_bytes), axis=1)  # now by unit
+    is_margin = np.repeat(is_margin[takes_part], images.line_bytes // size, axis=1)  # now by unit
     owner, unit = np.nonzero(is_margin)
     counts = np.bincount(owner)
     plane_units = is_margin.shape[1]
-    planes = in_units(images.shard_bytes) // plane_units
-    table = builder.table(fillers, table_rows(owner, UNIT * unit[:, None], len(fillers)))
-    builder.writes["fill_places"] = (True, False)
+    planes = images.shard_bytes // size // plane_units
+    table = builder.table(fillers, table_rows(owner, size * unit[:, None], len(fillers)))
+    builder.writes[kernel] = (True, False)
     with builder.because("fill the padding round the images"):
         cycles = CALL_CYCLES + _UNIT_CYCLES * planes * int(counts.max())
-        builder.call(
-            "fill_places", fillers, [(images, 0), (table, 0)], counts, planes, plane_units, word, cycles=cycles
-        )
+        builder.call(kernel, fillers, [(images, 0), (table, 0)], counts, planes, plane_units, word, cycles=cycles)

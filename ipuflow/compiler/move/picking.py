@@ -6,7 +6,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, ints
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
-from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter, scalar_type, vector_type
+from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter, moved_as, scalar_type, vector_type
 from ipuflow.compiler.move.local_copies import BYTE_PRICE
 from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, is_aligned, table_rows
 from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits
@@ -96,8 +96,8 @@ def pick(builder: Builder, picking: Picking, target: Sharded, source: Sharded) -
         value = f"x[{position.format('i')}]"
     else:  # the chip stores only whole words
         per_store = _WORD_BITS // load_bits
-        loaded = scalar_type(target.dtype)
-        stored = vector_type(target.dtype, per_store)
+        loaded = scalar_type(moved_as(target.dtype))
+        stored = vector_type(moved_as(target.dtype), per_store)
         loads = (f"x[{position.format(f'{per_store} * i + {lane}')}]" for lane in range(per_store))
         value = f"{stored}({', '.join(loads)})"
 

@@ -14,6 +14,7 @@ from ipuflow.target.dtypes import DTYPES
 from ipuflow.target.layout import LINE, Layout
 
 UNIT = 32  # bytes. Kernels count in these, and every buffer is aligned to one
+HALF_UNIT = 16  # bytes. A line of one-byte elements, and what the kernels `copy` and `fill` count in
 WORD = 4  # bytes. The least that a tile can store or send
 
 # Pairs of a loop's depth and what each of its passes adds. Depth 0 is the outermost loop around a step.
@@ -28,11 +29,9 @@ def line_bytes(dtype: str) -> int:
     return DTYPES[dtype].bytes_for(LINE)
 
 
-def in_units(size: int) -> int:
-    """Bytes, as the count that the kernels which copy and fill take."""
-    if size % UNIT:
-        raise ValueError(f"{size} bytes are not whole units of {UNIT}, which is all that device/move.S can move")
-    return size // UNIT
+def unit_bytes(dtype: str) -> int:
+    """What the kernels that copy or fill in strides move at a time."""
+    return min(UNIT, line_bytes(dtype))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ipuflow.kernels.back import bundling
+from ipuflow.kernels.back import bundling, special
 from ipuflow.kernels.back.machine import Code, MachineOp, Slot
 from ipuflow.kernels.back.pipelining import pipeline
 from ipuflow.kernels.back.selection import LONGEST_REPEAT, MOST_REPEATS
@@ -46,6 +46,7 @@ def launch(b: SsaBuilder, entry: str, arguments: int, resume: int | None, watch:
         lines += (f"get $m{n}, $TILE_ID" if w is None else f"setzi $m{n}, {w & 0xFFFFF:#x}" for n, (_, w) in batch)
         lines += (f"or $m{n}, $m{n}, {word & 0xFFF00000:#x}" for n, (_, word) in batch if word and word >> 20)
         lines += (f"st32 $m{n}, $sp, {offset // 4}" for n, (offset, _) in batch)
+    lines += special.float8_setup(b)
     lines.insert(0, f"setzi $m0, {entry}")
     run = ["runall $m0, $sp, 0", f"sync {Zone.WORKERS.value}"]
     if resume is not None:

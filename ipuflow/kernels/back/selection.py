@@ -44,6 +44,7 @@ class Selector:
         users = [node for block in b.blocks for node in (*block.phis, *block.nodes) if node.op != "lane"]
         self._used_whole = {argument for node in users for argument in node.args}
         self._used_whole |= {argument.args[0] for node in users if _shuffle(node) for argument in node.args}
+        self._mixes_float8_formats = len(special.float8_formats(b)) > 1
         self.inline_operands: dict[SsaNode, list[Slot]] = {}
 
     def select(self) -> list[Code]:
@@ -174,8 +175,17 @@ class Selector:
             case "stream":
                 reads = [self.slot(argument) for argument in node.args]
                 self.ops += special.stream(node.data[0], node.data[1], reads)
+            case op if op in special.FLOAT8_CONVERSIONS:
+                self._convert_float8(node)
             case _:
                 self._compute(node)
+
+    def _convert_float8(self, node: SsaNode) -> None:
+        source = self.slot(node.args[0]) if len(node.args) == 1 else VirtualRegister("a", 4).whole
+        if len(node.args) == 2:
+            self.move(source.part(0, 2), node.args[0])
+            self.move(source.part(2, 2), node.args[1])
+        self.ops += special.convert_float8(node, self.new(node), source, self._mixes_float8_formats)
 
     def _alias(self, node: SsaNode, source: SsaNode) -> None:
         if self._recipe(source):
@@ -241,7 +251,7 @@ class Selector:
         names = [f"{{{len(writes) + at}}}" for at in range(len(reads))]
         data = names[0] if stores else "{0}"
         (base, delta, *index) = names[stores:]
-        mnemonic = f"st{8 * size}" if stores else _load(size)
+        mnemonic = f"st{8 * size}" if stores else _load(size, node)
         if step:
             mnemonic = mnemonic + "step"
             delta = delta + "+="
@@ -314,8 +324,12 @@ class Selector:
             before[-1].role = ""  # merged with the counter, a long-lived count could never be spilled
 
 
-def _load(size: int) -> str:
-    return "ldb16" if size == 2 else f"ld{8 * size}"
+def _load(size: int, node: SsaNode | None = None) -> str:
+    if size >= 4:
+        return f"ld{8 * size}"
+    if node is None or node.file == "a":
+        return f"ldb{8 * size}"
+    return f"lds{8 * size}" if node.low < 0 else f"ldz{8 * size}"
 
 
 def _shuffle(node: SsaNode) -> str | None:

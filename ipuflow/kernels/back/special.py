@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from ipuflow.formats import error_codes
 from ipuflow.kernels.back.machine import MachineOp, Slot, VirtualRegister
 from ipuflow.kernels.front.inline import InlineInstruction
-from ipuflow.kernels.ir import Affine, MemoryRange, SsaNode
+from ipuflow.kernels.ir import Affine, MemoryRange, SsaBuilder, SsaNode
+from ipuflow.target.dtypes import FLOAT8_FORMATS
 
 _WORKER_NUMBER_MASK = 7
+FLOAT8_CONVERSIONS = ("f8v2tof16", "f8v4tof16", "f16v2tof8", "f16v8tof8")  # the `data` of their nodes is the dtype
 
 # Each vector is stored three bundles after it was loaded. The odd lag lets an interleaved array be updated in place.
 _STREAM = """{prepare}
@@ -29,6 +31,36 @@ def worker_number(slot: Slot) -> list[MachineOp]:
         MachineOp("get {0}, $WSR", [slot], can_repeat=False),
         MachineOp(f"and {{0}}, {{1}}, {_WORKER_NUMBER_MASK}", [slot], [slot]),
     ]
+
+
+def float8_formats(b: SsaBuilder) -> list[str]:
+    """The dtypes that a kernel converts to or from."""
+    return sorted({node.data for block in b.blocks for node in block.nodes if node.op in FLOAT8_CONVERSIONS})
+
+
+def float8_setup(b: SsaBuilder) -> list[str]:
+    """The supervisor's lines that give the workers an FP8 format and no scale, if they need them."""
+    formats = float8_formats(b)
+    if not formats:
+        return []
+    return [f"setzi $m1, {_format_bits(formats[0])}", "put $FP_ISCL, $mzero", "put $FP_INFMT, $m1"]
+
+
+def convert_float8(node: SsaNode, result: Slot, source: Slot, sets_format: bool) -> list[MachineOp]:
+    """A kernel that has both formats sets the format for each conversion."""
+    if not sets_format:
+        return [MachineOp(f"{node.op} {{0}}, {{1}}", [result], [source], "aux")]
+    bits = VirtualRegister("a").whole
+    text = f"uput $FP_NFMT, {{2}}\n{node.op} {{0}}, {{1}}"
+    return [
+        MachineOp(f"setzi {{0}}, {_format_bits(node.data)}", [bits], (), "aux"),
+        MachineOp(text, [result], [source, bits], "alone", can_repeat=False),
+    ]
+
+
+def _format_bits(dtype: str) -> int:
+    """One is for the weights and one for registers. Graphcore's code sets both for a conversion."""
+    return 0b11 * FLOAT8_FORMATS[dtype].selector
 
 
 def raise_error(words: Sequence[Slot], caller_at: int) -> MachineOp:

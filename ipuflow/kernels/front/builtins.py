@@ -8,14 +8,14 @@ from functools import partial, reduce
 from ipuflow.base.text import counted
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import arithmetic, operators, values
+from ipuflow.kernels.front import arithmetic, narrow, operators, values
 from ipuflow.kernels.front.context import TraceContext, known, number, whole_constant
 from ipuflow.kernels.front.inline import assemble_inline
 from ipuflow.kernels.front.memory import ArrayValue
 from ipuflow.kernels.front.values import LaneValue, Number, cast, scalar, type_of, typed
 from ipuflow.kernels.front.variables import describe
 from ipuflow.kernels.ir import SsaNode, trailing_zeros
-from ipuflow.kernels.types import F16, F32, FLOATS, I32, TRUTHS, TYPES, U32, Type
+from ipuflow.kernels.types import F16, F32, FLOATS, I32, NARROW, TRUTHS, TYPES, U32, Type
 from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE
 
 MOST_LOCAL_BYTES = 256
@@ -38,15 +38,19 @@ class Range:
 
 def construct(c: TraceContext, type: Type, *arguments: object) -> LaneValue:
     """A type that is called."""
-    if type.kind in FLOATS and len(arguments) == 1 and arguments[0] in ("inf", "+inf", "-inf", "nan"):
+    if type.widened.kind in FLOATS and len(arguments) == 1 and arguments[0] in ("inf", "+inf", "-inf", "nan"):
         arguments = (float(str(arguments[0])),)
     numbers = [number(argument) for argument in arguments]
     if type.lanes > 1:
         c.note_obstacle()
+    name = repr(type)
+    if type.kind in NARROW:
+        numbers = [narrow.converted(c.b, number, type.kind) for number in numbers]
+        type = type.widened
     if len(numbers) == 1:
         return cast(c.b, numbers[0], type if type.lanes > 1 else Type(type.kind, type_of(numbers[0]).lanes))
     if (lanes := sum(type_of(number).lanes for number in numbers)) != type.lanes:
-        raise MistakeError(f"{type} has {counted(type.lanes, 'lane')}, and was given {lanes}")
+        raise MistakeError(f"{name} has {counted(type.lanes, 'lane')}, and was given {lanes}")
     # Lanes are narrowed more cheaply once they are together.
     kind = F32 if all(isinstance(number, LaneValue) and number.type.kind == F32 for number in numbers) else type.kind
     return cast(

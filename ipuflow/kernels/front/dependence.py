@@ -89,21 +89,19 @@ def are_independent(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[Ssa
 
 
 def word_boundaries(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Affine]) -> set[int]:
-    """Which of the even (0) and odd (1) passes can start a worker's share without splitting a word."""
-    halves = [touch for touch in touches if touch.splits_a_word]
-    parities = {0, 1}
-    for group in _by_array(halves, halves):
+    """The passes, modulo 4, that can start a worker's share without splitting a word."""
+    partial_stores = [touch for touch in touches if touch.splits_a_word]
+    starts = set(range(4))
+    for group in _by_array(partial_stores, partial_stores):
         found = window(loop, group, limits)
         if found is None or found.fixed.zeros < 2:
             return set()
-        is_odd = found.low // 2 % 2
-        if found.stride.zeros >= 2:
-            parities &= set() if is_odd and found.slack < 2 else {0, 1}
-        elif found.stride.terms:
-            parities &= set() if is_odd else {0}
-        else:
-            parities &= {is_odd ^ (found.stride.constant < 0)}
-    return parities
+        stride = found.stride.constant
+        # Where the windows of this pass and the one before meet. The lower one may leave the end of its own alone.
+        meetings = {start: found.low + stride * start - min(stride, 0) for start in starts}
+        known = (start for start in starts if start << min(found.stride.term_zeros, 2) & 3 == 0)
+        starts = {start for start in known if meetings[start] % 4 <= found.slack}
+    return starts
 
 
 def most_passes(loop: SsaLoop, touches: Sequence[Touch], latch_dominators: int) -> int | None:
@@ -116,7 +114,8 @@ def most_passes(loop: SsaLoop, touches: Sequence[Touch], latch_dominators: int) 
 def widening(loop: SsaLoop, touches: Sequence[Touch], has_totals: bool) -> tuple[int, int] | None:
     """How many passes to do at once, and how many to do singly first so that the vectors are aligned."""
     stores = [touch for touch in touches if touch.stored]
-    if not has_totals and not any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores):
+    stores_floats = any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores)
+    if not (has_totals or stores_floats or any(touch.splits_a_word for touch in stores)):
         return None
     motions = ((touch, motion(loop, touch.place.address)) for touch in touches)
     streams = [
@@ -129,7 +128,7 @@ def widening(loop: SsaLoop, touches: Sequence[Touch], has_totals: bool) -> tuple
             distance = abs(other.address.constant - store.place.address.constant)
             if other.address.terms != store.place.address.terms or 0 < distance < 4 * other.size:
                 return None
-    lanes = 4 if any(touch.place.size == 2 for touch, _ in streams) else 2
+    lanes = 4 if any(touch.place.size <= 2 for touch, _ in streams) else 2
     scores = {}
     for head in range(lanes):
         zeros = [min(3, m.fixed.zeros, trailing_zeros(m.rest.constant + head * t.place.size)) for t, m in streams]

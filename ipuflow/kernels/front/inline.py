@@ -13,7 +13,7 @@ from ipuflow.kernels.front.memory import ArrayValue, Touch
 from ipuflow.kernels.front.values import IN_M, LaneValue, half_of, scalar, typed
 from ipuflow.kernels.front.variables import describe
 from ipuflow.kernels.ir import Affine, MemoryRange, SsaNode
-from ipuflow.kernels.types import F16, Type
+from ipuflow.kernels.types import F16, NARROW, Type
 from ipuflow.target.isa.forms import Form
 from ipuflow.target.isa.registers import CSR_NAMES, REGISTERS, Register
 
@@ -66,6 +66,8 @@ def assemble_inline(c: TraceContext, text: object, *arguments: object, returns: 
 
 
 def _registers(type: Type) -> tuple[str, int]:
+    if type.kind in NARROW:
+        raise MistakeError(f"asm cannot give a {type}, which only an array holds; use int32 or f16v2 for its bits")
     if type.kind in IN_M and type.lanes > 1:
         raise MistakeError(f"asm cannot take or give an {type}; pass its lanes one by one")
     return "m" if type.kind in IN_M else "a", max(1, type.size // 4)

@@ -240,21 +240,28 @@ class LoopTracer(Interpreter):
         return [touch for touch in draft.touches if touch.place.arrays & ~self.memory.private]
 
     def _share(self, total: SsaNode, boundaries: set[int], needs_runs: bool) -> tuple[SsaNode, SsaNode, int]:
-        """This worker's count, first pass and stride. A share may start only at a pass whose parity is a boundary."""
+        """This worker's count, first pass and stride. A share may start only at a pass that is a boundary, modulo 4."""
         b = self.b
         worker = self.worker
         if not boundaries:
             return self._for_one_worker(total), b.constant(0), 1
-        if len(boundaries) == 2 and not needs_runs:
+        if len(boundaries) == 4 and not needs_runs:
             if total.op == "constant":
                 extra = integers.less(b, worker, b.constant(total.low % WORKERS))
                 return integers.add_constant(b, extra, total.low // WORKERS), worker, WORKERS
             total = integers.assume(b, total, high=HIGHEST - WORKERS)
             mine = integers.add_constant(b, integers.subtract(b, total, worker), WORKERS - 1)
             return integers.sixth(b, mine), worker, WORKERS
-        group, lead = (1, 0) if len(boundaries) == 2 else (2, min(boundaries))
+        group, lead = next(
+            (size, -start % size)
+            for size in (1, 2, 4)
+            for start in range(size)
+            if {*range(start, 4, size)} <= boundaries
+        )
         padded = integers.add_constant(b, integers.assume(b, total, high=HIGHEST // 2), lead + group * WORKERS - 1)
-        run = integers.scale(b, integers.sixth(b, integers.shift_right(b, padded, b.constant(group - 1), False)), group)
+        run = integers.scale(
+            b, integers.sixth(b, integers.shift_right(b, padded, b.constant(group // 2), False)), group
+        )
         start = integers.add_constant(b, integers.multiply(b, worker, run), -lead)
         first = integers.extreme(b, "max", start, b.constant(0))
         mine = integers.subtract(b, integers.extreme(b, "min", integers.add(b, start, run), total), first)

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front import narrow
 from ipuflow.kernels.front.values import (
     IN_M,
     LaneValue,
@@ -17,10 +20,12 @@ from ipuflow.kernels.front.values import (
     lanes_of,
     pair_of,
     to_m,
+    type_of,
     words_of,
 )
 from ipuflow.kernels.ir import Affine, BasicBlock, MemoryRange, SsaBuilder, SsaNode
-from ipuflow.kernels.types import F16, Type
+from ipuflow.kernels.types import NARROW, Type
+from ipuflow.target.dtypes import FLOAT8S
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +47,7 @@ class Touch(NamedTuple):
 
     @property
     def splits_a_word(self) -> bool:
-        return self.stored is not None and self.place.size == 2
+        return self.stored is not None and self.place.size < 4
 
 
 @dataclass
@@ -80,7 +85,7 @@ class Memory:
         if element.lanes > 1:
             if len(addresses) > 1:
                 raise MistakeError("a vector cannot index an array of vectors")
-            needed = 2 if element.size == 4 or element.kind in IN_M else 3
+            needed = min(element.size, 4 if element.widened.kind in IN_M else 8).bit_length() - 1
             if addresses[0].zeros < needed <= addresses[0].term_zeros:
                 raise MistakeError(f"this {element} does not lie at a multiple of {1 << needed} bytes")
             return [(element, addresses[0], max(needed, addresses[0].zeros))]
@@ -102,6 +107,9 @@ class Memory:
         pieces = []
         for type, address, zeros in self._runs(array, index):
             self._note(array, address, type.size, None)
+            if type.kind in NARROW:
+                pieces.append(self._load_narrow(array.arrays, address, type))
+                continue
             size = min(type.size, 8 if zeros >= 3 and type.kind not in IN_M else 4)
             file = "m" if type.kind in IN_M else "a"
             nodes = [
@@ -110,11 +118,20 @@ class Memory:
             pieces.append(LaneValue(type, tuple(nodes)) if size == 8 else from_words(self.b, type, nodes))
         return joined(self.b, pieces)
 
-    def _load(self, place: MemoryRange, file: str) -> SsaNode:
+    def _load_narrow(self, arrays: int, address: Affine, type: Type) -> LaneValue:
+        if type.kind in FLOAT8S:
+            return narrow.from_bits(self.b, self._load(MemoryRange(arrays, address, type.size), "a"), type)
+        limits = np.iinfo(type.kind)
+        places = (MemoryRange(arrays, address.moved(at), type.lane_size) for at in range(0, type.size, type.lane_size))
+        # From these bounds, instruction selection knows whether a load extends the sign.
+        parts = (integers.bounded(self._load(place, "m", type.kind), limits.min, limits.max) for place in places)
+        return LaneValue(type.widened, tuple(parts))
+
+    def _load(self, place: MemoryRange, file: str, narrow_kind: str = "") -> SsaNode:
         can_change = place.arrays & ~self.read_only
         # A pointer into one of several arrays sees every store.
         version = self._versions.get(0 if can_change & can_change - 1 else can_change)
-        key = ("load", place, file, can_change and (version, self._epoch))
+        key = ("load", place, file, narrow_kind, can_change and (version, self._epoch))
         terms = tuple(node for node, _ in place.address.terms)
         node = self.b.pure("load", terms, file, 2 if place.size == 8 else 1, place, key)
         if can_change and node.block:
@@ -128,13 +145,22 @@ class Memory:
     def store(self, array: ArrayValue, index: LaneValue, number: Number) -> None:
         self.require_writable(array)
         runs = self._runs(array, index)
-        value = cast(self.b, number, Type(array.element.kind, array.element.lanes * index.type.lanes))
+        element = array.element
+        if element.kind in NARROW and type_of(number).kind != element.widened.kind:
+            number = narrow.converted(self.b, number, element.kind)
+        value = cast(self.b, number, Type(element.widened.kind, element.lanes * index.type.lanes))
         for (type, address, zeros), piece in zip(runs, lanes_of(self.b, value) if runs[1:] else [value], strict=True):
             self._note(array, address, type.size, piece)
-            if type.size == 2:
-                self._store_half(array.arrays, address, piece.parts[0])
+            if type.kind in NARROW:
+                nodes: Sequence[SsaNode] = narrow.to_bits(self.b, piece, type)
+            else:
+                nodes = self._storable(piece, may_pair=zeros >= 3)
+            if type.size == 2 and type.kind not in NARROW:
+                self._store_half(array.arrays, address, nodes[0])
                 continue
-            nodes = self._storable(piece, may_pair=zeros >= 3)
+            if type.size < 4:
+                self._store_in_word(MemoryRange(array.arrays, address, type.size), nodes[0], is_low=True)
+                continue
             for at, node in enumerate(nodes):
                 self._store(MemoryRange(array.arrays, address.moved(at * 4 * node.width), 4 * node.width), node)
 
@@ -161,13 +187,19 @@ class Memory:
             word = join_halves(b, other, half) if is_high else join_halves(b, half, other)
             self._store(MemoryRange(arrays, address.moved(-is_high), 4), word)
             return
-        exact = integers.build(b, address)
-        place = MemoryRange(arrays, Affine.of(integers.bit_and(b, exact, b.constant(-4))), 4)
-        shift = integers.scale(b, integers.bit_and(b, exact, b.constant(2)), 8)
+        self._store_in_word(MemoryRange(arrays, address, 2), half, is_low=False)
+
+    def _store_in_word(self, part: MemoryRange, bits: SsaNode, is_low: bool) -> None:
+        """The chip stores only whole words. `bits` has the new bytes at its low end, or else in both of its halves."""
+        b = self.b
+        exact = integers.build(b, part.address)
+        place = MemoryRange(part.arrays, Affine.of(integers.bit_and(b, exact, b.constant(-4))), 4)
+        shift = integers.scale(b, integers.bit_and(b, exact, b.constant(4 - part.size)), 8)
         old = self._load(place, "m")
-        mask = integers.shift_left(b, b.constant(0xFFFF), shift)
-        changes = integers.bit_and(b, integers.bit_xor(b, old, to_m(b, half)), mask)
+        mask = integers.shift_left(b, b.constant((1 << 8 * part.size) - 1), shift)
+        new = integers.shift_left(b, to_m(b, bits), shift) if is_low else to_m(b, bits)
+        changes = integers.bit_and(b, integers.bit_xor(b, old, new), mask)
         self._store(place, integers.bit_xor(b, old, changes))
 
     def splits_a_word(self, array: ArrayValue, index: LaneValue) -> bool:
-        return array.element == Type(F16) and self._runs(array, index)[0][0].size == 2
+        return array.element.size < 4 and self._runs(array, index)[0][0].size < 4

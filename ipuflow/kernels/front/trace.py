@@ -5,14 +5,15 @@ from functools import partial
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import sharing
+from ipuflow.kernels.front import narrow, sharing
 from ipuflow.kernels.front.context import Choices, Mode, RestartError
 from ipuflow.kernels.front.expressions import Function
 from ipuflow.kernels.front.loops import LoopTracer
-from ipuflow.kernels.front.values import IN_M, LaneValue
+from ipuflow.kernels.front.values import IN_M, LaneValue, half_of, scalar
 from ipuflow.kernels.ir import SsaBuilder, trailing_zeros
 from ipuflow.kernels.source import KernelParameter, function_named, parameters_of
-from ipuflow.kernels.types import TYPES
+from ipuflow.kernels.types import NARROW, TYPES, Type
+from ipuflow.target.dtypes import FLOAT8S
 
 
 def trace(tree: ast.Module, name: str, has_assembly: bool) -> SsaBuilder:
@@ -61,9 +62,19 @@ def _check_rebinding(t: LoopTracer, definition: ast.FunctionDef) -> None:
                 raise MistakeError(message, node.lineno)
 
 
+def _narrow_argument(b: SsaBuilder, kind: str, offset: int) -> LaneValue:
+    """It is passed in the low bytes of a word."""
+    if kind not in FLOAT8S:
+        return narrow.converted(b, scalar(b.pure("argument", (), "m", 1, (offset, 4))), kind)
+    pair = narrow.from_bits(b, b.pure("argument", (), "a", 1, (offset, 4)), Type(kind, 2))
+    return scalar(half_of(b, pair.parts[0], 0), pair.type.kind)
+
+
 def _argument(t: LoopTracer, parameter: KernelParameter) -> object:
     type = TYPES[parameter.type]
     offset = t.b.reserve(4)
+    if not parameter.is_array and type.kind in NARROW:
+        return _narrow_argument(t.b, type.kind, offset)
     if not parameter.is_array:
         return LaneValue(type, (t.b.pure("argument", (), "m" if type.kind in IN_M else "a", 1, (offset, type.size)),))
     address = t.b.pure("argument", (), "m", 1, (offset, 4))

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.ir import HIGHEST, LOWEST, WORD, SsaBuilder, SsaNode
-from ipuflow.kernels.types import F16, F32, FLAG, FLOATS, I32, INTEGERS, MASK16, MASK32, TRUTHS, U32, Type
+from ipuflow.kernels.types import F16, F32, FLAG, FLOATS, I32, INTEGERS, MASK16, MASK32, NARROW, TRUTHS, U32, Type
 
 HALVES = (F16, MASK16)
 IN_M = (I32, U32, FLAG)
@@ -192,7 +192,7 @@ def to_a(b: SsaBuilder, word: SsaNode) -> SsaNode:
         return b.constant(word.data, "a")
     if word.op == "atom":
         return word.args[0]
-    if word.op in ("load", "argument") and word.block:
+    if word.block and (word.op == "argument" or (word.op == "load" and word.data.size == 4)):
         # Load it again, straight into the other file, and at the same moment.
         twin = b.make(word.op, word.args, "a", 1, word.data)
         twin.block = word.block
@@ -217,8 +217,10 @@ def cast(b: SsaBuilder, number: Number, type: Type) -> LaneValue:
     node = value.parts[0]
     if type.kind in IN_M:
         return LaneValue(type, (node,) * type.lanes)
+    if type.kind in HALVES and type.lanes == 2:
+        return LaneValue(type, (node,))
     if type.kind in HALVES:
-        return LaneValue(type, (node if type.lanes == 2 else pair_of(b, node, node, is_one_half=True),))
+        return LaneValue(type, (pair_of(b, node, node, is_one_half=True),) * (type.lanes // 4))
     return LaneValue(type, (pair_of(b, node, node),) * (type.lanes // 2))
 
 
@@ -301,6 +303,8 @@ def bitcast(b: SsaBuilder, value: LaneValue, type: Type) -> LaneValue:
     source = value.type
     if source.kind in TRUTHS:
         raise MistakeError("a truth value has no bits to cast; convert it, as in int32(a < b)")
+    if type.kind in NARROW:
+        raise MistakeError(f"only an array holds the bits of a {type}; store the value, and load it through a view")
     if type.lanes == 1 and source.lanes > 1 and source.lane_size == type.lane_size:
         type = Type(type.kind, source.lanes)
     if source == Type(F16) and type.kind in INTEGERS and type.lanes == 1:

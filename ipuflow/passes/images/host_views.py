@@ -14,6 +14,7 @@ from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.host import PARAMETER, ViewStep
 from ipuflow.ir.primitives.views import CONCATENATE, RESHAPE, SELECT, SLICE, TRANSPOSE
 from ipuflow.ir.rewrite import Rewriter
+from ipuflow.target.dtypes import numpy_dtype
 
 _MOST_POSITIONS = 4096  # that one step lists
 _MOST_STEPS = 32
@@ -78,7 +79,7 @@ def _suits_host(computation: Computation, view: int, source: int) -> bool:
 
 
 def is_zeros(node: Node) -> bool:
-    return node.primitive is CONSTANT and not any(np.array(node.options.value, node.dtype).tobytes())
+    return node.primitive is CONSTANT and not any(np.array(node.options.value, numpy_dtype(node.dtype)).tobytes())
 
 
 def _step(computation: Computation, view: int) -> ViewStep:

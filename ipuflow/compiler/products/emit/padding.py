@@ -22,7 +22,7 @@ def clear_padding(builder: Builder, value: Sharded) -> None:
     kept_bytes = size % LINE * value.line_bytes // LINE
     with builder.because("zero the padding that will be multiplied"):
         builder.call(
-            "clear_tails",
+            "clear_byte_tails" if value.line_bytes == LINE else "clear_tails",
             tiles[has_last_strip].ravel(),
             [(value, offsets)],
             pitch,
