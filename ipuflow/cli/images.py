@@ -8,6 +8,7 @@ from ipuflow.base.files import read_text, read_view
 from ipuflow.cli.arguments import UsageError, number, write_output
 from ipuflow.cli.display import show
 from ipuflow.cli.kinds import FileKind, expect
+from ipuflow.cli.objects import codelets_in
 from ipuflow.elf import read as elf
 from ipuflow.elf import structures
 from ipuflow.elf.objects import ObjectFile, Section, Symbol
@@ -133,10 +134,15 @@ def write_frames(source: Path, first: int, count: int, output: Path) -> None:
     show(f"firstTile={first} tiles={count} bytes={len(batch)} output={output}")
 
 
-def disassemble(path: Path, tile: int | None, output: Path | None) -> None:
-    expect(path, FileKind.ELF, FileKind.IMAGE, FileKind.PACKAGE)
+def disassemble(path: Path, tile: int | None, target: str | None, output: Path | None) -> None:
+    expect(path, FileKind.ELF, FileKind.CODELETS, FileKind.IMAGE, FileKind.PACKAGE)
     data = read_view(path)
-    if structures.kind_of(data) == structures.RELOCATABLE:
+    if codelets := codelets_in(path, target):
+        text = "\n".join(
+            f"// object {index}\n{listing(elf.read_object(member, f'{path}({index})'))}"
+            for index, member in enumerate(codelets.objects)
+        )
+    elif structures.kind_of(data) == structures.RELOCATABLE:
         text = listing(elf.read_object(bytes(data), str(path)))
     else:
         base, entry, image, names = _one_tile(path, data, tile)

@@ -13,6 +13,7 @@ class FileKind(Enum):
     MODEL = "an ONNX model", "`ipuflow run` and ipu.from_onnx take that"
     IMAGE = "an IPUIMG", "`ipuflow image-inspect`, `host-exchange` and `load-bare-result` take that"
     ELF = "an ELF file", "`ipuflow object-inspect` and `ipuflow disassemble` take that"
+    CODELETS = "a .gp archive", "`ipuflow object-inspect`, `disassemble` and `object-link` take that"
     ASSEMBLY = "assembly source", "`ipuflow kernel-compile` makes an object of it"
     ARRAYS = "a file of arrays", "give it to `ipuflow run PACKAGE` as --input"
     MANIFEST = "a manifest", "`ipuflow host-exchange` takes that after IMAGE BOOTLOADER CONFIG"
@@ -22,6 +23,7 @@ class FileKind(Enum):
 _BY_SUFFIX = {
     ".py": FileKind.PYTHON,
     ".s": FileKind.ASSEMBLY,
+    ".gp": FileKind.CODELETS,
     ".npz": FileKind.ARRAYS,
     ".ipuexe": FileKind.PACKAGE,
     ".onnx": FileKind.MODEL,

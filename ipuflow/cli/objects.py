@@ -12,12 +12,12 @@ from ipuflow.asm.includes import MAX_SOURCE_BYTES, on_disk
 from ipuflow.base.files import read_text, read_view
 from ipuflow.cli.arguments import UsageError, number, write_output
 from ipuflow.cli.display import show
-from ipuflow.cli.kinds import FileKind, expect
+from ipuflow.cli.kinds import FileKind, expect, kind_of
 from ipuflow.elf import read as elf
 from ipuflow.elf.link import Linkage
 from ipuflow.elf.reach import Resolver
 from ipuflow.elf.write import write_executable, write_object
-from ipuflow.formats.codelets import read_objects
+from ipuflow.formats.codelets import Codelets, NoSuchTargetError, read_codelets, read_objects
 from ipuflow.target import memory
 
 _ASSEMBLY = (".S", ".s", ".asm")
@@ -73,9 +73,28 @@ def _compile(source: Path, sdk: Path | None, flags: list[str]) -> tuple[bytes, b
         return tool("pop-objdump", "extract", "ipu21", archive), tool("pop-objdump", "metadata", "ipu21", archive)
 
 
-def inspect_object(path: Path) -> None:
-    expect(path, FileKind.ELF)
-    print(json.dumps(elf.summarise(bytes(read_view(path, elf.MAX_BYTES)), str(path)), indent=2))
+def inspect_object(path: Path, target: str | None) -> None:
+    expect(path, FileKind.ELF, FileKind.CODELETS)
+    summary: dict[str, object]
+    if codelets := codelets_in(path, target):
+        objects = [elf.summarise(member, f"{path}({index})") for index, member in enumerate(codelets.objects)]
+        summary = {"targets": codelets.targets, "target": codelets.target, "objects": objects}
+    else:
+        summary = elf.summarise(bytes(read_view(path, elf.MAX_BYTES)), str(path))
+    print(json.dumps(summary, indent=2))
+
+
+def codelets_in(path: Path, target: str | None) -> Codelets | None:
+    """None if it is another kind of file. An archive has no mark of its own, so its name or `target` must tell."""
+    kind = kind_of(path)
+    if kind == FileKind.CODELETS or (target and kind is None):
+        try:
+            return read_codelets(read_view(path, elf.MAX_BYTES), str(path), target)
+        except NoSuchTargetError as error:
+            raise UsageError(f"{error}; choose one with --target") from None
+    if target:
+        raise UsageError(f"{path} is no .gp archive, so it has only one target; leave out --target")
+    return None
 
 
 def link_objects(

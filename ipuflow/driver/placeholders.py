@@ -19,7 +19,8 @@ def refuse_placeholders(package: Package, real: amp.Flags) -> None:
     if used & placeholders if package.ipuflow.version else used <= placeholders and not used <= set(real):
         raise CardError(
             "this program uses the matrix unit with ipuflow's placeholder flags, which only the simulator understands; "
-            "build it again with --sdk DIR, so that it gets the real ones, or run it with --device sim"
+            "have `ipuflow device-selftest` find the real ones, or give --sdk DIR, and then build it again for the "
+            "card; or run it with --device sim"
         )
 
 

@@ -3,12 +3,14 @@
 import re
 from pathlib import Path
 
+import platformdirs
+
 from ipuflow.asm import expressions, headers
 from ipuflow.asm.includes import MAX_SOURCE_BYTES, on_disk
 from ipuflow.asm.preprocessor import preprocess
 from ipuflow.asm.source import AsmError, SourceMistakeError
 from ipuflow.base.errors import Error
-from ipuflow.base.files import read_text, read_view
+from ipuflow.base.files import read_text, read_view, write_atomically
 from ipuflow.elf import structures as elf
 from ipuflow.target import amp, memory
 
@@ -17,7 +19,6 @@ HEADER = "gc_tile_defines.h"
 
 _MAX_BOOTLOADER_BYTES = 4096
 _MAX_ELF_BYTES = 64 << 20
-_NEEDED = [name for name in amp.NAMES if re.match("TAMP_(F16V4|F32)_E4", name)]
 
 
 class SdkError(Error):
@@ -64,6 +65,36 @@ def read_flags(sdk: Path) -> amp.Flags:
     raise problems[0]
 
 
+def kept_folder() -> Path:
+    """Where the flags that a self-test found are kept. It has them as the SDK does, so it can stand for the SDK."""
+    return platformdirs.user_config_path("ipuflow") / "matrix-flags-1"
+
+
+def keep_flags(flags: amp.Flags) -> None:
+    path = kept_folder() / HEADER
+    text = "// The matrix unit's flags, as `ipuflow device-selftest` found them.\n" + headers.header(
+        amp.flag_names(flags)
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, text.encode())
+    except OSError as error:
+        raise SdkError(
+            f"cannot keep the flags in {path}: {error.strerror}; set $XDG_CONFIG_HOME to another folder"
+        ) from None
+
+
+def kept_flags() -> amp.Flags:
+    """Nothing, if no self-test has found any."""
+    path = kept_folder() / HEADER
+    if not path.exists():
+        return ()
+    try:
+        return _flags_in(path)
+    except (SdkError, AsmError):
+        raise SdkError(f"{path} is damaged; delete it, and run `ipuflow device-selftest` again") from None
+
+
 def _flags_in(path: Path) -> amp.Flags:
     """A line is added for each name, so that the preprocessor expands it. The header's own C is ignored."""
     questions = "".join(f'\n#ifdef {name}\n"{name}" {name}\n#endif' for name in amp.NAMES)
@@ -78,7 +109,7 @@ def _flags_in(path: Path) -> amp.Flags:
         if not isinstance(value, int) or value not in amp.FLAG_VALUES:
             raise SdkError(f"{path}: {name} is {value}, which does not fit the 6 bits of a flag; check the SDK")
         values[name] = value
-    if missing := [name for name in _NEEDED if name not in values]:
+    if missing := [name for name in amp.NEEDED if name not in values]:
         raise SdkError(f"{path} does not define {missing[0]} for the IPU21; use an SDK that supports the C600")
     for kind in amp.PHASES:
         of_kind = [value for name, value in values.items() if name.startswith(f"TAMP_{kind}_")]

@@ -48,11 +48,16 @@ def start(
     return Running(load(device, package, batches, final_mark), package, ahead, device.timeout)
 
 
-def probe(device: str) -> None:
-    """Attach and reset, which needs no files."""
+def open_card(device: str) -> Card:
+    """Only open it, which needs no files and sends it nothing."""
     if (name := checked_name(device)) not in SIMULATORS:
         require_all(name)
-    with contextlib.closing(_open(name, chip.ROW, ())) as card:
+    return _open(name, chip.ROW, ())
+
+
+def probe(device: str) -> None:
+    """Attach and reset, which needs no files."""
+    with contextlib.closing(open_card(device)) as card:
         boot.reset(card)
 
 

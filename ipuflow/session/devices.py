@@ -71,7 +71,11 @@ class Device:
             if name in SIMULATORS:
                 raise
             flags = ()
-            warnings.warn(f"only code that leaves the matrix unit alone can run: {error}", DeviceWarning, stacklevel=2)
+            if not poplar.kept_flags():
+                problem = f"products cannot run until `ipuflow device-selftest` has found the matrix flags: {error}"
+                warnings.warn(problem, DeviceWarning, stacklevel=2)
+        if not flags and name not in SIMULATORS:
+            flags = poplar.kept_flags()
         return Device(
             name,
             poplar.read_bootloader(Path(bootloader)) if bootloader else Device.bootloader,

@@ -1,7 +1,7 @@
 """The flag operand of the matrix instructions.
 
-What each flag means is known, but Graphcore has published the numbers only in its SDK. Without that we use the
-placeholders here, which the assembler and the simulator share. Code that uses them is right on the simulator only.
+What each flag means is known, but we have not seen the numbers. They come from the SDK's header, or from a card's
+self-test. Until then the assembler and the simulator share the placeholders here, which no card is sent.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -19,8 +19,13 @@ Flags: TypeAlias = tuple[int, ...]
 FLAG_VALUES = range(64)
 UNDEFINED = 0xFF  # in place of a value that the SDK does not have
 
+
+def name_of(operand_type: str, step: AmpStep) -> str:
+    return f"TAMP_{operand_type}_E{step.engines}_P{step.phase}"
+
+
 _STEPS = {
-    f"TAMP_{operand_type}_E{engines}_P{phase}": (operand_type, AmpStep(engines, phase))
+    name_of(operand_type, AmpStep(engines, phase)): (operand_type, AmpStep(engines, phase))
     for operand_type, phases in PHASES.items()
     for engines in (1, 2, 4)
     for phase in range(phases)
@@ -28,6 +33,7 @@ _STEPS = {
 _PLACEHOLDERS = {name: 8 * (step.engines - 1) + step.phase for name, (_, step) in _STEPS.items()}
 _PLACEHOLDERS |= {"TSLIC_F16V4_1x4_W0": 0, "TSLIC_F16V4_1x4_W1": 1}
 NAMES = tuple(_PLACEHOLDERS)
+NEEDED = tuple(name for name, (kind, step) in _STEPS.items() if kind != "F8V8" and step.engines == 4)  # by our kernels
 
 
 def flag_names(flags: Flags = ()) -> dict[str, int]:

@@ -114,6 +114,19 @@ def test_object_link_writes_the_known_bytes(command, tmp_path, case):
         assert (tmp_path / "from-gp").read_bytes().hex() == case["result"]["bytes"]
 
 
+def test_the_objects_of_a_gp_archive_are_inspected_and_listed(command, tmp_path):
+    (tmp_path / "both.gp").write_bytes(bytes.fromhex(LINKS["gp"]["hex"]))
+    for name in LINKS["gp"]["objects"]:
+        (tmp_path / name).write_bytes(bytes.fromhex(LINKS["objects"][name]["hex"]))
+    summary = json.loads(command("object-inspect", "both.gp"))
+    assert (summary["targets"], summary["target"]) == (["ipu2", "ipu21"], "ipu21")
+    assert summary["objects"] == [json.loads(command("object-inspect", name)) for name in LINKS["gp"]["objects"]]
+    assert all(command("disassemble", name) in command("disassemble", "both.gp") for name in LINKS["gp"]["objects"])
+    assert json.loads(command("object-inspect", "both.gp", "--target", "ipu2"))["objects"] != summary["objects"]
+    assert "only for ipu2, ipu21; choose one" in command("disassemble", "both.gp", "--target", "ipu1", status=1)
+    assert "leave out --target" in command("object-inspect", "a", "--target", "ipu2", status=1)
+
+
 def test_package_inspect_prints_the_known_text(command):
     for known in vectors.load("package-expected.json")["files"][:2]:
         printed = command(

@@ -35,12 +35,12 @@ def memory_at(address, size):
 class Kernel:
     """Time is the simulated card's. `on_write` is called with each register write, so that a test can interfere."""
 
-    def __init__(self, monkeypatch):
-        self.card, self.requests, self.is_open, self.opened = SimulatedCard(1472, FLAGS), [], False, 0
+    def __init__(self, monkeypatch, flags=FLAGS):
+        self.card, self.requests, self.is_open, self.opened = SimulatedCard(1472, flags), [], False, 0
         self.failing, self.on_write = {}, lambda offset, value: None
-        flags = {name: getattr(os, name) for name in ("O_RDWR", "O_CLOEXEC")}
+        constants = {name: getattr(os, name) for name in ("O_RDWR", "O_CLOEXEC")}
         paths = SimpleNamespace(exists=lambda path: path == NODE)
-        monkeypatch.setattr(linux, "os", SimpleNamespace(open=self.open, close=self.close, path=paths, **flags))
+        monkeypatch.setattr(linux, "os", SimpleNamespace(open=self.open, close=self.close, path=paths, **constants))
         monkeypatch.setattr(linux, "fcntl", SimpleNamespace(ioctl=self.ioctl))
         monkeypatch.setattr(linux, "time", SimpleNamespace(monotonic=self.card.clock, sleep=time.sleep))
         monkeypatch.setattr(linux, "_map_registers", lambda descriptor, stack: self)

@@ -24,6 +24,29 @@ def device_probe(device: str) -> None:
 
 
 @group.command()
+@options.card
+@options.sdk
+@click.option("--bootloader", type=options.PATH, metavar="FILE", help="The tile bootloader [default: the SDK's].")
+@click.option("--config", type=options.PATH, metavar="FILE", help="An IPUCFG1 file [default, on a card: $IPU_CONFIG].")
+@click.option(
+    "--output",
+    "-o",
+    type=options.PATH,
+    default="ipuflow-selftest.json",
+    show_default=True,
+    help="The file to attach to a bug report.",
+)
+@options.as_json
+def device_selftest(
+    device: str, sdk: Path | None, bootloader: Path | None, config: Path | None, output: Path, as_json: bool
+) -> None:
+    """Test a card, from the safest step to the boldest, and find its matrix flags."""
+    from ipuflow.cli import selftest
+
+    selftest.run(device, sdk, bootloader, config, output, as_json)
+
+
+@group.command()
 @click.argument("package", type=options.PATH, help="An .ipuexe package or an IPUIMG.")
 @_bootloader
 @_config

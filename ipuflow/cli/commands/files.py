@@ -10,6 +10,7 @@ from ipuflow.cli.commands import options
 group = click.Group()
 
 _tile = click.option("--tile", type=int, help="A physical tile.")
+_target = click.option("--target", metavar="NAME", help="Of a .gp archive [default: its only one, or else ipu21].")
 
 
 @group.command()
@@ -37,11 +38,12 @@ def kernel_build_id(folder: Path) -> None:
 
 @group.command()
 @click.argument("file", type=options.PATH)
-def object_inspect(file: Path) -> None:
-    """Summarise an ELF object as JSON."""
+@_target
+def object_inspect(file: Path, target: str | None) -> None:
+    """Summarise an ELF object, or those of a .gp archive, as JSON."""
     from ipuflow.cli import objects
 
-    objects.inspect_object(file)
+    objects.inspect_object(file, target)
 
 
 @group.command()
@@ -75,12 +77,13 @@ def object_link(
 @group.command()
 @click.argument("file", type=options.PATH)
 @_tile
+@_target
 @click.option("--output", "-o", type=options.PATH)
-def disassemble(file: Path, tile: int | None, output: Path | None) -> None:
-    """List an object, or one tile of an image or package, as source."""
+def disassemble(file: Path, tile: int | None, target: str | None, output: Path | None) -> None:
+    """List an object, a .gp archive, or one tile of an image or package, as source."""
     from ipuflow.cli import images
 
-    images.disassemble(file, tile, output)
+    images.disassemble(file, tile, target, output)
 
 
 @group.command()
