@@ -23,6 +23,7 @@ from ipuflow.graph.graph import Graph
 from ipuflow.ir.compare import Check
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.nodes import DEFAULT_ENTRY
+from ipuflow.ir.primitives.collectives import COLLECTIVES
 from ipuflow.ir.primitives.host import INPUT
 from ipuflow.ops.arguments import check_choice
 from ipuflow.passes.watch import with_state_entry
@@ -119,6 +120,10 @@ class Pipeline:
             if parameters is not None:
                 raise graph_error("a graph has the values of its parameters already; leave out parameters")
             traced = graph.traced()
+            if any(node.primitive in COLLECTIVES for node in traced.computation.nodes):
+                from ipuflow.passes.cards.collectives import without_collectives
+
+                traced = without_collectives(traced)
             can_run = inputs is not None or not traced.computation.named_in(DEFAULT_ENTRY, INPUT)
             if can_run and not check and not drive:  # so it is compared with NumPy, states included
                 traced = replace(traced, computation=with_state_entry(traced.computation, STATES))

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray
+from ipuflow.formats.cards.wiring import MOST_CARDS
 from ipuflow.graph import control, host
 from ipuflow.graph.display import graph_html
 from ipuflow.graph.tensor import Tensor
@@ -18,6 +20,7 @@ from ipuflow.ir.primitives.control import ENTRY, STATE, UPDATE, Named, State
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER, Input, Parameter
 from ipuflow.ir.traced import LazyArray, TracedGraph
 from ipuflow.ops.arguments import checked_dtype, checked_shape
+from ipuflow.ops.operator import Unsized
 from ipuflow.target.dtypes import refuse_mask
 
 
@@ -34,9 +37,9 @@ class Graph:
         graph.builder = Tracer(traced)
         return graph
 
-    def traced(self) -> TracedGraph:
-        """The graph as it stands, without the nodes that nothing needs."""
-        return self.builder.traced()
+    def traced(self, replicas: int = 1) -> TracedGraph:
+        """The graph as it stands, for a number of replicas, without the nodes that nothing needs."""
+        return self.builder.with_replicas(replicas).traced()
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike, *, accepts: DTypeLike | None = None) -> Tensor:
         """A tensor that the host sends on every call. It `accepts` arrays of that other dtype too, if they fit."""
@@ -100,6 +103,9 @@ class Graph:
     def update(self, state: Tensor, value: Tensor) -> None:
         """Give a state a new value when the call ends. Until then it keeps the one that the call began with."""
         builder = self.builder
+        if isinstance(value, Unsized):
+            self._defer(Graph.update, state, value)
+            return
         if not isinstance(state, Tensor) or state.node.primitive is not STATE:
             raise graph_error(f"update needs a tensor made by g.state, not {state!r:.60}")
         self._require_outermost("a state can be updated")
@@ -115,6 +121,9 @@ class Graph:
     def output(self, name: str, tensor: Tensor) -> None:
         """Have the host fetch `tensor` at the end of every call."""
         check_name(name)
+        if isinstance(tensor, Unsized):
+            self._defer(Graph.output, name, tensor)
+            return
         self._require_outermost("an output can be named")
         control.checked_tensors(self.builder, f'output "{name}"', [tensor])
         self.builder.claim(name)
@@ -156,6 +165,16 @@ class Graph:
             yield
         finally:
             self.builder.scopes.pop()
+
+    @contextmanager
+    def card(self, number: int) -> Iterator[None]:
+        """Pin what is built in this block to one card of `Pipeline(g, cards=N)`. The cards are numbered from 0."""
+        outer = self.builder.card
+        self.builder.card = whole_number("a card's number", number, range(MOST_CARDS), error=graph_error)
+        try:
+            yield
+        finally:
+            self.builder.card = outer
 
     @contextmanager
     def source(self, place: str) -> Iterator[None]:
@@ -243,6 +262,16 @@ class Graph:
 
     def _repr_html_(self) -> str:
         return graph_html(self.builder.everything())
+
+    def _defer(self, method: Callable[..., None], *arguments: object) -> None:
+        """Call a method once the number of replicas is known, on the copy of the graph that is made for that."""
+
+        def call(builder: Tracer, *sized: object) -> None:
+            graph = Graph()
+            graph.builder = builder
+            method(graph, *sized)
+
+        self.builder.defer(call, (self.builder, *arguments), {})
 
     def _require_outermost(self, what: str) -> None:
         if self.builder.is_nested:

@@ -1,17 +1,19 @@
 """The builder behind a `Graph`. It labels each of the user's calls, and refuses what would make a malformed graph."""
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
 from ipuflow.formats.stamps import RESERVED_NAMES
 from ipuflow.graph.tensor import Tensor
+from ipuflow.graph.unsized import UnsizedTensor
 from ipuflow.ir.builder import Builder, Value
-from ipuflow.ir.errors import described, graph_error
+from ipuflow.ir.errors import GraphError, described, graph_error
 from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, operator_of
 from ipuflow.ir.ordering import arrange, live_nodes
 from ipuflow.ir.primitive import Primitive, Trait
@@ -19,10 +21,18 @@ from ipuflow.ir.primitives.control import ENTRY, Named
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.traced import Label, LazyArray, TracedGraph
 from ipuflow.kernels.source import KernelSource
-from ipuflow.ops.operator import CURRENT_CALL, OperatorCall
+from ipuflow.ops.operator import CURRENT_CALL, UNSIZED, OperatorCall, Unsized
 
 MAX_NODES = 100_000
 MAX_NESTING = 8
+
+
+class _DeferredCall(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+    label: Label
+    entry: int
 
 
 class Tracer(Builder[Tensor]):
@@ -39,6 +49,9 @@ class Tracer(Builder[Tensor]):
         self.stream_uses: dict[str, str] = {}
         self.scopes: list[str] = []
         self.source: str | None = None  # to be given to new operations in place of the caller's line
+        self.card: int | None = None  # that new operations are pinned to
+        self.replicas = 1  # as far as deferred calls are concerned
+        self._deferred: list[_DeferredCall] = []
         self._operations: dict[OperatorCall, str] = {}
         self._calls: Counter[str] = Counter()  # of each operator
 
@@ -64,8 +77,49 @@ class Tracer(Builder[Tensor]):
             while (name := f"{call.name}_{self._calls[call.name]}") in self.labels:
                 self._calls[call.name] += 1
             self._operations[call] = name
-            self.labels[name] = Label(self.source or user_line(), ".".join(self.scopes))
+            self.labels[name] = self._label()
         return self._operations[call]
+
+    def _label(self) -> Label:
+        return Label(self.source or user_line(), ".".join(self.scopes), self.card)
+
+    def defer(self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Record a call, to be made once the number of replicas is known."""
+        if self.is_nested:
+            raise graph_error(UNSIZED)
+        self._deferred.append(_DeferredCall(function, arguments, keywords, self._label(), self.entry))
+        return UnsizedTensor(self, len(self._deferred) - 1)
+
+    def with_replicas(self, replicas: int) -> "Tracer":
+        """A copy in which the deferred calls have been made."""
+        if not self._deferred:
+            return self
+        sized = copy.copy(self)
+        vars(sized).update({name: copy.copy(value) for name, value in vars(self).items()})
+        sized.replicas = replicas
+        sized._deferred = []
+        results: list[Any] = []
+
+        def translated(argument: Any) -> Any:
+            if type(argument) in (list, tuple):
+                return type(argument)(map(translated, argument))
+            if not isinstance(argument, Unsized | Tensor):
+                return sized if argument is self else argument
+            if argument.builder is not self:
+                raise graph_error("this is given tensors of two different graphs; build both on one")
+            return results[argument.number] if isinstance(argument, Unsized) else sized.value(argument.index)
+
+        for call in self._deferred:
+            sized.open_regions = [ROOT, call.entry]
+            sized.source = call.label.source
+            sized.scopes = [call.label.scope]
+            sized.card = call.label.card
+            try:
+                keywords = {name: translated(value) for name, value in call.keywords.items()}
+                results.append(call.function(*translated(call.arguments), **keywords))
+            except GraphError as error:
+                raise GraphError(f"{call.label.source}: {str(error).partition(': ')[2]}") from None
+        return sized
 
     def require_readable(self, reader: str, operand: Value) -> None:
         if operand.builder is not self:

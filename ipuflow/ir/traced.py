@@ -17,6 +17,7 @@ class Label(NamedTuple):
 
     source: str = ""  # as file:line
     scope: str = ""  # such as "encoder.layer.3.attention"
+    card: int | None = None  # that the user has pinned it to
 
 
 def _joined(labels: list[Label]) -> Label:

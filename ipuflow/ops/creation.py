@@ -23,7 +23,7 @@ class GraphOf(Protocol[V]):
     def builder(self) -> Builder[V]: ...
 
 
-def _builder_of(op: str, graph: GraphOf[V]) -> Builder[V]:
+def builder_of(op: str, graph: GraphOf[V]) -> Builder[V]:
     if not hasattr(graph, "builder") or hasattr(graph, "shape"):
         raise graph_error(f"{op} needs the graph as its first argument, as in ipu.ops.{op}(g, ...)")
     return graph.builder
@@ -38,13 +38,13 @@ def iota(builder: Builder[V], size: int, axis: int = -1) -> V:
 def full(graph: GraphOf[V], shape: Sequence[int], fill_value: float, dtype: DTypeLike | None = None) -> V:
     """One value throughout. Unless `dtype` says otherwise, a Python float gives float32 and an int int32."""
     name = common_dtype(fill_value) if dtype is None else checked_dtype("full", dtype)
-    return constant(_builder_of("full", graph), fill_value, name, checked_shape("full", shape))
+    return constant(builder_of("full", graph), fill_value, name, checked_shape("full", shape))
 
 
 @operator(DTYPES)
 def zeros(graph: GraphOf[V], shape: Sequence[int], dtype: DTypeLike = "float32") -> V:
     """0 throughout."""
-    return constant(_builder_of("zeros", graph), 0, checked_dtype("zeros", dtype), checked_shape("zeros", shape))
+    return constant(builder_of("zeros", graph), 0, checked_dtype("zeros", dtype), checked_shape("zeros", shape))
 
 
 @operator(("int32",))
@@ -60,7 +60,7 @@ def arange(graph: GraphOf[V], start: int, stop: int | None = None, step: int = 1
     if not all(-(2**31) <= end < 2**31 for end in (values[0], values[-1])):
         raise graph_error(f"arange from {start} to {stop} goes beyond int32; count from 0, and scale it as floats")
 
-    counted = iota(_builder_of("arange", graph), len(values))
+    counted = iota(builder_of("arange", graph), len(values))
     if step != 1:
         counted = multiply(counted, step)
     if start != 0:
@@ -76,7 +76,7 @@ def _random(primitive: Primitive, graph: GraphOf[V], shape: Sequence[int], dtype
         raise graph_error(f"{op} needs numbers as {' and '.join(limits)}; scale its result by a tensor instead")
     name = checked_dtype(op, dtype)
     check_choice(op, "dtype", name, *FLOATS)
-    return _builder_of(op, graph).emit(primitive, (), Random(checked_shape(op, shape), name))
+    return builder_of(op, graph).emit(primitive, (), Random(checked_shape(op, shape), name))
 
 
 def _rescaled(x: V, scale: float, offset: float) -> V:

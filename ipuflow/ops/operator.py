@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from ipuflow.ir.errors import graph_error
 from ipuflow.target.dtypes import FLOATS
@@ -22,6 +22,25 @@ class OperatorCall:
 
 
 CURRENT_CALL: ContextVar[OperatorCall | None] = ContextVar("operator call", default=None)
+
+
+class Deferring(Protocol):
+    def defer(self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Record a call, to be made once the number of replicas is known. It gives an `Unsized` for the result."""
+
+
+@dataclass(eq=False, repr=False)
+class Unsized:
+    """A tensor whose shape depends on the number of replicas. An operator that is given one is deferred."""
+
+    builder: Deferring
+    number: int  # of the deferred call that gives it
+
+
+UNSIZED = (
+    "the shape of this tensor depends on the number of replicas, which is not known yet; "
+    "give that, as in ipu.ops.all_gather(x, replicas=4)"
+)
 
 
 @contextmanager
@@ -40,6 +59,8 @@ def operator(dtypes: Collection[str] = FLOATS) -> Callable[[_Function], _Functio
     def define(function: _Function) -> _Function:
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
+            if unsized := _unsized_among([*arguments, *keywords.values()]):
+                return unsized[0].builder.defer(call, arguments, keywords)
             try:
                 with operation(function.__name__):
                     return function(*arguments, **keywords)
@@ -51,6 +72,12 @@ def operator(dtypes: Collection[str] = FLOATS) -> Callable[[_Function], _Functio
         return cast(_Function, call)
 
     return define
+
+
+def _unsized_among(arguments: Sequence[Any]) -> list[Unsized]:
+    """In lists too, as `concatenate` takes them."""
+    items = (item for argument in arguments for item in (argument if type(argument) in (list, tuple) else [argument]))
+    return [item for item in items if isinstance(item, Unsized)]
 
 
 def _check_call(function: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ def test_scopes_nest_and_end_with_their_block_even_on_an_error():
             x = ops.exp(x)
         x = ops.log(x)
     g.output("y", -x)
-    assert labels(g)["exp_0"] == ("model.onnx:Exp_7", "encoder.layer.3")
+    assert labels(g)["exp_0"][:2] == ("model.onnx:Exp_7", "encoder.layer.3")
     assert labels(g)["log_0"].scope == "encoder"
     assert labels(g)["negative_0"].scope == ""
 

@@ -4,6 +4,7 @@ from types import MappingProxyType
 
 from ipuflow.ir.primitive import Primitive
 from ipuflow.ir.primitives import (
+    collectives,
     composites,
     control,
     creation,
@@ -24,6 +25,7 @@ PRIMITIVES = MappingProxyType(
     {
         record.name: record
         for module in (
+            collectives,
             composites,
             control,
             creation,

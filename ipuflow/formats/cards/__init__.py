@@ -1,0 +1,1 @@
+"""What describes a program of several cards: its wiring, its file, and how its cards spent their time."""

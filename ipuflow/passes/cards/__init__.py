@@ -1,0 +1,1 @@
+"""From one graph to a graph for each card, with what must pass between them."""
