@@ -9,10 +9,8 @@ import numpy as np
 
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.ordering import arrange, live_nodes
-from ipuflow.ir.primitive import NoOptions, Primitive
+from ipuflow.ir.primitive import Primitive
 from ipuflow.ir.types import Shape
-
-_NO_OPTIONS = NoOptions()
 
 
 class Value:
@@ -61,12 +59,11 @@ class Builder(Generic[V]):
     def value(self, index: int) -> V:
         return self._value_class(self, index)
 
-    def emit(
-        self, primitive: Primitive, inputs: Sequence[V] = (), options: Any = _NO_OPTIONS, region: int | None = None
-    ) -> V:
+    def emit(self, primitive: Primitive, inputs: Sequence[V] = (), options: Any = None, region: int | None = None) -> V:
         """Add a node, with the type that its primitive infers. It goes in the innermost open region by default."""
         for operand in inputs:
             self.require_readable(primitive.name, operand)
+        options = primitive.options() if options is None else options
         type_ = primitive.infer(options, *(operand.node.type for operand in inputs))
         region = self.open_regions[-1] if region is None else region
         indices = tuple(operand.index for operand in inputs)

@@ -12,6 +12,9 @@ from ipuflow.ir.types import NOTHING, Shape, TensorType, Type
 
 DEFAULT_ENTRY = "run"
 JOINER = "+"  # between the names of operations, or of parameters, that a pass has made into one
+# The phases of a training step. An operation's name begins with its phase, as "backward.matmul_2" does, unless that is
+# the first. So every pass keeps it.
+PHASES = FORWARD, RECOMPUTE, BACKWARD, UPDATING = ("forward", "recompute", "backward", "update")
 ROOT = -1  # the region of parameters, states and entry points
 
 
@@ -51,6 +54,10 @@ class Node:
         return getattr(self.options, "name", "")
 
     @property
+    def phase(self) -> str:
+        return phase_of(self.operation)
+
+    @property
     def least_tiles(self) -> int:
         """How many tiles a build needs for what the user has pinned this node to."""
         return getattr(self.options, "least_tiles", 0)
@@ -64,6 +71,17 @@ class Node:
 def operator_of(operation: str) -> str:
     """The name of an operation without its number: "layer_norm" for "layer_norm_2"."""
     return operation.partition(JOINER)[0].rpartition("_")[0]
+
+
+def phase_of(operation: str) -> str:
+    """One of `PHASES`: "backward" for "backward.matmul_2", and "forward" for "matmul_2"."""
+    prefix, dot, _ = operation.partition(".")
+    return prefix if dot and prefix in PHASES else FORWARD
+
+
+def in_phase(phase: str, name: str) -> str:
+    """The name of an operation or an operator, in a later phase than the first."""
+    return f"{phase}.{name.removeprefix(f'{phase_of(name)}.')}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,7 +21,7 @@ from ipuflow.target.dtypes import DTYPES
 
 _LINE = re.compile(
     r"(?P<indent> *)(?:%(?P<name>\w+) = )?(?P<op>\w+)\((?P<inputs>(?:%\w+(?:, )?)*)(?P<options>.*)\)"
-    r"(?:: (?P<type>[\w\[\], ]*\]|\{[\w\[\], ]*\}))?(?: +@(?P<operation>[\w+]+))?(?: +#[^()]*)?"
+    r"(?:: (?P<type>[\w\[\], ]*\]|\{[\w\[\], ]*\}))?(?: +@(?P<operation>[\w+.]+))?(?: +#[^()]*)?"
 )
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]*)\]")
 _CONSTRUCTORS: dict[str, Callable[..., Any]] = {

@@ -86,6 +86,8 @@ class Primitive:
     formula: Formula | None = None
     dtypes: tuple[str, ...] = tuple(DTYPES)  # that its operands may have
     summary: str = ""  # for the manual. An elementwise primitive that has one is an operator of `ipu.ops`
+    # The name of its rule in `autodiff.rules`. Only a name is kept here, so that no stage's key covers a rule's code.
+    gradient: str = ""
 
     def __repr__(self) -> str:
         return self.name

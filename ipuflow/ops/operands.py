@@ -11,7 +11,7 @@ import numpy as np
 from ipuflow.base.arrays import overflows
 from ipuflow.ir.builder import Builder, V, Value
 from ipuflow.ir.errors import GraphError, described, graph_error
-from ipuflow.ir.primitive import NoOptions, Primitive, Trait
+from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.creation import CONSTANT, Constant
 from ipuflow.ir.primitives.elementwise import CAST, Cast
 from ipuflow.ir.primitives.integers import EXACT
@@ -24,7 +24,7 @@ _INTEGERS_ARE_EXACT = ContextVar("integers are exact", default=False)
 
 def emit(primitive: Primitive, inputs: Sequence[V], options: Any = None) -> V:
     """Add a node to the graph of its inputs."""
-    result = inputs[0].builder.emit(primitive, inputs, options or NoOptions())
+    result = inputs[0].builder.emit(primitive, inputs, options or primitive.options())
     return exact(result) if _INTEGERS_ARE_EXACT.get() else result
 
 

@@ -22,7 +22,7 @@ def with_everything():
     w = g.parameter("w", np.ones((4, 4, 3, 3), np.float32))
     y = ops.conv2d(ops.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 1]), w, padding="same")
     y = ops.conv2d(y, w[:, :1], padding=1, groups=4)
-    y = ops.max_pool2d(y, 2)[::-1, 1:, :, [2, 0]].reshape(6, 6)
+    y = ops.max_pool2d(ops.relu(y), 2)[::-1, 1:, :, [2, 0]].reshape(6, 6)
     y = ops.attention(y, y, y.T, causal=True, mask=y > float("-inf")) @ ops.matmul(y, y, tiles=range(1, 3))
     y = ops.layer_norm(ops.rms_norm(ops.log_softmax(ops.softmax(y))), y[0], y[1]) * -0.0 + float("nan")
     y = ops.dynamic_update(y, ops.dynamic_slice(ops.cumsum(y, 0), index, 2), index)

@@ -33,9 +33,25 @@ def _softmax(options: Softmax, x: AnyArray) -> Any:
 
 
 _SOFTMAX_TRAITS = Trait.COMPOSITE | Trait.ALONG_AXES
-SOFTMAX = Primitive("softmax", _infer_softmax, Softmax, _SOFTMAX_TRAITS, _softmax, accuracy.softmax, dtypes=FLOATS)
+SOFTMAX = Primitive(
+    "softmax",
+    _infer_softmax,
+    Softmax,
+    _SOFTMAX_TRAITS,
+    _softmax,
+    accuracy.softmax,
+    dtypes=FLOATS,
+    gradient="softmax_gradient",
+)
 LOG_SOFTMAX = Primitive(
-    "log_softmax", _infer_softmax, Softmax, _SOFTMAX_TRAITS, _log_softmax, accuracy.log_softmax, dtypes=FLOATS
+    "log_softmax",
+    _infer_softmax,
+    Softmax,
+    _SOFTMAX_TRAITS,
+    _log_softmax,
+    accuracy.log_softmax,
+    dtypes=FLOATS,
+    gradient="log_softmax_gradient",
 )
 
 
@@ -69,8 +85,26 @@ def _layer_norm(options: Norm, x: AnyArray, *scales: AnyArray) -> Any:
     return _rms_norm(options, x - x.mean(options.axes, keepdims=True), *scales)
 
 
-LAYER_NORM = Primitive("layer_norm", _infer_norm, Norm, Trait.COMPOSITE, _layer_norm, accuracy.norm, dtypes=FLOATS)
-RMS_NORM = Primitive("rms_norm", _infer_norm, Norm, Trait.COMPOSITE, _rms_norm, accuracy.norm, dtypes=FLOATS)
+LAYER_NORM = Primitive(
+    "layer_norm",
+    _infer_norm,
+    Norm,
+    Trait.COMPOSITE,
+    _layer_norm,
+    accuracy.norm,
+    dtypes=FLOATS,
+    gradient="layer_norm_gradient",
+)
+RMS_NORM = Primitive(
+    "rms_norm",
+    _infer_norm,
+    Norm,
+    Trait.COMPOSITE,
+    _rms_norm,
+    accuracy.norm,
+    dtypes=FLOATS,
+    gradient="rms_norm_gradient",
+)
 
 
 @dataclass(frozen=True)
@@ -121,4 +155,5 @@ BATCH_NORM = Primitive(
     _batch_norm,
     _batch_norm_accuracy,
     dtypes=FLOATS,
+    gradient="batch_norm_gradient",
 )

@@ -42,10 +42,15 @@ def elementwise_primitive(
     traits: Trait = Trait.NONE,
     accuracy: Accuracy | None = None,
     without_nan: str = "",
+    options: type[Any] = NoOptions,
+    gradient: str = "",
 ) -> Primitive:
-    """Its operands have one dtype, which is also its result's unless it `gives` another."""
+    """Its operands have one dtype, which is also its result's unless it `gives` another.
 
-    def infer(options: NoOptions, *operands: TensorType) -> TensorType:
+    Unless `gradient` says otherwise, its rule is named after it, as `tanh_gradient` is.
+    """
+
+    def infer(options: object, *operands: TensorType) -> TensorType:
         dtype = operands[0].dtype
         require(len(operands) == arity, f"{name} takes {arity} operands")
         require(dtype in dtypes, f"{name} does not take {dtype}")
@@ -55,12 +60,14 @@ def elementwise_primitive(
     return Primitive(
         name,
         infer,
+        options,
         traits=_TRAITS | traits,
         reference=lambda options, *arrays: reference(*arrays),
         accuracy=accuracy,
         formula=Formula(code, arity, cycles, without_nan),
         dtypes=dtypes,
         summary=summary,
+        gradient=gradient or f"{name}_gradient",
     )
 
 
@@ -140,11 +147,23 @@ COS = elementwise_primitive(
     traits=Trait.BOUNDED | Trait.PERIODIC,
     accuracy=approximation,
 )
-FLOOR = elementwise_primitive("floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4)
-CEIL = elementwise_primitive("ceil", 1, np.ceil, "ceil(a)", "The nearest whole number at or above x.", cycles=4)
-TRUNC = elementwise_primitive("trunc", 1, np.trunc, "trunc(a)", "x without its fraction.", cycles=4)
+FLOOR = elementwise_primitive(
+    "floor", 1, np.floor, "floor(a)", "The nearest whole number at or below x.", cycles=4, gradient="zero_gradient"
+)
+CEIL = elementwise_primitive(
+    "ceil", 1, np.ceil, "ceil(a)", "The nearest whole number at or above x.", cycles=4, gradient="zero_gradient"
+)
+TRUNC = elementwise_primitive(
+    "trunc", 1, np.trunc, "trunc(a)", "x without its fraction.", cycles=4, gradient="zero_gradient"
+)
 RINT = elementwise_primitive(
-    "rint", 1, np.rint, "rint(a)", "The nearest whole number, or the even one of two.", cycles=4
+    "rint",
+    1,
+    np.rint,
+    "rint(a)",
+    "The nearest whole number, or the even one of two.",
+    cycles=4,
+    gradient="zero_gradient",
 )
 COPYSIGN = elementwise_primitive(
     "copysign", 2, np.copysign, "copysign(a, b)", "The magnitude of a, with the sign of b.", cycles=4
@@ -167,6 +186,7 @@ FLOOR_DIVIDE = elementwise_primitive(
     dtypes=NUMBERS,
     traits=Trait.WIDE_RANGE | Trait.WRAPS,
     accuracy=quotient,
+    gradient="zero_gradient",
 )
 REMAINDER = elementwise_primitive(
     "remainder",
@@ -182,11 +202,32 @@ REMAINDER = elementwise_primitive(
 POWER = elementwise_primitive(
     "power", 2, np.power, "pow(a, b)", cycles=60, traits=Trait.WIDE_RANGE, accuracy=approximation
 )
+
+
+@dataclass(frozen=True)
+class Ties:
+    share: float = 0.5  # of the gradient, that the first operand gets where the two are equal
+
+
 MAXIMUM = elementwise_primitive(
-    "maximum", 2, np.maximum, "maximum(a, b)", "The greater, or NaN if either is.", dtypes=_ANY, without_nan="max(a, b)"
+    "maximum",
+    2,
+    np.maximum,
+    "maximum(a, b)",
+    "The greater, or NaN if either is.",
+    dtypes=_ANY,
+    without_nan="max(a, b)",
+    options=Ties,
 )
 MINIMUM = elementwise_primitive(
-    "minimum", 2, np.minimum, "minimum(a, b)", "The lesser, or NaN if either is.", dtypes=_ANY, without_nan="min(a, b)"
+    "minimum",
+    2,
+    np.minimum,
+    "minimum(a, b)",
+    "The lesser, or NaN if either is.",
+    dtypes=_ANY,
+    without_nan="min(a, b)",
+    options=Ties,
 )
 
 EQUAL = _comparison("equal", np.equal, "a == b")
@@ -304,6 +345,7 @@ CAST = Primitive(
     _TRAITS | Trait.WRAPS,
     reference=lambda options, x: x,
     formula=Formula("a"),
+    gradient="identity_gradient",
 )
 
 
@@ -327,6 +369,7 @@ BROADCAST_TO = Primitive(
     _TRAITS | Trait.COPIES,
     reference=lambda options, x: np.broadcast_to(x, options.shape),
     formula=Formula("a"),
+    gradient="identity_gradient",
 )
 
 
@@ -341,4 +384,5 @@ WHERE = Primitive(
     traits=_TRAITS | Trait.COPIES,
     reference=lambda options, condition, x, y: np.where(condition, x, y),
     formula=Formula("where(a, b, c)", arity=3),
+    gradient="where_gradient",
 )

@@ -218,4 +218,5 @@ ROUND_TO_BFLOAT16 = elementwise_primitive(
     cycles=16,
     dtypes=("float32",),
     traits=Trait.WIDE_RANGE,
+    gradient="identity_gradient",
 )

@@ -35,7 +35,7 @@ def _take(options: Along, x: AnyArray, indices: AnyArray) -> AnyArray:
     return np.asarray(np.take(x, from_start, options.axis, mode="clip"))
 
 
-TAKE = Primitive("take", _infer_take, Along, Trait.INDEXED | Trait.COPIES, _take)
+TAKE = Primitive("take", _infer_take, Along, Trait.INDEXED | Trait.COPIES, _take, gradient="take_gradient")
 
 
 def _infer_scatter(options: Along, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
@@ -61,7 +61,10 @@ def _scattering(
 ) -> Primitive:
     """Each update in turn is combined with the entry at its index. In `code`, a is that entry and b the update."""
     reference = partial(_scatter, combine)
-    return Primitive(name, _infer_scatter, Along, Trait.INDEXED | traits, reference, accuracy, Formula(code, arity=2))
+    formula = Formula(code, arity=2)
+    return Primitive(
+        name, _infer_scatter, Along, Trait.INDEXED | traits, reference, accuracy, formula, gradient=f"{name}_gradient"
+    )
 
 
 SCATTER = _scattering("scatter", operator.setitem, "b", Trait.COPIES)
@@ -90,7 +93,9 @@ def _tally(options: Tally, indices: AnyArray, updates: AnyArray) -> AnyArray:
     return _scatter(np.add.at, Along(options.axis, options.clips), zeros, indices, updates)
 
 
-TALLY = Primitive("tally", _infer_tally, Tally, Trait.INDEXED | Trait.WRAPS, _tally, scattered_sum)
+TALLY = Primitive(
+    "tally", _infer_tally, Tally, Trait.INDEXED | Trait.WRAPS, _tally, scattered_sum, gradient="tally_gradient"
+)
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,12 @@ def _dynamic_slice(options: DynamicSlice, x: AnyArray, start: AnyArray) -> AnyAr
 
 
 DYNAMIC_SLICE = Primitive(
-    "dynamic_slice", _infer_dynamic_slice, DynamicSlice, Trait.INDEXED | Trait.COPIES, _dynamic_slice
+    "dynamic_slice",
+    _infer_dynamic_slice,
+    DynamicSlice,
+    Trait.INDEXED | Trait.COPIES,
+    _dynamic_slice,
+    gradient="dynamic_slice_gradient",
 )
 
 
@@ -145,5 +155,10 @@ def _dynamic_update(options: Along, x: AnyArray, update: AnyArray, start: AnyArr
 
 
 DYNAMIC_UPDATE = Primitive(
-    "dynamic_update", _infer_dynamic_update, Along, Trait.INDEXED | Trait.COPIES, _dynamic_update
+    "dynamic_update",
+    _infer_dynamic_update,
+    Along,
+    Trait.INDEXED | Trait.COPIES,
+    _dynamic_update,
+    gradient="dynamic_update_gradient",
 )

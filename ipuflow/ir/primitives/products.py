@@ -74,7 +74,9 @@ def _matmul(options: Matmul, a: AnyArray, b: AnyArray) -> AnyArray:
     return np.asarray((a.mT if options.transpose_a else a) @ (b.mT if options.transpose_b else b))
 
 
-MATMUL = Primitive("matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, accuracy.matmul, dtypes=FLOATS)
+MATMUL = Primitive(
+    "matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, accuracy.matmul, dtypes=FLOATS, gradient="matmul_gradient"
+)
 
 
 @dataclass(frozen=True)
@@ -136,5 +138,12 @@ def _attention(
 
 
 ATTENTION = Primitive(
-    "attention", _infer_attention, Attention, Trait.PRODUCT, _attention, accuracy.attention, dtypes=FLOATS
+    "attention",
+    _infer_attention,
+    Attention,
+    Trait.PRODUCT,
+    _attention,
+    accuracy.attention,
+    dtypes=FLOATS,
+    gradient="attention_gradient",
 )

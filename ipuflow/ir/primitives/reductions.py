@@ -16,6 +16,7 @@ _WIDE = ("float32", "int32")
 @dataclass(frozen=True)
 class Reduce:
     axes: tuple[int, ...]  # which are kept, with size 1
+    first_wins: bool = False  # whether the first of equal extremes gets all the gradient, which they otherwise share
 
 
 def _infer_reduction(options: Reduce, x: TensorType) -> TensorType:
@@ -34,6 +35,7 @@ def _reduction(
         reference=lambda options, x: reduce(x, axis=options.axes, keepdims=True),
         accuracy=accuracy,
         dtypes=_WIDE,
+        gradient=f"{name}_gradient",
     )
 
 
@@ -61,4 +63,5 @@ CUMSUM = Primitive(
     reference=lambda options, x: np.cumsum(x, options.axis),
     accuracy=running_sum,
     dtypes=_WIDE,
+    gradient="cumsum_gradient",
 )

@@ -37,5 +37,5 @@ def _sort(options: Sort, x: AnyArray) -> AnyArray:
     return np.take_along_axis(x, _argsort(options, x), -1)
 
 
-SORT = Primitive("sort", _infer_sort, Sort, Trait.COMPOSITE, _sort, dtypes=_WIDE)
+SORT = Primitive("sort", _infer_sort, Sort, Trait.COMPOSITE, _sort, dtypes=_WIDE, gradient="sort_gradient")
 ARGSORT = Primitive("argsort", _infer_argsort, Sort, Trait.COMPOSITE, _argsort, dtypes=_WIDE)

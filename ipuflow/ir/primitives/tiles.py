@@ -21,7 +21,9 @@ class Place:
 
 
 def _placing(name: str, traits: Trait) -> Primitive:
-    return Primitive(name, lambda options, x: x, Place, Trait.COPIES | traits, lambda options, x: x)
+    return Primitive(
+        name, lambda options, x: x, Place, Trait.COPIES | traits, lambda options, x: x, gradient="identity_gradient"
+    )
 
 
 PLACE = _placing("place", Trait.PINNED)

@@ -26,7 +26,18 @@ def _infer_reshape(options: Reshape, x: TensorType) -> TensorType:
     return TensorType(options.shape, x.dtype)
 
 
-RESHAPE = Primitive("reshape", _infer_reshape, Reshape, _TRAITS, lambda options, x: x.reshape(options.shape))
+RESHAPE = Primitive(
+    "reshape",
+    _infer_reshape,
+    Reshape,
+    _TRAITS,
+    lambda options, x: x.reshape(options.shape),
+    gradient="reshape_gradient",
+)
+# Its input, through which no gradient flows back. The pass `drop_detaches` removes it.
+DETACH = Primitive(
+    "detach", lambda options, x: x, traits=_TRAITS, reference=lambda options, x: x, gradient="zero_gradient"
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,14 @@ def _infer_transpose(options: Transpose, x: TensorType) -> TensorType:
     return TensorType(tuple(x.shape[axis] for axis in options.axes), x.dtype)
 
 
-TRANSPOSE = Primitive("transpose", _infer_transpose, Transpose, _TRAITS, lambda options, x: x.transpose(options.axes))
+TRANSPOSE = Primitive(
+    "transpose",
+    _infer_transpose,
+    Transpose,
+    _TRAITS,
+    lambda options, x: x.transpose(options.axes),
+    gradient="transpose_gradient",
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +81,7 @@ def _slice(options: Slice, x: AnyArray) -> AnyArray:
     return x[(slice(None),) * options.axis + (slice(kept.start, stop, kept.step),)]
 
 
-SLICE = Primitive("slice", _infer_slice, Slice, _ALONG_AN_AXIS, _slice)
+SLICE = Primitive("slice", _infer_slice, Slice, _ALONG_AN_AXIS, _slice, gradient="slice_gradient")
 
 
 @dataclass(frozen=True)
@@ -81,7 +99,12 @@ def _infer_select(options: Select, x: TensorType) -> TensorType:
 
 
 SELECT = Primitive(
-    "select", _infer_select, Select, _ALONG_AN_AXIS, lambda options, x: np.take(x, options.indices, options.axis)
+    "select",
+    _infer_select,
+    Select,
+    _ALONG_AN_AXIS,
+    lambda options, x: np.take(x, options.indices, options.axis),
+    gradient="select_gradient",
 )
 
 
@@ -107,4 +130,5 @@ CONCATENATE = Primitive(
     Concatenate,
     _ALONG_AN_AXIS,
     lambda options, *parts: np.concatenate(parts, options.axis),
+    gradient="concatenate_gradient",
 )

@@ -76,7 +76,14 @@ def _conv2d(options: Conv2d, x: AnyArray, weight: AnyArray) -> Any:
 
 
 CONV2D = Primitive(
-    "conv2d", _infer_conv2d, Conv2d, Trait.COMPOSITE | Trait.PRODUCT, _conv2d, accuracy.conv2d, dtypes=FLOATS
+    "conv2d",
+    _infer_conv2d,
+    Conv2d,
+    Trait.COMPOSITE | Trait.PRODUCT,
+    _conv2d,
+    accuracy.conv2d,
+    dtypes=FLOATS,
+    gradient="conv2d_gradient",
 )
 
 
@@ -166,8 +173,15 @@ def _mean_pool_accuracy(call: accuracy.Application, noise: Noise) -> Any:
     return accuracy.summed(call, noise, additions=math.prod(call.options.taps) + 2)
 
 
-MAX_POOL = Primitive("max_pool", _infer_pooling, Pooling, Trait.COPIES, _max_pool)
+MAX_POOL = Primitive("max_pool", _infer_pooling, Pooling, Trait.COPIES, _max_pool, gradient="max_pool_gradient")
 # The padding counts as zeros.
 MEAN_POOL = Primitive(
-    "mean_pool", _infer_pooling, Pooling, Trait.AVERAGES, _mean_pool, _mean_pool_accuracy, dtypes=FLOATS
+    "mean_pool",
+    _infer_pooling,
+    Pooling,
+    Trait.AVERAGES,
+    _mean_pool,
+    _mean_pool_accuracy,
+    dtypes=FLOATS,
+    gradient="mean_pool_gradient",
 )
