@@ -1,9 +1,12 @@
-"""Building a counted loop, for users' scans and for the operators and passes that need one."""
+"""Building a counted loop, for users' scans and the operators and passes that need one; and finding its counter."""
 
 from collections.abc import Callable, Sequence
 
 from ipuflow.ir.builder import Builder, V
+from ipuflow.ir.nodes import ROOT, Computation
 from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, REPEAT, ROW, VARIABLE, Repeat, Variable
+from ipuflow.ir.primitives.creation import CONSTANT
+from ipuflow.ir.primitives.elementwise import ADD
 
 
 def counted_loop(
@@ -33,3 +36,27 @@ def counted_loop(
 
 def read_all(builder: Builder[V], variables: Sequence[V]) -> list[V]:
     return [builder.emit(READ, [variable]) for variable in variables]
+
+
+def counted_passes(computation: Computation, index: int) -> int | None:
+    """If a node is 0 in the first pass of its `repeat`, 1 in the second and so on: how many passes there are."""
+    nodes = computation.nodes
+    node = nodes[index]
+    if node.primitive is not READ or node.region == ROOT or nodes[node.region].primitive is not REPEAT:
+        return None
+    loop = nodes[node.region]
+    (variable,) = node.inputs
+
+    def is_constant(operand: int, value: int) -> bool:
+        return nodes[operand].primitive is CONSTANT and nodes[operand].options.value == value
+
+    def is_increment(operand: int) -> bool:
+        terms = nodes[operand].inputs
+        return nodes[operand].primitive is ADD and index in terms and any(is_constant(term, 1) for term in terms)
+
+    declared = nodes[variable]
+    if declared.primitive is not VARIABLE or declared.region != loop.region or not declared.inputs:
+        return None
+    assignments = [nodes[reader] for reader in computation.consumers[variable] if nodes[reader].primitive is ASSIGN]
+    counts = len(assignments) == 1 and assignments[0].region == node.region and is_increment(assignments[0].inputs[1])
+    return int(loop.options.count) if counts and is_constant(declared.inputs[0], 0) else None

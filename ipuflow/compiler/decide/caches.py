@@ -11,10 +11,11 @@ from ipuflow.compiler.decide.variables import place_with_copies
 from ipuflow.compiler.decide.work import Duplicate
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
-from ipuflow.compiler.layouts.layers import counted_passes, layer_of, with_shape, write_back_of
+from ipuflow.compiler.layouts.layers import layer_of, with_shape, write_back_of
 from ipuflow.compiler.layouts.relabelling import relabelling
 from ipuflow.compiler.products.decide import decide_attention
 from ipuflow.compiler.products.few_queries import cache_layout, reads_as_keys
+from ipuflow.ir.loops import counted_passes
 from ipuflow.ir.primitives.control import STATE
 from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE
 from ipuflow.ir.primitives.views import RESHAPE

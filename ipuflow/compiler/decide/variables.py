@@ -7,9 +7,9 @@ from dataclasses import replace
 from ipuflow.compiler.decide.work import Copy, Duplicate
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
-from ipuflow.compiler.layouts.layers import counted_passes
 from ipuflow.compiler.plan.spread import subdivide
 from ipuflow.compiler.products.planner.slices import line_to_a_tile
+from ipuflow.ir.loops import counted_passes
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import ASSIGN, STATE, VARIABLE
 from ipuflow.target.layout import Layout, at_rank

@@ -10,11 +10,8 @@ from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.layouts.relabelling import relabelling
 from ipuflow.compiler.plan.buffers import line_bytes
-from ipuflow.ir.nodes import ROOT, Computation
+from ipuflow.ir.nodes import ROOT
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, READ, REPEAT, VARIABLE
-from ipuflow.ir.primitives.creation import CONSTANT
-from ipuflow.ir.primitives.elementwise import ADD
 from ipuflow.ir.primitives.indexing import DYNAMIC_SLICE, DYNAMIC_UPDATE
 from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.ir.types import Shape
@@ -89,27 +86,3 @@ def with_shape(layout: Layout, shape: Shape) -> Layout | None:
     if layout.shape == shape:
         return layout
     return layout.relabelled(shape, range(sum(size > 1 for size in shape)))
-
-
-def counted_passes(computation: Computation, index: int) -> int | None:
-    """If a node is 0 in the first pass of its `repeat`, 1 in the second and so on: how many passes there are."""
-    nodes = computation.nodes
-    node = nodes[index]
-    if node.primitive is not READ or node.region == ROOT or nodes[node.region].primitive is not REPEAT:
-        return None
-    loop = nodes[node.region]
-    (variable,) = node.inputs
-
-    def is_constant(operand: int, value: int) -> bool:
-        return nodes[operand].primitive is CONSTANT and nodes[operand].options.value == value
-
-    def is_increment(operand: int) -> bool:
-        terms = nodes[operand].inputs
-        return nodes[operand].primitive is ADD and index in terms and any(is_constant(term, 1) for term in terms)
-
-    declared = nodes[variable]
-    if declared.primitive is not VARIABLE or declared.region != loop.region or not declared.inputs:
-        return None
-    assignments = [nodes[reader] for reader in computation.consumers[variable] if nodes[reader].primitive is ASSIGN]
-    counts = len(assignments) == 1 and assignments[0].region == node.region and is_increment(assignments[0].inputs[1])
-    return int(loop.options.count) if counts and is_constant(declared.inputs[0], 0) else None
