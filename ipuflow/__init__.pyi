@@ -3,6 +3,7 @@ from . import baremetal as baremetal
 from . import exchange as exchange
 from . import formats as formats
 from . import lang as lang
+from . import llm as llm
 from . import ops as ops
 from . import program as program
 from . import sim as sim

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ipuflow.cli.commands import cache, card, exchange, files, profile, run
+from ipuflow.cli.commands import cache, card, exchange, files, generate, profile, run
 from ipuflow.cli.reporting import reporting
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
@@ -37,7 +37,7 @@ def app() -> None:
     """Compile and run programs for the Graphcore IPU21."""
 
 
-for _module in (run, card, exchange, files, profile):
+for _module in (run, generate, card, exchange, files, profile):
     app.commands.update(_module.group.commands)
 app.add_command(_Commands("cache", cache.group.commands, help="Look after the build cache."))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.ir.noise import Noise, smallest_number, unit_roundoff
+from ipuflow.target.packing import unpack
 
 _SINGLE = unit_roundoff("float32")
 _HALF = unit_roundoff("float16")
@@ -162,6 +163,16 @@ def matmul(call: Application, noise: Noise) -> Any:
     a, b = call.operands
     left, _ = call.options.oriented(a.shape, b.shape)
     return _product(call, noise, left[-1])
+
+
+def packed_matmul(call: Application, noise: Noise) -> Any:
+    """The weights may be rounded to FP16 first. Or the codes are summed, and the zero point is taken off afterwards."""
+    x, packed = call.operands
+    weights = unpack(packed, call.options.packing).astype(x.dtype)
+    rounded = noise(weights, _HALF, smallest_number("float16") / 2)
+    result = _product(call._replace(exact=np.inner, operands=[x, rounded]), noise, x.shape[-1])
+    offsets = np.outer(np.abs(x).sum(axis=1), np.abs(weights).max(axis=1))
+    return result + (noise(offsets, 4 * _SINGLE) - offsets)
 
 
 def conv2d(call: Application, noise: Noise) -> Any:

@@ -18,6 +18,7 @@ from ipuflow.ir.printing import implied_options
 from ipuflow.ir.types import TensorType, Type
 from ipuflow.ir.verify import verify
 from ipuflow.target.dtypes import DTYPES
+from ipuflow.target.packing import Packing
 
 _LINE = re.compile(
     r"(?P<indent> *)(?:%(?P<name>\w+) = )?(?P<op>\w+)\((?P<inputs>(?:%\w+(?:, )?)*)(?P<options>.*)\)"
@@ -29,6 +30,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "range": range,
     "TensorType": TensorType,
     "KernelArgument": KernelArgument,
+    "Packing": Packing,
 }
 _NUMBERS = {"inf": math.inf, "nan": math.nan}
 

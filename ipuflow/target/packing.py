@@ -1,8 +1,8 @@
 """Weights that are packed in 4 or 8 bits: how they lie in memory, and how floats are quantised to them.
 
-A weight matrix has `columns` rows of `inner` elements, as PyTorch's Linear stores it. Each row is cut into *groups*, and
-an element is `(code - zero point) * scale`, with the scale and the zero point of its group. FP8 codes are floats, and
-have no zero point.
+A weight matrix has `columns` rows of `inner` elements, as PyTorch's Linear stores it. Each row is cut into *groups*,
+and an element is `(code - zero point) * scale`, with the scale and the zero point of its group. FP8 codes are floats,
+and have no zero point.
 
 One uint16 tensor holds it all, so whatever moves the codes moves their scales too. It has a row for every 16 columns,
 with these lines for each group in turn:
@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, ceil_div
-from ipuflow.target.dtypes import DataError
+from ipuflow.target.dtypes import DataError, numpy_dtype
 from ipuflow.target.layout import LINE
 
 BITS = {"float8": 8, "int8": 8, "int4": 4}  # by format
@@ -25,6 +25,7 @@ LARGEST_GROUP = 4096
 LINES_FOR_A_WORD = 4  # of each of 16 columns
 
 _LARGEST_HALF = 65504
+_FP8 = "float8_e4m3fnuz"
 _LARGEST_FP8 = 240
 # The elements whose int4 codes are in the high halves of a word's bytes. The kernels reach the even bytes first.
 _HIGH_NIBBLES = [8, 12, 9, 13, 10, 14, 11, 15]
@@ -102,7 +103,7 @@ def _nearest_codes(groups: AnyArray, packing: Packing) -> tuple[AnyArray, AnyArr
     scales = _rounded_outwards(extremes / (-middle or _LARGEST_FP8))
     steps = groups / np.where(scales == 0, np.float32(1), scales)
     if packing.format == "float8":
-        return steps.astype(_fp8()).view(np.uint8), scales[..., 0]
+        return steps.astype(numpy_dtype(_FP8)).view(np.uint8), scales[..., 0]
     steps += middle + 0.5  # the conversion then rounds down
     return np.minimum(steps, 2 * middle - 1, out=steps).astype(np.uint8), scales[..., 0]
 
@@ -148,7 +149,7 @@ def unpack(packed: AnyArray, packing: Packing) -> AnyArray:
         data = np.empty((len(pairs), 16), np.uint8)
         data[:, :8] = pairs & 15
         data[:, _HIGH_NIBBLES] = pairs >> 4
-    codes = data.view(_fp8()) if packing.format == "float8" else data
+    codes = data.view(numpy_dtype(_FP8)) if packing.format == "float8" else data
     values = codes.astype(np.float32).reshape(*headers.shape[:-1], packing.group)
     values -= headers[..., 1:] if packing.has_zero_points else packing.middle_code
     values *= headers[..., :1]
@@ -156,7 +157,7 @@ def unpack(packed: AnyArray, packing: Packing) -> AnyArray:
 
 
 def _parts(packed: AnyArray, packing: Packing) -> tuple[AnyArray, AnyArray]:
-    """Views of the headers, by strip, column, group and line; and of the words, by strip, c // 4, c % 4, group, word."""
+    """Views of the headers, by strip, column, group and line, and the words, by strip, c // 4, c % 4, group, word."""
     lines = packed.reshape(len(packed), packing.groups, packing.group_lines, LINE)
     headers = lines[:, :, : packing.header_lines].view(np.float16)
     words = lines[:, :, packing.header_lines :].view(np.uint64)
@@ -172,10 +173,3 @@ def _in_groups(rows: AnyArray, packing: Packing, padding: int) -> AnyArray:
 
 def _whole_strips(rows: AnyArray) -> AnyArray:
     return np.pad(rows, [(0, -len(rows) % LINE), (0, 0)]) if len(rows) % LINE else rows
-
-
-def _fp8() -> type[np.generic]:
-    import ml_dtypes
-
-    fp8: type[np.generic] = ml_dtypes.float8_e4m3fnuz
-    return fp8

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from .checkpoint import rotary_frequencies
-
 
 def reference_logits(config, weights, tokens, first=0):
     """For the token after each of `tokens[first:]`."""
@@ -21,13 +19,16 @@ def reference_logits(config, weights, tokens, first=0):
 
     def rotated(x):
         real, imaginary = np.split(x, 2, axis=-1)
-        turned = (real + 1j * imaginary) * np.exp(1j * np.outer(range(len(tokens)), rotary_frequencies(config)))
-        return np.concatenate([turned.real, turned.imag], axis=-1).astype(np.float32)
+        turned = (real + 1j * imaginary) * np.exp(1j * np.outer(range(len(tokens)), config.rotary.frequencies))
+        return (config.rotary.gain * np.concatenate([turned.real, turned.imag], axis=-1)).astype(np.float32)
 
     x = weights["model.embed_tokens.weight"][list(tokens)].astype(np.float32)
     for layer in (f"model.layers.{number}" for number in range(config.layers)):
         h = norm(f"{layer}.input_layernorm", x)
         q, k, v = (heads(f"{layer}.self_attn.{name}_proj", h) for name in "qkv")
+        if config.norms_heads:
+            q = norm(f"{layer}.self_attn.q_norm", q)
+            k = norm(f"{layer}.self_attn.k_norm", k)
         scores = np.where(np.tri(len(tokens)), rotated(q) @ rotated(k).mT * config.head_width**-0.5, -np.inf)
         shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
         mixed = shares / shares.sum(axis=-1, keepdims=True) @ v

@@ -10,7 +10,9 @@ from ipuflow import ops
 from ipuflow.cache.results import literal
 from ipuflow.ir.parsing import from_text
 from ipuflow.ir.primitives import PRIMITIVES
+from ipuflow.ops.layers.packed import packed_matmul, packed_rows
 from ipuflow.passes.sequence import run_passes
+from ipuflow.target.packing import Packing
 
 DOUBLE = ipu.kernel("def double(y: Out[float32], x: In[float32], n: int32):\n    for i in range(n): y[i] = 2 * x[i]\n")
 
@@ -28,6 +30,9 @@ def with_everything():
     y = ops.dynamic_update(y, ops.dynamic_slice(ops.cumsum(y, 0), index, 2), index)
     y = ops.scatter_add(y, ops.arange(g, 3), y[ops.arange(g, 3)]) + ops.broadcast_to(ops.uniform(g, (6,)), (6, 6))
     y = ops.scatter_add(y, ops.arange(g, 300) % 6, 1) + ops.sort(y)
+    packing = Packing("int4", 6, 6)
+    packed = g.input("packed", packing.shape, "uint16")
+    y = packed_matmul(packed_rows(packed, packing, ops.arange(g, 6)) + y.astype("float16"), packed, packing, "float32")
     part = ipu.tiles.Partition((6, 6), range(2), halo=1)
     y = ipu.tiles.map(DOUBLE, (6, 6), ipu.tiles.place(part.join(part.split(y)), range(3)), 6)
     (y,), (rows,) = g.scan(lambda y, row: ([y + row], [row * 2]), [y], [y])

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from helpers import BUILD_STAGES, ROOT, ran
 from llama_models import WORDS, save_tokenizer, tiny_llama
 from onnx_models import bert, cosines, with_onnx_runtime
@@ -23,6 +22,7 @@ def run(project, name, **options):
     return report, dict(np.load(project.folder / "out/outputs.npz")), done.stderr
 
 
+@pytest.mark.slow
 def test_a_tiny_llama(project):
     model = tiny_llama(project.folder / "llama")
     prompt = " ".join(f"w{number}" for number in range(3, 22))
@@ -46,33 +46,6 @@ def test_a_tiny_llama(project):
 def test_other_llamas(project, changes):
     model = tiny_llama(project.folder / "llama", **changes)
     assert len(run(project, "smollm", model=model, prompt="w9", tokens=44, context=45, tiles=7)[1]["tokens"]) == 44
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"model_type": "gpt2"}, '"model_type" must be "llama", not "gpt2"'),
-        ({"hidden_size": 32}, "is floats of shape"),
-        ({"num_hidden_layers": 4}, "but it is missing"),
-        ({"vocab_size": 10**7}, "and the chip has 941 MB"),
-        ({"num_attention_heads": "4"}, '"num_attention_heads" must be a whole number'),
-    ],
-)
-def test_a_llama_that_cannot_run_is_refused(project, changes, message):
-    path = tiny_llama(project.folder / "llama") / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-    assert message in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
-
-
-@pytest.mark.slow
-def test_a_weight_beyond_fp16_is_refused(project):
-    path = tiny_llama(project.folder / "llama") / "model.safetensors"
-    weights = safetensors.numpy.load_file(path)
-    safetensors.numpy.save_file(weights | {"model.norm.weight": np.full(64, 1e5, np.float32)}, path)
-    assert (
-        "norm.weight has a value beyond FP16" in project.ipuflow(*command("smollm", model=path.parent), status=1).stderr
-    )
 
 
 @pytest.mark.parametrize("content", ["w1".encode("utf-16-le"), "caf\xe9".encode("cp1252")], ids=["utf-16", "cp1252"])

@@ -1,4 +1,4 @@
-"""Tiny generated Llamas, saved as the transformers library saves them."""
+"""Tiny generated Llamas and Qwens, saved as the transformers library saves them."""
 
 import json
 
@@ -47,8 +47,11 @@ def tiny_llama(folder, shards=1, outlier=0, **changes):
             "mlp.down": (width, hidden),
         }.items():
             weights[f"{layer}.{name}_proj.weight"] = rng.standard_normal(shape) * 1.5 / np.sqrt(shape[1])
-            if config.get("mlp_bias" if name.startswith("mlp") else "attention_bias"):
+            is_flagged = config.get("mlp_bias" if name.startswith("mlp") else "attention_bias")
+            if is_flagged or (config["model_type"] == "qwen2" and name[-1] in "qkv"):
                 weights[f"{layer}.{name}_proj.bias"] = rng.standard_normal(shape[0]) / 4
+        for name in ("q", "k") if config["model_type"] == "qwen3" else ():
+            weights[f"{layer}.self_attn.{name}_norm.weight"] = rng.uniform(0.5, 1.5, config["head_dim"])
     if outlier:
         weights["model.layers.0.mlp.down_proj.bias"][3] = outlier
         weights[f"{layer}.mlp.down_proj.bias"][3] = -outlier
@@ -61,5 +64,13 @@ def tiny_llama(folder, shards=1, outlier=0, **changes):
         part = {name: weights[name].astype(ml_dtypes.bfloat16) for name in weights if files[name] == file}
         safetensors.numpy.save_file(part, folder / file)
     if shards > 1:
-        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
     return folder
+
+
+def edit_config(folder, edits):
+    """A value of ... takes the field out."""
+    path = folder / "config.json"
+    config = json.loads(path.read_text()) | edits
+    path.write_text(json.dumps({name: value for name, value in config.items() if value is not ...}))
+    return str(folder)

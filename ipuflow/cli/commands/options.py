@@ -25,6 +25,19 @@ timeout = click.option(
     metavar="SECONDS",
     help="How long the program may compute at a stretch, in the card's time.",
 )
+team_cache = click.option(
+    "--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE]."
+)
+scheduler = click.option(
+    "--scheduler", metavar="NAME", help="auto (the default), threads, processes, sync, or a Dask scheduler's address."
+)
+verify_hits = click.option(
+    "--verify-hits", is_flag=True, help="Make again all that is cached, and fail if any of it differs."
+)
+bootloader = click.option(
+    "--bootloader", type=PATH, metavar="FILE", help="A card's tile bootloader [default: the SDK's]."
+)
+config = click.option("--config", type=PATH, metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
 _device = partial(
     click.option, "--device", metavar="sim|/dev/ipuN", show_default=True, help="The simulator, or a card."
 )

@@ -42,18 +42,16 @@ group = click.Group()
 @click.option("--partials", metavar="TYPE", help="The sums in a model's float16 products [default: float32].")
 @click.option("--stop-at", multiple=True, metavar="NAME", help="A value of a model, as an output in place of its own.")
 @options.cache
-@click.option("--team-cache", metavar="URL", help="A read-only cache beneath it [default: $IPUFLOW_TEAM_CACHE].")
+@options.team_cache
 @click.option("--out", type=options.PATH, metavar="DIR", help="Write the outputs, package and profile here.")
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set an ipu.option.")
 @click.option("--until", metavar="STAGE", help="Stop after this stage.")
-@click.option(
-    "--scheduler", metavar="NAME", help="auto (the default), threads, processes, sync, or a Dask scheduler's address."
-)
-@click.option("--verify-hits", is_flag=True, help="Make again all that is cached, and fail if any of it differs.")
+@options.scheduler
+@options.verify_hits
 @options.device
 @options.sdk
-@click.option("--bootloader", type=options.PATH, metavar="FILE", help="A card's tile bootloader [default: the SDK's].")
-@click.option("--config", type=options.PATH, metavar="FILE", help="A card's IPUCFG1 capture [default: $IPU_CONFIG].")
+@options.bootloader
+@options.config
 @options.timeout
 @click.option(
     "--seed", type=int, metavar="N", help="Of the tiles' random numbers [default: 0, but fresh for a package]."

@@ -4,17 +4,15 @@ import http.server
 import threading
 
 import pytest
-from helpers import ROOT
 
 OLD = "a" * 40
 NEW = "b" * 40
 FETCH = """
 import sys
-sys.path.insert(0, sys.argv[1])
 import ipuflow as ipu
-from models.hub import model_file
+from ipuflow.llm.hub import model_file
 
-for names in sys.argv[2:]:
+for names in sys.argv[1:]:
     try:
         print(model_file("owner/model", *names.split()).read_text())
     except ipu.Error as error:
@@ -66,7 +64,7 @@ def test_all_files_come_from_one_commit_and_a_failure_keeps_its_cause(project, e
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "no_proxy": "127.0.0.1",
     }
-    printed = project.python("-c", FETCH, ROOT / "pipelines", "config", "absent weights", "flaky weights", "absent")
+    printed = project.python("-c", FETCH, "config", "absent weights", "flaky weights", "absent")
     config, weights, flaky, absent = printed.stdout.replace(endpoint, "").splitlines()
     assert config == weights == OLD
     assert "cannot download flaky" in flaky
@@ -74,4 +72,4 @@ def test_all_files_come_from_one_commit_and_a_failure_keeps_its_cause(project, e
     assert "owner/model has no absent" in absent
 
     project.environment["HF_HUB_OFFLINE"] = "1"
-    assert project.python("-c", FETCH, ROOT / "pipelines", "absent weights").stdout.split() == [OLD]
+    assert project.python("-c", FETCH, "absent weights").stdout.split() == [OLD]

@@ -1,0 +1,2 @@
+from .model import LanguageModel as LanguageModel
+from .sampling import Sampling as Sampling

@@ -1,0 +1,102 @@
+"""Language models on the simulated chip, and `ipuflow generate`."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from helpers import relative_rms
+from llama_models import edit_config, tiny_llama
+
+import ipuflow as ipu
+from ipuflow.cli.app import app
+
+PROMPT = list(range(3, 25))  # a block, and a part of one
+CLEAR_LEAD = 0.05  # of one logit over another, which reach about 30
+
+
+def generate(model, *flags, prompt=PROMPT, status=0):
+    arguments = ["generate", str(model), " ".join(f"w{token}" for token in prompt), *map(str, flags)]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def test_a_tiny_qwen3_gives_the_tokens_of_transformers(their_logits, tmp_path):
+    model = tiny_llama(tmp_path, model_type="qwen3", num_hidden_layers=2)
+    flags = ("--context", 30, "--tiles", 3)
+    report = json.loads(generate(model, *flags, "--json").stdout)
+    tokens = report["tokens"]
+    assert report["text"] == " ".join(f"w{token}" for token in tokens)
+    assert len(report["cycles"]) == len(tokens) == 8
+    assert report["simulated"] is True
+    assert len(set(tokens)) > 4  # so the comparison cannot pass by a fixed point
+    logits = their_logits(model, PROMPT + tokens[:-1])[-8:]
+    assert (logits.max(axis=1) - logits[range(8), tokens]).max() < CLEAR_LEAD
+
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": [200, tokens[2]]}))
+    assert generate(model, *flags).stdout.split() == [f"w{token}" for token in tokens[: tokens.index(tokens[2]) + 1]]
+
+    drawn = [generate(model, *flags, "--temperature", 20, "--seed", seed).stdout for seed in (1, 1, 2)]
+    assert drawn[0] == drawn[1] != drawn[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "qwen2", "tie_word_embeddings": True, "num_key_value_heads": 1},
+        {"hidden_size": 52, "intermediate_size": 70, "head_dim": 10, "attention_bias": True, "mlp_bias": True},
+    ],
+)
+def test_a_prompts_probabilities_are_those_of_transformers(their_logits, tmp_path, changes):
+    model = ipu.llm.LanguageModel(tiny_llama(tmp_path, **changes), context=23, tiles=7, prompt_logits=True)
+    with model.pipeline().load() as session:
+        ours = model.log_probabilities(session, PROMPT)
+    theirs = their_logits(tmp_path, PROMPT)
+    theirs -= np.logaddexp.reduce(theirs, axis=1, keepdims=True)
+    assert relative_rms(ours, theirs) < 2e-3  # a few roundings to FP16
+
+
+LLAMA_1B = {
+    "vocab_size": 128_256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "tie_word_embeddings": True,
+}
+
+
+@pytest.mark.parametrize(
+    ("edits", "flags", "advice"),
+    [
+        (LLAMA_1B, (), "--weights int4"),
+        (LLAMA_1B, ("--weights", "int4", "--context", 100_000), "--context 512"),
+        (LLAMA_1B, ("--context", 100_000, "--tiles", 64), "--weights int4 with --context 512 with --tiles 1472"),
+        ({"vocab_size": 1000, "hidden_size": 128}, ("--tiles", 1, "--context", 64), "--tiles 4, or --weights int4"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_without_its_weights(tmp_path, edits, flags, advice):
+    model = edit_config(tiny_llama(tmp_path), edits)
+    (tmp_path / "model.safetensors").unlink()
+    assert re.search(f"does not fit: .*; use {advice}(, or --cards|$)", generate(model, *flags, status=1).stderr)
+
+
+@pytest.mark.parametrize(
+    ("flags", "prompt", "message"),
+    [
+        (("--tokens", 500), PROMPT, "22 tokens and 500 new ones do not fit .* use --context 522"),
+        (("--tokens", 0), PROMPT, "new tokens must be a whole number of at least 1"),
+        ((), [], "the prompt has no tokens"),
+        (("--weights", "int3"), PROMPT, "must be float16 or float8 or int8 or int4"),
+        (("--context", 0), PROMPT, "the context must be"),
+        (("--tiles", 2000), PROMPT, "tiles must be"),
+        (("--chat",), PROMPT, 'has no "chat_template"'),
+    ],
+)
+def test_a_wrong_request_is_refused(tmp_path, flags, prompt, message):
+    assert re.search(message, generate(tiny_llama(tmp_path), *flags, prompt=prompt, status=1).stderr)
