@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint benchmark
+.PHONY: run test test-slow lint site benchmark
 
 run: .venv/installed
 	$(BIN)/ipuflow run pipelines/mlp.py
@@ -18,6 +18,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p ipuflow
 	$(BIN)/lint-imports
+
+site: .venv/installed
+	$(BIN)/mkdocs build
 
 benchmark: .venv/installed
 	$(BIN)/python tests/benchmarks/run.py $(TOPICS)

@@ -31,7 +31,7 @@ def raise_problems(model: Model) -> None:
             f"import the part before these nodes, with from_onnx(..., outputs=[{listed}]) or {flags}, "
             "and do the rest on the host"
         )
-    hints.append("export the model without these; docs/guides/onnx.md lists what is supported")
+    hints.append("export the model without these; docs/reference/onnx.md lists what is supported")
     refusals.raise_any(f"{model.path} has nodes that cannot be imported:", "\n  or:  ".join(hints))
 
 

@@ -88,7 +88,7 @@ def _update(converter: NodeConverter, name: str, state: Tensor | Constant, node:
 
 def _way_on(program: Program, converter: NodeConverter) -> str:
     """It names the largest submodules in which nothing was refused."""
-    fix = "write these with the operators in docs/guides/pytorch.md, or run them in PyTorch and give ipuflow the rest"
+    fix = "rewrite these with operators in docs/reference/pytorch.md, or run them in PyTorch and give ipuflow the rest"
     whole: dict[str, None] = {}
     for node in program.body.graph.nodes:
         if path := next((path for path in modules_of(node) if path not in converter.refused_modules), None):

@@ -11,7 +11,7 @@ from onnx_node_cases import cases, outcome
 
 from ipuflow.importers.onnx.rules import ATTENTION, RULES
 
-PAGE = (ROOT / "docs/guides/onnx.md").read_text()
+PAGE = (ROOT / "docs/reference/onnx.md").read_text()
 TESTED_ELSEWHERE = "Bernoulli|Erfc|Random|^Sequence|(From|To)Sequence"  # ONNX has no case of these that can be compared
 SAMPLE = {
     "conv": "test_conv_with_strides_and_asymmetric_padding",

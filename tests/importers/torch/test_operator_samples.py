@@ -1,4 +1,4 @@
-"""PyTorch's own operator samples. docs/guides/pytorch.md gives the counts."""
+"""PyTorch's own operator samples. docs/reference/pytorch.md gives the counts."""
 
 import re
 

@@ -15,7 +15,7 @@ from ipuflow.importers.onnx.folding.constants import CREATORS
 from ipuflow.importers.onnx.rules import RULES
 from ipuflow.ir.primitive import Trait
 
-# A case may be refused only for a limit that docs/guides/onnx.md states.
+# A case may be refused only for a limit that docs/reference/onnx.md states.
 LIMITS = {
     "element types": r"values are not supported|not a tensor of floats|(products|logarithms) of integers|beyond int32"
     "|give a sequence",
