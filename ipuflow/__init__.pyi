@@ -5,9 +5,11 @@ from . import formats as formats
 from . import lang as lang
 from . import llm as llm
 from . import ops as ops
+from . import optim as optim
 from . import program as program
 from . import sim as sim
 from . import tiles as tiles
+from .autodiff.gradients import grad as grad
 from .base.errors import Error as Error
 from .cache.artifacts import Artifact as Artifact
 from .cache.artifacts import File as File

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,13 @@ class Graph:
     @classmethod
     def from_traced(cls, traced: TracedGraph) -> "Graph":
         """A graph that can be built on further, from what `traced` or a pass has given."""
+        return cls.around(Tracer(traced))
+
+    @classmethod
+    def around(cls, tracer: Tracer) -> "Graph":
+        """The graph that a tracer builds, for code that has been given only its tensors."""
         graph = cls()
-        graph.builder = Tracer(traced)
+        graph.builder = tracer
         return graph
 
     def traced(self, replicas: int = 1) -> TracedGraph:
@@ -49,10 +55,11 @@ class Graph:
         self.builder.claim(name)
         return self.builder.emit(INPUT, (), options, self.builder.entry)
 
-    def parameter(self, name: str, value: AnyArray | LazyArray) -> Tensor:
+    def parameter(self, name: str, value: AnyArray | LazyArray, *, trainable: bool = True) -> Tensor:
         """A tensor that the host sends once. Its value is no part of the compiled program.
 
-        An artifact is computed now, unless it is cached, since the graph needs its shape.
+        An artifact is computed now, unless it is cached, since the graph needs its shape. Optimisers leave a
+        parameter alone unless it is `trainable`.
         """
         check_name(name)
         what = f'parameter "{name}"'
@@ -73,17 +80,19 @@ class Graph:
         self.builder.claim(name)
         is_array = isinstance(value, np.ndarray | np.generic)
         self.builder.parameters[name] = np.array(value, dtype=options.dtype) if is_array else value
+        if not trainable:
+            self.builder.notes = replace(self.builder.notes, frozen=self.builder.notes.frozen | {name})
         return self.builder.emit(PARAMETER, (), options, ROOT)
 
     @property
     def parameters(self) -> dict[str, Tensor]:
         """By name. The first values of states are not among them."""
         nodes = self.builder.nodes
-        states = {node.name for node in nodes if node.primitive is STATE}
+        first_values = {source for node in nodes if node.primitive is STATE for source in node.inputs}
         return {
             node.name: self.builder.value(index)
             for index, node in enumerate(nodes)
-            if node.primitive is PARAMETER and node.name not in states
+            if node.primitive is PARAMETER and index not in first_values
         }
 
     def state(
@@ -132,6 +141,8 @@ class Graph:
     def tensor(self, name: str) -> Tensor:
         """An input, a parameter, a state or an output, by its name. It lets you build on an imported model."""
         check_name(name)
+        if name in (parameters := self.parameters):  # one that is trained also has a state of that name
+            return parameters[name]
         nodes = self.builder.nodes
         for index, node in reversed(list(enumerate(nodes))):
             if node.name == name and node.primitive in (INPUT, PARAMETER, STATE, OUTPUT):
@@ -267,9 +278,7 @@ class Graph:
         """Call a method once the number of replicas is known, on the copy of the graph that is made for that."""
 
         def call(builder: Tracer, *sized: object) -> None:
-            graph = Graph()
-            graph.builder = builder
-            method(graph, *sized)
+            method(Graph.around(builder), *sized)
 
         self.builder.defer(call, (self.builder, *arguments), {})
 

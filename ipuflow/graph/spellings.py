@@ -120,6 +120,7 @@ _COMPOUNDS: dict[str, Function] = {
     "bool": lambda x: ops.cast(x, "bool"),
     "copy": lambda x: x,
     "clone": lambda x: x,
+    "detach": ops.detach,
     "contiguous": lambda x: x,
     "dim": lambda x: x.ndim,
     "numel": lambda x: int(x.size),

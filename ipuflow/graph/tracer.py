@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
 from ipuflow.formats.stamps import RESERVED_NAMES
+from ipuflow.graph.masters import reading_masters
 from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.unsized import UnsizedTensor
 from ipuflow.ir.builder import Builder, Value
 from ipuflow.ir.errors import GraphError, described, graph_error
-from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, operator_of
-from ipuflow.ir.ordering import arrange, live_nodes
+from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, in_phase, operator_of
+from ipuflow.ir.ordering import Time, arrange, in_order, live_nodes
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.control import ENTRY, Named
 from ipuflow.ir.primitives.tiles import MAP
@@ -43,6 +44,7 @@ class Tracer(Builder[Tensor]):
         self.parameters: dict[str, AnyArray | LazyArray] = dict(start.parameters)
         self.kernels: dict[str, KernelSource] = {kernel.symbol: kernel for kernel in start.kernels}
         self.references: dict[int, Callable[..., Any]] = dict(start.references)
+        self.notes = start.notes
         self.labels = {node.operation: label for node, label in zip(self.nodes, start.node_labels, strict=True)}
         self.name_sources = {node.name: self.labels[node.operation].source for node in self.nodes if node.name}
         self.name_sources.pop(DEFAULT_ENTRY, None)
@@ -53,6 +55,9 @@ class Tracer(Builder[Tensor]):
         self.replicas = 1  # as far as deferred calls are concerned
         self._deferred: list[_DeferredCall] = []
         self._operations: dict[OperatorCall, str] = {}
+        self._derived_calls: dict[tuple[str, str], OperatorCall] = {}  # by their operator, and the operation they serve
+        self._inherited_label: Label | None = None
+        self._backdated: dict[int, Time] = {}
         self._calls: Counter[str] = Counter()  # of each operator
 
         default = start.computation.entries.get(DEFAULT_ENTRY)
@@ -81,7 +86,45 @@ class Tracer(Builder[Tensor]):
         return self._operations[call]
 
     def _label(self) -> Label:
-        return Label(self.source or user_line(), ".".join(self.scopes), self.card)
+        return self._inherited_label or Label(self.source or user_line(), ".".join(self.scopes), self.card)
+
+    @contextmanager
+    def derived_from(self, operation: str, phase: str, operator: str = "") -> Iterator[None]:
+        """What is built in here serves an earlier operation in a later phase of a training step, and has its label."""
+        name = in_phase(phase, operator or operator_of(operation))
+        token = CURRENT_CALL.set(self._derived_calls.setdefault((name, operation), OperatorCall(name)))
+        outer = self._inherited_label
+        self._inherited_label = self.labels[operation]
+        try:
+            yield
+        finally:
+            self._inherited_label = outer
+            CURRENT_CALL.reset(token)
+
+    @contextmanager
+    def reopened(self, region: int, after: int | None = None) -> Iterator[None]:
+        """Add nodes to a region that was finished: at its end, or else just after one of its inner regions."""
+        inside = {region if after is None else after}
+        for index in range(min(inside), len(self.nodes)):
+            if self.nodes[index].region in inside:
+                inside.add(index)
+        end = max(self._backdated.get(index, (index,)) for index in inside)
+        if after is not None:  # and so also after whatever is added to that region later
+            end = (*end, MAX_NODES)
+        enclosing = [region]
+        while enclosing[0] != ROOT:
+            enclosing.insert(0, self.nodes[enclosing[0]].region)
+        outer, first = self.open_regions, len(self.nodes)
+        self.open_regions = enclosing
+        try:
+            yield
+        finally:
+            self.open_regions = outer
+            self._backdated |= {index: (*end, index) for index in range(first, len(self.nodes))}
+
+    def in_order(self) -> list[int]:
+        """The numbers of all the nodes, in the order in which they would run."""
+        return in_order(self.nodes, range(len(self.nodes)), self._backdated)
 
     def defer(self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Record a call, to be made once the number of replicas is known."""
@@ -155,7 +198,7 @@ class Tracer(Builder[Tensor]):
     def traced(self) -> TracedGraph:
         if not any(node.has(Trait.EFFECT) and node.region != ROOT for node in self.nodes):
             raise graph_error('the graph has no output; add one with g.output("name", tensor)')
-        nodes = self._arranged(live_nodes(self.nodes)).nodes
+        nodes = reading_masters(self._arranged(live_nodes(self.nodes))).nodes
         names = _numbered_from_zero([node.operation for node in nodes])
         symbols = dict.fromkeys(symbol for node in nodes if node.primitive is MAP for symbol in node.options.kernels)
         return TracedGraph(
@@ -164,6 +207,7 @@ class Tracer(Builder[Tensor]):
             dict(self.parameters),
             tuple(self.kernels[symbol] for symbol in symbols),
             dict(self.references),
+            self.notes,
         )
 
     def _arranged(self, kept: set[int]) -> Computation:
@@ -171,7 +215,7 @@ class Tracer(Builder[Tensor]):
         regions = {self.nodes[index].region for index in kept}
         if self.default_entry not in regions and regions != {ROOT}:
             kept.remove(self.default_entry)
-        return arrange(self.nodes, kept)
+        return arrange(self.nodes, kept, self._backdated)
 
 
 def _numbered_from_zero(operations: list[str]) -> dict[str, str]:

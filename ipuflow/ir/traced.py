@@ -37,6 +37,19 @@ class LazyArray(Protocol):
 
     def _array_type(self) -> tuple[Shape, str] | None: ...
 
+    def compute(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class TrainingNotes:
+    """What only training needs to know of a graph. Parameters are given by name."""
+
+    frozen: frozenset[str] = frozenset()  # the parameters that optimisers leave alone
+    unrounded: Mapping[str, AnyArray] = field(default_factory=dict)  # of those that an importer rounded to float16
+    # An imported module's `state_dict`: for each key its parameter or state, or else the array that it always has.
+    state_dict: Mapping[str, str | AnyArray] | None = None
+    kernel_gradients: Mapping[int, Callable[..., Any]] = field(default_factory=dict)  # by the number of their map
+
 
 @dataclass(frozen=True)
 class TracedGraph:
@@ -47,6 +60,7 @@ class TracedGraph:
     parameters: Mapping[str, AnyArray | LazyArray]  # with the first values of states
     kernels: tuple[KernelSource, ...] = ()
     references: Mapping[int, Callable[..., Any]] = field(default_factory=dict)  # of the kernels, by their map's number
+    notes: TrainingNotes = field(default_factory=TrainingNotes)
 
     @cached_property
     def node_labels(self) -> tuple[Label, ...]:

@@ -39,6 +39,10 @@ from ipuflow.ops.arrays.arranging import squeeze as squeeze
 from ipuflow.ops.arrays.arranging import tile as tile
 from ipuflow.ops.arrays.arranging import tril as tril
 from ipuflow.ops.arrays.arranging import triu as triu
+from ipuflow.ops.arrays.collectives import all_gather as all_gather
+from ipuflow.ops.arrays.collectives import all_reduce as all_reduce
+from ipuflow.ops.arrays.collectives import reduce_scatter as reduce_scatter
+from ipuflow.ops.arrays.collectives import replica_index as replica_index
 from ipuflow.ops.arrays.contraction import einsum as einsum
 from ipuflow.ops.arrays.folds import all as all
 from ipuflow.ops.arrays.folds import any as any
@@ -107,6 +111,10 @@ from ipuflow.ops.layers.recurrent import lstm as lstm
 from ipuflow.ops.layers.recurrent import rnn as rnn
 from ipuflow.ops.layers.resampling import grid_sample as grid_sample
 from ipuflow.ops.layers.resampling import interpolate as interpolate
+from ipuflow.ops.layers.training import cross_entropy as cross_entropy
+from ipuflow.ops.layers.training import detach as detach
+from ipuflow.ops.layers.training import dropout as dropout
+from ipuflow.ops.layers.training import mse_loss as mse_loss
 from ipuflow.ops.layers.windows import avg_pool2d as avg_pool2d
 from ipuflow.ops.layers.windows import conv2d as conv2d
 from ipuflow.ops.layers.windows import max_pool2d as max_pool2d

@@ -1,15 +1,17 @@
 """Activation functions that take options, or that are made of other operators, which then work in FP32."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.elementwise import GELU, GELU_TANH
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.elementwise import GELU, GELU_TANH, MAXIMUM, MINIMUM, Ties
 from ipuflow.ops.arguments import axis_of, check_choice
 from ipuflow.ops.arithmetic import logaddexp
 from ipuflow.ops.elementwise import clip, where
 from ipuflow.ops.movement import sliced
-from ipuflow.ops.operands import converted, emit, operands
+from ipuflow.ops.operands import checked_tensor, common_dtype, converted, emit, operands, widening_for_numbers
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import (
     abs,
@@ -17,29 +19,42 @@ from ipuflow.ops.ufuncs import (
     divide,
     expm1,
     greater,
-    less,
     less_equal,
-    maximum,
     multiply,
     negative,
     sigmoid,
     subtract,
     tanh,
 )
-from ipuflow.target.dtypes import NUMBERS
+from ipuflow.target.dtypes import NUMBERS, WIDE_NUMBERS
+
+
+def limited(x: V, least: V | float | None, most: V | float | None, slope_at_limits: float) -> V:
+    """x, held between the limits. In PyTorch the slope at a limit is 1 for `clamp`, and 0 for the activations."""
+
+    def bounded(primitive: Primitive, a: V, b: V | float) -> V:
+        result = emit(
+            primitive, operands(primitive.name, a, b, scalars=True, dtypes=WIDE_NUMBERS), Ties(slope_at_limits)
+        )
+        return converted(result, common_dtype(a, b))
+
+    for primitive, limit in ((MAXIMUM, least), (MINIMUM, most)):
+        if limit is not None:
+            x = widening_for_numbers(partial(bounded, primitive), x, limit)
+    return x
 
 
 @operator(NUMBERS)
 def relu(x: V) -> V:
     """max(x, 0)."""
-    return maximum(x, 0)
+    return limited(checked_tensor("relu", x), 0, None, slope_at_limits=0.0)
 
 
 @operator()
 def leaky_relu(x: V, negative_slope: float = 0.01) -> V:
     """x, times the slope where it is negative."""
     (x,) = operands("leaky_relu", x)
-    return where(less(x, 0), multiply(x, negative_slope), x)
+    return where(less_equal(x, 0), multiply(x, negative_slope), x)
 
 
 @operator()
@@ -58,19 +73,26 @@ def _in_float32(op: str, x: V, function: Callable[[V], V]) -> V:
 def prelu(x: V, weight: V) -> V:
     """x, times the weight where it is negative. The two broadcast as in `multiply`."""
     x, weight = operands("prelu", x, weight, dtypes=NUMBERS)
-    return multiply(x, where(less(x, 0), weight, 1))
+    return multiply(x, where(less_equal(x, 0), weight, 1))
+
+
+def _exponential_below_zero(x: V, alpha: float, width: float) -> V:
+    """The exponential is not taken of what is positive, where an infinite slope would spoil the gradient."""
+    below = clip(x, None, 0)
+    exponent = below if width == 1 else divide(below, width)
+    return where(less_equal(x, 0), multiply(expm1(exponent), alpha), x)
 
 
 @operator()
 def elu(x: V, alpha: float = 1.0) -> V:
     """x, or alpha * (exp(x) - 1) where it is negative."""
-    return _in_float32("elu", x, lambda x: where(less(x, 0), multiply(expm1(x), alpha), x))
+    return _in_float32("elu", x, lambda x: _exponential_below_zero(x, alpha, 1))
 
 
 @operator()
 def celu(x: V, alpha: float = 1.0) -> V:
     """alpha * elu(x / alpha)."""
-    return _in_float32("celu", x, lambda x: where(less(x, 0), multiply(expm1(divide(x, alpha)), alpha), x))
+    return _in_float32("celu", x, lambda x: _exponential_below_zero(x, alpha, alpha))
 
 
 @operator()
@@ -113,7 +135,7 @@ def softsign(x: V) -> V:
 @operator()
 def hardsigmoid(x: V, slope: float = 1 / 6, offset: float = 0.5) -> V:
     """slope * x + offset, held between 0 and 1."""
-    return _in_float32("hardsigmoid", x, lambda x: clip(add(multiply(x, slope), offset), 0, 1))
+    return _in_float32("hardsigmoid", x, lambda x: hardtanh(add(multiply(x, slope), offset), 0, 1))
 
 
 @operator()
@@ -125,7 +147,7 @@ def hardswish(x: V) -> V:
 @operator(NUMBERS)
 def hardtanh(x: V, min_val: float = -1, max_val: float = 1) -> V:
     """x, held between the limits."""
-    return clip(x, min_val, max_val)
+    return limited(checked_tensor("hardtanh", x), min_val, max_val, slope_at_limits=0.0)
 
 
 @operator()

@@ -31,10 +31,15 @@ def accumulator(x: V) -> V:
     return converted(x, "float32" if widened_dtype(x.dtype.name) in FLOATS else "int32")
 
 
-def reduced(primitive: Primitive, x: V, axes: Sequence[int]) -> V:
-    """In float32 or int32, and with its axes kept."""
+def reduced(primitive: Primitive, x: V, axes: Sequence[int], first_wins: bool = False) -> V:
+    """In float32 or int32, and with its axes kept. `first_wins` is as in `Reduce`."""
     long_axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
-    return emit(primitive, [accumulator(x)], Reduce(long_axes)) if long_axes else accumulator(x)
+    return emit(primitive, [accumulator(x)], Reduce(long_axes, first_wins)) if long_axes else accumulator(x)
+
+
+def first_extreme(primitive: Primitive, x: V, axes: Sequence[int]) -> V:
+    """`max` or `min`, with the axes kept, as pooling has it: the first of equal elements gets all the gradient."""
+    return converted(reduced(primitive, x, [axis % x.ndim for axis in axes], first_wins=True), x.dtype.name)
 
 
 def finished(result: V, dtype: str, axes: tuple[int, ...], keepdims: bool) -> V:

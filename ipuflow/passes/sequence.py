@@ -16,10 +16,12 @@ from ipuflow.passes.integers import spread_exactness, without_assertions
 from ipuflow.passes.join import join_dense_layers
 from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
+from ipuflow.passes.training.detaches import drop_detaches
 from ipuflow.passes.transposes import cancel_transposes
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
     fold_batch_norms,  # first, since a pipeline looks for the same ones in the graph as it was written
+    drop_detaches,
     coarsen_activations,
     inline_calls,
     cancel_transposes,

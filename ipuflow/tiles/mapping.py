@@ -37,6 +37,7 @@ def map(
     graph: Graph | None = None,
     tiles: ArrayLike | None = None,
     reference: Callable[..., Any] | None = None,
+    gradient: Callable[..., Any] | None = None,
     apart: bool = False,
     cycles: int | None = None,
     flops: int = 0,
@@ -45,6 +46,9 @@ def map(
 
     Give a tensor for an `In` or `InOut` array, a shape for an `Out`, and for a scalar a number or one for each call.
     An `In` whose first axis has size 1 goes to every call. A list of kernels has one for each call.
+
+    `gradient(dy, y, *read)` lets `ipu.grad` pass through. It is given the gradient of what `map` returned, that itself,
+    and the tensors that the kernel reads. It returns the gradient of each of those, or None for one that has none.
     """
     sources, choice = _sources(kernel)
     name, parameters = sources[0].name, sources[0].parameters
@@ -58,7 +62,7 @@ def map(
     if not isinstance(tracer, Tracer):
         raise graph_error(f"{name} reads no tensor, so map cannot tell which graph it is for; give it graph=g")
     if reference is not None:
-        _check_reference(name, reference, [parameter.name for parameter in parameters if parameter.access != "Out"])
+        _check_function(f"the reference of {name}", reference, [p.name for p in parameters if p.access != "Out"])
     checked_tensors(tracer, name, operands)
 
     options = Map(
@@ -73,6 +77,10 @@ def map(
     )
     if reference:
         tracer.references[options.number] = reference
+    if gradient is not None:
+        _check_function(f"the gradient of {name}", gradient, ["dy", "y", *(p.name for p in parameters if p.is_read)])
+        gradients = {**tracer.notes.kernel_gradients, options.number: gradient}
+        tracer.notes = replace(tracer.notes, kernel_gradients=gradients)
     with operation(name):
         read = (argument for argument in described if argument.is_read)
         matrices = [reshaped(operand, argument.matrix) for operand, argument in zip(operands, read, strict=True)]
@@ -112,12 +120,12 @@ def _sources(kernel: object) -> tuple[list[KernelSource], list[int]]:
     return list(numbers), choice
 
 
-def _check_reference(kernel: str, reference: Callable[..., Any], names: Sequence[str]) -> None:
+def _check_function(what: str, function: Callable[..., Any], names: Sequence[str]) -> None:
     try:
         with contextlib.suppress(ValueError):  # some built-in functions do not say what they take
-            inspect.signature(reference).bind(*names)
+            inspect.signature(function).bind(*names)
     except TypeError:
-        raise graph_error(f"the reference of {kernel} must be a function of ({', '.join(names)})") from None
+        raise graph_error(f"{what} must be a function of ({', '.join(names)})") from None
 
 
 def _symbol(tracer: Tracer, source: KernelSource) -> str:

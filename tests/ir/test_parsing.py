@@ -56,9 +56,19 @@ def test_every_kind_of_option_parses_back(transform):
     assert literal(from_text(computation.text()), "it").digest == literal(computation, "it").digest
 
 
+def collectives():
+    g = ipu.Graph()
+    g.output("y", ops.reduce_scatter(ops.all_gather(g.input("x", (3,), "float32")), "max"))
+    return g.traced(replicas=2).computation
+
+
+def test_collectives_parse_back():
+    assert from_text(collectives().text()) == collectives()
+
+
 def test_the_sample_has_every_class_of_options():
     computation = with_everything()
-    found = {type(node.options) for node in (*computation.nodes, *run_passes(computation).nodes)}
+    found = {type(node.options) for node in (*computation.nodes, *run_passes(computation).nodes, *collectives().nodes)}
     missing = {primitive.options for primitive in PRIMITIVES.values()} - found
     assert not missing
 

@@ -28,7 +28,9 @@ def _infer_reduce_scatter(options: Combine, x: TensorType) -> TensorType:
     return TensorType(x.shape[1:], x.dtype)
 
 
-ALL_REDUCE = Primitive("all_reduce", lambda options, x: x, Combine, reference=lambda options, x: x)
+ALL_REDUCE = Primitive(
+    "all_reduce", lambda options, x: x, Combine, reference=lambda options, x: x, gradient="all_reduce_gradient"
+)
 ALL_GATHER = Primitive("all_gather", _infer_all_gather, AllGather)
 REDUCE_SCATTER = Primitive("reduce_scatter", _infer_reduce_scatter, Combine)
 REPLICA_INDEX = Primitive("replica_index", lambda options: TensorType((), "int32"), reference=lambda options: 0)

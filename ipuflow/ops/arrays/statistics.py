@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ops import reductions
+from ipuflow.ops.activations import limited
 from ipuflow.ops.arguments import axes_of, axis_of, is_number
 from ipuflow.ops.creation import iota
 from ipuflow.ops.elementwise import power, where
@@ -25,6 +26,14 @@ from ipuflow.ops.ufuncs import (
     subtract,
 )
 from ipuflow.target.dtypes import DTYPES
+
+
+def root(total: V, p: float) -> V:
+    """The last step of a p-norm. As in PyTorch its slope at 0 is 0, and not infinite."""
+    if p == 0:
+        raise graph_error("a norm needs a p other than 0")
+    total = limited(total, 0, None, slope_at_limits=0.0)
+    return sqrt(total) if p == 2 else power(total, 1 / p)
 
 
 def _variance(op: str, x: V, axes: tuple[int, ...], ddof: float) -> V:
@@ -49,7 +58,7 @@ def std(x: V, axis: Axes = None, ddof: float = 0, keepdims: bool = False) -> V:
     """The standard deviation, which is the square root of `var`."""
     (x,) = operands("std", x)
     axes = axes_of("std", x.shape, axis)
-    return finished(sqrt(_variance("std", x, axes, ddof)), x.dtype.name, axes, keepdims)
+    return finished(root(_variance("std", x, axes, ddof), 2), x.dtype.name, axes, keepdims)
 
 
 @operator()
@@ -65,9 +74,9 @@ def vector_norm(x: V, axis: Axes = None, keepdims: bool = False, ord: float = 2)
     elif ord == 0:
         length = reductions.sum(converted(not_equal(wide, 0), "float32"), axes, keepdims=True)
     elif ord == 2:
-        length = sqrt(reductions.sum(square(wide), axes, keepdims=True))
+        length = root(reductions.sum(square(wide), axes, keepdims=True), 2)
     else:
-        length = power(reductions.sum(power(abs(wide), ord), axes, keepdims=True), 1 / ord)
+        length = root(reductions.sum(power(abs(wide), ord), axes, keepdims=True), ord)
     return finished(length, x.dtype.name, axes, keepdims)
 
 

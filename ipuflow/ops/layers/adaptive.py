@@ -9,6 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.reductions import MAX
 from ipuflow.ir.types import resized
 from ipuflow.ops import reductions
 from ipuflow.ops.arguments import are_several, whole
@@ -78,7 +79,7 @@ def _maximum(op: str, x: V, rank: int, sizes: Any, return_indices: bool) -> V | 
 
     for axis, count in reversed(counts.items()):
         windows = _windows(op, x, axis, count)
-        greatest = reductions.max(windows, axis + 1, keepdims=True)
+        greatest = reductions.first_extreme(MAX, windows, [axis + 1])
         is_greatest = bitwise_or(equal(windows, greatest), not_equal(windows, windows))
         positions = reductions.min(where(is_greatest, _windows(op, positions, axis, count), beyond), axis + 1)
         x = reshaped(greatest, resized(x.shape, axis, count))

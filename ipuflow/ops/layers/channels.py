@@ -1,21 +1,24 @@
 """Norms over channels and groups of them, and shuffles between channels and pixels. The norms work in FP32."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ipuflow.ir.builder import V
+from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.composites import BATCH_NORM, BatchNorm
+from ipuflow.ir.primitives.control import ENTRY, STATE, UPDATE
 from ipuflow.ops import reductions
-from ipuflow.ops.arguments import axes_of, is_number, whole
+from ipuflow.ops.arguments import axes_of, flag, is_number, whole
+from ipuflow.ops.arrays.statistics import root
 from ipuflow.ops.elementwise import power
 from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, transpose
 from ipuflow.ops.normalization import layer_norm
 from ipuflow.ops.operands import checked_tensor, converted, emit, operands, widened
 from ipuflow.ops.operator import operator
 from ipuflow.ops.reductions import Axes
-from ipuflow.ops.ufuncs import abs, add, divide, maximum, multiply, sqrt, square
+from ipuflow.ops.ufuncs import abs, add, divide, maximum, multiply, square, subtract
 from ipuflow.target.dtypes import DTYPES
 
 
@@ -39,17 +42,65 @@ def _per_channel(op: str, name: str, values: V, x: V) -> V:
 
 @operator()
 def batch_norm(
-    x: V, running_mean: V, running_var: V, weight: V | None = None, bias: V | None = None, eps: float = 1e-5
+    x: V,
+    running_mean: V | None,
+    running_var: V | None,
+    weight: V | None = None,
+    bias: V | None = None,
+    eps: float = 1e-5,
+    *,
+    training: bool = False,
+    momentum: float = 0.1,
 ) -> V:
-    """(x - running_mean) / sqrt(running_var + eps) * weight + bias, with an entry of those for each channel."""
+    """(x - running_mean) / sqrt(running_var + eps) * weight + bias, with an entry of those for each channel. With
+    `training` it uses the batch's own mean and variance instead. The running ones are then states, which move towards
+    those by `momentum` when the call ends, or else None."""
     op = "batch_norm"
     x = _with_channels(op, x)
     if not is_number(eps):
         raise graph_error(f"{op} needs a number as eps, not {eps!r:.40}")
+    if flag("training", training):
+        running_mean, running_var = _batch_statistics(x, running_mean, running_var, momentum)
     scales = {name: values for name, values in (("weight", weight), ("bias", bias)) if values is not None}
-    given = {"running_mean": running_mean, "running_var": running_var, **scales}
+    given: dict[str, Any] = {"running_mean": running_mean, "running_var": running_var, **scales}
     statistics = [_for_channels(op, name, values, x) for name, values in given.items()]
     return emit(BATCH_NORM, [x, *statistics], BatchNorm(float(eps), weight is not None, bias is not None))
+
+
+def _batch_statistics(x: V, running_mean: V | None, running_var: V | None, momentum: float) -> tuple[V, V]:
+    """The mean and the variance of each channel. The running variance follows the unbiased one, as in PyTorch."""
+    count = x.size // x.shape[1]
+    if count < 2:
+        raise graph_error(f"batch_norm needs several values of each channel to train on, not shape {x.shape}")
+    if not is_number(momentum):
+        raise graph_error(f"batch_norm needs a number as momentum, not {momentum!r:.40}")
+    others = (0, *range(2, x.ndim))
+    wide = converted(x, "float32")
+    mean = reductions.mean(wide, others, keepdims=True)
+    variance = reductions.mean(square(subtract(wide, mean)), others)
+    mean = reshape(mean, -1)
+    if running_mean is not None or running_var is not None:
+        _move_towards("running_mean", running_mean, mean, momentum)
+        _move_towards("running_var", running_var, multiply(variance, count / (count - 1)), momentum)
+    return mean, variance
+
+
+def _move_towards(name: str, state: V | None, value: V, momentum: float) -> None:
+    builder = value.builder
+    if not isinstance(state, Value) or state.node.primitive is not STATE or state.shape != value.shape:
+        raise graph_error(
+            f"batch_norm updates {name} when it trains, so that must be a g.state of shape {value.shape}; "
+            "or else give None for both"
+        )
+    region = builder.open_regions[-1]
+    updates = (node for node in builder.nodes if node.primitive is UPDATE and node.region == region)
+    if builder.nodes[region].primitive is not ENTRY or any(node.inputs[0] == state.index for node in updates):
+        raise graph_error(
+            f"batch_norm can update {name} only once in a call, and outside loops, branches and g.call; "
+            "give None for the running statistics here"
+        )
+    moved = add(multiply(converted(state, "float32"), 1 - momentum), multiply(value, momentum))
+    emit(UPDATE, [state, converted(moved, state.dtype.name)])
 
 
 def _normalised_groups(op: str, x: V, groups: int, weight: V | None, bias: V | None, eps: float) -> V:
@@ -101,13 +152,6 @@ def normalize(x: V, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> V:
     else:
         length = root(reductions.sum(power(sizes, p), axes, keepdims=True), p)
     return converted(divide(x, maximum(length, eps)), x.dtype.name)
-
-
-def root(total: V, p: float) -> V:
-    """The last step of a p-norm."""
-    if p == 0:
-        raise graph_error("a norm needs a p other than 0")
-    return sqrt(total) if p == 2 else power(total, 1 / p)
 
 
 def _checked_factor(op: str, x: V, factor: int) -> int:

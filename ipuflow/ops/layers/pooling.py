@@ -59,7 +59,7 @@ def _with_padding_stored(x: V, axis: int, window: Window, fill: float) -> tuple[
     return x, window._replace(size=x.shape[axis], before=0, after=0)
 
 
-def _nearest_inside(window: Window) -> Ints:
+def nearest_inside(window: Window) -> Ints:
     """Its positions. A tap in the padding looks at the nearest tap that is not."""
     positions = window.positions
     is_inside = (positions >= 0) & (positions < window.size)
@@ -74,7 +74,7 @@ def window_maxima(x: V, windows: Sequence[Window]) -> V:
     """There is a window for each of the last axes of x."""
     plain = []
     for axis, window in enumerate(windows, -len(windows)):
-        _nearest_inside(window)
+        nearest_inside(window)
         if not _has_plain_padding(window):
             x, window = _with_padding_stored(x, axis, window, -math.inf)
         plain.append(window)
@@ -123,7 +123,7 @@ def window_argmaxima(x: V, windows: Sequence[Window]) -> V:
     table = np.zeros((1,) * 2 * rank, np.int64)  # by the stop along each axis, and then by the tap along each
     for number, window in enumerate(windows):
         others = [axis for axis in range(2 * rank) if axis not in (number, rank + number)]
-        table = table * window.size + np.expand_dims(_nearest_inside(window), others)
+        table = table * window.size + np.expand_dims(nearest_inside(window), others)
     table = table.reshape(*stops, -1)
     leading = x.shape[:-rank]
     taps = select(reshaped(x, (*leading, math.prod(x.shape[-rank:]))), len(leading), table)

@@ -104,6 +104,10 @@ def batch_norm_arguments(x):
     return volume(x, 2), filled(x, 4), np.abs(filled(x, 4)), filled(-x, 4), filled(2 * x, 4)
 
 
+def cross_entropy(logits, labels):
+    return pytorch("cross_entropy")(logits, labels.astype(np.int64))
+
+
 def instance_norm(x, weight, bias):
     return pytorch("instance_norm")(x, None, None, weight, bias)
 
@@ -117,6 +121,8 @@ LAYER_CASES = {
     "conv_transpose1d": transposed_convolution(1),
     "conv_transpose2d": transposed_convolution(2),
     "conv_transpose3d": transposed_convolution(3),
+    "cross_entropy": (cross_entropy, lambda x: (volume(x, 1), np.argsort(volume(x, 1), 1)[:, 0].astype(np.int32))),
+    "detach": (lambda x: x, lambda x: (x,)),
     "grid_sample": (pytorch("grid_sample"), grid_sample_arguments),
     "group_norm": (pytorch("group_norm"), lambda x: (volume(x, 2, channels=6), 3, filled(x, 6), filled(-x, 6))),
     "gru": recurrent("GRU", 3),
@@ -127,6 +133,7 @@ LAYER_CASES = {
     "max_pool1d": max_pooling(1),
     "max_pool3d": max_pooling(3),
     "max_pool_indices": (pytorch("max_pool2d", 1, return_indices=True), lambda x: (volume(x, 2), (3, 2), 2, 1)),
+    "mse_loss": (pytorch("mse_loss"), lambda x: (x, np.flip(x) / 2)),
     "normalize": (pytorch("normalize"), lambda x: (volume(x, 1), 1 + x.size % 3)),
     "pixel_shuffle": (pytorch("pixel_shuffle"), lambda x: (volume(x, 2, channels=8), 2)),
     "pixel_unshuffle": (pytorch("pixel_unshuffle"), lambda x: (filled(x, 3, 4, 6), 2)),

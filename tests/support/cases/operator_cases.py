@@ -239,6 +239,8 @@ def adaptive_case(reduce, rank):
 CASES = {
     **{f"adaptive_avg_pool{rank}d": adaptive_case(np.mean, rank) for rank in (1, 2, 3)},
     **{f"adaptive_max_pool{rank}d": adaptive_case(np.max, rank) for rank in (1, 2, 3)},
+    "all_gather": Case(lambda x, replicas: x[None], lambda x: (x, 1)),
+    "all_reduce": Case(lambda x: x),
     "acos": Case(np.acos, within_one),
     "acosh": Case(np.acosh, lambda x: (1 + np.abs(x),)),
     "all": Case(np.all, lambda x: alternate_axes(x * (np.abs(x) > 0.1))),
@@ -337,6 +339,8 @@ CASES = {
     "softshrink": Case(lambda x: np.sign(x) * np.maximum(np.abs(x) - 0.5, 0)),
     "softsign": Case(lambda x: x / (1 + np.abs(x))),
     "sort": Case(np.sort, lambda x: an_axis(*with_gaps(x))),
+    "reduce_scatter": Case(lambda x: x[0], lambda x: (x[None],)),
+    "replica_index": Case(lambda graph: np.int32(0), lambda x: (Graph,)),
     "split": Case(np.split, lambda x: (*doubled(x), 2, -1)),
     "sqrt": Case(np.sqrt, positive),
     "squeeze": Case(np.squeeze),
@@ -357,7 +361,7 @@ CASES = {
     "zeros": Case(lambda graph, *rest: np.zeros(*rest), lambda x: (Graph, x.shape, x.dtype)),
 }
 CASES |= {name: Case(*case) for name, case in LAYER_CASES.items()}
-RANDOM = {"normal", "uniform"}
+RANDOM = {"dropout", "normal", "uniform"}
 
 
 def elementwise_case(name):

@@ -144,7 +144,7 @@ def _clamp(site: Site, x: Tensor, min: Operand | None = None, max: Operand | Non
 
 @_define("hardtanh")
 def _hardtanh(site: Site, x: Tensor, least: float = -1, most: float = 1) -> Tensor:
-    return ops.clip(x, int(least), int(most)) if site.dtype == "int32" else ops.clip(x, least, most)
+    return ops.hardtanh(x, int(least), int(most)) if site.dtype == "int32" else ops.hardtanh(x, least, most)
 
 
 @_define("elu")

@@ -6,6 +6,9 @@ from typing import TypeAlias
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.torch.rules.definition import Rules, Site, sliced
+from ipuflow.ir.primitives.reductions import MAX, MIN
+from ipuflow.ops.operator import operation
+from ipuflow.ops.reductions import first_extreme
 
 RULES = Rules()
 _define = functools.partial(RULES.define, needs_axis=True)
@@ -30,7 +33,9 @@ def _extreme(site: Site, x: Tensor, axes: _Axes = None, keepdim: bool = False) -
 
 @_define("max.dim min.dim")
 def _extreme_and_position(site: Site, x: Tensor, axis: int, keepdim: bool = False) -> list[Tensor]:
-    return [_extreme(site, x, axis), _position(site, x, axis)]
+    with operation(site.operator):
+        extreme = first_extreme(MAX if site.operator == "max" else MIN, x, [axis])
+    return [extreme, _position(site, x, axis)]
 
 
 @_define("argmax argmin")

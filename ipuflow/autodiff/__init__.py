@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: `grad`, and the rule for each primitive."""

@@ -1,0 +1,237 @@
+"""The backward sweep: each node in reverse order passes its gradient on to its inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from ipuflow import ops
+from ipuflow.autodiff.flow import active_nodes, dissolve_calls
+from ipuflow.autodiff.kernels import kernel_gradients
+from ipuflow.autodiff.parts import Part, total
+from ipuflow.autodiff.replay import ForwardValues, Replay
+from ipuflow.autodiff.rules import RULES
+from ipuflow.graph.tensor import Tensor
+from ipuflow.graph.tracer import Tracer
+from ipuflow.ir.errors import GraphError
+from ipuflow.ir.nodes import BACKWARD, Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import (
+    ASSIGN,
+    ASSIGN_ROW,
+    IF,
+    ITERATED,
+    READ,
+    REPEAT,
+    RESULT,
+    ROW,
+    VARIABLE,
+    Variable,
+)
+from ipuflow.ir.primitives.tiles import MAP
+from ipuflow.ir.types import Shape
+from ipuflow.ops.movement import broadcast_to, reshaped
+from ipuflow.ops.operands import constant
+from ipuflow.target.dtypes import FLOATS
+
+# By node: the gradients that its readers have given it so far. A variable's are those of the value that it holds.
+Terms: TypeAlias = defaultdict[int, list[Tensor | Part]]
+
+
+def backward(y: Tensor, xs: Sequence[Tensor], seed: Tensor | float = 1.0) -> list[Tensor | None]:
+    """`seed` times the gradient of y with respect to each x, or None for one that y does not depend on."""
+    tracer = y.builder
+    assert isinstance(tracer, Tracer)
+    dissolve_calls(tracer)
+    sweep = _Sweep(tracer, y.index, {x.index for x in xs})
+    terms: Terms = defaultdict(list)
+    if y.index in sweep.active:
+        with tracer.derived_from(y.node.operation, BACKWARD):
+            first = seed if isinstance(seed, Tensor) else constant(tracer, seed, y.dtype.name, y.shape)
+            terms[y.index].append(_fitted(first, y.node))
+        for region in tracer.open_regions[::-1]:
+            sweep.through(region, terms, ForwardValues(tracer))
+    return [sweep.found.get(x.index) for x in xs]
+
+
+class _Sweep:
+    def __init__(self, tracer: Tracer, y: int, xs: set[int]) -> None:
+        self.tracer = tracer
+        self.nodes = tracer.nodes
+        self.xs = xs
+        self.active = active_nodes(self.nodes, y, xs)
+        self.found: dict[int, Tensor] = {}  # by x
+        self.unfinished = set(tracer.open_regions)
+        self.members: dict[int, list[int]] = defaultdict(list)  # by region, in their order
+        for index in tracer.in_order():
+            self.members[self.nodes[index].region].append(index)
+        self.by_results: dict[int, dict[int, Tensor]] = defaultdict(dict)  # of nodes with several, by position
+
+    def through(self, region: int, terms: Terms, forward: ForwardValues) -> None:
+        """Sweep a region's nodes. What they pass on to nodes outside it stays in `terms`."""
+        for index in reversed(self.members[region]):
+            node = self.nodes[index]
+            with self.tracer.derived_from(node.operation, BACKWARD):
+                if node.has(Trait.REGION) and index not in self.unfinished:
+                    self._through_inner_region(index, terms, forward)
+                elif index in self.by_results:
+                    self._pass_on(index, self._by_inputs(index, self.by_results.pop(index), forward), terms)
+                elif index in terms and (region in self.unfinished or node.primitive not in (ROW, ITERATED)):
+                    self._through_node(index, total(terms.pop(index), node.shape), terms, forward)
+
+    def _through_node(self, index: int, gradient: Tensor, terms: Terms, forward: ForwardValues) -> None:
+        node = self.nodes[index]
+        if index in self.xs:
+            self.found[index] = gradient
+        if node.has(Trait.RESIDENT) or self.active.isdisjoint(node.inputs):
+            return
+        if self._enters_unfinished_loop(node):
+            raise self._error(
+                node,
+                "a gradient that is taken inside a loop cannot reach back through the loop's arguments; take it with "
+                "respect to the body's own argument, or after the loop",
+            )
+        if node.primitive is RESULT:
+            self.by_results[node.inputs[0]][node.options.position] = gradient
+        elif node.primitive in (READ, VARIABLE):
+            terms[node.inputs[0]].append(gradient)
+        else:
+            self._pass_on(index, self._by_inputs(index, gradient, forward), terms)
+
+    def _enters_unfinished_loop(self, node: Node) -> bool:
+        if node.primitive is READ:
+            return node.region in self.unfinished and self.nodes[node.inputs[0]].region != node.region
+        return node.primitive in (ROW, ITERATED)
+
+    def _by_inputs(self, index: int, gradient: Any, forward: ForwardValues) -> Sequence[Tensor | Part | None]:
+        """`gradient` is a tensor, or for a node with several results a dict of those that have one."""
+        node = self.nodes[index]
+        inputs = [forward[source] for source in node.inputs]
+        if node.primitive is MAP:
+            if node.options.number not in self.tracer.notes.kernel_gradients:
+                raise self._error(node, "this kernel has no gradient; give it one with ipu.tiles.map(..., gradient=)")
+            function = self.tracer.notes.kernel_gradients[node.options.number]
+            return kernel_gradients(function, node, *self._with_every_result(index, gradient, forward), inputs)
+        if node.primitive.gradient not in RULES or (node.dtype and node.dtype not in FLOATS):
+            raise self._error(node, f"{node.op} has no gradient here; if none is wanted through it, detach its result")
+        gradient, y = (gradient, forward[index]) if node.dtype else self._with_every_result(index, gradient, forward)
+        by_inputs = RULES[node.primitive.gradient](node.options, gradient, y, *inputs)
+        return by_inputs if isinstance(by_inputs, list) else [by_inputs]
+
+    def _with_every_result(
+        self, index: int, gradients: dict[int, Tensor], forward: ForwardValues
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The gradients of all a node's results, and their values."""
+        picks = {
+            node.options.position: pick
+            for pick in self.members[self.nodes[index].region]
+            if (node := self.nodes[pick]).primitive is RESULT and node.inputs == (index,)
+        }
+        types: Any = self.nodes[index].type
+        zeros = [constant(self.tracer, 0, type_.dtype, type_.shape) for type_ in types]
+        values = [forward[picks[position]] if position in picks else zero for position, zero in enumerate(zeros)]
+        return [gradients.get(position, zero) for position, zero in enumerate(zeros)], values
+
+    def _pass_on(self, index: int, gradients: Sequence[Tensor | Part | None], terms: Terms) -> None:
+        for source, gradient in zip(self.nodes[index].inputs, gradients, strict=False):
+            if source in self.active and gradient is not None:
+                terms[source].append(gradient if isinstance(gradient, Part) else _fitted(gradient, self.nodes[source]))
+
+    def _through_inner_region(self, region: int, terms: Terms, forward: ForwardValues) -> None:
+        """A loop's gradient is a loop that undoes its passes, last first. A branch's is a branch on its predicate."""
+        tracer = self.tracer
+        node = self.nodes[region]
+        assignments = [
+            member
+            for index in self.members[region]
+            if (member := self.nodes[index]).has(Trait.ASSIGNMENT) and member.inputs[0] in self.active
+        ]
+        if not any(member.inputs[0] in terms for member in assignments):
+            return
+        if node.primitive not in (REPEAT, IF):
+            raise self._error(
+                node,
+                "a loop has a gradient only if its number of passes is known; use g.repeat or g.scan, with g.cond to "
+                "leave out passes, or detach its results",
+            )
+
+        # The gradients of the carried values go round the backward loop. Those of other values outside are summed.
+        arriving = {
+            variable: total(terms.pop(variable), self.nodes[variable].shape)
+            for variable, _ in (member.inputs for member in assignments)
+            if variable in terms
+        }
+        carried = [member.inputs[0] for member in assignments if member.primitive is ASSIGN]
+        variables = {index: self._variable(arriving.get(index), index, self.nodes[index].dtype) for index in carried}
+        sums = {index: self._variable(None, index, "float32") for index in self._read_from_outside(region, carried)}
+        outside = tracer.open_regions[-1]
+        stacks = {}
+        with tracer.nested(tracer.emit(node.primitive, [forward[source] for source in node.inputs], node.options)):
+            replay = Replay(forward, region, self.members[region])
+            inner: Terms = defaultdict(list)
+            for member in assignments:
+                variable, value = member.inputs
+                if value in self.active and member.primitive is ASSIGN:
+                    inner[value].append(tracer.emit(READ, [variables[variable]]))
+                elif value in self.active and variable in arriving:
+                    inner[value].append(replay.row_of(arriving[variable]))
+            self.through(region, inner, replay)
+
+            for index, gradients in inner.items():
+                source = self.nodes[index]
+                if source.region == region:  # it differs in each pass
+                    stack = Variable((node.options.count, *source.shape), source.dtype)
+                    stacks[index] = tracer.emit(VARIABLE, (), stack, outside)
+                    tracer.emit(ASSIGN_ROW, [stacks[index], total(gradients, source.shape)])
+                elif index not in variables:
+                    so_far = tracer.emit(READ, [sums[index]])
+                    tracer.emit(ASSIGN, [sums[index], so_far + total(gradients, source.shape)])
+            for index, variable in variables.items():
+                zeros = constant(tracer, 0, variable.dtype.name, variable.shape)
+                tracer.emit(ASSIGN, [variable, total(inner.get(index) or [zeros], variable.shape)])
+
+        for index, variable in (variables | {index: sums[index] for index in sums.keys() & inner.keys()}).items():
+            terms[index].append(tracer.emit(READ, [variable]).astype(self.nodes[index].dtype))
+        for index, stack_variable in stacks.items():
+            self._share_out(self.nodes[index], tracer.emit(READ, [stack_variable]), terms)
+
+    def _variable(self, first: Tensor | None, like: int, dtype: str) -> Tensor:
+        shape = self.nodes[like].shape
+        first = constant(self.tracer, 0, dtype, shape) if first is None else first
+        return self.tracer.emit(VARIABLE, [first], Variable(shape, dtype))
+
+    def _read_from_outside(self, region: int, carried: Sequence[int]) -> list[int]:
+        inside = set(self._descendants(region))
+        read = {source for index in inside for source in self.nodes[index].inputs}
+        return sorted((read & self.active) - inside - set(carried))
+
+    def _descendants(self, region: int) -> Iterator[int]:
+        for index in self.members.get(region, ()):
+            yield index
+            yield from self._descendants(index)
+
+    def _share_out(self, node: Node, last_first: Tensor, terms: Terms) -> None:
+        """Give the inputs of a `row` or an `iterated` node the gradients of its passes."""
+        if node.primitive is ROW:
+            terms[node.inputs[0]].append(Part(0, 0, ops.flip(last_first, 0)))
+            return
+        for number, entry in enumerate(node.inputs[: len(last_first)]):
+            if entry in self.active:
+                terms[entry].append(last_first[-1 - number])
+
+    def _error(self, node: Node, problem: str) -> GraphError:
+        return GraphError(f"{self.tracer.labels[node.operation].source}: {node.operation}: {problem}")
+
+
+def _fitted(gradient: Tensor, node: Node) -> Tensor:
+    """In the node's shape and dtype. It is summed along the axes in which the node's value was broadcast."""
+    rank = max(gradient.ndim, len(node.shape))
+    found, wanted = (_at_rank(shape, rank) for shape in (gradient.shape, node.shape))
+    gradient = reshaped(gradient, found)
+    if summed := [axis for axis in range(rank) if wanted[axis] < found[axis]]:
+        gradient = ops.sum(gradient, summed, keepdims=True)
+    gradient = reshaped(gradient.astype(node.dtype), gradient.shape[rank - len(node.shape) :])
+    return gradient if gradient.shape == node.shape else broadcast_to(gradient, node.shape)
+
+
+def _at_rank(shape: Shape, rank: int) -> Shape:
+    return (*[1] * (rank - len(shape)), *shape)

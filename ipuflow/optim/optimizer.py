@@ -1,0 +1,230 @@
+"""What all optimisers share: from a loss to the gradients that an update uses, and whether it takes place."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+from ipuflow import ops
+from ipuflow.autodiff.gradients import check_loss
+from ipuflow.autodiff.sweep import backward
+from ipuflow.base.arguments import whole_number
+from ipuflow.graph.tensor import Tensor
+from ipuflow.graph.tracer import Tracer
+from ipuflow.ir.errors import graph_error
+from ipuflow.ir.nodes import FORWARD, ROOT, UPDATING
+from ipuflow.ir.types import Shape
+from ipuflow.ops.arguments import is_number
+from ipuflow.ops.operands import constant
+from ipuflow.optim.loss_scale import LossScale, adapt_scale, present_scale
+from ipuflow.optim.settings import checked_number, parameter_groups
+from ipuflow.optim.states import States, master_of
+from ipuflow.target.dtypes import FLOATS
+
+_CLIPPING_EPSILON = 1e-6  # as in torch.nn.utils.clip_grad_norm_
+
+# `moment(name, function)` gives `function(the moment's value)`, and keeps that as its value for the next step.
+Moment: TypeAlias = Callable[[str, Callable[[Tensor], Tensor]], Tensor]
+# `rule(weight, gradient, moment)` gives the weight after a step.
+UpdateRule: TypeAlias = Callable[[Tensor, Tensor, Moment], Tensor]
+
+
+class Step(NamedTuple):
+    """What `minimize` gives. These are scalar tensors, which cost nothing unless you use them, as in `g.output`.
+
+    Attributes:
+        gradient_norm: The 2-norm of all the gradients together, before any clipping.
+        loss_scale: The factor that the loss had in this call.
+        skipped: Whether the gradients overflowed, so that this call's update was left out.
+    """
+
+    gradient_norm: Tensor
+    loss_scale: Tensor
+    skipped: Tensor
+
+
+class Optimizer:
+    """The base class of `SGD`, `Adam` and `AdamW`."""
+
+    def __init__(self, parameters: Any, defaults: dict[str, Any]) -> None:
+        self._name = type(self).__name__
+        self._groups = parameter_groups(self._name, parameters, defaults)
+        tracer = next(parameter for group in self._groups for parameter in group.parameters).builder
+        assert isinstance(tracer, Tracer)
+        self._tracer = tracer
+        self._states = States(tracer)
+        for group in self._groups:
+            self._check_learning_rate(group.settings["lr"])
+            checked_number(self._name, "weight_decay", group.settings["weight_decay"])
+            self._check(group.settings)
+
+    def _check(self, settings: dict[str, Any]) -> None:
+        """Raise if a setting of its own is wrong."""
+        raise NotImplementedError
+
+    def _rule(self, settings: dict[str, Any], lr: Tensor, steps: Tensor) -> UpdateRule:
+        """For one group of parameters. `steps` counts the updates so far, this one included."""
+        raise NotImplementedError
+
+    def minimize(
+        self,
+        loss: Tensor,
+        *,
+        max_norm: float | None = None,
+        accumulate: int = 1,
+        loss_scale: LossScale | float | None = None,
+    ) -> Step:
+        """Have each call of the present entry point take one step, which takes effect when the call ends.
+
+        A parameter is left as it is if the loss does not depend on it, or if it is not trainable.
+
+        Args:
+            loss: A float tensor with one element.
+            max_norm: If the 2-norm of all the gradients is greater, they are scaled down to this, as by
+                `torch.nn.utils.clip_grad_norm_`.
+            accumulate: The gradients of so many calls are summed, and only the last of those takes a step.
+            loss_scale: A `LossScale`, or a number for one that never changes. By default it is `LossScale()` if the
+                entry point computes in float16, and otherwise there is none.
+
+        Returns:
+            Tensors that tell how the step went.
+        """
+        tracer = self._tracer
+        check_loss("minimize", loss)
+        tracer.require_readable("minimize", loss)
+        if tracer.is_nested:
+            raise graph_error("minimize works only outside loops and branches; return the loss from the body")
+        if max_norm is not None:
+            checked_number("minimize", "max_norm", max_norm)
+        calls = whole_number("minimize's accumulate", accumulate, range(1, 2**31), error=graph_error)
+        scaling = self._scaling(loss_scale)
+        for group in self._groups:
+            self._check_learning_rate(group.settings["lr"])
+
+        with self._updating(loss.node.operation):
+            scale = present_scale(scaling, self._states) if scaling else constant(tracer, 1, "float32")
+            is_due = self._is_due(calls)
+        readers = self._first_readers()
+        gradients = self._gradients(loss, scale if scaling else 1.0, is_due, readers)
+
+        with self._updating(loss.node.operation):
+            squares = _sum_of_squares(list(gradients.values()))
+            norm = ops.sqrt(squares) / scale
+            factor = 1 / scale if scaling else None
+            if max_norm is not None:
+                factor = ops.minimum(max_norm / (norm + _CLIPPING_EPSILON), 1) / scale
+            takes_step = is_due
+            skipped = constant(tracer, False, "bool")
+            if scaling:
+                is_finite = ops.isfinite(squares)
+                adapt_scale(scaling, self._states, scale, is_finite, is_due)
+                takes_step = is_finite if is_due is None else is_finite & is_due
+                skipped = ~is_finite if is_due is None else ~is_finite & is_due
+            counter = self._states.get("steps", dtype="int32")
+            self._states.update(counter, steps := counter + 1, takes_step)
+            rules = [
+                self._rule(group.settings, self._learning_rate(group.settings["lr"]), steps) for group in self._groups
+            ]
+
+        for group, rule in zip(self._groups, rules, strict=True):
+            for parameter in filter(gradients.__contains__, group.parameters):
+                with self._updating(readers[parameter.index]):
+                    gradient = gradients[parameter] if factor is None else gradients[parameter] * factor
+                    self._update(parameter, -gradient if group.settings["maximize"] else gradient, rule, takes_step)
+        return Step(norm, scale, skipped)
+
+    def _updating(self, operation: str) -> AbstractContextManager[None]:
+        """What is built in here has the phase "update", and the scope and the line of another operation."""
+        return self._tracer.derived_from(operation, UPDATING, self._name.lower())
+
+    def _check_learning_rate(self, lr: Any) -> None:
+        if not isinstance(lr, Tensor):
+            checked_number(self._name, "lr", lr)
+            return
+        self._tracer.require_readable(f"the learning rate of {self._name}", lr)
+        if lr.size != 1 or lr.dtype.name not in FLOATS:
+            raise graph_error(f"{self._name} needs one float as its learning rate, not {lr.dtype} of shape {lr.shape}")
+
+    def _learning_rate(self, lr: Tensor | float) -> Tensor:
+        return lr.reshape(()).astype("float32") if isinstance(lr, Tensor) else constant(self._tracer, lr, "float32")
+
+    def _scaling(self, given: Any) -> LossScale | None:
+        if isinstance(given, LossScale):
+            return given
+        if is_number(given):
+            return LossScale(given, growth_factor=1, backoff_factor=1)
+        if given is not None:
+            raise graph_error(f"minimize needs an ipu.optim.LossScale or a number as loss_scale, not {given!r:.40}")
+        return LossScale() if self._computes_halves() else None
+
+    def _computes_halves(self) -> bool:
+        nodes = self._tracer.nodes
+        regions = {ROOT, self._tracer.entry}
+        for index, node in enumerate(nodes):
+            if node.region in regions and node.region != ROOT:
+                regions.add(index)
+        read = (source for index in regions - {ROOT} for source in (index, *nodes[index].inputs))
+        return any(nodes[index].dtype == "float16" for index in read)
+
+    def _is_due(self, calls: int) -> Tensor | None:
+        """Whether this call ends a step, unless every call does."""
+        if calls == 1:
+            return None
+        waiting = self._states.get("calls since the last step", dtype="int32")
+        is_due = waiting + 1 >= calls
+        self._states.update(waiting, ops.where(is_due, 0, waiting + 1))
+        return is_due
+
+    def _first_readers(self) -> dict[int, str]:
+        """By node, the first operation that reads it. A parameter's update belongs to that one's scope."""
+        nodes = reversed(self._tracer.nodes)
+        return {source: node.operation for node in nodes if node.phase == FORWARD for source in node.inputs}
+
+    def _gradients(
+        self, loss: Tensor, scale: Tensor | float, is_due: Tensor | None, readers: dict[int, str]
+    ) -> dict[Tensor, Tensor]:
+        """By parameter. They are float32, still scaled, and summed over the step's calls so far."""
+        trainable = [
+            parameter
+            for group in self._groups
+            for parameter in group.parameters
+            if parameter.dtype.name in FLOATS and parameter.node.name not in self._tracer.notes.frozen
+        ]
+        gradients = {}
+        for parameter, gradient in zip(trainable, backward(loss, trainable, scale), strict=True):
+            if gradient is None:
+                continue
+            with self._updating(readers.setdefault(parameter.index, loss.node.operation)):
+                gradient = ops.all_reduce(gradient.astype("float32"), "mean")
+                if is_due is not None:
+                    so_far = self._states.get(f"gradient of {parameter.node.name}", parameter.shape)
+                    gradient = so_far + gradient
+                    self._states.update(so_far, ops.where(is_due, 0, gradient))
+                gradients[parameter] = gradient
+        if not gradients:
+            raise graph_error(
+                f"the loss depends on none of the trainable parameters that {self._name} has; check that they are "
+                "this model's, and that no detach, comparison or integer lies on every path from them"
+            )
+        return gradients
+
+    def _update(self, parameter: Tensor, gradient: Tensor, rule: UpdateRule, takes_step: Tensor | None) -> None:
+        def moment(name: str, next_value: Callable[[Tensor], Tensor]) -> Tensor:
+            state = self._states.get(f"{name} of {parameter.node.name}", parameter.shape)
+            value = next_value(state)
+            if takes_step is not None:  # the rule reads what is stored, so that nothing else is
+                value = ops.where(takes_step, value, state)
+            self._states.update(state, value)
+            return value
+
+        master = master_of(self._tracer, parameter)
+        self._states.update(master, rule(master, gradient, moment), takes_step)
+
+
+def _sum_of_squares(gradients: Sequence[Tensor]) -> Tensor:
+    """A sum over all the tiles is slow however few its terms, so gradients of one shape share one."""
+    by_shape: dict[Shape, list[Tensor]] = defaultdict(list)
+    for gradient in gradients:
+        by_shape[gradient.shape].append(gradient)
+    return reduce(ops.add, [ops.sum(reduce(ops.add, map(ops.square, alike))) for alike in by_shape.values()])
