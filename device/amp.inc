@@ -1,6 +1,6 @@
 // What the kernels that stream rows through the matrix unit share.
 //
-// A file that includes this has named the registers that are used here, and defines these macros:
+// A file that uses AMP_KERNEL has named the registers that are used here, and defines these macros:
 //
 //     SET_UP_SUPERVISOR   launches the workers' set-up, and leaves in $m2 whether B is outside interleaved memory
 //     PANELS              the supervisor's loops, which end with FINISH
@@ -18,6 +18,7 @@
 #define A_NEXT_ROW 1
 #define C_NEXT_ROW 2
 #define STAY 3
+#define A_SECOND_HALF 3     // FP8 has no need to stay. Its rounds take half of their inputs from each of two lines
 
 .macro PICK symbol, index, choices:vararg
     .set .Lchoice, 0
@@ -41,6 +42,8 @@
         .set .Lmove_a, STAY             // nothing is needed yet, or a word of FP32 values serves two steps
     .elseif .Lphase == .Lphases - 2
         .set .Lmove_a, A_NEXT_ROW
+    .elseif .Lis_float8 && .Lphase == 0
+        .set .Lmove_a, A_SECOND_HALF
     .endif
     .if .Lphase == .Lphases - 2
         .set .Lmove_load, C_NEXT_ROW
@@ -48,7 +51,7 @@
         .set .Lmove_store, C_NEXT_ROW
     .endif
     .if .Lphases == 4
-        PICK .Lflags, .Lphase, TAMP_F16V4_E4_P0, TAMP_F16V4_E4_P1, TAMP_F16V4_E4_P2, TAMP_F16V4_E4_P3
+        PICK .Lflags, .Lphase, .Lflags0, .Lflags1, .Lflags2, .Lflags3
         STEP_WITH \loads, \stores, \computes, \amp, \partial, $a0:1, $a0:1
     .else
         PICK .Lflags, .Lphase, TAMP_F32_E4_P0, TAMP_F32_E4_P1, TAMP_F32_E4_P2, TAMP_F32_E4_P3, \
@@ -88,9 +91,9 @@
 .macro FIRST_PARTIALS amp
     .if .Lphases == 4
         ld128 $a4:7, $C_PANEL, 0
-        { ld128 $a0:3, $C_PANEL, 1 ; \amp $a4:5, $azeros, $a4:5, TAMP_F16V4_E4_P0 }
-        { tapack $POINTERS, $A_PANEL, $C_SECOND_ROW, $C_PANEL ; \amp $a4:5, $azeros, $a6:7, TAMP_F16V4_E4_P1 }
-        NEXT_INNER \amp $a4:5, $azeros, $a0:1, TAMP_F16V4_E4_P2
+        { ld128 $a0:3, $C_PANEL, 1 ; \amp $a4:5, $azeros, $a4:5, .Lflags0 }
+        { tapack $POINTERS, $A_PANEL, $C_SECOND_ROW, $C_PANEL ; \amp $a4:5, $azeros, $a6:7, .Lflags1 }
+        NEXT_INNER \amp $a4:5, $azeros, $a0:1, .Lflags2
         .set .Lstep, -1
     .else
         tapack $POINTERS, $A_PANEL, $C_PANEL, $C_PANEL
@@ -111,28 +114,58 @@
     STEP 1, 0, 0, \amp, $azeros
 .endm
 
-// With both sets of units in use, they give their results in the order 0 1 8 9 2 3 10 11 and so on.
+// The unit for a column, if both sets are in use. They give their results in the order 0 1 8 9 2 3 10 11 and so on.
+#define UNIT_OF(column) (column / 4 * 2 + column % 2 + column / 2 % 2 * 8)
+
 .macro LOAD_WEIGHTS instruction, words
     .set .Lcolumn, 0
     .rept .Lcolumns
         .set .Lunit, .Lcolumn
         .if .Lcolumns == 16
-            .set .Lunit, .Lcolumn / 4 * 2 + .Lcolumn % 2 + .Lcolumn / 2 % 2 * 8
+            .set .Lunit, UNIT_OF(.Lcolumn)
         .endif
-        LOAD_UNIT \instruction, \words, .Lunit
+        LOAD_WORDS \instruction, \words, 4 * .Lunit, 4
         .if .Linner_panels > 1 && .Lcolumn < 15
-            LOAD_UNIT \instruction, \words, 15      // the quickest way past the other half of the line
+            LOAD_WORDS \instruction, \words, 60, 4  // the quickest way past the other half of the line
         .endif
         .set .Lcolumn, .Lcolumn + 1
     .endr
 .endm
 
-.macro LOAD_UNIT instruction, words, unit
+// A square of FP8 weights, into the first or the second half of every unit. `midway` is an instruction that is put
+// where it neither waits for the one before these, nor holds up the one after.
+.macro LOAD_HALF_PANEL instruction, words, half, midway:vararg
+    .set .Lcolumn, 0
+    .rept LINE_ELEMENTS
+        .set .Lunit, UNIT_OF(.Lcolumn)
+        LOAD_WORDS \instruction, \words, 4 * .Lunit + 2 * \half, 2
+        .if .Lcolumn == 7
+            \midway
+        .endif
+        .set .Lcolumn, .Lcolumn + 1
+    .endr
+.endm
+
+.macro LOAD_WORDS instruction, words, first, count
     .set .Lword, 0
-    .rept 4 / \words
-        \instruction 4 * \unit + .Lword
+    .rept \count / \words
+        \instruction \first + .Lword
         .set .Lword, .Lword + \words
     .endr
+.endm
+
+.macro CLEAR_WEIGHTS scratch
+    setzi \scratch, 1 << CSR_S_CR__ZCWEI__SHIFT
+    put $CR, \scratch
+.endm
+
+// Bits 16 to 21 of `settings` are the signed power of two by which FP8 products are multiplied. Bit 24 is set if B is
+// F143 and not F152, and bit 25 if A is. Both registers are changed.
+.macro SET_FLOAT8 settings, scratch
+    shr \scratch, \settings, 16
+    shr \settings, \settings, 24
+    put $FP_ISCL, \scratch
+    put $FP_INFMT, \settings
 .endm
 
 .macro FINISH
@@ -140,8 +173,20 @@
     .if .Lhas_half_sums
         put $FP_ICTL, $mzero
     .endif
+    .if .Lis_float8
+        put $FP_ISCL, $mzero
+        put $FP_INFMT, $mzero
+    .endif
     add $sp, $sp, FRAME_BYTES
     br $lr
+.endm
+
+.macro FOUR_PHASES first, second, third, fourth
+    .set .Lphases, 4
+    .set .Lflags0, \first
+    .set .Lflags1, \second
+    .set .Lflags2, \third
+    .set .Lflags3, \fourth
 .endm
 
 // The routines `name` and `name_add`. `size` and `partial_size` are the bytes in an element of A and B, and of C.
@@ -149,10 +194,17 @@
 .macro AMP_KERNEL name, amp, size, partial_size, columns
     .set .Lab_line, LINE_ELEMENTS * \size
     .set .Lc_line, LINE_ELEMENTS * \partial_size
-    .set .Lphases, 2 * \size
+    .set .Lis_float8, \size == 1
+    .if .Lis_float8
+        FOUR_PHASES TAMP_F8V8_E4_P0, TAMP_F8V8_E4_P1, TAMP_F8V8_E4_P2, TAMP_F8V8_E4_P3
+    .elseif \size == 2
+        FOUR_PHASES TAMP_F16V4_E4_P0, TAMP_F16V4_E4_P1, TAMP_F16V4_E4_P2, TAMP_F16V4_E4_P3
+    .else
+        .set .Lphases, 8
+    .endif
     .set .Lcolumns, \columns
     .set .Lhas_half_sums, \partial_size == 2
-    .set .Linner_panels, \size / 2                  // in a strip
+    .set .Linner_panels, .Lphases / 4               // in a strip
     .set .Lcolumn_panels, LINE_ELEMENTS / \columns
 
     ROUTINE \name\()_add

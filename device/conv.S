@@ -1,7 +1,7 @@
 // Convolutions on the matrix unit.
 //
-// name(c, a, b, table, offset of the table's panels, squares, column strips, C's pitch | step << 16) sets C to the
-// convolution of A with B, and name_add adds that to C. A pitch is the lines from one strip to the next.
+// name(c, a, b, table, offset of the table's panels, squares, column strips, C's pitch) sets C to the convolution of A
+// with B, and name_add adds that to C. A pitch is the lines from one strip to the next.
 //
 //     A  [inner strip][image][row][column][16 inner], with its halo and its padding
 //     B  [inner strip][tap][column][16 inner]
@@ -9,12 +9,19 @@
 //
 // It is a matrix product as in gemm.S, whose inner axis has a square of B for each strip and tap, and it needs the same
 // of memory. The difference is that A's rows are not evenly spaced. Each worker takes some consecutive pixels. From one
-// to the next its pointer into A moves by `step` bytes, and at the end of a row of pixels it jumps further. The table
-// has these words, all of which but the counts are in bytes:
+// to the next its pointer into A moves by a fixed step, and at the end of a row of pixels it jumps further. The table
+// has these words, whose offsets and jumps are in bytes:
 //
 //     for each worker   its first pixel in A, or -1 for none; the same in C; its first jump; the offset of its runs
+//     once              the fields of $STRIDES that move the pointer into A
 //     for each run      a count of pixels, and the jump to the first. After a worker's last, the way back
 //     for each panel    its offset in A, and the offset of the next panel in B
+//
+// With FP8 a panel is two squares, whose lines in A are a fixed distance apart. `squares` then counts panels, and the high
+// half of C's pitch has the settings of amp.inc. A panel's entry in the table has one of two forms:
+//
+//     two squares       its offset in A; that of its second square in B; that of the next panel's first
+//     zeros, then one   -1; the square's offset in B; the panel's in A; that of the next panel's first square in B
 
 // The workers' registers. They are given each panel's address in A as their vertex base.
 #define POINTERS m0:1
@@ -112,9 +119,8 @@
         add $C_STEP, $C_STEP, -UNIT_BYTES
     .endif
     sub $C_PANEL, $C_PANEL, $C_STEP     // one step back, since the first panel starts with NEXT_COLUMNS
-    ldz16 $STRIDES, $mvertex_base, 2 * SIZES_WORD + 1
-    shr $STRIDES, $STRIDES, 3
-    add $STRIDES, $STRIDES, (.Lc_line / 8 - .Lphases + 1) * 1024 - 3
+    ld32 $STRIDES, $m1, 4 * CTXT_WORKERS
+    add $STRIDES, $STRIDES, (.Lc_line / 8 - .Lphases + 1) << 10
 .endm
 
 // The supervisor's loops. Each load comes well ahead of its use, which would otherwise wait for it.
@@ -127,15 +133,30 @@
     ld32step $TAP_IN_A, $mzero, $PANEL_AT+=, 1
     sync TEXCH_SYNCZONE_LOCAL
     ld32step $B_PANEL, $mzero, $PANEL_AT+=, 1
-    add $TAP_IN_A, $TAP_IN_A, $A_START
-    LOAD_WEIGHTS \instruction, \words
-    add $B_PANEL, $B_PANEL, $B_COLUMN
+    .if .Lis_float8
+        brneg $TAP_IN_A, 6f
+        LOAD_HALF_PANEL \instruction, \words, 0, add $B_PANEL, $B_PANEL, $B_COLUMN
+5:      put $CCCSLOAD, $B_PANEL
+        ld32step $B_PANEL, $mzero, $PANEL_AT+=, 1
+        add $TAP_IN_A, $TAP_IN_A, $A_START
+        LOAD_HALF_PANEL \instruction, \words, 1, add $B_PANEL, $B_PANEL, $B_COLUMN
+    .else
+        add $TAP_IN_A, $TAP_IN_A, $A_START
+        LOAD_WEIGHTS \instruction, \words
+        add $B_PANEL, $B_PANEL, $B_COLUMN
+    .endif
     runall $WORKER_ENTRY, $TAP_IN_A, 0
     mov $WORKER_ENTRY, $NEXT_ENTRY
     brnzdec $PANELS_LEFT, 2b
     add $B_COLUMN, $B_COLUMN, .Lcolumns * .Lab_line
     brnzdec $COLUMN_PANELS, 1b
     FINISH
+    .if .Lis_float8
+6:      add $B_PANEL, $B_PANEL, $B_COLUMN
+        CLEAR_WEIGHTS $TAP_IN_A
+        ld32step $TAP_IN_A, $mzero, $PANEL_AT+=, 1
+        bri 5b
+    .endif
 .endm
 
 .macro SET_UP_SUPERVISOR next, some_idle
@@ -146,6 +167,9 @@
     add $m7, $m7, -1
     st32 $m6, $sp, PANELS_WORD
     st32 $m9, $sp, SIZES_WORD
+    .if .Lis_float8
+        SET_FLOAT8 $m9, $m2
+    .endif
     ld32 $m6, $m5, 4 * (CTXT_WORKERS - 1)   // the last worker's first pixel
     setzi $NEXT_ENTRY, \next
     setzi $m2, INTERLEAVED_MEMORY
@@ -156,9 +180,12 @@
     brneg $m6, \some_idle
 .endm
 
+AMP_KERNEL conv_f8_f16, f8v8hihov4amp, 1, 2, 16
 AMP_KERNEL conv_f16_f16, f16v4hihov4amp, 2, 2, 16
 AMP_KERNEL conv_f16_f32, f16v4sisoamp, 2, 4, 8
 AMP_KERNEL conv_f32_f32, f32sisov2amp, 4, 4, 16
 
+WITH_NAN_ON_OVERFLOW conv_f8_f16_nan, conv_f8_f16
+WITH_NAN_ON_OVERFLOW conv_f8_f16_nan_add, conv_f8_f16_add
 WITH_NAN_ON_OVERFLOW conv_f16_f16_nan, conv_f16_f16
 WITH_NAN_ON_OVERFLOW conv_f16_f16_nan_add, conv_f16_f16_add

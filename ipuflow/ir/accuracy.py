@@ -12,6 +12,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.ir.noise import Noise, smallest_number, unit_roundoff
+from ipuflow.target.dtypes import widened_dtype
 from ipuflow.target.packing import unpack
 
 _SINGLE = unit_roundoff("float32")
@@ -20,6 +21,8 @@ _HALF = unit_roundoff("float16")
 _FUNCTION_ULPS = {"float16": 1.0, "float32": 6.0}
 # The matrix unit adds this many products of halves between one rounding of its partial sum and the next.
 _PRODUCTS_PER_ROUNDING = {"float32": 4, "float16": 16}
+# The largest errors of attention's FP8 weights: in proportion to each, and to the greatest.
+_FLOAT8_WEIGHT_ERROR, _FLOAT8_WEIGHT_UNDERFLOW = 2.0**-4, 2.0**-18
 # A user's kernel may be off by this many roundings, and by more if it adds up many terms.
 _KERNEL_ROUNDINGS = {"float16": 2, "float32": 64}
 
@@ -150,7 +153,7 @@ def product_additions(terms: int, dtype: str, partials: str) -> float:
 
 def _product(call: Application, noise: Noise, terms: int) -> Any:
     partials = call.options.partials
-    if _are_small_whole_numbers(call.operands, terms, partials):
+    if not getattr(call.options, "exponent", 0) and _are_small_whole_numbers(call.operands, terms, partials):
         return call.exact(*call.operands)
     additions = product_additions(terms, call.dtype, partials)
     result = summed(call, noise, additions, partials)
@@ -184,7 +187,8 @@ def conv2d(call: Application, noise: Noise) -> Any:
 
 
 def attention(call: Application, noise: Noise) -> AnyArray:
-    """Two products, between which the weights are rounded to the operands' dtype."""
+    """Two products, between which the weights are rounded to the dtype of v."""
+    call = call._replace(dtype=widened_dtype(call.dtype))
     q, k, v, *mask = call.operands
     partials = call.options.partials
     unit = unit_roundoff(partials)
@@ -202,6 +206,8 @@ def attention(call: Application, noise: Noise) -> AnyArray:
     def attend(values: AnyArray) -> Any:
         return call.exact(q, k, values, *mask, score=score, weigh=weigh)
 
+    if call.options.has_float8_weights:  # their total is taken before they are rounded, so it makes up for no error
+        v = noise(v, _FLOAT8_WEIGHT_ERROR + k.shape[-2] * _FLOAT8_WEIGHT_UNDERFLOW)
     result = summed(call._replace(exact=attend, operands=[v]), noise, mixing, partials)
     if partials == "float16":
         return with_bias(result, np.abs(v).mean(-2, keepdims=True), mixing, noise)

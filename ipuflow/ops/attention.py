@@ -5,13 +5,13 @@ import math
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.elementwise import BROADCAST_TO, BroadcastTo
-from ipuflow.ir.primitives.products import ATTENTION, Attention
+from ipuflow.ir.primitives.products import ATTENTION, Attention, suits_half_scores
 from ipuflow.ir.types import Shape, broadcast, resized
 from ipuflow.ops.arguments import is_number
 from ipuflow.ops.movement import reshaped
-from ipuflow.ops.operands import checked_tensor, emit, operands
+from ipuflow.ops.operands import checked_tensor, emit
 from ipuflow.ops.operator import operator
-from ipuflow.ops.products import check_partials
+from ipuflow.ops.products import factors, is_float8, without_float8
 
 _LARGEST_SCALE = 1e30
 _LARGEST_FLOAT32 = 3.4028235e38
@@ -24,7 +24,7 @@ def attention(
     v: V,
     causal: bool = False,
     scale: float | None = None,
-    partials: str = "float32",
+    partials: str | None = None,
     *,
     mask: V | None = None,
     fill: float = -math.inf,
@@ -35,24 +35,39 @@ def attention(
     q may have a multiple of the heads of k and v. `scale` is 1 / sqrt(width) by default. With `causal`, query i sees
     keys 0 to i. `mask` broadcasts to (..., heads, queries, keys), and is added, or is true for the keys to be seen.
     The scores of the others become `fill`. A query whose scores are all -inf gives zeros, or NaN without
-    `safe_softmax`.
+    `safe_softmax`. `partials` is as in `matmul`. If q and k are FP8 they are multiplied as that. If v is FP8, the
+    softmax's weights are rounded to FP8 too. Either gives a float16 result, and float16 partials by default.
     """
-    q, k, v = operands("attention", q, k, v)
-    check_partials("attention", partials)
+    q, k, v = (checked_tensor("attention", x) for x in (q, k, v))
     if scale is not None and not (is_number(scale) and abs(scale) <= _LARGEST_SCALE):
         raise graph_error(f"attention needs a finite number as its scale, or None, not {scale!r:.40}")
     if not is_number(fill) or _LARGEST_FLOAT32 < abs(fill) < math.inf:
         raise graph_error(f"attention needs a number that float32 can hold as its fill, not {fill!r:.40}")
     batch, group = _batch_and_group(q.shape, k.shape, v.shape)
 
+    factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    mask_dtype = None if mask is None else checked_tensor("attention", mask).node.dtype
+    (q, k, v), partials = _factors(q, k, v, partials, suits_half_scores(factor, fill, mask_dtype))
+
     inputs = [_expanded(q, (*batch, *q.shape[-2:])), k, v]
     if mask is not None:
-        inputs.append(_checked_mask(mask, (*batch, q.shape[-2], k.shape[-2])))
+        inputs.append(_checked_mask(without_float8(mask), (*batch, q.shape[-2], k.shape[-2])))
     if group > 1:
         inputs = [_grouped(x, q.shape[-3], group) for x in inputs]
-    factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
-    result = emit(ATTENTION, inputs, Attention(factor, bool(causal), partials, float(fill), bool(safe_softmax)))
+    options = Attention(factor, bool(causal), partials, float(fill), bool(safe_softmax), is_float8(v))
+    result = emit(ATTENTION, inputs, options)
     return reshaped(result, (*batch, *result.shape[-2:]))
+
+
+def _factors(q: V, k: V, v: V, partials: str | None, may_have_half_scores: bool) -> tuple[list[V], str]:
+    """Each of its two products may be of FP8, if the scores between them are FP16. Otherwise FP8 is widened."""
+    are_narrow = all(is_float8(x) or x.node.dtype == "float16" for x in (q, k, v))
+    has_float8_product = is_float8(v) or (is_float8(q) and is_float8(k))
+    if are_narrow and has_float8_product and may_have_half_scores and partials in (None, "float16"):
+        q.builder.require_readable("attention", v)
+        (q, k), partials = factors("attention", "float16", q, k)
+        return [q, k, v], partials
+    return factors("attention", partials, *map(without_float8, (q, k, v)))
 
 
 def _batch_and_group(q: Shape, k: Shape, v: Shape) -> tuple[Shape, int]:

@@ -33,13 +33,16 @@ _STEPS = {
 _PLACEHOLDERS = {name: 8 * (step.engines - 1) + step.phase for name, (_, step) in _STEPS.items()}
 _PLACEHOLDERS |= {"TSLIC_F16V4_1x4_W0": 0, "TSLIC_F16V4_1x4_W1": 1}
 NAMES = tuple(_PLACEHOLDERS)
-NEEDED = tuple(name for name, (kind, step) in _STEPS.items() if kind != "F8V8" and step.engines == 4)  # by our kernels
+NEEDED = tuple(name for name, (kind, step) in _STEPS.items() if kind != "F8V8" and step.engines == 4)  # of any SDK
 
 
 def flag_names(flags: Flags = ()) -> dict[str, int]:
     """The flags by the names that the SDK's headers give them."""
     values = dict(zip(NAMES, flags, strict=False)) or _PLACEHOLDERS
-    return {name: value for name, value in values.items() if value in FLAG_VALUES}
+    defined = {name: value for name, value in values.items() if value in FLAG_VALUES}
+    if not any("F8V8" in name for name in defined):  # then FP16's serve FP8 too
+        defined |= {name.replace("F16V4", "F8V8"): value for name, value in defined.items() if "AMP_F16V4" in name}
+    return defined
 
 
 def steps(operand_type: str, flags: Flags = ()) -> dict[int, AmpStep]:

@@ -1,5 +1,6 @@
 """The kernels of matrix products on one tile, against NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -32,6 +33,32 @@ def test_gemm_is_exact_on_small_integers(tile, rng, operands, partials, rows, we
 def test_gemm_keeps_the_matrix_unit_busy_on_every_cycle_of_its_loop(tile, symbol, per_row):
     short, long = (call(tile, "gemm.S", symbol, OUT, A, B, rows, 1, 1, rows * 0x10001, 16) for rows in (60, 120))
     assert long - short == pytest.approx(60 * per_row, abs=5)  # a call may start in any of the six slots
+
+
+@pytest.mark.parametrize("weights_at", [LOW, B])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 1), (5, 2), (6, 3), (7, 4), (16, 5), (53, 1), (700, 3)])
+def test_gemm_of_float8_is_exact_on_small_integers(tile, rng, rows, depth, weights_at):
+    """A is F152 and B is F143, and the products are halved. All round both lies 0x80, which is their NaN."""
+    a = rng.integers(-3, 4, (rows, 16 * depth))
+    b = rng.integers(-3, 4, (16 * depth, 32))
+    for address, operand in (
+        (A, a.astype(ml_dtypes.float8_e5m2fnuz)),
+        (weights_at, b.T.astype(ml_dtypes.float8_e4m3fnuz)),
+    ):
+        tile.write(address, b"\x80" * 0x10000)
+        tile.write(address, in_strips(operand.view(np.uint8)))
+    pitches = rows | (rows << 16 if depth > 1 else 0)
+    settings = (-1 & 63) << 16 | 1 << 24
+    for symbol, times in (("gemm_f8_f16", 1), ("gemm_f8_f16_add", 2)):
+        call(tile, "gemm8.S", symbol, OUT, A, weights_at, rows, depth, 2, pitches, 32 | settings)
+        assert_array_equal(result(tile, (2, rows, 16), np.float16), in_strips(times * (a @ b) / 2))
+
+
+def test_gemm_of_float8_does_256_flop_a_cycle_in_its_loop(tile):
+    short, long = (
+        call(tile, "gemm8.S", "gemm_f8_f16", OUT, A, B, rows, 2, 1, rows * 0x10001, 16) for rows in (60, 660)
+    )
+    assert 600 * 2 * 32 * 16 / (long - short) == pytest.approx(256, abs=1)
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,14 @@ import numpy as np
 from ipuflow.compiler.decide.windows import WindowReduction
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.kernelgen.checked import NARROWED
-from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, vector_type
+from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, vector_type
 from ipuflow.compiler.kernelgen.padding import elements_source, last_places
 from ipuflow.compiler.move.margins import fill_margins
 from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.ir.primitives.windows import MAX_POOL, MEAN_POOL
-from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.dtypes import FLOATS, stored_size
 from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
 
@@ -52,7 +52,9 @@ def emit_window_reduction(builder: Builder, work: WindowReduction, operands: Seq
 
     result = builder.allocate("result", work.result, images.dtype)
     writer = _WindowWriter(KernelWriter(builder, work.result), work, result, images, filters)
-    if is_maximum:
+    if is_maximum and writer.taps == 1:
+        writer.write_copy()
+    elif is_maximum:
         writer.write_maximum()
     else:
         writer.write_sum()
@@ -71,10 +73,16 @@ class _WindowWriter:
         self.dtype = images.dtype
         self.taps = math.prod(window.taps for window in work.windows)
 
+    def write_copy(self) -> None:
+        """A window of one tap only picks pixels, as a 1 x 1 convolution with a stride needs. It suits any dtype."""
+        lanes = WORDS_BYTES // stored_size(self.dtype)
+        with self._results(lanes, WORDS) as at:
+            self.kernel.write(f"out[{at['out']}] = {self._tap(at, ('0', '0'), lanes)[0]}")
+
     def write_maximum(self) -> None:
         """The chip's maximum passes over a NaN, and makes an FP16 infinity finite. Both raise a flag."""
         self._write_maximum("max", lanes=4 if self.dtype == "float16" else 2)
-        if self.dtype in FLOATS and self.taps > 1:
+        if self.dtype in FLOATS:
             self.kernel.end_quick_version(Condition.OVERFLOW | Condition.INVALID)
             self.kernel.helpers.append(NARROWED)
             stored = "narrowed(total)" if self.dtype == "float16" else "total"
@@ -130,13 +138,13 @@ class _WindowWriter:
             self.kernel.write("next_sums()")
 
     @contextmanager
-    def _results(self, lanes: int) -> Iterator[dict[str, str]]:
+    def _results(self, lanes: int, vector: str = "") -> Iterator[dict[str, str]]:
         """Loops over the vectors of a tile's results. They give the index of each array's first element for one."""
         kernel = self.kernel
         layout = self.work.result
         vectors = LINE // lanes
         for name, value in self.arrays.items():
-            kernel.array(name, value, vector_type(self.dtype, lanes), "Out" if name == "out" else "In")
+            kernel.array(name, value, vector or vector_type(self.dtype, lanes), "Out" if name == "out" else "In")
 
         strides = {name: vectors * value.layout.strides for name, value in self.arrays.items()}
         start = 0  # of the first window, in the tile's box of the images

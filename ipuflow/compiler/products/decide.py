@@ -39,7 +39,7 @@ def decide_matmul(decider: Decider, index: int) -> PlacedTensor:
         pins = pins._replace(swapped=right_rank == 1)
     wanted = None if has_vector else wanted_minor(decider.computation, index)
     left, right = operands
-    matmul = MatmulProblem(left, right, node.options.partials, node.dtype, wanted, pins)
+    matmul = MatmulProblem(left, right, node.options.partials, node.dtype, wanted, pins, node.options.exponent)
     schedule, reasons, *_ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
 
     if schedule.adopted is None:
@@ -75,8 +75,9 @@ def decide_convolution(decider: Decider, index: int) -> PlacedTensor:
     node = decider.nodes[index]
     budget = MemoryBudget(decider, range(decider.tiles))
     images, filters = operands = [_describe(budget, operand, len(node.shape), -1) for operand in node.inputs]
-    windows = tuple(node.options.windows(images.shape[2:4], node.options.taps(filters.shape)))
-    convolution = ConvolutionProblem(images, filters, windows, node.options.partials, bool(node.options.run))
+    options = node.options
+    windows = tuple(options.windows(images.shape[2:4], options.taps(filters.shape)))
+    convolution = ConvolutionProblem(images, filters, windows, options.partials, bool(options.run), options.exponent)
     schedule, reasons, *_ = schedule_convolution(convolution, len(budget.pool), budget.for_product(node.inputs))
     tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)

@@ -33,6 +33,8 @@ def softmax_options(node: Node) -> SoftmaxOptions:
 def _problem(decider: Decider, node: Node) -> FewQueries | None:
     if node.primitive is not ATTENTION or node.options.causal:
         return None
+    if any(decider.nodes[operand].dtype != node.dtype for operand in node.inputs[:3]):  # only the matrix unit takes FP8
+        return None
     q, k, v = (at_rank(decider.nodes[operand].shape, len(node.shape)) for operand in node.inputs[:3])
     problem = FewQueries(q, k, v, node.dtype)
     return problem if problem.is_suited else None

@@ -11,18 +11,38 @@ from ipuflow.ir import accuracy
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
-from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.dtypes import FLOAT8S, FLOATS
 
 _SCORES_AT_ONCE = 1 << 23  # in attention's reference
+# FP16 scores hide a key by -65,504, which a scale between these leaves far below any other score.
+_LEAST_HALF_SCALE, _GREATEST_HALF_SCALE = 2.0**-7, 2.0**7
+_GREATEST_HIDING_FILL = -1000.0  # FP16 scores take a bool mask only if its fill leaves a key no weight
+
+FACTORS = (*FLOATS, *FLOAT8S)  # the dtypes that the matrix unit multiplies
+EXPONENTS = range(-32, 32)  # of the power of two by which it can multiply FP8 products
 
 
-def require_operands(name: str, partials: str, *operands: TensorType) -> None:
+def product_dtype(name: str, partials: str, *operands: TensorType, exponent: int = 0) -> str:
+    """That of the result. FP8 operands, in any mixture of formats, give float16."""
+    if all(x.dtype in FLOAT8S for x in operands):
+        require(partials == "float16", f"{name} of FP8 operands has float16 partials")
+        require(exponent in EXPONENTS, f"{name} has an exponent from {EXPONENTS[0]} to {EXPONENTS[-1]}")
+        return "float16"
     dtype = operands[0].dtype
     require(dtype in FLOATS and all(x.dtype == dtype for x in operands), f"{name} needs floats of one dtype")
     require(
         partials == "float32" or dtype == "float16",
-        f'{name} has partials="float16" only for float16 operands; leave partials out',
+        f'{name} has partials="float16" only for float16 operands, or FP8; leave partials out',
     )
+    require(
+        not exponent,
+        f"{name} takes an exponent only if both operands are FP8, with float16 partials; multiply its result instead",
+    )
+    return dtype
+
+
+def scaled(product: AnyArray, exponent: int) -> AnyArray:
+    return np.asarray(product * 2.0**exponent if exponent else product)
 
 
 @dataclass(frozen=True)
@@ -34,6 +54,7 @@ class Matmul:
     plan: tuple[tuple[str, int], ...] = ()  # the parts of its plan that the user has fixed
     tiles: range | None = None
     least_tiles: int = 0  # that a build must have, for that plan and those tiles
+    exponent: int = 0  # FP8 products are multiplied by 2 ** exponent before they are added
 
     def oriented(self, a: Shape, b: Shape) -> tuple[Shape, Shape]:
         """The shapes of the operands after their transposes."""
@@ -45,9 +66,9 @@ def _swap_last_axes(shape: Shape) -> Shape:
 
 
 def _infer_matmul(options: Matmul, a: TensorType, b: TensorType) -> TensorType:
-    require_operands("matmul", options.partials, a, b)
+    dtype = product_dtype("matmul", options.partials, a, b, exponent=options.exponent)
     require(
-        options.dtype in (a.dtype, options.partials),
+        options.dtype in (dtype, options.partials),
         f"matmul of {a.dtype} with {options.partials} partials cannot give {options.dtype}; convert it with .astype",
     )
     require(a.shape and b.shape, f"matmul cannot multiply shapes {a.shape} and {b.shape}; each needs at least one axis")
@@ -71,11 +92,11 @@ def _infer_matmul(options: Matmul, a: TensorType, b: TensorType) -> TensorType:
 
 
 def _matmul(options: Matmul, a: AnyArray, b: AnyArray) -> AnyArray:
-    return np.asarray((a.mT if options.transpose_a else a) @ (b.mT if options.transpose_b else b))
+    return scaled((a.mT if options.transpose_a else a) @ (b.mT if options.transpose_b else b), options.exponent)
 
 
 MATMUL = Primitive(
-    "matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, accuracy.matmul, dtypes=FLOATS, gradient="matmul_gradient"
+    "matmul", _infer_matmul, Matmul, Trait.PRODUCT, _matmul, accuracy.matmul, dtypes=FACTORS, gradient="matmul_gradient"
 )
 
 
@@ -88,12 +109,26 @@ class Attention:
     partials: str = "float32"
     fill: float = -math.inf  # the score of a key for which a bool mask is false
     safe_softmax: bool = True  # whether a query whose scores are all -inf gives zeros, and not NaN
+    has_float8_weights: bool = False  # as it has if v is FP8, so that the matrix unit can multiply the two
+
+
+def suits_half_scores(scale: float, fill: float, mask_dtype: str | None) -> bool:
+    """Whether attention with FP16 partials can have its scores in FP16 too. FP8 operands need that."""
+    suits_mask = mask_dtype != "bool" or fill <= _GREATEST_HIDING_FILL
+    return suits_mask and _LEAST_HALF_SCALE <= scale <= _GREATEST_HALF_SCALE
 
 
 def _infer_attention(
     options: Attention, q: TensorType, k: TensorType, v: TensorType, mask: TensorType | None = None
 ) -> TensorType:
-    require_operands("attention", options.partials, q, k, v)
+    dtype = product_dtype("attention", options.partials, q, k)
+    if options.has_float8_weights:
+        require(v.dtype in FLOAT8S and options.partials == "float16", "FP8 weights need FP8 v and float16 partials")
+    else:
+        require(v.dtype == dtype, "attention needs floats of one dtype")
+    if options.has_float8_weights or q.dtype in FLOAT8S:
+        is_suited = suits_half_scores(options.scale, options.fill, mask.dtype if mask else None)
+        require(is_suited, "attention with this scale and this fill takes no FP8 operands")
     shapes = f"attention of shapes {q.shape}, {k.shape} and {v.shape}"
     require(q.shape[-1] == k.shape[-1], f"{shapes}: q and k must have the same width, which is their last axis")
     require(
@@ -103,7 +138,7 @@ def _infer_attention(
     require(broadcast(q.shape[:-2], k.shape[:-2], v.shape[:-2]) == q.shape[:-2], f"{shapes}: they do not broadcast")
     scores = (*q.shape[:-1], k.shape[-2])
     require(mask is None or broadcast(mask.shape, scores) == scores, f"{shapes}: the mask does not broadcast")
-    return TensorType((*q.shape[:-1], v.shape[-1]), q.dtype)
+    return TensorType((*q.shape[:-1], v.shape[-1]), dtype)
 
 
 def _attention(
@@ -144,6 +179,6 @@ ATTENTION = Primitive(
     Trait.PRODUCT,
     _attention,
     accuracy.attention,
-    dtypes=FLOATS,
+    dtypes=FACTORS,
     gradient="attention_gradient",
 )

@@ -11,7 +11,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.ir import accuracy
 from ipuflow.ir.noise import Noise
 from ipuflow.ir.primitive import Primitive, Trait, require
-from ipuflow.ir.primitives.products import require_operands
+from ipuflow.ir.primitives.products import FACTORS, product_dtype, scaled
 from ipuflow.ir.types import Shape, TensorType
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.windows import Window
@@ -53,10 +53,11 @@ class Conv2d(Sliding):
 
     partials: str = "float32"
     groups: int = 1
+    exponent: int = 0  # as in `Matmul`
 
 
 def _infer_conv2d(options: Conv2d, x: TensorType, weight: TensorType) -> TensorType:
-    require_operands("conv2d", options.partials, x, weight)
+    dtype = product_dtype("conv2d", options.partials, x, weight, exponent=options.exponent)
     batch, channels, *image = x.shape
     outputs, inputs, *taps = weight.shape
     require(
@@ -65,14 +66,14 @@ def _infer_conv2d(options: Conv2d, x: TensorType, weight: TensorType) -> TensorT
         "its second axis must be channels / groups, and its first a multiple of groups",
     )
     down, across = options.windows(image, taps)
-    return TensorType((batch, outputs, down.stops, across.stops), x.dtype)
+    return TensorType((batch, outputs, down.stops, across.stops), dtype)
 
 
 def _conv2d(options: Conv2d, x: AnyArray, weight: AnyArray) -> Any:
     patches = options.patches(x, weight.shape[2:])
     groups = zip(np.split(patches, options.groups, axis=1), np.split(weight, options.groups), strict=True)
     by_group = [np.tensordot(own, filters, ((1, 4, 5), (1, 2, 3))) for own, filters in groups]
-    return np.concatenate(by_group, axis=-1).transpose(0, 3, 1, 2)
+    return scaled(np.concatenate(by_group, axis=-1).transpose(0, 3, 1, 2), options.exponent)
 
 
 CONV2D = Primitive(
@@ -82,7 +83,7 @@ CONV2D = Primitive(
     Trait.COMPOSITE | Trait.PRODUCT,
     _conv2d,
     accuracy.conv2d,
-    dtypes=FLOATS,
+    dtypes=FACTORS,
     gradient="conv2d_gradient",
 )
 
@@ -90,6 +91,7 @@ CONV2D = Primitive(
 @dataclass(frozen=True)
 class Convolution(Sliding):
     partials: str = "float32"
+    exponent: int = 0  # as in `Matmul`
     # If not 0, the channels are in runs of so many, and each run of the result reads only the same run of the images.
     # The filters are then (groups, 1, width, channels, height * run), so that their last axis is still the one summed.
     run: int = 0
@@ -100,13 +102,13 @@ class Convolution(Sliding):
 
 
 def _infer_convolve(options: Convolution, images: TensorType, filters: TensorType) -> TensorType:
-    require_operands("convolve", options.partials, images, filters)
+    dtype = product_dtype("convolve", options.partials, images, filters, exponent=options.exponent)
     groups, batch, *image, channels = images.shape
     filter_groups, height, _, outputs, inputs = filters.shape
     fits = (height, outputs, inputs % options.run) == (1, channels, 0) if options.run else inputs == channels
     require(fits and groups == filter_groups, "convolve needs filters for every group and channel")
     down, across = options.windows(image, options.taps(filters.shape))
-    return TensorType((groups, batch, down.stops, across.stops, outputs), images.dtype)
+    return TensorType((groups, batch, down.stops, across.stops, outputs), dtype)
 
 
 def _convolve(options: Convolution, images: AnyArray, filters: AnyArray) -> Any:
@@ -115,16 +117,17 @@ def _convolve(options: Convolution, images: AnyArray, filters: AnyArray) -> Any:
         runs = np.arange(images.shape[-1]) // options.run
         filters = np.where(runs[:, None] == runs, filters[..., np.arange(len(runs)) % options.run], 0)
     patches = (options.patches(np.moveaxis(own, -1, 1), filters.shape[1:3]) for own in images)
-    return np.stack([np.tensordot(*pair, ((1, 4, 5), (3, 0, 1))) for pair in zip(patches, filters, strict=True)])
+    by_group = [np.tensordot(*pair, ((1, 4, 5), (3, 0, 1))) for pair in zip(patches, filters, strict=True)]
+    return scaled(np.stack(by_group), options.exponent)
 
 
 # A convolution as the matrix unit takes it. The images and the result are (groups, batch, height, width, channels), and
 # the filters are (groups, height, width, out channels, channels).
-CONVOLVE = Primitive("convolve", _infer_convolve, Convolution, Trait.PRODUCT, _convolve, dtypes=FLOATS)
+CONVOLVE = Primitive("convolve", _infer_convolve, Convolution, Trait.PRODUCT, _convolve, dtypes=FACTORS)
 
 
 def _infer_depthwise(options: Sliding, x: TensorType, filters: TensorType) -> TensorType:
-    require_operands("depthwise", "float32", x, filters)
+    require(x.dtype in FLOATS and filters.dtype == x.dtype, "depthwise needs floats of one dtype")
     require(filters.shape[:2] == (1, x.shape[1]), "depthwise needs a filter for every channel")
     return _slid_over(x, options.windows(x.shape[2:], filters.shape[2:]))
 

@@ -12,9 +12,9 @@ from ipuflow.ops.arguments import whole
 from ipuflow.ops.layers.sliding import Padding, Sizes, check_spatial, padding_pairs, per_axis, sliding_windows
 from ipuflow.ops.layers.windows import conv2d
 from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, sliced, transpose
-from ipuflow.ops.operands import checked_tensor, operands
+from ipuflow.ops.operands import checked_tensor
 from ipuflow.ops.operator import operator
-from ipuflow.ops.products import check_partials
+from ipuflow.ops.products import factors
 from ipuflow.ops.ufuncs import add
 from ipuflow.target.windows import Window
 
@@ -73,10 +73,9 @@ def _convolution(rank: int, axes: str) -> Callable[..., Any]:
         padding: Padding | str = 0,
         dilation: Sizes = 1,
         groups: int = 1,
-        partials: str = "float32",
+        partials: str | None = None,
     ) -> V:
-        x, weight = operands(op, x, weight)
-        check_partials(op, partials)
+        (x, weight), partials = factors(op, partials, x, weight)
         _check_weight(op, x, weight, rank, whole(op, "groups", groups, least=1), is_transposed=False)
         windows = sliding_windows(op, x, rank, weight.shape[2:], stride, padding, dilation)
         result = _convolved(reshape(x, (-1, *x.shape[-1 - rank :])), weight, windows, groups, partials)
@@ -139,10 +138,9 @@ def _transposed_convolution(rank: int, axes: str) -> Callable[..., Any]:
         output_padding: Sizes = 0,
         groups: int = 1,
         dilation: Sizes = 1,
-        partials: str = "float32",
+        partials: str | None = None,
     ) -> V:
-        x, weight = operands(op, x, weight)
-        check_partials(op, partials)
+        (x, weight), partials = factors(op, partials, x, weight)
         _check_weight(op, x, weight, rank, whole(op, "groups", groups, least=1), is_transposed=True)
         strides = per_axis(op, "stride", stride, rank)
         dilations = per_axis(op, "dilation", dilation, rank)

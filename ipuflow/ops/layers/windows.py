@@ -16,7 +16,7 @@ from ipuflow.ops.layers.sliding import Padding, Sizes, sliding_windows
 from ipuflow.ops.movement import reshape
 from ipuflow.ops.operands import checked_tensor, converted, emit, operands
 from ipuflow.ops.operator import operator
-from ipuflow.ops.products import check_partials
+from ipuflow.ops.products import checked_exponent, factors
 from ipuflow.ops.ufuncs import add, divide, maximum, minimum, multiply, subtract
 from ipuflow.target.windows import Window
 
@@ -32,11 +32,15 @@ def conv2d(
     padding: Padding | str = 0,
     dilation: Sizes = 1,
     groups: int = 1,
-    partials: str = "float32",
+    partials: str | None = None,
+    *,
+    exponent: int = 0,
 ) -> V:
-    """Cross-correlation with a weight of shape (out channels, in channels / groups, height, width)."""
-    x, weight = operands("conv2d", x, weight)
-    check_partials("conv2d", partials)
+    """Cross-correlation with a weight of shape (out channels, in channels / groups, height, width).
+
+    `partials`, `exponent` and FP8 operands are as in `matmul`. The bias is added after the exponent has been applied.
+    """
+    (x, weight), partials = factors("conv2d", partials, x, weight)
     if weight.ndim != 4:
         raise graph_error(
             f"conv2d needs a weight of (out channels, in channels, height, width), not shape {weight.shape}"
@@ -44,7 +48,8 @@ def conv2d(
     if bias is not None and checked_tensor("conv2d", bias).shape != weight.shape[:1]:
         raise graph_error(f"conv2d needs a bias of shape {weight.shape[:1]}, not {bias.shape}")
     windows = sliding_windows("conv2d", x, 2, weight.shape[2:], stride, padding, dilation)
-    options = Conv2d(*settings_of(windows), partials, whole("conv2d", "groups", groups, least=1))
+    groups = whole("conv2d", "groups", groups, least=1)
+    options = Conv2d(*settings_of(windows), partials, groups, checked_exponent("conv2d", exponent))
     result = emit(CONV2D, [reshape(x, (-1, *x.shape[-3:])), weight], options)
     if bias is not None:
         result = add(result, reshape(bias, (-1, 1, 1)))

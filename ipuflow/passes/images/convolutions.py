@@ -23,6 +23,7 @@ from ipuflow.ir.primitives.windows import (
 )
 from ipuflow.ops.movement import pad_axis, reshaped, select, sliced
 from ipuflow.ops.operands import emit
+from ipuflow.ops.products import is_float8
 from ipuflow.passes.images.bands import FEW_CHANNELS
 from ipuflow.passes.images.host_views import is_zeros
 from ipuflow.target.layout import LINE
@@ -41,12 +42,12 @@ def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
     options, x = _with_far_taps_gathered(options, x, weight.shape[2:])
     outputs, inputs, *taps = weight.shape
     groups = options.groups
-    sliding = Convolution(options.strides, options.dilations, options.padding, options.partials)
+    sliding = Convolution(options.strides, options.dilations, options.padding, options.partials, options.exponent)
     # Zeros among the filters would carry a NaN or an infinity to results that do not read it. With FP16 partial sums
     # those are an error anyway.
     may_add_zeros = options.partials == "float16"
     is_depthwise = inputs == 1 and (outputs == groups or (groups > 1 and outputs <= _MOST_MULTIPLIED * groups))
-    if is_depthwise and (outputs <= FEW_CHANNELS or not may_add_zeros):
+    if is_depthwise and (outputs <= FEW_CHANNELS or not may_add_zeros) and not is_float8(x):
         if outputs > groups:
             x = select(x, 1, np.arange(groups).repeat(outputs // groups))
         filters = weight.reshape(1, outputs, *taps)
@@ -63,7 +64,8 @@ def decompose_conv2d(options: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
     if options.strides != (1, 1):  # only the pixels that are read should cross the fabric
         x = emit(MAX_POOL, [x], Pooling(options.strides))
     matrix = weight.reshape(outputs, inputs)
-    pixels = ops.matmul(x.transpose(0, 2, 3, 1), matrix, transpose_b=True, partials=options.partials)
+    rows = x.transpose(0, 2, 3, 1)
+    pixels = ops.matmul(rows, matrix, transpose_b=True, partials=options.partials, exponent=options.exponent)
     return pixels.transpose(0, 3, 1, 2)
 
 
@@ -103,7 +105,7 @@ def _taps_along(x: Tensor, axis: int, window: Window) -> Tensor:
 
 
 def _with_windows(options: Conv2d, windows: Sequence[Window]) -> Conv2d:
-    return Conv2d(*settings_of(windows), options.partials, options.groups)
+    return Conv2d(*settings_of(windows), options.partials, options.groups, options.exponent)
 
 
 def _convolve(options: Convolution, x: Tensor, weight: Tensor, groups: int) -> Tensor:

@@ -23,7 +23,7 @@ from ipuflow.compiler.products.emit.scores import (
     score_constants,
     specialised,
 )
-from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
+from ipuflow.compiler.products.planner.schedule import OnlineSoftmax, SoftmaxOptions
 from ipuflow.target.isa.registers import Condition
 from ipuflow.target.layout import LINE
 
@@ -206,7 +206,7 @@ def merge(result, sums, rows):
             statistics[2 * PART * part] = share
             total += share * statistics[2 * PART * part + 1]
         # A row that attends to nothing has a total of 0, and any other of at least 1.
-        inverse = 1.0 / max(total, 0.5)
+        inverse = SUMS_FACTOR / max(total, 0.5)
         if EMPTY_IS_NAN:
             inverse = where(total == 0.0, bitcast(0x7FC00000, float32), inverse)
         for part in range(PARTS):
@@ -288,9 +288,7 @@ def bias_rows(scores: Sharded, mask: Sharded | None) -> int:
     return 1 + sum((extent - 1) * stride for _, extent, stride in mask_axes(scores, mask))
 
 
-def merging_source(
-    result: Sharded, sums_dtype: str, parts: int, options: SoftmaxOptions, mask_dtype: str | None, is_checked: bool
-) -> str:
+def merging_source(result: Sharded, sums_dtype: str, parts: int, softmax: OnlineSoftmax, is_checked: bool) -> str:
     """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide.
 
     With `is_checked`, it also takes the place of the result's last element.
@@ -315,6 +313,7 @@ def merging_source(
         PART=strip * (strips + 1),
         PARTS=parts,
         VALUE_STRIPS=strips,
-        SCALE=late_scale(options, mask_dtype),
-        EMPTY_IS_NAN=not options.is_safe,
+        SCALE=late_scale(softmax.options, softmax.mask.dtype if softmax.mask else None),
+        SUMS_FACTOR=2.0**-softmax.sums_exponent,
+        EMPTY_IS_NAN=not softmax.options.is_safe,
     )

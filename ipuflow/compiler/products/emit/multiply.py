@@ -10,6 +10,7 @@ from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS, ProductKernel
 from ipuflow.compiler.products.planner.schedule import Multiply, looped_axes, minor_last
+from ipuflow.target.dtypes import FLOAT8_FORMATS
 from ipuflow.target.layout import LINE
 
 _LINES_READ_PAST = 12  # the end of A and of C, by the kernels of device/gemm.S
@@ -42,17 +43,27 @@ def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharde
 
     c_pitch, a_pitch, b_pitch = (value.layout.strides[value.layout.minor] for value in operands)
     sizes = rows[callers], depths[callers], strips[callers]
+    if kernel.squares_at_once > 1:  # it reads a second strip of A even if there is none
+        a_pitch = np.where(depths[callers] > 1, a_pitch, 0)
     builder.call(
         routine_for(builder, kernel, turn.is_first(step.a.minor_axis)),
         layout.tiles.ravel()[callers],
         list(zip(operands, offsets, strict=True)),
         *sizes,
         c_pitch | a_pitch << 16,
-        b_pitch,
+        b_pitch | float8_settings(step),
         cycles=math.prod(layout.block[:looped]) * int(kernel.cycles(*sizes).max()),
         flops=2 * LINE * LINE * int(np.prod(sizes, axis=0).sum()),
         peak=kernel.peak,
     )
+
+
+def float8_settings(step: Multiply) -> int:
+    """The bits that device/amp.inc describes, or 0 for other dtypes."""
+    if step.a.dtype not in FLOAT8_FORMATS:
+        return 0
+    a_format, b_format = (FLOAT8_FORMATS[matrix.dtype].selector for matrix in (step.a, step.b))
+    return step.exponent % 64 << 16 | b_format << 24 | a_format << 25
 
 
 def routine_for(builder: Builder, kernel: ProductKernel, is_first_stage: bool) -> str:

@@ -9,10 +9,10 @@ from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.convolve import convolve
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
-from ipuflow.compiler.products.emit.softmax import merge, weigh
+from ipuflow.compiler.products.emit.softmax import merge, narrow, weigh
 from ipuflow.compiler.products.emit.sums import add_parts, check_sums, gather_parts, round_sums
 from ipuflow.compiler.products.emit.turns import Turn, turns
-from ipuflow.compiler.products.planner.schedule import Add, Convolve, Matrix, Merge, Multiply, OnlineSoftmax
+from ipuflow.compiler.products.planner.schedule import Add, Convolve, Matrix, Merge, Multiply, Narrow, OnlineSoftmax
 from ipuflow.compiler.products.planner.tiling import Tiling
 
 
@@ -55,6 +55,8 @@ def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> 
             case OnlineSoftmax():
                 mask = values[step.mask] if step.mask else None
                 weigh(builder, step, turn, written(step.weights), values[step.scores], values[schedule.sums], mask)
+            case Narrow():
+                narrow(builder, step, written(step.target), values[step.source])
 
 
 def _finish(builder: Builder, turn: Turn, sums: Sharded, result: Sharded) -> None:

@@ -1,4 +1,4 @@
-"""Calling attention's own kernels: the one that turns scores into weights, and the one that merges the sums."""
+"""Calling attention's own kernels: those that turn scores into weights, and the one that merges the sums."""
 
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.compiler.emit.builder import Builder
@@ -7,10 +7,11 @@ from ipuflow.compiler.plan.buffers import Advance, Sharded
 from ipuflow.compiler.products.emit.attention_kernels import bias_rows, merging_source, weighing_source
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner import costs
-from ipuflow.compiler.products.planner.schedule import OnlineSoftmax
+from ipuflow.compiler.products.planner.schedule import Narrow, OnlineSoftmax
 from ipuflow.target.layout import LINE, Layout
 
 _DIAGONAL = 7  # its place among the weighing kernel's arguments
+_LINES_READ_PAST = 3  # the end of the weights, by the kernel that narrows them
 
 
 def weigh(
@@ -56,10 +57,23 @@ def weigh(
     )
 
 
+def narrow(builder: Builder, step: Narrow, target: Sharded, source: Sharded) -> None:
+    layout = source.layout
+    builder.constrain(source, _LINES_READ_PAST, must_interleave=True)
+    builder.call(
+        "narrow_weights",
+        layout.holders.tiles.ravel(),
+        [(target, 0), (source, 0)],
+        layout.lines,
+        step.exponent,
+        cycles=costs.narrowing_cycles(layout.lines),
+    )
+
+
 def merge(builder: Builder, step: OnlineSoftmax, result: Sharded, sums: Sharded, parts: int) -> None:
     layout = result.layout
     is_checked = builder.checks_overflow and result.dtype == "float16"
-    source = merging_source(result, sums.dtype, parts, step.options, step.mask.dtype if step.mask else None, is_checked)
+    source = merging_source(result, sums.dtype, parts, step, is_checked)
     scalars = [_rows_in_use(layout), last_places(layout)] if is_checked else [_rows_in_use(layout)]
     builder.call(
         builder.generated("attention_merge", source),

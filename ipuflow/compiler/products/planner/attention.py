@@ -5,6 +5,7 @@ Tiles that share queries then merge their sums, by the statistics that each kept
 takes its queries in passes.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from ipuflow.compiler.products.planner.schedule import (
     Matrix,
     Merge,
     Multiply,
+    Narrow,
     OnlineSoftmax,
     ProductInput,
     Schedule,
@@ -36,15 +38,17 @@ from ipuflow.compiler.products.planner.search import (
     search,
 )
 from ipuflow.compiler.products.planner.slices import slicing
+from ipuflow.ir.primitives.products import suits_half_scores
+from ipuflow.target.dtypes import FLOAT8S, widened_dtype
 from ipuflow.target.layout import LINE
 
 # The axes of its schedules, after the batch axes. The sums have one strip more than the values, for their statistics.
 QUERIES, KEYS, WIDTH, VALUE_WIDTH, SUM_WIDTH = range(-5, 0)
 _PASS_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 _TERMS = {"gather": "gather", "multiply": "multiply", "softmax": "softmax", "finish": "merge"}
-# FP16 scores hide a key by -65,504, which a scale between these leaves far below any other score.
-_LEAST_HALF_SCALE, _GREATEST_HALF_SCALE = 2.0**-7, 2.0**7
-_GREATEST_HIDING_FILL = -1000.0  # FP16 scores take a bool mask only if its fill leaves a key no weight
+_FLOAT8_WEIGHTS = "float8_e4m3fnuz"
+_WEIGHTS_EXPONENT = 7  # takes a weight of 1 to that format's greatest power of two, which leaves most room below it
+_KEYS_THAT_FIT = 256  # FP16 holds the sum of so many of that format's greatest values
 
 
 @dataclass(frozen=True)
@@ -82,17 +86,17 @@ def _families(attention: AttentionProblem, pool: int, passes: int) -> Iterator[F
 
 def _schedule(attention: AttentionProblem, row_parts: Ints, key_parts: Ints, passes: int) -> Schedule:
     rows = attention.q.shape[:-1]
-    dtype = attention.q.dtype
+    dtype = widened_dtype(attention.q.dtype)
     keys = attention.k.outer
     value_width = attention.v.outer
     sum_width = round_up(value_width, LINE) + LINE
     *batch, queries = [GridAxis.of(size, 1, parts) for size, parts in zip(rows, row_parts, strict=True)]
     widths = [GridAxis.of(size, LINE) for size in (attention.q.inner, value_width, sum_width)]
 
-    suits_mask = not attention.mask or attention.mask.dtype != "bool" or attention.softmax.fill <= _GREATEST_HIDING_FILL
-    may_be_half = suits_mask and _LEAST_HALF_SCALE <= attention.softmax.scale <= _GREATEST_HALF_SCALE
-    scoring = MATRIX_KERNELS[dtype, attention.partials if may_be_half else "float32"]
-    mixing = MATRIX_KERNELS[dtype, attention.partials]
+    mask_dtype = attention.mask.dtype if attention.mask else None
+    may_be_half = suits_half_scores(attention.softmax.scale, attention.softmax.fill, mask_dtype)
+    scoring = MATRIX_KERNELS[attention.q.dtype, attention.partials if may_be_half else "float32"]
+    mixing = MATRIX_KERNELS[attention.v.dtype, attention.partials]
 
     def by_query(role: str, width: int, dtype: str, axis: int) -> Matrix:
         return Matrix(role, (*rows, width), -1, dtype, (*range(len(batch)), QUERIES, axis))
@@ -110,6 +114,12 @@ def _schedule(attention: AttentionProblem, row_parts: Ints, key_parts: Ints, pas
     weights = scores if scores.dtype == dtype and not keeps_scores else by_query("weights", keys, dtype, KEYS)
     sums = by_query("partial sums", sum_width, mixing.sums, SUM_WIDTH)
     softmax = OnlineSoftmax(weights, scores, mask, attention.softmax)
+    mix: tuple[Narrow | Multiply, ...] = (Multiply(mixing, sums, weights, v),)
+    if v.dtype in FLOAT8S:
+        softmax = softmax._replace(sums_exponent=-max(0, math.ceil(math.log2(keys / _KEYS_THAT_FIT))))
+        narrow = by_query("weights in FP8", keys, _FLOAT8_WEIGHTS, KEYS)
+        exponent = softmax.sums_exponent - _WEIGHTS_EXPONENT
+        mix = Narrow(narrow, weights, _WEIGHTS_EXPONENT), Multiply(mixing, sums, narrow, v, exponent)
     return Schedule(
         axes=(*batch, queries.in_turns(passes), GridAxis.of(keys, LINE, key_parts), *widths),
         pass_axis=QUERIES,
@@ -117,7 +127,7 @@ def _schedule(attention: AttentionProblem, row_parts: Ints, key_parts: Ints, pas
         inputs=tuple(inputs),
         sums=sums,
         result=by_query("result", value_width, dtype, VALUE_WIDTH),
-        stage=(Multiply(scoring, scores, q, k), softmax, Multiply(mixing, sums, weights, v)),
+        stage=(Multiply(scoring, scores, q, k), softmax, *mix),
         finish=Merge(softmax),
         # A slice has whole rows, since each needs its statistics.
         slices=slicing(sum_width // LINE, [axis.block for axis in (*batch, queries)], 1, key_parts),

@@ -13,6 +13,7 @@ from ipuflow.compiler.products.planner.operands import ProductOperand
 from ipuflow.compiler.products.planner.schedule import Add, Convolve, Count, GridAxis, Matrix, ProductInput, Schedule
 from ipuflow.compiler.products.planner.search import Choice, Family, Limits, Rated, choice, grids_within, search
 from ipuflow.compiler.products.planner.slices import Slicing
+from ipuflow.target.dtypes import widened_dtype
 from ipuflow.target.layout import LINE, in_lines
 from ipuflow.target.windows import Window
 
@@ -32,6 +33,7 @@ class ConvolutionProblem:
     partials: str
     # Whether each strip of the result reads only the same strip of the images. INPUTS is then the rows of taps.
     keeps_strips: bool
+    exponent: int = 0
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -77,8 +79,9 @@ def _schedule(convolution: ConvolutionProblem, grids: Ints, passes: int) -> Sche
     pixels = GROUPS, IMAGES, DOWN, ACROSS
     channels = OUTPUTS if convolution.keeps_strips else INPUTS
     images = Matrix("images", convolution.images.shape, -1, dtype, (*pixels, channels), convolution.windows)
-    filters = Matrix("filters", convolution.filters.shape, -1, dtype, (GROUPS, None, None, OUTPUTS, INPUTS))
-    result = Matrix("result", convolution.result_shape, -1, dtype, (*pixels, OUTPUTS))
+    filter_axes = GROUPS, None, None, OUTPUTS, INPUTS
+    filters = Matrix("filters", convolution.filters.shape, -1, convolution.filters.dtype, filter_axes)
+    result = Matrix("result", convolution.result_shape, -1, widened_dtype(dtype), (*pixels, OUTPUTS))
     sums = result._replace(role="partial sums", dtype=kernel.sums)
     return Schedule(
         axes=(
@@ -91,7 +94,7 @@ def _schedule(convolution: ConvolutionProblem, grids: Ints, passes: int) -> Sche
         inputs=(ProductInput(images, is_staged=True), ProductInput(filters, is_staged=True)),
         sums=sums,
         result=result,
-        stage=(Convolve(kernel, sums, images, filters),),
+        stage=(Convolve(kernel, sums, images, filters, convolution.exponent),),
         finish=Add(),
         slices=Slicing(1, 1, 1, 1),
         pair_axes=(OUTPUTS, IMAGES),

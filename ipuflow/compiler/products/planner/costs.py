@@ -10,6 +10,7 @@ from ipuflow.base.arrays import ceil_div, round_up
 from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
 from ipuflow.target import chip, memory
+from ipuflow.target.dtypes import FLOAT8S
 from ipuflow.target.layout import LINE
 
 INTERLEAVED_ROOM = memory.END - memory.INTERLEAVED - 2048  # bytes, less what the kernels read past their sums
@@ -29,7 +30,7 @@ RESULT_PRICE = 20.0  # for each line of a result's shard, which the next operato
 
 
 class ProductKernel(NamedTuple):
-    """A kernel of device/gemm.S or device/gemv.S. A square is 16 x 16 elements of B."""
+    """A kernel of device/gemm.S, gemm8.S, conv.S or gemv.S. A square is 16 x 16 elements of B."""
 
     symbol: str
     sums: str  # the dtype of C
@@ -37,11 +38,12 @@ class ProductKernel(NamedTuple):
     per_square_row: int
     per_square: int
     per_column_strip: int
+    squares_at_once: int = 1  # along the inner axis. Together they take the cycles that are given for one
 
     @property
     def peak(self) -> int:
         """FLOP per cycle."""
-        return 2 * LINE * LINE // self.per_square_row
+        return 2 * LINE * LINE * self.squares_at_once // self.per_square_row
 
     @property
     def panels(self) -> int:
@@ -55,6 +57,8 @@ class ProductKernel(NamedTuple):
             column = chip.WORKERS * (self.per_column_strip + depth * self.per_square_row) // LINE
             return 140 + 66 * passes + ceil_div(rows * strips * LINE, chip.WORKERS) * column
         square = self.per_square_row * round_up(rows, chip.WORKERS) + self.per_square
+        if self.squares_at_once > 1:
+            depth = np.ceil(depth / self.squares_at_once)
         return 242 + strips * (self.per_column_strip + depth * square)
 
 
@@ -63,6 +67,7 @@ MATRIX_KERNELS = {
     ("float16", "float16"): ProductKernel("gemm_f16_f16", "float16", False, 4, 147, 13),
     ("float16", "float32"): ProductKernel("gemm_f16_f32", "float32", False, 8, 262, 38),
     ("float32", "float32"): ProductKernel("gemm_f32_f32", "float32", False, 16, 488, 0),
+    **{(dtype, "float16"): ProductKernel("gemm_f8_f16", "float16", False, 4, 168, 20, 2) for dtype in FLOAT8S},
 }
 CONVOLUTION_KERNELS = {
     dtypes: kernel._replace(symbol=kernel.symbol.replace("gemm", "conv")) for dtypes, kernel in MATRIX_KERNELS.items()
@@ -74,12 +79,12 @@ VECTOR_KERNELS = {
 
 
 def convolution_cycles(kernel: ProductKernel, pixels: Sequence[Any], depth: Any, strips: Any) -> Any:
-    """One call, on a box of images, rows and columns. `depth` counts the strips of every tap."""
+    """One call, on a box of images, rows and columns. `depth` counts the squares of every tap, or FP8's pairs."""
     *_, width = pixels
     count = math.prod(pixels)
     runs = np.minimum(count // width, ceil_div(ceil_div(count, chip.WORKERS) - 1, width) + 1)  # of the busiest worker
     jumping = depth * strips * kernel.panels * chip.WORKERS * (5 + 5 * runs)
-    return kernel.cycles(count, depth, strips) + jumping
+    return kernel.cycles(count, depth * kernel.squares_at_once, strips) + jumping
 
 
 def exchange_cycles(sent: Any, received: Any, messages: Any) -> Any:
@@ -110,6 +115,10 @@ def merge_cycles(rows: Any, parts: Any, strips: Any, dtype: str) -> Any:
 
 def rounding_cycles(lines: Any) -> Any:
     return STEP + 162 + 12 * lines
+
+
+def narrowing_cycles(lines: Any) -> Any:
+    return STEP + 170 + 4 * lines
 
 
 def scanning_cycles(lines: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.plan.code_size import MESSAGE_BYTES
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD
-from ipuflow.compiler.products.planner import costs
+from ipuflow.compiler.products.planner import costs, pairs
 from ipuflow.compiler.products.planner.schedule import (
     Add,
     Convolve,
@@ -17,6 +17,7 @@ from ipuflow.compiler.products.planner.schedule import (
     Matrix,
     Merge,
     Multiply,
+    Narrow,
     OnlineSoftmax,
     Schedule,
     looped_axes,
@@ -54,6 +55,7 @@ def cycles(schedule: Schedule, supplies: Sequence[Supply]) -> Cycles:
     turns = schedule.passes * schedule.stages
     multiply = sum(multiply_cycles(schedule, step) for step in schedule.multiplies)
     softmax = sum(_softmax_cycles(schedule, step) for step in schedule.stage if isinstance(step, OnlineSoftmax))
+    softmax += sum(_narrowing_cycles(schedule, step) for step in schedule.stage if isinstance(step, Narrow))
     return Cycles(_gather_cycles(schedule, supplies), turns * multiply, turns * softmax, finish_cycles(schedule))
 
 
@@ -107,8 +109,12 @@ def multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
     strips = _mean_step(schedule, step.b.outer_axis)
     if isinstance(step, Convolve):
         groups, *pixels = rows
-        taps = math.prod(step.b.shape[1:-2])
-        return costs.STEP + groups * costs.convolution_cycles(step.kernel, pixels, taps * depth, strips)
+        taps = step.b.shape[1:-2]
+        loads = math.prod(taps) * depth
+        if step.kernel.squares_at_once > 1:
+            axes = pairs.square_axes(depth, taps, step.a.windows, schedule.block_of(step.a), step.keeps_strips)
+            loads = pairs.panels_by_axis(axes).min(axis=0)
+        return costs.STEP + groups * costs.convolution_cycles(step.kernel, pixels, loads, strips)
     return costs.STEP + math.prod(rows[:looped]) * step.kernel.cycles(math.prod(rows[looped:]), depth, strips)
 
 
@@ -117,6 +123,10 @@ def _softmax_cycles(schedule: Schedule, step: OnlineSoftmax) -> Count:
     rescaled_strips = np.where(schedule.stages > 1, schedule.block_of(schedule.result)[-1], 0)
     strips = _mean_step(schedule, schedule.stage_axis)
     return costs.softmax_cycles(rows, strips, step.scores.dtype, step.mask is not None, rescaled_strips)
+
+
+def _narrowing_cycles(schedule: Schedule, step: Narrow) -> Count:
+    return costs.narrowing_cycles(math.prod(_rows(schedule, step.source)) * schedule.axes[schedule.stage_axis].step)
 
 
 def finish_cycles(schedule: Schedule) -> Count:
@@ -223,12 +233,13 @@ def footprint(schedule: Schedule, supplies: Sequence[Supply]) -> Footprint:
             staged = staged + np.where(source.in_place, 0, in_a_pass(operand.matrix))
         else:
             gathered = gathered + np.where(source.in_place, 0, schedule.bytes_of(operand.matrix))
-    written = {step.c if isinstance(step, Multiply) else step.weights for step in schedule.stage}
+    written = set(map(_written_by, schedule.stage))
     staged = staged + sum(map(in_a_pass, written - {schedule.sums}))
 
     on_matrix_unit = [step.c for step in schedule.multiplies if not step.kernel.is_vector]
     # Each of those shares no pair of elements with its A, which wastes half a pair or so.
     wasted = len(on_matrix_unit) * memory.ELEMENT
+    interleaved = {*on_matrix_unit, *(step.source for step in schedule.stage if isinstance(step, Narrow))}
     result = np.where(schedule.sums_are_result, 0, result_lines(schedule) * schedule.result.line_bytes)
     parts = _received_parts_bytes(schedule)
     has_passes = schedule.passes > 1
@@ -241,5 +252,11 @@ def footprint(schedule: Schedule, supplies: Sequence[Supply]) -> Footprint:
         per_strip=staged / strips,
         finishing=np.where(has_passes, result_of_a_pass, parts + result),
         interleaved=in_a_pass(schedule.sums) if schedule.sums in on_matrix_unit else 0,
-        interleaved_per_strip=sum(in_a_pass(matrix) for matrix in on_matrix_unit if matrix != schedule.sums) / strips,
+        interleaved_per_strip=sum(map(in_a_pass, interleaved - {schedule.sums})) / strips,
     )
+
+
+def _written_by(step: Multiply | OnlineSoftmax | Narrow) -> Matrix:
+    if isinstance(step, Multiply):
+        return step.c
+    return step.target if isinstance(step, Narrow) else step.weights

@@ -52,6 +52,7 @@ class MatmulProblem:
     dtype: str  # of the result
     wanted_minor: int | None  # the axis along which its readers need the result's lines to run, if they mind
     pins: Pins
+    exponent: int = 0
 
 
 class _Orientation(NamedTuple):
@@ -101,6 +102,9 @@ def schedule_matmul(matmul: MatmulProblem, pool: int, budget: int) -> Choice:
 def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]:
     pins = matmul.pins
     dtype = matmul.left.dtype
+    kernels = [costs.MATRIX_KERNELS[dtype, matmul.partials]]
+    if dtype in costs.VECTOR_KERNELS:
+        kernels.append(costs.VECTOR_KERNELS[dtype])
     for way in _Orientation(matmul.left, matmul.right, False), _Orientation(matmul.right, matmul.left, True):
         if pins.swapped not in (None, way.is_swapped):
             continue
@@ -109,7 +113,7 @@ def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]
             places = [matmul.left.place, matmul.right.place]
             if grids.adopted:
                 number, places[number] = grids.adopted
-            for kernel in costs.MATRIX_KERNELS[dtype, matmul.partials], costs.VECTOR_KERNELS[dtype]:
+            for kernel in kernels:
                 suited = grids.where(_are_suited(matmul, way, grids, kernel, passes))
                 if len(suited.inner):
                     schedule = _schedule(matmul, way, suited, kernel, passes)
@@ -142,7 +146,7 @@ def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: P
         inputs=tuple(ProductInput(matrix, is_staged=True) for matrix in ((b, a) if way.is_swapped else (a, b))),
         sums=sums,
         result=result,
-        stage=(Multiply(kernel, sums, a, b),),
+        stage=(Multiply(kernel, sums, a, b, matmul.exponent),),
         finish=Add(),
         slices=Slicing(1, 1, 1, 1),
         pair_axes=(COLUMNS, way.paired_rows),

@@ -116,10 +116,16 @@ class Multiply(NamedTuple):
     c: Matrix
     a: Matrix
     b: Matrix
+    exponent: int = 0  # FP8 products are multiplied by 2 ** exponent
 
 
 class Convolve(Multiply):
     """A is images, and B has a matrix for each tap of their windows. A row of C is the sum of its taps' products."""
+
+    @property
+    def keeps_strips(self) -> bool:
+        """Whether each strip of C reads only the same strip of A. Each strip of B is then a row of taps."""
+        return self.a.minor_axis == self.c.minor_axis
 
 
 class SoftmaxOptions(NamedTuple):
@@ -137,6 +143,15 @@ class OnlineSoftmax(NamedTuple):
     scores: Matrix
     mask: Matrix | None
     options: SoftmaxOptions
+    sums_exponent: int = 0  # the sums are kept multiplied by 2 ** this, so that FP16 can hold them
+
+
+class Narrow(NamedTuple):
+    """Round attention's FP16 weights, which are at most 1, to FP8. They are multiplied by 2 ** `exponent` first."""
+
+    target: Matrix
+    source: Matrix
+    exponent: int
 
 
 class Add(NamedTuple):
@@ -156,7 +171,7 @@ class Schedule(NamedTuple):
     inputs: tuple[ProductInput, ...]  # in the order of the operation's operands
     sums: Matrix
     result: Matrix
-    stage: tuple[Multiply | OnlineSoftmax, ...]
+    stage: tuple[Multiply | OnlineSoftmax | Narrow, ...]
     finish: Add | Merge
     slices: Slicing  # how each box of the sums is shared among tiles to be finished
     # The two axes along which neighbouring tiles may lie. They receive what both need twice as fast.
