@@ -19,6 +19,7 @@ Transfer: TypeAlias = tuple[int, int, dict[int, int], int]
 _SOURCE = 0x60000
 _TARGET = 0x90000
 _AREA_WORDS = 256
+_MIDDLE = 368  # a tile that has others both to its east and to its west
 _LAUNCH = Compute("launch_workers")
 _EVERY_TILE = range(chip.TILES)
 
@@ -33,16 +34,16 @@ def point_to_point(subject: Subject) -> str:
 
 
 def multicast(subject: Subject) -> str:
-    transfer = 736, _SOURCE, {tile: _TARGET for tile in _EVERY_TILE if tile != 736}, 100
+    transfer = _MIDDLE, _SOURCE, {tile: _TARGET for tile in _EVERY_TILE if tile != _MIDDLE}, 100
     _check(subject, _proven_phase(exchange.multicast(*transfer)), [transfer])
-    return "from tile 736 to all the others"
+    return f"from tile {_MIDDLE} to all the others"
 
 
 def paired_multicast(subject: Subject) -> str:
-    destinations = dict.fromkeys(range(64, 128), _TARGET)
-    rows = exchange.paired_multicast(736, _SOURCE, destinations, 100)
-    _check(subject, _proven_phase(rows), [(736, _SOURCE, destinations, 200)])
-    return "from tile 736 to 32 pairs"
+    destinations = dict.fromkeys([*range(64, 96), *range(640, 672)], _TARGET)
+    rows = exchange.paired_multicast(_MIDDLE, _SOURCE, destinations, 100)
+    _check(subject, _proven_phase(rows), [(_MIDDLE, _SOURCE, destinations, 200)])
+    return f"from tile {_MIDDLE} to 32 pairs"
 
 
 def scheduled(subject: Subject) -> str:

@@ -161,18 +161,13 @@ def a_tile_without_workers(code, machine):
     code[700, instances(code[700], "runall")] = encode("nop", "supervisor")[0]
 
 
-def a_base_that_stays(code, machine):
-    (stride,) = (operand for operand in form("mul", "m m s").operands if operand.name == "b")
-    code[instances(code, "mul") & (stride.unpack(code.astype(np.int64)) == 128)] &= ~np.uint32(stride.pack(-1))
-
-
 def no_exchange_after_an_exchange(code, machine):
     barrier, enter_row, hang = encode("sync 3\nbr $m2\ntrap 0", "supervisor")
     for words in code:
         calls = np.flatnonzero(instances(words, "call"))
         targets = form("call").decode(words[calls].astype(np.int64))["target"] - memory.BASE // 4
         rows = np.flatnonzero((words[:-1] == barrier) & (words[1:] == enter_row))
-        is_exchange = np.isin(targets + 3, rows)
+        is_exchange = np.isin(targets + 2, rows)
         words[calls[1:][is_exchange[1:] & is_exchange[:-1]]] = hang
 
 
@@ -192,7 +187,7 @@ FAULTS = {
     "exchange: multicast": shifting("send", "sctl", -1, lambda f: (f["sctl"] == 3) & (f["address"] >= 0x60000 // 4)),
     "exchange: 64-bit": shifting("send", "address", 2, lambda fields: fields["sctl"] >= 4),
     "exchange: scheduled": shifting("sendpic", "value", 1),
-    "exchange: advancing": a_base_that_stays,
+    "exchange: advancing": swapping("setzi $m1, 128", "setzi $m1, 0", "supervisor"),
     "assumption: no launch before an exchange": no_exchange_after_an_exchange,
     "assumption: a store between sans and sync": a_store_cancels_sans,
     "instructions": swapping("f32v2mul $a4:5, $a0:1, $a2:3", "f32v2add $a4:5, $a0:1, $a2:3"),
