@@ -27,8 +27,8 @@ LINES_FOR_A_WORD = 4  # of each of 16 columns
 _LARGEST_HALF = 65504
 _FP8 = "float8_e4m3fnuz"
 _LARGEST_FP8 = 240
-# The elements whose int4 codes are in the high halves of a word's bytes. The kernels reach the even bytes first.
-_HIGH_NIBBLES = [8, 12, 9, 13, 10, 14, 11, 15]
+# The elements whose int4 codes are in the high halves of a word's bytes. The last eight are in the low halves.
+_HIGH_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]
 _ELEMENTS_AT_ONCE = 1 << 18  # that are quantised, so that the temporaries stay in the host's cache
 
 
@@ -70,6 +70,11 @@ class Packing(NamedTuple):
     @property
     def middle_code(self) -> int:
         return 0 if self.format == "float8" else 1 << self.bits - 1
+
+    @property
+    def kernel_suffix(self) -> str:
+        """Of the routines in device/ that read it."""
+        return f"{self.format}_zero_points" if self.has_zero_points else self.format
 
     def problem(self) -> str:
         """What is wrong with it, if anything is."""
@@ -120,21 +125,22 @@ def pack(codes: AnyArray, scales: AnyArray, zero_points: AnyArray | None, packin
 
     Zero points are whole numbers in the range of the codes. Scales are rounded to FP16.
     """
-    zeros = np.broadcast_to(packing.middle_code if zero_points is None else zero_points, scales.shape)
-    if not (np.abs(scales.astype(np.float32)) <= _LARGEST_HALF).all():
-        raise DataError(f"a scale is NaN, or is beyond FP16's {_LARGEST_HALF:,}, so the weights cannot be packed")
     if zero_points is not None and not np.isin(zero_points, range(1 << packing.bits)).all():
         raise DataError(f"zero points must be whole numbers from 0 to {(1 << packing.bits) - 1}")
+    zeros = np.asarray(packing.middle_code if zero_points is None else zero_points, np.float32)
+    farthest = _LARGEST_FP8 if packing.format == "float8" else np.maximum(zeros, (1 << packing.bits) - 1 - zeros)
+    if not (np.abs(scales.astype(np.float32)) * farthest <= 1 << 16).all():  # FP16's largest, rounded up
+        raise DataError(f"a scale is NaN, or gives weights beyond FP16's {_LARGEST_HALF:,}, so they cannot be packed")
 
     data = _in_groups(codes.astype(np.uint8, copy=False), packing, packing.middle_code)
     if packing.bits == 4:
         sixteens = data.reshape(-1, 16)
-        data = sixteens[:, :8] | sixteens[:, _HIGH_NIBBLES] << 4
+        data = sixteens[:, 8:] | sixteens[:, _HIGH_NIBBLES] << 4
     words = np.ascontiguousarray(data).reshape(packing.columns, -1).view(np.uint64)
 
     packed = np.zeros(packing.shape, np.uint16)
     headers, stored_words = _parts(packed, packing)
-    for line, values in zip(range(packing.header_lines), (scales, zeros), strict=False):
+    for line, values in zip(range(packing.header_lines), (scales, np.broadcast_to(zeros, scales.shape)), strict=False):
         headers[..., line] = _whole_strips(values).reshape(headers.shape[:-1])
     stored_words[...] = _whole_strips(words).reshape(stored_words.shape)
     return packed
@@ -147,7 +153,7 @@ def unpack(packed: AnyArray, packing: Packing) -> AnyArray:
     if packing.bits == 4:
         pairs = data.reshape(-1, 8)
         data = np.empty((len(pairs), 16), np.uint8)
-        data[:, :8] = pairs & 15
+        data[:, 8:] = pairs & 15
         data[:, _HIGH_NIBBLES] = pairs >> 4
     codes = data.view(numpy_dtype(_FP8)) if packing.format == "float8" else data
     values = codes.astype(np.float32).reshape(*headers.shape[:-1], packing.group)
