@@ -1,13 +1,12 @@
 """Calling the kernels of device/ on one tile. All memory starts as NaN, and guards surround each output."""
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-import ipuflow
 from ipuflow.compiler.memory.runtime import assemble_device
 from ipuflow.sim import Tile
+from ipuflow.stages.build.assemble import device_files
 
 DTYPES = {"f16": np.float16, "f32": np.float32}
 LOW, A, B, OUT = 0x60000, 0x80000, 0xA0000, 0xC0000
@@ -16,8 +15,7 @@ POISON = b"\xff\x7f"
 
 @cache
 def device_objects():
-    folder = Path(ipuflow.__file__).with_name("device")
-    return {obj.name: obj for obj in assemble_device({file.name: file.read_text() for file in folder.iterdir()})}
+    return {obj.name: obj for obj in assemble_device(device_files())}
 
 
 def poisoned_tile():
