@@ -69,7 +69,8 @@ def _split_line(line: str) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def _split_arguments(text: str, most: int = 0) -> list[str]:
+@lru_cache(_REMEMBERED)
+def _split_arguments(text: str, most: int = 0) -> tuple[str, ...]:
     """Split at commas and spaces, except in quotes, in parentheses and around a spaced operator.
 
     Argument number `most` takes all the rest, as it is written.
@@ -84,7 +85,7 @@ def _split_arguments(text: str, most: int = 0) -> list[str]:
             arguments.append("")
         else:
             arguments[-1] += token.strip()
-    return arguments if text else []
+    return tuple(arguments) if text else ()
 
 
 def _unquote(text: str) -> str:
