@@ -10,6 +10,7 @@ import numpy as np
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.ordering import arrange, live_nodes
 from ipuflow.ir.primitive import Primitive
+from ipuflow.target.dtypes import numpy_dtype
 from ipuflow.ir.types import Shape
 
 
@@ -42,7 +43,7 @@ class Value:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.node.dtype)
+        return numpy_dtype(self.node.dtype)
 
 
 # `Value`, or a subclass such as the user's `Tensor`. Operators give the same class that they are given.

@@ -29,20 +29,20 @@ from ipuflow.ops.ufuncs import (
     subtract,
     trunc,
 )
-from ipuflow.target.dtypes import DTYPES, FLOATS, NUMBERS
+from ipuflow.target.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, widened_dtype
 
 
 @operator(NUMBERS)
 def sign(x: V) -> V:
     """-1, 0 or 1, or NaN for NaN."""
     (x,) = operands("sign", x, dtypes=NUMBERS)
-    return where(greater(x, 0), 1, where(less(x, 0), -1, x))
+    return where(greater(x, 0), 1, x if x.dtype.kind == "u" else where(less(x, 0), -1, x))
 
 
 @operator(NUMBERS)
 def round(x: V) -> V:
     """The nearest whole number, or the even one of two. Integers stay as they are."""
-    return rint(x) if checked_tensor("round", x).dtype.name in FLOATS else x
+    return rint(x) if widened_dtype(checked_tensor("round", x).dtype.name) in FLOATS else x
 
 
 @operator(DTYPES)
@@ -97,7 +97,7 @@ def _was_rounded_down(rest: V, a: V, b: V) -> V:
 def trunc_divide(a: V | float, b: V | float) -> V:
     """a / b, rounded towards 0 as in C. An integer over 0 gives 0."""
     x, y = operands("trunc_divide", a, b, scalars=True, dtypes=NUMBERS)
-    if x.dtype == np.int32:
+    if x.dtype.name in INTEGERS:
         return add(floor_divide(x, y), _was_rounded_down(remainder(x, y), x, y))
     return converted(trunc(divide(converted(x, "float32"), y)), x.dtype.name)
 
@@ -106,7 +106,7 @@ def trunc_divide(a: V | float, b: V | float) -> V:
 def fmod(a: V | float, b: V | float) -> V:
     """What `trunc_divide` leaves over, which has the sign of a."""
     x, y = operands("fmod", a, b, scalars=True, dtypes=NUMBERS)
-    if x.dtype != np.int32:
+    if x.dtype.name not in INTEGERS:
         return copysign(remainder(abs(x), abs(y)), x)
     rest = remainder(x, y)  # no magnitude is taken, since the least int32 has none
     return subtract(rest, where(_was_rounded_down(rest, x, y), y, 0))

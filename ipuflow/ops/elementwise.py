@@ -12,14 +12,14 @@ from ipuflow.ops.arguments import checked_dtype
 from ipuflow.ops.operands import checked_tensor, common_dtype, constant, converted, emit, operands, widening_for_numbers
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import bitwise_and, bitwise_or, bitwise_xor, invert, maximum, minimum, multiply, square
-from ipuflow.target.dtypes import DTYPES, NUMBERS
+from ipuflow.target.dtypes import DTYPES, INTEGERS, NARROW_INTEGERS, NUMBERS
 
 _LARGEST_UNROLLED_POWER = 16
 
 
 @operator(DTYPES)
 def cast(x: V, dtype: DTypeLike) -> V:
-    """x.astype(dtype). Floats become integers by truncation, and saturate."""
+    """x.astype(dtype). Floats become integers by truncation, and saturate. So does anything that becomes FP8."""
     return converted(checked_tensor("cast", x), checked_dtype("the dtype of cast", dtype))
 
 
@@ -65,7 +65,11 @@ def where(condition: V, x: V | float, y: V | float) -> V:
 @operator(NUMBERS)
 def clip(x: V, a_min: V | float | None = None, a_max: V | float | None = None) -> V:
     """x, held between the limits. Either may be None."""
-    x = checked_tensor("clip", x) if a_min is None else maximum(x, a_min)
+    if checked_tensor("clip", x).dtype.name in NARROW_INTEGERS:  # a limit beyond its range limits nothing
+        limits = np.iinfo(x.dtype)
+        a_min = max(a_min, limits.min) if isinstance(a_min, int) else a_min
+        a_max = min(a_max, limits.max) if isinstance(a_max, int) else a_max
+    x = x if a_min is None else maximum(x, a_min)
     return x if a_max is None else minimum(x, a_max)
 
 
@@ -77,7 +81,7 @@ def power(a: V | float, b: V | float) -> V:
 
 def _power(a: V | float, b: V | float) -> V:
     base, exponent = operands("power", a, b, scalars=True, dtypes=NUMBERS)
-    if base.dtype == np.int32:
+    if base.dtype.name in INTEGERS:
         if isinstance(b, numbers.Real) and b < 0:
             raise graph_error("power cannot raise integers to a negative power; convert them with .astype(np.float32)")
         return _by_squaring(base, int(b)) if isinstance(b, numbers.Integral) else emit(INTEGER_POWER, [base, exponent])

@@ -17,7 +17,7 @@ from ipuflow.ir.primitives.elementwise import CAST, Cast
 from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.types import Shape, promoted
 from ipuflow.ops.arguments import is_number
-from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.dtypes import FLOAT8_FORMATS, FLOAT8S, FLOATS, INTEGERS, NARROW_INTEGERS, numpy_dtype, widened_dtype
 
 _INTEGERS_ARE_EXACT = ContextVar("integers are exact", default=False)
 
@@ -71,11 +71,15 @@ def constant(builder: Builder[V], value: Any, dtype: str, shape: Shape = ()) -> 
         raise graph_error(f"a number of {value.bit_length():,} bits is beyond float32; use a smaller one, or math.inf")
     if dtype == "int32" and not -(2**31) <= value < 2**31:
         raise graph_error(f"{value} is beyond int32; convert the tensor first, with .astype(np.float32)")
+    if dtype in NARROW_INTEGERS and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise graph_error(f"{value} is beyond {dtype}; convert the tensor first, as with .astype(np.int32)")
+    if dtype in FLOAT8S and abs(value) > FLOAT8_FORMATS[dtype].largest:
+        raise graph_error(f"{value:g} is beyond {dtype}; convert the tensor first, as with .astype(np.float16)")
     if dtype == "float16" and overflows(value, dtype):  # the cast overflows at run time, but only if it is used
         return converted(constant(builder, value, "float32", shape), dtype)
     if dtype == "float32" and overflows(value, dtype):
         raise graph_error(f"{value:g} is beyond float32; use a smaller number, or math.inf")
-    rounded = np.asarray(value, dtype=np.float64).astype(dtype).item()
+    rounded = np.asarray(value, dtype=np.float64).astype(numpy_dtype(dtype)).item()
     return builder.emit(CONSTANT, (), Constant(rounded, shape, dtype))
 
 
@@ -92,15 +96,18 @@ def common_dtype(*values: object) -> str:
     """That of tensors and numbers together. A number takes the tensors' dtype, unless only it is a float."""
     dtypes = [value.dtype.name for value in values if isinstance(value, Value)]
     scalars = [value for value in values if not isinstance(value, Value | bool | np.bool_)]
-    if scalars and not set(dtypes) & set(FLOATS):
-        dtypes.append("int32" if all(isinstance(scalar, numbers.Integral) for scalar in scalars) else "float32")
+    if scalars and set(dtypes).isdisjoint((*FLOATS, *FLOAT8S)):
+        if not all(isinstance(scalar, numbers.Integral) for scalar in scalars):
+            dtypes.append("float32")
+        elif set(dtypes).isdisjoint(INTEGERS):
+            dtypes.append("int32")
     return promoted(*dtypes)
 
 
 def widening_for_numbers(apply: Callable[..., V], *values: V | float) -> V:
     """`apply(*values)`. If float16 would spoil a number among them, that is done in float32 and rounded once."""
     is_spoilt = any(is_number(value) and _is_spoilt_by_half(value) for value in values)
-    if not is_spoilt or common_dtype(*values) != "float16":
+    if not is_spoilt or widened_dtype(common_dtype(*values)) != "float16":
         return apply(*values)
     result = apply(*(converted(value, "float32") if isinstance(value, Value) else value for value in values))
     return converted(result, "float16") if result.dtype == np.float32 else result
@@ -127,7 +134,7 @@ def operands(op: str, *values: V | float, scalars: bool = False, dtypes: Collect
             raise not_a_tensor(op, value)
 
     found = common_dtype(*values)
-    candidates = [found, "int32", "float32"] if found == "bool" else [found, "float32"]
+    candidates = [found, "int32", "float32"] if found == "bool" else [found, widened_dtype(found), "float32"]
     dtype = next((candidate for candidate in candidates if candidate in dtypes), None)
     if dtype is None:
         raise graph_error(f"{op} takes {' or '.join(dtypes)}, not {found}; convert it with .astype")

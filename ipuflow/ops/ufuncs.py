@@ -6,8 +6,10 @@ from typing import Any, Protocol
 from ipuflow.ir.builder import V
 from ipuflow.ir.primitive import Primitive
 from ipuflow.ir.primitives import PRIMITIVES
-from ipuflow.ops.operands import converted, emit, operands, widening_for_numbers
+from ipuflow.ir.primitives.elementwise import COMPARISONS
+from ipuflow.ops.operands import common_dtype, converted, emit, operands, widening_for_numbers
 from ipuflow.ops.operator import operator
+from ipuflow.target.dtypes import NARROW_INTEGERS
 
 
 class Ufunc(Protocol):
@@ -15,6 +17,8 @@ class Ufunc(Protocol):
 
 
 def _ufunc(primitive: Primitive) -> Ufunc:
+    is_comparison = primitive in COMPARISONS
+
     def unary(x: V) -> V:
         return emit(primitive, operands(primitive.name, x, dtypes=primitive.dtypes))
 
@@ -22,7 +26,10 @@ def _ufunc(primitive: Primitive) -> Ufunc:
         return widening_for_numbers(in_common_dtype, a, b)
 
     def in_common_dtype(a: V | float, b: V | float) -> V:
-        inputs = operands(primitive.name, a, b, scalars=True, dtypes=primitive.dtypes)
+        dtypes = primitive.dtypes
+        if is_comparison and common_dtype(a, b) in NARROW_INTEGERS:  # a number need not be in the narrow range
+            dtypes = ("int32",)
+        inputs = operands(primitive.name, a, b, scalars=True, dtypes=dtypes)
         if inputs[0].dtype == bool and "float32" in primitive.dtypes:  # arithmetic is done on 0 and 1
             return converted(emit(primitive, [converted(x, "int32") for x in inputs]), "bool")
         return emit(primitive, inputs)

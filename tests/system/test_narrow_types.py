@@ -99,3 +99,26 @@ def test_views_and_gathers_keep_every_bit(rng, dtype):
     }
     for name, actual in run(on_chip, inputs, tiles=7).items():
         assert_same_bits(actual, np.ascontiguousarray(expected[name]), name)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_narrow_integers_wrap_and_promote_as_in_numpy(rng, dtype):
+    inputs = {
+        "a": random_bits(rng, (9, 35), dtype),
+        "b": random_bits(rng, (35,), dtype),
+        "c": random_bits(rng, (9, 1), np.dtype("int8" if dtype.kind == "u" else "uint8")),
+        "h": rng.standard_normal((9, 35)).astype(np.float16),
+    }
+
+    def arithmetic(a, b, c, h):
+        return {
+            "wraps at each step": ((a * b + 100) >> 1) - (-a ^ b) // 3,
+            "mixed": a + c,
+            "compared": a < c,
+            "with halves": a + h,
+            "narrowed": (a.astype("int32") * 3).astype("int8"),
+        }
+
+    expected = arithmetic(**inputs)
+    for name, actual in run(arithmetic, inputs, tiles=2).items():
+        assert_same_bits(actual, expected[name], name)

@@ -37,15 +37,20 @@ def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sha
         walk.result(result)
         expression = kind(walk, work.fragment, operands)
         with _loops(walk, work.fragment) as at:
-            value = ", ".join(map(expression.at, walk.in_a_pass(at)))
-            if walk.vectors > 1:
-                value = f"{vector_type(result.dtype, stored_lanes)}({value})"
+            values = list(map(expression.at, walk.in_a_pass(at)))
+            value = values[0] if len(values) == 1 else _joined(values, result.dtype, lanes)
             kernel.write(f"out[{at['out']}] = {value}")
         expressions.append(expression)
     kernel.call(expression.name, estimated_cycles(expressions), expression.flops)
     if not kernel.has_quick_version:
         builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
     return result
+
+
+def _joined(values: Sequence[str], dtype: str, lanes: int) -> str:
+    """One vector of several. Any of them may be a scalar, if all its operands are broadcast."""
+    vectors = (f"{vector_type(dtype, lanes)}({value})" for value in values)
+    return f"{vector_type(dtype, lanes * len(values))}({', '.join(vectors)})"
 
 
 def _least_store(dtype: str, is_checked: bool) -> int:

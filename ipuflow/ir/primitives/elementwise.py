@@ -11,10 +11,10 @@ from ipuflow.ir.accuracy import Accuracy, approximation, coarse, gated, quotient
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Formula, NoOptions, Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
-from ipuflow.target.dtypes import DTYPES, FLOATS, NUMBERS
+from ipuflow.target.dtypes import FLOATS, INTEGERS, NUMBERS
 
-_ANY = tuple(DTYPES)
-_BITS = ("int32", "bool")
+_BITS = (*INTEGERS, "bool")
+_ANY = (*NUMBERS, "bool")  # FP8 is widened first
 _TRAITS = Trait.ELEMENTWISE | Trait.SHAPELESS
 
 
@@ -236,15 +236,16 @@ LESS = _comparison("less", np.less, "a < b")
 LESS_EQUAL = _comparison("less_equal", np.less_equal, "a <= b")
 GREATER = _comparison("greater", np.greater, "a > b")
 GREATER_EQUAL = _comparison("greater_equal", np.greater_equal, "a >= b")
+COMPARISONS = (EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
 
 BITWISE_AND = elementwise_primitive("bitwise_and", 2, np.bitwise_and, "a & b", "a & b.", dtypes=_BITS)
 BITWISE_OR = elementwise_primitive("bitwise_or", 2, np.bitwise_or, "a | b", "a | b.", dtypes=_BITS)
 BITWISE_XOR = elementwise_primitive("bitwise_xor", 2, np.bitwise_xor, "a ^ b", "a ^ b.", dtypes=_BITS)
 LEFT_SHIFT = elementwise_primitive(
-    "left_shift", 2, np.left_shift, "a << b", "a << b.", cycles=8, dtypes=("int32",), traits=Trait.WRAPS
+    "left_shift", 2, np.left_shift, "a << b", "a << b.", cycles=8, dtypes=INTEGERS, traits=Trait.WRAPS
 )
 RIGHT_SHIFT = elementwise_primitive(
-    "right_shift", 2, np.right_shift, "a >> b", "a >> b, which keeps the sign.", cycles=8, dtypes=("int32",)
+    "right_shift", 2, np.right_shift, "a >> b", "a >> b, which keeps the sign.", cycles=8, dtypes=INTEGERS
 )
 
 INTEGER_POWER = elementwise_primitive(
@@ -258,7 +259,7 @@ INTEGER_POWER = elementwise_primitive(
     result
     """,
     cycles=400,
-    dtypes=("int32",),
+    dtypes=INTEGERS,
     traits=Trait.WRAPS,
 )
 

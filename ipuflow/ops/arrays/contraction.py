@@ -14,11 +14,11 @@ from ipuflow.ops import reductions
 from ipuflow.ops.arguments import checked_shape
 from ipuflow.ops.arrays.arranging import diagonal
 from ipuflow.ops.movement import reshaped, transpose
-from ipuflow.ops.operands import operands
+from ipuflow.ops.operands import converted, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.products import matmul
 from ipuflow.ops.ufuncs import multiply
-from ipuflow.target.dtypes import NUMBERS
+from ipuflow.target.dtypes import INTEGERS, NUMBERS
 
 
 @operator(NUMBERS)
@@ -36,7 +36,8 @@ def einsum(equation: str, *tensors: V) -> V:
     for number in range(1, len(factors)):
         needed = "".join(terms[number + 1 :]) + result
         x, labels = _contracted(x, labels, factors[number], terms[number], needed)
-    return reshaped(_arranged(x, labels, [label for label in result if label in labels]), shape)
+    summed = _arranged(x, labels, [label for label in result if label in labels])
+    return reshaped(converted(summed, given[0].dtype.name), shape)  # narrow integers wrap, as in NumPy
 
 
 def einsum_shape(equation: str, shapes: Sequence[Sequence[int]]) -> Shape:
@@ -104,7 +105,7 @@ def _contracted(a: V, left: str, b: V, right: str, needed: str) -> tuple[V, str]
     columns = "".join(label for label in right if label not in left and label in needed)
     first = _arranged(a, left, [*batch, rows, inner])
     second = _arranged(b, right, [*batch, inner, columns])
-    product = _integer_product(first, second) if a.dtype == np.int32 else matmul(first, second)
+    product = _integer_product(first, second) if a.dtype.name in INTEGERS else matmul(first, second)
     sizes = [a.shape[left.index(label)] for label in rows] + [b.shape[right.index(label)] for label in columns]
     return reshaped(product, (*product.shape[:-2], *sizes)), "".join(batch) + rows + columns
 

@@ -28,7 +28,7 @@ from ipuflow.ops.ufuncs import (
     remainder,
     subtract,
 )
-from ipuflow.target.dtypes import DTYPES, NUMBERS
+from ipuflow.target.dtypes import DTYPES, WIDE_NUMBERS
 
 
 @operator(DTYPES)
@@ -73,7 +73,7 @@ def _ones(like: V, axis: int, count: int) -> V:
 @operator(DTYPES)
 def prod(x: V, axis: Axes = None, keepdims: bool = False) -> V:
     """The product over some axes, or all. An int32 product that does not fit is an error."""
-    (x,) = operands("prod", x, dtypes=NUMBERS)
+    (x,) = operands("prod", x, dtypes=WIDE_NUMBERS)
     axes = axes_of("prod", x.shape, axis)
     product = accumulator(x)
     if x.dtype == np.int32:  # with a zero among them, the product of the other factors need not fit
@@ -91,7 +91,7 @@ def prod(x: V, axis: Axes = None, keepdims: bool = False) -> V:
 @operator(DTYPES)
 def cumprod(x: V, axis: int | None = None) -> V:
     """Running products along an axis, or through the flattened tensor. An int32 one that does not fit is an error."""
-    (x,) = operands("cumprod", x, dtypes=NUMBERS)
+    (x,) = operands("cumprod", x, dtypes=WIDE_NUMBERS)
     if axis is None:
         x = reshape(x, -1)
     axis = axis_of("cumprod", x.shape, axis or 0)
