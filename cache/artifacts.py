@@ -18,8 +18,9 @@ from ipuflow.base.redaction import redacted
 from ipuflow.cache import collection
 from ipuflow.cache.definition import Hole, StageDefinition, substitute
 from ipuflow.cache.executor import executor_for
+from ipuflow.cache.keys.fingerprint import fingerprint
 from ipuflow.cache.options import current_scope
-from ipuflow.cache.problems import StageError
+from ipuflow.cache.problems import StageError, UnhashableError
 from ipuflow.cache.results import Opaque, ValueHandle, literal
 from ipuflow.cache.snapshots import Snapshot
 from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor, is_rejection
@@ -93,6 +94,19 @@ class Given(Artifact):
 
     def _fingerprinted(self) -> Any:
         return self._result.digest
+
+
+def array_artifact(name: str, value: Any) -> Artifact:
+    """An array as an artifact, unless it is one already."""
+    return value if isinstance(value, Artifact) else Given(value, f'array "{name}"')
+
+
+def can_be_hashed(functions: object) -> bool:
+    """If not, a stage must take them as `Live`."""
+    try:
+        return bool(fingerprint(functions, "a function"))
+    except UnhashableError:
+        return False
 
 
 class Aside(Given):

@@ -13,10 +13,8 @@ import numpy as np
 from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
-from ipuflow.cache.artifacts import Artifact, Aside, Given, Live
+from ipuflow.cache.artifacts import Artifact, Aside, Given, Live, array_artifact, can_be_hashed
 from ipuflow.cache.executor import Executor, Location, executor_for
-from ipuflow.cache.keys.fingerprint import fingerprint
-from ipuflow.cache.problems import UnhashableError
 from ipuflow.cache.schedulers import Scheduler
 from ipuflow.formats.stamps import STATES, Profiling
 from ipuflow.graph.graph import Graph
@@ -132,7 +130,9 @@ class Pipeline:
             )
             declared = self._build.traced.computation.named(INPUT)
             self._accepted_dtypes = {name: node.options.accepts for name, node in declared.items()}
-            self._parameters = {name: _lazy(name, value) for name, value in self._build.traced.parameters.items()}
+            self._parameters = {
+                name: array_artifact(name, value) for name, value in self._build.traced.parameters.items()
+            }
         else:
             raise graph_error(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
         self._sent_parameters = prepared(self._parameters, self._build.foldings)
@@ -157,7 +157,7 @@ class Pipeline:
         if isinstance(value, Artifact):
             return value._as_array()
         value = narrowed(what, value, self._accepted_dtypes.get(name), dtype)
-        return _lazy(name, np.array(checked_array(what, value, shape, dtype)))
+        return array_artifact(name, np.array(checked_array(what, value, shape, dtype)))
 
     def run(
         self,
@@ -346,11 +346,11 @@ class Pipeline:
         if self._check:
             arrays = {"inputs": inputs, "parameters": self._parameters}
             wanted = {name: arrays[name] for name in _argument_names(self._check)[1:] if name in arrays}
-            is_cacheable = not self._drive and _can_be_hashed(self._check)
+            is_cacheable = not self._drive and can_be_hashed(self._check)
             return own_check.check(self._check if is_cacheable else Live(self._check, "check"), run, wanted)
         if isinstance(self._build, GraphBuild) and not self._drive:
             references = self._build.traced.references
-            given = references if _can_be_hashed(references) else Live(references, "references")
+            given = references if can_be_hashed(references) else Live(references, "references")
             data = self._build.as_written, self._parameters, inputs
             is_early = not references and early_check.is_worthwhile(self._build.traced.computation)
             known = early_check.check(*data, self._build.saturates) if is_early else ()
@@ -370,14 +370,3 @@ def _argument_names(function: Callable[..., Any]) -> list[str]:
         return list(inspect.signature(function).parameters)
     except ValueError:
         return []
-
-
-def _can_be_hashed(function: object) -> bool:
-    try:
-        return bool(fingerprint(function, "the check function"))
-    except UnhashableError:
-        return False
-
-
-def _lazy(name: str, value: Any) -> Artifact:
-    return value if isinstance(value, Artifact) else Given(value, f'array "{name}"')

@@ -10,8 +10,8 @@ import numpy as np
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.ordering import arrange, live_nodes
 from ipuflow.ir.primitive import Primitive
-from ipuflow.target.dtypes import numpy_dtype
 from ipuflow.ir.types import Shape
+from ipuflow.target.dtypes import numpy_dtype
 
 
 class Value:

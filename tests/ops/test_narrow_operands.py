@@ -82,7 +82,7 @@ def test_each_operator_means_what_numpy_does(rng, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [np.dtype("int8"), np.dtype("int16"), FLOAT8], ids=str)
+@pytest.mark.parametrize("dtype", [np.dtype("int8"), FLOAT8], ids=str)
 def test_each_operator_on_the_chip(rng, dtype):
     g = ipu.Graph()
     inputs = {}

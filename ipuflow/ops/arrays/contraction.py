@@ -5,8 +5,6 @@ import re
 import string
 from collections.abc import Sequence
 
-import numpy as np
-
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.types import Shape

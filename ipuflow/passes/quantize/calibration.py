@@ -1,0 +1,98 @@
+"""Running a graph on its calibration inputs, to see what its layers are given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.ir.evaluate import Evaluation, FirstCall, Value
+from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.creation import NORMAL
+from ipuflow.ir.primitives.windows import CONV2D
+from ipuflow.passes.quantize.layers import VALUES, Layer, sums_last_axis
+from ipuflow.target.dtypes import FLOATS
+
+_ROWS_AT_ONCE = 32
+_MOST_ROWS = 256
+_MOST_HEADS = 8
+
+
+@dataclass
+class Activations:
+    """What one layer has been given in one pass of its loops."""
+
+    peak: float = 0.0  # the largest magnitude, or NaN
+    rows: list[AnyArray] = field(default_factory=list)  # a sample. A convolution's are (channels, height, width)
+    heads: list[tuple[AnyArray, AnyArray]] = field(default_factory=list)  # a sample for attention: scores, and values
+
+
+# By the layer's node, and the passes of its loops.
+Observations: TypeAlias = dict[tuple[int, tuple[int, ...]], Activations]
+
+
+class Calibration(Evaluation):
+    """One call, which adds to `seen`. It works in FP32 and rounds nothing, which is far quicker than a check."""
+
+    def __init__(self, call: FirstCall, layers: Sequence[Layer], seen: Observations) -> None:
+        self._layers: Mapping[int, Layer] = {layer.index: layer for layer in layers}
+        self._seen = seen
+        self._turns: dict[int, int] = {}  # by region
+        self._random = np.random.default_rng(0)
+        super().__init__(call)
+
+    def _run(self, region: int, turn: int = 0) -> bool:
+        self._turns[region] = turn
+        return super()._run(region, turn)
+
+    def _value_of(self, index: int, turn: int) -> Value:
+        node = self._nodes[index]
+        if node.has(Trait.RANDOM) and not node.inputs:
+            draw = self._random.standard_normal if node.primitive is NORMAL else self._random.random
+            return Value(np.asarray(draw(node.shape, np.float32)))
+        return super()._value_of(index, turn)
+
+    def _computed(self, index: int, operands: Sequence[Value]) -> Value:
+        node = self._nodes[index]
+        arrays = [operand.array for operand in operands if operand.array is not None]
+        if node.dtype not in FLOATS or node.has(Trait.COPIES) or not node.primitive.reference:
+            return super()._computed(index, operands)
+        singles = [x.astype(np.float32, copy=False) if x.dtype.kind in "fV" else x for x in arrays]
+        if (layer := self._layers.get(index)) and layer.activations is not None:
+            self._observe(layer, singles)
+        return Value(np.asarray(node.primitive.reference(node.options, *singles), np.float32))
+
+    def _observe(self, layer: Layer, operands: Sequence[AnyArray]) -> None:
+        assert layer.activations is not None
+        x = operands[layer.activations]
+        key = layer.index, tuple(self._turns[loop] for loop in layer.loops)
+        seen = self._seen.setdefault(key, Activations())
+        seen.peak = float(np.max([seen.peak, x.max(), -x.min()]))
+        if layer.weights is None:
+            if len(seen.heads) < _MOST_HEADS:
+                seen.heads += [self._some_head(*operands[: VALUES + 1]) for _ in range(2)]
+        elif len(seen.rows) < _MOST_ROWS:
+            rows, axes = self._rows_of(self._nodes[layer.index], layer, x)
+            count = int(np.prod(rows.shape[:axes]))
+            chosen = self._random.choice(count, min(count, _ROWS_AT_ONCE), replace=False)
+            seen.rows += list(rows[np.unravel_index(chosen, rows.shape[:axes])])
+
+    def _some_head(self, q: AnyArray, k: AnyArray, v: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """The unscaled scores of some of its queries, and its values."""
+        batch = q.shape[:-2]
+        head = tuple(self._random.integers(batch)) if batch else ()
+        queries, keys, values = (np.broadcast_to(x, (*batch, *x.shape[-2:]))[head] for x in (q, k, v))
+        return self._random.choice(queries, _ROWS_AT_ONCE) @ keys.T, values.copy()
+
+    def _rows_of(self, node: Node, layer: Layer, x: AnyArray) -> tuple[AnyArray, int]:
+        """A view of x, and how many of its first axes number the rows."""
+        assert layer.activations is not None
+        if node.primitive is CONV2D:
+            patches = node.options.patches(x, self._nodes[node.inputs[1]].shape[2:])
+            by_group = patches.reshape(len(patches), node.options.groups, -1, *patches.shape[2:])
+            return np.moveaxis(by_group, 2, 4), 4
+        if x.ndim == 1:
+            return x[None], 1
+        return x if sums_last_axis(node, layer.activations) else x.mT, x.ndim - 1

@@ -1,0 +1,65 @@
+"""The scales of a product in FP8.
+
+    result = 2**exponent * (float8(x * gain) @ float8(weights / step)) * factor
+
+The gain is one power of two for all of x, each row of weights has a step, and each has the factor that undoes the
+rest. Those three are parameters. The exponent is part of the code, so it follows from the shapes alone.
+"""
+
+import math
+
+import numpy as np
+
+from ipuflow.base.arrays import AnyArray
+from ipuflow.target.dtypes import FLOAT8_FORMATS, numpy_dtype
+
+FLOAT8 = "float8_e4m3fnuz"
+
+_LARGEST = FLOAT8_FORMATS[FLOAT8].largest
+_HEADROOM = 4  # so many times the calibration's largest activation still fit
+_MOST_GAIN_BITS = {"float16": 14, "float32": 100}  # of the exponent of a gain
+_STEP_BITS = 11  # as many as FP16 has, so that a factor is exact
+_KEYS_WITHOUT_OVERFLOW = 512  # whose values, scaled as any other activations, add up within FP16
+
+
+def exponent_for(inner: int) -> int:
+    """No sum of so many products of FP8 values overflows FP16 once it has been multiplied by 2**exponent."""
+    return -math.ceil(math.log2(inner))
+
+
+def values_headroom(keys: int) -> int:
+    """Attention adds up its values before it divides, so with many keys they are scaled to be smaller."""
+    return _HEADROOM * 2 ** max(0, math.ceil(math.log2(keys / _KEYS_WITHOUT_OVERFLOW)))
+
+
+def gain_for(peak: float, dtype: str, headroom: int = _HEADROOM) -> float:
+    """For activations of `dtype` whose largest magnitude in the calibration was `peak`."""
+    if peak == 0:
+        return 1.0
+    most = _MOST_GAIN_BITS[dtype]
+    return float(2.0 ** min(most, max(-most, math.floor(math.log2(_LARGEST / headroom / peak)))))
+
+
+def row_peaks(rows: AnyArray) -> AnyArray:
+    """The largest magnitude along the last axis, or NaN. NumPy is slow with halves, and their bits sort alike."""
+    if rows.dtype == np.float16:
+        return np.asarray((rows.view(np.uint16) & 0x7FFF).max(axis=-1).view(np.float16), np.float32)
+    return np.asarray(np.abs(rows).max(axis=-1), np.float32)
+
+
+def steps_for(peaks: AnyArray) -> AnyArray:
+    """For rows of weights with these largest magnitudes. They are rounded up, so that no weight saturates."""
+    fractions, exponents = np.frexp(peaks.astype(np.float64) / _LARGEST)
+    return np.asarray(np.ldexp(np.ceil(fractions * 2**_STEP_BITS), exponents - _STEP_BITS))
+
+
+def factors_for(peaks: AnyArray, gain: float, inner: int, dtype: str) -> AnyArray:
+    with np.errstate(over="ignore"):
+        return np.asarray(steps_for(peaks) / gain / 2.0 ** exponent_for(inner), dtype)
+
+
+def weight_codes(rows: AnyArray) -> AnyArray:
+    steps = steps_for(row_peaks(rows))
+    scaled = rows.astype(np.float32, order="C")
+    scaled /= np.where(steps == 0, 1, steps).astype(np.float32)[:, None]
+    return scaled.astype(numpy_dtype(FLOAT8))

@@ -1,0 +1,180 @@
+"""`ipu.quantize`, against the float graph in NumPy."""
+
+import numpy as np
+import pytest
+from helpers import BUILD_STAGES, normal, ran, relative_rms
+
+import ipuflow as ipu
+from ipuflow import ops
+from ipuflow.ir.evaluate import evaluate
+
+# The most that one layer may lose, by the formats of the weights and the activations. Rounding a normal variable to FP8
+# costs 2.7%, and to 16 or 256 steps that span a group's extremes 8.6% or 0.54%.
+LOSS = {("float8", "float8"): 0.045, ("float8", None): 0.03, ("int8", None): 0.008, ("int4", None): 0.11}
+
+
+def weights(rng, *shape, dtype="float16"):
+    return normal(rng, shape, dtype, scale=0.2)
+
+
+def evaluated(graph, inputs):
+    traced = graph.traced()
+    arrays = {
+        name: value if isinstance(value, np.ndarray) else value.compute() for name, value in traced.parameters.items()
+    }
+    return {name: value.array for name, value in evaluate(traced.computation, arrays | inputs).items()}
+
+
+def assert_close(graph, quantized, inputs, loss):
+    """It has lost something, and no more than `loss`."""
+    actual = evaluated(quantized, inputs)
+    for name, expected in evaluated(graph, inputs).items():
+        assert (actual[name].shape, actual[name].dtype) == (expected.shape, expected.dtype), name
+        assert loss / 20 < relative_rms(actual[name], expected) < loss, name
+
+
+def with_inputs(arrays):
+    g = ipu.Graph()
+    return g, *(g.input(name, array.shape, array.dtype) for name, array in arrays.items())
+
+
+def two_layers(rng, scale=1.0):
+    inputs = {"x": normal(rng, (37, 101), scale=scale)}
+    g, x = with_inputs(inputs)
+    with g.scope("hidden"):
+        x = ops.gelu(x @ g.parameter("w1", weights(rng, 101, 53)) + g.parameter("b1", weights(rng, 53)))
+    g.output("y", x @ g.parameter("w2", weights(rng, 53, 19)))
+    return g, inputs
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("formats", LOSS, ids=str)
+def test_every_kind_of_layer(rng, formats, dtype):
+    inputs = {
+        "x": normal(rng, (3, 17, 45), dtype),
+        "images": normal(rng, (2, 32, 7, 9), dtype),
+        "ids": rng.integers(-33, 33, (2, 5), np.int32),
+    }
+    g, x, images, ids = with_inputs(inputs)
+
+    def parameter(*shape):
+        return g.parameter(f"w{len(g.parameters)}", weights(rng, *shape, dtype=dtype))
+
+    table = parameter(33, 45)
+    statistics = [parameter(24), g.parameter("variance", 1 + weights(rng, 24, dtype=dtype) ** 2)]
+    outputs = {
+        "plain": x @ parameter(45, 21),
+        "transposed": ops.matmul(x, parameter(21, 45), transpose_b=True),
+        "on the left": parameter(40, 17) @ x,
+        "both transposed": ops.matmul(parameter(45, 18), x, transpose_a=True, transpose_b=True),
+        "vector": x[0, 0] @ parameter(45, 200),
+        "vector on the right": parameter(200, 45) @ x[0, 0],
+        "batched": x @ parameter(3, 45, 20),
+        "computed": x @ (parameter(90, 16)[::2] * 0.5),
+        "look-up": ops.take(table, ids, axis=0),
+        "tied": x @ table.T,
+        "convolution": ops.conv2d(images, parameter(24, 16, 3, 2), parameter(24), stride=2, padding=1, groups=2),
+        "folded": ops.batch_norm(ops.conv2d(images, parameter(24, 32, 1, 1)), *statistics),
+    }
+    for name, tensor in outputs.items():
+        g.output(name, tensor)
+    quantized = ipu.quantize(g, *formats, calibration=[inputs])
+
+    assert_close(g, quantized, inputs, LOSS[formats])
+    assert list(quantized.errors.weights) == [formats[0]] * len(outputs)
+    assert quantized.errors.error.between(LOSS[formats] / 4, LOSS[formats]).all()
+    left = [tensor for tensor in quantized.parameters.values() if tensor.dtype == dtype and tensor.size > 200]
+    assert not left
+    assert sum(name.startswith("w0 ") for name in quantized.parameters) == (2 if formats[1] else 1)
+
+
+def loops(rng):
+    """Each pass has other magnitudes, further apart than one FP8 scale could span."""
+    inputs = {"x": normal(rng, (9, 32), scale=1e-3), "count": np.array(2, np.int32)}
+    g, x, count = with_inputs(inputs)
+    layers = [g.parameter(f"w{n}", weights(rng, 32, 32) * 100) for n in range(3)]
+    stacked = g.parameter("stacked", weights(rng, 2, 32, 32))
+    shared = g.parameter("shared", weights(rng, 32, 32))
+
+    def scanned(x):
+        return g.scan(lambda x, w: ([x @ w], []), [x], [stacked])[0]
+
+    g.output("repeat", g.repeat(3, lambda x, w: [x @ w], [x], iterated=[layers])[0])
+    g.output("scan in repeat", g.repeat(2, scanned, [x])[0])
+    g.output("while", g.while_loop(lambda x, n: n > 0, lambda x, n: [x @ shared, n - 1], [x, count])[0])
+    g.output("call", g.call(lambda x: [x @ shared], x)[0])
+    return g, inputs
+
+
+@pytest.mark.parametrize("formats", [("float8", "float8"), ("int8", None)], ids=str)
+def test_loops_have_weights_and_scales_for_each_pass(rng, formats):
+    g, inputs = loops(rng)
+    quantized = ipu.quantize(g, *formats, calibration=[inputs])
+    assert_close(g, quantized, inputs, 2 * LOSS[formats])  # four layers lose twice as much as one
+    assert not quantized.errors.left_because.any()
+
+
+def test_layers_that_cannot_bear_it_are_left(rng):
+    inputs = {"x": normal(rng, (20, 64)), "offset": normal(rng, (20, 64)) + 100, "flag": np.array(True)}
+    g, x, offset, flag = with_inputs(inputs)
+    balanced = weights(rng, 64, 32)
+    named = {name: g.parameter(name, weights(rng, 64, 32)) for name in ("fine", "skipped", "unreached")}
+    g.output("a", x @ named["fine"])
+    g.output("b", x @ named["skipped"])
+    g.output("c", offset @ g.parameter("cancels", balanced - balanced.mean(axis=0)))
+    g.output("d", g.cond(flag, lambda: [x[:, :32]], lambda: [x @ named["unreached"]])[0])
+    g.output("e", x @ g.parameter("small", weights(rng, 64, 2)))
+    g.output("f", x @ g.parameter("infinite", np.full((64, 32), np.inf, np.float16)))
+    quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs], skip=["skipped"])
+
+    errors = quantized.errors.set_index("parameter")
+    left = ["skipped", "cancels", "unreached", "small", "infinite"]
+    assert list(errors.index[errors.left_because != ""]) == left
+    assert list(errors.weights) == ["float8", *["float16"] * 5]
+    assert errors.error["cancels"] > 1
+    assert set(left) <= quantized.parameters.keys()
+    actual = evaluated(quantized, inputs)
+    for name, expected in evaluated(g, inputs).items():
+        assert np.array_equal(actual[name], expected, equal_nan=True) == (name != "a")
+
+
+def test_the_reported_error_is_that_of_the_layer(rng):
+    g, inputs = two_layers(rng)
+    quantized = ipu.quantize(g, "int4", calibration=[inputs], group=16, skip="w1")
+    measured = relative_rms(evaluated(quantized, inputs)["y"], evaluated(g, inputs)["y"])
+    assert quantized.errors.error[1] == pytest.approx(measured, rel=0.1)
+    assert list(quantized.errors.scope) == ["hidden", ""]
+
+
+def test_new_values_compile_nothing(rng, tmp_path):
+    for scale in (1.0, 50.0):
+        g, inputs = two_layers(rng, scale)
+        quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs])
+        result = ipu.Pipeline(quantized, inputs, tiles=4).run(tmp_path)
+        assert result.check.passed, result.check.reason
+        assert relative_rms(result.outputs["y"], evaluated(g, inputs)["y"]) < 1.5 * LOSS["float8", "float8"]
+    assert not ran(result.stages) & BUILD_STAGES
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"weights": "int3"}, "weights='float8' or 'int8' or 'int4', not 'int3'"),
+        ({"activations": "int8"}, 'activations="float8" or None'),
+        ({"activations": "float8"}, "how large the activations are; give it a list of dicts"),
+        ({"group": 20}, "multiple of 16"),
+        ({"skip": ["W1"]}, 'cannot skip "W1", which is not a parameter'),
+        ({"calibration": {"x": np.ones((37, 101), np.float16)}}, "calibration is a list of dicts"),
+        (
+            {"calibration": [{"z": np.ones((37, 101), np.float16)}]},
+            r'in calibration\[0\], no value is given for input "x"',
+        ),
+        (
+            {"calibration": [{"x": np.ones((3, 101), np.float16)}]},
+            r'input "x" of calibration\[0\] is declared with shape',
+        ),
+    ],
+)
+def test_bad_arguments_are_named(rng, arguments, message):
+    with pytest.raises(ipu.Error, match=f"test_quantize.py:.*{message}"):
+        ipu.quantize(two_layers(rng)[0], **{"weights": "float8"} | arguments)
