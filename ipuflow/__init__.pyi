@@ -25,4 +25,5 @@ from .profile import Profile as Profile
 from .program import TileProgram as TileProgram
 from .session import load as load
 from .stages.pipeline import Pipeline as Pipeline
+from .stages.quantize import quantize as quantize
 from .stages.sweep import Sweep as Sweep

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ipuflow.ir.builder import Value
 from ipuflow.ir.nodes import JOINER, Computation
 from ipuflow.ir.primitives.control import START_CLOCK
-from ipuflow.ir.primitives.elementwise import ADD
+from ipuflow.ir.primitives.elementwise import ADD, MULTIPLY
 from ipuflow.ir.primitives.host import PARAMETER, Parameter
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.rewrite import Rewriter
@@ -19,7 +19,7 @@ from ipuflow.target.layout import LINE
 
 
 class _Dense(NamedTuple):
-    steps: tuple[int, ...]  # the product, and the addition of its bias if it has one
+    steps: tuple[int, ...]  # the product, and then any scaling and any bias of its columns
     parameters: tuple[int, ...]  # the one that each step reads
 
 
@@ -30,7 +30,9 @@ def join_dense_layers(computation: Computation) -> Computation:
     alike = defaultdict(list)
     for index, node in enumerate(nodes):
         if dense := _dense_layer(computation, index):
-            alike[node.inputs[0], node.region, node.options, len(dense.steps)].append(dense)
+            alike[node.inputs[0], node.region, node.options, tuple(nodes[step].op for step in dense.steps)].append(
+                dense
+            )
     groups = {group[0].steps[0]: group for group in alike.values() if len(group) > 1}
     if not groups:
         return computation
@@ -60,13 +62,14 @@ def _dense_layer(computation: Computation, index: int) -> _Dense | None:
     x, weight = product.inputs
     if x == weight or not is_private(weight, index, rank=2) or product.shape[-1] % LINE:
         return None
-    if len(consumers[index]) == 1:
-        (reader,) = consumers[index]
-        if nodes[reader].primitive is ADD and nodes[reader].region == product.region:
-            for bias in nodes[reader].inputs:
-                if is_private(bias, reader, rank=1) and nodes[bias].shape == product.shape[-1:]:
-                    return _Dense((index, reader), (weight, bias))
-    return _Dense((index,), (weight,))
+    dense = _Dense((index,), (weight,))
+    for primitive in (MULTIPLY, ADD):
+        reader, *others = consumers[dense.steps[-1]]
+        if not others and nodes[reader].primitive is primitive and nodes[reader].region == product.region:
+            for vector in nodes[reader].inputs:
+                if is_private(vector, reader, rank=1) and nodes[vector].shape == product.shape[-1:]:
+                    dense = _Dense((*dense.steps, reader), (*dense.parameters, vector))
+    return dense
 
 
 def _emit_joined(rewriter: Rewriter[Value], group: list[_Dense]) -> None:

@@ -178,3 +178,30 @@ def test_new_values_compile_nothing(rng, tmp_path):
 def test_bad_arguments_are_named(rng, arguments, message):
     with pytest.raises(ipu.Error, match=f"test_quantize.py:.*{message}"):
         ipu.quantize(two_layers(rng)[0], **{"weights": "float8"} | arguments)
+
+
+def test_a_transformer_in_float8_is_joined_and_rolled(rng):
+    inputs = {"x": normal(rng, (1, 70, 32))}
+    g, x = with_inputs(inputs)
+
+    def dense(x, width):
+        number = len(g.parameters)
+        return x @ g.parameter(f"w{number}", weights(rng, x.shape[-1], width)) + g.parameter(
+            f"b{number}", weights(rng, width)
+        )
+
+    for _ in range(3):
+        normalised = ops.layer_norm(x)
+        q, k, v = (dense(normalised, 32).reshape(1, 70, 2, 16).transpose(0, 2, 1, 3) for _ in range(3))
+        x = x + dense(ops.attention(q, k, v).transpose(0, 2, 1, 3).reshape(x.shape), 32)
+        x = x + dense(ops.gelu(dense(ops.layer_norm(x), 48)), 32)
+    g.output("y", x)
+    quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs])
+    assert set(quantized.errors.activations) == {"float8"}
+
+    pipeline = ipu.Pipeline(quantized, inputs, tiles=4)
+    operations = [node.op for node in pipeline.optimized.compute().nodes]
+    assert (operations.count("repeat"), operations.count("matmul"), operations.count("coarse_gelu")) == (1, 4, 1)
+    assert (
+        relative_rms(pipeline.run(check=False).outputs["y"], evaluated(g, inputs)["y"]) < 2 * LOSS["float8", "float8"]
+    )
