@@ -12,7 +12,8 @@ Profiling: TypeAlias = Literal["steps", "overall", "off"]  # which stamps the ti
 STAMPS, COUNTS = "profile.cycles", "profile.counts"
 DONE = "profile.done"  # the output of a call that has neither stamps nor other outputs
 STATES = "check.states"  # an entry point that gives out the updated states, each as the output "check.states.NAME"
-RESERVED_NAMES = (STAMPS, COUNTS, DONE, STATES)
+RESTORE = "restore.states"  # one that sets them, each from the input "restore.states.NAME"
+RESERVED_NAMES = (STAMPS, COUNTS, DONE, STATES, RESTORE)
 
 # The first two counts are coarse stamps, from before the first stamp and after the last: the counter, shifted down.
 START, END = range(2)

@@ -117,6 +117,11 @@ class Computation:
         return {name: node for name, node in self.named(primitive).items() if node.region == region}
 
     @cached_property
+    def trains(self) -> bool:
+        """Whether it has gradients or an optimiser."""
+        return any(node.phase != FORWARD for node in self.nodes)
+
+    @cached_property
     def entries(self) -> dict[str, int]:
         """The region of each entry point."""
         return {self.nodes[index].name: index for index in self.children[ROOT] if self.nodes[index].primitive is ENTRY}

@@ -73,6 +73,12 @@ class TracedGraph:
             labels[node.operation] = following
         return tuple(labels[node.operation] for node in self.computation.nodes)
 
+    def listed_parameters(self) -> dict[str, tuple[str, AnyArray | LazyArray]]:
+        """What `session.parameters()` lists: for each of its names, the graph's own name and the first value."""
+        values = {**self.parameters, **self.notes.unrounded}
+        listed = {name: name for name in values} if self.notes.state_dict is None else self.notes.state_dict
+        return {key: (own, values[own]) if isinstance(own, str) else ("", own) for key, own in listed.items()}
+
     @property
     def sources(self) -> tuple[str, ...]:
         """The source line of each node."""

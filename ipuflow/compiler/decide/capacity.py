@@ -27,7 +27,7 @@ def require_room(decider: Decider) -> None:
     beside_resident: list[set[int]] = []
     for region in decider.computation.entries.values():
         children = decider.computation.children[region]
-        beside_resident.append({index for index in children if nodes[index].primitive is INPUT})
+        beside_resident.append({index for index in children if nodes[index].primitive is INPUT} - decider.new_states)
         alone.append({nodes[index].inputs[0] for index in children if nodes[index].primitive is OUTPUT})
     for index, node in enumerate(nodes):
         is_elementwise = node.has(Trait.ELEMENTWISE | Trait.GENERATED)

@@ -114,6 +114,8 @@ def assign_all(
         variable, value = decider.nodes[index].inputs
         if index in counters and not decider.found(variable):  # it has only selected layers, which does not read it
             continue
+        if value in decider.new_states:
+            decider.send(value, decider.place_anywhere(variable))
         if not (target := decider.found(variable)):
             layout = decider.place_anywhere(value).layout
             target = decider.place(variable, subdivide(layout) if layout.copies > 1 else layout)

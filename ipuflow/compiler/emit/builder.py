@@ -64,10 +64,19 @@ class CodeTally:
 class Builder:
     """The rule for one group adds to it. It starts with a buffer of each of `sizes`, which hold the operands."""
 
-    def __init__(self, tiles: int, is_roomy: bool, checks_overflow: bool, loops: int, sizes: Sequence[int]) -> None:
+    def __init__(
+        self,
+        tiles: int,
+        is_roomy: bool,
+        checks_overflow: bool,
+        loops: int,
+        sizes: Sequence[int],
+        overflow_is_error: bool = True,
+    ) -> None:
         self.tiles = tiles
         self.is_roomy = is_roomy  # whether memory may be wasted to save cycles
         self.checks_overflow = checks_overflow  # or else float16 saturates
+        self.overflow_is_error = overflow_is_error  # or else a checked overflow gives an infinity, as in NumPy
         self.buffers = [Buffer("operand", _UNLABELLED, size) for size in sizes]
         self.sizes = list(sizes)  # of the buffers, without what kernels read past their ends
         self.steps: list[Step] = []  # of the innermost open loop

@@ -3,7 +3,8 @@
 The chip's float16 arithmetic gives 65,504 both for a number that is too large and for an infinity, and raises a flag.
 A kernel's quick version only watches that flag. If it was raised, the checked version does the work again in float32,
 rounding as float16 would. Beside each value it carries the code of the first error that the value depends on, or
-infinity for none. So an overflow in a lane that `where` does not choose is dropped with that lane.
+infinity for none. So an overflow in a lane that `where` does not choose is dropped with that lane. In a
+training step an overflow is no error, and the checked version only gives the infinity.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,10 +25,10 @@ from ipuflow.target.isa.registers import Condition
 _CHECK_CYCLES = 15  # for two elements of each member
 _FITS_FLOAT16 = ("bool", "int8", "uint8", "int16", *FLOAT8S)
 
-# From float32 to float16, for a value that is infinite or else fits.
+# From float32 to float16. A value that does not fit becomes an infinity.
 NARROWED = """
 def narrowed(x):
-    return where(abs(x) == inf, where(x > 0, float16(inf), -inf), float16(x))
+    return where(abs(x) >= 65520, where(x > 0, float16(inf), -inf), float16(x))
 """
 
 _HELPERS = """
@@ -41,7 +42,7 @@ def is_overflow(x, operands):
 
 
 def rounded(x):
-    return where(abs(x) >= 65520, x, float32(float16(x)))
+    return where(abs(x) >= 65520, x * inf, float32(float16(x)))
 
 
 def report(codes, place, last):
@@ -137,7 +138,7 @@ class CheckedExpression(Expression):
     def _own_errors(self, node: Node, number: int, place: int) -> list[str]:
         if node.has(Trait.ASSERTS):
             return [f"where(v{node.inputs[1]}, inf, {ErrorCode.INTEGER_OVERFLOW.with_place(place)}.0)"]
-        if not self._is_rounded(node):
+        if not self._is_rounded(node) or not self.walk.kernel.builder.overflow_is_error:
             return []
         test = f"is_finite_overflow(v{number})"
         # What is more than a sum or a product may overflow float32 too.

@@ -27,7 +27,8 @@ def review(out, {first}parts, lines, count, part_lines, last):
                 result = out[at]
                 if any(({failure}) & (i32v2(0, 1) + 2 * pair < elements)):
                     _raise_error({code})
-                out[at] = where((abs(total) == inf) & ~isnan(result), where(total > 0, f16v2(inf), -inf), result)
+                is_infinite = (abs(total) >= {too_large}) & ~isnan(result)
+                out[at] = where(is_infinite, where(total > 0, f16v2(inf), -inf), result)
 """
 
 _FINISH = """
@@ -37,11 +38,13 @@ def kernel(out: InOut[f16v2], {arrays}, lines: int, count: int, pitch: int, last
 """
 
 
-def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False, has_first: bool = False) -> str:
+def review_source(
+    layout: Layout, parts_dtype: str, raises: bool, is_mean: bool = False, has_first: bool = False
+) -> str:
     """The helper `review`, for a result in `layout`. Both arrays hold pairs, and parts lie `part_lines` apart.
 
     With `is_mean` the result is a weighted mean of float16 values, which cannot itself be too large. With
-    `has_first`, one more part lies in an array of its own.
+    `has_first`, one more part lies in an array of its own. Unless it `raises`, an overflow is an infinity or a NaN.
     """
     failures = [] if is_mean else ["(abs(total) >= 65520) & (abs(total) < inf)"]
     code = ErrorCode.FLOAT16_OVERFLOW
@@ -49,12 +52,14 @@ def review_source(layout: Layout, parts_dtype: str, is_mean: bool = False, has_f
         failures.append("isnan(total)")
         code = ErrorCode.PARTIAL_SUM_OVERFLOW
     first = {"first": "first, ", "start": "first[at]"} if has_first else {"first": "", "start": "0"}
-    return elements_source(layout) + _REVIEW.format(failure=" | ".join(failures) or "False", code=int(code), **first)
+    failure = " | ".join(failures) if failures and raises else "False"
+    too_large = "inf" if is_mean else "65520"
+    return elements_source(layout) + _REVIEW.format(failure=failure, code=int(code), too_large=too_large, **first)
 
 
-def finishing_source(routine: str, layout: Layout, parts_dtype: str, has_first: bool) -> str:
+def finishing_source(routine: str, layout: Layout, parts_dtype: str, raises: bool, has_first: bool) -> str:
     """A kernel that runs a routine of device/sum.S, and then takes the second look if need be."""
     names = ["first", "parts"] if has_first else ["parts"]
     arrays = ", ".join(f"{name}: In[{vector_type(parts_dtype, 2)}]" for name in names)
     finish = _FINISH.format(routine=routine, arrays=arrays, names=", ".join(names))
-    return review_source(layout, parts_dtype, has_first=has_first) + finish
+    return review_source(layout, parts_dtype, raises, has_first=has_first) + finish

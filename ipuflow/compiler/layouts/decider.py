@@ -17,7 +17,7 @@ import numpy as np
 from ipuflow.base.arrays import Ints
 from ipuflow.compiler.kernelgen.fusion import Fusion, fuse
 from ipuflow.compiler.layouts.decisions import Declaration, Group, Item, PlacedTensor, Rearrangement
-from ipuflow.compiler.layouts.host_reshapes import host_reshapes
+from ipuflow.compiler.layouts.host_reshapes import host_reshapes, new_states
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.strategy import Strategy
@@ -68,8 +68,11 @@ class Decider:
             for leaf in fusion.leaves:
                 self.loaded_by.setdefault(leaf, []).append(root)
         self.host_reshapes = host_reshapes(computation)
+        self.new_states = new_states(computation)
         self.host_bytes = sum(
-            node.nbytes for node in self.nodes if node.has(Trait.FROM_HOST | Trait.RESIDENT) and not node.inputs
+            node.nbytes
+            for index, node in enumerate(self.nodes)
+            if node.has(Trait.FROM_HOST | Trait.RESIDENT) and not node.inputs and index not in self.new_states
         )
         self.operator_count = sum(bool(node.inputs) for node in self.nodes)
         product_sizes = (math.prod(node.shape) for node in self.nodes if node.has(Trait.PRODUCT))

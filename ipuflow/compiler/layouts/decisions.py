@@ -103,6 +103,7 @@ class EntryRegion:
     inputs: tuple[HostValue, ...]
     body: tuple[Item, ...]
     outputs: tuple[HostValue, ...]
+    has_optimizer: bool = False  # which skips a step that overflows, and so needs infinities in place of errors
 
 
 @dataclass(frozen=True)

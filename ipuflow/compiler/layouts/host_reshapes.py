@@ -1,9 +1,11 @@
-"""Which reshapes the host does. It packs and unpacks every tensor anyway, so they cost the chip nothing."""
+"""What the host does in the chip's place. It packs and unpacks every tensor anyway, so this costs no cycles."""
 
 from typing import NamedTuple
 
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import UPDATE
+from ipuflow.ir.primitives.host import INPUT
 from ipuflow.ir.primitives.views import RESHAPE
 
 
@@ -27,3 +29,16 @@ def host_reshapes(computation: Computation) -> HostReshapes:
             if source in sent and computation.consumers[source] == [index]:
                 sent[index] = sent[source]
     return HostReshapes(sent, fetched)
+
+
+def new_states(computation: Computation) -> set[int]:
+    """The inputs of each entry point that does nothing but set states. The host puts them in those states' memory."""
+    nodes = computation.nodes
+    found: set[int] = set()
+    for entry in computation.entries.values():
+        members = computation.children[entry]
+        inputs = {index for index in members if nodes[index].primitive is INPUT}
+        stored = [nodes[index].inputs[1] for index in members if nodes[index].primitive is UPDATE]
+        if sorted(stored) == sorted(inputs) and len(members) == 2 * len(inputs):
+            found |= inputs
+    return found

@@ -64,6 +64,7 @@ class Setting(NamedTuple):
     checks_overflow: bool  # or else float16 saturates
     loops: int  # around the group
     sizes: tuple[int, ...]  # in bytes, of the operands' buffers
+    overflow_is_error: bool = True  # or else a checked overflow gives an infinity, as in NumPy
 
 
 @dataclass(frozen=True)

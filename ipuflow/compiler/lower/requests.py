@@ -48,14 +48,14 @@ class GroupRequests:
     def __init__(self, decisions: Decisions, saturates: bool) -> None:
         self._decisions = decisions
         self._saturates = saturates
-        self._groups = [found for entry in decisions.entries for found in _groups_in(entry.body, loops=0)]
+        self._groups = [(*found, entry) for entry in decisions.entries for found in _groups_in(entry.body, loops=0)]
         self._taken = 0
         # By group: how its operands were assumed to lie, and what came of that.
         self._ahead: dict[int, tuple[list[Storage], LoweredGroup | OutOfMemory]] = {}
 
     def take(self, storages: dict[int, Storage]) -> LoweredGroup | OutOfMemory:
         """The next group. `storages` has the results of all before it."""
-        group, _ = self._groups[self._taken]
+        group, *_ = self._groups[self._taken]
         if not self._has(self._taken, _renumbered([storages[operand.storage] for operand in group.operands])):
             self._request_batch(dict(storages))
         _, lowered = self._ahead.pop(self._taken)
@@ -69,7 +69,7 @@ class GroupRequests:
         wanted = {}
         stop = min(len(self._groups), (self._taken // _BATCH + 1) * _BATCH)
         for number in range(self._taken, stop):
-            group, _ = self._groups[number]
+            group, *_ = self._groups[number]
             operands = _renumbered([expected[operand.storage] for operand in group.operands])
             if not self._has(number, operands):
                 wanted[number] = operands
@@ -80,11 +80,14 @@ class GroupRequests:
         self._ahead |= zip(wanted, zip(wanted.values(), results, strict=True), strict=True)
 
     def _arguments(self, number: int, storages: list[Storage]) -> tuple[object, tuple[Sharded, ...], Setting]:
-        group, loops = self._groups[number]
+        group, loops, entry = self._groups[number]
         operands = tuple(map(Storage.holding, storages, group.operands))
         sizes = {storage.buffer: storage.size for storage in storages}
         is_roomy = self._decisions.is_roomy and isinstance(group.work, MAY_WASTE_MEMORY)
-        setting = Setting(self._decisions.tiles, is_roomy, not self._saturates, loops, tuple(sizes.values()))
+        checks = entry.has_optimizer or not self._saturates
+        setting = Setting(
+            self._decisions.tiles, is_roomy, checks, loops, tuple(sizes.values()), not entry.has_optimizer
+        )
         return group.work, operands, setting
 
 

@@ -129,7 +129,7 @@ class _WindowWriter:
                 x, *weight = self._tap(at, tap, 2)
                 kernel.write(f'asm("f32v2mac {{0}}, {{1}}", f32v2({x}), f32v2({weight[0] if weight else 1}))')
             kernel.write(f"total = next_sums() * {1 / self.taps!r}" if is_mean else "total = next_sums()")
-            if is_careful:
+            if is_careful and kernel.builder.overflow_is_error:
                 kernel.write(f"check(total, {at['out']}, {kernel.scalar(last_places(self.work.result))})")
             kernel.write(f"out[{at['out']}] = {'narrowed(total)' if is_careful else 'total'}")
 

@@ -8,6 +8,7 @@ import numpy as np
 from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.reductions import MAX
 from ipuflow.ir.primitives.windows import CONV2D, MAX_POOL, MEAN_POOL, Conv2d, Pooling, settings_of
 from ipuflow.ops import reductions
 from ipuflow.ops.arguments import whole
@@ -96,7 +97,7 @@ def max_pool2d(
         positions = window.positions
         if not ((positions >= 0) & (positions < window.size)).any(axis=1).all():
             raise graph_error("max_pool2d has a window that holds only padding; use less padding or dilation")
-    return reductions.max(x, (-2, -1), keepdims=True) if _is_global(windows) else _pooled(MAX_POOL, x, windows)
+    return reductions.first_extreme(MAX, x, (-2, -1)) if _is_global(windows) else _pooled(MAX_POOL, x, windows)
 
 
 @operator()

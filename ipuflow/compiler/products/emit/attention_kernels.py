@@ -288,16 +288,18 @@ def bias_rows(scores: Sharded, mask: Sharded | None) -> int:
     return 1 + sum((extent - 1) * stride for _, extent, stride in mask_axes(scores, mask))
 
 
-def merging_source(result: Sharded, sums_dtype: str, parts: int, softmax: OnlineSoftmax, is_checked: bool) -> str:
+def merging_source(
+    result: Sharded, sums_dtype: str, parts: int, softmax: OnlineSoftmax, is_checked: bool, raises: bool
+) -> str:
     """kernel(result, sums, rows): weigh one part's sums after another by their statistics, add them, and divide.
 
-    With `is_checked`, it also takes the place of the result's last element.
+    With `is_checked`, it also takes the place of the result's last element. `raises` is as for `review_source`.
     """
     has_halves = sums_dtype == "float16"
     lanes = 4 if has_halves else 2
     strips = result.layout.block[-1]
     strip = result.layout.lines // strips * LINE // lanes
-    checked = review_source(result.layout, sums_dtype, is_mean=True) + _MERGE_CHECKED
+    checked = review_source(result.layout, sums_dtype, raises, is_mean=True) + _MERGE_CHECKED
     return specialised(
         _MERGE + (checked if is_checked else _MERGE_UNCHECKED),
         CONDITIONS=int(Condition.INVALID if has_halves else Condition.OVERFLOW),

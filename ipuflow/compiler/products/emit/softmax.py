@@ -73,7 +73,7 @@ def narrow(builder: Builder, step: Narrow, target: Sharded, source: Sharded) -> 
 def merge(builder: Builder, step: OnlineSoftmax, result: Sharded, sums: Sharded, parts: int) -> None:
     layout = result.layout
     is_checked = builder.checks_overflow and result.dtype == "float16"
-    source = merging_source(result, sums.dtype, parts, step, is_checked)
+    source = merging_source(result, sums.dtype, parts, step, is_checked, builder.overflow_is_error)
     scalars = [_rows_in_use(layout), last_places(layout)] if is_checked else [_rows_in_use(layout)]
     builder.call(
         builder.generated("attention_merge", source),

@@ -102,7 +102,7 @@ def round_sums(builder: Builder, result: Sharded, sums: Sharded) -> None:
 def check_sums(builder: Builder, sums: Sharded) -> None:
     """For sums that are a product's result as they stand. In FP16, an overflow has left a NaN among them."""
     layout = sums.layout
-    if builder.checks_overflow and sums.dtype == "float16":
+    if builder.checks_overflow and builder.overflow_is_error and sums.dtype == "float16":
         _call_on_shards(builder, "scan_sums", sums, sums, costs.scanning_cycles(layout.lines))
 
 
@@ -126,6 +126,7 @@ def _call(
     """A routine of device/sum.S, once for each entry of `holders`. The operands are its result and the parts."""
     (result, _), (parts, _), *others = operands
     if builder.checks_overflow and result.dtype == "float16":
-        routine = builder.generated(routine, finishing_source(routine, layout, parts.dtype, has_first=bool(others)))
+        source = finishing_source(routine, layout, parts.dtype, builder.overflow_is_error, has_first=bool(others))
+        routine = builder.generated(routine, source)
         scalars = [*scalars, last]
     builder.call(routine, layout.holders.tiles.ravel()[holders], operands, *scalars, cycles=int(cycles))

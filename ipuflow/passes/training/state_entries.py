@@ -1,0 +1,36 @@
+"""The entry points through which a session reads a graph's states, and restores them."""
+
+from ipuflow.formats.stamps import RESTORE, STATES
+from ipuflow.ir.builder import Value
+from ipuflow.ir.nodes import Computation
+from ipuflow.ir.primitives.control import ENTRY, UPDATE, Named
+from ipuflow.ir.primitives.host import INPUT, OUTPUT, Input
+from ipuflow.ir.rewrite import Rewriter
+
+
+def with_state_entries(computation: Computation, is_checked: bool) -> Computation:
+    """`STATES` gives out each state that is updated, and `RESTORE` sets it.
+
+    The first is there if the check or `session.parameters()` may need it, and the second if the graph trains.
+    """
+    nodes = computation.nodes
+    updates = {node.inputs[0]: node.operation for node in nodes if node.primitive is UPDATE}
+    has_first_values = any(nodes[state].inputs for state in updates)
+    if not updates or STATES in computation.entries or not (is_checked or has_first_values or computation.trains):
+        return computation
+
+    rewriter = Rewriter(computation, Value)
+    for index in range(len(nodes)):
+        rewriter.keep(index)
+    for name in (STATES, RESTORE) if computation.trains else (STATES,):
+        rewriter.operation = next(iter(updates.values()))
+        with rewriter.inside(rewriter.emit(ENTRY, (), Named(name)).index):
+            for index, operation in updates.items():
+                rewriter.operation = operation
+                state, port = nodes[index], f"{name}.{nodes[index].name}"
+                if name == STATES:
+                    rewriter.emit(OUTPUT, [rewriter.values[index]], Named(port))
+                else:
+                    value = rewriter.emit(INPUT, (), Input(port, state.shape, state.dtype))
+                    rewriter.emit(UPDATE, [rewriter.values[index], value])
+    return rewriter.finish()
