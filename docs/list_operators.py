@@ -17,6 +17,7 @@ SHARED_TABLES = {
     "folds": "reductions",
     "positions": "indexing",
     "searching": "indexing",
+    "sparse": "products",
     "statistics": "reductions",
 }
 

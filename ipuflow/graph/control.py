@@ -11,7 +11,7 @@ from ipuflow.base.arguments import whole_number
 from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.errors import described, graph_error
-from ipuflow.ir.loops import counted_loop, read_all
+from ipuflow.ir.loops import conditional_loop, counted_loop, read_all, variables_for
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import (
     ASSIGN,
@@ -23,9 +23,7 @@ from ipuflow.ir.primitives.control import (
     RETURN,
     START_CLOCK,
     STOP_CLOCK,
-    TEST,
     VARIABLE,
-    WHILE,
     Call,
     If,
     Repeat,
@@ -44,7 +42,7 @@ def repeat(tracer: Tracer, count: Any, body: Any, carried: Any, invariant: Any, 
     if isinstance(count, Tensor):
         raise graph_error("repeat needs a whole count, not a tensor; for a count that is a tensor, use g.while_loop")
     count = whole_number("repeat's count", count, _PASSES, error=graph_error)
-    variables = _variables(tracer, checked_tensors(tracer, "repeat's carried", carried))
+    variables = variables_for(tracer, checked_tensors(tracer, "repeat's carried", carried))
     invariant = checked_tensors(tracer, "repeat's invariant", invariant)
     given = [iterated] if isinstance(iterated, Tensor) else _listed("repeat's iterated", "lists of tensors", iterated)
     sequences = [_checked_sequence(tracer, number, sequence, count) for number, sequence in enumerate(given)]
@@ -92,13 +90,17 @@ def scan(tracer: Tracer, body: Any, carried: Any, xs: Any) -> tuple[list[Tensor]
 
 
 def while_loop(tracer: Tracer, condition: Any, body: Any, carried: Any) -> list[Tensor]:
-    variables = _variables(tracer, checked_tensors(tracer, "while_loop's carried", carried))
-    with tracer.nested(tracer.emit(WHILE)):
-        current = read_all(tracer, variables)
+    carried = checked_tensors(tracer, "while_loop's carried", carried)
+
+    def checked_condition(*current: Tensor) -> Tensor:
         what = "the condition of while_loop"
-        tracer.emit(TEST, [_checked_predicate(tracer, what, _trace(what, condition, current))])
-        _assign(tracer, "the body of while_loop", variables, _trace("the body of while_loop", body, current))
-    return read_all(tracer, variables)
+        return _checked_predicate(tracer, what, _trace(what, condition, current))
+
+    def checked_body(*current: Tensor) -> list[Tensor]:
+        what = "the body of while_loop"
+        return _checked_results(tracer, what, carried, _trace(what, body, current))
+
+    return conditional_loop(tracer, checked_condition, checked_body, carried)
 
 
 def cond(tracer: Tracer, predicate: Any, then: Any, otherwise: Any, operands: Any) -> list[Tensor]:
@@ -185,10 +187,6 @@ def _trace(what: str, function: Callable[..., Any], arguments: Sequence[object])
     except TypeError as error:
         raise graph_error(f"{what} must be a function of {len(arguments)} arguments, but: {error}") from None
     return function(*arguments)
-
-
-def _variables(tracer: Tracer, initial: Sequence[Tensor]) -> list[Tensor]:
-    return [tracer.emit(VARIABLE, [first], Variable(first.shape, first.dtype.name)) for first in initial]
 
 
 def _empty_variable(tracer: Tracer, shape: Shape, dtype: str, region: int) -> Tensor:

@@ -1,10 +1,10 @@
-"""Building a counted loop, for users' scans and the operators and passes that need one; and finding its counter."""
+"""Building loops, for users and for the operators and passes that need one; and finding a loop's counter."""
 
 from collections.abc import Callable, Sequence
 
 from ipuflow.ir.builder import Builder, V
 from ipuflow.ir.nodes import ROOT, Computation
-from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, REPEAT, ROW, VARIABLE, Repeat, Variable
+from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, REPEAT, ROW, TEST, VARIABLE, WHILE, Repeat, Variable
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.elementwise import ADD
 
@@ -20,7 +20,7 @@ def counted_loop(
 
     It gives the last carried values, and the results of all passes, stacked.
     """
-    variables = [builder.emit(VARIABLE, [first], Variable(first.shape, first.dtype.name)) for first in carried]
+    variables = variables_for(builder, carried)
     outside = builder.open_regions[-1]
     with builder.nested(builder.emit(REPEAT, (), Repeat(count))):
         rows = [builder.emit(ROW, [x]) for x in xs]
@@ -32,6 +32,23 @@ def counted_loop(
         for variable, value in zip(variables, new_carried, strict=True):
             builder.emit(ASSIGN, [variable, value])
     return read_all(builder, variables), read_all(builder, stacks)
+
+
+def conditional_loop(
+    builder: Builder[V], condition: Callable[..., V], body: Callable[..., Sequence[V]], carried: Sequence[V]
+) -> list[V]:
+    """`carried = body(*carried)`, for as long as `condition(*carried)` is true."""
+    variables = variables_for(builder, carried)
+    with builder.nested(builder.emit(WHILE)):
+        current = read_all(builder, variables)
+        builder.emit(TEST, [condition(*current)])
+        for variable, value in zip(variables, body(*current), strict=True):
+            builder.emit(ASSIGN, [variable, value])
+    return read_all(builder, variables)
+
+
+def variables_for(builder: Builder[V], initial: Sequence[V]) -> list[V]:
+    return [builder.emit(VARIABLE, [first], Variable(first.shape, first.dtype.name)) for first in initial]
 
 
 def read_all(builder: Builder[V], variables: Sequence[V]) -> list[V]:

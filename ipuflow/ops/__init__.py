@@ -1,5 +1,7 @@
 """Operators on tensors. Names and arguments are NumPy's, or else those of torch.nn.functional."""
 
+from ipuflow.ops import fft as fft
+from ipuflow.ops import linalg as linalg
 from ipuflow.ops import ufuncs
 from ipuflow.ops.activations import celu as celu
 from ipuflow.ops.activations import elu as elu
@@ -60,6 +62,7 @@ from ipuflow.ops.arrays.searching import searchsorted as searchsorted
 from ipuflow.ops.arrays.sorting import argsort as argsort
 from ipuflow.ops.arrays.sorting import sort as sort
 from ipuflow.ops.arrays.sorting import topk as topk
+from ipuflow.ops.arrays.sparse import sparse_matmul as sparse_matmul
 from ipuflow.ops.arrays.statistics import cummax as cummax
 from ipuflow.ops.arrays.statistics import cummin as cummin
 from ipuflow.ops.arrays.statistics import std as std
@@ -139,7 +142,7 @@ from ipuflow.ops.reductions import sum as sum
 
 globals().update(ufuncs.UFUNCS)
 OPERATORS = {name: value for name, value in sorted(globals().items()) if callable(value)}
-__all__ = list(OPERATORS)
+__all__ = [*OPERATORS, "fft", "linalg"]
 
 
 def __getattr__(name: str) -> ufuncs.Ufunc:

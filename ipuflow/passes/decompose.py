@@ -20,13 +20,11 @@ from ipuflow.ir.primitives.composites import (
 )
 from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.primitives.reductions import FMAX
-from ipuflow.ir.primitives.sorting import ARGSORT, SORT
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.reductions import reduced
 from ipuflow.passes.images.convolutions import decompose_conv2d
 from ipuflow.passes.integers import decompose_exact
-from ipuflow.passes.sorting import decompose_argsort, decompose_sort
 
 
 def decompose(computation: Computation) -> Computation:
@@ -90,6 +88,4 @@ _DECOMPOSITIONS: dict[Primitive, Callable[..., Tensor]] = {
     BATCH_NORM: _batch_norm,
     CONV2D: decompose_conv2d,
     EXACT: decompose_exact,
-    SORT: decompose_sort,
-    ARGSORT: decompose_argsort,
 }

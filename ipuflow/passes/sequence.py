@@ -1,6 +1,7 @@
 """The passes that every graph goes through before it is lowered, in order."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.verify import verify
@@ -14,10 +15,12 @@ from ipuflow.passes.images.host_views import view_on_host
 from ipuflow.passes.inline import inline_calls
 from ipuflow.passes.integers import spread_exactness, without_assertions
 from ipuflow.passes.join import join_dense_layers
+from ipuflow.passes.library.expand import expand_routines
 from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 from ipuflow.passes.training.detaches import drop_detaches
 from ipuflow.passes.transposes import cancel_transposes
+from ipuflow.target import chip
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
     fold_batch_norms,  # first, since a pipeline looks for the same ones in the graph as it was written
@@ -38,9 +41,11 @@ PASSES: tuple[Callable[[Computation], Computation], ...] = (
 )
 
 
-def run_passes(computation: Computation, saturates: bool = False) -> Computation:
+def run_passes(computation: Computation, saturates: bool = False, tiles: int = chip.TILES) -> Computation:
+    """The library's routines are written out last, so that every other pass sees each as one node."""
     verify(computation)
-    for run_pass in (without_assertions, *PASSES) if saturates else PASSES:
+    first = [without_assertions] if saturates else []
+    for run_pass in (*first, *PASSES, partial(expand_routines, tiles=tiles)):
         before, computation = computation, run_pass(computation)
         if computation is not before:
             verify(computation)

@@ -70,7 +70,7 @@ class GraphBuild:
 
         computation = traced.computation
         self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
-        self.optimized = optimize(self.as_written, saturates)
+        self.optimized = optimize(self.as_written, saturates, tiles)
         self.names = names_of(computation)
         self.foldings = foldings(computation)
         self.entries = tuple(computation.entries)
@@ -111,7 +111,7 @@ class GraphBuild:
 
         nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
         nearest = with_names(nearest, self.names)
-        lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates))
+        lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates, self.tiles))
         advice = batch_advice(lowered.computation, self.tiles)
         error = nearest.error(lowered.computation, lowered.sources, self.tiles, advice)
         return with_profile(error, nearest, lowered, self.tiles)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import ipuflow as ipu
 from ipuflow import ops
@@ -30,6 +31,9 @@ def with_everything():
     y = ops.dynamic_update(y, ops.dynamic_slice(ops.cumsum(y, 0), index, 2), index)
     y = ops.scatter_add(y, ops.arange(g, 3), y[ops.arange(g, 3)]) + ops.broadcast_to(ops.uniform(g, (6,)), (6, 6))
     y = ops.scatter_add(y, ops.arange(g, 300) % 6, 1) + ops.sort(y)
+    y = ops.sparse_matmul(
+        sparse.eye_array(6), ops.linalg.solve_triangular(y, ops.fft.fft(y.reshape(-1, 2)).reshape(6, 6))
+    )
     packing = Packing("int4", 6, 6)
     packed = g.input("packed", packing.shape, "uint16")
     y = packed_matmul(packed_rows(packed, packing, ops.arange(g, 6)) + y.astype("float16"), packed, packing, "float32")

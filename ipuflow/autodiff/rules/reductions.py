@@ -6,6 +6,7 @@ from ipuflow.ir.primitives.collectives import Combine
 from ipuflow.ir.primitives.reductions import Cumsum, Reduce
 from ipuflow.ir.primitives.sorting import Sort
 from ipuflow.ops.creation import iota
+from ipuflow.ops.movement import pad_axis
 
 
 def sum_gradient(options: Reduce, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def cumsum_gradient(options: Cumsum, dy: Tensor, y: Tensor, x: Tensor) -> Tensor
 
 def sort_gradient(options: Sort, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
     places = ops.argsort(ops.argsort(x, descending=options.descending))  # to which the elements have gone
-    return ops.take_along_axis(dy, places)
+    return ops.take_along_axis(pad_axis(dy, -1, 0, x.shape[-1] - dy.shape[-1]), places)
 
 
 def all_reduce_gradient(options: Combine, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:

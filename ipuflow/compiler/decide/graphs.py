@@ -38,6 +38,7 @@ from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives import control, indexing, products, tiles
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
+from ipuflow.ir.primitives.library import LIBRARY_MAP
 from ipuflow.ir.primitives.reductions import CUMSUM
 from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, MEAN_POOL
 from ipuflow.target.layout import Layout, at_rank
@@ -198,7 +199,7 @@ _RULES: dict[Primitive | Trait, Rule] = {
     control.STOP_CLOCK: clocks.decide_stop_clock,
     tiles.PLACE: tile_level.decide_place,
     tiles.PREFER: tile_level.decide_prefer,
-    tiles.MAP: tile_level.decide_map,
+    **dict.fromkeys((tiles.MAP, LIBRARY_MAP), tile_level.decide_map),
     **dict.fromkeys(host.INWARD, host.decide_inward),
     **dict.fromkeys(host.OUTWARD, host.decide_outward),
 }

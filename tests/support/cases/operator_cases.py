@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 import scipy.special
 from layer_cases import LAYER_CASES
 
@@ -189,6 +190,11 @@ def index_put_arguments(x):
     return x, indices, shuffled(x)[tuple(indices)]
 
 
+def sparse_matmul_arguments(x):
+    x = x.reshape(-1, x.shape[-1]) if x.ndim > 1 else x.reshape(-1)
+    return scipy.sparse.random_array((23, len(x)), density=0.3, random_state=0), x
+
+
 def topk(x, k, axis):
     order = np.take(np.argsort(-x.astype(float), axis, stable=True), range(k), axis)
     return np.take_along_axis(x, order, axis), order
@@ -341,6 +347,7 @@ CASES = {
     "sort": Case(np.sort, lambda x: an_axis(*with_gaps(x))),
     "reduce_scatter": Case(lambda x: x[0], lambda x: (x[None],)),
     "replica_index": Case(lambda graph: np.int32(0), lambda x: (Graph,)),
+    "sparse_matmul": Case(lambda a, x: a @ x, sparse_matmul_arguments),
     "split": Case(np.split, lambda x: (*doubled(x), 2, -1)),
     "sqrt": Case(np.sqrt, positive),
     "squeeze": Case(np.squeeze),
