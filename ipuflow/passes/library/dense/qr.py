@@ -1,6 +1,6 @@
 """QR, by Householder's reflections, with LAPACK's choice of signs.
 
-A panel's reflections I - v v.T tau are applied at once, as I - V inverse(S) V.T. The columns of V are the vectors. S is a
+A panel's reflections I - v v.T tau are applied at once, as I - V inverse(S) V.T, where V has the vectors. S is a
 triangle of V.T V, with 1 / tau on its diagonal. The lower one applies them in order, and the upper one in reverse.
 """
 
