@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ipuflow.driver.faults import Stop
-from ipuflow.sim.core.causes import EXPLANATIONS, Cause
+from ipuflow.sim.core.causes import CYCLE_SHIFT, EXPLANATIONS, Cause
 from ipuflow.sim.core.state import Status, TileState
 from ipuflow.target.isa.forms import form_of
 from ipuflow.target.isa.registers import Zone
@@ -31,7 +31,11 @@ def _activity(tile: TileState) -> str:
 
 
 def fault_of(tile: TileState) -> Stop:
-    reason = EXPLANATIONS[Cause(tile.fault)].format(tile.fault_detail)
+    cycle = 0
+    detail = tile.fault_detail
+    if tile.fault == Cause.EXCHANGE_CLASH:
+        cycle, detail = divmod(detail, 1 << CYCLE_SHIFT)
+    reason = EXPLANATIONS[Cause(tile.fault)].format(detail, cycle=cycle)
     if tile.fault == Cause.UNMODELLED_INSTRUCTION and (form := form_of(tile.fault_detail)):
         reason += f" ({form.mnemonic})"
     return Stop(tile.number, tile.fault_context, tile.fault_pc, reason, is_cause=True)

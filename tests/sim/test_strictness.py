@@ -69,7 +69,7 @@ def test_the_strict_device_warns_of_such_reads_in_every_run():
 def test_sending_from_an_element_that_is_being_stored_in_faults():
     rows = exchange.multicast(0, 0x60000, {1: 0x68000}, 300)
     rows[1][-2:-1] = encode("send 63, 0x1a400, 3", "supervisor")
-    with pytest.raises(ChipError, match=r"tile 1 .*element of 0x69000 is sent from while words are stored"):
+    with pytest.raises(ChipError, match=r"tile 1 .*element of 0x69000 is sent from while .* in cycle \d"):
         Chip().exchange(rows)
 
 

@@ -4,6 +4,8 @@ from enum import IntEnum, auto
 
 from ipuflow.sim.core.state import LOG_LENGTH, Status, TileState
 
+CYCLE_SHIFT = 20  # the detail of an exchange clash is its address, and above that its cycle
+
 
 class Cause(IntEnum):
     BAD_ADDRESS = auto()
@@ -52,8 +54,8 @@ EXPLANATIONS = {
     Cause.INTERRUPTED_ROW: "the simulator does not model a row that goes on after a memory access, launch or sync",
     Cause.LONG_ROW: f"the simulator models up to {LOG_LENGTH:,} sends a tile, and one memory's worth of words, a phase",
     Cause.EXCHANGE_CLASH: (
-        "exchange memory conflict: the element of {0:#x} is sent from while words are stored in it; "
-        "send later, or keep the two in different elements"
+        "exchange memory conflict: the element of {0:#x} is sent from while words are stored in it, "
+        "in cycle {cycle:,} of the simulation; send later, or keep the two in different elements"
     ),
     Cause.EXCHANGE_WITH_WORKERS: "exchange error: a worker runs while words are still arriving; sync 2 first",
     Cause.MUX_OPEN: (

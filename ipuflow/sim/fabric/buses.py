@@ -3,7 +3,7 @@
 from ipuflow.jit import U8, native, threads
 from ipuflow.jit.integers import choose
 from ipuflow.jit.records import address_of, at_address, copy_bytes
-from ipuflow.sim.core.causes import Cause, stop
+from ipuflow.sim.core.causes import CYCLE_SHIFT, Cause, stop
 from ipuflow.sim.core.state import SUPERVISOR, ChipState, Event, Log, Row, TileState
 from ipuflow.sim.core.unwritten import note_read
 from ipuflow.sim.meanings.exchange import item_scale
@@ -93,7 +93,7 @@ def transmit(state: ChipState, tile: TileState, until: int) -> None:
     while tile.sends.done < tile.sends.length and tile.sends.events[tile.sends.done].time <= until:
         send = tile.sends.events[tile.sends.done]
         if send.time <= tile.stored[element_of(send.value)] + fabric.STORE_SHADOW:
-            stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, send.pc, send.value)
+            stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, send.pc, send.time << CYCLE_SHIFT | send.value)
         if send.sctl & fabric.WIDE and tile.number ^ fabric.PAIR_BIT < state.count:
             _borrow_bus(tile, send, state.tiles[tile.number ^ fabric.PAIR_BIT])
         if tile.is_strict:

@@ -3,7 +3,7 @@
 from ipuflow.jit import U8, native, threads
 from ipuflow.jit.integers import choose
 from ipuflow.jit.records import at_address, copy_bytes, prefetch
-from ipuflow.sim.core.causes import Cause, stop
+from ipuflow.sim.core.causes import CYCLE_SHIFT, Cause, stop
 from ipuflow.sim.core.state import SUPERVISOR, ChipState, Event, Log, Row, Status, TileState
 from ipuflow.sim.core.unwritten import note_write
 from ipuflow.sim.fabric.buses import END_OF_TIME, element_of, first_ending_after, transmit
@@ -45,7 +45,7 @@ def _store(tile: TileState, pc: int, time: int, data: int, count: int, wanted_fo
     elif touches_row(address, pc):
         stop(tile, Cause.CODE_CONFLICT, SUPERVISOR, pc, address)
     elif tile.sent[element_of(address)] > time:
-        stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, pc, address)
+        stop(tile, Cause.EXCHANGE_CLASH, SUPERVISOR, pc, time << CYCLE_SHIFT | address)
     else:
         count = min(count, memory.block_end(address) - address >> scale)
         copy_bytes(tile.memory, address - memory.BASE, at_address(data, U8), 0, count << scale)
