@@ -119,14 +119,6 @@ ROUTINE store_word
     br $lr
 END store_word
 
-// count_pass(address): add 1 to a word.
-ROUTINE count_pass
-    ld32 $m0, $m2, 0
-    add $m0, $m0, 1
-    st32 $m0, $m2, 0
-    br $lr
-END count_pass
-
 // exchange(row), and exchange_counting(row, down-count). The row returns to the caller. Every tile runs the same
 // instruction between the barrier and its row, so that their clocks agree. The workers are idle, since every kernel
 // waits for them.
@@ -159,10 +151,10 @@ ROUTINE sit_out_host
 END sit_out_host
 
 // name(address): have the workers store a time there, for only they are known to be able to read the counter.
-// name_once(address) does so only in the first pass of every loop around it.
+// name_once(address) does so only if the word there is still 0.
 .macro STAMP name
     ROUTINE \name\()_once
-    ld32 $m0, $sp, STATE_LATER_PASSES
+    ld32 $m0, $m2, 0
     brz $m0, \name                      // a branch is quicker when it is not taken, as in most passes
     br $lr
     .globl \name
@@ -180,17 +172,38 @@ STAMP stamp
     exitz $mzero
 END stamp_once
 
-// Its bits 47 to 16, which tell how often the low word has wrapped.
-STAMP coarse_stamp
-    get $m1, $COUNT_U
+// The low word in $m0, and in $m1 bits 47 to 16, which tell how often the low word has wrapped.
+.macro READ_COUNTER
+9:  get $m1, $COUNT_U
     get $m0, $COUNT_L
     get $m2, $COUNT_U
     cmpne $m2, $m1, $m2
-    brnz $m2, 2b
-    roll16 $m0, $m0, $m1
-    st32 $m0, $mvertex_base, 0
+    brnz $m2, 9b
+    roll16 $m1, $m0, $m1
+    or $m1, $m1, 1                      // so that it is never 0
+.endm
+
+STAMP coarse_stamp
+    READ_COUNTER
+    st32 $m1, $mvertex_base, 0
     exitz $mzero
 END coarse_stamp_once
+
+// count_pass(address): add 1 to a word. The first time, store a stamp and a coarse stamp after it.
+ROUTINE count_pass
+    ld32 $m0, $m2, 0
+    add $m1, $m0, 1
+    st32 $m1, $m2, 0
+    brz $m0, 1f
+    br $lr
+1:  ON_WORKERS 2f, $m2
+    br $lr
+    .worker
+2:  READ_COUNTER
+    st32 $m0, $mvertex_base, 1
+    st32 $m1, $mvertex_base, 2
+    exitz $mzero
+END count_pass
 
 // set_request(number, counted, word): what this tile will ask of the host.
 ROUTINE set_request

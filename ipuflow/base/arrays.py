@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 AnyArray: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
 Words: TypeAlias = NDArray[np.uint32]
 Bytes: TypeAlias = NDArray[np.uint8]
 

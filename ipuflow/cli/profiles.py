@@ -11,13 +11,13 @@ from ipuflow.cli.display import print_table, show
 from ipuflow.formats.messages import naming
 from ipuflow.formats.package_file import read_package
 from ipuflow.formats.profile_file import read_profile
-from ipuflow.profile.comparison import compare
+from ipuflow.profile.changes.comparison import compare
+from ipuflow.profile.changes.of_recording import overview_of
 from ipuflow.profile.export.calibration import calibrate
 from ipuflow.profile.export.inspection import inspect
 from ipuflow.profile.export.query import Query, query_text, run_query
 from ipuflow.profile.extraction import extract
 from ipuflow.profile.findings import headline
-from ipuflow.profile.record.tables import records
 from ipuflow.profile.recording import Recording
 from ipuflow.profile.report import report_html
 
@@ -68,7 +68,7 @@ def calibrate_profiles(paths: list[Path], output: Path, build_id: str, target: s
 
 def diff(before_path: Path, after_path: Path, as_json: bool) -> None:
     before, after = Recording.read(before_path), Recording.read(after_path)
-    changes = records(compare(before, after))
+    changes = [row._asdict() for row in compare(overview_of(before).operations, overview_of(after).operations)]
     if as_json:
         runs = {
             side: {"cycles": run.cycles, "origin": run.origin} for side, run in (("before", before), ("after", after))

@@ -23,11 +23,11 @@ def with_names(error: ChipError, package: Package, card: Card) -> ChipError:
         if physical in (numbers or views):
             view = views[physical]
             symbol = None if stop.pc is None else view.name_of(physical, stop.pc)
-            known = (view.operation_at(physical, address) for address in (stop.pc, stop.link) if address is not None)
+            known = (view.operation_at(physical, address) for address in _places(stop))
             stop = replace(stop, tile=numbers.get(physical), symbol=symbol, operation=next(filter(None, known), None))
-            if view.ipuflow.operation_spans and not stop.operation and refusals < _MOST_REFUSALS:
+            if view.ipuflow.operation_spans and refusals < _MOST_REFUSALS:
                 try:
-                    stop = _from_its_note(stop, view, card)
+                    stop = _from_its_memory(stop, view, card)
                 except CardError:
                     refusals += 1
         elif not stop.is_cause:
@@ -36,11 +36,26 @@ def with_names(error: ChipError, package: Package, card: Card) -> ChipError:
     return ChipError(error.summary, tuple(stops))
 
 
-def _from_its_note(stop: Stop, view: Package, card: Card) -> Stop:
-    """A tile that is not waiting has gone on since it left the note."""
-    note = Debugger(card, stop.physical_tile)._word(view.tiles[0].diagnostic_address + _NOTE)
-    operation = view.operation_at(stop.physical_tile, note)
-    return replace(stop, operation=operation, may_be_later=not stop.reason.startswith("waits"))
+def layer_of(node: int | None, package: Package, tile: Debugger) -> int:
+    """Which pass a tile has reached of the rolled loop around a node. It is 0 if there is none."""
+    loop = None if node is None else package.ipuflow.rolled_around(node)
+    return tile._word(loop.counter) if loop else 0
+
+
+def _places(stop: Stop) -> list[int]:
+    return [address for address in (stop.pc, stop.link) if address is not None]
+
+
+def _from_its_memory(stop: Stop, view: Package, card: Card) -> Stop:
+    """Name the operation in the right layer; and by the tile's note, if its registers do not tell."""
+    physical = stop.physical_tile
+    tile = Debugger(card, physical)
+    address = next((place for place in _places(stop) if view.node_at(physical, place) is not None), None)
+    if address is None:
+        address = tile._word(view.tiles[0].diagnostic_address + _NOTE)
+        stop = replace(stop, may_be_later=not stop.reason.startswith("waits"))  # then it has gone on since the note
+    layer = layer_of(view.node_at(physical, address), view, tile)
+    return replace(stop, operation=view.operation_at(physical, address, layer))
 
 
 def _by_tile(package: Package) -> dict[int, Package]:

@@ -8,6 +8,7 @@ from ipuflow.base.errors import Error
 from ipuflow.driver.card import Card, CardError
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.faults import ChipError, Stop
+from ipuflow.driver.naming import layer_of
 from ipuflow.formats.error_codes import PLACE_SHIFT, ROUTINE, ErrorCode
 from ipuflow.formats.package import Package
 
@@ -63,6 +64,7 @@ class OperationError(Error):
 
 class _Report(NamedTuple):
     node: int
+    layer: int
     explanation: str
 
 
@@ -75,8 +77,14 @@ def operation_error(error: ChipError, package: Package, card: Card) -> Operation
     reports = [report for stop in stopped if (report := _read_report(stop, package, card))]
     if not reports:
         return None
-    node, explanation = min(reports, key=lambda report: report.node)
-    return OperationError(package.ipuflow.source_of(node), package.ipuflow.operation_of(node), explanation)
+    names = package.ipuflow
+
+    def turn(report: _Report) -> tuple[int, int, int]:
+        loop = names.rolled_around(report.node)
+        return loop.first if loop else report.node, report.layer, report.node
+
+    node, layer, explanation = min(reports, key=turn)
+    return OperationError(names.source_of(node, layer), names.operation_of(node, layer), explanation)
 
 
 def _read_report(stop: Stop, package: Package, card: Card) -> _Report | None:
@@ -85,14 +93,15 @@ def _read_report(stop: Stop, package: Package, card: Card) -> _Report | None:
     try:
         tile = Debugger(card, stop.physical_tile)
         word, value, limit, caller = (tile._get(stop.context, register) for register in range(4))
+        node = package.node_at(stop.physical_tile, caller)
+        layer = layer_of(node, package, tile)
     except CardError:
         return None
     place, code = divmod(word, 1 << PLACE_SHIFT)
-    node = package.node_at(stop.physical_tile, caller)
     if node is None or code not in _EXPLANATIONS:
         return None
     members = next((fused.members for fused in package.ipuflow.fused if fused.node == node), ())
     if 0 < place <= len(members):
         node = members[place - 1]
     index = int(np.uint32(value).view(np.int32))
-    return _Report(node, _EXPLANATIONS[ErrorCode(code)].format(value=index, limit=limit))
+    return _Report(node, layer, _EXPLANATIONS[ErrorCode(code)].format(value=index, limit=limit))

@@ -79,6 +79,17 @@ struct Extension {
   joined @12 :List(Joined);
   fused @13 :List(Fused);
   sources @14 :Text;                 # a line for each operation whose source is known: its name, a tab, and file:line
+  rolled @15 :List(Rolled);
+}
+
+# A loop that was rolled up from layers. Its body is the nodes from `first` to before `stop`, which have the first
+# layer's operations. `operations` lists those, and then the same number for each later layer.
+struct Rolled {
+  first @0 :UInt32;
+  stop @1 :UInt32;
+  counter @2 :UInt32;                # the address of the word in which a tile counts the loop's passes
+  layers @3 :UInt32;
+  operations @4 :List(Text);
 }
 
 # A parameter that is several of the user's, side by side along its last axis, or with byRows (since version 2) its first.

@@ -248,6 +248,21 @@ class Fused:
 
 
 @dataclass(frozen=True)
+class Rolled:
+    first: int
+    stop: int
+    counter: int
+    layers: int
+    operations: tuple[str, ...]
+
+    def in_layer(self, operation: str, layer: int) -> str:
+        """What one of the first layer's operations stands for in another."""
+        count = len(self.operations) // max(self.layers, 1)
+        renamed = dict(zip(self.operations[:count], self.operations[layer * count :], strict=False))
+        return renamed.get(operation, operation)
+
+
+@dataclass(frozen=True)
 class Extension:
     version: int = 0
     tiles: tuple[int, ...] = ()
@@ -264,14 +279,21 @@ class Extension:
     joined: tuple[Joined, ...] = ()
     fused: tuple[Fused, ...] = ()
     sources: str = ""
+    rolled: tuple[Rolled, ...] = ()
 
-    def source_of(self, node: int) -> str:
+    def source_of(self, node: int, layer: int = 0) -> str:
         """The user's file and line, or "" if the package does not have them. Joined operations may have several."""
-        sources = (self._source_by_operation.get(part) for part in self.operation_of(node).split("+"))
+        sources = (self._source_by_operation.get(part) for part in self.operation_of(node, layer).split("+"))
         return ", ".join(dict.fromkeys(filter(None, sources)))
 
-    def operation_of(self, node: int) -> str:
-        return self.operations[node] if node < len(self.operations) else ""
+    def operation_of(self, node: int, layer: int = 0) -> str:
+        """`layer` is the pass of the rolled loop around the node, if there is one."""
+        operation = self.operations[node] if node < len(self.operations) else ""
+        loop = self.rolled_around(node)
+        return loop.in_layer(operation, layer) if loop else operation
+
+    def rolled_around(self, node: int) -> Rolled | None:
+        return next((loop for loop in self.rolled if loop.first <= node < loop.stop), None)
 
     @cached_property
     def _source_by_operation(self) -> dict[str, str]:
@@ -324,11 +346,11 @@ class Package:
         found = node[(number == tile) & (start < address) & (address <= end) & (node < len(self.ipuflow.operations))]
         return int(found[0]) if len(found) else None
 
-    def operation_at(self, tile: int, address: int) -> str | None:
+    def operation_at(self, tile: int, address: int, layer: int = 0) -> str | None:
         """That node's operation, with its source line if the package has it."""
         node = self.node_at(tile, address)
         if node is None:
             return None
-        operation = self.ipuflow.operations[node]
-        source = self.ipuflow.source_of(node)
+        operation = self.ipuflow.operation_of(node, layer)
+        source = self.ipuflow.source_of(node, layer)
         return f"{operation} ({source})" if source else operation

@@ -16,7 +16,7 @@ from ipuflow.ir.primitives.control import ASSIGN, ITERATED, READ, REPEAT, VARIAB
 from ipuflow.ir.primitives.host import PARAMETER
 from ipuflow.ir.rewrite import Rewriter
 
-_LEAST_SAVING = 48  # nodes. Fewer take little code, and each keeps its own rows in a profile
+_LEAST_SAVING = 48  # nodes. Fewer take little code
 _LONGEST_LAYER = 4096
 _RUNS_TRIED = 32  # in each stretch of nodes
 _CUTS_TRIED = 4  # for each count of layers
@@ -221,7 +221,9 @@ def _emit_loop(rewriter: Rewriter[Value], loop: _Loop) -> None:
         first_value = [] if initial is None else [values[initial]]
         variables[place] = rewriter.emit(VARIABLE, first_value, Variable(carried.shape, carried.dtype))
 
-    with rewriter.inside(rewriter.emit(REPEAT, (), Repeat(len(loop.layers))).index):
+    names = (tuple(nodes[index].operation for index in copies) for copies in zip(*loop.layers, strict=True))
+    layers = {by_pass[0]: by_pass for by_pass in names if by_pass[0]}
+    with rewriter.inside(rewriter.emit(REPEAT, (), Repeat(len(loop.layers), tuple(layers.values()))).index):
         stacks = {
             parameters: rewriter.emit(ITERATED, [values[parameter] for parameter in parameters])
             for parameters in dict.fromkeys(loop.iterated.values())

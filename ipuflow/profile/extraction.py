@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipuflow.base.arrays import ints
+from ipuflow.base.arrays import Words, ints
 from ipuflow.formats.messages import FormatError
 from ipuflow.formats.package import Package, extent
 from ipuflow.formats.profile_file import ProfileExtension, ProfileFile, Steps
@@ -32,7 +32,8 @@ def extract(package: Package, output: memoryview, clock_hz: int, origin: str) ->
                 f"the output has {len(output):,} bytes, but the stamps reach byte {base + offset + size:,}; "
                 "give the whole output of this package's call"
             )
-        stamps.append(np.frombuffer(output, "<u4", size // 4, base + offset))
+        own = np.frombuffer(output, "<u4", size // 4, base + offset)
+        stamps.append(_with_unwritten_filled(own) if package.ipuflow.version else own)
     tiles = [plan.physical_tile for plan in package.profile_tiles]
     file = ProfileFile(
         clock_hz,
@@ -46,3 +47,12 @@ def extract(package: Package, output: memoryview, clock_hz: int, origin: str) ->
     numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
     is_ours = numbers.keys() >= set(tiles)
     return Recording(file, Details({Numbering: Numbering(ints([numbers[tile] for tile in tiles]))} if is_ours else {}))
+
+
+def _with_unwritten_filled(stamps: Words) -> Words:
+    """In loops and branches, our programs leave some stamps at 0, and take some in later passes. Those take no time."""
+    elapsed = stamps - stamps[0]
+    is_written = (stamps != 0) | (np.arange(len(stamps)) == 0)
+    following = np.minimum.accumulate(np.where(is_written, elapsed, elapsed[-1])[::-1])[::-1]
+    kept: Words = stamps[0] + np.maximum.accumulate(np.where(is_written & (elapsed <= following), elapsed, 0))
+    return kept

@@ -29,7 +29,8 @@ def headline(recording: Recording) -> str:
     if not len(recording.file):
         return f"no stamps, on {tiles}"
     origin = {"unknown": "cycles, simulated or measured,"}.get(recording.origin, f"{recording.origin} cycles")
-    return f"{recording.cycles:,} {origin} on {tiles}"
+    cards = f"{len(recording.cards):,} cards of " if recording.others else ""
+    return f"{recording.whole_cycles:,} {origin} on {cards}{tiles}"
 
 
 def scaled(value: float, unit: str) -> str:
@@ -86,8 +87,8 @@ def _exchange(recording: Recording) -> Iterator[Finding]:
     total = int(operations.exchange_cycles.sum())
     moved = int(operations.exchanged_bytes.sum())
     if total and total >= _WORTH_SAYING * recording.cycles:
-        cycles = np.where(is_one_of(recording.steps.kind, "exchange", "host")[spans.sample], spans.cycles, 0)
-        (longest,) = records(take(recording.steps, spans.sample[[np.argmax(cycles)]]))
+        cycles = np.where(is_one_of(spans.heads.kind, "exchange", "host"), spans.end - spans.start, 0)
+        (longest,) = records(take(spans.heads, np.argmax(cycles, keepdims=True)))
         text = f"It delivers {scaled(moved, 'B')}. " if moved else ""
         text += f"The longest is phase {longest['phase']}, for {longest['operation']}: {cycles.max():,} cycles"
         yield Finding(

@@ -1,53 +1,83 @@
 """A recording, from what a build and its run left behind. The large parts are read only if they are asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
+from ipuflow.formats.cards.activities import Activity
+from ipuflow.ir.nodes import Computation
 from ipuflow.ir.traced import TracedGraph
-from ipuflow.profile.record.details import Blocks, Deliveries, Details, LongSamples, Numbering, Phases, Problems, Stages
+from ipuflow.profile.graph.arithmetic import product_flops
+from ipuflow.profile.graph.descriptions import describe
+from ipuflow.profile.graph.names import Names
+from ipuflow.profile.record.details import (
+    Activities,
+    Blocks,
+    Deliveries,
+    Descriptions,
+    Details,
+    Layers,
+    LongSamples,
+    Numbering,
+    Phases,
+    Problems,
+    Stages,
+    Whole,
+)
 from ipuflow.profile.record.memory_map import attempted_blocks, built_blocks, code_blocks
-from ipuflow.profile.record.names import Names
-from ipuflow.profile.record.samples import phases_of, samples_of, without_samples
-from ipuflow.profile.record.tables import columns, make
+from ipuflow.profile.record.phases import layer_rows, phases_of
+from ipuflow.profile.record.samples import samples_of, without_samples
+from ipuflow.profile.record.tables import from_rows, make
 from ipuflow.profile.record.timeline import Timeline
 from ipuflow.profile.record.traffic import deliveries_of
 from ipuflow.profile.recording import Recording
 
 
 def of_run(
-    traced: TracedGraph | None, timeline: Timeline, values_of: Callable[[str], list[Any]], stages: list[dict[str, Any]]
+    written: TracedGraph | None, timeline: Timeline, value_of: Callable[[str], Any], stages: list[dict[str, Any]]
 ) -> Recording:
-    """`values_of` gives the values of a stage, by its name."""
+    """`value_of` gives the value of a stage, by its name. A tile program has no graph."""
+    value_of = cache(value_of)
+    optimized = value_of("optimize") if written else Computation(())
+    descriptions = describe(written, optimized) if written else {}
+    names = Names(written, optimized)
 
     def blocks() -> Blocks:
-        images = values_of("link")[0].images(values_of("resolve")[0].code)
-        return built_blocks(values_of("place")[0], images, names) if traced else code_blocks(images)
+        if not written:
+            return code_blocks(value_of("link"))
+        return built_blocks(value_of("place"), value_of("link"), names, value_of("lower"))
 
-    names = Names(traced)
-    phases = phases_of(timeline, traced)
+    flops = product_flops(written.computation, optimized) if written else {}
+    phases = phases_of(timeline, optimized, descriptions, flops)
     file, long = samples_of(timeline, phases)
     tables = {
         Numbering: Numbering(np.arange(len(file.tiles))),
         Phases: phases,
+        Descriptions: from_rows(Descriptions, [description._asdict() for description in descriptions.values()]),
+        Layers: layer_rows(timeline.steps, optimized),
         LongSamples: long,
-        Deliveries: traced and (lambda: deliveries_of(values_of("lower")[0], timeline.steps, names)),
+        Deliveries: written and (lambda: deliveries_of(value_of("lower"), timeline.steps, names)),
         Blocks: blocks,
-        Stages: stage_table(stages),
+        Stages: from_rows(Stages, stages),
     }
     return Recording(file, Details(tables))
 
 
-def of_rejection(traced: TracedGraph | None, tiles: int, rejection: OutOfMemory, message: str) -> Recording:
+def of_rejection(optimized: TracedGraph | None, tiles: int, rejection: OutOfMemory, message: str) -> Recording:
+    names = Names(optimized, optimized.computation if optimized else Computation(()))
     tables = {
         Numbering: Numbering(np.arange(tiles)),
-        Blocks: attempted_blocks(rejection, tiles, Names(traced)),
+        Blocks: attempted_blocks(rejection, tiles, names),
         Problems: make(Problems, 1, message=message),
     }
     return Recording(without_samples(tiles), Details(tables))
 
 
-def stage_table(stages: list[dict[str, Any]]) -> Stages:
-    return make(Stages, len(stages), **{name: [stage[name] for stage in stages] for name in columns(make(Stages, 0))})
+def of_cards(cards: Sequence[Recording], activities: Sequence[Activity], cycles: int) -> Recording:
+    first, *others = cards
+    details = first.details.replacing(from_rows(Activities, [activity._asdict() for activity in activities]))
+    return replace(first, details=details.replacing(make(Whole, 1, cycles=cycles)), others=tuple(others))

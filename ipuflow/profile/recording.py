@@ -7,29 +7,46 @@ from pathlib import Path
 import numpy as np
 
 from ipuflow.base.arrays import Ints
-from ipuflow.formats.profile_file import ProfileExtension, ProfileFile, read_profile, write_profile
+from ipuflow.formats.messages import naming
+from ipuflow.formats.profile_file import ProfileExtension, ProfileFile, parse_profile, read_profile, write_profile
+from ipuflow.profile.charges import Charges, charges_of
 from ipuflow.profile.record import times
-from ipuflow.profile.record.details import Blocks, Details, Phases, pack, unpack
+from ipuflow.profile.record.archive import pack, unpack
+from ipuflow.profile.record.details import Blocks, Details, Phases, Whole
 from ipuflow.profile.record.tables import length
-from ipuflow.profile.tables.exchanges import ExchangeRows, exchange_rows
-from ipuflow.profile.tables.operations import LoopRows, OperationRows, Spans, loop_rows, operation_rows, spans_of
+from ipuflow.profile.tables.exchanges import ExchangeRows, Traffic, exchange_rows, traffic_of
+from ipuflow.profile.tables.loops import LoopRows, loop_rows
+from ipuflow.profile.tables.operations import OperationRows, operation_rows
+from ipuflow.profile.tables.spans import Spans, spans_of
 from ipuflow.profile.tables.steps import StepRows, sample_times, step_rows, tile_numbers
 from ipuflow.profile.tables.usage import Peaks, peaks
 
 
 @dataclass(frozen=True)
 class Recording:
+    """Of one card. In a run on several, the first card's holds the `others`, and what is known of them all."""
+
     file: ProfileFile
     details: Details
     name: str = ""
+    others: tuple["Recording", ...] = ()
 
     @staticmethod
     def read(path: Path) -> "Recording":
         file = read_profile(path)
-        return Recording(file, unpack(file, str(path)), path.name)
+        details, stored = unpack(file, str(path))
+        with naming(str(path)):
+            others = [parse_profile(data) for data in stored]
+        cards = tuple(Recording(other, unpack(other, str(path))[0]) for other in others)
+        return Recording(file, details, path.name, cards)
 
     def as_bytes(self) -> bytes:
-        return write_profile(replace(self.file, extension=ProfileExtension(self.origin, pack(self.details))))
+        tables = pack(self.details, [other.as_bytes() for other in self.others])
+        return write_profile(replace(self.file, extension=ProfileExtension(self.origin, tables)))
+
+    @property
+    def cards(self) -> tuple["Recording", ...]:
+        return self, *self.others
 
     @property
     def origin(self) -> str:
@@ -43,7 +60,14 @@ class Recording:
 
     @property
     def cycles(self) -> int:
-        return int(self.spans.cycles.sum())
+        """Of this card."""
+        return int((self.spans.end - self.spans.start).sum())
+
+    @property
+    def whole_cycles(self) -> int:
+        """Of the longest chain of work through all the cards."""
+        whole = self.details[Whole]
+        return int(whole.cycles[0]) if length(whole) else self.cycles
 
     @cached_property
     def tiles(self) -> Ints:
@@ -55,19 +79,29 @@ class Recording:
 
     @cached_property
     def spans(self) -> Spans:
-        return spans_of(self.steps, self.details)
+        return spans_of(self.file, self.steps, self.details)
+
+    @cached_property
+    def charges(self) -> Charges:
+        return charges_of(self.spans.steps)
 
     @cached_property
     def exchanges(self) -> ExchangeRows:
         return exchange_rows(self.file, self.details, self.steps)
 
     @cached_property
+    def traffic(self) -> Traffic:
+        return traffic_of(self.file, self.details, self.steps)
+
+    @cached_property
     def operations(self) -> OperationRows:
-        return operation_rows(self.steps, self.spans, self.exchanges, self.details, len(self.tiles))
+        return operation_rows(
+            self.steps, self.spans, self.charges, self.traffic.received, self.details, len(self.tiles)
+        )
 
     @cached_property
     def loops(self) -> LoopRows:
-        return loop_rows(self.steps, self.spans, self.details)
+        return loop_rows(self.spans, self.charges, self.details)
 
     @cached_property
     def peaks(self) -> Peaks:
@@ -75,6 +109,6 @@ class Recording:
 
     @property
     def share_of_peak(self) -> float:
-        """Of the whole run; NaN if it did no arithmetic that was counted."""
+        """Of this card's whole run; NaN if it did no arithmetic that was counted."""
         at_peak = np.nansum(self.operations.share_of_peak * self.operations.cycles)
         return float(at_peak / self.cycles if at_peak else np.nan)

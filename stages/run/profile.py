@@ -23,19 +23,15 @@ class Summary(NamedTuple):
 def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
     """A tile program has no plan, and only the ends of its call are stamped."""
     from ipuflow.base.arrays import ints
-    from ipuflow.compiler.plan.stamps import decode, overall_times
-    from ipuflow.profile.record.timeline import CallTimes, Timeline, no_steps
+    from ipuflow.compiler.plan.stamps import Intervals, decode, overall_times
+    from ipuflow.profile.record.timeline import Timeline, no_steps
 
     if not plan or not programs.steps:
         table = no_steps(len(programs.code) - 1)
-        calls = {name: CallTimes(overall_times(stamps), ints([]), False) for name, stamps in run.stamps.items()}
+        calls = {name: Intervals(overall_times(stamps), ints([]), ints([])) for name, stamps in run.stamps.items()}
         return Timeline(table, calls, run.simulated)
-    calls = {}
-    for name, own in programs.steps.entries.items():
-        if own and name in run.stamps:
-            times, passes = decode(plan, name, run.stamps[name])
-            calls[name] = CallTimes(times, passes, times.shape[1] == len(own) + 1)
-    return Timeline(programs.steps, calls, run.simulated)
+    called = [name for name, own in programs.steps.entries.items() if own and name in run.stamps]
+    return Timeline(programs.steps, {name: decode(plan, name, run.stamps[name]) for name in called}, run.simulated)
 
 
 @stage

@@ -1,7 +1,6 @@
 """A build and its run as a `Profile`. This is no stage: it reads the stages' values when the profile is first used."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ipuflow.cache.artifacts import Artifact
@@ -20,15 +19,14 @@ def run_profile(executor: Executor, stages: Mapping[str, list[Artifact]], traced
     (timeline,), report = executor.values(stages["profile"]), executor.report()
     names = names_of(traced.computation) if traced else ()
 
-    def values_of(stage: str) -> list[Any]:
-        values = executor.values(stages.get(stage, []))
-        return [with_names(value, names) for value in values] if stage in ("optimize", "lower") else values
+    def value_of(stage: str) -> Any:
+        (value,) = executor.values(stages[stage])
+        return with_names(value, names) if stage in ("optimize", "lower") else value
 
     def record() -> "Recording":
         from ipuflow.profile.gathering import of_run
 
-        lowered = traced and replace(traced, computation=values_of("optimize")[0])
-        return of_run(lowered, with_names(timeline, names), values_of, report)
+        return of_run(traced, with_names(timeline, names), value_of, report)
 
     return Profile(record)
 

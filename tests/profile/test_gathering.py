@@ -1,7 +1,5 @@
 """Profiles of programs that ran."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,6 @@ from sample_files.profiles import read_by_pycapnp
 import ipuflow as ipu
 from ipuflow.formats.package_file import parse_package
 from ipuflow.profile.gathering import of_run
-from ipuflow.profile.record.timeline import CallTimes
 from ipuflow.target import memory
 
 TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")
@@ -55,8 +52,8 @@ def test_the_operations_account_for_the_run(result):
     assert profile.simulated is True
     assert operations.cycles.sum() == profile.cycles == result.cycles
     product = operations.loc["matmul_0"]
-    assert product.flops == pytest.approx(2 * ROWS * INNER * COLUMNS, rel=0.05)  # it may add partial sums too
-    assert product.share_of_peak == pytest.approx(product.flops / (64 * 8 * product.cycles), rel=0.05)
+    assert (product.flops, product.peak) == (2 * ROWS * INNER * COLUMNS, 64)
+    assert product.share_of_peak == pytest.approx(product.flops / (64 * 8 * product.cycles))
     assert product.source.endswith(f"test_gathering.py:{layer.__code__.co_firstlineno + 3}")
     by_tile = profile.steps.query("operation == 'matmul_0' and kind == 'compute'").groupby("tile").cycles.sum()
     assert product.imbalance == pytest.approx(by_tile.max() / (by_tile.sum() / 8))
@@ -141,13 +138,8 @@ def test_a_loop_may_outlast_the_counter(tmp_path):
     timeline = stages["profile"][0].compute()
     call, loop = timeline.calls["run"], pipeline.run().profile.loops.phase.max()
     later = call.times + (np.arange(call.times.shape[1]) > loop) * 5 * 2**32
-    timeline.calls["run"] = CallTimes(later, call.passes, True)
-    recording = of_run(
-        replace(pipeline._build.traced, computation=pipeline.optimized.compute()),
-        timeline,
-        lambda name: [each.compute() for each in stages[name]],
-        [],
-    )
+    timeline.calls["run"] = call._replace(times=later)
+    recording = of_run(pipeline._build.traced, timeline, lambda name: stages[name][0].compute(), [])
     profile = ipu.Profile._of(recording)
     assert profile.cycles == pipeline.run().cycles + 5 * 2**32
     assert_same_after_saving(profile, tmp_path / "p.capnp")

@@ -49,7 +49,7 @@ def test_steps(two_tiles):
 def test_operations_and_exchanges(two_tiles):
     operations = two_tiles.operations.set_index("operation")
     assert operations[["cycles", "compute_cycles", "exchange_cycles", "waiting"]].T.to_dict("list") == {
-        "=1+1": [90, 90, 0, 30],
+        "=1+1": [90, 90, 0, 35],  # of cycles 10 to 100, the second tile waits for 70
         "b": [70, 40, 30, 0],
     }
     assert operations.imbalance.tolist() == pytest.approx([100 / 60, 1])

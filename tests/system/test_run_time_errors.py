@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_files.layered import layered
 
 import ipuflow as ipu
 from ipuflow import ops
@@ -281,3 +282,12 @@ def test_a_saved_package_names_the_line_and_sends_nothing_after_the_error(tmp_pa
         with pytest.raises(ipu.Error, match="this session is closed"):
             session.run({"x": np.ones((64, 3), f16)})
     assert [item.max() for item in sent] == [8192, 16384, 32768]
+
+
+@pytest.mark.parametrize("layer", [0, 3, 4])
+def test_an_error_in_rolled_layers_names_its_own_layer(layer):
+    """The layers differ only in the values of their weights, so they are one loop. Each has three products."""
+    pipeline = layered(5, scales={layer: 60_000})
+    assert "repeat" in str(pipeline.optimized.compute())
+    with pytest.raises(ipu.Error, match=rf"layered.py:\d+: matmul_{3 * layer + 2}: a result is beyond float16"):
+        pipeline.run(check=False)

@@ -111,12 +111,13 @@ class ResultFiles:
 
     def _write_profile(self, job: Job, profile: Profile, draft: Path) -> None:
         """The stages' hits and times differ from run to run, so they go in the report and not in the profile itself."""
-        from ipuflow.profile.gathering import stage_table
+        from ipuflow.profile.record.details import Stages
+        from ipuflow.profile.record.tables import from_rows
 
         title = self._script.path.name if job.name is None else f"{self._script.path.name}: {job.name}"
         recording = replace(profile._recording, name=title)
         for name, stages in ((PROFILE, []), (REPORT, self._executor.report())):
-            details = recording.details.replacing(stage_table(stages))
+            details = recording.details.replacing(from_rows(Stages, stages))
             Profile._of(replace(recording, details=details)).write(draft / _folder_of(job) / name)
 
 

@@ -107,24 +107,15 @@ _INSTRUCTIONS: dict[Opcode, Callable[[Any, Any, Any], list[Any]]] = {
     Opcode.SELECT: lambda value, register, _: [_EQUALS.encode(0, register, value), _IF_NOT_ZERO.encode(0, 0)],
     Opcode.PASS: lambda _, register, depth: [
         _load(register, StateWord.COUNTERS + depth),
-        _load(0, StateWord.LATER_PASSES),
         _ADD_NUMBER.encode(register, register, 1),
-        _ADD_NUMBER.encode(0, 0, 1),
         _store(register, StateWord.COUNTERS + depth),
-        _store(0, StateWord.LATER_PASSES),
     ],
     Opcode.UNTIL: lambda value, register, _: [
         *_set(0, value),
         _SUBTRACT.encode(0, 0, register),
         _IF_NOT_ZERO.encode(0, 0),
     ],
-    Opcode.LEAVE: lambda _, __, depth: [
-        _load(0, StateWord.LATER_PASSES),
-        _load(1, StateWord.COUNTERS + depth),
-        _SUBTRACT.encode(0, 0, 1),
-        _store(0, StateWord.LATER_PASSES),
-        _store(_ZERO, StateWord.COUNTERS + depth),
-    ],
+    Opcode.LEAVE: lambda _, __, depth: [_store(_ZERO, StateWord.COUNTERS + depth)],
 }
 
 # By kind, the section that an operation's address is in. That of a call is found from its value.

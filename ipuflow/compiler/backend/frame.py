@@ -107,7 +107,7 @@ class Frame:
         requests = len(self._requests)
         writer.add(self.everyone, op(Opcode.LABEL, tag=self._starts[len(self._entries)]))
         sent = self._transfer(inputs, reading=True)
-        if layout.coarse or layout.taken:
+        if layout.coarse or layout.branches:
             writer.call(self.everyone, "clear_words", address, layout.size)
         if layout.stamps:
             writer.call(self.everyone, "coarse_stamp", counts + 4 * stamps.START)

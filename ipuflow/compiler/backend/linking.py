@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, Words, bounds, ints, joined, round_up, split
+from ipuflow.base.arrays import Ints, Words, bounds, expand, ints, joined, round_up, split
 from ipuflow.base.items import cached_batches
 from ipuflow.base.pieces import Pieces
 from ipuflow.compiler.backend.codegen import INSTRUCTION, NO_TARGET, SECTIONS, ChipObjects
@@ -65,6 +65,27 @@ class LinkedChip:
     def images(self, code: ChipCode) -> tuple[Image, ...]:
         """Without the spare program's."""
         return tuple(self._image(tile, parts) for tile, parts in enumerate(self.parts(code)[:-1]))
+
+    def routines(self, numbers: Sequence[int]) -> tuple[Ints, list[str]]:
+        """A row for each routine and section of some programs: the program's place among them, the address, the size,
+        and its place in the names.
+        """
+        codes: dict[str, int] = {}
+        own_codes = [codes.setdefault(name, len(codes)) for name in SECTIONS]
+        library_codes = [codes.setdefault(name, len(codes)) for library in self.libraries for name in library.names]
+        in_libraries = np.column_stack([np.vstack([library.spans for library in self.libraries]), library_codes])
+        edges = bounds(ints([len(library.names) for library in self.libraries]))
+        library_of = self.library_of[numbers]
+        tiles, number = expand(np.diff(edges)[library_of])
+        sections = [self.starts[numbers].ravel(), self.sizes[numbers].ravel(), np.tile(own_codes, len(numbers))]
+        table = np.vstack(
+            [
+                np.column_stack([tiles, in_libraries[edges[library_of][tiles] + number]]),
+                np.column_stack([np.repeat(np.arange(len(numbers)), len(SECTIONS)), *sections]),
+            ]
+        )
+        table = table[table[:, 2] > 0]
+        return table[np.argsort(table[:, 0], kind="stable")], list(codes)
 
     def _image(self, tile: int, parts: list[ImagePart]) -> Image:
         library = self.libraries[self.library_of[tile]]

@@ -6,7 +6,6 @@ from typing import cast
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, bounds, expand, ints
 from ipuflow.compiler.backend.codegen import SECTIONS, ChipObjects
 from ipuflow.compiler.backend.frame import Resolved
 from ipuflow.compiler.backend.linking import ImagePart, LinkedChip
@@ -97,7 +96,7 @@ def _debug_names(
     linked: LinkedChip, numbers: Sequence[int]
 ) -> tuple[tuple[formats.DebugSymbol, ...], formats.DebugRegions]:
     """A routine that most tiles have in one place is listed once, after the tiles' own, which take precedence."""
-    table, names = _routines(linked, numbers)
+    table, names = linked.routines(numbers)
     keys = table[:, 3] << 40 | table[:, 2] << 20 | table[:, 1]
     _, firsts, which, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     is_common = 2 * counts > len(numbers)
@@ -106,23 +105,3 @@ def _debug_names(
     symbols = tuple(formats.DebugSymbol(names[code], address) for _, address, _, code in common.tolist())
     tile, address, size, name_codes = np.vstack([table[~is_common[which]], common]).T
     return symbols, formats.DebugRegions(tile, address, size, list(map(names.__getitem__, name_codes.tolist())))
-
-
-def _routines(linked: LinkedChip, numbers: Sequence[int]) -> tuple[Ints, list[str]]:
-    """A row for each routine and section of each tile: the tile, its address, its size, and its place in the names."""
-    codes: dict[str, int] = {}
-    own_codes = [codes.setdefault(name, len(codes)) for name in SECTIONS]
-    library_codes = [codes.setdefault(name, len(codes)) for library in linked.libraries for name in library.names]
-    in_libraries = np.column_stack([np.vstack([library.spans for library in linked.libraries]), library_codes])
-    edges = bounds(ints([len(library.names) for library in linked.libraries]))
-    library_of = linked.library_of[numbers]
-    tiles, number = expand(np.diff(edges)[library_of])
-    sections = [linked.starts[numbers].ravel(), linked.sizes[numbers].ravel(), np.tile(own_codes, len(numbers))]
-    table = np.vstack(
-        [
-            np.column_stack([tiles, in_libraries[edges[library_of][tiles] + number]]),
-            np.column_stack([np.repeat(np.arange(len(numbers)), len(SECTIONS)), *sections]),
-        ]
-    )
-    table = table[table[:, 2] > 0]
-    return table[np.argsort(table[:, 0], kind="stable")], list(codes)

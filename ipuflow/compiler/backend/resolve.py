@@ -1,6 +1,6 @@
 """From a plan, its addresses and its rows to a program for each tile, and to the calls that the host makes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from ipuflow.compiler.backend.step_table import operation_names, step_table
 from ipuflow.compiler.backend.tile_code import FIRST_ARGUMENT, Opcode, advancing, closing_loop, op, setting
 from ipuflow.compiler.kernelgen.fusion import fuse
 from ipuflow.compiler.memory.placement import Placement
+from ipuflow.compiler.memory.runtime import StateWord
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import HostTensor, Word
 from ipuflow.compiler.plan.stamps import NO_STAMPS, stamp_layout
@@ -31,8 +32,9 @@ from ipuflow.compiler.plan.timeouts import cycle_allowance
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
 from ipuflow.formats.stamps import Profiling
-from ipuflow.ir.nodes import Computation
+from ipuflow.ir.nodes import ROOT, Computation
 from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import REPEAT
 from ipuflow.ir.primitives.host import INPUT, PARAMETER
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.target.dtypes import SHORT_NAMES
@@ -56,7 +58,7 @@ def resolve(
     steps = step_table(computation, plan, rows)
     resolved = resolver.frame.finish(placement.code_regions(), allowance, steps.tiles_used, operations, buffers)
     extension = _with_host_conversions(resolved.package.ipuflow, computation)
-    extension = replace(extension, fused=_fused(computation))
+    extension = replace(extension, fused=_fused(computation), rolled=tuple(_rolled(computation)))
     return replace(resolved, package=replace(resolved.package, ipuflow=extension), steps=steps)
 
 
@@ -64,6 +66,19 @@ def _fused(computation: Computation) -> tuple[formats.Fused, ...]:
     """A kernel that raises an error gives only a place among its members."""
     fusions = fuse(computation).items()
     return tuple(formats.Fused(node, tuple(fusion.members)) for node, fusion in fusions if fusion.members)
+
+
+def _rolled(computation: Computation) -> Iterator[formats.Rolled]:
+    """An error in a rolled loop names its layer, from the loop's counter."""
+    depths = {ROOT: 0}  # by region, how many loops its nodes lie in
+    for index, node in enumerate(computation.nodes):
+        depths[index] = depths[node.region] + int(node.has(Trait.LOOP))
+        if node.primitive is REPEAT and node.options.layers:
+            counter = StateWord.COUNTERS.address + 4 * depths[node.region]
+            by_layer = zip(*node.options.layers, strict=True)
+            operations = tuple(operation for layer in by_layer for operation in layer)
+            stop = computation.children[index][-1] + 1
+            yield formats.Rolled(index + 1, stop, counter, node.options.count, operations)
 
 
 def _with_host_conversions(extension: formats.Extension, computation: Computation) -> formats.Extension:
@@ -214,28 +229,31 @@ class _Resolver:
         self.depth += 1
         self._steps(step.condition)
         self.writer.add(self.everyone, op(Opcode.UNLESS, self._address(step.predicate), tag=end))
+        self._count_branch(step, self.number + step_count(step.body), 1, is_in_loop=self.depth > 1)
         self._steps(step.body)
         self.depth -= 1
-        self._count_taken(self.number)
         again = op(Opcode.PASS, 0, FIRST_ARGUMENT, self.depth), op(Opcode.JUMP, tag=top)
         self.writer.add(self.everyone, *again, op(Opcode.LABEL, tag=end), op(Opcode.LEAVE, tag=self.depth))
 
     def _if(self, step: IfStep) -> None:
         otherwise, end = self.writer.label(), self.writer.label()
         self.writer.add(self.everyone, op(Opcode.UNLESS, self._address(step.predicate), tag=otherwise))
+        number = self.number + step_count([step]) - 1
         self.branches += 1
+        self._count_branch(step, number, 0, is_in_loop=self.depth > 0)
         self._steps(step.then)
-        self._count_taken(self.number + step_count(step.otherwise))
         self.writer.add(self.everyone, op(Opcode.JUMP, tag=end), op(Opcode.LABEL, tag=otherwise))
+        self._count_branch(step, number, 1, is_in_loop=self.depth > 0)
         self._steps(step.otherwise)
         self.branches -= 1
         self.writer.add(self.everyone, op(Opcode.LABEL, tag=end))
 
-    def _count_taken(self, number: int) -> None:
-        """All tiles take the same way, so the first counts for them."""
-        if self.stamps.is_per_step:
-            place = self.stamps.taken[number - self.entry_start]
-            self.writer.call(self.everyone[:1], "count_pass", self._count_address(place))
+    def _count_branch(self, step: Step, number: int, side: int, is_in_loop: bool) -> None:
+        """All tiles take the same way, so the first counts for them. In a loop each needs the stamp of its start."""
+        if place := self.stamps.branches.get((number - self.entry_start, side)):
+            self.writer.node = step.node
+            tiles = self.everyone if is_in_loop else self.everyone[:1]
+            self.writer.call(tiles, "count_pass", self._count_address(place))
 
     def _address(self, word: Word) -> int:
         return self.addresses[word.buffer] + word.offset

@@ -28,7 +28,6 @@ class StateWord(IntEnum):
 
     FINISHED = 0  # stays 0, since a program serves calls until the card is closed
     WAITING_AT = 1  # the return address of the latest wait for a barrier
-    LATER_PASSES = 2  # the sum of the loop counters
     COMMAND = 3
     REQUEST = 4  # and two more
     COUNTERS = 8  # one for each depth of loop

@@ -21,6 +21,8 @@ ENTRY = Primitive("entry", lambda options: NOTHING, Named, Trait.REGION)
 @dataclass(frozen=True)
 class Repeat:
     count: int
+    # If it was rolled up from layers: for each operation of its body, the one that this stands for in each pass.
+    layers: tuple[tuple[str, ...], ...] = ()
 
 
 REPEAT = Primitive("repeat", lambda options: NOTHING, Repeat, Trait.REGION | Trait.LOOP)

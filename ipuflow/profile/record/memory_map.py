@@ -1,4 +1,4 @@
-"""From a placement and the tiles' images to every block of every tile's memory."""
+"""From a placement and the tiles' linked code to every block of every tile's memory."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,39 +7,35 @@ import numpy as np
 
 from ipuflow.base.arrays import ceil_div, expand, ints
 from ipuflow.compiler.backend.codegen import SECTIONS
+from ipuflow.compiler.backend.linking import LinkedChip
 from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory
 from ipuflow.compiler.memory.placement import Placement
-from ipuflow.elf.link import Image
+from ipuflow.compiler.plan import Plan
+from ipuflow.profile.graph.names import Names
 from ipuflow.profile.record.details import Blocks
+from ipuflow.profile.record.footprint import RUNTIME_BLOCKS, tile_count
 from ipuflow.profile.record.gaps import Rectangles, gaps
-from ipuflow.profile.record.names import Names
 from ipuflow.profile.record.tables import concatenate, length, make, take
 from ipuflow.target import memory
 
 _Part = tuple[int, int, int, str, str]  # tile, address, bytes, kind and name
 
-_RUNTIME = (
-    (memory.BASE, memory.LOAD_BASE + 8 - memory.BASE, "runtime", "entry"),
-    (memory.HOST_WINDOW.start, len(memory.HOST_WINDOW), "runtime", "host transfers and stacks"),
-)
 _UNBUILT = (memory.LOAD_BASE + 8, memory.HOST_WINDOW.start - memory.LOAD_BASE - 8, "code", "kept for code")
 
 
-def built_blocks(placement: Placement, images: Sequence[Image], names: Names) -> Blocks:
-    return _blocks(placement, _routines(images), names)
+def built_blocks(placement: Placement, linked: LinkedChip, names: Names, plan: Plan) -> Blocks:
+    return _blocks(placement, _routines(linked), names, plan)
 
 
-def code_blocks(images: Sequence[Image]) -> Blocks:
+def code_blocks(linked: LinkedChip) -> Blocks:
     """For a tile program, whose author alone knows what the rest of memory holds."""
-    return _fixed(_routines(images), len(images), range(-1, 1))
+    return _fixed(_routines(linked), tile_count(linked), range(-1, 1))
 
 
-def _routines(images: Sequence[Image]) -> list[_Part]:
-    return [
-        (tile, address, size, "rows" if name in SECTIONS[1:] else "code", name)
-        for tile, image in enumerate(images)
-        for name, (address, size) in image.symbols.items()
-    ]
+def _routines(linked: LinkedChip) -> list[_Part]:
+    table, names = linked.routines(range(tile_count(linked)))
+    kinds = ["rows" if name in SECTIONS[1:] else "code" for name in names]
+    return [(tile, address, size, kinds[name], names[name]) for tile, address, size, name in table.tolist()]
 
 
 def attempted_blocks(rejection: OutOfMemory, tiles: int, names: Names) -> Blocks:
@@ -72,7 +68,7 @@ def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last
     return make(Blocks, len(sizes), tile=tile, kind=kind, **named, **place)
 
 
-def _blocks(placement: Placement, code: list[_Part], names: Names) -> Blocks:
+def _blocks(placement: Placement, code: list[_Part], names: Names, plan: Plan | None = None) -> Blocks:
     phases = range(-1, int(placement.last_step.max()) + 1)
     is_real = (placement.sizes > 0) & (placement.first_step <= placement.last_step)
     present = placement.present & is_real[:, None]
@@ -80,7 +76,7 @@ def _blocks(placement: Placement, code: list[_Part], names: Names) -> Blocks:
         Blocks,
         len(placement.sizes),
         kind="tensor",
-        **names.columns(placement.roles, placement.nodes),
+        **names.columns(placement.roles, placement.nodes, plan),
         address=placement.addresses,
         bytes=placement.sizes,
         first_phase=placement.first_step,
@@ -98,7 +94,7 @@ def _blocks(placement: Placement, code: list[_Part], names: Names) -> Blocks:
 
 def _fixed(code: list[_Part], tiles: int, phases: range) -> Blocks:
     """The runtime and the code. Of two blocks that overlap, the later keeps only what lies beyond the earlier."""
-    parts = [*((tile, *part) for tile in range(tiles) for part in _RUNTIME), *code]
+    parts = [*((tile, *part) for tile in range(tiles) for part in RUNTIME_BLOCKS), *code]
     tile, address, size, kind, name = zip(*parts, strict=True)
     blocks = make(Blocks, len(parts), tile=tile, address=address, bytes=size, kind=kind, name=name)
     blocks = take(blocks, np.lexsort((-blocks.bytes, blocks.address, blocks.tile)))

@@ -1,4 +1,4 @@
-"""From a timeline to a profile's samples, and to the description of their phases."""
+"""From a timeline to a profile's samples."""
 
 import itertools
 
@@ -17,51 +17,9 @@ from ipuflow.formats.profile_file import (
     metadata_column,
 )
 from ipuflow.formats.text_columns import codes_of, is_one_of, text_column, values_of
-from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile.record.details import LongSamples, Phases
-from ipuflow.profile.record.tables import concatenate, make
 from ipuflow.profile.record.timeline import Timeline
 from ipuflow.target import chip
-
-# FLOP for each tile and cycle, for a step that does not state its own
-_FP16_PEAK = 128
-_FP32_PEAK = 32
-_KINDS = {"repeat": "loop", "while": "loop", "if": "idle"}
-_CAUSES = {"repeat": "the passes after the first", "while": "the passes after the first", "if": "the end of a branch"}
-
-
-def phases_of(timeline: Timeline, traced: TracedGraph | None) -> Phases:
-    """The program's steps; and then one for each call that was stamped only at its ends."""
-    table = timeline.steps
-    passes = np.zeros(len(timeline.steps.nodes), np.int64)
-    nodes = traced.computation.nodes if traced else ()
-    labels = traced.node_labels if traced else ()
-    by_type = [_FP16_PEAK if nodes[node].dtype == "float16" else _FP32_PEAK for node in table.nodes]
-    peaks = np.where(table.peaks > 0, table.peaks, by_type)
-    wholes = []
-    for name, call in timeline.calls.items():
-        own = table.entries[name]
-        passes[own.start : own.stop] = call.passes
-        if not call.is_per_step:
-            flops = table.flops[own] * call.passes.astype(float)
-            peak = flops.sum() / (flops / peaks[own]).sum() if flops.any() else 0
-            whole = {"entry": name, "operation": name, "kind": "overall", "passes": 1, "body": -1}
-            wholes.append(make(Phases, 1, **whole, flops=flops.sum(), peak=peak))
-    steps = make(
-        Phases,
-        len(passes),
-        entry=[name for name, own in table.entries.items() for _ in own],
-        operation=table.operations,
-        source=[labels[node].source for node in table.nodes],
-        scope=[labels[node].scope for node in table.nodes],
-        kind=[_KINDS.get(kind, kind) for kind in table.kinds],
-        cause=[cause or _CAUSES.get(kind, "") for kind, cause in zip(table.kinds, table.causes, strict=True)],
-        flops=table.flops,
-        peak=peaks,
-        passes=passes,
-        body=table.body,
-    )
-    return concatenate(Phases, [steps, *wholes])
 
 
 def samples_of(timeline: Timeline, phases: Phases) -> tuple[ProfileFile, LongSamples]:
@@ -123,7 +81,7 @@ def _laid_end_to_end(timeline: Timeline, tiles: int) -> tuple[Ints, Ints, Ints, 
     ends = [np.zeros((tiles, 0), np.int64)]
     wholes = itertools.count(len(timeline.steps.nodes))
     for number, (name, call) in enumerate(timeline.calls.items()):
-        phase += timeline.steps.entries[name] if call.is_per_step else [next(wholes)]
+        phase += (timeline.steps.entries[name].start + call.steps).tolist() or [next(wholes)]
         epoch += [number] * (len(phase) - len(epoch))
         times = call.times + ends[-1].max(initial=0)
         starts.append(times[:, :-1])

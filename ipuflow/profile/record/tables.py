@@ -3,13 +3,12 @@
 Arrow does the work on whole tables.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints
 from ipuflow.formats.text_columns import Text, text_column
@@ -17,7 +16,6 @@ from ipuflow.formats.text_columns import Text, text_column
 if TYPE_CHECKING:
     import pandas as pd
 
-Floats: TypeAlias = NDArray[np.float64]
 _Table = TypeVar("_Table")
 
 UNKNOWN = -1
@@ -47,6 +45,12 @@ def make(cls: type[_Table], rows: int, **values: Any) -> _Table:
     return cls(*(column(field.name, field.type) for field in fields(table)))
 
 
+def from_rows(cls: type[_Table], rows: Sequence[Mapping[str, Any]]) -> _Table:
+    """Each row has all the table's columns, and may have more."""
+    table: Any = cls
+    return make(cls, len(rows), **{field.name: [row[field.name] for row in rows] for field in fields(table)})
+
+
 def take(table: _Table, rows: Ints) -> _Table:
     return type(table)(*(column.take(rows) for column in columns(table).values()))
 
@@ -70,9 +74,16 @@ def records(table: Any) -> list[dict[str, Any]]:
     return rows
 
 
-def frame(table: Any) -> "pd.DataFrame":
+def of_cards(tables: Sequence[Any]) -> pa.Table:
+    """The tables of a run's cards as one, with a column that tells them apart."""
+    return pa.concat_tables(
+        to_arrow(table).append_column("card", pa.array(np.full(length(table), card)))
+        for card, table in enumerate(tables)
+    )
+
+
+def frame(coded: pa.Table) -> "pd.DataFrame":
     """Texts become plain strings, since categories would change what a user's `groupby` gives."""
-    coded = to_arrow(table)
     plain = [
         (field.name, pa.large_string() if pa.types.is_dictionary(field.type) else field.type) for field in coded.schema
     ]

@@ -1,9 +1,15 @@
 """From the stamps of a counter that wraps, to times; and arithmetic on groups of intervals."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ipuflow.base.arrays import Ints, bounds, ints
-from ipuflow.formats.profile_file import ProfileFile
+
+if TYPE_CHECKING:
+    from ipuflow.formats.profile_file import ProfileFile
 
 _WRAP = 2**32
 _MOST_OVERLAP = 2**28  # a sample that starts up to this long before the last one ended is not a wrap later

@@ -5,8 +5,8 @@ import numpy as np
 from ipuflow.compiler.backend.step_table import StepTable
 from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.steps import ExchangeStep, HostCopyStep, Move
+from ipuflow.profile.graph.names import Names
 from ipuflow.profile.record.details import Deliveries
-from ipuflow.profile.record.names import Names
 from ipuflow.profile.record.tables import UNKNOWN, concatenate, make
 from ipuflow.profile.record.times import numbered, sum_by
 
@@ -17,7 +17,7 @@ def deliveries_of(plan: Plan, table: StepTable, names: Names) -> Deliveries:
         if isinstance(step, ExchangeStep):
             buffers = (plan.buffers[move.source] for move in step.moves)
             parts += (
-                _between_tiles(phase, names.in_full(buffer.role, buffer.node), move)
+                _between_tiles(phase, names.of(buffer.role, buffer.node), move)
                 for move, buffer in zip(step.moves, buffers, strict=True)
             )
         elif isinstance(step, HostCopyStep):

@@ -73,11 +73,11 @@ def _content(recording: Recording) -> dict[str, Any]:
         "samples": {name: columns(samples)[name] for name in _SAMPLE_COLUMNS}
         | {"gap": samples.start - np.concatenate([[0], samples.end])[:-1], "span": spans.of_sample[rows]},
         "spans": {
-            "start": spans.end - spans.first_pass,
+            "start": spans.start,
             "end": spans.end,
-            "scale": spans.scale,
-            "operation": steps.operation.take(spans.sample),
-            "kind": steps.kind.take(spans.sample),
+            "scale": np.bincount(recording.charges.step, recording.charges.scale, len(spans.end)),
+            "operation": spans.heads.operation,
+            "kind": spans.heads.kind,
         },
         "operations": columns(recording.operations),
         "phases": {"operation": recording.details[Phases].operation},

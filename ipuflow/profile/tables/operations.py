@@ -1,32 +1,22 @@
-"""What each operation cost the run.
+"""What each operation is, and what it cost the run."""
 
-Between barriers the tiles drift apart, so steps overlap. A step is charged for how far it moved the time of the last
-tile to finish, and so the charges add up to the run's cycles.
-"""
-
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, ints
-from ipuflow.formats.text_columns import Text, codes_of, is_one_of, values_of
-from ipuflow.profile.record.details import Details, Phases
-from ipuflow.profile.record.tables import Floats, length, take
-from ipuflow.profile.record.times import max_by, numbered
-from ipuflow.profile.tables.exchanges import ExchangeRows
+from ipuflow.base.arrays import AnyArray, Floats, Ints, ints
+from ipuflow.formats.text_columns import Text, is_one_of
+from ipuflow.ir.nodes import phase_of
+from ipuflow.profile.charges import Charges, rounded
+from ipuflow.profile.graph.descriptions import Description, bare_description
+from ipuflow.profile.record.details import Details, Phases, descriptions_in
+from ipuflow.profile.record.tables import length, make
+from ipuflow.profile.record.timeline import operation_passes
+from ipuflow.profile.tables.spans import Spans, waiting_in
 from ipuflow.profile.tables.steps import StepRows, described
 
-
-@dataclass(frozen=True)
-class Spans:
-    """The samples of all tiles, grouped by step, in the order in which the steps finish."""
-
-    of_sample: Ints
-    sample: Ints  # one of each span's
-    end: Ints
-    first_pass: Ints  # what each is charged for its samples
-    cycles: Ints  # the same, once each loop's later passes are shared among its body
-    scale: Floats  # from the one to the other
+_LAYER = re.compile(r"(.*?\d)(\.|$)")
 
 
 @dataclass(frozen=True)
@@ -44,119 +34,115 @@ class OperationRows:
     share_of_peak: Floats
     exchanged_bytes: Ints
     scope: Text
-
-
-@dataclass(frozen=True)
-class LoopRows:
-    phase: Ints
-    operation: Text
-    source: Text
+    layer: Text
+    kind: Text
+    entry: Text
+    training: Text
+    shapes: Text
+    dtype: Text
     passes: Ints
-    first_pass: Ints
-    cycles: Ints
+    padded_flops: Floats
+    peak: Floats
+    parts: Text
+    notes: Text
 
 
-def spans_of(steps: StepRows, details: Details) -> Spans:
-    group, sample = numbered(
-        steps.epoch, steps.phase, codes_of(steps.operation), ints(is_one_of(steps.kind, "exchange"))
-    )
-    entry = codes_of(steps.entry)[sample]
-    entries = len(values_of(steps.entry))
-    firsts = np.flatnonzero((np.diff(steps.tile, prepend=-1) != 0) | (np.diff(codes_of(steps.entry), prepend=-1) != 0))
-    begin = max_by(codes_of(steps.entry)[firsts], steps.start[firsts], entries)[entry]
-    end = np.maximum(max_by(group, steps.end, len(sample)), begin)
-    order = np.argsort(end, kind="stable")
-    sample = sample[order]
-    begin = begin[order]
-    end = end[order]
-    first_pass = end - np.maximum(begin, np.concatenate([[0], end])[:-1])
+def layer_of(scope: str) -> str:
+    """A scope up to its first number: "encoder.layer.3" for "encoder.layer.3.attention". All of it, if it has none."""
+    found = _LAYER.match(scope)
+    return found[1] if found else scope
 
-    cycles = first_pass.astype(float)
-    scale = np.ones(len(end))
-    phase = steps.phase[sample]
-    body = described(details, phase).body
-    for loop in np.flatnonzero(is_one_of(steps.kind, "loop")[sample]).tolist():
-        inside = (body[loop] <= phase) & (phase < phase[loop])
-        if total := cycles[inside].sum():
-            growth = 1 + cycles[loop] / total
-            cycles[inside] *= growth
-            scale[inside] *= growth
-            cycles[loop] = 0
-    whole = np.diff(ints(np.round(np.cumsum(cycles))), prepend=0)
-    return Spans(np.argsort(order)[group], sample, end, first_pass, whole, scale)
+
+def describe_rows(spans: Spans, charges: Charges, details: Details) -> list[Description]:
+    """By operation of the charges. A profile that does not describe one still has the source and scope of its steps."""
+    known = descriptions_in(details)
+    firsts = charges.step[np.unique(charges.operation, return_index=True)[1]]
+    phases = described(details, spans.heads.phase[firsts])
+    return [
+        known.get(name) or bare_description(name, scope, source)
+        for (_, name), scope, source in zip(
+            charges.operations, phases.scope.to_pylist(), phases.source.to_pylist(), strict=True
+        )
+    ]
 
 
 def operation_rows(
-    steps: StepRows, spans: Spans, exchanges: ExchangeRows, details: Details, tiles: int
+    steps: StepRows, spans: Spans, charges: Charges, received: AnyArray, details: Details, tiles: int
 ) -> OperationRows:
-    """In the order in which the operations first finish a step."""
-    heads = take(steps, spans.sample)
-    kept = np.flatnonzero(~is_one_of(heads.kind, "loop") | (spans.cycles > 0))
-    firsts = kept[np.sort(np.unique(codes_of(heads.operation)[kept], return_index=True)[1])]
-    names = len(values_of(steps.operation))
+    """`received` has the bytes of each sample."""
+    count = len(charges.operations)
 
-    def total(operation: Text, values: Ints | Floats) -> Floats:
-        return np.bincount(codes_of(operation), values, names)[codes_of(heads.operation)[firsts]].astype(float)
+    def total(by_charge: Ints | Floats) -> Floats:
+        return np.bincount(charges.operation, by_charge, count).astype(float)
 
-    cycles = total(heads.operation, spans.cycles)
-    exchanging = total(heads.operation, np.where(is_one_of(heads.kind, "exchange", "host"), spans.cycles, 0))
-    weight = spans.scale[spans.of_sample]
-    is_busy = is_one_of(steps.kind, "compute", "exchange", "host", "overall")
-    busy = np.where(is_busy, weight * (steps.cycles - steps.waiting), 0)
-    computing = np.where(is_one_of(steps.kind, "compute"), weight * steps.cycles, 0)
-    pair, pairs = numbered(codes_of(steps.operation), steps.tile)
-    by_tile = np.bincount(pair, computing, len(pairs))
-    owner = steps.operation.take(pairs)
-    busiest = np.zeros(names)
-    np.maximum.at(busiest, codes_of(owner), by_tile)
+    def in_all_runs(by_span: AnyArray) -> Floats:
+        return total(by_span[charges.step] * charges.runs)
 
-    phases = described(details, heads.phase)
-    flops = phases.flops * phases.passes
-    at_peak = total(heads.operation, np.divide(flops, phases.peak, out=np.zeros(len(flops)), where=phases.peak > 0))
+    cycles = total(charges.cycles)
+    exchanging = total(np.where(is_one_of(spans.heads.kind, "exchange", "host")[charges.step], charges.cycles, 0))
+    waiting = total(waiting_in(spans, steps, tiles)[charges.step] * charges.scale)
+    imbalance, computing_tiles = _balance(steps, spans, charges, tiles)
+    phases = described(details, spans.heads.phase)
+    flops = np.round(in_all_runs(phases.flops)) if length(details[Phases]) else np.full(count, np.nan)
+    at_peak = in_all_runs(np.divide(phases.flops, phases.peak, out=np.zeros(length(phases)), where=phases.peak > 0))
+    received_in = np.bincount(spans.of_sample, received, len(spans.end))
+    descriptions = describe_rows(spans, charges, details)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return OperationRows(
-            operation=heads.operation.take(firsts),
-            source=heads.source.take(firsts),
-            cycles=ints(cycles),
+        return make(
+            OperationRows,
+            count,
+            **{name: [getattr(row, name) for row in descriptions] for name in Description._fields},
+            entry=[entry for entry, _ in charges.operations],
+            layer=[layer_of(row.scope) for row in descriptions],
+            training=[phase_of(row.operation) for row in descriptions],
+            cycles=cycles,
             share=cycles / cycles.sum(),
-            compute_cycles=ints(cycles - exchanging),
-            exchange_cycles=ints(exchanging),
-            waiting=ints(np.round(np.maximum(cycles - total(steps.operation, busy) / tiles, 0))),
-            imbalance=busiest[codes_of(heads.operation)[firsts]] * tiles / total(steps.operation, computing),
-            tiles=ints(total(owner, ints(by_tile > 0))),
-            flops=total(heads.operation, flops) if length(details[Phases]) else np.full(len(firsts), np.nan),
+            compute_cycles=cycles - exchanging,
+            exchange_cycles=exchanging,
+            waiting=np.minimum(rounded(waiting), cycles),
+            imbalance=imbalance,
+            tiles=computing_tiles,
+            passes=_passes(spans, charges, details),
+            flops=flops,
+            padded_flops=np.maximum(np.round(in_all_runs(phases.padded_flops)), flops),
+            peak=np.where(at_peak > 0, np.round(flops / at_peak, 3), np.nan),
             share_of_peak=np.where((at_peak > 0) & (cycles > 0), at_peak / (cycles * tiles), np.nan),
-            exchanged_bytes=_exchanged(exchanges, take(heads, firsts), details),
-            scope=phases.scope.take(firsts),
+            exchanged_bytes=np.round(in_all_runs(received_in)),
         )
 
 
-def _exchanged(exchanges: ExchangeRows, heads: StepRows, details: Details) -> Ints:
-    """A call that was stamped only at its ends has all that its entry point moves."""
+def _balance(steps: StepRows, spans: Spans, charges: Charges, tiles: int) -> tuple[Floats, Ints]:
+    """By operation: the busiest tile's compute over the average tile's, and how many tiles compute."""
+    computing = np.flatnonzero(is_one_of(steps.kind, "compute"))
+    span = spans.of_sample[computing]
+    samples_of = [computing[own] for own in _members(span, len(spans.end))]
+    charges_of = _members(charges.operation, len(charges.operations))
+    tile = np.unique(steps.tile, return_inverse=True)[1]
+    imbalance = np.full(len(charges_of), np.nan)
+    computing_tiles = np.zeros(len(charges_of), np.int64)
+    for operation, own in enumerate(charges_of):
+        by_tile = np.zeros(tiles)
+        for charge in own:
+            samples = samples_of[charges.step[charge]]
+            by_tile += np.bincount(tile[samples], charges.scale[charge] * steps.cycles[samples], tiles)
+        if by_tile.any():
+            imbalance[operation] = by_tile.max() / by_tile.mean()
+            computing_tiles[operation] = np.count_nonzero(by_tile)
+    return imbalance, computing_tiles
 
-    def by(owner: Text) -> list[float]:
-        amounts = np.bincount(codes_of(owner), exchanges.bytes * exchanges.passes)
-        totals = dict(zip(values_of(owner), amounts.tolist(), strict=False))
-        return [totals.get(name, 0) for name in heads.operation.to_pylist()]
 
-    if (is_overall := is_one_of(heads.kind, "overall")).any():
-        return ints(np.where(is_overall, by(details[Phases].entry.take(exchanges.phase)), by(exchanges.operation)))
-    return ints(by(exchanges.operation))
+def _members(group: Ints, count: int) -> list[Ints]:
+    """The rows of each group."""
+    return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group, minlength=count)))[:count]
 
 
-def loop_rows(steps: StepRows, spans: Spans, details: Details) -> LoopRows:
-    """Of a loop that is entered several times, the first."""
-    heads = take(steps, spans.sample)
+def _passes(spans: Spans, charges: Charges, details: Details) -> Ints:
+    """By operation, how often it ran."""
     phases = details[Phases]
-    loops = np.flatnonzero(is_one_of(heads.kind, "loop"))
-    phase = heads.phase[loops]
-    insides = ((phases.body[loop] <= heads.phase) & (heads.phase < loop) for loop in phase.tolist())
-    first_pass = ints([spans.first_pass[inside].sum() for inside in insides])
-    return LoopRows(
-        phase,
-        heads.operation.take(loops),
-        heads.source.take(loops),
-        phases.passes[phase - 1] // np.maximum(phases.passes[phase], 1),  # the step before is the body's last
-        first_pass,
-        first_pass + spans.first_pass[loops],
-    )
+    runs = charges.runs
+    if length(phases):
+        own = operation_passes(phases.passes, phases.control.to_pylist(), phases.body) / np.maximum(phases.passes, 1)
+        runs = runs * own[spans.heads.phase[charges.step]]
+    most = np.zeros(len(charges.operations))
+    np.maximum.at(most, charges.operation, runs)
+    return ints(np.round(most))

@@ -176,7 +176,11 @@ def check_plan(seed):
             assert_array_equal(session.buffers["store"], reference.buffers["store"])
             assert (session.cycles is None) == (profiling == "off")
             if profiling == "steps":
-                times, passes = decode(plan, entry.name, session._stamps[entry.name])
+                times, steps, passes = decode(plan, entry.name, session._stamps[entry.name])
+                assert set(steps) == set(range(len(passes)))
+                is_timed = np.bincount(steps, np.diff(times).max(axis=0)) > 0
+                is_work = [isinstance(step, ComputeStep | ExchangeStep) for step in flattened(entry.steps)]
+                assert_array_equal(is_timed[is_work], passes[is_work] > 0)
                 assert passes.tolist() == [reference.taken[id(step)] for step in flattened(entry.steps)]
                 assert 0 <= np.diff(times).min() <= np.diff(times).max() < 10**8
                 assert times[:, -1].max() - times[:, 0].max() == session.cycles
@@ -201,6 +205,20 @@ def test_a_loop_may_outlast_the_counters_low_word(start):
     low, coarse = ((start + expected) % 2**32).astype(np.uint32), ((start + expected >> 16) % 2**32).astype(np.uint32)
     low[1, 1] = 0  # the second tile is idle in the loop
     stamps = Stamps(low, coarse[:, [0, 3, 2]])
-    times, passes = decode(plan, "run", stamps)
+    times, _, passes = decode(plan, "run", stamps)
     assert_array_equal(times, expected)
     assert (passes.tolist(), stamps.cycles) == ([10**8, 1, 1], 3 * 2**32 + 597)
+
+
+@pytest.mark.parametrize("entered", [700, 2**32 + 20])
+def test_a_branch_that_is_first_taken_in_a_later_pass(entered):
+    """The second start has a low word that looks as if it were in the first pass."""
+    call = ComputeStep(0, "mix", ints([0]), ints([[0]]), (), 0)
+    loop = RepeatStep(0, 10**8, (IfStep(0, Word(0, 0), (call,)),))
+    plan = Plan(1, (), (), (), (EntryPlan("run", (), (loop,), ()),))
+    start, first_pass, end = 5, 60, 3 * 2**32
+    low = ints([[start, entered + 300, first_pass, end]]) % 2**32
+    counts = ints([[start >> 16, end >> 16, end >> 16, 2, entered % 2**32, entered >> 16]])
+    times, steps, passes = decode(plan, "run", Stamps(low.astype(np.uint32) + 1, counts.astype(np.uint32)))
+    assert (times[0] + start).tolist() == [start, first_pass, entered - 1, entered + 300, end]
+    assert (steps.tolist(), passes.tolist()) == ([1, 2, 0, 2], [2, 10**8, 1])

@@ -1,0 +1,1 @@
+"""What has changed from one run to another."""
