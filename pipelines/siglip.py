@@ -28,7 +28,9 @@ def random_patches(seed):
 
 
 in_float16 = ipu.Graph()
-in_float16.output("embedding", model.embed(in_float16.input("patches", shape, "float16"), ChipLayers(in_float16, weights)))
+in_float16.output(
+    "embedding", model.embed(in_float16.input("patches", shape, "float16"), ChipLayers(in_float16, weights))
+)
 
 # The scales come from other images than the ones that are then run.
 g = ipu.quantize(in_float16, "float8", "float8", calibration=[{"patches": random_patches(seed=101)}])

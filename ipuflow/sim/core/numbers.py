@@ -74,16 +74,35 @@ def to_halves(cpu: Cpu, values: Vector, may_be_stochastic: bool = True) -> Vecto
     return cpu.unless(~(abs(values) < limit), rounded, lambda: _narrow_lanes(cpu, values, _HALF, stochastic))
 
 
+def _quarter_format(is_f143: int) -> tuple[Vector, Vector]:
+    """How many more bits of fraction FP32 has, and the FP32 bits of the smallest normal number."""
+    return Vector.of_bits(choose(is_f143, 20, 21)), Vector.of_bits(choose(is_f143, 127 - 7, 127 - 15) << 23)
+
+
 def from_quarters(data: Vector, is_f143: int) -> Vector:
-    """Widen FP8 bytes, without their scale."""
+    """Widen FP8 bytes, without their scale. No FP32 subnormal is made, since some hosts are slow with those."""
+    extra_bits, least_normal = _quarter_format(is_f143)
     bits = data.view(BYTE).convert("zext", WORD)
-    f143, f152 = (((bits & 0x7F) << shift).view(FLOAT) * 2.0 ** (127 - bias) for shift, bias in ((20, 8), (21, 16)))
-    signed = Vector.of_truth(is_f143, bits.lanes).where(f143, f152).view(WORD) | (bits & 0x80) << 24
-    return bits.equals(0x80).where(0x7FC00000, signed).view(FLOAT)
+    shifted = (bits & 0x7F) << extra_bits
+    subnormal = (shifted + least_normal).view(FLOAT) - least_normal.view(FLOAT)
+    magnitude = (shifted < 1 << 23).where(subnormal.view(WORD), shifted + (least_normal - (1 << 23)))
+    return bits.equals(0x80).where(0x7FC00000, magnitude | (bits & 0x80) << 24).view(FLOAT)
 
 
-def to_quarters(cpu: Cpu, values: Vector, is_f143: int) -> int:
-    return _narrow_lanes(cpu, values, choose(is_f143, _F143, _F152), is_stochastic(cpu))
+def to_quarters(cpu: Cpu, values: Vector, is_f143: int) -> Vector:
+    """The host rounds what is ordinary, by adding a number whose last bit is worth one step of the result."""
+    extra_bits, least_normal = _quarter_format(is_f143)
+    exponent = values.view(WORD) & 0x7F800000
+    exponent = (exponent < least_normal).where(least_normal, exponent)
+    addend = exponent + (extra_bits << 23)
+    steps = (abs(values) + addend.view(FLOAT)).view(WORD) - addend
+    codes = steps + (exponent - least_normal >> extra_bits)
+    signed = codes.equals(0).where(0, codes | values.view(WORD) >> 24 & 0x80)  # there is no negative zero
+
+    stochastic = is_stochastic(cpu)
+    is_unusual = (codes > 0x7F) | exponent.equals(0x7F800000) | Vector.of_truth(stochastic, values.lanes)
+    kind = choose(is_f143, _F143, _F152)
+    return cpu.unless(is_unusual, signed.convert("trunc", BYTE), lambda: _narrow_lanes(cpu, values, kind, stochastic))
 
 
 def quarter_scale(cpu: Cpu) -> Vector:

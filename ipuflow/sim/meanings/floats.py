@@ -153,12 +153,10 @@ def _from_fp8(cpu: Cpu, a: Vector) -> Vector:
     return to_halves(cpu, values[:2] if cpu.form.mnemonic == "f8v2tof16" else values)
 
 
-TO_FP8 = "f16v2tof8", "f16v8tof8"
-
-
-@means(*TO_FP8)
-def _to_fp8(cpu: Cpu, a: Vector) -> int:
-    return to_quarters(cpu, from_halves(a) * quarter_scale(cpu), _registers_are_f143(cpu))
+@means("f16v2tof8", "f16v8tof8")
+def _to_fp8(cpu: Cpu, a: Vector) -> Vector:
+    narrowed = to_quarters(cpu, from_halves(a) * quarter_scale(cpu), _registers_are_f143(cpu))
+    return narrowed.join(narrowed.like(0)) if narrowed.lanes == 2 else narrowed
 
 
 @means("f32class", "f32v2class", "f16v2class", "f16v4class")

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from ipuflow.base.arrays import Words
-from ipuflow.sim import meanings
+from ipuflow.sim import meanings  # noqa: F401  # it fills MEANINGS
 from ipuflow.sim.core.cpu import MEANINGS
 from ipuflow.target import memory
 from ipuflow.target.isa.forms import BUNDLED, Form, Operand, form_of
@@ -12,7 +12,7 @@ from ipuflow.target.isa.forms import BUNDLED, Form, Operand, form_of
 _MOST_INSTRUCTIONS = 200
 _LONGEST_CHUNK = 16
 _REACH = 2048  # bytes from the entry, either way
-_LEFT_TO_THE_INTERPRETER = ("put", "trap", *meanings.floats.TO_FP8)
+_LEFT_TO_THE_INTERPRETER = ("put", "trap")
 
 _form_of = lru_cache(maxsize=4096)(form_of)
 
