@@ -23,6 +23,16 @@
     brnzdec $m0, 9b
 .endm
 
+.macro SEED_WITH_STREAM
+    WORKER_NUMBER $m0
+    add $m0, $m0, $mvertex_base
+    st32 $m0, $mworker_base, 0
+    ld32 $a0, $mworker_base, 0
+    uput $PRNG_SEED, $a0
+    DISCARD_DRAWS
+    exitz $mzero
+.endm
+
 // start_up(stream): worker w seeds its generator with stream + w.
 ROUTINE start_up
     sync ZONE_CHIP
@@ -56,14 +66,16 @@ ROUTINE start_up
     put $INCOMING_MUX, $m0
     br $m9
     .worker
-1:  WORKER_NUMBER $m0
-    add $m0, $m0, $mvertex_base
-    st32 $m0, $mworker_base, 0
-    ld32 $a0, $mworker_base, 0
-    uput $PRNG_SEED, $a0
-    DISCARD_DRAWS
-    exitz $mzero
+1:  SEED_WITH_STREAM
 END start_up
+
+// rewind_generators(stream): put each worker's generator back to where start_up left it.
+ROUTINE rewind_generators
+    ON_WORKERS 1f, $m2
+    br $lr
+    .worker
+1:  SEED_WITH_STREAM
+END rewind_generators
 
 // Set a word of the generator's state from a drawn word and a word of the host's seed. The generator is linear, so
 // without the multiplication two seeds would give related numbers.

@@ -31,7 +31,7 @@ from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.types import Shape
 from ipuflow.ops.movement import broadcast_to, reshaped
 from ipuflow.ops.operands import constant
-from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.dtypes import FLOAT8S
 
 # By node: the gradients that its readers have given it so far. A variable's are those of the value that it holds.
 Terms: TypeAlias = defaultdict[int, list[Tensor | Part]]
@@ -111,7 +111,7 @@ class _Sweep:
                 raise self._error(node, "this kernel has no gradient; give it one with ipu.tiles.map(..., gradient=)")
             function = self.tracer.notes.kernel_gradients[node.options.number]
             return kernel_gradients(function, node, *self._with_every_result(index, gradient, forward), inputs)
-        if node.primitive.gradient not in RULES or (node.dtype and node.dtype not in FLOATS):
+        if node.primitive.gradient not in RULES or _has_float8(node, inputs):
             raise self._error(node, f"{node.op} has no gradient here; if none is wanted through it, detach its result")
         gradient, y = (gradient, forward[index]) if node.dtype else self._with_every_result(index, gradient, forward)
         by_inputs = RULES[node.primitive.gradient](node.options, gradient, y, *inputs)
@@ -133,8 +133,14 @@ class _Sweep:
 
     def _pass_on(self, index: int, gradients: Sequence[Tensor | Part | None], terms: Terms) -> None:
         for source, gradient in zip(self.nodes[index].inputs, gradients, strict=False):
-            if source in self.active and gradient is not None:
-                terms[source].append(gradient if isinstance(gradient, Part) else _fitted(gradient, self.nodes[source]))
+            if source not in self.active or gradient is None:
+                continue
+            if isinstance(gradient, Tensor):  # it is added at once, so that only the sum is kept
+                gradient = _fitted(gradient, self.nodes[source])
+                if terms[source] and isinstance(earlier := terms[source][-1], Tensor):
+                    gradient = earlier + gradient
+                    terms[source].pop()
+            terms[source].append(gradient)
 
     def _through_inner_region(self, region: int, terms: Terms, forward: ForwardValues) -> None:
         """A loop's gradient is a loop that undoes its passes, last first. A branch's is a branch on its predicate."""
@@ -220,6 +226,11 @@ class _Sweep:
 
     def _error(self, node: Node, problem: str) -> GraphError:
         return GraphError(f"{self.tracer.labels[node.operation].source}: {node.operation}: {problem}")
+
+
+def _has_float8(node: Node, inputs: Sequence[Tensor]) -> bool:
+    """It is too coarse to hold a gradient."""
+    return any(dtype in FLOAT8S for dtype in (node.dtype, *(x.node.dtype for x in inputs)))
 
 
 def _fitted(gradient: Tensor, node: Node) -> Tensor:

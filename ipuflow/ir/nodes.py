@@ -80,8 +80,9 @@ def phase_of(operation: str) -> str:
 
 
 def in_phase(phase: str, name: str) -> str:
-    """The name of an operation or an operator, in a later phase than the first."""
-    return f"{phase}.{name.removeprefix(f'{phase_of(name)}.')}"
+    """The name of an operation or an operator, as another phase has it."""
+    bare = name.removeprefix(f"{phase_of(name)}.")
+    return bare if phase == FORWARD else f"{phase}.{bare}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,17 +1,15 @@
 """Activation functions that take options, or that are made of other operators, which then work in FP32."""
 
 from collections.abc import Callable
-from functools import partial
 
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitive import Primitive
-from ipuflow.ir.primitives.elementwise import GELU, GELU_TANH, MAXIMUM, MINIMUM, Ties
+from ipuflow.ir.primitives.elementwise import GELU, GELU_TANH
 from ipuflow.ops.arguments import axis_of, check_choice
 from ipuflow.ops.arithmetic import logaddexp
-from ipuflow.ops.elementwise import clip, where
+from ipuflow.ops.elementwise import clip, limited, where
 from ipuflow.ops.movement import sliced
-from ipuflow.ops.operands import checked_tensor, common_dtype, converted, emit, operands, widening_for_numbers
+from ipuflow.ops.operands import checked_tensor, converted, emit, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import (
     abs,
@@ -26,22 +24,7 @@ from ipuflow.ops.ufuncs import (
     subtract,
     tanh,
 )
-from ipuflow.target.dtypes import NUMBERS, WIDE_NUMBERS
-
-
-def limited(x: V, least: V | float | None, most: V | float | None, slope_at_limits: float) -> V:
-    """x, held between the limits. In PyTorch the slope at a limit is 1 for `clamp`, and 0 for the activations."""
-
-    def bounded(primitive: Primitive, a: V, b: V | float) -> V:
-        result = emit(
-            primitive, operands(primitive.name, a, b, scalars=True, dtypes=WIDE_NUMBERS), Ties(slope_at_limits)
-        )
-        return converted(result, common_dtype(a, b))
-
-    for primitive, limit in ((MAXIMUM, least), (MINIMUM, most)):
-        if limit is not None:
-            x = widening_for_numbers(partial(bounded, primitive), x, limit)
-    return x
+from ipuflow.target.dtypes import NUMBERS
 
 
 @operator(NUMBERS)

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ipuflow.ir.builder import V
+from ipuflow.ir.primitives.views import DETACH
 from ipuflow.ops.elementwise import where
-from ipuflow.ops.operands import checked_tensor, converted, operands, widened
+from ipuflow.ops.operands import checked_tensor, converted, emit, operands, widened
 from ipuflow.ops.operator import operator
 from ipuflow.ops.ufuncs import (
     abs,
@@ -36,7 +37,7 @@ from ipuflow.target.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, widened_dty
 def sign(x: V) -> V:
     """-1, 0 or 1, or NaN for NaN."""
     (x,) = operands("sign", x, dtypes=NUMBERS)
-    return where(greater(x, 0), 1, x if x.dtype.kind == "u" else where(less(x, 0), -1, x))
+    return where(greater(x, 0), 1, x if x.dtype.kind == "u" else where(less(x, 0), -1, emit(DETACH, [x])))
 
 
 @operator(NUMBERS)

@@ -1,17 +1,19 @@
 """The elementwise operators that are more than one primitive, or that take other arguments than operands."""
 
 import numbers
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.elementwise import INTEGER_POWER, POWER, WHERE
+from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.elementwise import INTEGER_POWER, MAXIMUM, MINIMUM, POWER, WHERE, Ties
 from ipuflow.ops.arguments import checked_dtype
 from ipuflow.ops.operands import checked_tensor, common_dtype, constant, converted, emit, operands, widening_for_numbers
 from ipuflow.ops.operator import operator
-from ipuflow.ops.ufuncs import bitwise_and, bitwise_or, bitwise_xor, invert, maximum, minimum, multiply, square
+from ipuflow.ops.ufuncs import bitwise_and, bitwise_or, bitwise_xor, invert, multiply, square
 from ipuflow.target.dtypes import DTYPES, INTEGERS, NARROW_INTEGERS, NUMBERS
 
 _LARGEST_UNROLLED_POWER = 16
@@ -69,8 +71,20 @@ def clip(x: V, a_min: V | float | None = None, a_max: V | float | None = None) -
         limits = np.iinfo(x.dtype)
         a_min = max(a_min, limits.min) if isinstance(a_min, int) else a_min
         a_max = min(a_max, limits.max) if isinstance(a_max, int) else a_max
-    x = x if a_min is None else maximum(x, a_min)
-    return x if a_max is None else minimum(x, a_max)
+    return limited(x, a_min, a_max, slope_at_limits=1.0)
+
+
+def limited(x: V, least: V | float | None, most: V | float | None, slope_at_limits: float) -> V:
+    """x, held between the limits. In PyTorch the slope at a limit is 1 for `clamp`, and 0 for the activations."""
+
+    def bounded(primitive: Primitive, a: V, b: V | float) -> V:
+        result = emit(primitive, operands(primitive.name, a, b, scalars=True, dtypes=NUMBERS), Ties(slope_at_limits))
+        return converted(result, common_dtype(a, b))
+
+    for primitive, limit in ((MAXIMUM, least), (MINIMUM, most)):
+        if limit is not None:
+            x = widening_for_numbers(partial(bounded, primitive), x, limit)
+    return x
 
 
 @operator(NUMBERS)

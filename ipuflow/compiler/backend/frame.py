@@ -71,7 +71,7 @@ class Frame:
         self._entries: list[formats.EntrySignature] = []
         self._requests: list[formats.Request] = []
 
-        self.writer.call(np.arange(tiles + 1), "start_up", _SEEDS_PER_TILE * (1 + np.arange(tiles + 1)))
+        self.writer.call(np.arange(tiles + 1), "start_up", _streams(tiles + 1))
         # Sitting out every barrier needs no knowledge of the program, not even of its loops.
         self.writer.add(
             ints([tiles]),
@@ -84,8 +84,7 @@ class Frame:
         """Receive the parameters, and then await calls. If there are several entry points, each names its own."""
         self._takes_seed = takes_seed
         if takes_seed:
-            self._read_command_page(formats.SEED_OFFSET, StateWord.SEED, formats.SEED_BYTES)
-            self.writer.call(self.everyone, "mix_in_seed")
+            self._mix_in_seed()
         self._ports["weights"] = self._named(parameters, formats.RUN)
         call = _call(formats.INITIALIZE, 0, self._transfer(parameters, reading=True), None, 1)
         self._calls.append(_with_command_batch(call) if takes_seed else call)
@@ -99,13 +98,25 @@ class Frame:
 
     @contextmanager
     def entry(
-        self, name: str, inputs: Sequence[Port], outputs: Sequence[Port], layout: StampLayout, address: int
+        self,
+        name: str,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        layout: StampLayout,
+        address: int,
+        reseeds: bool = False,
     ) -> Iterator[None]:
-        """The block writes the entry point's steps. Its stamps lie at `address`."""
+        """The block writes the entry point's steps. Its stamps lie at `address`.
+
+        If it `reseeds`, its random numbers follow only from a seed that the host sends for each call.
+        """
         writer = self.writer
         counts = address + 4 * layout.stamps
         requests = len(self._requests)
         writer.add(self.everyone, op(Opcode.LABEL, tag=self._starts[len(self._entries)]))
+        if reseeds := reseeds and self._takes_seed:
+            writer.call(self.everyone, "rewind_generators", _streams(self.tiles))
+            self._mix_in_seed()
         sent = self._transfer(inputs, reading=True)
         if layout.coarse or layout.branches:
             writer.call(self.everyone, "clear_words", address, layout.size)
@@ -129,6 +140,7 @@ class Frame:
         call = _call(name, len(self._calls), sent, self._transfer(outputs, reading=False), _ANY_NUMBER_OF_TIMES)
         writer.add(self.everyone, op(Opcode.JUMP, tag=self._top))
 
+        call = _with_command_batch(call) if reseeds else call
         self._calls.append(_with_command_batch(call) if len(self._starts) > 1 else call)
         names = (tuple(port.binding.name for port in ports) for ports in (inputs, outputs))
         self._entries.append(formats.EntrySignature(name, next(names), next(names), makes_requests))
@@ -183,6 +195,10 @@ class Frame:
             formats.Package("", (), inputs, outputs, weights, host, entry_points, ipuflow=extension),
         )
 
+    def _mix_in_seed(self) -> None:
+        self._read_command_page(formats.SEED_OFFSET, StateWord.SEED, formats.SEED_BYTES)
+        self.writer.call(self.everyone, "mix_in_seed")
+
     def _read_command_page(self, offset: int, into: StateWord, size: int) -> None:
         pieces = _slices(self.everyone, into.address, 0, size)
         Transfer.of(pieces, self.tiles, command_offset=offset).write(self.writer, reading=True)
@@ -211,6 +227,11 @@ class Frame:
             self._names.add(name)
             named.append(Port(replace(binding, name=name), replace(layout, name=name)))
         return named
+
+
+def _streams(tiles: int) -> Ints:
+    """By tile, the first of its workers' streams of random numbers."""
+    return ints(_SEEDS_PER_TILE * (1 + np.arange(tiles)))
 
 
 def _slices(*columns: Column) -> Ints:

@@ -31,7 +31,7 @@ from ipuflow.compiler.plan.steps import (
 from ipuflow.compiler.plan.timeouts import cycle_allowance
 from ipuflow.exchange.rows import Rows
 from ipuflow.formats import package as formats
-from ipuflow.formats.stamps import Profiling
+from ipuflow.formats.stamps import RESTORE, STATES, Profiling
 from ipuflow.ir.nodes import ROOT, Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import REPEAT
@@ -134,7 +134,9 @@ class _Resolver:
         self.entry_start = self.number
         inputs = [self._port(tensor, to_tiles=True) for tensor in entry.inputs]
         outputs = [self._port(tensor, to_tiles=False) for tensor in entry.outputs]
-        with self.frame.entry(entry.name, inputs, outputs, self.stamps, self.addresses[-1]):
+        # A run that can be restored must draw the same numbers afterwards.
+        reseeds = any(other.name == RESTORE for other in self.plan.entries) and entry.name not in (STATES, RESTORE)
+        with self.frame.entry(entry.name, inputs, outputs, self.stamps, self.addresses[-1], reseeds):
             self._steps(entry.steps)
 
     def _steps(self, steps: Sequence[Step]) -> None:

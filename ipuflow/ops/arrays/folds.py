@@ -8,7 +8,7 @@ from ipuflow.ir.builder import V
 from ipuflow.ir.types import resized
 from ipuflow.ops import reductions
 from ipuflow.ops.arguments import axes_of, axis_of
-from ipuflow.ops.arithmetic import isinf, trunc_divide
+from ipuflow.ops.arithmetic import isinf, isnan, trunc_divide
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.movement import concatenate, reshape, sliced
 from ipuflow.ops.operands import checked_tensor, constant, converted, exact_integers, operands, widened
@@ -28,7 +28,7 @@ from ipuflow.ops.ufuncs import (
     remainder,
     subtract,
 )
-from ipuflow.target.dtypes import DTYPES, WIDE_NUMBERS
+from ipuflow.target.dtypes import DTYPES, FLOATS, WIDE_NUMBERS
 
 
 @operator(DTYPES)
@@ -101,11 +101,15 @@ def cumprod(x: V, axis: int | None = None) -> V:
         return concatenate([_ones(values, axis, steps), sliced(values, axis, range(size - steps))], axis)
 
     # After a zero the products are 0, and those of the later factors alone need not fit.
-    products = where(not_equal(reductions.cumsum(invert(converted(x, "bool")), axis), 0), multiply(x, 0), x)
-    products = accumulator(products)
+    follows_zero = not_equal(reductions.cumsum(invert(converted(x, "bool")), axis), 0)
+    is_integer = x.dtype.name not in FLOATS
+    products = accumulator(where(follows_zero, 0, x) if is_integer else x)
     with exact_integers():
         for bit in range((size - 1).bit_length()):  # each element is then the product of twice as many factors
             products = multiply(products, delayed(products, 2**bit))
+    if not is_integer:  # its factors were kept, since the gradient at a zero is the product of the others
+        zero_or_nan = reductions.cumsum(multiply(accumulator(x), 0), axis)
+        products = where(bitwise_and(follows_zero, isnan(products)), zero_or_nan, products)
     return converted(products, x.dtype.name)
 
 

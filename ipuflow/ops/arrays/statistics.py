@@ -6,10 +6,9 @@ from collections.abc import Callable
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ops import reductions
-from ipuflow.ops.activations import limited
 from ipuflow.ops.arguments import axes_of, axis_of, is_number
 from ipuflow.ops.creation import iota
-from ipuflow.ops.elementwise import power, where
+from ipuflow.ops.elementwise import limited, power, where
 from ipuflow.ops.movement import broadcast_to, concatenate, sliced
 from ipuflow.ops.operands import checked_tensor, converted, operands, widened
 from ipuflow.ops.operator import operator
