@@ -28,7 +28,11 @@ from ipuflow.cache.values import text_digest
 
 
 class Artifact(Lazy):
-    """A value that is computed, or fetched from the cache, when it is needed. It is a Dask collection."""
+    """A value that is computed, or fetched from the cache, when it is needed.
+
+    Calling a `stage` gives one, and so do a pipeline's properties, such as `package`. Pass it to other stages, or use
+    it as an input or a parameter. It is a Dask collection, so `dask.compute(a, b)` shares the work of two.
+    """
 
     def compute(self, cache: str | os.PathLike[str] | None = None, **how: Any) -> Any:
         """The value. The keywords are those of `Pipeline.run`: `cache`, `team_cache`, `scheduler`, `verify_hits`."""

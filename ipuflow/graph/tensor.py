@@ -36,23 +36,29 @@ class Tensor(Value):
 
     @property
     def T(self) -> "Tensor":  # noqa: N802
+        """With its axes reversed."""
         return ops.transpose(self)
 
     @property
     def mT(self) -> "Tensor":  # noqa: N802
+        """With its last two axes swapped."""
         return spellings.swapaxes(self, -1, -2)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return _Size(super().size)
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
+        """The same values in another dtype."""
         return ops.cast(self, dtype)
 
     def reshape(self, *shape: Any) -> "Tensor":
+        """The same elements in another shape. One size may be -1, for whatever is left."""
         return spellings.reshape(self, *shape)
 
     def transpose(self, *axes: Any) -> "Tensor":
+        """With its axes in this order, as in NumPy."""
         return spellings.transpose(self, *axes)
 
     def __getattr__(self, name: str) -> spellings.Function:

@@ -37,8 +37,16 @@ _NO_ITEMS = np.zeros(0)  # a stream to which nothing was sent
 
 @dataclass(frozen=True)
 class Check:
+    """The verdict on a run's outputs.
+
+    Attributes:
+        passed: True or False, or None if something could not be compared.
+        max_error: The largest error, over the largest magnitude in the reference.
+        reason: What failed, or what could not be compared.
+    """
+
     passed: bool | None
-    max_error: float | None = None  # the largest error, over the largest magnitude in the reference
+    max_error: float | None = None
     reason: str = ""
 
 

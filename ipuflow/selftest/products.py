@@ -12,9 +12,10 @@ from ipuflow.selftest.subject import SIMULATOR, MismatchError, Subject, require_
 from ipuflow.session import devices
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target import chip
+from ipuflow.target.dtypes import numpy_dtype
 
 # The operands' dtype and that of the partial sums, for each of the kernels.
-_PRODUCTS = [("float16", "float32"), ("float16", "float16"), ("float32", "float32")]
+_PRODUCTS = [("float16", "float32"), ("float16", "float16"), ("float32", "float32"), ("float8_e4m3fnuz", "float16")]
 _TILES = 16
 _SIZE = 192
 # The model is within 2% of kernels that were timed on a card. Barriers were timed at 229 to 295 cycles.
@@ -69,7 +70,7 @@ def _products_graph() -> tuple[Graph, dict[str, AnyArray]]:
     inputs: dict[str, AnyArray] = {}
     for dtype in dict(_PRODUCTS):
         for name in "ab":
-            inputs[f"{name}_{dtype}"] = rng.integers(-2, 3, (_SIZE, _SIZE)).astype(dtype)
+            inputs[f"{name}_{dtype}"] = rng.integers(-2, 3, (_SIZE, _SIZE)).astype(numpy_dtype(dtype))
             g.input(f"{name}_{dtype}", (_SIZE, _SIZE), dtype)
     for dtype, partials in _PRODUCTS:
         g.output(f"{dtype}_{partials}", ops.matmul(g.tensor(f"a_{dtype}"), g.tensor(f"b_{dtype}"), partials=partials))
