@@ -63,11 +63,8 @@ def call(
     written = [argument for argument in described if argument.is_written]
     rows = written[0].shape[0]
     grid = ints(np.arange(tiles) if isinstance(tiles, int) else tiles)[:rows]
-    matrices = [
-        reshaped(value, argument.matrix)
-        for argument, value in zip(described, arguments, strict=True)
-        if argument.is_read
-    ]
+    read = [(argument, value) for argument, value in zip(described, arguments, strict=True) if argument.is_read]
+    matrices = [_in_shape(value, argument.matrix) for argument, value in read]
     builder = matrices[0].builder
     node = builder.emit(
         LIBRARY_MAP, matrices, LibraryMap(0, (name,), np.zeros(rows, np.int64), described, grid, **options)
@@ -76,6 +73,11 @@ def call(
         reshaped(builder.emit(RESULT, [node], Result(position)), argument.shape)
         for position, argument in enumerate(written)
     ]
+
+
+def _in_shape(x: Tensor, shape: tuple[int, int]) -> Tensor:
+    """The same node if it has that shape, so that kernels which read one view share its exchange."""
+    return x if x.shape == shape else reshaped(x, shape)
 
 
 def padded(x: Tensor, axis: int, size: int) -> Tensor:

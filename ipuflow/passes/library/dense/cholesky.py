@@ -17,8 +17,9 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ceil_div, ints, round_up
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.loops import counted_loop
-from ipuflow.ir.primitives.tiles import KernelArgument
+from ipuflow.ir.primitives.tiles import PREFER, KernelArgument, Place
 from ipuflow.ops.movement import select
+from ipuflow.ops.operands import constant, emit
 from ipuflow.passes.library.calls import call, padded, repeated
 from ipuflow.passes.library.dense import cholesky_kernels as kernels
 from ipuflow.passes.library.dense.triangular import BLOCK, in_whole_blocks
@@ -113,46 +114,58 @@ def _best_grid(matrices: int, panels: int, tiles: int) -> _Grid:
 def cholesky(a: Tensor, tiles: int) -> Tensor:
     """It reads only the lower triangle."""
     count, size, _ = a.shape
-    upper = in_whole_blocks(a.mT)
-    grid = _best_grid(count, upper.shape[1] // BLOCK, tiles)
-    dealt = _dealt(grid, upper)
-    elements = dealt.shape[1]
-    state = kernels.NEGATE.given(SIZE=elements)(tiles, dealt, (grid.calls, WORKERS), cycles=elements)
-    (dealt, _), _ = counted_loop(a.builder, grid.panels, lambda *state: (_one_panel(grid, *state), []), state)
-    (dealt,) = kernels.CLEAR_BELOW_DIAGONAL.given(**grid.constants)(
-        tiles, dealt, *grid.coordinates, cycles=4 * elements
-    )
-    return _collected(grid, dealt)[:, :size, :size].mT
+    a = in_whole_blocks(a)
+    grid = _best_grid(count, a.shape[1] // BLOCK, tiles)
+    cycles = 4 * BLOCK * grid.strips * grid.height
+    (dealt,) = kernels.START.given(**grid.constants)(tiles, _dealt(grid, a), cycles=cycles)
+    teams = (grid.calls, count * grid.rows * grid.pickers, count * grid.solvers * grid.columns)
+    state = [dealt, *(constant(a.builder, 0, "int32", (calls, WORKERS)) for calls in teams)]
+    (dealt, *_), _ = counted_loop(a.builder, grid.panels, lambda *state: (_one_panel(grid, *state), []), state)
+    (dealt,) = kernels.FINISH.given(**grid.constants)(tiles, dealt, *grid.coordinates, cycles=cycles)
+    return _collected(grid, dealt)[:, :size, :size]
 
 
 def _dealt(grid: _Grid, a: Tensor) -> Tensor:
-    a = a.reshape(grid.matrices, grid.height, grid.rows, grid.panels, BLOCK)
+    """Its transpose, since the grid works on the upper triangle."""
+    a = _by_grid_row(grid, a).reshape(grid.matrices, grid.panels, BLOCK, grid.height, grid.rows)
     strips = np.arange(grid.strips * grid.columns).reshape(grid.strips, grid.columns)
-    a = select(a, 3, np.minimum(strips, grid.panels - 1))
-    return a.transpose(0, 2, 4, 3, 1, 5).reshape(grid.calls, -1)
+    a = select(a, 1, np.minimum(strips, grid.panels - 1))
+    return a.transpose(0, 5, 2, 1, 4, 3).reshape(grid.calls, -1)
 
 
 def _collected(grid: _Grid, dealt: Tensor) -> Tensor:
+    size = grid.panels * BLOCK
     a = dealt.reshape(grid.matrices, grid.rows, grid.columns, grid.strips, grid.height, BLOCK)
-    return a.transpose(0, 4, 1, 3, 2, 5).reshape(grid.matrices, grid.panels * BLOCK, -1)
+    a = a.transpose(0, 3, 2, 5, 4, 1).reshape(grid.matrices, -1, grid.height, grid.rows)[:, :size]
+    return _by_grid_row(grid, a).reshape(grid.matrices, size, size)
 
 
-def _one_panel(grid: _Grid, dealt: Tensor, done: Tensor) -> list[Tensor]:
+def _by_grid_row(grid: _Grid, a: Tensor) -> Tensor:
+    """A layout that the host can fill and read, and from which the matrix is dealt out in whole strips."""
+    a = a.reshape(grid.matrices, -1, grid.height, grid.rows)
+    if grid.rows == 1:
+        return a
+    tiles = np.arange(grid.calls).reshape(grid.matrices, 1, grid.rows, grid.columns).transpose(0, 3, 1, 2)
+    strips = np.minimum(np.arange(grid.columns + 1) * grid.strips, grid.panels)
+    edges = (np.arange(grid.matrices + 1), strips, [0, grid.height], np.arange(grid.rows + 1))
+    return emit(PREFER, [a], Place(ints(tiles), tuple(map(ints, edges)), minor=-3))
+
+
+def _one_panel(grid: _Grid, dealt: Tensor, done: Tensor, pickers_done: Tensor, solvers_done: Tensor) -> list[Tensor]:
     calls = grid.calls
+    grid_rows, grid_columns = grid.coordinates
     cycles = 1000 + 200 * grid.share * grid.strips
-    parts, offers = kernels.OFFER.given(**grid.constants)(
-        grid.tiles, (calls, grid.strips * grid.share * BLOCK), (calls, grid.share * BLOCK), dealt, done, cycles=cycles
+    shapes = [(calls, size) for size in (grid.strips * grid.share * BLOCK, grid.share * BLOCK, 1 + 4 * grid.strips)]
+    parts, offers, products = kernels.OFFER.given(**grid.constants)(
+        grid.tiles, *shapes, dealt, done, grid_columns, cycles=cycles
     )
-    solved = _solved(grid, parts, _diagonal_block(grid, offers, done), done)
+    block, pickers_done = _diagonal_block(grid, offers, pickers_done)
+    solved, solvers_done = _solved(grid, parts, block, solvers_done)
 
     for_columns = repeated(solved, grid.rows).reshape(calls, -1)
     in_order = solved.transpose(0, 2, 1, 3, 4).reshape(grid.matrices, -1, BLOCK)[:, : grid.panels * BLOCK]
     by_grid_row = in_order.reshape(grid.matrices, grid.height, grid.rows, BLOCK).transpose(0, 2, 1, 3)
     for_rows = repeated(by_grid_row.reshape(-1, grid.height, BLOCK), grid.columns).reshape(calls, -1)
-
-    dealt, products, done = kernels.KEEP.given(**grid.constants)(
-        grid.tiles, dealt, (calls, 1 + 4 * grid.strips), done, for_columns, *grid.coordinates, cycles=cycles
-    )
     operands = (dealt, for_rows, for_columns, products)
     arguments = tuple(KernelArgument("InOut" if x is dealt else "In", x.dtype.name, x.shape) for x in operands)
     (dealt,) = call(
@@ -164,30 +177,21 @@ def _one_panel(grid: _Grid, dealt: Tensor, done: Tensor) -> list[Tensor]:
         cycles=grid.strips * (_PRODUCT_CYCLES + BLOCK * grid.height),
         flops=grid.matrices * (grid.panels * BLOCK) ** 3 // (3 * grid.panels),
     )
-    return [dealt, done]
+    dealt, done = kernels.KEEP.given(**grid.constants)(grid.tiles, dealt, done, for_columns, grid_rows, cycles=cycles)
+    return [dealt, done, pickers_done, solvers_done]
 
 
-def _in_corner(grid: _Grid, x: Tensor, rows: int, columns: int) -> Tensor:
-    """The rows of x that belong to those tiles of each grid."""
-    return x.reshape(grid.matrices, grid.rows, grid.columns, -1)[:, :rows, :columns].reshape(-1, x.shape[1])
-
-
-def _diagonal_block(grid: _Grid, offers: Tensor, done: Tensor) -> Tensor:
+def _diagonal_block(grid: _Grid, offers: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:
     if grid.columns > 1:
         words = offers.shape[1] // grid.pickers
         offers = offers.reshape(-1, grid.columns, grid.pickers, words).transpose(0, 2, 1, 3)
-        offers = offers.reshape(-1, grid.columns * words)
-        (offers,) = kernels.PICK.given(**grid.constants, WORDS=words)(
-            grid.corner(grid.rows, grid.pickers),
-            (len(offers), words),
-            offers,
-            _in_corner(grid, done, grid.rows, grid.pickers),
-            cycles=1000,
+        offers, done = kernels.PICK.given(**grid.constants, WORDS=words)(
+            grid.corner(grid.rows, grid.pickers), (len(done), words), done, offers.reshape(len(done), -1), cycles=1000
         )
-    return offers.reshape(grid.matrices, grid.rows, grid.share, BLOCK).transpose(0, 2, 1, 3)
+    return offers.reshape(grid.matrices, grid.rows, grid.share, BLOCK).transpose(0, 2, 1, 3), done
 
 
-def _solved(grid: _Grid, parts: Tensor, block: Tensor, done: Tensor) -> Tensor:
+def _solved(grid: _Grid, parts: Tensor, block: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:
     """The panel's columns of U, each as a line: (matrices, grid columns, strips, 16, 16)."""
     count = grid.matrices
     width = grid.solver_width
@@ -195,15 +199,15 @@ def _solved(grid: _Grid, parts: Tensor, block: Tensor, done: Tensor) -> Tensor:
     parts = parts.reshape(count, grid.rows, grid.columns, grid.strips, grid.share, BLOCK).transpose(0, 2, 4, 1, 3, 5)
     parts = padded(parts.reshape(count, grid.columns, BLOCK, -1), 3, grid.solvers * width)
     parts = parts.reshape(count, grid.columns, BLOCK, grid.solvers, width).transpose(0, 3, 1, 2, 4)
-    solved, *_ = kernels.SOLVE.given(WIDTH=width)(
+    solved, done, *_ = kernels.SOLVE.given(WIDTH=width)(
         grid.corner(grid.solvers, grid.columns),
         (calls, width * BLOCK),
+        done,
         repeated(block, grid.solvers * grid.columns).reshape(calls, -1),
         parts.reshape(calls, -1),
         (calls, BLOCK),
-        _in_corner(grid, done, grid.solvers, grid.columns),
         cycles=10_000 + _ROUND_CYCLES * width // WORKERS,
     )
     solved = solved.reshape(count, grid.solvers, grid.columns, width, BLOCK).transpose(0, 2, 1, 3, 4)
     solved = solved.reshape(count, grid.columns, -1, BLOCK)[:, :, : grid.strips * BLOCK]
-    return solved.reshape(count, grid.columns, grid.strips, BLOCK, BLOCK)
+    return solved.reshape(count, grid.columns, grid.strips, BLOCK, BLOCK), done
