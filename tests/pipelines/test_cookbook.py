@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT
 from matplotlib.image import imread
 
+import ipuflow as ipu
 from ipuflow.cache import options
 
 SMALL = {
@@ -21,6 +22,7 @@ SMALL = {
     "out_of_core": {"tiles": 2, "batches": 3, "batch": 2, "pixels": 300},
     "wavefront": {"tiles": 4, "batches": 3},
     "peak_flops": {"tiles": 2, "sizes": "48"},
+    "conjugate_gradient": {"tiles": 3, "side": 12},
     "tuning": {},
 }
 OTHER_SIZES = [
@@ -71,3 +73,16 @@ def test_a_recipe_on_the_command_line_reports_a_failed_assertion(project):
     command = "run", ROOT / "pipelines/particles.py", "--set=tiles=4", "--set=steps=30", "--json"
     assert json.loads(project.ipuflow(*command).stdout)["check"]["passed"]
     assert "a tile has too many particles" in project.ipuflow(*command, "--set=room=64", status=1).stderr
+
+
+@pytest.mark.slow
+def test_conjugate_gradients_read_a_matrix_market_file(tmp_path):
+    def solve(entries, banner="%%MatrixMarket matrix coordinate real symmetric"):
+        (tmp_path / "a.mtx").write_bytes(f"{banner}\r\n% a comment\r\n3 3 4\r\n{entries}".encode())
+        return run("conjugate_gradient", {"matrix": "a.mtx", "tiles": 2})
+
+    assert solve("1 1 4\r\n2 2 4e3\r\n3 1 -1\r\n3 3 2\r\n")["steps"] <= 3
+    with pytest.raises(ipu.Error, match="not positive definite"):
+        solve("1 1 1\n2 2 1\n3 1 -9\n3 3 1\n")
+    with pytest.raises(ipu.Error, match=r"a\.mtx: .*Matrix Market"):
+        solve("", banner="1,2,3")

@@ -9,11 +9,11 @@ for is dropped later, like any unused node.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ipuflow.autodiff.rules import elementwise, indexing, norms, products, reductions, views, windows
+from ipuflow.autodiff.rules import elementwise, indexing, library, norms, products, reductions, views, windows
 
 RULES: Mapping[str, Callable[..., Any]] = {
     name: rule
-    for module in (elementwise, indexing, norms, products, reductions, views, windows)
+    for module in (elementwise, indexing, library, norms, products, reductions, views, windows)
     for name, rule in vars(module).items()
     if name.endswith("_gradient")
 }

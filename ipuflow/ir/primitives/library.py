@@ -37,7 +37,9 @@ LIBRARY_MAP = Primitive("library_map", MAP.infer, LibraryMap)
 def _routine(
     name: str, infer: Callable[..., TensorType], reference: Callable[..., Any], accuracy: Accuracy, options: type[Any]
 ) -> Primitive:
-    return Primitive(name, infer, options, reference=reference, accuracy=accuracy, dtypes=_SINGLE)
+    return Primitive(
+        name, infer, options, reference=reference, accuracy=accuracy, dtypes=_SINGLE, gradient=f"{name}_gradient"
+    )
 
 
 def _or_nan(function: Callable[..., Any], *matrices: AnyArray, like: AnyArray) -> AnyArray:
@@ -65,6 +67,27 @@ def _stable(sizes: Callable[[AnyArray], AnyArray]) -> Accuracy:
         return noise(result, roundings * _ROUNDING)
 
     return rule
+
+
+def _perhaps_not_unique(rule: Accuracy) -> Accuracy:
+    """For a basis, which repeated eigenvalues or dependent columns leave open. A trial would only find a usual one.
+
+    So where the errors move a matrix far, about half the trials give NaNs, which mean that it cannot be checked.
+    """
+
+    def with_gaps(call: Application, noise: Noise) -> AnyArray:
+        result = np.asarray(rule(call, noise))
+        if noise(np.ones(1), 0.5).item() > 1:
+            return result
+        exact = call.exact(*call.operands)
+        is_open = _largest(result - exact) > _largest(exact) / 100
+        return np.where(is_open, np.nan, result)
+
+    return with_gaps
+
+
+def _largest(x: AnyArray) -> AnyArray:
+    return np.asarray(np.abs(x).max(axis=(-2, -1), keepdims=True))
 
 
 def _lengths(x: AnyArray, axis: int) -> AnyArray:
@@ -144,7 +167,7 @@ def _infer_r(options: NoOptions, a: TensorType) -> TensorType:
     return replace(a, shape=(*a.shape[:-2], _infer_q(options, a).shape[-1], a.shape[-1]))
 
 
-_BY_COLUMN = _stable(lambda a: _lengths(a, -2))
+_BY_COLUMN = _perhaps_not_unique(_stable(lambda a: _lengths(a, -2)))
 QR_Q = _routine("qr_q", _infer_q, lambda options, a: np.linalg.qr(a).Q, _BY_COLUMN, NoOptions)
 QR_R = _routine("qr_r", _infer_r, lambda options, a: np.linalg.qr(a, "r"), _BY_COLUMN, NoOptions)
 
@@ -164,8 +187,8 @@ def _eigenvectors(options: NoOptions, a: AnyArray) -> AnyArray:
     return np.where(sums[..., None, :] < 0, -vectors, vectors)
 
 
-_BY_MATRIX = _stable(lambda a: np.abs(np.tril(a)).max(axis=(-2, -1), keepdims=True))
-EIGENVECTORS = _routine("eigenvectors", _infer_eigenvectors, _eigenvectors, _BY_MATRIX, NoOptions)
+_BY_MATRIX = _stable(lambda a: _largest(np.tril(a)))
+EIGENVECTORS = _routine("eigenvectors", _infer_eigenvectors, _eigenvectors, _perhaps_not_unique(_BY_MATRIX), NoOptions)
 EIGENVALUES = _routine(
     "eigenvalues",
     lambda options, a: replace(a, shape=_infer_eigenvectors(options, a).shape[:-1]),
@@ -202,8 +225,7 @@ def _fft(options: Fourier, x: AnyArray) -> AnyArray:
 def _fft_accuracy(call: Application, noise: Noise) -> AnyArray:
     """Each pass rounds its values, which spreads errors over the whole spectrum, and most over that of a pure tone."""
     result = call.exact(*call.operands)
-    largest = np.abs(result).max(axis=(-2, -1), keepdims=True)
-    return _moved(result, noise, largest, 2 + math.log2(result.shape[-2]) / 2)
+    return _moved(result, noise, _largest(result), 2 + math.log2(result.shape[-2]) / 2)
 
 
 FFT = _routine("fft", _infer_fft, _fft, _fft_accuracy, Fourier)

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform, as products with tables of cosines and sines that the tiles compute.
+"""Discrete Fourier transforms of any length, for importers. Those that suit it go to the fast transform.
 
 A signal is (..., samples, parts), in float32. Its parts are the real and the imaginary one, or the real one alone.
 """
@@ -7,22 +7,37 @@ import math
 
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.library import is_fft_length
 from ipuflow.ops.arrays.arranging import split
 from ipuflow.ops.creation import iota
 from ipuflow.ops.elementwise import where
-from ipuflow.ops.movement import reshape, sliced, stack
+from ipuflow.ops.fft import fft, ifft
+from ipuflow.ops.movement import pad_axis, reshape, sliced, stack
 from ipuflow.ops.products import matmul
 from ipuflow.ops.ufuncs import add, cos, divide, equal, multiply, remainder, sin, subtract
 
+_SHORTEST_FAST = 256  # the matrix unit is quicker for fewer samples
 _LONGEST = math.isqrt(2**31)  # so that a sample's number times a frequency's fits in int32
 
 
 def fourier_transform(x: V, size: int, count: int, inverse: bool = False) -> V:
     """The first `count` terms of the transform of `size` samples, to which x is cut or padded with zeros."""
-    if not 1 <= size <= _LONGEST:
-        raise graph_error(f"a Fourier transform has from 1 to {_LONGEST:,} samples, not {size:,}")
-    samples = min(size, x.shape[-2])
-    x = sliced(x, x.ndim - 2, range(samples))
+    is_fast = size >= _SHORTEST_FAST and is_fft_length(size)
+    if not (is_fast or 1 <= size <= _LONGEST):
+        raise graph_error(
+            f"a Fourier transform has from 1 to {_LONGEST:,} samples, not {size:,}; "
+            "a longer one needs a product of twos, threes and fives"
+        )
+    x = sliced(x, x.ndim - 2, range(min(size, x.shape[-2])))
+    if not is_fast:
+        return _by_products(x, size, count, inverse)
+    x = pad_axis(pad_axis(x, -2, 0, size - x.shape[-2]), -1, 0, 2 - x.shape[-1])
+    return sliced(ifft(x) if inverse else fft(x), x.ndim - 2, range(count))
+
+
+def _by_products(x: V, size: int, count: int, inverse: bool) -> V:
+    """With tables of cosines and sines that the tiles compute."""
+    samples = x.shape[-2]
     turns = remainder(multiply(iota(x.builder, samples, -2), iota(x.builder, count)), size)
     angles = multiply(turns, (2 if inverse else -2) * math.pi / size)
     cosines, sines = cos(angles), sin(angles)

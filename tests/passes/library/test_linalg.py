@@ -7,7 +7,6 @@ from library_runs import assert_near, on_chip, pipeline_of
 
 import ipuflow as ipu
 from ipuflow.ir.compare import compare
-from ipuflow.ir.evaluate import FirstCall
 from ipuflow.ops import linalg
 from ipuflow.passes.library.dense.eigh import _next_places
 
@@ -180,10 +179,10 @@ def test_the_check_finds_a_slightly_wrong_factor(rng):
     a = with_spectrum(rng, (), np.linspace(1, 10, 64), is_symmetric=True)
     g = ipu.Graph()
     g.output("y", linalg.cholesky(g.input("a", a.shape, a.dtype)))
-    call = FirstCall(g.traced().computation, {"a": a})
+    call = g.traced().computation, {"a": a}
     factor = np.linalg.cholesky(a)
-    assert compare(call, {"y": factor}).passed
-    assert compare(call, {"y": spoilt(factor, (40, 7), factor[40, 7] + 1e-4)}).passed is False
+    assert compare(*call, {"y": factor}).passed
+    assert compare(*call, {"y": spoilt(factor, (40, 7), factor[40, 7] + 1e-4)}).passed is False
 
 
 @pytest.mark.parametrize("blocks", [1, 2, 5, 8])

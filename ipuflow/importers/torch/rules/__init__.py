@@ -7,6 +7,7 @@ from ipuflow.importers.torch.rules import (
     control,
     elementwise,
     indexing,
+    linalg,
     movement,
     norms,
     products,
@@ -19,7 +20,19 @@ from ipuflow.importers.torch.rules.definition import Rule, Site, is_random, name
 
 RULES: dict[str, Rule] = {
     name: rule
-    for module in (control, elementwise, indexing, movement, norms, products, random, recurrent, reductions, windows)
+    for module in (
+        control,
+        elementwise,
+        indexing,
+        linalg,
+        movement,
+        norms,
+        products,
+        random,
+        recurrent,
+        reductions,
+        windows,
+    )
     for name, rule in module.RULES.items()
 }
 
