@@ -39,6 +39,7 @@ nav:
       - guides/sessions.md
   - Write your own:
       - guides/graphs.md
+      - guides/numerics.md
       - guides/cookbook.md
   - Find what is wrong or slow:
       - guides/errors.md
@@ -69,6 +70,7 @@ nav:
       - internals/planning.md
       - internals/attention.md
       - internals/convolution.md
+      - internals/library.md
       - internals/exchange.md
       - internals/errors.md
       - internals/rebuilds.md

@@ -15,9 +15,9 @@ SAMPLES = 2  # of each entry
 BATCHES = 16
 # The entries that are refused, for all their samples or for some.
 REFUSED = {
-    "decompositions of matrices, and what needs them": r"""
-        linalg\.(?!cross|diagonal|vecdot|multi_dot|vector_norm|vander).* | cholesky.* | lu | lu_.* | svd | qr | geqrf
-        | ormqr | pinverse | logdet | matrix_exp | triangular_solve | norm\.nuc""",
+    "other decompositions of matrices, and what needs them": r"""
+        linalg\.(?!cross|diagonal|vecdot|multi_dot|vector_norm|vander|cholesky$|solve$|solve_triangular|qr|eigvalsh).*
+        | cholesky_inverse | lu | lu_.* | svd | qr | geqrf | ormqr | pinverse | logdet | matrix_exp | triangular_solve | norm\.nuc""",
     "special functions": r"""
         special\.(?!ndtr$|xlog1py|entr).* | (polygamma|mvlgamma)\..* | igammac? | i0 | digamma | lgamma | erfinv""",
     "shapes or branches that depend on the data": r"""
@@ -55,5 +55,5 @@ def test_on_simulated_tiles(number):
 @pytest.mark.slow
 def test_the_published_counts():
     counts = [count for name in expected_to_pass() if (count := len(samples_of(name, SAMPLES)))]
-    assert (len(counts), sum(counts)) == (488, 934)
-    assert [len(refused(kind)) for kind in REFUSED] == [53, 46, 15, 26]
+    assert (len(counts), sum(counts)) == (495, 948)
+    assert [len(refused(kind)) for kind in REFUSED] == [46, 46, 15, 26]
