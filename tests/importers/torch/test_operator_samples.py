@@ -17,7 +17,8 @@ BATCHES = 16
 REFUSED = {
     "other decompositions of matrices, and what needs them": r"""
         linalg\.(?!cross|diagonal|vecdot|multi_dot|vector_norm|vander|cholesky$|solve$|solve_triangular|qr|eigvalsh).*
-        | cholesky_inverse | lu | lu_.* | svd | qr | geqrf | ormqr | pinverse | logdet | matrix_exp | triangular_solve | norm\.nuc""",
+        | cholesky_inverse | lu | lu_.* | svd | qr | geqrf | ormqr | pinverse | logdet | matrix_exp
+        | triangular_solve | norm\.nuc""",
     "special functions": r"""
         special\.(?!ndtr$|xlog1py|entr).* | (polygamma|mvlgamma)\..* | igammac? | i0 | digamma | lgamma | erfinv""",
     "shapes or branches that depend on the data": r"""
