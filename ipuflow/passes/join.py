@@ -91,6 +91,7 @@ def _emit_joined(rewriter: Rewriter[Value], group: list[_Dense]) -> None:
         last = dense.steps[-1]
         stop = start + nodes[last].shape[-1]
         with rewriter.in_place_of(last):
+            rewriter.operation = value.node.operation
             rewriter.values[last] = sliced(value, value.ndim - 1, range(start, stop))
         start = stop
 

@@ -15,7 +15,7 @@ from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.elementwise import CAST, MAXIMUM, MINIMUM, MULTIPLY
 from ipuflow.ir.primitives.host import PARAMETER
 from ipuflow.ir.primitives.products import ATTENTION
-from ipuflow.target.dtypes import FLOATS
+from ipuflow.target.dtypes import FLOAT8S, FLOATS, INTEGERS, numpy_dtype
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
 _INTEGER = 2.0**16  # an integer may be a position or a count, so it counts as just beyond FP16
@@ -37,7 +37,7 @@ def fixed_values(computation: Computation, parameters: Mapping[str, AnyArray]) -
         if node.has(Trait.VIEW) or math.prod(node.shape) <= _LARGEST_COMPUTED:
             with np.errstate(all="ignore"):
                 result = np.asarray(reference(node.options, *(values[source] for source in node.inputs)))
-                values[index] = np.broadcast_to(result.astype(node.dtype, copy=False), node.shape)
+                values[index] = np.broadcast_to(result.astype(numpy_dtype(node.dtype), copy=False), node.shape)
     return values
 
 
@@ -59,12 +59,14 @@ def _magnitude(computation: Computation, node: Node, found: list[float], fixed: 
     operands = [found[source] for source in node.inputs if nodes[source].dtype in FLOATS]
     if node.primitive is PARAMETER:  # its value is an artifact, which is not known yet
         return math.inf
-    if node.primitive is CAST and nodes[node.inputs[0]].dtype == "int32":
+    if node.primitive is CAST and nodes[node.inputs[0]].dtype in (*INTEGERS, *FLOAT8S):
         return _INTEGER
     if not operands or node.dtype not in FLOATS:
         return 1.0
     if node.primitive is ATTENTION:
         return operands[2]  # it averages the values
+    if node.has(Trait.PRODUCT) and len(operands) < len(node.inputs):  # its weights are packed
+        return operands[0]
     if node.has(Trait.PRODUCT):
         return _of_product(node, operands, fixed)
     if node.has(Trait.HAS_STATISTICS):

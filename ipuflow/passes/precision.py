@@ -28,13 +28,14 @@ HALF, SINGLE = "float16", "float32"
 
 _SMALLEST = 2.0**-13  # below this magnitude, FP16's subnormal numbers lose digits
 _LARGEST_ADDEND = 2.0**8  # a larger one, such as a mask's -10,000, would leave no digits for what it is added to
+_CHOOSES_DTYPE = Trait.FROM_HOST | Trait.PRODUCT
 _MASK = 3  # the position of attention's mask among its inputs
 
 
 def mixed_precision(traced: TracedGraph, partials: str = SINGLE) -> TracedGraph:
-    """A model that has FP16 values already has chosen where it needs FP32, and keeps its dtypes."""
+    """A model with FP16 inputs, weights, products or outputs has chosen where it needs FP32, and keeps its dtypes."""
     computation = traced.computation
-    if any(node.dtype == HALF for node in computation.nodes):
+    if any(node.dtype == HALF and (node.primitive is OUTPUT or node.has(_CHOOSES_DTYPE)) for node in computation.nodes):
         return with_partials(traced, partials)
     arrays = {name: value for name, value in traced.parameters.items() if isinstance(value, np.ndarray)}
     narrowed = _narrowed(computation, _Analysis(computation, arrays), partials)

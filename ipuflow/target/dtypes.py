@@ -141,6 +141,8 @@ def checked_array(what: str, array: object, shape: tuple[int, ...], dtype: str) 
     if not isinstance(array, np.ndarray | np.generic):
         fix = f"use np.asarray(..., {spelled(dtype)})"
         raise DataError(f"{what} must be a NumPy array, not a {type(array).__name__}; {fix}")
+    if dtype in FLOAT8S and array.dtype == np.dtype("V1"):  # a .npy file keeps only the bytes of FP8
+        array = array.view(numpy_dtype(dtype))
     if array.dtype.name != dtype:
         fix = f"use .astype({spelled(dtype)})"
         raise DataError(f"{what} is declared {dtype}, but its array is {array.dtype.name}; {fix}")

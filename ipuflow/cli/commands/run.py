@@ -40,6 +40,8 @@ group = click.Group()
 @click.option("--shape", "shapes", multiple=True, metavar="NAME=1,128", help="Fix the dynamic axes of a model's input.")
 @click.option("--dtype", metavar="TYPE", help="A model's floats: float16 (mixed) or float32 [default: its own].")
 @click.option("--partials", metavar="TYPE", help="The sums in a model's float16 products [default: float32].")
+@click.option("--weights", metavar="TYPE", help="Quantise a model's weights to float8, int8 or int4.")
+@click.option("--activations", metavar="TYPE", help="Quantise its activations to float8, calibrated on its inputs.")
 @click.option("--stop-at", multiple=True, metavar="NAME", help="A value of a model, as an output in place of its own.")
 @options.cache
 @options.team_cache
@@ -73,6 +75,8 @@ def run_or_explain(
     shapes: Sequence[str],
     dtype: str | None,
     partials: str | None,
+    weights: str | None,
+    activations: str | None,
     stop_at: tuple[str, ...],
     cache: str | None,
     team_cache: str | None,
@@ -107,6 +111,10 @@ def run_or_explain(
         kind = FileKind.MODEL  # so that its reader says that it is missing
     if (shapes or dtype or partials) and kind != FileKind.MODEL:
         raise UsageError(f"{file} has its own shapes and dtypes; --shape, --dtype and --partials are for a .onnx model")
+    if (weights is not None or activations is not None) and kind != FileKind.MODEL:
+        raise UsageError(
+            f"--weights and --activations are for a .onnx model; for {file}, call ipu.quantize on its graph"
+        )
     if stop_at and kind != FileKind.MODEL:
         raise UsageError(f"--stop-at is for a .onnx model; in {file}, name the outputs with g.output")
     if tolerance is not None and not (checkpoints and tolerance >= 0):
@@ -132,7 +140,7 @@ def run_or_explain(
             from ipuflow.cli.run.models import model_pipeline
 
             model = functools.partial(
-                model_pipeline, file, inputs, list(shapes), dtype, partials, list(stop_at) or None
+                model_pipeline, file, inputs, list(shapes), dtype, partials, list(stop_at) or None, weights, activations
             )
         if model and parameters:
             raise UsageError(f"{file} holds its own weights; leave --parameters off")

@@ -3,23 +3,39 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ipuflow.base.arrays import AnyArray
+from ipuflow.base.text import counted
 from ipuflow.cache.options import option
 from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.display import show
 from ipuflow.cli.run.array_files import read_arrays
+from ipuflow.graph.graph import Graph
 from ipuflow.importers.onnx import require_onnx
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target import chip
+from ipuflow.target.packing import BITS
 
 
 def model_pipeline(
-    path: Path, inputs: list[str], shapes: list[str], dtype: str | None, partials: str | None, outputs: list[str] | None
+    path: Path,
+    inputs: list[str],
+    shapes: list[str],
+    dtype: str | None,
+    partials: str | None,
+    outputs: list[str] | None,
+    weights: str | None,
+    activations: str | None,
 ) -> Pipeline:
+    if weights not in (None, *BITS):
+        raise UsageError(f'--weights takes {" or ".join(BITS)}, not "{weights}"')
+    if activations not in (None, "float8"):
+        raise UsageError(f'--activations takes float8, not "{activations}"')
+    weights = weights or activations
     require_onnx()
     from ipuflow.importers.onnx.importing import import_model
     from ipuflow.importers.onnx.random_inputs import random_inputs
     from ipuflow.importers.onnx.reading import read_model
-    from ipuflow.importers.onnx.running import ModelPipeline
+    from ipuflow.importers.onnx.running import ModelPipeline, graph_inputs
 
     seed = _whole("seed", 0, range(2**63))
     tiles = _whole("tiles", chip.TILES, range(1, chip.TILES + 1))
@@ -43,7 +59,23 @@ def model_pipeline(
     if not inputs and model.inputs:
         arrays = random_inputs(model, seed)
         show(f"no --input was given, so {_listed(model.inputs)} got random values, from seed {seed}")
-    return ModelPipeline(model, imported, arrays, tiles)
+    if weights:
+        inputs_of_graph = graph_inputs(model, imported, arrays)
+        imported = imported._replace(graph=_quantized(imported.graph, weights, activations, inputs_of_graph))
+    return ModelPipeline(model, imported, arrays, tiles, weights)
+
+
+def _quantized(graph: Graph, weights: str, activations: str | None, inputs: dict[str, AnyArray]) -> Graph:
+    from ipuflow.stages.quantize import quantize
+
+    quantized = quantize(graph, weights, activations, calibration=[inputs])
+    errors = quantized.errors
+    done = errors[errors.left_because == ""]
+    worst = f"; the largest error of one is {done.error.max():.2g}" if len(done) else ""
+    show(f"quantised {len(done):,} of {counted(len(errors), 'layer')}, calibrated on this run's inputs{worst}")
+    for reason, count in errors.left_because[errors.left_because != ""].value_counts().items():
+        show(f"  {count:,} left as before: {reason}")
+    return quantized
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -46,9 +46,11 @@ def narrowed(name: str, array: AnyArray, dtype: str) -> AnyArray:
     return narrow
 
 
-def constant_tensor(graph: Graph, names: Names, name: str, array: AnyArray, dtype: str) -> Tensor:
-    """A single number becomes part of the code, and anything larger a parameter."""
+def constant_tensor(
+    graph: Graph, names: Names, name: str, array: AnyArray, dtype: str, is_data: bool = False
+) -> Tensor:
+    """A single number becomes part of the code, unless it `is_data`, and anything larger a parameter."""
     narrow = narrowed(name, array, dtype)
-    if narrow.size == 1:
+    if narrow.size == 1 and not is_data:
         return ops.full(graph, narrow.shape, narrow.item(), dtype)
     return graph.parameter(names.claim(name), narrow)

@@ -1,13 +1,16 @@
-"""How the chip's four types stand in for a model's own."""
+"""Which of the chip's types holds each of a model's own, and which the rules compute it in."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ipuflow import ops
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.refusals import require
 from ipuflow.ir.primitives.creation import CONSTANT
+from ipuflow.target.dtypes import FLOAT8_FORMATS, FLOAT8S, NARROW_INTEGERS
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -16,7 +19,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     """Whether one of the chip's types can stand in for it."""
-    return is_float(dtype) or dtype.kind in "iub"
+    return is_float(dtype) or dtype.kind in "iub" or dtype.name in FLOAT8S
 
 
 def exceeds_int32(dtype: np.dtype[Any]) -> bool:
@@ -29,16 +32,21 @@ def chip_dtype(dtype: np.dtype[Any], widen_float16: bool = False) -> str:
     require(is_numeric(dtype), f"{dtype} values are not supported")
     if is_float(dtype):
         return "float16" if dtype == np.float16 and not widen_float16 else "float32"
-    return "bool" if dtype.kind == "b" else "int32"
+    return dtype.name if dtype.name in ("bool", *NARROW_INTEGERS, *FLOAT8S) else "int32"
 
 
-def wrapped(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """The low bits of x, if `dtype` is an integer of 8 or 16 bits. Otherwise x as it is."""
-    if dtype.kind not in "iu" or dtype.itemsize >= 4:
-        return x
-    low = x & ((1 << 8 * dtype.itemsize) - 1)
-    sign_bit = -int(np.iinfo(dtype).min)
-    return (low ^ sign_bit) - sign_bit if sign_bit else low
+def computed_as(dtype: str) -> str:
+    """Rules that do more than move a narrow type get it widened. Narrowing their result wraps or rounds it once."""
+    if dtype in FLOAT8S:
+        return "float32"
+    return "int32" if dtype in NARROW_INTEGERS else dtype
+
+
+def nan_beyond(x: Tensor, dtype: str) -> Tensor:
+    """With NaN for what would round to more than an FP8 type holds, where the chip's cast would saturate."""
+    form = FLOAT8_FORMATS[dtype]
+    half_step = 2.0 ** (math.floor(math.log2(form.largest)) - form.fraction_bits - 1)
+    return ops.where(abs(x) >= form.largest + half_step, math.nan, x)
 
 
 def nonzero_divisor(graph: Graph, divisor: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from ipuflow.importers.onnx.model import Model, has_type, type_of
 _MOST_OUTPUTS_NAMED = 24
 # A pattern for "operator: reason", and what helps then.
 _HINTS = {
-    r"^com\.microsoft": "export the model again, and do not pass it through ONNX Runtime's optimiser or quantiser",
-    r"^\w*(Quantize|QLinear|Integer)": "use the model as it was before it was quantised",
+    r"^com\.microsoft": "do not pass the model through ONNX Runtime's optimiser, and quantise it as QDQ",
+    r"(float8|float4|int4|int2)\w* values are not": "use the model as it was before it was quantised",
     r"training is not supported": "export the model in eval mode",
     r"must be known from constants": "export the model with constants, and not inputs, for its sizes, axes and counts",
     r"it cannot take": "check `shapes`",

@@ -21,9 +21,9 @@ from ipuflow.importers.onnx.nodes import NodeConverter
 from ipuflow.ir.errors import GraphError
 
 
-def convert(model: Model, widen_float16: bool = False) -> Graph:
-    """With `widen_float16`, the model's float16 values become float32."""
-    converter = _ModelConverter(model, widen_float16)
+def convert(model: Model, widen_float16: bool = False, may_round: bool = False) -> Graph:
+    """With `widen_float16`, the model's float16 values become float32. `Site` explains `may_round`."""
+    converter = _ModelConverter(model, widen_float16, may_round)
     try:
         with converter.placed("inputs"):
             converter.add_inputs()
@@ -48,8 +48,8 @@ def _scope_of(node: onnx_ir.Node) -> str:
 
 
 class _ModelConverter(NodeConverter):
-    def __init__(self, model: Model, widen_float16: bool) -> None:
-        super().__init__(Graph())
+    def __init__(self, model: Model, widen_float16: bool, may_round: bool) -> None:
+        super().__init__(Graph(), may_round)
         self.model = model
         self.widen_float16 = widen_float16
         self.names = Names([*model.inputs, *(str(value.name) for value in model.graph.outputs)])
@@ -84,5 +84,5 @@ class _ModelConverter(NodeConverter):
                 raise UnsupportedError(f'its output "{name}" is empty, and a tensor has at least one element')
             self.graph.output(name, self.tensor(value))
 
-    def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor:
-        return constant_tensor(self.graph, self.names, name, array, dtype)
+    def constant(self, name: str, array: AnyArray, dtype: str, is_data: bool = False) -> Tensor:
+        return constant_tensor(self.graph, self.names, name, array, dtype, is_data)

@@ -13,7 +13,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.constants import SHARED_ABOVE
-from ipuflow.importers.common.dtypes import chip_dtype, exceeds_int32, wrapped
+from ipuflow.importers.common.dtypes import chip_dtype, computed_as, exceeds_int32
 from ipuflow.importers.common.refusals import UnsupportedError
 from ipuflow.importers.onnx.model import (
     attributes_of,
@@ -34,13 +34,14 @@ _INT32 = np.iinfo(np.int32)
 class NodeConverter(abc.ABC):
     """A subclass says what a constant becomes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, may_round: bool = False) -> None:
         self.graph = graph
+        self.may_round = may_round
         self.tensors: dict[onnx_ir.Value, Tensor] = {}
         self._constants: dict[onnx_ir.Value, Tensor] = {}
 
     @abc.abstractmethod
-    def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor: ...
+    def constant(self, name: str, array: AnyArray, dtype: str, is_data: bool = False) -> Tensor: ...
 
     def chip_dtype(self, dtype: np.dtype[Any]) -> str:
         """The type that holds an ONNX type on the chip."""
@@ -77,14 +78,14 @@ class NodeConverter(abc.ABC):
             return
         types = [type_of(value) if has_type(value) else None for value in node.outputs]
         own_dtype = next(filter(None, types)).dtype
-        dtype = self.chip_dtype(own_dtype)
         site = Site(
             graph=self.graph,
             operator=node.op_type,
             opset=opset_of(node),
             shapes=[type_.shape if type_ else () for type_ in types],
-            dtype="float32" if rule.in_float32 and dtype == "float16" else dtype,
+            dtype=_working_dtype(rule, self.chip_dtype(own_dtype)),
             own_dtype=own_dtype,
+            may_round=self.may_round,
             constants=[constant_of(value) for value in node.inputs],
             make_constant=lambda label, array, dtype: self.constant(f"{node.outputs[0].name}.{label}", array, dtype),
             call=self.call,
@@ -100,8 +101,6 @@ class NodeConverter(abc.ABC):
                 raise UnsupportedError("only its first output is supported")
             shape, own = type_of(value)
             tensor = tensor.astype(self.chip_dtype(own)).reshape(shape)
-            if rule.overflows:
-                tensor = wrapped(tensor, own)
             if is_long and own.kind == "u" and _is_at_run_time(node):
                 self.graph.assert_true(tensor >= 0, f"a {own} result does not fit in the chip's int32")
             self.tensors[value] = tensor
@@ -119,8 +118,17 @@ class NodeConverter(abc.ABC):
                 return self.constant(str(value.name), np.minimum(array, _INT32.max), "int32")
             if position in rule.lower_limits and array.dtype.kind == "i":
                 return self.constant(str(value.name), np.maximum(array, _INT32.min), "int32")
-        tensor = self.tensor(value)
-        return tensor.astype("float32") if rule.in_float32 and tensor.dtype == np.float16 else tensor
+        if array is not None and array.size == 1 and position in rule.parameters:
+            tensor = self.constant(str(value.name), array, self.chip_dtype(array.dtype), is_data=True)
+        else:
+            tensor = self.tensor(value)
+        return tensor.astype(_working_dtype(rule, tensor.dtype.name))
+
+
+def _working_dtype(rule: Rule, dtype: str) -> str:
+    if rule.in_float32 and dtype == "float16":
+        return "float32"
+    return dtype if rule.only_moves else computed_as(dtype)
 
 
 def _is_at_run_time(node: onnx_ir.Node) -> bool:

@@ -20,20 +20,29 @@ from ipuflow.stages.pipeline import Pipeline
 from ipuflow.stages.run.load import Run
 from ipuflow.target.dtypes import checked_array
 
-# What lowered precision may cost an output, as RMS error over RMS. It is a cosine of 0.999.
-_LOWERED_TOLERANCE = 0.045
+# What lowered precision may cost an output, as RMS error over RMS, by the format that the weights are quantised to.
+# These are cosines of 0.999, 0.995, 0.98 and 0.9.
+_TOLERANCES = {None: 0.045, "int8": 0.1, "float8": 0.2, "int4": 0.45}
+
+
+def graph_inputs(model: Model, imported: Imported, arrays: Mapping[str, AnyArray]) -> dict[str, AnyArray]:
+    """`arrays` has a value for each of the folded model's inputs, in the model's own dtype or in the graph's."""
+    inputs = {}
+    for name, node in imported.graph.traced().computation.named(INPUT).items():
+        what = f'{model.path}: input "{name}"'
+        array = narrowed(what, arrays[name], node.options.accepts, node.dtype)
+        inputs[name] = checked_array(what, array, node.shape, node.dtype)
+    return inputs
 
 
 class ModelPipeline(Pipeline):
-    """`arrays` has a value for each of the folded model's inputs, in the model's own dtype or in the graph's."""
+    """`weights` is the format that the graph has been quantised to, if any."""
 
-    def __init__(self, model: Model, imported: Imported, arrays: Mapping[str, AnyArray], tiles: int) -> None:
-        inputs = {}
-        for name, node in imported.graph.traced().computation.named(INPUT).items():
-            what = f'{model.path}: input "{name}"'
-            array = narrowed(what, arrays[name], node.options.accepts, node.dtype)
-            inputs[name] = checked_array(what, array, node.shape, node.dtype)
-        super().__init__(imported.graph, inputs, tiles=tiles)
+    def __init__(
+        self, model: Model, imported: Imported, arrays: Mapping[str, AnyArray], tiles: int, weights: str | None = None
+    ) -> None:
+        super().__init__(imported.graph, graph_inputs(model, imported, arrays), tiles=tiles)
+        self._weights = weights
         self._model_path = model.path
         self._outputs = model.chosen_outputs
         self._imported = imported
@@ -58,6 +67,7 @@ class ModelPipeline(Pipeline):
             parameters,
             run,
             is_lowered,
+            self._weights,
         )
 
 
@@ -72,6 +82,7 @@ def check_import(
     parameters: dict[str, AnyArray],
     run: Run,
     is_lowered: bool,
+    weights: str | None,
 ) -> Check:
     """NumPy's evaluation of the graph would share any misreading of the model, so ONNX Runtime must agree with it.
 
@@ -90,9 +101,11 @@ def check_import(
         return Check(False, reading.max_error, f"ONNX Runtime reads the model otherwise. In its run, {reading.reason}")
     if is_lowered:
         for name, array in expected.items():
-            if array.dtype.kind == "f" and not (error := _relative_rms(run.outputs[name], array)) <= _LOWERED_TOLERANCE:
-                problem = f'in float16, output "{name}" differs from ONNX Runtime\'s by {error:.2g} of its RMS'
-                return Check(False, error, f"{problem}; leave --dtype and --partials off")
+            error = _relative_rms(run.outputs[name], array) if array.dtype.kind == "f" else 0
+            if not error <= _TOLERANCES[weights]:
+                problem = f'output "{name}" differs from ONNX Runtime\'s by {error:.2g} of its RMS'
+                fix = "use more bits, or leave --weights off" if weights else "leave --dtype and --partials off"
+                return Check(False, error, f"in {weights or 'float16'}, {problem}; {fix}")
     return against_numpy if reading.passed else reading
 
 

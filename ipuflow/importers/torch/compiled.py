@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from ipuflow.base.arrays import AnyArray
@@ -12,7 +11,7 @@ from ipuflow.base.errors import Error
 from ipuflow.graph.graph import Graph
 from ipuflow.importers.common.precision import Precision
 from ipuflow.importers.common.refusals import ModelError
-from ipuflow.importers.torch.arrays import array_of
+from ipuflow.importers.torch.arrays import array_of, tensor_of
 from ipuflow.importers.torch.conversion import convert
 from ipuflow.importers.torch.exporting import Operand, Role, export
 from ipuflow.importers.torch.host_guard import calling_line
@@ -172,7 +171,7 @@ class CompiledCall:
                 continue
             array = outputs.get(f"result {next(numbers)}")
             if layout is None:
-                results.append(torch.from_numpy(np.array(array)))
+                results.append(tensor_of(array))
             elif layout.memory in viewed:
                 base = viewed[layout.memory]
                 results.append(layout.view_of(base.untyped_storage(), int(base.storage_offset())))
@@ -234,4 +233,4 @@ def _require_apart(changed: list[int], tensors: dict[int, torch.Tensor], operand
 def _write(tensor: torch.Tensor, array: AnyArray) -> None:
     """An axis that `expand` made is written once."""
     once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
-    tensor[once].copy_(torch.from_numpy(np.array(array))[once])
+    tensor[once].copy_(tensor_of(array)[once])

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from ipuflow.base.callers import user_line
 from ipuflow.graph.graph import Graph
 from ipuflow.importers.common.refusals import ModelError
+from ipuflow.importers.torch.arrays import tensor_of
 from ipuflow.importers.torch.conversion import checked_precision, convert
 from ipuflow.importers.torch.exporting import export
 from ipuflow.ir.errors import described
@@ -56,7 +57,7 @@ def _checked_module(module: object) -> torch.nn.Module:
 def _example(value: torch.Tensor | np.ndarray[Any, Any]) -> torch.Tensor:
     """A copy, so that two inputs stay two even if one tensor is given for both."""
     if isinstance(value, np.ndarray):
-        return torch.from_numpy(np.array(value, order="C"))
+        return tensor_of(value)
     return value.detach().clone(memory_format=torch.contiguous_format if value.layout == torch.strided else None)
 
 

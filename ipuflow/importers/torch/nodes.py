@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
-from ipuflow.importers.common.dtypes import exceeds_int32, wrapped
+from ipuflow.importers.common.dtypes import computed_as, exceeds_int32, nan_beyond
 from ipuflow.importers.common.refusals import Refusals, UnsupportedError, first_line, reason_of, require
 from ipuflow.importers.torch.arrays import COMPLEX_AT_EDGE, array_of, numpy_dtype
 from ipuflow.importers.torch.places import line_of, modules_of, scope_of
@@ -22,6 +22,7 @@ from ipuflow.importers.torch.rules.definition import unexpanded
 from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Complex, Constant, Unknown, Values, dtype_of, is_complex
 from ipuflow.ir.errors import GraphError
 from ipuflow.ops.operands import exact_integers
+from ipuflow.target.dtypes import FLOAT8S
 
 # What a result's type says already, or what means nothing on the chip.
 _IGNORED_KEYWORDS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
@@ -155,7 +156,7 @@ class NodeConverter:
             self.values.graph,
             node,
             [shape or () for shape in shapes],
-            self.values.chip_dtype(own),
+            self.values.chip_dtype(own) if rule.only_moves else computed_as(self.values.chip_dtype(own)),
             {int(reader.args[1]) for reader in node.users} if gives_several else {0},
             lambda array, dtype: self.values.computed(self._name_for(node), array, dtype),
             self.call,
@@ -183,7 +184,9 @@ class NodeConverter:
         if isinstance(value, Constant):
             value = array_of(value.value) if position in rule.either else self.values.tensor(value)
         if rule.broadcasts and isinstance(value, Tensor):
-            return unexpanded(value)
+            value = unexpanded(value)
+        if not rule.only_moves and isinstance(value, Tensor):
+            value = value.astype(computed_as(value.dtype.name))
         return value.reshape(1) if rule.needs_axis and getattr(value, "shape", None) == () else value
 
     def _typed(self, rule: Rule, result: Any, example: object, shape: tuple[int, ...] | None) -> Any:
@@ -194,12 +197,13 @@ class NodeConverter:
             return result.map(lambda part: self._typed(rule, part, example, shape))
         if not isinstance(result, Tensor):
             return result
-        own = dtype_of(example)
-        result = result.astype(self.values.chip_dtype(own))
+        dtype = self.values.chip_dtype(dtype_of(example))
+        if dtype in FLOAT8S and result.dtype.name != dtype:
+            result = nan_beyond(result, dtype)
+        result = result.astype(dtype)
         if shape is None:
             self.values.learn_sizes(example, result)
             return result
-        result = wrapped(result, numpy_dtype(own)) if rule.overflows else result
         return result.reshape(shape) if result.size == math.prod(shape) else ops.broadcast_to(result, shape)
 
 

@@ -19,6 +19,7 @@ from ipuflow.ops.operands import checked_tensor, converted, emit, operands
 from ipuflow.ops.operator import operator
 from ipuflow.ops.products import checked_exponent, factors
 from ipuflow.ops.ufuncs import add, divide, maximum, minimum, multiply, subtract
+from ipuflow.target.dtypes import DTYPES, widened_dtype
 from ipuflow.target.windows import Window
 
 _MOST_TAPS = 256  # of a window that is pooled in one step
@@ -97,7 +98,10 @@ def max_pool2d(
         positions = window.positions
         if not ((positions >= 0) & (positions < window.size)).any(axis=1).all():
             raise graph_error("max_pool2d has a window that holds only padding; use less padding or dilation")
-    return reductions.first_extreme(MAX, x, (-2, -1)) if _is_global(windows) else _pooled(MAX_POOL, x, windows)
+    dtype = x.dtype.name
+    x = converted(x, "float16" if DTYPES[dtype].bits == 8 else widened_dtype(dtype))  # which is exact
+    pooled = reductions.first_extreme(MAX, x, (-2, -1)) if _is_global(windows) else _pooled(MAX_POOL, x, windows)
+    return converted(pooled, dtype)
 
 
 @operator()

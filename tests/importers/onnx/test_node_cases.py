@@ -9,7 +9,7 @@ from helpers import ROOT
 from onnx_models import with_numpy
 from onnx_node_cases import cases, outcome
 
-from ipuflow.importers.onnx.rules import ATTENTION, RULES
+from ipuflow.importers.onnx.rules import ATTENTION, MATMUL_N_BITS, RULES
 
 PAGE = (ROOT / "docs/reference/onnx.md").read_text()
 TESTED_ELSEWHERE = "Bernoulli|Erfc|Random|^Sequence|(From|To)Sequence"  # ONNX has no case of these that can be compared
@@ -57,7 +57,7 @@ def test_as_many_pass_as_the_manual_says_and_the_rest_are_refused_for_a_stated_l
 
 def test_the_manual_lists_each_operator_as_imported_or_as_left_out():
     imported, left_out = operators_under("Operators"), operators_under("What is left out")
-    assert set(RULES) - {ATTENTION} <= set(imported)
+    assert set(RULES) - {ATTENTION, MATMUL_N_BITS} <= set(imported)
     assert f"{len(imported) - 1} of ONNX's {len(imported) - 1 + len(left_out)} operators" in PAGE  # Erfc is not ONNX's
     if is_the_manuals_version():
         defined = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}

@@ -11,10 +11,10 @@ from onnx_models import with_numpy
 from onnx_random_nodes import INT32, is_current, random_case
 
 import ipuflow as ipu
-from ipuflow.importers.onnx.rules import ATTENTION, RULES
+from ipuflow.importers.onnx.rules import ATTENTION, MATMUL_N_BITS, RULES
 
-# ONNX Runtime has no Erfc, no Expm1 and no Log1p, and draws other random numbers. The regions have their own tests.
-UNCOMPARED = re.compile(f"{ATTENTION}|Erfc|Expm1|Log1p|Random.*|Bernoulli|If|Loop|Scan")
+# ONNX Runtime has no Erfc, no Expm1 and no Log1p, and draws other random numbers. The others have their own tests.
+UNCOMPARED = re.compile(f"{ATTENTION}|{MATMUL_N_BITS}|Erfc|Expm1|Log1p|Random.*|Bernoulli|If|Loop|Scan")
 OPERATORS = sorted(operator for operator in RULES if not UNCOMPARED.fullmatch(operator))
 STATED_LIMITS = "(products|logarithms) of integers are not supported"
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx_random_layers import MAKERS
+from onnx_random_quantized import QUANTIZED_MAKERS
 
 from ipuflow.importers.onnx.rules import RULES
 
@@ -455,7 +456,11 @@ _MAKERS = {
     _layer_norm: "LayerNormalization RMSNormalization",
     _channel_norm: "BatchNormalization GroupNormalization InstanceNormalization LRN",
 }
-_MAKER_OF = {operator: maker for maker, operators in (_MAKERS | MAKERS).items() for operator in operators.split()}
+_MAKER_OF = {
+    operator: maker
+    for maker, operators in (_MAKERS | MAKERS | QUANTIZED_MAKERS).items()
+    for operator in operators.split()
+}
 
 
 def random_case(operator, seed, opset=None):

@@ -38,6 +38,7 @@ from ipuflow.importers.onnx.rules import RULES
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.primitives.control import ENTRY
 from ipuflow.ir.primitives.host import INPUT, OUTPUT
+from ipuflow.target.dtypes import cast_array
 
 OF_SHAPES = ("Shape", "Size")  # these read only the shape of their input
 
@@ -105,7 +106,7 @@ class _ConstantConverter(NodeConverter):
         super().__init__(Graph())
         self.arrays: dict[str, AnyArray] = {}
 
-    def constant(self, name: str, array: AnyArray, dtype: str) -> Tensor:
+    def constant(self, name: str, array: AnyArray, dtype: str, is_data: bool = False) -> Tensor:
         if array.dtype == np.uint64 and array.max() > np.iinfo(np.int64).max:
             raise UnsupportedError(f'its constant "{name}" is beyond int64')
         name = f"constant{len(self.arrays)}"
@@ -136,8 +137,13 @@ class HostFunction:
         # Weights are large, so floats are computed in float32 unless the nodes have a use for more.
         is_single = max((dtype.itemsize for dtype in read + written if is_float(dtype)), default=8) <= 4
         floats = "float32" if is_single else "float64"
-        self._held_as = {"float16": floats, "float32": floats, "int32": "int64", "bool": "bool"}
+        self._held_as = {"float16": floats, "float32": floats, "int32": "int64"}
         self._saturates = not any(map(exceeds_int32, written))  # so that floats become int32 as they do on the chip
+
+    def _held(self, array: AnyArray, dtype: str) -> AnyArray:
+        if dtype in self._held_as:
+            return array.astype(self._held_as[dtype], copy=False)
+        return array if array.dtype.name == dtype else cast_array(array, dtype)
 
     @np.errstate(all="ignore")
     def __call__(self, arguments: Sequence[AnyArray] = ()) -> list[AnyArray]:
@@ -150,12 +156,12 @@ class HostFunction:
             if node.primitive is OUTPUT:
                 outputs += operands
             elif node.primitive is INPUT:
-                values[index] = arrays[node.name].astype(self._held_as[node.dtype], copy=False).reshape(node.shape)
+                values[index] = self._held(arrays[node.name], node.dtype).reshape(node.shape)
             elif node.primitive.reference:
                 array = np.asarray(node.primitive.reference(node.options, *operands))
                 if self._saturates and node.dtype == "int32" and array.dtype.kind == "f":
                     array = np.clip(np.nan_to_num(array.astype(np.float64)), -(2**31), 2**31 - 1)
-                values[index] = np.broadcast_to(array.astype(self._held_as[node.dtype], copy=False), node.shape)
+                values[index] = np.broadcast_to(self._held(array, node.dtype), node.shape)
             else:
                 require(node.primitive is ENTRY, "it can run only on the chip")
         return [array.astype(dtype, copy=False) for array, dtype in zip(outputs, self._dtypes, strict=True)]

@@ -9,8 +9,17 @@ import onnx_ir
 
 from ipuflow.base.arrays import AnyArray, ceil_div
 from ipuflow.importers.common.refusals import UnsupportedError, first_line, reason_of, require
-from ipuflow.importers.onnx.model import ValueType, attributes_of, constant_of, inputs_of, opset_of, type_of
+from ipuflow.importers.onnx.model import (
+    ValueType,
+    attributes_of,
+    constant_of,
+    inputs_of,
+    operator_of,
+    opset_of,
+    type_of,
+)
 from ipuflow.importers.onnx.rules.definition import integers, require_axis
+from ipuflow.importers.onnx.rules.packed import MATMUL_N_BITS
 from ipuflow.importers.onnx.rules.resizing import resized_shape
 from ipuflow.ir.errors import GraphError
 from ipuflow.ops.arrays.contraction import einsum_shape
@@ -33,6 +42,8 @@ _INFERENCE_OPSETS = {
 
 def schema_of(node: onnx_ir.Node) -> onnx.defs.OpSchema | None:
     """None for an operator that ONNX does not define."""
+    if operator_of(node) == MATMUL_N_BITS:  # which ONNX Runtime defines
+        return onnx.defs.OpSchema(node.op_type, node.domain, since_version=1)
     name = _TYPED_LIKE.get(node.op_type, node.op_type)
     is_text = all(isinstance(text, str) and text.isascii() for text in (name, node.domain))
     if not is_text or not 0 < opset_of(node) < 2**31 or not onnx.defs.has(name, opset_of(node), node.domain):
@@ -68,6 +79,8 @@ def result_types(node: onnx_ir.Node, schema: onnx.defs.OpSchema) -> Sequence[Val
             require(np.min(attributes.get(name, 1), initial=1) >= 1, f"its {name} must be at least 1")
         if node.op_type == "GroupNormalization" and schema.deprecated:  # ONNX refuses to infer it
             return [operands[0]]
+        if operator_of(node) == MATMUL_N_BITS:
+            return [_packed_product_type(operands[0], attributes.get("K", 0), attributes.get("N", 0))]
         if node.op_type == "Range":  # ONNX counts only in some dtypes, and refuses operands of shape (1,)
             return [_range_type(node)]
         types = _inferred(node, schema, opset)
@@ -97,6 +110,11 @@ def result_types(node: onnx_ir.Node, schema: onnx.defs.OpSchema) -> Sequence[Val
         case _:
             return types
     return [ValueType(shape, operands[0].dtype)]
+
+
+def _packed_product_type(x: ValueType, inner: int, columns: int) -> ValueType:
+    require(x.shape[-1:] == (inner,) and columns > 0, f"it cannot take shape {x.shape} with K={inner} and N={columns}")
+    return ValueType((*x.shape[:-1], columns), x.dtype)
 
 
 def _range_type(node: onnx_ir.Node) -> ValueType:

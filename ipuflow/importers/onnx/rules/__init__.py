@@ -8,7 +8,9 @@ from ipuflow.importers.onnx.rules import (
     indexing,
     movement,
     norms,
+    packed,
     products,
+    quantized,
     recurrent,
     reductions,
     resizing,
@@ -17,6 +19,7 @@ from ipuflow.importers.onnx.rules import (
 )
 from ipuflow.importers.onnx.rules.attention import ATTENTION
 from ipuflow.importers.onnx.rules.definition import Rule, Site
+from ipuflow.importers.onnx.rules.packed import MATMUL_N_BITS
 
 _MODULES = (
     arithmetic,
@@ -26,7 +29,9 @@ _MODULES = (
     indexing,
     movement,
     norms,
+    packed,
     products,
+    quantized,
     recurrent,
     reductions,
     resizing,
@@ -35,4 +40,4 @@ _MODULES = (
 )
 RULES: dict[str, Rule] = {operator: rule for module in _MODULES for operator, rule in module.RULES.items()}
 
-__all__ = ["ATTENTION", "RULES", "Rule", "Site"]
+__all__ = ["ATTENTION", "MATMUL_N_BITS", "RULES", "Rule", "Site"]

@@ -9,10 +9,11 @@ import numpy as np
 from ipuflow import ops
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.common.dtypes import nonzero_divisor
+from ipuflow.importers.common.dtypes import nan_beyond, nonzero_divisor
 from ipuflow.importers.common.refusals import require
 from ipuflow.importers.onnx.rules.definition import EVERY_INPUT, Either, Rules, Site
 from ipuflow.ops.arithmetic import integer_root
+from ipuflow.target.dtypes import FLOAT8S
 
 RULES = Rules()
 _LARGEST_EXACT_FLOAT = 2**24
@@ -74,7 +75,6 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "GreaterOrEqual": ops.greater_equal,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: ops.hardsigmoid(x, alpha, beta),
     "HardSwish": ops.hardswish,
-    "Identity": lambda x: x,
     "IsNaN": ops.isnan,
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,
@@ -111,6 +111,7 @@ for _operator, _function in _OVERFLOWING.items():
     RULES.define(_operator, overflows=True)(_direct(_function))
 for _operator, _function in _FORMULAS.items():
     RULES.define(_operator, in_float32=True)(_direct(_function))
+RULES.define("Identity", only_moves=True)(_direct(lambda x: x))
 RULES.define("Max", lower_limits=EVERY_INPUT)(_chained(ops.maximum))
 RULES.define("Min", upper_limits=EVERY_INPUT)(_chained(ops.minimum))
 
@@ -196,7 +197,9 @@ def _is_infinite(site: Site, x: Tensor, detect_negative: int = 1, detect_positiv
 
 
 @RULES.define("Cast", "CastLike", either=[1], overflows=True)
-def _cast(site: Site, x: Tensor, like: Either | None = None, **attributes: object) -> Tensor:
+def _cast(site: Site, x: Tensor, like: Either | None = None, saturate: int = 1, **attributes: object) -> Tensor:
+    if site.own_dtype.name in FLOAT8S and not saturate:
+        return nan_beyond(x.astype(site.dtype), site.own_dtype.name)
     return ops.round_to_bfloat16(x) if site.own_dtype.name == "bfloat16" else x.astype(site.dtype)
 
 

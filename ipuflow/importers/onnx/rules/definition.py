@@ -37,6 +37,7 @@ class Site:
     shapes: list[Shape]  # of the results
     dtype: str  # that the first result is computed in
     own_dtype: np.dtype[Any]  # of the first result, in the model
+    may_round: bool  # whether the user has asked for float32 products in float16
     constants: list[AnyArray | None]  # the value of each input that is a constant
     make_constant: Callable[[str, AnyArray, str], Tensor]
     # It adds the nodes of a subgraph, for these inputs, and gives its outputs. None stands for an empty value.
@@ -57,6 +58,8 @@ class Rule:
     function: Callable[..., Tensor | Sequence[Tensor | None]]
     known: Container[int] = ()  # inputs that must be constants, which it gets as arrays
     either: Container[int] = ()  # inputs that it gets as arrays if they are constants
+    parameters: Container[int] = ()  # inputs that differ from layer to layer, and so are never written into code
+    only_moves: bool = False  # whether it only moves its inputs' elements, and so gets narrow types as they are
     upper_limits: Container[int] = ()  # inputs that only hold the result down, as Min's do
     lower_limits: Container[int] = ()
     overflows: bool = False  # whether an integer result can lie outside its type

@@ -14,14 +14,14 @@ RULES = Rules()
 _REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
 
 
-@RULES.define("Gather", either=[1])
+@RULES.define("Gather", either=[1], only_moves=True)
 def _gather(site: Site, x: Tensor, indices: Either, axis: int = 0) -> Tensor:
     if not isinstance(indices, Tensor) and indices.size == 1 and -x.shape[axis] <= indices.item() < x.shape[axis]:
         return sliced(x, axis, slice(indices.item(), indices.item() + 1 or None))
     return ops.take(x, indices, axis)
 
 
-@RULES.define("GatherElements", either=[1])
+@RULES.define("GatherElements", either=[1], only_moves=True)
 def _gather_elements(site: Site, x: Tensor, indices: Either, axis: int = 0) -> Tensor:
     return ops.take_along_axis(x, indices, axis)
 
@@ -31,7 +31,7 @@ def _by_axis(indices: Either) -> list[Either]:
     return [indices[..., axis] for axis in range(indices.shape[-1])]
 
 
-@RULES.define("GatherND", either=[1])
+@RULES.define("GatherND", either=[1], only_moves=True)
 def _gather_nd(site: Site, x: Tensor, indices: Either, batch_dims: int = 0) -> Tensor:
     if not batch_dims:
         return ops.gather_nd(x, _by_axis(indices))

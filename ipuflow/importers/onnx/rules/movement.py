@@ -20,33 +20,33 @@ from ipuflow.importers.onnx.rules.definition import (
 RULES = Rules()
 
 
-@RULES.define("Reshape", "Flatten", "Squeeze", "Unsqueeze", known=[1])
+@RULES.define("Reshape", "Flatten", "Squeeze", "Unsqueeze", known=[1], only_moves=True)
 def _reshape(site: Site, x: Tensor, sizes: AnyArray | None = None, **attributes: object) -> Tensor:
     return x.reshape(site.shape)
 
 
-@RULES.define("Expand", known=[1])
+@RULES.define("Expand", known=[1], only_moves=True)
 def _expand(site: Site, x: Tensor, shape: AnyArray | None = None) -> Tensor:
     return ops.broadcast_to(x, site.shape)
 
 
-@RULES.define("Transpose")
+@RULES.define("Transpose", only_moves=True)
 def _transpose(site: Site, x: Tensor, perm: list[int] | None = None) -> Tensor:
     return ops.transpose(x, perm)
 
 
-@RULES.define("Concat")
+@RULES.define("Concat", only_moves=True)
 def _concat(site: Site, *parts: Tensor | None, axis: int) -> Tensor:
     return ops.concatenate([part for part in parts if part is not None], axis)
 
 
-@RULES.define("Split", known=[1])
+@RULES.define("Split", known=[1], only_moves=True)
 def _split(site: Site, x: Tensor, split: Numbers | None = None, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
     edges = itertools.accumulate((shape[axis] for shape in site.shapes), initial=0)
     return [sliced(x, axis, slice(start, end)) if end > start else x for start, end in itertools.pairwise(edges)]
 
 
-@RULES.define("Slice", known=[1, 2, 3, 4])
+@RULES.define("Slice", known=[1, 2, 3, 4], only_moves=True)
 def _slice(
     site: Site, x: Tensor, starts: Numbers, ends: Numbers, axes: Numbers | None = None, steps: Numbers | None = None
 ) -> Tensor:
@@ -58,7 +58,7 @@ def _slice(
     return x
 
 
-@RULES.define("Tile", known=[1])
+@RULES.define("Tile", known=[1], only_moves=True)
 def _tile(site: Site, x: Tensor, repeats: AnyArray) -> Tensor:
     require_indexable(max(site.shape, default=0))
     return ops.tile(x, integers(repeats))
@@ -92,7 +92,7 @@ def _triangle(site: Site, x: Tensor, k: Either | None = None, upper: int = 1) ->
     return ops.triu(x, limit) if upper else ops.tril(x, limit)
 
 
-@RULES.define("DepthToSpace")
+@RULES.define("DepthToSpace", only_moves=True)
 def _depth_to_space(site: Site, x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     if mode != "DCR":
         return ops.pixel_shuffle(x, blocksize)
@@ -100,7 +100,7 @@ def _depth_to_space(site: Site, x: Tensor, blocksize: int, mode: str = "DCR") ->
     return x.reshape(batch, blocksize, blocksize, -1, *image).transpose(0, 3, 4, 1, 5, 2)
 
 
-@RULES.define("SpaceToDepth")
+@RULES.define("SpaceToDepth", only_moves=True)
 def _space_to_depth(site: Site, x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     if mode != "DCR":
         return ops.pixel_unshuffle(x, blocksize)

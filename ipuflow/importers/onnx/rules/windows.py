@@ -56,7 +56,7 @@ def _spatial_rank(x: Tensor, weight: Tensor) -> int:
 
 
 @RULES.define("Conv")
-def _convolve(site: Site, x: Tensor, weight: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
+def convolve(site: Site, x: Tensor, weight: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
     convolve = _CONVOLUTIONS[_spatial_rank(x, weight)]
     windows = _windows(x.shape[2:], weight.shape[2:], attributes)
     strides = [window.stride for window in windows]

@@ -59,6 +59,7 @@ class Rule:
     function: Callable[..., Any]
     either: Container[int] = ()  # arguments that it gets as arrays if they are constants, even empty ones
     overflows: bool = False  # whether an integer result can lie outside its type
+    only_moves: bool = False  # whether it only moves its operands' elements, and so gets narrow types as they are
     broadcasts: bool = False  # it gets its operands as they were before `expand`, and its result is broadcast
     needs_axis: bool = False  # PyTorch gives a scalar an axis 0, so it gets scalars as vectors
     takes_numbers: bool = False  # whether a tensor may stand where PyTorch has a number, as after .item()

@@ -47,12 +47,12 @@ def _take(x: Tensor, indices: Either, axis: int) -> Tensor:
     return ops.broadcast_to(taken.reshape((*before, *distinct.shape, *after)), (*before, *indices.shape, *after))
 
 
-@RULES.define("embedding", either=[1])
+@RULES.define("embedding", either=[1], only_moves=True)
 def _embedding(site: Site, table: Tensor, indices: Either, *for_training: object) -> Tensor:
     return _take(table, _from_start(indices, table.shape[0]), 0)
 
 
-@RULES.define("index_select", either=[2], needs_axis=True)
+@RULES.define("index_select", either=[2], only_moves=True, needs_axis=True)
 def _index_select(site: Site, x: Tensor, axis: int, indices: Either) -> Tensor:
     return _take(x, _from_start(indices, x.shape[axis]), axis)
 
@@ -95,7 +95,7 @@ def _place_of_result(axes: Sequence[int]) -> int:
     return axes[0] if axes[-1] - axes[0] < len(axes) else 0
 
 
-@RULES.define("index.Tensor", either=[1], finds_shape=True)
+@RULES.define("index.Tensor", either=[1], only_moves=True, finds_shape=True)
 def _index(site: Site, x: Tensor, entries: list[Either | None]) -> Tensor:
     indices = _by_axis(entries)
     axes = list(indices)

@@ -16,48 +16,50 @@ RULES = Rules()
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 # Every result is reshaped.
-RULES.direct("_unsafe_view alias clone detach lift_fresh_copy squeeze unsqueeze view.default", lambda x, *_: x)
-RULES.direct("permute", ops.transpose)
-RULES.direct("repeat", ops.tile)
+RULES.direct(
+    "_unsafe_view alias clone detach lift_fresh_copy squeeze unsqueeze view.default", lambda x, *_: x, only_moves=True
+)
+RULES.direct("permute", ops.transpose, only_moves=True)
+RULES.direct("repeat", ops.tile, only_moves=True)
 RULES.direct("diagonal.default", ops.diagonal)
 RULES.direct("pixel_shuffle", ops.pixel_shuffle)
 RULES.direct("pixel_unshuffle", ops.pixel_unshuffle)
 RULES.direct("tril", ops.tril)
 RULES.direct("triu", ops.triu)
-RULES.direct("flip", lambda x, axes: ops.flip(x, axes) if axes else x, needs_axis=True)
+RULES.direct("flip", lambda x, axes: ops.flip(x, axes) if axes else x, needs_axis=True, only_moves=True)
 RULES.direct("sym_size.int", lambda x, axis: x.shape[axis])
 RULES.direct("sym_numel", lambda x: x.size)
 
 
-@RULES.define("expand")
+@RULES.define("expand", only_moves=True)
 def _expand(site: Site, x: Tensor, size: list[int], implicit: bool = False) -> Tensor:
     return ops.broadcast_to(x, site.shape)
 
 
-@RULES.define("cat", either=[0])
+@RULES.define("cat", either=[0], only_moves=True)
 def _concatenate(site: Site, parts: list[Either], axis: int = 0) -> Tensor:
     return ops.concatenate([site.tensor(part) for part in parts if part.size], axis)
 
 
-@RULES.define("slice.Tensor")
+@RULES.define("slice.Tensor", only_moves=True)
 def _slice(
     site: Site, x: Tensor, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
     return sliced(x, axis, start, end, step)
 
 
-@RULES.define("select.int", takes_numbers=True)
+@RULES.define("select.int", takes_numbers=True, only_moves=True)
 def _select(site: Site, x: Tensor, axis: int, index: Tensor | int) -> Tensor:
     return ops.take(x, index, axis) if isinstance(index, Tensor) else sliced(x, axis, index, index + 1 or None)
 
 
-@RULES.define("split_with_sizes")
+@RULES.define("split_with_sizes", only_moves=True)
 def _split(site: Site, x: Tensor, sizes: list[int], axis: int = 0) -> list[Tensor | None]:
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [sliced(x, axis, start, end) if end > start else None for start, end in edges]
 
 
-@RULES.define("slice_scatter", either=[1])
+@RULES.define("slice_scatter", either=[1], only_moves=True)
 def _slice_scatter(
     site: Site, x: Tensor, new: Either, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
