@@ -36,6 +36,7 @@ nav:
       - guides/pytorch.md
       - guides/onnx.md
       - guides/models.md
+      - guides/quantize.md
       - guides/sessions.md
   - Write your own:
       - guides/graphs.md

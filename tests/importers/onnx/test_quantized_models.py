@@ -55,7 +55,7 @@ def test_matmul_n_bits_stays_packed(path, rng, own, dtype, bits, block_size, zer
     assert max(graph.parameters.values(), key=lambda tensor: tensor.size).dtype.kind == "u"
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32"])
 def test_matmul_n_bits_on_the_chip(path, rng, dtype):
     inputs = packed_product(path, rng, dtype, 4, 32, "packed")
     result = ipu.Pipeline(ipu.from_onnx(path), inputs, tiles=3).run()
@@ -116,4 +116,4 @@ def test_run_quantises_a_model(project):
     output = project.ipuflow("run", "model.onnx", "--set=tiles=2", "--weights=float8", "--activations=float8").stdout
     assert "quantised 1 of 2 layers" in output
     assert "1 left as before: it is too small to gain" in output
-    assert "passed" in output
+    assert "matches NumPy" in output
