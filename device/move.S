@@ -16,6 +16,17 @@ END copy
 
 #define TO m0
 #define FROM m1
+#define TO_NEXT_UNIT m9     // in words of 8 bytes, from one of a worker's units to its next
+#define FROM_NEXT_UNIT m10
+#define TO_NEXT_RUN m5      // in bytes, for each pass of loop 1
+#define FROM_NEXT_RUN m7
+
+.macro SPLIT_STRIDES target, source, strides, factor
+    sort4x16lo \target, \strides, $mzero
+    shr \source, \strides, 16
+    mul \target, \target, \factor
+    mul \source, \source, \factor
+.endm
 
 .macro ADVANCE target, source, strides, times, shift
     sort4x16lo $m11, \strides, $mzero
@@ -37,31 +48,31 @@ WORKER_KERNEL \name, 8
     SHARE $m4, $m10, $m11
     brz $m4, 4f
     ADVANCE $m2, $m3, $m5, $m10, \shift
-    setzi $m10, CTXT_WORKERS
-    zero $m7
-    zero $m9
-    ADVANCE $m7, $m9, $m5, $m10, \shift // from one of this worker's units to its next
-1:  ld32 $m6, $mvertex_base, 4
-2:  // Counting down, loops 1 and 2 need no pointers of their own.
-    mov $TO, $m2
-    mov $FROM, $m3
-    add $m6, $m6, -1
-    ld32 $m5, $mvertex_base, 5
-    ADVANCE $TO, $FROM, $m5, $m6, \shift
-    add $m10, $m8, -1
-    ld32 $m5, $mvertex_base, 7
-    ADVANCE $TO, $FROM, $m5, $m10, \shift
-    add $m10, $m4, -1
-3:  .irp word, 0, 1, 2, 3
+    SPLIT_STRIDES $TO_NEXT_UNIT, $FROM_NEXT_UNIT, $m5, (CTXT_WORKERS << (\shift - 3))
+    SPLIT_STRIDES $TO_NEXT_RUN, $FROM_NEXT_RUN, $m7, (1 << \shift)
+    bri 2f
+1:  ld32 $TO, $mvertex_base, 5          // back to the start of loop 1, and on by one pass of loop 2
+    ld32 $FROM, $mvertex_base, 4
+    sub $FROM, $mzero, $FROM
+    ADVANCE $m2, $m3, $TO, $FROM, \shift
+    ld32 $TO, $mvertex_base, 7
+    ADVANCE $m2, $m3, $TO, 1, \shift
+    ld32 $m6, $mvertex_base, 4
+2:  add $m6, $m6, -1
+3:  zero $TO
+    zero $FROM
+    REPEAT $m4, 5f
+    .irp word, 1, 2, 3
         .if 8 * \word < (1 << \shift)
-            ld64 $a0:1, $FROM, \word
-            st64 $a0:1, $TO, \word
+            { ld64 $a0:1, $m3, $FROM, \word ; fnop }
+            { st64 $a0:1, $m2, $TO, \word ; fnop }
         .endif
     .endr
-    add $TO, $TO, $m7
-    add $FROM, $FROM, $m9
-    brnzdec $m10, 3b
-    brnz $m6, 2b
+    { ld64step $a0:1, $m3, $FROM+=, $FROM_NEXT_UNIT ; fnop }
+    { st64step $a0:1, $m2, $TO+=, $TO_NEXT_UNIT ; fnop }
+5:  add $m2, $m2, $TO_NEXT_RUN
+    add $m3, $m3, $FROM_NEXT_RUN
+    brnzdec $m6, 3b
     add $m8, $m8, -1
     brnz $m8, 1b
 4:  exitz $mzero

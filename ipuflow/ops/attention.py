@@ -5,13 +5,14 @@ import math
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.elementwise import BROADCAST_TO, BroadcastTo
-from ipuflow.ir.primitives.products import ATTENTION, Attention, suits_half_scores
+from ipuflow.ir.primitives.products import ATTENTION, Attention
 from ipuflow.ir.types import Shape, broadcast, resized
 from ipuflow.ops.arguments import is_number
 from ipuflow.ops.movement import reshaped
 from ipuflow.ops.operands import checked_tensor, emit
 from ipuflow.ops.operator import operator
 from ipuflow.ops.products import factors, is_float8, without_float8
+from ipuflow.target.scores import suits_half_scores
 
 _LARGEST_SCALE = 1e30
 _LARGEST_FLOAT32 = 3.4028235e38

@@ -1,4 +1,4 @@
-"""Filling what a box of images holds besides pixels: the padding round an image, and the room that it does not use."""
+"""Filling the lines of a shard that are no rows of its tensor: the padding round an image, and room that is not used."""
 
 import numpy as np
 
@@ -9,21 +9,21 @@ from ipuflow.compiler.plan.buffers import UNIT, Sharded, unit_bytes
 _UNIT_CYCLES = 8
 
 
-def fill_margins(builder: Builder, images: Sharded, word: int) -> None:
-    """Store `word` wherever a shard has no pixel. The last two axes of rows are the height and the width.
+def fill_margins(builder: Builder, images: Sharded, word: int, axes: int = 2) -> None:
+    """Store `word` wherever a shard has no row, along its innermost `axes`. By default they are a height and a width.
 
     A table lists those places for one image and strip, and they are the same in all the others.
     """
     layout = images.layout
     cells, tiles = layout.holders
-    has_pixels = []  # for each of the two axes, by box and position
-    for axis in layout.order[-2:]:
+    is_row = np.ones((tiles.size, 1), bool)  # by tile and position
+    for axis in layout.order[-axes:]:
         cuts = layout.cuts[axis]
         positions = cuts.starts[:, None] + np.arange(cuts.block)
         is_inside = (positions >= 0) & (positions < np.minimum(cuts.stops, layout.shape[axis])[:, None])
-        has_pixels.append(np.repeat(is_inside[cells[axis]], layout.copies, axis=0))
-    rows, columns = has_pixels
-    is_margin = ~(rows[:, :, None] & columns[:, None]).reshape(tiles.size, -1)
+        along = np.repeat(is_inside[cells[axis]], layout.copies, axis=0)
+        is_row = (is_row[:, :, None] & along[:, None]).reshape(tiles.size, -1)
+    is_margin = ~is_row
     takes_part = is_margin.any(axis=1)
     if not takes_part.any():
         return

@@ -12,11 +12,9 @@ from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive, Trait, require
 from ipuflow.ir.types import Shape, TensorType, broadcast
 from ipuflow.target.dtypes import FLOAT8S, FLOATS
+from ipuflow.target.scores import suits_half_scores
 
 _SCORES_AT_ONCE = 1 << 23  # in attention's reference
-# FP16 scores hide a key by -65,504, which a scale between these leaves far below any other score.
-_LEAST_HALF_SCALE, _GREATEST_HALF_SCALE = 2.0**-7, 2.0**7
-_GREATEST_HIDING_FILL = -1000.0  # FP16 scores take a bool mask only if its fill leaves a key no weight
 
 FACTORS = (*FLOATS, *FLOAT8S)  # the dtypes that the matrix unit multiplies
 EXPONENTS = range(-32, 32)  # of the power of two by which it can multiply FP8 products
@@ -110,12 +108,6 @@ class Attention:
     fill: float = -math.inf  # the score of a key for which a bool mask is false
     safe_softmax: bool = True  # whether a query whose scores are all -inf gives zeros, and not NaN
     has_float8_weights: bool = False  # as it has if v is FP8, so that the matrix unit can multiply the two
-
-
-def suits_half_scores(scale: float, fill: float, mask_dtype: str | None) -> bool:
-    """Whether attention with FP16 partials can have its scores in FP16 too. FP8 operands need that."""
-    suits_mask = mask_dtype != "bool" or fill <= _GREATEST_HIDING_FILL
-    return suits_mask and _LEAST_HALF_SCALE <= scale <= _GREATEST_HALF_SCALE
 
 
 def _infer_attention(

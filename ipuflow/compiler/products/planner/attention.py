@@ -38,9 +38,9 @@ from ipuflow.compiler.products.planner.search import (
     search,
 )
 from ipuflow.compiler.products.planner.slices import slicing
-from ipuflow.ir.primitives.products import suits_half_scores
 from ipuflow.target.dtypes import FLOAT8S, widened_dtype
 from ipuflow.target.layout import LINE
+from ipuflow.target.scores import suits_half_scores
 
 # The axes of its schedules, after the batch axes. The sums have one strip more than the values, for their statistics.
 QUERIES, KEYS, WIDTH, VALUE_WIDTH, SUM_WIDTH = range(-5, 0)
