@@ -3,6 +3,7 @@
 ipuflow run pipelines/mlp.py
 ipuflow run pipelines/mlp.py --set seed=1                       # new input values: nothing is compiled
 ipuflow run pipelines/mlp.py --set tokens=64 --set tiles=128
+ipuflow run pipelines/mlp.py --set float8=true                  # quantised, and multiplied in FP8
 """
 
 import numpy as np
@@ -33,6 +34,9 @@ def dense(x, name, outputs, seed):
 x = g.input("x", (tokens, width), "float16")
 h = ipu.ops.gelu(dense(x, "up", hidden, seed=101), approximate=ipu.option("approximate", "none"))
 g.output("y", dense(h, "down", width, seed=103))
+
+if ipu.option("float8", False):
+    g = ipu.quantize(g, "float8", "float8", calibration=[{"x": noise((tokens, width), 1.0, seed=105)}])
 
 inputs = {"x": noise((tokens, width), 1.0, seed=ipu.option("seed", 0))}
 pipeline = ipu.Pipeline(g, inputs, tiles=ipu.option("tiles", 1472), replicate_inputs=ipu.option("replicate", False))

@@ -5,7 +5,7 @@ import math
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.elementwise import BROADCAST_TO, BroadcastTo
-from ipuflow.ir.primitives.products import ATTENTION, Attention
+from ipuflow.ir.primitives.products import ATTENTION, FACTORS, Attention
 from ipuflow.ir.types import Shape, broadcast, resized
 from ipuflow.ops.arguments import is_number
 from ipuflow.ops.movement import reshaped
@@ -18,7 +18,7 @@ _LARGEST_SCALE = 1e30
 _LARGEST_FLOAT32 = 3.4028235e38
 
 
-@operator()
+@operator(FACTORS)
 def attention(
     q: V,
     k: V,

@@ -10,7 +10,7 @@ from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import ceil_div
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.products import EXPONENTS, MATMUL, Matmul
+from ipuflow.ir.primitives.products import EXPONENTS, FACTORS, MATMUL, Matmul
 from ipuflow.ir.types import Shape, broadcast
 from ipuflow.ops.arguments import check_choice, checked_dtype, whole
 from ipuflow.ops.operands import checked_tensor, converted, emit, operands
@@ -54,7 +54,7 @@ def checked_exponent(op: str, exponent: int) -> int:
     return whole_number(f"{op}: exponent", exponent, EXPONENTS, error=graph_error)
 
 
-@operator()
+@operator(FACTORS)
 def matmul(
     a: V,
     b: V,

@@ -37,6 +37,9 @@ WORKLOADS = {
     ),
     "large": Workload("GEMM 4096^3", "gemm.py", {"size": "4096"}, 2_262_696, 1_300_000, 10),
     "mlp": Workload("MLP", "mlp.py", {"approximate": "tanh", "bias": "false"}, 172_236, 172_000, 15),
+    "mlp-fp8": Workload(
+        "MLP in FP8", "mlp.py", {"approximate": "tanh", "bias": "false", "float8": "true"}, 127_872, 100_000, 15
+    ),
     "attention": Workload("QKV and attention", "attention.py", {}, 195_096, 195_000, 15),
 }
 

@@ -1,4 +1,4 @@
-"""Whole models on 1,472 tiles, beside Poplar's published figures and the chip's limit.
+"""Whole models on 1,472 tiles, beside other toolchains' figures and the chip's limit.
 
     python tests/benchmarks/whole_models.py                 # every row
     python tests/benchmarks/whole_models.py vit bert        # some of them
@@ -20,16 +20,18 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "tests/support"), str(ROOT / "pipelines")]
 
-PEAK_FLOPS = 128 * 1472  # in a cycle, with FP16 partials
+PEAK_FLOPS = 128 * 1472  # in a cycle, with FP16 partials. FP8 has twice as many
 PRODUCTS = "matmul|conv|attention"
 
 
 class Row(NamedTuple):
     title: str
-    kind: str  # "onnx", "encoder" or "llama"
+    kind: str  # "onnx", "encoder", "siglip" or "llama"
     model: str
     items: int  # that one call has: images, sequences, layers or tokens
     poplar: int | None = None  # cycles an item
+    is_float8: bool = False
+    ipu_stack: int | None = None  # the same
 
 
 ROWS = {
@@ -38,6 +40,9 @@ ROWS = {
     "vit": Row("ViT-B/16, batch 8", "onnx", "google/vit-base-patch16-224", 8, 576_900),
     "bert": Row("12 layers of BERT-base's size, batch 16", "encoder", "BERT_BASE", 16, 311_400),
     "siglip": Row("22 layers of SigLIP's size, a layer", "encoder", "SIGLIP", 22),
+    "resnet32-fp8": Row("ResNet-50 in FP8, batch 32", "onnx", "microsoft/resnet-50", 32, 79_600, is_float8=True),
+    "siglip-fp8": Row("SigLIP So400m in FP8, batch 1", "siglip", "", 1, is_float8=True, ipu_stack=10_088_124),
+    "siglip2-fp8": Row("SigLIP So400m in FP8, batch 2", "siglip", "", 2, is_float8=True, ipu_stack=16_065_444 // 2),
     "smollm135": Row("SmolLM2-135M, a token", "llama", "HuggingFaceTB/SmolLM2-135M-Instruct", 1),
     "smollm360": Row("SmolLM2-360M, a token", "llama", "HuggingFaceTB/SmolLM2-360M-Instruct", 1),
 }
@@ -55,7 +60,7 @@ def prepare(row, folder):
         pipeline_of(row, folder)
     elif row.kind == "encoder":
         np.save(folder / "expected.npy", encoder_of(row).first_item_in_pytorch())
-    else:
+    elif row.kind == "onnx":
         import torch
         import transformers
 
@@ -75,7 +80,14 @@ def pipeline_of(row, folder):
         return encoder_of(row).pipeline()
     if row.kind == "onnx":
         graph = ipu.from_onnx(folder / "model.onnx", dtype="float16", partials="float16")
-        return ipu.Pipeline(graph, {"images": np.load(folder / "images.npy")})
+        images = np.load(folder / "images.npy")
+        if row.is_float8:
+            others = np.random.default_rng(1).standard_normal(images.shape, np.float32)
+            graph = ipu.quantize(graph, "float8", "float8", calibration=[{"images": others}])
+        return ipu.Pipeline(graph, {"images": images})
+    if row.kind == "siglip":
+        with options.entering(options.Scope({"batch": str(row.items)})):
+            return runpy.run_path(str(ROOT / "pipelines/siglip.py"))["pipeline"]
     with options.entering(options.Scope({"model": row.model, "tokens": "2"})):
         return runpy.run_path(str(ROOT / "pipelines/smollm.py"))["pipeline"]
 
@@ -94,21 +106,31 @@ def moving_share(steps):
     return float(cycles[is_moving].sum() / cycles.sum())
 
 
+def agreement_of(row, output, reference):
+    expected = reference.ravel().astype(np.float64)
+    actual = output.ravel()[: expected.size].astype(np.float64)
+    cosine = f"cosine {actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected):.6f}"
+    if row.kind != "onnx":
+        return cosine
+    return f"{cosine}, and the top class of {(output.argmax(1) == reference.argmax(1)).sum()} of {len(output)} images"
+
+
 def run(row, folder):
-    result = pipeline_of(row, folder).run(folder / "cache", scheduler="sync", check=row.kind == "llama")
+    result = pipeline_of(row, folder).run(folder / "cache", scheduler="sync", check=row.kind in ("llama", "siglip"))
     steps, operations = result.profile.steps, result.profile.operations
     steps = steps[steps.entry == "run"]
     if row.kind == "llama":
         cycles = int(result.outputs["cycles"][-1])
         agreement = "its tokens" if result.check.passed else "OTHER TOKENS"
+    elif row.kind == "siglip":  # its check prints the cosine
+        cycles = result.cycles
+        agreement = "cosine over 0.99" if result.check.passed else "A LOWER COSINE"
     else:
         cycles = result.cycles
-        expected = np.load(folder / "expected.npy").ravel().astype(np.float64)
         (output,) = result.outputs.values()
-        actual = output.ravel()[: expected.size].astype(np.float64)
-        agreement = f"cosine {actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected):.6f}"
+        agreement = agreement_of(row, output, np.load(folder / "expected.npy"))
     is_product = operations.operation.str.contains(PRODUCTS) & operations.operation.isin(steps.operation)
-    limit = float(operations.flops[is_product].sum()) / PEAK_FLOPS
+    limit = float(operations.flops[is_product].sum()) / (2 * PEAK_FLOPS if row.is_float8 else PEAK_FLOPS)
     figures = {"cycles": cycles, "limit": limit, "moving": moving_share(steps), "agreement": agreement}
     (folder / "figures.json").write_text(json.dumps(figures))
 
@@ -117,7 +139,7 @@ def in_a_process(step, name, folder):
     """Its CPU seconds and its peak resident gigabytes."""
     # With -P, the benchmark kernels.py beside this file does not hide the package that transformers looks for.
     command = [sys.executable, "-P", __file__, f"--{step.__name__}", name, folder]
-    process = subprocess.Popen(command, stdout=sys.stderr)
+    process = subprocess.Popen(command, stdout=sys.stderr, env=os.environ | {"IPUFLOW_CACHE": str(folder / "cache")})
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{name} failed in {step.__name__}")
@@ -131,9 +153,10 @@ def described(name, folder):
     in_a_process(run, name, folder)
     figures = json.loads((folder / "figures.json").read_text())
     cycles, limit = figures["cycles"] / row.items, figures["limit"] / row.items
-    poplar = f"Poplar {row.poplar:,} with the host; " if row.poplar else ""
+    others = f"Poplar {row.poplar:,} with the host; " if row.poplar else ""
+    others += f"ipu-stack {row.ipu_stack:,} on a card; " if row.ipu_stack else ""
     return (
-        f"{cycles:,.0f} simulated cycles; {poplar}limit {limit:,.0f} ({limit / cycles:.1%} of peak); "
+        f"{cycles:,.0f} simulated cycles; {others}limit {limit:,.0f} ({limit / cycles:.1%} of peak); "
         f"{figures['moving']:.0%} moving data; built in {seconds:.1f} CPU s and {gigabytes:.1f} GB; "
         f"against FP32, {figures['agreement']}"
     )

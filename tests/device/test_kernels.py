@@ -26,3 +26,14 @@ def test_fill_and_clear_tails(tile, dtype, kept):
     call(tile, "move.S", "clear_tails", OUT, 8, expected[0].nbytes, kept * expected.itemsize)
     expected[:8, kept:] = 0
     assert_array_equal(result(tile, expected.shape, dtype), expected)
+
+
+@pytest.mark.parametrize(("symbol", "unit"), [("copy_nest", 32), ("copy_half_nest", 16)])
+@pytest.mark.parametrize("counts", [(1, 1, 1), (14, 7, 3), (5, 1, 4), (6, 3, 1)])
+def test_a_nest_turns_its_axes_round(tile, rng, symbol, unit, counts):
+    inner, middle, outer = counts
+    units = rng.integers(256, size=(outer, middle, inner, unit), dtype=np.uint8)
+    tile.write(A, units)
+    loops = inner, outer * middle | 1 << 16, middle, outer | inner << 16, outer, 1 | middle * inner << 16
+    call(tile, "move.S", symbol, OUT, A, *loops)
+    assert_array_equal(result(tile, (inner, middle, outer, unit), np.uint8), units.transpose(2, 1, 0, 3))

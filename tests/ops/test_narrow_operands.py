@@ -88,7 +88,8 @@ def test_each_operator_on_the_chip(rng, dtype):
     inputs = {}
     expected = {}
     for name in names_for(dtype):
-        if dtype.name in OPERATORS[name].dtypes:
+        # Attention rounds its weights to FP8, so its test is with those of the FP8 products.
+        if dtype.name in OPERATORS[name].dtypes and name != "attention":
             expected |= add_case(g, inputs, name, dtype, rng)
     result = ipu.Pipeline(g, inputs, tiles=5).run()
     for label, actual in result.outputs.items():

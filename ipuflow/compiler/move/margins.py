@@ -1,4 +1,4 @@
-"""Filling the lines of a shard that are no rows of its tensor: the padding round an image, and room that is not used."""
+"""Filling the lines of a shard that are no rows of its tensor: the padding round an image, and unused room."""
 
 import numpy as np
 

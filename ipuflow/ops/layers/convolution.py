@@ -8,6 +8,7 @@ import numpy as np
 from ipuflow.base.arrays import ceil_div
 from ipuflow.ir.builder import V
 from ipuflow.ir.errors import graph_error
+from ipuflow.ir.primitives.products import FACTORS
 from ipuflow.ops.arguments import whole
 from ipuflow.ops.layers.sliding import Padding, Sizes, check_spatial, padding_pairs, per_axis, sliding_windows
 from ipuflow.ops.layers.windows import conv2d
@@ -83,7 +84,7 @@ def _convolution(rank: int, axes: str) -> Callable[..., Any]:
 
     convolve.__name__ = op
     convolve.__doc__ = f"Cross-correlation with a weight of shape (out channels, in channels / groups, {axes})."
-    return operator()(convolve)
+    return operator(FACTORS)(convolve)
 
 
 def _by_phase(filters: V, axis: int, size: int, stride: int, dilation: int) -> tuple[V, Window]:
@@ -157,7 +158,7 @@ def _transposed_convolution(rank: int, axes: str) -> Callable[..., Any]:
 
     convolve.__name__ = op
     convolve.__doc__ = f"The transpose of conv{rank}d, with a weight of (in channels, out channels / groups, {axes})."
-    return operator()(convolve)
+    return operator(FACTORS)(convolve)
 
 
 conv1d = _convolution(1, "length")

@@ -8,6 +8,7 @@ import numpy as np
 from ipuflow.ir.builder import V, Value
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitive import Primitive
+from ipuflow.ir.primitives.products import FACTORS
 from ipuflow.ir.primitives.reductions import MAX
 from ipuflow.ir.primitives.windows import CONV2D, MAX_POOL, MEAN_POOL, Conv2d, Pooling, settings_of
 from ipuflow.ops import reductions
@@ -25,7 +26,7 @@ from ipuflow.target.windows import Window
 _MOST_TAPS = 256  # of a window that is pooled in one step
 
 
-@operator()
+@operator(FACTORS)
 def conv2d(
     x: V,
     weight: V,
