@@ -14,6 +14,7 @@ from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
 from ipuflow.cache.artifacts import Artifact, Given, Live, array_artifact, can_be_hashed, stage
+from ipuflow.cache.executor import executor_for
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.errors import described, graph_error
 from ipuflow.ir.evaluate import FirstCall, NoReferenceError, References
@@ -23,11 +24,12 @@ from ipuflow.ir.traced import TracedGraph
 from ipuflow.ops.arguments import check_choice
 from ipuflow.passes.images.batch_norms import fold_batch_norms, foldings
 from ipuflow.passes.inline import inline_calls
-from ipuflow.passes.quantize import scales
 from ipuflow.passes.quantize.calibration import Calibration, Observations
+from ipuflow.passes.quantize.fixed import fixed_nodes, without_skipped
 from ipuflow.passes.quantize.layers import Layer, Scheme, find_layers
-from ipuflow.passes.quantize.measuring import Measurement, measure, weights_from
-from ipuflow.passes.quantize.rewriting import QuantizedWeights, quantize_layers
+from ipuflow.passes.quantize.measuring import Measurement, measure
+from ipuflow.passes.quantize.rewriting import NewParameter, quantize_layers, vectors_needed
+from ipuflow.passes.quantize.values import CorrectedBias, QuantizedWeights
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.run.prepare import prepared
 from ipuflow.target import packing
@@ -90,23 +92,22 @@ def quantize(
     skipped |= {folding.folded_filters for folding in folded if not skipped.isdisjoint(folding.replaced)}
     computation = inline_calls(fold_batch_norms(traced.computation))
 
-    layers = find_layers(computation, scheme, skipped)
+    fixed = fixed_nodes(computation)
+    layers = find_layers(computation, fixed, scheme, skipped)
+    adjustable = without_skipped(fixed, skipped)
     candidates = [layer for layer in layers if not layer.obstacle]
     references = traced.references if can_be_hashed(traced.references) else Live(traced.references, "references")
+    names = sorted(vectors_needed(computation, candidates, fixed))
+    calibrated = calibrate(Given(computation, "the graph"), candidates, scheme, parameters, calls, references)
     try:
-        found = calibrate(Given(computation, "the graph"), candidates, scheme, parameters, calls, references).compute()
+        found, *vectors = executor_for(None).values([calibrated, *(parameters[name] for name in names)])
     except DataError as error:
         raise DataError(f"{user_line()}: {error}") from None
     measurements = dict(zip(candidates, found, strict=True))
     chosen = {layer: measurement for layer, measurement in measurements.items() if not measurement.obstacle}
-    quantized = quantize_layers(computation, chosen, scheme)
+    quantized = quantize_layers(computation, chosen, adjustable, scheme, dict(zip(names, vectors, strict=True)))
 
-    values: dict[str, Any] = {**parameters, **traced.parameters}
-    for name, value in quantized.parameters.items():
-        if isinstance(value, QuantizedWeights):
-            values[name] = quantize_weights(value, {own: parameters[own] for own in value.recipe.named(PARAMETER)})
-        else:
-            values[name] = value
+    values = {**parameters, **traced.parameters, **_new_values(quantized.parameters, parameters)}
     kept = {name: values[name] for name in quantized.computation.named(PARAMETER)}
     result = QuantizedGraph.from_traced(replace(traced, computation=quantized.computation, parameters=kept))
     assert isinstance(result, QuantizedGraph)
@@ -141,9 +142,27 @@ def calibrate(
 
 @stage
 def quantize_weights(how: QuantizedWeights, parameters: Mapping[str, AnyArray]) -> AnyArray:
-    weights = weights_from(how.recipe, parameters)
-    rows = weights.reshape(-1, how.inner)
-    return packing.quantize(rows, how.packing) if how.packing else scales.weight_codes(rows).reshape(weights.shape)
+    return how.value(parameters)
+
+
+@stage
+def correct_bias(how: CorrectedBias, parameters: Mapping[str, AnyArray], quantized: AnyArray) -> AnyArray:
+    return how.value(parameters, quantized)
+
+
+def _new_values(new: Mapping[str, NewParameter], old: Mapping[str, Artifact]) -> dict[str, Any]:
+    def read_by(weights: QuantizedWeights) -> dict[str, Artifact]:
+        return {name: old[name] for name in weights.recipe.named(PARAMETER)}
+
+    values: dict[str, Any] = {}
+    for name, value in new.items():
+        if isinstance(value, QuantizedWeights):
+            values[name] = quantize_weights(value, read_by(value))
+        elif isinstance(value, CorrectedBias):
+            values[name] = correct_bias(value, read_by(value.weights), values[value.name])
+        else:
+            values[name] = value
+    return values
 
 
 def _row(

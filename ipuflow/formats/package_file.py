@@ -49,7 +49,7 @@ MAX_BYTES = 2 << 30
 _OLDEST_VERSION = 3
 _LARGEST_NUMBER = 1 << 48
 _MOST_AXES = 24
-_NUMBER_DTYPE = re.compile(r"bool|(u?int|b?float)\d+")
+_NUMBER_DTYPE = re.compile(r"bool|(u?int|b?float)\d+|float8_e\dm\dfnuz")
 
 
 @dataclass(frozen=True)

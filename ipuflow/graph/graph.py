@@ -22,7 +22,7 @@ from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER, Input, Paramete
 from ipuflow.ir.traced import LazyArray, TracedGraph
 from ipuflow.ops.arguments import checked_dtype, checked_shape
 from ipuflow.ops.operator import Unsized
-from ipuflow.target.dtypes import refuse_mask
+from ipuflow.target.dtypes import numpy_dtype, refuse_mask
 
 
 class Graph:
@@ -50,7 +50,7 @@ class Graph:
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike, *, accepts: DTypeLike | None = None) -> Tensor:
         """A tensor that the host sends on every call. It `accepts` arrays of that other dtype too, if they fit."""
         what = f'input "{name}"'
-        other = None if accepts is None else np.dtype(accepts).name
+        other = None if accepts is None else numpy_dtype(accepts).name
         options = Input(name, checked_shape(what, shape), checked_dtype(what, dtype), other)
         self.builder.claim(name)
         return self.builder.emit(INPUT, (), options, self.builder.entry)

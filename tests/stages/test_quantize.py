@@ -146,6 +146,36 @@ def test_the_reported_error_is_that_of_the_layer(rng):
     assert list(quantized.errors.scope) == ["hidden", ""]
 
 
+@pytest.mark.parametrize("formats", [("float8", "float8"), ("int4", None)], ids=str)
+def test_a_bias_makes_up_for_the_mean_of_the_rounding(rng, formats):
+    g, images = with_inputs({"images": normal(rng, (2, 16, 20, 20))})
+    y = ops.conv2d(images, g.parameter("w", weights(rng, 24, 16, 3, 2)), g.parameter("b", weights(rng, 24)), padding=1)
+    g.output("means", ops.mean(y, (0, 2, 3)))
+    levels = rng.uniform(1, 3, (16, 1, 1))
+    calibration, inputs = ({"images": (levels + normal(rng, images.shape)).astype(np.float16)} for _ in range(2))
+    expected = evaluated(g, inputs)["means"]
+    corrected, plain = (
+        relative_rms(
+            evaluated(ipu.quantize(g, *formats, calibration=[calibration], skip=skip), inputs)["means"], expected
+        )
+        for skip in ([], ["b"])
+    )
+    assert corrected < plain / 10
+
+
+@pytest.mark.parametrize(("bias", "gains"), [(0.0, 0), (-3000.0, 1)])
+def test_gains_go_into_norms_and_past_relu_unless_they_might_overflow(rng, bias, gains):
+    inputs = {"x": normal(rng, (30, 32))}
+    g, x = with_inputs(inputs)
+    x = ops.layer_norm(x, g.parameter("scale", weights(rng, 32)), g.parameter("shift", weights(rng, 32)))
+    biases = np.where(np.arange(48) == 5, bias, weights(rng, 48)).astype(np.float16)
+    x = ops.relu(x @ g.parameter("w1", weights(rng, 32, 48)) + g.parameter("b1", biases))
+    g.output("y", x @ g.parameter("w2", weights(rng, 48, 16)))
+    quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs])
+    assert sum("(gain)" in name for name in quantized.parameters) == gains
+    assert_close(g, quantized, inputs, 1.5 * LOSS["float8", "float8"])
+
+
 def test_new_values_compile_nothing(rng, tmp_path):
     for scale in (1.0, 50.0):
         g, inputs = two_layers(rng, scale)

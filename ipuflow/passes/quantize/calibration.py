@@ -1,5 +1,6 @@
 """Running a graph on its calibration inputs, to see what its layers are given."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -25,8 +26,20 @@ class Activations:
     """What one layer has been given in one pass of its loops."""
 
     peak: float = 0.0  # the largest magnitude, or NaN
+    result_peak: float = 0.0  # the same of what the layer has given
+    count: int = 0  # of rows
+    total: AnyArray | float = 0.0  # of all those rows
     rows: list[AnyArray] = field(default_factory=list)  # a sample. A convolution's are (channels, height, width)
     heads: list[tuple[AnyArray, AnyArray]] = field(default_factory=list)  # a sample for attention: scores, and values
+
+    def mean(self) -> AnyArray:
+        """Of the rows. It is shrunk by as much as chance could explain, so that few rows mislead no correction."""
+        mean = np.asarray(self.total / self.count, np.float32)
+        size = float(np.sum(np.square(mean, dtype=float)))
+        if len(self.rows) < 2 or not 0 < size < np.inf:
+            return np.zeros_like(mean)
+        chance = float(np.var(self.rows, axis=0, ddof=1, dtype=float).sum()) / self.count
+        return mean * max(0.0, 1 - chance / size)
 
 
 # By the layer's node, and the passes of its loops.
@@ -60,22 +73,27 @@ class Calibration(Evaluation):
         if node.dtype not in FLOATS or node.has(Trait.COPIES) or not node.primitive.reference:
             return super()._computed(index, operands)
         singles = [x.astype(np.float32, copy=False) if x.dtype.kind in "fV" else x for x in arrays]
+        result = np.asarray(node.primitive.reference(node.options, *singles), np.float32)
         if (layer := self._layers.get(index)) and layer.activations is not None:
-            self._observe(layer, singles)
-        return Value(np.asarray(node.primitive.reference(node.options, *singles), np.float32))
+            self._observe(layer, singles, result)
+        return Value(result)
 
-    def _observe(self, layer: Layer, operands: Sequence[AnyArray]) -> None:
+    def _observe(self, layer: Layer, operands: Sequence[AnyArray], result: AnyArray) -> None:
         assert layer.activations is not None
         x = operands[layer.activations]
         key = layer.index, tuple(self._turns[loop] for loop in layer.loops)
         seen = self._seen.setdefault(key, Activations())
         seen.peak = float(np.max([seen.peak, x.max(), -x.min()]))
+        seen.result_peak = float(np.max([seen.result_peak, result.max(), -result.min()]))
         if layer.weights is None:
             if len(seen.heads) < _MOST_HEADS:
                 seen.heads += [self._some_head(*operands[: VALUES + 1]) for _ in range(2)]
-        elif len(seen.rows) < _MOST_ROWS:
-            rows, axes = self._rows_of(self._nodes[layer.index], layer, x)
-            count = int(np.prod(rows.shape[:axes]))
+            return
+        rows, axes = self._rows_of(self._nodes[layer.index], layer, x)
+        count = math.prod(rows.shape[:axes])
+        seen.count += count
+        seen.total = seen.total + rows.sum(axis=tuple(range(axes)))
+        if len(seen.rows) < _MOST_ROWS:
             chosen = self._random.choice(count, min(count, _ROWS_AT_ONCE), replace=False)
             seen.rows += list(rows[np.unravel_index(chosen, rows.shape[:axes])])
 

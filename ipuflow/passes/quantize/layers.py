@@ -5,25 +5,24 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from ipuflow.ir.builder import Builder, Value
-from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, Node
+from ipuflow.ir.builder import Value
+from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ENTRY, ITERATED, ROW, Named
-from ipuflow.ir.primitives.host import OUTPUT, PARAMETER
+from ipuflow.ir.primitives.elementwise import ADD
 from ipuflow.ir.primitives.indexing import TAKE
 from ipuflow.ir.primitives.products import ATTENTION, MATMUL, suits_half_scores
 from ipuflow.ir.primitives.views import TRANSPOSE
 from ipuflow.ir.primitives.windows import CONV2D
-from ipuflow.ops.movement import reshaped, sliced, transpose
+from ipuflow.ir.types import Shape
+from ipuflow.ops.movement import transpose
+from ipuflow.passes.quantize.fixed import Sources, recipe_for, without_skipped
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
 
-WEIGHTS = "weights"  # the output of a recipe
 VALUES = 2  # the position of attention's values among its inputs
 
 _MOST_PASSES = 1024  # of the loops around a layer, each of which has weights of its own
 _FEWEST_QUERIES = 64  # fewer do not pay for converting the values
-_KEEPS_FIXED = Trait.VIEW | Trait.ELEMENTWISE | Trait.REDUCTION | Trait.GENERATED
 
 
 class Scheme(NamedTuple):
@@ -48,43 +47,27 @@ class Layer(NamedTuple):
     inner: int  # the length of those rows
     parameters: tuple[str, ...]  # that its weights are made from
     loops: tuple[int, ...] = ()  # in each of whose passes it has other weights or scales, from the outermost
+    bias_add: int | None = None  # the node that adds a fixed bias to its result, if that is all that reads it
+    bias: int | None = None  # that node's other input
     obstacle: str = ""  # why it must stay as it is, whatever its values are
 
 
-class _Sources(NamedTuple):
-    """What a value that depends on no input is made from."""
-
-    parameters: tuple[str, ...]
-    loops: frozenset[int]
-
-
-def find_layers(computation: Computation, scheme: Scheme, skip: Collection[str]) -> list[Layer]:
+def find_layers(
+    computation: Computation, fixed: Mapping[int, Sources], scheme: Scheme, skip: Collection[str]
+) -> list[Layer]:
     nodes = computation.nodes
-    fixed = _fixed_nodes(computation)
     candidates = (_layer(nodes, index, fixed, scheme) for index in range(len(nodes)))
     found = [layer for layer in candidates if layer]
     weights = (nodes[layer.index].inputs[layer.weights] for layer in found if layer.weights is not None)
     varying = {loop for index in weights for loop in fixed[index].loops}
     layers = [layer._replace(loops=tuple(_around(nodes, layer.index, varying))) for layer in found]
-    return [layer._replace(obstacle=_obstacle(nodes, layer, skip)) for layer in layers]
+    adjustable = without_skipped(fixed, skip)
+    return [
+        _with_bias(computation, layer, adjustable)._replace(obstacle=_obstacle(nodes, layer, skip)) for layer in layers
+    ]
 
 
-def _fixed_nodes(computation: Computation) -> dict[int, _Sources]:
-    assigned = {node.inputs[0] for node in computation.nodes if node.has(Trait.ASSIGNMENT)}
-    fixed: dict[int, _Sources] = {}
-    for index, node in enumerate(computation.nodes):
-        picks = node.primitive in (ITERATED, ROW)
-        is_plain = node.has(_KEEPS_FIXED) and not node.has(Trait.RANDOM | Trait.ASSERTS | Trait.PINNED)
-        if node.primitive is PARAMETER and index not in assigned:
-            fixed[index] = _Sources((node.name,), frozenset())
-        elif (picks or is_plain) and all(source in fixed for source in node.inputs):
-            names = dict.fromkeys(name for source in node.inputs for name in fixed[source].parameters)
-            loops = frozenset([node.region] if picks else []).union(*(fixed[source].loops for source in node.inputs))
-            fixed[index] = _Sources(tuple(names), loops)
-    return fixed
-
-
-def _layer(nodes: tuple[Node, ...], index: int, fixed: Mapping[int, _Sources], scheme: Scheme) -> Layer | None:
+def _layer(nodes: tuple[Node, ...], index: int, fixed: Mapping[int, Sources], scheme: Scheme) -> Layer | None:
     node = nodes[index]
     if not all(nodes[source].dtype in FLOATS for source in node.inputs[:1]):
         return None
@@ -109,6 +92,41 @@ def _layer(nodes: tuple[Node, ...], index: int, fixed: Mapping[int, _Sources], s
     else:
         inner = weights.shape[-1 if sums_last_axis(node, position) else -2]
     return Layer(index, position, None if is_look_up else 1 - position, math.prod(weights.shape) // inner, inner, names)
+
+
+def _with_bias(computation: Computation, layer: Layer, fixed: Mapping[int, Sources]) -> Layer:
+    """Only a layer all of whose rows of weights meet the same activations can have its bias corrected."""
+    nodes = computation.nodes
+    node = nodes[layer.index]
+    reader, *others = computation.consumers[layer.index]
+    if layer.weights is None or layer.activations is None or others or nodes[reader].primitive is not ADD:
+        return layer
+    is_plain = (
+        node.options.groups == 1 if node.primitive is CONV2D else len(nodes[node.inputs[layer.weights]].shape) == 2
+    )
+    along_rows = shape_along_rows(nodes, layer)
+    for bias in nodes[reader].inputs:
+        is_fixed = bias in fixed and fixed[bias].parameters and fixed[bias].loops <= set(layer.loops)
+        has_shape = (
+            nodes[bias].shape[-len(along_rows) :] == along_rows and math.prod(nodes[bias].shape) == layer.columns
+        )
+        if is_plain and is_fixed and has_shape and nodes[reader].region == node.region:
+            return layer._replace(bias_add=reader, bias=bias)
+    return layer
+
+
+def shape_along_rows(nodes: tuple[Node, ...], layer: Layer) -> Shape:
+    """That of a value for each row of weights, which broadcasts to the layer's result."""
+    assert layer.weights is not None
+    assert layer.activations is not None
+    node = nodes[layer.index]
+    if node.primitive is CONV2D:
+        return layer.columns, 1, 1
+    batch = nodes[node.inputs[layer.weights]].shape[:-2]
+    columns = layer.columns // math.prod(batch)
+    if len(nodes[node.inputs[layer.activations]].shape) == 1 or (layer.weights and not batch):
+        return *batch, columns
+    return (*batch, 1, columns) if layer.weights else (*batch, columns, 1)
 
 
 def sums_last_axis(node: Node, position: int) -> bool:
@@ -149,22 +167,18 @@ def passes_of(computation: Computation, layer: Layer) -> Iterator[tuple[int, ...
     return itertools.product(*(range(computation.nodes[loop].options.count) for loop in layer.loops))
 
 
-def recipe(computation: Computation, layer: Layer, turns: tuple[int, ...], scheme: Scheme) -> Computation:
-    """A computation of a layer's weights in one pass, from parameters, with their rows along the last axes.
-
-    Packed filters have their channels last, as the chip reads them.
-    """
-    assert layer.weights is not None
+def weights_recipe(computation: Computation, layer: Layer, turns: tuple[int, ...], scheme: Scheme) -> Computation:
+    """Of a layer's weights in one pass, with their rows along the last axes. Packed filters are channels-last."""
+    position = layer.weights
+    assert position is not None
     node = computation.nodes[layer.index]
-    builder = Builder(Value)
-    with builder.inside(builder.emit(ENTRY, (), Named(DEFAULT_ENTRY)).index):
-        weights = _copied(builder, computation, node.inputs[layer.weights], dict(zip(layer.loops, turns, strict=True)))
-        if not sums_last_axis(node, layer.weights):
-            weights = swapped(weights)
+
+    def in_rows(weights: Value) -> Value:
         if node.primitive is CONV2D and not scheme.multiplies_float8(node):
-            weights = transpose(weights, (0, 2, 3, 1))
-        builder.emit(OUTPUT, [weights], Named(WEIGHTS))
-    return builder.finish()
+            return transpose(weights, (0, 2, 3, 1))
+        return weights if sums_last_axis(node, position) else swapped(weights)
+
+    return recipe_for(computation, node.inputs[position], dict(zip(layer.loops, turns, strict=True)), in_rows)
 
 
 def swapped(x: Value) -> Value:
@@ -173,31 +187,3 @@ def swapped(x: Value) -> Value:
     if x.node.primitive is TRANSPOSE and x.node.options.axes == axes:
         return x.builder.value(x.node.inputs[0])
     return transpose(x, axes)
-
-
-def _copied(builder: Builder[Value], computation: Computation, last: int, turns: Mapping[int, int]) -> Value:
-    """A fixed node and all that it is made from, as they are in one pass of each loop."""
-
-    def sources(node: Node) -> tuple[int, ...]:
-        return (node.inputs[turns[node.region]],) if node.primitive is ITERATED else node.inputs
-
-    needed = {last}
-    waiting = [last]
-    while waiting:
-        fresh = set(sources(computation.nodes[waiting.pop()])) - needed
-        needed |= fresh
-        waiting += fresh
-
-    values: dict[int, Value] = {}
-    for index in sorted(needed):
-        node = computation.nodes[index]
-        inputs = [values[source] for source in sources(node)]
-        if node.primitive is ITERATED:
-            values[index] = inputs[0]
-        elif node.primitive is ROW:
-            turn = turns[node.region]
-            values[index] = reshaped(sliced(inputs[0], 0, range(turn, turn + 1)), node.shape)
-        else:
-            region = ROOT if node.primitive is PARAMETER else None
-            values[index] = builder.emit(node.primitive, inputs, node.options, region)
-    return values[last]

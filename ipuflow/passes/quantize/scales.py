@@ -6,6 +6,7 @@ The gain is one power of two for all of x, each row of weights has a step, and e
 rest. Those three are parameters. The exponent is part of the code, so it follows from the shapes alone.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -19,7 +20,6 @@ _LARGEST = FLOAT8_FORMATS[FLOAT8].largest
 _HEADROOM = 4  # so many times the calibration's largest activation still fit
 _MOST_GAIN_BITS = {"float16": 14, "float32": 100}  # of the exponent of a gain
 _STEP_BITS = 11  # as many as FP16 has, so that a factor is exact
-_KEYS_WITHOUT_OVERFLOW = 512  # whose values, scaled as any other activations, add up within FP16
 
 
 def exponent_for(inner: int) -> int:
@@ -27,17 +27,12 @@ def exponent_for(inner: int) -> int:
     return -math.ceil(math.log2(inner))
 
 
-def values_headroom(keys: int) -> int:
-    """Attention adds up its values before it divides, so with many keys they are scaled to be smaller."""
-    return _HEADROOM * 2 ** max(0, math.ceil(math.log2(keys / _KEYS_WITHOUT_OVERFLOW)))
-
-
-def gain_for(peak: float, dtype: str, headroom: int = _HEADROOM) -> float:
+def gain_for(peak: float, dtype: str) -> float:
     """For activations of `dtype` whose largest magnitude in the calibration was `peak`."""
     if peak == 0:
         return 1.0
     most = _MOST_GAIN_BITS[dtype]
-    return float(2.0 ** min(most, max(-most, math.floor(math.log2(_LARGEST / headroom / peak)))))
+    return float(2.0 ** min(most, max(-most, math.floor(math.log2(_LARGEST / _HEADROOM / peak)))))
 
 
 def row_peaks(rows: AnyArray) -> AnyArray:
@@ -58,8 +53,21 @@ def factors_for(peaks: AnyArray, gain: float, inner: int, dtype: str) -> AnyArra
         return np.asarray(steps_for(peaks) / gain / 2.0 ** exponent_for(inner), dtype)
 
 
+def widened(codes: AnyArray) -> AnyArray:
+    """To FP32. A table is several times as quick as ml_dtypes."""
+    return np.arange(256, dtype=np.uint8).view(codes.dtype).astype(np.float32)[codes.view(np.uint8)]
+
+
 def weight_codes(rows: AnyArray) -> AnyArray:
     steps = steps_for(row_peaks(rows))
     scaled = rows.astype(np.float32, order="C")
     scaled /= np.where(steps == 0, 1, steps).astype(np.float32)[:, None]
-    return scaled.astype(numpy_dtype(FLOAT8))
+    return _nearest_codes()[scaled.view(np.uint16)[:, 1::2]].view(numpy_dtype(FLOAT8))
+
+
+@functools.cache
+def _nearest_codes() -> AnyArray:
+    """By the high half of an FP32 value, within which no rounding changes. It is far quicker than ml_dtypes."""
+    middles = (np.arange(1 << 16, dtype=np.uint32) << 16 | 1 << 15).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        return middles.astype(numpy_dtype(FLOAT8)).view(np.uint8)

@@ -325,3 +325,19 @@ def test_bad_arguments(arguments, keywords, message):
     with pytest.raises(ipu.Error, match=message) as raised:
         ipu.from_torch(*arguments, **keywords)
     assert FILE in str(raised.value)
+
+
+def test_narrow_types_are_held_as_they_are():
+    def function(x, table, rows, codes):
+        narrowed = x.to(torch.float8_e4m3fnuz), x.to(torch.float8_e5m2fnuz).t()
+        return *narrowed, table[rows] * 3, table.to(torch.uint16), codes.float() * 2
+
+    x = torch.tensor([[1.06251, -247.9, 248.0], [-1e9, 61439.0, 1e-9]])
+    table = torch.arange(-120, 120, 20, dtype=torch.int8).reshape(4, 3)
+    args = x, table, torch.tensor([3, 0]), torch.arange(256, dtype=torch.uint8).view(torch.float8_e5m2fnuz)
+    results = torch.compile(function, backend="ipuflow", options={"tiles": 1})(*args)
+    for actual, expected in zip(results, function(*args), strict=True):
+        assert actual.dtype == expected.dtype
+        np.testing.assert_array_equal(actual.float(), expected.float())
+    graph = ipu.from_torch(Function(function), args)
+    assert [graph.tensor(name).dtype.itemsize for name in ("x_1", "x_3", "output_0", "output_2")] == [1] * 4
