@@ -1,16 +1,17 @@
 // The product of one row with packed weights, which are widened in registers and never stored.
 //
-// dot_FORMAT(c, b, groups, columns, words, B's pitch, a, sums) sets the FP32 row C to A B. `words` of codes make one
+// dot_FORMAT(c, b, a, sums, groups, columns, words, B's pitch) sets the FP32 row C to A B. `words` of codes make one
 // group of one column, and `sums` is room for 8 bytes for each group.
+
+#define A_WORD 2
+#define SUMS_WORD 3
+#define GROUPS_WORD 4
 
 #include "packed.inc"
 
 #define A_AT m8
 #define SUMS m9
 #define TOTAL a6:7
-
-#define A_WORD 6
-#define SUMS_WORD 7
 
 #define NEXT_A ld64step $OTHER, $mzero, $A_AT+=, 1
 #define SCALE(register) ldb16step register, $SCALE_OFFSET, $GROUP_AT+=, $GROUP_STEP
@@ -71,7 +72,7 @@
     .if .Lheader_lines == 2
         .set .Lfactor, 0x8000 | .Lcode_one
     .endif
-    { ld32 $COUNT, $mvertex_base, 4 ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
+    { ld32 $COUNT, $mvertex_base, COUNT_WORD ; setzi $a0, 1 << CSR_W_FP_CLR__ZAACC__SHIFT }
     { ld32 $GROUPS_LEFT, $mvertex_base, GROUPS_WORD ; uput $FP_CLR, $a0 }
     { ld32 $A_AT, $mvertex_base, A_WORD ; setzi $a2, .Lfactor }
     { ld32 $SUMS, $mvertex_base, SUMS_WORD ; sort4x16lo $a2, $a2, $a2 }

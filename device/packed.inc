@@ -1,8 +1,9 @@
 // What the kernels that read packed weights share. ipuflow/target/packing.py describes the format.
 //
-// Their first arguments are (c, b, groups, columns, count, B's pitch). `count` is the size of one group of one column,
-// in the kernel's own unit, and a pitch is the bytes from a line to the next along the inner axis. `columns` is a
-// multiple of 16, and the workers take them in turn, from the last. Nothing is read past the end of an operand.
+// Their arguments begin with c and b, and have (groups, columns, count, B's pitch) from number GROUPS_WORD on, which a
+// file defines before it includes this. `count` is the size of one group of one column, in the kernel's own unit, and a
+// pitch is the bytes from a line to the next along the inner axis. `columns` is a multiple of 16, and the workers take
+// them in turn, from the last. Nothing is read past the end of an operand.
 //
 // The floating-point unit has no shift, and converts no small integer. But a code that is masked out of the low bits of
 // a half, or of an FP8 byte, is a subnormal number, and so is in proportion to the code.
@@ -26,9 +27,12 @@
 #define VALUES a2:3
 #define OTHER a4:5
 
-// Words of the frame, after the arguments. The masks fill two each.
+// Words of the frame: the arguments, and then constants that fill two each.
+#define C_WORD 0
 #define B_WORD 1
-#define GROUPS_WORD 2
+#define COLUMNS_WORD (GROUPS_WORD + 1)
+#define COUNT_WORD (GROUPS_WORD + 2)
+#define B_PITCH_WORD (GROUPS_WORD + 3)
 #define HIGH_MASK 8
 #define LOW_MASK 10
 #define EXPONENTS 12
@@ -49,9 +53,11 @@
 .macro START name
     ROUTINE \name
     add $sp, $sp, -PACKED_FRAME_BYTES
-    add $m4, $m4, -1
     .set .Lword, 0
     .irp register, $m2, $m3, $m4, $m5, $m6, $m7, $m8, $m9
+        .if .Lword == GROUPS_WORD
+            add \register, \register, -1            // as brnzdec counts
+        .endif
         st32 \register, $sp, .Lword
         .set .Lword, .Lword + 1
     .endr
@@ -75,10 +81,10 @@
 // Set up the registers for this worker's first column, and leave that column's number in $m8.
 // `exponent` scales what is converted from FP8, and `words` times $COUNT are in a group.
 .macro FIRST_COLUMN exponent, words
-    { ld32 $m8, $mvertex_base, 3 ; setzi $a0, F143_FORMATS }
-    { ld32 $WORD_STEP, $mvertex_base, 5 ; uput $FP_NFMT, $a0 }
-    { ld32 $COUNT, $mvertex_base, 4 ; setzi $a0, \exponent & 63 }
-    { ld32 $C_AT, $mvertex_base, 0 ; uput $FP_SCL, $a0 }
+    { ld32 $m8, $mvertex_base, COLUMNS_WORD ; setzi $a0, F143_FORMATS }
+    { ld32 $WORD_STEP, $mvertex_base, B_PITCH_WORD ; uput $FP_NFMT, $a0 }
+    { ld32 $COUNT, $mvertex_base, COUNT_WORD ; setzi $a0, \exponent & 63 }
+    { ld32 $C_AT, $mvertex_base, C_WORD ; uput $FP_SCL, $a0 }
     WORKER_NUMBER $m0
     sub $m8, $m8, $m0
     add $m8, $m8, -1

@@ -5,12 +5,14 @@
 // A code is put under an exponent at which it counts as 1. Adding a half of $a7 then takes away both that exponent's
 // own value and the zero point, exactly. So the only rounding is in the product with the scale, which is in $a6.
 
+#define GROUPS_WORD 2
+#define C_PITCH_WORD 6
+
 #include "packed.inc"
 
 #define C_LINE_AT m8
 #define C_STEP m9                       // in words, from the end of a line to the next
 
-#define C_PITCH_WORD 6
 #define C_LINE (2 * LINE_ELEMENTS)
 
 #define STORE(step) st64step $VALUES, $C_AT, $C_LINE_AT+=, step

@@ -59,6 +59,17 @@ class Cuts:
         """From cuts that count lines to the same cuts along an axis of `size` elements."""
         return Cuts(np.minimum(self.starts * LINE, size), np.minimum(self.stops * LINE, size), self.block * LINE)
 
+    def times(self, factor: int) -> "Cuts":
+        return self if factor == 1 else Cuts(self.starts * factor, self.stops * factor, self.block * factor)
+
+    def in_units(self, unit: int) -> "Cuts":
+        """The same cuts, counted in runs of `unit`. Only the last run may be short."""
+        return self if unit == 1 else Cuts.of(ceil_div(self.starts, unit), ceil_div(self.stops, unit))
+
+    def are_whole(self, unit: int) -> bool:
+        """Whether they cut only between runs of `unit`."""
+        return not (self.starts % unit).any() and not (self.stops % unit).any()
+
     def same_as(self, other: "Cuts") -> bool:
         return self.block == other.block and np.array_equal([self.starts, self.stops], [other.starts, other.stops])
 

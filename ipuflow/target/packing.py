@@ -87,6 +87,13 @@ class Packing(NamedTuple):
         return ""
 
 
+def place_of_code(packing: Packing, element: int) -> tuple[int, int, int]:
+    """For one of 16 elements of a column: its word among theirs, its byte in that word, and its lowest bit there."""
+    if packing.bits == 8:
+        return element // 8, element % 8, 0
+    return (0, _HIGH_NIBBLES.index(element), 4) if element in _HIGH_NIBBLES else (0, element - 8, 0)
+
+
 def quantize(weights: AnyArray, packing: Packing) -> AnyArray:
     """Pack floats of shape (columns, inner), each rounded to the nearest value that its group's scale allows."""
     packed = np.empty(packing.shape, np.uint16)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from one_tile import LOW, OUT, A, B, call, poisoned_tile, result
 
-from ipuflow.compiler.products.planner.packed import DotKernel, widening_cycles
+from ipuflow.compiler.products.planner.packed import dot_cycles, dot_kernel, widening_cycles
 from ipuflow.target.packing import Packing, pack
 
 FORMATS = pytest.mark.parametrize(
@@ -39,11 +39,11 @@ def test_dot_products(rng, format, has_zero_points, columns, groups, group):
     tile, weights, pitch = with_weights(rng, packing)
     x = rng.integers(-2, 3, packing.inner).astype(np.float16)
     tile.write(A, x)
-    kernel = DotKernel(packing)
-    cycles = call(tile, "dot.S", kernel.symbol, OUT, B, groups, columns, packing.words, pitch, A, LOW)
+    kernel = dot_kernel(packing)
+    cycles = call(tile, "dot.S", kernel.symbol, OUT, B, A, LOW, groups, columns, packing.words, pitch)
     tolerance = 2**-9 if format == "float8" else 0  # FP32 cannot hold 2 ** -12 in a sum that passes 4,096
     np.testing.assert_allclose(result(tile, columns, np.float32), weights @ x, rtol=0, atol=tolerance)
-    assert cycles == pytest.approx(kernel.cycles(groups, columns // 16), rel=0.05)
+    assert cycles == pytest.approx(dot_cycles(packing, groups, columns // 16), rel=0.05)
 
 
 @FORMATS

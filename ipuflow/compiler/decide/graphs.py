@@ -18,6 +18,7 @@ from ipuflow.compiler.decide import (
     views,
 )
 from ipuflow.compiler.decide.capacity import require_room
+from ipuflow.compiler.decide.packed_rows import decide_packed_take
 from ipuflow.compiler.decide.windows import decide_windows
 from ipuflow.compiler.decide.work import FixedAddress
 from ipuflow.compiler.layouts.decider import Decider
@@ -32,11 +33,11 @@ from ipuflow.compiler.layouts.decisions import (
     WhileRegion,
 )
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
-from ipuflow.compiler.products.decide import decide_convolution, decide_matmul
+from ipuflow.compiler.products.decide import decide_convolution, decide_matmul, decide_packed_matmul
 from ipuflow.compiler.strategy import Strategy
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
-from ipuflow.ir.primitives import control, indexing, products, tiles
+from ipuflow.ir.primitives import control, indexing, packed, products, tiles
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
 from ipuflow.ir.primitives.library import LIBRARY_MAP
 from ipuflow.ir.primitives.reductions import CUMSUM
@@ -178,6 +179,8 @@ _RULES: dict[Primitive | Trait, Rule] = {
     Trait.VIEW | Trait.FROM_HOST: _defer,
     CUMSUM: reductions.decide_cumsum,
     products.MATMUL: decide_matmul,
+    packed.PACKED_MATMUL: decide_packed_matmul,
+    packed.PACKED_TAKE: decide_packed_take,
     products.ATTENTION: caches.decide_attention_on_caches,
     CONVOLVE: decide_convolution,
     **dict.fromkeys((DEPTHWISE, MAX_POOL, MEAN_POOL), decide_windows),

@@ -31,8 +31,8 @@ from ipuflow.target.layout import LINE, Cuts, Layout, at_rank, axis_at_rank, in_
 _USEFUL_LINES = 2 * SMALLEST_SHARD  # a tile that reads or writes fewer spends most of its time on the call
 _LARGE_SHARD = 1024  # lines
 _MOST_WIDTH_PARTS = 8
-_WIDTH_PART_COST = 0.04  # of a product's time, to add up one more part of each sum
-_LEVEL_COST = 100  # of summing the parts' results, in lines moved
+WIDTH_PART_COST = 0.04  # of a product's time, to add up one more part of each sum
+LEVEL_COST = 100  # of summing the parts' results, in lines moved
 
 
 def decide_take(decider: Decider, index: int) -> PlacedTensor:
@@ -44,10 +44,10 @@ def decide_take(decider: Decider, index: int) -> PlacedTensor:
     count = shape[axis]
     layout = _shared_out(table_layout(decider, table, axis, count), axis, count, decider.tiles)
     strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
-    wanted = [(table, layout), (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips))]
+    wanted = [(table, layout), (positions, positions_layout(decider.nodes[positions], layout.tiles, strips))]
     result = _entries_layout(layout, axis, shape, strips)
     work = Take(axis, node.primitive is DYNAMIC_SLICE, node.options.clips, strips, result)
-    return _sum_of_copies(decider, index, decider.compute(index, work, decider.fetch(index, wanted), work.result))
+    return sum_of_copies(decider, index, decider.compute(index, work, decider.fetch(index, wanted), work.result))
 
 
 def decide_scatter(decider: Decider, index: int) -> PlacedTensor:
@@ -82,7 +82,7 @@ def scatter_into(decider: Decider, index: int, result: PlacedTensor, layout: Lay
         strips = Cuts.one(first // LINE, ceil_div(stop, LINE))
         wanted = [
             (updates, _entries_layout(replace(layout, tiles=layout.tiles[..., None, :]), axis, shape, strips)),
-            (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips)),
+            (positions, positions_layout(decider.nodes[positions], layout.tiles, strips)),
         ]
         if count <= turn:
             operands = decider.fetch(index, wanted)
@@ -103,13 +103,13 @@ def decide_tally(decider: Decider, index: int) -> PlacedTensor:
     strips = Cuts.whole(ceil_div(count, LINE)).split(layout.copies)
     wanted = [
         (updates, _entries_layout(layout, axis, shape, strips)),
-        (positions, _positions_layout(decider.nodes[positions], layout.tiles, strips)),
+        (positions, positions_layout(decider.nodes[positions], layout.tiles, strips)),
     ]
     operands = decider.fetch(index, wanted)
     partial = decider.compute(index, Zeros(layout, node.dtype), [], layout)
     work = Scatter(axis, SCATTER_ADD.name, node.options.clips, count, strips.in_elements(count))
     decider.add(Group(work, (partial, *operands), (), index))
-    return _sum_of_copies(decider, index, partial)
+    return sum_of_copies(decider, index, partial)
 
 
 def _axis(node: Node) -> int:
@@ -156,7 +156,7 @@ def _multiplied_table_layout(shape: Shape, tiles: int) -> Layout:
     (across,) = share_out([width_strips], np.arange(1, min(_MOST_WIDTH_PARTS, tiles) + 1))
     (down,) = share_out([row_strips], tiles // across)
     lines = LINE * ceil_div(row_strips, down) * ceil_div(width_strips, across)
-    best = np.argmin(lines * (1 + _WIDTH_PART_COST * across) + np.where(across > 1, 2 * _LEVEL_COST, 0))
+    best = np.argmin(lines * (1 + WIDTH_PART_COST * across) + np.where(across > 1, 2 * LEVEL_COST, 0))
     cuts = (
         Cuts.whole(row_strips).split(int(down[best])).in_elements(rows),
         Cuts.whole(width_strips).split(int(across[best])),
@@ -189,18 +189,18 @@ def _shared_out(layout: Layout, axis: int, count: int, tiles: int) -> Layout:
 
     def cost(parts: ArrayLike, copies: ArrayLike) -> NDArray[np.float64]:
         lines = np.maximum(np.divide(result_lines, copies), across * min(count, LINE) / per_line)
-        return np.where(np.greater(parts, 1), 3 * lines + _LEVEL_COST, lines)
+        return np.where(np.greater(parts, 1), 3 * lines + LEVEL_COST, lines)
 
     parts = np.arange(1, min(spare, size) + 1)
     copies = np.minimum(spare // parts, min(ceil_div(count, LINE), ceil_div(result_lines, _USEFUL_LINES)))
-    costs = cost(parts, copies) + across * ceil_div(size, parts) + _LEVEL_COST
+    costs = cost(parts, copies) + across * ceil_div(size, parts) + LEVEL_COST
     best = int(np.argmin(costs))
     if cost(layout.tiles.shape[axis], 1) <= costs[best]:
         return layout
     return _recut(layout, axis, int(parts[best]), int(copies[best]))
 
 
-def _positions_layout(node: Node, tiles: Ints, strips: Cuts) -> Layout:
+def positions_layout(node: Node, tiles: Ints, strips: Cuts) -> Layout:
     """A scalar start on every tile, or else one interval of the indices for each entry of the tiles' last axis."""
     shape = at_rank(node.shape)
     return Layout.over(tiles, shape, -1, [None, (tiles.ndim - 1, strips) if shape[1] > 1 else None])
@@ -214,7 +214,7 @@ def _entries_layout(layout: Layout, axis: int, shape: Shape, strips: Cuts) -> La
     return Layout.over(layout.tiles, shape, layout.minor, axes)
 
 
-def _sum_of_copies(decider: Decider, index: int, partial: PlacedTensor) -> PlacedTensor:
+def sum_of_copies(decider: Decider, index: int, partial: PlacedTensor) -> PlacedTensor:
     layout = partial.layout
     first_axis = Cuts.whole(layout.copies).split(layout.copies)
     tiles = np.moveaxis(layout.tiles, -1, 0)[..., None]

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ipuflow.base.items import cached_items
 from ipuflow.compiler.decide import work
+from ipuflow.compiler.decide.packed_rows import PackedRows
 from ipuflow.compiler.decide.windows import WindowReduction
 from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.lower import clocks, copies, elementwise, host, indexed, reductions, user_kernels, views
+from ipuflow.compiler.lower.packed_rows import emit_packed_rows
 from ipuflow.compiler.lower.partial_results import emit_combine_partials
 from ipuflow.compiler.lower.windows import emit_window_reduction
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
@@ -36,6 +38,7 @@ _RULES: dict[type, Rule] = {
     work.StoreRow: copies.emit_store_row,
     work.Zeros: copies.emit_zeros,
     work.Take: indexed.emit_take,
+    PackedRows: emit_packed_rows,
     work.Scatter: indexed.emit_scatter,
     Tiling: emit_product,
     SharedKeys: emit_shared_keys,

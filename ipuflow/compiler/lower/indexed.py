@@ -29,7 +29,7 @@ _MOST_PRIVATE_BYTES = 96 * 1024
 _UPDATES_FOR_A_LINE = 2  # that pay for clearing the line's private sums, and for adding them up
 
 
-def _wrapped(size: int) -> str:
+def wrapped(size: int) -> str:
     """Position j, counted from the end if it is negative."""
     return f"where(positions[j] < 0, positions[j] + {size}, positions[j])"
 
@@ -43,9 +43,9 @@ def _in_window(kernel: KernelWriter, last_start: int, first: int | str, clips: b
     return f"positions[0] + {first} + j"
 
 
-def _test_index(kernel: KernelWriter, size: int, count: str) -> None:
+def check_index(kernel: KernelWriter, size: int, count: str) -> None:
     """For a tile that does not have the entry at position j. Those from `count` on are padding."""
-    with kernel.suite(f"if uint32({_wrapped(size)}) >= {size} and j < {count}"):
+    with kernel.suite(f"if uint32({wrapped(size)}) >= {size} and j < {count}"):
         kernel.write(f"_raise_error({ErrorCode.INDEX_OUT_OF_RANGE:d}, positions[j], {size})")
 
 
@@ -77,14 +77,14 @@ def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Shar
         first_position = kernel.scalar(np.resize(work.strips.starts * LINE, len(kernel.tiles)))
         position = _in_window(kernel, size - out.layout.shape[axis], first_position, work.clips)
     elif work.clips:
-        position = f"min(max({_wrapped(size)}, 0), {size - 1})"
+        position = f"min(max({wrapped(size)}, 0), {size - 1})"
     else:
-        position = _wrapped(size)
+        position = wrapped(size)
 
     def test_index() -> None:
         if not work.is_window and not work.clips:
             counts = work.strips.in_elements(out.layout.shape[axis]).sizes
-            _test_index(kernel, size, kernel.scalar(np.resize(counts, len(kernel.tiles))))
+            check_index(kernel, size, kernel.scalar(np.resize(counts, len(kernel.tiles))))
 
     in_a_line = axis == table.layout.order[0]
     count = out.layout.block[axis]
@@ -143,7 +143,7 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
     if is_window:
         position = _in_window(kernel, size - work.total, int(work.updates.starts[0]), work.clips)
     else:
-        position = _wrapped(size)
+        position = wrapped(size)
     formula = (primitive.formula or Formula("b")).body(out.dtype)
     kernel.helpers.append("\n    ".join(["def combined(a, b):", *formula]))
 
@@ -188,7 +188,7 @@ def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -
                 kernel.write(f"{entry} = combined({entry}, {update})" if combines else f"{entry} = {update}")
         if not is_window and not work.clips:
             with kernel.suite("else"):
-                _test_index(kernel, size, count)
+                check_index(kernel, size, count)
     flops = math.prod(updates.layout.shape) if combines else 0
     kernel.call(work.op, updates.layout.lines * LINE * 12, flops)
     return []
@@ -238,10 +238,10 @@ def _add_in_private_sums(builder: Builder, work: Scatter, operands: Sequence[Sha
     with kernel.suite(f"for j in range(worker(), {count}, {chip.WORKERS})"):
         kernel.write(f"at = positions[j] - {first}")
         with kernel.suite(f"if uint32(at) >= {extent}"):  # few positions are negative
-            kernel.write(f"at = {_wrapped(size)} - {first}")
+            kernel.write(f"at = {wrapped(size)} - {first}")
             with kernel.suite(f"if uint32(at) >= {extent}"):
                 if not work.clips:
-                    _test_index(kernel, size, count)
+                    check_index(kernel, size, count)
                 kernel.write("continue")
         with kernel.loops(levels, {"out": place(out, "at"), "x": place(updates, "j")}, shared=False) as at:
             kernel.write(f"own[{at['out']}] += x[{at['x']}]")

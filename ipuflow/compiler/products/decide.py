@@ -40,6 +40,23 @@ def decide_matmul(decider: Decider, index: int) -> PlacedTensor:
     wanted = None if has_vector else wanted_minor(decider.computation, index)
     left, right = operands
     matmul = MatmulProblem(left, right, node.options.partials, node.dtype, wanted, pins, node.options.exponent)
+    return _decide_product(budget, index, matmul, has_vector)
+
+
+def decide_packed_matmul(decider: Decider, index: int) -> PlacedTensor:
+    node = decider.nodes[index]
+    budget = MemoryBudget(decider, range(decider.tiles))
+    x, weights = node.inputs
+    packed = replace(_describe(budget, weights, 2, -1), packing=node.options.packing)
+    operands = _describe(budget, x, 2, -1), _with_adoptable_layouts(budget, weights, packed)
+    wanted = wanted_minor(decider.computation, index)
+    return _decide_product(budget, index, MatmulProblem(*operands, node.options.partials, node.dtype, wanted, Pins()))
+
+
+def _decide_product(budget: MemoryBudget, index: int, matmul: MatmulProblem, has_vector: bool = False) -> PlacedTensor:
+    decider = budget.decider
+    node = decider.nodes[index]
+    operands = matmul.left, matmul.right
     schedule, reasons, *_ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
 
     if schedule.adopted is None:
@@ -125,9 +142,10 @@ def _adoptable_layout(budget: MemoryBudget, index: int, operand: ProductOperand,
     versions = budget.decider.versions(index) if budget.decider.found(index) else []
     layouts = (version.layout for version in reversed(versions) if version.layout.minor == operand.minor)
     at_product_rank = (layout.with_rank(len(operand.shape)) for layout in layouts)
-    return next(
-        (layout for layout in at_product_rank if can_be_adopted(layout, operand.minor, budget.pool, as_b)), None
-    )
+    for layout in at_product_rank:
+        if can_be_adopted(layout, operand.minor, budget.pool, as_b, operand.packing):
+            return layout
+    return None
 
 
 def _first_tile(

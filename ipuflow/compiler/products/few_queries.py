@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.layouts.layers import layer_of, with_shape
-from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.plan.buffers import WORD, line_bytes
+from ipuflow.compiler.products.budget import MemoryBudget
 from ipuflow.compiler.products.planner import costs
 from ipuflow.compiler.products.planner.few_queries import FewQueries, SharedKeys, can_hold_keys
 from ipuflow.compiler.products.planner.schedule import SoftmaxOptions
@@ -17,7 +17,7 @@ from ipuflow.ir.primitives.products import ATTENTION
 from ipuflow.target.layout import LINE, Layout, at_rank
 
 _KEYS, _VALUES = 1, 2  # their places among the operands
-_CACHES_SHARE = 0.5  # of the memory that evenly spread tensors would leave on a tile
+_CACHES_SHARE = 0.5  # of the memory that code and evenly spread tensors would leave on a tile
 
 
 class Offer(NamedTuple):
@@ -61,7 +61,7 @@ def cache_layout(decider: Decider, reader: int, operand: int, layers: int) -> La
 
 def _most_stored_lines(decider: Decider, attention: Node, layers: int) -> float:
     """Of one layer's keys on a tile. All the states are taken to be such caches, and to lie on the same tiles."""
-    spare = len(runtime.DATA) - decider.host_bytes / decider.tiles
+    spare = MemoryBudget(decider, range(decider.tiles)).usable - decider.host_bytes / decider.tiles
     own_bytes = decider.nodes[attention.inputs[_KEYS]].nbytes
     all_bytes = max(2 * layers * own_bytes, sum(node.nbytes for node in decider.nodes if node.primitive is STATE))
     allowance = all_bytes / decider.tiles + _CACHES_SHARE * decider.strategy.working_share * spare

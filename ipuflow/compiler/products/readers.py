@@ -6,6 +6,7 @@ from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.host import OUTPUT
+from ipuflow.ir.primitives.packed import PACKED_MATMUL
 from ipuflow.ir.primitives.products import ATTENTION
 from ipuflow.ir.primitives.views import RESHAPE, TRANSPOSE
 from ipuflow.ir.primitives.windows import CONVOLVE
@@ -25,7 +26,7 @@ def summed_axes(computation: Computation, product: Node) -> tuple[int, ...]:
     if product.primitive is ATTENTION:
         q, k, v, mask = -1, -1, -2, -1
         return (q, k, v, mask)[: len(product.inputs)]
-    if product.primitive is CONVOLVE:
+    if product.primitive in (CONVOLVE, PACKED_MATMUL):
         return -1, -1
     _, right = product.inputs
     is_right_a_vector = len(computation.nodes[right].shape) == 1

@@ -66,7 +66,7 @@ class Inputs:
             return value
         # It is stored in slices of rows, so the strips of a stage lie together in every shard.
         layout = value.layout
-        strips = turn.cuts[axis]
+        strips = turn.cuts[axis].times(self.schedule.inputs[number].matrix.strips_per_unit)
         cuts = list(layout.cuts)
         cuts[layout.minor] = Cuts.of(strips.starts, strips.stops)
         stage = replace(value, layout=replace(layout, cuts=tuple(cuts)))

@@ -30,7 +30,7 @@ def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharde
     *cells, column, part = np.indices(layout.tiles.shape).reshape(layout.tiles.ndim, -1)
     extents = np.stack([cuts.sizes[cell] for cuts, cell in zip(layout.cuts, cells, strict=False)])
     rows = 1 + layout.strides[looped:-1] @ (extents[looped:] - 1)
-    depths = turn.cuts[step.a.minor_axis].sizes[part]
+    depths = turn.cuts[step.a.minor_axis].sizes[part] * step.a.strips_per_unit
     strips = turn.cuts[step.b.outer_axis].sizes[column]
 
     operands = c, a, b

@@ -9,10 +9,21 @@ from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.convolve import convolve
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
+from ipuflow.compiler.products.emit.packed import multiply_packed, widen
 from ipuflow.compiler.products.emit.softmax import merge, narrow, weigh
 from ipuflow.compiler.products.emit.sums import add_parts, check_sums, gather_parts, round_sums
 from ipuflow.compiler.products.emit.turns import Turn, turns
-from ipuflow.compiler.products.planner.schedule import Add, Convolve, Matrix, Merge, Multiply, Narrow, OnlineSoftmax
+from ipuflow.compiler.products.planner.schedule import (
+    Add,
+    Convolve,
+    Matrix,
+    Merge,
+    Multiply,
+    MultiplyPacked,
+    Narrow,
+    OnlineSoftmax,
+    Widen,
+)
 from ipuflow.compiler.products.planner.tiling import Tiling
 
 
@@ -50,6 +61,10 @@ def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> 
         match step:
             case Convolve():
                 convolve(builder, step, turn, written(step.c), values[step.a], values[step.b])
+            case MultiplyPacked():
+                multiply_packed(builder, step, turn, written(step.c), values[step.a], values[step.b])
+            case Widen():
+                widen(builder, step, turn, written(step.target), values[step.source])
             case Multiply():
                 multiply(builder, step, turn, written(step.c), values[step.a], values[step.b])
             case OnlineSoftmax():

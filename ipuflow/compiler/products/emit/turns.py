@@ -53,7 +53,10 @@ class Turn:
         strides = minor_last(value.layout.strides.tolist(), matrix.minor)
         for axis, stride in zip(matrix.axes, strides, strict=True):
             if axis in self.positions:
-                lines = stride if axis == matrix.minor_axis else stride * self.tiling.schedule.axes[axis].unit
+                is_minor = axis == matrix.minor_axis
+                lines = stride * (
+                    matrix.strips_per_unit if is_minor else self.tiling.schedule.rows_per_unit(matrix, axis)
+                )
                 value = self.moved_on(value, axis, self.cuts[axis].block * lines * value.line_bytes)
         return value
 

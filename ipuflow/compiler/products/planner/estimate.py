@@ -9,7 +9,7 @@ import numpy as np
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.plan.code_size import MESSAGE_BYTES
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD
-from ipuflow.compiler.products.planner import costs, pairs
+from ipuflow.compiler.products.planner import costs, packed, pairs
 from ipuflow.compiler.products.planner.schedule import (
     Add,
     Convolve,
@@ -17,9 +17,11 @@ from ipuflow.compiler.products.planner.schedule import (
     Matrix,
     Merge,
     Multiply,
+    MultiplyPacked,
     Narrow,
     OnlineSoftmax,
     Schedule,
+    Widen,
     looped_axes,
 )
 from ipuflow.compiler.products.planner.slices import Slicing, best_slicing
@@ -54,6 +56,7 @@ class Footprint(NamedTuple):
 def cycles(schedule: Schedule, supplies: Sequence[Supply]) -> Cycles:
     turns = schedule.passes * schedule.stages
     multiply = sum(multiply_cycles(schedule, step) for step in schedule.multiplies)
+    multiply += sum(_widening_cycles(schedule, step) for step in schedule.stage if isinstance(step, Widen))
     softmax = sum(_softmax_cycles(schedule, step) for step in schedule.stage if isinstance(step, OnlineSoftmax))
     softmax += sum(_narrowing_cycles(schedule, step) for step in schedule.stage if isinstance(step, Narrow))
     return Cycles(_gather_cycles(schedule, supplies), turns * multiply, turns * softmax, finish_cycles(schedule))
@@ -105,8 +108,12 @@ def _rows(schedule: Schedule, matrix: Matrix) -> list[Count]:
 def multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
     rows = _rows(schedule, step.c)
     looped = looped_axes(step.b.batch)
-    depth = _mean_step(schedule, step.b.minor_axis)
+    units = _mean_step(schedule, step.b.minor_axis)
+    depth = units * step.b.strips_per_unit
     strips = _mean_step(schedule, step.b.outer_axis)
+    if isinstance(step, MultiplyPacked):
+        assert step.b.packing
+        return costs.STEP + packed.dot_cycles(step.b.packing, units, strips)
     if isinstance(step, Convolve):
         groups, *pixels = rows
         taps = step.b.shape[1:-2]
@@ -116,6 +123,13 @@ def multiply_cycles(schedule: Schedule, step: Multiply) -> Count:
             loads = pairs.panels_by_axis(axes).min(axis=0)
         return costs.STEP + groups * costs.convolution_cycles(step.kernel, pixels, loads, strips)
     return costs.STEP + math.prod(rows[:looped]) * step.kernel.cycles(math.prod(rows[looped:]), depth, strips)
+
+
+def _widening_cycles(schedule: Schedule, step: Widen) -> Count:
+    source = step.source
+    assert source.packing
+    groups = _mean_step(schedule, source.minor_axis)
+    return costs.STEP + packed.widening_cycles(source.packing, groups, _mean_step(schedule, source.outer_axis))
 
 
 def _softmax_cycles(schedule: Schedule, step: OnlineSoftmax) -> Count:
@@ -256,7 +270,7 @@ def footprint(schedule: Schedule, supplies: Sequence[Supply]) -> Footprint:
     )
 
 
-def _written_by(step: Multiply | OnlineSoftmax | Narrow) -> Matrix:
+def _written_by(step: Multiply | OnlineSoftmax | Narrow | Widen) -> Matrix:
     if isinstance(step, Multiply):
         return step.c
-    return step.target if isinstance(step, Narrow) else step.weights
+    return step.target if isinstance(step, Narrow | Widen) else step.weights

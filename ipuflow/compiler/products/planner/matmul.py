@@ -11,10 +11,20 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.base.items import cached_items
 from ipuflow.compiler.plan.spread import share_out
-from ipuflow.compiler.products.planner import costs, estimate
+from ipuflow.compiler.products.planner import costs, estimate, packed
 from ipuflow.compiler.products.planner.costs import ProductKernel
 from ipuflow.compiler.products.planner.operands import Placed, ProductOperand
-from ipuflow.compiler.products.planner.schedule import Add, Count, GridAxis, Matrix, Multiply, ProductInput, Schedule
+from ipuflow.compiler.products.planner.schedule import (
+    Add,
+    Count,
+    GridAxis,
+    Matrix,
+    Multiply,
+    MultiplyPacked,
+    ProductInput,
+    Schedule,
+    Widen,
+)
 from ipuflow.compiler.products.planner.search import (
     Choice,
     Family,
@@ -68,6 +78,15 @@ class _Orientation(NamedTuple):
         return (*map(max, self.a.shape[:-2], self.b.shape[:-2]), self.a.outer)
 
     @property
+    def row_unit(self) -> int:
+        """Packed weights are cut only between strips."""
+        return LINE if self.a.packing else 1
+
+    @property
+    def row_units(self) -> tuple[int, ...]:
+        return (*self.rows[:-1], ceil_div(self.a.outer, self.row_unit))
+
+    @property
     def paired_rows(self) -> int:
         """The axis of rows whose parts are likeliest to be an even number that share B. Outer axes are cut first."""
         batch = zip(self.a.shape[:-2], self.b.shape[:-2], strict=True)
@@ -78,8 +97,13 @@ class _Orientation(NamedTuple):
         return ceil_div(self.b.outer, LINE)
 
     @property
-    def inner_strips(self) -> int:
-        return ceil_div(self.a.inner, LINE)
+    def inner_unit(self) -> int:
+        packing = self.a.packing or self.b.packing
+        return packing.group if packing else LINE
+
+    @property
+    def inner_units(self) -> int:
+        return ceil_div(self.a.inner, self.inner_unit)
 
 
 class _Grids(NamedTuple):
@@ -101,10 +125,6 @@ def schedule_matmul(matmul: MatmulProblem, pool: int, budget: int) -> Choice:
 
 def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]:
     pins = matmul.pins
-    dtype = matmul.left.dtype
-    kernels = [costs.MATRIX_KERNELS[dtype, matmul.partials]]
-    if dtype in costs.VECTOR_KERNELS:
-        kernels.append(costs.VECTOR_KERNELS[dtype])
     for way in _Orientation(matmul.left, matmul.right, False), _Orientation(matmul.right, matmul.left, True):
         if pins.swapped not in (None, way.is_swapped):
             continue
@@ -113,17 +133,26 @@ def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]
             places = [matmul.left.place, matmul.right.place]
             if grids.adopted:
                 number, places[number] = grids.adopted
-            for kernel in kernels:
+            for kernel in _kernels(matmul, way):
                 suited = grids.where(_are_suited(matmul, way, grids, kernel, passes))
                 if len(suited.inner):
                     schedule = _schedule(matmul, way, suited, kernel, passes)
                     yield Family(schedule, tuple(places), matmul.wanted_minor not in (None, minor))
 
 
+def _kernels(matmul: MatmulProblem, way: _Orientation) -> Iterator[ProductKernel]:
+    dtype = matmul.left.dtype
+    yield costs.MATRIX_KERNELS[dtype, matmul.partials]
+    if way.b.packing:
+        yield packed.dot_kernel(way.b.packing)
+    elif dtype in costs.VECTOR_KERNELS and not way.a.packing:
+        yield costs.VECTOR_KERNELS[dtype]
+
+
 def _are_suited(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: ProductKernel, passes: int) -> Count:
-    are_suited = ceil_div(way.inner_strips, grids.inner) >= matmul.pins.stages
+    are_suited = ceil_div(way.inner_units, grids.inner) >= matmul.pins.stages
     if kernel.is_vector:
-        has_few_rows = ceil_div(way.a.outer, grids.rows[-1]) < chip.WORKERS
+        has_few_rows = ceil_div(way.a.outer, grids.rows[-1]) <= (1 if way.b.packing else chip.WORKERS - 1)
         are_suited &= has_few_rows & (matmul.pins.stages <= 1)
     if passes > 1:  # they save memory only where a tile rounds its own sums
         strips = ceil_div(way.column_strips, grids.columns)
@@ -132,11 +161,12 @@ def _are_suited(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel:
 
 
 def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: ProductKernel, passes: int) -> Schedule:
-    rows = [GridAxis.of(size, 1, parts) for size, parts in zip(way.rows, grids.rows, strict=True)]
+    units = [*[1] * (len(way.rows) - 1), way.row_unit]
+    rows = [GridAxis.of(size, unit, parts) for size, unit, parts in zip(way.rows, units, grids.rows, strict=True)]
     columns = GridAxis.of(way.b.outer, LINE, grids.columns).in_turns(passes)
-    inner = GridAxis.of(way.a.inner, LINE, grids.inner)
-    a = way.a.as_matrix("a", ROWS, INNER)
-    b = way.b.as_matrix("b", COLUMNS, INNER)
+    inner = GridAxis.of(way.a.inner, way.inner_unit, grids.inner)
+    a = _cut_between(way.a.as_matrix("a", ROWS, INNER), way.inner_unit)
+    b = _cut_between(way.b.as_matrix("b", COLUMNS, INNER), way.inner_unit)
     result = Matrix("result", (*way.rows, way.b.outer), -1, matmul.dtype, (*range(len(rows) - 1), ROWS, COLUMNS))
     sums = result._replace(role="partial sums", dtype=kernel.sums)
     schedule = Schedule(
@@ -146,7 +176,7 @@ def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: P
         inputs=tuple(ProductInput(matrix, is_staged=True) for matrix in ((b, a) if way.is_swapped else (a, b))),
         sums=sums,
         result=result,
-        stage=(Multiply(kernel, sums, a, b, matmul.exponent),),
+        stage=_stage(Multiply(kernel, sums, a, b, matmul.exponent)),
         finish=Add(),
         slices=Slicing(1, 1, 1, 1),
         pair_axes=(COLUMNS, way.paired_rows),
@@ -154,6 +184,30 @@ def _schedule(matmul: MatmulProblem, way: _Orientation, grids: _Grids, kernel: P
         is_swapped=way.is_swapped,
     )
     return estimate.with_best_slices(schedule)
+
+
+def _cut_between(matrix: Matrix, inner_unit: int) -> Matrix:
+    return matrix._replace(strips_per_unit=matrix.packing.group_lines if matrix.packing else inner_unit // LINE)
+
+
+def _stage(step: Multiply) -> tuple[Multiply | Widen, ...]:
+    """The matrix unit takes packed weights only once they have been widened, which is done a stage at a time."""
+    if step.a.packing:
+        widen = Widen(_widened(step.a), step.a)
+        return widen, step._replace(a=widen.target)
+    if not step.b.packing:
+        return (step,)
+    if step.kernel.is_vector:
+        return (MultiplyPacked(*step),)
+    widen = Widen(_widened(step.b), step.b)
+    return widen, step._replace(b=widen.target)
+
+
+def _widened(weights: Matrix) -> Matrix:
+    packing = weights.packing
+    assert packing
+    shape = (packing.columns, packing.inner)
+    return _cut_between(Matrix("widened weights", shape, -1, "float16", weights.axes), packing.group)
 
 
 def _fresh_grids(way: _Orientation, pool: int, pins: Pins) -> _Grids:
@@ -164,9 +218,9 @@ def _fresh_grids(way: _Orientation, pool: int, pins: Pins) -> _Grids:
         batch = share_out(way.rows[:-1], pins.rows)
         rows = ints([*batch, min(way.a.outer, pins.rows // math.prod(batch))])[:, None]
     else:
-        rows = row_counts(way.rows, pool)
+        rows = row_counts(way.row_units, pool)
     columns = options(way.column_strips, pins.columns)
-    inner = options(way.inner_strips, pins.inner)
+    inner = options(way.inner_units, pins.inner)
     row, column, part = np.nonzero(rows.prod(axis=0)[:, None, None] * columns[:, None] * inner <= pool)
     return _Grids(rows[:, row], columns[column], inner[part])
 

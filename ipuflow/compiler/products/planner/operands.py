@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ipuflow.compiler.products.planner.schedule import Matrix, batch_axes, minor_last
+from ipuflow.target.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,16 @@ class ProductOperand:
     place: Place
     adoptable: Placed | None = None  # a layout that it has, of which a grid can be made
     adoptable_as_b: Placed | None = None  # the same if it gives the columns, which are cut only between strips
+    packing: Packing | None = None  # if it is packed weights. `shape` is then that of the packed tensor
 
     @property
     def outer(self) -> int:
-        return minor_last(self.shape, self.minor)[-2]
+        return self.packing.columns if self.packing else minor_last(self.shape, self.minor)[-2]
 
     @property
     def inner(self) -> int:
-        return self.shape[self.minor]
+        return self.packing.inner if self.packing else self.shape[self.minor]
 
     def as_matrix(self, role: str, outer_axis: int | None, minor_axis: int) -> Matrix:
-        return Matrix(role, self.shape, self.minor, self.dtype, (*batch_axes(self.shape[:-2]), outer_axis, minor_axis))
+        axes = (*batch_axes(self.shape[:-2]), outer_axis, minor_axis)
+        return Matrix(role, self.shape, self.minor, self.dtype, axes, packing=self.packing)

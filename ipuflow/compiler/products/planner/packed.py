@@ -1,8 +1,9 @@
 """What the kernels that read packed weights take, in simulated cycles. The counts may be numbers or arrays."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ipuflow.base.arrays import round_up
+from ipuflow.compiler.products.planner.costs import ProductKernel
 from ipuflow.target import chip
 from ipuflow.target.layout import LINE
 from ipuflow.target.packing import Packing
@@ -12,24 +13,16 @@ _FOR_A_WORD = {"float8": 4, "int8": 6, "int4": 11}  # in device/dot.S
 _FOR_A_LINE = {"float8": 10, "int8": 18, "int4": 19}  # in device/widen.S
 
 
-class DotKernel(NamedTuple):
-    """A kernel of device/dot.S. It stands where a `ProductKernel` does, and its depth counts groups."""
+def dot_kernel(packing: Packing) -> ProductKernel:
+    """A kernel of device/dot.S. Its squares are a group deep."""
+    group = packing.words * _FOR_A_WORD[packing.format] + 3 + 2 * packing.header_lines
+    return ProductKernel(f"dot_{packing.kernel_suffix}", "float32", True, LINE * group, 0, LINE * 9)
 
-    packing: Packing
-    sums: str = "float32"
-    is_vector: bool = True
 
-    @property
-    def symbol(self) -> str:
-        return f"dot_{self.packing.kernel_suffix}"
-
-    def cycles(self, groups: Any, strips: Any) -> Any:
-        packing = self.packing
-        group = packing.words * _FOR_A_WORD[packing.format] + 3 + 2 * packing.header_lines
-        columns = round_up(strips * LINE, chip.WORKERS) * (9 + groups * group)
-        if packing.format == "float8":
-            return 270 + columns
-        return 360 + columns + round_up(groups, chip.WORKERS) * (7 + packing.group // 4)
+def dot_cycles(packing: Packing, groups: Any, strips: Any) -> Any:
+    """One call. For integers, it first adds up each group of A."""
+    summing = 0 if packing.format == "float8" else 90 + round_up(groups, chip.WORKERS) * (7 + packing.group // 4)
+    return 64 + summing + dot_kernel(packing).cycles(1, groups, strips)
 
 
 def widening_cycles(packing: Packing, groups: Any, strips: Any) -> Any:

@@ -21,6 +21,7 @@ from ipuflow.base.arrays import Ints, ceil_div
 from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.compiler.products.planner.costs import ProductKernel
 from ipuflow.compiler.products.planner.slices import Slicing
+from ipuflow.target.packing import Packing
 from ipuflow.target.windows import Window
 
 Count: TypeAlias = Any
@@ -28,7 +29,7 @@ _Item = TypeVar("_Item")
 
 
 class GridAxis(NamedTuple):
-    """It is cut between units, which are rows or else strips of 16 elements."""
+    """It is cut between units, which are rows, strips of 16 elements, or the groups of packed weights."""
 
     size: int  # in elements
     unit: int  # elements in a unit
@@ -57,6 +58,8 @@ class Matrix(NamedTuple):
     dtype: str
     axes: tuple[int | None, ...]  # the schedule's axis for each of its own, with the minor last. None is not cut
     windows: tuple[Window, ...] = ()  # that slide along its last two axes of rows, if it is a convolution's images
+    strips_per_unit: int = 1  # of the schedule's axis that its lines run along
+    packing: Packing | None = None  # if it is packed weights, in which one row stands for 16
 
     @property
     def line_bytes(self) -> int:
@@ -128,6 +131,10 @@ class Convolve(Multiply):
         return self.a.minor_axis == self.c.minor_axis
 
 
+class MultiplyPacked(Multiply):
+    """A has one row on each tile, and B is packed weights, which the kernel widens as it goes."""
+
+
 class SoftmaxOptions(NamedTuple):
     scale: float
     is_causal: bool
@@ -154,6 +161,13 @@ class Narrow(NamedTuple):
     exponent: int
 
 
+class Widen(NamedTuple):
+    """Write packed weights in FP16, for the matrix unit."""
+
+    target: Matrix
+    source: Matrix
+
+
 class Add(NamedTuple):
     """Add the parts of each sum, and round it to the result's dtype."""
 
@@ -171,7 +185,7 @@ class Schedule(NamedTuple):
     inputs: tuple[ProductInput, ...]  # in the order of the operation's operands
     sums: Matrix
     result: Matrix
-    stage: tuple[Multiply | OnlineSoftmax | Narrow, ...]
+    stage: tuple[Multiply | OnlineSoftmax | Narrow | Widen, ...]
     finish: Add | Merge
     slices: Slicing  # how each box of the sums is shared among tiles to be finished
     # The two axes along which neighbouring tiles may lie. They receive what both need twice as fast.
@@ -228,9 +242,13 @@ class Schedule(NamedTuple):
         rows = []
         sizes = minor_last(matrix.shape, matrix.minor)
         for axis, size, window in zip(matrix.axes, sizes, matrix.row_windows, strict=False):
-            count = size if axis is None else units(axis) * self.axes[axis].unit
+            count = size if axis is None else units(axis) * self.rows_per_unit(matrix, axis)
             rows.append(window.reach(count) if window else count)
-        return [*rows, units(matrix.minor_axis)]
+        return [*rows, units(matrix.minor_axis) * matrix.strips_per_unit]
+
+    def rows_per_unit(self, matrix: Matrix, axis: int) -> int:
+        """Along one of the matrix's axes other than the minor."""
+        return 1 if matrix.packing else self.axes[axis].unit
 
     def bytes_of(self, matrix: Matrix, in_turns: Sequence[int] = ()) -> Count:
         return math.prod(self.block_of(matrix, in_turns)) * matrix.line_bytes

@@ -12,6 +12,7 @@ from ipuflow.compiler.plan.spread import cut_up
 from ipuflow.compiler.products.planner.schedule import Matrix, Schedule, minor_last
 from ipuflow.compiler.products.planner.slices import line_to_a_tile, shared_out, slice_counts, sliced
 from ipuflow.target.layout import LINE, Cuts, Layout
+from ipuflow.target.packing import Packing
 from ipuflow.target.windows import without_halos
 
 
@@ -37,8 +38,10 @@ class Tiling:
         """
         cuts = cuts or self.cuts
         axes = [None if axis is None else (axis, cuts[axis]) for axis in matrix.axes]
-        if matrix.axes[-2] is not None and (outer := self.schedule.axes[matrix.outer_axis]).unit == LINE:
-            axes[-2] = matrix.outer_axis, cuts[matrix.outer_axis].in_elements(outer.size)
+        axes[-1] = matrix.minor_axis, cuts[matrix.minor_axis].times(matrix.strips_per_unit)
+        if matrix.axes[-2] is not None and self.schedule.rows_per_unit(matrix, matrix.outer_axis) == LINE:
+            size = self.schedule.axes[matrix.outer_axis].size
+            axes[-2] = matrix.outer_axis, cuts[matrix.outer_axis].in_elements(size)
         for place, (axis, window) in enumerate(zip(matrix.axes, matrix.row_windows, strict=False)):
             if window and axis is not None:
                 axes[place] = axis, without_halos(cuts[axis], window)
@@ -124,9 +127,8 @@ def on_tiles_of(schedule: Schedule, layout: Layout, pool: range, has_vector: boo
     for axis, theirs in zip(minor_last(matrix.axes, matrix.minor), layout.cuts, strict=True):
         if axis is not None:
             own.append(axis % rank)
-            counts_elements = axis != matrix.minor_axis and schedule.axes[axis].unit == LINE
-            strips = Cuts.of(ceil_div(theirs.starts, LINE), ceil_div(theirs.stops, LINE))
-            cuts[axis] = strips if counts_elements else theirs
+            unit = matrix.strips_per_unit if axis == matrix.minor_axis else schedule.rows_per_unit(matrix, axis)
+            cuts[axis] = theirs.in_units(unit)
     order = own + [axis for axis in range(rank) if axis not in own]
     parts = [schedule.axes[axis].parts for axis in order]
     tiles = layout.tiles[..., : int(np.prod(parts[len(own) :]))].reshape(parts).transpose(np.argsort(order))
@@ -137,10 +139,12 @@ def _even_cuts(schedule: Schedule) -> list[Cuts]:
     return [Cuts.whole(ceil_div(axis.size, axis.unit)).split(axis.parts) for axis in schedule.axes]
 
 
-def can_be_adopted(layout: Layout, minor: int, pool: range, as_b: bool) -> bool:
+def can_be_adopted(layout: Layout, minor: int, pool: range, as_b: bool, packing: Packing | None = None) -> bool:
     """Whether a grid can be made of an operand's layout. B gives the columns, which are cut only between strips."""
     if layout.minor != minor or not pool.start <= layout.tiles.min() <= layout.tiles.max() < pool.stop:
         return False
     *_, outer, inner = minor_last(layout.cuts, minor)
+    if packing:  # its rows are whole strips, but a group must not be cut
+        return bool(inner.sizes.all() and inner.are_whole(packing.group_lines))
     starts_strips = ((outer.starts % LINE == 0) | (outer.sizes == 0)).all()
     return bool(inner.sizes.all() and (starts_strips or not as_b))
