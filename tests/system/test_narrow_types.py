@@ -122,3 +122,25 @@ def test_narrow_integers_wrap_and_promote_as_in_numpy(rng, dtype):
     expected = arithmetic(**inputs)
     for name, actual in run(arithmetic, inputs, tiles=2).items():
         assert_same_bits(actual, expected[name], name)
+
+
+@pytest.mark.parametrize("dtype", [INTEGERS[1], FLOAT8S[1]], ids=str)
+def test_loops_states_and_streams_carry_narrow_values(rng, dtype):
+    rows, first, second, item = (random_bits(rng, shape, dtype) for shape in [(5, 3, 7), (3, 7), (3, 7), (3, 7)])
+    g = ipu.Graph()
+    state = g.state("state", (3, 7), dtype, initial=first)
+    (last,), (stacked,) = g.scan(lambda old, row: ([row], [old[::-1]]), [state], [g.input("rows", rows.shape, dtype)])
+    layers = [g.parameter("a", second), g.parameter("b", first)]
+    g.output(
+        "repeated", g.repeat(2, lambda old, new: [ops.concatenate([old[1:], new[:1]])], [last], iterated=[layers])[0]
+    )
+    g.output("stacked", stacked)
+    g.send("sent", g.receive("received", item.shape, dtype).T)
+    g.update(state, last)
+
+    with ipu.Pipeline(g, tiles=3).load() as session:
+        for start in (first, rows[-1]):
+            outputs = session.run({"rows": rows}, streams={"received": [item]})
+            assert_same_bits(outputs["stacked"], np.concatenate([start[None], rows[:-1]])[:, ::-1], "stacked")
+            assert_same_bits(outputs["repeated"], np.stack([rows[-1, 2], second[0], first[0]]), "repeated")
+            assert_same_bits(outputs["sent"][0], item.T, "sent")
