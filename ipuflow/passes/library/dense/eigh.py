@@ -30,7 +30,9 @@ from ipuflow.passes.library.sorting import sort
 _ROUNDING = unit_roundoff("float32")
 _CONVERGED = 16 * _ROUNDING  # the largest element off the diagonal, over the largest of all
 _MOST_SWEEPS = 60  # ten are usual
-_LARGEST_CORRECTION = 3e-4  # of an angle. Its square must be lost in rounding
+_REFINEMENTS = 3
+_LARGEST_TURN = 0.01  # in radians, in the first of them
+_SIGNIFICANT_BITS = 24
 _ROTATION_CYCLES = 100_000
 
 # One sweep over the pairs of the first SIZE rows of a block. Row i of `vectors` becomes the block's new row i.
@@ -151,17 +153,37 @@ def _off_diagonal(a: Tensor) -> Tensor:
 
 
 def _refined(a: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """One step of Ogita and Aishima's refinement, which takes out the rounding errors of all the sweeps.
+    """Ogita and Aishima's refinement, which takes out the rounding errors of all the sweeps.
 
-    It makes the rows orthonormal, and turns each pair by the small angle that uncouples them. Pairs whose eigenvalues
-    are too close for that are left as they are. The angles are exactly antisymmetric, so they keep the rows orthogonal.
+    Each step makes the rows orthonormal, and turns each pair by the small angle that uncouples them. Pairs whose
+    eigenvalues are too close for that are left. A turn spoils orthogonality by its square, so the limit falls.
     """
-    identity = identity_like(a)
-    defects = identity - vectors @ vectors.mT
-    couplings = vectors @ a @ vectors.mT
-    values = ops.sum(identity * couplings / (1 - identity * defects), -1, keepdims=True)
-    couplings = couplings + (values + values.mT) / 2 * defects
-    couplings = (couplings + couplings.mT) / 2
-    gaps = values - values.mT
-    angles = ops.where(ops.abs(couplings) < _LARGEST_CORRECTION * ops.abs(gaps), couplings / gaps, 0.0)
-    return values.reshape(a.shape[:2]), vectors + (defects / 2 + angles) @ vectors
+
+    def step(values: Tensor, vectors: Tensor, limit: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        residuals = _residuals(a, values, vectors)
+        couplings = residuals @ vectors.mT
+        couplings = (couplings + couplings.mT) / 2
+        values = values + ops.sum(residuals * vectors, -1, keepdims=True)
+        gaps = values - values.mT
+        angles = ops.where(ops.abs(couplings) < limit * ops.abs(gaps), couplings / gaps, 0.0)
+        defects = identity_like(a) - vectors @ vectors.mT
+        return [values, vectors + (defects / 2 + angles) @ vectors, limit / 10], []
+
+    values = ops.sum(vectors @ a * vectors, -1, keepdims=True)
+    start = [values, vectors, constant(a.builder, _LARGEST_TURN, "float32")]
+    (values, vectors, _), _ = counted_loop(a.builder, _REFINEMENTS, step, start)
+    return values.reshape(a.shape[:2]), vectors
+
+
+def _residuals(a: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
+    """`vectors @ a - values * vectors`, with far less error than float32 has, since gaps will divide it.
+
+    Each factor is split into its leading bits and the rest. No element of `a` is above 1, so no sum is above the root
+    of the size, and the leading bits are few enough that their products add up exactly.
+    """
+    bits = (_SIGNIFICANT_BITS - a.shape[-1].bit_length() // 2 - 1) // 2
+    a_high, values_high, vectors_high = (ops.rint(x * 2.0**bits) * 2.0**-bits for x in (a, values, vectors))
+    vectors_low = vectors - vectors_high
+    exact = vectors_high @ a_high - values_high * vectors_high
+    small = vectors_high @ (a - a_high) + vectors_low @ a - (values - values_high) * vectors_high - values * vectors_low
+    return exact + small
