@@ -30,7 +30,7 @@ def with_everything():
     y = ops.layer_norm(ops.rms_norm(ops.log_softmax(ops.softmax(y))), y[0], y[1]) * -0.0 + float("nan")
     y = ops.dynamic_update(y, ops.dynamic_slice(ops.cumsum(y, 0), index, 2), index)
     y = ops.scatter_add(y, ops.arange(g, 3), y[ops.arange(g, 3)]) + ops.broadcast_to(ops.uniform(g, (6,)), (6, 6))
-    y = ops.scatter_add(y, ops.arange(g, 300) % 6, 1) + ops.sort(y)
+    y = ops.scatter_add(y, ops.arange(g, 300) % 6, 1) + ops.sort(y.reshape(2, 18)).reshape(6, 6)
     y = ops.sparse_matmul(
         sparse.eye_array(6), ops.linalg.solve_triangular(y, ops.fft.fft(y.reshape(-1, 2)).reshape(6, 6))
     )

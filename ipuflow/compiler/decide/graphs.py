@@ -39,7 +39,7 @@ from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives import control, indexing, packed, products, tiles
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
-from ipuflow.ir.primitives.library import LIBRARY_MAP
+from ipuflow.ir.primitives.library import LIBRARY_MAP, LINES_ALONG
 from ipuflow.ir.primitives.reductions import CUMSUM
 from ipuflow.ir.primitives.windows import CONVOLVE, DEPTHWISE, MAX_POOL, MEAN_POOL
 from ipuflow.target.layout import Layout, at_rank
@@ -203,6 +203,7 @@ _RULES: dict[Primitive | Trait, Rule] = {
     tiles.PLACE: tile_level.decide_place,
     tiles.PREFER: tile_level.decide_prefer,
     **dict.fromkeys((tiles.MAP, LIBRARY_MAP), tile_level.decide_map),
+    LINES_ALONG: views.decide_lines_along,
     **dict.fromkeys(host.INWARD, host.decide_inward),
     **dict.fromkeys(host.OUTWARD, host.decide_outward),
 }

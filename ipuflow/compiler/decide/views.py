@@ -35,6 +35,15 @@ def place_view(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
     return _gather(decider, index, chain, layout)
 
 
+def decide_lines_along(decider: Decider, index: int) -> PlacedTensor:
+    node = decider.nodes[index]
+    (source,) = node.inputs
+    value = decider.found(source)
+    if value and value.layout.minor == node.options.minor:
+        return value
+    return decider.fetch(index, [(source, spread(node.shape, decider.tiles, minor=node.options.minor))])[0]
+
+
 def is_deferred_view(decider: Decider, index: int) -> bool:
     """Whether its value is still to be gathered. The host does some reshapes itself."""
     is_view = decider.nodes[index].has(Trait.VIEW) and index not in decider.host_reshapes.sent

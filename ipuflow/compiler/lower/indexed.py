@@ -25,6 +25,7 @@ from ipuflow.target import chip
 from ipuflow.target.layout import LINE, Layout
 
 _WIDE_ENTRY = 48  # elements, which give all the workers enough of each update to do
+_MANY_LINES = 12  # of a window, that make it worth asking whether it can be copied in whole lines
 _MOST_PRIVATE_BYTES = 96 * 1024
 _UPDATES_FOR_A_LINE = 2  # that pay for clearing the line's private sums, and for adding them up
 
@@ -98,6 +99,12 @@ def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Shar
     written = int(out.layout.strides[axis]) * per_line
     read = int(table.layout.strides[axis]) * per_line
     levels = _levels(axis, per_line, out=out, x=table)
+    if in_a_line and work.is_window and out.layout.lines >= _MANY_LINES:
+        kernel.write("j = 0")
+        kernel.write(f"start = {position} - {first}")
+        with kernel.suite("if start & 15 == 0"):
+            _take_whole_lines(kernel, out, table, axis, extent)
+            kernel.write("return")
     if in_a_line:
         levels = [level._replace(strides={**level.strides, "out": level.strides["out"] // lanes}) for level in levels]
         levels += [Level(count, {"out": written // lanes, "j": LINE}), Level(LINE // lanes, {"out": 1, "j": lanes})]
@@ -125,6 +132,20 @@ def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Shar
                     kernel.write(f"out[{at['out']}] = {WORDS}(0)")
     kernel.call("take", out.layout.lines * per_line * (16 if in_a_line else 2) + 20 * count)
     return out
+
+
+def _take_whole_lines(kernel: KernelWriter, out: Sharded, table: Sharded, axis: int, extent: str) -> None:
+    """A window along the lines, which begins where one does, at `start` of this tile's `extent` elements."""
+    per_line = table.line_bytes // WORDS_BYTES
+    written, read = (int(value.layout.strides[axis]) * per_line for value in (out, table))
+    levels = [*_levels(axis, per_line, out=out, x=table), Level(per_line, {"out": 1, "x": 1})]
+    with kernel.suite(f"for strip in range({out.layout.block[axis]})"):
+        kernel.write("at = start + 16 * strip")
+        starts = {"out": f"{written} * strip", "x": f"{read} * (at >> 4)"}
+        with kernel.suite(f"if 0 <= at and at < {extent}"), kernel.loops(levels, starts) as at:
+            kernel.write(f"out.view({WORDS})[{at['out']}] = x.view({WORDS})[{at['x']}]")
+        with kernel.suite("else"), kernel.loops(levels, starts) as at:
+            kernel.write(f"out.view({WORDS})[{at['out']}] = {WORDS}(0)")
 
 
 def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -> list[Sharded]:

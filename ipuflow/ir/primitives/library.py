@@ -14,7 +14,7 @@ import numpy as np
 from ipuflow.base.arrays import AnyArray
 from ipuflow.ir.accuracy import Accuracy, Application
 from ipuflow.ir.noise import Noise, unit_roundoff
-from ipuflow.ir.primitive import NoOptions, Primitive, require
+from ipuflow.ir.primitive import NoOptions, Primitive, Trait, require
 from ipuflow.ir.primitives.tiles import MAP, Map
 from ipuflow.ir.types import TensorType
 
@@ -32,6 +32,15 @@ class LibraryMap(Map):
 
 
 LIBRARY_MAP = Primitive("library_map", MAP.infer, LibraryMap)
+
+
+@dataclass(frozen=True)
+class LinesAlong:
+    minor: int
+
+
+# Its operand, with its lines along an axis. A gather that had to turn them would read each line up to 16 times.
+LINES_ALONG = Primitive("lines_along", lambda options, x: x, LinesAlong, Trait.COPIES, lambda options, x: x)
 
 
 def _routine(

@@ -9,12 +9,15 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, ceil_div, ints
 from ipuflow.graph.tensor import Tensor
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import RESULT, Result
-from ipuflow.ir.primitives.library import LIBRARY_MAP, TABLE, LibraryMap
+from ipuflow.ir.primitives.library import LIBRARY_MAP, LINES_ALONG, TABLE, LibraryMap, LinesAlong
 from ipuflow.ir.primitives.tiles import KernelArgument
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.kernels.source import KernelParameter, python_source
 from ipuflow.ops.movement import pad_axis, reshaped, select
 from ipuflow.target.chip import WORKERS
+from ipuflow.target.layout import LINE
 
 
 class LibraryKernel(NamedTuple):
@@ -83,6 +86,16 @@ def _in_shape(x: Tensor, shape: tuple[int, int]) -> Tensor:
 def padded(x: Tensor, axis: int, size: int) -> Tensor:
     """With zeros at the end of an axis, up to that size."""
     return x if x.shape[axis] == size else pad_axis(x, axis, 0, size - x.shape[axis])
+
+
+def with_lines_along(x: Tensor, minor: int) -> Tensor:
+    """Ready to be gathered along that axis. The host lays a tensor out so for its first reader anyway."""
+    builder = x.builder
+    source = x.node.inputs[0] if x.node.primitive is RESHAPE else x.index
+    is_first_reader = all(node.operation == builder.operation for node in builder.nodes if source in node.inputs)
+    if (is_first_reader and builder.nodes[source].has(Trait.FROM_HOST)) or x.shape[minor] < LINE:
+        return x
+    return builder.emit(LINES_ALONG, [x], LinesAlong(minor))
 
 
 def repeated(x: Tensor, times: int) -> Tensor:

@@ -14,7 +14,7 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.sorting import Sort
 from ipuflow.ops.movement import reshaped, select
 from ipuflow.passes.library import sorting_kernels as kernels
-from ipuflow.passes.library.calls import padded, rows_to_tiles
+from ipuflow.passes.library.calls import padded, rows_to_tiles, with_lines_along
 from ipuflow.target.chip import WORKERS
 from ipuflow.target.layout import LINE
 
@@ -31,7 +31,7 @@ def sort(options: Sort, x: Tensor, tiles: int, with_positions: bool) -> list[Ten
     parts = _tiles_for_a_row(size, count, words, tiles // rows)
     length = _block_length(size, parts)
     kept = min(count, length)
-    x = reshaped(padded(x, -1, parts * length), (rows * parts, length))
+    x = reshaped(padded(with_lines_along(x, -1), -1, parts * length), (rows * parts, length))
     x = rows_to_tiles(x, tiles)
     blocks, per_tile, _ = x.shape
     constants = {"WORDS": words, "FLOATS": x.dtype == "float32", "DESCENDING": options.descending}

@@ -13,7 +13,7 @@ from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints, round_up
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.library import SparseMatrix
 from ipuflow.ops.movement import select
-from ipuflow.passes.library.calls import as_table, kernel, padded
+from ipuflow.passes.library.calls import as_table, kernel, padded, with_lines_along
 from ipuflow.target.layout import LINE
 
 _ROW_WORK = 4  # starting a row takes as long as this many of its entries
@@ -42,7 +42,7 @@ _MULTIPLY = kernel(
 
 def sparse_matmul(options: SparseMatrix, x: Tensor, tiles: int) -> Tensor:
     matrix = options.for_scipy()
-    return _product(matrix, x.reshape(len(x), -1), tiles).reshape(matrix.shape[0], *x.shape[1:])
+    return _product(matrix, with_lines_along(x, -1).reshape(len(x), -1), tiles).reshape(matrix.shape[0], *x.shape[1:])
 
 
 def _product(matrix: Any, x: Tensor, tiles: int) -> Tensor:

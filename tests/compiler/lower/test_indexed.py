@@ -58,3 +58,14 @@ def test_an_index_beyond_a_histogram_is_an_error():
     inputs = {"x": np.zeros(64, np.float32), "indices": indices, "updates": np.ones(2048, np.float32)}
     with pytest.raises(ipu.Error, match=r"scatter_add_0: .*64"):
         run_on_chip(ops.scatter_add, inputs, tiles=2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_window_along_the_lines_is_right_whether_or_not_it_starts_on_one(dtype, rng):
+    x = rng.integers(-99, 99, (40, 150)).astype(dtype)
+    g = ipu.Graph()
+    table = ipu.tiles.place(g.parameter("x", x), np.arange(6).reshape(2, 3))
+    g.output("y", ops.dynamic_slice(table, g.input("start", (), "int32"), 38, axis=1))
+    with ipu.Pipeline(g, tiles=6).load() as session:
+        for start in (0, 7, 48, 112):
+            assert_array_equal(session.run({"start": np.int32(start)})["y"], x[:, start : start + 38])

@@ -6,6 +6,7 @@ import scipy.linalg
 from library_runs import assert_near, on_chip, pipeline_of
 
 import ipuflow as ipu
+from ipuflow.compiler.plan.steps import step_count
 from ipuflow.ir.compare import compare
 from ipuflow.ops import linalg
 from ipuflow.passes.library.dense.eigh import _next_places
@@ -82,6 +83,23 @@ def test_eigh(batch, size, tiles, rng):
     expected = np.linalg.eigh(wide(a))
     assert_near(values, expected.eigenvalues)
     assert_near(vectors * np.sign((vectors * expected.eigenvectors).sum(-2, keepdims=True)), expected.eigenvectors)
+
+
+@slow
+def test_close_eigenvalues_get_accurate_vectors(rng):
+    spectrum = np.append(np.linspace(1, 2, 30), 1.5 + np.array([0, 2e-4, 5e-4]))
+    a = with_spectrum(rng, (), spectrum, is_symmetric=True)
+    _, vectors = on_chip(linalg.eigh, a, tiles=3, is_comparable=False)
+    assert_near(np.abs(vectors), np.abs(np.linalg.eigh(wide(a)).eigenvectors), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "routine", [linalg.cholesky, *(pytest.param(routine, marks=slow) for routine in (linalg.qr, linalg.eigh))]
+)
+def test_the_steps_do_not_grow_with_the_matrix(routine):
+    plans = [pipeline_of(routine, np.eye(size, dtype=np.float32), tiles=32).plan.compute() for size in (128, 512)]
+    small, large = (step_count(plan.entries[0].steps) for plan in plans)
+    assert large <= 1.25 * small
 
 
 def hard_matrices(rng, size):

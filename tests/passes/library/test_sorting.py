@@ -76,3 +76,8 @@ def test_values_and_positions_share_one_sort(rng):
     x = rng.standard_normal(100, np.float32)
     pipeline = pipeline_of(lambda x: [ops.sort(x), ops.argsort(x)], x, tiles=1)
     assert str(pipeline.optimized.compute()).count("'sort_blocks'") == 1
+
+
+def test_a_product_is_sorted_across_its_lines(rng):
+    x = rng.integers(-9, 9, (70, 20)).astype(np.float32)
+    assert_array_equal(on_chip(lambda x: ops.sort(x @ x.T[:, :33], axis=0), x, tiles=5), np.sort(x @ x.T[:, :33], 0))

@@ -20,7 +20,7 @@ from ipuflow.ir.loops import counted_loop
 from ipuflow.ir.primitives.tiles import PREFER, KernelArgument, Place
 from ipuflow.ops.movement import select
 from ipuflow.ops.operands import constant, emit
-from ipuflow.passes.library.calls import call, padded, repeated
+from ipuflow.passes.library.calls import call, padded, repeated, with_lines_along
 from ipuflow.passes.library.dense import cholesky_kernels as kernels
 from ipuflow.passes.library.dense.triangular import BLOCK, in_whole_blocks
 from ipuflow.target.chip import WORKERS
@@ -114,7 +114,7 @@ def _best_grid(matrices: int, panels: int, tiles: int) -> _Grid:
 def cholesky(a: Tensor, tiles: int) -> Tensor:
     """It reads only the lower triangle."""
     count, size, _ = a.shape
-    a = in_whole_blocks(a)
+    a = with_lines_along(in_whole_blocks(a), -2)
     grid = _best_grid(count, a.shape[1] // BLOCK, tiles)
     cycles = 4 * BLOCK * grid.strips * grid.height
     (dealt,) = kernels.START.given(**grid.constants)(tiles, _dealt(grid, a), cycles=cycles)

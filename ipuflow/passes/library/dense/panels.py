@@ -26,8 +26,9 @@ _START = """
         first: In[int32], part: int32,
     ):
         done[worker()] = 0
-        for i in range(worker(), 16 * 16, WORKERS):
-            block[i] = 1.0 if i >> 4 == i & 15 else 0.0
+        for row in range(worker(), 16, WORKERS):
+            clear(block + 16 * row, 0)
+            block[17 * row] = 1.0
         start(left, right, first[0], part)
         make_offer(offer, left, first[0], 0, part)
 """
