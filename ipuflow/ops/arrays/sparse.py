@@ -43,6 +43,11 @@ def sparse_matmul(a: Any, x: V) -> V:
         raise graph_error(
             f"a sparse matrix has at most {_MOST_ENTRIES:,} rows or entries, which fill the chip; split it"
         )
+    if hasattr(a, "check_format"):  # SciPy does not test the indices of a compressed matrix unless it is asked to
+        try:
+            a.copy().check_format()
+        except ValueError as error:
+            raise graph_error(f"sparse_matmul is given a malformed matrix: {error}; mend its indices") from None
     rows = sparse.csr_array(a.astype(np.float64), copy=True)
     rows.sum_duplicates()
     with np.errstate(over="ignore"):

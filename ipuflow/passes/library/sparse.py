@@ -51,12 +51,13 @@ def _product(matrix: Any, x: Tensor, tiles: int) -> Tensor:
     width = _strip_width(matrix, x.shape[1], tiles)
     strips = ceil_div(x.shape[1], width)
     work = np.diff(matrix.indptr) + _ROW_WORK
-    parts = int(min(tiles // strips, ceil_div(work.sum() * width, _LEAST_WORK), height))
+    parts = int(min(tiles // strips, ceil_div(work.sum() * width, _LEAST_WORK)))
     longest = max(_LEAST_WORK, int(work.sum()) // parts // 2)
     if work.max() > 2 * longest:
         pieces, adding_up = _with_rows_cut(matrix, longest)
         return _product(adding_up, _product(pieces, x, tiles), tiles)
 
+    parts = min(parts, height)
     choices = [_in_order(work, parts), _by_bisection(matrix, work, parts)]
     owners = min(choices, key=lambda owners: _exchange_words(matrix, owners, width))
     order = np.argsort(owners, kind="stable")

@@ -51,6 +51,28 @@ def test_a_full_row_is_shared_among_tiles(rng):
     check_product(arrow, rng.standard_normal(2000, np.float32), tiles=16)
 
 
+@slow
+def test_a_single_row_may_be_longer_than_a_tile_holds(rng):
+    row = sparse.csr_array(rng.random((1, 80_000)))
+    check_product(row, rng.random(80_000, np.float32), tiles=8)
+
+
+@slow
+def test_layers_that_share_a_matrix_are_rolled_into_a_loop(rng):
+    a = scrambled_grid(rng, 9) / 8
+    expected = rng.standard_normal((81, 24), np.float32)
+    inputs = {"x": expected}
+    g = ipu.Graph()
+    x = g.input("x", expected.shape, "float32")
+    for layer, weight in enumerate(rng.standard_normal((18, 24, 24), np.float32) / 3):
+        x = ipu.ops.tanh(ipu.ops.sparse_matmul(a, x @ g.parameter(f"w{layer}", weight)))
+        expected = np.tanh(a @ (expected @ weight))
+    g.output("y", x)
+    pipeline = ipu.Pipeline(g, inputs, tiles=6)
+    assert str(pipeline.optimized.compute()).count("'sparse_rows'") <= 2
+    assert_near(pipeline.run().outputs["y"], expected)
+
+
 def test_a_scrambled_mesh_is_cut_along_its_own_structure(rng):
     a = scrambled_grid(rng, 48)
     work = np.diff(a.indptr)
@@ -76,6 +98,7 @@ def test_bisection_balances_the_work(height, width, entries, parts):
         (1j * sparse.eye_array(4), "real matrix"),
         (1e60 * sparse.eye_array(4), "beyond float32"),
         (sparse.csr_array((0, 4)), "rows"),
+        (sparse.csr_array(([1.0], [4], [0, 1]), (1, 4)), "malformed"),
     ],
 )
 def test_mistakes(a, message):

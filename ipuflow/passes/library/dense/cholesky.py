@@ -147,7 +147,7 @@ def _by_grid_row(grid: _Grid, a: Tensor) -> Tensor:
         return a
     tiles = np.arange(grid.calls).reshape(grid.matrices, 1, grid.rows, grid.columns).transpose(0, 3, 1, 2)
     strips = np.minimum(np.arange(grid.columns + 1) * grid.strips, grid.panels)
-    edges = (np.arange(grid.matrices + 1), strips, [0, grid.height], np.arange(grid.rows + 1))
+    edges = (np.arange(grid.matrices + 1), strips, ints([0, grid.height]), np.arange(grid.rows + 1))
     return emit(PREFER, [a], Place(ints(tiles), tuple(map(ints, edges)), minor=-3))
 
 
