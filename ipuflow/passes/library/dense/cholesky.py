@@ -3,7 +3,7 @@
 Its rows are dealt out in turn to the grid's rows, and its strips of 16 columns to the grid's columns. So every panel of
 16 rows lies on all the tiles alike, and each pass of the loop can make the same exchanges:
 
-1. Each grid column's part of the panel goes to some tiles of that column, the *solvers*. They also get the panel's
+1. Each grid column's part of the panel goes to some tiles, its *solvers*. They also get the panel's
    block on the diagonal, by way of a few *pickers*, which choose it from what all the grid's columns offer.
 2. The solvers all factor that block, and each finds its own columns of U.
 3. Each tile is sent U's columns for its own rows and for its own columns, and takes their product from what is left
@@ -89,9 +89,13 @@ class _Grid(NamedTuple):
         _, row, column = ints(np.indices((self.matrices, self.rows, self.columns))).reshape(3, -1)
         return row, column
 
-    def corner(self, rows: int, columns: int) -> Ints:
-        """The tiles in the first rows and columns of each grid. Grids of one tile may have to share it."""
-        places = np.arange(self.calls).reshape(-1, self.rows, self.columns)
+    def team(self, rows: int, columns: int) -> Ints:
+        """So many rows and columns of each grid's tiles. Grids of one tile may have to share it.
+
+        They are one row and one column on from those that they work for, since a tile cannot send to itself, and a
+        copy would hold up all the others.
+        """
+        places = np.roll(np.arange(self.calls).reshape(-1, self.rows, self.columns), -1, axis=(1, 2))
         return ints(places[: self.tiles, :rows, :columns].ravel())
 
     @property
@@ -186,7 +190,7 @@ def _diagonal_block(grid: _Grid, offers: Tensor, done: Tensor) -> tuple[Tensor, 
         words = offers.shape[1] // grid.pickers
         offers = offers.reshape(-1, grid.columns, grid.pickers, words).transpose(0, 2, 1, 3)
         offers, done = kernels.PICK.given(**grid.constants, WORDS=words)(
-            grid.corner(grid.rows, grid.pickers), (len(done), words), done, offers.reshape(len(done), -1), cycles=1000
+            grid.team(grid.rows, grid.pickers), (len(done), words), done, offers.reshape(len(done), -1), cycles=1000
         )
     return offers.reshape(grid.matrices, grid.rows, grid.share, BLOCK).transpose(0, 2, 1, 3), done
 
@@ -200,7 +204,7 @@ def _solved(grid: _Grid, parts: Tensor, block: Tensor, done: Tensor) -> tuple[Te
     parts = padded(parts.reshape(count, grid.columns, BLOCK, -1), 3, grid.solvers * width)
     parts = parts.reshape(count, grid.columns, BLOCK, grid.solvers, width).transpose(0, 3, 1, 2, 4)
     solved, done, *_ = kernels.SOLVE.given(WIDTH=width)(
-        grid.corner(grid.solvers, grid.columns),
+        grid.team(grid.solvers, grid.columns),
         (calls, width * BLOCK),
         done,
         repeated(block, grid.solvers * grid.columns).reshape(calls, -1),
