@@ -28,7 +28,12 @@ class Cost(NamedTuple):
 
 
 def run(file: Path, folder: Path, *arguments: str) -> Cost:
-    command = [sys.executable, "-m", "ipuflow", "run", file, "--json", "--cache", folder / file.stem, *arguments]
+    return measured("run", file, "--json", "--cache", folder / file.stem, *arguments)
+
+
+def measured(*arguments: object) -> Cost:
+    """Of an `ipuflow` command that prints JSON."""
+    command = [sys.executable, "-m", "ipuflow", *map(str, arguments)]
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     report, usage = json.loads(process.stdout.read()), os.wait4(process.pid, 0)[2]

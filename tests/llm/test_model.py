@@ -5,12 +5,14 @@ import re
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from click.testing import CliRunner
 from helpers import relative_rms
-from llama_models import edit_config, tiny_llama
+from llama_models import LLAMA_1B, edit_config, llama_1b, tiny_llama
 
 import ipuflow as ipu
 from ipuflow.cli.app import app
+from ipuflow.target.packing import Packing, quantize, unpack
 
 PROMPT = list(range(3, 25))  # a block, and a part of one
 CLEAR_LEAD = 0.05  # of one logit over another, which reach about 30
@@ -59,16 +61,25 @@ def test_a_prompts_probabilities_are_those_of_transformers(their_logits, tmp_pat
     assert relative_rms(ours, theirs) < 2e-3  # a few roundings to FP16
 
 
-LLAMA_1B = {
-    "vocab_size": 128_256,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 64,
-    "tie_word_embeddings": True,
-}
+@pytest.mark.slow
+@pytest.mark.parametrize("weights", ["int4", "int8", "float8"])
+def test_packed_weights_give_what_transformers_does_with_the_same_values(their_logits, tmp_path, weights):
+    folder = tiny_llama(tmp_path, tie_word_embeddings=weights == "int4", intermediate_size=80, num_hidden_layers=2)
+    model = ipu.llm.LanguageModel(folder, weights, context=32, tiles=5, prompt_logits=True)
+    with model.pipeline().load() as session:
+        ours = model.log_probabilities(session, PROMPT)
+        tokens = list(model.generate(session, PROMPT, 4))
+    # For transformers, the checkpoint is given the values that quantising leaves.
+    arrays = safetensors.numpy.load_file(folder / "model.safetensors")
+    for name, array in arrays.items():
+        if array.ndim == 2:
+            packing = Packing(weights, *array.shape)
+            arrays[name] = np.ascontiguousarray(unpack(quantize(array, packing), packing))
+    safetensors.numpy.save_file(arrays, folder / "model.safetensors")
+    theirs = their_logits(folder, PROMPT + tokens[:-1])
+    theirs -= np.logaddexp.reduce(theirs, axis=1, keepdims=True)
+    assert relative_rms(ours, theirs[: len(PROMPT)]) < 2e-3  # a few roundings to FP16
+    assert (theirs[-4:].max(axis=1) - theirs[-4:][range(4), tokens]).max() < CLEAR_LEAD
 
 
 @pytest.mark.parametrize(
@@ -100,3 +111,10 @@ def test_a_model_that_does_not_fit_is_refused_without_its_weights(tmp_path, edit
 )
 def test_a_wrong_request_is_refused(tmp_path, flags, prompt, message):
     assert re.search(message, generate(tiny_llama(tmp_path), *flags, prompt=prompt, status=1).stderr)
+
+
+@pytest.mark.slow
+def test_a_billion_weights_in_int4_on_one_card(project):
+    flags = ("--weights=int4", "--tokens=1", "--json")
+    report = json.loads(project.ipuflow("generate", llama_1b(project.folder / "model"), "w5", *flags).stdout)
+    assert report["cycles"][0] <= 1_200_000

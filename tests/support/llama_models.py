@@ -6,7 +6,19 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
+from ipuflow.llm.config import read_config
+
 WORDS = 96
+LLAMA_1B = {
+    "vocab_size": 128_256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "tie_word_embeddings": True,
+}
 
 
 def save_tokenizer(folder):
@@ -74,3 +86,20 @@ def edit_config(folder, edits):
     config = json.loads(path.read_text()) | edits
     path.write_text(json.dumps({name: value for name, value in config.items() if value is not ...}))
     return str(folder)
+
+
+def llama_1b(folder):
+    """One with the shapes of Llama 3.2 1B. Its weights are windows of one random sequence, which is quick to draw."""
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(LLAMA_1B))
+    save_tokenizer(folder)
+    rng = np.random.default_rng(0)
+    sequence = (0.02 * rng.standard_normal(10_000_019, np.float32)).astype(ml_dtypes.bfloat16)
+    files = {}
+    for number, (name, shape) in enumerate(read_config(str(folder)).shapes().items()):
+        window = sequence[rng.integers(1 << 20) :]
+        weight = np.ones(shape, np.float32) if len(shape) == 1 else np.resize(window, shape)
+        files[name] = f"model-{number}.safetensors"
+        safetensors.numpy.save_file({name: weight}, folder / files[name])
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    return folder
