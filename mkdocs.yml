@@ -35,6 +35,7 @@ nav:
   - Run a model:
       - guides/pytorch.md
       - guides/onnx.md
+      - guides/generate.md
       - guides/models.md
       - guides/quantize.md
       - guides/sessions.md
@@ -69,6 +70,7 @@ nav:
       - contributing.md
       - architecture.md
       - internals/planning.md
+      - internals/packed.md
       - internals/attention.md
       - internals/convolution.md
       - internals/library.md

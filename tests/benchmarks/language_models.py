@@ -23,6 +23,8 @@ def perplexity(log_probabilities, tokens):
 
 
 def in_transformers():
+    # The benchmark kernels.py beside this file would hide a package that transformers looks for.
+    sys.path[:] = [folder for folder in sys.path if Path(folder).resolve() != Path(__file__).resolve().parent]
     import torch
     import transformers
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from click.testing import CliRunner
-from helpers import relative_rms
+from helpers import ROOT, relative_rms
 from llama_models import LLAMA_1B, edit_config, llama_1b, tiny_llama
 
 import ipuflow as ipu
@@ -118,3 +118,10 @@ def test_a_billion_weights_in_int4_on_one_card(project):
     flags = ("--weights=int4", "--tokens=1", "--json")
     report = json.loads(project.ipuflow("generate", llama_1b(project.folder / "model"), "w5", *flags).stdout)
     assert report["cycles"][0] <= 1_200_000
+
+
+@pytest.mark.slow
+def test_the_guides_example(project):
+    """The manual's other examples run by default, but this one downloads a model."""
+    (code,) = re.findall(r"```python3\n(.*?)```", (ROOT / "docs/guides/generate.md").read_text(), re.DOTALL)
+    assert "Paris" in project.python("-c", code).stdout
