@@ -1,20 +1,23 @@
 """Which nodes a gradient flows through: those that depend on one of the variables, and that the result depends on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import CALL, RESULT, RETURN
-from ipuflow.ir.primitives.views import RESHAPE, Reshape
+from ipuflow.ir.primitives.views import AUTOGRAD_FUNCTION, RESHAPE, Reshape
 
 _NO_SLOPE = "zero_gradient"
 
 
-def active_nodes(nodes: Sequence[Node], y: int, xs: Iterable[int]) -> set[int]:
+def active_nodes(nodes: Sequence[Node], y: int, xs: Collection[int]) -> set[int]:
     """A variable counts as depending on all that is assigned to it, and a state on nothing."""
+    # A torch.autograd.Function may give a gradient where its own operators have none, so it is looked at even then.
+    opaque = {index for index, node in enumerate(nodes) if node.primitive is AUTOGRAD_FUNCTION}
+    starts = {*xs, *(opaque & _dependents(nodes, xs))} if opaque else xs
     sources: dict[int, list[int]] = defaultdict(list)
     readers: dict[int, list[int]] = defaultdict(list)
     for index, node in enumerate(nodes):
@@ -25,7 +28,15 @@ def active_nodes(nodes: Sequence[Node], y: int, xs: Iterable[int]) -> set[int]:
             sources[reader] += inputs
             for source in inputs:
                 readers[source].append(reader)
-    return _reached([y], sources) & _reached(xs, readers)
+    return _reached([y], sources) & _reached(starts, readers)
+
+
+def _dependents(nodes: Sequence[Node], xs: Collection[int]) -> set[int]:
+    dependents = set(xs)
+    for index, node in enumerate(nodes):
+        if not dependents.isdisjoint(node.inputs) or node.has(Trait.CARRIER):
+            dependents.add(index)
+    return dependents
 
 
 def _holds_floats(node: Node) -> bool:

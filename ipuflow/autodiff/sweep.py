@@ -28,6 +28,7 @@ from ipuflow.ir.primitives.control import (
     Variable,
 )
 from ipuflow.ir.primitives.tiles import MAP
+from ipuflow.ir.primitives.views import AUTOGRAD_FUNCTION
 from ipuflow.ir.types import Shape
 from ipuflow.ops.movement import broadcast_to, reshaped
 from ipuflow.ops.operands import constant
@@ -82,6 +83,12 @@ class _Sweep:
         node = self.nodes[index]
         if index in self.xs:
             self.found[index] = gradient
+        if node.primitive is AUTOGRAD_FUNCTION and index not in self.xs:
+            raise self._error(
+                node,
+                "this comes from a torch.autograd.Function, whose backward is not imported; write it with PyTorch's "
+                "operators, as in x + (f(x) - x).detach(), or detach its result",
+            )
         if node.has(Trait.RESIDENT) or self.active.isdisjoint(node.inputs):
             return
         if self._enters_unfinished_loop(node):

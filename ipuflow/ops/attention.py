@@ -7,11 +7,17 @@ from ipuflow.ir.errors import graph_error
 from ipuflow.ir.primitives.elementwise import BROADCAST_TO, BroadcastTo
 from ipuflow.ir.primitives.products import ATTENTION, FACTORS, Attention
 from ipuflow.ir.types import Shape, broadcast, resized
+from ipuflow.ops import reductions
 from ipuflow.ops.arguments import is_number
+from ipuflow.ops.creation import iota
+from ipuflow.ops.elementwise import where
+from ipuflow.ops.layers.training import dropout
 from ipuflow.ops.movement import reshaped
-from ipuflow.ops.operands import checked_tensor, emit
+from ipuflow.ops.normalization import softmax
+from ipuflow.ops.operands import checked_tensor, converted, emit
 from ipuflow.ops.operator import operator
-from ipuflow.ops.products import factors, is_float8, without_float8
+from ipuflow.ops.products import factors, is_float8, matmul, without_float8
+from ipuflow.ops.ufuncs import add, equal, less_equal, multiply
 from ipuflow.target.scores import suits_half_scores
 
 _LARGEST_SCALE = 1e30
@@ -30,6 +36,7 @@ def attention(
     mask: V | None = None,
     fill: float = -math.inf,
     safe_softmax: bool = True,
+    dropout_p: float = 0.0,
 ) -> V:
     """softmax(scale * q @ k.T + mask) @ v, on (..., heads, tokens, width).
 
@@ -38,6 +45,7 @@ def attention(
     The scores of the others become `fill`. A query whose scores are all -inf gives zeros, or NaN without
     `safe_softmax`. `partials` is as in `matmul`. If q and k are FP8 they are multiplied as that. If v is FP8, the
     softmax's weights are rounded to FP8 too. Either gives a float16 result, and float16 partials by default.
+    With `dropout_p`, the softmax's weights go through `dropout`. They are then stored, which is slower.
     """
     q, k, v = (checked_tensor("attention", x) for x in (q, k, v))
     if scale is not None and not (is_number(scale) and abs(scale) <= _LARGEST_SCALE):
@@ -56,8 +64,29 @@ def attention(
     if group > 1:
         inputs = [_grouped(x, q.shape[-3], group) for x in inputs]
     options = Attention(factor, bool(causal), partials, float(fill), bool(safe_softmax), is_float8(v))
-    result = emit(ATTENTION, inputs, options)
+    result = _with_dropout(options, dropout_p, *inputs) if dropout_p else emit(ATTENTION, inputs, options)
     return reshaped(result, (*batch, *result.shape[-2:]))
+
+
+def _with_dropout(options: Attention, p: float, q: V, k: V, v: V, mask: V | None = None) -> V:
+    q, k, v = map(without_float8, (q, k, v))
+    weights = dropout(converted(attention_weights(options, q, k, mask), v.node.dtype), p)
+    return matmul(weights, v, partials=options.partials)
+
+
+def attention_weights(options: Attention, q: V, k: V, mask: V | None) -> V:
+    """The softmax's weights in float32, which the fused operator never stores."""
+    products = matmul(q, k, transpose_b=True, partials=options.partials, dtype=options.partials)
+    scores = multiply(converted(products, "float32"), options.scale)
+    if mask is not None:
+        scores = where(mask, scores, options.fill) if mask.dtype == bool else add(scores, mask)
+    if options.causal:
+        queries, keys = (iota(q.builder, scores.shape[axis], axis) for axis in (-2, -1))
+        scores = where(less_equal(keys, queries), scores, -math.inf)
+    if mask is None or not options.safe_softmax:
+        return softmax(scores)
+    sees_nothing = equal(reductions.max(scores, -1, keepdims=True), -math.inf)
+    return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)))
 
 
 def _factors(q: V, k: V, v: V, partials: str | None, may_have_half_scores: bool) -> tuple[list[V], str]:

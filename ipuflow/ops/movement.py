@@ -71,10 +71,10 @@ def reshape(x: V, shape: Sequence[int] | int) -> V:
 def reshaped(x: V, shape: Shape) -> V:
     """`reshape` for other operators, whose inner tensors may have more axes than a user's."""
     node = x.node
-    if node.primitive is RESHAPE:
-        return reshaped(_source_of(x), shape)
     if shape == x.shape:
         return x
+    if node.primitive is RESHAPE:
+        return reshaped(_source_of(x), shape)
     if node.primitive is CONSTANT:
         return constant(x.builder, node.options.value, node.dtype, shape)
     if node.primitive is IOTA and shape[:1] == (x.size,):

@@ -1,7 +1,7 @@
 """What all optimisers share: from a loss to the gradients that an update uses, and whether it takes place."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -14,9 +14,11 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.nodes import FORWARD, ROOT, UPDATING
+from ipuflow.ir.primitives.composites import BATCH_NORM
 from ipuflow.ir.types import Shape
 from ipuflow.ops.arguments import is_number
 from ipuflow.ops.operands import constant
+from ipuflow.optim.joining import join_trained_layers
 from ipuflow.optim.loss_scale import LossScale, adapt_scale, present_scale
 from ipuflow.optim.settings import checked_number, parameter_groups
 from ipuflow.optim.states import States, master_of
@@ -77,7 +79,8 @@ class Optimizer:
     ) -> Step:
         """Have each call of the present entry point take one step, which takes effect when the call ends.
 
-        A parameter is left as it is if the loss does not depend on it, or if it is not trainable.
+        A parameter is left as it is if the loss does not depend on it, if it is not trainable, or if it is a
+        batch norm's running mean or variance.
 
         Args:
             loss: A float tensor with one element.
@@ -102,14 +105,15 @@ class Optimizer:
         for group in self._groups:
             self._check_learning_rate(group.settings["lr"])
 
+        readers = self._first_readers()
+        join_trained_layers(tracer)
         with self._updating(loss.node.operation):
             scale = present_scale(scaling, self._states) if scaling else constant(tracer, 1, "float32")
             is_due = self._is_due(calls)
-        readers = self._first_readers()
         gradients = self._gradients(loss, scale if scaling else 1.0, is_due, readers)
 
         with self._updating(loss.node.operation):
-            squares = _sum_of_squares(list(gradients.values()))
+            squares = _sum_of_all(gradients.values(), ops.square)
             norm = ops.sqrt(squares) / scale
             factor = 1 / scale if scaling else None
             if max_norm is not None:
@@ -117,7 +121,7 @@ class Optimizer:
             takes_step = is_due
             skipped = constant(tracer, False, "bool")
             if scaling:
-                is_finite = ops.isfinite(squares)
+                is_finite = ops.isfinite(_sum_of_all(gradients.values()) if max_norm is None else squares)
                 adapt_scale(scaling, self._states, scale, is_finite, is_due)
                 takes_step = is_finite if is_due is None else is_finite & is_due
                 skipped = ~is_finite if is_due is None else ~is_finite & is_due
@@ -185,11 +189,14 @@ class Optimizer:
         self, loss: Tensor, scale: Tensor | float, is_due: Tensor | None, readers: dict[int, str]
     ) -> dict[Tensor, Tensor]:
         """By parameter. They are float32, still scaled, and summed over the step's calls so far."""
+        nodes = self._tracer.nodes
+        statistics = {source for node in nodes if node.primitive is BATCH_NORM for source in node.inputs[1:3]}
+        frozen = self._tracer.notes.frozen | {nodes[index].name for index in statistics}
         trainable = [
             parameter
             for group in self._groups
             for parameter in group.parameters
-            if parameter.dtype.name in FLOATS and parameter.node.name not in self._tracer.notes.frozen
+            if parameter.dtype.name in FLOATS and parameter.node.name not in frozen
         ]
         gradients = {}
         for parameter, gradient in zip(trainable, backward(loss, trainable, scale), strict=True):
@@ -222,9 +229,9 @@ class Optimizer:
         self._states.update(master, rule(master, gradient, moment), takes_step)
 
 
-def _sum_of_squares(gradients: Sequence[Tensor]) -> Tensor:
-    """A sum over all the tiles is slow however few its terms, so gradients of one shape share one."""
+def _sum_of_all(tensors: Iterable[Tensor], term: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+    """A sum over all the tiles is slow however few its terms, so tensors of one shape share one."""
     by_shape: dict[Shape, list[Tensor]] = defaultdict(list)
-    for gradient in gradients:
-        by_shape[gradient.shape].append(gradient)
-    return reduce(ops.add, [ops.sum(reduce(ops.add, map(ops.square, alike))) for alike in by_shape.values()])
+    for tensor in tensors:
+        by_shape[tensor.shape].append(tensor)
+    return reduce(ops.add, [ops.sum(reduce(ops.add, map(term, alike))) for alike in by_shape.values()])

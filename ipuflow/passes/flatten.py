@@ -83,10 +83,13 @@ def _flatten(
     def rule(rewriter: Rewriter[Value], index: int) -> Value:
         node = nodes[index]
         inputs = [in_shape(rewriter, rewriter.values[source], wanted_shape(index, source)) for source in node.inputs]
+        if node.primitive is RESHAPE and inputs[0].shape == node.shape:
+            return inputs[0]
         if index in flattened and hasattr(node.options, "shape"):
             return rewriter.copy(index, inputs, replace(node.options, shape=_matrix(node.shape, split)))
         if index in flattened and node.has(Trait.REDUCTION):
-            return rewriter.copy(index, inputs, replace(node.options, axes=(1,)))
+            axes = sorted({int(axis == len(node.shape) - 1) for axis in node.options.axes})
+            return rewriter.copy(index, inputs, replace(node.options, axes=tuple(axes)))
         return rewriter.copy(index, inputs)
 
     return rewrite(computation, Value, rule)
@@ -127,6 +130,8 @@ def _reached(
                 neighbours += nodes[reader].inputs
             elif can_be_flat(reader):
                 neighbours.append(reader)
+                if nodes[reader].has(Trait.REDUCTION) and 0 in nodes[reader].options.axes:  # as a bias's gradient is
+                    found.add(reader)
         waiting += [
             neighbour for neighbour in neighbours if _merge_alike(nodes[neighbour].shape, nodes[index].shape, split)
         ]
@@ -185,6 +190,7 @@ def _can_be_rows_of_tokens(computation: Computation, index: int) -> bool:
         values = (nodes[reader.inputs[1]] for reader in readers if reader.has(Trait.ASSIGNMENT))
         return not _is_stack(computation, index) and not any(value.has(Trait.INDEXED) for value in values)
     if node.has(Trait.REDUCTION):
-        return bool(node.options.axes == (len(node.shape) - 1,))
+        tokens = tuple(range(len(node.shape) - 1))
+        return node.options.axes in ((len(tokens),), tokens, (*tokens, len(tokens)))
     is_elementwise = node.has(Trait.ELEMENTWISE | Trait.GENERATED)
     return _is_dense_layer(computation, index) or (is_elementwise and _broadcasts_alike(computation, index, _THE_LAST))

@@ -18,22 +18,28 @@ from ipuflow.ops.movement import sliced
 from ipuflow.target.layout import LINE
 
 
-class _Dense(NamedTuple):
+class DenseLayer(NamedTuple):
     steps: tuple[int, ...]  # the product, and then any scaling and any bias of its columns
     parameters: tuple[int, ...]  # the one that each step reads
 
 
-def join_dense_layers(computation: Computation) -> Computation:
+def alike_dense_layers(computation: Computation) -> list[list[DenseLayer]]:
+    """The groups that can be joined."""
     nodes = computation.nodes
     if any(node.primitive is START_CLOCK for node in nodes):  # the user has said what is to run when
-        return computation
+        return []
     alike = defaultdict(list)
     for index, node in enumerate(nodes):
         if dense := _dense_layer(computation, index):
             alike[node.inputs[0], node.region, node.options, tuple(nodes[step].op for step in dense.steps)].append(
                 dense
             )
-    groups = {group[0].steps[0]: group for group in alike.values() if len(group) > 1}
+    return [group for group in alike.values() if len(group) > 1]
+
+
+def join_dense_layers(computation: Computation) -> Computation:
+    nodes = computation.nodes
+    groups = {group[0].steps[0]: group for group in alike_dense_layers(computation)}
     if not groups:
         return computation
 
@@ -47,7 +53,7 @@ def join_dense_layers(computation: Computation) -> Computation:
     return rewriter.finish()
 
 
-def _dense_layer(computation: Computation, index: int) -> _Dense | None:
+def _dense_layer(computation: Computation, index: int) -> DenseLayer | None:
     """A product that has its weight to itself, that the user has not pinned, and whose result ends with a line."""
     nodes, consumers = computation.nodes, computation.consumers
     product = nodes[index]
@@ -62,17 +68,17 @@ def _dense_layer(computation: Computation, index: int) -> _Dense | None:
     x, weight = product.inputs
     if x == weight or not is_private(weight, index, rank=2) or product.shape[-1] % LINE:
         return None
-    dense = _Dense((index,), (weight,))
+    dense = DenseLayer((index,), (weight,))
     for primitive in (MULTIPLY, ADD):
-        reader, *others = consumers[dense.steps[-1]]
+        reader, *others = consumers[dense.steps[-1]] or [index]  # a graph that is being traced has unused nodes
         if not others and nodes[reader].primitive is primitive and nodes[reader].region == product.region:
             for vector in nodes[reader].inputs:
                 if is_private(vector, reader, rank=1) and nodes[vector].shape == product.shape[-1:]:
-                    dense = _Dense((*dense.steps, reader), (*dense.parameters, vector))
+                    dense = DenseLayer((*dense.steps, reader), (*dense.parameters, vector))
     return dense
 
 
-def _emit_joined(rewriter: Rewriter[Value], group: list[_Dense]) -> None:
+def _emit_joined(rewriter: Rewriter[Value], group: list[DenseLayer]) -> None:
     """It takes the place of the group's first layer."""
     nodes = rewriter.old.nodes
     first = group[0]

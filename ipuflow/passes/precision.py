@@ -43,7 +43,10 @@ def mixed_precision(traced: TracedGraph, partials: str = SINGLE) -> TracedGraph:
     for name, node in narrowed.named(PARAMETER).items():
         if node.dtype == HALF:
             parameters[name] = arrays[name].astype(HALF)
-    return replace(traced, computation=narrowed, parameters=parameters)
+    unrounded = {name: array for name, array in arrays.items() if parameters[name] is not array}
+    return replace(
+        traced, computation=narrowed, parameters=parameters, notes=replace(traced.notes, unrounded=unrounded)
+    )
 
 
 def with_partials(traced: TracedGraph, partials: str) -> TracedGraph:

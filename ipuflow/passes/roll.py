@@ -10,9 +10,20 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.ir.builder import Value
-from ipuflow.ir.nodes import ROOT, Computation, Node, operator_of
+from ipuflow.ir.nodes import FORWARD, ROOT, UPDATING, Computation, Node, operator_of
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, ITERATED, READ, REPEAT, VARIABLE, Repeat, Variable
+from ipuflow.ir.primitives.control import (
+    ASSIGN,
+    ASSIGN_ROW,
+    ITERATED,
+    PASS_RESULT,
+    READ,
+    REPEAT,
+    VARIABLE,
+    Repeat,
+    Result,
+    Variable,
+)
 from ipuflow.ir.primitives.host import PARAMETER
 from ipuflow.ir.rewrite import Rewriter
 
@@ -41,7 +52,8 @@ class _Loop:
     layers: list[list[int]]
     carried: dict[int, int | None] = field(default_factory=dict)  # by place, the node that the first layer reads
     previous: dict[tuple[int, int], int] = field(default_factory=dict)  # by slot, a place in the layer before
-    iterated: dict[tuple[int, int], tuple[int, ...]] = field(default_factory=dict)  # by slot, each layer's parameter
+    iterated: dict[tuple[int, int], tuple[int, ...]] = field(default_factory=dict)  # by slot, each layer's own operand
+    kept: set[int] = field(default_factory=set)  # the places whose values, of every layer, are read after the loop
 
     @property
     def saving(self) -> int:
@@ -49,7 +61,11 @@ class _Loop:
 
 
 def roll_layers(computation: Computation) -> Computation:
-    """With a `repeat` for each run of layers that differ only in their parameters."""
+    """With a `repeat` for each run of layers that differ only in their parameters.
+
+    In a graph that trains, each layer may have any operands of its own, and may be read afterwards. So the forward
+    loop keeps its activations for the backward one, which keeps its gradients for the optimiser.
+    """
     loops = [
         loop
         for region, members in computation.children.items()
@@ -61,7 +77,11 @@ def roll_layers(computation: Computation) -> Computation:
 
 def _signature(node: Node, index: int) -> Hashable:
     """Equal for two nodes if they could be one node of a loop."""
-    if node.has(Trait.EFFECT | Trait.FROM_HOST | Trait.CARRIER | Trait.REGION) or not node.dtype:
+    if (
+        node.has(Trait.EFFECT | Trait.FROM_HOST | Trait.CARRIER | Trait.REGION)
+        or not node.dtype
+        or node.phase == UPDATING
+    ):
         return index
     options = [_comparable(value, index) for value in vars(node.options).values()]
     return node.op, node.type, len(node.inputs), *options
@@ -81,16 +101,20 @@ class _Search:
         self.nodes = computation.nodes
         self.consumers = computation.consumers
         self.members = members
+        self.trains = computation.trains
         self.position = {index: position for position, index in enumerate(members)}
         numbers: dict[Hashable, int] = {}
         self.kinds = ints([numbers.setdefault(_signature(self.nodes[index], index), len(numbers)) for index in members])
         self.crossing = self._crossing()
 
     def _crossing(self) -> Ints:
-        """How many bytes are live at a cut before each position."""
+        """How many bytes are live at a cut before each position, but for those that are kept for a later phase."""
         change = np.zeros(len(self.members) + 2, np.int64)
         for position, index in enumerate(self.members):
-            last = bisect.bisect_left(self.members, max(self.consumers[index], default=index))
+            is_forward = self.nodes[index].phase == FORWARD
+            readers = [i for i in self.consumers[index] if self.nodes[i].phase != UPDATING]
+            readers = [i for i in readers if (self.nodes[i].phase == FORWARD) == is_forward]
+            last = bisect.bisect_left(self.members, max(readers, default=index))
             size = min(self.nodes[index].nbytes, 1 << 40)
             change[position + 1] += size
             change[last + 1] -= size
@@ -147,7 +171,7 @@ class _Search:
         return int(self.crossing[position]), before == after, -position
 
     def _wired(self, layers: list[list[int]]) -> _Loop | None:
-        """The layers as a loop, if each reads its inputs as the others do, and only the last is read from outside."""
+        """The layers as a loop, if each reads its inputs as the others do."""
         loop = _Loop(layers)
         start = self.position[layers[0][0]]
         period = len(layers[0])
@@ -161,23 +185,31 @@ class _Search:
                 if not self._connect(loop, (place, number), sources, offsets):
                     return None
         inside = {index for layer in layers for index in layer}
+        if self.trains:
+            for layer in layers[:-1]:
+                loop.kept |= {place for place, i in enumerate(layer) if not inside.issuperset(self.consumers[i])}
+        for place, index in enumerate(layers[-1]):
+            if place not in loop.kept and not inside.issuperset(self.consumers[index]):
+                loop.carried.setdefault(place, None)
+        return loop if self.trains or self._is_self_contained(loop, inside) else None
+
+    def _is_self_contained(self, loop: _Loop, inside: set[int]) -> bool:
+        """Whether each layer's parameters are read only there, and only the last layer is read from outside."""
+        layers = loop.layers
         parameters = [source for sources in set(loop.iterated.values()) for source in sources]
         private = [*parameters, *(index for layer in layers[:-1] for index in layer)]
         if len(set(parameters)) < len(parameters) or not all(inside.issuperset(self.consumers[i]) for i in private):
-            return None
-        for place, index in enumerate(layers[-1]):
-            if not inside.issuperset(self.consumers[index]):
-                loop.carried.setdefault(place, None)
+            return False
         invariant = {
             source
             for place, index in enumerate(layers[-1])
             for number, source in enumerate(self.nodes[index].inputs)
             if (place, number) not in loop.iterated
         }
-        return loop if invariant.isdisjoint(parameters) else None
+        return invariant.isdisjoint(parameters)
 
     def _connect(self, loop: _Loop, slot: tuple[int, int], sources: tuple[int, ...], offsets: list[int | None]) -> bool:
-        """Whether a slot reads its own layer, the layer before, one value from outside, or a parameter of its own."""
+        """Whether a slot reads its own layer, the layer before, one value from outside, or an operand of its own."""
         first, later = offsets[:2]
         period = len(loop.layers[0])
         nodes = [self.nodes[source] for source in sources]
@@ -189,7 +221,7 @@ class _Search:
         if later is not None or len(set(sources)) == 1:
             return first == later
         loop.iterated[slot] = sources
-        return all(node.primitive is PARAMETER for node in nodes)
+        return first is None and (self.trains or all(node.primitive is PARAMETER for node in nodes))
 
 
 def _rewritten(computation: Computation, loops: list[_Loop]) -> Computation:
@@ -220,6 +252,12 @@ def _emit_loop(rewriter: Rewriter[Value], loop: _Loop) -> None:
         carried = nodes[body[place]]
         first_value = [] if initial is None else [values[initial]]
         variables[place] = rewriter.emit(VARIABLE, first_value, Variable(carried.shape, carried.dtype))
+    kept = {
+        place: rewriter.emit(
+            VARIABLE, (), Variable((len(loop.layers), *nodes[body[place]].shape), nodes[body[place]].dtype)
+        )
+        for place in sorted(loop.kept)
+    }
 
     names = (tuple(nodes[index].operation for index in copies) for copies in zip(*loop.layers, strict=True))
     layers = {by_pass[0]: by_pass for by_pass in names if by_pass[0]}
@@ -235,9 +273,16 @@ def _emit_loop(rewriter: Rewriter[Value], loop: _Loop) -> None:
             rewriter.operation = nodes[index].operation
             inputs = [by_slot.get((place, number), value) for number, value in enumerate(rewriter.inputs(index))]
             values[index] = rewriter.copy(index, inputs)
+            if place in kept:
+                rewriter.emit(ASSIGN_ROW, [kept[place], values[index]])
         rewriter.operation = loop_operation
         for place, variable in variables.items():
             rewriter.emit(ASSIGN, [variable, values[body[place]]])
 
     for place, variable in variables.items():
         values[last[place]] = rewriter.emit(READ, [variable])
+    for place, variable in kept.items():
+        rows = rewriter.emit(READ, [variable])
+        for position, layer in enumerate(loop.layers):
+            rewriter.operation = nodes[layer[place]].operation
+            values[layer[place]] = rewriter.emit(PASS_RESULT, [rows], Result(position))

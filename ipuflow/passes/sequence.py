@@ -19,8 +19,14 @@ from ipuflow.passes.library.expand import expand_routines
 from ipuflow.passes.long_scans import index_long_scans
 from ipuflow.passes.roll import roll_layers
 from ipuflow.passes.training.detaches import drop_detaches
+from ipuflow.passes.training.recompute import recompute_values
 from ipuflow.passes.transposes import cancel_transposes
 from ipuflow.target import chip
+
+
+def _roll_unless_training(computation: Computation) -> Computation:
+    return computation if computation.trains else roll_layers(computation)
+
 
 PASSES: tuple[Callable[[Computation], Computation], ...] = (
     fold_batch_norms,  # first, since a pipeline looks for the same ones in the graph as it was written
@@ -34,18 +40,22 @@ PASSES: tuple[Callable[[Computation], Computation], ...] = (
     cut_into_bands,
     view_on_host,
     hoist_shared_values,
-    roll_layers,
+    _roll_unless_training,
     index_long_scans,
     flatten_blocks,
     flatten_batches,
 )
 
 
-def run_passes(computation: Computation, saturates: bool = False, tiles: int = chip.TILES) -> Computation:
+def run_passes(
+    computation: Computation, saturates: bool = False, tiles: int = chip.TILES, recomputes: bool = False
+) -> Computation:
     """The library's routines are written out last, so that every other pass sees each as one node."""
     verify(computation)
     first = [without_assertions] if saturates else []
-    for run_pass in (*first, *PASSES, partial(expand_routines, tiles=tiles)):
+    # What a training step's loops keep for later has its final shape only now.
+    for_training = [partial(recompute_values, by_layers=recomputes), roll_layers] if computation.trains else []
+    for run_pass in (*first, *PASSES, *for_training, partial(expand_routines, tiles=tiles)):
         before, computation = computation, run_pass(computation)
         if computation is not before:
             verify(computation)

@@ -7,6 +7,8 @@ from typing import Any
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.elementwise import Ties
+from ipuflow.ir.primitives.functions import HALF_GELU_SLOPE
+from ipuflow.ops.operands import emit
 
 _Rule = Callable[..., Any]
 
@@ -108,10 +110,18 @@ def _slope_of_gated(x: Tensor, gate: Tensor, slope_of_gate: Tensor | float) -> T
 silu_gradient = _in_float32(lambda dy, y, x: dy * _slope_of_gated(x, x, 1))
 
 
-@_in_float32
-def gelu_gradient(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    density = ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5
-    return dy * (0.5 + 0.5 * ops.erf(x * 0.5**0.5) + x * density)
+def _normal_density(x: Tensor) -> Tensor:
+    return ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5
+
+
+@_exact
+def gelu_gradient(dy: Tensor, x: Tensor) -> Tensor:
+    if x.dtype == "float16":  # to 1e-3, which is about how the result is rounded, and several times as quick
+        return dy * emit(HALF_GELU_SLOPE, [x])
+    return dy * (0.5 + 0.5 * ops.erf(x * 0.5**0.5) + x * _normal_density(x))
+
+
+half_gelu_slope_gradient = _in_float32(lambda dy, y, x: dy * _normal_density(x) * (2 - x * x))
 
 
 @_in_float32

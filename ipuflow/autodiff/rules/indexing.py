@@ -15,6 +15,11 @@ def _zeros(like: Tensor, shape: Shape) -> Tensor:
     return constant(like.builder, 0, like.dtype.name, shape)
 
 
+def _along(options: Along | Tally, vector: Tensor, rank: int) -> Tensor:
+    """In a shape that broadcasts along the indexed axis."""
+    return vector.reshape(-1, *[1] * (rank - 1 - options.axis))
+
+
 def _added(options: Along, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return ops.scatter_add(x, indices.reshape(-1), updates, options.axis, _mode(options))
 
@@ -27,13 +32,15 @@ def _read_back(options: Along | Tally, written: Tensor, indices: Tensor) -> Tens
         return taken
     size = written.shape[options.axis]
     is_inside = (indices >= -size) & (indices < size)
-    return ops.where(is_inside.reshape(-1, *[1] * (written.ndim - 1 - options.axis)), taken, 0)
+    return ops.where(_along(options, is_inside, written.ndim), taken, 0)
 
 
 def take_gradient(options: Along, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> list[Tensor]:
     size = x.shape[options.axis]
     if options.clips:
         indices = ops.clip(indices, -size, size - 1)
+    if options.padding is not None:
+        dy = ops.where(_along(options, indices == options.padding, dy.ndim), 0, dy)
     return [_added(options, _zeros(dy, x.shape), indices, dy)]
 
 

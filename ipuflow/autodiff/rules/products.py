@@ -7,7 +7,7 @@ from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.products import Attention, Matmul
 from ipuflow.ir.types import broadcast
-from ipuflow.ops.creation import iota
+from ipuflow.ops.attention import attention_weights
 from ipuflow.ops.movement import reshaped
 
 
@@ -37,9 +37,8 @@ def attention_gradient(
 ) -> list[Tensor]:
     """Attention never stores its weights, so they are made again."""
     product = partial(ops.matmul, partials=options.partials)
-    wide_product = partial(product, dtype=options.partials)
-    weights = _attention_weights(options, wide_product(q, k, transpose_b=True).astype("float32"), mask)
-    by_weights = wide_product(dy, v, transpose_b=True).astype("float32")
+    weights = attention_weights(options, q, k, mask)
+    by_weights = product(dy, v, transpose_b=True, dtype=options.partials).astype("float32")
     by_scores = weights * (by_weights - ops.sum(by_weights * weights, -1, keepdims=True))
     by_products = by_scores * options.scale
     if mask is not None and mask.dtype == bool and options.fill > -math.inf:  # a masked key may still have a weight
@@ -51,16 +50,3 @@ def attention_gradient(
         product(weights.astype(q.dtype), dy, transpose_a=True),
         by_scores,
     ]
-
-
-def _attention_weights(options: Attention, products: Tensor, mask: Tensor | None) -> Tensor:
-    scores = products * options.scale
-    if mask is not None:
-        scores = ops.where(mask, scores, options.fill) if mask.dtype == bool else scores + mask
-    if options.causal:
-        queries, keys = (iota(scores.builder, scores.shape[axis], axis) for axis in (-2, -1))
-        scores = ops.where(keys <= queries, scores, -math.inf)
-    if mask is None or not options.safe_softmax:
-        return ops.softmax(scores)
-    sees_nothing = ops.max(scores, -1, keepdims=True) == -math.inf
-    return ops.where(sees_nothing, 0, ops.softmax(ops.where(sees_nothing, 0, scores)))

@@ -19,6 +19,7 @@ from ipuflow.compiler.decide import (
 )
 from ipuflow.compiler.decide.capacity import require_room
 from ipuflow.compiler.decide.packed_rows import decide_packed_take
+from ipuflow.compiler.decide.updates import is_due_at_once
 from ipuflow.compiler.decide.windows import decide_windows
 from ipuflow.compiler.decide.work import FixedAddress
 from ipuflow.compiler.layouts.decider import Decider
@@ -35,7 +36,7 @@ from ipuflow.compiler.layouts.decisions import (
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory, OutOfMemoryError
 from ipuflow.compiler.products.decide import decide_convolution, decide_matmul, decide_packed_matmul
 from ipuflow.compiler.strategy import Strategy
-from ipuflow.ir.nodes import ROOT, Computation, Node
+from ipuflow.ir.nodes import ROOT, UPDATING, Computation, Node
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives import control, indexing, packed, products, tiles
 from ipuflow.ir.primitives.host import INPUT, OUTPUT, PARAMETER
@@ -61,6 +62,7 @@ def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Dec
         # Only now is it known where the loops leave their values. They start there, unless the user places them.
         if decider.left_in and not tile_level.tile_level_nodes(computation.nodes):
             decider = Decider(computation, tile_count, strategy, _place_deferred, decider.left_in)
+            variables.place_settled_states(decider)
             entries = _decide_entries(decider)
         parameters = _sent_values(decider, ROOT, PARAMETER)
     except OutOfMemoryError as error:
@@ -88,7 +90,8 @@ def _decide_entry(decider: Decider, name: str, region: int) -> EntryRegion:
         inputs = _sent_values(decider, region, INPUT)
     outputs = [nodes[index] for index in children if nodes[index].primitive is OUTPUT]
     fetched = tuple(HostValue(node.name, node.shape, value) for node, value in zip(outputs, values, strict=True))
-    return EntryRegion(name, inputs, host.with_destinations(decider, items), fetched)
+    has_optimizer = any(nodes[index].phase == UPDATING for index in children)
+    return EntryRegion(name, inputs, host.with_destinations(decider, items), fetched, has_optimizer)
 
 
 def _sent_values(decider: Decider, region: int, primitive: Primitive) -> tuple[HostValue, ...]:
@@ -111,6 +114,8 @@ def _decide_nodes(decider: Decider, indices: Sequence[int]) -> list[PlacedTensor
         node = decider.nodes[index]
         if node.primitive is OUTPUT:
             outputs.append((index, host.place_for_host(decider, node.inputs[0])))
+        elif node.has(Trait.ASSIGNMENT) and is_due_at_once(decider, index):
+            variables.assign_all(decider, [index], [])
         elif node.has(Trait.ASSIGNMENT) and node.primitive not in _RULES:
             assignments.append(index)
         elif value := _rule_for(node, _RULES)(decider, index):
@@ -198,6 +203,7 @@ _RULES: dict[Primitive | Trait, Rule] = {
     control.ITERATED: sequences.decide_iterated,
     control.ROW: sequences.decide_row,
     control.ASSIGN_ROW: sequences.decide_assign_row,
+    control.PASS_RESULT: sequences.decide_pass_result,
     control.START_CLOCK: clocks.decide_start_clock,
     control.STOP_CLOCK: clocks.decide_stop_clock,
     tiles.PLACE: tile_level.decide_place,

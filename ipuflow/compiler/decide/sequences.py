@@ -5,13 +5,15 @@ What the passes read lies end to end on each tile, so that a pass only moves a p
 
 from dataclasses import replace
 
+from ipuflow.compiler.decide.updates import one_of_the_copies
 from ipuflow.compiler.decide.work import Copy, RowsEndToEnd, StoreRow
 from ipuflow.compiler.layouts.decider import Decider, Sent
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.plan.buffers import line_bytes
-from ipuflow.compiler.plan.spread import spread, subdivide
+from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.ir.nodes import Node
+from ipuflow.ir.primitives.control import PASS_RESULT, STATE
 from ipuflow.ir.types import Shape
 from ipuflow.target.layout import Cuts, Layout
 
@@ -23,13 +25,15 @@ _SENT_SHARE = 0.5  # of a tile's memory, that all the rows which the host sends 
 def decide_iterated(decider: Decider, index: int) -> PlacedTensor | None:
     """It is deferred, unless another loop has put its entries at a constant stride already."""
     entries = [value for entry in decider.nodes[index].inputs if (value := decider.found(entry))]
+    if not entries and (home := decider.variable_layouts.get(decider.nodes[index].inputs[0])):
+        return place_iterated(decider, index, home)
     if len(entries) < max(2, len(decider.nodes[index].inputs)):
         return None
     first = entries[0]
     stride = entries[1].offset - first.offset
     for number, entry in enumerate(entries):
         is_in_turn = entry.storage == first.storage and entry.offset == first.offset + number * stride
-        if stride <= 0 or entry.advance or not is_in_turn or not entry.layout.same_as(first.layout):
+        if not stride or entry.advance or not is_in_turn or not entry.layout.same_as(first.layout):
             return None
     return replace(first, advance=((decider.loop_depth, stride),))
 
@@ -42,11 +46,20 @@ def place_iterated(decider: Decider, index: int, layout: Layout) -> PlacedTensor
     with decider.hoisted_to(decider.nodes[node.region].region):
         for number, entry in enumerate(node.inputs):
             slot = replace(first, offset=number * first.shard_bytes)
-            if not _have_host_send(decider, entry, slot):
+            if decider.nodes[entry].primitive is STATE and not decider.found(entry):
+                _keep_state_in(decider, entry, slot)
+            elif not _have_host_send(decider, entry, slot):
                 (source,) = decider.fetch(index, [(entry, layout)], _LINING_UP)
                 decider.add(Group(Copy(), (slot, source), (), index, _LINING_UP))
                 decider.declarations[first.storage] = replace(decider.declarations[first.storage], is_sent=False)
     return replace(first, advance=((decider.loop_depth, first.shard_bytes),))
+
+
+def _keep_state_in(decider: Decider, state: int, slot: PlacedTensor) -> None:
+    decider.placed[state] = slot
+    for first_value in decider.nodes[state].inputs:
+        decider.send(first_value, slot)
+    decider.declarations[slot.storage] = replace(decider.declarations[slot.storage], is_sent=False, persists=True)
 
 
 def _have_host_send(decider: Decider, index: int, slot: PlacedTensor) -> bool:
@@ -104,11 +117,40 @@ def decide_assign_row(decider: Decider, index: int) -> None:
     variable, value = decider.nodes[index].inputs
     node = decider.nodes[value]
     count = decider.nodes[variable].shape[0]
+    if _is_read_by_passes(decider, variable):
+        _store_end_to_end(decider, index, count)
+        return
     layout = decider.layout_of(value) or spread(node.shape, decider.tiles, minor=decider.minor_of(value))
     row = _fit_for_stacking(decider, node, count, subdivide(layout) if layout.copies > 1 else layout, _SMALL_STACK)
     stack = decider.place(variable, _stack_of(row, node.shape, count))
     (source,) = decider.fetch(index, [(value, row)])
     decider.add(Group(StoreRow(count, decider.loop_depth), (stack, source), (), index, "keep this pass's result"))
+
+
+def _is_read_by_passes(decider: Decider, variable: int) -> bool:
+    consumers = decider.computation.consumers
+    return all(
+        decider.nodes[reader].primitive is PASS_RESULT for read in consumers[variable] for reader in consumers[read]
+    )
+
+
+def _store_end_to_end(decider: Decider, assignment: int, count: int) -> None:
+    """Each row lies as it was made, so a later loop reads them by moving a pointer, in either direction."""
+    variable, value = decider.nodes[assignment].inputs
+    decider.place(value, spread(decider.nodes[value].shape, decider.tiles, smallest=1, minor=decider.minor_of(value)))
+    made = decider.layout_of(value)
+    assert made
+    layout = one_of_the_copies(made, 0) if made.lines <= SMALLEST_SHARD or made.copies == 1 else subdivide(made)
+    decider.placed[variable] = first = decider.declare(value, "values kept from each pass", layout, count)
+    (source,) = decider.fetch(assignment, [(value, layout)])
+    slot = replace(first, advance=((decider.loop_depth, first.shard_bytes),))
+    decider.add(Group(Copy(), (slot, source), (), assignment, "keep this pass's result"))
+
+
+def decide_pass_result(decider: Decider, index: int) -> PlacedTensor:
+    node = decider.nodes[index]
+    first = decider.placed[decider.origin(node.inputs[0])]
+    return replace(first, offset=node.options.position * first.shard_bytes)
 
 
 def _fit_for_stacking(decider: Decider, row: Node, count: int, wanted: Layout, budget: int) -> Layout:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ipuflow.compiler.decide.updates import home_for
 from ipuflow.compiler.decide.work import Copy, Duplicate
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
@@ -11,7 +12,7 @@ from ipuflow.compiler.plan.spread import subdivide
 from ipuflow.compiler.products.planner.slices import line_to_a_tile
 from ipuflow.ir.loops import counted_passes
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, STATE, VARIABLE
+from ipuflow.ir.primitives.control import ASSIGN, ITERATED, STATE, VARIABLE
 from ipuflow.target.layout import Layout, at_rank
 
 _PASSING_ON = "pass a value on"
@@ -21,9 +22,18 @@ _MANY_ROWS = 16
 def place_state(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
     """One with a first value lies in the memory of that parameter."""
     inputs = decider.nodes[index].inputs
+    layout = decider.variable_layouts.get(index, layout)
     value = decider.place(inputs[0], layout) if inputs else decider.declare(index, "value", layout)
     decider.declarations[value.storage] = replace(decider.declarations[value.storage], is_sent=False, persists=True)
     return value
+
+
+def place_settled_states(decider: Decider) -> None:
+    """Those whose layouts are settled beforehand, so that their readers come to them. A loop places its own."""
+    for index, layout in decider.variable_layouts.items():
+        readers = (decider.nodes[reader] for reader in decider.computation.consumers[index])
+        if decider.nodes[index].primitive is STATE and not any(reader.primitive is ITERATED for reader in readers):
+            decider.place(index, layout)
 
 
 def place_with_copies(decider: Decider, index: int, layout: Layout) -> None:
@@ -121,6 +131,8 @@ def assign_all(
             target = decider.place(variable, subdivide(layout) if layout.copies > 1 else layout)
         if (made_in := decider.layout_of(value)) and _is_better_home(decider, variable, made_in, target.layout):
             decider.left_in[variable] = made_in
+        if home := home_for(decider, index):
+            decider.left_in.setdefault(variable, home)
         (source,) = decider.fetch(index, [(value, target.layout)])
         if source.storage != target.storage:
             copies.append((index, target, source))

@@ -1,11 +1,13 @@
 """Which elementwise nodes are computed inside which kernel. A kernel ends in an elementwise node or a reduction."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ipuflow.compiler.plan.steps import MAX_ARGUMENTS
 from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import ITERATED, STATE
 from ipuflow.ir.primitives.creation import CONSTANT, IOTA
 from ipuflow.ir.primitives.elementwise import CAST
 
@@ -53,7 +55,8 @@ def fuse(computation: Computation) -> dict[int, Fusion]:
 
     def has_room(fusion: Fusion, index: int) -> bool:
         added = {source for source in nodes[index].inputs if nodes[source].primitive not in _FREE}
-        is_repeated = nodes[index].shape != nodes[fusion.result].shape and cycles(nodes[index]) > _CHEAP
+        is_costly = cycles(nodes[index]) > _CHEAP or _rounds_master_weight(nodes, index)
+        is_repeated = nodes[index].shape != nodes[fusion.result].shape and is_costly
         fits = len({*fusion.leaves, *added}) - 1 <= _MAX_LEAVES and len(fusion.members) < _MAX_MEMBERS
         return fits and not is_repeated
 
@@ -77,6 +80,12 @@ def fuse(computation: Computation) -> dict[int, Fusion]:
             for root in computed_in[index]:
                 include(fusions[root], index)
     return fusions
+
+
+def _rounds_master_weight(nodes: Sequence[Node], index: int) -> bool:
+    """Such as a bias that is trained. A kernel that loaded it in float32 could not work on four halves at once."""
+    node = nodes[index]
+    return node.primitive is CAST and node.dtype == "float16" and nodes[node.inputs[0]].primitive in (STATE, ITERATED)
 
 
 def _cheap_to_repeat(computation: Computation) -> list[bool]:

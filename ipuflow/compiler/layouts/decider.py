@@ -21,9 +21,9 @@ from ipuflow.compiler.layouts.host_reshapes import host_reshapes, new_states
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.strategy import Strategy
-from ipuflow.ir.nodes import Computation
+from ipuflow.ir.nodes import UPDATING, Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ITERATED, READ, ROW, VARIABLE
+from ipuflow.ir.primitives.control import ITERATED, PASS_RESULT, READ, ROW, VARIABLE
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.target import memory
 from ipuflow.target.layout import Layout, at_rank
@@ -74,7 +74,10 @@ class Decider:
             for index, node in enumerate(self.nodes)
             if node.has(Trait.FROM_HOST | Trait.RESIDENT) and not node.inputs and index not in self.new_states
         )
-        self.operator_count = sum(bool(node.inputs) for node in self.nodes)
+        # What a training step's loops keep is stored for as long, and leaves products as little room.
+        self.kept_bytes = sum(node.nbytes for node in self.nodes if node.primitive is PASS_RESULT)
+        # An optimiser's nodes share a few kernels, and so add little code.
+        self.operator_count = sum(bool(node.inputs) and node.phase != UPDATING for node in self.nodes)
         product_sizes = (math.prod(node.shape) for node in self.nodes if node.has(Trait.PRODUCT))
         self.largest_product = max(product_sizes, default=0)  # in elements of its result
         self.placed: dict[int, PlacedTensor] = {}  # by node

@@ -39,6 +39,7 @@ class MemoryBudget:
 
         code = _LEAST_CODE + _coarse(_CODE_PER_NODE * decider.operator_count)
         self.usable = len(runtime.DATA) - min(code, memory.INTERLEAVED - runtime.DATA.start)
+        self.usable -= _coarse(decider.kept_bytes / tiles)
         work = min(_AMPLE_WORK, _coarse(_WORK_PER_RESULT_ELEMENT * decider.largest_product / tiles))
         has_layers = any(node.primitive is ITERATED for node in decider.nodes)
         self._may_copy_layers = has_layers and work == _AMPLE_WORK and decider.strategy.replicates_parameters

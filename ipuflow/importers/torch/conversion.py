@@ -15,6 +15,7 @@ from ipuflow.importers.torch.exporting import Operand, Program, Role
 from ipuflow.importers.torch.nodes import NodeConverter
 from ipuflow.importers.torch.places import modules_of
 from ipuflow.importers.torch.values import Constant, Unknown, Values
+from ipuflow.importers.torch.weights import note_weights
 from ipuflow.ir.errors import GraphError
 
 _PARTS_LISTED = 6
@@ -26,8 +27,18 @@ def checked_precision(line: str, dtype: Any, partials: Any) -> Precision:
     return Precision.checked(line, dtype, partials)
 
 
-def convert(program: Program, output_names: Sequence[str], precision: Precision, title: str, line: str) -> Graph:
-    """`output_names` are those of the program's results. Errors name the model by `title`, and the call by `line`."""
+def convert(
+    program: Program,
+    output_names: Sequence[str],
+    precision: Precision,
+    title: str,
+    line: str,
+    module: torch.nn.Module | None = None,
+) -> Graph:
+    """`output_names` are those of the program's results. Errors name the model by `title`, and the call by `line`.
+
+    With the `module` that the program is of, the graph can be trained, and its weights given back to that.
+    """
     input_names = [operand.name for operand in program.operands if operand.role is Role.INPUT]
     values = Values(Graph(), Names(input_names), precision.widens_float16)
     converter = NodeConverter(values, line)
@@ -58,6 +69,13 @@ def convert(program: Program, output_names: Sequence[str], precision: Precision,
                 values.graph.output(name, converter.tensor(node))
     except (GraphError, UnsupportedError) as error:
         raise ModelError(f"{line}: {title} cannot be imported: {reason_of(error)}") from None
+    if module is not None:
+        held = {
+            name: value.parameter if isinstance(value, Constant) else value
+            for (role, name), value in declared.items()
+            if role is not Role.INPUT
+        }
+        note_weights(values.graph, module, {name: value.node.name for name, value in held.items() if value is not None})
     return precision.applied_to(values.graph)
 
 

@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ipuflow.importers.common.constants import Names
 from ipuflow.importers.common.refusals import ModelError, first_line
+from ipuflow.importers.torch.autograd_modes import autograd_modes_noted
 from ipuflow.importers.torch.known_values import KnownValues
 from ipuflow.importers.torch.places import HOLDER, innermost_line, without_holder
 from ipuflow.importers.torch.plain_layers import plain_layers
@@ -95,7 +96,10 @@ class _Holder(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         before = _tensor_attributes(self.get_submodule(HOLDER))
-        with KnownValues((before[name], value) for name, value in self.notes.constants.items()) as known:
+        with (
+            KnownValues((before[name], value) for name, value in self.notes.constants.items()) as known,
+            autograd_modes_noted(),
+        ):
             results = list(self._call(*tensors))
         self.notes.read_constants = known.was_read
         after = _tensor_attributes(self.get_submodule(HOLDER))

@@ -39,7 +39,7 @@ def graph_of(module: Any, args: Any, kwargs: Any, dtype: Any, partials: Any) -> 
         return [tensor for _, tensor in outputs]
 
     program = export(module, call, inputs, line)
-    return convert(program, output_names, precision, type(module).__name__, line)
+    return convert(program, output_names, precision, type(module).__name__, line, module)
 
 
 def _checked_module(module: object) -> torch.nn.Module:

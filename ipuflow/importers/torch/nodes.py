@@ -16,6 +16,7 @@ from ipuflow.importers.common.constants import MAX_CONSTANT_BYTES
 from ipuflow.importers.common.dtypes import computed_as, exceeds_int32, nan_beyond
 from ipuflow.importers.common.refusals import Refusals, UnsupportedError, first_line, reason_of, require
 from ipuflow.importers.torch.arrays import COMPLEX_AT_EDGE, array_of, numpy_dtype
+from ipuflow.importers.torch.autograd_modes import marked
 from ipuflow.importers.torch.places import line_of, modules_of, scope_of
 from ipuflow.importers.torch.rules import Rule, Site, is_random, name_of, rule_for
 from ipuflow.importers.torch.rules.definition import unexpanded
@@ -44,7 +45,7 @@ class NodeConverter:
                 self._results[node] = operator.attrgetter(node.target)(body)
             elif node.op == "call_function":
                 with self.placed(node):
-                    self._results[node] = self._result_or_stand_in(node)
+                    self._results[node] = marked(node, self._result_or_stand_in(node))
 
     def call(self, body: torch.fx.GraphModule, operands: Sequence[Any]) -> list[Tensor]:
         """The results of a branch or of a loop's body."""

@@ -108,7 +108,7 @@ def _infer_iterated(options: NoOptions, *entries: TensorType) -> TensorType:
     return entries[0]
 
 
-def _infer_row(options: NoOptions, rows: TensorType) -> TensorType:
+def _infer_row(options: object, rows: TensorType) -> TensorType:
     require(rows.shape, "a tensor with no axes has no rows")
     return TensorType(rows.shape[1:], rows.dtype)
 
@@ -121,6 +121,11 @@ def _infer_assign_row(options: NoOptions, variable: TensorType, value: TensorTyp
 ITERATED = Primitive("iterated", _infer_iterated, traits=Trait.CARRIER | Trait.SHAPELESS)
 ROW = Primitive("row", _infer_row, traits=Trait.CARRIER)
 ASSIGN_ROW = Primitive("assign_row", _infer_assign_row, traits=Trait.ASSIGNMENT | Trait.CARRIER)
+
+# One row of a variable that `assign_row` has filled, after the loop. If only these read it, its rows lie end to end.
+PASS_RESULT = Primitive(
+    "pass_result", _infer_row, Result, Trait.COPIES, reference=lambda options, rows: rows[options.position]
+)
 
 # The clocks read what goes into the timed work and what comes out, so that none of it is moved past them.
 START_CLOCK = Primitive("start_clock", lambda options, *needed: NOTHING)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ipuflow.ir.accuracy import approximation
+from ipuflow.ir.accuracy import Application, approximation
+from ipuflow.ir.noise import Noise, unit_roundoff
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.elementwise import elementwise_primitive, special_function
 
@@ -197,6 +198,34 @@ HYPOT = _function(
     cycles=36,
     traits=Trait.WIDE_RANGE,
     arity=2,
+)
+
+
+def _gelu_slope(x: Any) -> Any:
+    return special_function("ndtr")(x) + np.nan_to_num(x) * np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
+
+
+def _near_one(call: Application, noise: Noise) -> Any:
+    """The error is that of a few roundings of 1, however small the result is."""
+    result = np.asarray(call.exact(*call.operands))
+    return result + noise(np.ones_like(result), 4 * unit_roundoff("float16")) - 1
+
+
+# For GELU's gradient, in FP16 throughout. The first term is the fit that `COARSE_GELU` has. Beyond 4.9 it is 0 or 1.
+HALF_GELU_SLOPE = elementwise_primitive(
+    "half_gelu_slope",
+    1,
+    _gelu_slope,
+    """
+    half = max(min(a * 0.5, 2.45), -2.45)
+    square = half * half
+    gate = half * ((square * -0.01012420654296875 + 0.2939453125) * square + 1.595703125)
+    0.5 + (tanh(gate) * 0.5 + half * 0.7978515625 * exp(square * -2.0))
+    """,
+    cycles=10,
+    dtypes=("float16",),
+    traits=Trait.NARROW | Trait.BOUNDED,
+    accuracy=_near_one,
 )
 
 

@@ -17,6 +17,7 @@ from ipuflow.ir.types import Shape, TensorType, resized
 class Along:
     axis: int
     clips: bool = False  # whether a position may be out of range, which is otherwise an error
+    padding: int | None = None  # the entry that `take` gives no gradient, as an embedding's `padding_idx`
 
 
 def _require_positions(positions: TensorType) -> None:

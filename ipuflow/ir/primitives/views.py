@@ -38,6 +38,8 @@ RESHAPE = Primitive(
 DETACH = Primitive(
     "detach", lambda options, x: x, traits=_TRAITS, reference=lambda options, x: x, gradient="zero_gradient"
 )
+# Likewise for a result of a torch.autograd.Function. It has no rule, since that Function's `backward` is not imported.
+AUTOGRAD_FUNCTION = Primitive("autograd_function", lambda options, x: x, traits=_TRAITS, reference=lambda options, x: x)
 
 
 @dataclass(frozen=True)

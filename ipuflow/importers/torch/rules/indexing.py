@@ -11,6 +11,10 @@ from ipuflow.importers.common.refusals import require
 from ipuflow.importers.torch.arrays import without_repeats
 from ipuflow.importers.torch.rules.definition import Either, Operand, Rules, Site, sliced
 from ipuflow.importers.torch.values import DEPENDS_ON_DATA
+from ipuflow.ir.primitives.indexing import TAKE, Along
+from ipuflow.ir.primitives.views import AUTOGRAD_FUNCTION
+from ipuflow.ops.operands import emit
+from ipuflow.ops.operator import operation
 
 RULES = Rules()
 _REDUCTIONS = {
@@ -48,8 +52,20 @@ def _take(x: Tensor, indices: Either, axis: int) -> Tensor:
 
 
 @RULES.define("embedding", either=[1], only_moves=True)
-def _embedding(site: Site, table: Tensor, indices: Either, *for_training: object) -> Tensor:
-    return _take(table, _from_start(indices, table.shape[0]), 0)
+def _embedding(
+    site: Site, table: Tensor, indices: Either, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> Tensor:
+    indices = _from_start(indices, table.shape[0])
+    if by_frequency:  # no rule divides the gradient by counts, so it is refused like a Function's
+        table = emit(AUTOGRAD_FUNCTION, [table])
+    if isinstance(indices, Tensor) and padding >= 0:
+        with operation("take"):
+            rows = emit(TAKE, [table, indices.astype("int32").reshape(-1)], Along(0, padding=padding))
+            return rows.reshape(site.shape)
+    rows = _take(table, indices, 0)
+    if padding < 0 or padding not in indices:
+        return rows
+    return ops.where(site.tensor((indices == padding)[..., None], "bool"), ops.detach(rows), rows)
 
 
 @RULES.define("index_select", either=[2], only_moves=True, needs_axis=True)

@@ -17,8 +17,9 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge",
 
 # Every result is reshaped.
 RULES.direct(
-    "_unsafe_view alias clone detach lift_fresh_copy squeeze unsqueeze view.default", lambda x, *_: x, only_moves=True
+    "_unsafe_view alias clone lift_fresh_copy squeeze unsqueeze view.default", lambda x, *_: x, only_moves=True
 )
+RULES.direct("detach", ops.detach)
 RULES.direct("permute", ops.transpose, only_moves=True)
 RULES.direct("repeat", ops.tile, only_moves=True)
 RULES.direct("diagonal.default", ops.diagonal)

@@ -4,13 +4,11 @@ import numpy as np
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.common.refusals import require
 from ipuflow.importers.torch.rules.definition import Either, Rules, Site, unexpanded
 from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.ir.types import resized
 
 RULES = Rules()
-NO_DROPOUT = "its dropout is not supported; call .eval() on the module first"
 
 
 @RULES.define("matmul mm.default bmm.default", overflows=True)
@@ -67,7 +65,6 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    require(not dropout, NO_DROPOUT)
     if isinstance(mask, np.ndarray):  # one that hides nothing, or only later keys, need not be stored
         is_seen = mask if mask.dtype == bool else mask == 0
         is_hidden = ~mask if mask.dtype == bool else mask <= np.finfo(mask.dtype).min
@@ -82,7 +79,7 @@ def _attention(
     keys, values = _unrepeated_heads(k), _unrepeated_heads(v)
     if keys.shape[:-2] == values.shape[:-2] and k.shape[:-2] == q.shape[:-2]:
         k, v = keys, values
-    return ops.attention(q, k, v, is_causal, scale, mask=None if mask is None else unexpanded(mask))
+    return ops.attention(q, k, v, is_causal, scale, mask=None if mask is None else unexpanded(mask), dropout_p=dropout)
 
 
 def _unrepeated_heads(x: Tensor) -> Tensor:

@@ -66,5 +66,7 @@ def _bernoulli(site: Site, like: object, p: Operand, generator: object = None) -
 def _dropout(site: Site, x: Tensor, p: float, train: bool | None) -> list[Tensor]:
     if train is False:
         return [x, ops.full(site.graph, x.shape, True)]
+    if 1 not in site.wanted:
+        return [ops.dropout(x, p)]
     is_kept = _bernoulli(site, x, 1 - p)
     return [x * is_kept * (1 / (1 - p) if p < 1 else 0), is_kept]

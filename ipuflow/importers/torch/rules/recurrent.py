@@ -2,9 +2,7 @@
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
-from ipuflow.importers.common.refusals import require
 from ipuflow.importers.torch.rules.definition import Rules, Site
-from ipuflow.importers.torch.rules.products import NO_DROPOUT
 
 RULES = Rules()
 
@@ -23,7 +21,6 @@ def _recurrent(
     batch_first: bool,
 ) -> list[Tensor]:
     """Each of the `first` states has an entry for each layer and direction, and `weights` has those of each in turn."""
-    require(not (training and dropout and layers > 1), NO_DROPOUT)
     states = first if isinstance(first, list) else [first]
     directions = 2 if bidirectional else 1
     count = len(weights) // (layers * directions)
@@ -31,6 +28,7 @@ def _recurrent(
 
     last_states = []
     for layer in range(layers):
+        x = ops.dropout(x, dropout, training) if layer else x
         outputs = []
         for direction in range(directions):
             number = layer * directions + direction

@@ -1,0 +1,70 @@
+"""What a module says about its gradients carries over to `ipu.grad`, and to the optimisers."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import ipuflow as ipu
+from ipuflow.ir.evaluate import evaluate
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.round()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+class Stops(nn.Module):
+    def __init__(self, reverses=False):
+        super().__init__()
+        self.table = nn.Embedding(5, 4, padding_idx=2)
+        self.dense = nn.Linear(4, 4)
+        self.reverses = reverses
+
+    def forward(self, tokens):
+        x = self.dense(self.table(tokens))
+        with torch.no_grad():
+            constant = x.sin().exp()
+        x = x * x.detach() + constant * x + x.clamp(-0.1, 0.1).round().max(1)[0].sum() + x.max(1)[0].sum()
+        return (Reversal.apply(x) if self.reverses else x).sum()
+
+
+TOKENS = torch.tensor([1, 2, 4, 2, 1])
+
+
+def test_detach_no_grad_and_padding_stop_gradients_as_in_pytorch():
+    module = Stops()
+    module(TOKENS).backward()
+    g = ipu.from_torch(module, (TOKENS,))
+    for name, gradient in ipu.grad(g.tensor("output"), g.parameters).items():
+        g.output(f"by {name}", gradient)
+    traced = g.traced()
+    results = evaluate(traced.computation, {"tokens": TOKENS.numpy().astype(np.int32), **traced.parameters})
+    for name, parameter in module.named_parameters():
+        np.testing.assert_allclose(results[f"by {name}"].array, parameter.grad, rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def test_a_gradient_through_an_autograd_function_is_refused():
+    g = ipu.from_torch(Stops(reverses=True), (TOKENS,))
+    with pytest.raises(ipu.Error, match=r"test_training.py:\d+: .*torch.autograd.Function"):
+        ipu.grad(g.tensor("output"), g.parameters)
+
+
+def test_buffers_and_frozen_parameters_are_not_trained():
+    module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).eval()
+    module[0].weight.requires_grad = False
+    g = ipu.from_torch(module, (torch.ones(2, 3),))
+    ipu.optim.SGD(g.parameters).minimize(g.tensor("output").sum())
+    trained = {node.name for node in g.traced().computation.nodes if node.op == "state"}
+    assert trained - {"optimizer 0: steps"} == {"0.bias", "1.weight", "1.bias", "2.weight", "2.bias"}
+
+
+def test_attention_and_recurrent_layers_keep_their_dropout_in_training_mode():
+    x = torch.ones(3, 2, 4)
+    for module, draws in ((nn.TransformerEncoderLayer(4, 2, 8), 4), (nn.GRU(4, 4, 2, dropout=0.5), 1)):
+        assert str(ipu.from_torch(module, (x,))).count("= uniform(") == draws
