@@ -80,6 +80,7 @@ class Decider:
         self.operator_count = sum(bool(node.inputs) and node.phase != UPDATING for node in self.nodes)
         product_sizes = (math.prod(node.shape) for node in self.nodes if node.has(Trait.PRODUCT))
         self.largest_product = max(product_sizes, default=0)  # in elements of its result
+        self.is_crowded = self.host_bytes > _CROWDED * tiles * memory.SIZE
         self.placed: dict[int, PlacedTensor] = {}  # by node
         self.sent: dict[int, Sent] = {}  # by input or parameter
         self.declarations: dict[int, Declaration] = {}  # by storage
@@ -159,7 +160,7 @@ class Decider:
             return False
         if node.primitive in (ITERATED, ROW):
             return all(map(self.may_replicate, node.inputs))
-        if not node.has(Trait.FROM_HOST) or self.host_bytes > _CROWDED * self.tiles * memory.SIZE:
+        if not node.has(Trait.FROM_HOST) or self.is_crowded:
             return False
         return self.strategy.replicates_parameters if node.has(Trait.RESIDENT) else self.strategy.replicates_inputs
 

@@ -112,8 +112,13 @@ class MemoryBudget:
         return tuple(headroom)
 
     def emptiest_tiles(self, count: int) -> int:
-        """The first of the `count` neighbouring tiles that store least. It is the first of a pair."""
-        return self.pool.start + 2 * int(sliding_window_view(self._stored(), count)[::2].max(axis=1).argmin())
+        """The first of the `count` neighbouring tiles that store least. It is the first of a pair.
+
+        On a crowded chip, a tie goes to the last. The first tiles do all the small work, and so need room for code.
+        """
+        fullest = sliding_window_view(self._stored(), count)[::2].max(axis=1)
+        emptiest = np.flatnonzero(fullest == fullest.min())
+        return self.pool.start + 2 * int(emptiest[-1] if self.decider.is_crowded else emptiest[0])
 
     def _stored(self) -> Ints:
         return self.decider.resident_bytes()[self.pool.start : self.pool.stop]
