@@ -170,12 +170,13 @@ class Executor:
             task.runs_in_caller = True
         return bool(held_back)
 
-    def values(self, targets: Sequence[Lazy]) -> list[Any]:
+    def values(self, targets: Sequence[Lazy], writable: bool = True) -> list[Any]:
+        """Arrays that need not be `writable` are not copied."""
         while True:  # `_distrust` gives up on an entry that stays damaged
             values = []
             for result in self.resolve(targets):
                 try:
-                    values.append(result.value(writable=True))
+                    values.append(result.value(writable))
                 except DamageError as damage:
                     self._distrust(result, damage.reason)
             if len(values) == len(targets):

@@ -135,9 +135,8 @@ def _run_in_processes(graph: Graph, how: dict[str, Any]) -> None:
 def _run_on_cluster(graph: Graph, scheduler: Scheduler, done: Callable[[str, Any], None]) -> None:
     import distributed
 
-    with contextlib.nullcontext(scheduler) if _is_client(scheduler) else _connect(scheduler) as client:
+    with client_of(scheduler) as client:
         address = client.scheduler.address
-        _await_workers(client, address)
         futures = set(client.get(graph, list(graph), sync=False))
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for future in futures:
@@ -158,6 +157,27 @@ def _run_on_cluster(graph: Graph, scheduler: Scheduler, done: Callable[[str, Any
         finally:
             for future in futures:  # the user's client stays open, and would go on with them
                 future.release()
+
+
+def cluster_address(scheduler: Scheduler) -> str | None:
+    """None for a scheduler that works on this host alone."""
+    if _is_client(scheduler):
+        return str(scheduler.scheduler.address)
+    return None if scheduler in LOCAL else str(scheduler)
+
+
+@contextlib.contextmanager
+def client_of(scheduler: Scheduler) -> Iterator[Any]:
+    """A client of a cluster that has workers. A task gives up its thread meanwhile, which may be the only one."""
+    import distributed
+
+    with contextlib.ExitStack() as stack:
+        if _is_client(scheduler):
+            client = scheduler
+        else:
+            client = stack.enter_context(distributed.worker_client() if is_cluster_task() else _connect(scheduler))
+        _await_workers(client, client.scheduler.address)
+        yield client
 
 
 def _connect(address: str) -> Any:

@@ -2,53 +2,50 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
-
-import numpy as np
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.callers import user_line
-from ipuflow.cache.artifacts import Artifact, Aside, Given, Live, array_artifact, can_be_hashed
+from ipuflow.cache.artifacts import Artifact, Aside, Live, array_artifact
 from ipuflow.cache.executor import Executor, Location, executor_for
-from ipuflow.cache.schedulers import Scheduler
-from ipuflow.formats.stamps import STATES, Profiling
+from ipuflow.cache.schedulers import cluster_address
+from ipuflow.formats.cards.wiring import MOST_CARDS
+from ipuflow.formats.stamps import Profiling
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.compare import Check
 from ipuflow.ir.errors import graph_error
 from ipuflow.ir.nodes import DEFAULT_ENTRY
 from ipuflow.ir.primitives.collectives import COLLECTIVES
 from ipuflow.ir.primitives.host import INPUT
+from ipuflow.ir.traced import TracedGraph
 from ipuflow.ops.arguments import check_choice
-from ipuflow.passes.watch import with_state_entry
 from ipuflow.profile import Profile
 from ipuflow.program import TileProgram
 from ipuflow.session import devices
-from ipuflow.session.narrowing import narrowed
-from ipuflow.stages.build.builds import BUILD_STAGES, Declared, GraphBuild, ProgramBuild, Stages
+from ipuflow.stages.arrays import Arrays, checked_artifacts
+from ipuflow.stages.build.builds import BUILD_STAGES, GraphBuild, GraphOptions, ProgramBuild, Share, Stages
 from ipuflow.stages.build.frames import frames
 from ipuflow.stages.build.gather import images, objects, programs
 from ipuflow.stages.build.named import named
 from ipuflow.stages.build.sources import sources
-from ipuflow.stages.run import early_check, own_check
-from ipuflow.stages.run.check import check
-from ipuflow.stages.run.load import load
-from ipuflow.stages.run.prepare import prepared
+from ipuflow.stages.resources import Resources
+from ipuflow.stages.run import verdicts
+from ipuflow.stages.run.load import booted, load
 from ipuflow.stages.run.profile import profile, summary
 from ipuflow.stages.run.recording import run_profile
 from ipuflow.target import chip
-from ipuflow.target.dtypes import DataError, check_names, checked_array
+from ipuflow.target.dtypes import DataError
 
 if TYPE_CHECKING:
+    from ipuflow.session.calling import BaseSession
+    from ipuflow.session.cards.session import CardsSession
     from ipuflow.session.loaded import Session
 
 STAGES = (*BUILD_STAGES, "frames", "load", "profile", "summary", "check")
-
-Arrays: TypeAlias = Mapping[str, AnyArray | Artifact]
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +60,7 @@ class Result:
     check: Check
     stages: list[dict[str, Any]]  # each stage's name, how many of it ran and were cached, and its seconds
     simulated: bool
+    modelled_seconds: float | None = None  # of several cards, with the transfers through the host. It is not measured
 
     def __repr__(self) -> str:
         cycles = "" if self.cycles is None else f"{self.cycles:,} {'simulated ' * self.simulated}cycles, "
@@ -76,6 +74,9 @@ class Pipeline:
     `profiling` is "steps", "overall" or "off". With `overflow="saturate"`, a float16 result that is too large is
     clamped and an integer wraps, where either would raise an error.
 
+    With `cards=N` the graph is cut between layers over N cards of `tiles` tiles each. With `replicas=R` there are R
+    copies of it, each with cards of its own, and inputs and outputs have a first axis of R.
+
     `check(outputs)` replaces the comparison with NumPy. It fails by an assertion or by returning False.
     `drive(session)` makes the calls itself, and what it returns becomes the outputs. Such a run is never cached.
     """
@@ -86,11 +87,13 @@ class Pipeline:
         inputs: Arrays | None = None,
         *,
         tiles: int | None = None,
+        cards: int = 1,
+        replicas: int | None = None,
         replicate_inputs: bool = False,
         profiling: Profiling = "steps",
         overflow: Literal["raise", "saturate"] = "raise",
         check: Callable[..., Any] | None = None,
-        drive: Callable[[Session], Any] | None = None,
+        drive: Callable[[Any], Any] | None = None,
         parameters: Arrays | None = None,
     ) -> None:
 
@@ -109,85 +112,55 @@ class Pipeline:
 
         self._build: GraphBuild | ProgramBuild
         self._accepted_dtypes: dict[str, str] = {}
+        cards, replicas = _checked_cards(cards, replicas)
         if isinstance(graph, TileProgram):
             if tiles not in (None, graph._program.tiles) or replicate_inputs:
                 raise graph_error("a TileProgram has its own tiles and bindings; leave out tiles and replicate_inputs")
+            if cards > 1 or replicas:
+                raise graph_error("a TileProgram is for one card; leave out cards and replicas")
             self._build = ProgramBuild(graph, profiling)
-            self._parameters = self._checked("parameter", parameters or {}, self._build.parameters)
+            self._parameters = checked_artifacts(
+                self._source, "parameter", parameters or {}, self._build.parameters, {}
+            )
         elif isinstance(graph, Graph):
             if parameters is not None:
                 raise graph_error("a graph has the values of its parameters already; leave out parameters")
-            traced = graph.traced()
-            if any(node.primitive in COLLECTIVES for node in traced.computation.nodes):
-                from ipuflow.passes.cards.collectives import without_collectives
-
-                traced = without_collectives(traced)
+            traced = graph.traced(replicas or 1)
             can_run = inputs is not None or not traced.computation.named_in(DEFAULT_ENTRY, INPUT)
-            if can_run and not check and not drive:  # so it is compared with NumPy, states included
-                traced = replace(traced, computation=with_state_entry(traced.computation, STATES))
-            self._build = GraphBuild(
-                traced, _checked_tiles(tiles), bool(replicate_inputs), profiling, overflow == "saturate"
+            is_compared = can_run and not check and not drive
+            options = GraphOptions(
+                _checked_tiles(tiles), bool(replicate_inputs), profiling, overflow == "saturate", is_compared
             )
-            declared = self._build.traced.computation.named(INPUT)
+            self._build = _graph_build(traced, options, cards, replicas)
+            declared = traced.computation.named(INPUT)
             self._accepted_dtypes = {name: node.options.accepts for name, node in declared.items()}
-            self._parameters = {
-                name: array_artifact(name, value) for name, value in self._build.traced.parameters.items()
-            }
+            self._parameters = {name: array_artifact(name, value) for name, value in traced.parameters.items()}
         else:
             raise graph_error(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
-        self._sent_parameters = prepared(self._parameters, self._build.foldings)
+        self._sent_parameters = self._build.sent_parameters(self._parameters)
         self._inputs = None if inputs is None else self._checked_inputs(inputs)
 
     def _checked_inputs(self, inputs: Arrays) -> dict[str, Artifact]:
         if DEFAULT_ENTRY not in self._build.entries:
             fix = f'give Pipeline a drive function that calls session.run(inputs, entry="{self._build.entries[0]}")'
             raise DataError(f"{self._source}: all the graph's entry points have names; {fix}")
-        return self._checked("input", inputs, self._build.inputs)
+        return checked_artifacts(self._source, "input", inputs, self._build.inputs, self._accepted_dtypes)
 
-    def _checked(self, kind: str, given: Arrays, declared: Declared) -> dict[str, Artifact]:
-        try:
-            if not isinstance(given, Mapping):
-                raise DataError(f'{kind}s must be a dict, such as {{"x": array}}')
-            check_names(kind, given, declared)
-            return {name: self._artifact(f'{kind} "{name}"', name, given[name], *declared[name]) for name in declared}
-        except DataError as error:
-            raise DataError(f"{self._source}: {error}") from None
-
-    def _artifact(self, what: str, name: str, value: object, shape: tuple[int, ...], dtype: str) -> Artifact:
-        if isinstance(value, Artifact):
-            return value._as_array()
-        value = narrowed(what, value, self._accepted_dtypes.get(name), dtype)
-        return array_artifact(name, np.array(checked_array(what, value, shape, dtype)))
-
-    def run(
-        self,
-        cache: Location | None = None,
-        *,
-        team_cache: Location | None = None,
-        scheduler: Scheduler | None = None,
-        verify_hits: bool = False,
-        device: devices.Place = None,
-        sdk: devices.Place = None,
-        bootloader: devices.Place = None,
-        config: devices.Place = None,
-        timeout: float | None = None,
-        check: bool = True,
-        seed: int = 0,
-    ) -> Result:
+    def run(self, cache: Location | None = None, *, check: bool = True, seed: int = 0, **resources: Any) -> Result:
         """Build what is not cached, run it, and check the outputs unless `check` is false.
 
         `seed` is that of the tiles' random numbers. A run is cached, so it gives the same ones until that changes.
-        `timeout` is as for `Session.run`.
+        The other keywords, such as `scheduler` and `device`, are those of `Resources`.
         """
-        if isinstance(cache, Mapping):
-            raise graph_error("run takes no inputs; give them as Pipeline(g, inputs=...)")
+        where = Resources.of("run", cache, resources)
         if callable(check):
             raise graph_error("here check is True or False; give your function as Pipeline(g, check=...)")
-        with devices.using(devices.chosen(device, sdk, bootloader, config, timeout)):
-            stages = self._stages(seed=seed)
-        executor = executor_for(cache, team_cache, scheduler, verify_hits)
-        names = ["load", "profile", "summary", "check"] if check else ["load", "profile", "summary"]
-        run, _, figures, *checks = executor.values([stages[name][0] for name in names])
+        with devices.using(where.target()):
+            executor = where.executor()
+            stages = self._stages(seed=seed, cluster=cluster_address(executor.scheduler))
+        names = ["load", "summary", "check"] if check else ["load", "summary"]
+        wanted = [stages[name][0] for name in names]
+        run, figures, *checks = executor.values([*wanted, *stages["profile"]])[: len(wanted)]
         return Result(
             run.outputs,
             self._profile(executor, stages),
@@ -198,36 +171,40 @@ class Pipeline:
         )
 
     def load(
-        self,
-        cache: Location | None = None,
-        *,
-        team_cache: Location | None = None,
-        scheduler: Scheduler | None = None,
-        verify_hits: bool = False,
-        device: devices.Place = None,
-        sdk: devices.Place = None,
-        bootloader: devices.Place = None,
-        config: devices.Place = None,
-        timeout: float | None = None,
-        seed: int | None = None,
-    ) -> Session:
-        """Build what is not cached, boot a device, send it the parameters, and return the session.
+        self, cache: Location | None = None, *, seed: int | None = None, **resources: Any
+    ) -> Session | CardsSession:
+        """Build what is not cached, boot the devices, send them the parameters, and return the session.
 
         `seed` fixes the tiles' random numbers. Without it, each load draws other ones.
+        The other keywords, such as `scheduler` and `device`, are those of `Resources`.
         """
-        from ipuflow.formats.package_file import parse_package, with_sources
-        from ipuflow.session.loaded import Session
-
+        where = Resources.of("load", cache, resources)
         if seed is not None:
             devices.checked_seed(seed)
-        target = devices.chosen(device, sdk, bootloader, config, timeout)
+        target = where.target()
         with devices.using(target):
             stages = self._stages("frames")
-        wanted = [stages["package"][0], stages["frames"][0], *self._sent_parameters.values()]
-        package, boot_frames, *arrays = executor_for(cache, team_cache, scheduler, verify_hits).values(wanted)
+        executor = where.executor()
+        groups = stages["package"], stages["frames"], list(self._sent_parameters.values())
+        executor.resolve([artifact for group in groups for artifact in group])
+        packages, boot_frames, arrays = (executor.values(group, writable=False) for group in groups)
         parameters = dict(zip(self._sent_parameters, arrays, strict=True))
-        parsed = parse_package(with_sources(package.whole, self._source_lines))
-        return Session(parsed, parameters, target, boot_frames.batches, seed)
+        wiring = self._build.wiring
+        session = booted(
+            packages, boot_frames, wiring, parameters, target, self._source_lines, seed, executor.scheduler
+        )
+        self._list_parameters(session)
+        return session
+
+    def _list_parameters(self, session: BaseSession) -> None:
+        """A session is sent prepared parameters, and `session.parameters()` is to give the user's."""
+        if isinstance(self._build, GraphBuild):
+            session._listing = self._build.traced.listed_parameters()
+
+    def _driven(self, session: BaseSession) -> Any:
+        assert self._drive
+        self._list_parameters(session)
+        return self._drive(session)
 
     def checkpoints(self, cache: Location | None = None, *, tolerance: float | None = None) -> Check:
         """Check every operator's result, and name the first outside its bound, or off by `tolerance` of its RMS."""
@@ -236,6 +213,8 @@ class Pipeline:
         build = self._build
         if not isinstance(build, GraphBuild) or self._drive:
             raise graph_error("checkpoints need a graph and its inputs; give Pipeline those, and no drive function")
+        if build.wiring and build.wiring.replicas:
+            raise graph_error("checkpoints follow one replica; leave out replicas, and give the inputs of one")
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
             raise graph_error(f"tolerance must be a number of at least 0, not {tolerance!r}")
         inputs = self._checked_inputs({}) if self._inputs is None else self._inputs
@@ -244,7 +223,12 @@ class Pipeline:
 
         def run(graph: Graph, check: bool = False) -> Result:
             pipeline = Pipeline(
-                graph, inputs, tiles=build.tiles, replicate_inputs=build.replicate_inputs, overflow=self._overflow
+                graph,
+                inputs,
+                tiles=build.tiles,
+                cards=len(build.cards),
+                replicate_inputs=build.replicate_inputs,
+                overflow=self._overflow,
             )
             return pipeline.run(cache, check=check)
 
@@ -257,18 +241,18 @@ class Pipeline:
 
     @property
     def optimized(self) -> Artifact:
-        """The graph after the passes."""
-        return self._named(self._of_graph("optimize"))
+        """The graph after the passes. For several cards, this and the other stages give a list, by card."""
+        return self._of_graph("optimize", has_names=True)
 
     @property
     def decisions(self) -> Artifact:
         """The graph's work in groups, and the layout of every tensor between them."""
-        return self._named(self._of_graph("decide"))
+        return self._of_graph("decide", has_names=True)
 
     @property
     def plan(self) -> Artifact:
         """The buffers and steps that the graph was lowered to."""
-        return self._named(self._of_graph("lower"))
+        return self._of_graph("lower", has_names=True)
 
     @property
     def placement(self) -> Artifact:
@@ -283,80 +267,118 @@ class Pipeline:
     @property
     def programs(self) -> Artifact:
         """Each tile's program, with every address resolved."""
-        return programs(self._stages("package")["resolve"][0])
+        return self._by_card(map(programs, self._stages("package")["resolve"]))
 
     @property
     def objects(self) -> Artifact:
         """Each tile's generated code, before linking."""
-        return objects(self._stages("package")["codegen"][0])
+        return self._by_card(map(objects, self._stages("package")["codegen"]))
 
     @property
     def images(self) -> Artifact:
         """Each tile's linked code."""
         stages = self._stages("package")
-        return images(stages["resolve"][0], stages["link"][0])
+        return self._by_card(map(images, stages["resolve"], stages["link"]))
 
     @property
     def package(self) -> Artifact:
-        """The bytes of the .ipuexe file."""
-        return sources(self._stages("package")["package"][0], self._source_lines)
+        """The bytes of the .ipuexe file; or for several cards, of the .ipucards file."""
+        packages = list(map(sources, self._stages("package")["package"], self._source_lines))
+        if not self._build.wiring:
+            return packages[0]
+        from ipuflow.stages.cards.gather import card_set
 
-    @property
-    def _source_lines(self) -> dict[str, str]:
-        """By operation."""
-        if not isinstance(self._build, GraphBuild):
-            return {}
-        return {operation: label.source for operation, label in self._build.traced.labels.items()}
+        return card_set(self._build.wiring, packages)
 
     @property
     def frames(self) -> Artifact:
         """What the bootloader is sent."""
-        return self._stages("frames")["frames"][0]
+        return self._by_card(self._stages("frames")["frames"])
+
+    @property
+    def _source_lines(self) -> list[dict[str, str]]:
+        """By card, and then by operation."""
+        return [card.source_lines for card in self._build.cards]
+
+    def _program_bytes(self, executor: Executor, stages: Stages) -> bytes:
+        """What `package` gives, without storing it once more."""
+        from ipuflow.formats.cards.card_set import card_set_bytes
+        from ipuflow.formats.package_file import with_sources
+
+        wholes = [pieces.whole for pieces in executor.values(stages["package"])]
+        packages = list(map(with_sources, wholes, self._source_lines))
+        return card_set_bytes(self._build.wiring, packages) if self._build.wiring else packages[0]
 
     def _profile(self, executor: Executor, stages: Stages) -> Profile:
-        return run_profile(executor, stages, self._build.traced if isinstance(self._build, GraphBuild) else None)
+        build = self._build
+        if not isinstance(build, GraphBuild):
+            return run_profile(executor, stages, None)
+        if not build.wiring:
+            return run_profile(executor, stages, build.traced)
+        from ipuflow.stages.cards.profiles import cards_profile
 
-    def _named(self, artifact: Artifact) -> Artifact:
-        return named(artifact, self._build.names)
+        return cards_profile(executor, stages, [card.traced for card in build.cards])
 
-    def _of_graph(self, stage: str) -> Artifact:
+    def _by_card(self, artifacts: Iterable[Artifact]) -> Artifact:
+        if not self._build.wiring:
+            return next(iter(artifacts))
+        from ipuflow.stages.cards.gather import by_card
+
+        return by_card(list(artifacts))
+
+    def _of_graph(self, stage: str, has_names: bool = False) -> Artifact:
         if not isinstance(self._build, GraphBuild):
             raise graph_error(f"a TileProgram has no stage {stage}, since all that it would decide is given")
-        return self._stages("package")[stage][0]
+        artifacts = self._stages("package")[stage]
+        names = [card.names for card in self._build.cards]
+        return self._by_card(map(named, artifacts, names) if has_names else artifacts)
 
-    def _stages(self, until: str = STAGES[-1], seed: int = 0) -> Stages:
-        """The artifacts of each stage up to `until`, for the current device."""
+    def _stages(self, until: str = STAGES[-1], seed: int = 0, cluster: str | None = None) -> Stages:
+        """The artifacts of each stage up to `until`, for the current device. `cluster` is a scheduler's address."""
         device = devices.current()
         stages = self._build.stages(until, device.amp_flags)
-        stages["frames"] = [frames(stages["package"][0])]
+        stages["frames"] = list(map(frames, stages["package"]))
         if STAGES.index(until) >= STAGES.index("load"):
-            stages |= self._run_stages(stages, device, devices.checked_seed(seed))
+            stages |= self._run_stages(stages, device, devices.checked_seed(seed), cluster)
         return {name: stages[name] for name in STAGES[: STAGES.index(until) + 1] if name in stages}
 
-    def _run_stages(self, built: Stages, device: devices.Device, seed: int) -> Stages:
+    def _run_stages(self, built: Stages, device: devices.Device, seed: int, cluster: str | None) -> Stages:
+        wiring = self._build.wiring
+        device.cards(wiring.devices if wiring else 1)  # too few are refused before anything is built
         inputs = {} if self._drive else self._checked_inputs({}) if self._inputs is None else self._inputs
         is_live = self._drive or self._build.prints or device.name != devices.SIMULATOR
-        drive = Live(self._drive, "drive") if is_live else None
+        drive = Live(self._driven if self._drive else None, "drive") if is_live else None
         lines = Aside(self._source_lines, "the source lines")
-        run = load(built["package"][0], built["frames"][0], self._sent_parameters, inputs, device, lines, seed, drive)
-        timeline = profile(built.get("lower", [None])[0], built["resolve"][0], run)
-        return {"load": [run], "profile": [timeline], "summary": [summary(run)], "check": [self._verdict(run, inputs)]}
+        program = built["package"], built["frames"], wiring
+        run = load(*program, self._sent_parameters, inputs, device, lines, seed, drive, Aside(cluster, "the cluster"))
+        if wiring:
+            from ipuflow.stages.cards.profiles import card_timelines
+
+            timelines = card_timelines(built, run, wiring)
+        else:
+            timelines = [profile(built.get("lower", [None])[0], built["resolve"][0], run)]
+        return {"load": [run], "profile": timelines, "summary": [summary(run)], "check": [self._verdict(run, inputs)]}
 
     def _verdict(self, run: Artifact, inputs: dict[str, Artifact]) -> Artifact:
+        build = self._build
+        arrays = {"inputs": inputs, "parameters": self._parameters}
         if self._check:
-            arrays = {"inputs": inputs, "parameters": self._parameters}
-            wanted = {name: arrays[name] for name in _argument_names(self._check)[1:] if name in arrays}
-            is_cacheable = not self._drive and can_be_hashed(self._check)
-            return own_check.check(self._check if is_cacheable else Live(self._check, "check"), run, wanted)
-        if isinstance(self._build, GraphBuild) and not self._drive:
-            references = self._build.traced.references
-            given = references if can_be_hashed(references) else Live(references, "references")
-            data = self._build.as_written, self._parameters, inputs
-            is_early = not references and early_check.is_worthwhile(self._build.traced.computation)
-            known = early_check.check(*data, self._build.saturates) if is_early else ()
-            return check(*data, run, given, self._build.saturates, known)
-        what = "a driven run" if self._drive else "a tile program"
-        return Given(Check(None, reason=f"NumPy has no reference for {what}; give Pipeline a check function"), "check")
+            return verdicts.by_function(self._check, run, arrays, is_driven=bool(self._drive))
+        if isinstance(build, GraphBuild) and not self._drive:
+            return verdicts.against_numpy(build.traced, build.reference, run, arrays, build.saturates)
+        return verdicts.unchecked("a driven run" if self._drive else "a tile program")
+
+
+def _graph_build(traced: TracedGraph, options: GraphOptions, cards: int, replicas: int | None) -> GraphBuild:
+    if replicas in (None, 1) and any(node.primitive in COLLECTIVES for node in traced.computation.nodes):
+        from ipuflow.passes.cards.collectives import without_collectives
+
+        traced = without_collectives(traced)
+    if cards == 1 and replicas is None:
+        return GraphBuild(traced, options, Share(traced))
+    from ipuflow.stages.cards.build import CardsBuild
+
+    return CardsBuild(traced, options, cards, replicas)
 
 
 def _checked_tiles(tiles: object) -> int:
@@ -365,8 +387,12 @@ def _checked_tiles(tiles: object) -> int:
     return whole_number("tiles", tiles, range(1, chip.TILES + 1), error=graph_error)
 
 
-def _argument_names(function: Callable[..., Any]) -> list[str]:
-    try:
-        return list(inspect.signature(function).parameters)
-    except ValueError:
-        return []
+def _checked_cards(cards: object, replicas: object) -> tuple[int, int | None]:
+    allowed = range(1, MOST_CARDS + 1)
+    cards = 1 if cards is None else whole_number("cards", cards, allowed, error=graph_error)
+    if replicas is None:
+        return cards, None
+    replicas = whole_number("replicas", replicas, allowed, error=graph_error)
+    if cards * replicas > MOST_CARDS:
+        raise graph_error(f"{replicas} replicas of {cards} cards are over {MOST_CARDS} cards in all; use fewer")
+    return cards, replicas

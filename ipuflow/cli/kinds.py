@@ -10,6 +10,7 @@ from ipuflow.cli.arguments import UsageError
 class FileKind(Enum):
     PYTHON = "a Python file", "`ipuflow run FILE --out DIR` builds its package"
     PACKAGE = "a package", "`ipuflow run` and `ipuflow package-inspect` take that"
+    CARD_SET = "a set of cards", "`ipuflow run` takes that, and unzip gives each card's package"
     MODEL = "an ONNX model", "`ipuflow run` and ipu.from_onnx take that"
     IMAGE = "an IPUIMG", "`ipuflow image-inspect`, `host-exchange` and `load-bare-result` take that"
     ELF = "an ELF file", "`ipuflow object-inspect` and `ipuflow disassemble` take that"
@@ -26,6 +27,7 @@ _BY_SUFFIX = {
     ".gp": FileKind.CODELETS,
     ".npz": FileKind.ARRAYS,
     ".ipuexe": FileKind.PACKAGE,
+    ".ipucards": FileKind.CARD_SET,
     ".onnx": FileKind.MODEL,
 }
 
@@ -47,8 +49,11 @@ def kind_of(path: Path) -> FileKind | None:
 def _by_content(data: memoryview) -> FileKind | None:
     from ipuflow.elf import structures
     from ipuflow.formats import configuration, ipuimg, manifest
+    from ipuflow.formats.cards.card_set import is_card_set
     from ipuflow.formats.package_file import is_package
 
+    if is_card_set(data):
+        return FileKind.CARD_SET
     starts = {
         ipuimg.MAGIC: FileKind.IMAGE,
         structures.MAGIC: FileKind.ELF,

@@ -17,6 +17,9 @@ from ipuflow.formats.package import REQUEST_BYTES, REQUEST_OFFSET, HostCall, Req
 
 
 class Server(Protocol):
+    def note_request(self, seconds: float) -> None:
+        """The tiles have computed for so long, by the card's clock, since the last transfer."""
+
     def supply(self, request: Request, index: int) -> Bytes:
         """What the tiles are to read."""
 
@@ -33,7 +36,9 @@ def serve(
     while requests:
         words = program.pages[program.host.command_page][REQUEST_OFFSET:][:REQUEST_BYTES].view("<i4")
         words[0] = -1
+        before = program.card.clock()
         program.pass_batch(seconds)
+        server.note_request(program.card.clock() - before)
         number = int(words[0])
         index = int(words[1:].sum(dtype=np.int64))
         if not number:

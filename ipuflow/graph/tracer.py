@@ -4,7 +4,6 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ipuflow.base.arrays import AnyArray
@@ -19,7 +18,6 @@ from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, in_phase, operato
 from ipuflow.ir.ordering import Time, arrange, in_order, live_nodes
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.control import ENTRY, Named
-from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.traced import Label, LazyArray, TracedGraph
 from ipuflow.kernels.source import KernelSource
 from ipuflow.ops.operator import CURRENT_CALL, UNSIZED, OperatorCall, Unsized
@@ -198,17 +196,10 @@ class Tracer(Builder[Tensor]):
     def traced(self) -> TracedGraph:
         if not any(node.has(Trait.EFFECT) and node.region != ROOT for node in self.nodes):
             raise graph_error('the graph has no output; add one with g.output("name", tensor)')
-        nodes = reading_masters(self._arranged(live_nodes(self.nodes))).nodes
-        names = _numbered_from_zero([node.operation for node in nodes])
-        symbols = dict.fromkeys(symbol for node in nodes if node.primitive is MAP for symbol in node.options.kernels)
-        return TracedGraph(
-            Computation(tuple(replace(node, operation=names[node.operation]) for node in nodes)),
-            {new: self.labels[old] for old, new in names.items()},
-            dict(self.parameters),
-            tuple(self.kernels[symbol] for symbol in symbols),
-            dict(self.references),
-            self.notes,
-        )
+        computation = reading_masters(self._arranged(live_nodes(self.nodes)))
+        kernels = tuple(self.kernels.values())
+        graph = TracedGraph(computation, self.labels, dict(self.parameters), kernels, dict(self.references), self.notes)
+        return graph.tidied()
 
     def _arranged(self, kept: set[int]) -> Computation:
         """A graph whose work is all in named entry points has no default one."""
@@ -216,17 +207,6 @@ class Tracer(Builder[Tensor]):
         if self.default_entry not in regions and regions != {ROOT}:
             kept.remove(self.default_entry)
         return arrange(self.nodes, kept, self._backdated)
-
-
-def _numbered_from_zero(operations: list[str]) -> dict[str, str]:
-    """New names that leave no gaps for the operations that were dropped, so that unused code changes nothing."""
-    counts: Counter[str] = Counter()
-    names = {}
-    for operation in dict.fromkeys(operations):
-        operator = operator_of(operation)
-        names[operation] = f"{operator}_{counts[operator]}"
-        counts[operator] += 1
-    return names
 
 
 def check_name(name: object) -> None:

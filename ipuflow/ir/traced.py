@@ -1,13 +1,15 @@
 """A computation, and beside it all that the compiler must not see: labels, values and the user's own code."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.nodes import JOINER, Computation
+from ipuflow.ir.nodes import JOINER, Computation, operator_of
+from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.types import Shape
 from ipuflow.kernels.source import KernelSource
 
@@ -83,3 +85,24 @@ class TracedGraph:
     def sources(self) -> tuple[str, ...]:
         """The source line of each node."""
         return tuple(label.source for label in self.node_labels)
+
+    def tidied(self) -> "TracedGraph":
+        """With only the labels and kernels that it uses, and with no gaps in the numbers of its operations.
+
+        So code that was dropped, or that is on another card, changes nothing.
+        """
+        nodes = self.computation.nodes
+        counts: Counter[str] = Counter()
+        names = {}
+        for operation in dict.fromkeys(node.operation for node in nodes):
+            operator = operator_of(operation)
+            names[operation] = f"{operator}_{counts[operator]}"
+            counts[operator] += 1
+        kernels = {kernel.symbol: kernel for kernel in self.kernels}
+        symbols = dict.fromkeys(symbol for node in nodes if node.primitive is MAP for symbol in node.options.kernels)
+        return replace(
+            self,
+            computation=Computation(tuple(replace(node, operation=names[node.operation]) for node in nodes)),
+            labels={new: self.labels[old] for old, new in names.items()},
+            kernels=tuple(kernels[symbol] for symbol in symbols),
+        )

@@ -1,11 +1,11 @@
-"""Computations that give out what the check compares: the results of operators, and updated states."""
+"""Computations that give out what the check compares: the results of operators."""
 
 from collections.abc import Sequence
 
 from ipuflow.ir.builder import Value
-from ipuflow.ir.nodes import DEFAULT_ENTRY, Computation
+from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, ENTRY, READ, REPEAT, UPDATE, VARIABLE, Named, Repeat, Variable
+from ipuflow.ir.primitives.control import ASSIGN, READ, REPEAT, VARIABLE, Named, Repeat, Variable
 from ipuflow.ir.primitives.host import OUTPUT, RECEIVE
 from ipuflow.ir.rewrite import Rewriter
 
@@ -45,23 +45,4 @@ def watching(computation: Computation, entry: int, watched: Sequence[int], passe
             rewriter.operation = computation.nodes[index].operation
             value = rewriter.emit(READ, [variables[index]]) if index in variables else rewriter.values[index]
             rewriter.emit(OUTPUT, [value], Named(rewriter.operation))
-    return rewriter.finish()
-
-
-def with_state_entry(computation: Computation, name: str) -> Computation:
-    """With an entry point `name`, whose outputs `name.STATE` are the states that the default one updates, if any."""
-    nodes = computation.nodes
-    entry = computation.entries.get(DEFAULT_ENTRY)
-    updates = [node for node in nodes if node.primitive is UPDATE and node.region == entry]
-    if not updates or name in computation.entries:
-        return computation
-    rewriter = Rewriter(computation, Value)
-    for index in range(len(nodes)):
-        rewriter.keep(index)
-    rewriter.operation = updates[0].operation
-    with rewriter.inside(rewriter.emit(ENTRY, (), Named(name)).index):
-        for update in updates:
-            state, _ = update.inputs
-            rewriter.operation = update.operation
-            rewriter.emit(OUTPUT, [rewriter.values[state]], Named(f"{name}.{nodes[state].name}"))
     return rewriter.finish()

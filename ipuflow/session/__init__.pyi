@@ -1,2 +1,3 @@
+from .calling import BaseSession as BaseSession
 from .loaded import Session as Session
-from .loaded import load as load
+from .opening import load as load

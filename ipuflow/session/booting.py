@@ -63,7 +63,7 @@ def probe(device: str) -> None:
 
 def _open(name: str, tiles: int, flags: amp.Flags) -> Card:
     if name not in SIMULATORS:
-        return linux.LinuxCard(name)
+        return linux.LinuxCard(name.partition(",")[0])  # a program of one card takes the first
     from ipuflow.sim.card.simulated import SimulatedCard
 
     return SimulatedCard(tiles, flags, strict_reads=name == STRICT_SIMULATOR)

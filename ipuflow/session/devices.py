@@ -42,7 +42,7 @@ class Device:
     The simulator needs some bootloader and some configuration, but neither need be Graphcore's.
     """
 
-    name: str = SIMULATOR
+    name: str = SIMULATOR  # or one or more cards, with commas between
     bootloader: bytes = b"\x01\0\0\0"
     configuration: tuple[tuple[int, int], ...] = ((int(Register.CCSR), 4),)
     amp_flags: amp.Flags = ()
@@ -90,6 +90,14 @@ class Device:
     def is_simulated(self) -> bool:
         return self.name in SIMULATORS
 
+    def cards(self, count: int) -> list[Device]:
+        """The first so many of those that are named. The simulator makes as many as are needed."""
+        names = [self.name] * count if self.is_simulated else self.name.split(",")
+        if len(names) < count:
+            example = ",".join(f"/dev/ipu{number}" for number in range(count))
+            raise CardError(f"the program needs {count} cards, and is given {self.name}; name them all: {example}")
+        return [replace(self, name=name) for name in names[:count]]
+
     def occasion(self) -> str:
         """An argument for the stage that makes a run. On a card it is never the same, so no run is a cache hit."""
         return "" if self.name == SIMULATOR else secrets.token_hex(16)
@@ -101,16 +109,24 @@ class Device:
 
 def checked_name(device: Place) -> str:
     name = os.fspath(device) if isinstance(device, os.PathLike) else device
-    if not isinstance(name, str) or not re.fullmatch(rf"{SIMULATOR}|{STRICT_SIMULATOR}|/dev/ipu[0-9]+", name):
+    if name in SIMULATORS:
+        return str(name)
+    cards = [card.strip() for card in name.split(",")] if isinstance(name, str) else [""]
+    if not all(re.fullmatch(r"/dev/ipu[0-9]+", card) for card in cards):
         raise CardError(f'there is no device {name!r}; give "sim" for the simulator, or a card such as /dev/ipu0')
-    return name
+    if len(set(cards)) < len(cards):
+        raise CardError(f"{name} has one card twice; name each once")
+    return ",".join(cards)
 
 
 def require_all(name: str, has_bootloader: bool = True, has_configuration: bool = True) -> None:
     from ipuflow.driver import linux
 
-    needs = {
-        f"the node {name}: it needs a C600, and Graphcore's kernel module": linux.is_present(name),
+    nodes = {
+        f"the node {node}: it needs a C600, and Graphcore's kernel module": linux.is_present(node)
+        for node in name.split(",")
+    }
+    needs = nodes | {
         "the SDK's tile bootloader: give --sdk DIR, $POPLAR_SDK_ENABLED or --bootloader FILE": has_bootloader,
         "a capture of the card's configuration: give --config FILE or $IPU_CONFIG": has_configuration,
     }

@@ -1,59 +1,39 @@
-"""A package that is loaded on a card: `load`, and the `Session` that it gives."""
+"""`Session`: a package that is loaded on a card."""
 
-import os
+import hashlib
 import secrets
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from ipuflow.base.arguments import path_of, whole_number
+from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.faults import ChipError
-from ipuflow.driver.streams import serve
+from ipuflow.driver.streams import Server
 from ipuflow.formats import FormatError
-from ipuflow.formats.package import INITIALIZE, RUN, Package
-from ipuflow.formats.package_file import read_package
-from ipuflow.formats.stamps import COUNTS, DONE, STAMPS, STATES, Stamps
-from ipuflow.session import booting
-from ipuflow.session.devices import SEEDS, Device, Place, check_timeout, checked_seed, chosen
+from ipuflow.formats.package import INITIALIZE, RUN, SEED_BYTES, Package
+from ipuflow.formats.stamps import COUNTS, DONE, RESTORE, STAMPS, STATES, Stamps
+from ipuflow.session.calling import BaseSession, Record, check_call, entries_of
+from ipuflow.session.connection import Connect, LocalConnection
+from ipuflow.session.devices import SEEDS, Device, checked_seed
 from ipuflow.session.packing import unpack_all
-from ipuflow.session.requests import Host, Stream, new_buffer
+from ipuflow.session.requests import Host, Stream, new_buffer, stream_kinds
 from ipuflow.session.signatures import Signature, signatures
 from ipuflow.target.dtypes import DataError
+
+if TYPE_CHECKING:
+    from ipuflow.session.saved_runs import CardState, StateTypes
+
+_Port = TypeVar("_Port")
 
 _IF_ONLY_SLOW = (
     "if it only needs longer, give run a timeout= in seconds, or the command --timeout, "
     "or say how long a kernel takes with ipu.tiles.map(..., cycles=)"
 )
 _FIRST_VERSION_WITH_SEEDS = 2
-
-
-def load(
-    package_path: str | os.PathLike[str],
-    parameters: Mapping[str, AnyArray] | None = None,
-    device: Place = None,
-    *,
-    sdk: Place = None,
-    bootloader: Place = None,
-    config: Place = None,
-    seed: int | None = None,
-) -> "Session":
-    """Boot a device with a saved package and send it the parameters. It needs no graph and no cache.
-
-    `seed` fixes the tiles' random numbers. Without it, each load draws other ones.
-    """
-    path = path_of("the package", package_path, "`ipuflow run FILE --out DIR` saves one as DIR/application.ipuexe")
-    if not isinstance(parameters, Mapping | None):
-        raise DataError('parameters must be a dict of arrays, such as np.load("parameters.npz") gives')
-    target = chosen(device, sdk, bootloader, config)
-    package = read_package(path)
-    try:
-        return Session(package, {} if parameters is None else parameters, target, seed=seed)
-    except FormatError as error:
-        raise FormatError(f"{package_path}: {error}") from None
 
 
 def _seed_for(package: Package, given: object) -> int | None:
@@ -63,7 +43,17 @@ def _seed_for(package: Package, given: object) -> int | None:
     return seed if package.ipuflow.takes_seed else None
 
 
-class Session:
+def _seed_of_call(seed: int, entry: str, calls_before: int) -> int:
+    """A program that trains starts its generators anew in each call, so that a saved run needs none of their state."""
+    return int.from_bytes(hashlib.blake2b(f"{seed} {calls_before} {entry}".encode(), digest_size=SEED_BYTES).digest())
+
+
+def _under(entry: str, ports: Mapping[str, _Port]) -> dict[str, _Port]:
+    """The inputs or the outputs of `STATES` or `RESTORE`, by the names of their states."""
+    return {name.removeprefix(f"{entry}."): port for name, port in ports.items() if name.startswith(f"{entry}.")}
+
+
+class Session(BaseSession):
     """Made by `load`, or handed to a pipeline's `drive` function. Close it, or use it in a `with` block.
 
     `cycles` is what the latest call took, or None without stamps. `buffers` holds each host buffer by name: zeros at
@@ -78,23 +68,27 @@ class Session:
         device: Device,
         batches: Sequence[Bytes] | None = None,
         seed: int | None = None,
+        connect: Connect = LocalConnection,
     ) -> None:
         self._package = package
         self._signatures = signatures(package)
         initialize = self._signatures.pop(INITIALIZE)
-        self.entries = tuple(name for name in self._signatures if name != STATES)
+        self.entries = entries_of(package)
         self.buffers = {buffer.name: new_buffer(buffer) for buffer in package.ipuflow.host_buffers}
         self.seed = _seed_for(package, seed)
-        self.cycles: int | None = None
+        self.cycles = None
         self.simulated = device.is_simulated
         self._total_cycles: int | None = None
         self._stamps: dict[str, Stamps] = {}  # of each entry point's latest call
-        self._host_bytes = 0
+        self._host_bytes = int(initialize.call.inputs[:, 3].sum())
+        self._calls: Counter[str] = Counter()  # by entry point
+        self._listing = {name: (name, array) for name, array in parameters.items()}
+        self._stream_kinds = stream_kinds(package.ipuflow)
 
         data = initialize.pack(parameters)
-        self._running = booting.start(device, package, batches)
+        self._running = connect(device, package, batches)
         if self.seed is not None:
-            self._running._program.set_seed(self.seed)
+            self._running.set_seed(self.seed)
         self._call(initialize, data, self._host({}, None), None)
 
     def run(
@@ -112,17 +106,25 @@ class Session:
         no function, the items are stacked and returned with the outputs. `timeout` is how many seconds of the card's
         time the tiles may compute without a word to the host; it is otherwise set from the compiler's estimate.
         """
-        if not isinstance(entry, str) or entry not in self._signatures:
-            known = ", ".join(f'"{name}"' for name in self.entries)
-            raise DataError(f'there is no entry point "{entry}"; give entry= one of {known}')
-        if not isinstance(inputs, Mapping | None):
-            raise DataError('inputs must be a dict, such as {"x": array}')
-        check_timeout(timeout)
-        if on_checkpoint is not None and not callable(on_checkpoint):
-            raise DataError(f"on_checkpoint must be a function, not {on_checkpoint!r:.40}")
+        check_call(self.entries, entry, inputs, on_checkpoint, timeout)
+        return self._run(entry, inputs or {}, self._host({} if streams is None else streams, on_checkpoint), timeout)
+
+    def _run(
+        self,
+        entry: str,
+        inputs: Mapping[str, AnyArray],
+        host: Host,
+        timeout: float | None,
+        server: Server | None = None,
+    ) -> dict[str, AnyArray]:
+        """A `server` stands between the tiles and `host`."""
         signature = self._signatures[entry]
-        host = self._host({} if streams is None else streams, on_checkpoint)
-        data = self._call(signature, signature.pack(inputs or {}), host, timeout)
+        packed = signature.pack(inputs)
+        if self.seed is not None and RESTORE in self._signatures:
+            self._running.set_seed(_seed_of_call(self.seed, entry, self._calls[entry]))
+        self._calls[entry] += 1
+        data = self._call(signature, packed, server or host, timeout)
+        self._host_bytes += int(signature.call.inputs[:, 3].sum()) + host.bytes_sent
 
         outputs = unpack_all(signature.outputs, data)
         outputs.pop(DONE, None)
@@ -142,26 +144,47 @@ class Session:
     def _host(self, streams: Mapping[str, Stream], on_checkpoint: Callable[[int], object] | None) -> Host:
         return Host(self._package.ipuflow, streams, self.buffers, on_checkpoint)
 
-    def _call(self, signature: Signature, data: Bytes, host: Host, timeout: float | None) -> Bytes:
-        requests = self._package.ipuflow.requests if signature.makes_requests else ()
-        running = self._running
+    def _call(self, signature: Signature, data: Bytes, server: Server, timeout: float | None) -> Bytes:
         try:
-            with running._guarded():
-                result = serve(running._program, signature.call, data, requests, host, timeout or running.seconds)
+            return self._running.serve(signature.call.name, data, server, timeout)
         except ChipError as error:
             if not error.summary.startswith("timeout"):
                 raise
             raise ChipError(f"{error.summary}; {_IF_ONLY_SLOW}", error.stops) from None
-        self._host_bytes += int(signature.call.inputs[:, 3].sum()) + host.bytes_sent
-        return result
+
+    def _record(self) -> Record:
+        return Record(dict(self._stamps), self._total_cycles, self._package.ipuflow.tiles_used, self._host_bytes)
+
+    def _states(self) -> dict[str, AnyArray]:
+        if STATES not in self._signatures:
+            return {}
+        signature = self._signatures[STATES]
+        outputs = unpack_all(signature.outputs, self._call(signature, signature.pack({}), self._host({}, None), None))
+        return _under(STATES, outputs)
+
+    def _first_replicas_states(self) -> dict[str, AnyArray]:
+        return self._states()
+
+    def _cards(self) -> list["Session"]:
+        return [self]
+
+    def _restorable_types(self) -> "StateTypes":
+        return _under(RESTORE, self._signatures[RESTORE].declared) if RESTORE in self._signatures else {}
+
+    def _card_state(self) -> "CardState":
+        from ipuflow.session.saved_runs import CardState
+
+        return CardState(self._states(), self.seed, self._calls)
+
+    def _restore_card(self, saved: "CardState") -> None:
+        if saved.states:
+            signature = self._signatures[RESTORE]
+            data = signature.pack({f"{RESTORE}.{name}": array for name, array in saved.states.items()})
+            self._call(signature, data, self._host({}, None), None)
+        if self.seed is not None and saved.seed is not None:
+            self.seed = saved.seed
+        self._calls = Counter(saved.calls)
 
     def close(self) -> None:
+        """Release the card."""
         self._running.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self.close()

@@ -20,13 +20,36 @@ class DeviceAssertionError(Error):
     """An assertion failed on the tiles."""
 
 
-def new_buffer(declared: StoredHostBuffer) -> AnyArray:
+def new_buffer(declared: StoredHostBuffer, first_axes: tuple[int, ...] = ()) -> AnyArray:
     """Zeros, which take no memory until they are written."""
     dtype = numpy_dtype(LONG_NAMES[declared.dtype])
+    shape = (*first_axes, *declared.shape)
     try:
-        return np.zeros(declared.shape, dtype)
+        return np.zeros(shape, dtype)
     except MemoryError:
-        return np.broadcast_to(np.zeros((), dtype), declared.shape)  # for the user to replace
+        return np.broadcast_to(np.zeros((), dtype), shape)  # for the user to replace
+
+
+def check_buffers(extension: Extension, buffers: Mapping[str, AnyArray], first_axes: tuple[int, ...] = ()) -> None:
+    for buffer in extension.host_buffers:
+        shape = (*first_axes, *buffer.shape)
+        checked_array(f'host buffer "{buffer.name}"', buffers.get(buffer.name), shape, LONG_NAMES[buffer.dtype])
+
+
+def stream_kinds(extension: Extension) -> dict[str, str]:
+    """By name, "receive" for a stream to the tiles, and "send" for one from them."""
+    return {request.binding.name: request.kind for request in extension.requests if request.kind in _STREAMS}
+
+
+def check_streams(streams: Mapping[str, Stream], kinds: Mapping[str, str]) -> None:
+    if not isinstance(streams, Mapping):
+        raise DataError('streams must be a dict, such as {"samples": iterator, "results": results.append}')
+    for name, stream in streams.items():
+        if name not in kinds:
+            known = ", ".join(f'"{other}"' for other in kinds) or "none"
+            raise DataError(f'there is no stream "{name}"; the streams are {known}')
+        if not (isinstance(stream, Iterable) if kinds[name] == "receive" else callable(stream)):
+            raise DataError(f'stream "{name}" is given a {type(stream).__name__}; {_STREAMS[kinds[name]]}')
 
 
 class Host:
@@ -47,25 +70,17 @@ class Host:
         self._drains: dict[str, Callable[[AnyArray], object]] = {}
         self.collected: dict[str, list[AnyArray]] = {}  # the items of the streams that nothing drains
         self.bytes_sent = 0
-        kinds = {request.binding.name: request.kind for request in extension.requests if request.kind in _STREAMS}
-        self._connect(streams, kinds)
-        for buffer in extension.host_buffers:
-            what = f'host buffer "{buffer.name}"'
-            checked_array(what, buffers.get(buffer.name), buffer.shape, LONG_NAMES[buffer.dtype])
-
-    def _connect(self, streams: Mapping[str, Stream], kinds: dict[str, str]) -> None:
-        if not isinstance(streams, Mapping):
-            raise DataError('streams must be a dict, such as {"samples": iterator, "results": results.append}')
+        kinds = stream_kinds(extension)
+        check_streams(streams, kinds)
+        check_buffers(extension, buffers)
         for name, stream in streams.items():
-            if name not in kinds:
-                known = ", ".join(f'"{other}"' for other in kinds) or "none"
-                raise DataError(f'there is no stream "{name}"; the streams are {known}')
             if kinds[name] == "receive" and isinstance(stream, Iterable):
                 self._feeds[name] = iter(stream)
-            elif kinds[name] == "send" and callable(stream):
+            elif callable(stream):
                 self._drains[name] = stream
-            else:
-                raise DataError(f'stream "{name}" is given a {type(stream).__name__}; {_STREAMS[kinds[name]]}')
+
+    def note_request(self, seconds: float) -> None:
+        """Only the time model of several cards needs to know."""
 
     def supply(self, request: Request, index: int) -> Bytes:
         name = request.binding.name

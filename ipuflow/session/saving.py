@@ -19,8 +19,6 @@ Listing: TypeAlias = Mapping[str, tuple[str, Any]]
 
 
 class SavableCard(Protocol):
-    def _states(self) -> dict[str, AnyArray]: ...
-
     def _restorable_types(self) -> "StateTypes": ...
 
     def _card_state(self) -> "CardState": ...
@@ -35,16 +33,20 @@ class Saving(ABC):
     def _cards(self) -> Sequence[SavableCard]:
         """The session of each card, with the first replica's first."""
 
+    @abstractmethod
+    def _first_replicas_states(self) -> dict[str, AnyArray]: ...
+
     def parameters(self) -> dict[str, AnyArray]:
         """The present value of each parameter, and of each state that was given a first value, by name.
 
         A parameter that is trained in float16 gives its float32 master. For a graph from `from_torch` the names are
         those of the module's `state_dict`, so the result can be given to `load_state_dict`, as tensors.
+        With replicas, these are the first one's.
         """
-        states = {name: array for card in reversed(self._cards()) for name, array in card._states().items()}
+        states = self._first_replicas_states()
         present = {}
         for name, (state, first) in self._listing.items():
-            value = states.get(state, first)
+            value: Any = states.get(state, first)
             present[name] = np.array(value.compute() if hasattr(value, "compute") else value)
         return present
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,19 @@ from ipuflow.formats.package import INITIALIZE, HostCall, Joined, Package, Store
 from ipuflow.session.narrowing import narrowed
 from ipuflow.session.packing import Packer, pack_all
 from ipuflow.target.dtypes import checked_arrays
+
+Declared: TypeAlias = dict[str, tuple[tuple[int, ...], str]]  # by name, a shape and a dtype
+
+
+def checked_as_declared(
+    kind: str, given: Mapping[str, object], declared: Declared, accepted: Mapping[str, str]
+) -> dict[str, AnyArray]:
+    """`accepted` has another dtype in which an array may be given."""
+    arrays = dict(given)
+    for name in accepted.keys() & arrays.keys() & declared.keys():
+        _, dtype = declared[name]
+        arrays[name] = narrowed(f'{kind} "{name}"', arrays[name], accepted[name], dtype)
+    return checked_arrays(kind, arrays, declared)
 
 
 @dataclass(frozen=True)
@@ -24,9 +38,9 @@ class Signature:
     joined: Mapping[str, Joined] = field(default_factory=dict)  # the inputs that are several of the user's
 
     @property
-    def declared(self) -> dict[str, tuple[tuple[int, ...], str]]:
+    def declared(self) -> Declared:
         """The shape and the dtype of each array that the user gives."""
-        declared: dict[str, tuple[tuple[int, ...], str]] = {}
+        declared: Declared = {}
         for name, packer in self.inputs.items():
             if joined := self.joined.get(name):
                 for part in joined.parts:
@@ -39,12 +53,7 @@ class Signature:
 
     def checked(self, given: Mapping[str, object]) -> dict[str, AnyArray]:
         """The user's arrays as they are declared, or a `DataError`."""
-        declared = self.declared
-        arrays = dict(given)
-        for name in self.accepted.keys() & arrays.keys() & declared.keys():
-            _, dtype = declared[name]
-            arrays[name] = narrowed(f'{self.kind} "{name}"', arrays[name], self.accepted[name], dtype)
-        return checked_arrays(self.kind, arrays, declared)
+        return checked_as_declared(self.kind, given, self.declared, self.accepted)
 
     def pack(self, given: Mapping[str, object]) -> Bytes:
         arrays = self.checked(given)

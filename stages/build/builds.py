@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ipuflow.asm.headers import for_flags
 from ipuflow.base.errors import Error
+from ipuflow.base.text import counted
 from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.strategy import Strategy, strategies
@@ -18,9 +19,10 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT, PRINT
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.kernels.source import KernelSource
-from ipuflow.passes.images.batch_norms import Folding, foldings
+from ipuflow.passes.images.batch_norms import foldings
 from ipuflow.passes.names import names_of, with_names
 from ipuflow.passes.sequence import run_passes
+from ipuflow.passes.training.state_entries import with_state_entries
 from ipuflow.stages.build import resolve_program
 from ipuflow.stages.build.assemble import assemble, device_files
 from ipuflow.stages.build.codegen import codegen
@@ -33,10 +35,12 @@ from ipuflow.stages.build.optimize import optimize
 from ipuflow.stages.build.package import package
 from ipuflow.stages.build.place import place
 from ipuflow.stages.build.resolve import resolve
+from ipuflow.stages.run.prepare import prepared
 from ipuflow.stages.run.recording import with_profile
 from ipuflow.target.amp import Flags
 
 if TYPE_CHECKING:
+    from ipuflow.formats.cards.wiring import Wiring
     from ipuflow.program import TileProgram
 
 Stages: TypeAlias = dict[str, list[Artifact]]
@@ -57,20 +61,41 @@ BUILD_STAGES = (
 )
 
 
+@dataclass(frozen=True)
+class GraphOptions:
+    tiles: int
+    replicate_inputs: bool
+    profiling: Profiling
+    saturates: bool
+    is_checked: bool  # against NumPy, states included
+
+
+class Share(NamedTuple):
+    """Which part of the user's graph is built."""
+
+    whole: TracedGraph
+    cards: int = 1
+    card: int | None = 0  # None for all of them together
+
+
 class GraphBuild:
-    def __init__(
-        self, traced: TracedGraph, tiles: int, replicate_inputs: bool, profiling: Profiling, saturates: bool
-    ) -> None:
-        _check_pins(traced, tiles)
+    wiring: Wiring | None = None  # of a build for several cards
+
+    def __init__(self, traced: TracedGraph, options: GraphOptions, share: Share) -> None:
+        _check_pins(traced, options.tiles, share.cards)
+        if share.card is not None:
+            entries = with_state_entries(traced.computation, options.is_checked, share.whole.computation)
+            traced = replace(traced, computation=entries)
         self.traced = traced
-        self.tiles = tiles
-        self.replicate_inputs = replicate_inputs
-        self.profiling = profiling
-        self.saturates = saturates
+        self.tiles = options.tiles
+        self.replicate_inputs = options.replicate_inputs
+        self.profiling = options.profiling
+        self.saturates = saturates = options.saturates
+        self._share = share
 
         computation = traced.computation
         self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
-        self.optimized = optimize(self.as_written, saturates, tiles)
+        self.optimized = optimize(self.as_written, saturates, options.tiles)
         self.names = names_of(computation)
         self.foldings = foldings(computation)
         self.entries = tuple(computation.entries)
@@ -79,6 +104,20 @@ class GraphBuild:
         self.draws_numbers = has_random_nodes or any(kernel.draws_numbers for kernel in traced.kernels)
         inputs = computation.named_in(DEFAULT_ENTRY, INPUT)
         self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
+        self.source_lines = {operation: label.source for operation, label in traced.labels.items()}
+
+    @property
+    def cards(self) -> list[GraphBuild]:
+        """The build of each package."""
+        return [self]
+
+    @property
+    def reference(self) -> Artifact:
+        """The graph that NumPy evaluates for the check."""
+        return self.as_written
+
+    def sent_parameters(self, parameters: Mapping[str, Artifact]) -> dict[str, Artifact]:
+        return prepared(parameters, self.foldings)
 
     def stages(self, until: str, flags: Flags) -> Stages:
         """Those of the first candidate that gets as far as `until`."""
@@ -108,36 +147,55 @@ class GraphBuild:
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
         from ipuflow.compiler.decide.batch_size import batch_advice  # a cached run needs none of the compiler
+        from ipuflow.passes.cards.partition import cards_needed
 
         nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
         nearest = with_names(nearest, self.names)
         lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates, self.tiles))
         advice = batch_advice(lowered.computation, self.tiles)
-        error = nearest.error(lowered.computation, lowered.sources, self.tiles, advice)
+        whole, cards, card = self._share
+        needed = cards_needed(whole, self.tiles, cards + 1)
+        what = "graph" if cards == 1 else f"part of the graph on card {card}"
+        error = nearest.error(lowered.computation, lowered.sources, self.tiles, advice, needed, what)
         return with_profile(error, nearest, lowered, self.tiles)
 
 
-def _check_pins(traced: TracedGraph, tiles: int) -> None:
-    for node, source in zip(traced.computation.nodes, traced.sources, strict=True):
+def _check_pins(traced: TracedGraph, tiles: int, cards: int) -> None:
+    for node, label in zip(traced.computation.nodes, traced.node_labels, strict=True):
+        if label.card is not None and label.card >= cards:
+            most = max(other.card or 0 for other in traced.labels.values())
+            raise GraphError(
+                f"{label.source}: {node} is pinned to card {label.card}, and the pipeline has "
+                f"{counted(cards, 'card')}, numbered from 0; pin it to an earlier one, or use cards={most + 1}"
+            )
         if (least := node.least_tiles) > tiles:
             raise GraphError(
-                f"{source}: {node} needs {least:,} tiles as it is pinned, and the pipeline has {tiles:,}; "
+                f"{label.source}: {node} needs {least:,} tiles as it is pinned, and the pipeline has {tiles:,}; "
                 f"pin it to fewer, or use tiles={least}"
             )
 
 
 class ProgramBuild:
+    wiring = None
+
     def __init__(self, program: TileProgram, profiling: Profiling) -> None:
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
         self.kernels = program._kernels
         self.names: tuple[str, ...] = ()  # its bindings keep theirs
-        self.foldings: list[Folding] = []
+        self.source_lines: dict[str, str] = {}
         self.entries = (DEFAULT_ENTRY,)
         self.prints = False
         self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)
         self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
         self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
+
+    @property
+    def cards(self) -> list[ProgramBuild]:
+        return [self]
+
+    def sent_parameters(self, parameters: Mapping[str, Artifact]) -> dict[str, Artifact]:
+        return dict(parameters)
 
     def stages(self, until: str, flags: Flags) -> Stages:
         device = assemble(_includes(flags, self.assembly))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,14 +10,18 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
-from ipuflow.formats.stamps import STATES, Stamps
+from ipuflow.formats.cards.activities import Activity
+from ipuflow.formats.stamps import Stamps
 from ipuflow.stages.run.functions import FunctionError, reporting
 
 if TYPE_CHECKING:
     from ipuflow.base.pieces import Pieces
+    from ipuflow.formats.cards.wiring import Wiring
     from ipuflow.formats.frames import BootFrames
-    from ipuflow.session import Session
+    from ipuflow.session.calling import Record
+    from ipuflow.session.cards.session import CardsSession
     from ipuflow.session.devices import Device
+    from ipuflow.session.loaded import Session
 
 
 class Run(NamedTuple):
@@ -28,40 +32,63 @@ class Run(NamedTuple):
     host_bytes: int
     simulated: bool
     states: dict[str, AnyArray]  # those that the call has updated, if the check needs them
+    # Only a run of several cards has these.
+    cards: tuple[Run, ...] = ()  # each card's own figures
+    activities: tuple[Activity, ...] = ()
+    modelled_seconds: float | None = None
 
 
 @stage
 def load(
-    package: Pieces,
-    frames: BootFrames,
+    packages: list[Pieces],
+    frames: list[BootFrames],
+    wiring: Wiring | None,
     parameters: dict[str, AnyArray],
     inputs: dict[str, AnyArray],
     device: Device,
-    sources: dict[str, str],
+    sources: list[dict[str, str]],
     seed: int,
-    drive: Callable[[Session], Any] | None,
+    drive: Callable[[Any], Any] | None,
+    cluster: str | None,
 ) -> Run:
-    from ipuflow.formats.package import sources_text
-    from ipuflow.formats.package_file import parse_package
-    from ipuflow.session import Session
-
-    parsed = parse_package(package.whole)
-    parsed = replace(parsed, ipuflow=replace(parsed.ipuflow, sources=sources_text(sources)))
-    with device.turn(), Session(parsed, parameters, device, frames.batches, seed) as session:
+    with device.turn(), booted(packages, frames, wiring, parameters, device, sources, seed, cluster) as session:
         if drive:
             with reporting("drive"):
                 outputs = _as_outputs(drive(session))
         else:
             outputs = session.run(inputs)
         # The figures are taken first, so that reading the states is no part of them.
-        figures = dict(session._stamps), session._total_cycles, parsed.ipuflow.tiles_used, session._host_bytes
-        return Run(outputs, *figures, device.is_simulated, _states(session))
+        run = _run_of(session._record(), device.is_simulated)
+        return run._replace(outputs=outputs, states={} if drive else session._states())
 
 
-def _states(session: Session) -> dict[str, AnyArray]:
-    if STATES not in session._signatures:
-        return {}
-    return {name.removeprefix(f"{STATES}."): array for name, array in session.run(entry=STATES).items()}
+def booted(
+    packages: Sequence[Pieces],
+    frames: Sequence[BootFrames],
+    wiring: Wiring | None,
+    parameters: Mapping[str, AnyArray],
+    device: Device,
+    sources: Sequence[Mapping[str, str]],
+    seed: int | None,
+    scheduler: Any,
+) -> Session | CardsSession:
+    """A session, given the package, the frames and the source lines of each card. A lone card has no `wiring`."""
+    from ipuflow.formats.cards.card_set import CardSet
+    from ipuflow.formats.package import sources_text
+    from ipuflow.formats.package_file import parse_package
+    from ipuflow.session.opening import open_session
+
+    parsed = []
+    for pieces, lines in zip(packages, sources, strict=True):
+        package = parse_package(pieces.whole)
+        parsed.append(replace(package, ipuflow=replace(package.ipuflow, sources=sources_text(lines))))
+    program = CardSet(wiring, parsed) if wiring else parsed[0]
+    return open_session(program, parameters, device, [own.batches for own in frames], seed, scheduler)
+
+
+def _run_of(record: Record, is_simulated: bool) -> Run:
+    figures: dict[str, Any] = record._asdict() | {"cards": tuple(_run_of(card, is_simulated) for card in record.cards)}
+    return Run(outputs={}, simulated=is_simulated, states={}, **figures)
 
 
 def _as_outputs(result: object) -> dict[str, AnyArray]:

@@ -17,6 +17,7 @@ class Summary(NamedTuple):
     cycles: int | None
     tiles_used: int
     host_bytes: int
+    modelled_seconds: float | None = None  # of several cards
 
 
 @stage
@@ -36,4 +37,4 @@ def profile(plan: Plan | None, programs: Resolved, run: Run) -> Timeline:
 
 @stage
 def summary(run: Run) -> Summary:
-    return Summary(run.cycles, run.tiles_used, run.host_bytes)
+    return Summary(run.cycles, run.tiles_used, run.host_bytes, run.modelled_seconds)

@@ -18,7 +18,7 @@ group = click.Group()
     "file",
     type=options.PATH,
     metavar="FILE",
-    help="A Python file that defines `pipeline`, a .onnx model or a .ipuexe package.",
+    help="A Python file that defines `pipeline`, a .onnx model, a .ipuexe package or a .ipucards set of cards.",
 )
 @click.argument("arrays", nargs=-1, help="The same as --input.")
 @click.option(
@@ -119,17 +119,18 @@ def run_or_explain(
         raise UsageError(f"--stop-at is for a .onnx model; in {file}, name the outputs with g.output")
     if tolerance is not None and not (checkpoints and tolerance >= 0):
         raise UsageError("--tolerance goes with --checkpoints, and is at least 0")
-    if checkpoints and (out or until or no_check or kind == FileKind.PACKAGE):
+    is_built = kind in (FileKind.PACKAGE, FileKind.CARD_SET)
+    if checkpoints and (out or until or no_check or is_built):
         raise UsageError("--checkpoints only checks a graph; give it no package, --out, --until or --no-check")
     with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
-        if kind == FileKind.PACKAGE:
+        if is_built:
             from ipuflow.cli.run.packages import explain_package, run_package
 
             if settings or until:
                 raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
             if explains:
                 return explain_package(file, as_json)
-            return run_package(file, entry, inputs, list(parameters), seed, out, as_json)
+            return run_package(file, entry, inputs, list(parameters), seed, scheduler, out, as_json)
         from ipuflow.cli.run.pipelines import check_operators, run_file
         from ipuflow.cli.run.script import open_script
 

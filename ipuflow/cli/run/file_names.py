@@ -1,6 +1,7 @@
 """The names of the files that `--out` writes."""
 
 PACKAGE = "application.ipuexe"
+CARD_SET = "application.ipucards"  # in place of the package, for several cards
 PARAMETERS = "parameters.npz"
 OUTPUTS = "outputs.npz"
 BYTES = "output.bin"

@@ -1,25 +1,32 @@
-"""`ipuflow run application.ipuexe`: one run of a saved package, with no graph and no cache."""
+"""`ipuflow run application.ipuexe`: one run of a saved package or set of cards, with no graph and no cache."""
 
 import contextlib
+import itertools
 import json
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.display import figures_text, show
 from ipuflow.cli.run.array_files import read_arrays, write_arrays
-from ipuflow.cli.run.file_names import OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT
+from ipuflow.cli.run.file_names import CARD_SET, OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT
 from ipuflow.cli.run.out_folder import OutFolder
+from ipuflow.formats.cards.card_set import CardSet
+from ipuflow.formats.cards.wiring import Wiring
 from ipuflow.formats.messages import FormatError, naming
 from ipuflow.formats.package import INITIALIZE, RUN, Package
-from ipuflow.formats.package_file import read_package
-from ipuflow.formats.stamps import STAMPS, Stamps
+from ipuflow.formats.stamps import STAMPS
 from ipuflow.ir.compare import Check
-from ipuflow.session import Session, devices
-from ipuflow.session.signatures import Signature, signatures
+from ipuflow.session import devices
+from ipuflow.session.calling import Record, entries_of
+from ipuflow.session.cards.tensors import Tensors
+from ipuflow.session.opening import open_session, read_program
+from ipuflow.session.signatures import signatures
 from ipuflow.target import chip
 from ipuflow.target.dtypes import DataError
 
@@ -30,39 +37,52 @@ def run_package(
     inputs: list[str],
     parameters: list[str],
     seed: int | None,
+    scheduler: str | None,
     out: Path | None,
     as_json: bool,
 ) -> None:
-    package = read_package(path)
+    program = read_program(path)
+    wiring, packages = program if isinstance(program, CardSet) else CardSet(Wiring(cards=1), [program])
     device = devices.current()
     started = time.perf_counter()
     try:
-        calls = signatures(package)
+        tensors = Tensors(wiring, [signatures(package) for package in packages])
     except FormatError as error:
         raise FormatError(f"{path}: {error}; make its calls with `ipuflow host-run`") from None
-    initialize = calls.pop(INITIALIZE)
-    entry = entry or (next(iter(calls)) if len(calls) == 1 else RUN)
-    if entry not in calls:
-        raise UsageError(f'{path} has no entry point "{entry}"; give --entry one of {", ".join(calls)}')
+    entries = entries_of(packages[0])
+    entry = entry or (entries[0] if len(entries) == 1 else RUN)
+    if entry not in entries:
+        raise UsageError(f'{path} has no entry point "{entry}"; give --entry one of {", ".join(entries)}')
     beside = path.with_name(PARAMETERS)
-    if not parameters and initialize.inputs and beside.is_file():
+    if not parameters and tensors.declared(INITIALIZE) and beside.is_file():
         parameters = [str(beside)]
-    weights = _arrays(path, "--parameters", parameters, initialize)
-    values = _arrays(path, "--input", inputs, calls[entry])
+    weights = _arrays(path, "--parameters", parameters, tensors, INITIALIZE)
+    values = _arrays(path, "--input", inputs, tensors, entry)
     folder = OutFolder(out, [OUTPUTS, PROFILE, REPORT]) if out else None
 
     printing = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
-    with printing, naming(str(path), advice=False), Session(package, weights, device, seed=seed) as session:
+    with (
+        printing,
+        naming(str(path), advice=False),
+        open_session(program, weights, device, None, seed, scheduler) as session,
+    ):
         outputs = session.run(values, entry=entry)
-    figures = {"cycles": session.cycles, "tiles_used": package.ipuflow.tiles_used, "host_bytes": session._host_bytes}
+        record = session._record()
+    figures: dict[str, Any] = {
+        "cycles": record.cycles,
+        "tiles_used": record.tiles_used,
+        "host_bytes": record.host_bytes,
+    }
+    if record.cards:
+        figures["modelled_seconds"] = record.modelled_seconds
 
     if folder:
         # A package that is run into its own folder is a part of the new result too.
         is_own_folder = path.absolute().parent.samefile(folder.path)
-        with folder.replacing(keep=[PACKAGE, PARAMETERS] if is_own_folder else []) as draft:
+        with folder.replacing(keep=[PACKAGE, CARD_SET, PARAMETERS] if is_own_folder else []) as draft:
             write_arrays(draft / OUTPUTS, outputs)
-            if entry in session._stamps and entry == next(iter(calls)) and package.profile_tiles:
-                _write_profile(package, session._stamps[entry], draft)
+            if record.cycles is not None and entry == entries[0] and all(own.profile_tiles for own in packages):
+                _write_profile(packages, record, entry, draft)
     if as_json:
         stages = [{"name": "load", "ran": 1, "cached": 0, "seconds": round(time.perf_counter() - started, 3)}]
         check = asdict(Check(None, reason="a saved package has no graph to compare with"))
@@ -76,23 +96,27 @@ def run_package(
     show(f"the outputs are in {out / OUTPUTS}" if out else "give --out DIR to keep the outputs")
 
 
-def _write_profile(package: Package, stamps: Stamps, out: Path) -> None:
+def _write_profile(packages: Sequence[Package], record: Record, entry: str, out: Path) -> None:
     """A package describes the steps of its first entry point, but not their source lines, traffic or memory."""
     from ipuflow.profile import Profile
     from ipuflow.profile.extraction import extract
 
-    only_stamps = replace(package, outputs=tuple(output for output in package.outputs if output.name == STAMPS))
     origin = "simulated" if devices.current().is_simulated else "measured"
-    profile = Profile._of(extract(only_stamps, memoryview(stamps.low.tobytes()), chip.CLOCK_HZ, origin))
+    profiles = []
+    for package, card in zip(itertools.cycle(packages), record.cards or [record]):
+        only_stamps = replace(package, outputs=tuple(output for output in package.outputs if output.name == STAMPS))
+        stamps = memoryview(card.stamps[entry].low.tobytes())
+        profiles.append(Profile._of(extract(only_stamps, stamps, chip.CLOCK_HZ, origin)))
+    profile = Profile._of_cards(profiles, record.activities, record.cycles or 0) if record.cards else profiles[0]
     for name in (PROFILE, REPORT):
         profile.write(out / name)
 
 
-def _arrays(path: Path, flag: str, files: list[str], signature: Signature) -> dict[str, AnyArray]:
-    declared = signature.declared
+def _arrays(path: Path, flag: str, files: list[str], tensors: Tensors, entry: str) -> dict[str, AnyArray]:
+    declared = tensors.declared(entry)
     arrays = read_arrays(files, declared)
     try:
-        return signature.checked(arrays)
+        return tensors.checked(entry, arrays)
     except DataError as error:
         hint = ""
         if set(arrays) != set(declared):
@@ -102,7 +126,7 @@ def _arrays(path: Path, flag: str, files: list[str], signature: Signature) -> di
 
 
 def explain_package(path: Path, as_json: bool) -> None:
-    read_package(path)  # so that a damaged one is an error, as it is for `run`
+    read_program(path)  # so that a damaged one is an error, as it is for `run`
     if as_json:
         print(json.dumps({"stages": [], "changes": []}))
     else:

@@ -106,6 +106,7 @@ def _figures(executor: Executor, job: Job, check: bool) -> dict[str, Any]:
     else:
         reason = "the check was switched off"
     figures = values["summary"]._asdict() if "summary" in values else _NO_FIGURES
+    figures = {name: value for name, value in figures.items() if name in _NO_FIGURES or value is not None}
     return {**figures, "check": asdict(values.get("check", Check(None, reason=reason)))}
 
 

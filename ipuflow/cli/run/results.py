@@ -9,11 +9,10 @@ from ipuflow.base.errors import Error
 from ipuflow.cache.artifacts import Artifact
 from ipuflow.cache.survey import Pending
 from ipuflow.cli.run.array_files import write_arrays
-from ipuflow.cli.run.file_names import BYTES, OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT, SWEEP_TABLES
+from ipuflow.cli.run.file_names import BYTES, CARD_SET, OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT, SWEEP_TABLES
 from ipuflow.cli.run.out_folder import OutFolder
 from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
-from ipuflow.formats.package_file import with_sources
 from ipuflow.profile import Profile
 from ipuflow.stages.sweep import SweepResult, figures_of
 
@@ -37,7 +36,7 @@ class ResultFiles:
                 "two keys of `pipeline` would share a folder under --out; make them differ in letters or digits"
             )
         names = [
-            str(PurePosixPath(_folder_of(job), name))
+            str(PurePosixPath(_folder_of(job), _package_of(job) if name == PACKAGE else name))
             for job in jobs
             for stage in job.stages
             for name in _FILES_OF_STAGE.get(stage, ())
@@ -96,10 +95,10 @@ class ResultFiles:
             elif value is not None:
                 write_arrays(folder / OUTPUTS, value if isinstance(value, dict) else {"value": value})
             return None
-        if package := value_of("package"):
+        if "package" in stages:
             parameters = job.pipeline._sent_parameters
-            (folder / PACKAGE).write_bytes(with_sources(package.whole, job.pipeline._source_lines))
-            values = self._executor.values(list(parameters.values()))
+            (folder / _package_of(job)).write_bytes(job.pipeline._program_bytes(self._executor, job.stages))
+            values = self._executor.values(list(parameters.values()), writable=False)
             write_arrays(folder / PARAMETERS, dict(zip(parameters, values, strict=True)))
         if run := value_of("load"):
             write_arrays(folder / OUTPUTS, run.outputs)
@@ -126,6 +125,10 @@ def _folder_of(job: Job) -> str:
     if job.name is None:
         return "."
     return re.sub(r"[^\w=,+-]+", "_", job.name)[:100] or "_"
+
+
+def _package_of(job: Job) -> str:
+    return CARD_SET if job.pipeline and job.pipeline._build.wiring else PACKAGE
 
 
 def _options_of(key: str) -> dict[str, str]:

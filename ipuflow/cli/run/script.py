@@ -18,6 +18,7 @@ from ipuflow.cache import options
 from ipuflow.cache.artifacts import Artifact, StageResult
 from ipuflow.cache.executor import Executor, using
 from ipuflow.cache.keys import origins
+from ipuflow.cache.schedulers import cluster_address
 from ipuflow.cli.kinds import FileKind, expect
 from ipuflow.stages.pipeline import STAGES, Pipeline
 from ipuflow.stages.run.profile import summary
@@ -54,11 +55,12 @@ class Script:
 
     def jobs(self, until: str | None, check: bool) -> list[Job]:
         jobs = []
+        cluster = cluster_address(self.executor.scheduler)
         for name, entry in self.entries.items():
             pipeline = entry if isinstance(entry, Pipeline) else None
             if isinstance(entry, Pipeline):
                 last = STAGES[-1] if check else STAGES[-2]
-                stages = entry._stages(until if until in STAGES else last, self.seed)
+                stages = entry._stages(until if until in STAGES else last, self.seed, cluster)
                 if "load" in stages and "summary" not in stages:  # a run has its figures, wherever it stops
                     stages["summary"] = [summary(stages["load"][0])]
             else:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.errors import Error
+from ipuflow.base.text import counted
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.tiles import MAP
@@ -27,6 +28,7 @@ class DoesNotFitError(Error):
 
     tile: int | None = None
     needed = available = 0  # bytes
+    cards: int | None = None  # how many would hold it, by an estimate
     profile: Any = None  # its `memory` has the attempt that came nearest
 
 
@@ -48,9 +50,15 @@ class OutOfMemory:
     placement: Placement | None = None  # as it was attempted. Its addresses may run below the bottom of memory
 
     def error(
-        self, computation: Computation, sources: Sequence[str], tiles: int, smaller_batch: str = ""
+        self,
+        computation: Computation,
+        sources: Sequence[str],
+        tiles: int,
+        smaller_batch: str = "",
+        cards: int | None = None,
+        what: str = "graph",
     ) -> DoesNotFitError:
-        """`smaller_batch` is advice on the size of the batch, if there is any."""
+        """`smaller_batch` is advice on the size of the batch, if there is any. So many `cards` would hold it."""
 
         def name(consumer: Consumer) -> str:
             node = consumer.node
@@ -65,6 +73,8 @@ class OutOfMemory:
         fixes = [smaller_batch or "make the tensors smaller"]
         if any(node.has(Trait.FROM_HOST) and node.dtype == "float32" for node in computation.nodes):
             fixes.append("use float16")
+        if cards:
+            fixes.insert(0, f"use cards={cards} (it needs {cards} cards of {counted(tiles, 'tile')}, by an estimate)")
         if tiles < chip.TILES:
             fixes.insert(0, f"use more than tiles={tiles} (up to {chip.TILES})")
         if _CODE in self.place:
@@ -76,7 +86,9 @@ class OutOfMemory:
             fixes.insert(0, "spread what you have pinned over more tiles")
         if any(node.primitive is MAP and len(node.options.choice) > tiles for node in computation.nodes):
             fixes.insert(0, "give ipu.tiles.map fewer, longer rows")
-        return self.error_at(sources[blamed], "graph", lines, fixes)
+        error = self.error_at(sources[blamed], what, lines, fixes)
+        error.cards = cards
+        return error
 
     def error_at(self, source: str, what: str, details: Sequence[str], fixes: Sequence[str]) -> DoesNotFitError:
         heading = (

@@ -16,9 +16,10 @@ from ipuflow.importers.torch.compiled import CompiledCall, Options
 from ipuflow.importers.torch.conversion import checked_precision
 from ipuflow.importers.torch.host_guard import calling_line, guard_calls_of
 from ipuflow.stages.pipeline import Pipeline
+from ipuflow.stages.resources import KEYWORDS
 
 _OF_IMPORTER = ("dtype", "partials")
-_NOT_OPTIONS = ("self", "graph", "inputs", "drive", "parameters")  # the call itself gives these
+_NOT_OPTIONS = ("self", "graph", "inputs", "drive", "parameters", "replicas")  # the call itself settles these
 
 
 def backend(
@@ -52,10 +53,8 @@ def _kind_of(argument: Any) -> Any:
 
 
 def _checked_options(options: Mapping[str, Any]) -> Options:
-    of_pipeline, of_load = (
-        [name for name in inspect.signature(function).parameters if name not in _NOT_OPTIONS]
-        for function in (Pipeline.__init__, Pipeline.load)
-    )
+    of_pipeline = [name for name in inspect.signature(Pipeline.__init__).parameters if name not in _NOT_OPTIONS]
+    of_load = [*KEYWORDS, "seed"]
     known = [*_OF_IMPORTER, *of_pipeline, *of_load]
     if unknown := [name for name in options if name not in known]:
         raise ModelError(

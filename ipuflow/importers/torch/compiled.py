@@ -16,7 +16,7 @@ from ipuflow.importers.torch.conversion import convert
 from ipuflow.importers.torch.exporting import Operand, Role, export
 from ipuflow.importers.torch.host_guard import calling_line
 from ipuflow.importers.torch.places import argument_name
-from ipuflow.session import Session, devices
+from ipuflow.session import BaseSession, devices
 from ipuflow.stages.pipeline import Pipeline
 
 _on_cards: dict[str, "CompiledCall"] = {}  # a card holds one program at a time
@@ -57,7 +57,7 @@ class _Layout(NamedTuple):
 class CompiledCall:
     def __init__(self, graph: torch.fx.GraphModule, arguments: Sequence[Any], options: Options) -> None:
         self._options = options
-        self._session: Session | None = None
+        self._session: BaseSession | None = None
         self._graph: Graph | None = None
         self._weights: dict[int, torch.Tensor] = {}  # copies of those that the graph was made with, by position
         self._argument_layouts: list[_Layout | None] = []

@@ -11,11 +11,12 @@ from ipuflow.ir.primitives.composites import BATCH_NORM, BatchNorm
 from ipuflow.ir.primitives.control import ENTRY, STATE, UPDATE
 from ipuflow.ops import reductions
 from ipuflow.ops.arguments import axes_of, flag, is_number, whole
+from ipuflow.ops.arrays.collectives import all_reduce
 from ipuflow.ops.arrays.statistics import root
 from ipuflow.ops.elementwise import power
 from ipuflow.ops.movement import check_positions, pad_axis, reshape, reshaped, select, transpose
 from ipuflow.ops.normalization import layer_norm
-from ipuflow.ops.operands import checked_tensor, converted, emit, operands, widened
+from ipuflow.ops.operands import checked_tensor, constant, converted, emit, operands, widened
 from ipuflow.ops.operator import operator
 from ipuflow.ops.reductions import Axes
 from ipuflow.ops.ufuncs import abs, add, divide, maximum, multiply, square, subtract
@@ -68,7 +69,10 @@ def batch_norm(
 
 
 def _batch_statistics(x: V, running_mean: V | None, running_var: V | None, momentum: float) -> tuple[V, V]:
-    """The mean and the variance of each channel. The running variance follows the unbiased one, as in PyTorch."""
+    """The mean and the variance of each channel, over the batches of all replicas.
+
+    The running variance follows the unbiased one, as in PyTorch.
+    """
     count = x.size // x.shape[1]
     if count < 2:
         raise graph_error(f"batch_norm needs several values of each channel to train on, not shape {x.shape}")
@@ -76,12 +80,14 @@ def _batch_statistics(x: V, running_mean: V | None, running_var: V | None, momen
         raise graph_error(f"batch_norm needs a number as momentum, not {momentum!r:.40}")
     others = (0, *range(2, x.ndim))
     wide = converted(x, "float32")
-    mean = reductions.mean(wide, others, keepdims=True)
-    variance = reductions.mean(square(subtract(wide, mean)), others)
+    mean = all_reduce(reductions.mean(wide, others, keepdims=True), "mean")
+    variance = all_reduce(reductions.mean(square(subtract(wide, mean)), others), "mean")
     mean = reshape(mean, -1)
     if running_mean is not None or running_var is not None:
         _move_towards("running_mean", running_mean, mean, momentum)
-        _move_towards("running_var", running_var, multiply(variance, count / (count - 1)), momentum)
+        total = all_reduce(constant(x.builder, count, "float32"))
+        unbiased = multiply(variance, divide(total, subtract(total, 1)))
+        _move_towards("running_var", running_var, unbiased, momentum)
     return mean, variance
 
 

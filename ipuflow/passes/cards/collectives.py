@@ -95,7 +95,7 @@ class Expansion:
     def _all_reduce(self, node: Node, x: Tensor) -> Tensor:
         replicas = self._replicas
         if replicas * node.nbytes <= _MOST_GATHERED:
-            all_rows = self._exchange(node, "gather", x, (replicas, x.size))
+            all_rows = self._exchange(node, "gather", x, (replicas, int(x.size)))
             return ops.reshape(combined(all_rows, node.options.op), x.shape)
         # Each replica makes its share of the sums, and then all collect the shares.
         share = round_up(ceil_div(x.size, replicas), LINE)

@@ -1,0 +1,1 @@
+"""Several cards as one session. Each runs an ordinary package, and their data goes through the host."""
