@@ -47,9 +47,7 @@ def two_layers(rng, scale=1.0):
     return g, inputs
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("formats", LOSS, ids=str)
-def test_every_kind_of_layer(rng, formats, dtype):
+def every_kind_of_layer(rng, dtype="float16"):
     inputs = {
         "x": normal(rng, (3, 17, 45), dtype),
         "images": normal(rng, (2, 32, 7, 9), dtype),
@@ -78,10 +76,17 @@ def test_every_kind_of_layer(rng, formats, dtype):
     }
     for name, tensor in outputs.items():
         g.output(name, tensor)
+    return g, inputs
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("formats", LOSS, ids=str)
+def test_every_kind_of_layer(rng, formats, dtype):
+    g, inputs = every_kind_of_layer(rng, dtype)
     quantized = ipu.quantize(g, *formats, calibration=[inputs])
 
     assert_close(g, quantized, inputs, LOSS[formats])
-    assert list(quantized.errors.weights) == [formats[0]] * len(outputs)
+    assert list(quantized.errors.weights) == [formats[0]] * 12
     assert quantized.errors.error.between(LOSS[formats] / 4, LOSS[formats]).all()
     left = [tensor for tensor in quantized.parameters.values() if tensor.dtype == dtype and tensor.size > 200]
     assert not left
@@ -112,6 +117,17 @@ def test_loops_have_weights_and_scales_for_each_pass(rng, formats):
     quantized = ipu.quantize(g, *formats, calibration=[inputs])
     assert_close(g, quantized, inputs, 2 * LOSS[formats])  # four layers lose twice as much as one
     assert not quantized.errors.left_because.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("formats", [("float8", "float8"), ("int4", None)], ids=str)
+@pytest.mark.parametrize("model", [every_kind_of_layer, loops])
+def test_the_chip_computes_what_the_quantised_graph_means(rng, model, formats):
+    g, inputs = model(rng)
+    result = ipu.Pipeline(ipu.quantize(g, *formats, calibration=[inputs]), inputs, tiles=6).run()
+    assert result.check.passed, result.check.reason
+    for name, expected in evaluated(g, inputs).items():
+        assert relative_rms(result.outputs[name], expected) < (2 if model is loops else 1) * LOSS[formats], name
 
 
 def test_layers_that_cannot_bear_it_are_left(rng):

@@ -55,7 +55,7 @@ def test_matmul_n_bits_stays_packed(path, rng, own, dtype, bits, block_size, zer
     assert max(graph.parameters.values(), key=lambda tensor: tensor.size).dtype.kind == "u"
 
 
-@pytest.mark.parametrize("dtype", ["float32"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_matmul_n_bits_on_the_chip(path, rng, dtype):
     inputs = packed_product(path, rng, dtype, 4, 32, "packed")
     result = ipu.Pipeline(ipu.from_onnx(path), inputs, tiles=3).run()
