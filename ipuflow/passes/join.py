@@ -5,13 +5,15 @@ fewer steps, and less code.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ipuflow.ir.builder import Value
-from ipuflow.ir.nodes import JOINER, Computation
+from ipuflow.ir.nodes import JOINER, Computation, Node
 from ipuflow.ir.primitives.control import START_CLOCK
 from ipuflow.ir.primitives.elementwise import ADD, MULTIPLY
 from ipuflow.ir.primitives.host import PARAMETER, Parameter
+from ipuflow.ir.primitives.packed import PACKED_MATMUL
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.rewrite import Rewriter
 from ipuflow.ops.movement import sliced
@@ -31,9 +33,8 @@ def alike_dense_layers(computation: Computation) -> list[list[DenseLayer]]:
     alike = defaultdict(list)
     for index, node in enumerate(nodes):
         if dense := _dense_layer(computation, index):
-            alike[node.inputs[0], node.region, node.options, tuple(nodes[step].op for step in dense.steps)].append(
-                dense
-            )
+            kinds = tuple(nodes[step].op for step in dense.steps)
+            alike[node.inputs[0], node.region, _with_columns(node, 0), kinds].append(dense)
     return [group for group in alike.values() if len(group) > 1]
 
 
@@ -53,11 +54,18 @@ def join_dense_layers(computation: Computation) -> Computation:
     return rewriter.finish()
 
 
+def _with_columns(node: Node, columns: int) -> Any:
+    """Its options. Only those of a product with packed weights say how many columns it has."""
+    if node.primitive is not PACKED_MATMUL:
+        return node.options
+    return replace(node.options, packing=node.options.packing._replace(columns=columns))
+
+
 def _dense_layer(computation: Computation, index: int) -> DenseLayer | None:
     """A product that has its weight to itself, that the user has not pinned, and whose result ends with a line."""
     nodes, consumers = computation.nodes, computation.consumers
     product = nodes[index]
-    if product.primitive is not MATMUL or product.least_tiles:
+    if product.primitive not in (MATMUL, PACKED_MATMUL) or product.least_tiles:
         return None
 
     def is_private(parameter: int, reader: int, rank: int) -> bool:
@@ -83,14 +91,16 @@ def _emit_joined(rewriter: Rewriter[Value], group: list[DenseLayer]) -> None:
     nodes = rewriter.old.nodes
     first = group[0]
     value = rewriter.values[nodes[first.steps[0]].inputs[0]]
+    columns = sum(nodes[dense.steps[0]].shape[-1] for dense in group)
     for number, step in enumerate(first.steps):
         parts = [nodes[dense.parameters[number]].options for dense in group]
-        is_transposed = nodes[step].primitive is MATMUL and nodes[step].options.transpose_b
+        node = nodes[step]
+        is_transposed = node.primitive is PACKED_MATMUL or (node.primitive is MATMUL and node.options.transpose_b)
         with rewriter.in_place_of(first.parameters[number]):
             joined = rewriter.emit(PARAMETER, (), _side_by_side(parts, axis=0 if is_transposed else -1))
         with rewriter.in_place_of(step):
             rewriter.operation = JOINER.join(nodes[dense.steps[number]].operation for dense in group)
-            value = rewriter.copy(step, [value, joined])
+            value = rewriter.copy(step, [value, joined], _with_columns(node, columns))
 
     start = 0
     for dense in group:

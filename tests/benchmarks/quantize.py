@@ -31,7 +31,11 @@ def measure() -> Iterator[tuple[str, str]]:
 
     def inputs_for(sentence: str) -> dict[str, np.ndarray]:
         encoded = tokenizer.encode(sentence)
-        columns = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask, "token_type_ids": encoded.type_ids}
+        columns = {
+            "input_ids": encoded.ids,
+            "attention_mask": encoded.attention_mask,
+            "token_type_ids": encoded.type_ids,
+        }
         return {name: np.array([column], np.int64) for name, column in columns.items()}
 
     path = model_file(MODEL, "onnx/model.onnx", "model.onnx")

@@ -168,7 +168,10 @@ def test_a_bias_makes_up_for_the_mean_of_the_rounding(rng, formats):
     y = ops.conv2d(images, g.parameter("w", weights(rng, 24, 16, 3, 2)), g.parameter("b", weights(rng, 24)), padding=1)
     g.output("means", ops.mean(y, (0, 2, 3)))
     levels = rng.uniform(1, 3, (16, 1, 1))
-    calibration, inputs = ({"images": (levels + normal(rng, images.shape)).astype(np.float16)} for _ in range(2))
+    spread = np.geomspace(0.001, 1, 16)[:, None, None]  # a channel that hardly varies is always rounded one way
+    calibration, inputs = (
+        {"images": (levels + spread * normal(rng, images.shape)).astype(np.float16)} for _ in range(2)
+    )
     expected = evaluated(g, inputs)["means"]
     corrected, plain = (
         relative_rms(
@@ -226,8 +229,11 @@ def test_bad_arguments_are_named(rng, arguments, message):
         ipu.quantize(two_layers(rng)[0], **{"weights": "float8"} | arguments)
 
 
-def test_a_transformer_in_float8_is_joined_and_rolled(rng):
-    inputs = {"x": normal(rng, (1, 70, 32))}
+@pytest.mark.parametrize(
+    "formats", [("float8", "float8"), pytest.param(("int8", None), marks=pytest.mark.slow)], ids=str
+)
+def test_a_transformer_is_joined_and_rolled(rng, formats):
+    inputs = {"x": normal(rng, (1, 260, 32))}
     g, x = with_inputs(inputs)
 
     def dense(x, width):
@@ -238,16 +244,16 @@ def test_a_transformer_in_float8_is_joined_and_rolled(rng):
 
     for _ in range(3):
         normalised = ops.layer_norm(x)
-        q, k, v = (dense(normalised, 32).reshape(1, 70, 2, 16).transpose(0, 2, 1, 3) for _ in range(3))
+        q, k, v = (dense(normalised, 32).reshape(1, 260, 2, 16).transpose(0, 2, 1, 3) for _ in range(3))
         x = x + dense(ops.attention(q, k, v).transpose(0, 2, 1, 3).reshape(x.shape), 32)
         x = x + dense(ops.gelu(dense(ops.layer_norm(x), 48)), 32)
     g.output("y", x)
-    quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs])
-    assert set(quantized.errors.activations) == {"float8"}
+    quantized = ipu.quantize(g, *formats, calibration=[inputs])
+    assert not quantized.errors.left_because.any()
 
     pipeline = ipu.Pipeline(quantized, inputs, tiles=4)
     operations = [node.op for node in pipeline.optimized.compute().nodes]
-    assert (operations.count("repeat"), operations.count("matmul"), operations.count("coarse_gelu")) == (1, 4, 1)
-    assert (
-        relative_rms(pipeline.run(check=False).outputs["y"], evaluated(g, inputs)["y"]) < 2 * LOSS["float8", "float8"]
-    )
+    assert operations.count("repeat") == 1
+    assert sum("matmul" in op for op in operations) == 4
+    assert ("coarse_gelu" in operations) == bool(formats[1])
+    assert relative_rms(pipeline.run(check=False).outputs["y"], evaluated(g, inputs)["y"]) < 2 * LOSS[formats]

@@ -29,17 +29,30 @@ class Activations:
     result_peak: float = 0.0  # the same of what the layer has given
     count: int = 0  # of rows
     total: AnyArray | float = 0.0  # of all those rows
+    total_lost: AnyArray | float = 0.0  # of what rounding to FP8 takes from them
     rows: list[AnyArray] = field(default_factory=list)  # a sample. A convolution's are (channels, height, width)
     heads: list[tuple[AnyArray, AnyArray]] = field(default_factory=list)  # a sample for attention: scores, and values
 
-    def mean(self) -> AnyArray:
-        """Of the rows. It is shrunk by as much as chance could explain, so that few rows mislead no correction."""
-        mean = np.asarray(self.total / self.count, np.float32)
+    def means(self) -> tuple[AnyArray, AnyArray]:
+        """Of the rows, and of what they lose in FP8, which is not 0 for a channel that hardly varies."""
+        rows = np.stack(self.rows)
+        return self._shrunk(self.total, rows), self._shrunk(self.total_lost, _lost_in_float8(rows))
+
+    def _shrunk(self, total: AnyArray | float, sample: AnyArray) -> AnyArray:
+        """A mean, less as much as chance could explain, so that few rows mislead no correction."""
+        mean = np.broadcast_to(total / self.count, sample.shape[1:]).astype(np.float32)
         size = float(np.sum(np.square(mean, dtype=float)))
-        if len(self.rows) < 2 or not 0 < size < np.inf:
+        if len(sample) < 2 or not 0 < size < np.inf:
             return np.zeros_like(mean)
-        chance = float(np.var(self.rows, axis=0, ddof=1, dtype=float).sum()) / self.count
+        chance = float(np.var(sample, axis=0, ddof=1, dtype=float).sum()) / self.count
         return mean * max(0.0, 1 - chance / size)
+
+
+def _lost_in_float8(x: AnyArray) -> AnyArray:
+    """FP8 keeps three bits of the fraction, whatever power of two the gain turns out to be."""
+    rounded = x.view(np.uint32) + (1 << 19)
+    rounded &= 0xFFF00000
+    return np.asarray(x - rounded.view(np.float32))
 
 
 # By the layer's node, and the passes of its loops.
@@ -92,10 +105,18 @@ class Calibration(Evaluation):
         rows, axes = self._rows_of(self._nodes[layer.index], layer, x)
         count = math.prod(rows.shape[:axes])
         seen.count += count
-        seen.total = seen.total + rows.sum(axis=tuple(range(axes)))
+        if layer.bias_add:
+            seen.total = seen.total + self._total(layer, x)
+            seen.total_lost = seen.total_lost + self._total(layer, _lost_in_float8(x))
         if len(seen.rows) < _MOST_ROWS:
             chosen = self._random.choice(count, min(count, _ROWS_AT_ONCE), replace=False)
             seen.rows += list(rows[np.unravel_index(chosen, rows.shape[:axes])])
+
+    def _total(self, layer: Layer, x: AnyArray) -> AnyArray:
+        """Of the rows of x. Images are added first, since each pixel is in several rows."""
+        node = self._nodes[layer.index]
+        rows, axes = self._rows_of(node, layer, x.sum(axis=0, keepdims=True) if node.primitive is CONV2D else x)
+        return np.asarray(rows.sum(axis=tuple(range(axes))))
 
     def _some_head(self, q: AnyArray, k: AnyArray, v: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The unscaled scores of some of its queries, and its values."""

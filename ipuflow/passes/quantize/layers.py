@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ipuflow.ir.builder import Value
@@ -10,7 +11,7 @@ from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.elementwise import ADD
 from ipuflow.ir.primitives.indexing import TAKE
-from ipuflow.ir.primitives.products import ATTENTION, MATMUL, suits_half_scores
+from ipuflow.ir.primitives.products import ATTENTION, MATMUL
 from ipuflow.ir.primitives.views import TRANSPOSE
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.types import Shape
@@ -18,11 +19,12 @@ from ipuflow.ops.movement import transpose
 from ipuflow.passes.quantize.fixed import Sources, recipe_for, without_skipped
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
+from ipuflow.target.scores import suits_half_scores
 
 VALUES = 2  # the position of attention's values among its inputs
 
 _MOST_PASSES = 1024  # of the loops around a layer, each of which has weights of its own
-_FEWEST_QUERIES = 64  # fewer do not pay for converting the values
+_FEWEST_QUERIES, _FEWEST_KEYS = 64, 256  # fewer do not pay for converting the values
 
 
 class Scheme(NamedTuple):
@@ -37,7 +39,8 @@ class Scheme(NamedTuple):
         return node.primitive is ATTENTION or (self.weights == self.activations and node.has(Trait.PRODUCT))
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True)
+class Layer:
     """A product, a convolution or a look-up with fixed weights; or attention, which has none."""
 
     index: int
@@ -60,10 +63,10 @@ def find_layers(
     found = [layer for layer in candidates if layer]
     weights = (nodes[layer.index].inputs[layer.weights] for layer in found if layer.weights is not None)
     varying = {loop for index in weights for loop in fixed[index].loops}
-    layers = [layer._replace(loops=tuple(_around(nodes, layer.index, varying))) for layer in found]
+    layers = [replace(layer, loops=tuple(_around(nodes, layer.index, varying))) for layer in found]
     adjustable = without_skipped(fixed, skip)
     return [
-        _with_bias(computation, layer, adjustable)._replace(obstacle=_obstacle(nodes, layer, skip)) for layer in layers
+        replace(_with_bias(computation, layer, adjustable), obstacle=_obstacle(nodes, layer, skip)) for layer in layers
     ]
 
 
@@ -111,7 +114,7 @@ def _with_bias(computation: Computation, layer: Layer, fixed: Mapping[int, Sourc
             nodes[bias].shape[-len(along_rows) :] == along_rows and math.prod(nodes[bias].shape) == layer.columns
         )
         if is_plain and is_fixed and has_shape and nodes[reader].region == node.region:
-            return layer._replace(bias_add=reader, bias=bias)
+            return replace(layer, bias_add=reader, bias=bias)
     return layer
 
 
@@ -148,7 +151,7 @@ def _obstacle(nodes: tuple[Node, ...], layer: Layer, skip: Collection[str]) -> s
     node = nodes[layer.index]
     if any(name in skip for name in layer.parameters):
         return "it is skipped"
-    if node.least_tiles or getattr(node.options, "plan", ()):
+    if node.least_tiles:
         return "it is pinned to a plan or to tiles"
     if math.prod(nodes[loop].options.count for loop in layer.loops) > _MOST_PASSES:
         return f"it has other weights in each of over {_MOST_PASSES:,} passes"
@@ -156,7 +159,8 @@ def _obstacle(nodes: tuple[Node, ...], layer: Layer, skip: Collection[str]) -> s
         mask_dtype = nodes[node.inputs[-1]].dtype if len(node.inputs) > VALUES + 1 else None
         if not suits_half_scores(node.options.scale, node.options.fill, mask_dtype):
             return "its scale or its fill needs FP32 scores"
-        return "it has too few queries to gain" if node.shape[-2] < _FEWEST_QUERIES else ""
+        is_short = node.shape[-2] < _FEWEST_QUERIES or nodes[node.inputs[VALUES]].shape[-2] < _FEWEST_KEYS
+        return "it has too few tokens to gain" if is_short else ""
     if node.primitive is CONV2D and nodes[node.inputs[1]].shape[1] < LINE:
         return "it has too few channels to gain"
     return "it is too small to gain" if min(layer.columns, layer.inner) < LINE else ""

@@ -30,7 +30,8 @@ class PassMeasurement(NamedTuple):
     gain: float  # of its activations, if it multiplies in FP8
     result_peak: float
     peaks: AnyArray | None = None  # of each row of its weights
-    mean: AnyArray | None = None  # of the rows of its activations, if it has weights and the calibration reaches it
+    # The means of the rows of its activations, as they are and as it will get them, if the calibration reaches it.
+    means: tuple[AnyArray, AnyArray] | None = None
 
 
 class Measurement(NamedTuple):
@@ -81,23 +82,25 @@ def _measure_weights(
         steps = factors[::step, None].astype(float) * gain * 2.0 ** scales.exponent_for(layer.inner)
         rounded = (scales.widened(scales.weight_codes(tried)) * steps).astype(np.float32)
     else:
-        how = packing.Packing(scheme.weights, *tried.shape, scheme.group)
+        how = packing.Packing(scheme.weights, len(tried), layer.inner, scheme.group)
         rounded = packing.unpack(packing.quantize(tried, how), how)
     if given is None:
         return PassMeasurement(_relative_error(rounded, tried), gain, 0.0)
 
     if not (in_float8 or given.peak <= _LARGEST_HALF):
         raise _UnfitError("the calibration gives it NaN, or values beyond FP16")
-    x = np.stack([given.mean(), *given.rows])
+    x = np.stack([*given.means(), *given.rows])
     if node.primitive is CONV2D and not in_float8:
         x = np.moveaxis(x, 1, -1)
     x = x.reshape(len(x), -1)
     mean = x[0].copy()
-    sample = x[1:]
+    rounded_mean = mean - x[1] if in_float8 else mean
+    sample = x[2:]
     actual = (_as_float8(sample * gain) / gain if in_float8 else sample.astype(np.float16)) @ rounded.T
-    if layer.bias_add:
-        actual += (tried - rounded) @ mean
-    return PassMeasurement(_relative_error(actual, sample @ tried.T), gain, given.result_peak, peaks, mean)
+    actual += tried @ mean - rounded @ rounded_mean  # which is 0 unless it has a bias to correct
+    return PassMeasurement(
+        _relative_error(actual, sample @ tried.T), gain, given.result_peak, peaks, (mean, rounded_mean)
+    )
 
 
 def _gain(computation: Computation, layer: Layer, given: Activations | None) -> float:

@@ -15,13 +15,14 @@ from ipuflow.ir.primitives.control import ITERATED
 from ipuflow.ir.primitives.host import PARAMETER, Parameter
 from ipuflow.ir.primitives.indexing import TAKE
 from ipuflow.ir.primitives.products import MATMUL
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.rewrite import Rewriter, rewrite
 from ipuflow.ops.creation import iota
 from ipuflow.ops.layers.packed import packed_matmul, packed_rows
-from ipuflow.ops.movement import reshaped, transpose
+from ipuflow.ops.movement import reshape, reshaped, transpose
 from ipuflow.ops.operands import converted
-from ipuflow.ops.ufuncs import multiply
+from ipuflow.ops.ufuncs import add, multiply
 from ipuflow.passes.quantize import scales
 from ipuflow.passes.quantize.fixed import Sources, computed, recipe_for, result_of
 from ipuflow.passes.quantize.gains import GainFolding, gain_foldings, path_to_origin
@@ -53,7 +54,8 @@ class Quantized(NamedTuple):
 def vectors_needed(computation: Computation, layers: Collection[Layer], fixed: Mapping[int, Sources]) -> set[str]:
     """The parameters whose values `quantize_layers` may read: those of biases and of norms."""
     norms = (node for node in computation.nodes if node.primitive in (LAYER_NORM, RMS_NORM))
-    indices = [*(layer.bias for layer in layers), *(scale for node in norms for scale in node.inputs[1:])]
+    biases = (layer.bias for layer in layers if layer.bias is not None)
+    indices = [*biases, *(scale for node in norms for scale in node.inputs[1:])]
     return {name for index in indices if index in fixed for name in fixed[index].parameters}
 
 
@@ -95,10 +97,7 @@ class _Quantizer(Rewriter[Value]):
         self._vectors = vectors
         self._layers = {layer.index: layer for layer in layers}
         self._passes = {layer.index: measurement.passes for layer, measurement in layers.items()}
-        reached = (
-            layer for layer in layers if any(measured.mean is not None for measured in self._passes[layer.index])
-        )
-        self._by_bias_add = {layer.bias_add: layer for layer in reached}
+        self._by_bias_add = {layer.bias_add: layer for layer in layers}
         self._folded: dict[int, GainFolding] = {}  # by producer
         self._have_gain: set[int] = set()  # the origins of those
         self._names = {node.name for node in old.nodes}
@@ -131,7 +130,7 @@ class _Quantizer(Rewriter[Value]):
                 return self._float8_product(layer, node)
             return self._with_packed_weights(layer, node)
         if layer := self._by_bias_add.get(index):
-            return self.copy(index, [self.values[layer.index], self._bias(layer)])
+            return self._with_bias(layer, node)
         if folding := self._folded.get(index):
             return self._norm_with_gain(index, folding.readers[0])
         return self.copy(index)
@@ -158,7 +157,17 @@ class _Quantizer(Rewriter[Value]):
             inputs.append(self._scales(reader, role, scaled))
         return self.copy(index, inputs)
 
-    def _bias(self, layer: Layer) -> Value:
+    def _with_bias(self, layer: Layer, node: Node) -> Value:
+        """It is added to a packed product before that is reshaped, so that layers can be joined with their biases."""
+        assert layer.bias is not None
+        is_calibrated = any(measured.means for measured in self._passes[layer.index])
+        bias = self._corrected_bias(layer) if is_calibrated else self.values[layer.bias]
+        result = self.values[layer.index]
+        if result.node.primitive is RESHAPE and bias.ndim == 1:
+            result = self.value(result.node.inputs[0])
+        return reshaped(add(result, bias), node.shape)
+
+    def _corrected_bias(self, layer: Layer) -> Value:
         assert layer.bias is not None
         weights = self._weights_by_pass(layer)
         passes = self._passes[layer.index]
@@ -168,8 +177,8 @@ class _Quantizer(Rewriter[Value]):
         ):
             value: NewParameter = np.array(bias)
             how = self.parameters[quantized.node.name]
-            if measured.mean is not None and isinstance(how, QuantizedWeights):
-                value = CorrectedBias(np.array(bias), gain, measured.mean, quantized.node.name, how)
+            if measured.means and isinstance(how, QuantizedWeights):
+                value = CorrectedBias(np.array(bias), gain, *measured.means, quantized.node.name, how)
             name = f"{self.old.nodes[layer.index].operation} (bias)"
             parameters.append(self._parameter(Parameter(name, bias.shape, bias.dtype.name), value))
         return self._iterated(layer.loops, parameters)
@@ -212,7 +221,7 @@ class _Quantizer(Rewriter[Value]):
             return converted(packed_rows(packed, packing, reshaped(inputs[1], node.shape[:1]), mode), node.dtype)
         original = inputs[layer.weights]
         if node.primitive is MATMUL and original.ndim == 2:
-            return _packed_product(node, layer, inputs[1 - layer.weights], packed, packing)
+            return self._packed_product(layer, node, packed)
 
         # No kernel multiplies these while they are packed, so they are widened just before each use.
         rows = converted(packed_rows(packed, packing, iota(self, layer.columns), "clip"), original.dtype.name)
@@ -224,6 +233,20 @@ class _Quantizer(Rewriter[Value]):
         else:
             inputs[layer.weights] = swapped(reshaped(rows, (*original.shape[:-2], original.shape[-1], layer.inner)))
         return self.copy(layer.index, inputs)
+
+    def _packed_product(self, layer: Layer, node: Node, packed: Value) -> Value:
+        """Layers that read one value share its rows."""
+        assert layer.activations is not None
+        source = node.inputs[layer.activations]
+        x = self.values[source]
+        is_swapped = x.ndim > 1 and not sums_last_axis(node, layer.activations)
+        key = "rows", source, self.open_regions[-1], is_swapped
+        if key not in self._shared:
+            self._shared[key] = reshape(converted(swapped(x) if is_swapped else x, "float16"), (-1, layer.inner))
+        result = packed_matmul(self._shared[key], packed, self._packing(layer), node.dtype, node.options.partials)
+        if layer.weights == 0 and x.ndim > 1:
+            return swapped(reshaped(result, (*node.shape[:-2], node.shape[-1], layer.columns)))
+        return reshaped(result, node.shape)
 
     def _float8_activations(self, layer: Layer) -> Value:
         """Layers that read one value share its cast."""
@@ -284,13 +307,3 @@ class _Quantizer(Rewriter[Value]):
         if len({value.index for value in values}) == 1:
             return values[0]
         return self.emit(ITERATED, values, region=self.regions[loop])
-
-
-def _packed_product(node: Node, layer: Layer, x: Value, packed: Value, packing: Packing) -> Value:
-    assert layer.activations is not None
-    x = converted(x, "float16")
-    is_matrix = x.ndim > 1
-    if is_matrix and not sums_last_axis(node, layer.activations):
-        x = swapped(x)
-    result = packed_matmul(x, packed, packing, node.dtype, node.options.partials)
-    return swapped(result) if is_matrix and layer.weights == 0 else result

@@ -29,16 +29,19 @@ class CorrectedBias(NamedTuple):
     bias: AnyArray
     gain: float
     mean: AnyArray  # of the rows of activations
+    rounded_mean: AnyArray  # of those that the quantised layer gets
     name: str  # of the parameter that holds the quantised weights
     weights: QuantizedWeights
 
     def value(self, parameters: Mapping[str, AnyArray], quantized: AnyArray) -> AnyArray:
         rows = computed(self.weights.recipe, parameters).reshape(-1, self.weights.inner)
         if self.weights.packing:
-            rounded = unpack(quantized, self.weights.packing) @ self.mean
+            rounded = unpack(quantized, self.weights.packing) @ self.rounded_mean
         else:
             rounded = (
-                scales.widened(quantized).reshape(rows.shape) @ self.mean * scales.steps_for(scales.row_peaks(rows))
+                scales.widened(quantized).reshape(rows.shape)
+                @ self.rounded_mean
+                * scales.steps_for(scales.row_peaks(rows))
             )
         lost = rows.astype(np.float32) @ self.mean - rounded
         return np.asarray((self.bias + lost.reshape(self.bias.shape)) * self.gain, self.bias.dtype)
