@@ -14,11 +14,12 @@ from ipuflow.compiler.products.causal import decide_in_bands
 from ipuflow.compiler.products.few_queries import decide_few_queries, offer, softmax_options
 from ipuflow.compiler.products.planner.attention import AttentionProblem, schedule_attention
 from ipuflow.compiler.products.planner.convolution import ConvolutionProblem, schedule_convolution
+from ipuflow.compiler.products.planner.estimate import is_cut_like
 from ipuflow.compiler.products.planner.matmul import MatmulProblem, Pins, schedule_matmul
 from ipuflow.compiler.products.planner.operands import Placed, ProductOperand, Unplaced
 from ipuflow.compiler.products.planner.schedule import Schedule, minor_last
 from ipuflow.compiler.products.planner.tiling import Tiling, can_be_adopted, on_tiles_from, on_tiles_of
-from ipuflow.compiler.products.readers import summed_axes, wanted_minor
+from ipuflow.compiler.products.readers import partner_layout, summed_axes, wanted_minor
 from ipuflow.ir.primitive import Trait
 from ipuflow.target.layout import Layout, at_rank, in_lines
 
@@ -57,9 +58,14 @@ def _decide_product(budget: MemoryBudget, index: int, matmul: MatmulProblem, has
     decider = budget.decider
     node = decider.nodes[index]
     operands = matmul.left, matmul.right
+    partner = None if has_vector or len(budget.pool) < decider.tiles else partner_layout(decider, index)
+    if partner:
+        matmul = replace(matmul, partner=partner.tiles.shape[:-1])
     schedule, reasons, *_ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))
 
-    if schedule.adopted is None:
+    if partner and _can_lie_with(partner, schedule, operands):
+        tiling = replace(on_tiles_from(schedule, 0, budget.pool), tiles=partner.tiles)
+    elif schedule.adopted is None:
         tiling = on_tiles_from(schedule, _first_tile(budget, schedule, node.inputs, operands), budget.pool, has_vector)
     else:
         is_b = schedule.inputs[schedule.adopted].matrix == schedule.multiplies[0].b
@@ -67,6 +73,11 @@ def _decide_product(budget: MemoryBudget, index: int, matmul: MatmulProblem, has
         assert layout
         tiling = on_tiles_of(schedule, layout, budget.pool, has_vector)
     return decider.compute(index, tiling, _fetch_operands(decider, index, tiling), tiling.result, note=reasons)
+
+
+def _can_lie_with(partner: Layout, schedule: Schedule, operands: Sequence[ProductOperand]) -> bool:
+    is_alike = not schedule.is_swapped and is_cut_like(schedule, partner.tiles.shape[:-1])
+    return bool(is_alike) and not _needs_emptiest_tiles(schedule, operands)
 
 
 def decide_attention(decider: Decider, index: int) -> PlacedTensor:
@@ -148,6 +159,14 @@ def _adoptable_layout(budget: MemoryBudget, index: int, operand: ProductOperand,
     return None
 
 
+def _needs_emptiest_tiles(schedule: Schedule, operands: Sequence[ProductOperand]) -> bool:
+    """Whether the grid stores an operand that was allowed the room of the tiles that store least."""
+    return any(
+        isinstance(operand.place, Unplaced) and operand.place.headroom and source.in_place
+        for operand, source in zip(operands, schedule.sources, strict=True)
+    )
+
+
 def _first_tile(
     budget: MemoryBudget, schedule: Schedule, indices: Sequence[int], operands: Sequence[ProductOperand]
 ) -> int:
@@ -157,9 +176,8 @@ def _first_tile(
     """
     decider = budget.decider
     pool = budget.pool
-    for operand, source in zip(operands, schedule.sources, strict=True):
-        if isinstance(operand.place, Unplaced) and operand.place.headroom and source.in_place:
-            return budget.emptiest_tiles(schedule.tiles)
+    if _needs_emptiest_tiles(schedule, operands):
+        return budget.emptiest_tiles(schedule.tiles)
     if all(isinstance(operand.place, Unplaced) for operand in operands):
         return pool.start
     last = pool.start + (len(pool) - schedule.tiles) // 2 * 2

@@ -1,7 +1,9 @@
-"""Looking ahead in a graph, to see which way the lines of a product's result should run."""
+"""Looking ahead in a graph, to see how a product's result should lie."""
 
 import math
 
+from ipuflow.compiler.layouts.decider import Decider
+from ipuflow.compiler.layouts.relabelling import inverse, relabelling
 from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.creation import CONSTANT
@@ -10,6 +12,7 @@ from ipuflow.ir.primitives.packed import PACKED_MATMUL
 from ipuflow.ir.primitives.products import ATTENTION
 from ipuflow.ir.primitives.views import RESHAPE, TRANSPOSE
 from ipuflow.ir.primitives.windows import CONVOLVE
+from ipuflow.target.layout import Layout, at_rank
 
 _FARTHEST = 6  # nodes
 
@@ -19,6 +22,30 @@ def wanted_minor(computation: Computation, index: int) -> int | None:
     if _only_goes_to_host(computation, index, _FARTHEST):
         return None
     return -2 if _is_summed_along(computation, index, -2, _FARTHEST) else -1
+
+
+def partner_layout(decider: Decider, product: int) -> Layout | None:
+    """That of a tensor which the result is then combined with, as in a residual sum, in the axes of the result.
+
+    None unless there is one that has a place, with one copy and lines along the last axis.
+    """
+    nodes = decider.nodes
+    value = product
+    renamings = []
+    while value not in decider.loaded_by:
+        readers = decider.computation.consumers[value]
+        order = relabelling(nodes, readers[0]) if len(readers) == 1 else None
+        if order is None:
+            return None
+        renamings.append((nodes[value].shape, order))
+        (value,) = readers
+
+    leaves = decider.fusions[decider.loaded_by[value][0]].leaves
+    others = (leaf for leaf in leaves if leaf != value and nodes[leaf].shape == nodes[value].shape)
+    layout = next(filter(None, map(decider.layout_of, others)), None)
+    for shape, order in reversed(renamings):
+        layout = layout and layout.relabelled(at_rank(shape), inverse(order))
+    return layout if layout and layout.copies == 1 and layout.minor == -1 else None
 
 
 def summed_axes(computation: Computation, product: Node) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.move.margins import fill_margins
 from ipuflow.compiler.move.redistribute import redistribute, stack
 from ipuflow.compiler.plan.buffers import Sharded
-from ipuflow.compiler.products.emit.padding import clear_padding
+from ipuflow.compiler.products.emit.padding import clear_padding, clear_spare_columns
 from ipuflow.compiler.products.emit.turns import Turn, cuts_of_turns
 from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
 from ipuflow.compiler.products.planner.slices import Slicing, sliced
@@ -73,8 +73,10 @@ class Inputs:
         return turn.moved_on(stage, axis, strips.block * int(layout.strides[layout.minor]) * value.line_bytes)
 
     def _clear_padding(self, number: int, value: Sharded) -> None:
-        if self.schedule.inputs[number].is_multiplied:
+        matrix, _, is_multiplied = self.schedule.inputs[number]
+        if is_multiplied:
             clear_padding(self.builder, value)
+            clear_spare_columns(self.builder, self.schedule, matrix, value)
 
 
 def _needed(turn: Turn, matrix: Matrix) -> Layout:

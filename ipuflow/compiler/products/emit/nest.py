@@ -10,6 +10,7 @@ from ipuflow.compiler.products.emit.convolve import convolve
 from ipuflow.compiler.products.emit.inputs import Inputs
 from ipuflow.compiler.products.emit.multiply import multiply
 from ipuflow.compiler.products.emit.packed import multiply_packed, widen
+from ipuflow.compiler.products.emit.padding import clear_spare_sums
 from ipuflow.compiler.products.emit.softmax import merge, narrow, weigh
 from ipuflow.compiler.products.emit.sums import add_parts, check_sums, gather_parts, round_sums
 from ipuflow.compiler.products.emit.turns import Turn, turns
@@ -40,6 +41,7 @@ def emit_product(builder: Builder, tiling: Tiling, operands: Sequence[Sharded]) 
         if result:
             _finish(builder, a_pass, sums, result)
         else:
+            clear_spare_sums(builder, schedule, sums)
             check_sums(builder, sums)
     return replace(result or sums, layout=tiling.result)
 

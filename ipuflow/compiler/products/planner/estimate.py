@@ -223,6 +223,18 @@ def prices(schedule: Schedule, supplies: Sequence[Supply]) -> Count:
     )
 
 
+def is_cut_like(schedule: Schedule, parts: Sequence[int]) -> Count:
+    """Whether the result has these parts, on a grid that may lie on any tiles."""
+    alike = [ours == theirs for ours, theirs in zip(schedule.parts_of(schedule.result), parts, strict=True)]
+    return np.all(alike, axis=0) & (schedule.sum_parts == 1) & (schedule.adopted is None)
+
+
+def partner_saving(schedule: Schedule, partner: Sequence[int]) -> Count:
+    """The cycles of the exchange that is spared if the result can lie with the tensor that it is combined with."""
+    moving = costs.EMPTY_PHASE + schedule.bytes_of(schedule.result) / 4
+    return np.where(is_cut_like(schedule, partner), moving, 0)
+
+
 def unrolling_price(schedule: Schedule, cycles: Cycles) -> Count:
     """For having code for more stages than a loop would. So a loop is chosen unless it is clearly slower."""
     extra = schedule.passes * (_written_stages(schedule) - TURNS_OF_A_LOOP)

@@ -63,6 +63,7 @@ class MatmulProblem:
     wanted_minor: int | None  # the axis along which its readers need the result's lines to run, if they mind
     pins: Pins
     exponent: int = 0
+    partner: tuple[int, ...] = ()  # the parts of each axis of a tensor that the result will be combined with
 
 
 class _Orientation(NamedTuple):
@@ -129,6 +130,7 @@ def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]
         if pins.swapped not in (None, way.is_swapped):
             continue
         minor = -2 if way.is_swapped else -1
+        partner = () if way.is_swapped else matmul.partner
         for grids in (_fresh_grids(way, pool, pins), *_adopted_grids(way, pins)):
             places = [matmul.left.place, matmul.right.place]
             if grids.adopted:
@@ -137,7 +139,7 @@ def _families(matmul: MatmulProblem, pool: int, passes: int) -> Iterator[Family]
                 suited = grids.where(_are_suited(matmul, way, grids, kernel, passes))
                 if len(suited.inner):
                     schedule = _schedule(matmul, way, suited, kernel, passes)
-                    yield Family(schedule, tuple(places), matmul.wanted_minor not in (None, minor))
+                    yield Family(schedule, tuple(places), matmul.wanted_minor not in (None, minor), partner)
 
 
 def _kernels(matmul: MatmulProblem, way: _Orientation) -> Iterator[ProductKernel]:

@@ -37,6 +37,7 @@ class Family(NamedTuple):
     schedule: Schedule
     places: tuple[Place, ...]  # by input
     is_transposed_after: bool = False  # whether the reader of the result needs its lines to run the other way
+    partner: tuple[int, ...] = ()  # the parts of each axis of a tensor that the result will be combined with
 
 
 class Rated(NamedTuple):
@@ -134,6 +135,8 @@ def _rate(family: Family, limits: Limits, prefers_stack: bool = False) -> Rated:
 
     cycles = estimate.cycles(schedule, supplies)
     score = sum(cycles) + estimate.prices(schedule, supplies) + estimate.unrolling_price(schedule, cycles)
+    if family.partner:
+        score = score - estimate.partner_saving(schedule, family.partner)
     strips = schedule.axes[schedule.stage_axis].step
     size = footprint.peak(strips)
     if family.is_transposed_after:
