@@ -129,7 +129,7 @@ def run(row, folder):
         cycles = result.cycles
         (output,) = result.outputs.values()
         agreement = agreement_of(row, output, np.load(folder / "expected.npy"))
-    is_product = operations.operation.str.contains(PRODUCTS) & operations.operation.isin(steps.operation)
+    is_product = operations.operation.str.contains(PRODUCTS) & (operations.entry == "run")
     limit = float(operations.flops[is_product].sum()) / (2 * PEAK_FLOPS if row.is_float8 else PEAK_FLOPS)
     figures = {"cycles": cycles, "limit": limit, "moving": moving_share(steps), "agreement": agreement}
     (folder / "figures.json").write_text(json.dumps(figures))

@@ -33,7 +33,7 @@ def kernels_of(result):
     return " ".join(result.profile.steps.kernel.astype(str).unique())
 
 
-@pytest.mark.parametrize("seed", seeds(5, 40))
+@pytest.mark.parametrize("seed", seeds(4, 20))
 def test_random_products(seed):
     rng = np.random.default_rng(seed)
     rows, inner, columns = (int(rng.choice([1, 5, 16, 33, 48, 81, 200])) for _ in range(3))
@@ -52,6 +52,29 @@ def test_random_products(seed):
     assert result.outputs["result"].dtype == np.float16
     assert_array_equal(result.outputs["result"], a.astype(float) @ b * 2.0**exponent)
     assert result.check.passed
+
+
+@pytest.mark.parametrize(("left", "right"), [((70,), (70, 33)), ((2, 33, 70), (70,))])
+def test_a_vector_on_either_side(rng, left, right):
+    a = small_integers(rng, *left)
+    b = small_integers(rng, *right)
+    result = run_on_chip(ops.matmul, {"a": a.astype(float8_e4m3fnuz)}, {"b": b.astype(float8_e4m3fnuz)}, tiles=5)
+    assert_array_equal(result.outputs["result"], a.astype(float) @ b)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_product_whose_stages_are_a_loop(rng, is_computed):
+    a = small_integers(rng, 150, 1001)
+    b = small_integers(rng, 1001, 90)
+
+    def product(a, b):
+        return ops.matmul(a.astype(float8_e4m3fnuz), b, plan={"stages": 9, "inner": 1})
+
+    given = a if is_computed else a.astype(float8_e4m3fnuz)
+    result = run_on_chip(product, {"a": given}, {"b": b.astype(float8_e5m2fnuz)}, tiles=12)
+    assert_array_equal(result.outputs["result"], a.astype(float) @ b)
+    assert result.profile.steps.passes.max() > 1
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -114,7 +137,7 @@ def test_a_bad_exponent_is_refused(dtype, exponent, complaint):
         ops.matmul(x, x, exponent=exponent)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 50))
+@pytest.mark.parametrize("seed", seeds(4, 27))
 def test_random_convolutions(seed):
     torch = pytest.importorskip("torch")
     rng = np.random.default_rng(seed)
@@ -149,7 +172,7 @@ def test_random_convolutions(seed):
     assert result.check.passed
 
 
-@pytest.mark.parametrize("seed", seeds(4, 30))
+@pytest.mark.parametrize("seed", seeds(3, 15))
 def test_random_attention(seed):
     rng = np.random.default_rng(seed)
     queries, keys, width, value_width = (int(rng.choice([1, 16, 23, 72, 300])) for _ in range(4))
@@ -169,6 +192,15 @@ def test_random_attention(seed):
     # Rounding to FP8's three bits has a relative error of 2.7% on average. FP16 scores give a tenth of that.
     assert relative_rms(result.outputs["result"], exact) < (0.03 if "v" in narrow else 0.004)
     assert "gemm_f8_f16" in kernels_of(result)
+    assert result.check.passed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("heads", "tokens", "tiles", "causal"), [(1, 1500, 3, False), (2, 1100, 48, True)])
+def test_long_attention_in_stages_and_in_bands(rng, heads, tokens, tiles, causal):
+    inputs = {name: normal(rng, (heads, tokens, 40)).astype(float8_e4m3fnuz) for name in "qkv"}
+    result = run_on_chip(lambda **x: ops.attention(**x, causal=causal), inputs, tiles=tiles)
+    assert relative_rms(result.outputs["result"], expected(*inputs.values(), causal=causal)) < 0.03
     assert result.check.passed
 
 

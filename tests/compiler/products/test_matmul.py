@@ -245,3 +245,15 @@ def test_mistakes_name_their_line(rng, how, complaint):
         pipeline_of(
             lambda a, b: ipu.ops.matmul(a, b, **how), {"a": small(rng, (20, 32))}, {"b": small(rng, (32, 50))}, tiles=16
         )
+
+
+def test_a_product_is_made_where_the_tensor_lies_that_it_is_added_to(rng):
+    x, y = rng.integers(-2, 3, (2, 4, 96, 16)).astype(np.float16)
+    weights = {name: rng.integers(-2, 3, (16, 128)).astype(np.float16) for name in ("first", "second")}
+
+    def residual(x, y, first, second):
+        return ipu.ops.matmul(x, first, plan={"rows": 8, "columns": 2}) + ipu.ops.matmul(y, second, plan={"inner": 1})
+
+    result = run_on_chip(residual, {"x": x, "y": y}, weights, tiles=18)
+    assert_array_equal(result.outputs["result"], x @ weights["first"] + y @ weights["second"])
+    assert not result.profile.steps.cause.astype(str).str.contains("for add_0").any()

@@ -28,6 +28,7 @@ def slow(*arguments):
         slow("gemm.py", {"second": "input", "partials": "float16"}, 29_298),
         slow("gemm.py", {"size": 4096, **AS_IPU_STACK}, 966_180),
         slow("mlp.py", {"approximate": "tanh", "bias": False, **AS_IPU_STACK}, 125_460),
+        slow("mlp.py", {"approximate": "tanh", "bias": False, "float8": True, **AS_IPU_STACK}, 76_044),
         slow("attention.py", AS_IPU_STACK, 113_232),
     ],
 )
