@@ -35,6 +35,7 @@ _FIXES = {
     errno.ENOMEM: "raise the limit on locked memory (ulimit -l)",
 }
 
+_LIBC = ctypes.CDLL(None)
 _open_cards: list["LinuxCard"] = []
 
 
@@ -124,6 +125,8 @@ class LinuxCard:
     def pause(self, deadline: float) -> None:
         if time.monotonic() > self._last_write + _BUSY_SECONDS:
             time.sleep(_NAP_SECONDS)
+        elif len(_open_cards) > 1:
+            _LIBC.sched_yield()  # a call of C lets go of Python's lock, so that the other cards' threads can poll too
 
     def timeout(self, summary: str) -> Error:
         return survey(self, self._path, summary)
@@ -161,7 +164,7 @@ def _ignore_signals() -> None:
 
     Python lets only its main thread do this, and a stage may run on any.
     """
-    set_handler = ctypes.CDLL(None).signal
+    set_handler = _LIBC.signal
     set_handler.argtypes = (ctypes.c_int, ctypes.c_void_p)
     set_handler.restype = ctypes.c_void_p
     for number in SIGNALS:

@@ -24,6 +24,7 @@ class Footprint(NamedTuple):
     weights: str
     context: int
     tiles: int
+    cards: int = 1
 
     @property
     def weight_bytes(self) -> int:
@@ -39,7 +40,7 @@ class Footprint(NamedTuple):
 
     @property
     def available(self) -> int:
-        return self.tiles * len(runtime.DATA)
+        return self.cards * self.tiles * len(runtime.DATA)
 
     @property
     def may_fit(self) -> bool:
@@ -50,18 +51,23 @@ class Footprint(NamedTuple):
     def fits_with_room(self) -> bool:
         return self.weight_bytes + _CACHE_WEIGHT * self.cache_bytes <= _SAFE_SHARE * self.available
 
-    def refusal(self, model: str, option_format: str) -> DoesNotFitError:
-        """`option_format` spells an option's `name` and `value` as the user would give them."""
+    def refusal(self, model: str, option_format: str, cards: int | None) -> DoesNotFitError:
+        """`option_format` spells an option's `name` and `value` as users give them. So many `cards` would do."""
         fixes = [
             " with ".join(option_format.format(name=name, value=value) for name, value in changes.items())
-            for changes in self._fixes()
+            for changes in ([{"cards": cards}] if cards else []) + self._fixes()
         ]
         crowding = ", which leaves too little to work in" if self.may_fit else ""
-        return DoesNotFitError(
+        place = counted(self.tiles, "tile")
+        if self.cards > 1:
+            place = f"{self.cards} cards of {place}"
+        error = DoesNotFitError(
             f"{model} does not fit: its weights take {self.weight_bytes / 1e6:,.1f} MB in {self.weights} and a context "
             f"of {self.context:,} takes {self.cache_bytes / 1e6:,.1f} MB, of the {self.available / 1e6:,.1f} MB on "
-            f"{counted(self.tiles, 'tile')}{crowding}; use {', or '.join(fixes) or 'a smaller model'}"
+            f"{place}{crowding}; use {', or '.join(fixes) or 'a smaller model'}"
         )
+        error.cards = cards
+        return error
 
     def _fixes(self) -> list[dict[str, object]]:
         """The least change of each single option that is enough; or failing those, of several."""

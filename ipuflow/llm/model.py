@@ -12,6 +12,7 @@ from ipuflow.base.arguments import ArgumentError, whole_number
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import Given
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
+from ipuflow.formats.cards.wiring import MOST_CARDS
 from ipuflow.llm.checkpoint import Checkpoint
 from ipuflow.llm.config import HEAD, Config, read_config, read_end_tokens
 from ipuflow.llm.decoder import DecoderOptions, decoder_graph
@@ -23,10 +24,11 @@ from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target import chip
 
 if TYPE_CHECKING:
-    from ipuflow.session import Session
+    from ipuflow.session import BaseSession
 
 _LONGEST_CONTEXT = 1 << 24  # FP32 counts positions exactly up to here
 _WORTH_A_BLOCK = 5  # the fewest tokens for which a block is quicker than a call for each
+_MOST_LAYERS_CUT = 1000  # to advise a number of cards. More would take long
 _GREEDY = Sampling()
 
 
@@ -36,6 +38,7 @@ class LanguageModel:
     `weights` is "float16", "float8", "int8" or "int4". `context` is the most tokens that a prompt and its continuation
     may have together. A prompt is read `block` tokens at a time, and with `prompt_logits` those calls give logits too,
     which `log_probabilities` needs. Errors spell the options that they advise with `option_format`.
+    With `cards`, the layers are shared among so many cards, of `tiles` tiles each.
 
     `tokenizer` has `encode(text, chat=False)`, `decode(tokens)` and `stream(tokens)`, which yields pieces of text.
     """
@@ -47,6 +50,7 @@ class LanguageModel:
         context: int = 512,
         tiles: int = chip.TILES,
         *,
+        cards: int = 1,
         block: int = 16,
         prompt_logits: bool = False,
         option_format: str = "{name}={value!r}",
@@ -58,6 +62,7 @@ class LanguageModel:
         self.name = os.fspath(model)
         self.context = whole_number("the context", context, range(1, _LONGEST_CONTEXT + 1))
         self.tiles = whole_number("tiles", tiles, range(1, chip.TILES + 1))
+        self.cards = whole_number("cards", cards, range(1, MOST_CARDS + 1))
         self._block = min(whole_number("block", block, least=1), self.context)
         self._options = DecoderOptions(weights, self.context, self._block, prompt_logits)
         self._option_format = option_format
@@ -83,21 +88,29 @@ class LanguageModel:
         if config.is_tied != self.config.is_tied:
             self._build(config, keywords)
         graph = decoder_graph(config, self._options, lambda weight: weight.read(checkpoint))
-        return Pipeline(graph, tiles=self.tiles, **keywords)
+        return Pipeline(graph, tiles=self.tiles, cards=self.cards, **keywords)
 
     def _build(self, config: Config, keywords: dict[str, Any]) -> None:
         """The weights' values are no part of a program, so the pipeline that has them finds this build in the cache."""
         graph = decoder_graph(config, self._options, _Placeholder)
         try:
-            Pipeline(graph, tiles=self.tiles, **keywords).package.compute()
+            Pipeline(graph, tiles=self.tiles, cards=self.cards, **keywords).package.compute()
         except DoesNotFitError:
             raise self._refusal(config) from None
 
     def _footprint(self, config: Config) -> Footprint:
-        return Footprint(config, self._options.weights, self.context, self.tiles)
+        return Footprint(config, self._options.weights, self.context, self.tiles, self.cards)
 
     def _refusal(self, config: Config) -> DoesNotFitError:
-        return self._footprint(config).refusal(self.name, self._option_format)
+        from ipuflow.passes.cards.partition import cards_needed
+
+        footprint = self._footprint(config)
+        cards = None
+        if footprint._replace(cards=MOST_CARDS).may_fit and config.layers <= _MOST_LAYERS_CUT:
+            cards = cards_needed(
+                decoder_graph(config, self._options, _Placeholder).traced(), self.tiles, self.cards + 1
+            )
+        return footprint.refusal(self.name, self._option_format, cards)
 
     def check_request(self, prompt: Sequence[int], count: int) -> None:
         """Raise the error that `generate` would for this prompt and count, before anything is built."""
@@ -122,7 +135,12 @@ class LanguageModel:
             )
 
     def generate(
-        self, session: "Session", prompt: Sequence[int], count: int, sampling: Sampling = _GREEDY, stops: bool = True
+        self,
+        session: "BaseSession",
+        prompt: Sequence[int],
+        count: int,
+        sampling: Sampling = _GREEDY,
+        stops: bool = True,
     ) -> Iterator[int]:
         """Yield up to `count` tokens that continue the tokens `prompt`. If it `stops`, an end token is the last.
 
@@ -142,7 +160,7 @@ class LanguageModel:
             if stops and token in self.end_tokens:
                 return
 
-    def log_probabilities(self, session: "Session", tokens: Sequence[int]) -> AnyArray:
+    def log_probabilities(self, session: "BaseSession", tokens: Sequence[int]) -> AnyArray:
         """Row i has the log of the probability of every token that could follow `tokens[: i + 1]`."""
         from scipy.special import log_softmax
 
@@ -155,7 +173,7 @@ class LanguageModel:
             logits[start : start + self._block] = outputs["block_logits"][: len(tokens) - start]
         return np.asarray(log_softmax(logits, axis=1))
 
-    def _remember(self, session: "Session", tokens: Sequence[int]) -> None:
+    def _remember(self, session: "BaseSession", tokens: Sequence[int]) -> None:
         """Fill the KV cache."""
         for first in range(0, len(tokens), self._block):
             if min(self._block, len(tokens) - first) >= _WORTH_A_BLOCK:
@@ -164,14 +182,14 @@ class LanguageModel:
                 for position in range(first, min(first + self._block, len(tokens))):
                     _step(session, tokens[position], position)
 
-    def _read_block(self, session: "Session", tokens: Sequence[int], first: int) -> tuple[int, dict[str, AnyArray]]:
+    def _read_block(self, session: "BaseSession", tokens: Sequence[int], first: int) -> tuple[int, dict[str, AnyArray]]:
         """Where the block starts, and its outputs. Its padding is masked until a real token overwrites it."""
         start = min(first, self.context - self._block)
         block = np.resize(np.array(tokens[start : start + self._block], np.int32), self._block)
         return start, session.run({"block": block, "start": np.array(start, np.int32)}, entry="prefill")
 
 
-def _step(session: "Session", token: int, position: int) -> dict[str, AnyArray]:
+def _step(session: "BaseSession", token: int, position: int) -> dict[str, AnyArray]:
     return session.run({"token": np.array([token], np.int32), "position": np.array(position, np.int32)})
 
 

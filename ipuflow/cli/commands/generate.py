@@ -26,6 +26,7 @@ group = click.Group()
 @click.option("--weights", default="float16", metavar="FORMAT", help="float16 (the default), float8, int8 or int4.")
 @click.option("--context", default=512, show_default=True, metavar="N", help="The most tokens, prompt included.")
 @click.option("--tiles", default=1472, show_default=True, metavar="N", help="How many of the chip's tiles to use.")
+@click.option("--cards", default=1, show_default=True, metavar="N", help="How many cards to share the layers among.")
 @options.cache
 @options.team_cache
 @options.scheduler
@@ -48,6 +49,7 @@ def generate(
     weights: str,
     context: int,
     tiles: int,
+    cards: int,
     cache: str | None,
     team_cache: str | None,
     scheduler: str | None,
@@ -68,5 +70,5 @@ def generate(
     sampling = Sampling(temperature, top_k, top_p, seed)
     with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
         executor = Executor(cache, team_cache, scheduler, verify_hits=verify_hits)
-        language_model = LanguageModel(model, weights, context, tiles, option_format="--{name} {value}")
+        language_model = LanguageModel(model, weights, context, tiles, cards=cards, option_format="--{name} {value}")
         print_continuation(language_model, prompt, chat, tokens, sampling, executor, as_json)

@@ -9,6 +9,7 @@ from ipuflow.cache.options import option
 from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.display import show
 from ipuflow.cli.run.array_files import read_arrays
+from ipuflow.formats.cards.wiring import MOST_CARDS
 from ipuflow.graph.graph import Graph
 from ipuflow.importers.onnx import require_onnx
 from ipuflow.stages.pipeline import Pipeline
@@ -39,6 +40,7 @@ def model_pipeline(
 
     seed = _whole("seed", 0, range(2**63))
     tiles = _whole("tiles", chip.TILES, range(1, chip.TILES + 1))
+    cards = _whole("cards", 1, range(1, MOST_CARDS + 1))
     sizes = dict(map(_shape, shapes))
     model = read_model(path, outputs)
     arrays = read_arrays(inputs, model.inputs)
@@ -62,7 +64,7 @@ def model_pipeline(
     if weights:
         inputs_of_graph = graph_inputs(model, imported, arrays)
         imported = imported._replace(graph=_quantized(imported.graph, weights, activations, inputs_of_graph))
-    return ModelPipeline(model, imported, arrays, tiles, weights)
+    return ModelPipeline(model, imported, arrays, tiles, weights, cards)
 
 
 def _quantized(graph: Graph, weights: str, activations: str | None, inputs: dict[str, AnyArray]) -> Graph:

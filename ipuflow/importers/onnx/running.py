@@ -39,9 +39,15 @@ class ModelPipeline(Pipeline):
     """`weights` is the format that the graph has been quantised to, if any."""
 
     def __init__(
-        self, model: Model, imported: Imported, arrays: Mapping[str, AnyArray], tiles: int, weights: str | None = None
+        self,
+        model: Model,
+        imported: Imported,
+        arrays: Mapping[str, AnyArray],
+        tiles: int,
+        weights: str | None = None,
+        cards: int = 1,
     ) -> None:
-        super().__init__(imported.graph, graph_inputs(model, imported, arrays), tiles=tiles)
+        super().__init__(imported.graph, graph_inputs(model, imported, arrays), tiles=tiles, cards=cards)
         self._weights = weights
         self._model_path = model.path
         self._outputs = model.chosen_outputs
