@@ -36,10 +36,13 @@ _SIGNIFICANT_BITS = 24
 _ROTATION_CYCLES = 100_000
 
 # One sweep over the pairs of the first SIZE rows of a block. Row i of `vectors` becomes the block's new row i.
+# Rows in the same half need to meet only once in a sweep of the matrix, so they do in its first step.
 _ROTATE = kernel(
     "jacobi_rotations",
     f"""
-    def pair_of(turn, table):
+    def pair_of(turn, table, is_first_step):
+        if not is_first_step:
+            return table, 8 + ((table + turn) & 7)
         # Row SIZE - 1 stays at table 0, and the others move round it.
         p = turn + table
         q = turn - table
@@ -52,13 +55,14 @@ _ROTATE = kernel(
             x[i * stride] = cosine * old_x - sine * old_y
             y[i * stride] = sine * old_x + cosine * old_y
 
-    def kernel(vectors: Out[float32], a: InOut[float32], angles: Out[float32]):
+    def kernel(vectors: Out[float32], a: InOut[float32], angles: Out[float32], step: In[int32]):
+        is_first_step = step[0] == 0
         for i in range(worker(), 16 * 16, WORKERS):
             vectors[i] = 1.0 if i >> 4 == i & 15 else 0.0
-        for turn in range(SIZE - 1):
+        for turn in range(SIZE - 1 if is_first_step else 8):
             barrier()
             for table in range(worker(), SIZE // 2, WORKERS):
-                p, q = pair_of(turn, table)
+                p, q = pair_of(turn, table, is_first_step)
                 coupling = a[16 * p + q]
                 cosine = 1.0
                 sine = 0.0
@@ -73,7 +77,7 @@ _ROTATE = kernel(
                 angles[2 * table + 1] = sine
             barrier()
             for table in range(worker(), SIZE // 2, WORKERS):
-                p, q = pair_of(turn, table)
+                p, q = pair_of(turn, table, is_first_step)
                 if angles[2 * table + 1] != 0:
                     rotate(a + p, a + q, 16, SIZE, angles[2 * table], angles[2 * table + 1])
     """,
@@ -116,15 +120,19 @@ def _rough_eigenvectors(a: Tensor, tiles: int) -> Tensor:
         halves = (rotations @ x.reshape(-1, BLOCK, whole)).reshape(count, 2 * blocks, -1, whole)
         return select(halves, 1, _next_places(blocks)).reshape(x.shape)
 
-    def step(a: Tensor, vectors: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    def step(a: Tensor, vectors: Tensor, number: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         by_block = a.reshape(count, blocks, BLOCK, blocks, BLOCK).transpose(0, 1, 3, 2, 4)
         diagonal = select(by_block.reshape(count, -1, BLOCK, BLOCK), 1, ints(np.arange(blocks) * (blocks + 1)))
         diagonal = diagonal.reshape(-1, BLOCK, BLOCK)
-        rotations, _, _ = rotate(tiles, diagonal.shape, diagonal, (len(diagonal), BLOCK), cycles=_ROTATION_CYCLES)
-        return [rotated(rotations, rotated(rotations, a).mT), rotated(rotations, vectors)], []
+        rotations, _, _ = rotate(
+            tiles, diagonal.shape, diagonal, (len(diagonal), BLOCK), number.reshape(1, 1), cycles=_ROTATION_CYCLES
+        )
+        return [rotated(rotations, rotated(rotations, a).mT), rotated(rotations, vectors), number + 1], []
 
     def sweep(a: Tensor, vectors: Tensor, remainder: Tensor, sweeps: Tensor) -> list[Tensor]:
-        (a, vectors), _ = counted_loop(a.builder, 2 * blocks - 1, step, [a, vectors])
+        (a, vectors, _), _ = counted_loop(
+            a.builder, 2 * blocks - 1, step, [a, vectors, constant(a.builder, 0, "int32")]
+        )
         return [a, vectors, _off_diagonal(a), sweeps + 1]
 
     def goes_on(a: Tensor, vectors: Tensor, remainder: Tensor, sweeps: Tensor) -> Tensor:
