@@ -1,6 +1,7 @@
 """Errors of a running chip."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ipuflow.base.errors import Error
@@ -23,6 +24,14 @@ class Stop:
     is_cause: bool = False  # it has faulted or trapped, where the others only wait for it
     link: int | None = None  # the supervisor's return address, which tells who called a kernel
     may_be_later: bool = False  # `operation` is only the last that it is known to have been in
+    # If the simulator's watch over a compiled kernel has stopped it: the line of the kernel's text, or a race's two.
+    kernel_lines: tuple[int, ...] = ()
+
+    def in_kernel(self, subject: str, place_of: Callable[[int], str]) -> str:
+        """The message for a stop that has `kernel_lines`. `place_of` gives the user's file and line for each."""
+        here, *others = map(place_of, self.kernel_lines)
+        elsewhere = "".join(f". The other worker is at {place}" for place in others)
+        return f"{here}: {subject}: {self.reason}{elsewhere}"
 
     def __str__(self) -> str:
         physical = f"physical tile {self.physical_tile}"

@@ -1,5 +1,6 @@
 """Errors that the tiles' own code raises: an overflow, an index out of range, a singular matrix and the like."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from ipuflow.driver.card import Card, CardError
 from ipuflow.driver.debug import Debugger
 from ipuflow.driver.faults import ChipError, Stop
 from ipuflow.driver.naming import layer_of
-from ipuflow.formats.error_codes import PLACE_SHIFT, ROUTINE, ErrorCode
-from ipuflow.formats.package import Package
+from ipuflow.formats.error_codes import KERNEL_OVERFLOW_EXPLANATION, PLACE_SHIFT, ROUTINE, ErrorCode
+from ipuflow.formats.package import Package, kernel_name
 
 _MOST_TILES_READ = 32
 
@@ -46,6 +47,7 @@ _EXPLANATIONS = {
         "the eigenvalues have not converged, as happens if the matrix holds a NaN or an infinity; "
         "replace those, with ipu.ops.nan_to_num"
     ),
+    ErrorCode.KERNEL_OVERFLOW: KERNEL_OVERFLOW_EXPLANATION,
 }
 
 
@@ -85,6 +87,18 @@ def operation_error(error: ChipError, package: Package, card: Card) -> Operation
 
     node, layer, explanation = min(reports, key=turn)
     return OperationError(names.source_of(node, layer), names.operation_of(node, layer), explanation)
+
+
+def kernel_error(error: ChipError, package: Package) -> Error | None:
+    """The error for the first tile on which the simulator has seen a user's kernel leave its arguments, or race."""
+    numbers = {physical: tile for tile, physical in enumerate(package.ipuflow.tiles)}
+    stops = [stop for stop in error.stops if stop.kernel_lines]
+    if not stops:
+        return None
+    stop = min(stops, key=lambda stop: numbers.get(stop.physical_tile, 0))
+    symbol = (package.name_of(stop.physical_tile, stop.pc or 0) or "").partition("+")[0]
+    subject = f"{kernel_name(symbol)} on tile {numbers.get(stop.physical_tile, stop.physical_tile)}"
+    return Error(stop.in_kernel(subject, partial(package.ipuflow.source_in_kernel, symbol)))
 
 
 def _read_report(stop: Stop, package: Package, card: Card) -> _Report | None:

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from ipuflow.base.text import printable
 from ipuflow.driver import boot
 from ipuflow.driver.calls import Program
 from ipuflow.driver.card import Card, CardError, Register
@@ -17,7 +18,7 @@ from ipuflow.driver.faults import ChipError, Stop, UnwrittenReadWarning
 from ipuflow.driver.halting import await_end, has_halted
 from ipuflow.driver.marks import poll, set_mark
 from ipuflow.driver.naming import with_names
-from ipuflow.driver.operation_errors import operation_error
+from ipuflow.driver.operation_errors import kernel_error, operation_error
 from ipuflow.formats.package import HostCall, Package, extent
 from ipuflow.target import chip
 
@@ -93,11 +94,20 @@ class Running:
                 yield
                 self._warn_of_unwritten_reads()
             except ChipError as error:
-                raised = operation_error(error, self._package, self._card)
+                raised = kernel_error(error, self._package) or operation_error(error, self._package, self._card)
                 raise raised or with_names(error, self._package, self._card) from None
+            finally:
+                self._show_prints()
         except BaseException:
             self.close()
             raise
+
+    def _show_prints(self) -> None:
+        """Those of users' kernels, which only a simulator has."""
+        prints: list[tuple[int, str]] = getattr(self._card, "printed", list)()
+        numbers = {physical: tile for tile, physical in enumerate(self._package.ipuflow.tiles)} if prints else {}
+        for physical, text in sorted(prints, key=lambda printed: numbers.get(printed[0], 0)):
+            print(f"tile {numbers.get(physical, physical)}: {printable(text)}", end="", flush=True)
 
     def _warn_of_unwritten_reads(self) -> None:
         """Only a strict simulator knows of them."""

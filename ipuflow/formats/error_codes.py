@@ -22,6 +22,7 @@ class ErrorCode(IntEnum):
     INTEGER_OVERFLOW = 3
     INDEX_OUT_OF_RANGE = 4
     START_OUT_OF_RANGE = 5  # $m2 is the last start that fits
+    KERNEL_OVERFLOW = 6  # of float16, in a user's kernel
     SINGULAR = 6
     NOT_POSITIVE_DEFINITE = 7  # $m1 is the order of the first leading minor that is not
     NOT_CONVERGED = 8
@@ -29,3 +30,9 @@ class ErrorCode(IntEnum):
     def with_place(self, place: int) -> int:
         """The value of $m0. Place 0 is the operation that the kernel was called for, and its members count from 1."""
         return self | place << PLACE_SHIFT
+
+
+KERNEL_OVERFLOW_EXPLANATION = (
+    "float16 arithmetic in the kernel has gone beyond 65,504, or has met an infinity, which the chip cannot keep; "
+    'compute in float32, or give overflow="saturate" to Pipeline or to the kernel\'s run to clamp it'
+)

@@ -11,6 +11,7 @@ import numpy as np
 from ipuflow.base.arrays import AnyArray, Ints, ints
 from ipuflow.base.text import one_line
 from ipuflow.formats.profile import Step
+from ipuflow.formats.watch_tables import kernel_line_key
 from ipuflow.target.layout import Cuts, Layout
 
 EVERY_TILE = 0xFFFFFFFF
@@ -295,10 +296,19 @@ class Extension:
     def rolled_around(self, node: int) -> Rolled | None:
         return next((loop for loop in self.rolled if loop.first <= node < loop.stop), None)
 
+    def source_in_kernel(self, symbol: str, line: int) -> str:
+        """The user's file and line, for a line of the text that a kernel was compiled from."""
+        return self._source_by_operation.get(kernel_line_key(symbol, line), f"<{kernel_name(symbol)}>:{line}")
+
     @cached_property
     def _source_by_operation(self) -> dict[str, str]:
         lines = (line.partition("\t") for line in self.sources.split("\n"))
         return {operation: source for operation, _, source in lines}
+
+
+def kernel_name(symbol: str) -> str:
+    """The user's name for the kernel that is linked as `user.name`, or as `user.name.2`."""
+    return symbol.removeprefix("user.").partition(".")[0]
 
 
 def sources_text(sources: Mapping[str, str]) -> str:

@@ -90,6 +90,7 @@ def run_worker(tile: TileState, number: int, core: Core, until: int) -> None:
                 core.hot_site = site
                 core.hot_repeat_first = first
                 core.hot_repeat_end = end
+                core.hot_watching = tile.watching
 
 
 def _await_operands(cpu: Cpu, issued: Form, until: int) -> None:

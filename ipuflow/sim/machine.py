@@ -14,11 +14,13 @@ from ipuflow.jit import compiled, pointer_to
 from ipuflow.sim import reports
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.state import SUPERVISOR, ChipState, Core, HostPage, Row, Status
+from ipuflow.sim.core.watching import Watching
 from ipuflow.sim.fabric.barriers import Outcome
 from ipuflow.sim.power import Silicon, zeros
 from ipuflow.sim.replay.player import new_matrix_runs
 from ipuflow.sim.rounds import BATCH, Role, run_chip
 from ipuflow.sim.translations import WARM, Translator
+from ipuflow.sim.watch_reports import printed_by
 from ipuflow.target import amp, chip, memory, packets
 
 # Tiles run at most this far between two looks from Python, so that Ctrl-C and timeouts are prompt.
@@ -77,12 +79,21 @@ class Machine:
             self.tiles[stop.physical_tile].suspect_count = 0
         return stops
 
+    def printed(self) -> list[tuple[int, str]]:
+        """The physical tile and the text of each print that kernels have made since this was last called."""
+        prints = []
+        for number in np.flatnonzero(self._silicon.printed_counts).tolist():
+            prints += [(number, text) for text in printed_by(self.tiles[number], self.memory[number])]
+            self.tiles[number].printed_count = 0
+        return prints
+
     def start(self, tiles: Iterable[int], address: int) -> None:
         for number in tiles:
             tile = self.tiles[number]
             tile.status = Status.RUNNING
             tile.active = 0
             tile.credit = 0
+            tile.watching = Watching.NOTHING
             tile.row = Row.NONE
             tile.row_over = False
             tile.sends.length = tile.pair_selects.length = 0
@@ -109,7 +120,8 @@ class Machine:
                 if core.hot_pc:
                     self.translator.serve(core, self.memory, self.now)
         if outcome == Outcome.FAULTED:
-            stops = tuple(reports.fault_of(tile) for tile in self.tiles if tile.status == Status.FAULTED)
+            faulted = (tile for tile in self.tiles if tile.status == Status.FAULTED)
+            stops = tuple(reports.fault_of(tile, self.memory[tile.number]) for tile in faulted)
             raise ChipError(f"the program faulted on {len(stops)} of the simulated tiles", stops)
         if outcome == Outcome.DEADLOCKED:
             raise self.report(reports.why_deadlocked(list(self.tiles)))
@@ -138,7 +150,7 @@ class Machine:
         tile = self.tiles[number]
         worker = tile.contexts[context]
         status = tile.status
-        saved = worker.pc, worker.time
+        saved = worker.pc, worker.time, tile.watching
         for address in (memory.BASE, memory.INTERLEAVED - 4):
             place = self.memory[number, address - memory.BASE :][:4].view("<u4")
             original = place[0]
@@ -146,13 +158,14 @@ class Machine:
             tile.status = status
             worker.pc = address
             worker.time = 0
+            tile.watching = Watching.NOTHING
             compiled(run_chip)(self.state, self.cores[0], Role.STEP_WORKER, number, context)
             place[0] = original
-            worker.pc, worker.time = saved
+            worker.pc, worker.time, tile.watching = saved
             if tile.status != Status.FAULTED or tile.fault != Cause.CODE_CONFLICT:
                 break
         if tile.status == Status.FAULTED:
-            raise ChipError("an injected instruction faulted", (reports.fault_of(tile),))
+            raise ChipError("an injected instruction faulted", (reports.fault_of(tile, self.memory[number]),))
 
     def pass_host_barrier(self) -> None:
         compiled(run_chip)(self.state, self.cores[0], Role.PASS_HOST_BARRIER, 0, 0)

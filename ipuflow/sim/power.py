@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.arrays import Bytes, Ints, round_up
-from ipuflow.sim.core.state import LOG_LENGTH, MOST_SUSPECTS, UNITS, Event, Log, Status, Suspect, TileState
+from ipuflow.sim.core.state import LOG_LENGTH, MOST_SUSPECTS, UNITS, Event, Log, Status, Suspect, TileState, Watch
 from ipuflow.target import chip, fabric, memory
 from ipuflow.target.isa.registers import SupervisorCsr, UpperCsr
 
@@ -61,6 +61,7 @@ class Silicon:
         self.memory = whole[_MARGIN:-_MARGIN].reshape(count, stride)[:, : memory.SIZE]
         self.written = zeros(count * memory.SIZE // 4).reshape(count, -1)
         self._suspects = zeros(count * MOST_SUSPECTS * ctypes.sizeof(Suspect)).reshape(count, -1)
+        self._watches = zeros(count * ctypes.sizeof(Watch)).reshape(count, -1)
         self._logs = zeros(len(_LOGS) * count * (LOG_LENGTH * ctypes.sizeof(Event) + _SKEW)).reshape(
             len(_LOGS), count, -1
         )
@@ -70,12 +71,14 @@ class Silicon:
         self.tiles = (TileState * count).from_buffer(records.data)
         tile: Any = TileState
         log: Any = Log
+        self.printed_counts = records.view(np.int64)[:, tile.printed_count.offset // 8]
         columns: dict[int, int | Ints] = {
             tile.number.offset: np.arange(count),
             tile.is_strict.offset: int(is_strict),
             tile.memory.offset: _addresses(self.memory),
             tile.written.offset: _addresses(self.written),
             tile.suspects.offset: _addresses(self._suspects),
+            tile.watch.offset: _addresses(self._watches),
         }
         for name, space in zip(_LOGS, self._logs, strict=True):
             columns[getattr(tile, name).offset + log.long_space.offset] = _addresses(space)

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ipuflow.base.arrays import Bytes
 from ipuflow.driver.faults import Stop
 from ipuflow.sim.core.causes import CYCLE_SHIFT, EXPLANATIONS, Cause
 from ipuflow.sim.core.state import Status, TileState
+from ipuflow.sim.watch_reports import WATCHED_CAUSES, watched_fault
 from ipuflow.target.isa.forms import form_of
 from ipuflow.target.isa.registers import Zone
 
@@ -30,7 +32,9 @@ def _activity(tile: TileState) -> str:
     return "is running"
 
 
-def fault_of(tile: TileState) -> Stop:
+def fault_of(tile: TileState, tile_memory: Bytes) -> Stop:
+    if tile.fault in WATCHED_CAUSES:
+        return watched_fault(tile, tile_memory)
     cycle = 0
     detail = tile.fault_detail
     if tile.fault == Cause.EXCHANGE_CLASH:

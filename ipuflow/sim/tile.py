@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -16,13 +16,17 @@ from ipuflow.base.arguments import path_of, whole_number, word
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.errors import Error
 from ipuflow.base.files import decode_text, read_view
+from ipuflow.base.text import printable
 from ipuflow.driver.faults import ChipError
 from ipuflow.elf.link import Image, link
 from ipuflow.elf.objects import UNDEFINED, ObjectFile
 from ipuflow.elf.read import read_object
 from ipuflow.elf.structures import kind_of
+from ipuflow.formats import error_codes
+from ipuflow.formats.watch_tables import FIRST_ARGUMENT, MOST_ARGUMENTS, REGISTER_ARGUMENTS, stack_offset
 from ipuflow.jit import pointer_to
 from ipuflow.sim.core.state import SUPERVISOR, Issued
+from ipuflow.sim.core.watching import add_argument, begin_call
 from ipuflow.sim.core.weights import set_weights
 from ipuflow.sim.machine import Machine
 from ipuflow.target import chip, memory
@@ -39,16 +43,19 @@ _DATA = range(0x5A000, 0x60000)
 _WORKER_BASES = 0x580E0
 _SCRATCH_SIZE = 0x100
 _STACK_TOP = _DATA.start
-_FIRST_ARGUMENT = 2
-_ARGUMENTS = 8
 _ANY_WEIGHTS = range(-(2**63), 2**64)
 
-_CALLER = """
+_CALLER = f"""
 .supervisor
 .globl __caller
 __caller:
-    call $lr, {symbol}
+    call $lr, {{symbol}}
     br $mzero
+.section .text.{error_codes.ROUTINE}
+.worker
+.weak {error_codes.ROUTINE}
+{error_codes.ROUTINE}:
+    trap 0
 """
 _LAUNCHER = """
 .supervisor
@@ -83,6 +90,7 @@ class Tile:
     def __init__(self, trace: bool = False, strict_reads: bool = False) -> None:
         self._machine = Machine(1, strict_reads=strict_reads)
         self._number = 0
+        self._watches_assembly = True
         self._issued = np.zeros(_TRACE_LENGTH if trace else 0, np.dtype(Issued))
         self._machine.tiles[0].trace = pointer_to(self._issued, Issued)
         self._machine.tiles[0].trace_room = len(self._issued)
@@ -93,6 +101,7 @@ class Tile:
         tile = cls.__new__(cls)
         tile._machine = machine
         tile._number = number
+        tile._watches_assembly = False
         tile._issued = np.zeros(0, np.dtype(Issued))
         tile.trace = []
         return tile
@@ -121,12 +130,19 @@ class Tile:
         return self._run(source, _LAUNCHER, entry, [vertex_base - memory.BASE])
 
     def call(self, source_or_object: Code, symbol: str, *args: int | np.float32) -> int:
-        """Call a supervisor routine with up to eight arguments, from $m2 up. Returns its cycles."""
-        if len(args) > _ARGUMENTS:
-            raise Error(f"a routine takes at most {_ARGUMENTS} arguments, in $m2 to $m9, not {len(args)}")
-        return self._run(source_or_object, _CALLER, symbol, [_argument(argument) for argument in args])
+        """Call a supervisor routine, and return its cycles. It is an error if two of its workers race.
 
-    def _run(self, code: Code, harness: str, symbol: str, arguments: Iterable[int]) -> int:
+        It takes up to 32 arguments. Eight are in $m2 to $m9, and the rest in the words below `$sp`, going down.
+        """
+        return self._call_with_extents(source_or_object, symbol, args, ())
+
+    def _call_with_extents(self, code: Code, symbol: str, args: Sequence[object], extents: Sequence[int]) -> int:
+        """`extents` are the bytes of each argument, which a compiled kernel may not go outside."""
+        if len(args) > MOST_ARGUMENTS:
+            raise Error(f"a routine takes at most {MOST_ARGUMENTS} arguments, not {len(args)}")
+        return self._run(code, _CALLER, symbol, [_argument(argument) for argument in args], extents)
+
+    def _run(self, code: Code, harness: str, symbol: str, arguments: Sequence[int], extents: Sequence[int] = ()) -> int:
         obj = _object_of(code)
         if symbol not in (names := [entry.name for entry in obj.symbols if entry.name and entry.section != UNDEFINED]):
             raise Error(f'{obj.name} has no label "{symbol}" to enter; it has {", ".join(names[:8]) or "none"}')
@@ -140,9 +156,15 @@ class Tile:
         started = self._machine.now
         for worker in range(chip.WORKERS):
             state.csr[SupervisorCsr.WORKER0_BASE + worker] = _WORKER_BASES + _SCRATCH_SIZE * worker
-        for register, value in [(STACK, _STACK_TOP), *enumerate(arguments, _FIRST_ARGUMENT)]:
+        for register, value in [(STACK, _STACK_TOP), *enumerate(arguments[:REGISTER_ARGUMENTS], FIRST_ARGUMENT)]:
             state.contexts[SUPERVISOR].m[register] = value & 0xFFFFFFFF
+        for number in range(REGISTER_ARGUMENTS, len(arguments)):
+            self.write(_STACK_TOP + stack_offset(number), np.array(arguments[number] & 0xFFFFFFFF, np.uint32))
         self._machine.start([self._number], image.entry)
+        if extents or (harness is _CALLER and self._watches_assembly):
+            begin_call(state, 0)
+            for extent in extents:
+                add_argument(state, extent)
         try:
             self._machine.run_to_halt(_CYCLE_LIMIT)
         except ChipError as error:
@@ -151,6 +173,8 @@ class Tile:
         finally:
             self.trace = _describe(self._issued[: state.trace_length], image, started)
             state.trace_length = 0
+            for _, text in self._machine.printed():
+                print(printable(text), end="", flush=True)
         return int(state.contexts[SUPERVISOR].time - started)
 
 

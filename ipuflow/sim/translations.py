@@ -28,7 +28,7 @@ _TO_INTERPRET = (6, 10)
 _TO_COMPILE = (600_000, 2_000_000)
 _TO_START_COMPILING = 12_000_000
 
-_Key = tuple[Region, bytes]
+_Key = tuple[Region, bytes, int]  # with the steps of the matrix unit, and how closely the code is watched
 _interpreted: Counter[_Key] = Counter()  # by every machine of this process, which also share the machine code
 
 
@@ -47,7 +47,7 @@ class Translator:
         # The entries are bare addresses. If two threads translate one region at once, the cache keeps only one result.
         self._machine_code: list[MachineCode] = []
         self.table = Translations(entries=pointer_to(self._entries, Translation), warm=chip.WORKERS * warm)
-        self._installed: dict[int, list[Region]] = {}  # by site
+        self._installed: dict[int, list[_Key]] = {}  # by site
         self._put_off: dict[tuple[int, int], int] = {}  # by core and site, in instructions
         self._first_requests: dict[_Key, _Request] = {}  # of the latest sweep over the tiles in which there was one
 
@@ -63,7 +63,7 @@ class Translator:
         body = (core.hot_repeat_first - pc, core.hot_repeat_end - pc) if core.hot_repeat_end else None
         region = find_region(memory[tile].view(np.uint32), pc, body)
         steps = cast(Any, core.amp_steps)
-        key = (region, bytes(steps))
+        key = (region, bytes(steps), core.hot_watching)
         siblings = self._installed.setdefault(site, [])
         _interpreted[key] += core.heat[site] // chip.WORKERS + self._put_off.get((id(core), site), 0)
         lacking = _worth(region) - _interpreted[key] - self._still_to_come(key, now, tile, len(memory))
@@ -72,12 +72,12 @@ class Translator:
             put_off = 100 * _worth(region)
         elif lacking > 0 and not self._is_eager:
             put_off = min(lacking // 2, 2 * WARM)
-        elif region not in siblings:  # which another core may just have asked for
+        elif key not in siblings:  # which another core may just have asked for
             code = translate(*key)
             self._machine_code.append(code)
             self._entries[self.count] = code.address, self.table.first[site]
             self.table.first[site] = self.count
-            siblings.append(region)
+            siblings.append(key)
         self._put_off[id(core), site] = put_off
         core.hot_pc = 0
         core.heat[site] = -chip.WORKERS * put_off

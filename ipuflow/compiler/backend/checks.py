@@ -13,7 +13,6 @@ from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan
 from ipuflow.compiler.plan.buffers import UNIT, Advance, HostTensor, Word
 from ipuflow.compiler.plan.steps import (
-    MAX_ARGUMENTS,
     MAX_LOOP_DEPTH,
     ComputeStep,
     ExchangeStep,
@@ -28,6 +27,7 @@ from ipuflow.compiler.plan.steps import (
 from ipuflow.exchange import words
 from ipuflow.formats.frames import LOAD_LIMIT
 from ipuflow.formats.package import INITIALIZE
+from ipuflow.formats.watch_tables import MOST_ARGUMENTS
 from ipuflow.target import memory
 
 
@@ -85,7 +85,7 @@ def _check_steps(plan: Plan, steps: Sequence[Step], loops: tuple[int, ...]) -> N
 def _check_compute(plan: Plan, step: ComputeStep, loops: tuple[int, ...]) -> None:
     what = f"the call of {step.kernel} for node {step.node}"
     calls, columns = step.arguments.shape
-    _require(calls == len(step.tiles) and len(step.buffers) <= columns <= MAX_ARGUMENTS, f"{what} has wrong arguments")
+    _require(calls == len(step.tiles) and len(step.buffers) <= columns <= MOST_ARGUMENTS, f"{what} has wrong arguments")
     _require(((step.arguments >= -(2**31)) & (step.arguments < 2**32)).all(), f"{what} has an argument over 32 bits")
     _require(all(0 <= column < columns for column, _, _ in step.advances), f"{what} advances no argument")
     for column in range(columns):

@@ -115,6 +115,7 @@ _INSTRUCTIONS: dict[Opcode, Callable[[Any, Any, Any], list[Any]]] = {
         _SUBTRACT.encode(0, 0, register),
         _IF_NOT_ZERO.encode(0, 0),
     ],
+    Opcode.STORE: lambda _, register, word: [_STORE.encode(register, _SP, 0, word)],
     Opcode.LEAVE: lambda _, __, depth: [_store(_ZERO, StateWord.COUNTERS + depth)],
 }
 

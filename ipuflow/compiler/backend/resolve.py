@@ -186,11 +186,9 @@ class _Resolver:
         starts = [self.addresses[buffer] for buffer in step.buffers]
         starts += [0] * (step.arguments.shape[1] - len(starts))
         positions = step.positions or range(len(starts))
-        advances = []
-        for column, position in enumerate(positions):
-            advances += advancing(position, step.advance_of(column))
-        arguments = setting(list((step.arguments + ints(starts)).T[np.argsort(positions)]))
-        self.writer.add(step.tiles, *arguments, *advances, self.writer.calling(step.kernel))
+        columns = np.argsort(positions).tolist()
+        arguments = list((step.arguments + ints(starts)).T[columns])
+        self.writer.call_kernel(step.tiles, step.kernel, arguments, list(map(step.advance_of, columns)), step.extents)
 
     def _exchange(self, step: ExchangeStep) -> None:
         rows = self.rows[self.number]

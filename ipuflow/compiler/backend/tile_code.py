@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from ipuflow.base.arrays import Bytes, Ints, Words, bounds, ints
 from ipuflow.compiler.backend.pools import Pools, pool_tables
 from ipuflow.elf.link import LinkedSegment
+from ipuflow.formats.watch_tables import CALL_TABLE, HINT_REGISTER, REGISTER_ARGUMENTS, stack_offset
+from ipuflow.formats.watch_tables import FIRST_ARGUMENT as FIRST_ARGUMENT
 
-FIRST_ARGUMENT = 2
 NO_NODE = -1
 
 Column: TypeAlias = int | Ints  # one value for all, or one for each
@@ -38,6 +39,7 @@ class Opcode(IntEnum):
     PASS = 11  # add 1 to the counter of loop `tag`, and put it in the register
     UNTIL = 12  # go to label `tag` unless the register equals `value`
     LEAVE = 13  # set the counter of loop `tag` back to 0
+    STORE = 14  # word `tag` from the address $sp + $m0 = register
 
 
 def op(kind: Opcode, value: Column = 0, register: int = 0, tag: int = 0) -> Any:
@@ -94,6 +96,7 @@ _TEXTS = {
     Opcode.PASS: "  {m} = i{tag} += 1",
     Opcode.UNTIL: "  unless {m} is {value}, go to L{tag}",
     Opcode.LEAVE: "  i{tag} = 0",
+    Opcode.STORE: "  [$sp + $m0 + 4 * {tag}] = {m}",
 }
 
 
@@ -173,6 +176,30 @@ class CodeWriter:
 
     def call(self, tiles: Ints, symbol: str, *arguments: Column) -> None:
         self.add(tiles, *setting(arguments), self.calling(symbol))
+
+    def call_kernel(
+        self,
+        tiles: Ints,
+        symbol: str,
+        arguments: Sequence[Ints],
+        advances: Sequence[Sequence[tuple[int, int]]],
+        extents: Sequence[int] = (),
+    ) -> None:
+        """Each argument has its advances with the loops around. The `extents` of a user's are told to the simulator."""
+        ops: list[Column] = []
+        # Those that go on the stack pass through the registers first, eight at a time.
+        for first in reversed(range(0, len(arguments), REGISTER_ARGUMENTS)):
+            batch = range(first, min(first + REGISTER_ARGUMENTS, len(arguments)))
+            ops += setting([arguments[at] for at in batch])
+            ops += [advance for at in batch for advance in advancing(at - first, advances[at])]
+            if first:
+                ops.append(op(Opcode.SET, stack_offset(batch[-1]), 0))
+                ops += [op(Opcode.STORE, 0, FIRST_ARGUMENT + at - first, batch[-1] - at) for at in batch]
+        if extents:
+            table = np.array([CALL_TABLE, len(extents), *extents], np.uint32)
+            self.add_tables(len(table) * np.bincount(tiles), np.tile(table, len(tiles)))
+            ops.append(op(Opcode.TABLE, len(table), HINT_REGISTER))
+        self.add(tiles, *ops, self.calling(symbol))
 
     def add_each(self, counts: Ints, ops: Ints) -> None:
         """So many operations for each tile from the first on."""

@@ -167,6 +167,7 @@ class Builder:
         peak: int = 0,
         advances: Sequence[tuple[int, int, int]] = (),
         positions: tuple[int, ...] = (),
+        extents: tuple[int, ...] = (),
     ) -> None:
         """Call a kernel once for each entry of `tiles`. The keywords are fields of `ComputeStep`.
 
@@ -189,6 +190,7 @@ class Builder:
             (*moving, *advances),
             peak,
             positions,
+            extents,
         )
         self._code.add(step)
         self.steps.append(step)

@@ -11,6 +11,7 @@ from ipuflow.compiler.decide.work import KernelCalls
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
+from ipuflow.formats.watch_tables import NO_EXTENT
 from ipuflow.ir.primitives.library import TABLE, LibraryMap
 from ipuflow.ir.primitives.tiles import KernelArgument
 from ipuflow.target.dtypes import FLOATS
@@ -109,7 +110,13 @@ def _call(builder: Builder, work: KernelCalls, blocks: list[Sharded]) -> None:
             flops=ceil_div(kernel.flops * len(calls), len(owner)),
             peak=peak,
             positions=arrays_first,
+            extents=() if isinstance(kernel, LibraryMap) else tuple(map(_extent, arguments)),
         )
+
+
+def _extent(argument: KernelArgument) -> int:
+    """The bytes of one row, without its padding."""
+    return argument.matrix[1] * element_bits(argument.dtype) // 8 if argument.access else NO_EXTENT
 
 
 def _row_pitch(block: Sharded) -> int:

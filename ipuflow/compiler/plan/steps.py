@@ -17,7 +17,7 @@ from ipuflow.compiler.plan.buffers import (
 from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.exchange.transfers import Transfers
 
-MAX_ARGUMENTS = 8
+MAX_ARGUMENTS = 8  # that registers hold, to which generated kernels keep
 MAX_LOOP_DEPTH = 16
 HostCopyKind: TypeAlias = Literal["receive", "send", "read", "write", "print", "assert"]
 
@@ -37,6 +37,7 @@ class ComputeStep:
     advances: tuple[tuple[int, int, int], ...] = ()  # an argument's column, a loop's depth, and what a pass adds
     peak: int = 0  # FLOP per tile and cycle of the unit that does the work, if it is known
     positions: tuple[int, ...] = ()  # which of the kernel's parameters each column is, if they are in another order
+    extents: tuple[int, ...] = ()  # of a user's kernel: the bytes of each parameter, for the simulator's watch
 
     def advance_of(self, column: int) -> Advance:
         return tuple((depth, stride) for advancing, depth, stride in self.advances if advancing == column)

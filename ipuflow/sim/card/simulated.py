@@ -76,6 +76,9 @@ class SimulatedCard:
     def unwritten_reads(self) -> tuple[Stop, ...]:
         return self.machine.unwritten_reads()
 
+    def printed(self) -> list[tuple[int, str]]:
+        return self.machine.printed()
+
     def close(self) -> None:
         self.is_attached = False
         self._map({})

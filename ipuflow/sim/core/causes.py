@@ -33,9 +33,11 @@ class Cause(IntEnum):
     BAD_PACKET = auto()
     HOST_OFFSET = auto()
     HOST_COUNT = auto()
+    OUTSIDE_ARGUMENT = auto()
+    RACE = auto()
 
 
-# Each is formatted with the fault's detail.
+# Each is formatted with the fault's detail. watch_reports.py explains the last two causes.
 EXPLANATIONS = {
     Cause.BAD_ADDRESS: "bad address: {0:#x} is outside the tile's memory",
     Cause.MISALIGNED: "misaligned address: {0:#x} is not a multiple of the size of the access",

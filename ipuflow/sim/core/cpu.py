@@ -17,6 +17,7 @@ from ipuflow.jit.vectors import BYTE, HALFWORD, WORD, Vector
 from ipuflow.sim.core.causes import Cause, stop
 from ipuflow.sim.core.state import Context, Core, Row, Status, TileState
 from ipuflow.sim.core.unwritten import note_read, note_write
+from ipuflow.sim.core.watching import check_access
 from ipuflow.target import chip, memory
 from ipuflow.target.isa.forms import REGISTER_SPAN, Form, Mode, Operand
 
@@ -59,6 +60,7 @@ class Issue(Record):
 class Cpu:
     form: Form  # the instruction whose meaning is being traced, and its word
     word: int
+    accesses_made = 0  # by that instruction
 
     def __init__(self, mode: Mode, tile: TileState, number: int, core: Core) -> None:
         self.mode = mode
@@ -69,6 +71,7 @@ class Cpu:
         self.memory = tile.memory
         self.is_traced = tile.trace_room
         self.is_strict = tile.is_strict
+        self.watching = tile.watching
         self.issue = local(Issue)
         self.issue.pc = self.context.pc
         self.issue.time = self.context.time
@@ -205,11 +208,35 @@ class Cpu:
 
     def load(self, address: int, size: int) -> Vector:
         element, lanes = (WORD, size // 4) if size >= 4 else (HALFWORD if size == 2 else BYTE, 1)
-        return Vector.load(self.memory, self.locate(address, size, False), element, lanes)
+        index = self.locate(address, size, False)
+        self.watch(address, size, index)
+        return Vector.load(self.memory, index, element, lanes)
 
     def store(self, address: int, value: Value) -> None:
         words = value if isinstance(value, Vector) else Vector.of_bits(value)
-        words.store(self.memory, self.locate(address, 4 * words.lanes, True))
+        index = self.locate(address, 4 * words.lanes, True)
+        self.watch(address, 4 * words.lanes, index, words)
+        words.store(self.memory, index)
+
+    def watch(self, address: int, size: int, index: int, stored: Vector | None = None) -> None:
+        """Check an access that is about to happen, if it is one of a user's kernel."""
+        if self.mode == "worker":
+            with when(self.watching, rarely=True):
+                address &= 0xFFFFFFFF
+                value = 0 if stored is None else stored.as_integer()
+                changes = self.changes(index, stored)
+                cause = check_access(
+                    self.tile, self.number, self.issue.pc, self.accesses_made, address, size, changes, value
+                )
+                self.require(cause == 0, cause, address)
+            self.accesses_made += 1
+
+    def changes(self, index: int, stored: Vector | None) -> int:
+        """The bits that a store would flip in any of its words, or -1 for a load."""
+        if stored is None:
+            return -1
+        flipped: int = stored.as_integer() ^ Vector.load(self.memory, index, WORD, stored.lanes).as_integer()
+        return (flipped | flipped >> 32) & 0xFFFFFFFF
 
     def require_apart(self, *addresses: int) -> None:
         """The accesses of one instruction must go to different elements."""
@@ -227,6 +254,7 @@ class Cpu:
     def executing(self, form: Form, word: int) -> Iterator[None]:
         self.form = form
         self.word = word
+        self.accesses_made = 0
         yield
         del self.form, self.word
 

@@ -3,13 +3,17 @@
 from enum import IntEnum
 from typing import Annotated
 
-from ipuflow.jit import F32, I32, I64, U8, U32, Array, Record, record
+from ipuflow.formats.watch_tables import MOST_ARGUMENTS
+from ipuflow.jit import F32, I32, I64, U8, U16, U32, Array, Record, record
 from ipuflow.sim.core.matrix_runs import MatrixRuns
 from ipuflow.target import chip, memory
 
 LOG_LENGTH = 16384  # sends, selections and pointer writes of one tile in one phase, each
 SHORT_LOG = 16  # as many are kept in the tile's own record
 MOST_SUSPECTS = 256
+CODE_WORDS = (memory.INTERLEAVED - memory.BASE) // 4
+MOST_WINDOWS = CODE_WORDS // 3  # an instruction and its entry in a table take three words
+MOST_PRINTED = 16384
 TRAIL = 32
 DECODED_WORDS = SITES = 4096  # entries of two hash tables
 PIPELINE = 6  # cycles until the supervisor sees a result, or goes on after a taken branch, put, launch or sync
@@ -96,6 +100,46 @@ class Suspect(Record):
 
 
 @record
+class Window(Record):
+    """The memory that one load or store of a user's kernel may use, and what its table says of it."""
+
+    size: I64
+    start: U32
+    subject: U32
+    code_word: U32
+    line: U16
+    kind: U16
+
+
+@record
+class PrintedValue(Record):
+    kernel_table: U32
+    piece: U32
+    context: U32
+    bits: U32
+
+
+@record
+class Watch(Record):
+    """The call of a user's kernel that is under way. It is large, and costs the host nothing until it is used."""
+
+    return_address: I64
+    launch: I64  # counts them
+    kernel_table: I64
+    argument_count: I64
+    window_count: I64
+    fault_access: I64
+    fault_argument: I64
+    fault_other_pc: I64
+    starts: Annotated[Array[U32], MOST_ARGUMENTS]
+    extents: Annotated[Array[U32], MOST_ARGUMENTS]
+    windows: Annotated[Array[Window], MOST_WINDOWS]
+    first_window: Annotated[Array[U16], CODE_WORDS]  # by instruction
+    shadows: Annotated[Array[I64], memory.SIZE // 4]
+    printed: Annotated[Array[PrintedValue], MOST_PRINTED]
+
+
+@record
 class TileState(Record):
     # What each barrier looks at fills one cache line.
     status: I64
@@ -116,6 +160,7 @@ class TileState(Record):
     memory: Array[U8]  # from memory.BASE
     trace_room: I64  # 0 unless instructions are being traced
     is_strict: I64  # whether reads of unwritten memory are noticed
+    watching: I64  # how closely, if a user's kernel is running
     widened: I64  # the type that `weights` were read as, negated if they have changed since
     last_store: I64
     last_narrow_store: I64
@@ -141,12 +186,14 @@ class TileState(Record):
     written: Array[U8]  # by word
     suspects: Array[Suspect]
     suspect_count: I64
+    watch: Array[Watch]
+    printed_count: I64
 
     fault: I64
     fault_context: I64
     fault_pc: I64
     fault_detail: I64
-    padding: Annotated[Array[I64], 7]  # to a whole number of cache lines
+    padding: Annotated[Array[I64], 4]  # to a whole number of cache lines
 
 
 @record
@@ -185,6 +232,7 @@ class Core(Record):
     hot_site: I64
     hot_repeat_first: I64
     hot_repeat_end: I64
+    hot_watching: I64
 
 
 @record

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from ipuflow.formats.watch_tables import HINT_REGISTER
 from ipuflow.jit import native, switch, when
 from ipuflow.jit.integers import choose
 from ipuflow.jit.vectors import FLOAT, Vector
@@ -11,6 +12,7 @@ from ipuflow.sim.core.cpu import MEANINGS, Cpu, is_code, means
 from ipuflow.sim.core.generator import seed
 from ipuflow.sim.core.prefetching import leave_trail, prefetch_weights
 from ipuflow.sim.core.state import EVEN, ODD, PIPELINE, UNITS, Status, TileState
+from ipuflow.sim.core.watching import Watching, take_hint
 from ipuflow.sim.core.weights import set_weights
 from ipuflow.sim.meanings import exchange
 from ipuflow.target import chip, memory
@@ -46,7 +48,23 @@ _TESTS: dict[str, Callable[[int], bool]] = {
     "pos": lambda test: test >> 31 == 0,
 }
 MEANINGS |= {f"br{name}": partial(_branch, holds) for name, holds in _TESTS.items()}
-MEANINGS |= {"br": lambda cpu, target: _jump(cpu, target), "bri": lambda cpu, target: _jump(cpu, 4 * target)}
+MEANINGS["bri"] = lambda cpu, target: _jump(cpu, 4 * target)
+
+
+@means("br")
+def _jump_to_register(cpu: Cpu, target: int) -> None:
+    if cpu.mode == "supervisor":
+        with when(cpu.tile.watching, rarely=True), when(target == cpu.tile.watch[0].return_address):
+            cpu.tile.watching = Watching.NOTHING
+    _jump(cpu, target)
+
+
+@means("setzi")
+def _set(cpu: Cpu, a: int) -> int:
+    if cpu.mode == "supervisor":
+        with when(cpu.field("d") == HINT_REGISTER, rarely=True):
+            take_hint(cpu.tile, a, cpu.issue.pc)
+    return a
 
 
 @means("brnzdec")
@@ -101,6 +119,8 @@ def _before_launch(cpu: Cpu, entry: int, vertex: int) -> None:
     cpu.require(vertex & 3 == 0, Cause.MISALIGNED, vertex)
     cpu.require(cpu.tile.last_store < cpu.issue.time + PIPELINE, Cause.EXCHANGE_WITH_WORKERS)
     cpu.issue.lasts = PIPELINE
+    with when(cpu.tile.watching, rarely=True), when(cpu.tile.active == 0):
+        cpu.tile.watch[0].launch += 1
     for address in (entry, *(cpu.context.m[register] for register in _LIKELY_POINTERS)):
         leave_trail(cpu.core, address)
 

@@ -77,7 +77,6 @@ MEANINGS |= {
     "cms": lambda a: _leading_zeros(a ^ signed(a) >> 31) - 1,
     "popc": lambda a: a.bit_count(),
     "bitrev8": _reverse_bits_of_bytes,
-    "setzi": lambda a: a,
     "atom": lambda a: a,
     "movz": lambda d, test, src: choose(test, src, d),
 }

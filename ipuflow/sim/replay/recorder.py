@@ -83,7 +83,7 @@ class _RecordingCpu(Cpu):
         self.run = run
         self.runs = core.matrix_runs
         self.progress = progress
-        self.is_traced = self.is_strict = False
+        self.is_traced = self.is_strict = self.watching = False
         self.issue.time = 0
         self.context = local(Context)
         Vector.load(run.before.m, 0, WORD, 16).store(self.context.m, 0)

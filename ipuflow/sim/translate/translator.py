@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from ipuflow.jit import U8, U32, Array, finish, when
 from ipuflow.jit.builder import leave, new_block
@@ -20,10 +20,11 @@ from ipuflow.jit.staging import StagedVectors, StagedWords
 from ipuflow.jit.vectors import FLOAT, WORD, Vector
 from ipuflow.sim.core.cpu import ELEMENT_MASKS, POINTER, Cpu, Value, is_code
 from ipuflow.sim.core.state import UNITS, Context, TileState
+from ipuflow.sim.core.watching import Watching, is_outside, races, window_of
 from ipuflow.sim.translate.hot import Left
 from ipuflow.sim.translate.regions import Chunk, CodePosition, Half, Region, is_exit
 from ipuflow.target import chip, memory
-from ipuflow.target.isa.registers import VERTEX_BASE
+from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE
 
 _REPEAT_STATE = ("repeat_count", "repeat_first", "repeat_end")
 _COMPARED_AT_ONCE = 16
@@ -68,6 +69,14 @@ def _padded(items: Sequence[int]) -> list[int]:
     return [*items, *[items[0]] * (max(4, 1 << (len(items) - 1).bit_length()) - len(items))]
 
 
+class _WatchedAccess(NamedTuple):
+    pc: int
+    number: int  # among those of its instruction
+    address: int
+    size: int
+    changes: int
+
+
 class _SpeculativeCpu(Cpu):
     """A worker during one chunk. Its operands are constants, and its registers are traced values."""
 
@@ -76,6 +85,8 @@ class _SpeculativeCpu(Cpu):
         self.tile = arguments.tile
         self.number = arguments.number
         self.memory = arguments.data
+        self.watching = arguments.watching
+        self.watched: list[_WatchedAccess] = []
         self.real: Context = arguments.context
         self.staged: dict[str, StagedWords | StagedVectors] = {
             "m": StagedWords(self.real.m),
@@ -114,10 +125,17 @@ class _SpeculativeCpu(Cpu):
             self._doubt(mask)
         for mask in self.doubtful_lanes.values():
             self.doubts |= mask.any()
-        with when(self.doubts, rarely=True):
-            for index, words in reversed(self.overwritten):
-                words.store(self.memory, index)
-            finish(Left.INTERPRET)
+        watch = self.tile.watch[0]
+        windows = [(window_of(watch, access.pc, access.number), access) for access in self.watched]
+        for window, access in windows:
+            self.doubts |= is_outside(window, access.address, access.size)
+        self._take_back_if(self.doubts)
+        if self.watching == Watching.EVERYTHING:
+            # Only now are the addresses known to be valid. If the interpreter repeats a mark, that does no harm.
+            has_race = False
+            for window, access in windows:
+                has_race |= races(watch, window, self.number, access.pc, access.address, access.size, access.changes)
+            self._take_back_if(has_race)
         for staged in self.staged.values():
             staged.commit()
         for name, first in self.first_repeat_state.items():
@@ -125,6 +143,23 @@ class _SpeculativeCpu(Cpu):
                 setattr(self.real, name, getattr(self.context, name))
         self.real.pc = self.issue.next_pc
         self.real.time = self.issue.time
+
+    def _take_back_if(self, condition: int) -> None:
+        with when(condition, rarely=True):
+            for index, words in reversed(self.overwritten):
+                words.store(self.memory, index)
+            finish(Left.INTERPRET)
+
+    def watch(self, address: int, size: int, index: int, stored: Vector | None = None) -> None:
+        if self.watching == Watching.EVERYTHING or (self.watching and not self._is_in_frame()):
+            changes = self.changes(index, stored)
+            self.watched.append(_WatchedAccess(self.issue.pc, self.accesses_made, address & 0xFFFFFFFF, size, changes))
+        self.accesses_made += 1
+
+    def _is_in_frame(self) -> bool:
+        """Whether the instruction reaches a compiled kernel's constants or spills, which are in no argument."""
+        has_base = any(operand.name == "base" for operand in self.form.operands)
+        return has_base and self.field("base") in (WORKER_BASE, VERTEX_BASE)
 
     def pause(self) -> None:
         """Only an exit does this, and it has a chunk to itself."""
@@ -191,6 +226,7 @@ class _SpeculativeCpu(Cpu):
         words = value if isinstance(value, Vector) else Vector.of_bits(value)
         # It must not touch another tile's memory, even for a moment.
         index = smaller(self.locate(address, 4 * words.lanes) & 0xFFFFFFFF, memory.SIZE - 4 * words.lanes)
+        self.watch(address, 4 * words.lanes, index, words)
         self.overwritten.append((index, Vector.load(self.memory, index, WORD, words.lanes)))
         words.store(self.memory, index)
 
@@ -199,9 +235,11 @@ class _SpeculativeCpu(Cpu):
 
 
 @cache
-def translate(region: Region, amp_steps: bytes) -> MachineCode:
+def translate(region: Region, amp_steps: bytes, watching: int) -> MachineCode:
     def translated(tile: TileState, context: Context, data: Array[U8], number: int, until: int) -> None:
-        arguments = SimpleNamespace(tile=tile, context=context, data=data, number=number)
+        arguments = SimpleNamespace(tile=tile, context=context, data=data, number=number, watching=watching)
+        with when(tile.watching != watching):
+            finish(Left.MISMATCH)
         pc = context.pc
         code = _check_entry(region, context, data)
         blocks = {chunk.start: new_block() for chunk in region}

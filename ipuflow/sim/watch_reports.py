@@ -1,0 +1,86 @@
+"""Saying in words what the watch over a user's kernel has seen: an index out of range, a race, or a print."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ipuflow.base.arrays import Bytes
+from ipuflow.base.text import counted
+from ipuflow.driver.faults import Stop
+from ipuflow.formats.watch_tables import KERNEL_HEADER_WORDS, PrintedPiece
+from ipuflow.sim.core.causes import Cause
+from ipuflow.sim.core.state import MOST_PRINTED, TileState, Watch
+from ipuflow.sim.core.watching import window_of
+from ipuflow.target import memory
+
+WATCHED_CAUSES = (Cause.OUTSIDE_ARGUMENT, Cause.RACE)
+_RACE_FIX = "give each element to one pass of the loop, or put lang.barrier() between the two, or loop over a range"
+
+
+def _legend(tile_memory: Bytes, kernel_table: int) -> Any:
+    table = tile_memory[kernel_table - memory.BASE :]
+    _, _, accesses, size = table[: 4 * KERNEL_HEADER_WORDS].view("<u4").tolist()
+    return json.loads(table[4 * (KERNEL_HEADER_WORDS + 2 * accesses) :][:size].tobytes())
+
+
+def watched_fault(tile: TileState, tile_memory: Bytes) -> Stop:
+    watch = tile.watch[0]
+    window = window_of(watch, tile.fault_pc, watch.fault_access)
+    arguments = _legend(tile_memory, watch.kernel_table)["arguments"] if watch.kernel_table else []
+    address = tile.fault_detail
+    lines = [window.line]
+    if tile.fault == Cause.OUTSIDE_ARGUMENT:
+        reason = _outside(watch, address, *arguments[watch.fault_argument])
+    else:
+        lines.append(window_of(watch, watch.fault_other_pc, 0).line)
+        place = _element_at(watch, address, arguments, window.subject)
+        if watch.kernel_table:
+            reason = f"two workers use {place} with no barrier between, and one writes it; {_RACE_FIX}"
+        else:
+            reason = (
+                f"two workers use {place} with no barrier between, and one writes it; the other is at PC "
+                f"{watch.fault_other_pc:#x}. If that does no harm, begin the routine with `setzi $m14, 1`"
+            )
+    known = tuple(lines) if watch.kernel_table else ()
+    return Stop(tile.number, tile.fault_context, tile.fault_pc, reason, is_cause=True, kernel_lines=known)
+
+
+def _outside(watch: Watch, address: int, name: str, element_size: int) -> str:
+    length = watch.extents[watch.fault_argument] // element_size
+    index = (address - watch.starts[watch.fault_argument] + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
+    index //= element_size
+    if index >= 0:
+        index = max(index, length)  # an access of several elements may begin inside
+    return f'index {index:,} is outside "{name}", which has {counted(length, "element")}; keep it in range'
+
+
+def _element_at(watch: Watch, address: int, arguments: list[tuple[str, int]], subject: int) -> str:
+    for number, (name, element_size) in enumerate(arguments[: watch.argument_count]):
+        offset = address - watch.starts[number]
+        if subject >> number & 1 and 0 <= offset < watch.extents[number]:
+            return f'element {offset // element_size:,} of "{name}"'
+    return f"the word at {address:#x}"
+
+
+def printed_by(tile: TileState, tile_memory: Bytes) -> Iterator[str]:
+    """The text of each print that a tile's workers have finished."""
+    watch = tile.watch[0]
+    pieces: dict[int, list[PrintedPiece]] = {}  # by kernel
+    unfinished: dict[int, str] = defaultdict(str)  # by worker
+    for number in range(min(tile.printed_count, MOST_PRINTED)):
+        printed = watch.printed[number]
+        if printed.kernel_table not in pieces:
+            listed = _legend(tile_memory, printed.kernel_table)["pieces"]
+            pieces[printed.kernel_table] = [PrintedPiece(*piece) for piece in listed]
+        piece = pieces[printed.kernel_table][printed.piece]
+        unfinished[printed.context] += piece.text
+        if piece.dtype:
+            value = np.frombuffer(np.uint32(printed.bits).tobytes(), piece.dtype, 1)[0]
+            unfinished[printed.context] += format(value.item(), piece.format) if piece.format else str(value)
+        else:
+            yield unfinished.pop(printed.context)
+    if tile.printed_count > MOST_PRINTED:
+        yield f"(more was printed than the {MOST_PRINTED:,} values that are kept for a tile in one call)\n"
