@@ -12,6 +12,7 @@ import math
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,10 @@ _MOST_ITEMS = 1024
 _DEEPEST = 4
 _MOST_HELPERS = 256
 _MISSING = object()
-_BUILTINS = ("abs", "all", "any", "bool", "divmod", "float", "int", "len", "max", "min", "pow", "range", "sum")
+_BUILTINS = (
+    *("abs", "all", "any", "bool", "breakpoint", "divmod", "float", "int", "len", "max", "min", "pow", "print"),
+    *("range", "sum"),
+)
 _MATH = ("ceil", "copysign", "cos", "exp", "exp2", "floor", "isnan", "log", "log2", "sin", "sqrt", "tanh", "trunc")
 # Functions of other modules that the language has too, by identity.
 _EQUIVALENTS: dict[int, str] = {
@@ -53,10 +57,15 @@ class Captured:
     text: str
     places: list[tuple[str, int]] = field(repr=False)  # the file and line of each statement, in order
 
+    @cached_property
+    def origins(self) -> dict[int, tuple[str, int]]:
+        """The file and line that each statement came from, by its line in the text."""
+        numbers = (statement.lineno for statement in _statements(parse_module(self.text)))
+        return dict(zip(numbers, self.places, strict=True))
+
     def locate(self, line: int) -> str:
         """Where a line of the text came from."""
-        numbers = (statement.lineno for statement in _statements(parse_module(self.text)))
-        before = [place for number, place in zip(numbers, self.places, strict=True) if number <= line]
+        before = [place for number, place in self.origins.items() if number <= line]
         return _quoted(*(before or self.places)[-1])
 
 

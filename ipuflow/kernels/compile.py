@@ -1,33 +1,50 @@
 """The whole way from a kernel's source to its object file."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 from ipuflow.asm.assembler import assemble
-from ipuflow.elf.objects import UNDEFINED, ObjectFile
-from ipuflow.kernels.back import addresses, allocation, listing, ordering, special, tidy
-from ipuflow.kernels.back.machine import MachineOp, VirtualRegister
-from ipuflow.kernels.back.selection import Selector
+from ipuflow.elf.objects import UNDEFINED, ObjectFile, Section
+from ipuflow.kernels.back import generation, launching
+from ipuflow.kernels.back.listing import Listing
 from ipuflow.kernels.errors import KernelError, MistakeError
-from ipuflow.kernels.front.builtins import MOST_LOCAL_BYTES
+from ipuflow.kernels.front.context import Choices
 from ipuflow.kernels.front.trace import trace
 from ipuflow.kernels.ir import SsaBuilder
+from ipuflow.kernels.notes import NOTES_SECTION
 from ipuflow.kernels.source import KernelSource, Locator, function_named, locator_of, parse, report
-from ipuflow.target.chip import WORKERS
+from ipuflow.kernels.tactics import CROWDING, Tactic, Tactics
+from ipuflow.kernels.types import TYPES
 
-# Of the supervisor's stack, for arguments, constants, and spills that do not fit in the workers' own scratch memory.
-MOST_FRAME_BYTES = 4096
 DEVICE_FLAGS_AT = 28  # where in its frame device/sum.S notes its flags
+# How many steps the planner of registers may place, while tactics are compared and for the code that is kept.
+_TRIAL_EFFORT = 300
+_FINAL_EFFORT = 3000
+_LEAST_GAIN = 0.01  # of the estimate, for which a tactic is worth its code
 
 
 def compile_kernel(
     source: KernelSource, includes: Mapping[str, str] | None = None, locate: Locator | None = None, file: str = ""
 ) -> ObjectFile:
     """The kernel is the object's only global symbol, so that the names in one kernel never clash with another's."""
-    obj = assemble(assembly_of(source, locate), file or source.name, {**(includes or {}), **dict(source.includes)})
+    return object_of(source, None if source.language == "assembly" else listing_of(source, locate), includes, file)
+
+
+def object_of(
+    source: KernelSource, listing: Listing | None, includes: Mapping[str, str] | None = None, file: str = ""
+) -> ObjectFile:
+    """A kernel in assembly has no listing."""
+    text = source.text
+    if listing:
+        arguments = [(parameter.name, TYPES[parameter.type].size) for parameter in source.parameters]
+        text = listing.watched_text(arguments) if source.is_users else listing.text(str)
+    obj = assemble(text, file or source.name, {**(includes or {}), **dict(source.includes)})
+    if listing and listing.notes:
+        notes = json.dumps([(note.line, note.text) for note in listing.notes]).encode()
+        obj = replace(obj, sections=(*obj.sections, Section(NOTES_SECTION, notes, flags="")))
     if not any(symbol.name == source.name and symbol.section >= 0 for symbol in obj.symbols):
         raise KernelError(f'{obj.name}: the assembly defines no routine "{source.name}"; give the name of its label')
     symbols = (
@@ -39,17 +56,16 @@ def compile_kernel(
     return replace(obj, symbols=tuple(symbols))
 
 
-def assembly_of(source: KernelSource, locate: Locator | None = None) -> str:
-    if source.language == "assembly":
-        return source.text
+def listing_of(source: KernelSource, locate: Locator | None = None) -> Listing:
     with _reporting(source, locate):
-        return _compile(parse(source.text, source.name), source)
+        tree = parse(source.text, source.name)
+        return _tuned(tree, source) if source.is_users else _with_quick_version(tree, source)
 
 
 def check(source: KernelSource, locate: Locator | None = None) -> None:
     """Find any mistake in a Python kernel, in a fraction of the time that compiling it takes."""
     with _reporting(source, locate):
-        trace(parse(source.text, source.name), source.name, has_assembly=True)
+        trace(parse(source.text, source.name), source.name, _choices(source, Tactics()))
 
 
 @contextmanager
@@ -60,72 +76,60 @@ def _reporting(source: KernelSource, locate: Locator | None) -> Iterator[None]:
         raise report(mistake, locate or locator_of(source.text, source.name)) from None
 
 
-def _compile(tree: ast.Module, source: KernelSource) -> str:
+def _choices(source: KernelSource, tactics: Tactics) -> Choices:
+    return Choices(source.is_users, source.is_users and not source.saturates, "asm" not in source.text, tactics)
+
+
+def _listing(
+    tree: ast.Module, name: str, source: KernelSource, tactics: Tactics, effort: int = 0, conditions: int = 0
+) -> Listing:
+    choices = _choices(source, tactics)
+    b = trace(tree, name, choices)
+    options = generation.Options(source.is_users, choices.checks_overflow, tactics, effort, conditions)
+    try:
+        return generation.generate(b, name, len(source.parameters), options)
+    except MistakeError as mistake:
+        raise MistakeError(mistake.message, function_named(tree, name).lineno) from None
+
+
+def _tuned(tree: ast.Module, source: KernelSource) -> Listing:
+    """Try each tactic that applies on top of those that have helped so far."""
+    offered = set[Tactic]()
+    chosen = frozenset[Tactic]()
+    best = _listing(tree, source.name, source, Tactics(chosen, offered))
+    for tactic in Tactic:
+        if tactic not in offered:
+            continue
+        # Most tactics crowd the registers, so they are given the planner even if it has not helped before.
+        trial = chosen | {tactic, Tactic.PLAN_REGISTERS} if tactic in CROWDING else chosen | {tactic}
+        try:
+            listing = _listing(tree, source.name, source, Tactics(trial, offered), _TRIAL_EFFORT)
+        except MistakeError:  # it has made the kernel too large
+            continue
+        if listing.cycles < best.cycles * (1 - _LEAST_GAIN):
+            best = listing
+            chosen = trial
+    if Tactic.PLAN_REGISTERS in offered:
+        final = Tactics(chosen | {Tactic.PLAN_REGISTERS})
+        with suppress(MistakeError):
+            best = min(best, _listing(tree, source.name, source, final, _FINAL_EFFORT), key=lambda one: one.cycles)
+    return best
+
+
+def _with_quick_version(tree: ast.Module, source: KernelSource) -> Listing:
     """A generated kernel may have a quick version, which is right unless it raises a floating-point flag.
 
     The kernel itself then runs only after that has happened. A decorator names the quick version: a function with the
     flags to watch for, as in `@_after(quick, 4)`, or workers' code of device/, as in `@_after("label")`.
     """
-    definition = function_named(tree, source.name)
-    supervisor: list[str] = []
-    workers: list[str] = []
-    match definition.decorator_list:
-        case [ast.Call(ast.Name("_after"), [ast.Name(quick), ast.Constant(int(conditions))])]:
-            supervisor, workers = _function_code(tree, quick, source, conditions)
+    quick = Listing(source.name, [], [])
+    match function_named(tree, source.name).decorator_list:
+        case [ast.Call(ast.Name("_after"), [ast.Name(name), ast.Constant(int(conditions))])]:
+            quick = _listing(tree, name, source, Tactics(), conditions=conditions)
         case [ast.Call(ast.Name("_after"), [ast.Constant(str(label))])]:
             frame = SsaBuilder()
             frame.reserve(DEVICE_FLAGS_AT + 4)
-            supervisor = listing.launch(
-                frame, label, len(source.parameters), None, listing.FlagWatch(DEVICE_FLAGS_AT, 0)
-            )
-    own_supervisor, own_workers = _function_code(tree, source.name, source)
-    return listing.routine(source.name, supervisor + own_supervisor, workers + own_workers)
-
-
-def _function_code(
-    tree: ast.Module, name: str, source: KernelSource, conditions: int = 0
-) -> tuple[list[str], list[str]]:
-    """The supervisor's lines and the workers'."""
-    b = trace(tree, name, has_assembly="asm" in source.text)
-    tidy.simplify_tests(b)
-    tidy.sweep(b)
-    tidy.hoist(b)
-    addresses.split_addresses(b)
-    tidy.sweep(b)
-    tidy.hoist(b)
-    ordering.order_nodes(b)
-    has_barriers = any(node.op == "barrier" for block in b.blocks for node in block.nodes)
-    resume = b.reserve(4) if has_barriers else None
-    watch = listing.FlagWatch(b.reserve(4), conditions) if conditions else None
-    writer = partial(listing.AssemblyWriter, name, resume=resume, watch=watch)
-    try:
-        workers = _worker_code(b, writer, may_repeat=True)
-    except listing.TooLongError:
-        workers = _worker_code(b, writer, may_repeat=False)
-    if b.frame_size > MOST_FRAME_BYTES:
-        message = f"{name} needs {b.frame_size:,} bytes for constants and values alive at once"
-        line = function_named(tree, name).lineno
-        raise MistakeError(f"{message}, and {MOST_FRAME_BYTES:,} is the limit; keep some in an array", line)
-    return listing.launch(b, listing.workers_label(name), len(source.parameters), resume, watch), workers
-
-
-def _worker_code(b: SsaBuilder, writer: Callable[[str, int], listing.AssemblyWriter], may_repeat: bool) -> list[str]:
-    frame = b.frame_size, dict(b.frame_words)
-    try:
-        codes = Selector(b, may_repeat).select()
-        if b.local_size + 4 * allocation.allocate(codes, allocation.M_REGISTERS) <= MOST_LOCAL_BYTES:
-            return writer("$mworker_base", b.local_size // 4).write(codes)
-        # The last register is given up, to point at this worker's part of the frame.
-        b.frame_size = frame[0]
-        b.frame_words = dict(frame[1])
-        codes = Selector(b, may_repeat).select()
-        last = allocation.M_REGISTERS - 1
-        size = -(-allocation.allocate(codes, last) // 2) * 8
-        base = VirtualRegister("m", 1, last).whole
-        steps = [f"mul {{0}}, {{0}}, {size}", "add {0}, {0}, $mvertex_base"]
-        setup = [*special.worker_number(base), *(MachineOp(text, [base], [base]) for text in steps)]
-        codes[0].ops[:0] = [replace(op, lane="alone") for op in setup]
-        return writer(f"$m{last}", b.reserve(size * WORKERS) // 4).write(codes)
-    except listing.TooLongError:
-        b.frame_size, b.frame_words = frame
-        raise
+            watch = launching.FlagWatch(DEVICE_FLAGS_AT, 0)
+            quick.supervisor = launching.launch(frame, label, len(source.parameters), None, watch)
+    own = _listing(tree, source.name, source, Tactics())
+    return Listing(source.name, quick.supervisor + own.supervisor, quick.workers + own.workers)

@@ -17,6 +17,8 @@ def quoting(located: str, message: str) -> str:
 class MistakeError(Exception):
     """An error whose line is filled in by the innermost piece of the user's syntax that it passes through."""
 
-    def __init__(self, message: str, line: int | None = None) -> None:
+    def __init__(self, message: str, line: int | None = None, related: tuple[str, int] | None = None) -> None:
+        """`related` is a second line, after the words that introduce it, such as "it is read"."""
+        self.related = related
         self.message = message
         self.line = line

@@ -1,19 +1,23 @@
 """A kernel as blocks of machine operations, each value assigned once."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ipuflow.formats.watch_tables import PrintedPiece
 from ipuflow.kernels.errors import MistakeError
 
 LOWEST = -(1 << 31)
 HIGHEST = (1 << 31) - 1
 WORD = (1 << 32) - 1
+MOST_REPEATS = 0xFFFF  # of one rpt
 _MOST_NODES = 40_000
+_USUAL_WHILE_PASSES = 8
 
 # These do more than give a value, so they are never dropped, merged or hoisted.
-EFFECTS = frozenset({"store", "asm", "barrier", "stream", "raise"})
+EFFECTS = frozenset({"store", "asm", "barrier", "stream", "raise", "print"})
 
 
 def signed(bits: int) -> int:
@@ -35,10 +39,13 @@ class SsaNode:
     cursor      a loop's running byte offset: its argument, and `data` more in each pass
     lane, pack  word `data` of a pair; a pair of two words
     raise       the worker leaves for the runtime's routine that reports an error
+    print       its argument is the value of the piece numbered `data`
     copy, to_a, select, load, store, asm, result, barrier, stream
     """
 
-    __slots__ = ("affine", "args", "block", "data", "file", "high", "low", "number", "op", "varies", "width", "zeros")
+    __slots__ = (
+        "affine", "args", "block", "data", "file", "high", "line", "low", "number", "op", "varies", "width", "zeros"
+    )  # fmt: skip
 
     def __init__(self, number: int, op: str, args: tuple["SsaNode", ...], file: str, width: int, data: Any) -> None:
         self.number = number
@@ -48,6 +55,7 @@ class SsaNode:
         self.file = file  # "m" or "a", or "" with no value
         self.width = width  # in words
         self.block: BasicBlock | None = None
+        self.line = 0  # of a load or a store that the source asks for
         self.varies = 0  # the bits of the loops from one pass of which to the next it may change
         # What is known of an integer: its signed range, its low zero bits, and its form as a sum.
         self.low = LOWEST
@@ -127,6 +135,8 @@ class BasicBlock:
     test: SsaNode | None = None
     tests_sign: bool = False  # then it is taken if the test is negative
     is_dropped: bool = False
+    chance: float = 1  # a guess at how likely the branches around it are to lead to it
+    is_rare: bool = False  # so it is put out of the way, and nothing is done to make it quick
 
 
 @dataclass(eq=False)
@@ -136,6 +146,7 @@ class SsaLoop:
     header: BasicBlock = field(init=False)
     latch: BasicBlock | None = None
     leaves_early: bool = False
+    expected_passes: float = _USUAL_WHILE_PASSES  # of one worker
     is_independent: bool = False  # no pass reads what another writes
     # The rest belong to counted loops. The index runs from `first` by `stride`, `count` times, and at least once.
     index: SsaNode | None = None
@@ -144,6 +155,14 @@ class SsaLoop:
     count: SsaNode | None = None
     further: SsaNode | None = None  # count - 1
     cursors: list[SsaNode] = field(default_factory=list)
+
+
+class LoopNote(NamedTuple):
+    """Why a loop is slower than its author may think."""
+
+    line: int
+    text: str
+    is_of_widening: bool = False
 
 
 class SsaBuilder:
@@ -155,6 +174,15 @@ class SsaBuilder:
         self.caller_at: int | None = None  # where in the frame the supervisor puts its return address, if anywhere
         self.local_size = 0  # bytes of each worker's own
         self.nodes_made = 0
+        self.chance = 1.0  # these two are given to each block that is opened
+        self.is_rare = False
+        self.notes: list[LoopNote] = []
+        self.selections: Counter[SsaNode] = Counter()  # how many `where`s each test has
+        # For the simulator's watch.
+        self.array_arguments: list[int] = []  # by the bit of an array, its place among the arguments
+        self.racing_arrays = 0  # those in which workers have not been shown to keep apart
+        self.agreed_lines: set[int] = set()  # whose stores all six workers make alike
+        self.printed: dict[PrintedPiece, int] = {}
         self._bits = 0
         self._known: dict[Hashable, SsaNode] = {}
         self.block = self.open([], ())
@@ -169,7 +197,7 @@ class SsaBuilder:
         dominators = -1 if predecessors else 0
         for predecessor in predecessors:
             dominators &= predecessor.dominators
-        self.block = BasicBlock(bit, dominators | bit, loops, predecessors)
+        self.block = BasicBlock(bit, dominators | bit, loops, predecessors, chance=self.chance, is_rare=self.is_rare)
         for predecessor in predecessors:
             predecessor.successors.append(self.block)
         self.blocks.append(self.block)
@@ -221,6 +249,12 @@ class SsaBuilder:
 
     def forget_expressions(self) -> None:
         self._known = {key: node for key, node in self._known.items() if node.op in ("constant", "fixed")}
+
+    def forget_where(self, holds: Callable[[SsaNode], bool]) -> bool:
+        """Keep some expressions from being used again. Gives whether there were any."""
+        count = len(self._known)
+        self._known = {key: node for key, node in self._known.items() if not holds(node)}
+        return len(self._known) < count
 
     def find(self, key: Hashable) -> SsaNode | None:
         """The node that was made under `key`, if every path to here passes through it."""

@@ -5,23 +5,27 @@ import contextlib
 import os
 import posixpath
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from ipuflow.asm import headers
 from ipuflow.asm.includes import MAX_SOURCE_BYTES, among, device_headers
 from ipuflow.asm.preprocessor import preprocess
-from ipuflow.base.callers import user_line
+from ipuflow.base.callers import shown_path, user_line
 from ipuflow.base.files import read_text
 from ipuflow.elf.objects import ObjectFile
+from ipuflow.formats.watch_tables import MOST_ARGUMENTS
 from ipuflow.kernels import bench
+from ipuflow.kernels.back.listing import Listing
 from ipuflow.kernels.capture import UndefinedError, capture
-from ipuflow.kernels.compile import assembly_of, check, compile_kernel
+from ipuflow.kernels.compile import check, listing_of, object_of
 from ipuflow.kernels.errors import KernelError, MistakeError
 from ipuflow.kernels.source import (
-    MOST_ARGUMENTS,
     KernelSource,
     Locator,
     locator_of,
@@ -36,10 +40,13 @@ from ipuflow.kernels.types import as_type
 class Kernel:
     """Tile code, compiled from a function in the subset of Python that docs/reference/kernels.md defines.
 
-    Use it as a decorator, or give it source text, whose last function is the kernel.
+    Use it as a decorator, or give it source text, whose last function is the kernel. `ipu.tiles.map` makes it an
+    operator of a graph, and `run` tries it on one simulated tile. To debug it, call it with NumPy arrays and numbers:
+    it then runs as plain Python, where `breakpoint()` works.
     """
 
     _locate: Locator | None = None
+    _origins: Mapping[int, tuple[str, int]] = types.MappingProxyType({})  # the file and line of each statement
     _file = ""
     _is_checked = False
 
@@ -73,7 +80,7 @@ class Kernel:
             folder = Path(source).parent
             kernel._file = Path(source).name
         kernel._source = KernelSource(
-            symbol, text, signature, "assembly", includes=_neighbours(text, kernel._file, folder)
+            symbol, text, signature, "assembly", includes=_neighbours(text, kernel._file, folder), is_users=True
         )
         return kernel
 
@@ -81,7 +88,9 @@ class Kernel:
     def _source(self) -> KernelSource:
         captured = capture(self._function)
         self._locate = captured.locate
-        return python_source(captured.text, captured.name, captured.locate)
+        self._origins = captured.origins
+        places = tuple((line, f"{shown_path(file)}:{number}") for line, (file, number) in captured.origins.items())
+        return replace(python_source(captured.text, captured.name, captured.locate), is_users=True, places=places)
 
     @property
     def name(self) -> str:
@@ -89,12 +98,24 @@ class Kernel:
 
     @cached_property
     def assembly(self) -> str:
-        """The kernel as assembly text, which `Tile.call` and `from_assembly` take too."""
-        return assembly_of(self._source, self._locate)
+        """The kernel as assembly text, which `Tile.call` and `from_assembly` take too.
+
+        It begins with a comment for each loop that runs on one worker or is not widened, which says why.
+        """
+        return self._listing.text(self._source.place_of) if self._listing else self._source.text
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        return None if self._source.language == "assembly" else listing_of(self._source, self._locate)
 
     @cached_property
     def _object(self) -> ObjectFile:
-        return compile_kernel(self._source, device_headers(), self._locate, self._file)
+        return object_of(self._source, self._listing, device_headers(), self._file)
+
+    @cached_property
+    def _saturating_object(self) -> ObjectFile:
+        source = replace(self._source, saturates=True)
+        return object_of(source, listing_of(source, self._locate)) if self._listing else self._object
 
     def _check(self) -> None:
         """Raise any error now, while the user's lines are known."""
@@ -104,24 +125,42 @@ class Kernel:
             check(self._source, self._locate)
             self._is_checked = True
 
-    def run(self, tile: bench.TileLike, *arguments: object) -> int:
+    def run(self, tile: bench.TileLike, *arguments: object, overflow: Literal["raise", "saturate"] = "raise") -> int:
         """Run on a simulated `Tile`, and give the cycles taken.
 
         An array is passed as a NumPy array, which is updated if the kernel writes it, or as an address on the tile.
+        It is an error if the kernel goes outside a NumPy array, if its workers race, or if a float16 result is too
+        large. With `overflow="saturate"`, such a result is 65,504 instead.
         """
-        return bench.run(tile, self._source, self._object, arguments)
+        if overflow not in ("raise", "saturate"):
+            raise KernelError(f'{user_line()}: overflow is "raise" or "saturate", not {overflow!r:.40}')
+        obj = self._object if overflow == "raise" else self._saturating_object
+        return bench.run(tile, self._source, obj, arguments)
 
     def __call__(self, *arguments: object, **keywords: object) -> None:
-        raise KernelError(
-            f"{user_line()}: {self.name} runs on a tile, so it cannot be called; use ipu.tiles.map({self.name}, ...) "
-            f"in a graph, or {self.name}.run(ipu.sim.Tile(), ...) to test it"
+        """Run as plain Python, for debugging. Arrays are NumPy arrays, which are updated if the kernel writes them."""
+        from ipuflow.kernels.python import running
+
+        source = self._source
+        arrays = (
+            argument for parameter, argument in zip(source.parameters, arguments, strict=False) if parameter.is_array
         )
+        if keywords or source.language == "assembly" or not all(isinstance(array, np.ndarray) for array in arrays):
+            raise KernelError(
+                f"{user_line()}: {self.name} cannot be called like this; use ipu.tiles.map({self.name}, ...) in a "
+                f"graph, or {self.name}.run(ipu.sim.Tile(), ...) to test it. To debug it in Python, call it with "
+                "NumPy arrays and numbers, in order"
+            )
+        bench.check_arguments(source, arguments)
+        if not self._origins:  # text is run only once it is known to hold nothing but the language
+            self._check()
+        running.run(source, self._origins, arguments)
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(map(str, self._source.parameters))})>"
 
     def _fingerprinted(self) -> KernelSource:
-        return self._source
+        return replace(self._source, places=())
 
 
 kernel = Kernel
@@ -134,7 +173,7 @@ def _from_text(text: str) -> KernelSource:
         raise report(mistake, locator_of(text, "kernel")) from None
     if not names:
         raise KernelError(f"{user_line()}: this text defines no function; for assembly use ipu.kernel.from_assembly")
-    return python_source(text, names[-1])
+    return replace(python_source(text, names[-1]), is_users=True)
 
 
 def _neighbours(text: str, name: str, folder: Path) -> tuple[tuple[str, str], ...]:

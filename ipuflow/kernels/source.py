@@ -3,14 +3,14 @@
 import ast
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ipuflow.base.syntax import parse_module
+from ipuflow.formats.watch_tables import MOST_ARGUMENTS
 from ipuflow.kernels.errors import KernelError, MistakeError, quoting
 from ipuflow.kernels.types import ALIASES, DEFAULT_ALIGNMENT, TYPES, Access, ArrayType, Type
 
-MOST_ARGUMENTS = 8
 _LONGEST_TEXT = 1 << 20
 _ACCESSES: dict[str, Access] = {"In": "In", "Out": "Out", "InOut": "InOut"}
 
@@ -54,6 +54,18 @@ class KernelSource:
     language: Literal["python", "assembly"] = "python"
     symbol: str = ""  # what the object calls it, if not by its name
     includes: tuple[tuple[str, str], ...] = ()  # the path and text of the user's own files that assembly includes
+    is_users: bool = False  # so it is checked, watched and tuned, where one that the compiler has generated is trusted
+    saturates: bool = False  # a user's float16 arithmetic may overflow with no error
+    # The user's file and line for each statement of the text. A build leaves them out, so that they are in no key.
+    places: tuple[tuple[int, str], ...] = field(default=(), compare=False, repr=False)
+
+    def place_of(self, line: int) -> str:
+        """A line of the text, as the user's file and line."""
+        return dict(self.places).get(line, f"<{self.name}>:{line}")
+
+    @property
+    def prints(self) -> bool:
+        return self.language == "python" and re.search(r"\bprint\b", self.text) is not None
 
     @property
     def draws_numbers(self) -> bool:
@@ -88,7 +100,11 @@ def locator_of(text: str, name: str) -> Locator:
 
 
 def report(mistake: MistakeError, locate: Locator) -> KernelError:
-    return KernelError(quoting(locate(mistake.line or 1), mistake.message))
+    message = quoting(locate(mistake.line or 1), mistake.message)
+    if mistake.related:
+        introduction, line = mistake.related
+        message += "\n" + quoting(locate(line), f"{introduction} here")
+    return KernelError(message)
 
 
 def function_named(module: ast.Module, name: str) -> ast.FunctionDef:

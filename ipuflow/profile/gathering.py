@@ -43,7 +43,7 @@ def of_run(
     """`value_of` gives the value of a stage, by its name. A tile program has no graph."""
     value_of = cache(value_of)
     optimized = value_of("optimize") if written else Computation(())
-    descriptions = describe(written, optimized) if written else {}
+    descriptions = describe(written, optimized, value_of("kernels") if written.kernels else ()) if written else {}
     names = Names(written, optimized)
 
     def blocks() -> Blocks:

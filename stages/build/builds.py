@@ -13,6 +13,7 @@ from ipuflow.cache.artifacts import Artifact, Aside, FirstAccepted, Given
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
 from ipuflow.compiler.strategy import Strategy, strategies
 from ipuflow.formats.stamps import Profiling
+from ipuflow.formats.watch_tables import kernel_line_key
 from ipuflow.ir.errors import GraphError
 from ipuflow.ir.nodes import DEFAULT_ENTRY
 from ipuflow.ir.primitive import Trait
@@ -99,12 +100,14 @@ class GraphBuild:
         self.names = names_of(computation)
         self.foldings = foldings(computation)
         self.entries = tuple(computation.entries)
-        self.prints = any(node.primitive is PRINT for node in computation.nodes)
+        has_print_nodes = any(node.primitive is PRINT for node in computation.nodes)
+        self.prints = has_print_nodes or any(kernel.prints for kernel in traced.kernels)
         has_random_nodes = any(node.has(Trait.RANDOM) for node in computation.nodes)
         self.draws_numbers = has_random_nodes or any(kernel.draws_numbers for kernel in traced.kernels)
         inputs = computation.named_in(DEFAULT_ENTRY, INPUT)
         self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
         self.source_lines = {operation: label.source for operation, label in traced.labels.items()}
+        self.source_lines |= _kernel_lines(traced.kernels)
 
     @property
     def cards(self) -> list[GraphBuild]:
@@ -133,7 +136,7 @@ class GraphBuild:
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
         programs = resolve(self.optimized, plan, placement, rows, self.profiling)
-        compiled = _compiled(plan, self.traced.kernels, flags)
+        compiled = _compiled(plan, self.traced.kernels, flags, self.saturates)
         stages = {
             "decide": [decisions],
             "lower": [plan],
@@ -178,14 +181,15 @@ def _check_pins(traced: TracedGraph, tiles: int, cards: int) -> None:
 class ProgramBuild:
     wiring = None
 
-    def __init__(self, program: TileProgram, profiling: Profiling) -> None:
+    def __init__(self, program: TileProgram, profiling: Profiling, saturates: bool = False) -> None:
+        self.saturates = saturates
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
         self.kernels = program._kernels
         self.names: tuple[str, ...] = ()  # its bindings keep theirs
-        self.source_lines: dict[str, str] = {}
+        self.source_lines = _kernel_lines(self.kernels)
         self.entries = (DEFAULT_ENTRY,)
-        self.prints = False
+        self.prints = any(kernel.prints for kernel in self.kernels)
         self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)
         self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
         self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
@@ -200,7 +204,7 @@ class ProgramBuild:
     def stages(self, until: str, flags: Flags) -> Stages:
         device = assemble(_includes(flags, self.assembly))
         programs = resolve_program.resolve(self.program, self.profiling)
-        compiled = _compiled(None, self.kernels, flags)
+        compiled = _compiled(None, self.kernels, flags, self.saturates)
         candidate = _machine_code(programs, [device, compiled], None, flags, self.source, self.names)
         return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
@@ -216,7 +220,15 @@ def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
     return Given(device_files() | for_flags(flags) | own, "the files of device/")
 
 
-def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags) -> Artifact:
+def _kernel_lines(own: Sequence[KernelSource]) -> dict[str, str]:
+    return {
+        kernel_line_key(source.symbol or source.name, line): place for source in own for line, place in source.places
+    }
+
+
+def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags, saturates: bool) -> Artifact:
+    """Where a kernel stands in its file is left out, so that moving one rebuilds nothing."""
+    own = tuple(replace(source, saturates=saturates, places=()) for source in own)
     has_assembly = any(each.language == "assembly" for each in own)
     return kernels(plan, own, _includes(flags) if has_assembly else {})
 

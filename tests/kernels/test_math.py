@@ -37,11 +37,11 @@ BINARY = {
 tile = pytest.fixture(scope="module")(lambda: ipu.sim.Tile())
 
 
-def evaluate(tile, formula, x, y=None):
+def evaluate(tile, formula, x, y=None, overflow="saturate"):
     arrays = f"out: Out[{x.dtype}], x: In[{x.dtype}], y: In[{x.dtype}]"
     out = np.zeros_like(x)
     ipu.kernel(f"def k({arrays}):\n for i in parallel({len(x)}): out[i] = {formula}").run(
-        tile, out, x, x if y is None else y
+        tile, out, x, x if y is None else y, overflow=overflow
     )
     return out
 
@@ -86,6 +86,15 @@ def test_binary(formula, dtype, tile, rng):
         y = [np.round(rng.standard_normal(1500) * 16) / 4, 200 * rng.standard_normal(1500), np.tile(SPECIAL, 11)]
         x, y = np.concatenate(x).astype(dtype), np.concatenate(y).astype(dtype)
         assert_close(evaluate(tile, formula, x, y), function(x.astype(np.float64), y.astype(np.float64)), units)
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_a_function_of_halves_raises_no_error_where_its_result_fits(name, tile, rng):
+    function, units = UNARY[name]
+    with np.errstate(all="ignore"):
+        x = samples("float16", rng)[::7]
+        x = x[np.isfinite(x) & (abs(function(x.astype(np.float64))) < 65000)]
+        assert_close(evaluate(tile, f"{name}(x[i])", x, overflow="raise"), function(x.astype(np.float64)), units)
 
 
 def test_results_that_should_be_exact(tile):

@@ -23,7 +23,9 @@ def k(out: lang.Out[lang.float32], half: lang.Out[lang.float16], x: lang.In[lang
 MISTAKES = {
     "out[0] = [1, 2]": "no lists",
     "out[0] = sum(x[i] for i in range(n))": "no generators",
-    "print(n)": "cannot call print",
+    "print(x)": "cannot be printed whole",
+    'print(f"{n:.2q}")': "no format",
+    "input()": "cannot call input",
     "out[0] = np.dot(x, x)": "cannot call np.dot",
     "out[0] = BIG[n]": "pass an array",
     "out[0] = missing": '"missing" is not defined',
@@ -119,7 +121,7 @@ def test_a_mistake_names_its_line(body, tmp_path):
         ("def k(x): pass", '<k>:1: "x" needs the type'),
         ("def k(x: f32v2): pass", "needs the type"),
         ("def k(x: In[f16v4, 4]): pass", "alignment"),
-        (f"def k({', '.join(f'a{n}: int' for n in range(9))}): pass", "at most 8"),
+        (f"def k({', '.join(f'a{n}: int' for n in range(33))}): pass", "at most 32"),
         ("def k(n: int): return n", "returns nothing"),
         ("def k(n: int):\n while True: pass", "no way out"),
         ("def k(n: int:", "<kernel>:1: "),
@@ -145,14 +147,14 @@ def test_bad_uses_of_a_good_kernel():
 
     tile, out = ipu.sim.Tile(), np.zeros(4, np.float32)
     attempts = {
-        "cannot be called": lambda: fill(out, 4),
+        "cannot be called": lambda: fill([0.0], 1),
         "takes 2 arguments": lambda: fill.run(tile, out),
         "needs a tile": lambda: fill.run(out, 4),
         "astype": lambda: fill.run(tile, np.zeros(4), 4),
         "an integer from": lambda: fill.run(tile, out, 4.5),
         "multiple of 8": lambda: fill.run(tile, 0x90004, 4),
         "has room for": lambda: fill.run(tile, np.zeros(200_000, np.float32), 4),
-        'past the end of "out"': lambda: fill.run(tile, out, 5),
+        'index 4 is outside "out"': lambda: fill.run(tile, out, 5),
         "only in an @ipu.kernel": lambda: lang.exp(1),
         "needs the type": lambda: ipu.kernel.from_assembly("nop\n", "f", x=str),
     }

@@ -130,17 +130,17 @@ def test_an_explicit_barrier(traced):
 def test_totals_in_a_parallel_loop_are_widened(dtype, traced, rng):
     kernel = ipu.kernel(
         f"""def k(out: Out[float32], x: In[{dtype}], y: In[{dtype}], n: int):
-        dot, low = 0.5, {dtype}(3)
+        dot, low = 0.0, {dtype}(3)
         for i in parallel(1, n):
             dot += float32(x[i]) * y[i]
             low = min(x[i], low)
-        out[0], out[1] = all_sum(dot), all_min(low)"""
+        out[0], out[1] = 0.5 + all_sum(dot), all_min(low)"""
     )
     assert "f32v2add" in kernel.assembly
     for n in (0, 2, 5, 200, 203):
         (x, y), out = rng.integers(-n, n + 1, (2, 204)).astype(dtype), np.zeros(2, np.float32)
         kernel.run(traced, out, x, y, n)
-        assert list(out) == [6 * 0.5 + x[1:n].astype(float) @ y[1:n], x[1:n].min(initial=3)]
+        assert list(out) == [0.5 + x[1:n].astype(float) @ y[1:n], x[1:n].min(initial=3)]
 
 
 @pytest.mark.parametrize(

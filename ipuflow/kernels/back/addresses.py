@@ -25,11 +25,11 @@ class Addressed(NamedTuple):
     offset: int  # in bytes
 
 
-def split_addresses(b: SsaBuilder) -> None:
+def split_addresses(b: SsaBuilder, spares_cursors: bool) -> None:
     b.forget_expressions()
     for loop in b.loops:
         if loop.count:
-            _use_cursors(b, loop)
+            _use_cursors(b, loop, spares_cursors)
     for block in b.blocks:
         nodes = block.nodes
         block.nodes = []
@@ -45,36 +45,62 @@ def _set(node: SsaNode, operands: tuple[SsaNode, ...], offset: int) -> None:
     node.data = Addressed(node.data.arrays, node.data.address, node.data.size, offset)
 
 
-def _fitting(constant: int, size: int) -> int:
+def fitting(constant: int, size: int) -> int:
     """As much of a constant as an instruction can hold."""
     return constant - constant % size if 0 <= constant <= LARGEST_OFFSET * size else 0
 
 
-def _use_cursors(b: SsaBuilder, loop: SsaLoop) -> None:
+def _is_index_computed(b: SsaBuilder, loop: SsaLoop) -> bool:
+    """Whether a pass needs its index as a number anyway."""
+    assert loop.index
+    inner = (node for block in b.blocks if loop in block.loops for node in block.nodes)
+    users = (node for node in inner if loop.index in node.args)
+    return any(node.op not in ("load", "store") and node is not loop.index.args[-1] for node in users)
+
+
+def _use_cursors(b: SsaBuilder, loop: SsaLoop, spares_cursors: bool) -> None:
+    """With `spares_cursors`, an access that some passes skip uses the index, if that is computed anyway. A loop with no
+    floats has nothing to overlap, so its loads and stores then share their cursors.
+    """
     assert loop.first
+    assert loop.latch
     # The terms of its linear form may have been swept away, so it must stand for itself.
     with b.at(loop.preheader):
         first = b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
+    nodes = [node for block in b.blocks if block.loops[-1:] == (loop,) for node in block.nodes]
+    can_overlap = not spares_cursors or any(node.file == "a" for node in nodes)
+    has_index = spares_cursors and _is_index_computed(b, loop)
     groups: dict[tuple[Terms, int, str], dict[Terms, list[SsaNode]]] = defaultdict(lambda: defaultdict(list))
-    for node in (node for block in b.blocks if block.loops[-1:] == (loop,) for node in block.nodes):
+    for node in nodes:
         if node.op in ("load", "store"):
             terms = dict(node.data.address.terms)
             stride = terms.pop(loop.index, 0)
+            is_skipped = node.block is not None and not node.block.bit & loop.latch.dominators
+            if (
+                has_index
+                and is_skipped
+                and stride == node.data.size
+                and (node.op == "load" or node.args[0].file == "a")
+            ):
+                continue
             if stride and not any(is_inside(loop, term) for term in terms):
                 outer = tuple(term for term in terms.items() if term[0].block and term[0].block.loops)
-                groups[outer, stride, node.op][tuple(term for term in terms.items() if term not in outer)].append(node)
+                groups[outer, stride, node.op if can_overlap else ""][
+                    tuple(term for term in terms.items() if term not in outer)
+                ].append(node)
     for (outer, stride, _), by_base in groups.items():
-        lows = {base: min(node.data.address.constant for node in nodes) for base, nodes in by_base.items()}
+        lows = {base: min(node.data.address.constant for node in alike) for base, alike in by_base.items()}
         anchor = min(lows.values())
         with b.at(loop.preheader):
             start = integers.build(b, Affine(outer, anchor).plus(Affine.of(first), stride))
             cursor = b.make("cursor", (start,), "m", 1, signed(stride * loop.stride))
             cursor.block = loop.header
             loop.cursors.append(cursor)
-            for base, nodes in by_base.items():
-                for node in nodes:
+            for base, alike in by_base.items():
+                for node in alike:
                     constant = node.data.address.constant
-                    offset = _fitting(constant - lows[base], node.data.size)
+                    # Accesses that are out of reach of the lowest share further bases.
+                    offset = fitting((constant - lows[base]) % (node.data.size * (LARGEST_OFFSET + 1)), node.data.size)
                     _set(node, (integers.build(b, Affine(base, constant - offset - anchor)), cursor), offset)
 
 
@@ -88,29 +114,7 @@ def _split(b: SsaBuilder, block: BasicBlock, node: SsaNode) -> None:
         moving = terms[1:]
     has_index_form = node.op == "load" or node.args[0].file == "a"
     index = next((term for term in reversed(moving) if term[1] == size and has_index_form), None)
-    offset = 0 if index else _fitting(constant, size)
+    offset = 0 if index else fitting(constant, size)
     base = integers.build(b, Affine(steady, constant - offset))
     delta = integers.build(b, Affine(tuple(term for term in moving if term is not index)))
     _set(node, (base, delta, index[0]) if index else (base, delta), offset)
-
-
-def plan_steps(cursor: SsaNode, accesses: list[SsaNode]) -> tuple[dict[SsaNode, tuple[int, int]], int]:
-    """For a pass's last accesses through a cursor: the offset and step of each in bytes, and how far is left."""
-    plan = {}
-    position = 0
-    goal = cursor.data
-    for turn, node in enumerate(accesses):
-        later = [access.data for access in accesses[turn + 1 :]]
-        size = node.data.size
-        target = min([goal, *(later_access.offset for later_access in later)])
-        step = target - position if node.data.offset == position else 0
-        can_reach = all(
-            _fitting(later_access.offset - target, later_access.size) == later_access.offset - target
-            for later_access in later
-        )
-        has_form = -128 <= step // size < 128 or node.op == "load" or node.args[0].file == "a"
-        if step % size or not can_reach or not has_form:
-            step = 0
-        plan[node] = node.data.offset - position, step
-        position += step
-    return plan, goal - position

@@ -7,11 +7,9 @@ from operator import or_
 from typing import TypeAlias
 
 from ipuflow.kernels.back.liveness import Life, Lives, find_lives
-from ipuflow.kernels.back.machine import Code, Slot, VirtualRegister, copy
+from ipuflow.kernels.back.machine import A_REGISTERS, Code, Slot, VirtualRegister, copy
 from ipuflow.kernels.back.spilling import spill
 
-A_REGISTERS = 8
-M_REGISTERS = 12
 _SCRATCH_WORDS = 4096
 _SPARE = 2  # words that a loop does well to leave free, so that its passes can overlap
 _IDLE_TIME = 3  # instructions for which a register is best left alone, so that others can move past
@@ -20,12 +18,26 @@ _IDLE_TIME = 3  # instructions for which a register is best left alone, so that 
 Within: TypeAlias = dict[VirtualRegister, tuple[VirtualRegister, int]]
 
 
+def coalesce(codes: Sequence[Code]) -> Lives:
+    """Make one variable of the two sides of each copy, where they are as wide and can share a register."""
+    lives = _lives_to_place(codes)
+    _merge(codes, lives, *_groups(codes, lives.of, same_width=True))
+    return lives
+
+
+def _lives_to_place(codes: Sequence[Code]) -> Lives:
+    lives = find_lives(codes)
+    for variable, life in lives.of.items():
+        if variable.file == "a" and variable.number == 0:
+            lives.planned = life.alive
+    lives.of = {variable: life for variable, life in lives.of.items() if variable.number is None}
+    return lives
+
+
 def allocate(codes: Sequence[Code], m_registers: int) -> int:
     """Gives the number of words of scratch memory that it used."""
     sizes = {"a": A_REGISTERS, "m": m_registers}
-    lives = find_lives(codes)
-    lives.of = {variable: life for variable, life in lives.of.items() if variable.number is None}
-    _merge(codes, lives, *_groups(codes, lives.of, same_width=True))
+    lives = coalesce(codes)
     while True:
         # Lanes join their pairs only for as long as that works, so that one lane can be spilled without the other.
         within, groups = _groups(codes, lives.of, same_width=False)
@@ -36,8 +48,7 @@ def allocate(codes: Sequence[Code], m_registers: int) -> int:
         if not victims:
             break
         spill(codes, set(victims))
-        lives = find_lives(codes)
-        lives.of = {variable: life for variable, life in lives.of.items() if variable.number is None}
+        lives = _lives_to_place(codes)
     _merge(codes, lives, within, groups)
     for variable, number in numbers.items():
         variable.number = number
@@ -111,11 +122,12 @@ def _assign(
 ) -> list[VirtualRegister]:
     """Number the variables of one file, or say which to spill first."""
     own = {variable: life for variable, life in lives.of.items() if variable.file == file}
-    if victims := _excess(own, size, _with_idle_loads(codes, lives) if file == "a" else 0):
+    taken = lives.planned if file == "a" else []
+    if victims := _excess(own, size, _with_idle_loads(codes, lives) if file == "a" else 0, taken):
         return victims
     for spreads in (True, False):
         found, stuck = _colour(
-            {variable: life for variable, life in groups.items() if variable.file == file}, size, spreads
+            {variable: life for variable, life in groups.items() if variable.file == file}, size, spreads, taken
         )
         if stuck is None:
             numbers |= found
@@ -157,7 +169,7 @@ def _worth(life: Life) -> float:
     return life.cost / math.sqrt(1 + freed)
 
 
-def _excess(own: dict[VirtualRegister, Life], size: int, roomy: int) -> list[VirtualRegister]:
+def _excess(own: dict[VirtualRegister, Life], size: int, roomy: int, taken: Sequence[int]) -> list[VirtualRegister]:
     """Admit variables, the dearest first, while no more words are alive anywhere than there are registers."""
 
     def with_more(levels: list[int], masks: Sequence[int]) -> list[int]:
@@ -169,11 +181,11 @@ def _excess(own: dict[VirtualRegister, Life], size: int, roomy: int) -> list[Vir
                     break
         return levels
 
-    levels = with_more([0] * (size + 1), [mask for life in own.values() for mask in life.alive])
+    levels = with_more([0] * (size + 1), [*taken, *(mask for life in own.values() for mask in life.alive)])
     if not levels[size] and not levels[size - _SPARE] & roomy:
         return []
     needed = [mask for variable, life in own.items() for mask in (life.alive if variable.is_pinned else life.touched)]
-    levels = with_more([0] * (size + 1), needed)
+    levels = with_more([0] * (size + 1), [*taken, *needed])
     victims = []
     candidates = (variable for variable in own if not variable.is_pinned)
     for variable in sorted(
@@ -190,10 +202,10 @@ def _excess(own: dict[VirtualRegister, Life], size: int, roomy: int) -> list[Vir
 
 
 def _colour(
-    own: dict[VirtualRegister, Life], size: int, spreads: bool
+    own: dict[VirtualRegister, Life], size: int, spreads: bool, taken: Sequence[int] = ()
 ) -> tuple[dict[VirtualRegister, int], VirtualRegister | None]:
     """Gives the numbers, and the variable for which there was none, if any."""
-    busy = [0] * min(size, 4 + 2 * sum(variable.width for variable in own))
+    busy = list(taken) or [0] * min(size, 4 + 2 * sum(variable.width for variable in own))
     numbers = dict[VirtualRegister, int]()
     wheres = {variable: _anywhere(life) for variable, life in own.items()}
 
@@ -210,10 +222,10 @@ def _colour(
             halo |= halo >> 1 | halo >> 2 | halo << 1 | halo << 2
         best = None
         for number in range(0, len(busy) - width + 1, width):
-            taken = busy[number : number + width]
-            if not any(map(int.__and__, taken, alive)):
+            held = busy[number : number + width]
+            if not any(map(int.__and__, held, alive)):
                 best = number if best is None else best
-                if not reduce(or_, taken) & halo:
+                if not reduce(or_, held) & halo:
                     best = number
                     break
         if best is None:
@@ -232,6 +244,7 @@ def _describe_loops(codes: Sequence[Code], lives: Lives, sizes: dict[str, int]) 
             whole = _mask(span)
             inner = _mask(span[1:-1])
             code.repeat.free_registers = {file: set(range(size)) for file, size in sizes.items()}
+            code.repeat.free_registers["a"] -= {number for number, mask in enumerate(lives.planned) if mask & whole}
             for variable, life in lives.of.items():
                 if variable.number is None or not (where := _anywhere(life)) & whole:
                     continue

@@ -4,7 +4,7 @@ A worker sees no latency, and both halves of a bundle read before either writes.
 for each instruction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import TypeAlias
 
 from ipuflow.kernels.back.machine import MachineOp, Slot
@@ -13,8 +13,12 @@ Bundle: TypeAlias = list[MachineOp | None]  # main, aux
 _FILES = {"m": 0, "a": 16, "s": 32}
 
 
-def _registers(slots: Sequence[Slot]) -> tuple[int, ...]:
-    return tuple(_FILES[slot.variable.file] + slot.number + word for slot in slots for word in range(slot.width))
+def _registers(slots: Sequence[Slot]) -> list[Hashable]:
+    return [
+        (variable, word) if variable.number is None else _FILES[variable.file] + variable.number + word
+        for variable, first, width in slots
+        for word in range(first, first + width)
+    ]
 
 
 def must_follow(earlier: MachineOp, later: MachineOp, is_next_pass: bool = False, is_independent: bool = False) -> bool:
@@ -23,16 +27,28 @@ def must_follow(earlier: MachineOp, later: MachineOp, is_next_pass: bool = False
     if not earlier.stores:
         return later.stores  # arrays with different names may be one, as long as it is read before it is written
     if is_next_pass:
+        steps = [op.access.cursor.data for op in (earlier, later) if op.access and op.access.cursor]
+        if len(steps) == 2 and steps[0] == steps[1] and earlier.place.arrays == later.place.arrays:
+            # Whatever else the two addresses differ by is a multiple of `unit`.
+            distance = later.place.address.moved(steps[0]).plus(earlier.place.address, -1)
+            unit = 1 << min(distance.term_zeros, 32)
+            if earlier.place.size <= distance.constant % unit <= unit - later.place.size:
+                return False
         shared = earlier.place.arrays & later.place.arrays
         return bool(shared) and (not is_independent or earlier.is_ordered or later.is_ordered)
     return earlier.place.may_overlap(later.place)
 
 
-def bundle(ops: Sequence[MachineOp]) -> list[Bundle]:
-    """Put each instruction in the first bundle that has room and keeps its meaning. A branch stays last."""
+def bundle(
+    ops: Sequence[MachineOp], next_pass: Container[MachineOp] = (), is_independent: bool = False
+) -> list[Bundle]:
+    """Put each instruction in the first bundle that has room and keeps its meaning. A branch stays last.
+
+    Those of `next_pass` come at the end, and belong to the following pass of a loop.
+    """
     bundles: list[Bundle] = []
-    written: dict[int, int] = {}
-    read: dict[int, int] = {}
+    written: dict[Hashable, int] = {}
+    read: dict[Hashable, int] = {}
     accesses: list[tuple[MachineOp, int]] = []
     after_ordered = 0
     for op in ops:
@@ -46,7 +62,7 @@ def bundle(ops: Sequence[MachineOp]) -> list[Bundle]:
             time = max(time, written.get(register, -1) + 1, read.get(register, 0))
         if op.place:
             for other, when in reversed(accesses):
-                if when >= time and must_follow(other, op):
+                if when >= time and must_follow(other, op, op in next_pass and other not in next_pass, is_independent):
                     time = when + 1
         time = max(time, 0)
         while time < len(bundles) and bundles[time][lane]:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 from ipuflow.kernels.back.machine import Code, Slot, VirtualRegister
 
-_PASSES_GUESSED = 8
-
 
 @dataclass(slots=True)
 class Life:
@@ -21,6 +19,7 @@ class Life:
 class Lives:
     of: dict[VirtualRegister, Life] = field(default_factory=dict)
     spans: dict[Code, range] = field(default_factory=dict)
+    planned: list[int] = field(default_factory=list)  # where the planner has filled each $a register, if it has any
 
 
 def find_lives(codes: Sequence[Code]) -> Lives:
@@ -44,7 +43,7 @@ def find_lives(codes: Sequence[Code]) -> Lives:
     kills = {}
     position = 0
     for code in codes:
-        cost = _PASSES_GUESSED**code.depth
+        cost = code.weight
         needed = 0
         killed = 0
         start = position

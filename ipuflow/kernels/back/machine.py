@@ -1,16 +1,23 @@
 """Instructions whose registers may not have been chosen yet."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from ipuflow.kernels.ir import MemoryRange
+from ipuflow.formats.watch_tables import AccessKind
+from ipuflow.kernels.ir import BasicBlock, MemoryRange, SsaNode, signed
 from ipuflow.target.isa.forms import forms_by_mnemonic
 
 # An instruction on its own is never bundled, and nothing moves past it.
 Lane: TypeAlias = Literal["main", "aux", "alone"]
-Role: TypeAlias = Literal["", "copy", "branch", "count_down", "repeat", "barrier"]
+Role: TypeAlias = Literal["", "copy", "branch", "count_down", "repeat", "barrier", "advance"]
+
+A_REGISTERS = 8
+M_REGISTERS = 12
+_PASSES_GUESSED = 8
+_LEAST_CHANCE = 0.001
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +50,25 @@ class Slot(NamedTuple):
         return self.variable.number + self.first
 
 
+@dataclass(frozen=True, slots=True)
+class Addressing:
+    """How a load or a store finds its place. It reads any value to store, a base, a delta, and maybe an index."""
+
+    mnemonic: str
+    size: int
+    offset: int  # in bytes
+    cursor: SsaNode | None = None  # the delta, if that is a loop's cursor
+
+
+class Watched(NamedTuple):
+    """What the simulator is told about a load or a store. ipuflow/formats/watch_tables.py explains the subject."""
+
+    kind: AccessKind
+    line: int
+    subject: int
+    stores: bool
+
+
 @dataclass(eq=False, slots=True)
 class MachineOp:
     text: str  # {0} and so on stand for what it writes, and then for what it reads
@@ -55,6 +81,14 @@ class MachineOp:
     stores: bool = False
     is_ordered: bool = False  # it has effects that the compiler does not follow
     can_repeat: bool = True
+    access: Addressing | None = None
+    watched: tuple[Watched, ...] = ()
+    rank: int = 0  # its place in the order of the source
+
+    def with_slots(self, writes: Sequence[Slot], reads: Sequence[Slot]) -> "MachineOp":
+        """As `dataclasses.replace`, which is too slow for the planner's search."""
+        kind = self.lane, self.slots, self.role, self.place, self.stores, self.is_ordered, self.can_repeat
+        return MachineOp(self.text, writes, reads, *kind, self.access, self.watched, self.rank)
 
 
 @dataclass(eq=False)
@@ -64,6 +98,7 @@ class HardwareLoop:
     count: int | None
     is_overlapped: bool  # one pass is peeled, and split around the others; the count is one less
     is_independent: bool
+    passes: float  # that it is expected to make
     is_long: bool = False  # the count may be too large for one rpt
     temporaries: set[VirtualRegister] = field(default_factory=set)  # which live within one pass
     free_registers: dict[str, set[int]] = field(default_factory=dict)  # for those, by file
@@ -75,6 +110,15 @@ class Code:
     ops: list[MachineOp] = field(default_factory=list)
     successors: list["Code"] = field(default_factory=list)  # with two, the last instruction branches to the first
     repeat: HardwareLoop | None = None
+    runs: float = 1  # how often it is expected to, in one call
+    weight: float = 1  # of its instructions, when it is decided what to spill
+    is_rare: bool = False
+
+    @staticmethod
+    def of(block: BasicBlock, is_users: bool) -> "Code":
+        runs = max(block.chance, _LEAST_CHANCE) * math.prod(max(loop.expected_passes, 1) for loop in block.loops)
+        weight = runs if is_users else _PASSES_GUESSED ** len(block.loops)
+        return Code(len(block.loops), runs=runs, weight=weight, is_rare=block.is_rare)
 
 
 @cache
@@ -89,3 +133,24 @@ def copy(target: Slot, source: Slot) -> MachineOp:
         text = f"{kind}{32 * target.width} " + ("{0}, {1}" if kind == "ld" else "{1}, {0}")
         return MachineOp(text, [target], [source])
     return MachineOp("mov {0}, {1}", [target], [source], "aux" if files == "aa" else "main", role="copy")
+
+
+def access_op(op: MachineOp, access: Addressing, step: int = 0, stride: Slot | None = None) -> MachineOp:
+    """A load or a store with its text. One that moves its delta by `step` bytes may need that in a register too."""
+    writes = [*op.writes, *([op.reads[op.stores + 1]] if step else [])]
+    reads = [*op.reads, *([stride] if stride else [])]
+    names = [f"{{{len(writes) + at}}}" for at in range(len(reads))]
+    data = names[0] if op.stores else "{0}"
+    base, delta, *index = names[op.stores :]
+    last = index[0] if index else (step or access.offset) // access.size
+    text = f"{access.mnemonic}step {data}, {base}, {delta}+=" if step else f"{access.mnemonic} {data}, {base}, {delta}"
+    return replace(op, text=f"{text}, {last}", writes=writes, reads=reads, access=access)
+
+
+def integer_constant(bits: int, slot: Slot) -> list[MachineOp]:
+    if bits >> 20 and -0x8000 <= signed(bits) < 0:
+        return [MachineOp(f"add {{0}}, $mzero, {signed(bits)}", [slot])]
+    if bits >> 20 and not bits & 0xFFFFF:
+        return [MachineOp(f"or {{0}}, $mzero, {bits:#x}", [slot])]
+    high = [MachineOp(f"or {{0}}, {{1}}, {bits & 0xFFF00000:#x}", [slot], [slot])] if bits >> 20 else []
+    return [MachineOp(f"setzi {{0}}, {bits & 0xFFFFF}", [slot]), *high]

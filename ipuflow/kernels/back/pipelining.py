@@ -1,16 +1,18 @@
 """Overlapping the end of each pass of a loop with the start of the next.
 
-Each instruction gets a time in a pass that lasts up to two periods, such that no two want one lane at the same moment
-of the period. Then the values that live within a pass get new registers to suit those times.
+There are two ways. The simple one cuts a pass in two, and packs its second part with the first part of the next. In the
+other, each instruction gets a time in a pass that lasts up to two periods, such that no two want one lane at the same
+moment of the period. Then the values that live within a pass get new registers to suit those times.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.back.bundling import Bundle, bundle, must_follow
 from ipuflow.kernels.back.machine import HardwareLoop, MachineOp, Slot, VirtualRegister
 
 _MOST_PERIODS_TRIED = 6
+_MOST_CUTS_TRIED = 6
 _MOST_COLOURING_STEPS = 300
 _EARLIEST = -1000
 
@@ -30,7 +32,13 @@ class _Edge(NamedTuple):
 def pipeline(ops: Sequence[MachineOp], loop: HardwareLoop) -> PipelinedLoop:
     plain = bundle(ops)
     least = max(sum(op.lane == lane for op in ops) for lane in ("main", "aux"))
-    periods = range(least, len(plain))
+    best = PipelinedLoop([], plain, plain)
+    cuts = dict.fromkeys((len(plain) // 2, *range(1, len(plain), 1 + len(plain) // _MOST_CUTS_TRIED)))
+    for cut in cuts:
+        if len(best.body) > least:
+            body = turned(ops, {op for pair in plain[:cut] for op in pair if op}, loop)
+            best = PipelinedLoop(plain[:cut], body, plain[cut:]) if len(body) < len(best.body) else best
+    periods = range(least, len(best.body))
     within, across = _dependences(ops, loop) if periods else ([], [])
     for period in periods[:_MOST_PERIODS_TRIED]:
         times = _schedule(ops, within, period)
@@ -40,7 +48,14 @@ def pipeline(ops: Sequence[MachineOp], loop: HardwareLoop) -> PipelinedLoop:
             placed = list(zip(ops, times, strict=True))
             first, second = ([(op, time) for op, time in placed if time // period == stage] for stage in (0, 1))
             return PipelinedLoop(_bundles(first, period), _bundles(placed, period), _bundles(second, period))
-    return PipelinedLoop([], plain, plain)
+    return best
+
+
+def turned(ops: Sequence[MachineOp], early: Container[MachineOp], loop: HardwareLoop) -> list[Bundle]:
+    """With the registers as they are, let the `early` part of the next pass fill the gaps in the rest of this one."""
+    return bundle(
+        [*(op for op in ops if op not in early), *(op for op in ops if op in early)], early, loop.is_independent
+    )
 
 
 def _bundles(placed: Sequence[tuple[MachineOp, int]], period: int) -> list[Bundle]:

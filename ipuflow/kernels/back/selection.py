@@ -3,14 +3,27 @@
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 
+from ipuflow.formats.watch_tables import AccessKind
 from ipuflow.kernels.back import special
-from ipuflow.kernels.back.addresses import plan_steps
-from ipuflow.kernels.back.machine import Code, HardwareLoop, MachineOp, Slot, VirtualRegister, copy, slots_of
-from ipuflow.kernels.ir import WORD, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode, signed
+from ipuflow.kernels.back.listing import watched_access
+from ipuflow.kernels.back.machine import (
+    Addressing,
+    Code,
+    HardwareLoop,
+    MachineOp,
+    Slot,
+    VirtualRegister,
+    Watched,
+    access_op,
+    copy,
+    integer_constant,
+    slots_of,
+)
+from ipuflow.kernels.back.stepping import CursorLoop
+from ipuflow.kernels.ir import MOST_REPEATS, WORD, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode, signed
 from ipuflow.target.isa.forms import forms_by_mnemonic
 from ipuflow.target.isa.registers import ZERO
 
-MOST_REPEATS = 0xFFFF
 _MOST_IMMEDIATE_REPEATS = 0xFFF
 LONGEST_REPEAT = 256
 _LONGEST_OVERLAP = 64  # past this, overlapping saves too little to pay for a second copy of the body
@@ -30,16 +43,17 @@ def _immediate(mnemonic: str, file: str, position: int, bits: int) -> str | None
 
 
 class Selector:
-    def __init__(self, b: SsaBuilder, may_repeat: bool) -> None:
+    def __init__(self, b: SsaBuilder, may_repeat: bool, is_users: bool) -> None:
         self.b = b
+        self.is_users = is_users
         self.may_repeat = may_repeat
-        self.codes = {block: Code(len(block.loops)) for block in b.blocks}
+        self.codes = {block: Code.of(block, is_users) for block in b.blocks}
         self.block = b.blocks[0]
         self.ops = self.codes[b.blocks[0]].ops
         self.homes: dict[SsaNode, Slot] = {}
         self._incoming: dict[SsaNode, Slot] = {}  # what each phi's predecessors write
         self._made: dict[Hashable, Slot] = {}
-        self._steps: dict[SsaNode, tuple[int, int]] = {}
+        self.cursor_loops: list[CursorLoop] = []
         self._pool: dict[tuple[int, int], int] = {}
         users = [node for block in b.blocks for node in (*block.phis, *block.nodes) if node.op != "lane"]
         self._used_whole = {argument for node in users for argument in node.args}
@@ -56,19 +70,30 @@ class Selector:
             code.successors = [self.codes[successor] for successor in block.successors]
             for phi in block.phis:
                 self.ops.append(copy(self.new(phi), self._incoming_of(phi)))
-            distances = self._plan_steps(latches[block]) if block in latches else []
             for node in block.nodes:
+                count = len(self.ops)
                 self._select(node)
+                for op in self.ops[count:]:
+                    op.rank = node.number
             self._hand_on(block)
             if block in preheaders:
                 for cursor in preheaders[block].cursors:
                     self.move(self.new(cursor), cursor.args[0])
             if block in latches:
-                self._close_loop(latches[block], distances)
+                self._close_loop(latches[block])
             elif block.test:
                 mnemonic = "brneg" if block.tests_sign else "brnz"
                 self.ops.append(MachineOp(mnemonic, (), [self.slot(block.test)], role="branch"))
+        self._drop_unused_counts()
         return list(self.codes.values())
+
+    def _drop_unused_counts(self) -> None:
+        """A loop has both its count and one less at hand, and needs only one of them."""
+        read = {slot.variable for code in self.codes.values() for op in code.ops for slot in op.reads}
+        counts = (node for loop in self.b.loops for node in (loop.count, loop.further) if node in self.homes)
+        unused = {self.homes[node].variable for node in counts if node and node.op == "add"} - read
+        for code in self.codes.values():
+            code.ops = [op for op in code.ops if not (op.writes and op.writes[0].variable in unused)]
 
     def new(self, node: SsaNode) -> Slot:
         slot = self.homes[node] = VirtualRegister(node.file, node.width).whole
@@ -106,12 +131,7 @@ class Selector:
 
     def _make_constant(self, bits: int, is_in_loop: bool, slot: Slot) -> list[MachineOp]:
         if slot.variable.file == "m":
-            if bits >> 20 and -0x8000 <= signed(bits) < 0:
-                return [MachineOp(f"add {{0}}, $mzero, {signed(bits)}", [slot])]
-            if bits >> 20 and not bits & 0xFFFFF:
-                return [MachineOp(f"or {{0}}, $mzero, {bits:#x}", [slot])]
-            high = [MachineOp(f"or {{0}}, {{1}}, {bits & 0xFFF00000:#x}", [slot], [slot])] if bits >> 20 else []
-            return [MachineOp(f"setzi {{0}}, {bits & 0xFFFFF}", [slot]), *high]
+            return integer_constant(bits, slot)
         if bits == 0:
             return [MachineOp("zero {0}", [slot], (), "aux")]
         if slot.width == 1 and not is_in_loop and not bits & 0xFFFFF:
@@ -174,7 +194,14 @@ class Selector:
                 self.ops.append(special.raise_error([self.slot(word) for word in node.args], node.data))
             case "stream":
                 reads = [self.slot(argument) for argument in node.args]
-                self.ops += special.stream(node.data[0], node.data[1], reads)
+                instruction, (store, *loads) = node.data
+                self.ops += special.stream(instruction, len(loads), reads)
+                self.ops[-1].watched = tuple(access for source in (*loads, store) for access in self._watched(source))
+            case "print":
+                store = copy(VirtualRegister("s").whole, self.slot(node.args[0]))
+                store.is_ordered = True
+                store.watched = (Watched(AccessKind.PRINT, 0, node.data, True),)
+                self.ops.append(store)
             case op if op in special.FLOAT8_CONVERSIONS:
                 self._convert_float8(node)
             case _:
@@ -239,24 +266,16 @@ class Selector:
 
     def _access(self, node: SsaNode) -> None:
         stores = node.op == "store"
-        (arrays, address, size, offset) = node.data
-        offset, step = self._steps.get(node, (offset, 0))
-        value = node.args[:stores]
-        operands = list(node.args[stores:])
-        last = str((step or offset) // size)
-        if not -128 <= step // size < 128:
-            operands.append(self.b.constant(step // size))
-        reads = [self.slot(argument) for argument in (*value, *operands)]
-        writes = [*([] if stores else [self.new(node)]), *([self.homes[operands[1]]] if step else [])]
-        names = [f"{{{len(writes) + at}}}" for at in range(len(reads))]
-        data = names[0] if stores else "{0}"
-        (base, delta, *index) = names[stores:]
+        arrays, address, size, offset = node.data
+        reads = [self.slot(argument) for argument in node.args]
+        delta = node.args[stores + 1]
         mnemonic = f"st{8 * size}" if stores else _load(size, node)
-        if step:
-            mnemonic = mnemonic + "step"
-            delta = delta + "+="
-        text = f"{mnemonic} {data}, {base}, {delta}, {index[0] if index else last}"
-        self.ops.append(MachineOp(text, writes, reads, place=MemoryRange(arrays, address, size), stores=stores))
+        op = MachineOp("", [] if stores else [self.new(node)], reads, stores=stores, watched=self._watched(node))
+        op.place = MemoryRange(arrays, address, size)
+        self.ops.append(access_op(op, Addressing(mnemonic, size, offset, delta if delta.op == "cursor" else None)))
+
+    def _watched(self, node: SsaNode) -> tuple[Watched, ...]:
+        return watched_access(self.b, node) if self.is_users else ()
 
     def _inline(self, node: SsaNode) -> None:
         inline = node.data
@@ -273,26 +292,20 @@ class Selector:
                     self.move(operands[-1].part(first, min(width, 2)), next(parts))
         self.ops += (special.inline(line, operands, node) for line in inline.lines)
 
-    def _plan_steps(self, loop: SsaLoop) -> list[tuple[SsaNode, int]]:
-        distances = []
-        for cursor in loop.cursors:
-            steps, distance = plan_steps(cursor, [node for node in self.block.nodes if cursor in node.args])
-            self._steps |= steps
-            distances.append((cursor, distance))
-        return distances
-
-    def _close_loop(self, loop: SsaLoop, distances: list[tuple[SsaNode, int]]) -> None:
+    def _close_loop(self, loop: SsaLoop) -> None:
         assert loop.count
         assert loop.further
-        for cursor, distance in distances:
-            if distance:
-                slot = self.homes[cursor]
-                text = _immediate("add", "m", 2, distance & WORD)
-                reads = [slot] if text else [slot, self.slot(self.b.constant(distance))]
-                self.ops.append(MachineOp(f"add {{0}}, {{1}}, {text or '{2}'}", [slot], reads))
+        real = [op for op in self.ops if op.role != "copy"]
+        for cursor in loop.cursors:
+            slots = [self.homes[cursor]]
+            self.ops.append(MachineOp("", slots, slots, role="advance", access=Addressing("", 0, 0, cursor)))
+        body = [block for block in self.b.blocks if block.loops[-1:] == (loop,)]
+        in_every_pass = [self.codes[block] for block in body if block.bit & self.block.dominators]
+        self.cursor_loops.append(
+            CursorLoop(self.codes[loop.preheader], [self.codes[block] for block in body], in_every_pass)
+        )
         code = self.codes[self.block]
         before = self.codes[loop.preheader].ops
-        real = [op for op in self.ops if op.role != "copy"]
         counter = VirtualRegister("m").whole
         count = loop.further
         if (
@@ -304,7 +317,9 @@ class Selector:
             is_overlapped = len(real) <= _LONGEST_OVERLAP and len({op.lane for op in real}) > 1 and loop.count.high > 3
             count = loop.further if is_overlapped else loop.count
             is_immediate = count.op == "constant" and count.low < _MOST_IMMEDIATE_REPEATS
-            code.repeat = HardwareLoop(count.low if is_immediate else None, is_overlapped, loop.is_independent)
+            code.repeat = HardwareLoop(
+                count.low if is_immediate else None, is_overlapped, loop.is_independent, max(loop.expected_passes, 1)
+            )
             code.repeat.is_long = count.high > MOST_REPEATS
             held = [] if is_immediate else [counter]
             if held and code.repeat.is_long:

@@ -27,9 +27,10 @@ st64pace {result_0}, {pointers}"""
 
 
 def worker_number(slot: Slot) -> list[MachineOp]:
+    status = slot if slot.variable.number is not None else VirtualRegister("m").whole
     return [
-        MachineOp("get {0}, $WSR", [slot], can_repeat=False),
-        MachineOp(f"and {{0}}, {{1}}, {_WORKER_NUMBER_MASK}", [slot], [slot]),
+        MachineOp("get {0}, $WSR", [status], can_repeat=False),
+        MachineOp(f"and {{0}}, {{1}}, {_WORKER_NUMBER_MASK}", [slot], [status]),
     ]
 
 

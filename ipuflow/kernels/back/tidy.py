@@ -3,7 +3,7 @@
 from ipuflow.kernels.ir import EFFECTS, SsaBuilder, SsaLoop, SsaNode
 
 _FIXED_IN_PLACE = EFFECTS | {"result"}
-_MAY_STORE = EFFECTS - {"raise"}
+_MAY_STORE = EFFECTS - {"raise", "print"}
 
 
 def simplify_tests(b: SsaBuilder) -> None:
@@ -46,7 +46,7 @@ def hoist(b: SsaBuilder) -> None:
                 written |= node.data.arrays if node.op == "store" else -1
         # A load may fault, so it moves only if the first pass is sure to make it.
         certain = loop.latch.dominators if loop.latch and not loop.leaves_early else loop.header.bit
-        for block in blocks:
+        for block in (block for block in blocks if block.is_rare == loop.header.is_rare):
             staying = []
             for node in block.nodes:
                 is_stuck = node.op in _FIXED_IN_PLACE or any(is_inside(loop, argument) for argument in node.args)

@@ -236,6 +236,7 @@ def where(b: SsaBuilder, condition: LaneValue, left: Number, right: Number) -> L
     x = cast(b, left, type)
     y = cast(b, right, type)
     test = truth(b, condition)
+    b.selections[condition.parts[0]] += 1
     if type.kind not in IN_M:
         masks = cast(b, test, Type(mask_kind(type.kind), type.lanes)).parts
         return LaneValue(type, tuple(map(partial(_blend, b), masks, x.parts, y.parts)))

@@ -12,6 +12,7 @@ from ipuflow.kernels.front import arithmetic, narrow, operators, values
 from ipuflow.kernels.front.context import TraceContext, known, number, whole_constant
 from ipuflow.kernels.front.inline import assemble_inline
 from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.printing import trace_print
 from ipuflow.kernels.front.values import LaneValue, Number, cast, scalar, type_of, typed
 from ipuflow.kernels.front.variables import describe
 from ipuflow.kernels.ir import SsaNode, trailing_zeros
@@ -198,7 +199,9 @@ def _local(c: TraceContext, type: object, length: object) -> ArrayValue:
         )
     c.obstacles += 1
     c.varying.add(c.b.fixed(WORKER_BASE))
-    return _private_array(c, "a local array", element, WORKER_BASE, offset)
+    array = _private_array(c, "a local array", element, WORKER_BASE, offset)
+    c.memory.locals |= array.arrays
+    return array
 
 
 def _common(c: TraceContext, like: LaneValue, length: int) -> ArrayValue:
@@ -252,28 +255,17 @@ def _power_as_floats(c: TraceContext, x: object, y: object) -> object:
 def _over_workers(op: str, c: TraceContext, x: object) -> object:
     value = typed(c.b, number(x))
     value = values.convert(c.b, value, I32) if value.type.kind in TRUTHS else value
-    return c.library("_over_workers", value, Builtin(op, lambda c, x, y: arithmetic.binary(c.b, op, x, y)))
+    if op == "add":
+        c.sums.append((value, c.memory.line))
+    combined = c.library("_over_workers", value, Builtin(op, lambda c, x, y: arithmetic.binary(c.b, op, x, y)))
+    c.combined.update(typed(c.b, number(combined)).parts)
+    return combined
 
 
-_FLOAT_FUNCTIONS = [
-    "exp",
-    "exp2",
-    "log",
-    "log2",
-    "sqrt",
-    "rsqrt",
-    "tanh",
-    "sigmoid",
-    "erf",
-    "erfc",
-    "sin",
-    "cos",
-    "floor",
-    "ceil",
-    "trunc",
-    "rint",
-    "isnan",
-]
+_FLOAT_FUNCTIONS = (
+    *("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"),
+    *("floor", "ceil", "trunc", "rint", "isnan"),
+)
 
 # These have no effect and cannot fault, so they may be computed on a path that would not have reached them.
 _HARMLESS: dict[str, Callable[..., object]] = {
@@ -296,6 +288,7 @@ _OTHERS: dict[str, Callable[..., object]] = {
     "any": partial(_fold_lanes, "or"),
     "asm": assemble_inline,
     "barrier": _barrier,
+    "breakpoint": lambda c: None,  # it stops only a kernel that runs as Python
     "divmod": lambda c, x, y: tuple(operators.divide_whole(c, number(x), number(y), bool(n)) for n in range(2)),
     "len": _length,
     "local": _local,
@@ -303,6 +296,7 @@ _OTHERS: dict[str, Callable[..., object]] = {
     "normal": lambda c, type=TYPES[F32]: _random(c, "normal", type),
     "parallel": partial(_range, True),
     "pow": lambda c, x, y: operators.power(c, number(x), number(y)),
+    "print": trace_print,
     "random_bits": lambda c: c.library("_random_bits"),
     "range": partial(_range, False),
     "seed": lambda c, value, stream=None: c.library("_seed", value, stream),
@@ -312,6 +306,7 @@ _OTHERS: dict[str, Callable[..., object]] = {
     "worker": _worker,
 }
 _FOR_THE_LIBRARY: dict[str, Callable[..., object]] = {
+    "_checks_overflow": lambda c: c.choices.checks_overflow,
     "_common": _common,
     "_each": lambda c, mnemonic, x, mode=None: arithmetic.each_word(c.b, mnemonic, x, mode),
     "_is_float": lambda c, x: type_of(x).kind in FLOATS,

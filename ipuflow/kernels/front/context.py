@@ -2,7 +2,8 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.memory import ArrayValue, Memory
 from ipuflow.kernels.front.values import LaneValue, Number, constant_value
 from ipuflow.kernels.front.variables import Join, Names, describe
-from ipuflow.kernels.ir import Affine, BasicBlock, SsaBuilder, SsaNode
+from ipuflow.kernels.ir import Affine, BasicBlock, LoopNote, SsaBuilder, SsaNode
+from ipuflow.kernels.overflow import may_overflow_finite
+from ipuflow.kernels.tactics import Tactics
 from ipuflow.target.chip import WORKERS
 
 
@@ -24,11 +27,15 @@ class Mode(Enum):
 
 @dataclass
 class Choices:
-    """What earlier attempts have learnt."""
+    """How to trace, and what earlier attempts have learnt."""
 
+    is_users: bool = False
+    checks_overflow: bool = False
+    may_use_accumulators: bool = True  # unless the user's own assembly may keep sums there
+    tactics: Tactics = field(default_factory=Tactics)
     mode: Mode = Mode.HOPEFUL
+    why_serial: str = ""
     plain_loops: set[ast.For] = field(default_factory=set)
-    may_use_accumulators: bool = True
 
 
 class RestartError(Exception):
@@ -54,6 +61,14 @@ class Fence(NamedTuple):
     is_barrier: bool
 
 
+class PartialValue(NamedTuple):
+    """A value to which only one worker's passes of a parallel loop have contributed."""
+
+    what: str
+    line: int
+    start: tuple[SsaNode, ...] = ()  # what it was before the loop
+
+
 class Mark(NamedTuple):
     block: BasicBlock
     names: Names
@@ -73,32 +88,67 @@ class TraceContext(ABC):
         self.in_library = False
         self.is_sharing = False  # inside a loop that the workers share
         self.obstacles = 0  # counts the things that keep the loop around them from being widened
+        self.inner_loops = 0  # counts loops likewise
+        self.lanes = 1  # of the widened loop around this place
+        self.specialised: frozenset[ast.stmt] = frozenset()  # its tests and sums whose lanes are taken apart
+        self.tests: dict[SsaNode, ast.stmt] = {}  # the truth values that were given names, and where
         self.regions: list[Region] = []
         self.fences: list[Fence] = []
         self.limits: dict[SsaNode, Affine] = {}  # what each loop's index stays below
+        self.loop_counts: set[SsaNode] = set()
+        self.shared_indices: set[SsaNode] = set()
+        self.partials: dict[SsaNode, PartialValue] = {}
+        self.sums: list[tuple[LaneValue, int]] = []  # what all_sum is given, and its line
+        self.combined: set[SsaNode] = set()  # what all_sum and its like give
         self.varying: set[SsaNode] = set()  # differ from worker to worker, although their arguments may not
         self.worker = integers.bounded(self.b.pure("worker", (), "m"), 0, WORKERS - 1)
 
     @abstractmethod
     def library(self, name: str, *arguments: object) -> object: ...
 
-    def restart(self, mode: Mode) -> RestartError:
-        self.choices.mode = mode
+    def restart_serially(self, reason: str) -> RestartError:
+        self.choices.mode = Mode.SERIAL
+        self.choices.why_serial = reason
         return RestartError()
 
     def need_workers(self) -> None:
         if self.choices.mode is not Mode.SHARED:
-            raise self.restart(Mode.SHARED)
+            self.choices.mode = Mode.SHARED
+            raise RestartError
+
+    def note(self, loop: ast.stmt, text: str, is_of_widening: bool = False) -> None:
+        if self.choices.is_users and not self.in_library:
+            self.b.notes.append(LoopNote(loop.lineno, text, is_of_widening))
+
+    @contextmanager
+    def widened(self, lanes: int, specialised: frozenset[ast.stmt]) -> Iterator[None]:
+        saved = self.lanes, self.specialised
+        self.lanes = lanes
+        self.specialised = specialised
+        try:
+            yield
+        finally:
+            self.lanes, self.specialised = saved
+
+    def is_harmless_since(self, nodes_made: int) -> bool:
+        """Whether what has been traced since then may be computed needlessly. If not, it will not be used again."""
+        if not self.choices.checks_overflow or self.in_library:
+            return True
+        return not self.b.forget_where(lambda node: node.number > nodes_made and may_overflow_finite(node))
+
+    def note_inner_loop(self) -> None:
+        if not self.in_library:
+            self.inner_loops += 1
 
     def note_obstacle(self) -> None:
         """The loop around this place cannot be widened, unless it is in the library, which works on any lanes."""
         if not self.in_library:
             self.obstacles += 1
 
-    def note_effect(self) -> None:
+    def note_effect(self, what: str) -> None:
         """Something happens here that a plain kernel must do only once."""
         if self.choices.mode is Mode.HOPEFUL:
-            raise self.restart(Mode.SERIAL)
+            raise self.restart_serially(what)
 
     def note_fence(self, is_barrier: bool) -> None:
         memory = self.memory
@@ -119,9 +169,14 @@ class TraceContext(ABC):
         self.is_reachable = names is not None
 
     def branch(
-        self, test: SsaNode, yes: Callable[[], object], no: Callable[[], object], is_guard: bool = True
+        self,
+        test: SsaNode,
+        yes: Callable[[], object],
+        no: Callable[[], object],
+        is_guard: bool = True,
+        chance: float = 0.5,
     ) -> object:
-        """Trace both ways. Gives whichever result the path taken gave."""
+        """Trace both ways. Gives whichever result the path taken gave. `chance` is that of the first way."""
         b = self.b
         join = Join()
         names = self.names
@@ -130,7 +185,9 @@ class TraceContext(ABC):
         fork = b.block
         survivors = []
         fork.test = test
-        for holds, arm in zip(tests, (yes, no), strict=True):
+        for holds, arm, share in zip(tests, (yes, no), (chance, 1 - chance), strict=True):
+            b.chance = fork.chance * share
+            b.is_rare = fork.is_rare or not share
             b.open([fork], fork.loops)
             self.names = dict(names)
             self.is_reachable = True
@@ -139,12 +196,14 @@ class TraceContext(ABC):
             if self.is_reachable:
                 survivors.append(self.memory.guards)
             self.leave(join, {**self.names, "": result})
+        b.chance = fork.chance
+        b.is_rare = fork.is_rare
         self.arrive(join, fork)
         self.memory.guards = survivors[0] if len(survivors) == 1 else guards
         return self.names.pop("", None)
 
     def _records(self) -> list[list[Any]]:
-        return [self.b.blocks, self.b.loops, self.memory.touches, self.regions, self.fences]
+        return [self.b.blocks, self.b.loops, self.memory.touches, self.regions, self.fences, self.sums, self.b.notes]
 
     def mark(self) -> Mark:
         """A point to go back to. The block must get no more nodes that have an effect."""
@@ -159,6 +218,8 @@ class TraceContext(ABC):
         for items, length in zip(self._records(), mark.lengths, strict=True):
             del items[length:]
         b.block = mark.block
+        b.chance = mark.block.chance
+        b.is_rare = mark.block.is_rare
         b.frame_size = mark.frame_size
         b.local_size = mark.local_size
         b.block.successors = []

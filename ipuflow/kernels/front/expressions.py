@@ -13,6 +13,7 @@ from ipuflow.kernels.front import arithmetic, builtins, operators, values
 from ipuflow.kernels.front.builtins import BUILTINS, HARMLESS, PRIMITIVES, Builtin
 from ipuflow.kernels.front.context import Choices, Mode, RestartError, TraceContext, known, number, whole_constant
 from ipuflow.kernels.front.memory import ArrayValue
+from ipuflow.kernels.front.printing import FormattedText
 from ipuflow.kernels.front.values import LaneValue
 from ipuflow.kernels.front.variables import Names, Undefined, describe, resolved
 from ipuflow.kernels.hints import hint_for
@@ -31,7 +32,6 @@ _UNSUPPORTED = {
     ast.Assert: "assert; store a flag, and test it in the graph with g.assert_true",
     ast.Import: "imports; import outside the kernel",
     ast.ImportFrom: "imports; import outside the kernel",
-    ast.JoinedStr: "f-strings",
     ast.NamedExpr: ":= operator; assign on a line of its own",
     ast.Starred: "* unpacking",
 }
@@ -114,11 +114,23 @@ class Evaluator(TraceContext):
             case ast.IfExp(test, yes, no):
                 arms = partial(self.evaluate, yes), partial(self.evaluate, no)
                 return self.either(self.evaluate(test), *arms, may_blend=self.are_harmless([yes, no], [test]))
+            case ast.JoinedStr(parts):
+                return FormattedText(tuple(map(self._formatted, parts)))
             case ast.Constant(value):
                 raise MistakeError(f"kernels have no {type(value).__name__} values")
             case ast.Subscript():
                 raise MistakeError("a slice cannot have a step; multiply the index instead")
         raise unsupported(node)
+
+    def _formatted(self, part: ast.expr) -> tuple[object, str]:
+        match part:
+            case ast.FormattedValue(value, _, None | ast.JoinedStr([])):
+                return self.evaluate(value), ""
+            case ast.FormattedValue(value, _, ast.JoinedStr([ast.Constant(str(form))])):
+                return self.evaluate(value), form
+            case ast.FormattedValue():
+                raise MistakeError("the format in an f-string must be written out, as in {x:.3f}")
+        return self.evaluate(part), ""
 
     def read(self, name: str) -> object:
         thing = self.names.get(name, _ABSENT)
@@ -130,7 +142,9 @@ class Evaluator(TraceContext):
         if thing.lost_in is None:
             raise MistakeError(thing.reason)
         self.choices.plain_loops.add(thing.lost_in)
-        raise self.restart(Mode.SERIAL) if self.choices.mode is Mode.HOPEFUL else RestartError()
+        if self.choices.mode is Mode.HOPEFUL:
+            raise self.restart_serially("a variable that a loop sets is used after it")
+        raise RestartError
 
     def _look_up(self, name: str, module: Names) -> object:
         for scope in (module, LANGUAGE, PRIMITIVES if self.in_library else {}):
@@ -215,8 +229,9 @@ class Evaluator(TraceContext):
 
     def _both(self, is_and: bool, left: object, others: Callable[[], object], may_blend: bool) -> object:
         if may_blend and known(left) is None and isinstance(left, LaneValue) and left.type.kind in TRUTHS:
+            nodes_made = self.b.nodes_made
             right = others()
-            if isinstance(right, LaneValue) and right.type.kind in TRUTHS:
+            if self.is_harmless_since(nodes_made) and isinstance(right, LaneValue) and right.type.kind in TRUTHS:
                 return arithmetic.binary(self.b, "and" if is_and else "or", left, right)
         arms = others, lambda: left
         return self.either(left, *(arms if is_and else arms[::-1]), may_blend=may_blend)
@@ -224,8 +239,11 @@ class Evaluator(TraceContext):
     def either(self, test: object, yes: Callable[[], object], no: Callable[[], object], may_blend: bool) -> object:
         if (decided := self.decided(test)) is not None:
             return yes() if decided else no()
-        if may_blend and isinstance(test, LaneValue) and operators.can_blend(x := yes(), y := no()):
-            return arithmetic.where(self.b, test, number(x), number(y))
+        if may_blend and isinstance(test, LaneValue):
+            nodes_made = self.b.nodes_made
+            results = yes(), no()
+            if self.is_harmless_since(nodes_made) and operators.can_blend(*results):
+                return arithmetic.where(self.b, test, *map(number, results))
         return self.defined(self.branch(self.test_of(test), yes, no))
 
     def decided(self, test: object) -> bool | None:

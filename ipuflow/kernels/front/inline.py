@@ -49,7 +49,7 @@ def assemble_inline(c: TraceContext, text: object, *arguments: object, returns: 
     types = [result for result in wanted if isinstance(result, Type)]
     if len(types) != len(wanted):
         raise MistakeError("`returns` is a type, such as lang.float32, or a tuple of types")
-    c.note_effect()
+    c.note_effect("the kernel has assembly or draws random numbers")
     c.obstacles += 1
     values = [
         scalar(argument.address) if isinstance(argument, ArrayValue) else typed(c.b, number(argument))

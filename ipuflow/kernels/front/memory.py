@@ -44,6 +44,7 @@ class Touch(NamedTuple):
     block: BasicBlock
     guards: tuple[SsaNode, ...]  # the tests of the branches around it
     line: int
+    loaded: LaneValue | None = None
 
     @property
     def splits_a_word(self) -> bool:
@@ -56,6 +57,7 @@ class Memory:
     names: list[str] = field(default_factory=list)  # of the arrays, by bit
     read_only: int = 0
     private: int = 0  # arrays that need no help to be shared safely
+    locals: int = 0
     touches: list[Touch] = field(default_factory=list)
     guards: tuple[SsaNode, ...] = ()
     line: int = 0
@@ -98,25 +100,27 @@ class Memory:
             return [(Type(element.kind, len(addresses)), first, first.zeros)]
         return [(element, address, max(least, address.zeros)) for address in addresses]
 
-    def _note(self, array: ArrayValue, address: Affine, size: int, stored: LaneValue | None) -> None:
-        self.touches.append(
-            Touch(MemoryRange(array.arrays, address, size), stored, self.b.block, self.guards, self.line)
-        )
+    def _note(self, place: MemoryRange, stored: LaneValue | None = None, loaded: LaneValue | None = None) -> None:
+        self.touches.append(Touch(place, stored, self.b.block, self.guards, self.line, loaded))
 
     def load(self, array: ArrayValue, index: LaneValue) -> LaneValue:
         pieces = []
         for type, address, zeros in self._runs(array, index):
-            self._note(array, address, type.size, None)
-            if type.kind in NARROW:
-                pieces.append(self._load_narrow(array.arrays, address, type))
-                continue
-            size = min(type.size, 8 if zeros >= 3 and type.kind not in IN_M else 4)
-            file = "m" if type.kind in IN_M else "a"
-            nodes = [
-                self._load(MemoryRange(array.arrays, address.moved(at), size), file) for at in range(0, type.size, size)
-            ]
-            pieces.append(LaneValue(type, tuple(nodes)) if size == 8 else from_words(self.b, type, nodes))
+            is_narrow = type.kind in NARROW
+            piece = (
+                self._load_narrow(array.arrays, address, type)
+                if is_narrow
+                else self._load_words(array.arrays, address, type, zeros)
+            )
+            self._note(MemoryRange(array.arrays, address, type.size), loaded=piece)
+            pieces.append(piece)
         return joined(self.b, pieces)
+
+    def _load_words(self, arrays: int, address: Affine, type: Type, zeros: int) -> LaneValue:
+        size = min(type.size, 8 if zeros >= 3 and type.kind not in IN_M else 4)
+        file = "m" if type.kind in IN_M else "a"
+        nodes = [self._load(MemoryRange(arrays, address.moved(at), size), file) for at in range(0, type.size, size)]
+        return LaneValue(type, tuple(nodes)) if size == 8 else from_words(self.b, type, nodes)
 
     def _load_narrow(self, arrays: int, address: Affine, type: Type) -> LaneValue:
         if type.kind in FLOAT8S:
@@ -128,6 +132,12 @@ class Memory:
         return LaneValue(type.widened, tuple(parts))
 
     def _load(self, place: MemoryRange, file: str, narrow_kind: str = "") -> SsaNode:
+        node = self._read(place, file, narrow_kind)
+        node.line = node.line or self.line
+        return node
+
+    def _read(self, place: MemoryRange, file: str, narrow_kind: str = "") -> SsaNode:
+        """A load that the source may not have asked for, such as of the rest of a word that is stored in part."""
         can_change = place.arrays & ~self.read_only
         # A pointer into one of several arrays sees every store.
         version = self._versions.get(0 if can_change & can_change - 1 else can_change)
@@ -150,7 +160,7 @@ class Memory:
             number = narrow.converted(self.b, number, element.kind)
         value = cast(self.b, number, Type(element.widened.kind, element.lanes * index.type.lanes))
         for (type, address, zeros), piece in zip(runs, lanes_of(self.b, value) if runs[1:] else [value], strict=True):
-            self._note(array, address, type.size, piece)
+            self._note(MemoryRange(array.arrays, address, type.size), stored=piece)
             if type.kind in NARROW:
                 nodes: Sequence[SsaNode] = narrow.to_bits(self.b, piece, type)
             else:
@@ -175,6 +185,7 @@ class Memory:
     def _store(self, place: MemoryRange, value: SsaNode) -> None:
         value = value.args[0] if value.op == "to_a" else value
         node = self.b.effect("store", (value, *(term for term, _ in place.address.terms)), data=place)
+        node.line = self.line
         self._versions[0] = self._versions[place.arrays] = node.number
         if place.arrays & place.arrays - 1:
             self.forget()
@@ -183,7 +194,7 @@ class Memory:
         b = self.b
         if address.term_zeros >= 2:
             is_high = address.constant & 2
-            other = self._load(MemoryRange(arrays, address.moved(-2 if is_high else 2), 2), "a")
+            other = self._read(MemoryRange(arrays, address.moved(-2 if is_high else 2), 2), "a")
             word = join_halves(b, other, half) if is_high else join_halves(b, half, other)
             self._store(MemoryRange(arrays, address.moved(-is_high), 4), word)
             return
@@ -195,7 +206,7 @@ class Memory:
         exact = integers.build(b, part.address)
         place = MemoryRange(part.arrays, Affine.of(integers.bit_and(b, exact, b.constant(-4))), 4)
         shift = integers.scale(b, integers.bit_and(b, exact, b.constant(4 - part.size)), 8)
-        old = self._load(place, "m")
+        old = self._read(place, "m")
         mask = integers.shift_left(b, b.constant((1 << 8 * part.size) - 1), shift)
         new = integers.shift_left(b, to_m(b, bits), shift) if is_low else to_m(b, bits)
         changes = integers.bit_and(b, integers.bit_xor(b, old, new), mask)

@@ -5,22 +5,34 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ipuflow.base.syntax import parse_module
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import arithmetic, builtins, operators, sharing
+from ipuflow.kernels.front import arithmetic, builtins, lanes, operators
+from ipuflow.kernels.front.analysis import sharing
 from ipuflow.kernels.front.context import Choices, Mode, number
 from ipuflow.kernels.front.expressions import Evaluator, Function, unsupported
 from ipuflow.kernels.front.memory import ArrayValue
 from ipuflow.kernels.front.values import LaneValue, typed
 from ipuflow.kernels.front.variables import Join, Names, describe, resolved
+from ipuflow.kernels.ir import EFFECTS, BasicBlock
 from ipuflow.kernels.source import declared_type
-from ipuflow.kernels.types import Type
+from ipuflow.kernels.tactics import Tactic
+from ipuflow.kernels.types import TRUTHS, Type
 
 _DEEPEST_CALL = 24
 _MOST_STATEMENTS = 250_000  # once loops are unrolled and helpers inlined, even if they fold to nothing
 _MOST_BLENDED = 4  # assignments in a branch that is replaced by `where`
+
+
+class _Top(NamedTuple):
+    """How things stood before a list of statements."""
+
+    block: BasicBlock
+    names: Names
+    nodes_made: int
 
 
 @cache
@@ -121,7 +133,8 @@ class Interpreter(Evaluator):
         return builtins.construct(self, declared, thing) if isinstance(declared, Type) else thing
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
-        for statement in statements:
+        top = _Top(self.b.block, dict(self.names) if self.specialised else {}, self.b.nodes_made)
+        for position, statement in enumerate(statements):
             if not self.is_reachable:
                 return
             if not self.in_library:
@@ -132,6 +145,38 @@ class Interpreter(Evaluator):
                 if mistake.line is None and not self.in_library:
                     mistake.line = statement.lineno
                 raise
+            if statement in self.specialised and self._specialise(statements, position, top):
+                return
+
+    def _specialise(self, body: Sequence[ast.stmt], position: int, top: _Top) -> bool:
+        """Trace what follows a named test three times. In two the test is a constant, so its `where`s fold away.
+
+        If nothing has happened before the test, each copy starts from the top, so that few values cross the branch.
+        """
+        name, _ = _plain_assignment(body[position]) or ("", None)
+        test = self.names.get(name)
+        if not isinstance(test, LaneValue) or test.type.lanes == 1:
+            return False
+        may_repeat = self.b.block is top.block and not any(
+            node.op in EFFECTS and node.number > top.nodes_made for node in top.block.nodes
+        )
+        if may_repeat:
+            self.b.forget_where(
+                lambda node: node.number > top.nodes_made and node.file == "a" and node.op != "constant"
+            )
+        specialised = self.specialised
+
+        def run_with(value: object) -> None:
+            if may_repeat:
+                self.names = dict(top.names)
+                self.run(body[:position])
+            self.names[name] = value
+            self.run(body[position + 1 :])
+
+        # The copies would multiply if a second test had its own too.
+        with self.widened(self.lanes, frozenset(other for other in specialised if isinstance(other, ast.AugAssign))):
+            lanes.by_agreement(self, test, *(partial(run_with, value) for value in (True, False, test)))
+        return True
 
     def _run(self, statement: ast.stmt) -> None:
         self.statements_run += 1
@@ -142,10 +187,15 @@ class Interpreter(Evaluator):
                 result = self.evaluate(value)
                 for target in targets:
                     self.assign(target, result)
+                if isinstance(result, LaneValue) and result.type.kind in TRUTHS:
+                    self.tests[result.parts[0]] = statement
             case ast.Return(value):
                 if self.is_sharing and len(self.callers) == self.sharing_depth:
                     self.refuse_to_leave("return")
                 self.leave(self.returns, {"": value and self.evaluate(value)})
+            case ast.AugAssign(ast.Name(name), op, value) if statement in self.specialised:
+                for term in lanes.terms_of(self, number(self.evaluate(value))):
+                    self.names[name] = operators.binary(self, op, self.read(name), term)
             case ast.AugAssign(ast.Name(name), op, value):
                 self.names[name] = operators.binary(self, op, self.read(name), self.evaluate(value))
             case ast.AugAssign(ast.Subscript(base, index), op, value):
@@ -156,8 +206,8 @@ class Interpreter(Evaluator):
             case ast.AnnAssign(target, annotation, value):
                 if value:
                     self.assign(target, self._as_declared(self.evaluate(value), annotation))
-            case ast.If(test, yes, no):
-                self._if(test, yes, no)
+            case ast.If():
+                self._if(statement)
             case ast.For() | ast.While():
                 if statement.orelse:
                     raise MistakeError("a kernel's loops have no else; set a flag before the break instead")
@@ -174,7 +224,7 @@ class Interpreter(Evaluator):
                 raise unsupported(statement)
 
     def refuse_to_leave(self, word: str) -> None:
-        self.note_effect()
+        self.note_effect(f"a loop of the kernel is left by {word}")
         raise MistakeError(f"a parallel loop cannot be left by {word}, as other workers have its later passes")
 
     def assign(self, target: ast.expr, thing: object) -> None:
@@ -200,7 +250,7 @@ class Interpreter(Evaluator):
         position = self.index_into(array, index)
         store = partial(memory.store, array, position, number(thing))
         if not self.is_sharing and array.arrays & ~memory.private:
-            self.note_effect()
+            self.note_effect("the kernel stores something outside its for loops")
             is_for_all = self.choices.mode is Mode.SHARED and sharing.sole_worker(self, memory.guards) is None
             if is_for_all and memory.splits_a_word(array, position):
                 # If this is allowed at all, the workers agree on what to store, so one can do it for the rest.
@@ -208,12 +258,25 @@ class Interpreter(Evaluator):
                 return
         store()
 
-    def _if(self, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> None:
-        condition = self.evaluate(test)
+    def _if(self, statement: ast.If) -> None:
+        condition = self.evaluate(statement.test)
         if (decided := self.decided(condition)) is not None:
-            self.run(yes if decided else no)
-        elif not self._blend(typed(self.b, number(condition)), test, yes, no):
-            self.branch(self.test_of(condition), partial(self.run, yes), partial(self.run, no))
+            self.run(statement.body if decided else statement.orelse)
+            return
+        test = typed(self.b, number(condition))
+        if self._blend(test, statement.test, statement.body, statement.orelse):
+            return
+        arms = partial(self.run, statement.body), partial(self.run, statement.orelse)
+
+        def branch_on(one_test: object) -> None:
+            word = self.test_of(one_test)
+            self.branch(word, *arms, chance=lanes.chance_of(word))
+
+        is_of_passes = test.type.lanes > 1 and self.lanes > 1 and self.choices.is_users
+        if is_of_passes and self.choices.tactics.uses(Tactic.WIDEN_MORE):
+            lanes.by_agreement(self, test, *arms, partial(lanes.lane_by_lane, self, statement, test, branch_on))
+        else:
+            branch_on(condition)
 
     def _blend(self, condition: LaneValue, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> bool:
         """Do both arms and pick the results, if they only assign a few numbers. This keeps branches out of loops."""
@@ -229,13 +292,14 @@ class Interpreter(Evaluator):
         if not self.are_harmless(sources, [test]):
             return False
         before = self.names
+        nodes_made = self.b.nodes_made
         outcomes = []
         for arm in (yes, no):
             self.names = dict(before)
             self.run(arm)
             outcomes.append([resolved(self.names.get(name)) for name in assigned])
         self.names = before
-        if not all(map(operators.can_blend, *outcomes)):
+        if not self.is_harmless_since(nodes_made) or not all(map(operators.can_blend, *outcomes)):
             return False
         for name, x, y in zip(assigned, *outcomes, strict=True):
             self.names[name] = arithmetic.where(self.b, condition, number(x), number(y))

@@ -5,10 +5,11 @@ from functools import partial
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import narrow, sharing
+from ipuflow.kernels.front import narrow
+from ipuflow.kernels.front.analysis import privacy, sharing
 from ipuflow.kernels.front.context import Choices, Mode, RestartError
 from ipuflow.kernels.front.expressions import Function
-from ipuflow.kernels.front.loops import LoopTracer
+from ipuflow.kernels.front.loops.tracing import LoopTracer
 from ipuflow.kernels.front.values import IN_M, LaneValue, half_of, scalar
 from ipuflow.kernels.ir import SsaBuilder, trailing_zeros
 from ipuflow.kernels.source import KernelParameter, function_named, parameters_of
@@ -16,10 +17,8 @@ from ipuflow.kernels.types import NARROW, TYPES, Type
 from ipuflow.target.dtypes import FLOAT8S
 
 
-def trace(tree: ast.Module, name: str, has_assembly: bool) -> SsaBuilder:
-    """The user's own assembly may keep sums in the accumulators, and the compiler then leaves those alone."""
+def trace(tree: ast.Module, name: str, choices: Choices) -> SsaBuilder:
     definition = function_named(tree, name)
-    choices = Choices(may_use_accumulators=not has_assembly)
     while True:
         try:
             return _attempt(LoopTracer(choices), tree, definition)
@@ -30,18 +29,22 @@ def trace(tree: ast.Module, name: str, has_assembly: bool) -> SsaBuilder:
                 "the kernel is nested too deeply; split its longest expression", definition.lineno
             ) from None
         except MistakeError as mistake:
-            raise MistakeError(mistake.message, mistake.line or definition.lineno) from None
+            raise MistakeError(mistake.message, mistake.line or definition.lineno, mistake.related) from None
 
 
 def _attempt(t: LoopTracer, tree: ast.Module, definition: ast.FunctionDef) -> SsaBuilder:
-    arguments = [_argument(t, parameter) for parameter in parameters_of(definition)]
+    parameters = parameters_of(definition)
+    arguments = [_argument(t, parameter) for parameter in parameters]
+    t.b.array_arguments = [position for position, parameter in enumerate(parameters) if parameter.is_array]
     t.load_module(tree)
     run = partial(t.inline, Function(definition, t.module), arguments, {})
     if t.choices.mode is Mode.SERIAL:
-        result = t.branch(integers.is_zero(t.b, t.worker), run, lambda: None)
+        result = t.branch(integers.is_zero(t.b, t.worker), run, lambda: None, chance=0.99)
     else:
         result = run()
         sharing.check(t)
+        if t.choices.is_users and not t.choices.tactics.chosen:  # no tactic changes what a kernel means
+            privacy.check(t)
         sharing.place_barriers(t)
     _check_rebinding(t, definition)
     if result is not None:

@@ -197,6 +197,7 @@ def to_a(b: SsaBuilder, word: SsaNode) -> SsaNode:
         twin = b.make(word.op, word.args, "a", 1, word.data)
         twin.block = word.block
         twin.varies = word.varies
+        twin.line = word.line
         word.block.nodes.insert(word.block.nodes.index(word), twin)
         return twin
     return b.pure("to_a", (word,), "a")

@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ipuflow.compiler.kernelgen.fusion import fuse
+from ipuflow.elf.objects import ObjectFile
 from ipuflow.ir.nodes import JOINER, Computation, Node, operator_of, phase_of
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import REPEAT
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.host import PARAMETER
+from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.traced import Label, TracedGraph
 from ipuflow.ir.traced import _joined as joined_label
+from ipuflow.kernels.notes import notes_in
 
 PART_SEPARATOR = "; "
 _MOST_LISTED = 6  # of an operation's operands or results
@@ -42,8 +45,14 @@ def layers_of(node: Node) -> tuple[tuple[str, ...], ...]:
     return node.options.layers if node.primitive is REPEAT else ()
 
 
-def describe(written: TracedGraph, optimized: Computation) -> dict[str, Description]:
-    """By name: each operation of the optimized graph, and those that they stand for in rolled layers."""
+def describe(
+    written: TracedGraph, optimized: Computation, kernels: Sequence[ObjectFile] = ()
+) -> dict[str, Description]:
+    """By name: each operation of the optimized graph, and those that they stand for in rolled layers.
+
+    `kernels` are the objects of the build, which end with the user's own. The operations that call those get their
+    notes.
+    """
     describer = _Describer(written)
     node_labels = replace(written, computation=optimized).node_labels
     labels = {node.operation: label for node, label in zip(optimized.nodes, node_labels, strict=True)}
@@ -58,6 +67,15 @@ def describe(written: TracedGraph, optimized: Computation) -> dict[str, Descript
             descriptions[node.operation] = about._replace(scope=inside.scope, notes=_ROLLED_NOTE)
         elif node.primitive is PARAMETER and about.kind == PARAMETER.name:  # a pass may have joined it with others
             descriptions[node.operation] = about._replace(reads=node.name)
+    if kernels:
+        objects = zip(written.kernels, kernels[len(kernels) - len(written.kernels) :], strict=True)
+        notes = {
+            source.symbol: [f"{source.place_of(line)}: {text}" for line, text in notes_in(obj)]
+            for source, obj in objects
+        }
+        for node in (node for node in optimized.nodes if node.primitive is MAP):
+            own = "\n".join(note for symbol in node.options.kernels for note in notes[symbol])
+            descriptions[node.operation] = descriptions[node.operation]._replace(notes=own)
     return descriptions
 
 

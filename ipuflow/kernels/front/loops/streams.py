@@ -7,9 +7,9 @@ element. So the addresses are tested at run time, and the ordinary loop does wha
 from typing import NamedTuple
 
 from ipuflow.kernels import integers
-from ipuflow.kernels.front import dependence
+from ipuflow.kernels.front.analysis import dependence
 from ipuflow.kernels.front.context import TraceContext, number
-from ipuflow.kernels.front.drafts import Draft
+from ipuflow.kernels.front.loops.drafts import Draft
 from ipuflow.kernels.front.values import scalar, typed
 from ipuflow.kernels.ir import EFFECTS, Affine, SsaBuilder, SsaLoop, SsaNode
 
@@ -21,6 +21,7 @@ _VECTOR = 8
 class StreamedLoop(NamedTuple):
     instruction: str  # in terms of {result}, {first}, {second} and {other}
     addresses: list[Affine]  # at pass 0: of the store, and of each load
+    accesses: list[SsaNode]  # the store and the loads, in the loop that this replaces
     other: SsaNode | None = None  # an operand that never changes
 
 
@@ -60,7 +61,7 @@ def find(draft: Draft) -> StreamedLoop | None:
     ):
         return None
     names = [("{first}", "{second}")[loads.index(operand)] if operand in loads else "{other}" for operand in operands]
-    return StreamedLoop(instruction.format(*names, result="{result}"), addresses, *others)
+    return StreamedLoop(instruction.format(*names, result="{result}"), addresses, [effects[0], *loads], *others)
 
 
 def _start(loop: SsaLoop, access: SsaNode) -> Affine | None:
@@ -87,7 +88,9 @@ def _copied(b: SsaBuilder, node: SsaNode) -> SsaNode:
     """The same value, for a node of the discarded draft."""
     if node.block is None or not node.block.is_dropped:
         return node
-    return b.pure(node.op, tuple(_copied(b, argument) for argument in node.args), node.file, node.width, node.data)
+    copy = b.pure(node.op, tuple(_copied(b, argument) for argument in node.args), node.file, node.width, node.data)
+    copy.line = node.line
+    return copy
 
 
 def run(c: TraceContext, stream: StreamedLoop, first: SsaNode, count: SsaNode) -> SsaNode:
@@ -104,7 +107,7 @@ def run(c: TraceContext, stream: StreamedLoop, first: SsaNode, count: SsaNode) -
         def when_apart() -> object:
             pairs = integers.shift_right(b, integers.add_constant(b, count, -3), b.constant(1), False)
             other = [_copied(b, stream.other)] if stream.other else []
-            b.effect("stream", (pairs, *pointers, *other), data=(stream.instruction, len(pointers) - 1))
+            b.effect("stream", (pairs, *pointers, *other), data=(stream.instruction, stream.accesses))
             return scalar(integers.add_constant(b, integers.scale(b, pairs, 2), 3))
 
         are_apart = c.library("_can_stream", scalar(count), *map(scalar, pointers))

@@ -1,12 +1,12 @@
 """Keeping six workers out of each other's way: which barriers are needed, and which stores are refused."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import dependence
 from ipuflow.kernels.front.context import Region, TraceContext
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import Affine, SsaLoop, SsaNode
+from ipuflow.kernels.ir import Affine, SsaNode
 
 _ONE_WORKER = "put it under `if lang.worker() == 0:`"
 
@@ -19,9 +19,7 @@ def sole_worker(c: TraceContext, guards: Sequence[SsaNode]) -> int | None:
     return None
 
 
-def _sources(
-    nodes: Iterable[SsaNode], is_left_out: Callable[[SsaNode], bool] = lambda node: False
-) -> Iterator[SsaNode]:
+def sources(nodes: Iterable[SsaNode], is_left_out: Callable[[SsaNode], bool] = lambda node: False) -> Iterator[SsaNode]:
     """Some nodes, and all that they are computed from."""
     pending = list(nodes)
     seen = set(pending)
@@ -32,13 +30,13 @@ def _sources(
             seen |= fresh
 
 
-def _may_differ(c: TraceContext, nodes: Iterable[SsaNode]) -> bool:
-    return any(node is c.worker or node in c.varying for node in _sources(nodes))
+def may_differ(c: TraceContext, nodes: Iterable[SsaNode]) -> bool:
+    return any(node is c.worker or node in c.varying for node in sources(nodes))
 
 
 def check(c: TraceContext) -> None:
     for fence in c.fences:
-        if _may_differ(c, fence.guards):
+        if may_differ(c, fence.guards):
             what = "barrier" if fence.is_barrier else "parallel loop"
             raise MistakeError(
                 f"all six workers must reach this {what}, but a test before it may part them", fence.line
@@ -55,43 +53,23 @@ def check(c: TraceContext) -> None:
         worker = sole_worker(c, touch.guards) or 0
         if any(_meet(touch, other) and (sole_worker(c, other.guards) or 0) != worker for other in halves):
             raise _halves_error(c, touch)
+    if c.choices.is_users:
+        _choose_what_to_watch(c, touches)
 
 
-def check_passes(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], least_passes: int) -> None:
-    """Refuse a parallel loop in which one pass is sure to read what another writes."""
-    certain = [
-        touch for touch in touches if touch.block.bit & c.b.block.dominators and touch.place.arrays & ~c.memory.private
-    ]
-    for store in (touch for touch in certain if touch.stored):
-        moves = dependence.motion(loop, store.place.address)
-        address = store.place.address
-        if not moves.is_linear or _may_differ(c, (node for node, _ in moves.fixed.terms)):
-            continue
-        stride = abs(moves.stride.constant)
-        for other in (
-            touch.place.address for touch in certain if not touch.stored and touch.place.address.terms == address.terms
-        ):
-            distance = abs(other.constant - address.constant)
-            if distance in (range(stride, stride * max(least_passes, 2), stride) if stride else [0]):
-                name = c.memory.name_of(store.place.arrays)
-                fix = "write another array" if stride else "use lang.all_sum"
-                message = f'a pass of this parallel loop reads an element of "{name}" that another pass writes'
-                raise MistakeError(f"{message}; {fix}, or loop over a range", store.line)
-
-
-def is_tally(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> bool:
-    """Whether passes update elements that their data chooses, as in a histogram, so that two may choose the same."""
-    read = {touch.place for touch in touches if not touch.stored}
-    for place in (touch.place for touch in touches if touch.stored and touch.place in read):
-        moves = dependence.motion(loop, place.address)
-        if moves.rest.terms and moves.stride == Affine():
-            # An inner loop's counter, or the worker's number, is taken to keep the passes apart.
-            terms = [node for node, _ in place.address.terms]
-            computed = _sources(terms, lambda node: node is loop.index or node.op == "load")
-            is_counted = any(node.op == "phi" and node.varies & loop.bit for node in computed)
-            if not is_counted and c.worker not in _sources(terms):
-                return True
-    return False
+def _choose_what_to_watch(c: TraceContext, touches: Sequence[Touch]) -> None:
+    """Outside parallel loops no barrier is implied, so a store that only some workers make may race."""
+    agreed = []
+    for store in (touch for touch in touches if touch.stored):
+        worker = sole_worker(c, store.guards)
+        if not may_differ(c, [*store.guards, *(node for node, _ in store.place.address.terms)]):
+            agreed.append(store)
+        elif worker is None or any(sole_worker(c, other.guards) != worker and _meet(store, other) for other in touches):
+            c.b.racing_arrays |= store.place.arrays
+    # A helper's line may serve stores of both kinds.
+    other_lines = Counter(touch.line for touch in c.memory.touches if touch.stored)
+    other_lines.subtract(store.line for store in agreed)
+    c.b.agreed_lines = {store.line for store in agreed if not other_lines[store.line]}
 
 
 def _halves_error(c: TraceContext, touch: Touch) -> MistakeError:
@@ -105,10 +83,10 @@ def _halves_error(c: TraceContext, touch: Touch) -> MistakeError:
 def _check_store_by_all(c: TraceContext, store: Touch, touches: Sequence[Touch]) -> None:
     assert store.stored
     name = c.memory.name_of(store.place.arrays)
-    if _may_differ(c, [*store.guards, *(node for node, _ in store.place.address.terms)]):
+    if may_differ(c, [*store.guards, *(node for node, _ in store.place.address.terms)]):
         if store.splits_a_word:
             raise _halves_error(c, store)
-    elif _may_differ(c, store.stored.parts):
+    elif may_differ(c, store.stored.parts):
         message = f'each worker has its own value to store in this element of "{name}"; combine them with lang.all_sum'
         raise MistakeError(f"{message}, or {_ONE_WORKER}", store.line)
     elif any(not touch.stored and _meet(store, touch) and sole_worker(c, touch.guards) is None for touch in touches):

@@ -7,6 +7,7 @@ from functools import partial
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.front.context import Mark
+from ipuflow.kernels.front.lanes import without_continues
 from ipuflow.kernels.front.memory import Touch
 from ipuflow.kernels.front.statements import Interpreter
 from ipuflow.kernels.front.variables import (
@@ -34,6 +35,7 @@ class Draft:
     blocks: list[BasicBlock]
     touches: list[Touch]
     has_obstacles: bool
+    has_loops: bool
 
     @property
     def carries_values(self) -> bool:
@@ -58,7 +60,7 @@ class Draft:
             self._link_back()
         self._arrive()
 
-    def close_counted(self, count: SsaNode, first: SsaNode, stride: int) -> None:
+    def close_counted(self, count: SsaNode, first: SsaNode, stride: int, is_rarely_skipped: bool) -> None:
         """The nodes must have been made in the block before the loop."""
         t = self.t
         b = self.t.b
@@ -83,7 +85,11 @@ class Draft:
         t.leave(self.breaks)
         if count.low < 1:
             guard.test = count
-            self.breaks.edges.append((b.open([guard], guard.loops), self.mark.names))
+            skip = b.open([guard], guard.loops)
+            if is_rarely_skipped:
+                skip.is_rare = True
+                skip.chance = 0
+            self.breaks.edges.append((skip, self.mark.names))
         self._arrive()
 
     def _open_exit(self) -> None:
@@ -126,6 +132,7 @@ def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[
     while True:
         mark = t.mark()
         obstacles = t.obstacles
+        inner_loops = t.inner_loops
         loop = SsaLoop(b.new_bit(), b.open([mark.block], mark.block.loops))
         loop.header = b.open([loop.preheader], (*mark.block.loops, loop))
         b.loops.append(loop)
@@ -140,7 +147,8 @@ def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[
         if not t.is_reachable or _settle(t.names, carried, breaks, shapes, spoilt):
             blocks = b.blocks[mark.lengths[0] + 1 :]
             touches = t.memory.touches[mark.lengths[2] :]
-            return Draft(t, mark, loop, carried, breaks, blocks, touches, t.obstacles > obstacles)
+            has_loops = t.inner_loops > inner_loops
+            return Draft(t, mark, loop, carried, breaks, blocks, touches, t.obstacles > obstacles, has_loops)
         t.go_back(mark)
         t.names.update(spoilt)
 
@@ -152,7 +160,7 @@ def run_pass(t: Interpreter, statement: ast.For | ast.While, breaks: Join, begin
     t.breaks = breaks
     try:
         begin()
-        t.run(statement.body)
+        t.run(without_continues(statement.body) if t.lanes > 1 and t.choices.is_users else statement.body)
     finally:
         t.continues, t.breaks = saved
     t.leave(continues)

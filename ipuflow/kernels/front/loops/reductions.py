@@ -1,5 +1,6 @@
 """Variables that a loop only adds to, or takes the extreme with, and which can therefore be kept lane by lane."""
 
+import ast
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import TypeAlias
 from ipuflow.kernels.front import arithmetic
 from ipuflow.kernels.front.builtins import across_lanes
 from ipuflow.kernels.front.context import TraceContext, number
-from ipuflow.kernels.front.drafts import Draft
+from ipuflow.kernels.front.loops.drafts import Draft
 from ipuflow.kernels.front.values import LaneValue, cast, typed
 from ipuflow.kernels.front.variables import resolved
 from ipuflow.kernels.types import Type
@@ -37,6 +38,18 @@ def find(draft: Draft) -> Totals:
                 return {}
             totals[name] = _OPERATIONS[step.op], final.type
     return totals
+
+
+def sums_in_order(statement: ast.For, totals: Totals) -> frozenset[ast.stmt]:
+    """The statements `total += term` of a loop's body, if they are all that it does with its totals."""
+    additions = {
+        inner.target.id: inner
+        for inner in statement.body
+        if isinstance(inner, ast.AugAssign) and isinstance(inner.op, ast.Add) and isinstance(inner.target, ast.Name)
+    }
+    mentions = Counter(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+    are_all = all(name in additions and mentions[name] == 1 for name in totals)
+    return frozenset(additions[name] for name in totals) if are_all else frozenset()
 
 
 @contextmanager

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import Affine, SsaLoop, SsaNode, trailing_zeros
-from ipuflow.kernels.types import FLOATS
+from ipuflow.kernels.ir import Affine, SsaLoop, SsaNode
 from ipuflow.target import memory
 
 
@@ -65,19 +64,19 @@ def window(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Aff
             if node not in limits or factor < 0:
                 return None
             end = end.plus(limits[node].moved(-1), factor)
-        spare = _without_promises(stride).plus(_without_promises(end), -1).moved(low - rest.constant - touch.place.size)
+        spare = without_promises(stride).plus(without_promises(end), -1).moved(low - rest.constant - touch.place.size)
         slacks.append(-1 if spare.terms else spare.constant)
     return PassWindow(fixed, stride, low, min(slacks)) if min(slacks) >= 0 else None
 
 
-def _without_promises(form: Affine) -> Affine:
+def without_promises(form: Affine) -> Affine:
     plain = Affine((), form.constant)
     for node, factor in form.terms:
-        plain = plain.plus(_without_promises(Affine.of(node.args[0])) if node.op == "copy" else Affine.of(node), factor)
+        plain = plain.plus(without_promises(Affine.of(node.args[0])) if node.op == "copy" else Affine.of(node), factor)
     return plain
 
 
-def _by_array(touches: Sequence[Touch], stores: Sequence[Touch]) -> list[list[Touch]]:
+def by_array(touches: Sequence[Touch], stores: Sequence[Touch]) -> list[list[Touch]]:
     """For each array among the stores, the touches that may be in it."""
     arrays = dict.fromkeys(store.place.arrays for store in stores)
     return [[touch for touch in touches if touch.place.arrays & array] for array in arrays]
@@ -85,14 +84,14 @@ def _by_array(touches: Sequence[Touch], stores: Sequence[Touch]) -> list[list[To
 
 def are_independent(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Affine]) -> bool:
     stores = [touch for touch in touches if touch.stored]
-    return all(window(loop, group, limits) for group in _by_array(touches, stores))
+    return all(window(loop, group, limits) for group in by_array(touches, stores))
 
 
 def word_boundaries(loop: SsaLoop, touches: Sequence[Touch], limits: Mapping[SsaNode, Affine]) -> set[int]:
     """The passes, modulo 4, that can start a worker's share without splitting a word."""
     partial_stores = [touch for touch in touches if touch.splits_a_word]
     starts = set(range(4))
-    for group in _by_array(partial_stores, partial_stores):
+    for group in by_array(partial_stores, partial_stores):
         found = window(loop, group, limits)
         if found is None or found.fixed.zeros < 2:
             return set()
@@ -109,29 +108,3 @@ def most_passes(loop: SsaLoop, touches: Sequence[Touch], latch_dominators: int) 
     motions = (motion(loop, touch.place.address) for touch in touches if touch.block.bit & latch_dominators)
     widest = max((abs(motion.stride.constant) for motion in motions if motion.is_linear), default=0)
     return memory.SIZE // widest + 1 if widest and not loop.leaves_early else None
-
-
-def widening(loop: SsaLoop, touches: Sequence[Touch], has_totals: bool) -> tuple[int, int] | None:
-    """How many passes to do at once, and how many to do singly first so that the vectors are aligned."""
-    stores = [touch for touch in touches if touch.stored]
-    stores_floats = any(touch.stored and touch.stored.type.kind in FLOATS for touch in stores)
-    if not (has_totals or stores_floats or any(touch.splits_a_word for touch in stores)):
-        return None
-    motions = ((touch, motion(loop, touch.place.address)) for touch in touches)
-    streams = [
-        (touch, motion) for touch, motion in motions if motion.is_linear and motion.stride.constant == touch.place.size
-    ]
-    for store in stores:
-        if not any(touch is store for touch, _ in streams):
-            return None
-        for other in (touch.place for touch in touches if touch.place.arrays & store.place.arrays):
-            distance = abs(other.address.constant - store.place.address.constant)
-            if other.address.terms != store.place.address.terms or 0 < distance < 4 * other.size:
-                return None
-    lanes = 4 if any(touch.place.size <= 2 for touch, _ in streams) else 2
-    scores = {}
-    for head in range(lanes):
-        zeros = [min(3, m.fixed.zeros, trailing_zeros(m.rest.constant + head * t.place.size)) for t, m in streams]
-        if all(bits >= 2 for bits, (touch, _) in zip(zeros, streams, strict=True) if touch.stored):
-            scores[head] = sum(zeros)
-    return (lanes, max(scores, key=scores.__getitem__)) if scores else None

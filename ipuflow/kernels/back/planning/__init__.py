@@ -1,0 +1,1 @@
+"""Scheduling a crowded block together with the choice of its floating-point registers."""

@@ -1,0 +1,92 @@
+"""Branches in a widened loop, whose lanes are passes and so may disagree about a test."""
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front import arithmetic, values
+from ipuflow.kernels.front.context import TraceContext
+from ipuflow.kernels.front.values import LaneValue, Number
+from ipuflow.kernels.front.variables import Names, Undefined, resolved
+from ipuflow.kernels.ir import SsaNode
+from ipuflow.kernels.types import MASK16, Type
+
+Action = Callable[[], object]
+
+
+def chance_of(test: SsaNode) -> float:
+    """A guess. Two integers, such as the numbers of two particles, are seldom equal."""
+    return {"cmpeq": 0.05, "cmpne": 0.95}.get(test.op, 0.5)
+
+
+def by_agreement(c: TraceContext, test: LaneValue, all_true: Action, all_false: Action, mixed: Action) -> None:
+    b = c.b
+    truth = arithmetic.truth(b, test)
+    words = values.words_of(b, truth)
+    chance = chance_of(words[0])
+    disagreeing = 0.8 * chance * (1 - chance)  # neighbours tend to agree
+
+    def combined(op: str) -> SsaNode:
+        return values.to_m(b, reduce(lambda x, y: b.pure(op, (x, y), x.file), words))
+
+    def some_true() -> object:
+        every = combined("and")
+        if truth.type.kind == MASK16:
+            every = integers.equal(b, every, b.constant(-1))
+        return c.branch(every, all_true, mixed, chance=(chance - disagreeing / 2) / (chance + disagreeing / 2))
+
+    c.branch(combined("or"), some_true, all_false, chance=chance + disagreeing / 2)
+
+
+def lane_by_lane(c: TraceContext, statement: ast.If, test: LaneValue, run_scalar: Callable[[LaneValue], None]) -> None:
+    """Run an `if` once for each lane, with that lane of each variable, and put the variables together again."""
+    inner = [node for arm in (*statement.body, *statement.orelse) for node in ast.walk(arm)]
+    if any(isinstance(node, ast.Break | ast.Continue | ast.Return) for node in inner):
+        raise MistakeError("one lane cannot leave without the others")
+    named = [node for node in inner if isinstance(node, ast.Name)]
+    assigned = dict.fromkeys(node.id for node in named if isinstance(node.ctx, ast.Store))
+    before = c.names
+    mentioned = {node.id: resolved(before[node.id]) for node in named if node.id in before}
+    lanes = c.lanes
+    outcomes: list[Names] = []
+    c.lanes = 1
+    try:
+        for lane, own_test in enumerate(values.lanes_of(c.b, arithmetic.truth(c.b, test))):
+            c.names = before | {name: _lane_of(c, thing, lane) for name, thing in mentioned.items()}
+            run_scalar(own_test)
+            outcomes.append(c.names)
+    finally:
+        c.lanes = lanes
+    c.names = before | {name: _joined(c, [outcome.get(name) for outcome in outcomes]) for name in assigned}
+
+
+def _lane_of(c: TraceContext, thing: object, lane: int) -> object:
+    if isinstance(thing, tuple):
+        return tuple(_lane_of(c, item, lane) for item in thing)
+    is_vector = isinstance(thing, LaneValue) and thing.type.lanes > 1
+    return values.some_lanes(c.b, thing, lane, 1) if isinstance(thing, LaneValue) and is_vector else thing
+
+
+def _joined(c: TraceContext, things: Sequence[object]) -> object:
+    numbers = [thing for thing in things if isinstance(thing, LaneValue | int | float)]
+    if len(numbers) < len(things):
+        return Undefined("a variable is not a number in every lane")
+    type = Type(values.common_type(*numbers).kind)
+    return values.joined(c.b, [values.cast(c.b, number, type) for number in numbers])
+
+
+def terms_of(c: TraceContext, term: Number) -> Sequence[Number]:
+    """What each of the passes that are done at once adds to a total, in order."""
+    is_vector = isinstance(term, LaneValue) and term.type.lanes > 1
+    return values.lanes_of(c.b, term) if isinstance(term, LaneValue) and is_vector else [term] * c.lanes
+
+
+def without_continues(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The body of a loop, with what follows each `if ...: continue` moved into its `else`."""
+    for position, statement in enumerate(body):
+        if isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Continue):
+            rest = without_continues([*statement.orelse, *body[position + 1 :]])
+            return [*body[:position], ast.copy_location(ast.If(statement.test, statement.body[:-1], rest), statement)]
+    return body

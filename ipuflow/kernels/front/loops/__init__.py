@@ -1,0 +1,1 @@
+"""Tracing loops, and deciding how each one runs."""

@@ -1,0 +1,127 @@
+"""Whether the workers can share a loop, which passes each of them runs, and what that leaves in its variables."""
+
+import ast
+from typing import NamedTuple
+
+from ipuflow.kernels import integers
+from ipuflow.kernels.front.analysis import dependence, races
+from ipuflow.kernels.front.analysis.sharing import sources
+from ipuflow.kernels.front.context import Mode, PartialValue, TraceContext
+from ipuflow.kernels.front.loops.drafts import Draft, assigned_in
+from ipuflow.kernels.front.memory import Touch
+from ipuflow.kernels.front.values import LaneValue, typed
+from ipuflow.kernels.front.variables import Carried, Names
+from ipuflow.kernels.ir import HIGHEST, SsaNode
+from ipuflow.target.chip import WORKERS
+
+SPLITS_WORDS = "two workers might otherwise store parts of one word, and the chip stores only whole words"
+
+
+class Sharing(NamedTuple):
+    is_independent: bool  # so that a worker may overlap its passes
+    why_one_worker: str = ""
+
+
+def common_touches(draft: Draft) -> list[Touch]:
+    """Those of arrays that all the workers see."""
+    return [touch for touch in draft.touches if touch.place.arrays & ~draft.t.memory.private]
+
+
+def judge(draft: Draft, count: SsaNode) -> Sharing:
+    """A generated kernel's `parallel` is taken at its word. A user's must be shown right, or else is watched."""
+    t = draft.t
+    if draft.loop.leaves_early:
+        t.refuse_to_leave("break")
+    if t.choices.mode is Mode.HOPEFUL:
+        if reason := _why_unfit(draft):
+            raise t.restart_serially(reason)
+        return Sharing(is_independent=True)
+    touches = common_touches(draft)
+    if count.high > 1:
+        races.refuse_certain_races(t, draft.loop, touches, count.low)
+    if reason := races.why_passes_meet(t, draft.loop, touches, count.low):
+        return Sharing(is_independent=False, why_one_worker=reason)
+    unproven = races.unproven_arrays(t, draft.loop, touches) if t.choices.is_users else 0
+    t.b.racing_arrays |= unproven
+    return Sharing(is_independent=not unproven)
+
+
+def _why_unfit(draft: Draft) -> str:
+    """Why a loop that is not marked as parallel cannot be shared out, or nothing."""
+    t = draft.t
+    if draft.carries_values:
+        name = next(name for name, variable in draft.carried.items() if variable.phis)
+        return f'a loop of the kernel hands "{name}" from one pass to the next'
+    if t.b.local_size > 0:
+        return "the kernel has a local array"
+    if not any(touch.stored for touch in draft.touches):
+        return "a loop of the kernel stores nothing"
+    if dependence.are_independent(draft.loop, draft.touches, t.limits):
+        return ""
+    unproven = races.unproven_arrays(t, draft.loop, draft.touches) if t.choices.is_users else 1
+    return (
+        f'one pass of a loop may use an element of "{t.memory.name_of(unproven)}" that another stores'
+        if unproven
+        else ""
+    )
+
+
+def mark_what_is_carried(statement: ast.For, draft: Draft) -> None:
+    t = draft.t
+    t.varying.update(draft.loop.header.phis)
+    for name, variable in draft.carried.items() if t.choices.is_users else ():
+        t.partials |= {phi: PartialValue(f'"{name}"', statement.lineno, phi.args) for phi in variable.phis}
+
+
+def mark_what_is_left(c: TraceContext, statement: ast.For, before: Names, start: SsaNode) -> None:
+    """Give each variable that a parallel loop has set a node of its own, which says so. `start` was made before it."""
+    for name in dict.fromkeys(assigned_in(statement)) if c.is_reachable else ():
+        if not isinstance(value := c.names.get(name), LaneValue):
+            continue
+        first = before.get(name)
+        first = first.value() if isinstance(first, Carried) and first.is_read else first
+        origin = PartialValue(
+            f'"{name}"', statement.lineno, typed(c.b, first).parts if isinstance(first, LaneValue | int | float) else ()
+        )
+        parts = []
+        for part in value.parts:
+            if part.number > start.number and any(node.op == "phi" for node in sources([part])):
+                marked = c.b.pure("copy", (part,), part.file, part.width, (name, start.number))
+                part = integers.bounded(marked, part.low, part.high, part.zeros)
+                c.partials[part] = origin
+            parts.append(part)
+        c.names[name] = LaneValue(value.type, tuple(parts))
+
+
+def for_one_worker(c: TraceContext, count: SsaNode) -> SsaNode:
+    """The last worker never has more of any other loop's passes than the rest have."""
+    b = c.b
+    is_last = integers.equal(b, c.worker, b.constant(WORKERS - 1))
+    if count.op == "constant":
+        return integers.scale(b, is_last, count.low)
+    return integers.bounded(b.pure("mul", (is_last, count), "m"), 0, count.high)
+
+
+def share(c: TraceContext, total: SsaNode, boundaries: set[int], needs_runs: bool) -> tuple[SsaNode, SsaNode, int]:
+    """This worker's count, first pass and stride. A share may start only at a pass that is a boundary, modulo 4."""
+    b = c.b
+    worker = c.worker
+    if not boundaries:
+        return for_one_worker(c, total), b.constant(0), 1
+    if len(boundaries) == 4 and not needs_runs:
+        if total.op == "constant":
+            extra = integers.less(b, worker, b.constant(total.low % WORKERS))
+            return integers.add_constant(b, extra, total.low // WORKERS), worker, WORKERS
+        total = integers.assume(b, total, high=HIGHEST - WORKERS)
+        mine = integers.add_constant(b, integers.subtract(b, total, worker), WORKERS - 1)
+        return integers.sixth(b, mine), worker, WORKERS
+    group, lead = next(
+        (size, -start % size) for size in (1, 2, 4) for start in range(size) if {*range(start, 4, size)} <= boundaries
+    )
+    padded = integers.add_constant(b, integers.assume(b, total, high=HIGHEST // 2), lead + group * WORKERS - 1)
+    run = integers.scale(b, integers.sixth(b, integers.shift_right(b, padded, b.constant(group // 2), False)), group)
+    start = integers.add_constant(b, integers.multiply(b, worker, run), -lead)
+    first = integers.extreme(b, "max", start, b.constant(0))
+    mine = integers.subtract(b, integers.extreme(b, "min", integers.add(b, start, run), total), first)
+    least = min(run.low - lead, total.low - (WORKERS - 1) * run.high + lead)
+    return integers.assume(b, integers.extreme(b, "max", mine, b.constant(0)), max(least, 0), run.high), first, 1

@@ -1,0 +1,1 @@
+"""Running a kernel as plain Python on NumPy arrays, for debugging."""

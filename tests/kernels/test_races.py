@@ -1,0 +1,190 @@
+"""Workers that could meet in memory are refused, kept apart, or caught."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ipuflow as ipu
+from ipuflow.sim.machine import Machine
+from ipuflow.sim.tile import Tile
+
+HEAD = "def k(y: InOut[float32], x: In[float32], p: In[int32], n: int32):\n "
+N = 30
+
+tile = pytest.fixture(scope="module")(lambda: ipu.sim.Tile())
+
+
+def arguments(repeats=False):
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(1, 9, (2, 1200)).astype(np.float32)
+    return y, x, rng.integers(0, 8, N, np.int32) if repeats else rng.permutation(N).astype(np.int32), N
+
+
+def run_beside_python(body, tile, repeats=False):
+    actual, expected = arguments(repeats), arguments(repeats)
+    names = {
+        "parallel": range,
+        "all_sum": lambda v: v,
+        "all_max": lambda v: v,
+        "all_min": lambda v: v,
+        "float32": float,
+    }
+    names |= {"local": lambda _, length: np.zeros(length, np.float32), "where": lambda test, a, b: a if test else b}
+    exec(f"def k(y, x, p, n):\n {body}", names)
+    names["k"](*expected)
+    kernel = ipu.kernel(HEAD + body)
+    kernel.run(tile, *actual)
+    assert_array_equal(actual[0], expected[0])
+    return kernel
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in parallel(n):\n  for j in range(i + 1, n):\n   y[i] += x[j]\n   y[j] -= x[i]",
+        "for i in parallel(n):\n  for j in range(n):\n   if x[j] > x[i]: y[j] += 1",
+        "for i in parallel(n):\n  for j in range(8): y[j] += x[i * 8 + j]",
+        "for i in parallel(n): y[p[i]] += x[i]",
+        "for i in parallel(n): y[i // 2] += x[i]",
+        "for i in parallel(n):\n  if x[i] > 4: y[0] = i",
+        "for i in parallel(n):\n  y[i] = 1\n  y[i + 1] = 2",
+        "for i in parallel(1, 9):\n  for j in range(1, 19): y[i * 20 + j] = y[i * 20 + j - 20] + y[i * 20 + j + 20]",
+        "for i in parallel(9):\n  for j in range(24): y[i * 20 + j] = i",
+    ],
+)
+def test_passes_that_meet_go_to_one_worker_and_the_listing_says_why(body, tile):
+    kernel = run_beside_python(body, tile, repeats=True)
+    assert "// <k>:2: this loop runs on one worker, because" in kernel.assembly
+    assert '"y"' in kernel.assembly
+
+
+@pytest.mark.parametrize(
+    ("body", "is_watched"),
+    [
+        ("for i in parallel(n): y[i], y[n + i], y[2 * n + i] = x[i], 1, y[i]", False),
+        ("for i in parallel(24):\n  for j in range(n): y[j * 24 + i] += x[j]", False),
+        ("for i in parallel(10):\n  for j in range(20): y[i * 20 + j], y[400 + i * 20 + j] = 1, x[j]", False),
+        ("for i in parallel(n): y[p[i]] = x[i]", True),
+        ("for i in parallel(n):\n  for j in range(i): y[i * (i + 1) // 2 + j] += 1", True),
+        ("for i in parallel(n):\n  if x[i] > 4: y[0] = 1", True),
+        ("for i in parallel(n):\n  y[i] = 1\n  if i == 0: y[n] = x[i]", True),
+        ("for i in parallel(1, n):\n  if i % 2: y[i] = y[i - 1] + y[i + 1]", True),
+        (
+            "for k in range(6):\n  for i in parallel(6):\n"
+            "   for j in range(6): y[i * 6 + j] = min(y[i * 6 + j], y[i * 6 + k] + y[k * 6 + j])",
+            True,
+        ),
+    ],
+)
+def test_passes_that_keep_apart_are_shared(body, is_watched, tile):
+    kernel = run_beside_python(body, tile)
+    assert "one worker" not in kernel.assembly
+    assert any(access.kind for line in kernel._listing.workers for access in line.watched) == is_watched
+
+
+def test_a_certain_race_is_refused_with_both_lines():
+    with pytest.raises(ipu.Error, match=r"(?s)<k>:4: .*another pass writes.*y\[i\] = left.*<k>:3: it is read here"):
+        _ = ipu.kernel(HEAD + "for i in parallel(1, n):\n  left = y[i - 1]\n  y[i] = left").assembly
+
+
+@pytest.mark.parametrize("warm", [0, 1], ids=["interpreted", "translated"])
+@pytest.mark.parametrize(
+    ("body", "lines"),
+    [
+        ("for i in parallel(n): y[p[i]] = x[i] + i", {2}),
+        ("for i in parallel(n):\n  v = y[n - 1 - i]\n  y[i] = v + 1", {3, 4}),
+        ("y[worker()] = 0\n y[10 + worker()] = y[5 - worker()]", {2, 3}),
+        ("if worker() == 3: y[0] = 0\n y[10 + worker()] = y[0]", {2, 3}),
+        ("for j in range(40000):\n  y[worker() + j // 39999] += 1", {3}),
+    ],
+)
+def test_the_simulator_catches_the_rest(body, lines, warm):
+    with pytest.raises(ipu.Error, match=r'k on tile 0: two workers use element \d+ of "y" with no barrier') as caught:
+        ipu.kernel(HEAD + body).run(Tile._within(Machine(1, warm=warm), 0), *arguments(repeats=True))
+    assert {line for line in range(9) if f"<k>:{line}" in str(caught.value)} == lines
+
+
+def test_a_barrier_ends_a_race(tile):
+    y, *others = arguments()
+    ipu.kernel(HEAD + "y[worker()] = worker()\n barrier()\n y[10 + worker()] = y[5 - worker()]").run(tile, y, *others)
+    assert list(y[10:16]) == [5, 4, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_a_race_in_assembly(is_watched, tile):
+    text = f"""
+    #include "kernel.inc"
+    ROUTINE count
+        {"nop" if is_watched else "setzi $m14, 1"}
+        setzi $m0, 1f
+        runall $m0, $m2, 0
+        sync TEXCH_SYNCZONE_LOCAL
+        br $lr
+    .worker
+    1:  ld32 $m0, $mvertex_base, 0
+        add $m0, $m0, 1
+        st32 $m0, $mvertex_base, 0
+        exitz $mzero
+    """
+    kernel = ipu.kernel.from_assembly(text, "count", y=ipu.lang.InOut[ipu.lang.int32])
+    g = ipu.Graph()
+    g.output("y", ipu.tiles.map(kernel, g.input("x", (1, 2), "int32")))
+    pipeline = ipu.Pipeline(g, {"x": np.zeros((1, 2), np.int32)}, tiles=1)
+    for attempt in (lambda: kernel.run(tile, np.zeros(2, np.int32)), lambda: pipeline.run(check=False)):
+        if is_watched:
+            with pytest.raises(ipu.Error, match=r"count.*two workers use the word"):
+                attempt()
+        else:
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("s = 0.0\n for i in parallel(n): s += x[i]\n for i in parallel(n): y[i] = x[i] / s", 'own "s"'),
+        ("s = 0.0\n for i in parallel(n): s += x[i]\n if worker() == 0: y[0] = s", 'own "s"'),
+        ("s = 0.0\n for i in parallel(n):\n  s += x[i]\n  y[i] = s", 'own "s"'),
+        ("c = 0\n for i in parallel(n):\n  if x[i] > 4:\n   y[c] = x[i]\n   c += 1", 'own "c"'),
+        ("c = 0\n for i in parallel(n): c += p[i]\n for i in parallel(n):\n  if c > 99: y[i] = 0", 'own "c"'),
+        ("v = 0.0\n for i in parallel(n): v = x[i]\n for i in parallel(n): y[i] = v", 'own "v"'),
+        ("f = 0\n for i in parallel(n):\n  if x[i] > 7: f = 1\n for i in parallel(n): y[i] = f", 'own "f"'),
+        (
+            "a = local(float32, 30)\n for i in parallel(30): a[i] = x[i]\n for i in parallel(30): y[i] = a[29 - i]",
+            "own local",
+        ),
+        ("a = local(float32, 30)\n for i in parallel(1, 30):\n  a[i] = x[i]\n  y[i] = a[i - 1]", "own local"),
+        ("s = 0.5\n for i in parallel(n): s += x[i]\n y[0] = all_sum(s)", "six times"),
+        ("s = x[0]\n for i in parallel(n): s -= x[i]\n y[0] = all_sum(2 * s)", "six times"),
+        ("c = 0\n for i in parallel(n): c += p[i]\n y[0] = all_sum(c + 1)", "six times"),
+        ("s = 0.0\n for r in range(n):\n  for i in parallel(n): s += x[i]\n  s = all_sum(s)\n y[0] = s", "six times"),
+    ],
+)
+def test_a_workers_own_value_is_not_taken_for_a_shared_one(body, message):
+    with pytest.raises(ipu.Error, match=message):
+        _ = ipu.kernel(HEAD + body).assembly
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = 0.0\n for r in range(n):\n  for i in parallel(n): s += x[r + i]\n y[0] = 0.5 + all_sum(2 * s)",
+        "c = 0\n for i in parallel(n):\n  if x[i] > 4: c += 1\n y[0] = all_sum(c)",
+        "top = x[0]\n for i in parallel(n): top = max(top, x[i])\n top = all_max(top)\n"
+        " for i in parallel(n): y[i] = top",
+        "best, at = -1, 0\n for i in parallel(n):\n  if p[i] > best: best, at = p[i], i\n"
+        " if best == all_max(best): y[0] = at",
+        "h = local(float32, 9)\n for b in range(9): h[b] = 0\n for i in parallel(n): h[int(x[i])] += 1\n"
+        " for b in range(9): y[b] = all_sum(h[b])",
+        "a = local(float32, 3)\n for i in parallel(n):\n  for j in range(3): a[j] = x[i + j]\n  y[i] = a[p[i] % 3]",
+        "w = 0\n for i in parallel(n):\n  w = 2 * p[i]\n  y[i] = w",
+    ],
+)
+def test_right_uses_of_a_workers_own_values(body, tile):
+    run_beside_python(body, tile)
+
+
+def test_a_worker_may_keep_its_own_value_in_its_own_place(tile):
+    y, x, p, n = arguments()
+    body = "s = 0.5 if worker() == 0 else 0.0\n for i in parallel(n): s += x[i]\n y[worker()] = s\n y[6] = all_sum(s)"
+    ipu.kernel(HEAD + body).run(tile, y, x, p, n)
+    assert y[:6].sum() == y[6] == 0.5 + x[:n].sum()

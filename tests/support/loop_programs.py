@@ -1,0 +1,112 @@
+"""Random loops of the kinds that the compiler's tactics act on. They must equal NumPy's float32 exactly."""
+
+import numpy as np
+
+SIZE = 1500
+SIGNATURE = "def k(a: InOut[float32], b: InOut[float32], t: InOut[int32], x: In[float32], p: In[int32], n: int32):"
+
+
+def arguments(rng):
+    a, b, x = (rng.integers(-32, 33, (3, SIZE)) / 8).astype(np.float32)
+    if rng.random() < 0.5:  # so that neighbours often agree about a test
+        x = np.repeat(x[: SIZE // 5], 5)
+    t, p = rng.integers(0, 12, (2, SIZE), np.int32)
+    return [a, b, t, x, p, int(rng.integers(0, 15))]
+
+
+def run_as_python(text, values):
+    names = {"parallel": range, "where": lambda test, a, b: np.float32(a if test else b), "float32": np.float32}
+    exec(text.replace(SIGNATURE, "def k(a, b, t, x, p, n):"), names)
+    names["k"](*values)
+
+
+class Writer:
+    def __init__(self, rng):
+        self.rng = rng
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def formula(self, leaves, depth):
+        if depth == 0:
+            return self.pick(*leaves)
+        a, b = self.formula(leaves, depth - 1), self.formula(leaves, self.rng.integers(depth))
+        forms = [
+            f"{a} + {b}",
+            f"{a} - {b}",
+            f"{a} * {self.rng.integers(1, 9) / 4}",
+            f"{a} + {b} * {self.pick(*leaves)}",
+        ]
+        return f"({self.pick(*forms, *forms, f'min({a}, {b})', f'abs({a}) - {b}')})"
+
+    def stencil(self):
+        width = self.pick("20", "21", "n + 18", "18")
+        leaves = [f"x[c + {offset}]" for offset in self.rng.choice([0, 0, -1, 1, -2, 2, 20, -20, 401], 6)]
+        lines = [
+            f"c = 30 + y * ({width}) + i",
+            *(f"v{k} = {self.formula(leaves, 2)}" for k in range(self.pick(1, 2, 5))),
+        ]
+        leaves += [line.split()[0] for line in lines[1:]]
+        stores = ["a[c]", "b[c + 1]", "a[c + 500]", "b[c + 600]"][: self.pick(1, 2, 4)]
+        if self.rng.random() < 0.5:
+            lines.insert(self.pick(1, len(lines)), f"wall = {self.pick('x[c + 7] > 0', 'p[c] < 6')}")
+            lines += [f"{store} = where(wall, {self.pick(*leaves)}, {self.formula(leaves, 1)})" for store in stores * 2]
+        else:
+            lines += [f"{store} = {self.formula([*leaves, store], 2)}" for store in stores]
+        bounds = self.pick("16", "1, 17", "1, 16", "n", "1, n")
+        return [f"for y in {self.pick('parallel', 'range')}(7):", f" for i in range({bounds}):", *indented(lines, 2)]
+
+    def particles(self):
+        totals = [f"s{k}" for k in range(self.pick(1, 2, 3))]
+        leaves = ["own", "x[j]", "x[100 + 3 * j]", "x[p[j]]", "x[i]"]
+        inner = [f"d{k} = {self.formula(leaves, 1)}" for k in range(3)]
+        sums = [f"{total} {self.pick('+=', '+=', '-=')} {self.formula(['d0', 'd1', 'd2'], 1)}" for total in totals]
+        shape = self.pick("plain", "plain", "skip", "cut", "store")
+        if shape == "skip":
+            inner = [f"if {self.pick('j == i', 'own < x[j]')}:", " continue", *inner, *sums]
+        elif shape == "plain":
+            inner += sums
+        else:
+            other = ["else:", f" {totals[0]} = {totals[0]} * 0.5 + x[j + 1]"] if self.rng.random() < 0.5 else []
+            store = [" b[i] = d1"] if shape == "store" else []
+            inner += [
+                f"if d0 > 0 {self.pick('', 'and j != i')}:",
+                " d2 = d1 + x[j + 9]",
+                *indented(sums),
+                *store,
+                *other,
+            ]
+        place = self.pick("{k} * 40 + i", "3 * i + {k}", "{k} * n + i")
+        count = "n" if "n" in place else self.pick("n", "24", "1, 14")
+        return [
+            f"for i in {self.pick('parallel', 'parallel', 'range')}({count}):",
+            " own = x[200 + i]",
+            f" {' = '.join(totals)} = float32({self.pick(0, 1.5)})",
+            f" for j in range({self.pick('n', '12', '1, 11', 'p[0], p[1] + 3', 'p[i], p[i + 1]')}):",
+            *indented(inner, 2),
+            *(f" a[{place.format(k=k)}] = {total}" for k, total in enumerate(totals)),
+        ]
+
+    def table(self):
+        width = self.pick("20", "n + 3")
+        name, source = self.pick(("t", "p"), ("a", "x"))
+        cells = [f"{name}[c {offset}]" for offset in ("- 1", "- 2", f"- ({width})", f"- ({width}) - 1", "+ 1", "")]
+        cells = [self.pick(*cells) for _ in range(3)]
+        cost = f"1 if p[i] == p[j] else {self.pick(0, 2, 5)}"
+        lines = [
+            f"c = 40 + i * ({width}) + j",
+            f"{name}[c] = min({cells[0]} + 1, {cells[1]} + {source}[j]) - ({cost})",
+            self.pick("pass", f"{name}[c + {self.pick(1, 2, 300)}] = {cells[2]}", f"{name}[c + 700] = {name}[c]"),
+        ]
+        bounds = self.pick("n", "17", "p[i], p[i + 1] + 2", "n, 0, -1")
+        return ["for i in range(5):", f" for j in range({bounds}):", *indented(lines, 2)]
+
+
+def indented(lines, depth=1):
+    return [" " * depth + line for line in lines]
+
+
+def program(rng):
+    writer = Writer(rng)
+    lines = writer.pick(writer.stencil, writer.particles, writer.particles, writer.table)()
+    return "\n".join([SIGNATURE, *indented(lines)]) + "\n"
