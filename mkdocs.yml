@@ -42,6 +42,7 @@ nav:
   - Write your own:
       - guides/graphs.md
       - guides/numerics.md
+      - guides/kernels.md
       - guides/cookbook.md
   - Find what is wrong or slow:
       - guides/errors.md
@@ -74,6 +75,7 @@ nav:
       - internals/attention.md
       - internals/convolution.md
       - internals/library.md
+      - internals/kernels.md
       - internals/exchange.md
       - internals/errors.md
       - internals/rebuilds.md
