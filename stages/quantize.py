@@ -17,7 +17,7 @@ from ipuflow.cache.artifacts import Artifact, Given, Live, array_artifact, can_b
 from ipuflow.cache.executor import executor_for
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.errors import described, graph_error
-from ipuflow.ir.evaluate import FirstCall, NoReferenceError, References
+from ipuflow.ir.evaluate import FirstCall, NoReferenceError, References, Value
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitives.host import INPUT, PARAMETER
 from ipuflow.ir.traced import TracedGraph
@@ -127,11 +127,12 @@ def calibrate(
     references: References,
 ) -> list[Measurement]:
     seen: Observations = {}
+    states: dict[str, Value] = {}
     for number, (entry, inputs) in enumerate(calls if layers else ()):
         for name, node in computation.named_in(entry, INPUT).items():
             checked_array(f'input "{name}" of calibration[{number}]', inputs[name], node.shape, node.dtype)
         try:
-            Calibration(FirstCall(computation, {**parameters, **inputs}, entry, references), layers, seen)
+            Calibration(FirstCall(computation, {**parameters, **inputs}, entry, references), layers, seen, states)
         except NoReferenceError as error:
             raise DataError(f"the graph cannot be calibrated, since {error}; quantise only its weights") from None
         except IndexError as error:

@@ -154,6 +154,16 @@ def test_layers_that_cannot_bear_it_are_left(rng):
         assert np.array_equal(actual[name], expected, equal_nan=True) == (name != "a")
 
 
+def test_states_carry_over_between_the_calibrations_calls(rng):
+    inputs = {"x": normal(rng, (8, 32))}
+    g, x = with_inputs(inputs)
+    state = g.state("state", x.shape, "float16")
+    g.output("y", state @ g.parameter("w", weights(rng, 32, 32)))
+    g.update(state, state + x)
+    reasons = [ipu.quantize(g, "float8", "float8", calibration=[inputs] * n).errors.left_because[0] for n in (1, 2)]
+    assert reasons == ["the calibration gives it only zeros", ""]
+
+
 def test_the_reported_error_is_that_of_the_layer(rng):
     g, inputs = two_layers(rng)
     quantized = ipu.quantize(g, "int4", calibration=[inputs], group=16, skip="w1")

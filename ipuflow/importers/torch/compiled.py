@@ -171,7 +171,7 @@ class CompiledCall:
                 continue
             array = outputs.get(f"result {next(numbers)}")
             if layout is None:
-                results.append(tensor_of(array))
+                results.append(tensor_of(np.asarray(array)))
             elif layout.memory in viewed:
                 base = viewed[layout.memory]
                 results.append(layout.view_of(base.untyped_storage(), int(base.storage_offset())))

@@ -11,6 +11,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.ir.evaluate import Evaluation, FirstCall, Value
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.control import STATE
 from ipuflow.ir.primitives.creation import NORMAL
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.passes.quantize.layers import VALUES, Layer, sums_last_axis
@@ -60,14 +61,16 @@ Observations: TypeAlias = dict[tuple[int, tuple[int, ...]], Activations]
 
 
 class Calibration(Evaluation):
-    """One call, which adds to `seen`. It works in FP32 and rounds nothing, which is far quicker than a check."""
+    """One call, which adds to `seen` and updates `states`. It works in FP32, and so is far quicker than a check."""
 
-    def __init__(self, call: FirstCall, layers: Sequence[Layer], seen: Observations) -> None:
+    def __init__(self, call: FirstCall, layers: Sequence[Layer], seen: Observations, states: dict[str, Value]) -> None:
         self._layers: Mapping[int, Layer] = {layer.index: layer for layer in layers}
         self._seen = seen
+        self._states = states
         self._turns: dict[int, int] = {}  # by region
         self._random = np.random.default_rng(0)
         super().__init__(call)
+        states |= {name: self.results[name] for name in call.computation.named(STATE) if name in self.results}
 
     def _run(self, region: int, turn: int = 0) -> bool:
         self._turns[region] = turn
@@ -75,6 +78,8 @@ class Calibration(Evaluation):
 
     def _value_of(self, index: int, turn: int) -> Value:
         node = self._nodes[index]
+        if node.primitive is STATE and node.name in self._states:
+            return self._states[node.name]
         if node.has(Trait.RANDOM) and not node.inputs:
             draw = self._random.standard_normal if node.primitive is NORMAL else self._random.random
             return Value(np.asarray(draw(node.shape, np.float32)))

@@ -106,6 +106,8 @@ def _measure_weights(
 def _gain(computation: Computation, layer: Layer, given: Activations | None) -> float:
     if given is None:
         raise _UnfitError("the calibration does not reach it")
+    if given.peak == 0:
+        raise _UnfitError("the calibration gives it only zeros")
     if not np.isfinite(given.peak):
         raise _UnfitError("the calibration gives it NaN or an infinity")
     assert layer.activations is not None

@@ -29,8 +29,6 @@ def exponent_for(inner: int) -> int:
 
 def gain_for(peak: float, dtype: str) -> float:
     """For activations of `dtype` whose largest magnitude in the calibration was `peak`."""
-    if peak == 0:
-        return 1.0
     most = _MOST_GAIN_BITS[dtype]
     return float(2.0 ** min(most, max(-most, math.floor(math.log2(_LARGEST / _HEADROOM / peak)))))
 
