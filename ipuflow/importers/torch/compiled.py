@@ -171,7 +171,8 @@ class CompiledCall:
                 continue
             array = outputs.get(f"result {next(numbers)}")
             if layout is None:
-                results.append(tensor_of(np.asarray(array)))
+                assert array is not None
+                results.append(tensor_of(array))
             elif layout.memory in viewed:
                 base = viewed[layout.memory]
                 results.append(layout.view_of(base.untyped_storage(), int(base.storage_offset())))
