@@ -72,6 +72,7 @@ def every_kind_of_layer(rng, dtype="float16"):
         "look-up": ops.take(table, ids, axis=0),
         "tied": x @ table.T,
         "convolution": ops.conv2d(images, parameter(24, 16, 3, 2), parameter(24), stride=2, padding=1, groups=2),
+        "few pixels": ops.conv2d(images, parameter(30, 32, 2, 3), None, (3, 2), ((1, 0), (0, 2)), dilation=(1, 2)),
         "folded": ops.batch_norm(ops.conv2d(images, parameter(24, 32, 1, 1)), *statistics),
     }
     for name, tensor in outputs.items():
@@ -86,7 +87,7 @@ def test_every_kind_of_layer(rng, formats, dtype):
     quantized = ipu.quantize(g, *formats, calibration=[inputs])
 
     assert_close(g, quantized, inputs, LOSS[formats])
-    assert list(quantized.errors.weights) == [formats[0]] * 12
+    assert list(quantized.errors.weights) == [formats[0]] * 13
     assert quantized.errors.error.between(LOSS[formats] / 4, LOSS[formats]).all()
     left = [tensor for tensor in quantized.parameters.values() if tensor.dtype == dtype and tensor.size > 200]
     assert not left

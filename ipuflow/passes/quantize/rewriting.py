@@ -37,6 +37,7 @@ from ipuflow.passes.quantize.layers import (
     weights_recipe,
 )
 from ipuflow.passes.quantize.measuring import Measurement
+from ipuflow.passes.quantize.patches import as_images, patch_rows, suits_patches
 from ipuflow.passes.quantize.values import CorrectedBias, QuantizedWeights
 from ipuflow.target.packing import Packing
 
@@ -222,6 +223,9 @@ class _Quantizer(Rewriter[Value]):
         original = inputs[layer.weights]
         if node.primitive is MATMUL and original.ndim == 2:
             return self._packed_product(layer, node, packed)
+        if node.primitive is CONV2D and suits_patches(node, original.shape):
+            patches = patch_rows(node, converted(inputs[0], "float16"), original.shape)
+            return as_images(node, packed_matmul(patches, packed, packing, node.dtype, node.options.partials))
 
         # No kernel multiplies these while they are packed, so they are widened just before each use.
         rows = converted(packed_rows(packed, packing, iota(self, layer.columns), "clip"), original.dtype.name)
