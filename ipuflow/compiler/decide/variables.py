@@ -105,11 +105,13 @@ def _counts_passes(decider: Decider, assignment: int) -> bool:
 
 
 def _is_better_home(decider: Decider, variable: int, made_in: Layout, home: Layout) -> bool:
-    """Whether a large variable should lie where its next value is made, which saves moving that in each pass."""
+    """Whether a variable should lie where its next value is made, which saves moving that in each pass."""
     node = decider.nodes[variable]
     is_free_to_move = node.primitive is VARIABLE and home.copies == 1
     if not is_free_to_move or (node.inputs and decider.nodes[decider.origin(node.inputs[0])].primitive is STATE):
         return False
+    if math.prod(node.shape[:-1]) == 1 and _is_assigned_products(decider, variable):  # its home was only a guess
+        return made_in.copies == 1 and made_in.minor == home.minor and not made_in.same_as(home)
     is_spread_as_well = made_in.copies == 1 and made_in.minor == home.minor and made_in.lines <= 2 * home.lines
     return is_spread_as_well and math.prod(node.shape[:-1]) >= _MANY_ROWS and not made_in.same_as(home)
 

@@ -9,7 +9,7 @@ from ipuflow.compiler.emit.builder import Builder
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner import costs
-from ipuflow.compiler.products.planner.packed import dot_cycles, widening_cycles
+from ipuflow.compiler.products.planner.packed import GROUPS_AHEAD, dot_cycles, widening_cycles
 from ipuflow.compiler.products.planner.schedule import Matrix, MultiplyPacked, Widen
 from ipuflow.target.layout import LINE, Layout
 
@@ -40,7 +40,7 @@ def multiply_packed(builder: Builder, step: MultiplyPacked, turn: Turn, c: Shard
     packing = step.b.packing
     assert packing
     tiles, groups, strips = _shares(turn, step.b)
-    pairs = Layout.over(tiles, (1, LINE * ceil_div(2 * int(groups.max()), LINE)), -1, [None, None])
+    pairs = Layout.over(tiles, (1, LINE * ceil_div(2 * (int(groups.max()) + GROUPS_AHEAD), LINE)), -1, [None, None])
     group_sums = builder.allocate("sums of each group", pairs, "float32")
     builder.writes[step.kernel.symbol] = (True, False, False, True)
     builder.call(
