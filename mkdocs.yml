@@ -39,6 +39,7 @@ nav:
       - guides/models.md
       - guides/quantize.md
       - guides/sessions.md
+      - guides/training.md
   - Write your own:
       - guides/graphs.md
       - guides/numerics.md

@@ -11,7 +11,7 @@ from ipuflow.target.dtypes import FLOATS
 
 
 @overload
-def grad(y: Tensor, xs: Tensor) -> Tensor: ...
+def grad(y: Tensor, xs: Tensor) -> Tensor: ...  # type: ignore[overload-overlap]  # a tensor is iterable too
 @overload
 def grad(y: Tensor, xs: Mapping[str, Tensor]) -> dict[str, Tensor]: ...
 @overload

@@ -182,11 +182,11 @@ class _Sweep:
             replay = Replay(forward, region, self.members[region])
             inner: Terms = defaultdict(list)
             for member in assignments:
-                variable, value = member.inputs
+                target, value = member.inputs
                 if value in self.active and member.primitive is ASSIGN:
-                    inner[value].append(tracer.emit(READ, [variables[variable]]))
-                elif value in self.active and variable in arriving:
-                    inner[value].append(replay.row_of(arriving[variable]))
+                    inner[value].append(tracer.emit(READ, [variables[target]]))
+                elif value in self.active and target in arriving:
+                    inner[value].append(replay.row_of(arriving[target]))
             self.through(region, inner, replay)
 
             for index, gradients in inner.items():

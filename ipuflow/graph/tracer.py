@@ -14,7 +14,7 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.unsized import UnsizedTensor
 from ipuflow.ir.builder import Builder, Value
 from ipuflow.ir.errors import GraphError, described, graph_error
-from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, in_phase, operator_of
+from ipuflow.ir.nodes import DEFAULT_ENTRY, ROOT, Computation, in_phase
 from ipuflow.ir.ordering import Time, arrange, in_order, live_nodes
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.control import ENTRY, Named
@@ -53,8 +53,7 @@ class Tracer(Builder[Tensor]):
         self.replicas = 1  # as far as deferred calls are concerned
         self._deferred: list[_DeferredCall] = []
         self._operations: dict[OperatorCall, str] = {}
-        self._derived_calls: dict[tuple[str, str], OperatorCall] = {}  # by their operator, and the operation they serve
-        self._inherited_label: Label | None = None
+        self._derived_names: dict[tuple[str, str], str] = {}  # by their operator, and the operation that they serve
         self._backdated: dict[int, Time] = {}
         self._calls: Counter[str] = Counter()  # of each operator
 
@@ -77,27 +76,36 @@ class Tracer(Builder[Tensor]):
             raise graph_error(f"a graph may have at most {MAX_NODES:,} nodes; use g.repeat for what repeats")
         call = CURRENT_CALL.get() or OperatorCall(primitive.name)
         if call not in self._operations:
-            while (name := f"{call.name}_{self._calls[call.name]}") in self.labels:
-                self._calls[call.name] += 1
-            self._operations[call] = name
+            self._operations[call] = name = self._unused_name(call.name)
             self.labels[name] = self._label()
         return self._operations[call]
 
+    def _unused_name(self, operator: str) -> str:
+        while (name := f"{operator}_{self._calls[operator]}") in self.labels:
+            self._calls[operator] += 1
+        return name
+
     def _label(self) -> Label:
-        return self._inherited_label or Label(self.source or user_line(), ".".join(self.scopes), self.card)
+        return Label(self.source or user_line(), ".".join(self.scopes), self.card)
 
     @contextmanager
     def derived_from(self, operation: str, phase: str, operator: str = "") -> Iterator[None]:
-        """What is built in here serves an earlier operation in a later phase of a training step, and has its label."""
-        name = in_phase(phase, operator or operator_of(operation))
-        token = CURRENT_CALL.set(self._derived_calls.setdefault((name, operation), OperatorCall(name)))
-        outer = self._inherited_label
-        self._inherited_label = self.labels[operation]
+        """What is built in here serves an earlier operation in a later phase of a training step, and has its label.
+
+        It is named after that, as "backward.matmul_2" is, unless it has an `operator` of its own.
+        """
+        if operator and (operator, operation) not in self._derived_names:
+            self._derived_names[operator, operation] = self._unused_name(in_phase(phase, operator))
+        name = self._derived_names[operator, operation] if operator else in_phase(phase, operation)
+        self.labels[name] = self.labels[operation]
+        call = OperatorCall(name)
+        self._operations[call] = name
+        token = CURRENT_CALL.set(call)
         try:
             yield
         finally:
-            self._inherited_label = outer
             CURRENT_CALL.reset(token)
+            del self._operations[call]
 
     @contextmanager
     def reopened(self, region: int, after: int | None = None) -> Iterator[None]:

@@ -126,7 +126,7 @@ class Adam(Optimizer):
         # Both bias corrections are folded into scalars, which leaves less to do for each weight.
         root_correction = ops.sqrt(_bias_correction(second_beta, steps))
         step_size = lr * root_correction / _bias_correction(first_beta, steps)
-        eps = settings["eps"] * root_correction
+        eps = root_correction * float(settings["eps"])
         kept = 1 - lr * decay
 
         def rule(weight: Tensor, gradient: Tensor, moment: Moment) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.verify import verify
@@ -23,12 +24,14 @@ from ipuflow.passes.training.recompute import recompute_values
 from ipuflow.passes.transposes import cancel_transposes
 from ipuflow.target import chip
 
+Pass: TypeAlias = Callable[[Computation], Computation]
+
 
 def _roll_unless_training(computation: Computation) -> Computation:
     return computation if computation.trains else roll_layers(computation)
 
 
-PASSES: tuple[Callable[[Computation], Computation], ...] = (
+PASSES: tuple[Pass, ...] = (
     fold_batch_norms,  # first, since a pipeline looks for the same ones in the graph as it was written
     drop_detaches,
     coarsen_activations,
@@ -54,7 +57,9 @@ def run_passes(
     verify(computation)
     first = [without_assertions] if saturates else []
     # What a training step's loops keep for later has its final shape only now.
-    for_training = [partial(recompute_values, by_layers=recomputes), roll_layers] if computation.trains else []
+    for_training: list[Pass] = (
+        [partial(recompute_values, by_layers=recomputes), roll_layers] if computation.trains else []
+    )
     for run_pass in (*first, *PASSES, *for_training, partial(expand_routines, tiles=tiles)):
         before, computation = computation, run_pass(computation)
         if computation is not before:

@@ -69,6 +69,7 @@ class GraphOptions:
     profiling: Profiling
     saturates: bool
     is_checked: bool  # against NumPy, states included
+    recompute: bool | None = None  # the forward pass of a training step. None is for only if it does not fit otherwise
 
 
 class Share(NamedTuple):
@@ -91,12 +92,12 @@ class GraphBuild:
         self.tiles = options.tiles
         self.replicate_inputs = options.replicate_inputs
         self.profiling = options.profiling
-        self.saturates = saturates = options.saturates
+        self.saturates = options.saturates
         self._share = share
 
         computation = traced.computation
         self.as_written = Given(computation, "the graph")  # the check reads this, and so covers the passes too
-        self.optimized = optimize(self.as_written, saturates, options.tiles)
+        self._recompute = options.recompute if computation.trains else False
         self.names = names_of(computation)
         self.foldings = foldings(computation)
         self.entries = tuple(computation.entries)
@@ -125,19 +126,29 @@ class GraphBuild:
     def stages(self, until: str, flags: Flags) -> Stages:
         """Those of the first candidate that gets as far as `until`."""
         device = assemble(_includes(flags))
-        candidates = [self._candidate(strategy, device, flags) for strategy in strategies(self.replicate_inputs)]
-        return {"assemble": [device], "optimize": [self.optimized]} | _first_accepted(
-            candidates, until, self._complaint
+        optimized = optimize(self.as_written, self.saturates, self.tiles, self._recompute is not False)
+        every_strategy = strategies(self.replicate_inputs)
+        candidates = [self._candidate(optimized, strategy, device, flags) for strategy in every_strategy]
+        if self._recompute is not None:
+            return (
+                {"assemble": [device]} | _first_accepted(candidates, until, self._complaint) | {"optimize": [optimized]}
+            )
+        # To recompute is cheaper than to cramp the products, so only a roomy plan is tried without it.
+        keeping = optimize(self.as_written, self.saturates, self.tiles, False)
+        first = [self._candidate(keeping, strategy, device, flags) for strategy in every_strategy if strategy.is_roomy]
+        return {"assemble": [device]} | _first_accepted(
+            first + candidates, until, lambda rejections: self._complaint(rejections[len(first) :])
         )
 
-    def _candidate(self, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
-        decisions = decide(self.optimized, self.tiles, strategy)
+    def _candidate(self, optimized: Artifact, strategy: Strategy, device: Artifact, flags: Flags) -> Stages:
+        decisions = decide(optimized, self.tiles, strategy)
         plan = lower(decisions, self.saturates)
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
-        programs = resolve(self.optimized, plan, placement, rows, self.profiling)
+        programs = resolve(optimized, plan, placement, rows, self.profiling)
         compiled = _compiled(plan, self.traced.kernels, flags, self.saturates)
         stages = {
+            "optimize": [optimized],
             "decide": [decisions],
             "lower": [plan],
             "kernels": [compiled],
@@ -154,7 +165,8 @@ class GraphBuild:
 
         nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
         nearest = with_names(nearest, self.names)
-        lowered = replace(self.traced, computation=run_passes(self.traced.computation, self.saturates, self.tiles))
+        computation = run_passes(self.traced.computation, self.saturates, self.tiles, self._recompute is not False)
+        lowered = replace(self.traced, computation=computation)
         advice = batch_advice(lowered.computation, self.tiles)
         whole, cards, card = self._share
         needed = cards_needed(whole, self.tiles, cards + 1)

@@ -81,7 +81,8 @@ def test_recomputing_keeps_less_and_draws_no_number_twice():
     assert 0 < kept[True] < kept[False] / 2
 
 
-@pytest.mark.parametrize(("dtype", "tiles"), [("float16", 3), pytest.param("float32", 6, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "tiles"), [("float16", 3), ("float32", 6)])
 def test_a_rolled_step_on_the_chip_leaves_the_states_that_numpy_does(dtype, tiles):
     g, loss, inputs = residual_net(dtype)
     step = ipu.optim.SGD(g.parameters, 0.5, momentum=0.5).minimize(loss, loss_scale=64)
@@ -90,3 +91,16 @@ def test_a_rolled_step_on_the_chip_leaves_the_states_that_numpy_does(dtype, tile
     result = ipu.Pipeline(g, inputs, tiles=tiles).run()
     assert result.check.passed, result.check.reason
     assert not result.outputs["skipped"]
+
+
+@pytest.mark.slow
+def test_a_step_that_does_not_fit_recomputes_its_activations():
+    g, loss, inputs = residual_net(rows=256, layers=12)
+    ipu.optim.SGD(g.parameters, 0.5).minimize(loss)
+    g.output("loss", loss)
+    with pytest.raises(ipu.Error, match="does not fit"):
+        ipu.Pipeline(g, inputs, tiles=3, recompute=False).run()
+    result = ipu.Pipeline(g, inputs, tiles=3).run()
+    assert result.check.passed, result.check.reason
+    operations = result.profile.operations
+    assert {"forward", "recompute", "backward", "update"} <= set(operations.training)

@@ -20,6 +20,7 @@ class Encoder(NamedTuple):
     heads: int
     normalises_first: bool = False  # or else last, as BERT does
     approximate: str = "none"  # of its GELU
+    partials: str = "float16"
 
     def data(self):
         """The input, and the parameters by name."""
@@ -45,23 +46,27 @@ class Encoder(NamedTuple):
         return drawn(pool, self.batch, self.tokens, self.width).astype(np.float16), parameters
 
     def pipeline(self, tiles=None):
+        return ipu.Pipeline(*self.graph(), tiles=tiles)
+
+    def graph(self):
+        """With its inputs."""
         x, parameters = self.data()
         g = ipu.Graph()
         tensors = {name: g.parameter(name, array) for name, array in parameters.items()}
 
         def dense(x, name):
-            return ops.matmul(x, tensors[f"{name}.weight"], partials="float16") + tensors[f"{name}.bias"]
+            return ops.matmul(x, tensors[f"{name}.weight"], partials=self.partials) + tensors[f"{name}.bias"]
 
         def norm(x, name):
             return ops.layer_norm(x, tensors[f"{name}.weight"], tensors[f"{name}.bias"], _EPS)
 
         def attend(*operands):
             heads = [x.reshape(self.batch, self.tokens, self.heads, -1).transpose(0, 2, 1, 3) for x in operands]
-            return ops.attention(*heads, partials="float16").transpose(0, 2, 1, 3).reshape(x.shape)
+            return ops.attention(*heads, partials=self.partials).transpose(0, 2, 1, 3).reshape(x.shape)
 
         first = g.input("x", x.shape, "float16")
         g.output("y", self._forward(first, dense, norm, attend, lambda x: ops.gelu(x, self.approximate)))
-        return ipu.Pipeline(g, {"x": x}, tiles=tiles)
+        return g, {"x": x}
 
     def first_item_in_pytorch(self):
         """In FP32."""

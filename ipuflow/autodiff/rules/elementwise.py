@@ -111,14 +111,14 @@ silu_gradient = _in_float32(lambda dy, y, x: dy * _slope_of_gated(x, x, 1))
 
 
 def _normal_density(x: Tensor) -> Tensor:
-    return ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5
+    return ops.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
 
 
 @_exact
 def gelu_gradient(dy: Tensor, x: Tensor) -> Tensor:
     if x.dtype == "float16":  # to 1e-3, which is about how the result is rounded, and several times as quick
         return dy * emit(HALF_GELU_SLOPE, [x])
-    return dy * (0.5 + 0.5 * ops.erf(x * 0.5**0.5) + x * _normal_density(x))
+    return dy * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)) + x * _normal_density(x))
 
 
 half_gelu_slope_gradient = _in_float32(lambda dy, y, x: dy * _normal_density(x) * (2 - x * x))

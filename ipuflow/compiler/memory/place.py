@@ -24,6 +24,14 @@ from ipuflow.formats.stamps import Profiling
 from ipuflow.target import memory
 
 _LOW_CONSTANTS = runtime.DATA[: 4 * memory.ELEMENT]
+_LONG_LIFE = 0.15  # of the plan's steps
+
+
+class _Way(NamedTuple):
+    order: Ints  # in which the buffers are placed
+    # Lists of pairs to keep in different memory elements. A buffer heeds the first that keeps it above its floor.
+    apart: list[list[tuple[int, int]]]
+    floors: Ints | None = None  # by buffer
 
 
 class _Attempt(NamedTuple):
@@ -39,8 +47,8 @@ def place(plan: Plan, profiling: Profiling = "steps") -> Placement | OutOfMemory
     code = code_size(plan, profiling)
     interleaved = np.array([buffer.must_interleave for buffer in buffers])
     attempts = []
-    for order, apart in _packing_orders(plan, buffers, unplaced):
-        placement = _Packer(buffers, unplaced, apart).pack(order)
+    for way in _ways_to_pack(plan, buffers, unplaced, runtime.DATA.start + int(code.likely.max())):
+        placement = _Packer(buffers, unplaced, way).pack()
         excess = max(0, *(int(by_tile.max()) for by_tile in _excesses(placement, interleaved)))
         code_shortage = max(0, int((np.minimum(code.likely, runtime.MOST_CODE) - placement.code_room).max()))
         attempts.append(_Attempt(excess, code_shortage, placement))
@@ -78,10 +86,8 @@ def _unplaced(plan: Plan, buffers: Sequence[Buffer]) -> Placement:
     )
 
 
-def _packing_orders(
-    plan: Plan, buffers: Sequence[Buffer], unplaced: Placement
-) -> Iterator[tuple[Ints, list[tuple[int, int]]]]:
-    """Orders in which to place the buffers, and pairs to keep apart: the fastest way, and then tighter ones."""
+def _ways_to_pack(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement, code_end: int) -> Iterator[_Way]:
+    """The fastest way, and then tighter ones."""
     # A tile sends and receives at the same time only from different elements.
     duplex: Counter[tuple[int, int]] = Counter()
     for moves in (step.moves for step in flat_steps(plan) if isinstance(step, ExchangeStep)):
@@ -92,29 +98,38 @@ def _packing_orders(
     anywhere = ints([not buffer.must_interleave for buffer in buffers])
     largest_first = -unplaced.sizes
     weights_first = np.lexsort((largest_first, ints([not buffer.is_weights for buffer in buffers]), anywhere))
-    yield weights_first, [*plan.apart, *duplex]
     heaviest = max(duplex.values(), default=0)
-    yield weights_first, [*plan.apart, *(pair for pair, words in duplex.items() if 3 * words >= heaviest)]
-    yield weights_first, list(plan.apart)
+    every, heavy, fairly_heavy = (
+        [*plan.apart, *(pair for pair, words in duplex.items() if words >= share * heaviest)]
+        for share in (0, 1 / 3, 1 / 24)
+    )
+    required = list(plan.apart)
+    yield _Way(weights_first, [every])
+    # What lives long goes last, and so lies lowest. Above that, buffers are kept apart as far as there is room.
+    lives_long = (unplaced.last_step - unplaced.first_step > _LONG_LIFE * unplaced.last_step.max()) & (anywhere > 0)
+    reserved = int((unplaced.sizes[lives_long] @ unplaced.present[lives_long]).max())
+    floors = np.where(lives_long, code_end, np.maximum(code_end + reserved, np.where(anywhere, 0, memory.INTERLEAVED)))
+    short_lived_first = weights_first[np.argsort(lives_long[weights_first], stable=True)]
+    yield _Way(short_lived_first, [every, fairly_heavy, heavy], ints(floors))
+    yield _Way(weights_first, [heavy])
+    yield _Way(weights_first, [required])
     longest_lived_first = np.lexsort((largest_first, unplaced.first_step - unplaced.last_step, anywhere))
-    yield longest_lived_first, list(plan.apart)
+    yield _Way(longest_lived_first, [required])
     widest_spread_first = np.lexsort((largest_first, -unplaced.present.sum(axis=1), anywhere))
-    yield widest_spread_first, list(plan.apart)
+    yield _Way(widest_spread_first, [required])
 
 
 class _Packer:
     """Gives each buffer the highest free address, even if that is below the bottom of memory."""
 
-    def __init__(self, buffers: Sequence[Buffer], unplaced: Placement, apart: Iterable[tuple[int, int]]) -> None:
+    def __init__(self, buffers: Sequence[Buffer], unplaced: Placement, way: _Way) -> None:
+        self.way = way
         self.buffers = buffers
         self.unplaced = unplaced
         self.addresses = unplaced.addresses.copy()
         self.is_low = unplaced.is_low.copy()
         self.is_placed = np.zeros(len(buffers), bool)
-        self.kept_apart: defaultdict[int, set[int]] = defaultdict(set)
-        for one, other in apart:
-            self.kept_apart[one].add(other)
-            self.kept_apart[other].add(one)
+        self.kept_apart = [_partners(pairs) for pairs in way.apart]
         # Many buffers lie on the same set of tiles, so the sets are numbered, and each pair is compared only once.
         masks = np.packbits(np.pad(unplaced.present, ((0, 0), (0, -unplaced.present.shape[1] % 64))), axis=1)
         numbers: dict[bytes, int] = {}
@@ -122,21 +137,25 @@ class _Packer:
         tile_sets = np.frombuffer(b"".join(numbers), np.uint64).reshape(len(numbers), -1)
         self.overlapping_sets = cache(lambda number: np.asarray((tile_sets & tile_sets[number]).any(axis=1)))
 
-    def pack(self, order: Ints) -> Placement:
+    def pack(self) -> Placement:
+        order, _, floors = self.way
         sizes = self.unplaced.sizes.tolist()
         tables = [index for index, buffer in enumerate(self.buffers) if buffer.contents and not buffer.must_interleave]
         for index in sorted(tables, key=sizes.__getitem__):
-            address = _lowest_gap(*self._taken(index), sizes[index], _LOW_CONSTANTS.start)
+            address = _lowest_gap(*self._taken(index, self.kept_apart[0]), sizes[index], _LOW_CONSTANTS.start)
             if address + sizes[index] <= _LOW_CONSTANTS.stop:
                 self.addresses[index] = address
                 self.is_placed[index] = self.is_low[index] = True
         for index in order[~self.is_placed[order]].tolist():
             top = LOAD_LIMIT - LOAD_LIMIT % UNIT if self.buffers[index].contents else runtime.DATA.stop
-            self.addresses[index] = _highest_gap(*self._taken(index), sizes[index], top)
+            for partners in self.kept_apart:
+                self.addresses[index] = _highest_gap(*self._taken(index, partners), sizes[index], top)
+                if floors is None or self.addresses[index] >= floors[index]:
+                    break
             self.is_placed[index] = sizes[index] > 0
         return replace(self.unplaced, addresses=self.addresses, is_low=self.is_low)
 
-    def _taken(self, index: int) -> tuple[Ints, Ints]:
+    def _taken(self, index: int, partners: defaultdict[int, set[int]]) -> tuple[Ints, Ints]:
         """The starts and ends of the memory that a buffer must avoid."""
         first, last = self.unplaced.first_step, self.unplaced.last_step
         overlaps = self.overlapping_sets(self.tile_set[index])
@@ -144,13 +163,19 @@ class _Packer:
         live = live[overlaps[self.tile_set[live]]]
         starts = self.addresses[live]
         ends = starts + self.unplaced.sizes[live]
-        if apart := [
-            other for other in self.kept_apart[index] if self.is_placed[other] and overlaps[self.tile_set[other]]
-        ]:
+        if apart := [other for other in partners[index] if self.is_placed[other] and overlaps[self.tile_set[other]]]:
             addresses, sizes = self.addresses[apart].tolist(), self.unplaced.sizes[apart].tolist()
             starts = np.append(starts, list(map(memory.block_start, addresses)))
             ends = np.append(ends, [memory.block_end(at + size - 1) for at, size in zip(addresses, sizes, strict=True)])
         return starts, ends
+
+
+def _partners(pairs: Iterable[tuple[int, int]]) -> defaultdict[int, set[int]]:
+    partners = defaultdict(set)
+    for one, other in pairs:
+        partners[one].add(other)
+        partners[other].add(one)
+    return partners
 
 
 def _lowest_gap(starts: Ints, ends: Ints, size: int, bottom: int) -> int:

@@ -91,4 +91,7 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        raise ModelError("the ipuflow backend computes no gradients; train the module as it was before torch.compile")
+        raise ModelError(
+            "the ipuflow backend computes no gradients; to train on the chip, import the module with ipu.from_torch "
+            "and use an optimiser of ipu.optim, or else train the module as it was before torch.compile"
+        )

@@ -11,7 +11,7 @@ from ipuflow.base.arrays import AnyArray, ceil_div
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.common.refusals import require
 from ipuflow.importers.onnx.rules.definition import Rules, Site, integers, require_indexable
-from ipuflow.ops.layers.channels import root
+from ipuflow.ops.arrays.statistics import root
 from ipuflow.ops.layers.pooling import window_argmaxima, window_maxima, window_means, window_sums
 from ipuflow.target.windows import Window
 
