@@ -43,7 +43,6 @@ def figures_text(figures: Mapping[str, Any], is_simulated: bool) -> str:
         text = f"{cycles:,} {origin} cycles ({1e6 * cycles / chip.CLOCK_HZ:,.1f} us)"
     if figures["tiles_used"]:
         text += f" on {counted(figures['tiles_used'], 'tile')}"
-    text += f"; {size_text(figures['host_bytes'])} from the host"
     if figures.get("modelled_seconds") and cycles is not None:
-        text += f"\nwith the transfers through the host, a model gives {1e6 * figures['modelled_seconds']:,.1f} us"
-    return text
+        text += f"; with the transfers, a model gives {1e6 * figures['modelled_seconds']:,.1f} us"
+    return f"{text}; {size_text(figures['host_bytes'])} from the host"

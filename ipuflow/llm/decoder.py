@@ -40,7 +40,7 @@ class _Matrix(NamedTuple):
 def decoder_graph(config: Config, options: DecoderOptions, value_of: Callable[[Weight], Any]) -> Graph:
     """The entry "run" takes a `token` and its `position`, and gives the `logits` and the likeliest `next` token.
 
-    The entry "prefill" fills the cache from a `block` of tokens that begins at `start`.
+    The entry "prefill" fills the cache from a `block` of tokens that begins at `start`, if blocks are of any use.
     """
     decoder = _Decoder(config, options, value_of)
     g = decoder.g
@@ -48,6 +48,8 @@ def decoder_graph(config: Config, options: DecoderOptions, value_of: Callable[[W
     logits = decoder.logits(decoder.through_layers(token, g.input("position", (), "int32")))
     g.output("next", ops.argmax(logits, -1))
     g.output("logits", logits)
+    if options.block == 1 and not options.prompt_logits:
+        return g
     with g.entry("prefill"):
         tokens = g.input("block", (options.block,), "int32")
         x = decoder.through_layers(tokens, g.input("start", (), "int32"))

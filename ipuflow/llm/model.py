@@ -96,7 +96,12 @@ class LanguageModel:
         try:
             Pipeline(graph, tiles=self.tiles, cards=self.cards, **keywords).package.compute()
         except DoesNotFitError:
-            raise self._refusal(config) from None
+            if self._block == 1 or self._options.prompt_logits:
+                raise self._refusal(config) from None
+            # Without blocks there is half the code. A prompt is then read a token at a time.
+            self._block = 1
+            self._options = self._options._replace(block=1)
+            self._build(config, keywords)
 
     def _footprint(self, config: Config) -> Footprint:
         return Footprint(config, self._options.weights, self.context, self.tiles, self.cards)

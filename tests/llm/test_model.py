@@ -45,6 +45,15 @@ def test_a_tiny_qwen3_gives_the_tokens_of_transformers(their_logits, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_several_cards_give_the_tokens_of_transformers(their_logits, tmp_path, is_tied):
+    model = tiny_llama(tmp_path, num_hidden_layers=5, tie_word_embeddings=is_tied)
+    tokens = json.loads(generate(model, "--context", 30, "--tiles", 2, "--cards", 3, "--json").stdout)["tokens"]
+    logits = their_logits(model, PROMPT + tokens[:-1])[-8:]
+    assert (logits.max(axis=1) - logits[range(8), tokens]).max() < CLEAR_LEAD
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

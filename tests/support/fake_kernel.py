@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import struct
+import threading
 import time
 from types import SimpleNamespace
 
@@ -90,6 +91,25 @@ class Kernel:
     def __setitem__(self, index, value):
         self.on_write(4 * index, value)
         self.card.write32(4 * index, value)
+
+
+def several(monkeypatch, nodes):
+    """A `Kernel` for each node. Every card is driven by a thread of its own, which tells whose call it is."""
+    kernels = {node: Kernel(monkeypatch) for node in nodes}
+    own = threading.local()
+
+    def open_node(path, flags):
+        own.kernel = kernels[path]
+        return own.kernel.open(NODE, flags)
+
+    linux.os.open = open_node
+    linux.os.close = lambda descriptor: own.kernel.close(descriptor)
+    linux.os.path.exists = kernels.__contains__
+    linux.fcntl.ioctl = lambda *arguments: own.kernel.ioctl(*arguments)
+    linux.time.monotonic = lambda: own.kernel.card.clock() if hasattr(own, "kernel") else 0.0
+    monkeypatch.setattr(linux, "_map_registers", lambda descriptor, stack: own.kernel)
+    monkeypatch.setattr(linux.LinuxCard, "pause", lambda _, deadline: own.kernel.card.pause(deadline))
+    return list(kernels.values())
 
 
 def bootloader_elf(code=b"\x01\x02\x03\x04", address=0x4C000):

@@ -31,6 +31,7 @@ from ipuflow.target.layout import LINE, Cuts, Layout, at_rank, axis_at_rank, in_
 _USEFUL_LINES = 2 * SMALLEST_SHARD  # a tile that reads or writes fewer spends most of its time on the call
 _LARGE_SHARD = 1024  # lines
 _MOST_WIDTH_PARTS = 8
+_MOST_LEAN_WIDTH_PARTS = 32
 WIDTH_PART_COST = 0.04  # of a product's time, to add up one more part of each sum
 LEVEL_COST = 100  # of summing the parts' results, in lines moved
 
@@ -137,7 +138,7 @@ def table_layout(decider: Decider, index: int, axis: int, count: int) -> Layout:
     readers = (decider.nodes[reader].primitive for reader in decider.computation.consumers[index])
     is_multiplied = any(reader in (MATMUL, TRANSPOSE) for reader in readers)
     if is_multiplied and len(shape) == 2 and axis == 0 and count * shape[1] <= LINE * _LARGE_SHARD:
-        return _multiplied_table_layout(shape, decider.tiles)
+        return _multiplied_table_layout(shape, decider.tiles, decider.is_crowded and not decider.strategy.is_roomy)
     most_lines = _LARGE_SHARD
     node = decider.nodes[decider.origin(index)]
     if node.has(Trait.RESIDENT | Trait.STORAGE):  # it must leave room for the others that stay on its tiles
@@ -146,17 +147,21 @@ def table_layout(decider: Decider, index: int, axis: int, count: int) -> Layout:
     return _suited_layout(shape, decider.minor_of(index) or -1, axis, count, decider.tiles, most_lines)
 
 
-def _multiplied_table_layout(shape: Shape, tiles: int) -> Layout:
+def _multiplied_table_layout(shape: Shape, tiles: int, saves_memory: bool) -> Layout:
     """For an embedding that is also a product's weights. Its rows are cut in the sixteens that the product takes.
 
     Cutting its width too gives the product sums to add, but evens out the tiles' shares and shortens a lookup.
     """
     rows, width = shape
     row_strips, width_strips = ceil_div(rows, LINE), ceil_div(width, LINE)
-    (across,) = share_out([width_strips], np.arange(1, min(_MOST_WIDTH_PARTS, tiles) + 1))
+    most_parts = _MOST_LEAN_WIDTH_PARTS if saves_memory else _MOST_WIDTH_PARTS
+    (across,) = share_out([width_strips], np.arange(1, min(most_parts, tiles) + 1))
     (down,) = share_out([row_strips], tiles // across)
     lines = LINE * ceil_div(row_strips, down) * ceil_div(width_strips, across)
-    best = np.argmin(lines * (1 + WIDTH_PART_COST * across) + np.where(across > 1, 2 * LEVEL_COST, 0))
+    if saves_memory:  # a lookup of 16 rows needs room for them twice on each tile, to sum the tiles' results
+        best = np.argmin(lines + 2 * LINE * ceil_div(width_strips, across))
+    else:
+        best = np.argmin(lines * (1 + WIDTH_PART_COST * across) + np.where(across > 1, 2 * LEVEL_COST, 0))
     cuts = (
         Cuts.whole(row_strips).split(int(down[best])).in_elements(rows),
         Cuts.whole(width_strips).split(int(across[best])),

@@ -112,7 +112,12 @@ def _check_wiring(found: CardSet) -> None:
         if card not in range(len(packages)) or name not in table[card]:
             raise FormatError(f'its wiring has "{name}" on card {card}, whose package does not')
     for collective in wiring.collectives:
-        requests = packages[collective.card].ipuflow.requests
-        shape = next((request.binding.shape for request in requests if request.binding.name == collective.received), ())
-        if math.prod(shape) != math.prod(collective.shape):
+        sizes = {own.binding.name: math.prod(own.binding.shape) for own in packages[collective.card].ipuflow.requests}
+        sent, received = sizes.get(collective.sent, 0), sizes.get(collective.received, 0)
+        replicas = wiring.replicas or 1
+        if collective.pattern == "gather":
+            is_enough = replicas * sent >= received
+        else:
+            is_enough = sent <= received and collective.shape[:1] == (replicas,)
+        if received != math.prod(collective.shape) or not is_enough:
             raise FormatError(f'its wiring and its package disagree about the size of "{collective.received}"')

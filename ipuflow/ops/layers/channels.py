@@ -68,25 +68,30 @@ def batch_norm(
     return emit(BATCH_NORM, [x, *statistics], BatchNorm(float(eps), weight is not None, bias is not None))
 
 
-def _batch_statistics(x: V, running_mean: V | None, running_var: V | None, momentum: float) -> tuple[V, V]:
-    """The mean and the variance of each channel, over the batches of all replicas.
+def channel_statistics(x: V, across_replicas: bool = True) -> tuple[V, V, V]:
+    """In float32, each channel's mean, variance and unbiased variance, over the batches of all replicas."""
 
-    The running variance follows the unbiased one, as in PyTorch.
-    """
+    def combined(own: V, op: str) -> V:
+        return all_reduce(own, op) if across_replicas else own
+
+    others = (0, *range(2, x.ndim))
+    wide = converted(x, "float32")
+    mean = combined(reductions.mean(wide, others, keepdims=True), "mean")
+    variance = combined(reductions.mean(square(subtract(wide, mean)), others), "mean")
+    count = combined(constant(x.builder, x.size // x.shape[1], "float32"), "sum")
+    return reshape(mean, -1), variance, multiply(variance, divide(count, subtract(count, 1)))
+
+
+def _batch_statistics(x: V, running_mean: V | None, running_var: V | None, momentum: float) -> tuple[V, V]:
+    """The mean and the variance of each channel. The running variance follows the unbiased one, as in PyTorch."""
     count = x.size // x.shape[1]
     if count < 2:
         raise graph_error(f"batch_norm needs several values of each channel to train on, not shape {x.shape}")
     if not is_number(momentum):
         raise graph_error(f"batch_norm needs a number as momentum, not {momentum!r:.40}")
-    others = (0, *range(2, x.ndim))
-    wide = converted(x, "float32")
-    mean = all_reduce(reductions.mean(wide, others, keepdims=True), "mean")
-    variance = all_reduce(reductions.mean(square(subtract(wide, mean)), others), "mean")
-    mean = reshape(mean, -1)
+    mean, variance, unbiased = channel_statistics(x)
     if running_mean is not None or running_var is not None:
         _move_towards("running_mean", running_mean, mean, momentum)
-        total = all_reduce(constant(x.builder, count, "float32"))
-        unbiased = multiply(variance, divide(total, subtract(total, 1)))
         _move_towards("running_var", running_var, unbiased, momentum)
     return mean, variance
 

@@ -75,7 +75,7 @@ class Placer:
             numbers = dict.fromkeys(units.of[index] for index in members if self._may_lead(index))
             read = {resident for number in numbers for resident in units.all[number].residents}
             if not leading or self._bytes(read - known) > self._bytes(read & known):
-                leading += [number for number in numbers if number not in set(leading) & numbers.keys()]
+                leading = list(dict.fromkeys([*leading, *numbers]))
                 known |= read
         return leading
 
@@ -178,7 +178,8 @@ class Placer:
 
     def _layer(self, numbers: list[int], crossing: list[int], leading: dict[int, int], growth: float) -> Layer:
         """`crossing` begins at the layer's first unit."""
-        units, nodes = self._units, self._nodes
+        units = self._units
+        nodes = self._nodes
         members = [index for number in numbers for index in units.all[number].nodes]
 
         def is_kept(index: int) -> bool:

@@ -52,7 +52,8 @@ class _Replicator:
 
     def _together(self, index: int) -> None:
         """A node for all replicas. They take the same way through a loop or a branch that has a collective."""
-        old, rewriter = self._old, self._rewriter
+        old = self._old
+        rewriter = self._rewriter
         node = old.nodes[index]
         has_collective = any(old.nodes[inner].primitive in COLLECTIVES for inner in inside(old, index))
         if node.primitive is ENTRY or node.primitive is TEST or has_collective:
@@ -74,7 +75,8 @@ class _Replicator:
 
     def _shared(self, index: int) -> list[Tensor] | None:
         """Each replica's value of a node that they do not each have a plain copy of."""
-        rewriter, replicas = self._rewriter, self._replicas
+        rewriter = self._rewriter
+        replicas = self._replicas
         node = self._old.nodes[index]
         if node.primitive not in (INPUT, OUTPUT, UPDATE, *COLLECTIVES) and not node.has(Trait.RESIDENT):
             return None

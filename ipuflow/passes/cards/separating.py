@@ -70,7 +70,8 @@ class Separation:
 
     def _nodes_on(self, card: int) -> set[int]:
         """With its copies. The first card also has the inputs and parameters that nothing reads."""
-        old, copied = self._old, self._units.copied
+        old = self._old
+        copied = self._units.copied
         found = {index for index, place in self._cards.items() if place == card}
         if card == 0:
             found |= {index for index in copied if not old.consumers[index]}

@@ -21,7 +21,8 @@ class Stacks(NamedTuple):
 
 
 def stacks_of(computation: Computation, loop: int) -> Stacks:
-    nodes, consumers = computation.nodes, computation.consumers
+    nodes = computation.nodes
+    consumers = computation.consumers
     count = nodes[loop].options.count
     body = computation.children[loop]
     counts = {index for index in body if counted_passes(computation, index)}

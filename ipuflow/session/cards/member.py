@@ -74,7 +74,8 @@ class Member:
 
     def run(self, call: CardCall) -> tuple[dict[str, AnyArray], Moment]:
         """The user's outputs that this card has, and when it has finished."""
-        session, clock = self.session, self.clock
+        session = self.session
+        clock = self.clock
         signature = session._signatures[call.entry]
         clock.begin(call.number, call.entry, call.made_at)
         inputs = {

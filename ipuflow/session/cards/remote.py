@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import distributed
+
 from ipuflow.base.arrays import Bytes
 from ipuflow.cache.schedulers import client_of
 from ipuflow.driver.card import CardError
@@ -55,7 +57,9 @@ class RemoteCard:
         self._check = check
         self._requests = package.ipuflow.requests
         with self._answering():
-            self._actor = self._future.result(ANSWER_SECONDS)
+            self._future.result(ANSWER_SECONDS)
+            with self._future.client.as_current():  # or the actor would look for a default client
+                self._actor = distributed.Actor(_WorkersCard, self.address, self._future.key)  # type: ignore[no-untyped-call]
         self._perform("start", (device, package, batches), None, sum(map(len, batches or ())))
         return self
 
@@ -96,8 +100,7 @@ class RemoteCard:
         try:
             yield
         except (Exception, asyncio.CancelledError) as error:
-            self._actor = None
-            cause = "does not answer" if isinstance(error, TimeoutError) else f"is lost ({type(error).__name__})"
+            cause = "does not answer" if isinstance(error, TimeoutError) else f"is lost ({error!r:.200})"
             raise CardError(
                 f"its worker {cause}; see the worker's log, check that it has this ipuflow and 1 GB for each card, "
                 "and load again"

@@ -32,6 +32,8 @@ class Tensors:
                 if entry != INITIALIZE:
                     declared[name] = (*self.axis, *shape), dtype
                 elif rows := self._row_ranges.get(name):
+                    if shape[:1] != (len(range(rows.length)[rows.start : rows.stop]),):
+                        raise FormatError(f'its wiring and its package disagree about the rows of "{name}"')
                     declared[rows.whole] = (rows.length, *shape[1:]), dtype
                 else:
                     declared[name] = shape, dtype

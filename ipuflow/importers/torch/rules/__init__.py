@@ -42,7 +42,6 @@ ALSO_DECOMPOSED = [
     "_batch_norm_no_update",
     "_batch_norm_with_update_functional",
     "_native_batch_norm_legit",
-    "_native_batch_norm_legit_functional",
     "addmv",
     "as_strided_copy",
     "dist",

@@ -5,6 +5,7 @@ import torch
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
 from ipuflow.importers.torch.rules.definition import Rules, Site
+from ipuflow.ops.layers.channels import channel_statistics
 
 RULES = Rules()
 
@@ -70,3 +71,40 @@ def _batch_norm(
 ) -> list[Tensor | None]:
     """Its other two results are empty."""
     return [ops.batch_norm(x, mean, variance, weight, bias, eps=eps), None, None]
+
+
+def _own_statistics(site: Site, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """PyTorch writes an instance norm as a batch norm too, whose channels are those of one replica's items."""
+    is_instance_norm = "instance_norm" in str(site.node.meta.get("torch_fn"))
+    return channel_statistics(x, across_replicas=not is_instance_norm)
+
+
+@RULES.define("_native_batch_norm_legit.no_stats")
+def _batch_norm_without_running_statistics(
+    site: Site, x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float
+) -> list[Tensor]:
+    mean, variance, _ = _own_statistics(site, x)
+    return [ops.batch_norm(x, mean, variance, weight, bias, eps=eps), mean, ops.rsqrt(variance + eps)]
+
+
+@RULES.define("_native_batch_norm_legit_functional")
+def _batch_norm_with_running_statistics(
+    site: Site,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Tensor]:
+    """Its last two results are the new running statistics."""
+    mean = running_mean
+    variance = running_var
+    if training:
+        mean, variance, unbiased = _own_statistics(site, x)
+        running_mean = (1 - momentum) * running_mean + momentum * mean
+        running_var = (1 - momentum) * running_var + momentum * unbiased
+    normalised = ops.batch_norm(x, mean, variance, weight, bias, eps=eps)
+    return [normalised, mean, ops.rsqrt(variance + eps), running_mean, running_var]
