@@ -51,6 +51,7 @@ nav:
       - guides/cache.md
   - Use cards:
       - guides/card.md
+      - guides/cards.md
   - Reference:
       - reference/api.md
       - reference/commands.md
@@ -77,6 +78,7 @@ nav:
       - internals/convolution.md
       - internals/library.md
       - internals/kernels.md
+      - internals/cards.md
       - internals/exchange.md
       - internals/errors.md
       - internals/rebuilds.md

@@ -1,6 +1,7 @@
 """A graph as it was written to a graph for each card, and the wiring between them."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from ipuflow.passes.cards.sums import sum_apart
 from ipuflow.passes.inline import inline_calls
 from ipuflow.passes.integers import spread_exactness
 
+_DOUBT = 1.25
 _MOST_PARTS = 96  # of one loop, between which a cut may fall
 
 
@@ -70,11 +72,16 @@ def partition(traced: TracedGraph, cards: int, replicas: int | None, tiles: int)
 
 def cards_needed(traced: TracedGraph, tiles: int, least: int) -> int | None:
     """By an estimate, the fewest cards from `least` that would hold a graph. None if no number would."""
+    if least > MOST_CARDS:
+        return None
     placer, _ = _placer_of_passes(_prepared(traced), tiles)
     room = capacity(tiles)
-    if placer.fullest(MOST_CARDS) > room:
-        return None
-    return next((cards for cards in range(least, MOST_CARDS + 1) if placer.fullest(cards) <= room), None)
+    if (leanest := placer.fullest(MOST_CARDS)) > room:
+        # The estimate of one layer's work is rough, so the thinnest cut is worth a try if that is only a little over.
+        if leanest > _DOUBT * room or leanest >= placer.fullest(least - 1):
+            return None
+        room = math.ceil(leanest)
+    return next(cards for cards in range(least, MOST_CARDS + 1) if placer.fullest(cards) <= room)
 
 
 def _prepared(traced: TracedGraph) -> TracedGraph:

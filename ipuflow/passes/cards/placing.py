@@ -21,7 +21,6 @@ from ipuflow.passes.cards.units import Unit, Units
 
 _MOST_LAYERS = 512
 _LARGE_TABLE = 1 / 8  # of a card's memory
-_COPIES_IN_WORK = 2  # of an operator's operands and result, for its rearranged operands and partial sums
 
 
 class Assignment(NamedTuple):
@@ -207,4 +206,4 @@ class Placer:
             return nodes[index].nbytes if nodes[index].has(Trait.ELEMENTWISE) else 0
         operands = [source for source in nodes[index].inputs if nodes[source].region != ROOT]
         smallest = min((nodes[source].nbytes for source in operands), default=0)
-        return _COPIES_IN_WORK * (nodes[index].nbytes + smallest)
+        return nodes[index].nbytes + smallest  # its result, and a rearranged operand

@@ -47,7 +47,7 @@ class CardsSession(BaseSession):
         replicas: How many replicas there are, or None if none were asked for.
         cycles: Of the latest call: the longest chain of computing through its cards. Transfers are not in it.
         modelled_seconds: From the start of the first call to the end of the latest, with the transfers through the
-            host. This comes from a model, and is never measured.
+            host. This comes from a model, and is never measured. Both are None if profiling is off.
     """
 
     def __init__(
@@ -75,7 +75,8 @@ class CardsSession(BaseSession):
         self.seed = seed if any(package.ipuflow.takes_seed for package in packages) else None
         self.simulated = device.is_simulated
         self.cycles = None
-        self.modelled_seconds = 0.0
+        self.modelled_seconds: float | None = None
+        self._now = 0.0  # by the time model
         self._total_cycles: int | None = None
         self._calls = 0
         self._members: dict[int, Member] = {}
@@ -190,7 +191,7 @@ class CardsSession(BaseSession):
         for package in self._packages:
             check_buffers(package.ipuflow, self.buffers, self._tensors.axis)
         buffers = dict(self.buffers)
-        call = CardCall(self._calls, entry, self.modelled_seconds, {}, {}, on_checkpoint, timeout)
+        call = CardCall(self._calls, entry, self._now, {}, {}, on_checkpoint, timeout)
         self._calls += 1
 
         def run(number: int) -> tuple[dict[str, AnyArray], Moment]:
@@ -216,8 +217,9 @@ class CardsSession(BaseSession):
 
     def _finish(self, pending: _Pending) -> dict[str, AnyArray]:
         outputs, ends = zip(*self._results(pending), strict=True)
-        self.modelled_seconds = max(self.modelled_seconds, *(end.seconds for end in ends))
+        self._now = max(self._now, *(end.seconds for end in ends))
         if self._members[0].session.cycles is not None:
+            self.modelled_seconds = self._now
             self.cycles = max(end.cycles for end in ends)
             self._total_cycles = (self._total_cycles or 0) + self.cycles
         return self._tensors.stacked(outputs)
@@ -236,6 +238,8 @@ class CardsSession(BaseSession):
         recent = sorted(
             (row for row in activities if row.call >= self._calls - _CALLS_RECORDED), key=lambda row: row.card
         )
+        if self._total_cycles is None:  # the model needs the cards' cycles
+            recent = []
         tiles = sum(card.tiles_used for card in cards)
         host_bytes = sum(card.host_bytes for card in cards)
         return Record({}, self._total_cycles, tiles, host_bytes, tuple(cards), tuple(recent), self.modelled_seconds)
