@@ -32,7 +32,7 @@ def print_continuation(
     if not sampling.temperature and (sampling.top_k or sampling.top_p < 1):
         show("warning: without a --temperature the likeliest token is taken, whatever --top-k and --top-p", sys.stderr)
     with using(executor), showing_progress(executor):
-        session = model.pipeline().load()
+        session = model.load()
 
     tokens: list[int] = []
     cycles: list[int] = []

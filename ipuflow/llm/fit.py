@@ -13,6 +13,7 @@ from ipuflow.target import chip
 from ipuflow.target.layout import LINE
 
 _SAFE_SHARE = 0.84  # of memory. The rest is for code, for work, and for shares that are uneven
+_LEAST_WORK = 100_000  # bytes more, which matter only on a few tiles
 _CACHE_WEIGHT = 2  # a byte of the KV cache counts as so many, since attention's work grows with it
 _SMALLER_FORMATS = ("int8", "int4")
 
@@ -49,7 +50,7 @@ class Footprint(NamedTuple):
 
     @property
     def fits_with_room(self) -> bool:
-        return self.weight_bytes + _CACHE_WEIGHT * self.cache_bytes <= _SAFE_SHARE * self.available
+        return self.weight_bytes + _CACHE_WEIGHT * self.cache_bytes + _LEAST_WORK <= _SAFE_SHARE * self.available
 
     def refusal(self, model: str, option_format: str, cards: int | None) -> DoesNotFitError:
         """`option_format` spells an option's `name` and `value` as users give them. So many `cards` would do."""

@@ -1,7 +1,7 @@
 """`LanguageModel`: from a model's name to a pipeline, and from a prompt to new tokens."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ import numpy as np
 from ipuflow.base.arguments import ArgumentError, whole_number
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import Given
+from ipuflow.cache.executor import Location, using
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.formats.cards.wiring import MOST_CARDS
 from ipuflow.llm.checkpoint import Checkpoint
@@ -20,7 +21,9 @@ from ipuflow.llm.fit import Footprint
 from ipuflow.llm.parameters import FORMATS, Weight
 from ipuflow.llm.sampling import Sampling
 from ipuflow.llm.text import Tokenizer
+from ipuflow.session import devices
 from ipuflow.stages.pipeline import Pipeline
+from ipuflow.stages.resources import Resources
 from ipuflow.target import chip
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ _GREEDY = Sampling()
 
 
 class LanguageModel:
-    """A Llama, Qwen2 or Qwen3 model, from a Hugging Face name or a folder. Making one reads only its config.
+    """A Llama, Qwen2 or Qwen3 model, from a Hugging Face name or a folder. Making one reads only its configs.
 
     `weights` is "float16", "float8", "int8" or "int4". `context` is the most tokens that a prompt and its continuation
     may have together. A prompt is read `block` tokens at a time, and with `prompt_logits` those calls give logits too,
@@ -41,6 +44,7 @@ class LanguageModel:
     With `cards`, the layers are shared among so many cards, of `tiles` tiles each.
 
     `tokenizer` has `encode(text, chat=False)`, `decode(tokens)` and `stream(tokens)`, which yields pieces of text.
+    `end_tokens` are those after which `generate` stops, by generation_config.json.
     """
 
     def __init__(
@@ -67,6 +71,7 @@ class LanguageModel:
         self._options = DecoderOptions(weights, self.context, self._block, prompt_logits)
         self._option_format = option_format
         self.config = read_config(self.name)
+        self.end_tokens = read_end_tokens(self.name)
         if not self._footprint(self.config).may_fit:
             raise self._refusal(self.config)
 
@@ -75,33 +80,39 @@ class LanguageModel:
         """The model's tokenizer.json, with its chat template."""
         return Tokenizer(self.name)
 
-    @cached_property
-    def end_tokens(self) -> tuple[int, ...]:
-        """Those after which `generate` stops. They come from generation_config.json."""
-        return read_end_tokens(self.name)
+    def load(self, cache: Location | None = None, **resources: Any) -> "BaseSession":
+        """Build the model, and only if it fits, download its weights and return a session.
 
-    def pipeline(self, **keywords: Any) -> Pipeline:
-        """Build the model, and only if it fits, download and convert its weights. The keywords are `Pipeline`'s."""
-        self._build(self.config, keywords)
-        checkpoint = Checkpoint(self.name, self.config)
-        config = replace(self.config, is_tied=HEAD not in checkpoint)
-        if config.is_tied != self.config.is_tied:
-            self._build(config, keywords)
-        graph = decoder_graph(config, self._options, lambda weight: weight.read(checkpoint))
-        return Pipeline(graph, tiles=self.tiles, cards=self.cards, **keywords)
+        The keywords, such as `scheduler` and `device`, are those of `Pipeline.load`.
+        """
+        where = Resources.of("load", cache, resources)
+        with devices.using(where.target()), using(where.executor()):
+            try:
+                self._build()
+                return self.pipeline().load()
+            except DoesNotFitError:
+                raise self._refusal(self.config) from None
 
-    def _build(self, config: Config, keywords: dict[str, Any]) -> None:
+    def _build(self) -> None:
         """The weights' values are no part of a program, so the pipeline that has them finds this build in the cache."""
-        graph = decoder_graph(config, self._options, _Placeholder)
         try:
-            Pipeline(graph, tiles=self.tiles, cards=self.cards, **keywords).package.compute()
+            self._pipeline(self.config, _Placeholder).package.compute()
         except DoesNotFitError:
             if self._block == 1 or self._options.prompt_logits:
-                raise self._refusal(config) from None
+                raise
             # Without blocks there is half the code. A prompt is then read a token at a time.
             self._block = 1
             self._options = self._options._replace(block=1)
-            self._build(config, keywords)
+            self._build()
+
+    def pipeline(self, **keywords: Any) -> Pipeline:
+        """Download and convert the weights, and give the model as a `Pipeline` with these keywords."""
+        checkpoint = Checkpoint(self.name, self.config)
+        config = replace(self.config, is_tied=HEAD not in checkpoint)
+        return self._pipeline(config, lambda weight: weight.read(checkpoint), **keywords)
+
+    def _pipeline(self, config: Config, value_of: Callable[[Weight], Any], **keywords: Any) -> Pipeline:
+        return Pipeline(decoder_graph(config, self._options, value_of), tiles=self.tiles, cards=self.cards, **keywords)
 
     def _footprint(self, config: Config) -> Footprint:
         return Footprint(config, self._options.weights, self.context, self.tiles, self.cards)
@@ -149,7 +160,7 @@ class LanguageModel:
     ) -> Iterator[int]:
         """Yield up to `count` tokens that continue the tokens `prompt`. If it `stops`, an end token is the last.
 
-        `session` is that of this model's pipeline. Its `cycles` are those of the token that was yielded last.
+        `session` is this model's. Its `cycles` are those of the token that was yielded last.
         """
         self.check_request(prompt, count)
         random = np.random.default_rng(sampling.seed)

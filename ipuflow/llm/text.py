@@ -49,7 +49,10 @@ class Tokenizer:
 
 def chat_text(model: str, messages: Sequence[Mapping[str, str]]) -> str:
     """What transformers' `apply_chat_template` gives. The template is the model's, so it runs in Jinja's sandbox."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
+    try:
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+    except ImportError:
+        raise Error('a chat template needs jinja2; in the checkout, run: pip install ".[models]"') from None
 
     settings = _optional_json(model, "tokenizer_config.json")
     special_tokens = {

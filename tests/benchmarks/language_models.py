@@ -37,7 +37,7 @@ def in_transformers():
 def on_the_chip(weights):
     model = ipu.llm.LanguageModel(SMOLLM, weights, block=64, prompt_logits=True)
     tokens = model.tokenizer.encode(PASSAGE.read_text())[:512]
-    with model.pipeline().load() as session:
+    with model.load() as session:
         figure = perplexity(model.log_probabilities(session, tokens), tokens)
         next(model.generate(session, tokens[:1], 1))
         return f"{figure}; {session.cycles:,} simulated cycles a token"

@@ -63,7 +63,7 @@ def test_several_cards_give_the_tokens_of_transformers(their_logits, tmp_path, i
 )
 def test_a_prompts_probabilities_are_those_of_transformers(their_logits, tmp_path, changes):
     model = ipu.llm.LanguageModel(tiny_llama(tmp_path, **changes), context=23, tiles=7, prompt_logits=True)
-    with model.pipeline().load() as session:
+    with model.load() as session:
         ours = model.log_probabilities(session, PROMPT)
     theirs = their_logits(tmp_path, PROMPT)
     theirs -= np.logaddexp.reduce(theirs, axis=1, keepdims=True)
@@ -75,7 +75,7 @@ def test_a_prompts_probabilities_are_those_of_transformers(their_logits, tmp_pat
 def test_packed_weights_give_what_transformers_does_with_the_same_values(their_logits, tmp_path, weights):
     folder = tiny_llama(tmp_path, tie_word_embeddings=weights == "int4", intermediate_size=80, num_hidden_layers=2)
     model = ipu.llm.LanguageModel(folder, weights, context=32, tiles=5, prompt_logits=True)
-    with model.pipeline().load() as session:
+    with model.load() as session:
         ours = model.log_probabilities(session, PROMPT)
         tokens = list(model.generate(session, PROMPT, 4))
     # For transformers, the checkpoint is given the values that quantising leaves.
@@ -103,7 +103,7 @@ def test_packed_weights_give_what_transformers_does_with_the_same_values(their_l
 def test_a_model_that_does_not_fit_is_refused_without_its_weights(tmp_path, edits, flags, advice):
     model = edit_config(tiny_llama(tmp_path), edits)
     (tmp_path / "model.safetensors").unlink()
-    assert re.search(f"does not fit: .*; use {advice}(, or --cards|$)", generate(model, *flags, status=1).stderr)
+    assert re.search(rf"does not fit: .*; use (--cards \d+, or )?{advice}$", generate(model, *flags, status=1).stderr)
 
 
 @pytest.mark.parametrize(
