@@ -109,7 +109,10 @@ def quantize(
 
     values = {**parameters, **traced.parameters, **_new_values(quantized.parameters, parameters)}
     kept = {name: values[name] for name in quantized.computation.named(PARAMETER)}
-    result = QuantizedGraph.from_traced(replace(traced, computation=quantized.computation, parameters=kept))
+    notes = replace(traced.notes, state_dict=None, unrounded={})  # its weights are no longer an imported module's
+    result = QuantizedGraph.from_traced(
+        replace(traced, computation=quantized.computation, parameters=kept, notes=notes)
+    )
     assert isinstance(result, QuantizedGraph)
     own_names = {folding.folded_filters: folding.filters for folding in folded}
     measured = replace(traced, computation=computation)

@@ -80,8 +80,12 @@ class Graph:
         self.builder.claim(name)
         is_array = isinstance(value, np.ndarray | np.generic)
         self.builder.parameters[name] = np.array(value, dtype=options.dtype) if is_array else value
+        notes = self.builder.notes
         if not trainable:
-            self.builder.notes = replace(self.builder.notes, frozen=self.builder.notes.frozen | {name})
+            notes = replace(notes, frozen=notes.frozen | {name})
+        if notes.state_dict is not None:  # it is added to an imported module, and is listed beside that one's own
+            notes = replace(notes, state_dict={**notes.state_dict, name: name})
+        self.builder.notes = notes
         return self.builder.emit(PARAMETER, (), options, ROOT)
 
     @property

@@ -40,7 +40,8 @@ class Saving(ABC):
         """The present value of each parameter, and of each state that was given a first value, by name.
 
         A parameter that is trained in float16 gives its float32 master. For a graph from `from_torch` the names are
-        those of the module's `state_dict`, so the result can be given to `load_state_dict`, as tensors.
+        those of the module's `state_dict`, so the result can be given to `load_state_dict`, as tensors. Any that
+        you have added to that graph are there too.
         With replicas, these are the first one's.
         """
         states = self._first_replicas_states()

@@ -64,6 +64,20 @@ def test_buffers_and_frozen_parameters_are_not_trained():
     assert trained - {"optimizer 0: steps"} == {"0.bias", "1.weight", "1.bias", "2.weight", "2.bias"}
 
 
+def test_a_parameter_added_to_an_imported_module_is_listed_with_its_own():
+    g = ipu.from_torch(nn.Linear(2, 2), (torch.ones(1, 2),))
+    ipu.optim.SGD(g.parameters).minimize((g.tensor("output") @ g.parameter("head", np.ones((2, 1), "f4"))).sum())
+    assert list(g.traced().listed_parameters()) == ["weight", "bias", "head"]
+
+
+def test_a_quantised_module_lists_the_parameters_that_it_has_now():
+    module = nn.Sequential(nn.Conv2d(32, 32, 1), nn.BatchNorm2d(32)).eval()
+    x = torch.randn(1, 32, 2, 2)
+    traced = ipu.quantize(ipu.from_torch(module, (x,)), "float8", "float8", calibration=[{"input": x.numpy()}]).traced()
+    assert "1.weight" not in traced.parameters
+    assert traced.listed_parameters().keys() == traced.parameters.keys()
+
+
 def test_attention_and_recurrent_layers_keep_their_dropout_in_training_mode():
     x = torch.ones(3, 2, 4)
     for module, draws in ((nn.TransformerEncoderLayer(4, 2, 8), 4), (nn.GRU(4, 4, 2, dropout=0.5), 1)):
