@@ -76,6 +76,7 @@ nav:
       - internals/packed.md
       - internals/attention.md
       - internals/convolution.md
+      - internals/fp8.md
       - internals/library.md
       - internals/kernels.md
       - internals/cards.md

@@ -2,7 +2,7 @@
 
 ipuflow run pipelines/siglip.py
 ipuflow run pipelines/siglip.py --set batch=2
-ipuflow run pipelines/siglip.py --set layers=2 --set tokens=81 --set tiles=256      # in seconds, and not minutes
+ipuflow run pipelines/siglip.py --set layers=2 --set tokens=81 --set tiles=256      # a small part of it
 """
 
 import numpy as np
