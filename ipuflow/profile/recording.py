@@ -10,13 +10,14 @@ from ipuflow.base.arrays import Ints
 from ipuflow.formats.messages import naming
 from ipuflow.formats.profile_file import ProfileExtension, ProfileFile, parse_profile, read_profile, write_profile
 from ipuflow.profile.charges import Charges, charges_of
+from ipuflow.profile.graph.titles import title_of
 from ipuflow.profile.record import times
 from ipuflow.profile.record.archive import pack, unpack
 from ipuflow.profile.record.details import Blocks, Details, Phases, Whole
 from ipuflow.profile.record.tables import length
 from ipuflow.profile.tables.exchanges import ExchangeRows, Traffic, exchange_rows, traffic_of
 from ipuflow.profile.tables.loops import LoopRows, loop_rows
-from ipuflow.profile.tables.operations import OperationRows, operation_rows
+from ipuflow.profile.tables.operations import OperationRows, describe_rows, operation_rows
 from ipuflow.profile.tables.spans import Spans, spans_of
 from ipuflow.profile.tables.steps import StepRows, sample_times, step_rows, tile_numbers
 from ipuflow.profile.tables.usage import Peaks, peaks
@@ -98,6 +99,11 @@ class Recording:
         return operation_rows(
             self.steps, self.spans, self.charges, self.traffic.received, self.details, len(self.tiles)
         )
+
+    @cached_property
+    def titles(self) -> list[str]:
+        """What to call each row of `operations`."""
+        return list(map(title_of, describe_rows(self.spans, self.charges, self.details)))
 
     @cached_property
     def loops(self) -> LoopRows:

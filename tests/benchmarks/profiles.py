@@ -96,6 +96,22 @@ def overhead() -> Iterator[tuple[str, str]]:
     yield "overhead of profiling the MLP by step", figure
 
 
+def thousand_operations(path: Path) -> str:
+    """Writes the report of 500 dense layers on all the tiles. Their widths vary, so that they are not rolled."""
+    import ipuflow as ipu
+
+    rng, g = np.random.default_rng(0), ipu.Graph()
+    x = g.input("x", (256, 64), "float16")
+    for layer, width in enumerate(rng.choice([48, 64, 80], 500)):
+        with g.scope(f"block.{layer // 10}.dense.{layer % 10}"):
+            weights = rng.normal(0, x.shape[1] ** -0.5, (x.shape[1], width)).astype(np.float16)
+            x = ipu.ops.tanh(x @ g.parameter(f"w{layer}", weights))
+    g.output("y", x)
+    profile = ipu.Pipeline(g, {"x": np.ones((256, 64), np.float16)}).run(check=False).profile
+    profile.write(path)
+    return f"{len(profile.operations):,} operations, {len(profile.steps):,} samples"
+
+
 def measure() -> Iterator[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -112,6 +128,9 @@ def measure() -> Iterator[tuple[str, str]]:
         python("-m", "ipuflow", "run", MLP, "--no-check", "--out", folder)
         size = (folder / "profile.html").stat().st_size / 1e6
         yield "the MLP's report", f"{size:.2f} MB, {drawing(folder / 'profile.html')} (target 5 MB, 2 s)"
+
+        size_of_model = thousand_operations(report := folder / "thousand.html")
+        yield f"the report of {size_of_model}", f"{report.stat().st_size / 1e6:.1f} MB, {drawing(report)} (target 3 s)"
     yield from overhead()
 
 

@@ -1,5 +1,7 @@
 """Profiles of programs that ran."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ from sample_files.profiles import read_by_pycapnp
 
 import ipuflow as ipu
 from ipuflow.formats.package_file import parse_package
+from ipuflow.formats.stamps import STAMPS
+from ipuflow.profile.extraction import extract
 from ipuflow.profile.gathering import of_run
 from ipuflow.target import memory
 
@@ -143,6 +147,22 @@ def test_a_loop_may_outlast_the_counter(tmp_path):
     profile = ipu.Profile._of(recording)
     assert profile.cycles == pipeline.run().cycles + 5 * 2**32
     assert_same_after_saving(profile, tmp_path / "p.capnp")
+
+
+def test_a_profile_from_a_package_has_the_cycles_of_its_loops_and_branches():
+    """Some of its stamps are never taken, and others only in a later pass."""
+
+    def body(x, step):
+        (x,) = g.cond(step == 2, lambda x: [x @ x], lambda x: [x], [x])
+        return [x, step + 1]
+
+    g = ipu.Graph()
+    g.output("y", g.repeat(4, body, [g.input("x", (16, 16), "float32"), ipu.ops.zeros(g, (), "int32")])[0])
+    pipeline = ipu.Pipeline(g, {"x": np.eye(16, dtype=np.float32)}, tiles=3)
+    package = parse_package(pipeline.package.compute())
+    package = replace(package, outputs=tuple(output for output in package.outputs if output.name == STAMPS))
+    stamps = pipeline._stages()["load"][0].compute().stamps["run"]
+    assert extract(package, memoryview(stamps.low.tobytes()), 1, "simulated").cycles == stamps.cycles
 
 
 def test_a_driven_run_keeps_the_last_call_of_each_entry_point():

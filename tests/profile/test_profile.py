@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import vectors
+from helpers import ROOT
 from sample_files.profiles import encoded, sample, saved
 
 import ipuflow as ipu
+from ipuflow.formats.cards.activities import Activity
 from ipuflow.formats.profile_file import KINDS
 
 TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")
@@ -108,6 +110,29 @@ def test_any_stamps_and_numbers_can_be_shown(tmp_path, rng, rounds):
         assert not profile.compare(profile).change.any()
         for suffix in ("html", "pftrace", "json"):
             profile.write(tmp_path / f"shown.{suffix}")
+
+
+def test_several_cards_are_saved_together(two_tiles, tmp_path):
+    other = ipu.Profile.read(saved(tmp_path / "one.capnp", {0: [sample(0, 70, operation="alone")]}))
+    sent = Activity(0, "run", 0, 0, "send", "h", 1, 4096, 0, 1e-6, 4e-5)
+    ipu.Profile._of_cards([two_tiles, other], [sent], 230).write(tmp_path / "cards.capnp")
+    profile = ipu.Profile.read(tmp_path / "cards.capnp")
+    assert profile.totals("card").set_index("card").cycles.to_dict() == {0: 160, 1: 70}
+    assert profile.activities.to_dict("records") == [sent._asdict()]
+    assert (profile.cycles, profile.card(0).cycles, profile.card(1).cycles) == (230, 160, 70)
+    profile.write(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X" and event["pid"] == 2] == ["alone: compute"]
+    with pytest.raises(ipu.Error, match="card's number"):
+        profile.card(2)
+
+
+def test_a_stored_profile_of_two_cards_and_ten_layers():
+    profile = ipu.Profile.read(ROOT / "tests/fixtures/0.2.0/cards-profile.capnp")
+    products = profile.totals(["card", "kind", "layer"]).query("kind == 'matmul'")
+    assert products[["card", "layer"]].to_numpy().tolist() == [[layer // 5, f"blocks.{layer}"] for layer in range(10)]
+    assert set(products.flops) == {3 * 2 * 16 * 32 * 32}
+    assert profile.cycles == profile.activities.cycles.sum() == profile.operations.cycles.sum()
 
 
 def test_formulas_stay_text_in_csv(two_tiles, tmp_path):

@@ -1,4 +1,4 @@
-"""A timeline for ui.perfetto.dev, in its own protobuf format or as Chrome's JSON. Each tile is a thread."""
+"""A timeline for ui.perfetto.dev, in its own protobuf format or as Chrome's JSON. A card is a process, a tile a thread."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from ipuflow.profile.findings import headline
 from ipuflow.profile.recording import Recording
 from ipuflow.target import chip
 
-_PROCESS = 1
 _FIRST_THREAD = 10_000  # a thread whose number is 0, or its process's, has a meaning of its own
 _BEGIN = 1
 _END = 2
@@ -34,12 +33,18 @@ class _Slice(NamedTuple):
     label: _Label
 
 
-def _threads(recording: Recording) -> list[tuple[int, str]]:
+def _processes(recording: Recording) -> Iterator[tuple[int, str, Recording]]:
+    """The number and the name of each card's. Each card's times are from its own start."""
+    for number, card in enumerate(recording.cards):
+        yield number + 1, f"card {number}: {card.cycles:,} cycles" if recording.others else headline(card), card
+
+
+def _threads(recording: Recording, process: int) -> list[tuple[int, str]]:
     pairs = zip(recording.tiles.tolist(), recording.file.tiles.tolist(), strict=True)
-    return [(_FIRST_THREAD + tile, f"tile {tile} (physical {physical})") for tile, physical in pairs]
+    return [(process * _FIRST_THREAD + tile, f"tile {tile} (physical {physical})") for tile, physical in pairs]
 
 
-def _slices(recording: Recording) -> Iterator[_Slice]:
+def _slices(recording: Recording, process: int) -> Iterator[_Slice]:
     """The wait before an exchange is a slice of its own."""
     steps = recording.steps
     rate = 1e9 / (recording.file.clock_hz or chip.CLOCK_HZ)
@@ -47,7 +52,7 @@ def _slices(recording: Recording) -> Iterator[_Slice]:
         np.round(np.clip(rate * cycle, 0, 2**62)).astype(np.int64)
         for cycle in (steps.start, steps.start + steps.waiting, steps.end)
     )
-    numbers = (steps.tile + _FIRST_THREAD, steps.phase, start, released, end, steps.waiting, steps.cycles)
+    numbers = (steps.tile + process * _FIRST_THREAD, steps.phase, start, released, end, steps.waiting, steps.cycles)
     texts = (steps.kind, steps.kernel, steps.operation, steps.source, steps.cause)
     for thread, phase, begun, freed, ended, waiting, cycles, kind, kernel, *about in zip(
         *(column.tolist() for column in numbers),
@@ -62,28 +67,36 @@ def _slices(recording: Recording) -> Iterator[_Slice]:
 
 
 def json_trace(recording: Recording) -> Iterator[bytes]:
-    def naming(what: str, name: str, **more: Any) -> str:
-        return json.dumps({"ph": "M", "pid": _PROCESS, "name": what, "args": {"name": name}, **more})
+    def naming(what: str, process: int, name: str, **more: Any) -> str:
+        return json.dumps({"ph": "M", "pid": process, "name": what, "args": {"name": name}, **more})
 
     @cache
     def labelled(label: _Label) -> str:
         arguments = {"operation": label.operation, "source": label.source, "cause": label.cause}
         return json.dumps({"name": label.name, "cat": label.kind, "args": arguments})[1:-2]
 
-    names = [naming("process_name", headline(recording))]
-    names += (naming("thread_name", name, tid=thread) for thread, name in _threads(recording))
+    names = []
+    for process, title, card in _processes(recording):
+        names.append(naming("process_name", process, title))
+        names += (naming("thread_name", process, name, tid=thread) for thread, name in _threads(card, process))
     other = json.dumps({"origin": recording.origin, "clockHz": recording.file.clock_hz})
     yield (f'{{"displayTimeUnit":"ns","otherData":{other},"traceEvents":[\n' + ",\n".join(names)).encode()
-    for piece in _slices(recording):
-        yield (
-            f',\n{{"ph":"X","pid":{_PROCESS},"tid":{piece.thread},"ts":{piece.start / 1000:.3f},'
-            f'"dur":{(piece.end - piece.start) / 1000:.3f},{labelled(piece.label)},'
-            f'"phase":{piece.phase},"cycles":{piece.cycles}}}}}'
-        ).encode()
+    for process, _, card in _processes(recording):
+        for piece in _slices(card, process):
+            yield (
+                f',\n{{"ph":"X","pid":{process},"tid":{piece.thread},"ts":{piece.start / 1000:.3f},'
+                f'"dur":{(piece.end - piece.start) / 1000:.3f},{labelled(piece.label)},'
+                f'"phase":{piece.phase},"cycles":{piece.cycles}}}}}'
+            ).encode()
     yield b"\n]}\n"
 
 
 def protobuf_trace(recording: Recording) -> Iterator[bytes]:
+    for process, title, card in _processes(recording):
+        yield from _packets(card, process, title)
+
+
+def _packets(recording: Recording, process: int, title: str) -> Iterator[bytes]:
     """The field numbers are those of Perfetto's trace.proto."""
 
     def packet(*fields: bytes) -> bytes:
@@ -97,12 +110,11 @@ def protobuf_trace(recording: Recording) -> Iterator[bytes]:
         about = (annotation(name, _text(6, getattr(label, name))) for name in ("operation", "source", "cause"))
         return b"".join([_text(23, label.name), _text(22, label.kind), *about, annotation("phase", _number(3, phase))])
 
-    process = _nested(3, _number(1, _PROCESS), _text(6, headline(recording)))
-    yield packet(_nested(60, _number(1, _PROCESS), process))
-    for thread, name in _threads(recording):
-        described = _nested(4, _number(1, _PROCESS), _number(2, thread), _text(5, name))
+    yield packet(_nested(60, _number(1, process), _nested(3, _number(1, process), _text(6, title))))
+    for thread, name in _threads(recording, process):
+        described = _nested(4, _number(1, process), _number(2, thread), _text(5, name))
         yield packet(_nested(60, _number(1, thread), described))
-    for piece in _slices(recording):
+    for piece in _slices(recording, process):
         track = _number(11, piece.thread)
         cycles = annotation("cycles", _number(3, piece.cycles))
         begin = _nested(11, _number(9, _BEGIN), track, labelled(piece.label, piece.phase), cycles)

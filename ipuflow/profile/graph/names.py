@@ -27,8 +27,9 @@ class Names:
         names = [self.of(role, node) for role, node in zip(roles, nodes, strict=True)]
         for copy, original in _originals(plan).items() if plan else ():
             if (reader := nodes[copy]) is not None and not self._given(reader):
-                names[copy] = f"{self.of(roles[original], nodes[original])}, copied for {self._operations[reader]}"
-        labels = [Label() if node is None else self._labels[node] for node in nodes]
+                purpose = "gathered" if nodes[original] == reader else f"copied for {self._operations[reader]}"
+                names[copy] = f"{self.of(roles[original], nodes[original])}, {purpose}"
+        labels = [Label() if node is None else self._labels[self._origin(node)] for node in nodes]
         return {
             "name": names,
             "operation": ["" if node is None else self._operations[node] for node in nodes],
@@ -43,10 +44,14 @@ class Names:
         return self._given(node) or f"{role} of {self._operations[node]}"
 
     def _given(self, index: int) -> str:
+        name = self._nodes[self._origin(index)].name
+        others = len(self._nodes[index].inputs) - 1 if self._origin(index) != index else 0
+        return f"{name} and {others:,} more like it" if name and others else name
+
+    def _origin(self, index: int) -> int:
+        """The tensors that a loop takes in turn lie in one buffer, which is described by the first."""
         node = self._nodes[index]
-        if node.primitive is ITERATED and (first := self._nodes[node.inputs[0]].name):
-            return f"{first} and {len(node.inputs) - 1:,} more like it"
-        return node.name
+        return node.inputs[0] if node.primitive is ITERATED else index
 
 
 def _originals(plan: Plan) -> dict[int, int]:

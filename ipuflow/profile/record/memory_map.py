@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ipuflow.base.arrays import ceil_div, expand, ints
 from ipuflow.compiler.backend.codegen import SECTIONS
 from ipuflow.compiler.backend.linking import LinkedChip
+from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan
+from ipuflow.formats.text_columns import is_one_of
 from ipuflow.profile.graph.names import Names
 from ipuflow.profile.record.details import Blocks
 from ipuflow.profile.record.footprint import RUNTIME_BLOCKS, tile_count
@@ -59,6 +62,11 @@ def attempted_blocks(rejection: OutOfMemory, tiles: int, names: Names) -> Blocks
     bottom = min(memory.BASE, int(placement.addresses.min()))
     unplaced = _stacked(code, tile, bottom, "code", int(placement.last_step.max()), names)
     return concatenate(Blocks, [_blocks(placement, unbuilt, names), unplaced])
+
+
+def has_room(blocks: Blocks) -> NDArray[np.bool_]:
+    """In a build that does not fit, some blocks lie below the memory that they may use."""
+    return blocks.address >= np.where(is_one_of(blocks.kind, "tensor"), runtime.DATA.start, memory.BASE)
 
 
 def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last: int, names: Names) -> Blocks:

@@ -1,8 +1,10 @@
 """From a timeline and its graph to the description of each phase."""
 
+from collections import defaultdict
+
 import numpy as np
 
-from ipuflow.base.arrays import Floats, Ints
+from ipuflow.base.arrays import Floats
 from ipuflow.compiler.backend.step_table import StepTable
 from ipuflow.ir.nodes import Computation
 from ipuflow.profile.graph.descriptions import Description
@@ -49,9 +51,11 @@ def phases_of(
 def _true_flops(table: StepTable, product_flops: dict[int, float], share: Floats) -> Floats:
     """A product's FLOP all go to the step that does most of them. One pass of that step is a `share` of the product."""
     flops = table.flops.astype(float)
-    nodes: Ints = np.array(table.nodes)
+    steps_of = defaultdict(list)
+    for step, node in enumerate(table.nodes):
+        steps_of[node].append(step)
     for node, needed in product_flops.items():
-        if len(own := np.flatnonzero(nodes == node)):
+        if own := steps_of[node]:
             main = max(own, key=lambda step: (table.peaks[step] > 0, table.flops[step]))
             flops[own] = 0
             flops[main] = needed * share[main]

@@ -75,7 +75,7 @@ def waiting_in(spans: Spans, steps: StepRows, tiles: int) -> Floats:
         following = np.searchsorted(edges, moments)
         part = np.bincount(following, np.append(edges, 0)[following] - moments, len(edges) + 1)
         passed = np.cumsum(np.bincount(following, minlength=len(edges) + 1))
-        return part[1:-1] + passed[:-2] * np.diff(edges).astype(float)
+        return np.asarray(part[1:-1] + passed[:-2] * np.diff(edges).astype(float))
 
     working = time_since(steps.start[busy] + steps.waiting[busy]) - time_since(steps.end[busy])
     waiting: Floats = np.maximum(spans.end - spans.start - working[::2] / max(tiles, 1), 0)

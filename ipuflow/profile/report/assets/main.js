@@ -1,30 +1,42 @@
-// The theme, and then everything else.
+// Starting the report. All but the lanes of the cards is about one card at a time.
 
-function followTheme() {
-  const [root, system] = [document.documentElement, matchMedia("(prefers-color-scheme: dark)")];
-  function changed() {
-    colours.clear();
-    choose({});
-  }
-  system.addEventListener("change", changed);
-  document.getElementById("theme").addEventListener("click", () => {
-    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : system.matches;
-    root.dataset.theme = isDark ? "light" : "dark";
-    changed();
-  });
+const view = document.getElementById("view");
+// The first card's part of the page is there from the start, and those of the others wait in templates.
+const views = [
+  view.cloneNode(true),
+  ...Array.from(document.querySelectorAll("template"), (template) => template.content),
+];
+let wanted = 0;
+
+async function showView(card) {
+  wanted = card;
+  delete document.body.dataset.drawn;
+  const data = await readProfile(views[card].querySelector("script"));
+  if (card !== wanted) return;
+  view.replaceChildren(...views[card].cloneNode(true).childNodes);
+  Object.assign(chosen, { group: null, row: null, phase: null });
+  for (const show of [showTimeline, showOperations, showChip, showRoofline, showMemory]) show(data);
+  showChoice(data, view.firstElementChild);
+  makeSortable(view);
+  choose({});
+  // The charts are drawn in the next frame. Tests and benchmarks wait for this mark.
+  requestAnimationFrame(() => setTimeout(() => (document.body.dataset.drawn = Math.round(performance.now()))));
 }
 
-// Inside a notebook's frame, a link to a section would load the notebook's own address.
-for (const link of document.querySelectorAll("nav a")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    document.querySelector(link.getAttribute("href")).scrollIntoView({ behavior: "smooth" });
-  });
+followLinks();
+followTheme(() => {
+  colours.clear();
+  choose({});
+});
+document.getElementById("picked").addEventListener("click", clearChoice);
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  hideTooltip();
+  clearChoice();
+});
+const cards = document.getElementById("cards");
+if (cards) {
+  showCards(await readPayload(cards.querySelector("script")), showView);
+  makeSortable(cards);
 }
-
-followTheme();
-enlivenTables();
-const profile = await readData();
-for (const show of [showTimeline, showChip, showRoofline, showMemory]) show(profile);
-// The charts are drawn in the next frame. Tests and benchmarks wait for this mark.
-requestAnimationFrame(() => setTimeout(() => (document.body.dataset.drawn = Math.round(performance.now()))));
+await showView(0);

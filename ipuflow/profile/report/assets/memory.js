@@ -1,194 +1,156 @@
-// Memory: every tile at its fullest, and one tile's blocks from phase to phase.
+// Memory: every tile at its fullest, one tile's blocks from phase to phase, and a list of those in one phase.
 
-const BLOCK_LABELS = [
+const BLOCK_LABELS = new Map([
   ["runtime", "Runtime"],
   ["code", "Code"],
   ["rows", "Exchange rows"],
   ["tensor", "Tensors"],
-];
-const MEMORY_MARGINS = { left: 56, top: 14, right: 8, bottom: 36 };
+]);
+const MEMORY_MARGINS = { left: 56, top: 8, right: 8, bottom: 36 };
 
 function showMemory(data) {
-  const { memory, tiles } = data;
+  const { memory, tiles, chip } = data;
   const section = document.getElementById("memory");
   if (!memory.list.length) return showAbsent(section, "This profile does not describe memory.");
-  showLegend(section, BLOCK_LABELS);
-  chosen.row = tiles.peak.indexOf(greatest(tiles.peak));
-  const blocksOf = (row) => memory.list.subarray(memory.edges[row], memory.edges[row + 1]);
-  showMemoryByTile(data, blocksOf);
-  showMemoryOverTime(data, blocksOf);
-}
+  const blocks = recordsOf(memory.blocks);
+  const fullest = tiles.peak.indexOf(greatest(tiles.peak));
+  const store = {
+    blocksOf: (row) =>
+      Array.from(memory.list.subarray(memory.edges[row], memory.edges[row + 1]), (block) => blocks[block]),
+    row: () => chosen.row ?? fullest,
+    phase: () => chosen.phase ?? tiles.peakPhase[store.row()],
+  };
+  const overflows = data.isRefused ? [["problem", "Does not fit"]] : [];
+  showLegend(section, [...BLOCK_LABELS, ...overflows, ["capacity", `A tile has ${whole(chip.memoryBytes)} bytes`]]);
+  showMemoryByTile(data, store);
+  showMemoryOverTime(data, store);
+  showMemoryList(data, store);
 
-// Draws the axes, and returns the function from bytes to height. They reach the tile's capacity once that matters.
-function memoryFrame(context, box, xAxis, capacity, most) {
-  const top = 3 * most > capacity ? Math.max(capacity, most) : 1.05 * most;
-  const yOf = (bytes) => box.bottom - (bytes / top) * box.height;
-  const sizes = ticks(0, top / 1024, 7).map((size) => [yOf(1024 * size), whole(size)]);
-  drawAxes(context, box, xAxis, ["KiB", sizes]);
-  line(
-    context,
-    [
-      [box.left, box.bottom],
-      [box.right, box.bottom],
-    ],
-    "rule",
-  );
-  return yOf;
-}
-
-function drawCapacity(context, box, y, capacity) {
-  if (y < box.top - 1) return;
-  line(
-    context,
-    [
-      [box.left, y],
-      [box.right, y],
-    ],
-    "problem",
-    { dash: [4, 3] },
-  );
-  const label = `${whole(capacity / 1024)} KiB a tile`;
-  const width = context.measureText(label).width + 8;
-  context.fillStyle = paint("card");
-  context.fillRect(box.right - width, y - 15, width + 1, 14);
-  write(context, label, box.right - 3, y - 7, "right", "problem");
-}
-
-function showMemoryByTile({ memory: { blocks }, tiles, chip }, blocksOf) {
-  const stacks = range(tiles.count).map((row) => {
-    const sizes = new Map(BLOCK_LABELS.map(([kind]) => [kind, 0]));
-    for (const block of blocksOf(row)) {
-      const [kind, phase] = [blocks.kind.at(block), tiles.peakPhase[row]];
-      if (blocks.first_phase[block] <= phase && phase <= blocks.last_phase[block]) {
-        sizes.set(kind, sizes.get(kind) + blocks.bytes[block]);
-      }
-    }
-    return sizes;
+  const input = section.querySelector("input");
+  input.max = tiles.number.at(-1);
+  input.addEventListener("input", () => {
+    const row = tiles.number.indexOf(input.valueAsNumber);
+    if (row >= 0) choose({ row, phase: null });
   });
+  onChoice(input, () => (input.value = tiles.number[store.row()]));
+}
+
+const isLive = (block, phase) => block.first_phase <= phase && phase <= block.last_phase;
+const phaseName = (phase) => (phase < 0 ? "start-up" : `phase ${whole(phase)}`);
+const addressText = (block) => (block.has_room ? `0x${block.address.toString(16)}` : "no room");
+
+// A chart of bytes reaches the tile's capacity once that matters.
+const bytesShown = (most, capacity) => 1.04 * (3 * most > capacity ? Math.max(capacity, most) : most);
+
+function byteTicks(from, to, yOf) {
+  const unit = to - from < 8192 ? 1 : 1024;
+  return [unit > 1 ? "KiB" : "Bytes", ticks(from / unit, to / unit, 7).map((size) => [yOf(unit * size), whole(size)])];
+}
+
+function drawCapacity(context, box, y) {
+  if (y >= box.top && y <= box.bottom) segment(context, box.left, y, box.right, y, "ink", { dash: [4, 3] });
+}
+
+function showMemoryByTile({ memory, tiles, chip }, store) {
+  const { kind, bytes, first_phase, last_phase } = memory.blocks;
+  const stacks = range(tiles.count).map((row) => {
+    const phase = tiles.peakPhase[row];
+    const sizes = new Float64Array(kind.values.length);
+    for (const block of memory.list.subarray(memory.edges[row], memory.edges[row + 1])) {
+      if (first_phase[block] <= phase && phase <= last_phase[block]) sizes[kind.codes[block]] += bytes[block];
+    }
+    return new Map(Array.from(BLOCK_LABELS.keys(), (name) => [name, sizes[kind.values.indexOf(name)] ?? 0]));
+  });
+  const top = bytesShown(greatest(tiles.peak), chip.memoryBytes);
+  const xOf = (row, box) => box.left + (row / tiles.count) * box.width;
 
   // Where tiles share a pixel, the fullest is shown.
   function barAt(x, box) {
     const bars = Math.min(tiles.count, Math.floor(box.width));
     const index = Math.floor(((x - box.left) / box.width) * bars);
-    const [first, stop] = [index, index + 1].map((each) => Math.floor((each * tiles.count) / bars));
+    const [first, stop] = [index, index + 1].map((bar) => Math.floor((bar * tiles.count) / bars));
     const shared = tiles.peak.subarray(first, stop);
     return first + shared.indexOf(greatest(shared));
   }
 
   function draw(context, box) {
-    const xOf = (row) => box.left + ((row + 0.5) / tiles.count) * box.width;
-    const numbers = ticks(0, tiles.count - 1, box.width / 70).map((row) => [xOf(row), String(tiles.number[row])]);
-    const yOf = memoryFrame(context, box, ["Tile", numbers], chip.memoryBytes, greatest(tiles.peak));
+    const yOf = (bytes) => box.bottom - (bytes / top) * box.height;
+    const numbers = ticks(0, tiles.count - 1, box.width / 70).map((row) => [
+      xOf(row + 0.5, box),
+      String(tiles.number[row]),
+    ]);
+    drawAxes(context, box, ["Tile", numbers], byteTicks(0, top, yOf));
     for (let x = box.left; x < box.right; x++) {
       if (box.width / tiles.count >= 4 && barAt(x, box) !== barAt(Math.max(box.left, x - 1), box)) continue;
+      const bar = (from, to, colour) =>
+        fill(context, { left: x, right: x + 1, top: yOf(to), bottom: yOf(from) }, paint(colour));
       let base = 0;
-      for (const [kind, size] of stacks[barAt(x, box)]) {
-        context.fillStyle = paint(kind);
-        context.fillRect(x, yOf(base + size), 1, yOf(base) - yOf(base + size));
-        base += size;
-      }
+      for (const [kind, size] of stacks[barAt(x, box)]) bar(base, (base += size), kind);
+      if (base > chip.memoryBytes) bar(chip.memoryBytes, base, "problem");
     }
-    line(
-      context,
-      [
-        [xOf(chosen.row), box.top],
-        [xOf(chosen.row), box.bottom],
-      ],
-      "ink",
-    );
-    drawCapacity(context, box, yOf(chip.memoryBytes), chip.memoryBytes);
+    const x = xOf(store.row() + 0.5, box);
+    if (tiles.count > 1) segment(context, x, box.top, x, box.bottom, "ink");
+    drawCapacity(context, box, yOf(chip.memoryBytes));
+  }
+
+  function describe(row) {
+    const excess = tiles.peak[row] - chip.memoryBytes;
+    const facts = {
+      "Bytes at its fullest": whole(tiles.peak[row]),
+      "Too many by": excess > 0 && whole(excess),
+      When: phaseName(tiles.peakPhase[row]),
+      ...Object.fromEntries(Array.from(BLOCK_LABELS, ([kind, label]) => [label, whole(stacks[row].get(kind))])),
+    };
+    return { title: `Tile ${tileName(tiles, row)}`, facts };
   }
 
   chart(document.querySelector("#memory-tiles canvas"), MEMORY_MARGINS, {
     draw,
-    describe(x, y, box) {
-      if (!isInside(x, y, box)) return null;
-      const row = barAt(x, box);
-      const parts = BLOCK_LABELS.map(([kind, label]) => [label, whole(stacks[row].get(kind))]);
-      const facts = {
-        Bytes: whole(tiles.peak[row]),
-        ...Object.fromEntries(parts),
-        Phase: String(tiles.peakPhase[row]),
-      };
-      return { title: `Tile ${tileName(tiles, row)}`, facts };
-    },
-    click: (x, y, box) => isInside(x, y, box) && choose({ row: barAt(x, box) }),
+    describe,
+    itemAt: (x, y, box) => (isInside(x, y, box) ? barAt(x, box) : null),
+    move: moveAmongTiles(tiles),
+    locate: (row, box) => ({ ...box, left: xOf(row, box), right: xOf(row + 1, box) }),
+    pick: (row) => choose({ row, phase: null }),
   });
 }
 
-function showMemoryOverTime({ memory: { blocks }, tiles, chip, phases }, blocksOf) {
-  const count = greatest(blocks.last_phase) + 2; // phase -1 is start-up
-  const phaseAt = (x, box) => Math.floor(((x - box.left) / box.width) * count) - 1;
-  let shapes = [];
-  let totals = [];
+function showMemoryList({ tiles, phases }, store) {
+  const area = document.getElementById("memory-list");
+  const body = area.querySelector("tbody");
+  let listed = "";
 
-  function draw(context, box) {
-    document.querySelector("#memory-time .subject").textContent = `Tile ${tiles.number[chosen.row]} over time`;
-    const own = Array.from(blocksOf(chosen.row)).sort((a, b) => blocks.address[a] - blocks.address[b]);
-    let reached = blocks.address[own[0]];
-    let skipped = reached; // addresses that no block ever uses are left out
-    const offsets = own.map((block) => {
-      skipped += Math.max(0, blocks.address[block] - reached);
-      reached = Math.max(reached, blocks.address[block] + blocks.bytes[block]);
-      return blocks.address[block] - skipped;
-    });
-    totals = new Float64Array(count + 1);
-    for (const block of own) {
-      totals[blocks.first_phase[block] + 1] += blocks.bytes[block];
-      totals[blocks.last_phase[block] + 2] -= blocks.bytes[block];
-    }
-    for (let i = 1; i < count; i++) totals[i] += totals[i - 1];
-
-    const xOf = (phase) => box.left + ((phase + 1) / count) * box.width;
-    const numbers = ticks(0, count - 3, box.width / 50).map((phase) => [xOf(phase + 0.5), String(phase)]);
-    const yOf = memoryFrame(context, box, ["Phase", numbers], chip.memoryBytes, greatest(totals, reached - skipped));
-    shapes = own.map((block, index) => {
-      const bottom = yOf(offsets[index]);
-      const height = Math.max(1.5, yOf(0) - yOf(blocks.bytes[block]));
-      return {
-        block,
-        left: xOf(blocks.first_phase[block]),
-        right: xOf(blocks.last_phase[block] + 1),
-        top: bottom - height,
-        bottom,
-      };
-    });
-    for (const { block, left, right, top, bottom } of shapes) {
-      const [kind, isLarge] = [blocks.kind.at(block), right - left > 4 && bottom - top > 4];
-      context.fillStyle = paint(kind, isDimmed(blocks.operation.at(block)) ? 0.15 : kind === "tensor" ? 0.55 : 1);
-      context.fillRect(left, top + isLarge, right - left - isLarge, bottom - top - isLarge);
-      if (bottom - top > 13) writeWithin(context, blocks.name.at(block), left, right, (top + bottom) / 2 + 1, "ink");
-    }
-    line(
-      context,
-      range(count).flatMap((i) => [
-        [xOf(i - 1), yOf(totals[i])],
-        [xOf(i), yOf(totals[i])],
-      ]),
-      "ink",
-      { width: 1.5 },
-    );
-    drawCapacity(context, box, yOf(chip.memoryBytes), chip.memoryBytes);
-  }
-
-  function describe(x, y, box) {
-    if (!isInside(x, y, box)) return null;
-    const [phase, block] = [phaseAt(x, box), shapes.findLast((shape) => isInside(x, y, shape))?.block];
-    if (block === undefined) {
-      return {
-        title: `Phase ${phase}`,
-        facts: { Operation: phases.operation.at(phase), "Bytes in use": whole(totals[phase + 1]) },
-      };
-    }
-    const facts = {
-      Operation: blocks.operation.at(block),
-      Source: blocks.source.at(block),
-      Bytes: whole(blocks.bytes[block]),
-      Address: blocks.address[block] >= chip.memoryBase && `0x${blocks.address[block].toString(16)}`,
-      Phases: `${blocks.first_phase[block]} to ${blocks.last_phase[block]}`,
+  function rowOf(block) {
+    const colour = block.has_room ? block.kind : "problem";
+    const number = (text, value) => {
+      const cell = element("td", { className: "number" }, text);
+      cell.dataset.value = value;
+      return cell;
     };
-    return { title: blocks.name.at(block), colour: blocks.kind.at(block), facts };
+    const lasts = block.first_phase < 0 ? "start-up" : whole(block.first_phase);
+    return element(
+      "tr",
+      {},
+      element("td", { title: block.name }, swatch(colour), block.name),
+      sourceCell(block.scope),
+      sourceCell(alternatives(block.source.split(", ")), block.source),
+      number(whole(block.bytes), block.bytes),
+      number(addressText(block), block.address),
+      number(`${lasts} to ${whole(block.last_phase)}`, block.first_phase),
+    );
   }
 
-  chart(document.querySelector("#memory-time canvas"), MEMORY_MARGINS, { draw, describe });
+  onChoice(area, () => {
+    const [row, phase] = [store.row(), store.phase()];
+    if (listed === `${row} ${phase}`) return;
+    listed = `${row} ${phase}`;
+    const live = store.blocksOf(row).filter((block) => isLive(block, phase));
+    body.replaceChildren(...live.sort((a, b) => b.bytes - a.bytes).map(rowOf));
+    for (const heading of area.querySelectorAll("th"))
+      heading.ariaSort = heading.dataset.field === "bytes" ? "descending" : null;
+    const during = phases.operation.at(phase) ? `, during ${phases.operation.at(phase)}` : "";
+    area.querySelector(".subject").textContent = `Tile ${tiles.number[row]} at ${phaseName(phase)}${during}`;
+    area.querySelector(".note").textContent =
+      `${whole(sum(live.map((block) => block.bytes)))} bytes in ${counted(live.length, "block")}` +
+      (phase === tiles.peakPhase[row] ? ", which is its fullest" : "");
+  });
 }

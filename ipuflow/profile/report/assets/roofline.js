@@ -1,123 +1,169 @@
-// Each operation's speed against its arithmetic for each byte exchanged. Both are for the average tile, on log scales.
+// Each operation's speed against its arithmetic for each byte received. Both are for the average tile, on log scales.
 
-const ROOFS = [
-  [128, "FP16"],
-  [64, "FP16, FP32 partials"],
-  [32, "FP32"],
-];
 const BYTES_PER_CYCLE = 4; // that a tile can receive
-const LEAST_SHARE = 0.002; // of the run. Smaller operations would only stretch the axes
+const STRIP = 76; // the width of the part for what exchanges nothing
+const NEAR = 7; // pixels. Operations that lie closer share a dot
+const MOST_LABELS = 7;
 
 function showRoofline({ operations, tiles, clockHz }) {
   const section = document.getElementById("roofline");
-  const dots = range(operations.cycles.length)
-    .filter((row) => operations.flops[row] > 0 && operations.share[row] >= LEAST_SHARE)
-    .map((row) => ({
-      name: operations.operation.at(row),
-      source: operations.source.at(row),
-      share: operations.share[row],
-      ofPeak: operations.share_of_peak[row],
-      speed: operations.flops[row] / operations.cycles[row] / tiles.count,
-      intensity: operations.flops[row] / operations.exchanged_bytes[row],
+  const points = operations
+    .filter((operation) => operation.flops > 0 && operation.cycles > 0)
+    .map((operation) => ({
+      operation,
+      speed: operation.flops / operation.cycles / tiles.count,
+      intensity: operation.flops / operation.exchanged_bytes,
     }))
-    .sort((a, b) => b.share - a.share);
-  if (!dots.length) return showAbsent(section, "This profile counts no FLOPs.");
+    .sort((a, b) => b.operation.cycles - a.operation.cycles);
+  if (!points.length) return showAbsent(section, "This profile counts no FLOP.");
 
-  const intensities = dots.map((dot) => Math.log10(dot.intensity)).filter(Number.isFinite);
-  const [left, right] = [
-    -Math.ceil(greatest(intensities.map((each) => 0.1 - each))),
-    Math.ceil(greatest(intensities, 2.8) + 0.1),
-  ];
-  const [bottom, top] = [-Math.ceil(greatest(dots.map((dot) => 0.4 - Math.log10(dot.speed)))), Math.log10(300)];
-  const APART = 70; // the width of the strip for what exchanges nothing
+  const roofs = roofsOver(points.map((point) => point.operation.peak));
+  const intensities = points.map((point) => Math.log10(point.intensity)).filter(Number.isFinite);
+  const left = -Math.ceil(greatest(intensities.map((power) => 0.1 - power)));
+  const right = Math.ceil(greatest(intensities, 2.8) + 0.1);
+  const bottom = -Math.ceil(greatest(points.map((point) => 0.4 - Math.log10(point.speed))));
+  const top = Math.log10(3 * greatest([...roofs, ...points.map((point) => point.speed)]));
+  let dots = [];
 
-  function draw(context, box) {
-    const xOf = (value) =>
-      value === Infinity
-        ? box.right - APART / 2
-        : box.left + ((Math.log10(value) - left) / (right - left)) * (box.width - APART);
-    const yOf = (value) => box.bottom - ((Math.log10(value) - bottom) / (top - bottom)) * box.height;
-    const decades = (low, high, at) =>
-      range(Math.floor(high - low) + 1).map((n) => [at(10 ** (low + n)), brief(10 ** (low + n))]);
-    context.fillStyle = paint("wash", 0.6);
-    context.fillRect(box.right - APART, box.top, APART, box.height);
-    drawAxes(
-      context,
-      box,
-      ["FLOP per byte delivered", decades(left, right, xOf)],
-      ["FLOP per tile and cycle", decades(bottom, top, yOf)],
-      { grid: true },
-    );
-    write(context, "no exchange", box.right - APART / 2, box.top + 10, "center");
+  function xOf(intensity, box) {
+    if (intensity === Infinity) return box.right - STRIP / 2;
+    return box.left + ((Math.log10(intensity) - left) / (right - left)) * (box.width - STRIP);
+  }
+  const yOf = (speed, box) => box.bottom - ((Math.log10(speed) - bottom) / (top - bottom)) * box.height;
 
-    const foot = Math.max(10 ** left, 10 ** bottom / BYTES_PER_CYCLE);
-    line(
-      context,
-      [foot, ROOFS[0][0] / BYTES_PER_CYCLE].map((each) => [xOf(each), yOf(each * BYTES_PER_CYCLE)]),
-      "exchange",
-      { width: 2 },
-    );
-    for (const [peak, label] of ROOFS) {
-      line(
-        context,
-        [
-          [xOf(peak / BYTES_PER_CYCLE), yOf(peak)],
-          [box.right, yOf(peak)],
-        ],
-        "faint",
-        { dash: [4, 3] },
-      );
-      write(context, label, xOf(peak / BYTES_PER_CYCLE) - 12, yOf(peak) - 3, "right");
+  // Returns the outlines of its labels.
+  function drawFrame(context, box) {
+    const decades = (low, high, place) =>
+      range(Math.floor(high - low) + 1).map((n) => [place(10 ** (low + n), box), brief(10 ** (low + n))]);
+    fill(context, { ...box, left: box.right - STRIP }, paint("wash", 0.6));
+    const across = ["FLOP for each byte received", decades(left, right, xOf)];
+    drawAxes(context, box, across, ["FLOP for each tile and cycle", decades(bottom, top, yOf)], { grid: true });
+    write(context, "no exchange", box.right - STRIP / 2, box.bottom - 9, "center");
+
+    const ends = [Math.max(10 ** left, 10 ** bottom / BYTES_PER_CYCLE), greatest(roofs) / BYTES_PER_CYCLE];
+    const slope = ends.map((intensity) => [xOf(intensity, box), yOf(intensity * BYTES_PER_CYCLE, box)]);
+    line(context, slope, "exchange", { width: 2 });
+    const labels = [boxAround(box.right - STRIP / 2, box.bottom - 9, STRIP / 2, 7)];
+    for (const peak of roofs) {
+      const y = yOf(peak, box);
+      segment(context, xOf(peak / BYTES_PER_CYCLE, box), y, box.right, y, "faint", { dash: [4, 3] });
+      const text = `peak ${brief(peak)}`;
+      const half = context.measureText(text).width / 2;
+      const x = Math.max(box.left + half + 2, xOf(peak / BYTES_PER_CYCLE, box) - half - 12);
+      const outline = boxAround(x, y - 4, half, 6);
+      if (labels.some((other) => overlap(other, outline))) continue;
+      labels.push(outline);
+      write(context, text, x, y - 4, "center");
     }
-
-    const labels = [];
-    for (const dot of dots) {
-      Object.assign(dot, { x: xOf(dot.intensity), y: yOf(dot.speed), radius: Math.max(3, 14 * Math.sqrt(dot.share)) });
-      context.beginPath();
-      context.arc(dot.x, dot.y, dot.radius, 0, 2 * Math.PI);
-      Object.assign(context, {
-        fillStyle: paint("compute", isDimmed(dot.name) ? 0.25 : 1),
-        strokeStyle: paint("card"),
-        lineWidth: 1.5,
-      });
-      context.setLineDash([]);
-      context.fill();
-      context.stroke();
-    }
-    for (const dot of dots.slice(0, 8).filter((each) => each.share >= 0.02)) {
-      const half = context.measureText(dot.name).width / 2;
-      const [x, y] = [clamp(dot.x, box.left + half, box.right - half), dot.y + dot.radius + 9];
-      const isFree = (y) =>
-        !labels.some((other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < 12);
-      const free = [y, y + 13].find(isFree);
-      if (free === undefined) continue;
-      labels.push({ x, y: free, half });
-      write(context, dot.name, x, free, "center", "ink");
-    }
+    return labels;
   }
 
-  const dotAt = (x, y) => dots.findLast((dot) => Math.hypot(dot.x - x, dot.y - y) <= dot.radius + 2);
-  chart(
-    section.querySelector("canvas"),
-    { left: 56, top: 4, right: 2, bottom: 36 },
-    {
-      draw,
-      describe(x, y) {
-        const dot = dotAt(x, y);
-        return (
-          dot && {
-            title: dot.name,
-            facts: {
-              Source: dot.source,
-              Speed: clockHz && `${brief((dot.speed * tiles.count * clockHz) / 1e12)} TFLOP/s`,
-              "Of peak": dot.ofPeak && `${brief(100 * dot.ofPeak)}%`,
-              "FLOP per byte": dot.intensity < Infinity && brief(dot.intensity),
-              "Of the run": `${brief(100 * dot.share)}%`,
-            },
-          }
-        );
-      },
-      click: (x, y) => dotAt(x, y) && toggleOperation(dotAt(x, y).name),
-    },
-  );
+  // What is picked has dots of its own, which come last, so that nothing hides them.
+  function gatherDots(box) {
+    const picked = new Set(chosen.group?.operations);
+    const gathered = [];
+    for (const point of points) {
+      const [x, y] = [xOf(point.intensity, box), yOf(point.speed, box)];
+      const isPicked = picked.has(point.operation);
+      const near = gathered.find((dot) => dot.isPicked === isPicked && Math.hypot(dot.x - x, dot.y - y) < NEAR);
+      if (near) near.points.push(point);
+      else gathered.push({ x, y, isPicked, points: [point] });
+    }
+    for (const dot of gathered) {
+      dot.share = sum(dot.points.map((point) => point.operation.share));
+      dot.radius = Math.max(dot.isPicked ? 5 : 3, 14 * Math.sqrt(dot.share));
+    }
+    return gathered.sort((a, b) => a.isPicked - b.isPicked || b.share - a.share);
+  }
+
+  function draw(context, box) {
+    const taken = drawFrame(context, box);
+    dots = gatherDots(box);
+    context.setLineDash([]);
+    for (const dot of dots) {
+      context.beginPath();
+      context.arc(dot.x, dot.y, dot.radius, 0, 2 * Math.PI);
+      context.fillStyle = paint("compute", chosen.group && !dot.isPicked ? 0.25 : 1);
+      Object.assign(context, { strokeStyle: paint(dot.isPicked ? "ink" : "card"), lineWidth: 1.5 });
+      context.fill();
+      context.stroke();
+      taken.push(boxAround(dot.x, dot.y, dot.radius));
+    }
+    const named = dots.filter((dot) => (chosen.group ? dot.isPicked : dot.share >= 0.02));
+    for (const dot of named.slice(0, MOST_LABELS)) labelDot(context, box, dot, dots, taken);
+  }
+
+  // An item is a point. Of those that share a dot, each click picks the next.
+  function itemAt(x, y) {
+    const hit = dots.findLast((dot) => Math.hypot(dot.x - x, dot.y - y) <= dot.radius + 2);
+    return hit ? hit.points[0] : null;
+  }
+
+  const sharing = (point) => points.filter((other) => Math.hypot(...offset(other, point)) < NEAR);
+  const offset = (a, b) => [xOf(a.intensity, box) - xOf(b.intensity, box), yOf(a.speed, box) - yOf(b.speed, box)];
+
+  function describe(point) {
+    const { operation, speed, intensity } = point;
+    const others = sharing(point).filter((other) => other !== point);
+    const names = others.slice(0, 4).map((other) => other.operation.title);
+    const facts = {
+      Scope: operation.scope,
+      Source: operation.source,
+      Speed: clockHz && `${scaled(speed * tiles.count * clockHz, "FLOP/s")}, or ${brief(speed)} FLOP a tile and cycle`,
+      ...operationFacts(operation, ["share_of_peak", "peak", "share"]),
+      "FLOP for each byte": intensity < Infinity && brief(intensity),
+      "Also here": [
+        ...names,
+        ...(others.length > names.length ? [`and ${whole(others.length - names.length)} more`] : []),
+      ],
+    };
+    return { title: operation.title, facts };
+  }
+
+  function pick(point) {
+    const here = sharing(point);
+    const isPicked = chosen.group?.key === groupOf(point.operation).key;
+    const next = isPicked ? here[here.indexOf(point) + 1] : point;
+    choose({ group: next ? groupOf(next.operation) : null });
+  }
+
+  const move = (point, across, down) => points[point ? points.indexOf(point) + across + down : 0] ?? null;
+  const locate = (point, box) => boxAround(xOf(point.intensity, box), yOf(point.speed, box), 8);
+  const margins = { left: 60, top: 4, right: 2, bottom: 36 };
+  const { box } = chart(section.querySelector("canvas"), margins, { draw, itemAt, move, locate, describe, pick });
+  section.querySelector("output").value = roofs.map((peak) => `${brief(peak)}: ${QUANTITIES.peaks[peak]}`).join(" · ");
+}
+
+// The chip's peaks that these operations are held against. One that mixes dtypes has a peak between two of them.
+function roofsOver(peaks) {
+  const known = Object.keys(QUANTITIES.peaks).map(Number);
+  const roofs = peaks.map((peak) => known.find((roof) => roof >= peak) ?? known.at(-1));
+  return [...new Set(roofs)].sort((a, b) => b - a);
+}
+
+// In the nearest free place, with a line to its dot that crosses no other.
+function labelDot(context, box, dot, dots, taken) {
+  const [first, second] = dot.points.map((point) => point.operation.title);
+  let text = first;
+  if (second)
+    text += dot.points.length > 2 || first.length > 20 ? ` and ${whole(dot.points.length - 1)} more` : ` and ${second}`;
+  const half = context.measureText(text).width / 2 + 2;
+  for (const distance of [10, 24, 40, 58]) {
+    for (const angle of [90, 0, 180, 45, 135, 270, 315, 225].map((degrees) => (degrees * Math.PI) / 180)) {
+      const along = (length) => [dot.x + length * Math.cos(angle), dot.y + length * Math.sin(angle)];
+      const [x, y] = along(dot.radius + distance);
+      const centre = [x + half * Math.round(Math.cos(angle)), y + 7 * Math.round(Math.sin(angle))];
+      const outline = boxAround(...centre, half, 7);
+      const isWithin = isInside(outline.left, outline.top, box) && isInside(outline.right, outline.bottom, box);
+      const path = range(distance).map((step) => along(dot.radius + 2 + step));
+      const crosses = (other) =>
+        other !== dot && path.some(([x, y]) => Math.hypot(other.x - x, other.y - y) < other.radius);
+      const rivals = dots.filter((other) => other.isPicked === dot.isPicked);
+      if (!isWithin || taken.some((other) => overlap(other, outline)) || rivals.some(crosses)) continue;
+      taken.push(outline);
+      line(context, [along(dot.radius), [x, y]], "faint");
+      write(context, text, ...centre, "center", "ink");
+      return;
+    }
+  }
 }

@@ -6,7 +6,8 @@ function timeAxis(spans, end, isFolded) {
   const foldWidth = Math.max(1, open * Math.min(0.07, 0.3 / loops.length));
 
   // Both rise, and the axis is straight between one pair and the next.
-  const [cycles, places] = [[0], [0]];
+  const cycles = [0];
+  const places = [0];
   function extend(cycle, most) {
     if (cycle <= cycles.at(-1)) return;
     places.push(places.at(-1) + Math.min(most, cycle - cycles.at(-1)));
@@ -25,26 +26,17 @@ function timeAxis(spans, end, isFolded) {
 
   return {
     length: places.at(-1),
-    place: (cycle) => convert(cycle, cycles, places),
+    place: (cycle) => (loops.length ? convert(cycle, cycles, places) : cycle),
     cycle: (place) => convert(place, places, cycles),
     // Round numbers of cycles between two places, outside the folds.
     ticks(low, high, count) {
       return range(places.length - 1).flatMap((piece) => {
-        const [from, to] = [Math.max(low, places[piece]), Math.min(high, places[piece + 1])];
+        const from = Math.max(low, places[piece]);
+        const to = Math.min(high, places[piece + 1]);
         const isFold = places[piece + 1] - places[piece] < cycles[piece + 1] - cycles[piece] - 0.5;
         if (to <= from || isFold) return [];
         return ticks(this.cycle(from), this.cycle(to), Math.max(1, (count * (to - from)) / (high - low)));
       });
     },
   };
-}
-
-// The last index from `low` to before `high` whose value is at most `value`, or `low` - 1.
-function lastAtMost(sorted, value, low, high) {
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (sorted[middle] <= value) low = middle + 1;
-    else high = middle;
-  }
-  return low - 1;
 }

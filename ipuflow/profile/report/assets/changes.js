@@ -1,0 +1,5 @@
+// Starting the report of what has changed, which has only tables.
+
+followLinks();
+followTheme();
+makeSortable(document);
