@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray
-from ipuflow.base.callers import user_line
+from ipuflow.base.callers import user_file, user_line
 from ipuflow.cache.artifacts import Artifact, Aside, Live, array_artifact
 from ipuflow.cache.executor import Executor, Location, executor_for
 from ipuflow.cache.schedulers import cluster_address
@@ -36,11 +36,13 @@ from ipuflow.stages.resources import Resources
 from ipuflow.stages.run import verdicts
 from ipuflow.stages.run.load import booted, load
 from ipuflow.stages.run.profile import profile, summary
-from ipuflow.stages.run.recording import run_profile
+from ipuflow.stages.run.recording import Subject, keep_history, run_profile
 from ipuflow.target import chip
 from ipuflow.target.dtypes import DataError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ipuflow.session.calling import BaseSession
     from ipuflow.session.cards.session import CardsSession
     from ipuflow.session.loaded import Session
@@ -139,6 +141,8 @@ class Pipeline:
             raise graph_error(f"a Pipeline is made from a Graph or a TileProgram, not a {type(graph).__name__}")
         self._sent_parameters = self._build.sent_parameters(self._parameters)
         self._inputs = None if inputs is None else self._checked_inputs(inputs)
+        self._subject = Subject(user_file(), ", ".join(sorted(self._accepted_dtypes or self._build.inputs)))
+        self._keeps_history = True
 
     def _checked_inputs(self, inputs: Arrays) -> dict[str, Artifact]:
         if DEFAULT_ENTRY not in self._build.entries:
@@ -161,6 +165,8 @@ class Pipeline:
         names = ["load", "summary", "check"] if check else ["load", "summary"]
         wanted = [stages[name][0] for name in names]
         run, figures, *checks = executor.values([*wanted, *stages["profile"]])[: len(wanted)]
+        if self._keeps_history:
+            keep_history(executor, self._subject, stages, self._graphs)
         return Result(
             run.outputs,
             self._profile(executor, stages),
@@ -169,6 +175,15 @@ class Pipeline:
             stages=executor.report(),
             simulated=run.simulated,
         )
+
+    def history(self, cache: Location | None = None) -> pd.DataFrame:
+        """The cycles and the memory of this pipeline's runs in `cache`, with a row for each, oldest first.
+
+        Runs of any pipeline that was made in the same file, and whose inputs have the same names, count as its own.
+        """
+        from ipuflow.stages.run.history import History
+
+        return History.of(executor_for(cache).catalogue.stores[0], self._subject).frame()
 
     def load(
         self, cache: Location | None = None, *, seed: int | None = None, **resources: Any
@@ -230,6 +245,7 @@ class Pipeline:
                 replicate_inputs=build.replicate_inputs,
                 overflow=self._overflow,
             )
+            pipeline._keeps_history = False
             return pipeline.run(cache, check=check)
 
         verdict = first_mismatch(build.traced, arrays, lambda graph: run(graph).outputs, tolerance, build.saturates)
@@ -309,15 +325,17 @@ class Pipeline:
         packages = list(map(with_sources, wholes, self._source_lines))
         return card_set_bytes(self._build.wiring, packages) if self._build.wiring else packages[0]
 
+    @property
+    def _graphs(self) -> list[TracedGraph | None]:
+        """By card. A tile program has no graph."""
+        return [card.traced if isinstance(card, GraphBuild) else None for card in self._build.cards]
+
     def _profile(self, executor: Executor, stages: Stages) -> Profile:
-        build = self._build
-        if not isinstance(build, GraphBuild):
-            return run_profile(executor, stages, None)
-        if not build.wiring:
-            return run_profile(executor, stages, build.traced)
+        if not self._build.wiring:
+            return run_profile(executor, stages, self._graphs[0])
         from ipuflow.stages.cards.profiles import cards_profile
 
-        return cards_profile(executor, stages, [card.traced for card in build.cards])
+        return cards_profile(executor, stages, self._graphs)
 
     def _by_card(self, artifacts: Iterable[Artifact]) -> Artifact:
         if not self._build.wiring:

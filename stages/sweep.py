@@ -52,6 +52,7 @@ class Sweep(dict[str, Pipeline]):
                 raise graph_error(
                     f"for {key} the function gave a {type(self[key]).__name__}; make it return a Pipeline"
                 )
+            self[key]._subject = self[key]._subject._replace(name=key)
 
     def run(
         self,

@@ -50,7 +50,17 @@ def is_ours(frame: FrameType) -> bool:
 
 def user_line() -> str:
     """The innermost caller outside ipuflow, as file:line. We are also reached through contextlib and NumPy."""
+    frame = _user_frame()
+    return location(frame, frame.f_lineno)
+
+
+def user_file() -> Path:
+    """The same caller's file. For code that has none, as in a notebook, it is the working folder."""
+    return Path(_user_frame().f_globals.get("__file__") or ".").absolute()
+
+
+def _user_frame() -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back and _package(frame) in ("ipuflow", "contextlib", "numpy"):
         frame = frame.f_back
-    return location(frame, frame.f_lineno)
+    return frame

@@ -21,7 +21,7 @@ def card_timelines(built: Stages, run: Artifact, wiring: Wiring) -> list[Artifac
     ]
 
 
-def cards_profile(executor: Executor, stages: Stages, graphs: Sequence[TracedGraph]) -> Profile:
+def cards_profile(executor: Executor, stages: Stages, graphs: Sequence[TracedGraph | None]) -> Profile:
     profiles = []
     for number, timeline in enumerate(stages["profile"]):
         card = number % len(graphs)

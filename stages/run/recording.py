@@ -1,10 +1,18 @@
-"""A build and its run as a `Profile`. This is no stage: it reads the stages' values when the profile is first used."""
+"""A build and its run as a `Profile`, and as a line of its history. Neither is a stage.
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+Every run imports this module, so it does no more than it must: a profile reads the stages' values when it is first
+used, and a run that is the same as the last adds nothing to the history.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ipuflow.cache.artifacts import Artifact
 from ipuflow.cache.executor import Executor
+from ipuflow.cache.problems import DamageError
+from ipuflow.cache.storage.store import RECENT, Record, Store
+from ipuflow.cache.values import text_digest
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError, OutOfMemory
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.passes.names import names_of, with_names
@@ -12,9 +20,50 @@ from ipuflow.profile import Profile
 
 if TYPE_CHECKING:
     from ipuflow.profile.recording import Recording
+    from ipuflow.stages.run.history import History
+
+Stages: TypeAlias = Mapping[str, list[Artifact]]
+
+HISTORY_FORMAT = 1
 
 
-def run_profile(executor: Executor, stages: Mapping[str, list[Artifact]], traced: TracedGraph | None) -> Profile:
+class Subject(NamedTuple):
+    """Whose history a run belongs to."""
+
+    file: Path  # that made the pipeline
+    name: str  # its key in a dict or a sweep, or else the names of its inputs
+
+    @property
+    def note(self) -> str:
+        return f"{history_prefix(self.file)}{text_digest(self.name)[:16]}-0"
+
+
+def history_prefix(file: Path) -> str:
+    return f"history_{text_digest(str(file.resolve()))[:24]}_"
+
+
+def read_note(store: Store, name: str) -> Record | None:
+    try:
+        return store.read_record(RECENT, name)
+    except DamageError:
+        return None
+
+
+def keep_history(
+    executor: Executor, subject: Subject, stages: Stages, graphs: Sequence[TracedGraph | None]
+) -> "History | None":
+    """Add the run that the executor has just looked at, and return the history; or None if nothing is added."""
+    fingerprint = text_digest([executor.last_survey[last].digest for last in (*stages["package"], *stages["load"])])
+    record = read_note(executor.catalogue.stores[0], subject.note)
+    # What a later release has written is left as it is.
+    if record and (record["format"] != HISTORY_FORMAT or record["runs"][-1]["fingerprint"] == fingerprint):
+        return None
+    from ipuflow.stages.run.history import add_run
+
+    return add_run(executor, subject, fingerprint, stages, graphs)
+
+
+def run_profile(executor: Executor, stages: Stages, traced: TracedGraph | None) -> Profile:
     """A tile program has no graph."""
     (timeline,), report = executor.values(stages["profile"]), executor.report()
     names = names_of(traced.computation) if traced else ()

@@ -13,6 +13,7 @@ group = click.Group()
 _GROUPINGS = click.Choice(["kernel", "kind", "operation", "phase", "tile", "metadata"])
 _ORDERS = click.Choice(["phase-cycles", "work-cycles", "maximum-cycles", "samples", "name"])
 _STEP_KINDS = click.Choice(["exchange", "compute", "synchronization", "sync", "idle"])
+_report = click.option("--report", type=options.PATH, metavar="FILE", help="Also write the changes as an HTML page.")
 
 
 @group.command()
@@ -121,12 +122,26 @@ def profile_calibrate(files: Sequence[Path], output: Path, build_id: str, target
 @group.command()
 @click.argument("before", type=options.PATH)
 @click.argument("after", type=options.PATH)
+@_report
 @options.as_json
-def profile_diff(before: Path, after: Path, as_json: bool) -> None:
-    """Compare two runs by operation."""
-    from ipuflow.cli import profiles
+def profile_diff(before: Path, after: Path, report: Path | None, as_json: bool) -> None:
+    """Compare the cycles and the memory of two profiles, by operation."""
+    from ipuflow.cli import changes
 
-    profiles.diff(before, after, as_json)
+    changes.diff(before, after, report, as_json)
+
+
+@group.command()
+@click.argument("file", type=options.PATH)
+@click.option("--name", help="Which of the file's pipelines [default: the one that ran last].")
+@options.cache
+@_report
+@options.as_json
+def history(file: Path, name: str | None, cache: str | None, report: Path | None, as_json: bool) -> None:
+    """List the runs of a pipeline file or a model, and say what has changed since the run before."""
+    from ipuflow.cli import changes
+
+    changes.history(file, name, cache, report, as_json)
 
 
 @group.command()

@@ -15,6 +15,7 @@ from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.ir.compare import Check
 from ipuflow.session import devices
 from ipuflow.stages.pipeline import Pipeline
+from ipuflow.stages.run.recording import Subject, keep_history
 
 _NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
 
@@ -37,7 +38,11 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
                 from ipuflow.cli.run.outline import keep_outline
 
                 keep_outline(script, executor.last_survey)
-            results = {job.name: _figures(executor, job, check) for job in jobs}
+            results = {}
+            changes = {}
+            for job in jobs:
+                results[job.name] = _figures(executor, job, check)
+                changes[job.name] = _add_to_history(script, job)
     except Error:
         if files:
             files.write_unfinished()
@@ -50,7 +55,7 @@ def run_file(script: Script, until: str | None, check: bool, out: Path | None, a
     if as_json:
         _print_json(script, results)
     else:
-        _print_report(script, jobs, results)
+        _print_report(script, jobs, results, changes)
         show(_reused(executor.report()), script.stdout)
         for job in jobs:
             if text := _text_of(executor, job):
@@ -110,6 +115,19 @@ def _figures(executor: Executor, job: Job, check: bool) -> dict[str, Any]:
     return {**figures, "check": asdict(values.get("check", Check(None, reason=reason)))}
 
 
+def _add_to_history(script: Script, job: Job) -> str:
+    """Returns a line that says what has changed since the run before, if anything has."""
+    if not job.pipeline or "profile" not in job.stages:
+        return ""
+    subject = Subject(script.path, job.name or job.pipeline._subject.name)
+    if not (history := keep_history(script.executor, subject, job.stages, job.pipeline._graphs)):
+        return ""
+    from ipuflow.cli.changes import since_last_run
+
+    change = since_last_run(history.runs)
+    return change and f"{change}; for the details: ipuflow history {script.path}"
+
+
 def _text_of(executor: Executor, job: Job) -> str:
     """An artifact's value, if that is text. One that has arrays is not even read."""
     if "value" not in job.stages:
@@ -140,7 +158,9 @@ def _combined(script: Script, results: dict[str | None, dict[str, Any]]) -> dict
     return {**_NO_FIGURES, "check": asdict(overall), "results": results}
 
 
-def _print_report(script: Script, jobs: list[Job], results: dict[str | None, dict[str, Any]]) -> None:
+def _print_report(
+    script: Script, jobs: list[Job], results: dict[str | None, dict[str, Any]], changes: dict[str | None, str]
+) -> None:
     stream = script.stdout
     stages = script.executor.report()
     rows = [(row["name"], f"{row['ran']:,}", f"{row['cached']:,}", f"{row['seconds']:.2f}") for row in stages]
@@ -152,6 +172,8 @@ def _print_report(script: Script, jobs: list[Job], results: dict[str | None, dic
             if job.pipeline._build.draws_numbers:
                 show(f"random numbers from seed {script.seed}; --seed gives others", stream)
             show(_verdict(result["check"], is_own=job.pipeline._check is not None), stream)
+            if changes[job.name]:
+                show(changes[job.name], stream)
 
 
 def _reused(stages: list[dict[str, Any]]) -> str:
