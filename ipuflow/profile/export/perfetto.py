@@ -1,4 +1,4 @@
-"""A timeline for ui.perfetto.dev, in its own protobuf format or as Chrome's JSON. A card is a process, a tile a thread."""
+"""A timeline for ui.perfetto.dev, as its own protobuf or as Chrome's JSON. A card is a process, and a tile a thread."""
 
 import json
 from collections.abc import Iterator
