@@ -47,6 +47,7 @@ nav:
       - guides/cookbook.md
   - Find what is wrong or slow:
       - guides/errors.md
+      - guides/profiles.md
       - guides/bottleneck.md
       - guides/cache.md
   - Use cards:
@@ -63,6 +64,7 @@ nav:
       - reference/check.md
       - reference/cache.md
       - reference/profiles.md
+      - reference/report.md
       - reference/kernels.md
       - reference/assembly.md
       - reference/tile-programs.md
