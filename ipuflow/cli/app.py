@@ -26,7 +26,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0].endswith((".py", ".ipuexe", ".onnx")):
+        if args[0].endswith((".py", ".ipuexe", ".ipucards", ".onnx")):
             ctx.fail(f"{args[0]} is not a command. Did you mean: ipuflow run {args[0]}")
         return super().resolve_command(ctx, args)
 

@@ -1,6 +1,7 @@
 """Programs of several simulated cards, from the graph to their results."""
 
 import itertools
+import json
 import os
 import signal
 import threading
@@ -164,3 +165,40 @@ def test_ctrl_c_releases_all_the_cards():
     with pytest.raises(KeyboardInterrupt):
         session.run(inputs_with(1), timeout=1000)
     assert_released(session)
+
+
+def test_a_run_without_stamps_has_no_times(rng):
+    inputs = {"x": rng.standard_normal((4, 32), np.float32)}
+    result = ipu.Pipeline(residual_net(STACK[:2]), inputs, tiles=1, cards=2, profiling="off").run()
+    assert result.check.passed
+    assert (result.cycles, result.modelled_seconds) == (None, None)
+    assert result.profile.activities.empty
+
+
+@pytest.mark.slow
+def test_two_cards_fold_their_own_batch_norms_into_one_filter(rng):
+    g = ipu.Graph()
+    x = g.input("x", (1, 4, 6, 6), "float32")
+    filters = g.parameter("filters", rng.standard_normal((4, 4, 3, 3), np.float32))
+    for card in range(2):
+        with g.card(card):
+            statistics = [g.parameter(f"{name}{card}", 1 + rng.random(4, np.float32)) for name in "mvgb"]
+            x = ops.batch_norm(ops.conv2d(x, filters, padding=1), *statistics)
+    g.output("y", x)
+    assert ipu.Pipeline(g, {"x": rng.standard_normal((1, 4, 6, 6), np.float32)}, tiles=2, cards=2).run().check.passed
+
+
+@pytest.mark.slow
+def test_smollm2_of_1_7_billion_weights_on_five_cards(project):
+    transformers = pytest.importorskip("transformers")
+    import torch
+
+    name = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    text = "The capital of France is the city of"
+    assert "use --cards 5" in project.ipuflow("generate", name, text, status=1).stderr
+    tokens = json.loads(project.ipuflow("generate", name, text, "--tokens=4", "--cards=5", "--json").stdout)["tokens"]
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(text).input_ids
+    module = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    with torch.no_grad():
+        logits = module(torch.tensor([prompt + tokens[:-1]])).logits[0, -4:].numpy()
+    assert (logits.max(axis=1) - logits[range(4), tokens]).max() <= 0.25
