@@ -1,6 +1,5 @@
 """`CardsSession`: several cards, called as one."""
 
-import os
 import secrets
 import threading
 from collections import deque
@@ -18,7 +17,7 @@ from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.driver.debug import Debugger
 from ipuflow.formats.cards.activities import Activity
 from ipuflow.formats.cards.card_set import CardSet
-from ipuflow.formats.package import INITIALIZE, RUN
+from ipuflow.formats.package import INITIALIZE, RUN, extent
 from ipuflow.session.calling import BaseSession, Record, check_call, entries_of
 from ipuflow.session.cards.crew import Crew
 from ipuflow.session.cards.member import CardCall, Member
@@ -35,6 +34,7 @@ from ipuflow.target.dtypes import DataError
 _Pending: TypeAlias = list[Future[tuple[dict[str, AnyArray], Moment]]]  # a call, by card
 
 _CALLS_RECORDED = 64
+_MOST_BYTES_LOADING = 1 << 30
 
 
 class CardsSession(BaseSession):
@@ -108,8 +108,9 @@ class CardsSession(BaseSession):
             places = [f"on Dask worker {worker.address}" for worker in workers]
         self._crew = Crew([self._name(number, place) for number, place in enumerate(places)], self._release)
         transport = HostTransport()
-        # A card's parameters are packed whole before they are sent, so only a few cards load at a time.
-        loading = threading.Semaphore(os.cpu_count() or 1)
+        # A card's parameters are packed whole before they are sent, so full cards load one at a time.
+        largest = max(sum(extent(binding.slices) for binding in package.weights) for package in self._packages)
+        loading = threading.Semaphore(max(1, _MOST_BYTES_LOADING // max(1, largest)))
 
         def boot(number: int) -> None:
             replica, card = divmod(number, self.cards)
