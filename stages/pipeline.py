@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -29,14 +29,12 @@ from ipuflow.session import devices
 from ipuflow.stages.arrays import Arrays, checked_artifacts
 from ipuflow.stages.build.builds import BUILD_STAGES, GraphBuild, GraphOptions, ProgramBuild, Share, Stages
 from ipuflow.stages.build.frames import frames
-from ipuflow.stages.build.gather import images, objects, programs
-from ipuflow.stages.build.named import named
-from ipuflow.stages.build.sources import sources
 from ipuflow.stages.resources import Resources
 from ipuflow.stages.run import verdicts
 from ipuflow.stages.run.load import booted, load
 from ipuflow.stages.run.profile import profile, summary
 from ipuflow.stages.run.recording import Subject, keep_history, run_profile
+from ipuflow.stages.views import BuildViews
 from ipuflow.target import chip
 from ipuflow.target.dtypes import DataError
 
@@ -69,7 +67,7 @@ class Result:
         return f"<result {list(self.outputs)}: {cycles}{self.check}>"
 
 
-class Pipeline:
+class Pipeline(BuildViews):
     """A graph, as it stands now, with its inputs, compiled for `tiles` tiles; or a tile program, with its `parameters`.
 
     The host sends each input once, unless `replicate_inputs` lets it copy them to several tiles to save cycles.
@@ -112,7 +110,6 @@ class Pipeline:
         if drive and inputs is not None:
             raise graph_error("the drive function makes the calls, so give the inputs to its session.run instead")
 
-        self._build: GraphBuild | ProgramBuild
         self._accepted_dtypes: dict[str, str] = {}
         cards, replicas = _checked_cards(cards, replicas)
         if isinstance(graph, TileProgram):
@@ -197,6 +194,7 @@ class Pipeline:
         if seed is not None:
             devices.checked_seed(seed)
         target = where.target()
+        target.cards(self._devices)  # too few are refused before anything is built
         with devices.using(target):
             stages = self._stages("frames")
         executor = where.executor()
@@ -256,74 +254,8 @@ class Pipeline:
         return whole if whole.passed is False else verdict
 
     @property
-    def optimized(self) -> Artifact:
-        """The graph after the passes. For several cards, this and the other stages give a list, by card."""
-        return self._of_graph("optimize", has_names=True)
-
-    @property
-    def decisions(self) -> Artifact:
-        """The graph's work in groups, and the layout of every tensor between them."""
-        return self._of_graph("decide", has_names=True)
-
-    @property
-    def plan(self) -> Artifact:
-        """The buffers and steps that the graph was lowered to."""
-        return self._of_graph("lower", has_names=True)
-
-    @property
-    def placement(self) -> Artifact:
-        """Each buffer's address and lifetime."""
-        return self._of_graph("place")
-
-    @property
-    def rows(self) -> Artifact:
-        """The exchange rows, by step and then by tile."""
-        return self._of_graph("exchange")
-
-    @property
-    def programs(self) -> Artifact:
-        """Each tile's program, with every address resolved."""
-        return self._by_card(map(programs, self._stages("package")["resolve"]))
-
-    @property
-    def objects(self) -> Artifact:
-        """Each tile's generated code, before linking."""
-        return self._by_card(map(objects, self._stages("package")["codegen"]))
-
-    @property
-    def images(self) -> Artifact:
-        """Each tile's linked code."""
-        stages = self._stages("package")
-        return self._by_card(map(images, stages["resolve"], stages["link"]))
-
-    @property
-    def package(self) -> Artifact:
-        """The bytes of the .ipuexe file; or for several cards, of the .ipucards file."""
-        packages = list(map(sources, self._stages("package")["package"], self._source_lines))
-        if not self._build.wiring:
-            return packages[0]
-        from ipuflow.stages.cards.gather import card_set
-
-        return card_set(self._build.wiring, packages)
-
-    @property
-    def frames(self) -> Artifact:
-        """What the bootloader is sent."""
-        return self._by_card(self._stages("frames")["frames"])
-
-    @property
-    def _source_lines(self) -> list[dict[str, str]]:
-        """By card, and then by operation."""
-        return [card.source_lines for card in self._build.cards]
-
-    def _program_bytes(self, executor: Executor, stages: Stages) -> bytes:
-        """What `package` gives, without storing it once more."""
-        from ipuflow.formats.cards.card_set import card_set_bytes
-        from ipuflow.formats.package_file import with_sources
-
-        wholes = [pieces.whole for pieces in executor.values(stages["package"])]
-        packages = list(map(with_sources, wholes, self._source_lines))
-        return card_set_bytes(self._build.wiring, packages) if self._build.wiring else packages[0]
+    def _devices(self) -> int:
+        return self._build.wiring.devices if self._build.wiring else 1
 
     @property
     def _graphs(self) -> list[TracedGraph | None]:
@@ -337,20 +269,6 @@ class Pipeline:
 
         return cards_profile(executor, stages, self._graphs)
 
-    def _by_card(self, artifacts: Iterable[Artifact]) -> Artifact:
-        if not self._build.wiring:
-            return next(iter(artifacts))
-        from ipuflow.stages.cards.gather import by_card
-
-        return by_card(list(artifacts))
-
-    def _of_graph(self, stage: str, has_names: bool = False) -> Artifact:
-        if not isinstance(self._build, GraphBuild):
-            raise graph_error(f"a TileProgram has no stage {stage}, since all that it would decide is given")
-        artifacts = self._stages("package")[stage]
-        names = [card.names for card in self._build.cards]
-        return self._by_card(map(named, artifacts, names) if has_names else artifacts)
-
     def _stages(self, until: str = STAGES[-1], seed: int = 0, cluster: str | None = None) -> Stages:
         """The artifacts of each stage up to `until`, for the current device. `cluster` is a scheduler's address."""
         device = devices.current()
@@ -362,7 +280,7 @@ class Pipeline:
 
     def _run_stages(self, built: Stages, device: devices.Device, seed: int, cluster: str | None) -> Stages:
         wiring = self._build.wiring
-        device.cards(wiring.devices if wiring else 1)  # too few are refused before anything is built
+        device.cards(self._devices)
         inputs = {} if self._drive else self._checked_inputs({}) if self._inputs is None else self._inputs
         is_live = self._drive or self._build.prints or device.name != devices.SIMULATOR
         drive = Live(self._driven if self._drive else None, "drive") if is_live else None

@@ -28,4 +28,4 @@ def cards_profile(executor: Executor, stages: Stages, graphs: Sequence[TracedGra
         own = {name: [stages[name][card]] for name in BUILD_STAGES}
         profiles.append(run_profile(executor, own | {"profile": [timeline]}, graphs[card]))
     (run,) = executor.values(stages["load"], writable=False)
-    return Profile._of_cards(profiles, run.activities, run.cycles)
+    return Profile._of_cards(profiles, run.activities, run.cycles or 0)

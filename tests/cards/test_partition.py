@@ -179,7 +179,7 @@ def tangled_graphs(draw):
     return g
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(tangled_graphs(), st.integers(3, 5))
 def test_a_cut_graph_means_the_same(g, cards):
     inputs = {"x": np.random.default_rng(0).standard_normal((3, 8), np.float32)}

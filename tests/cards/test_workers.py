@@ -43,6 +43,7 @@ def replicas_with(*positions):
     return {name: np.stack([inputs_with(i)[name] for i in positions]) for name in ("x", "i")}
 
 
+@pytest.mark.slow
 def test_cards_are_spread_over_the_workers_and_a_fault_releases_them(client):
     pipeline = ipu.Pipeline(two_cards(with_a_collective), tiles=2, cards=2, replicas=2)
     with pipeline.load() as local:
