@@ -22,7 +22,7 @@ class Label(NamedTuple):
     card: int | None = None  # that the user has pinned it to
 
 
-def _joined(labels: list[Label]) -> Label:
+def joined_label(labels: list[Label]) -> Label:
     """With all their sources, and the innermost scope that they share."""
     if len(labels) == 1:
         return labels[0]
@@ -71,7 +71,7 @@ class TracedGraph:
         following = Label()
         for node in reversed(self.computation.nodes):
             parts = [self.labels[part] for part in node.operation.split(JOINER) if part in self.labels]
-            following = _joined(parts) if parts else following
+            following = joined_label(parts) if parts else following
             labels[node.operation] = following
         return tuple(labels[node.operation] for node in self.computation.nodes)
 

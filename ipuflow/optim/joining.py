@@ -12,7 +12,7 @@ from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.primitives.views import SLICE, Slice
-from ipuflow.ir.traced import _joined as joined_label
+from ipuflow.ir.traced import joined_label
 from ipuflow.passes.join import DenseLayer, alike_dense_layers
 
 

@@ -291,3 +291,10 @@ def test_an_error_in_rolled_layers_names_its_own_layer(layer):
     assert "repeat" in str(pipeline.optimized.compute())
     with pytest.raises(ipu.Error, match=rf"layered.py:\d+: matmul_{3 * layer + 2}: a result is beyond float16"):
         pipeline.run(check=False)
+
+
+def test_a_fault_in_rolled_layers_names_its_own_layer(monkeypatch):
+    """The overflow stands in for any fault, since it is not recognised."""
+    monkeypatch.setattr("ipuflow.driver.running.operation_error", lambda *_: None)
+    with pytest.raises(ipu.Error, match=r"in (or after )?matmul_11 \(.*layered.py"):
+        layered(5, scales={3: 60_000}).run(check=False)

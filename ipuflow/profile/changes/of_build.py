@@ -67,6 +67,6 @@ def _cycle_costs(timeline: Timeline, optimized: Computation, descriptions: dict[
     charges = charges_of(steps)
     cycles = ints(np.bincount(charges.operation, charges.cycles)).tolist()
     return [
-        Cost.of(amount, entry, descriptions[name])
+        Cost.of(amount, entry, descriptions.get(name) or bare_description(name))
         for amount, (entry, name) in zip(cycles, charges.operations, strict=True)
     ]

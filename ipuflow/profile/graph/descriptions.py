@@ -13,8 +13,7 @@ from ipuflow.ir.primitives.control import REPEAT
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.host import PARAMETER
 from ipuflow.ir.primitives.tiles import MAP
-from ipuflow.ir.traced import Label, TracedGraph
-from ipuflow.ir.traced import _joined as joined_label
+from ipuflow.ir.traced import Label, TracedGraph, joined_label
 from ipuflow.kernels.notes import notes_in
 
 PART_SEPARATOR = "; "
@@ -64,7 +63,7 @@ def describe(
         about = descriptions[node.operation]
         if layers := layers_of(node):
             inside = describer.label([name for names in layers for name in names], Label())
-            descriptions[node.operation] = about._replace(scope=inside.scope, notes=_ROLLED_NOTE)
+            descriptions[node.operation] = about._replace(scope=inside.scope, source="", notes=_ROLLED_NOTE)
         elif node.primitive is PARAMETER and about.kind == PARAMETER.name:  # a pass may have joined it with others
             descriptions[node.operation] = about._replace(reads=node.name)
     if kernels:
