@@ -117,7 +117,7 @@ class Pipeline(BuildViews):
                 raise graph_error("a TileProgram has its own tiles and bindings; leave out tiles and replicate_inputs")
             if cards > 1 or replicas:
                 raise graph_error("a TileProgram is for one card; leave out cards and replicas")
-            self._build = ProgramBuild(graph, profiling)
+            self._build = ProgramBuild(graph, profiling, overflow == "saturate")
             self._parameters = checked_artifacts(
                 self._source, "parameter", parameters or {}, self._build.parameters, {}
             )

@@ -12,6 +12,7 @@ kernel returns, or at `setzi $m14, 1`. A table is made of 32-bit words, and the 
         the legend, in JSON: {"arguments": [[name, bytes of an element], ...], "pieces": [`PrintedPiece`, ...]}
 
 The subject of an access has a bit for each argument that it may lie in. That of a print is the number of its piece.
+That of a local array is what `local_subject` gives, with an offset from `$mworker_base`.
 """
 
 from enum import IntEnum
@@ -30,7 +31,7 @@ REGISTER_ARGUMENTS = 8  # in $m2 to $m9. The others are in the words below the s
 FIRST_ARGUMENT = 2
 
 KIND_SHIFT = 16
-LINE_SHIFT = 18
+LINE_SHIFT = 19
 LAST_LINE = (1 << 32 - LINE_SHIFT) - 1
 
 
@@ -39,6 +40,7 @@ class AccessKind(IntEnum):
     SHARED = 1  # it may race
     AGREED = 2  # a store that all six workers make alike, which may race only with a different store
     PRINT = 3  # a store of a value that is to be printed
+    LOCAL = 4  # it is in an array of the worker's own
 
 
 class PrintedPiece(NamedTuple):
@@ -52,6 +54,15 @@ class PrintedPiece(NamedTuple):
 def access_word(kind: AccessKind, line: int) -> int:
     """Its low 16 bits are left for the instruction's distance from the start of the workers' code, in words."""
     return kind << KIND_SHIFT | min(line, LAST_LINE) << LINE_SHIFT
+
+
+def local_subject(offset: int, size: int, element_size: int) -> int:
+    return offset | size << 10 | element_size << 20
+
+
+def local_fields(subject: int) -> tuple[int, int, int]:
+    """What `local_subject` was given."""
+    return subject & 0x3FF, subject >> 10 & 0x3FF, subject >> 20
 
 
 def stack_offset(argument: int) -> int:

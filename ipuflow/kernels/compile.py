@@ -23,6 +23,8 @@ DEVICE_FLAGS_AT = 28  # where in its frame device/sum.S notes its flags
 # How many steps the planner of registers may place, while tactics are compared and for the code that is kept.
 _TRIAL_EFFORT = 300
 _FINAL_EFFORT = 3000
+_LEAST_CYCLES_TUNED = 400  # a call costs about half as many anyway
+_MOST_LINES_TRIED = 3000  # in all the trials of one kernel, so that a very large one does not take long
 _LEAST_GAIN = 0.01  # of the estimate, for which a tactic is worth its code
 
 
@@ -97,8 +99,11 @@ def _tuned(tree: ast.Module, source: KernelSource) -> Listing:
     offered = set[Tactic]()
     chosen = frozenset[Tactic]()
     best = _listing(tree, source.name, source, Tactics(chosen, offered))
+    if best.cycles < _LEAST_CYCLES_TUNED:
+        return best
+    lines_written = len(best.workers)
     for tactic in Tactic:
-        if tactic not in offered:
+        if tactic not in offered or lines_written > _MOST_LINES_TRIED:
             continue
         # Most tactics crowd the registers, so they are given the planner even if it has not helped before.
         trial = chosen | {tactic, Tactic.PLAN_REGISTERS} if tactic in CROWDING else chosen | {tactic}
@@ -106,10 +111,11 @@ def _tuned(tree: ast.Module, source: KernelSource) -> Listing:
             listing = _listing(tree, source.name, source, Tactics(trial, offered), _TRIAL_EFFORT)
         except MistakeError:  # it has made the kernel too large
             continue
+        lines_written += len(listing.workers)
         if listing.cycles < best.cycles * (1 - _LEAST_GAIN):
             best = listing
             chosen = trial
-    if Tactic.PLAN_REGISTERS in offered:
+    if Tactic.PLAN_REGISTERS in offered and len(best.workers) < _MOST_LINES_TRIED // 2:
         final = Tactics(chosen | {Tactic.PLAN_REGISTERS})
         with suppress(MistakeError):
             best = min(best, _listing(tree, source.name, source, final, _FINAL_EFFORT), key=lambda one: one.cycles)

@@ -180,6 +180,7 @@ class SsaBuilder:
         self.selections: Counter[SsaNode] = Counter()  # how many `where`s each test has
         # For the simulator's watch.
         self.array_arguments: list[int] = []  # by the bit of an array, its place among the arguments
+        self.local_arrays: dict[int, int] = {}  # by its bit, each one's subject in the table
         self.racing_arrays = 0  # those in which workers have not been shown to keep apart
         self.agreed_lines: set[int] = set()  # whose stores all six workers make alike
         self.printed: dict[PrintedPiece, int] = {}

@@ -17,12 +17,13 @@ class Tactic(Enum):
     SPECIALISE = auto()  # give a test that many `where`s share its own code for when all lanes agree
     WIDEN_SUMS = auto()  # widen the terms of a sum in a range, and add the lanes to it in order
     SHIFT_LANES = auto()  # take an unaligned pair from the aligned pairs around it
+    CARRY_PAIRS = auto()  # keep an unaligned pair of a stencil for the next pass
     FOUR_LANES = auto()  # widen singles to two pairs, which share the loads that they have in common
     FORWARD_LOADS = auto()  # keep in a register what the next pass would load
     SHORT_COUNTS = auto()  # give an inner loop a quicker way in for counts that one `rpt` can hold
 
 
-CROWDING = (Tactic.WIDEN_MORE, Tactic.SHIFT_LANES, Tactic.SPECIALISE, Tactic.FOUR_LANES)
+CROWDING = (Tactic.WIDEN_MORE, Tactic.SHIFT_LANES, Tactic.CARRY_PAIRS, Tactic.SPECIALISE, Tactic.FOUR_LANES)
 
 
 @dataclass

@@ -10,7 +10,7 @@ import numpy as np
 from ipuflow.base.arrays import Bytes
 from ipuflow.base.text import counted
 from ipuflow.driver.faults import Stop
-from ipuflow.formats.watch_tables import KERNEL_HEADER_WORDS, PrintedPiece
+from ipuflow.formats.watch_tables import KERNEL_HEADER_WORDS, AccessKind, PrintedPiece, local_fields
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.state import MOST_PRINTED, TileState, Watch
 from ipuflow.sim.core.watching import window_of
@@ -32,8 +32,13 @@ def watched_fault(tile: TileState, tile_memory: Bytes) -> Stop:
     arguments = _legend(tile_memory, watch.kernel_table)["arguments"] if watch.kernel_table else []
     address = tile.fault_detail
     lines = [window.line]
-    if tile.fault == Cause.OUTSIDE_ARGUMENT:
-        reason = _outside(watch, address, *arguments[watch.fault_argument])
+    if window.kind == AccessKind.LOCAL:
+        _, size, element_size = local_fields(window.subject)
+        reason = _outside("a local array", address - window.start, size, element_size)
+    elif tile.fault == Cause.OUTSIDE_ARGUMENT:
+        number = watch.fault_argument
+        name, element_size = arguments[number]
+        reason = _outside(f'"{name}"', address - watch.starts[number], watch.extents[number], element_size)
     else:
         lines.append(window_of(watch, watch.fault_other_pc, 0).line)
         place = _element_at(watch, address, arguments, window.subject)
@@ -48,13 +53,12 @@ def watched_fault(tile: TileState, tile_memory: Bytes) -> Stop:
     return Stop(tile.number, tile.fault_context, tile.fault_pc, reason, is_cause=True, kernel_lines=known)
 
 
-def _outside(watch: Watch, address: int, name: str, element_size: int) -> str:
-    length = watch.extents[watch.fault_argument] // element_size
-    index = (address - watch.starts[watch.fault_argument] + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
-    index //= element_size
+def _outside(array: str, offset: int, size: int, element_size: int) -> str:
+    length = size // element_size
+    index = offset // element_size
     if index >= 0:
         index = max(index, length)  # an access of several elements may begin inside
-    return f'index {index:,} is outside "{name}", which has {counted(length, "element")}; keep it in range'
+    return f"index {index:,} is outside {array}, which has {counted(length, 'element')}; keep it in range"
 
 
 def _element_at(watch: Watch, address: int, arguments: list[tuple[str, int]], subject: int) -> str:

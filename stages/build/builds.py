@@ -193,7 +193,7 @@ def _check_pins(traced: TracedGraph, tiles: int, cards: int) -> None:
 class ProgramBuild:
     wiring = None
 
-    def __init__(self, program: TileProgram, profiling: Profiling, saturates: bool = False) -> None:
+    def __init__(self, program: TileProgram, profiling: Profiling, saturates: bool) -> None:
         self.saturates = saturates
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly

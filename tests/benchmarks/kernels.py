@@ -1,12 +1,17 @@
 """Simulated cycles of kernels written as plain Python loops, on one tile, and the time that compiling one takes."""
 
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 import ipuflow as ipu
 from ipuflow.lang import In, InOut, Out, erfc, float16, float32, int32
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+import kernel_workloads
 
 SIDE = 56  # of a 54 x 54 block with its halo
 
@@ -71,6 +76,15 @@ def measure() -> Iterator[tuple[str, str]]:
     started = time.process_time()
     _ = ipu.kernel(biased_gelu)._object
     yield "Compiling and assembling a fused GELU", f"{1000 * (time.process_time() - started):.0f} ms of CPU"
+
+    for name, (text, make_arguments) in kernel_workloads.WORKLOADS.items():
+        kernel = ipu.kernel(text)
+        started = time.process_time()
+        _ = kernel._object
+        compiling = f"compiles in {time.process_time() - started:.2f} CPU s"
+        cycles = kernel.run(tile, *make_arguments(np.random.default_rng(0)))
+        share = cycles / kernel_workloads.CYCLES_AT_FIRST_RELEASE[name]
+        yield name, f"{cycles:,} cycles, {share:.2f} of release 0.1.0's; {compiling}"
 
 
 if __name__ == "__main__":

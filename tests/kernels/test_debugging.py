@@ -52,6 +52,21 @@ def test_an_index_outside_an_argument(dtype, length, body, name, index, warm):
         kernel.run(Tile._within(Machine(1, warm=warm), 0), *np.zeros((2, length), dtype), length)
 
 
+@pytest.mark.parametrize("warm", [0, 1], ids=["interpreted", "translated"])
+def test_an_index_outside_a_local_array(warm):
+    kernel = ipu.kernel(
+        """def k(y: Out[float32], n: int):
+        before, a = local(int32, 2), local(float16, 5)
+        for i in parallel(n):
+            a[i // 2000] = i
+            y[i] = a[i // 2000]"""
+    )
+    tile, y = Tile._within(Machine(1, warm=warm), 0), np.zeros(10_001, np.float32)
+    kernel.run(tile, y, 10_000)
+    with pytest.raises(ipu.Error, match=r"<k>:4: .* index 5 is outside a local array, which has 5 elements"):
+        kernel.run(tile, y, 10_001)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "int8", "int16"])
 def test_the_last_element_may_be_part_of_a_word(dtype, tile):
     y = np.zeros(7, dtype)

@@ -104,6 +104,20 @@ def test_the_simulator_catches_the_rest(body, lines, warm):
     assert {line for line in range(9) if f"<k>:{line}" in str(caught.value)} == lines
 
 
+def test_a_race_through_one_array_that_is_given_twice(tile):
+    y, _, p, n = arguments()
+    ipu.kernel(HEAD + "for i in parallel(n): y[i] = x[i] + 1").run(tile, y, y, p, n)
+    with pytest.raises(ipu.Error, match="two workers use element"):
+        ipu.kernel(HEAD + "for i in parallel(n): y[i] = x[i + 1] + 1").run(tile, y, y, p, n)
+
+
+def test_a_loop_that_is_shared_by_hand(tile):
+    y, x, p, n = arguments()
+    body = "s = f32v2(0)\n for r in range(n):\n  for i in range(worker(), n, 6): s += x[i]\n y[0] = all_sum(sum(s))"
+    ipu.kernel(HEAD + body).run(tile, y, x, p, n)
+    assert y[0] == 2 * n * x[:n].sum()
+
+
 def test_a_barrier_ends_a_race(tile):
     y, *others = arguments()
     ipu.kernel(HEAD + "y[worker()] = worker()\n barrier()\n y[10 + worker()] = y[5 - worker()]").run(tile, y, *others)
@@ -154,6 +168,8 @@ def test_a_race_in_assembly(is_watched, tile):
         ),
         ("a = local(float32, 30)\n for i in parallel(1, 30):\n  a[i] = x[i]\n  y[i] = a[i - 1]", "own local"),
         ("s = 0.5\n for i in parallel(n): s += x[i]\n y[0] = all_sum(s)", "six times"),
+        ("s = 0.5\n for i in range(worker(), n, 6): s += x[i]\n y[0] = all_sum(s)", "six times"),
+        ("s = 0.0\n for i in range(n): s += x[i]\n y[0] = all_sum(s)", "six times"),
         ("s = x[0]\n for i in parallel(n): s -= x[i]\n y[0] = all_sum(2 * s)", "six times"),
         ("c = 0\n for i in parallel(n): c += p[i]\n y[0] = all_sum(c + 1)", "six times"),
         ("s = 0.0\n for r in range(n):\n  for i in parallel(n): s += x[i]\n  s = all_sum(s)\n y[0] = s", "six times"),

@@ -41,6 +41,32 @@ def _(rng):
 
 
 @workload(
+    "stencil: a Jacobi sweep, 24 x 64",
+    """
+def k(out: Out[float32], u: In[float32], f: In[float32]):
+    for y in parallel(1, 25):
+        for x in range(1, 65):
+            c = y * 66 + x
+            out[c] = 0.25 * (u[c - 1] + u[c + 1] + u[c - 66] + u[c + 66] - f[c])
+""",
+)
+def _(rng):
+    return zeros(26 * 66), floats(rng, 26 * 66), floats(rng, 26 * 66)
+
+
+@workload(
+    "stencil: heat, as one flat loop",
+    """
+def k(new: Out[float32], u: In[float32]):
+    for i in parallel(48, 47 * 48):
+        new[i] = 0.2 * u[i] + 0.2 * (u[i - 1] + u[i + 1] + u[i - 48] + u[i + 48])
+""",
+)
+def _(rng):
+    return zeros(48 * 48), floats(rng, 48 * 48)
+
+
+@workload(
     "stencil: nine points, sizes as arguments",
     """
 def k(out: Out[float32], u: In[float32], h: int32, w: int32):
@@ -101,6 +127,37 @@ def k(new_u: Out[float32], new_v: Out[float32], u: In[float32], v: In[float32]):
 )
 def _(rng):
     return zeros(26 * 34), zeros(26 * 34), floats(rng, 26 * 34), floats(rng, 26 * 34)
+
+
+@workload(
+    "stencil: lattice Boltzmann round an obstacle",
+    """
+EAST = (0, 1, 0, -1, 0, 1, -1, -1, 1)
+NORTH = (0, 0, 1, 0, -1, 1, 1, -1, -1)
+REVERSED = (0, 3, 4, 1, 2, 7, 8, 5, 6)
+WEIGHTS = (4 / 9, 1 / 9, 1 / 9, 1 / 9, 1 / 9, 1 / 36, 1 / 36, 1 / 36, 1 / 36)
+
+def k(new: Out[float32], old: In[float32], solid: In[float32]):
+    for y in parallel(1, 13):
+        for x in range(1, 33):
+            c = y * 34 + x
+            f = ()
+            for q in unrolled(9):
+                f += (old[q * 476 + c - NORTH[q] * 34 - EAST[q]],)
+            density = sum(f)
+            u = (f[1] - f[3] + f[5] - f[6] - f[7] + f[8]) / density
+            v = (f[2] - f[4] + f[5] + f[6] - f[7] - f[8]) / density
+            rest = 1 - 1.5 * (u * u + v * v)
+            is_solid = solid[c] > 0
+            for q in unrolled(9):
+                along = EAST[q] * u + NORTH[q] * v
+                balanced = WEIGHTS[q] * density * (rest + along * (3 + 4.5 * along))
+                new[q * 476 + c] = where(is_solid, f[REVERSED[q]], f[q] + 1.5 * (balanced - f[q]))
+""",
+)
+def _(rng):
+    y, x = np.mgrid[:14, :34]
+    return zeros(9 * 476), floats(rng, 9 * 476), np.float32((y - 7) ** 2 + (x - 10) ** 2 < 10).ravel()
 
 
 @workload(
@@ -339,7 +396,8 @@ def _(rng):
 
 def run_as_python(text, arguments):
     """Python's answer, in NumPy's float32, with nothing of ipuflow's."""
-    names = {"parallel": range, "rsqrt": lambda x: 1 / np.sqrt(x)}
+    names = {"parallel": range, "unrolled": range, "rsqrt": lambda x: 1 / np.sqrt(x)}
+    names["where"] = lambda test, a, b: a if test else b
     exec(re.sub(r": (\w+\[\w+\]|float32|int32)", "", text), names)
     names["k"](*(np.float32(value) if isinstance(value, float) else value for value in arguments))
 
@@ -347,12 +405,15 @@ def run_as_python(text, arguments):
 # Simulated by release 0.1.0, with the arguments that seed 0 gives.
 CYCLES_AT_FIRST_RELEASE = {
     "stencil: five points, 48 x 32": 7_259,
+    "stencil: a Jacobi sweep, 24 x 64": 6_623,
+    "stencil: heat, as one flat loop": 8_950,
     "stencil: nine points, sizes as arguments": 22_532,
     "stencil: seven points, 12 x 8 x 16": 11_543,
     "stencil: waves of fourth order, in one dimension": 12_970,
     "stencil: two reacting fields": 13_415,
+    "stencil: lattice Boltzmann round an obstacle": 42_502,
     "particles: gravity between all pairs": 51_142,
-    "particles: Lennard-Jones with a cut-off": 80_924,
+    "particles: Lennard-Jones with a cut-off": 80_923,
     "particles: springs to the neighbours in a list": 20_703,
     "particles: a smoothed density": 51_640,
     "particles: a push through a gridded field": 10_792,

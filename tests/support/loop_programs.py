@@ -42,6 +42,7 @@ class Writer:
     def stencil(self):
         width = self.pick("20", "21", "n + 18", "18")
         leaves = [f"x[c + {offset}]" for offset in self.rng.choice([0, 0, -1, 1, -2, 2, 20, -20, 401], 6)]
+        leaves += ["(x[c - 1] + x[c + 1])", "x[c]"] * self.pick(0, 1)
         lines = [
             f"c = 30 + y * ({width}) + i",
             *(f"v{k} = {self.formula(leaves, 2)}" for k in range(self.pick(1, 2, 5))),
@@ -54,6 +55,8 @@ class Writer:
         else:
             lines += [f"{store} = {self.formula([*leaves, store], 2)}" for store in stores]
         bounds = self.pick("16", "1, 17", "1, 16", "n", "1, n")
+        if self.rng.random() < 0.25:
+            return ["y = 1", f"for i in parallel({self.pick('1, 90', '7 * n')}):", *indented(lines)]
         return [f"for y in {self.pick('parallel', 'range')}(7):", f" for i in range({bounds}):", *indented(lines, 2)]
 
     def particles(self):

@@ -79,3 +79,12 @@ def bundle(
         if op.is_ordered:
             after_ordered = time + 1
     return bundles
+
+
+def one_after_the_other(pair: Bundle) -> list[MachineOp] | None:
+    """An order of a bundle's instructions that means the same, unless each writes what the other reads."""
+    ops = [op for op in pair if op]
+    for first, *rest in (ops, ops[::-1]):
+        if set(_registers(first.writes)).isdisjoint(register for op in rest for register in _registers(op.reads)):
+            return [first, *rest]
+    return None

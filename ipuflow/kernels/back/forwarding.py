@@ -14,14 +14,23 @@ def forward_loads(b: SsaBuilder, tactics: Tactics) -> None:
         _forward_stores(block, tactics)
     for loop in b.loops:
         nodes = loop.header.nodes
-        is_plain = not any(node.op == "pack" or (node.op in EFFECTS and node.op != "store") for node in nodes)
+        is_plain = not any(node.op in EFFECTS and node.op != "store" for node in nodes)
         if not (loop.count and loop.latch is loop.header and is_plain):
             continue
         accesses = [node for node in nodes if node.op in ("load", "store")]
         sources = {load: source for load in accesses if (source := _source_of(loop, load, accesses))}
-        if sources and tactics.uses(Tactic.FORWARD_LOADS):
+        packs = {node.args: node for node in nodes if node.op == "pack"}
+        if sources and not packs and tactics.uses(Tactic.FORWARD_LOADS):
             for load, source in sources.items():
-                _replace_by_phi(b, loop, load, source)
+                _make_copy(load, b.phi(loop.header, (_first_load(b, loop, load), source), load))
+        # There are registers for one pair. It trades two loads for a move.
+        for words, pack in packs.items():
+            following = packs.get(tuple(sources.get(word, word) for word in words))
+            if following and all(word in sources for word in words) and tactics.uses(Tactic.CARRY_PAIRS):
+                firsts = tuple(_first_load(b, loop, word) for word in words)
+                with b.at(loop.preheader):
+                    _make_copy(pack, b.phi(loop.header, (b.pure("pack", firsts, "a", 2), following), pack))
+                break
 
 
 def _forward_stores(block: BasicBlock, tactics: Tactics) -> None:
@@ -66,7 +75,8 @@ def _source_of(loop: SsaLoop, load: SsaNode, accesses: Sequence[SsaNode]) -> Ssa
     return None
 
 
-def _replace_by_phi(b: SsaBuilder, loop: SsaLoop, load: SsaNode, source: SsaNode) -> None:
+def _first_load(b: SsaBuilder, loop: SsaLoop, load: SsaNode) -> SsaNode:
+    """The same load for the first pass, ahead of the loop."""
     assert loop.index
     assert loop.first
     place: MemoryRange = load.data
@@ -77,31 +87,67 @@ def _replace_by_phi(b: SsaBuilder, loop: SsaLoop, load: SsaNode, source: SsaNode
         address = place.address.plus(Affine(((loop.index, factor),)), -1).plus(Affine.of(start), factor)
         first = b.effect("load", (node for node, _ in address.terms), load.file, 1, place._replace(address=address))
     first.line = load.line
-    _make_copy(load, b.phi(loop.header, (first, source), load))
+    return first
 
 
 def shift_lanes(b: SsaBuilder, tactics: Tactics) -> None:
-    """Take an unaligned pair from the two aligned pairs around it, if they are loaded anyway and loads abound."""
+    """Where loads abound, take the words of unaligned pairs from aligned pairs that are loaded anyway."""
     for block in (block for block in b.blocks if block.loops):
-        written = reduce(
-            or_, (node.data.arrays if node.op == "store" else -1 for node in block.nodes if node.op in EFFECTS), 0
-        )
-        loads = [node for node in block.nodes if node.op == "load" and not node.data.arrays & written]
-        pairs = {node.data.address: node for node in loads if node.data.size == 8}
         floats = [node for node in block.nodes if node.file == "a" and node.op not in ("load", "pack", "lane", "copy")]
         constants = {argument for node in floats for argument in node.args if argument.block is not block}
         excess = sum(node.op in ("load", "store") for node in block.nodes) + len(constants) - len(floats)
-        for pack in [node for node in block.nodes if node.op == "pack"]:
-            low, high = pack.args
-            if excess < 2 or not all(word in loads and word.data.size == 4 for word in pack.args):
-                continue
-            below, above = pairs.get(low.data.address.moved(-4)), pairs.get(high.data.address)
-            if below and above and tactics.uses(Tactic.SHIFT_LANES):
-                for pair in (below, above):
-                    if block.nodes.index(pair) > block.nodes.index(pack):
-                        block.nodes.remove(pair)
-                        block.nodes.insert(block.nodes.index(pack), pair)
-                pack.op = "roll32"
-                pack.args = (below, above)
-                pack.data = None
-                excess -= 3
+        shifter = _Shifter(b, block, tactics)
+        for rewrite in (shifter.roll, shifter.swap):
+            for node in list(block.nodes):
+                if excess >= 2 and rewrite(node):
+                    excess -= 3  # two loads have gone, and one shuffle has come
+
+
+class _Shifter:
+    def __init__(self, b: SsaBuilder, block: BasicBlock, tactics: Tactics) -> None:
+        self.b = b
+        self.block = block
+        self.tactics = tactics
+        effects = (node.data.arrays if node.op == "store" else -1 for node in block.nodes if node.op in EFFECTS)
+        written = reduce(or_, effects, 0)
+        loads = [node for node in block.nodes if node.op == "load" and not node.data.arrays & written]
+        self.words = {node: node.data.address for node in loads if node.data.size == 4}
+        self.pairs = {node.data.address: node for node in loads if node.data.size == 8}
+
+    def _is_of_words(self, node: SsaNode) -> bool:
+        return node.op == "pack" and all(word in self.words for word in node.args)
+
+    def _put_before(self, user: SsaNode, node: SsaNode) -> SsaNode:
+        nodes = self.block.nodes
+        if node not in nodes[: nodes.index(user)]:
+            self.block.nodes = nodes = [other for other in nodes if other is not node]
+            nodes.insert(nodes.index(user), node)
+            node.block = self.block
+        return node
+
+    def roll(self, pack: SsaNode) -> bool:
+        """(x[1], x[2]) lies between (x[0], x[1]) and (x[2], x[3])."""
+        if not self._is_of_words(pack):
+            return False
+        low, high = (self.words[word] for word in pack.args)
+        if low.moved(-4) not in self.pairs or high not in self.pairs or not self.tactics.uses(Tactic.SHIFT_LANES):
+            return False
+        pack.op = "roll32"
+        pack.args = tuple(self._put_before(pack, self.pairs[address]) for address in (low.moved(-4), high))
+        pack.data = None
+        return True
+
+    def swap(self, total: SsaNode) -> bool:
+        """(x[-1], x[0]) + (x[1], x[2]) is (x[-1], x[2]) + (x[1], x[0])."""
+        if total.op != "f32v2add" or not all(map(self._is_of_words, total.args)):
+            return False
+        for left, right in (total.args, total.args[::-1]):
+            middle = self.words[left.args[1]]
+            is_around = middle in self.pairs and self.words[right.args[0]] == middle.moved(4)
+            if is_around and self.tactics.uses(Tactic.SHIFT_LANES):
+                pair = self._put_before(total, self.pairs[middle])
+                outer = self.b.make("pack", (left.args[0], right.args[1]), "a", 2, False)
+                swapped = self.b.make("roll32", (pair, pair), "a", 2)
+                total.args = (self._put_before(total, outer), self._put_before(total, swapped))
+                return True
+        return False

@@ -13,8 +13,10 @@ from ipuflow.kernels.ir import LoopNote, SsaBuilder, SsaNode
 
 
 def watched_access(b: SsaBuilder, node: SsaNode) -> tuple[Watched, ...]:
-    """The table's entry for a load or a store. Only what the source asks of its arguments has one."""
+    """The table's entry for a load or a store. Only what the source asks of its arrays has one."""
     arrays = node.data.arrays
+    if node.line and arrays in b.local_arrays:
+        return (Watched(AccessKind.LOCAL, node.line, b.local_arrays[arrays], node.op == "store"),)
     if not node.line or arrays >> len(b.array_arguments):
         return ()
     subject = sum(1 << position for bit, position in enumerate(b.array_arguments) if arrays >> bit & 1)

@@ -151,9 +151,8 @@ class AssemblyWriter:
             after = []
         if len(bundles) > LONGEST_REPEAT:
             raise TooLongError
-        self._flush()
-        starts = self._weight = code.runs / code.repeat.passes
-        self._bundles(before)
+        starts = code.runs / code.repeat.passes
+        self._add_bundles(before)
         count, *spare = map(self._operand, last.reads) if last.reads else [str(code.repeat.count)]
         top = self._label(last) if spare else ""
         if spare:
@@ -164,7 +163,16 @@ class AssemblyWriter:
         self._weight = starts
         if spare:
             self._line(f"brnz {count}, {top}")
-        self._bundles(after)
+        self._add_bundles(after)
+
+    def _add_bundles(self, bundles: Sequence[bundling.Bundle]) -> None:
+        """The start and the end of a pipelined loop have gaps, which the code around the loop may fill."""
+        for pair in bundles:
+            if (ops := bundling.one_after_the_other(pair)) is None:
+                self._flush()
+                self._bundles([pair])
+            else:
+                self._pending += ops
 
     def _line(self, *texts: str) -> None:
         self._flush()

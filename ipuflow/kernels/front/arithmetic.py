@@ -112,7 +112,7 @@ def _on_floats(b: SsaBuilder, op: str, kind: str, x: SsaNode, y: SsaNode) -> Ssa
         for one, other in ((first or x, y), (second or y, x)):
             if one.op == "constant" and one.data == float_bits(1.0, kind) and one.width == 1:
                 return other
-    if second and op == "sub":
+    if second and op == "sub" and not _is_loaded_in_each_pass(b, second):
         op = "add"
         first = _negate(b, kind, second)
         y = x
@@ -125,6 +125,12 @@ def _on_floats(b: SsaBuilder, op: str, kind: str, x: SsaNode, y: SsaNode) -> Ssa
     if op in _MIRRORED and y.op == "constant":
         op, x, y = _MIRRORED[op], y, x
     return b.pure(prefix(kind, x) + op, (x, y), "a", x.width)
+
+
+def _is_loaded_in_each_pass(b: SsaBuilder, scalar: SsaNode) -> bool:
+    """Then a second copy of it, which a load can make, costs no more than its negative."""
+    is_single = scalar.op == "load" and scalar.data.size == 4
+    return is_single and bool(b.block.loops) and bool(scalar.varies & b.block.loops[-1].bit)
 
 
 def _may_be_nan(kind: str, constant: SsaNode) -> bool:

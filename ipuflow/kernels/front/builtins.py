@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from ipuflow.base.text import counted
+from ipuflow.formats.watch_tables import local_subject
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, narrow, operators, values
@@ -163,6 +164,7 @@ def _multiple_of(c: TraceContext, x: object, factor: object) -> object:
 
 def _worker(c: TraceContext) -> LaneValue:
     c.need_workers()
+    c.names_workers |= not c.in_library
     return scalar(c.worker)
 
 
@@ -201,6 +203,7 @@ def _local(c: TraceContext, type: object, length: object) -> ArrayValue:
     c.varying.add(c.b.fixed(WORKER_BASE))
     array = _private_array(c, "a local array", element, WORKER_BASE, offset)
     c.memory.locals |= array.arrays
+    c.b.local_arrays[array.arrays] = local_subject(offset, element.size * count, element.size)
     return array
 
 

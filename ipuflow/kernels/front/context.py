@@ -89,6 +89,7 @@ class TraceContext(ABC):
         self.is_sharing = False  # inside a loop that the workers share
         self.obstacles = 0  # counts the things that keep the loop around them from being widened
         self.inner_loops = 0  # counts loops likewise
+        self.names_workers = False  # the user's code has called worker()
         self.lanes = 1  # of the widened loop around this place
         self.specialised: frozenset[ast.stmt] = frozenset()  # its tests and sums whose lanes are taken apart
         self.tests: dict[SsaNode, ast.stmt] = {}  # the truth values that were given names, and where

@@ -127,6 +127,7 @@ class Watch(Record):
     launch: I64  # counts them
     kernel_table: I64
     argument_count: I64
+    has_aliases: I64  # one array is given twice
     window_count: I64
     fault_access: I64
     fault_argument: I64

@@ -10,10 +10,11 @@ from enum import IntEnum
 from ipuflow.formats import watch_tables as tables
 from ipuflow.formats.watch_tables import AccessKind
 from ipuflow.jit import native
+from ipuflow.jit.integers import choose
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.state import CODE_WORDS, MOST_PRINTED, MOST_WINDOWS, SUPERVISOR, TileState, Watch, Window
 from ipuflow.target import memory
-from ipuflow.target.isa.registers import LINK, STACK
+from ipuflow.target.isa.registers import LINK, STACK, WORKER_BASE
 
 _UNLISTED = 3  # the first windows are those of any instruction that is not listed, which makes up to three accesses
 _EVERYWHERE = 1 << 40
@@ -58,6 +59,7 @@ def begin_call(tile: TileState, return_address: int) -> None:
     watch = tile.watch[0]
     _clear_windows(watch, AccessKind.SHARED)
     watch.argument_count = 0
+    watch.has_aliases = False
     watch.return_address = return_address
     tile.watching = Watching.EVERYTHING
 
@@ -74,6 +76,13 @@ def add_argument(tile: TileState, extent: int) -> None:
         watch.starts[number] = _word_at(tile, registers[STACK] + tables.stack_offset(number))
     watch.extents[number] = extent
     watch.argument_count = number + 1
+    for other in range(number):
+        if (
+            extent != tables.NO_EXTENT
+            and watch.extents[other] == extent
+            and watch.starts[other] == watch.starts[number]
+        ):
+            watch.has_aliases = True
 
 
 @native
@@ -101,14 +110,16 @@ def _begin_kernel(tile: TileState, table: int) -> None:
         described = _word_at(tile, entry)
         window = watch.windows[watch.window_count]
         window.code_word = min(max(first_word + (described & 0xFFFF), 0), CODE_WORDS - 1)
-        window.kind = described >> tables.KIND_SHIFT & 3
+        window.kind = described >> tables.KIND_SHIFT & 7
+        if window.kind == AccessKind.APART and watch.has_aliases:  # the compiler took its arrays to be different
+            window.kind = AccessKind.SHARED
         window.line = described >> tables.LINE_SHIFT
         window.subject = _word_at(tile, entry + 4)
-        if window.kind == AccessKind.PRINT:
-            window.size = 0
+        if window.kind == AccessKind.PRINT or window.kind == AccessKind.LOCAL:
+            window.size = 0  # so that `check_access` sees its first use
         else:
             _aim(watch, window, (window.subject >> 1).bit_length())
-        if window.kind != AccessKind.APART:
+        if window.kind != AccessKind.APART and window.kind != AccessKind.LOCAL:
             tile.watching = Watching.EVERYTHING
         if not watch.first_window[window.code_word]:
             watch.first_window[window.code_word] = watch.window_count
@@ -138,49 +149,57 @@ def is_outside(window: Window, address: int, size: int) -> bool:
 
 
 @native
-def _finds_argument(watch: Watch, window: Window, address: int, size: int, changes: int) -> bool:
-    """Aim the window at the argument that holds the address. Failing that, note the nearest."""
+def _holds(window: Window, address: int, size: int, changes: int) -> bool:
+    """To store the last half or byte of an array, a kernel must rewrite the rest of its word as it was."""
+    room = window.start + window.size - address
+    if size == 4 and changes >= 0 and room > 0 and room < 4:
+        return changes >> 8 * room == 0
+    return not is_outside(window, address, size)
+
+
+@native
+def _finds_array(tile: TileState, context: int, window: Window, address: int, size: int, changes: int) -> bool:
+    """Aim the window at the array that holds the address. Failing that, note the nearest argument."""
+    watch = tile.watch[0]
+    if window.kind == AccessKind.LOCAL:
+        offset, window.size, _ = tables.local_fields(window.subject)
+        window.start = tile.contexts[context].m[WORKER_BASE] + offset
+        return _holds(window, address, size, changes)
     nearest = _EVERYWHERE
     for argument in range(tables.MOST_ARGUMENTS):
         if window.subject >> argument & 1:
             _aim(watch, window, argument)
-            if not is_outside(window, address, size):
+            if _holds(window, address, size, changes):
                 return True
-            # To store the last half or byte of an array, a kernel must rewrite the rest of its word as it was.
-            room = window.start + window.size - address
-            if size == 4 and changes >= 0 and room > 0 and room < 4 and changes >> 8 * room == 0:
-                return True
-            if min(abs(room), abs(window.start - address)) < nearest:
-                nearest = min(abs(room), abs(window.start - address))
+            distance = min(abs(window.start + window.size - address), abs(window.start - address))
+            if distance < nearest:
+                nearest = distance
                 watch.fault_argument = argument
     return False
 
 
-@native
-def races(watch: Watch, window: Window, context: int, pc: int, address: int, size: int, changes: int) -> bool:
-    """Whether another worker has used the memory since the launch, and either of the two has changed it.
+def may_race(watch: Watch, window: Window, size: int, changes: int) -> bool:
+    """Pipelined assembly reads ahead with its wide loads, into other workers' parts, and ignores what it gets."""
+    is_read_ahead = (changes < 0) & (size >= 8) & (watch.kernel_table == 0)
+    return ((window.kind == AccessKind.SHARED) | (window.kind == AccessKind.AGREED)) & (is_read_ahead == 0)
+
+
+def races(watch: Watch, window: Window, context: int, pc: int, address: int, changes: int) -> bool:
+    """Whether another worker has used a word since the launch, and either of the two has changed it. If not, mark it.
 
     `changes` is 0 for a store of what was there already, positive for any other store, and negative for a load.
     """
-    # Pipelined assembly reads ahead with its wide loads, into other workers' parts, and ignores what it gets.
-    if window.kind == AccessKind.APART or (changes < 0 and size >= 8 and not watch.kernel_table):
-        return False
-    is_write = changes > 0 and window.kind == AccessKind.SHARED
+    word = address - memory.BASE >> 2
+    shadow = watch.shadows[word]
     own = watch.launch << _LAUNCH_SHIFT | pc << _PC_SHIFT | context << _CONTEXT_SHIFT
-    for word in range(address - memory.BASE >> 2, address + size + 3 - memory.BASE >> 2):
-        shadow = watch.shadows[word]
-        is_fresh = shadow >> _LAUNCH_SHIFT != watch.launch
-        if is_fresh or shadow & (1 << _PC_SHIFT) - 1 & ~_WRITTEN == context << _CONTEXT_SHIFT:
-            if is_write:
-                watch.shadows[word] = own | _WRITTEN
-            elif is_fresh:
-                watch.shadows[word] = own
-        elif is_write or (changes != 0 and shadow & _WRITTEN != 0):
-            watch.fault_other_pc = shadow >> _PC_SHIFT & (1 << _LAUNCH_SHIFT - _PC_SHIFT) - 1
-            return True
-        elif not shadow & (_WRITTEN | _READ_BY_SEVERAL):
-            watch.shadows[word] = own | _READ_BY_SEVERAL
-    return False
+    is_write = (changes > 0) & (window.kind == AccessKind.SHARED)
+    is_fresh = shadow >> _LAUNCH_SHIFT != watch.launch
+    is_own = is_fresh | (shadow & (1 << _PC_SHIFT) - 1 & ~_WRITTEN == context << _CONTEXT_SHIFT)
+    is_race = (is_own == 0) & (is_write | (changes != 0) & (shadow & _WRITTEN != 0))
+    if_own = choose(is_write, own | _WRITTEN, choose(is_fresh, own, shadow))
+    if_others = choose(is_write | shadow & (_WRITTEN | _READ_BY_SEVERAL), shadow, own | _READ_BY_SEVERAL)
+    watch.shadows[word] = choose(is_own, if_own, if_others)
+    return is_race
 
 
 @native
@@ -199,8 +218,12 @@ def check_access(
             printed.context = context
             printed.bits = value
         tile.printed_count += 1
-    elif is_outside(window, address, size) and not _finds_argument(watch, window, address, size, changes):
+    elif is_outside(window, address, size) and not _finds_array(tile, context, window, address, size, changes):
         return Cause.OUTSIDE_ARGUMENT
-    elif races(watch, window, context, pc, address, size, changes):
-        return Cause.RACE
+    elif may_race(watch, window, size, changes):
+        for word in range(address >> 2, address + size + 3 >> 2):
+            if races(watch, window, context, pc, 4 * word, changes):
+                shadow = watch.shadows[word - memory.BASE // 4]
+                watch.fault_other_pc = shadow >> _PC_SHIFT & (1 << _LAUNCH_SHIFT - _PC_SHIFT) - 1
+                return Cause.RACE
     return 0

@@ -11,20 +11,20 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
-from ipuflow.jit import U8, U32, Array, finish, when
+from ipuflow.jit import I64, U8, U32, Array, Record, finish, record, when
 from ipuflow.jit.builder import leave, new_block
 from ipuflow.jit.integers import choose, smaller
 from ipuflow.jit.jit import MachineCode, compile_now
-from ipuflow.jit.records import view
+from ipuflow.jit.records import local, view
 from ipuflow.jit.staging import StagedVectors, StagedWords
 from ipuflow.jit.vectors import FLOAT, WORD, Vector
 from ipuflow.sim.core.cpu import ELEMENT_MASKS, POINTER, Cpu, Value, is_code
 from ipuflow.sim.core.state import UNITS, Context, TileState
-from ipuflow.sim.core.watching import Watching, is_outside, races, window_of
+from ipuflow.sim.core.watching import Watching, is_outside, may_race, races, window_of
 from ipuflow.sim.translate.hot import Left
 from ipuflow.sim.translate.regions import Chunk, CodePosition, Half, Region, is_exit
 from ipuflow.target import chip, memory
-from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE
+from ipuflow.target.isa.registers import VERTEX_BASE, WORKER_BASE, ZERO
 
 _REPEAT_STATE = ("repeat_count", "repeat_first", "repeat_end")
 _COMPARED_AT_ONCE = 16
@@ -75,6 +75,11 @@ class _WatchedAccess(NamedTuple):
     address: int
     size: int
     changes: int
+
+
+@record
+class _Findings(Record):
+    race: I64
 
 
 class _SpeculativeCpu(Cpu):
@@ -132,10 +137,12 @@ class _SpeculativeCpu(Cpu):
         self._take_back_if(self.doubts)
         if self.watching == Watching.EVERYTHING:
             # Only now are the addresses known to be valid. If the interpreter repeats a mark, that does no harm.
-            has_race = False
+            found = local(_Findings)
             for window, access in windows:
-                has_race |= races(watch, window, self.number, access.pc, access.address, access.size, access.changes)
-            self._take_back_if(has_race)
+                with when(may_race(watch, window, access.size, access.changes)):
+                    for at in range(0, access.size, 4):
+                        found.race |= races(watch, window, self.number, access.pc, access.address + at, access.changes)
+            self._take_back_if(found.race)
         for staged in self.staged.values():
             staged.commit()
         for name, first in self.first_repeat_state.items():
@@ -157,9 +164,11 @@ class _SpeculativeCpu(Cpu):
         self.accesses_made += 1
 
     def _is_in_frame(self) -> bool:
-        """Whether the instruction reaches a compiled kernel's constants or spills, which are in no argument."""
-        has_base = any(operand.name == "base" for operand in self.form.operands)
-        return has_base and self.field("base") in (WORKER_BASE, VERTEX_BASE)
+        """Whether the instruction reaches a fixed word of a compiled kernel's constants or spills."""
+        if not {"base", "delta", "offset"} <= {operand.name for operand in self.form.operands}:
+            return False
+        is_fixed = self.field("delta") == ZERO and not self.operand("offset").is_register
+        return is_fixed and self.field("base") in (WORKER_BASE, VERTEX_BASE)
 
     def pause(self) -> None:
         """Only an exit does this, and it has a chunk to itself."""

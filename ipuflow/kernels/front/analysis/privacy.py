@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front.analysis.sharing import sole_worker
+from ipuflow.kernels.front.analysis.sharing import may_differ, sole_worker, sources
 from ipuflow.kernels.front.context import PartialValue, TraceContext
 from ipuflow.kernels.front.memory import Touch
 from ipuflow.kernels.front.values import LaneValue
@@ -23,7 +23,7 @@ _REARRANGEMENTS = ("phi", "copy", "lane", "pack", "to_a", "atom", "f16tof32", "f
 
 def check(c: TraceContext) -> None:
     has_locals = any(touch.place.arrays & c.memory.locals for touch in c.memory.touches)
-    if not c.partials and not (has_locals and c.regions):
+    if not c.partials and not c.sums and not (has_locals and c.regions):
         return
     partial = _partial_values(c)
     per_worker = _spread(c, {c.worker: True}, lambda node: () if node in c.shared_indices else node.args)
@@ -39,12 +39,35 @@ def check(c: TraceContext) -> None:
             raise _used_as_shared(origins[0], store.line)
     for value, line in c.sums:
         for part in value.parts:
-            if part in partial and _has_common_start(c, part, partial, per_worker):
-                message = (
-                    f"{partial[part].what} holds an amount on every worker that is no part of its own passes, such as "
-                    "its starting value, and all_sum would count that six times; start from 0, and add it afterwards"
-                )
-                raise MistakeError(message, line, ("the loop is", partial[part].line))
+            if part in partial:
+                if _has_common_start(c, part, partial, per_worker):
+                    raise _counted_six_times(partial[part].what, line, ("the loop is", partial[part].line))
+            else:
+                _check_total_of_range(c, part, per_worker, line)
+
+
+def _counted_six_times(what: str, line: int, related: tuple[str, int] | None = None) -> MistakeError:
+    message = (
+        f"{what} holds an amount on every worker that is no part of its own passes, such as its starting value, and "
+        "all_sum would count that six times; start from 0, and add it afterwards"
+    )
+    return MistakeError(message, line, related)
+
+
+def _check_total_of_range(c: TraceContext, total: SsaNode, per_worker: dict[SsaNode, bool], line: int) -> None:
+    """A loop over a range is either run whole by every worker, or shared by hand, as in `range(worker(), n, 6)`."""
+    headers = {loop.header for loop in c.b.loops}
+    terms = sources([total], lambda node: node.op not in _REARRANGEMENTS and not node.op.endswith(_SUMS))
+    running = [node for node in terms if node.op == "phi" and node.block in headers and node not in c.limits]
+    if running and not c.names_workers and not may_differ(c, [total]):
+        message = "every worker has added up the whole of this total, so all_sum would give six times it"
+        raise MistakeError(f"{message}; loop over parallel, or leave out all_sum", line)
+    for start in (phi.args[0] for phi in running):
+        is_zero = all(
+            node.op in _REARRANGEMENTS or (node.op == "constant" and not node.data) for node in sources([start])
+        )
+        if not (is_zero or start in running or start in per_worker or may_differ(c, [start])):
+            raise _counted_six_times("this total", line)
 
 
 def _used_as_shared(origin: PartialValue, line: int) -> MistakeError:

@@ -303,8 +303,9 @@ class LoopTracer(Interpreter):
             boundaries = dependence.word_boundaries(draft.loop, shares.common_touches(draft), self.limits)
             why_one_worker = passes.sharing.why_one_worker or ("" if boundaries else shares.SPLITS_WORDS)
             expected = expected if why_one_worker else math.ceil(expected / WORKERS)
+            needs_runs = stream is not None or (len(passes.lanes) == 2 and widening.gains_from_runs(draft))
             with b.at(draft.mark.block):
-                count, first, stride = shares.share(self, count, set() if why_one_worker else boundaries, bool(stream))
+                count, first, stride = shares.share(self, count, set() if why_one_worker else boundaries, needs_runs)
         if stream:
             draft.discard()
             done = streams.run(self, stream, first, count)

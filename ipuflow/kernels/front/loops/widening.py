@@ -110,6 +110,13 @@ def _alignment(streams: Sequence[tuple[Touch, Motion]], head: int) -> int:
     )
 
 
+def gains_from_runs(draft: Draft) -> bool:
+    """Whether a widened loop should give each worker consecutive passes, so that one can keep a pair for the next."""
+    addresses = {touch.place.address for touch in draft.touches if not touch.stored and touch.place.size == 8}
+    has_neighbours = any(address.zeros < 3 and address.moved(8) in addresses for address in addresses)
+    return has_neighbours and draft.t.choices.is_users and draft.t.choices.tactics.uses(Tactic.CARRY_PAIRS)
+
+
 def _has_neighbours(streams: Sequence[tuple[Touch, Motion]]) -> bool:
     """Whether a pair of lanes loads what the next pair loads too, as a stencil's do."""
     addresses = {touch.place.address for touch, _ in streams if not touch.stored}
