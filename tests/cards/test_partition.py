@@ -141,6 +141,8 @@ def test_a_backward_pass_and_its_updates_stay_with_their_layers(form):
     found = cut(g, 3)
     assert [resident_bytes(graph) // stack[0].nbytes for graph in found.graphs] == [6] * 3  # with two moments each
     assert [size for size in bytes_crossing(found) if size > 4] == [4 * 64 * 4] * 4
+    # The norm passes through each card once. Two cards are then sent it, and Adam's two corrections for bias.
+    assert bytes_crossing(found).count(4) == 2 + 2 * 3
     assert any(node.primitive is SEND for node in found.graphs[0].computation.nodes)
 
 

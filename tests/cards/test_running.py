@@ -1,5 +1,6 @@
 """Programs of several simulated cards, from the graph to their results."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -202,3 +203,30 @@ def test_smollm2_of_1_7_billion_weights_on_five_cards(project):
     with torch.no_grad():
         logits = module(torch.tensor([prompt + tokens[:-1]])).logits[0, -4:].numpy()
     assert (logits.max(axis=1) - logits[range(4), tokens]).max() <= 0.25
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_steps_that_are_pinned_at_random_give_what_numpy_does(seed):
+    """Values go back and forth between the cards, through states, loops and collectives."""
+    rng = np.random.default_rng(seed)
+    g = ipu.Graph()
+    states = [g.state(f"state{number}", (3, 8), "float32", STACK[number, :3, :8]) for number in range(2)]
+    values = [g.input("x", (3, 8), "float32"), *states]
+    stack = g.parameter("stack", STACK[:3, :8, :8])
+    steps = [
+        lambda a, b: ops.tanh(a @ stack[0]) - b,
+        lambda a, b: g.scan(lambda x, w: ([ops.tanh(x @ w) + b], []), [a], [stack])[0][0],
+        lambda a, b: g.cond(a.sum() > 0, lambda: [a * b], lambda: [b])[0],
+        lambda a, b: ops.all_reduce(a, "mean") + b,
+    ]
+    for _ in range(8):
+        a, b = (values[position] for position in (-1, rng.integers(len(values))))
+        with g.card(int(rng.integers(3))) if rng.random() < 0.7 else contextlib.nullcontext():
+            values.append(steps[rng.integers(len(steps))](a, b))
+    for state in states:
+        g.update(state, values[rng.integers(len(values))])
+    g.output("y", values[-1])
+    replicas = 2 if seed % 2 else None
+    x = rng.standard_normal((2, 3, 8) if replicas else (3, 8), np.float32)
+    assert ipu.Pipeline(g, {"x": x}, tiles=1, cards=3, replicas=replicas).run().check.passed

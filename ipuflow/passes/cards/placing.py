@@ -116,20 +116,22 @@ class Placer:
         """
         room = capacity(self._tiles)
         layers, cut = self._cut_of(self._leading, cards)
-        if cut.fullest > room:
-            seen: set[int] = set()
-            for position, number in enumerate(self._leading):
-                residents = self._units.all[number].residents - self._units.updated
-                if self._bytes(residents & seen) > _LARGE_TABLE * room:
-                    other_layers, other = self._cut_of(self._leading[:position], cards)
-                    has_own_weights = (
-                        self._bytes(self._residents_of(self._leading[position:]) - seen) > room - other.fullest
-                    )
-                    if other.fullest < cut.fullest and not has_own_weights:
-                        return other_layers, other
-                    break
-                seen |= self._units.all[number].residents
-        return layers, cut
+        if cut.fullest <= room or (position := self._second_reader(_LARGE_TABLE * room)) is None:
+            return layers, cut
+        other_layers, other = self._cut_of(self._leading[:position], cards)
+        left_out = self._residents_of(self._leading[position:]) - self._residents_of(self._leading[:position])
+        is_better = other.fullest + self._bytes(left_out) < cut.fullest
+        return (other_layers, other) if is_better else (layers, cut)
+
+    def _second_reader(self, least_bytes: float) -> int | None:
+        """Among the leading units, the first that reads so many bytes of parameters that an earlier one has read."""
+        seen: set[int] = set()
+        for position, number in enumerate(self._leading):
+            residents = self._units.all[number].residents - self._units.updated
+            if self._bytes(residents & seen) > least_bytes:
+                return position
+            seen |= residents
+        return None
 
     def _residents_of(self, numbers: list[int]) -> set[int]:
         return {resident for number in numbers for resident in self._units.all[number].residents}
@@ -142,7 +144,8 @@ class Placer:
         # Gradients and an optimiser's moments will lie beside the states that they update.
         read = self._residents_of(leading)
         unread = self._bytes(self._units.updated - read)
-        growth = 1 + 1.5 * unread / max(1, self._bytes(self._units.updated & read))
+        copies = 2 if self._units.computation.trains else 1
+        growth = copies + unread / max(1, self._bytes(self._units.updated & read))
         layers = [
             self._layer(numbers, crossing[start:], positions, growth)
             for start, numbers in zip(starts, members, strict=True)

@@ -133,9 +133,10 @@ class Separation:
         self.made_for[rewriter.operation] = node.operation
         if kind is SEND:
             rewriter.emit(SEND if is_stream else OUTPUT, [rewriter.values[transfer.value]], Named(name))
-        elif is_stream:
-            rewriter.values[transfer.value] = rewriter.emit(
-                RECEIVE, (), Receive(name, node.shape, node.dtype, node.shape)
-            )
+            return
+        shape = node.shape
+        if is_stream:
+            value = rewriter.emit(RECEIVE, (), Receive(name, shape, node.dtype, host_shape=shape))
         else:
-            rewriter.values[transfer.value] = rewriter.emit(INPUT, (), Input(name, node.shape, node.dtype))
+            value = rewriter.emit(INPUT, (), Input(name, shape, node.dtype))
+        rewriter.values[transfer.value] = value
