@@ -1,5 +1,6 @@
 from . import asm as asm
 from . import baremetal as baremetal
+from . import errors as errors
 from . import exchange as exchange
 from . import formats as formats
 from . import lang as lang
