@@ -33,7 +33,7 @@ from ipuflow.stages.resources import Resources
 from ipuflow.stages.run import verdicts
 from ipuflow.stages.run.load import booted, load
 from ipuflow.stages.run.profile import profile, summary
-from ipuflow.stages.run.recording import Subject, keep_history, run_profile
+from ipuflow.stages.run.recording import Subject, fingerprint_if_new, run_profile
 from ipuflow.stages.views import BuildViews
 from ipuflow.target import chip
 from ipuflow.target.dtypes import DataError
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from ipuflow.session.calling import BaseSession
     from ipuflow.session.cards.session import CardsSession
     from ipuflow.session.loaded import Session
+    from ipuflow.stages.run.history import History
 
 STAGES = (*BUILD_STAGES, "frames", "load", "profile", "summary", "check")
 
@@ -163,7 +164,7 @@ class Pipeline(BuildViews):
         wanted = [stages[name][0] for name in names]
         run, figures, *checks = executor.values([*wanted, *stages["profile"]])[: len(wanted)]
         if self._keeps_history:
-            keep_history(executor, self._subject, stages, self._graphs)
+            self._add_to_history(executor, self._subject, stages)
         return Result(
             run.outputs,
             self._profile(executor, stages),
@@ -261,6 +262,14 @@ class Pipeline(BuildViews):
     def _graphs(self) -> list[TracedGraph | None]:
         """By card. A tile program has no graph."""
         return [card.traced if isinstance(card, GraphBuild) else None for card in self._build.cards]
+
+    def _add_to_history(self, executor: Executor, subject: Subject, stages: Stages) -> History | None:
+        """Add the run that the executor has just looked at, unless it is the same as the last."""
+        if not (fingerprint := fingerprint_if_new(executor, subject, stages)):
+            return None
+        from ipuflow.stages.run.history import add_run
+
+        return add_run(executor, subject, fingerprint, stages, self._graphs)
 
     def _profile(self, executor: Executor, stages: Stages) -> Profile:
         if not self._build.wiring:

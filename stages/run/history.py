@@ -3,7 +3,7 @@
     history_FILE_NAME      the latest runs of the pipelines that have one name in one file, with their totals
     overview_FILE_NAME_KEY the cycles and bytes of each operation, for the last few of those runs
 
-FILE, NAME and KEY are digests. `recording.keep_history` decides whether there is anything to add, without this module.
+FILE, NAME and KEY are digests. `fingerprint_if_new` tells whether there is anything to add, without this module.
 """
 
 import contextlib

@@ -4,7 +4,7 @@ Every run imports this module, so it does no more than it must: a profile reads 
 used, and a run that is the same as the last adds nothing to the history.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -20,7 +20,6 @@ from ipuflow.profile import Profile
 
 if TYPE_CHECKING:
     from ipuflow.profile.recording import Recording
-    from ipuflow.stages.run.history import History
 
 Stages: TypeAlias = Mapping[str, list[Artifact]]
 
@@ -49,18 +48,14 @@ def read_note(store: Store, name: str) -> Record | None:
         return None
 
 
-def keep_history(
-    executor: Executor, subject: Subject, stages: Stages, graphs: Sequence[TracedGraph | None]
-) -> "History | None":
-    """Add the run that the executor has just looked at, and return the history; or None if nothing is added."""
+def fingerprint_if_new(executor: Executor, subject: Subject, stages: Stages) -> str | None:
+    """Of the run that the executor has just looked at; or None, if it is not to be added to the history."""
     fingerprint = text_digest([executor.last_survey[last].digest for last in (*stages["package"], *stages["load"])])
     record = read_note(executor.catalogue.stores[0], subject.note)
     # What a later release has written is left as it is.
     if record and (record["format"] != HISTORY_FORMAT or record["runs"][-1]["fingerprint"] == fingerprint):
         return None
-    from ipuflow.stages.run.history import add_run
-
-    return add_run(executor, subject, fingerprint, stages, graphs)
+    return fingerprint
 
 
 def run_profile(executor: Executor, stages: Stages, traced: TracedGraph | None) -> Profile:

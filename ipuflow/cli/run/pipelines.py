@@ -15,7 +15,7 @@ from ipuflow.cli.run.script import Job, Script, ScriptError
 from ipuflow.ir.compare import Check
 from ipuflow.session import devices
 from ipuflow.stages.pipeline import Pipeline
-from ipuflow.stages.run.recording import Subject, keep_history
+from ipuflow.stages.run.recording import Subject
 
 _NO_FIGURES = dict.fromkeys(("cycles", "tiles_used", "host_bytes"))
 
@@ -120,7 +120,7 @@ def _add_to_history(script: Script, job: Job) -> str:
     if not job.pipeline or "profile" not in job.stages:
         return ""
     subject = Subject(script.path, job.name or job.pipeline._subject.name)
-    if not (history := keep_history(script.executor, subject, job.stages, job.pipeline._graphs)):
+    if not (history := job.pipeline._add_to_history(script.executor, subject, job.stages)):
         return ""
     from ipuflow.cli.changes import since_last_run
 

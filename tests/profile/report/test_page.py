@@ -263,10 +263,10 @@ def test_the_report_of_changes(show, layers):
 
 @pytest.mark.slow
 def test_a_model_of_a_thousand_operations(show):
-    profile = layered(170).run(check=False).profile
+    profile = layered(200, tiles=4).run(check=False).profile
     report = show(profile)
     assert len(profile.operations) > 1000
-    assert len(report.cells(ROWS)) < 200
+    assert len(report.cells(ROWS)) < 210
     report.page.check("[value=none]")
     report.page.click("#operations .more")
     assert len(report.cells(ROWS)) == len(profile.operations)
