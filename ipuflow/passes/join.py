@@ -33,7 +33,8 @@ def alike_dense_layers(computation: Computation) -> list[list[DenseLayer]]:
     alike = defaultdict(list)
     for index, node in enumerate(nodes):
         if dense := _dense_layer(computation, index):
-            kinds = tuple(nodes[step].op for step in dense.steps)
+            pairs = zip(dense.steps, dense.parameters, strict=True)
+            kinds = tuple((nodes[step].op, nodes[parameter].dtype) for step, parameter in pairs)
             alike[node.inputs[0], node.region, _with_columns(node, 0), kinds].append(dense)
     return [group for group in alike.values() if len(group) > 1]
 

@@ -15,6 +15,7 @@ from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.rewrite import Rewriter
 from ipuflow.ops.movement import reshaped
+from ipuflow.target.dtypes import FLOAT8S
 
 
 class Folding(NamedTuple):
@@ -124,5 +125,6 @@ def _matches(computation: Computation) -> Iterator[_Match]:
         convolution = before_reshape(x, 2)
         if nodes[convolution].primitive is CONV2D and is_private(convolution) and nodes[x].shape == norm.shape:
             filters = before_reshape(nodes[convolution].inputs[1], 1)
-            if are_parameters(filters) and len({*norm.inputs}) == len(norm.inputs):
+            can_be_scaled = nodes[filters].dtype not in FLOAT8S  # which would round them a second time
+            if can_be_scaled and are_parameters(filters) and len({*norm.inputs}) == len(norm.inputs):
                 yield _Match(index, bias_add, bias, filters)

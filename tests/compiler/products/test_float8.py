@@ -172,6 +172,27 @@ def test_random_convolutions(seed):
     assert result.check.passed
 
 
+def test_layers_in_unlike_formats_are_not_joined(rng):
+    x, a, b = small_integers(rng, 3, 16, 16)
+    weights = {"a": a.astype(float8_e4m3fnuz), "b": b.astype(float8_e5m2fnuz)}
+    result = run_on_chip(lambda x, a, b: x @ a - x @ b, {"x": x.astype(float8_e4m3fnuz)}, weights, tiles=1)
+    assert_array_equal(result.outputs["result"], x @ a - x @ b)
+
+
+def test_a_batch_norm_is_not_folded_into_float8_filters(rng):
+    x = small_integers(rng, 1, 16, 2, 2)
+    w = small_integers(rng, 3, 16, 1, 1)
+
+    def layer(x, w, mean, variance):
+        return ops.batch_norm(ops.conv2d(x, w), mean, variance, eps=0)
+
+    statistics = {"mean": np.ones(3, np.float32), "variance": np.full(3, 9, np.float32)}
+    result = run_on_chip(
+        layer, {"x": x.astype(float8_e4m3fnuz)}, {"w": w.astype(float8_e4m3fnuz), **statistics}, tiles=1
+    )
+    assert relative_rms(result.outputs["result"], (np.einsum("nchw,oc->nohw", x, w[..., 0, 0]) - 1) / 3) < 1e-3
+
+
 @pytest.mark.parametrize("seed", seeds(3, 15))
 def test_random_attention(seed):
     rng = np.random.default_rng(seed)
