@@ -17,8 +17,8 @@
 //     for each run      a count of pixels, and the jump to the first. After a worker's last, the way back
 //     for each panel    its offset in A, and the offset of the next panel in B
 //
-// With FP8 a panel is two squares, whose lines in A are a fixed distance apart. `squares` then counts panels, and the high
-// half of C's pitch has the settings of amp.inc. A panel's entry in the table has one of two forms:
+// With FP8 a panel is two squares, whose lines in A are a fixed distance apart. `squares` then counts panels, and the
+// high half of C's pitch has the settings of amp.inc. A panel's entry in the table has one of two forms:
 //
 //     two squares       its offset in A; that of its second square in B; that of the next panel's first
 //     zeros, then one   -1; the square's offset in B; the panel's in A; that of the next panel's first square in B

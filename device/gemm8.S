@@ -3,11 +3,11 @@
 // The arguments, the layouts and the needs of memory are those of gemm.S. The high half of B's pitch has the FP8
 // settings of amp.inc. If there is only one inner strip, A's pitch must be 0.
 //
-// A panel is 32 deep, so it spans two strips of A and of B. If the strips are odd in number, the last one shares a panel
-// with the one before it, whose weights are then zeros.
+// A panel is 32 deep, so it spans two strips of A and of B. If the strips are odd in number, the last one shares a
+// panel with the one before it, whose weights are then zeros.
 //
 // The two lines of a row of A may be further apart than a pace instruction can step. So a worker has two sets of packed
-// pointers, and takes two steps with each in turn. Its rows are consecutive, and each set passes over the other's words:
+// pointers, and takes two steps with each in turn. Its rows are consecutive, and each set skips the other's words:
 //
 //                        loads from A      loads from C     stores to C
 //     FIRST_POINTERS     the first strip   words 0 and 1    words 1 and 2
@@ -203,8 +203,8 @@ END gemm_f8_f16
 WITH_NAN_ON_OVERFLOW gemm_f8_f16_nan, gemm_f8_f16
 WITH_NAN_ON_OVERFLOW gemm_f8_f16_nan_add, gemm_f8_f16_add
 
-// narrow_weights(out, in, lines, exponent): from FP16, in interleaved memory, to F143, times 2 ** exponent. Workers take
-// eight elements in turn. Up to 3 lines past the end are read and ignored.
+// narrow_weights(out, in, lines, exponent): from FP16, in interleaved memory, to F143, times 2 ** exponent. Workers
+// take eight elements in turn. Up to 3 lines past the end are read and ignored.
 WORKER_KERNEL narrow_weights, 4
     ld32 $a0, $mvertex_base, 3
     { shl $m4, $m4, 1 ; setzi $a1, 0b11 }
