@@ -51,17 +51,29 @@ STAGES = (*BUILD_STAGES, "frames", "load", "profile", "summary", "check")
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """What a run gave."""
+    """What `Pipeline.run` gives.
+
+    Attributes:
+        outputs: The graph's outputs, by name.
+        profile: Where the cycles and the memory went.
+        cycles: Those of all its calls, or None if profiling is off.
+        tiles_used: How many tiles run a kernel.
+        host_bytes: What the host sent, with copies and padding.
+        check: The comparison with NumPy, or the verdict of your own check.
+        stages: For each stage, its `name`, how many of it `ran` and were `cached`, and its `seconds`.
+        simulated: Whether a simulator counted the cycles.
+        modelled_seconds: Of several cards, with the transfers through the host. It is not measured.
+    """
 
     outputs: dict[str, AnyArray]
     profile: Profile
-    cycles: int | None  # of all its calls; None if profiling is off
+    cycles: int | None
     tiles_used: int
     host_bytes: int
     check: Check
-    stages: list[dict[str, Any]]  # each stage's name, how many of it ran and were cached, and its seconds
+    stages: list[dict[str, Any]]
     simulated: bool
-    modelled_seconds: float | None = None  # of several cards, with the transfers through the host. It is not measured
+    modelled_seconds: float | None = None
 
     def __repr__(self) -> str:
         cycles = "" if self.cycles is None else f"{self.cycles:,} {'simulated ' * self.simulated}cycles, "
@@ -160,9 +172,9 @@ class Pipeline(BuildViews):
         with devices.using(where.target()):
             executor = where.executor()
             stages = self._stages(seed=seed, cluster=cluster_address(executor.scheduler))
-        names = ["load", "summary", "check"] if check else ["load", "summary"]
-        wanted = [stages[name][0] for name in names]
-        run, figures, *checks = executor.values([*wanted, *stages["profile"]])[: len(wanted)]
+        verdicts = stages["check"] if check else []
+        run, *rest = executor.values([*stages["load"], *stages["profile"], *stages["summary"], *verdicts])
+        figures, *checks = rest[len(stages["profile"]) :]
         if self._keeps_history:
             self._add_to_history(executor, self._subject, stages)
         return Result(

@@ -17,7 +17,7 @@ from ipuflow.target.dtypes import numpy_dtype
 # The operands' dtype and that of the partial sums, for each of the kernels.
 _PRODUCTS = [("float16", "float32"), ("float16", "float16"), ("float32", "float32"), ("float8_e4m3fnuz", "float16")]
 _TILES = 16
-_SIZE = 192
+_SIZE = 176  # an odd number of lines, for which the FP8 kernel also has the matrix unit zero its weights
 # The model is within 2% of kernels that were timed on a card. Barriers were timed at 229 to 295 cycles.
 _KERNEL_TOLERANCE = 0.05
 _PHASE_TOLERANCE = 0.2
