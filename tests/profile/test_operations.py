@@ -119,6 +119,7 @@ def test_branches_are_charged_for_what_they_ran():
     assert profile.loops.cycles.tolist() == profile.loops.total_cycles.tolist()
 
 
+@pytest.mark.slow
 def test_an_inner_loop_may_run_for_a_different_time_each_time():
     """It makes no pass when it is first entered, then one, then two, and so on."""
     inner, outer = smoothing(40), smoothing(100)

@@ -55,6 +55,7 @@ def test_a_run_is_added_unless_it_is_the_same_as_the_last(tmp_path):
     assert len(negation(16).history(tmp_path)) == 4
 
 
+@pytest.mark.slow
 def test_old_runs_are_dropped_and_damage_is_passed_over(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "MOST_RUNS", 3)
     monkeypatch.setattr(history, "MOST_OVERVIEWS", 2)
@@ -68,6 +69,7 @@ def test_old_runs_are_dropped_and_damage_is_passed_over(tmp_path, monkeypatch):
     assert negation(16).history(tmp_path).cycles.tolist() == cycles[:1]
 
 
+@pytest.mark.slow
 def test_each_point_of_a_sweep_has_its_own_history(tmp_path):
     sweep = ipu.Sweep(negation, size=[16, 160])
     for _ in range(2):

@@ -210,6 +210,7 @@ def test_with_the_keyboard_alone(show, solver):
     assert report.labels("#memory-time") != sizes
 
 
+@pytest.mark.slow
 def test_a_rebuild_that_was_mostly_cached(show, solver):
     solver.run()
     result = solver.run(seed=7)
@@ -250,6 +251,7 @@ def test_several_cards(show, layers, solver):
     assert report.text("#timeline output").endswith("tiles 0 to 5")
 
 
+@pytest.mark.slow
 def test_the_report_of_changes(show, layers):
     before = layered(2).run().profile
     html = changes_html(HOSTILE, overview_of(before._recording), overview_of(layers._recording), []).decode()
