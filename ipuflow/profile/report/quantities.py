@@ -50,7 +50,7 @@ DETAILS = (
         "peak",
         "Peak",
         "What one tile can do in a cycle. For ipuflow's operators it is the matrix unit's rate in their dtype. For "
-        "your own kernels it is the rate without that unit.",
+        "your own kernels, and the numerical library's, it is the rate without that unit. A mixture has a mean.",
     ),
     Column(
         "padded_flops", "Work with padding", "What the tiles do, on operands that are padded to whole blocks.", _flops

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Floats, Ints, ints
-from ipuflow.formats.text_columns import Text, is_one_of
+from ipuflow.formats.text_columns import Text, codes_of, is_one_of
 from ipuflow.ir.nodes import phase_of
-from ipuflow.profile.charges import Charges, rounded
+from ipuflow.profile.charges import STAGES, Charges, rounded
 from ipuflow.profile.graph.descriptions import Description, bare_description
 from ipuflow.profile.record.details import Details, Phases, descriptions_in
 from ipuflow.profile.record.tables import length, make
@@ -141,7 +141,12 @@ def _passes(spans: Spans, charges: Charges, details: Details) -> Ints:
     phases = details[Phases]
     runs = charges.runs
     if length(phases):
-        own = operation_passes(phases.passes, phases.control.to_pylist(), phases.body) / np.maximum(phases.passes, 1)
+        names = codes_of(phases.operation)
+        controls = phases.control.to_pylist()
+        for loop in np.flatnonzero(is_one_of(phases.kind, "loop")).tolist():
+            if (names[phases.body[loop] : loop] == names[loop]).all():  # such as one inside a solver of the library
+                controls[loop] = STAGES
+        own = operation_passes(phases.passes, controls, phases.body) / np.maximum(phases.passes, 1)
         runs = runs * own[spans.heads.phase[charges.step]]
     most = np.zeros(len(charges.operations))
     np.maximum.at(most, charges.operation, runs)
