@@ -87,6 +87,9 @@ class Pipeline(BuildViews):
     `profiling` is "steps", "overall" or "off". With `overflow="saturate"`, a float16 result that is too large is
     clamped and an integer wraps, where either would raise an error.
 
+    A training step that does not fit keeps only some of its activations, and computes the others again. `recompute` is
+    True or False for always or never.
+
     With `cards=N` the graph is cut between layers over N cards of `tiles` tiles each. With `replicas=R` there are R
     copies of it, each with cards of its own, and inputs and outputs have a first axis of R.
 
@@ -105,6 +108,7 @@ class Pipeline(BuildViews):
         replicate_inputs: bool = False,
         profiling: Profiling = "steps",
         overflow: Literal["raise", "saturate"] = "raise",
+        recompute: bool | None = None,
         check: Callable[..., Any] | None = None,
         drive: Callable[[Any], Any] | None = None,
         parameters: Arrays | None = None,
@@ -117,6 +121,8 @@ class Pipeline(BuildViews):
             raise graph_error(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
         check_choice("Pipeline", "overflow", overflow, "raise", "saturate")
         self._overflow = overflow
+        if not isinstance(recompute, bool | None):
+            raise graph_error(f"recompute must be True, False or None, not {recompute!r:.40}")
         for name, function in (("check", check), ("drive", drive)):
             if function is not None and not callable(function):
                 raise graph_error(f"{name} must be a function, not {function!r:.40}")
@@ -141,7 +147,7 @@ class Pipeline(BuildViews):
             can_run = inputs is not None or not traced.computation.named_in(DEFAULT_ENTRY, INPUT)
             is_compared = can_run and not check and not drive
             options = GraphOptions(
-                _checked_tiles(tiles), bool(replicate_inputs), profiling, overflow == "saturate", is_compared
+                _checked_tiles(tiles), bool(replicate_inputs), profiling, overflow == "saturate", is_compared, recompute
             )
             self._build = _graph_build(traced, options, cards, replicas)
             declared = traced.computation.named(INPUT)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.nodes import JOINER, Computation, operator_of
+from ipuflow.ir.nodes import FORWARD, JOINER, Computation, in_phase, operator_of, phase_of
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.types import Shape
 from ipuflow.kernels.source import KernelSource
@@ -70,7 +70,8 @@ class TracedGraph:
         labels = {}
         following = Label()
         for node in reversed(self.computation.nodes):
-            parts = [self.labels[part] for part in node.operation.split(JOINER) if part in self.labels]
+            names = [part if part in self.labels else in_phase(FORWARD, part) for part in node.operation.split(JOINER)]
+            parts = [self.labels[name] for name in names if name in self.labels]
             following = joined_label(parts) if parts else following
             labels[node.operation] = following
         return tuple(labels[node.operation] for node in self.computation.nodes)
@@ -93,11 +94,13 @@ class TracedGraph:
         """
         nodes = self.computation.nodes
         counts: Counter[str] = Counter()
-        names = {}
-        for operation in dict.fromkeys(node.operation for node in nodes):
+        forward = {node.operation: in_phase(FORWARD, node.operation) for node in nodes}
+        numbered = {}  # an operation has one number in all the phases of a training step
+        for operation in dict.fromkeys(forward.values()):
             operator = operator_of(operation)
-            names[operation] = f"{operator}_{counts[operator]}"
+            numbered[operation] = f"{operator}_{counts[operator]}"
             counts[operator] += 1
+        names = {old: in_phase(phase_of(old), numbered[bare]) for old, bare in forward.items()}
         kernels = {kernel.symbol: kernel for kernel in self.kernels}
         symbols = dict.fromkeys(symbol for node in nodes if node.primitive is MAP for symbol in node.options.kernels)
         return replace(

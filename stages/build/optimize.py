@@ -7,5 +7,5 @@ from ipuflow.passes.sequence import run_passes
 
 
 @stage
-def optimize(graph: Computation, saturates: bool, tiles: int, recomputes: bool = False) -> Computation:
+def optimize(graph: Computation, saturates: bool, tiles: int, recomputes: bool) -> Computation:
     return run_passes(without_names(graph), saturates, tiles, recomputes)

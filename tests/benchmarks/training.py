@@ -32,7 +32,7 @@ def built_and_run(pipeline):
         pipeline.package.compute(cache, scheduler="sync")
         seconds = time.process_time() - started
         result = pipeline.run(cache, scheduler="sync", check=False)
-        totals = result.profile.totals("training").cycles if "skipped" in result.outputs else {}
+        totals = result.profile.totals("training").set_index("training").cycles if "skipped" in result.outputs else {}
         return result.cycles, f"built in {seconds:.0f} CPU s", dict(totals)
 
 

@@ -93,8 +93,8 @@ def test_dense_layers_are_joined_unless_their_weight_is_shared():
         entry(name='run')
           %x = input(name='x'): float16[3, 8]
           %ab = matmul(%x, %qk): float16[3, 48]  @matmul_0+matmul_1
-          %a = slice(%ab, axis=1, kept=range(0, 16)): float16[3, 16]  @matmul_0
-          %b = slice(%ab, axis=1, kept=range(16, 48)): float16[3, 32]  @matmul_1
+          %a = slice(%ab, axis=1, kept=range(0, 16)): float16[3, 16]  @matmul_0+matmul_1
+          %b = slice(%ab, axis=1, kept=range(16, 48)): float16[3, 32]  @matmul_0+matmul_1
           %c = matmul(%x, %tied): float16[3, 16]  @matmul_2
           %all = concatenate(%a, %b, %c, axis=1): float16[3, 64]
           %y = output(%all, name='y'): float16[3, 64]
