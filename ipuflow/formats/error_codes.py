@@ -8,12 +8,13 @@ A worker jumps to the runtime's routine `raise_error`, which stops it at a trap.
     $m3  the address in `main` to which the kernel would have returned
 """
 
-from enum import IntEnum
+from enum import IntEnum, unique
 
 ROUTINE = "raise_error"
 PLACE_SHIFT = 8
 
 
+@unique
 class ErrorCode(IntEnum):
     """Packages hold these numbers in their code, so they never change."""
 
@@ -23,9 +24,9 @@ class ErrorCode(IntEnum):
     INDEX_OUT_OF_RANGE = 4
     START_OUT_OF_RANGE = 5  # $m2 is the last start that fits
     KERNEL_OVERFLOW = 6  # of float16, in a user's kernel
-    SINGULAR = 6
     NOT_POSITIVE_DEFINITE = 7  # $m1 is the order of the first leading minor that is not
     NOT_CONVERGED = 8
+    SINGULAR = 9
 
     def with_place(self, place: int) -> int:
         """The value of $m0. Place 0 is the operation that the kernel was called for, and its members count from 1."""
