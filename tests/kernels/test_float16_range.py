@@ -67,6 +67,26 @@ def test_a_branch_not_taken_and_a_float32_overflow_are_no_error(body, expected):
     assert list(y) == list(expected)
 
 
+@pytest.mark.parametrize(
+    "arm",
+    ["x[i] * a", "a + x[i] * 4", "exp(x[i])", "x[i] ** 2", "a / x[i]", "float16(float32(x[i]) * 1000)", "log(x[i])"],
+)
+def test_an_arm_that_could_overflow_is_widened_and_overflows_only_where_it_is_taken(arm):
+    header = "def k(y: Out[float16], x: In[float16], a: float16, top: float16):\n for i in parallel(600):\n  y[i] = "
+    kernel = ipu.kernel(f"{header}{arm} if 0 < x[i] < top else x[i]")
+    x = np.resize(np.float16([1, 2, 30000, 0, 3]), 600)
+    is_taken = (x > 0) & (x < 10)
+    y, expected = np.zeros_like(x), np.zeros_like(x)
+    tile = ipu.sim.Tile()
+    cycles = kernel.run(tile, y, x, 300, 10)
+    plain_cycles = ipu.kernel(header + arm).run(tile, expected, np.where(is_taken, x, np.float16(1)), 300, 10)
+    assert np.array_equal(y, np.where(is_taken, expected, x))
+    assert cycles < plain_cycles + 4 * len(x)
+    if arm not in ("a / x[i]", "log(x[i])"):
+        with pytest.raises(ipu.Error, match="has overflowed"):
+            kernel.run(tile, y, x, 300, 60000)
+
+
 def test_an_overflow_before_a_barrier_in_a_graph_and_the_way_to_allow_it():
     kernel = ipu.kernel(
         """def square(y: Out[float16], x: In[float16]):

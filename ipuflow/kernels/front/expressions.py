@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import arithmetic, builtins, operators, values
+from ipuflow.kernels.front import arithmetic, builtins, operators, speculation, values
 from ipuflow.kernels.front.builtins import BUILTINS, HARMLESS, PRIMITIVES, Builtin
 from ipuflow.kernels.front.context import Choices, Mode, RestartError, TraceContext, known, number, whole_constant
 from ipuflow.kernels.front.memory import ArrayValue
@@ -81,15 +81,14 @@ class Evaluator(TraceContext):
     def _evaluate(self, node: ast.expr) -> object:
         match node:
             case ast.BinOp(left, op, right):
-                return operators.binary(self, op, self.evaluate(left), self.evaluate(right))
+                return speculation.binary(self, op, self.evaluate(left), self.evaluate(right))
             case ast.Constant(int() | float() | str() | None as value):
                 return value
             case ast.Call(function, arguments, keywords) if all(keyword.arg for keyword in keywords):
                 callee = self.evaluate(function)
                 given = [self.evaluate(argument) for argument in arguments]
-                return self.call(
-                    callee, given, {str(keyword.arg): self.evaluate(keyword.value) for keyword in keywords}
-                )
+                named = {str(keyword.arg): self.evaluate(keyword.value) for keyword in keywords}
+                return speculation.call(self, lambda *operands: self.call(callee, operands, named), given)
             case ast.Subscript(base, ast.Slice(first, last, None)):
                 whole, start = self.subscripted(base, first) if first else (self.evaluate(base), None)
                 return self._slice(whole, start, last and self.evaluate(last))
@@ -241,7 +240,7 @@ class Evaluator(TraceContext):
             return yes() if decided else no()
         if may_blend and isinstance(test, LaneValue):
             nodes_made = self.b.nodes_made
-            results = yes(), no()
+            results = speculation.arm(self, test, True, yes), speculation.arm(self, test, False, no)
             if self.is_harmless_since(nodes_made) and operators.can_blend(*results):
                 return arithmetic.where(self.b, test, *map(number, results))
         return self.defined(self.branch(self.test_of(test), yes, no))

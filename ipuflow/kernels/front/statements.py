@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ipuflow.base.syntax import parse_module
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import arithmetic, builtins, lanes, operators
+from ipuflow.kernels.front import arithmetic, builtins, lanes, operators, speculation
 from ipuflow.kernels.front.analysis import sharing
 from ipuflow.kernels.front.context import Choices, Mode, number
 from ipuflow.kernels.front.expressions import Evaluator, Function, unsupported
@@ -294,9 +294,9 @@ class Interpreter(Evaluator):
         before = self.names
         nodes_made = self.b.nodes_made
         outcomes = []
-        for arm in (yes, no):
+        for holds, arm in ((True, yes), (False, no)):
             self.names = dict(before)
-            self.run(arm)
+            speculation.arm(self, condition, holds, partial(self.run, arm))
             outcomes.append([resolved(self.names.get(name)) for name in assigned])
         self.names = before
         if not self.is_harmless_since(nodes_made) or not all(map(operators.can_blend, *outcomes)):
