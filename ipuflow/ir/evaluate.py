@@ -18,7 +18,7 @@ from ipuflow.ir.noise import Noise, smallest_number
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives import control, host, tiles
 from ipuflow.ir.primitives.reductions import CUMSUM, SUM
-from ipuflow.target.dtypes import DTYPES, FLOAT8S, FLOATS, DataError, cast_array, numpy_dtype
+from ipuflow.target.dtypes import DTYPES, FLOAT8S, FLOATS, DataError, cast_array, from_file, numpy_dtype
 
 _MAX_WHILE_PASSES = 1_000_000
 
@@ -173,7 +173,7 @@ class Evaluation:
                 parts = [self._call.arrays[name] for name, _ in node.options.parts]
                 return Value(np.concatenate(parts, node.options.parts_axis))
             case host.INPUT | host.PARAMETER:
-                return Value(self._call.arrays[node.name])
+                return Value(from_file(self._call.arrays[node.name], node.dtype))
             case control.VARIABLE if not node.inputs:
                 return NEVER_COMPUTED
             case control.STATE if not node.inputs:

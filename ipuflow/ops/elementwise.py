@@ -67,11 +67,7 @@ def where(condition: V, x: V | float, y: V | float) -> V:
 @operator(NUMBERS)
 def clip(x: V, a_min: V | float | None = None, a_max: V | float | None = None) -> V:
     """x, held between the limits. Either may be None."""
-    if checked_tensor("clip", x).dtype.name in NARROW_INTEGERS:  # a limit beyond its range limits nothing
-        limits = np.iinfo(x.dtype)
-        a_min = max(a_min, limits.min) if isinstance(a_min, int) else a_min
-        a_max = min(a_max, limits.max) if isinstance(a_max, int) else a_max
-    return limited(x, a_min, a_max, slope_at_limits=1.0)
+    return limited(checked_tensor("clip", x), a_min, a_max, slope_at_limits=1.0)
 
 
 def limited(x: V, least: V | float | None, most: V | float | None, slope_at_limits: float) -> V:
@@ -81,6 +77,10 @@ def limited(x: V, least: V | float | None, most: V | float | None, slope_at_limi
         result = emit(primitive, operands(primitive.name, a, b, scalars=True, dtypes=NUMBERS), Ties(slope_at_limits))
         return converted(result, common_dtype(a, b))
 
+    if x.dtype.name in NARROW_INTEGERS:  # a limit beyond its range limits nothing
+        limits = np.iinfo(x.dtype)
+        least = max(least, limits.min) if isinstance(least, int) else least
+        most = min(most, limits.max) if isinstance(most, int) else most
     for primitive, limit in ((MAXIMUM, least), (MINIMUM, most)):
         if limit is not None:
             x = widening_for_numbers(partial(bounded, primitive), x, limit)

@@ -136,13 +136,17 @@ def refuse_mask(what: str, array: object) -> None:
         raise DataError(f"{what} is a masked array, and a tensor has no mask; use .filled(value)")
 
 
+def from_file(array: AnyArray, dtype: str) -> AnyArray:
+    """A .npy file keeps only the bytes of FP8, so those are taken as the `dtype` that was declared."""
+    return array.view(numpy_dtype(dtype)) if dtype in FLOAT8S and array.dtype == np.dtype("V1") else array
+
+
 def checked_array(what: str, array: object, shape: tuple[int, ...], dtype: str) -> AnyArray:
     refuse_mask(what, array)
     if not isinstance(array, np.ndarray | np.generic):
         fix = f"use np.asarray(..., {spelled(dtype)})"
         raise DataError(f"{what} must be a NumPy array, not a {type(array).__name__}; {fix}")
-    if dtype in FLOAT8S and array.dtype == np.dtype("V1"):  # a .npy file keeps only the bytes of FP8
-        array = array.view(numpy_dtype(dtype))
+    array = from_file(np.asarray(array), dtype)
     if array.dtype.name != dtype:
         fix = f"use .astype({spelled(dtype)})"
         raise DataError(f"{what} is declared {dtype}, but its array is {array.dtype.name}; {fix}")

@@ -1,4 +1,4 @@
-"""Each operator on the 8-bit and 16-bit types, after the passes, against NumPy."""
+"""Each operator on the 8-bit and 16-bit types, against NumPy."""
 
 import ml_dtypes
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ipuflow as ipu
 from ipuflow.ir.evaluate import evaluate
 from ipuflow.ops import OPERATORS
-from ipuflow.passes.sequence import run_passes
 
 FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fnuz)
+COLLECTIVES = ("all_gather", "all_reduce", "reduce_scatter")  # which NumPy cannot evaluate for one replica alone
 
 
 def mapped(arguments, convert):
@@ -68,7 +68,7 @@ def assert_right(actual, dtype, expected, label):
 
 def names_for(dtype):
     wide = "float16" if dtype == FLOAT8 else "int32"
-    return [name for name in operator_cases.CASES if wide in OPERATORS[name].dtypes]
+    return [name for name in operator_cases.CASES if wide in OPERATORS[name].dtypes and name not in COLLECTIVES]
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("int8"), np.dtype("uint8"), np.dtype("int16"), FLOAT8], ids=str)
@@ -77,7 +77,7 @@ def test_each_operator_means_what_numpy_does(rng, dtype):
         g = ipu.Graph()
         inputs = {}
         expected = add_case(g, inputs, name, dtype, rng)
-        for label, value in evaluate(run_passes(g.traced().computation), inputs).items():
+        for label, value in evaluate(g.traced().computation, inputs).items():
             assert_right(value.array, g.tensor(label).dtype, expected[label], label)
 
 

@@ -124,6 +124,20 @@ def test_narrow_integers_wrap_and_promote_as_in_numpy(rng, dtype):
         assert_same_bits(actual, expected[name], name)
 
 
+def test_bytes_are_pooled_exactly(rng):
+    x = random_bits(rng, (1, 3, 6, 8), INTEGERS[0])
+    pooled = run(lambda x: {"pooled": ops.max_pool2d(x, 2)}, {"x": x}, tiles=1)["pooled"]
+    assert_same_bits(pooled, x.reshape(1, 3, 3, 2, 4, 2).max(axis=(3, 5)), "pooled")
+
+
+def test_float8_is_taken_from_the_bytes_of_a_npy_file(tmp_path):
+    x = np.float32([1.5, -240]).astype(FLOAT8S[0])
+    np.save(tmp_path / "x.npy", x)
+    g = ipu.Graph()
+    g.output("y", g.input("x", x.shape, x.dtype).astype("float16"))
+    assert_array_equal(ipu.Pipeline(g, {"x": ipu.File(tmp_path / "x.npy")}, tiles=1).run().outputs["y"], [1.5, -240])
+
+
 @pytest.mark.parametrize("dtype", [INTEGERS[1], FLOAT8S[1]], ids=str)
 def test_loops_states_and_streams_carry_narrow_values(rng, dtype):
     rows, first, second, item = (random_bits(rng, shape, dtype) for shape in [(5, 3, 7), (3, 7), (3, 7), (3, 7)])

@@ -18,7 +18,7 @@ from ipuflow.ir.primitives.host import INPUT
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.stages.run.load import Run
-from ipuflow.target.dtypes import checked_array
+from ipuflow.target.dtypes import checked_array, from_file
 
 # What lowered precision may cost an output, as RMS error over RMS, by the format that the weights are quantised to.
 # These are cosines of 0.999, 0.995, 0.98 and 0.9.
@@ -53,8 +53,8 @@ class ModelPipeline(Pipeline):
         self._outputs = model.chosen_outputs
         self._imported = imported
         self._own_inputs = {
-            name: arrays[name].astype(type_of(value).dtype) if name in arrays else np.zeros(*type_of(value))
-            for name, value in model.inputs.items()
+            name: from_file(arrays[name], dtype.name).astype(dtype) if name in arrays else np.zeros(shape, dtype)
+            for name, (shape, dtype) in zip(model.inputs, map(type_of, model.inputs.values()), strict=True)
         }
 
     def _verdict(self, run: Artifact, inputs: dict[str, Artifact]) -> Artifact:

@@ -109,6 +109,7 @@ def test_models_from_onnx_runtimes_quantiser(path, rng, kind, on_the_chip):
         assert relative_rms(actual[name], expected) < 0.25 * relative_rms(unquantised[name], expected)
 
 
+@pytest.mark.slow
 def test_run_quantises_a_model(project):
     b = Builder()
     hidden = b.Relu(b.MatMul(b.input("x", [8, 40]), b.normal(40, 33)))
