@@ -26,11 +26,6 @@ from ipuflow.target import chip
 
 Pass: TypeAlias = Callable[[Computation], Computation]
 
-
-def _roll_unless_training(computation: Computation) -> Computation:
-    return computation if computation.trains else roll_layers(computation)
-
-
 PASSES: tuple[Pass, ...] = (
     fold_batch_norms,  # first, since a pipeline looks for the same ones in the graph as it was written
     drop_detaches,
@@ -43,7 +38,7 @@ PASSES: tuple[Pass, ...] = (
     cut_into_bands,
     view_on_host,
     hoist_shared_values,
-    _roll_unless_training,
+    roll_layers,
     index_long_scans,
     flatten_blocks,
     flatten_batches,
@@ -53,14 +48,14 @@ PASSES: tuple[Pass, ...] = (
 def run_passes(
     computation: Computation, saturates: bool = False, tiles: int = chip.TILES, recomputes: bool = False
 ) -> Computation:
-    """The library's routines are written out last, so that every other pass sees each as one node."""
     verify(computation)
-    first = [without_assertions] if saturates else []
-    # What a training step's loops keep for later has its final shape only now.
-    for_training: list[Pass] = (
-        [partial(recompute_values, by_layers=recomputes), roll_layers] if computation.trains else []
-    )
-    for run_pass in (*first, *PASSES, *for_training, partial(expand_routines, tiles=tiles)):
+    passes: list[Pass] = [without_assertions] if saturates else []
+    passes += PASSES
+    if computation.trains:  # what its loops keep for the backward pass has its final shape only after the others
+        passes.remove(roll_layers)
+        passes += [partial(recompute_values, by_layers=recomputes), roll_layers]
+    passes.append(partial(expand_routines, tiles=tiles))  # last, so that every other pass sees a routine as one node
+    for run_pass in passes:
         before, computation = computation, run_pass(computation)
         if computation is not before:
             verify(computation)

@@ -6,7 +6,9 @@ import tomllib
 
 from helpers import ROOT
 
+from ipuflow.passes.library.expand import expand_routines
 from ipuflow.passes.sequence import PASSES
+from ipuflow.passes.training.recompute import recompute_values
 from ipuflow.stages.pipeline import STAGES
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
@@ -30,5 +32,6 @@ def test_the_layers_are_those_that_import_linter_holds():
 
 
 def test_the_passes_and_the_stages_are_listed_in_order():
-    assert [name for (name,) in first_column("Pass")] == [function.__name__ for function in PASSES]
+    passes = [*PASSES, recompute_values, expand_routines]
+    assert [name for (name,) in first_column("Pass")] == [function.__name__ for function in passes]
     assert tuple(name for row in first_column("Stage") for name in row) == STAGES

@@ -69,8 +69,3 @@ def measure(names=EDITS) -> Iterator[tuple[str, str]]:
             ran = " ".join(stage["name"] for stage in edited.stages if stage["ran"])
             cost = f"{edited.cpu_seconds:.1f} CPU s, {edited.added_bytes / 1e6:.1f} MB"
             yield edit.title, f"share {share:.2f} (target: {edit.target}); {cost}; ran {ran}"
-
-
-if __name__ == "__main__":
-    for what, figure in measure(sys.argv[1:] or EDITS):
-        print(f"{what:<34}{figure}", flush=True)

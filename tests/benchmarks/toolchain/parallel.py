@@ -135,8 +135,3 @@ def measure() -> Iterator[tuple[str, str]]:
         shared = wall_seconds(file)
         yield f"{title}: sync, default", f"{alone:.1f} s, {shared:.1f} s: {alone / shared:.2f} times (target: {target})"
     yield from from_task_times(RESNET)
-
-
-if __name__ == "__main__":
-    for what, figure in from_task_times(Path(sys.argv[1]) if sys.argv[1:] else RESNET):
-        print(f"{what:<44}{figure}", flush=True)
