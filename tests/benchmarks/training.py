@@ -15,14 +15,14 @@ from encoders import Encoder
 import ipuflow as ipu
 
 ENCODER = Encoder(layers=6, batch=8, tokens=128, width=768, hidden=3072, heads=12)
-OPTIMIZERS = {"float32": ["SGD", "AdamW"], "float16": ["SGD"]}  # by the dtype of the partial sums
+PARTIALS = "float32", "float16"
 
 
-def step(encoder, optimizer):
+def step(encoder):
     g, inputs = encoder.graph()
     x = inputs["x"]
     loss = ipu.ops.mse_loss(g.tensor("y"), g.input("target", x.shape, x.dtype))
-    g.output("skipped", getattr(ipu.optim, optimizer)(g.parameters, 1e-4).minimize(loss).skipped)
+    g.output("skipped", ipu.optim.SGD(g.parameters, 1e-4).minimize(loss).skipped)
     return ipu.Pipeline(g, inputs | {"target": x[::-1].copy()})
 
 
@@ -36,18 +36,17 @@ def built_and_run(pipeline):
         return result.cycles, f"built in {seconds:.0f} CPU s", dict(totals)
 
 
-def measure(dtypes=tuple(OPTIMIZERS)):
+def measure(dtypes=PARTIALS):
     for partials in dtypes:
         encoder = ENCODER._replace(partials=partials)
         forward, build, _ = built_and_run(encoder.pipeline())
         yield f"the forward pass alone, with {partials} partials", f"{forward:,} simulated cycles, {build}"
-        for optimizer in OPTIMIZERS[partials]:
-            cycles, build, totals = built_and_run(step(encoder, optimizer))
-            yield f"a step of {optimizer}", f"{cycles:,} simulated cycles ({cycles / forward:.2f} times), {build}"
-            for phase, share in totals.items():
-                yield f"  {phase}", f"{share:,.0f}"
+        cycles, build, totals = built_and_run(step(encoder))
+        yield "a step of SGD", f"{cycles:,} simulated cycles ({cycles / forward:.2f} times), {build}"
+        for phase, share in totals.items():
+            yield f"  {phase}", f"{share:,.0f}"
 
 
 if __name__ == "__main__":
-    for what, figure in measure(sys.argv[1:] or OPTIMIZERS):
+    for what, figure in measure(sys.argv[1:] or PARTIALS):
         print(f"{what:<48} {figure}", flush=True)
