@@ -152,7 +152,9 @@ def test_a_card_that_hangs_is_named():
     assert_released(session)
 
 
-def test_ctrl_c_releases_all_the_cards():
+def test_ctrl_c_releases_all_the_cards(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     session = ipu.Pipeline(two_cards(spinning), tiles=2, cards=2).load()
     machine = session._members[1].session._running._card.machine
     idle = machine.now
@@ -164,7 +166,7 @@ def test_ctrl_c_releases_all_the_cards():
 
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        session.run(inputs_with(1), timeout=1000)
+        session.run(inputs_with(1), timeout=1)
     assert_released(session)
 
 
