@@ -109,6 +109,7 @@ class GraphBuild:
         self.inputs: Declared = {name: (node.shape, node.dtype) for name, node in inputs.items()}
         self.source_lines = {operation: label.source for operation, label in traced.labels.items()}
         self.source_lines |= _kernel_lines(traced.kernels)
+        self.kernels = _as_compiled(traced.kernels, self.saturates)
 
     @property
     def cards(self) -> list[GraphBuild]:
@@ -146,7 +147,7 @@ class GraphBuild:
         placement = place(plan, self.profiling)
         rows = exchange(plan, placement)
         programs = resolve(optimized, plan, placement, rows, self.profiling)
-        compiled = _compiled(plan, self.traced.kernels, flags, self.saturates)
+        compiled = _compiled(plan, self.kernels, flags)
         stages = {
             "optimize": [optimized],
             "decide": [decisions],
@@ -197,9 +198,9 @@ class ProgramBuild:
         self.saturates = saturates
         self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
         self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
-        self.kernels = program._kernels
         self.names: tuple[str, ...] = ()  # its bindings keep theirs
-        self.source_lines = _kernel_lines(self.kernels)
+        self.source_lines = _kernel_lines(program._kernels)
+        self.kernels = _as_compiled(program._kernels, self.saturates)
         self.entries = (DEFAULT_ENTRY,)
         self.prints = any(kernel.prints for kernel in self.kernels)
         self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)
@@ -216,7 +217,7 @@ class ProgramBuild:
     def stages(self, until: str, flags: Flags) -> Stages:
         device = assemble(_includes(flags, self.assembly))
         programs = resolve_program.resolve(self.program, self.profiling)
-        compiled = _compiled(None, self.kernels, flags, self.saturates)
+        compiled = _compiled(None, self.kernels, flags)
         candidate = _machine_code(programs, [device, compiled], None, flags, self.source, self.names)
         return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
@@ -238,10 +239,13 @@ def _kernel_lines(own: Sequence[KernelSource]) -> dict[str, str]:
     }
 
 
-def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags, saturates: bool) -> Artifact:
+def _as_compiled(own: Sequence[KernelSource], saturates: bool) -> tuple[KernelSource, ...]:
     """Where a kernel stands in its file is left out, so that moving one rebuilds nothing."""
-    own = tuple(replace(source, saturates=saturates, places=()) for source in own)
-    has_assembly = any(each.language == "assembly" for each in own)
+    return tuple(replace(source, saturates=saturates, places=()) for source in own)
+
+
+def _compiled(plan: Artifact | None, own: Sequence[KernelSource], flags: Flags) -> Artifact:
+    has_assembly = any(source.language == "assembly" for source in own)
     return kernels(plan, own, _includes(flags) if has_assembly else {})
 
 

@@ -111,7 +111,7 @@ def _pipeline_outline(pipeline: Pipeline, states: Mapping[Lazy, State], earlier:
 
     build = pipeline._build
     kernels = defaultdict(list)
-    for source in build.traced.kernels if isinstance(build, GraphBuild) else build.kernels:
+    for source in build.kernels:
         kernels[source.name].append(source)
     outline: Record = {
         "kernels": {name: _digest(sources) for name, sources in kernels.items()},
@@ -159,8 +159,7 @@ def _name_of(nodes: list[Node]) -> str:
 def _pipeline_changes(pipeline: Pipeline, old: Record, new: Record, within: dict[str, list[str]]) -> list[Change]:
     build = pipeline._build
     kernels = _differences("kernel", old["kernels"], new["kernels"])
-    sources = build.traced.kernels if isinstance(build, GraphBuild) else build.kernels
-    within[literal(sources, "the kernels").digest] = [change.what for change in kernels]
+    within[literal(build.kernels, "the kernels").digest] = [change.what for change in kernels]
     operations = []
     if isinstance(build, GraphBuild) and old["graph"] != new["graph"]:
         operations = _operation_changes(build.traced, old["operations"], new["operations"])

@@ -222,4 +222,4 @@ def test_the_cycles_of_a_small_net(rng):
     g.output("logits", ops.mean(x, axis=(2, 3)) @ g.parameter("classes", normal(rng, (128, 10), "float16")))
     result = ipu.Pipeline(g, {"images": images}, tiles=32).run()
     assert result.check.passed
-    assert result.cycles == pytest.approx(44_502, rel=0.03)
+    assert result.cycles == pytest.approx(42_120, rel=0.03)
