@@ -211,7 +211,7 @@ def test_scopes_and_sources_come_from_the_nodes(path):
     second.name = "node_exp"
     second.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.0', 'exp']")
     onnx.save(model, path)
-    assert set(ipu.from_onnx(path).traced().labels.values()) >= {
+    assert {(label.source, label.scope) for label in ipu.from_onnx(path).traced().labels.values()} >= {
         ("model.onnx:/encoder/layer.3/attention/Tanh", "encoder.layer.3.attention"),
         ("model.onnx:node_exp", "head.0"),
     }
