@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 from click.testing import CliRunner
 from helpers import ROOT, relative_rms
-from llama_models import LLAMA_1B, edit_config, llama_1b, tiny_llama
+from llama_models import LLAMA_1B, edit_config, tiny_llama
 
 import ipuflow as ipu
 from ipuflow.cli.app import app
@@ -120,13 +120,6 @@ def test_a_model_that_does_not_fit_is_refused_without_its_weights(tmp_path, edit
 )
 def test_a_wrong_request_is_refused(tmp_path, flags, prompt, message):
     assert re.search(message, generate(tiny_llama(tmp_path), *flags, prompt=prompt, status=1).stderr)
-
-
-@pytest.mark.slow
-def test_a_billion_weights_in_int4_on_one_card(project):
-    flags = ("--weights=int4", "--tokens=1", "--json")
-    report = json.loads(project.ipuflow("generate", llama_1b(project.folder / "model"), "w5", *flags).stdout)
-    assert report["cycles"][0] <= 1_200_000
 
 
 @pytest.mark.slow

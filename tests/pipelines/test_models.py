@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import BUILD_STAGES, ROOT, ran
-from llama_models import WORDS, save_tokenizer, tiny_llama
+from llama_models import WORDS, llama_1b, save_tokenizer, tiny_llama
 from onnx_models import bert, cosines, with_onnx_runtime
 
 
@@ -90,3 +90,12 @@ def test_a_smollm_that_takes_four_fifths_of_the_memory(project):
     _, outputs, printed = run(project, "smollm", model="HuggingFaceTB/SmolLM2-360M-Instruct", tokens=1)
     assert "The capital of France is" in printed
     assert outputs["cycles"].max() <= 1_350_000
+
+
+@pytest.mark.slow
+def test_a_billion_weights_in_int4_on_one_card(project):
+    """The check has NumPy multiply the same quantised weights, which takes 5 GB more than the run."""
+    model = llama_1b(project.folder / "llama")
+    _, outputs, _ = run(project, "smollm", model=model, weights="int4", prompt="w5 w9", tokens=2)
+    print(outputs)
+    assert outputs["cycles"].max() <= 1_200_000
