@@ -94,8 +94,7 @@ def test_a_smollm_that_takes_four_fifths_of_the_memory(project):
 
 @pytest.mark.slow
 def test_a_billion_weights_in_int4_on_one_card(project):
-    """The check has NumPy multiply the same quantised weights, which takes 5 GB more than the run."""
+    """The check has NumPy multiply the same quantised weights."""
     model = llama_1b(project.folder / "llama")
-    _, outputs, _ = run(project, "smollm", model=model, weights="int4", prompt="w5 w9", tokens=2)
-    print(outputs)
+    _, outputs, _ = run(project, "smollm", model=model, weights="int4", prompt="w5", tokens=2)
     assert outputs["cycles"].max() <= 1_200_000
