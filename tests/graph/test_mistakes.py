@@ -22,7 +22,7 @@ def finished(g, x):
         (lambda g, x: g.input("x", (1,), "float16"), r'"x" is already used at .*test_mistakes\.py:\d+'),
         (lambda g, x: g.input("e", (0, 3), "float16"), "each at least 1"),
         (lambda g, x: g.input("e", (2.5,), "float16"), "tuple of integers"),
-        (lambda g, x: g.input("e", (2,), "bfloat16"), "float16 or float32"),
+        (lambda g, x: g.input("e", (2,), "bfloat16"), "is bfloat16, but a tensor is float16, float32"),
         (lambda g, x: g.input("e", (2,), "complex64"), "keep the real and imaginary parts apart"),
         (lambda g, x: g.repeat(3, lambda a, row: [a + row], [x[0]], iterated=[x]), "use g.scan"),
         (lambda g, x: g.repeat(3, lambda a, row: [a + row], [x[0]], iterated=x), "use g.scan"),
