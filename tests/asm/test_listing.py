@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import vectors
-from helpers import ROOT
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.asm.listing import listing
@@ -11,6 +10,7 @@ from ipuflow.compiler.memory.runtime import assemble_device
 from ipuflow.elf.objects import ObjectFile, Section
 from ipuflow.elf.read import read_object
 from ipuflow.elf.write import write_object
+from ipuflow.stages.build.assemble import device_files
 from ipuflow.target.isa.forms import all_forms
 
 
@@ -38,7 +38,7 @@ def essence(obj):
 
 
 def objects():
-    yield from assemble_device({file.name: file.read_text() for file in (ROOT / "device").iterdir()})
+    yield from assemble_device(device_files())
     for name, known in vectors.load("relocations-link.json")["objects"].items():
         yield read_object(bytes.fromhex(known["hex"]), name)
 
