@@ -137,6 +137,7 @@ def test_s3_hits_cost_the_same_requests_however_large_the_store(project, bucket)
 
     assert ran(project.run("--set", "seed=1")["stages"]) == RUN_STAGES
     project.run("--set", "tiles=3")
+    assert ran(project.run()["stages"]) == set()  # going back adds a run to the history, which a repeat does not
     assert requests_for_a_hit() == few
     assert " 0 damaged" in project.ipuflow("cache", "verify").stdout
     project.ipuflow("cache", "gc", "--max-size", "0")

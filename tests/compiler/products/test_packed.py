@@ -51,7 +51,7 @@ def test_random_products(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rows", "columns", "inner"), [(12, 400, 4000), (200, 64, 1504)])
+@pytest.mark.parametrize(("rows", "columns", "inner"), [(12, 400, 4000), (48, 400, 2400)])
 def test_weights_that_would_not_fit_in_fp16_are_widened_in_stages(rng, rows, columns, inner):
     plan = run_product(rng, (rows,), Packing("int4", columns, inner), tiles=2)
     assert "gemm_f16_f32_add(" in plan
