@@ -1,14 +1,14 @@
 """The cases of `operator_cases` whose reference is PyTorch's function of the same name."""
 
 import numpy as np
+import pytest
 
 
 def pytorch(name, pick=None, **keywords):
     """A function of torch.nn.functional, on arrays."""
 
     def call(*arguments):
-        import torch  # it is slow to import
-
+        torch = pytest.importorskip("torch")
         tensors = [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in arguments]
         result = getattr(torch.nn.functional, name)(*tensors, **keywords)
         return (result if pick is None else result[pick]).numpy()
@@ -20,8 +20,7 @@ def pytorch_recurrent(name):
     """One layer of torch.nn's module, with the arguments of our operator."""
 
     def call(x, state, w_ih, w_hh, b_ih, b_hh, reverse):
-        import torch
-
+        torch = pytest.importorskip("torch")
         module = getattr(torch.nn, name)(w_ih.shape[1], w_hh.shape[1], dtype=torch.float64)
         module.load_state_dict(dict(zip(module.state_dict(), map(torch.tensor, (w_ih, w_hh, b_ih, b_hh)), strict=True)))
         order = slice(None, None, -1 if reverse else 1)
