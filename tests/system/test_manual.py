@@ -126,6 +126,8 @@ def test_commands(reader, page):
     """Those for a card go to the simulator."""
     commands = commands_of(page)
     if "Save this as `pipeline.py`" in page.read_text():
+        if "import torch" in code_of(page)[0]:
+            pytest.importorskip("torch")
         reader.write("pipeline.py", code_of(page)[0])
     for folder in {word.partition("/")[0] for line in commands for word in line if word.endswith(_WRITTEN_BY_A_RUN)}:
         reader.run("--out", folder)
