@@ -132,7 +132,7 @@ LAYER_CASES = {
     "max_pool1d": max_pooling(1),
     "max_pool3d": max_pooling(3),
     "max_pool_indices": (pytorch("max_pool2d", 1, return_indices=True), lambda x: (volume(x, 2), (3, 2), 2, 1)),
-    "mse_loss": (pytorch("mse_loss"), lambda x: (x, np.flip(x) / 2)),
+    "mse_loss": (pytorch("mse_loss"), lambda x: (x, np.asarray(np.flip(x) / 2))),
     "normalize": (pytorch("normalize"), lambda x: (volume(x, 1), 1 + x.size % 3)),
     "pixel_shuffle": (pytorch("pixel_shuffle"), lambda x: (volume(x, 2, channels=8), 2)),
     "pixel_unshuffle": (pytorch("pixel_unshuffle"), lambda x: (filled(x, 3, 4, 6), 2)),
