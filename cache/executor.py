@@ -26,7 +26,7 @@ from ipuflow.cache.storage.store import VALUES, Store, default_location
 from ipuflow.cache.storage.stored_values import write_value
 from ipuflow.cache.survey import Lazy, Pending, StageCall, State, Surveyor
 from ipuflow.cache.task import Task, TaskOutcome
-from ipuflow.cache.workers import ProcessPool
+from ipuflow.cache.workers.pool import ProcessPool
 
 _MOST_REPAIRS = 5  # of one entry
 _MOST_IDLE_ROUNDS = 10  # in which a result is neither gained nor found to be damaged
@@ -266,7 +266,6 @@ class Executor:
     def _run(self, pending: dict[str, Pending], pool: ProcessPool) -> None:
         scheduler = self.scheduler
         saver = _Saver()
-        pool.is_cold = not any(count.cached for count in self.counts.values())
         # Names are never reused, or a cluster would answer with what it remembers.
         suffix = secrets.token_hex(4)
         tasks = {digest: state.task for digest, state in pending.items() if state.task}

@@ -1,13 +1,9 @@
 """The items of a stage that is running: finding each in the stores, or else making and keeping it."""
 
-import contextlib
 import functools
 import hashlib
 import json
-import re
-import secrets
-import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -20,15 +16,12 @@ from ipuflow.cache.problems import DamageError, StaleHitError
 from ipuflow.cache.results import class_named
 from ipuflow.cache.storage.packs import Index
 from ipuflow.cache.values import DECODING_ERRORS, Encoded, Encoder, decode, text_digest
-from ipuflow.cache.workers import Workers
+from ipuflow.cache.workers.backlog import Arguments, Backlog, Pace, Workers
 
 AnyItemFunction: TypeAlias = ItemFunction[*tuple[Any, ...], Any]
-Arguments: TypeAlias = tuple[Any, ...]
 
 _PLAIN = (int, str, bool, type(None))
 _VIEW = b"\n\n"
-_BATCHES_PER_WORKER = 16
-_LEAST_BATCH_SECONDS = 0.02
 _ITEMS_AT_ONCE = 64  # of a batched function, so that its arrays stay in the processor's cache
 
 
@@ -40,15 +33,28 @@ class _Kind:
     indexes: list[Index]
     known: dict[str, bytes] = field(default_factory=dict)
     made: dict[str, bytes] = field(default_factory=dict)
-    timed: int = 0  # how many were made in this thread
-    seconds: float = 0  # that those took, but for the first, which may have imported or compiled something
+    pace: Pace = field(default_factory=Pace)
 
-    def note_time(self, seconds: float) -> None:
-        self.seconds += seconds if self.timed else 0
-        self.timed += 1
 
-    def seconds_for(self, count: int) -> float | None:
-        return count * self.seconds / (self.timed - 1) if self.timed > 1 else None
+@dataclass(frozen=True)
+class _Maker:
+    function: AnyItemFunction
+    code: str  # its digest, in the stage's process
+
+    @property
+    def noun(self) -> str:
+        return self.function.noun
+
+    @property
+    def is_needed_late(self) -> bool:
+        return self.function.is_needed_late
+
+    def has_same_code_here(self) -> bool:
+        return _code_digest(self.function) == self.code
+
+    def __call__(self, arguments: Arguments) -> bytes:
+        (result,) = make_items(self.function, [arguments])
+        return result
 
 
 class StageItems:
@@ -81,7 +87,6 @@ class StageItems:
         return [values[key] for key in keys]
 
     def _make(self, kind: _Kind, items: Mapping[str, Arguments]) -> None:
-        """Here, until workers are worth it. An item that fails on a worker is made here too, which raises its error."""
         if kind.function.is_batched:  # sending these to a worker would take as long as making them
             keys = list(items)
             for first in range(0, len(keys), _ITEMS_AT_ONCE):
@@ -89,28 +94,14 @@ class StageItems:
                 for key, result in zip(batch, make_items(kind.function, [items[key] for key in batch]), strict=True):
                     _keep(kind, key, result)
             return
-        pending = deque(items.items())
-        workers = self._workers
-        warm_up = functools.partial(_code_digest, kind.function)
-        seconds = 0.0
-        while pending:
-            if workers and kind.function.is_needed_late:
-                workers.give_way()
-            if (
-                workers
-                and len(pending) > 1
-                and (count := workers.available(seconds, kind.seconds_for(len(pending)), warm_up))
-            ):
-                pending = deque(_share_out(kind, list(pending), workers, count))
-                workers = None
-                continue
-            key, item = pending.popleft()
-            started = time.thread_time()
-            _keep(kind, key, *make_items(kind.function, [item]))
-            seconds = time.thread_time() - started
-            if workers and len(items) == 1 and kind.timed:  # the first may have imported something
-                workers.note_lone_item(seconds, warm_up)
-            kind.note_time(seconds)
+        backlog = Backlog(_Maker(kind.function, _code_digest(kind.function)), items, kind.pace)
+        try:
+            if self._workers and len(items) > 1:
+                self._workers.work_off(backlog)
+            backlog.make_the_rest()
+        finally:
+            for key in filter(backlog.results.__contains__, items):
+                _keep(kind, key, backlog.results[key])
 
     def save(self, warnings: list[str]) -> int:
         """Store the items that were made. Returns the bytes written."""
@@ -130,41 +121,6 @@ def _keep(kind: _Kind, key: str, result: bytes) -> None:
         kind.known[key] = kind.made[key] = result
     elif kind.known[key] != result:
         raise StaleHitError(f"one of the {kind.function.noun}")
-
-
-def _share_out(
-    kind: _Kind, items: list[tuple[str, Arguments]], workers: Workers, worker_count: int
-) -> list[tuple[str, Arguments]]:
-    """Returns the items that the workers did not make."""
-    count = min(len(items), worker_count * _BATCHES_PER_WORKER)
-    if (seconds := kind.seconds_for(len(items))) is not None:
-        count = min(count, max(2, int(seconds / _LEAST_BATCH_SECONDS)))
-    batches = [
-        dict(items[len(items) * number // count : len(items) * (number + 1) // count]) for number in range(count)
-    ]
-    name = re.sub(r"\W+", "_", kind.function.noun)
-    code = _code_digest(kind.function)
-    jobs = {
-        f"{name}-{secrets.token_hex(16)}": functools.partial(_make_batch, kind.function, code, batch)
-        for batch in batches
-    }
-    try:
-        results = {key: result for made in workers.run(jobs) for key, result in made.items()}
-    except Exception:  # such as the death of a worker; each scheduler has errors of its own
-        return items
-    for key, result in results.items():
-        _keep(kind, key, result)
-    return [(key, item) for key, item in items if key not in results]
-
-
-def _make_batch(function: AnyItemFunction, code: str, items: Mapping[str, Arguments]) -> dict[str, bytes]:
-    """As far as the first that fails. A worker that has other code than the stage makes none."""
-    results = {}
-    if _code_digest(function) == code:
-        with contextlib.suppress(Exception):
-            for key, item in items.items():
-                (results[key],) = make_items(function, [item])
-    return results
 
 
 @functools.cache

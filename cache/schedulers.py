@@ -16,7 +16,8 @@ from ipuflow.cache.keys import origins
 from ipuflow.cache.keys.memos import MemoisedFunction
 from ipuflow.cache.problems import CacheError
 from ipuflow.cache.storage.deadlines import within
-from ipuflow.cache.workers import is_cluster_task, local_worker_count, start_processes
+from ipuflow.cache.workers.cluster import is_cluster_task
+from ipuflow.cache.workers.processes import local_worker_count, start_processes
 
 DEFAULT = "auto"
 LOCAL = (DEFAULT, "threads", "processes", "sync")

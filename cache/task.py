@@ -29,7 +29,8 @@ from ipuflow.cache.problems import CacheError, DamageError, StageError, StaleHit
 from ipuflow.cache.results import Opaque, ValueHandle, is_live
 from ipuflow.cache.snapshots import Snapshot, snapshot_folders
 from ipuflow.cache.values import UnencodableError, text_digest
-from ipuflow.cache.workers import Cluster, Workers, holding, is_cluster_task
+from ipuflow.cache.workers.backlog import Workers
+from ipuflow.cache.workers.cluster import Cluster, holding, is_cluster_task
 
 Input: TypeAlias = ValueHandle | Opaque | Snapshot
 _Item = TypeVar("_Item")

@@ -59,7 +59,7 @@ def cached_items(
 ) -> Callable[[Callable[[*_Arguments], _Result]], ItemFunction[*_Arguments, _Result]]:
     """Make each call of a function an item. `noun` is what reports call them, such as "exchange phases".
 
-    Those that are needed only late in a build wait for workers, rather than hold up the stages that come first.
+    Those that are needed only late in a build get a worker at once, rather than hold up the stages that come first.
     """
     return lambda function: ItemFunction(function, noun, is_batched=False, is_needed_late=is_needed_late)
 

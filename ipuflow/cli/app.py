@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
+from ipuflow.base.process import tune_allocation
 from ipuflow.cli.commands import cache, card, exchange, files, generate, profile, run
 from ipuflow.cli.reporting import reporting
-
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(click.Group):
@@ -43,9 +42,8 @@ app.add_command(_Commands("cache", cache.group.commands, help="Look after the bu
 
 
 def main() -> None:
-    # The default makes a tenth of start-up a search for cycles that are not there.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    tune_allocation()
     try:
         app(prog_name="ipuflow")
     finally:
-        gc.freeze()  # so that the exit does not search either
+        gc.freeze()  # so that the exit does not search for cycles

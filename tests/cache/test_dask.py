@@ -10,7 +10,6 @@ from dask.core import get_dependencies
 from dask.utils import key_split
 
 import ipuflow as ipu
-from ipuflow.cache import workers
 from ipuflow.cache.artifacts import FirstAccepted, Stage
 
 
@@ -99,7 +98,7 @@ def test_dask_finishes_after_a_rejection_or_damage(tmp_path):
 
 
 def test_a_client_is_a_scheduler_and_shares_out_items(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_LEAST_SECONDS_SHARED", 0)
+    monkeypatch.setattr("ipuflow.cache.workers.backlog._LEAST_SECONDS_SHARED", 0)
     with distributed.Client(cluster, set_as_default=False) as client:
         package = exchanging_pipeline().package.compute(scheduler=client)
         assert client.status == "running"

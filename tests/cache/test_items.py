@@ -1,10 +1,11 @@
 """Items and chunks: what is found, what is stored, how many requests that takes, and who makes the misses."""
 
 import os
-import time
+import sys
+import threading
 import uuid
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -20,7 +21,9 @@ from ipuflow.cache.catalogue import Catalogue
 from ipuflow.cache.items import StageItems
 from ipuflow.cache.storage import chunks, maintenance, packs
 from ipuflow.cache.storage.store import Store
-from ipuflow.cache.workers import ProcessPool
+from ipuflow.cache.workers import pool as pools
+from ipuflow.cache.workers.backlog import Backlog
+from ipuflow.cache.workers.pool import ProcessPool
 
 
 def build(location, function, items, team=None, workers=None, verify=False):
@@ -148,44 +151,53 @@ def test_verifying_finds_an_item_that_is_not_pure(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def pool():
+def pool(monkeypatch):
+    """It has one worker, which gets any item, however quick."""
+    monkeypatch.setattr(maker_of, "is_needed_late", True)
+    monkeypatch.setattr(Backlog, "is_worth_sharing", property(lambda backlog: bool(backlog.pending)))
+    usual = sys.getswitchinterval()
     pool = ProcessPool()
     with dask.config.set(num_workers=2):
-        deadline = time.monotonic() + 300
-        while not pool.available(0, 1000, int):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-    yield pool
+        yield pool
     pool.close()
+    assert sys.getswitchinterval() == pytest.approx(usual)
 
 
-def test_workers_make_the_misses_and_their_failures_come_home(tmp_path, pool):
-    def makers(failure):
-        items = [(number, failure, os.getpid()) for number in range(200)]
-        results = build(tmp_path, maker_of, items, workers=pool)[0]
-        assert [number for number, _ in results] == list(range(200))
-        return {maker for _, maker in results}
-
-    assert os.getpid() not in makers(None)
-    with pytest.raises(ValueError, match="number 150"):
-        makers("raise")
-    assert makers("die") == {os.getpid()}
+def makers(location, pool, failure=None):
+    items = [(number, failure, os.getpid()) for number in range(200)]
+    results = build(location, maker_of, items, workers=pool)[0]
+    assert [number for number, _ in results] == list(range(200))
+    return {maker for _, maker in results}
 
 
-def test_items_that_are_needed_late_wait_for_the_other_stages():
-    pool = ProcessPool()
-    with ThreadPoolExecutor(1) as other_thread:
+def test_while_another_stage_runs_workers_make_the_misses_and_their_failures_come_home(tmp_path, pool):
+    with ThreadPoolExecutor(1) as other_thread, pool.running_stage():
+        assert os.getpid() not in other_thread.submit(makers, tmp_path, pool).result(300)
+        with pytest.raises(ValueError, match="number 150"):
+            other_thread.submit(makers, tmp_path, pool, "raise").result(300)
+        assert os.getpid() in other_thread.submit(makers, tmp_path, pool, "die").result(300)
+
+
+def test_with_no_other_stage_this_process_makes_items_too(tmp_path, pool):
+    assert os.getpid() in makers(tmp_path, pool)
+
+
+def test_stages_that_share_a_pool_each_get_their_own_results(tmp_path, pool):
+    start = threading.Barrier(4)
+
+    def stage(number):
         with pool.running_stage():
-            waiting = other_thread.submit(pool.give_way)
-            assert not wait([waiting], timeout=0.1).done
-        waiting.result(timeout=300)
+            start.wait(300)
+            makers(tmp_path / f"makers{number}", pool)
+            return [ramps(tmp_path / f"{number}-{size}", range(size), workers=pool) for size in (2, 50, 300)]
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(stage, range(4))) == [[2, 50, 300]] * 4
 
 
 def test_a_small_build_starts_no_process(tmp_path, monkeypatch):
-    started = []
-    monkeypatch.setattr(ProcessPool, "_start", started.append)
-    ramps(tmp_path, range(200), workers=ProcessPool())
-    assert not started
+    monkeypatch.setattr(pools, "start_processes", lambda *_: pytest.fail("a process was started"))
+    assert ramps(tmp_path, range(200), workers=ProcessPool()) == 200
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
