@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ipuflow.base.arrays import Ints, ints
+from ipuflow.base.arrays import Ints
 from ipuflow.base.files import read_view
 from ipuflow.base.pieces import Pieces
 from ipuflow.formats import messages
@@ -187,10 +187,9 @@ def _validate(package: Package) -> None:
     )
     names = [binding.name for binding in package.bindings]
     _require(all(names) and _distinct(names), "its bindings do not all have names of their own")
-    tile_numbers = ints(tiles)
     for binding in package.bindings:
         number, address, _, size = binding.slices.T
-        valid = _is_modest(binding.slices) and np.isin(number, tile_numbers).all() and _in_memory(address, size)
+        valid = _is_modest(binding.slices) and set(number.tolist()) <= set(tiles) and _in_memory(address, size)
         _require(valid, f'binding "{binding.name}" lies outside the memory of its tiles')
     _validate_host_exchange(package.host_exchange)
 

@@ -227,8 +227,6 @@ class CodeWriter:
         ops[calls] = op(Opcode.CALL, numbers)
 
         self._data.sort()
-        edges = bounds(ints([len(data) for _, _, data in self._data]))
-        places = ints([(tile, address) for tile, address, _ in self._data]).reshape(-1, 2)
         distinct = {own: number for number, own in enumerate(dict.fromkeys(regions))}
         return ChipCode(
             ops,
@@ -238,7 +236,7 @@ class CodeWriter:
             tuple(self._symbols),
             callees,
             pools,
-            np.column_stack([places, edges[:-1], edges[1:]]),
+            _segments(self._data),
             b"".join(data for _, _, data in self._data),
             tuple(distinct),
             ints([distinct[own] for own in regions]),
@@ -273,6 +271,16 @@ class CodeWriter:
         starts = bounds(lengths)[:-1]
         piece = by_tile[:-1].searchsorted(starts, "right") - 1
         return ints(as_added[piece] + starts - by_tile[piece])
+
+
+def _segments(data: Sequence[tuple[int, int, bytes]]) -> Ints:
+    """`ChipCode.data`, from sorted tiles, addresses and bytes. Adjacent data shares a segment."""
+    tiles, addresses, sizes = ints([(tile, address, len(part)) for tile, address, part in data]).reshape(-1, 3).T
+    edges = bounds(sizes)
+    follows_on = (tiles[1:] == tiles[:-1]) & (addresses[1:] == addresses[:-1] + sizes[:-1])
+    firsts = np.delete(np.arange(len(data)), 1 + np.flatnonzero(follows_on))
+    edges = np.append(edges[firsts], edges[-1])
+    return np.column_stack([tiles[firsts], addresses[firsts], edges[:-1], edges[1:]])
 
 
 def _number_callees(symbols: Ints, call_edges: Ints, symbol_count: int) -> tuple[Ints, Ints]:
