@@ -14,7 +14,7 @@ from ipuflow.cache.keys.fingerprint import class_digest, encode, fingerprint
 from ipuflow.cache.keys.versions import version_of
 from ipuflow.cache.problems import DamageError, StaleHitError
 from ipuflow.cache.results import class_named
-from ipuflow.cache.storage.packs import Index
+from ipuflow.cache.storage.packs import PackIndex
 from ipuflow.cache.values import DECODING_ERRORS, Encoded, Encoder, decode, text_digest
 from ipuflow.cache.workers.backlog import Arguments, Backlog, Pace, Workers
 
@@ -30,7 +30,7 @@ class _Kind:
     """The items of one function that a stage has asked for, encoded and by key."""
 
     function: AnyItemFunction
-    indexes: list[Index]
+    indexes: list[PackIndex]
     known: dict[str, bytes] = field(default_factory=dict)
     made: dict[str, bytes] = field(default_factory=dict)
     pace: Pace = field(default_factory=Pace)
@@ -68,7 +68,7 @@ class StageItems:
     def results(self, function: AnyItemFunction, items: Sequence[Arguments]) -> list[Any]:
         """A result that has just been made is decoded too, so that a cold build sees just what a rebuild sees."""
         if function not in self._kinds:
-            indexes = [Index(store, _code_digest(function)) for store in self._catalogue.stores]
+            indexes = [PackIndex(store, _code_digest(function)) for store in self._catalogue.stores]
             self._kinds[function] = _Kind(function, indexes)
         kind = self._kinds[function]
         keys = _item_keys(function, items)

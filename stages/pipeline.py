@@ -76,7 +76,8 @@ class Result:
     modelled_seconds: float | None = None
 
     def __repr__(self) -> str:
-        cycles = "" if self.cycles is None else f"{self.cycles:,} {'simulated ' * self.simulated}cycles, "
+        unit = "simulated cycles" if self.simulated else "cycles"
+        cycles = "" if self.cycles is None else f"{self.cycles:,} {unit}, "
         return f"<result {list(self.outputs)}: {cycles}{self.check}>"
 
 
@@ -113,21 +114,12 @@ class Pipeline(BuildViews):
         drive: Callable[[Any], Any] | None = None,
         parameters: Arrays | None = None,
     ) -> None:
-
         self._source = user_line()
         self._check = check
         self._drive = drive
-        if profiling not in get_args(Profiling):
-            raise graph_error(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
-        check_choice("Pipeline", "overflow", overflow, "raise", "saturate")
         self._overflow = overflow
-        if not isinstance(recompute, bool | None):
-            raise graph_error(f"recompute must be True, False or None, not {recompute!r:.40}")
-        for name, function in (("check", check), ("drive", drive)):
-            if function is not None and not callable(function):
-                raise graph_error(f"{name} must be a function, not {function!r:.40}")
-        if drive and inputs is not None:
-            raise graph_error("the drive function makes the calls, so give the inputs to its session.run instead")
+        _check_choices(profiling, overflow, recompute)
+        _check_functions(check, drive, inputs)
 
         self._accepted_dtypes: dict[str, str] = {}
         cards, replicas = _checked_cards(cards, replicas)
@@ -165,6 +157,10 @@ class Pipeline(BuildViews):
             fix = f'give Pipeline a drive function that calls session.run(inputs, entry="{self._build.entries[0]}")'
             raise DataError(f"{self._source}: all the graph's entry points have names; {fix}")
         return checked_artifacts(self._source, "input", inputs, self._build.inputs, self._accepted_dtypes)
+
+    def _given_inputs(self) -> dict[str, Artifact]:
+        """A pipeline that was given none can be built, and can be run only if it needs none."""
+        return self._checked_inputs({}) if self._inputs is None else self._inputs
 
     def run(self, cache: Location | None = None, *, check: bool = True, seed: int = 0, **resources: Any) -> Result:
         """Build what is not cached, run it, and check the outputs unless `check` is false.
@@ -249,7 +245,7 @@ class Pipeline(BuildViews):
             raise graph_error("checkpoints follow one replica; leave out replicas, and give the inputs of one")
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
             raise graph_error(f"tolerance must be a number of at least 0, not {tolerance!r}")
-        inputs = self._checked_inputs({}) if self._inputs is None else self._inputs
+        inputs = self._given_inputs()
         given = self._parameters | inputs
         arrays = dict(zip(given, executor_for(cache, None, None).values(list(given.values())), strict=True))
 
@@ -308,7 +304,7 @@ class Pipeline(BuildViews):
     def _run_stages(self, built: Stages, device: devices.Device, seed: int, cluster: str | None) -> Stages:
         wiring = self._build.wiring
         device.cards(self._devices)
-        inputs = {} if self._drive else self._checked_inputs({}) if self._inputs is None else self._inputs
+        inputs = {} if self._drive else self._given_inputs()
         is_live = self._drive or self._build.prints or device.name != devices.SIMULATOR
         drive = Live(self._driven if self._drive else None, "drive") if is_live else None
         lines = Aside(self._source_lines, "the source lines")
@@ -342,6 +338,22 @@ def _graph_build(traced: TracedGraph, options: GraphOptions, cards: int, replica
     from ipuflow.stages.cards.build import CardsBuild
 
     return CardsBuild(traced, options, cards, replicas)
+
+
+def _check_choices(profiling: object, overflow: str, recompute: object) -> None:
+    if profiling not in get_args(Profiling):
+        raise graph_error(f'profiling must be "steps", "overall" or "off", not {profiling!r}')
+    check_choice("Pipeline", "overflow", overflow, "raise", "saturate")
+    if not isinstance(recompute, bool | None):
+        raise graph_error(f"recompute must be True, False or None, not {recompute!r:.40}")
+
+
+def _check_functions(check: object, drive: object, inputs: Arrays | None) -> None:
+    for name, function in (("check", check), ("drive", drive)):
+        if function is not None and not callable(function):
+            raise graph_error(f"{name} must be a function, not {function!r:.40}")
+    if drive and inputs is not None:
+        raise graph_error("the drive function makes the calls, so give the inputs to its session.run instead")
 
 
 def _checked_tiles(tiles: object) -> int:

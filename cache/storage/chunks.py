@@ -11,7 +11,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Bytes
 from ipuflow.cache.problems import DamageError
-from ipuflow.cache.storage.packs import Index, Pack, Place, pack_file
+from ipuflow.cache.storage.packs import Pack, PackIndex, PackSpan, pack_file
 from ipuflow.cache.storage.store import Record, Store
 
 _KIND = "chunks"
@@ -25,8 +25,8 @@ def write_chunks(store: Store, parts: Sequence[Sequence[tuple[bytes, memoryview]
     """
     keyed = [[(digest[:16].hex(), chunk) for digest, chunk in part] for part in parts]
     chunks = {key: chunk for part in keyed for key, chunk in part}
-    index = Index(store, _KIND, _KEYS_PER_PACK)
-    places = {key: Place(pack.name, *pack.spans[key]) for key, pack in index.find(chunks).items()}
+    index = PackIndex(store, _KIND, _KEYS_PER_PACK)
+    places = {key: PackSpan(pack.name, *pack.spans[key]) for key, pack in index.find(chunks).items()}
     places |= index.add({key: chunk for key, chunk in chunks.items() if key not in places})
 
     packs = sorted({place.pack for place in places.values()})
@@ -40,12 +40,12 @@ def write_chunks(store: Store, parts: Sequence[Sequence[tuple[bytes, memoryview]
     return {"packs": [*packs, listing.name]}, index.bytes_written + len(listing.data)
 
 
-def _joined(places: list[Place]) -> list[Place]:
+def _joined(places: list[PackSpan]) -> list[PackSpan]:
     """Places that follow each other in a pack become one."""
-    runs: list[Place] = []
+    runs: list[PackSpan] = []
     for place in places:
         if runs and runs[-1].pack == place.pack and runs[-1].end == place.start:
-            runs[-1] = Place(place.pack, runs[-1].start, place.end)
+            runs[-1] = PackSpan(place.pack, runs[-1].start, place.end)
         else:
             runs.append(place)
     return runs

@@ -16,7 +16,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from ipuflow.cache.problems import CacheError, DamageError
-from ipuflow.cache.storage.packs import Index, Pack, pack_file
+from ipuflow.cache.storage.packs import Pack, PackIndex, pack_file
 from ipuflow.cache.storage.store import ENTRIES, INDEX, MARKER, PACKS, READS, RECENT, USAGE, VALUES, Record, Store
 from ipuflow.cache.storage.stored_values import check_files
 
@@ -241,7 +241,7 @@ def _prune_index(store: Store, kinds: set[str]) -> bool:
 
     A pack is written before its rows, so the packs are listed after the rows are read.
     """
-    indexes = [Index(store, kind) for kind in kinds]
+    indexes = [PackIndex(store, kind) for kind in kinds]
     segments = [(index, *named) for index in indexes for named in index.read_segments().items()]
     packs = {PurePosixPath(file.name).stem for file in _list_folder(store, PACKS)} if segments else set()
     stale = [(index, name, rows) for index, name, rows in segments if not (rows.packs and packs.issuperset(rows.packs))]

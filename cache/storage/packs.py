@@ -37,7 +37,7 @@ _MOST_LISTINGS = 5
 Piece: TypeAlias = bytes | memoryview
 
 
-class Place(NamedTuple):
+class PackSpan(NamedTuple):
     """Some bytes of a pack's body."""
 
     pack: str
@@ -46,32 +46,32 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Segment:
+class IndexSegment:
     """For the first 64 bits of each key, in order, the number of its pack."""
 
     packs: list[str]
     rows: AnyArray
 
     @staticmethod
-    def of_pack(pack: str, keys: Iterable[str]) -> "Segment":
+    def of_pack(pack: str, keys: Iterable[str]) -> "IndexSegment":
         prefixes = np.sort(_prefixes(keys))
         rows = np.zeros(len(prefixes), _ROW)
         rows["prefix"] = prefixes
-        return Segment([pack], rows)
+        return IndexSegment([pack], rows)
 
     @staticmethod
-    def merged(segments: list["Segment"]) -> "Segment":
+    def merged(segments: list["IndexSegment"]) -> "IndexSegment":
         """A key may be in several packs, if two builds made it at once or if one pack was lost. All are kept."""
         packs = sorted({pack for segment in segments for pack in segment.packs})
         rows = np.concatenate([segment._renumbered(packs) for segment in segments])
         rows = rows[np.lexsort((rows["pack"], rows["prefix"]))]
         is_first = np.ones(len(rows), bool)
         is_first[1:] = rows[1:] != rows[:-1]
-        return Segment(packs, rows[is_first])
+        return IndexSegment(packs, rows[is_first])
 
-    def restricted_to(self, packs: Collection[str]) -> "Segment":
+    def restricted_to(self, packs: Collection[str]) -> "IndexSegment":
         kept = [pack for pack in self.packs if pack in packs]
-        return Segment(kept, self._renumbered(kept))
+        return IndexSegment(kept, self._renumbered(kept))
 
     def _renumbered(self, packs: list[str]) -> AnyArray:
         """The rows of those packs, numbered as in that list."""
@@ -99,9 +99,9 @@ class Segment:
         return _with_header({"packs": self.packs}, self.rows.tobytes())
 
     @staticmethod
-    def parse(data: bytes) -> "Segment":
+    def parse(data: bytes) -> "IndexSegment":
         header, body = _split_header(data)
-        segment = Segment(list(header["packs"]), np.frombuffer(body, _ROW))
+        segment = IndexSegment(list(header["packs"]), np.frombuffer(body, _ROW))
         if not all(map(DIGEST.fullmatch, segment.packs)) or (segment.rows["pack"] >= len(segment.packs)).any():
             raise ValueError("a pack that it does not name")
         return segment
@@ -173,7 +173,7 @@ class Pack:
             raise DamageError(self.name, f"{pack_file(self.name)} cannot be decoded ({error})") from None
 
 
-class Index:
+class PackIndex:
     """The pieces of one kind in one store. It is read when first needed, and sees no later writes but its own.
 
     With `keys_per_pack`, it lists only so many keys of each pack. That suits pieces that are wanted together: one of
@@ -186,7 +186,7 @@ class Index:
         self.bytes_written = 0
         self._folder = f"{INDEX}/{kind}"
         self._keys_per_pack = keys_per_pack
-        self._segments: dict[str, Segment] | None = None
+        self._segments: dict[str, IndexSegment] | None = None
         self._tried: set[str] = set()
         self._homes: dict[str, Pack] = {}  # by key, for all the packs that have been read
 
@@ -216,9 +216,9 @@ class Index:
                 with contextlib.suppress(OSError):
                     self.store.delete(pack_file(name))
 
-    def read_segments(self) -> dict[str, Segment]:
+    def read_segments(self) -> dict[str, IndexSegment]:
         """By file. One that goes missing has been merged into another, which the next listing shows."""
-        segments: dict[str, Segment] = {}
+        segments: dict[str, IndexSegment] = {}
         for _ in range(_MOST_LISTINGS):
             names = [name for name in self.store.names_in(self._folder) if DIGEST.fullmatch(name)]
             files = {name: self.store.get(f"{self._folder}/{name}", _PACK_BYTES) for name in names - segments.keys()}
@@ -229,31 +229,31 @@ class Index:
                 break
         return segments
 
-    def _parsed(self, name: str, data: bytes) -> Segment:
+    def _parsed(self, name: str, data: bytes) -> IndexSegment:
         """A damaged segment counts as empty, so the next writer deletes it."""
         if hashlib.sha256(data).hexdigest() == name:
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                return Segment.parse(data)
+                return IndexSegment.parse(data)
         self.damage.append(f"{self._folder}/{name} in {self.store.location} is damaged")
-        return Segment([], np.zeros(0, _ROW))
+        return IndexSegment([], np.zeros(0, _ROW))
 
-    def add(self, pieces: Mapping[str, Piece]) -> dict[str, Place]:
+    def add(self, pieces: Mapping[str, Piece]) -> dict[str, PackSpan]:
         """Raises OSError."""
-        places: dict[str, Place] = {}
+        places: dict[str, PackSpan] = {}
         added = []
         for contents in _by_pack(pieces):
             pack = Pack.of(contents)
             self.store.put(pack_file(pack.name), pack.data)
-            places |= {key: Place(pack.name, *span) for key, span in pack.spans.items()}
-            added.append(Segment.of_pack(pack.name, sorted(contents)[: self._keys_per_pack]))
+            places |= {key: PackSpan(pack.name, *span) for key, span in pack.spans.items()}
+            added.append(IndexSegment.of_pack(pack.name, sorted(contents)[: self._keys_per_pack]))
             self.bytes_written += len(pack.data) + added[-1].rows.nbytes
         if added:
             segments = self.read_segments()
             replaced = _worth_merging(segments, sum(len(segment.rows) for segment in added))
-            self.replace(replaced, Segment.merged([*added, *(segments[name] for name in replaced)]))
+            self.replace(replaced, IndexSegment.merged([*added, *(segments[name] for name in replaced)]))
         return places
 
-    def replace(self, names: Iterable[str], segment: Segment) -> None:
+    def replace(self, names: Iterable[str], segment: IndexSegment) -> None:
         """Raises OSError."""
         data = segment.to_bytes()
         new_name = hashlib.sha256(data).hexdigest()
@@ -280,7 +280,7 @@ def _by_pack(pieces: Mapping[str, Piece]) -> Iterator[dict[str, Piece]]:
         yield contents
 
 
-def _worth_merging(segments: Mapping[str, Segment], new_rows: int) -> list[str]:
+def _worth_merging(segments: Mapping[str, IndexSegment], new_rows: int) -> list[str]:
     """The smallest segments. A large one is rewritten only once the others have grown to a quarter of its size."""
     chosen: list[str] = []
     rows = new_rows

@@ -195,7 +195,7 @@ class Expander:
         macro = self.macros[name]
         values = dict(macro.defaults)
         parameters = list(macro.defaults)
-        given = _split_arguments(rest, len(parameters) * macro.takes_rest)
+        given = _split_arguments(rest, len(parameters) if macro.takes_rest else 0)
         for position, argument in enumerate(given):
             keyword, equals, value = argument.partition("=")
             if equals and keyword in values:

@@ -196,16 +196,19 @@ class ProgramBuild:
 
     def __init__(self, program: TileProgram, profiling: Profiling, saturates: bool) -> None:
         self.saturates = saturates
-        self.source, self.tiles, self.profiling = program._source, program._program.tiles, profiling
-        self.program, self.assembly = Given(program._program, "the tile program"), program._assembly
+        self.source = program._source
+        self.tiles = program._program.tiles
+        self.profiling = profiling
+        self.program = Given(program._program, "the tile program")
+        self.assembly = program._assembly
         self.names: tuple[str, ...] = ()  # its bindings keep theirs
         self.source_lines = _kernel_lines(program._kernels)
         self.kernels = _as_compiled(program._kernels, self.saturates)
         self.entries = (DEFAULT_ENTRY,)
         self.prints = any(kernel.prints for kernel in self.kernels)
         self.draws_numbers = any(kernel.draws_numbers for kernel in self.kernels)
-        self.inputs: Declared = {each.name: (each.shape, each.dtype) for each in program._program.inputs}
-        self.parameters: Declared = {each.name: (each.shape, each.dtype) for each in program._program.parameters}
+        self.inputs: Declared = {bound.name: (bound.shape, bound.dtype) for bound in program._program.inputs}
+        self.parameters: Declared = {bound.name: (bound.shape, bound.dtype) for bound in program._program.parameters}
 
     @property
     def cards(self) -> list[ProgramBuild]:
@@ -222,14 +225,17 @@ class ProgramBuild:
         return {"assemble": [device], "kernels": [compiled]} | _first_accepted([candidate], until, self._complaint)
 
     def _complaint(self, rejections: list[OutOfMemory]) -> Error:
-        details = [f"  {each.size:>15,}  {each.role}" for each in rejections[0].consumers]
+        details = [f"  {consumer.size:>15,}  {consumer.role}" for consumer in rejections[0].consumers]
         fixes = ["give it more with code=range(...)", "make what repeats a Repeat"]
         error = rejections[0].error_at(self.source, "tile program", details, fixes)
         return with_profile(error, rejections[0], None, self.tiles)
 
 
 def _includes(flags: Flags, assembly: Sequence[str] = ()) -> Artifact:
-    own = {f"assembly{f'[{number}]' * (len(assembly) > 1)}.S": text for number, text in enumerate(assembly)}
+    if len(assembly) == 1:
+        own = {"assembly.S": assembly[0]}
+    else:
+        own = {f"assembly[{number}].S": text for number, text in enumerate(assembly)}
     return Given(device_files() | for_flags(flags) | own, "the files of device/")
 
 

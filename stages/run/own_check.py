@@ -28,7 +28,7 @@ def check(function: Callable[..., Any], run: Run, wanted: dict[str, dict[str, An
         raise FunctionError(f"the check function gave {verdict!r:.60}; it must {fix}")
     has_passed = passed is None or bool(passed)
     largest = float(error_size) if error_size is not None and math.isfinite(error_size) else None
-    return Check(has_passed, largest, "the check function returned False" * (not has_passed))
+    return Check(has_passed, largest, "" if has_passed else "the check function returned False")
 
 
 def _copied(arrays: dict[str, AnyArray]) -> dict[str, AnyArray]:

@@ -1,13 +1,14 @@
 """`ipuflow run` and `ipuflow explain`."""
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from ipuflow.cli.arguments import UsageError, chosen_device
+from ipuflow.cli.arguments import chosen_device
 from ipuflow.cli.commands import options
+from ipuflow.cli.run.request import RunRequest
 
 group = click.Group()
 
@@ -67,98 +68,50 @@ group = click.Group()
 @options.as_json
 def run_or_explain(
     context: click.Context,
-    file: Path,
+    /,
     arrays: Sequence[str],
     inputs: Sequence[str],
-    parameters: Sequence[str],
-    entry: str | None,
-    shapes: Sequence[str],
-    dtype: str | None,
-    partials: str | None,
-    weights: str | None,
-    activations: str | None,
-    stop_at: tuple[str, ...],
-    cache: str | None,
-    team_cache: str | None,
-    out: Path | None,
-    settings: Sequence[str],
-    until: str | None,
-    scheduler: str | None,
-    verify_hits: bool,
     device: str,
     sdk: Path | None,
     bootloader: Path | None,
     config: Path | None,
     timeout: float | None,
-    seed: int | None,
-    checkpoints: bool,
-    tolerance: float | None,
-    no_check: bool,
-    graph: Path | None,
-    as_json: bool,
+    **flags: Any,
 ) -> None:
-    from ipuflow.cli.kinds import FileKind, kind_of
     from ipuflow.session import devices
 
-    explains = context.info_name == "explain"
-    if graph and not explains:
-        raise UsageError("--graph draws what a run would do; use it with `ipuflow explain`")
-    if explains and (checkpoints or verify_hits):
-        raise UsageError("explain forecasts an ordinary run; leave off --checkpoints and --verify-hits")
-    inputs = [*arrays, *inputs]
-    kind = kind_of(file)
-    if kind is None and file.suffix.lower() == ".onnx":
-        kind = FileKind.MODEL  # so that its reader says that it is missing
-    if (shapes or dtype or partials) and kind != FileKind.MODEL:
-        raise UsageError(f"{file} has its own shapes and dtypes; --shape, --dtype and --partials are for a .onnx model")
-    if (weights is not None or activations is not None) and kind != FileKind.MODEL:
-        raise UsageError(
-            f"--weights and --activations are for a .onnx model; for {file}, call ipu.quantize on its graph"
-        )
-    if stop_at and kind != FileKind.MODEL:
-        raise UsageError(f"--stop-at is for a .onnx model; in {file}, name the outputs with g.output")
-    if tolerance is not None and not (checkpoints and tolerance >= 0):
-        raise UsageError("--tolerance goes with --checkpoints, and is at least 0")
-    is_built = kind in (FileKind.PACKAGE, FileKind.CARD_SET)
-    if checkpoints and (out or until or no_check or is_built):
-        raise UsageError("--checkpoints only checks a graph; give it no package, --out, --until or --no-check")
+    request = RunRequest(explains=context.info_name == "explain", inputs=[*arrays, *inputs], **flags)
+    request.check()
     with devices.using(chosen_device(device, sdk, bootloader, config, timeout)):
-        if is_built:
-            from ipuflow.cli.run.packages import explain_package, run_package
+        if request.is_built:
+            _run_built(request)
+        elif not _run_source(request):
+            raise SystemExit(1)
 
-            if settings or until:
-                raise UsageError(f"{file} is built already, so --set and --until do not apply; leave them off")
-            if explains:
-                return explain_package(file, as_json)
-            return run_package(file, entry, inputs, list(parameters), seed, scheduler, out, as_json)
-        from ipuflow.cli.run.pipelines import check_operators, run_file
-        from ipuflow.cli.run.script import open_script
 
-        if entry:
-            raise UsageError(f"--entry is for a saved package; in {file}, call session.run from a drive function")
-        model = None
-        if kind == FileKind.MODEL:
-            from ipuflow.cli.run.models import model_pipeline
+def _run_built(request: RunRequest) -> None:
+    from ipuflow.cli.run.packages import explain_package, run_package
 
-            model = functools.partial(
-                model_pipeline, file, inputs, list(shapes), dtype, partials, list(stop_at) or None, weights, activations
-            )
-        if model and parameters:
-            raise UsageError(f"{file} holds its own weights; leave --parameters off")
-        if (inputs or parameters) and not model:
-            raise UsageError(f"{file} names its own arrays; to set one of its options, use --set NAME=VALUE")
-        with open_script(
-            file, cache, team_cache, scheduler, list(settings), as_json, model, seed or 0, verify_hits
-        ) as script:
-            if explains:
-                from ipuflow.cli.run.explain import explain_file
+    if request.explains:
+        explain_package(request.file, request.as_json)
+    else:
+        run_package(request)
 
-                return explain_file(script, until, not no_check, graph, as_json)
-            if checkpoints:
-                passed = check_operators(script, tolerance, as_json)
-            else:
-                passed = run_file(script, until, not no_check, out, as_json)
-    raise SystemExit(0 if passed else 1)
+
+def _run_source(request: RunRequest) -> bool:
+    """A Python file or a model. Returns whether no check failed."""
+    from ipuflow.cli.run.pipelines import check_operators, run_file
+    from ipuflow.cli.run.script import open_script
+
+    with open_script(request) as script:
+        if request.explains:
+            from ipuflow.cli.run.explain import explain_file
+
+            explain_file(script, request.until, not request.no_check, request.graph, request.as_json)
+            return True
+        if request.checkpoints:
+            return check_operators(script, request.tolerance, request.as_json)
+        return run_file(script, request.until, not request.no_check, request.out, request.as_json)
 
 
 group.add_command(

@@ -1,7 +1,6 @@
 """`ipuflow run model.onnx`."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.text import counted
@@ -9,6 +8,7 @@ from ipuflow.cache.options import option
 from ipuflow.cli.arguments import UsageError
 from ipuflow.cli.display import show
 from ipuflow.cli.run.array_files import read_arrays
+from ipuflow.cli.run.request import RunRequest
 from ipuflow.formats.cards.wiring import MOST_CARDS
 from ipuflow.graph.graph import Graph
 from ipuflow.importers.onnx import require_onnx
@@ -17,16 +17,10 @@ from ipuflow.target import chip
 from ipuflow.target.packing import BITS
 
 
-def model_pipeline(
-    path: Path,
-    inputs: list[str],
-    shapes: list[str],
-    dtype: str | None,
-    partials: str | None,
-    outputs: list[str] | None,
-    weights: str | None,
-    activations: str | None,
-) -> Pipeline:
+def model_pipeline(request: RunRequest) -> Pipeline:
+    path = request.file
+    weights = request.weights
+    activations = request.activations
     if weights not in (None, *BITS):
         raise UsageError(f'--weights takes {" or ".join(BITS)}, not "{weights}"')
     if activations not in (None, "float8"):
@@ -41,24 +35,24 @@ def model_pipeline(
     seed = _whole("seed", 0, range(2**63))
     tiles = _whole("tiles", chip.TILES, range(1, chip.TILES + 1))
     cards = _whole("cards", 1, range(1, MOST_CARDS + 1))
-    sizes = dict(map(_shape, shapes))
-    model = read_model(path, outputs)
-    arrays = read_arrays(inputs, model.inputs)
+    sizes = dict(map(_shape, request.shapes))
+    model = read_model(path, list(request.stop_at) or None)
+    arrays = read_arrays(request.inputs, model.inputs)
     if stray := [name for name in arrays if name not in model.inputs]:
         raise UsageError(
             f'{path} has no input "{stray[0]}"; its inputs are {_listed(model.inputs)}. Give --input NAME=FILE.npy'
         )
     # An input that is given a size of 0, such as an empty past, needs no values.
     missing = [name for name in model.inputs if name not in arrays and 0 not in sizes.get(name, ())]
-    if inputs and missing:
+    if request.inputs and missing:
         raise UsageError(
             f"{path} also needs a value for {_listed(missing)}; add --input {missing[0]}=FILE.npy. "
             "Inputs are random only if none is given"
         )
 
     sizes = {name: array.shape for name, array in arrays.items()} | sizes
-    imported = import_model(model, sizes, dtype, partials or "float32")
-    if not inputs and model.inputs:
+    imported = import_model(model, sizes, request.dtype, request.partials or "float32")
+    if not request.inputs and model.inputs:
         arrays = random_inputs(model, seed)
         show(f"no --input was given, so {_listed(model.inputs)} got random values, from seed {seed}")
     if weights:

@@ -16,6 +16,7 @@ from ipuflow.cli.display import figures_text, show
 from ipuflow.cli.run.array_files import read_arrays, write_arrays
 from ipuflow.cli.run.file_names import CARD_SET, OUTPUTS, PACKAGE, PARAMETERS, PROFILE, REPORT
 from ipuflow.cli.run.out_folder import OutFolder
+from ipuflow.cli.run.request import RunRequest
 from ipuflow.formats.cards.card_set import CardSet
 from ipuflow.formats.cards.wiring import Wiring
 from ipuflow.formats.messages import FormatError, naming
@@ -31,16 +32,9 @@ from ipuflow.target import chip
 from ipuflow.target.dtypes import DataError
 
 
-def run_package(
-    path: Path,
-    entry: str | None,
-    inputs: list[str],
-    parameters: list[str],
-    seed: int | None,
-    scheduler: str | None,
-    out: Path | None,
-    as_json: bool,
-) -> None:
+def run_package(request: RunRequest) -> None:
+    path = request.file
+    out = request.out
     program = read_program(path)
     wiring, packages = program if isinstance(program, CardSet) else CardSet(Wiring(cards=1), [program])
     device = devices.current()
@@ -50,21 +44,22 @@ def run_package(
     except FormatError as error:
         raise FormatError(f"{path}: {error}; make its calls with `ipuflow host-run`") from None
     entries = entries_of(packages[0])
-    entry = entry or (entries[0] if len(entries) == 1 else RUN)
+    entry = request.entry or (entries[0] if len(entries) == 1 else RUN)
     if entry not in entries:
         raise UsageError(f'{path} has no entry point "{entry}"; give --entry one of {", ".join(entries)}')
+    parameters = request.parameters
     beside = path.with_name(PARAMETERS)
     if not parameters and tensors.declared(INITIALIZE) and beside.is_file():
         parameters = [str(beside)]
     weights = _arrays(path, "--parameters", parameters, tensors, INITIALIZE)
-    values = _arrays(path, "--input", inputs, tensors, entry)
+    values = _arrays(path, "--input", request.inputs, tensors, entry)
     folder = OutFolder(out, [OUTPUTS, PROFILE, REPORT]) if out else None
 
-    printing = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
+    printing = contextlib.redirect_stdout(sys.stderr if request.as_json else sys.stdout)
     with (
         printing,
         naming(str(path), advice=False),
-        open_session(program, weights, device, None, seed, scheduler) as session,
+        open_session(program, weights, device, None, request.seed, request.scheduler) as session,
     ):
         outputs = session.run(values, entry=entry)
         record = session._record()
@@ -83,7 +78,7 @@ def run_package(
             write_arrays(draft / OUTPUTS, outputs)
             if record.cycles is not None and entry == entries[0] and all(own.profile_tiles for own in packages):
                 _write_profile(packages, record, entry, draft)
-    if as_json:
+    if request.as_json:
         stages = [{"name": "load", "ran": 1, "cached": 0, "seconds": round(time.perf_counter() - started, 3)}]
         check = asdict(Check(None, reason="a saved package has no graph to compare with"))
         print(json.dumps({"stages": stages, **figures, "check": check, "simulated": device.is_simulated}))
@@ -112,7 +107,7 @@ def _write_profile(packages: Sequence[Package], record: Record, entry: str, out:
         profile.write(out / name)
 
 
-def _arrays(path: Path, flag: str, files: list[str], tensors: Tensors, entry: str) -> dict[str, AnyArray]:
+def _arrays(path: Path, flag: str, files: Sequence[str], tensors: Tensors, entry: str) -> dict[str, AnyArray]:
     declared = tensors.declared(entry)
     arrays = read_arrays(files, declared)
     try:

@@ -20,6 +20,7 @@ from ipuflow.cache.executor import Executor, using
 from ipuflow.cache.keys import origins
 from ipuflow.cache.schedulers import cluster_address
 from ipuflow.cli.kinds import FileKind, expect
+from ipuflow.cli.run.request import RunRequest
 from ipuflow.stages.pipeline import STAGES, Pipeline
 from ipuflow.stages.run.profile import summary
 
@@ -103,27 +104,31 @@ def _stages_under(entry: Pipeline | Artifact) -> dict[str, list[StageResult]]:
 
 
 @contextlib.contextmanager
-def open_script(
-    path: Path,
-    cache: str | None,
-    team_cache: str | None,
-    scheduler: str | None,
-    settings: list[str],
-    as_json: bool,
-    model: Callable[[], Pipeline] | None = None,
-    seed: int = 0,
-    verify_hits: bool = False,
-) -> Iterator[Script]:
-    """`model` makes the pipeline of a file that is not Python."""
-    for setting in settings:
-        if "=" not in setting:
-            raise ScriptError(f'--set takes NAME=VALUE, not "{setting}"')
-    scope = options.Scope({name.strip(): value for name, _, value in (text.partition("=") for text in settings)})
-    make = model or functools.partial(_execute, path, _compile(path))
+def open_script(request: RunRequest) -> Iterator[Script]:
+    path = request.file
+    scope = options.Scope(dict(map(_setting, request.settings)))
+    make = _pipeline_maker(request)
     stdout = sys.stdout
-    executor = Executor(cache, team_cache, scheduler, scope.settings, verify_hits)
-    with options.entering(scope), using(executor), contextlib.redirect_stdout(sys.stderr if as_json else stdout):
-        yield Script(path, _entries(path, make()), executor, scope, stdout, seed)
+    executor = Executor(request.cache, request.team_cache, request.scheduler, scope.settings, request.verify_hits)
+    users_stdout = sys.stderr if request.as_json else stdout
+    with options.entering(scope), using(executor), contextlib.redirect_stdout(users_stdout):
+        yield Script(path, _entries(path, make()), executor, scope, stdout, request.seed or 0)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ScriptError(f'--set takes NAME=VALUE, not "{text}"')
+    return name.strip(), value
+
+
+def _pipeline_maker(request: RunRequest) -> Callable[[], object]:
+    """A Python file is compiled now, so that a wrong one is refused before a cache is made."""
+    if not request.is_model:
+        return functools.partial(_execute, request.file, _compile(request.file))
+    from ipuflow.cli.run.models import model_pipeline
+
+    return functools.partial(model_pipeline, request)
 
 
 def _compile(path: Path) -> types.CodeType:

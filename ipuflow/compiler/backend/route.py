@@ -47,7 +47,7 @@ class _PhaseToSchedule(NamedTuple):
     distances: tuple[tuple[range, int], ...]  # how far each range of their addresses is from the real ones
 
 
-class PackedRows(NamedTuple):
+class CompressedRows(NamedTuple):
     """`Rows` whose words are compressed, since they are most of a build and few stages need them."""
 
     data: bytes
@@ -59,7 +59,7 @@ class PackedRows(NamedTuple):
 class RoutedPhase:
     """A phase's rows as they were scheduled, and how to relocate them."""
 
-    scheduled: PackedRows
+    scheduled: CompressedRows
     distances: tuple[tuple[range, int], ...]
     outgoing_bases: Ints
 
@@ -100,13 +100,13 @@ def rows_of(phases: Mapping[int, RoutedPhase]) -> dict[int, Rows]:
 
 
 @cached_items("exchange phases")
-def schedule_phase(moves: tuple[PlacedMove, ...], tiles: int) -> PackedRows:
+def schedule_phase(moves: tuple[PlacedMove, ...], tiles: int) -> CompressedRows:
     transfers = Transfers.concatenate([move.transfers() for move in moves] or [Transfers.of([])])
     other_blocks = np.zeros(tiles, np.int64)
     for move in moves:
         other_blocks[move.packed.senders] |= move.other_blocks
     rows = schedule_rows(transfers, physical_tiles(tiles), other_blocks=other_blocks)
-    return PackedRows(zstandard.compress(rows.words.data, level=1), rows.edges, rows.events)
+    return CompressedRows(zstandard.compress(rows.words.data, level=1), rows.edges, rows.events)
 
 
 def outgoing_bases(step: ExchangeStep, placement: Placement, tiles: int) -> Ints:

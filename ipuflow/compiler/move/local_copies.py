@@ -45,10 +45,13 @@ def _cheapest_method(runs: Runs) -> _Method:
     piece_cycles = _PIECE_CYCLES + _ACCESS_CYCLES * words / pieces / access
     by_pieces = _Method(None, access, int(round_up(pieces, chip.WORKERS) * piece_cycles), 3 * WORD * pieces)
     if alignment < UNIT // WORD:
-        block, block_cycles, entry_bytes = access, WORD_CYCLES, 2 * WORD
+        block = access
+        block_cycles = WORD_CYCLES
+        entry_bytes = 2 * WORD
     else:
         block = min(alignment, _PIECE // 2)
-        block_cycles, entry_bytes = _BLOCK_CYCLES + _ACCESS_CYCLES * block // access, WORD
+        block_cycles = _BLOCK_CYCLES + _ACCESS_CYCLES * block // access
+        entry_bytes = WORD
     blocks = words // block
     by_blocks = _Method(block, access, round_up(blocks, chip.WORKERS) * block_cycles, entry_bytes * blocks)
     return min(by_blocks, by_pieces, key=lambda method: method.cost)

@@ -51,8 +51,7 @@ def partner_layout(decider: Decider, product: int) -> Layout | None:
 def summed_axes(computation: Computation, product: Node) -> tuple[int, ...]:
     """For each operand of a product, the axis along which its lines must run."""
     if product.primitive is ATTENTION:
-        q, k, v, mask = -1, -1, -2, -1
-        return (q, k, v, mask)[: len(product.inputs)]
+        return (-1, -1, -2, -1)[: len(product.inputs)]  # of q, k, v and any mask
     if product.primitive in (CONVOLVE, PACKED_MATMUL):
         return -1, -1
     _, right = product.inputs
