@@ -20,7 +20,10 @@ u16v2, u16v4 = _types.TYPES["u16v2"], _types.TYPES["u16v4"]
 f143v2, f143v4, f143v8 = _types.TYPES["f143v2"], _types.TYPES["f143v4"], _types.TYPES["f143v8"]
 f152v2, f152v4, f152v8 = _types.TYPES["f152v2"], _types.TYPES["f152v4"], _types.TYPES["f152v8"]
 
-parallel = _types.Intrinsic("parallel", "A range whose passes are shared among the six workers.")
+parallel = _types.Intrinsic(
+    "parallel",
+    "A range whose passes are shared among the six workers. With independent=True, you promise that they cannot race.",
+)
 unrolled = _types.Intrinsic("unrolled", "A range of constants, whose loop is written out in full.")
 worker = _types.Intrinsic("worker", "This worker's number, from 0 to 5.")
 barrier = _types.Intrinsic("barrier", "Wait for all six workers.")

@@ -1,5 +1,9 @@
 """Workers that could meet in memory are refused, kept apart, or caught."""
 
+import copy
+import re
+
+import loop_programs
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -23,7 +27,7 @@ def arguments(repeats=False):
 def run_beside_python(body, tile, repeats=False):
     actual, expected = arguments(repeats), arguments(repeats)
     names = {
-        "parallel": range,
+        "parallel": lambda *bounds, independent=False: range(*bounds),
         "all_sum": lambda v: v,
         "all_max": lambda v: v,
         "all_min": lambda v: v,
@@ -50,6 +54,10 @@ def run_beside_python(body, tile, repeats=False):
         "for i in parallel(n):\n  y[i] = 1\n  y[i + 1] = 2",
         "for i in parallel(1, 9):\n  for j in range(1, 19): y[i * 20 + j] = y[i * 20 + j - 20] + y[i * 20 + j + 20]",
         "for i in parallel(9):\n  for j in range(24): y[i * 20 + j] = i",
+        "for i in parallel(n): y[p[i]] = x[i] + i",
+        "for i in parallel(n):\n  v = y[n - 1 - i]\n  y[i] = v + 1",
+        "for i in parallel(n):\n  for j in range(p[i], p[i] + 3): y[j] *= 2",
+        "for i in parallel(n): y[i] += y[p[i]]",
     ],
 )
 def test_passes_that_meet_go_to_one_worker_and_the_listing_says_why(body, tile):
@@ -58,28 +66,96 @@ def test_passes_that_meet_go_to_one_worker_and_the_listing_says_why(body, tile):
     assert '"y"' in kernel.assembly
 
 
+def test_the_note_names_both_lines_and_the_promise():
+    kernel = ipu.kernel(HEAD + "for i in parallel(n):\n  v = y[p[i]]\n  y[i] = v")
+    assert re.search(r"store .* \(at <k>:4\) that another reads \(at <k>:3\).*independent=True", kernel.assembly)
+
+
+def workers_that_store(kernel, *values):
+    tile = ipu.sim.Tile(trace=True)
+    kernel.run(tile, *values)
+    return len({step.context for step in tile.trace if re.search(r"st(32|64)\w* \$a.*\$m\d", step.text)})
+
+
 @pytest.mark.parametrize(
-    ("body", "is_watched"),
+    "body",
     [
-        ("for i in parallel(n): y[i], y[n + i], y[2 * n + i] = x[i], 1, y[i]", False),
-        ("for i in parallel(24):\n  for j in range(n): y[j * 24 + i] += x[j]", False),
-        ("for i in parallel(10):\n  for j in range(20): y[i * 20 + j], y[400 + i * 20 + j] = 1, x[j]", False),
-        ("for i in parallel(n): y[p[i]] = x[i]", True),
-        ("for i in parallel(n):\n  for j in range(i): y[i * (i + 1) // 2 + j] += 1", True),
-        ("for i in parallel(n):\n  if x[i] > 4: y[0] = 1", True),
-        ("for i in parallel(n):\n  y[i] = 1\n  if i == 0: y[n] = x[i]", True),
-        ("for i in parallel(1, n):\n  if i % 2: y[i] = y[i - 1] + y[i + 1]", True),
+        "for i in parallel(n): y[i], y[n + i], y[2 * n + i] = x[i], 1, y[i]",
+        "for i in parallel(24):\n  for j in range(n): y[j * 24 + i] += x[j]",
+        "for i in parallel(n):\n  for j in range(n): y[j * n + i] += x[j]",
+        "for i in parallel(10):\n  for j in range(20): y[i * 20 + j], y[400 + i * 20 + j] = 1, x[j]",
+        "for i in parallel(n, independent=True): y[p[i]] += x[i]",
+        "for i in parallel(n):\n  for j in range(i): y[i * (i + 1) // 2 + j] += 1",
+        "for i in parallel(n):\n  if x[i] > 4: y[0] = 1",
+        "for i in parallel(n):\n  y[i] = 1\n  if i == 0: y[n] = x[i]",
+        "for i in parallel(1, n):\n  if i % 2: y[i] = y[i - 1] + y[i + 1]",
+        # Red and black points; a wavefront; elimination; shortest paths; a block with a halo; butterflies.
+        "for i in parallel(1, n - 1):\n  for j in range(1 + (i + p[0]) % 2, n - 1, 2):\n"
+        "   c = i * n + j\n   y[c] = y[c - 1] + y[c + 1] - y[c - n] - y[c + n]",
+        "for i in parallel(1, 9):\n  for j in range(1, 9):\n"
+        "   if (i + j) % 2 == p[0] % 2: y[i * 10 + j] = y[i * 10 + j - 10] - y[i * 10 + j + 1]",
+        "for d in range(2, 2 * n - 1):\n  for i in parallel(max(1, d - n + 1), min(n, d)):\n"
+        "   c = i * n + d - i\n   y[c] = max(y[c - 1], y[c - n], y[c - n - 1] + 1)",
+        "for k in range(3):\n  for i in parallel(k + 1, n):\n   for j in range(k, n): y[i * n + j] -= y[k * n + j]",
+        "for k in range(n):\n  for i in parallel(n):\n   if i != k:\n"
+        "    for j in range(n): y[i * n + j] = min(y[i * n + j], y[i * n + k] + y[k * n + j])",
+        "for t in parallel(90): y[(t // 9 + 1) * 11 + t % 9 + 1] = x[t]",
+        "for t in parallel(64):\n  a = t // 4 * 8 + t % 4\n  y[a], y[a + 4] = y[a] + y[a + 4], y[a] - y[a + 4]",
+    ],
+)
+def test_passes_that_keep_apart_are_shared(body, tile):
+    kernel = run_beside_python(body, tile)
+    assert "one worker" not in kernel.assembly
+    assert "tested as it starts" not in kernel.assembly
+
+
+@pytest.mark.parametrize(
+    ("body", "apart", "meeting"),
+    [
+        ("for i in parallel(9):\n  for j in range(m): y[i * n + j] += x[i]", (7, 7), (7, 8)),
+        ("for i in parallel(m):\n  for j in range(4): y[j * n + i] += x[i]", (9, 9), (9, 10)),
+        ("for i in parallel(n): y[i] += y[m + i]", (12, 12), (12, 11)),
+        ("for i in parallel(n): y[i * m] += x[i]", (12, 3), (12, 0)),
+        ("for i in parallel(n):\n  for q in unrolled(9): y[q * m + i] += x[i]", (12, 12), (12, 11)),
+        ("for i in parallel(n):\n  if i >= p[m]: y[n + i] = y[i - p[m]] + 1", (20, 2), (20, 0)),
+        ("for t in parallel(36): y[t // n * m + t % n] += x[t]", (4, 6), (4, 3)),
         (
-            "for k in range(6):\n  for i in parallel(6):\n"
-            "   for j in range(6): y[i * 6 + j] = min(y[i * 6 + j], y[i * 6 + k] + y[k * 6 + j])",
-            True,
+            "for z in parallel(6):\n  for i in range(n):\n   for j in range(4): y[(z * n + i) * m + j] += x[z]",
+            (3, 4),
+            (3, 3),
         ),
     ],
 )
-def test_passes_that_keep_apart_are_shared(body, is_watched, tile):
-    kernel = run_beside_python(body, tile)
-    assert "one worker" not in kernel.assembly
-    assert any(access.kind for line in kernel._listing.workers for access in line.watched) == is_watched
+def test_sizes_that_decide_are_tested_as_the_loop_starts(body, apart, meeting):
+    kernel = ipu.kernel(HEAD.replace("n: int32", "n: int32, m: int32") + body)
+    assert "tested as it starts" in kernel.assembly
+    names = {"parallel": range, "unrolled": range}
+    exec(f"def k(y, x, p, n, m):\n {body}", names)
+    for sizes, workers in ((apart, 6), (meeting, 1)):
+        actual, expected = ((*arguments()[:2], np.arange(-2, 9, dtype=np.int32), *sizes) for _ in range(2))
+        names["k"](*expected)
+        assert workers_that_store(kernel, *actual) == workers
+        assert_array_equal(actual[0], expected[0])
+
+
+@pytest.mark.parametrize("seed", [*range(25), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(25, 250))])
+def test_random_indices_give_pythons_answer_or_are_refused(seed, tile):
+    """The simulator would also report a race in a loop that was wrongly shared."""
+    rng = np.random.default_rng(seed)
+    text = loop_programs.racing_program(rng)
+    kernel = ipu.kernel(text)
+    try:
+        _ = kernel.assembly
+    except ipu.Error as error:
+        assert "that another pass writes" in str(error)  # noqa: PT017
+        return
+    for _ in range(6):
+        actual = loop_programs.arguments(rng)
+        actual[4][0] -= 3
+        expected = copy.deepcopy(actual)
+        loop_programs.run_as_python(text, expected)
+        kernel.run(tile, *actual)
+        assert_array_equal(actual[2], expected[2], text)
 
 
 def test_a_certain_race_is_refused_with_both_lines():
@@ -91,8 +167,8 @@ def test_a_certain_race_is_refused_with_both_lines():
 @pytest.mark.parametrize(
     ("body", "lines"),
     [
-        ("for i in parallel(n): y[p[i]] = x[i] + i", {2}),
-        ("for i in parallel(n):\n  v = y[n - 1 - i]\n  y[i] = v + 1", {3, 4}),
+        ("for i in parallel(n, independent=True): y[p[i]] = x[i] + i", {2}),
+        ("for i in parallel(n, independent=True):\n  v = y[n - 1 - i]\n  y[i] = v + 1", {3, 4}),
         ("y[worker()] = 0\n y[10 + worker()] = y[5 - worker()]", {2, 3}),
         ("if worker() == 3: y[0] = 0\n y[10 + worker()] = y[0]", {2, 3}),
         ("for j in range(40000):\n  y[worker() + j // 39999] += 1", {3}),

@@ -386,8 +386,9 @@ def _(rng):
 def k(d: InOut[float32]):
     for via in range(24):
         for i in parallel(24):
-            for j in range(24):
-                d[i * 24 + j] = min(d[i * 24 + j], d[i * 24 + via] + d[via * 24 + j])
+            if i != via:
+                for j in range(24):
+                    d[i * 24 + j] = min(d[i * 24 + j], d[i * 24 + via] + d[via * 24 + j])
 """,
 )
 def _(rng):

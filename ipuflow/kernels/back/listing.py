@@ -10,6 +10,7 @@ from ipuflow.formats.watch_tables import AccessKind
 from ipuflow.kernels.back.launching import workers_label
 from ipuflow.kernels.back.machine import Watched
 from ipuflow.kernels.ir import LoopNote, SsaBuilder, SsaNode
+from ipuflow.kernels.notes import placed
 
 
 def watched_access(b: SsaBuilder, node: SsaNode) -> tuple[Watched, ...]:
@@ -42,7 +43,7 @@ class Listing:
 
     def text(self, place_of: Callable[[int], str]) -> str:
         """For people to read. `place_of` names a line of the source."""
-        comments = [f"// {place_of(note.line)}: {note.text}\n" for note in self.notes]
+        comments = [f"// {placed(note.line, note.text, place_of)}\n" for note in self.notes]
         return "".join(comments) + self._routine(self.supervisor, [line.text for line in self.workers])
 
     def watched_text(self, arguments: Sequence[tuple[str, int]]) -> str:

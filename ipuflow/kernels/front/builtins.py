@@ -35,7 +35,8 @@ class Range:
     start: SsaNode
     stop: SsaNode
     step: int
-    is_parallel: bool
+    is_parallel: bool = False
+    is_promised: bool = False  # that its passes are independent
 
 
 def construct(c: TraceContext, type: Type, *arguments: object) -> LaneValue:
@@ -70,16 +71,24 @@ def view(array: ArrayValue, c: TraceContext, type: object) -> ArrayValue:
     return replace(array, element=_type(type, "view"))
 
 
-def _range(is_parallel: bool, c: TraceContext, first: object, stop: object = None, step: object = 1) -> Range:
+def _range(c: TraceContext, first: object, stop: object = None, step: object = 1) -> Range:
     bounds = (0, first) if stop is None else (first, stop)
     if not 0 < abs(stride := whole_constant(step, "the step of a loop")) < 1 << 31:
         raise MistakeError(f"the step of a loop cannot be {stride}")
     start, end = (operators.word(c, bound, "the bound of a loop") for bound in bounds)
-    return Range(start, end, stride, is_parallel)
+    return Range(start, end, stride)
+
+
+def _parallel(
+    c: TraceContext, first: object, stop: object = None, step: object = 1, *, independent: object = False
+) -> Range:
+    if not isinstance(independent, bool):
+        raise MistakeError("`independent` must be True or False")
+    return replace(_range(c, first, stop, step), is_parallel=True, is_promised=independent)
 
 
 def _unrolled(c: TraceContext, first: object, stop: object = None, step: object = 1) -> tuple[int, ...]:
-    span = _range(False, c, first, stop, step)
+    span = _range(c, first, stop, step)
     start, end = (whole_constant(scalar(bound), "the bound of an unrolled loop") for bound in (span.start, span.stop))
     if len(passes := range(start, end, span.step)) > MOST_UNROLLED:
         raise MistakeError(f"at most {MOST_UNROLLED:,} passes can be unrolled, not {len(passes):,}")
@@ -297,11 +306,11 @@ _OTHERS: dict[str, Callable[..., object]] = {
     "local": _local,
     "multiple_of": _multiple_of,
     "normal": lambda c, type=TYPES[F32]: _random(c, "normal", type),
-    "parallel": partial(_range, True),
+    "parallel": _parallel,
     "pow": lambda c, x, y: operators.power(c, number(x), number(y)),
     "print": trace_print,
     "random_bits": lambda c: c.library("_random_bits"),
-    "range": partial(_range, False),
+    "range": _range,
     "seed": lambda c, value, stream=None: c.library("_seed", value, stream),
     "sum": partial(_fold_lanes, "add"),
     "uniform": lambda c, type=TYPES[F32]: _random(c, "uniform", type),

@@ -69,6 +69,12 @@ class PartialValue(NamedTuple):
     start: tuple[SsaNode, ...] = ()  # what it was before the loop
 
 
+class Division(NamedTuple):
+    dividend: SsaNode
+    divisor: SsaNode
+    is_remainder: bool
+
+
 class Mark(NamedTuple):
     block: BasicBlock
     names: Names
@@ -97,6 +103,7 @@ class TraceContext(ABC):
         self.regions: list[Region] = []
         self.fences: list[Fence] = []
         self.limits: dict[SsaNode, Affine] = {}  # what each loop's index stays below
+        self.divisions: dict[SsaNode, Division] = {}  # by their results, which take several instructions
         self.loop_counts: set[SsaNode] = set()
         self.shared_indices: set[SsaNode] = set()
         self.partials: dict[SsaNode, PartialValue] = {}

@@ -9,7 +9,7 @@ from typing import Any
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic
-from ipuflow.kernels.front.context import TraceContext, known, number
+from ipuflow.kernels.front.context import Division, TraceContext, known, number
 from ipuflow.kernels.front.memory import ArrayValue
 from ipuflow.kernels.front.values import LaneValue, Number, cast, common_type, type_of, typed
 from ipuflow.kernels.front.variables import describe
@@ -113,6 +113,8 @@ def divide_whole(c: TraceContext, left: Number, right: Number, wants_remainder: 
             return arithmetic.binary(b, "and", x, divisor.low - 1)
         quotients = [found for part in x.parts if (found := integers.divide(b, part, divisor.low, kind == I32))]
         if len(quotients) == len(x.parts):
+            if quotients[0].op == "shr" and x.parts[0].low >= 0:
+                c.divisions.setdefault(quotients[0], Division(x.parts[0], divisor, is_remainder=False))
             if not wants_remainder:
                 return LaneValue(x.type, tuple(quotients))
             rests = arithmetic.binary(b, "sub", x, arithmetic.binary(b, "mul", LaneValue(x.type, tuple(quotients)), y))
@@ -127,6 +129,13 @@ def divide_whole(c: TraceContext, left: Number, right: Number, wants_remainder: 
         for part, top, bottom in zip(result.parts, x.parts, y.parts, strict=True):
             if wants_remainder or top.low >= 0:
                 integers.bounded(part, 0, bottom.high - 1 if wants_remainder else top.high)
+    if c.choices.is_users and x.type == Type(I32) and result.parts[0].op != "constant":
+        # The result gets a node of its own, which no sum looks into.
+        (part,) = result.parts
+        division = Division(x.parts[0], divisor, wants_remainder)
+        whole = integers.bounded(b.pure("copy", (part,), "m", data=division), part.low, part.high)
+        c.divisions[whole] = division
+        return LaneValue(x.type, (whole,))
     return result
 
 

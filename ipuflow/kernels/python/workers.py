@@ -57,7 +57,7 @@ class Workers:
         self._hand_on(number)
         self._await_turn(number)
 
-    def parallel(self, *bounds: int) -> Iterator[int]:
+    def parallel(self, *bounds: int, independent: bool = False) -> Iterator[int]:
         self.barrier()
         yield from range(*bounds)[self.current :: self.count]
         self.barrier()

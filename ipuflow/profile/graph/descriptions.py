@@ -14,7 +14,7 @@ from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.host import PARAMETER
 from ipuflow.ir.primitives.tiles import MAP
 from ipuflow.ir.traced import Label, TracedGraph, joined_label
-from ipuflow.kernels.notes import notes_in
+from ipuflow.kernels.notes import notes_in, placed
 
 PART_SEPARATOR = "; "
 _MOST_LISTED = 6  # of an operation's operands or results
@@ -69,7 +69,7 @@ def describe(
     if kernels:
         objects = zip(written.kernels, kernels[len(kernels) - len(written.kernels) :], strict=True)
         notes = {
-            source.symbol: [f"{source.place_of(line)}: {text}" for line, text in notes_in(obj)]
+            source.symbol: [placed(line, text, source.place_of) for line, text in notes_in(obj)]
             for source, obj in objects
         }
         for node in (node for node in optimized.nodes if node.primitive is MAP):

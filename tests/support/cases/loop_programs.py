@@ -104,6 +104,28 @@ class Writer:
         bounds = self.pick("n", "17", "p[i], p[i + 1] + 2", "n, 0, -1")
         return ["for i in range(5):", f" for j in range({bounds}):", *indented(lines, 2)]
 
+    def racing(self):
+        """A parallel loop whose passes often meet, and often only just keep apart."""
+        row = self.pick("i", "i", "2 * i", "i // 2", "(13 - i)", "i % 3", "i // (n + 1)", "i * (i + 1) // 4")
+        width = self.pick("n", "(n + 1)", "m", "4", "5", "1")
+        column = self.pick("j", "j", "2 * j", "n * j", "12 * j", "0", "i % (n + 1)", "j + i", "min(j, 2)")
+        shifts = ("0", "0", "1", "-1", width, f"-{width}", "m", "n", "60", "10 * n")
+        places = [f"200 + ({row}) * {width} + {column} + {self.pick(*shifts)}" for _ in range(2)]
+        if self.rng.random() < 0.2:
+            places[1] = f"200 + {self.pick('m', 'j', 'n - i', 'm * n + j')}"
+        test = self.pick("True", "True", "(i + j) % 2", "i != m", "j < m", "i == 2", "j >= i", "i > 1 and j != n")
+        return [
+            "m = p[0]",
+            f"for i in parallel({self.pick('n', '9', '1, n', 'm + 4, 9', '0, n, 2', 'min(n, 8)')}):",
+            f" for j in range({self.pick('n', '4', 'm', 'i', '1, n - 1', 'i % 2, n, 2', '1')}):",
+            f"  if {test}:",
+            f"   t[{places[0]}] = (t[{places[1]}] * 3 + i) & 1023",
+        ]
+
+
+def racing_program(rng):
+    return "\n".join([SIGNATURE, *indented(Writer(rng).racing())]) + "\n"
+
 
 def indented(lines, depth=1):
     return [" " * depth + line for line in lines]

@@ -1,84 +1,154 @@
-"""Whether the passes of a parallel loop can meet in memory.
+"""Whether the passes of a loop can meet in memory.
 
-There are three answers. Passes that are shown to keep apart are shared out. Passes that plainly meet are refused, or go
-to one worker. The rest depend on values that are known only at run time. They are shared, and the simulator watches
-them.
+Passes may be shown to keep apart, or to do so unless the loop's sizes and offsets are unusual, which is then tested as
+the loop starts. Any other passes must run in order.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
+from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.analysis import dependence
-from ipuflow.kernels.front.analysis.dependence import Motion
-from ipuflow.kernels.front.analysis.sharing import may_differ, sole_worker, sources
+from ipuflow.kernels.front.analysis.conflicts import AccessPair, Conflict
+from ipuflow.kernels.front.analysis.facts import Facts
+from ipuflow.kernels.front.analysis.inequalities import System
+from ipuflow.kernels.front.analysis.polynomials import Polynomial
+from ipuflow.kernels.front.analysis.sharing import may_differ, sources
 from ipuflow.kernels.front.context import TraceContext
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import Affine, SsaLoop, SsaNode
+from ipuflow.kernels.ir import EFFECTS, Affine, MemoryRange, SsaLoop, SsaNode
+from ipuflow.target.isa.registers import VERTEX_BASE
 
-_MOST_PLACES_PAIRED = 64  # of one array. Comparing more, each with each, would take too long
-_LONGEST_KNOWN_LOOP = 1 << 15  # an index that may go higher is bounded only by the size of memory
+_MOST_PAIRS = 200  # of accesses to one array, at different distances. More would take too long to compare
+_MOST_PAIRS_BY_ROWS = 6
+_MOST_COMPARISONS = 32  # in the test at the start of a loop
 
 
-def unproven_arrays(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> int:
-    """A bit for each array in which one pass may use what another stores."""
-    unproven = 0
+class Race(NamedTuple):
+    """A store, and an access by another pass, that may be of one element."""
+
+    store: Touch
+    other: Touch
+
+
+class Hazards(NamedTuple):
+    race: Race | None = None  # the first, or one that no test can rule out
+    conflicts: tuple[Conflict, ...] = ()  # one of which holds if passes meet. There are none if they always may
+    variables: dict[int, SsaNode] | None = None  # of the conflicts
+
+
+def doubtful_groups(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Iterator[list[Touch]]:
+    """The accesses to each array that is stored in, unless each pass plainly has a part of it to itself."""
     for group in dependence.by_array(touches, [touch for touch in touches if touch.stored]):
-        if not _keep_apart(c, loop, group):
-            for touch in group:
-                unproven |= touch.place.arrays
-    return unproven
+        fixed = (node for touch in group for node, _ in dependence.motion(loop, touch.place.address).fixed.terms)
+        if (loop.index in c.shared_indices and may_differ(c, fixed)) or not dependence.window(loop, group, c.limits):
+            yield group
 
 
-def _keep_apart(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> bool:
-    fixed = (node for touch in touches for node, _ in dependence.motion(loop, touch.place.address).fixed.terms)
-    if may_differ(c, (node for node in fixed if node not in c.shared_indices)) and loop.index in c.shared_indices:
-        return False
-    if dependence.window(loop, touches, c.limits):
-        return True
-    distinct = list({(touch.place, touch.stored is None): touch for touch in touches}.values())
-    return len(distinct) <= _MOST_PLACES_PAIRED and all(
-        _are_apart(loop, first, second, c.limits)
-        for first, second in combinations_with_replacement(distinct, 2)
-        if first.stored or second.stored
-    )
+def possible_race(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Race | None:
+    return hazards(c, loop, touches, may_test=False).race
 
 
-def _are_apart(loop: SsaLoop, first: Touch, second: Touch, limits: Mapping[SsaNode, Affine]) -> bool:
-    """Whether two accesses share no byte when different passes make them."""
-    assert loop.index
-    if dependence.window(loop, [first, second], limits):
-        return True
-    one, other = (dependence.motion(loop, touch.place.address) for touch in (first, second))
-    stride = abs(one.stride.constant)
-    size = max(first.place.size, second.place.size)
-    if one.stride != other.stride or one.stride.terms or stride < size:
-        return False
-    if one.fixed != other.fixed:
-        return _lie_in_different_runs(one, other, limits[loop.index])
-    # Rows that are a multiple of `pitch` apart, as in x[j * pitch + i].
-    factors = (factor for motion in (one, other) for _, factor in motion.rest.terms)
-    pitch = math.gcd(other.rest.constant - one.rest.constant, *factors)
-    if pitch >= stride * loop.index.high + size:
-        return True
-    # The passes that are k apart meet if k strides cancel a distance that the two can have.
-    least = other.rest.span[0] - one.rest.span[1] - first.place.size + 1
-    most = other.rest.span[1] - one.rest.span[0] + second.place.size - 1
-    nearest = max(-(-least // stride), -loop.index.high)
-    furthest = min(most // stride, loop.index.high)
-    return nearest > furthest or nearest == furthest == 0
+def hazards(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], may_test: bool) -> Hazards:
+    facts = Facts(c, loop)
+    first = None
+    found: list[Conflict] = []
+    for group in doubtful_groups(c, loop, touches):
+        pairs: dict[object, tuple[Race, AccessPair]] = {}
+        for race in _candidates(c, loop, group):
+            pair = AccessPair(facts, *race)
+            pairs.setdefault((pair.overlap, *pair.known), (race, pair))
+            if len(pairs) > _MOST_PAIRS:
+                return Hazards(race)
+        early = (number for number, node in facts.invariants.items() if may_test and _is_known_at_start(c, loop, node))
+        testable = frozenset(early)
+        for race, pair in pairs.values():
+            by_rows = len(pairs) <= _MOST_PAIRS_BY_ROWS or not pair.has_unrelated_offset
+            for conflict in pair.conflicts(testable, by_rows):
+                first = first or race
+                if not any(_implies(conflict, other) for other in found):
+                    found = [*(other for other in found if not _implies(other, conflict)), conflict]
+                if not conflict or sum(map(len, found)) > _MOST_COMPARISONS:
+                    return Hazards(race)
+    return Hazards(first, tuple(found), facts.invariants)
 
 
-def _lie_in_different_runs(one: Motion, other: Motion, count: Affine) -> bool:
-    """As x[i] and x[n + i] do, in a loop of n passes."""
-    run = Affine().plus(dependence.without_promises(count), abs(one.stride.constant))
-    distance = dependence.without_promises(other.fixed.plus(other.rest).plus(one.fixed.plus(one.rest), -1))
-    if not (one.is_linear and other.is_linear and run.terms and distance.terms):
-        return False
-    runs = distance.terms[0][1] // run.terms[0][1]
-    beyond = distance.plus(run, -runs)
-    return runs != 0 and not beyond.terms and beyond.constant * runs >= 0
+def _implies(conflict: Conflict, other: Conflict) -> bool:
+    return all(map(System(not_negative=conflict).implies, other))
+
+
+def _candidates(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Iterator[Race]:
+    distinct = {(touch.place, touch.stored, touch.guards): touch for touch in touches}
+    stores_first = sorted(distinct.values(), key=lambda touch: touch.stored is None)
+    for store, other in combinations_with_replacement(stores_first, 2):
+        if not store.stored:
+            return
+        is_shared = loop.index in c.shared_indices
+        if is_shared and _is_placed_by_worker(c, store) and _is_placed_by_worker(c, other):
+            continue
+        if is_shared and store.stored == other.stored and _stores_a_flag(c, loop, store):
+            continue
+        yield Race(store, other)
+
+
+def _is_placed_by_worker(c: TraceContext, touch: Touch) -> bool:
+    """As in `counts[worker() * size + bin]`, by which the user divides an array among the workers."""
+    terms = (node for node, _ in touch.place.address.terms)
+    return c.worker in sources(terms, lambda node: node in c.shared_indices or node.op == "load")
+
+
+def _stores_a_flag(c: TraceContext, loop: SsaLoop, store: Touch) -> bool:
+    """Whether every pass stores the same value, so that their order does not matter."""
+    assert store.stored
+    return not any(part.varies & loop.bit for part in store.stored.parts) and not may_differ(c, store.stored.parts)
+
+
+def _is_within(loop: SsaLoop, node: SsaNode) -> bool:
+    return node.block is not None and (loop in node.block.loops or node.block is loop.preheader)
+
+
+def _is_known_at_start(c: TraceContext, loop: SsaLoop, invariant: SsaNode) -> bool:
+    """Whether it can be computed ahead of the loop. A load can be, if every pass makes it."""
+    for node in sources([invariant], lambda node: not _is_within(loop, node)):
+        assert node.block
+        is_skipped = node.op == "load" and (node.data.size != 4 or not node.block.bit & c.b.block.dominators)
+        if is_skipped or node.op in EFFECTS or node.op in ("phi", "result"):
+            return False
+    return True
+
+
+def test_for(c: TraceContext, loop: SsaLoop, found: Hazards, count: SsaNode) -> SsaNode:
+    """A word that is 0 if the passes keep apart. It is made in the present block, which comes before the loop."""
+    b = c.b
+    copies: dict[SsaNode, SsaNode] = {}
+
+    def early(node: SsaNode) -> SsaNode:
+        if not _is_within(loop, node):
+            return node
+        if node not in copies and node.op == "load":
+            terms = tuple((early(term), factor) for term, factor in node.data.address.terms)
+            address = integers.build(b, Affine(terms, node.data.address.constant))
+            address = integers.select(b, count, address, b.fixed(VERTEX_BASE))  # with no passes, it may be anywhere
+            place = MemoryRange(node.data.arrays, Affine(((address, 1),)), 4)
+            copies[node] = b.pure("load", (address,), node.file, 1, place)
+        elif node not in copies:
+            copies[node] = b.pure(node.op, tuple(map(early, node.args)), node.file, node.width, node.data)
+        return copies[node]
+
+    def is_not_negative(polynomial: Polynomial) -> SsaNode:
+        assert found.variables
+        total = Affine()
+        for monomial, factor in polynomial.terms:
+            factors = (early(found.variables[variable]) for variable in monomial)
+            total = total.plus(Affine.of(reduce(partial(integers.multiply, b), factors, b.constant(1))), factor)
+        negated = integers.build(b, Affine().plus(Affine(total.terms), -1))
+        return integers.less(b, negated, b.constant(total.constant + 1))
+
+    holding = (reduce(partial(integers.bit_and, b), map(is_not_negative, conflict)) for conflict in found.conflicts)
+    return reduce(partial(integers.bit_or, b), holding)
 
 
 def refuse_certain_races(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], least_passes: int) -> None:
@@ -97,71 +167,3 @@ def refuse_certain_races(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch
                 fix = "write another array" if stride else "use lang.all_sum"
                 message = f'a pass of this parallel loop reads an element of "{name}" that another pass writes'
                 raise MistakeError(f"{message}; {fix}, or loop over a range", store.line, ("it is read", load.line))
-
-
-def why_passes_meet(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], least_passes: int) -> str:
-    """The reason why a parallel loop must go to one worker, or nothing."""
-    read = {touch.place for touch in touches if not touch.stored}
-    for store in (touch for touch in touches if touch.stored):
-        name = c.memory.name_of(store.place.arrays)
-        if store.place in read and _is_chosen_by_data(c, loop, store):
-            return f'its passes update elements of "{name}" that their data chooses, and two may choose the same'
-        if c.choices.is_users and _meets_another_pass(c, loop, store, touches, least_passes):
-            return f'several of its passes use one element of "{name}", and some of them store it'
-    return ""
-
-
-def _is_chosen_by_data(c: TraceContext, loop: SsaLoop, store: Touch) -> bool:
-    moves = dependence.motion(loop, store.place.address)
-    if not moves.rest.terms or moves.stride != Affine():
-        return False
-    # An inner loop's counter, or the worker's number, is taken to keep the passes apart.
-    terms = [node for node, _ in store.place.address.terms]
-    computed = sources(terms, lambda node: node is loop.index or node.op == "load")
-    is_counted = any(node.op == "phi" and node.varies & loop.bit for node in computed)
-    return not is_counted and c.worker not in sources(terms)
-
-
-def _meets_another_pass(
-    c: TraceContext, loop: SsaLoop, store: Touch, touches: Sequence[Touch], least_passes: int
-) -> bool:
-    """Only addresses that are sums of the loops' counters can be seen to."""
-    assert store.stored
-    fixed, stride, rest = dependence.motion(loop, store.place.address)
-    is_plain = not stride.terms and all(node in c.limits for node, _ in rest.terms)
-    if not is_plain or may_differ(c, (node for node, _ in fixed.terms)) or _is_for_one_pass(c, loop, store):
-        return False
-    alike = [touch for touch in touches if touch.place.address.terms == store.place.address.terms]
-    if not stride.constant:
-        is_same_value = not any(part.varies & loop.bit for part in store.stored.parts)
-        return not is_same_value or any(touch.stored != store.stored for touch in alike)
-    for other in alike:
-        distance = other.place.address.constant - store.place.address.constant
-        if distance and not (_is_unconditional(c, loop, store) and _is_unconditional(c, loop, other)):
-            continue  # as in a red-black sweep, where a test keeps them apart
-        if distance and distance % stride.constant == 0 and abs(distance // stride.constant) < max(least_passes, 2):
-            return True
-        gaps = (distance + stride.constant, distance - stride.constant)
-        if any(_can_cover(gap, index, factor) for gap in gaps for index, factor in rest.terms):
-            return True
-    return False
-
-
-def _can_cover(gap: int, index: SsaNode, factor: int) -> bool:
-    """Whether two passes of an inner loop are sure to be so many bytes apart, if it has two."""
-    return gap % factor == 0 and abs(gap // factor) <= (index.high if index.high < _LONGEST_KNOWN_LOOP else 1)
-
-
-def _tests_within(c: TraceContext, loop: SsaLoop, touch: Touch) -> list[SsaNode]:
-    return [test for test in touch.guards if test not in c.loop_counts and test.varies & loop.bit]
-
-
-def _is_unconditional(c: TraceContext, loop: SsaLoop, touch: Touch) -> bool:
-    return not _tests_within(c, loop, touch)
-
-
-def _is_for_one_pass(c: TraceContext, loop: SsaLoop, touch: Touch) -> bool:
-    """Whether it stands under a test such as `i == 0`."""
-    compared = (side for test in _tests_within(c, loop, touch) if test.op == "cmpeq" for side in test.args)
-    picks_pass = any(node is loop.index for side in compared for node, _ in Affine.of(side).terms)
-    return picks_pass or sole_worker(c, touch.guards) is not None

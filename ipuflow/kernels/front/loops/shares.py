@@ -12,6 +12,7 @@ from ipuflow.kernels.front.memory import Touch
 from ipuflow.kernels.front.values import LaneValue, typed
 from ipuflow.kernels.front.variables import Carried, Names
 from ipuflow.kernels.ir import HIGHEST, SsaNode
+from ipuflow.kernels.notes import line_mark
 from ipuflow.target.chip import WORKERS
 
 SPLITS_WORDS = "two workers might otherwise store parts of one word, and the chip stores only whole words"
@@ -20,6 +21,7 @@ SPLITS_WORDS = "two workers might otherwise store parts of one word, and the chi
 class Sharing(NamedTuple):
     is_independent: bool  # so that a worker may overlap its passes
     why_one_worker: str = ""
+    if_only: SsaNode | None = None  # a word that is made before the loop. If it is 0, the loop is shared after all
 
 
 def common_touches(draft: Draft) -> list[Touch]:
@@ -27,8 +29,8 @@ def common_touches(draft: Draft) -> list[Touch]:
     return [touch for touch in draft.touches if touch.place.arrays & ~draft.t.memory.private]
 
 
-def judge(draft: Draft, count: SsaNode) -> Sharing:
-    """A generated kernel's `parallel` is taken at its word. A user's must be shown right, or else is watched."""
+def judge(draft: Draft, count: SsaNode, is_promised: bool) -> Sharing:
+    """A generated kernel's `parallel` is taken at its word. A user's must be shown or promised to be safe."""
     t = draft.t
     if draft.loop.leaves_early:
         t.refuse_to_leave("break")
@@ -39,11 +41,30 @@ def judge(draft: Draft, count: SsaNode) -> Sharing:
     touches = common_touches(draft)
     if count.high > 1:
         races.refuse_certain_races(t, draft.loop, touches, count.low)
-    if reason := races.why_passes_meet(t, draft.loop, touches, count.low):
-        return Sharing(is_independent=False, why_one_worker=reason)
-    unproven = races.unproven_arrays(t, draft.loop, touches) if t.choices.is_users else 0
-    t.b.racing_arrays |= unproven
-    return Sharing(is_independent=not unproven)
+    if not t.choices.is_users:
+        return Sharing(is_independent=True)
+    doubtful = [touch for group in races.doubtful_groups(t, draft.loop, touches) for touch in group]
+    found = races.hazards(t, draft.loop, touches, may_test=not is_promised)
+    if found.race and not found.conflicts and not is_promised:
+        return Sharing(is_independent=False, why_one_worker=_explained(t, found.race))
+    for touch in doubtful:
+        t.b.racing_arrays |= touch.place.arrays
+    if not found.race or is_promised:
+        # Passes that one worker runs may still meet, in its own part of an array.
+        return Sharing(is_independent=not found.race and not (doubtful and t.names_workers))
+    with t.b.at(draft.mark.block):
+        test = races.test_for(t, draft.loop, found, count)
+    name = t.memory.name_of(found.race.store.place.arrays)
+    return Sharing(False, f'its sizes and offsets let two passes use one element of "{name}"', test)
+
+
+def _explained(c: TraceContext, race: races.Race) -> str:
+    name = c.memory.name_of(race.store.place.arrays)
+    use = "stores too" if race.other.stored else "reads"
+    return (
+        f'a pass may store an element of "{name}" (at {line_mark(race.store.line)}) that another {use} '
+        f"(at {line_mark(race.other.line)}); if that cannot happen, write parallel(..., independent=True)"
+    )
 
 
 def _why_unfit(draft: Draft) -> str:
@@ -58,12 +79,12 @@ def _why_unfit(draft: Draft) -> str:
         return "a loop of the kernel stores nothing"
     if dependence.are_independent(draft.loop, draft.touches, t.limits):
         return ""
-    unproven = races.unproven_arrays(t, draft.loop, draft.touches) if t.choices.is_users else 1
-    return (
-        f'one pass of a loop may use an element of "{t.memory.name_of(unproven)}" that another stores'
-        if unproven
-        else ""
-    )
+    if not t.choices.is_users:
+        return "its passes may meet"
+    if race := races.possible_race(t, draft.loop, draft.touches):
+        name = t.memory.name_of(race.store.place.arrays)
+        return f'one pass of a loop may use an element of "{name}" that another stores'
+    return ""
 
 
 def mark_what_is_carried(statement: ast.For, draft: Draft) -> None:

@@ -44,6 +44,7 @@ class _Passes:
     expected: float
     lanes: tuple[int, ...] = (0,)  # what each lane adds to the loop's variable
     is_shared: bool = False
+    is_promised: bool = False
     sharing: Sharing | None = None  # of a shared loop, once its passes have been looked at singly
 
 
@@ -107,10 +108,10 @@ class LoopTracer(Interpreter):
         expected = count.low if count.op == "constant" else min(count.high, usual)
         passes = _Passes(span.start, span.step, count, Affine.of(distance if size == 1 else count), expected)
         if is_shared:
-            self._run_shared(statement, replace(passes, is_shared=True))
+            self._run_shared(statement, replace(passes, is_shared=True, is_promised=span.is_promised))
         else:
             self._note_if_serial(statement)
-            self._run_passes(statement, passes, may_widen=self.lanes == 1)
+            self._run_passes(statement, passes, may_widen=self.lanes == 1 and not self.b.is_rare)
 
     def _run_shared(self, statement: ast.For, passes: _Passes) -> None:
         first = len(self.memory.touches)
@@ -159,7 +160,12 @@ class LoopTracer(Interpreter):
         regions = len(self.regions)
         draft = self._draft(statement, passes)
         if passes.is_shared and passes.sharing is None:
-            passes = replace(passes, sharing=shares.judge(draft, passes.count))
+            sharing = shares.judge(draft, passes.count, passes.is_promised)
+            if sharing.if_only:
+                draft.discard()
+                self._share_if_safe(statement, passes, sharing)
+                return
+            passes = replace(passes, sharing=sharing)
         most = dependence.most_passes(draft.loop, draft.touches, b.block.dominators) if self.is_reachable else None
         with b.at(draft.mark.block):
             passes = replace(passes, count=integers.assume(b, passes.count, high=most or HIGHEST))
@@ -191,6 +197,21 @@ class LoopTracer(Interpreter):
             self._close(statement, passes, draft)
         if refusal.reason and not draft.has_loops:
             self.note(statement, f"this loop is not widened, because {refusal.reason}", is_of_widening=True)
+
+    def _share_if_safe(self, statement: ast.For, passes: _Passes, sharing: Sharing) -> None:
+        """The loop is compiled twice, and a test chooses between six workers and one."""
+        assert sharing.if_only
+        notes = self.b.notes
+
+        def alone() -> None:
+            count = len(notes)
+            self._run_passes(statement, replace(passes, sharing=sharing._replace(if_only=None)))
+            del notes[count:]
+
+        shared = replace(passes, sharing=Sharing(is_independent=not self.names_workers))
+        is_safe = integers.is_zero(self.b, sharing.if_only)
+        self.branch(is_safe, partial(self._run_passes, statement, shared, True), alone, is_guard=False, chance=1)
+        self.note(statement, f"this loop is tested as it starts, and is not shared if {sharing.why_one_worker}")
 
     def _keep_touches(self, draft: Draft, passes: _Passes) -> None:
         """The loops around one that was traced in several pieces are judged by what its source said."""

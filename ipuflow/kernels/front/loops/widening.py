@@ -37,7 +37,7 @@ def plan(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> Widen
     streams = [
         (touch, moves) for touch, moves in motions if moves.is_linear and moves.stride.constant == touch.place.size
     ]
-    is_independent = t.choices.is_users and not races.unproven_arrays(t, draft.loop, draft.touches)
+    is_independent = t.choices.is_users and not races.possible_race(t, draft.loop, draft.touches)
     has_narrow = any(touch.place.size <= 2 for touch, _ in streams)
     operations = sum(node.file == "a" and node.op != "load" for block in draft.blocks for node in block.nodes)
     if reason := _ordinary_refusal(draft, [touch for touch, _ in streams], has_totals):
