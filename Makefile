@@ -8,10 +8,10 @@ run: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python docs/list_operators.py
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-slow: .venv/installed
-	$(BIN)/pytest -q -n auto -m slow
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

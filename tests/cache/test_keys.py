@@ -20,6 +20,8 @@ from hypothesis.extra import numpy as arrays
 import ipuflow as ipu
 from ipuflow.cache.results import literal
 
+pytestmark = pytest.mark.parallel
+
 Point = namedtuple("Point", "x y")
 
 

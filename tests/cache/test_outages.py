@@ -15,6 +15,8 @@ from ipuflow.cache import schedulers
 from ipuflow.cache.executor import Executor
 from ipuflow.cache.storage import deadlines
 
+pytestmark = pytest.mark.parallel
+
 SECRET = "dummy-secret-1234"
 
 

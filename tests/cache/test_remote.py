@@ -13,6 +13,8 @@ from helpers import BUILD_STAGES, RUN_STAGES, SMALL_PIPELINE, ran
 
 import ipuflow as ipu
 
+pytestmark = pytest.mark.parallel
+
 
 @pytest.fixture
 def cluster(project):

@@ -19,6 +19,8 @@ from ipuflow.cache import options
 from ipuflow.cache.executor import Executor
 from ipuflow.cache.explain import forecast
 
+pytestmark = pytest.mark.parallel
+
 HEAD = """
 import concurrent.futures, datetime, functools, glob, importlib, os, pickle, random, runpy, sqlite3, subprocess, sys
 import tempfile, threading, time, uuid

@@ -18,6 +18,8 @@ from ipuflow.cache.executor import Executor
 from ipuflow.cache.storage import quota, store, zarr_files
 from ipuflow.cli import cache as commands
 
+pytestmark = pytest.mark.parallel
+
 
 @ipu.stage
 def ramp(size):

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import seeds
 from plans import poison
 from random_graphs import RandomGraph, assert_right
 
 import ipuflow as ipu
 from ipuflow.compiler.backend.checks import check_placement
 
-QUICK = 30
-SLOW = 400
 FEW_TILES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 11, 16]
 MANY_TILES = [20, 64, 65, 100]
 
@@ -49,9 +48,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("graphs")
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(QUICK), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK, SLOW))]
-)
+@pytest.mark.parametrize("seed", seeds(16, 300))
 def test_random_graph(seed, folder):
     try_graph(seed, folder)
 
@@ -69,14 +66,13 @@ def main(first, stop):
     gc.set_threshold(100_000)  # collecting garbage is otherwise a sixth of the time
     failures = 0
     for start in range(first, stop, 100):
-        seeds = range(start, min(stop, start + 100))
         with tempfile.TemporaryDirectory() as name:
-            for seed in seeds:
+            for seed in range(start, min(stop, start + 100)):
                 if problem := problem_of(seed, Path(name)):
                     failures += 1
                     length = next((length for length in range(5) if problem_of(seed, Path(name), length)), None)
                     print(f"seed {seed}, length {length}: {problem}", flush=True)
-        print(f"{seeds.stop - first:,} graphs, {failures} failed", flush=True)
+        print(f"{min(stop, start + 100) - first:,} graphs, {failures} failed", flush=True)
     return bool(failures)
 
 

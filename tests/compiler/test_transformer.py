@@ -42,7 +42,10 @@ def perceptron(batch):
     return ipu.Pipeline(g, tiles=8)
 
 
-@pytest.mark.parametrize("model", [perceptron, lambda batch: SMALL._replace(batch=batch).pipeline(tiles=8)])
+@pytest.mark.parametrize(
+    "model",
+    [perceptron, pytest.param(lambda batch: SMALL._replace(batch=batch).pipeline(tiles=8), marks=pytest.mark.slow)],
+)
 def test_the_advised_batch_fits_and_twice_as_many_do_not(model):
     with pytest.raises(ipu.Error, match="does not fit") as refusal:
         model(1200).package.compute()

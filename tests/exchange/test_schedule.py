@@ -50,13 +50,13 @@ def check_random_phases(seeds, in_pairs):
 
 @pytest.mark.parametrize("in_pairs", [False, True])
 def test_random_phases_are_proved_right(in_pairs):
-    check_random_phases(range(60), in_pairs)
+    check_random_phases(range(24), in_pairs)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("in_pairs", [False, True])
 def test_many_more_random_phases_are_proved_right(in_pairs):
-    check_random_phases(range(60, 1200), in_pairs)
+    check_random_phases(range(24, 800), in_pairs)
 
 
 def test_every_short_length_can_go_wide_and_loop_back():

@@ -66,7 +66,11 @@ def encoder(x, *weights, partials="float32"):
 
 @pytest.mark.parametrize(
     ("dtype", "partials", "mistake"),
-    [("float16", "float32", 1 / 16), ("float16", "float16", 1 / 8), ("float32", "float32", 2e-4)],
+    [
+        ("float16", "float32", 1 / 16),
+        pytest.param("float16", "float16", 1 / 8, marks=pytest.mark.slow),
+        pytest.param("float32", "float32", 2e-4, marks=pytest.mark.slow),
+    ],
 )
 def test_a_six_layer_encoder_passes_and_one_wrong_element_of_it_fails(dtype, partials, mistake, rng):
     shapes = 6 * [*4 * [(64, 64)], (64, 128), (128, 64)]

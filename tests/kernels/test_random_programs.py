@@ -3,6 +3,7 @@
 import kernel_programs as programs
 import numpy as np
 import pytest
+from helpers import seeds
 
 import ipuflow as ipu
 from ipuflow.target import memory
@@ -10,12 +11,8 @@ from ipuflow.target import memory
 tile = pytest.fixture(scope="module")(lambda: ipu.sim.Tile())
 
 
-def seeds(quick, slow):
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, slow))]
-
-
 @pytest.mark.parametrize("write", [programs.serial_program, programs.parallel_program])
-@pytest.mark.parametrize("seed", seeds(16, 200))
+@pytest.mark.parametrize("seed", seeds(10, 200))
 def test_scalar_programs(seed, write, tile):
     rng = np.random.default_rng(seed)
     text = write(rng)
@@ -30,7 +27,7 @@ def test_scalar_programs(seed, write, tile):
             np.testing.assert_array_equal(got, wanted, text)
 
 
-@pytest.mark.parametrize("seed", seeds(16, 200))
+@pytest.mark.parametrize("seed", seeds(10, 200))
 def test_vector_programs(seed, tile):
     rng = np.random.default_rng(seed)
     text = programs.vector_program(rng)

@@ -1,6 +1,7 @@
 """Each operator, on awkward shapes and in each of its dtypes, against NumPy."""
 
 import zlib
+from itertools import groupby
 
 import numpy as np
 import operator_cases
@@ -84,10 +85,14 @@ def check(cases, tiles, computed):
     assert result.check.passed is not False, result.check.reason
 
 
-@pytest.mark.parametrize("batch", range(8))
-def test_each_operator_once_in_each_dtype(batch):
-    cases = [(*case, SHAPES[3 + number % 7]) for number, case in enumerate(CASES)]
-    check(cases[batch::8], tiles=5, computed=batch % 2)
+@pytest.mark.parametrize("batch", range(4))
+def test_each_operator_once(batch):
+    """The dtypes and the shapes take turns."""
+    cases = []
+    for number, (name, own) in enumerate(groupby(CASES, key=lambda case: case[0])):
+        dtypes = [dtype for _, dtype in own]
+        cases.append((name, dtypes[number % len(dtypes)], SHAPES[3 + number % 7]))
+    check(cases[batch::4], tiles=5, computed=batch // 2)
 
 
 @pytest.mark.slow

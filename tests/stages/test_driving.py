@@ -8,6 +8,8 @@ from helpers import BUILD_STAGES, ran
 
 import ipuflow as ipu
 
+pytestmark = pytest.mark.parallel
+
 X = np.arange(6, dtype=np.float32)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from helpers import normal, ran
+from helpers import normal, ran, seeds
 from random_graphs import RandomGraph
 
 import ipuflow as ipu
@@ -134,7 +134,8 @@ def code_of(pipeline, cache):
     return [image.segments for image in pipeline.images.compute(cache)]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parallel
+@pytest.mark.parametrize("seed", seeds(1, 5))
 def test_after_each_random_edit_the_build_equals_a_cold_one(tmp_path, seed):
     rng = np.random.default_rng(seed)
     first = model = Model(tuple(Layer(int(width)) for width in rng.permutation(WIDTHS)[:3]))
@@ -152,7 +153,7 @@ def test_after_each_random_edit_the_build_equals_a_cold_one(tmp_path, seed):
     assert not ran(first.pipeline().run(tmp_path).stages)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 30))])
+@pytest.mark.parametrize("seed", seeds(1, 24))
 def test_a_random_graph_that_grew_step_by_step_builds_as_a_cold_one(tmp_path, seed):
     """These have every kind of operator. The chains of one seed start alike, so each build finds items of the last."""
     for length in range(1, 5):

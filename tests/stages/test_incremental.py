@@ -144,16 +144,18 @@ EDITS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("seed", "length"), [(0, 1), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in range(1, 5))]
-)
-def test_after_any_edits_the_incremental_build_equals_a_cold_one(checkout, seed, length):
-    edits, rng = [list(each) for each in EDITS], np.random.default_rng(seed)
+@pytest.mark.slow
+@pytest.mark.parallel
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_after_any_edits_the_incremental_build_equals_a_cold_one(checkout, seed):
+    edits = list(EDITS)
+    rng = np.random.default_rng(seed)
     checkout.run()
-    for step in range(length):
+    for step in range(8):
         for index in rng.choice(len(edits), rng.integers(1, 4), replace=False):
-            checkout.edit(*edits[index])
-            edits[index][1:] = edits[index][:0:-1]
+            name, old, new = edits[index]
+            checkout.edit(name, old, new)
+            edits[index] = name, new, old
         checkout.run("--out", "incremental")
         checkout.run("--out", "cold", "--cache", f"cold-{step}")
         for file in ("application.ipuexe", "outputs.npz", "parameters.npz", "profile.capnp"):

@@ -8,6 +8,8 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
+from fork_server import run_forked
 
 import ipuflow as ipu
 
@@ -42,6 +44,11 @@ pipeline = ipu.Pipeline(g, inputs=inputs, tiles=ipu.option("tiles", 70))
 """
 
 
+def seeds(quick, total):
+    """For `parametrize`. Those after the first `quick` are slow."""
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, total))]
+
+
 def relative_rms(actual, expected):
     expected = np.asarray(expected, np.float64)
     return np.linalg.norm((actual - expected).ravel()) / np.linalg.norm(expected.ravel())
@@ -64,11 +71,23 @@ def ran(stages):
     return {stage["name"] for stage in stages if stage["ran"]}
 
 
-class Project:
-    """A user's folder, with a cache of its own, in which commands run as fresh processes."""
+def _ended_with(status, process):
+    assert process.returncode == status, process.stderr
+    assert "Traceback" not in process.stderr
+    return process
 
-    def __init__(self, folder):
-        self.folder, self.cache = folder / "project", folder / "cache"
+
+class Project:
+    """A user's folder, with a cache of its own, in which each command runs as a process.
+
+    An `ipuflow` command is forked from a process that has done its imports. It starts Python anew with
+    `starts_python`, with options or variables for the process, or if the folder has its own copy of ipuflow.
+    """
+
+    def __init__(self, folder, starts_python=False):
+        self.folder = folder / "project"
+        self.cache = folder / "cache"
+        self.starts_python = starts_python
         self.folder.mkdir()
         self.environment = {"IPUFLOW_CACHE": str(self.cache)}
 
@@ -98,12 +117,13 @@ class Project:
     def python(self, *arguments, status=0, **how):
         process = self.start(*arguments, **how)
         stdout, stderr = process.communicate(timeout=600)
-        assert process.returncode == status, stderr
-        assert "Traceback" not in stderr
-        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+        return _ended_with(status, subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr))
 
-    def ipuflow(self, *arguments, **how):
-        return self.python("-m", "ipuflow", *arguments, **how)
+    def ipuflow(self, *arguments, status=0, **how):
+        has_variables = list(self.environment) != ["IPUFLOW_CACHE"]
+        if self.starts_python or how or has_variables or (self.folder / "ipuflow").exists():
+            return self.python("-m", "ipuflow", *arguments, status=status, **how)
+        return _ended_with(status, run_forked(list(map(str, arguments)), self.folder, os.environ | self.environment))
 
     def run(self, *arguments):
         return json.loads(self.ipuflow("run", "pipeline.py", "--json", *arguments).stdout)

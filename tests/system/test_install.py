@@ -116,6 +116,7 @@ def test_the_minimum_versions_work(tmp_path, wheel):
 
 
 @pytest.mark.slow
+@pytest.mark.parallel
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_mlp(tmp_path, environment, wheel, source):
     call(environment / "pip", "uninstall", "--yes", "ipuflow")
@@ -129,6 +130,7 @@ def test_an_installed_copy_runs_the_mlp(tmp_path, environment, wheel, source):
 
 
 @pytest.mark.slow
+@pytest.mark.parallel
 def test_the_readmes_first_command_in_a_fresh_clone(tmp_path):
     call("git", "clone", "--quiet", ROOT, tmp_path)
     assert "matches NumPy" in call("make", "run", f"PYTHON={sys.executable}", cwd=tmp_path)

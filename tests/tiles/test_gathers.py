@@ -4,16 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers import seeds
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
 from ipuflow import lang
 from ipuflow.compiler.plan import flat_steps
 from ipuflow.compiler.plan.steps import ComputeStep, ExchangeStep
-
-
-def seeds(quick, slow):
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, slow))]
 
 
 def blocks_of(x, partition, halo, mode):

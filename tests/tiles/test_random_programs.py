@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from helpers import seeds
 from numpy_model import Model, TooLargeError
 from plans import poison
 from random_graphs import RandomGraph, assert_right
@@ -11,7 +12,6 @@ from random_graphs import RandomGraph, assert_right
 import ipuflow as ipu
 
 TILES = 9
-QUICK = 6
 MOST_ROWS = 300
 KERNEL = """
 def mix(total: InOut[{0}], n: int32, x: In[{0}], backwards: Out[{0}], step: {0}):
@@ -86,9 +86,7 @@ def test_a_scans_results_keep_their_values_on_the_way_to_a_kernel():
     np.testing.assert_array_equal(result.outputs["y"], 2 * x[:, ::-1, ::-1])
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(QUICK), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK, 200))]
-)
+@pytest.mark.parametrize("seed", seeds(6, 200))
 def test_random_program(seed, tmp_path):
     made = RandomProgram(np.random.default_rng(seed))
     pipeline = ipu.Pipeline(made.graph, tiles=TILES)

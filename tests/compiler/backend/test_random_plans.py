@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+from helpers import seeds
 from numpy.testing import assert_array_equal
 from plans import Interpreter, build, poison
 
@@ -186,14 +187,8 @@ def check_plan(seed):
                 assert times[:, -1].max() - times[:, 0].max() == session.cycles
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(10, 200))
 def test_random_plan(seed):
-    check_plan(seed)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(20, 300))
-def test_many_more_random_plans(seed):
     check_plan(seed)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from attention_cases import expected
-from helpers import normal, relative_rms, run_on_chip
+from helpers import normal, relative_rms, run_on_chip, seeds
 from ml_dtypes import float8_e4m3fnuz, float8_e5m2fnuz
 from numpy.testing import assert_array_equal
 
@@ -11,10 +11,6 @@ import ipuflow as ipu
 from ipuflow import ops
 
 FORMATS = float8_e4m3fnuz, float8_e5m2fnuz
-
-
-def seeds(quick, all_of_them):
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, all_of_them))]
 
 
 def small_integers(rng, *shape):

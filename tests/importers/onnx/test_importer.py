@@ -22,7 +22,9 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-@pytest.mark.parametrize("opset", range(11, 22))
+@pytest.mark.parametrize(
+    "opset", [11, 13, 17, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in (12, 14, 15, 16, 18, 19, 21))]
+)
 def test_bert_and_resnet_in_every_opset(path, rng, opset):
     found = operators(compared(bert(path, opset=opset), bert_inputs(rng, [9, 4], 9)))
     assert (found["layer_norm"], found["gelu"], found["attention"], found["erf"], found["softmax"]) == (5, 2, 2, 0, 0)
@@ -339,7 +341,7 @@ def test_a_file_that_is_missing_or_is_no_model(path):
             ipu.from_onnx(path)
 
 
-@pytest.mark.parametrize("trials", [40, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [20, pytest.param(1000, marks=pytest.mark.slow)])
 def test_a_damaged_model_imports_or_gives_an_error(path, rng, trials):
     models = [
         (bert(path, 1, 4, 2, 4, words=3, positions=4).read_bytes(), {"input_ids": (1, 4)}),

@@ -35,7 +35,8 @@ def is_the_manuals_version():
     return onnx.__version__.startswith(re.search(r"Cases in onnx (\d+\.\d+)", PAGE)[1] + ".")
 
 
-@pytest.mark.parametrize("expanded", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["plain", "expanded"])
+@pytest.mark.slow
+@pytest.mark.parametrize("expanded", [False, True], ids=["plain", "expanded"])
 def test_as_many_pass_as_the_manual_says_and_the_rest_are_refused_for_a_stated_limit(expanded, tmp_path):
     rows = re.findall(r"^\| ([\d,]+) \| ([\d,]+) \| ([\w ]+)", PAGE, re.MULTILINE)
     counts = {name.strip().lower(): of_expanded if expanded else of_plain for of_plain, of_expanded, name in rows}

@@ -38,6 +38,7 @@ def test_a_unet():
     check(with_statistics(UNet()), tiles=8, image=torch.randn(1, 3, 16, 16))
 
 
+@pytest.mark.slow
 def test_an_lstm():
     check(Tagger().eval(), tiles=4, tokens=torch.randint(50, (2, 9)))
 

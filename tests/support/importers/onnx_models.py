@@ -144,7 +144,9 @@ def resnet(path, width=8, blocks=1, size=16, opset=17):
 
 
 def with_onnx_runtime(path, inputs):
-    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # most models are tiny, and starting threads takes longer than running them
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs), strict=True))
 
 
