@@ -16,8 +16,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-SECONDS = 600  # after which a command is killed
-LIBRARIES = ("dask.local", "dask.threaded", "llvmlite.binding", "pandas", "scipy.special", "zarr")
+SECONDS = 300  # after which a command is killed
+LIBRARIES = ("dask.local", "dask.threaded", "llvmlite.binding", "onnxscript", "pandas", "scipy.special", "zarr")
+# ONNX Runtime starts a thread as it is imported, for which a child would wait at its exit. PyTorch is optional.
+LEFT_OUT = ("ipuflow.__main__", "ipuflow.importers", "ipuflow.llm")
 
 
 def run_forked(arguments, folder, environment):
@@ -44,7 +46,7 @@ def _server():
 
 def _import_all(package):
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        if module.name not in ("ipuflow.__main__", "ipuflow.importers.torch", "ipuflow.llm"):
+        if module.name not in LEFT_OUT:
             imported = importlib.import_module(module.name)
             if module.ispkg:
                 _import_all(imported)
@@ -84,6 +86,7 @@ if __name__ == "__main__":
     for name in LIBRARIES:
         importlib.import_module(name)
     _import_all(importlib.import_module("ipuflow"))
+    assert "onnxruntime" not in sys.modules
     gc.freeze()
     gc.enable()
     _become(*_wait_to_be_forked())
