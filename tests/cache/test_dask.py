@@ -12,6 +12,8 @@ from dask.utils import key_split
 import ipuflow as ipu
 from ipuflow.cache.artifacts import FirstAccepted, Stage
 
+pytestmark = pytest.mark.parallel
+
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):

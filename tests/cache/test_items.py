@@ -25,6 +25,8 @@ from ipuflow.cache.workers import pool as pools
 from ipuflow.cache.workers.backlog import Backlog
 from ipuflow.cache.workers.pool import ProcessPool
 
+pytestmark = pytest.mark.parallel
+
 
 def build(location, function, items, team=None, workers=None, verify=False):
     """The results, how many were made, and the warnings."""
