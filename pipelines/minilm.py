@@ -9,10 +9,10 @@ ipuflow run pipelines/minilm.py --set model=FOLDER                              
 from pathlib import Path
 
 import numpy as np
-from models.hub import load_tokenizer, model_file
 
 import ipuflow as ipu
 from ipuflow import ops
+from ipuflow.llm.hub import load_tokenizer, model_file
 
 LEAST_COSINE = 0.999
 EXAMPLES = "A cat sleeps on the warm windowsill.|The kitten is napping in the sun.|Interest rates rose again in March."

@@ -87,7 +87,8 @@ class _Sweep:
             raise self._error(
                 node,
                 "this comes from a torch.autograd.Function, whose backward is not imported; write it with PyTorch's "
-                "operators, as in x + (f(x) - x).detach(), or detach its result",
+                "operators, as in x + (f(x) - x).detach(), or detach its result. If it follows a bare "
+                "torch.set_grad_enabled(False), write `with torch.no_grad():` in place of that",
             )
         if node.has(Trait.RESIDENT) or self.active.isdisjoint(node.inputs):
             return

@@ -7,8 +7,8 @@ from typing import Any
 
 from ipuflow.cli.arguments import write_output
 from ipuflow.cli.display import show
+from ipuflow.selftest.card import CardUnderTest
 from ipuflow.selftest.report import take_steps
-from ipuflow.selftest.subject import Subject
 from ipuflow.session.devices import checked_name
 
 
@@ -24,7 +24,7 @@ def run(
         show(line, stream)
         stream.flush()
 
-    record = take_steps(Subject(checked_name(device), sdk, bootloader, config), save, tell)
+    record = take_steps(CardUnderTest(checked_name(device), sdk, bootloader, config), save, tell)
     if record["simulated"]:
         tell("This was the simulator, so it says nothing of any card.")
     tell(f"{output} has all of this, and nothing private. Attach it to a bug report.")

@@ -13,8 +13,12 @@ import numpy as np
 
 from ipuflow.base.arrays import Floats, Ints, ints
 
-# What a step that holds other steps may be. `STAGES` is a loop within one operation, which the compiler has made.
-REPEAT, WHILE, LAYERS, STAGES, BRANCH = "repeat", "while", "layers", "stages", "branch"
+# What a step that holds other steps may be.
+REPEAT = "repeat"
+WHILE = "while"
+LAYERS = "layers"
+STAGES = "stages"  # a loop within one operation, which the compiler has made
+BRANCH = "branch"
 
 _STAMP_CYCLES = 45  # about what a step's first run takes more than the others, since only that one stores a stamp
 _LEAST_SCALE = 0.25

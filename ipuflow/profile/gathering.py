@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from ipuflow.compiler.memory.out_of_memory import OutOfMemory
-from ipuflow.formats.cards.activities import Activity
+from ipuflow.formats.cards.activities import CardActivity
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.profile.graph.arithmetic import product_flops
 from ipuflow.profile.graph.descriptions import describe
-from ipuflow.profile.graph.names import Names
+from ipuflow.profile.graph.names import BufferNames
 from ipuflow.profile.record.details import (
-    Activities,
     Blocks,
+    CardActivities,
     Deliveries,
     Descriptions,
     Details,
@@ -44,7 +44,7 @@ def of_run(
     value_of = cache(value_of)
     optimized = value_of("optimize") if written else Computation(())
     descriptions = describe(written, optimized, value_of("kernels") if written.kernels else ()) if written else {}
-    names = Names(written, optimized)
+    names = BufferNames(written, optimized)
 
     def blocks() -> Blocks:
         if not written:
@@ -68,7 +68,7 @@ def of_run(
 
 
 def of_rejection(optimized: TracedGraph | None, tiles: int, rejection: OutOfMemory, message: str) -> Recording:
-    names = Names(optimized, optimized.computation if optimized else Computation(()))
+    names = BufferNames(optimized, optimized.computation if optimized else Computation(()))
     tables = {
         Numbering: Numbering(np.arange(tiles)),
         Blocks: attempted_blocks(rejection, tiles, names),
@@ -77,7 +77,7 @@ def of_rejection(optimized: TracedGraph | None, tiles: int, rejection: OutOfMemo
     return Recording(without_samples(tiles), Details(tables))
 
 
-def of_cards(cards: Sequence[Recording], activities: Sequence[Activity], cycles: int) -> Recording:
+def of_cards(cards: Sequence[Recording], activities: Sequence[CardActivity], cycles: int) -> Recording:
     first, *others = cards
-    details = first.details.replacing(from_rows(Activities, [activity._asdict() for activity in activities]))
+    details = first.details.replacing(from_rows(CardActivities, [activity._asdict() for activity in activities]))
     return replace(first, details=details.replacing(make(Whole, 1, cycles=cycles)), others=tuple(others))

@@ -11,7 +11,7 @@ from ipuflow.base.arguments import ArgumentError, path_of, whole_number
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ipuflow.formats.cards.activities import Activity
+    from ipuflow.formats.cards.activities import CardActivity
     from ipuflow.profile.changes.overview import Overview
     from ipuflow.profile.recording import Recording
 
@@ -69,12 +69,12 @@ class Profile:
 
     def card(self, number: int) -> "Profile":
         """The profile of one card alone, from a run on several."""
-        from ipuflow.profile.record.details import Activities, Whole
+        from ipuflow.profile.record.details import CardActivities, Whole
         from ipuflow.profile.record.tables import make
 
         cards = self._recording.cards
         card = cards[whole_number("the card's number", number, range(len(cards)))]
-        details = card.details.replacing(make(Whole, 0)).replacing(make(Activities, 0))
+        details = card.details.replacing(make(Whole, 0)).replacing(make(CardActivities, 0))
         return Profile._of(replace(card, details=details, others=()))
 
     @property
@@ -128,10 +128,10 @@ class Profile:
 
         Its `start` and `seconds` come from a model of the host's transfers. They are neither simulated nor measured.
         """
-        from ipuflow.profile.record.details import Activities
+        from ipuflow.profile.record.details import CardActivities
         from ipuflow.profile.record.tables import frame, to_arrow
 
-        return frame(to_arrow(self._recording.details[Activities]))
+        return frame(to_arrow(self._recording.details[CardActivities]))
 
     @cached_property
     def stages(self) -> "pd.DataFrame":
@@ -146,7 +146,7 @@ class Profile:
         return Profile(lambda: recording)
 
     @staticmethod
-    def _of_cards(profiles: Sequence["Profile"], activities: Sequence["Activity"], cycles: int) -> "Profile":
+    def _of_cards(profiles: Sequence["Profile"], activities: Sequence["CardActivity"], cycles: int) -> "Profile":
         """`profiles` has one for each card, and `cycles` are those of the longest chain through them."""
 
         def record() -> "Recording":

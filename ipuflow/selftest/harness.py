@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ipuflow.base.arrays import ceil_div
 from ipuflow.program import Compute, TileProgram
+from ipuflow.selftest.card import run, source
 from ipuflow.selftest.starting import row_on_each_tile
-from ipuflow.selftest.subject import run, source
 from ipuflow.session.devices import Device
 from ipuflow.target import chip
 

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from ipuflow.selftest.card import SIMULATOR, CardUnderTest, MismatchError
 from ipuflow.selftest.cases import instruction_cases
 from ipuflow.selftest.harness import FIRST_AUX, Case, State, run_cases
-from ipuflow.selftest.subject import SIMULATOR, MismatchError, Subject
 
 # The simulator rounds these correctly. A card's may be this many units in the last place away, as the check against
 # NumPy allows, and for the sigmoid as the chip's manual does.
@@ -19,11 +19,11 @@ _FIRST_RESULT = FIRST_AUX + 4  # cases write to $a4 and up
 _MOST_SHOWN = 8
 
 
-def instructions(subject: Subject) -> str:
+def instructions(card: CardUnderTest) -> str:
     by_mnemonic = instruction_cases()
     named = [(mnemonic, case) for mnemonic, cases in by_mnemonic.items() for case in cases]
     cases = [case for _, case in named]
-    results = zip(named, run_cases(subject.device, cases), run_cases(SIMULATOR, cases), strict=True)
+    results = zip(named, run_cases(card.device, cases), run_cases(SIMULATOR, cases), strict=True)
     complaints = {}
     for (mnemonic, case), actual, simulated in results:
         if complaint := _complaint(mnemonic, case, actual, simulated):

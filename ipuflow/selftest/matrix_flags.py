@@ -9,7 +9,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import Artifact
 from ipuflow.driver import sdk
 from ipuflow.driver.debug import Debugger
-from ipuflow.selftest.subject import MismatchError, Subject, source, start
+from ipuflow.selftest.card import CardUnderTest, MismatchError, source, start
 from ipuflow.target import amp
 
 _SUMS = 0x60000
@@ -33,10 +33,10 @@ _PROBES = {
 }
 
 
-def find_flags(subject: Subject) -> str:
+def find_flags(card: CardUnderTest) -> str:
     """Flags that the SDK gave, or that were kept from before, are only confirmed."""
-    meanings = _try_every_value(subject)
-    given = amp.flag_names(subject.device.amp_flags) if subject.device.amp_flags else {}
+    meanings = _try_every_value(card)
+    given = amp.flag_names(card.device.amp_flags) if card.device.amp_flags else {}
     found: dict[str, int] = {}
     for name, value in sorted(meanings, key=lambda meaning: meaning[1]):
         found.setdefault(name, value)
@@ -44,19 +44,19 @@ def find_flags(subject: Subject) -> str:
         raise MismatchError(f"no value acts as {', '.join(missing)}; those that act as anything are {found}")
     if given and all((name, given[name]) in meanings for name in amp.NEEDED):
         return "the flags that were given act as they should"
-    if given and subject.device.amp_flags != sdk.kept_flags():
+    if given and card.device.amp_flags != sdk.kept_flags():
         raise MismatchError(f"the SDK's header gives {given}, but the card acts as if they were {found}")
-    subject.device = replace(subject.device, amp_flags=tuple(found.get(name, amp.UNDEFINED) for name in amp.NAMES))
-    subject.has_new_flags = True
+    card.device = replace(card.device, amp_flags=tuple(found.get(name, amp.UNDEFINED) for name in amp.NAMES))
+    card.has_new_flags = True
     return "found " + ", ".join(f"{name}={found[name]}" for name in amp.NEEDED)
 
 
-def _try_every_value(subject: Subject) -> set[tuple[str, int]]:
+def _try_every_value(card: CardUnderTest) -> set[tuple[str, int]]:
     """Each value that acts as a flag, with the name of that flag."""
     candidates = [(operand_type, value) for operand_type in _PROBES for value in amp.FLAG_VALUES]
     programs = {operand_type: _program(probe) for operand_type, probe in _PROBES.items()}
     executables = [baremetal.link([programs[kind]], symbols={"CANDIDATE": value}) for kind, value in candidates]
-    with start(subject.device, executables) as running:
+    with start(card.device, executables) as running:
         running.wait(_SECONDS)
         steps = [_step_shown(running.tile(tile)) for tile in range(len(candidates))]
     return {

@@ -8,7 +8,7 @@ from ipuflow.driver import sdk
 from ipuflow.exchange.words import RETURN
 from ipuflow.graph.graph import Graph
 from ipuflow.program import Compute, Exchange, Repeat, TileProgram
-from ipuflow.selftest.subject import SIMULATOR, MismatchError, Subject, require_equal, run, source
+from ipuflow.selftest.card import SIMULATOR, CardUnderTest, MismatchError, require_equal, run, source
 from ipuflow.session import devices
 from ipuflow.stages.pipeline import Pipeline
 from ipuflow.target import chip
@@ -24,20 +24,20 @@ _PHASE_TOLERANCE = 0.2
 _MIXED_TOLERANCE = 0.1
 
 
-def products(subject: Subject) -> str:
+def products(card: CardUnderTest) -> str:
     """The operands are small whole numbers, so every order of adding them gives the same sums."""
     g, inputs = _products_graph()
-    outputs = run(subject.device, g, inputs, tiles=_TILES)
+    outputs = run(card.device, g, inputs, tiles=_TILES)
     for dtype, partials in _PRODUCTS:
         a, b = (inputs[f"{name}_{dtype}"].astype(np.float64) for name in "ab")
         require_equal(f"a {dtype} product with {partials} partial sums", outputs[f"{dtype}_{partials}"], a @ b, "row")
-    if subject.has_new_flags and not subject.device.is_simulated:
-        sdk.keep_flags(subject.device.amp_flags)
+    if card.has_new_flags and not card.device.is_simulated:
+        sdk.keep_flags(card.device.amp_flags)
         return f"{len(_PRODUCTS)} kinds are exact, so the flags are kept for later builds"
     return f"{len(_PRODUCTS)} kinds are exact"
 
 
-def cycles(subject: Subject) -> str:
+def cycles(card: CardUnderTest) -> str:
     g, inputs = _products_graph()
     loop = TileProgram({0: [Compute("count_up", 5000)]}, tiles=chip.ROW, assembly=source("routines"))
     rows = exchange.multicast(512, 0x60000, {1286: 0x90000}, 100)
@@ -50,7 +50,7 @@ def cycles(subject: Subject) -> str:
     figures = []
     agrees = True
     for name, (pipeline, given, tolerance) in workloads.items():
-        counted, simulated = (_cycles(device, pipeline, given) for device in (subject.device, SIMULATOR))
+        counted, simulated = (_cycles(device, pipeline, given) for device in (card.device, SIMULATOR))
         figures.append(f"{name} {counted:,} against {simulated:,} simulated")
         agrees &= abs(counted - simulated) <= tolerance * simulated
     if not agrees:

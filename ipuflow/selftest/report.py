@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ipuflow.base.errors import Error
+from ipuflow.selftest.card import CardUnderTest
 from ipuflow.selftest.steps import STEPS
-from ipuflow.selftest.subject import Subject
 from ipuflow.session.devices import SIMULATORS
 
 VERSION = 1
@@ -18,7 +18,9 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w.$])(?!/dev/ipu\d)~?/[^\s:;,\"')]+")
 _PATH_VARIABLES = "POPLAR_SDK_ENABLED", "IPU_CONFIG", "IPUFLOW_CACHE"
 
 
-def take_steps(subject: Subject, save: Callable[[dict[str, Any]], None], tell: Callable[[str], None]) -> dict[str, Any]:
+def take_steps(
+    card: CardUnderTest, save: Callable[[dict[str, Any]], None], tell: Callable[[str], None]
+) -> dict[str, Any]:
     """The record is saved before each step too, so it names one that hangs the machine. `tell` gets lines to print."""
     steps = [{"name": step.name, "outcome": "not run"} for step in STEPS]
     record: dict[str, Any] = {
@@ -27,8 +29,8 @@ def take_steps(subject: Subject, save: Callable[[dict[str, Any]], None], tell: C
         "ipuflow": importlib.metadata.version("ipuflow"),
         "python": platform.python_version(),
         "machine": platform.machine(),
-        "device": subject.name,
-        "simulated": subject.name in SIMULATORS,
+        "device": card.name,
+        "simulated": card.name in SIMULATORS,
         "steps": steps,
         "deviceSelftest": "FAIL",
     }
@@ -36,9 +38,9 @@ def take_steps(subject: Subject, save: Callable[[dict[str, Any]], None], tell: C
         entry["outcome"] = "started"
         save(record)
         try:
-            seen = step.attempt(subject)
+            seen = step.attempt(card)
         except Error as error:
-            entry.update(outcome="FAIL", detail=without_paths(str(error), subject), meaning=step.meaning)
+            entry.update(outcome="FAIL", detail=without_paths(str(error), card), meaning=step.meaning)
             tell(f"FAIL  {step.name}: {error}\n\n{step.meaning}")
             break
         entry.update(outcome="PASS", detail=seen)
@@ -49,9 +51,9 @@ def take_steps(subject: Subject, save: Callable[[dict[str, Any]], None], tell: C
     return record
 
 
-def without_paths(text: str, subject: Subject) -> str:
+def without_paths(text: str, card: CardUnderTest) -> str:
     """Paths are all that an error gives away about its user. The known ones may be relative, or have spaces."""
-    places = [subject.sdk, subject.bootloader, subject.config, *map(os.environ.get, _PATH_VARIABLES), Path.home()]
+    places = [card.sdk, card.bootloader, card.config, *map(os.environ.get, _PATH_VARIABLES), Path.home()]
     for place in sorted((str(Path(place)) for place in places if place), key=len, reverse=True):
         if Path(place).name:
             text = re.sub(rf"(?<![\w-]){re.escape(place)}(?![\w-])[^\s:;,]*", "<path>", text)

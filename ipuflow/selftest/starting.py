@@ -8,7 +8,7 @@ import numpy as np
 from ipuflow import baremetal
 from ipuflow.base.text import counted
 from ipuflow.program import Binding, TileProgram
-from ipuflow.selftest.subject import Subject, require_equal, run, source, start
+from ipuflow.selftest.card import CardUnderTest, require_equal, run, source, start
 from ipuflow.session import booting, devices
 from ipuflow.target import chip
 
@@ -17,31 +17,31 @@ _SIGNATURES = 0x58000
 _TRANSFERS = {"small": (0x60000, 12), "medium": (0x64000, 1280), "large": (0x90000, 4096 + 64)}
 
 
-def open_node(subject: Subject) -> str:
-    booting.open_card(subject.name).close()
-    return f"{subject.name} opens"
+def open_node(card: CardUnderTest) -> str:
+    booting.open_card(card.name).close()
+    return f"{card.name} opens"
 
 
-def reset(subject: Subject) -> str:
-    booting.probe(subject.name)
+def reset(card: CardUnderTest) -> str:
+    booting.probe(card.name)
     return "the controller answers a reset"
 
 
-def read_files(subject: Subject) -> str:
+def read_files(card: CardUnderTest) -> str:
     with warnings.catch_warnings(action="ignore", category=devices.DeviceWarning):  # a later step finds the flags
-        subject.device = devices.Device.named(subject.name, subject.sdk, subject.bootloader, subject.config)
-    device = subject.device
+        card.device = devices.Device.named(card.name, card.sdk, card.bootloader, card.config)
+    device = card.device
     return (
         f"a bootloader of {len(device.bootloader):,} bytes, and {counted(len(device.configuration), 'register write')}"
     )
 
 
-def boot(subject: Subject) -> str:
+def boot(card: CardUnderTest) -> str:
     """The signatures are new each time, so those of an earlier run cannot pass."""
     signature = 1 + secrets.randbelow(1 << 19)
     program = baremetal.assemble(source("signatures"), defines={"SIGNATURES": _SIGNATURES})
     executable = baremetal.link([program], symbols={"SIGNATURE": signature})
-    with start(subject.device, [executable] * chip.TILES) as running:
+    with start(card.device, [executable] * chip.TILES) as running:
         running.finish()
         sums = np.frombuffer(b"".join(running.tile(tile).read(_SIGNATURES, 4) for tile in range(chip.TILES)), "<u4")
     expected = np.full(chip.TILES, sum(signature << worker for worker in range(chip.WORKERS)))
@@ -49,7 +49,7 @@ def boot(subject: Subject) -> str:
     return f"the supervisors and workers of all {chip.TILES:,} tiles start and halt"
 
 
-def host_transfers(subject: Subject) -> str:
+def host_transfers(card: CardUnderTest) -> str:
     rng = np.random.default_rng(0)
     sent = {
         name: rng.integers(1 << 32, size=(chip.TILES, size // 4), dtype=np.uint32)
@@ -60,7 +60,7 @@ def host_transfers(subject: Subject) -> str:
         inputs=[row_on_each_tile(name, address, size // 4) for name, (address, size) in _TRANSFERS.items()],
         outputs=[row_on_each_tile(f"{name}_back", address, size // 4) for name, (address, size) in _TRANSFERS.items()],
     )
-    returned = run(subject.device, program, sent)
+    returned = run(card.device, program, sent)
     for name, words in sent.items():
         require_equal(f"the {name} transfer", returned[f"{name}_back"], words)
     return f"{sum(words.nbytes for words in sent.values()):,} bytes go to the tiles and come back"

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ipuflow.selftest import assumptions, exchanges, instructions, matrix_flags, products, starting
-from ipuflow.selftest.subject import Subject
+from ipuflow.selftest.card import CardUnderTest
 
 
 class SelftestStep(NamedTuple):
     name: str
-    attempt: Callable[[Subject], str]  # returns what it saw, or raises an error
+    attempt: Callable[[CardUnderTest], str]  # returns what it saw, or raises an error
     meaning: str  # of a failure
 
 

@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.formats.cards.activities import Activity
+from ipuflow.formats.cards.activities import CardActivity
 from ipuflow.formats.package import RUN, Package
 from ipuflow.formats.stamps import RESTORE, STATES, Stamps
 from ipuflow.session.devices import check_timeout
@@ -23,7 +23,7 @@ class Record(NamedTuple):
     host_bytes: int
     # Only a session of several cards has these.
     cards: tuple["Record", ...] = ()
-    activities: tuple[Activity, ...] = ()
+    activities: tuple[CardActivity, ...] = ()
     modelled_seconds: float | None = None
 
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import ipuflow as ipu
 from ipuflow import ops
 
-from .hub import model_file, read_json
+from .hub import load_config, load_weights
 
 _STATISTICS = ("running_mean", "running_var", "weight", "bias")
 _EPS = 1e-5
@@ -19,17 +19,10 @@ class ResNet:
     """Its depth and its widths are those of its weights."""
 
     def __init__(self, model):
-        import safetensors.numpy
-
-        path = model_file(model, "config.json")
-        self.config = read_json(path)
+        path, self.config = load_config(model)
         if self.config.get("model_type") != "resnet" or self.config.get("hidden_act", "relu") != "relu":
             raise ipu.Error(f"{path} describes no ResNet with ReLU; use one such as --set model=microsoft/resnet-50")
-        self.path = model_file(model, "model.safetensors")
-        try:
-            self.weights = safetensors.numpy.load_file(self.path)
-        except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
-            raise ipu.Error(f"{self.path} cannot be read as safetensors ({error}); fetch it again") from None
+        self.path, self.weights = load_weights(model)
         names = self.config.get("id2label")
         classes = map(str, range(len(self.weight("classifier.1.bias"))))
         self.labels = [str(names.get(number, number)) if isinstance(names, dict) else number for number in classes]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.cache.artifacts import stage
-from ipuflow.formats.cards.activities import Activity
+from ipuflow.formats.cards.activities import CardActivity
 from ipuflow.formats.stamps import Stamps
 from ipuflow.stages.run.functions import FunctionError, reporting
 
@@ -34,7 +34,7 @@ class Run(NamedTuple):
     states: dict[str, AnyArray]  # those that the call has updated, if the check needs them
     # Only a run of several cards has these.
     cards: tuple[Run, ...] = ()  # each card's own figures
-    activities: tuple[Activity, ...] = ()
+    activities: tuple[CardActivity, ...] = ()
     modelled_seconds: float | None = None
 
 

@@ -24,7 +24,8 @@ SENTENCE = "Each tile has its own memory, and the tiles exchange words on a fixe
 
 def measure() -> Iterator[tuple[str, str]]:
     import onnxruntime
-    from models.hub import load_tokenizer, model_file
+
+    from ipuflow.llm.hub import load_tokenizer, model_file
 
     tokenizer = load_tokenizer(MODEL)
     tokenizer.enable_padding(length=TOKENS)

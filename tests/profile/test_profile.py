@@ -12,7 +12,7 @@ from helpers import ROOT
 from sample_files.profiles import encoded, sample, saved
 
 import ipuflow as ipu
-from ipuflow.formats.cards.activities import Activity
+from ipuflow.formats.cards.activities import CardActivity
 from ipuflow.formats.profile_file import KINDS
 
 TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")
@@ -114,7 +114,7 @@ def test_any_stamps_and_numbers_can_be_shown(tmp_path, rng, rounds):
 
 def test_several_cards_are_saved_together(two_tiles, tmp_path):
     other = ipu.Profile.read(saved(tmp_path / "one.capnp", {0: [sample(0, 70, operation="alone")]}))
-    sent = Activity(0, "run", 0, 0, "send", "h", 1, 4096, 0, 1e-6, 4e-5)
+    sent = CardActivity(0, "run", 0, 0, "send", "h", 1, 4096, 0, 1e-6, 4e-5)
     ipu.Profile._of_cards([two_tiles, other], [sent], 230).write(tmp_path / "cards.capnp")
     profile = ipu.Profile.read(tmp_path / "cards.capnp")
     assert profile.totals("card").set_index("card").cycles.to_dict() == {0: 160, 1: 70}

@@ -16,11 +16,11 @@ from ipuflow.asm import encode
 from ipuflow.cli.app import app
 from ipuflow.driver import sdk
 from ipuflow.driver.card import Register
+from ipuflow.selftest.card import CardUnderTest
 from ipuflow.selftest.cases import NEVER_EMITTED, instruction_cases
 from ipuflow.selftest.harness import run_cases
 from ipuflow.selftest.matrix_flags import find_flags
 from ipuflow.selftest.steps import STEPS
-from ipuflow.selftest.subject import Subject
 from ipuflow.session.devices import Device
 from ipuflow.target import amp, memory
 from ipuflow.target.isa.forms import BUNDLED, all_forms, form, forms_by_mnemonic
@@ -243,10 +243,10 @@ def test_a_card_that_lacks_a_flag(monkeypatch, files):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_flags_from_an_sdk_are_confirmed_or_contradicted(monkeypatch, files, seed):
     fake_kernel.Kernel(monkeypatch, shuffled_flags(seed))
-    subject = Subject(fake_kernel.NODE)
-    subject.device = replace(Device.named(fake_kernel.NODE, **files), amp_flags=shuffled_flags(1))
+    card = CardUnderTest(fake_kernel.NODE)
+    card.device = replace(Device.named(fake_kernel.NODE, **files), amp_flags=shuffled_flags(1))
     if seed == 1:
-        assert "act as they should" in find_flags(subject)
+        assert "act as they should" in find_flags(card)
     else:
         with pytest.raises(ipu.Error, match="the SDK's header gives"):
-            find_flags(subject)
+            find_flags(card)

@@ -147,7 +147,7 @@ def history(file: Path, name: str | None, cache: str | None, report: Path | None
 @group.command()
 @click.argument("profile", type=options.PATH)
 @options.output
-@click.option("--table", metavar="NAME", help="steps (the default), operations, exchanges, memory or loops.")
+@click.option("--table", metavar="NAME", help="Which of the profile's dataframes [default: steps].")
 def profile_export(profile: Path, output: Path, table: str | None) -> None:
     """Write a table as .parquet or .csv, or the timeline for Perfetto as .pftrace or .json."""
     from ipuflow.profile import Profile

@@ -6,7 +6,7 @@ HOST = -1  # as a peer: the caller's own inputs, outputs, streams and buffers
 REPLICAS = -2  # as a peer: the same card of every replica, in a collective
 
 
-class Activity(NamedTuple):
+class CardActivity(NamedTuple):
     """A stretch of one card's time. `start` and `seconds` come from the time model, and are never measured."""
 
     call: int  # counted from 0 in its session

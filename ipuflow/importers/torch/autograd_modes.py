@@ -1,11 +1,13 @@
 """Noting which operators a module runs outside autograd, since export keeps no trace of that.
 
 Under `torch.no_grad()` their results are constants to `ipu.grad`. Inside a `torch.autograd.Function` their own
-gradients are not the ones that the module wants, so differentiating through them is an error.
+gradients are not the ones that the module wants, so differentiating through them is an error. It is one too after a
+bare `torch.set_grad_enabled(False)`, which may only be restoring the flag as export has set it.
 """
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -26,6 +28,7 @@ class _Annotating(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.enabled = [True]  # for each block that is open, outermost first: whether the module wants gradients
+        self.is_switched_off = False  # by a bare call
         self._graph = proxy_tensor.get_proxy_mode().tracer.graph
         self._had_forward_gradients = torch._C._is_fwd_grad_enabled()
 
@@ -36,6 +39,8 @@ class _Annotating(TorchFunctionMode):
         # A Function's forward runs with forward-mode gradients off, as does a block of inference_mode.
         if not mark and self._had_forward_gradients and not torch._C._is_fwd_grad_enabled():
             mark = DETACH if torch.is_inference_mode_enabled() else AUTOGRAD_FUNCTION
+        if not mark and self.is_switched_off:
+            mark = AUTOGRAD_FUNCTION
         count = len(self._graph.nodes)
         result = function(*args, **(kwargs or {}))
         if mark:
@@ -49,10 +54,21 @@ def autograd_modes_noted() -> Iterator[None]:
     """Export itself runs without gradients, so PyTorch's own flag cannot tell where the module turns them off."""
     annotating = _Annotating()
 
+    switch = torch.set_grad_enabled.__init__
+
+    def switching(self: Any, mode: bool) -> None:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+            self.was_switched_off = annotating.is_switched_off
+            annotating.is_switched_off = not mode
+        switch(self, mode)
+
     def watched(manager: Any) -> Any:
-        enter, leave = manager.__enter__, manager.__exit__
+        enter = manager.__enter__
+        leave = manager.__exit__
 
         def entering(self: Any) -> None:
+            if hasattr(self, "was_switched_off"):  # the call was not bare after all
+                annotating.is_switched_off = self.was_switched_off
             annotating.enabled.append(getattr(self, "mode", manager is torch.enable_grad))
             enter(self)
 
@@ -62,7 +78,13 @@ def autograd_modes_noted() -> Iterator[None]:
 
         return mock.patch.multiple(manager, __enter__=entering, __exit__=leaving)
 
-    with watched(torch.no_grad), watched(torch.enable_grad), watched(torch.set_grad_enabled), annotating:
+    with (
+        mock.patch.object(torch.set_grad_enabled, "__init__", switching),
+        watched(torch.no_grad),
+        watched(torch.enable_grad),
+        watched(torch.set_grad_enabled),
+        annotating,
+    ):
         yield
 
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ipuflow.importers.common.refusals import ModelError
-from ipuflow.importers.torch.compiled import CompiledCall, Options
+from ipuflow.importers.torch.compiled import BackendOptions, CompiledCall
 from ipuflow.importers.torch.conversion import checked_precision
 from ipuflow.importers.torch.host_guard import calling_line, guard_calls_of
 from ipuflow.stages.pipeline import Pipeline
@@ -52,7 +52,7 @@ def _kind_of(argument: Any) -> Any:
     return argument
 
 
-def _checked_options(options: Mapping[str, Any]) -> Options:
+def _checked_options(options: Mapping[str, Any]) -> BackendOptions:
     of_pipeline = [name for name in inspect.signature(Pipeline.__init__).parameters if name not in _NOT_OPTIONS]
     of_load = [*KEYWORDS, "seed"]
     known = [*_OF_IMPORTER, *of_pipeline, *of_load]
@@ -61,7 +61,7 @@ def _checked_options(options: Mapping[str, Any]) -> Options:
             f"{calling_line()}: the ipuflow backend has no option {unknown[0]!r}; it has {', '.join(known)}"
         )
     check = options.get("check", False)
-    return Options(
+    return BackendOptions(
         checked_precision(calling_line(), options.get("dtype"), options.get("partials", "float32")),
         {name: options[name] for name in of_pipeline if name in options}
         | {"check": check if callable(check) else None},

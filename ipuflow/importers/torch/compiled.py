@@ -1,5 +1,6 @@
 """One graph of torch.compile's, loaded on a chip for arguments of one set of shapes."""
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from ipuflow.importers.common.precision import Precision
 from ipuflow.importers.common.refusals import ModelError
 from ipuflow.importers.torch.arrays import array_of, tensor_of
 from ipuflow.importers.torch.conversion import convert
-from ipuflow.importers.torch.exporting import Operand, Role, export
+from ipuflow.importers.torch.exporting import CallOperand, OperandRole, export
 from ipuflow.importers.torch.host_guard import calling_line
 from ipuflow.importers.torch.places import argument_name
 from ipuflow.session import BaseSession, devices
@@ -23,7 +24,7 @@ _on_cards: dict[str, "CompiledCall"] = {}  # a card holds one program at a time
 
 
 @dataclass(frozen=True)
-class Options:
+class BackendOptions:
     precision: Precision
     of_pipeline: dict[str, Any]
     of_load: dict[str, Any]
@@ -55,7 +56,7 @@ class _Layout(NamedTuple):
 
 
 class CompiledCall:
-    def __init__(self, graph: torch.fx.GraphModule, arguments: Sequence[Any], options: Options) -> None:
+    def __init__(self, graph: torch.fx.GraphModule, arguments: Sequence[Any], options: BackendOptions) -> None:
         self._options = options
         self._session: BaseSession | None = None
         self._graph: Graph | None = None
@@ -83,8 +84,8 @@ class CompiledCall:
         }
 
     @property
-    def _argument_operands(self) -> list[Operand]:
-        return [operand for operand in self._program.operands if operand.role is Role.INPUT]
+    def _argument_operands(self) -> list[CallOperand]:
+        return [operand for operand in self._program.operands if operand.role is OperandRole.INPUT]
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         operands = dict(zip(self._positions, self._argument_operands, strict=True))
@@ -96,7 +97,7 @@ class CompiledCall:
         inputs = {
             operands[place].name: array_of(arguments[place])
             for place, role in self._roles.items()
-            if role is Role.INPUT and arguments[place].numel()
+            if role is OperandRole.INPUT and arguments[place].numel()
         }
         outputs = self._run(inputs)
         for place in changed:
@@ -108,13 +109,13 @@ class CompiledCall:
         self.unload()
         self._graph = None
         self._weights = {
-            place: arguments[place].clone() for place, role in self._roles.items() if role is not Role.INPUT
+            place: arguments[place].clone() for place, role in self._roles.items() if role is not OperandRole.INPUT
         }
         places = iter(self._positions)
         operands = []
         new_values = []
         for operand in self._program.operands:
-            if operand.role is Role.INPUT:
+            if operand.role is OperandRole.INPUT:
                 place = next(places)
                 operand = replace(operand, role=self._roles[place], value=self._weights.get(place, operand.value))
                 if place in changed and operand.new_value:
@@ -129,7 +130,7 @@ class CompiledCall:
         assert self._graph is not None
         options = self._options
         if self._session is None:
-            self._claim_card()
+            self._claim_cards()
         if options.is_checked:
             result = Pipeline(self._graph, inputs, **options.of_pipeline).run(**options.of_load)
             if result.check.passed is False:
@@ -143,12 +144,19 @@ class CompiledCall:
             self.unload()
             raise
 
-    def _claim_card(self) -> None:
+    def _claim_cards(self) -> None:
+        """Unload whatever another compiled call has left on them."""
         files = (self._options.of_load.get(name) for name in ("device", "sdk", "bootloader", "config"))
         device = devices.chosen(*files)
         if not device.is_simulated:
-            _on_cards.get(device.name, self).unload()
-            _on_cards[device.name] = self
+            for name in device.name.split(",")[: self._card_count]:
+                _on_cards.get(name, self).unload()
+                _on_cards[name] = self
+
+    @property
+    def _card_count(self) -> int:
+        cards = self._options.of_pipeline.get("cards")
+        return int(cards) if isinstance(cards, numbers.Integral) else 1  # Pipeline refuses anything else
 
     def unload(self) -> None:
         if self._session is not None:
@@ -163,13 +171,13 @@ class CompiledCall:
             if layout
         }
         blocks: dict[int, torch.UntypedStorage] = {}
-        numbers = iter(range(len(self._program.results)))
+        result_numbers = iter(range(len(self._program.results)))
         results = []
         for layout in self._results:
             if not isinstance(layout, _Layout | None):
                 results.append(layout.value)
                 continue
-            array = outputs.get(f"result {next(numbers)}")
+            array = outputs.get(f"result {next(result_numbers)}")
             if layout is None:
                 assert array is not None
                 results.append(tensor_of(array))
@@ -204,23 +212,25 @@ def _described(result: Any) -> _Layout | _Fixed | None:
     return _Layout.of(result) if isinstance(result, torch.Tensor) else _Fixed(result)
 
 
-def _role_of(placeholder: torch.fx.Node, argument: torch.Tensor, operand: Operand) -> Role:
+def _role_of(placeholder: torch.fx.Node, argument: torch.Tensor, operand: CallOperand) -> OperandRole:
     """What a call changes goes to the chip and back each time, since the module must see it."""
     if operand.new_value:
-        return Role.INPUT
+        return OperandRole.INPUT
     if isinstance(argument, torch.nn.Parameter):
-        return Role.PARAMETER
+        return OperandRole.PARAMETER
     is_buffer = "_dynamo_static_input_type" in placeholder.meta.get("tensor_dict", ())
-    return Role.CONSTANT if is_buffer else Role.INPUT
+    return OperandRole.CONSTANT if is_buffer else OperandRole.INPUT
 
 
 def _same_bits(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
     """Values are compared, since a write through `.data` or NumPy leaves no other trace."""
+    if copy.is_complex():
+        return _same_bits(torch.view_as_real(tensor.resolve_conj()), torch.view_as_real(copy.resolve_conj()))
     bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[copy.itemsize]
     return bool(torch.equal(tensor.detach().view(bits), copy.view(bits)))
 
 
-def _require_apart(changed: list[int], tensors: dict[int, torch.Tensor], operands: dict[int, Operand]) -> None:
+def _require_apart(changed: list[int], tensors: dict[int, torch.Tensor], operands: dict[int, CallOperand]) -> None:
     for place in changed:
         memory = tensors[place].untyped_storage().data_ptr()
         for other, tensor in tensors.items():

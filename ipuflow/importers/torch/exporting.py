@@ -28,7 +28,7 @@ from ipuflow.importers.torch.rules import ALSO_DECOMPOSED, rule_for
 _Call = Callable[..., Sequence[torch.Tensor]]
 
 
-class Role(Enum):
+class OperandRole(Enum):
     INPUT = auto()
     PARAMETER = auto()
     CONSTANT = auto()  # what depends only on these is computed on import
@@ -36,34 +36,34 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
-class Operand:
+class CallOperand:
     name: str
-    role: Role
+    role: OperandRole
     value: torch.Tensor
     new_value: torch.fx.Node | None = None  # if the call changes it
 
 
 @dataclass(frozen=True)
-class Program:
+class ExportedCall:
     body: torch.fx.GraphModule
-    operands: list[Operand]  # one for each placeholder. Tied weights have one name
+    operands: list[CallOperand]  # one for each placeholder. Tied weights have one name
     results: list[torch.fx.Node]
 
 
-def export(module: torch.nn.Module, call: _Call, inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> Program:
+def export(module: torch.nn.Module, call: _Call, inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> ExportedCall:
     """`call` takes the inputs' tensors, runs `module`, and gives tensors. `line` is the user's, for errors."""
     names = Names()
     inputs = [(names.claim(name), tensor) for name, tensor in inputs]
     holder = _Holder(module, call, constants=_tensor_attributes(module))
     program = _exported(holder, inputs, line)
-    states = {id(operand.value) for operand in program.operands if operand.role is Role.STATE}
+    states = {id(operand.value) for operand in program.operands if operand.role is OperandRole.STATE}
     if holder.notes.read_constants and states:  # a state has its present value only in the first call
         constants = {name: value for name, value in _tensor_attributes(module).items() if id(value) not in states}
         return _exported(_Holder(module, call, constants), inputs, line)
     return program
 
 
-def _exported(holder: "_Holder", inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> Program:
+def _exported(holder: "_Holder", inputs: Sequence[tuple[str, torch.Tensor]], line: str) -> ExportedCall:
     with _errors_explained(line), warnings.catch_warnings(), torch.no_grad(), plain_layers():
         warnings.filterwarnings("ignore", ".*(assigned during export|LeafSpec)")
         exported = torch.export.export(holder, tuple(tensor for _, tensor in inputs), strict=False)
@@ -81,7 +81,7 @@ def _exported(holder: "_Holder", inputs: Sequence[tuple[str, torch.Tensor]], lin
             new_values[spec.target] = node
     for name in reversed(holder.notes.reassigned):
         new_values[f"{HOLDER}.{name}"] = results.pop()
-    return Program(body, _operands(exported, inputs, new_values), results)
+    return ExportedCall(body, _operands(exported, inputs, new_values), results)
 
 
 class _Holder(torch.nn.Module):
@@ -121,7 +121,7 @@ def _operands(
     exported: torch.export.ExportedProgram,
     inputs: Sequence[tuple[str, torch.Tensor]],
     new_values: dict[str | None, torch.fx.Node],
-) -> list[Operand]:
+) -> list[CallOperand]:
     specs = exported.graph_signature.input_specs
     weights: dict[Any, Any] = exported.state_dict | exported.constants
     first_names: dict[int, str] = {}  # of each weight, which may be tied to several
@@ -137,16 +137,15 @@ def _operands(
     for spec, placeholder in zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True):
         if spec.kind == InputKind.USER_INPUT:
             name, tensor = next(remaining_inputs)
-            operands.append(Operand(name, Role.INPUT, tensor, new_values.get(spec.arg.name)))
+            operands.append(CallOperand(name, OperandRole.INPUT, tensor, new_values.get(spec.arg.name)))
             continue
         weight = weights[spec.target]
         name = first_names[id(weight)]
         if id(weight) in new_weights and (placeholder.users or spec.kind != InputKind.CONSTANT_TENSOR):
-            operands.append(Operand(name, Role.STATE, weight, new_weights[id(weight)]))
+            operands.append(CallOperand(name, OperandRole.STATE, weight, new_weights[id(weight)]))
         else:
-            operands.append(
-                Operand(name, Role.PARAMETER if spec.kind == InputKind.PARAMETER else Role.CONSTANT, weight)
-            )
+            role = OperandRole.PARAMETER if spec.kind == InputKind.PARAMETER else OperandRole.CONSTANT
+            operands.append(CallOperand(name, role, weight))
     return operands
 
 

@@ -20,7 +20,7 @@ from ipuflow.importers.torch.autograd_modes import marked
 from ipuflow.importers.torch.places import line_of, modules_of, scope_of
 from ipuflow.importers.torch.rules import Rule, Site, is_random, name_of, rule_for
 from ipuflow.importers.torch.rules.definition import unexpanded
-from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Complex, Constant, Unknown, Values, dtype_of, is_complex
+from ipuflow.importers.torch.values import DEPENDS_ON_DATA, Complex, KnownTensor, Unknown, Values, dtype_of, is_complex
 from ipuflow.ir.errors import GraphError
 from ipuflow.ops.operands import exact_integers
 from ipuflow.target.dtypes import FLOAT8S
@@ -35,7 +35,7 @@ class NodeConverter:
         self.default_line = default_line  # for nodes that come from no line of the user's, as in an nn.Sequential
         self.refusals = Refusals()
         self.refused_modules: set[str] = set()
-        # A Tensor, a Constant, a number, Unknown, a subgraph, or a list of those.
+        # A Tensor, a KnownTensor, a number, Unknown, a subgraph, or a list of those.
         self._results: dict[Node, Any] = {}
 
     def run(self, body: torch.fx.GraphModule, operands: Sequence[Any]) -> None:
@@ -55,12 +55,12 @@ class NodeConverter:
     def tensor(self, node: Node) -> Tensor:
         result = self._results[node]
         require(not isinstance(result, Complex), COMPLEX_AT_EDGE)
-        require(isinstance(result, Tensor | Constant), "it reads a value that is no tensor")
+        require(isinstance(result, Tensor | KnownTensor), "it reads a value that is no tensor")
         return result if isinstance(result, Tensor) else self.values.tensor(result)
 
     def is_empty(self, node: Node) -> bool:
         result = self._results[node]
-        return isinstance(result, Constant) and not result.value.numel()
+        return isinstance(result, KnownTensor) and not result.value.numel()
 
     @contextlib.contextmanager
     def placed(self, node: Node) -> Iterator[None]:
@@ -110,7 +110,7 @@ class NodeConverter:
             return self._stand_ins(node)
         if rule and rule.reads_only_shape and isinstance(args[0], Tensor):
             hollow = torch.zeros((), dtype=dtype_of(_example_of(node.args[0]))).expand(args[0].shape)
-            args = (Constant("", hollow), *args[1:])
+            args = (KnownTensor("", hollow), *args[1:])
 
         is_known = not any(
             isinstance(leaf, Tensor | Complex | torch.fx.GraphModule) for leaf in pytree.tree_leaves((args, kwargs))
@@ -118,7 +118,7 @@ class NodeConverter:
         if is_known and not is_random(node.target):
             return self._folded(node, args, kwargs)
         if isinstance(example, torch.Tensor) and 0 in (shape := self.values.shape_of(example) or ()):
-            return Constant(node.name, torch.zeros(shape, dtype=example.dtype))
+            return KnownTensor(node.name, torch.zeros(shape, dtype=example.dtype))
         if not rule:
             has_shapes = None not in map(self.values.shape_of, pytree.tree_leaves(example))
             raise UnsupportedError(unsupported if has_shapes else DEPENDS_ON_DATA)
@@ -129,7 +129,7 @@ class NodeConverter:
         examples = [leaf for leaf in pytree.tree_leaves(_example_of(node)) if isinstance(leaf, torch.Tensor)]
         size = sum(math.prod(self.values.shape_of(example) or ()) * example.itemsize for example in examples)
         require(size <= MAX_CONSTANT_BYTES, f"its constant result passes {MAX_CONSTANT_BYTES >> 30} GiB")
-        args, kwargs = pytree.tree_map_only(Constant, lambda constant: constant.value, (args, kwargs))
+        args, kwargs = pytree.tree_map_only(KnownTensor, lambda constant: constant.value, (args, kwargs))
         assert callable(node.target)
         try:
             result = node.target(*args, **kwargs)
@@ -137,7 +137,7 @@ class NodeConverter:
             raise UnsupportedError(f"it fails on its constant operands: {first_line(error)}") from None
         if "empty" in name_of(node.target):  # or the graph would depend on what was in memory
             result.zero_()
-        result = pytree.tree_map_only(torch.Tensor, lambda tensor: Constant(self._name_for(node), tensor), result)
+        result = pytree.tree_map_only(torch.Tensor, lambda tensor: KnownTensor(self._name_for(node), tensor), result)
         self.values.learn_sizes(_example_of(node), result)
         return result
 
@@ -180,9 +180,9 @@ class NodeConverter:
     def _operand(self, rule: Rule, position: int, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._operand(rule, position, item) for item in value]
-        if isinstance(value, Constant) and value.value.is_complex():
+        if isinstance(value, KnownTensor) and value.value.is_complex():
             return self.values.pair(value)
-        if isinstance(value, Constant):
+        if isinstance(value, KnownTensor):
             value = array_of(value.value) if position in rule.either else self.values.tensor(value)
         if rule.broadcasts and isinstance(value, Tensor):
             value = unexpanded(value)
@@ -193,7 +193,7 @@ class NodeConverter:
     def _typed(self, rule: Rule, result: Any, example: object, shape: tuple[int, ...] | None) -> Any:
         """With the dtype and the shape that PyTorch gives it."""
         if isinstance(example, torch.Tensor) and shape and 0 in shape:
-            return Constant("empty", torch.zeros(shape, dtype=example.dtype))
+            return KnownTensor("empty", torch.zeros(shape, dtype=example.dtype))
         if isinstance(result, Complex):
             return result.map(lambda part: self._typed(rule, part, example, shape))
         if not isinstance(result, Tensor):

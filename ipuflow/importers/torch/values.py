@@ -26,7 +26,7 @@ _NUMBER_DTYPES: dict[Any, torch.dtype] = {
 
 
 @dataclass(eq=False)
-class Constant:
+class KnownTensor:
     """A tensor that is known on import. It enters the graph only if something that is not known reads it."""
 
     name: str
@@ -65,7 +65,7 @@ class Values:
     def weight_array(self, name: str, weight: torch.Tensor) -> AnyArray:
         return narrowed(name, array_of(weight), self.chip_dtype(weight.dtype))
 
-    def tensor(self, constant: Constant) -> Tensor:
+    def tensor(self, constant: KnownTensor) -> Tensor:
         require(constant.value.numel(), "an empty operand is not supported")
         if not constant.is_weight:
             return self.computed(constant.name, array_of(constant.value), self.chip_dtype(constant.value.dtype))
@@ -74,10 +74,10 @@ class Values:
             constant.parameter = self.graph.parameter(self.names.claim(constant.name), array)
         return constant.parameter
 
-    def pair(self, constant: Constant) -> Complex:
+    def pair(self, constant: KnownTensor) -> Complex:
         value = constant.value.resolve_conj()
         parts = {"real": value.real, "imag": value.imag}
-        return Complex(*(self.tensor(Constant(f"{constant.name}.{name}", part)) for name, part in parts.items()))
+        return Complex(*(self.tensor(KnownTensor(f"{constant.name}.{name}", part)) for name, part in parts.items()))
 
     def computed(self, name: str, array: AnyArray, dtype: str) -> Tensor:
         """A constant that was computed on import. Layers that compute the same large one, such as a mask, share it."""
@@ -100,7 +100,7 @@ class Values:
         """From a value that has been found, the sizes that export could not tell."""
         if isinstance(example, torch.SymInt) and isinstance(value, int) and example.node.expr.is_Symbol:
             self._sizes[example.node.expr] = value
-        elif isinstance(example, torch.Tensor) and isinstance(value, Tensor | Constant):
+        elif isinstance(example, torch.Tensor) and isinstance(value, Tensor | KnownTensor):
             shape = value.shape if isinstance(value, Tensor) else value.value.shape
             for symbol, size in zip(example.shape, shape, strict=True):
                 self.learn_sizes(symbol, size)

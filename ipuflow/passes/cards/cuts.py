@@ -14,7 +14,7 @@ _COMFORTABLE = 0.8  # of a card's memory. Up to this, it is the cycles that are 
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerCosts:
     cycles: float
     residents: Mapping[int, float]  # the bytes of its parameters and states. Layers on one card share those they can
     kept: int  # bytes that it leaves for the backward pass
@@ -28,7 +28,7 @@ class Cut(NamedTuple):
     fullest: float  # the bytes of the fullest card
 
 
-def best_cut(layers: Sequence[Layer], cards: int, capacity: int) -> Cut:
+def best_cut(layers: Sequence[LayerCosts], cards: int, capacity: int) -> Cut:
     """The pins must be in order. A card is left idle only if there is no other way."""
     cycles = _cycles(layers)
     memory = _memory(layers)
@@ -66,12 +66,12 @@ def _sums(figures: Sequence[float]) -> _Table:
     return table
 
 
-def _keeps_pins(layers: Sequence[Layer], card: int) -> NDArray[np.bool_]:
+def _keeps_pins(layers: Sequence[LayerCosts], card: int) -> NDArray[np.bool_]:
     keeps: NDArray[np.bool_] = _sums([layer.pin not in (None, card) for layer in layers]) == 0
     return keeps
 
 
-def _cycles(layers: Sequence[Layer]) -> _Table:
+def _cycles(layers: Sequence[LayerCosts]) -> _Table:
     """With the time to receive and to send. Whole numbers, so that layers that are alike tie exactly."""
     transfers = np.round(_CYCLES_A_BYTE * np.array([*(layer.crossing for layer in layers), 0.0]))
     transfers[-1] = transfers[0] = transfers[1:-1].min(initial=transfers.max())  # for the caller's own tensors
@@ -79,7 +79,7 @@ def _cycles(layers: Sequence[Layer]) -> _Table:
     return table
 
 
-def _memory(layers: Sequence[Layer]) -> _Table:
+def _memory(layers: Sequence[LayerCosts]) -> _Table:
     table = _sums([layer.kept for layer in layers])
     latest_reader: dict[int, int] = {}
     last_read = np.zeros(len(layers) + 1)  # by layer, the bytes of what no later layer so far has read

@@ -9,9 +9,9 @@ import numpy as np
 
 from ipuflow.passes.cards.units import Units
 
-_BYTES_A_UNIT = 64
-_A_TRANSFER = 16  # in those units, whatever its size
-_LARGEST = 1 << 22
+_BYTES_A_POINT = 64  # costs are whole points, since the flow is found in 32-bit integers
+_COST_OF_A_TRANSFER = 16  # whatever its size
+_LARGEST_COST = 1 << 22
 _UNCUTTABLE = 1 << 30
 _AGAINST_THE_FLOW = 2  # a value that goes back to an earlier card holds that up, so it counts for more
 
@@ -40,7 +40,7 @@ def _network(units: Units) -> dict[tuple[int, int], int]:
     for position, (value, numbers) in enumerate(readers.items()):
         forward = len(units.all) + 2 * position
         backward = forward + 1
-        cost = min(_LARGEST, _A_TRANSFER + units.computation.nodes[value].nbytes // _BYTES_A_UNIT)
+        cost = min(_LARGEST_COST, _COST_OF_A_TRANSFER + units.computation.nodes[value].nbytes // _BYTES_A_POINT)
         edges[units.of[value], forward] = cost
         edges[backward, units.of[value]] = _AGAINST_THE_FLOW * cost
         for reader in numbers:

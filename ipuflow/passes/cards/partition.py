@@ -14,18 +14,18 @@ from ipuflow.ir.traced import TracedGraph
 from ipuflow.passes.cards.collectives import Expansion, check_replicas
 from ipuflow.passes.cards.costs import capacity
 from ipuflow.passes.cards.loops import LoopCutter, cuttable_loops
-from ipuflow.passes.cards.placing import Placer
+from ipuflow.passes.cards.placing import CardPlacer
 from ipuflow.passes.cards.separating import Separation
 from ipuflow.passes.cards.sums import sum_apart
 from ipuflow.passes.inline import inline_calls
 from ipuflow.passes.integers import spread_exactness
 
-_DOUBT = 1.25
+_ESTIMATE_MARGIN = 1.25  # by which the estimate of a card's bytes may be too high
 _MOST_PARTS = 96  # of one loop, between which a cut may fall
 
 
 @dataclass(frozen=True)
-class Partition:
+class CardGraphs:
     graphs: tuple[TracedGraph, ...]  # they have no values for their parameters
     wiring: Wiring
 
@@ -46,13 +46,13 @@ class _Names:
         return (self.unused(f"{stem} {number}") for number in itertools.count())
 
 
-def partition(traced: TracedGraph, cards: int, replicas: int | None, tiles: int) -> Partition:
+def partition(traced: TracedGraph, cards: int, replicas: int | None, tiles: int) -> CardGraphs:
     """With `replicas` None there is one, and its inputs and outputs have no axis for it."""
     check_replicas(traced, replicas or 1)
     traced = _prepared(traced) if cards > 1 else replace(traced, computation=inline_calls(traced.computation))
     names = _Names(traced.computation)
     cutter = LoopCutter(traced.computation, _loop_edges(traced, cards, tiles), names.unused)
-    assignment = Placer(replace(traced, computation=cutter.computation), tiles).assignment(cards)
+    assignment = CardPlacer(replace(traced, computation=cutter.computation), tiles).assignment(cards)
     separation = Separation(assignment, cards, names.numbered("crossing"))
 
     has_index = any(node.primitive is REPLICA_INDEX for node in traced.computation.nodes)
@@ -67,7 +67,7 @@ def partition(traced: TracedGraph, cards: int, replicas: int | None, tiles: int)
         graph = replace(traced, computation=expansion.computation, labels={**traced.labels, **labels}, parameters={})
         graphs.append(graph.tidied())  # so that cards which do the same have the same graph
     wiring = Wiring(cards, replicas, separation.crossings, tuple(collectives), cutter.row_ranges, index_name)
-    return Partition(tuple(graphs), wiring)
+    return CardGraphs(tuple(graphs), wiring)
 
 
 def cards_needed(traced: TracedGraph, tiles: int, least: int) -> int | None:
@@ -78,7 +78,7 @@ def cards_needed(traced: TracedGraph, tiles: int, least: int) -> int | None:
     room = capacity(tiles)
     if (leanest := placer.fullest(MOST_CARDS)) > room:
         # The estimate of one layer's work is rough, so the thinnest cut is worth a try if that is only a little over.
-        if leanest > _DOUBT * room or leanest >= placer.fullest(least - 1):
+        if leanest > _ESTIMATE_MARGIN * room or leanest >= placer.fullest(least - 1):
             return None
         room = math.ceil(leanest)
     return next(cards for cards in range(least, MOST_CARDS + 1) if placer.fullest(cards) <= room)
@@ -89,7 +89,7 @@ def _prepared(traced: TracedGraph) -> TracedGraph:
     return replace(traced, computation=spread_exactness(sum_apart(inline_calls(traced.computation))))
 
 
-def _placer_of_passes(traced: TracedGraph, tiles: int) -> tuple[Placer, LoopCutter]:
+def _placer_of_passes(traced: TracedGraph, tiles: int) -> tuple[CardPlacer, LoopCutter]:
     """For the graph in which each pass of a loop, or each few passes of a long one, are a loop of their own."""
     computation = traced.computation
     edges = {}
@@ -97,7 +97,7 @@ def _placer_of_passes(traced: TracedGraph, tiles: int) -> tuple[Placer, LoopCutt
         count = computation.nodes[loop].options.count
         edges[loop] = np.linspace(0, count, min(count, _MOST_PARTS) + 1).astype(int).tolist()
     cutter = LoopCutter(computation, edges, _Names(computation).unused)
-    return Placer(replace(traced, computation=cutter.computation), tiles), cutter
+    return CardPlacer(replace(traced, computation=cutter.computation), tiles), cutter
 
 
 def _loop_edges(traced: TracedGraph, cards: int, tiles: int) -> dict[int, list[int]]:

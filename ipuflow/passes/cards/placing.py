@@ -15,7 +15,7 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.host import INPUT, OUTPUT
 from ipuflow.ir.traced import TracedGraph
 from ipuflow.passes.cards.costs import capacity, cycles_of
-from ipuflow.passes.cards.cuts import Cut, Layer, best_cut
+from ipuflow.passes.cards.cuts import Cut, LayerCosts, best_cut
 from ipuflow.passes.cards.followers import with_followers
 from ipuflow.passes.cards.units import Unit, Units
 
@@ -28,7 +28,7 @@ class Assignment(NamedTuple):
     cards: dict[int, int]  # by unit
 
 
-class Placer:
+class CardPlacer:
     def __init__(self, traced: TracedGraph, tiles: int) -> None:
         self._units = Units(traced)
         self._nodes = traced.computation.nodes
@@ -178,7 +178,7 @@ class Placer:
         gaps = (range(after, before, -1) for before, after in pairwise(sorted(set(marks))))
         return [0, *(min(gap, key=crossing.__getitem__) for gap in gaps)]
 
-    def _layer(self, numbers: list[int], crossing: list[int], leading: dict[int, int], growth: float) -> Layer:
+    def _layer(self, numbers: list[int], crossing: list[int], leading: dict[int, int], growth: float) -> LayerCosts:
         """`crossing` begins at the layer's first unit."""
         units = self._units
         nodes = self._nodes
@@ -193,7 +193,7 @@ class Placer:
             index: nodes[index].nbytes * (growth if index in units.updated else 1)
             for index in self._residents_of(numbers) | inputs
         }
-        return Layer(
+        return LayerCosts(
             sum(cycles_of(units.computation, index, self._tiles) for index in members),
             residents,
             kept=sum(nodes[index].nbytes for index in members if is_kept(index)),

@@ -14,7 +14,7 @@ from ipuflow.profile.report import report_html
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages")
+TABLES = ("steps", "operations", "exchanges", "memory", "loops", "stages", "activities")
 _TABLE_SUFFIXES = (".parquet", ".csv")
 _WHOLE: dict[str, Callable[[Recording], Iterable[bytes]]] = {
     ".capnp": lambda recording: [recording.as_bytes()],

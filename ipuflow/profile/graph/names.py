@@ -13,7 +13,7 @@ from ipuflow.ir.traced import Label, TracedGraph
 _COPY = "operand"  # the role of a buffer that holds what another operation made
 
 
-class Names:
+class BufferNames:
     def __init__(self, written: TracedGraph | None, optimized: Computation) -> None:
         """A tile program has no graph."""
         self._nodes = optimized.nodes

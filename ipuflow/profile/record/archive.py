@@ -18,8 +18,8 @@ from ipuflow.formats.profile_file import MAX_SAMPLES, MAX_TILES, ProfileFile
 from ipuflow.formats.text_columns import Text, codes_of, text_column
 from ipuflow.profile.record.details import (
     MEMBERS,
-    Activities,
     Blocks,
+    CardActivities,
     Deliveries,
     Details,
     LongSamples,
@@ -91,7 +91,7 @@ def _agrees(table: object, file: ProfileFile, details: Details) -> bool:
         case Blocks():
             phases = np.concatenate([table.first_phase, table.last_phase])
             return within(table.tile, 0, MAX_TILES) and within(phases, -1, MAX_SAMPLES)
-        case Activities():
+        case CardActivities():
             times = np.concatenate([table.start, table.seconds])
             return within(table.card, 0, MAX_TILES) and bool(((times >= 0) & np.isfinite(times)).all())
     return True

@@ -104,8 +104,8 @@ class Stages:
 
 
 @dataclass(frozen=True)
-class Activities:
-    """In a run on several cards: the fields of `Activity`. The first card's profile has them all."""
+class CardActivities:
+    """In a run on several cards: the fields of `CardActivity`. The first card's profile has them all."""
 
     call: Ints
     entry: Text
@@ -139,7 +139,7 @@ MEMBERS: dict[type, str] = {
     Deliveries: "deliveries.parquet",
     Blocks: "memory.parquet",
     Stages: "stages.parquet",
-    Activities: "activities.parquet",
+    CardActivities: "activities.parquet",
     Whole: "whole.parquet",
     Problems: "problems.parquet",
 }

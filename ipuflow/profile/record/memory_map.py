@@ -14,7 +14,7 @@ from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory
 from ipuflow.compiler.memory.placement import Placement
 from ipuflow.compiler.plan import Plan
 from ipuflow.formats.text_columns import is_one_of
-from ipuflow.profile.graph.names import Names
+from ipuflow.profile.graph.names import BufferNames
 from ipuflow.profile.record.details import Blocks
 from ipuflow.profile.record.footprint import RUNTIME_BLOCKS, tile_count
 from ipuflow.profile.record.gaps import Rectangles, gaps
@@ -26,7 +26,7 @@ _Part = tuple[int, int, int, str, str]  # tile, address, bytes, kind and name
 _UNBUILT = (memory.LOAD_BASE + 8, memory.HOST_WINDOW.start - memory.LOAD_BASE - 8, "code", "kept for code")
 
 
-def built_blocks(placement: Placement, linked: LinkedChip, names: Names, plan: Plan) -> Blocks:
+def built_blocks(placement: Placement, linked: LinkedChip, names: BufferNames, plan: Plan) -> Blocks:
     return _blocks(placement, _routines(linked), names, plan)
 
 
@@ -41,7 +41,7 @@ def _routines(linked: LinkedChip) -> list[_Part]:
     return [(tile, address, size, kinds[name], names[name]) for tile, address, size, name in table.tolist()]
 
 
-def attempted_blocks(rejection: OutOfMemory, tiles: int, names: Names) -> Blocks:
+def attempted_blocks(rejection: OutOfMemory, tiles: int, names: BufferNames) -> Blocks:
     """What found no room is given addresses below the bottom of memory."""
     tile = rejection.tile or 0
     placement = rejection.placement
@@ -69,14 +69,14 @@ def has_room(blocks: Blocks) -> NDArray[np.bool_]:
     return blocks.address >= np.where(is_one_of(blocks.kind, "tensor"), runtime.DATA.start, memory.BASE)
 
 
-def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last: int, names: Names) -> Blocks:
+def _stacked(consumers: Sequence[Consumer], tile: int, top: int, kind: str, last: int, names: BufferNames) -> Blocks:
     sizes = ints([consumer.size for consumer in consumers])
     named = names.columns([consumer.role for consumer in consumers], [consumer.node for consumer in consumers])
     place = {"address": top - np.cumsum(sizes), "bytes": sizes, "first_phase": -1, "last_phase": last}
     return make(Blocks, len(sizes), tile=tile, kind=kind, **named, **place)
 
 
-def _blocks(placement: Placement, code: list[_Part], names: Names, plan: Plan | None = None) -> Blocks:
+def _blocks(placement: Placement, code: list[_Part], names: BufferNames, plan: Plan | None = None) -> Blocks:
     phases = range(-1, int(placement.last_step.max()) + 1)
     is_real = (placement.sizes > 0) & (placement.first_step <= placement.last_step)
     present = placement.present & is_real[:, None]

@@ -5,13 +5,13 @@ import numpy as np
 from ipuflow.compiler.backend.step_table import StepTable
 from ipuflow.compiler.plan import Plan, flat_steps
 from ipuflow.compiler.plan.steps import ExchangeStep, HostCopyStep, Move
-from ipuflow.profile.graph.names import Names
+from ipuflow.profile.graph.names import BufferNames
 from ipuflow.profile.record.details import Deliveries
 from ipuflow.profile.record.tables import UNKNOWN, concatenate, make
 from ipuflow.profile.record.times import numbered, sum_by
 
 
-def deliveries_of(plan: Plan, table: StepTable, names: Names) -> Deliveries:
+def deliveries_of(plan: Plan, table: StepTable, names: BufferNames) -> Deliveries:
     parts: list[Deliveries] = []
     for phase, step in enumerate(flat_steps(plan)):
         if isinstance(step, ExchangeStep):

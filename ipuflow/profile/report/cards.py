@@ -2,7 +2,7 @@
 
 from ipuflow.base.markup import Markup, joined, tag
 from ipuflow.profile.findings import headline, scaled
-from ipuflow.profile.record.details import Activities
+from ipuflow.profile.record.details import CardActivities
 from ipuflow.profile.record.tables import columns, records
 from ipuflow.profile.recording import Recording
 from ipuflow.profile.report.document import filled
@@ -30,7 +30,7 @@ _COLUMNS = (
 
 
 def cards_section(recording: Recording) -> Markup:
-    activities = recording.details[Activities]
+    activities = recording.details[CardActivities]
     rows = [
         {"card": number, "cycles": card.cycles, "peak": int(card.peaks.bytes.max(initial=0))}
         | dict.fromkeys(("sent", "received", "seconds"), 0)

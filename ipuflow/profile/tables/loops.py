@@ -28,7 +28,9 @@ def loop_rows(spans: Spans, charges: Charges, details: Details) -> LoopRows:
     steps = spans.steps
     loops = ints(loops_of(steps))
     charged = np.bincount(charges.step, charges.cycles, len(steps.phase))
-    first_pass, cycles, total_cycles = [], [], []
+    first_pass = []
+    cycles = []
+    total_cycles = []
     for loop in loops.tolist():
         body = inside(steps, loop)
         pieces = np.flatnonzero(steps.phase == steps.phase[loop])

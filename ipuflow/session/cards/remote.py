@@ -26,7 +26,10 @@ _SLOWEST_BYTES_A_SECOND = 10e6
 _POLL_SECONDS = 0.25
 _CLOSE_SECONDS = 2
 
-_WAITING, _DONE, _FAILED = "waiting", "done", "failed"  # the other events are named after a `Server`'s methods
+# Events from a worker. The others are named after a `Server`'s methods.
+_WAITING = "waiting"
+_DONE = "done"
+_FAILED = "failed"
 
 
 @contextlib.contextmanager

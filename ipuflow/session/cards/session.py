@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,13 +15,12 @@ import numpy as np
 from ipuflow.base.arguments import whole_number
 from ipuflow.base.arrays import AnyArray, Bytes
 from ipuflow.driver.debug import Debugger
-from ipuflow.formats.cards.activities import Activity
 from ipuflow.formats.cards.card_set import CardSet
 from ipuflow.formats.package import INITIALIZE, RUN, extent
 from ipuflow.session.calling import BaseSession, Record, check_call, entries_of
-from ipuflow.session.cards.crew import Crew
-from ipuflow.session.cards.member import CardCall, Member
+from ipuflow.session.cards.runner import CardCall, CardRunner
 from ipuflow.session.cards.tensors import Tensors
+from ipuflow.session.cards.threads import CardThreads
 from ipuflow.session.cards.time_model import Moment
 from ipuflow.session.cards.transport import HostTransport
 from ipuflow.session.connection import Connection, LocalConnection
@@ -79,7 +78,7 @@ class CardsSession(BaseSession):
         self._now = 0.0  # by the time model
         self._total_cycles: int | None = None
         self._calls = 0
-        self._members: dict[int, Member] = {}
+        self._runners: dict[int, CardRunner] = {}
         self._resources = ExitStack()
 
         ours = {crossing.name for crossing in wiring.crossings}
@@ -106,7 +105,7 @@ class CardsSession(BaseSession):
             workers = self._resources.enter_context(on_workers(scheduler, len(devices)))
             starters = [worker.start for worker in workers]
             places = [f"on Dask worker {worker.address}" for worker in workers]
-        self._crew = Crew([self._name(number, place) for number, place in enumerate(places)], self._release)
+        self._threads = CardThreads([self._name(number, place) for number, place in enumerate(places)], self._release)
         transport = HostTransport()
         # A card's parameters are packed whole before they are sent, so full cards load one at a time.
         largest = max(sum(extent(binding.slices) for binding in package.weights) for package in self._packages)
@@ -114,16 +113,16 @@ class CardsSession(BaseSession):
 
         def boot(number: int) -> None:
             replica, card = divmod(number, self.cards)
-            check = partial(self._crew.check, number)
+            check = partial(self._threads.check, number)
             own = self._tensors.parameters_of(card, replica, parameters)
             start = partial(starters[number], check=check)
             with loading:
                 check()
                 frames = batches[card] if batches else None
                 session = Session(self._packages[card], own, devices[number], frames, _seed_of(seed, number), start)
-            self._members[number] = Member(session, self._wiring, number, transport, check)
+            self._runners[number] = CardRunner(session, self._wiring, number, transport, check)
 
-        self._results(self._crew.start(boot))
+        self._results(self._threads.start(boot))
 
     def _name(self, number: int, place: str | None) -> str:
         replica, card = divmod(number, self.cards)
@@ -135,12 +134,12 @@ class CardsSession(BaseSession):
         return f"card {number} ({', '.join(details)})" if details else f"card {number}"
 
     def _release(self, number: int) -> None:
-        if number in self._members:
-            self._members[number].session.close()
+        if number in self._runners:
+            self._runners[number].session.close()
 
     def _results(self, futures: Sequence[Future[Any]]) -> list[Any]:
         try:
-            return self._crew.results(futures)
+            return self._threads.results(futures)
         except BaseException:
             self.close()
             raise
@@ -196,14 +195,13 @@ class CardsSession(BaseSession):
         self._calls += 1
 
         def run(number: int) -> tuple[dict[str, AnyArray], Moment]:
-            member = self._members[number]
-            member.session.buffers = dict(self._tensors.of_replica(member.replica, buffers))
-            own = {
-                name: own for name, own in by_replica[member.replica].items() if name in member.session._stream_kinds
-            }
-            return member.run(replace(call, inputs=self._tensors.of_replica(member.replica, arrays), streams=own))
+            runner = self._runners[number]
+            runner.session.buffers = dict(self._tensors.of_replica(runner.replica, buffers))
+            given = by_replica[runner.replica]
+            own = {name: stream for name, stream in given.items() if name in runner.session._stream_kinds}
+            return runner.run(replace(call, inputs=self._tensors.of_replica(runner.replica, arrays), streams=own))
 
-        return self._crew.start(run)
+        return self._threads.start(run)
 
     def _streams_by_replica(self, streams: Mapping[str, Any]) -> list[Mapping[str, Stream]]:
         by_replica = [streams] * (self.replicas or 1)
@@ -219,7 +217,7 @@ class CardsSession(BaseSession):
     def _finish(self, pending: _Pending) -> dict[str, AnyArray]:
         outputs, ends = zip(*self._results(pending), strict=True)
         self._now = max(self._now, *(end.seconds for end in ends))
-        if self._members[0].session.cycles is not None:
+        if self._runners[0].session.cycles is not None:
             self.modelled_seconds = self._now
             self.cycles = max(end.cycles for end in ends)
             self._total_cycles = (self._total_cycles or 0) + self.cycles
@@ -227,15 +225,15 @@ class CardsSession(BaseSession):
 
     def _on_each_card(self, function: Callable[[Session], Any]) -> list[Any]:
         """Once the calls that are under way have ended."""
-        return self._results(self._crew.start(lambda number: function(self._members[number].session)))
+        return self._results(self._threads.start(lambda number: function(self._runners[number].session)))
 
     def tile(self, number: int, card: int = 0) -> Debugger:
         """The debugger of a tile of one card, by its number in the build."""
-        return self._members[whole_number("card", card, range(len(self._members)))].session.tile(number)
+        return self._runners[whole_number("card", card, range(len(self._runners)))].session.tile(number)
 
     def _record(self) -> Record:
         cards: list[Record] = self._on_each_card(Session._record)
-        activities: Iterable[Activity] = (row for member in self._members.values() for row in member.clock.activities)
+        activities = (row for runner in self._runners.values() for row in runner.clock.activities)
         recent = sorted(
             (row for row in activities if row.call >= self._calls - _CALLS_RECORDED), key=lambda row: row.card
         )
@@ -256,7 +254,7 @@ class CardsSession(BaseSession):
 
     def close(self) -> None:
         """Release all the cards. Calls that are under way are given up."""
-        self._crew.close()
+        self._threads.close()
         self._resources.close()
 
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ipuflow.formats.cards.activities import HOST, Activity
+from ipuflow.formats.cards.activities import HOST, CardActivity
 from ipuflow.target import chip
 
 STEP_SECONDS = 20e-6
@@ -26,7 +26,7 @@ class Moment(NamedTuple):
         return Moment(max(self.seconds, other.seconds), max(self.cycles, other.cycles))
 
 
-class Part(NamedTuple):
+class TransferPart(NamedTuple):
     """One tensor of a transfer."""
 
     tensor: str
@@ -39,8 +39,8 @@ class CardClock:
 
     def __init__(self, card: int, replica: int) -> None:
         self.now = Moment()
-        self.activities: deque[Activity] = deque(maxlen=_MOST_ACTIVITIES)
-        self._current = Activity(0, "", card, replica, "compute", "", HOST, 0, 0, 0.0, 0.0)
+        self.activities: deque[CardActivity] = deque(maxlen=_MOST_ACTIVITIES)
+        self._current = CardActivity(0, "", card, replica, "compute", "", HOST, 0, 0, 0.0, 0.0)
 
     def begin(self, call: int, entry: str, made_at: float) -> None:
         self._current = self._current._replace(call=call, entry=entry)
@@ -52,15 +52,15 @@ class CardClock:
     def compute(self, cycles: int) -> None:
         self._spend(self._current._replace(cycles=cycles, seconds=cycles / chip.CLOCK_HZ))
 
-    def transfer(self, kind: Literal["send", "receive"], batches: int, parts: Sequence[Part]) -> None:
+    def transfer(self, kind: Literal["send", "receive"], batches: int, parts: Sequence[TransferPart]) -> None:
         """The parts go together, and share its time by their sizes."""
         size = sum(part.bytes for part in parts)
         seconds = _STEPS_A_BATCH * batches * STEP_SECONDS + size / BYTES_A_SECOND
-        for tensor, peer, own in parts if size else [Part("", HOST, 0)]:
+        for tensor, peer, own in parts if size else [TransferPart("", HOST, 0)]:
             share = seconds * own / size if size else seconds
             if share:
                 self._spend(self._current._replace(kind=kind, tensor=tensor, peer=peer, bytes=own, seconds=share))
 
-    def _spend(self, activity: Activity) -> None:
+    def _spend(self, activity: CardActivity) -> None:
         self.activities.append(activity._replace(start=self.now.seconds))
         self.now = Moment(self.now.seconds + activity.seconds, self.now.cycles + activity.cycles)

@@ -18,7 +18,7 @@ class Route(NamedTuple):
     channel: str
 
 
-class Message(NamedTuple):
+class CardMessage(NamedTuple):
     name: str
     array: AnyArray
     ready: Moment
@@ -27,10 +27,10 @@ class Message(NamedTuple):
 class Transport(Protocol):
     """Each card uses it from a thread of its own."""
 
-    def send(self, route: Route, message: Message) -> None:
+    def send(self, route: Route, message: CardMessage) -> None:
         """It does not wait for the receiver."""
 
-    def receive(self, route: Route, check: Callable[[], None]) -> Message:
+    def receive(self, route: Route, check: Callable[[], None]) -> CardMessage:
         """Wait for the next message, calling `check` now and then, which raises if the wait is to end."""
 
 
@@ -38,12 +38,12 @@ class HostTransport:
     """The sender has written the tensor to the host's memory, and the receiver will read it from there."""
 
     def __init__(self) -> None:
-        self._queues: dict[Route, queue.SimpleQueue[Message]] = {}
+        self._queues: dict[Route, queue.SimpleQueue[CardMessage]] = {}
 
-    def send(self, route: Route, message: Message) -> None:
+    def send(self, route: Route, message: CardMessage) -> None:
         self._queues.setdefault(route, queue.SimpleQueue()).put(message)
 
-    def receive(self, route: Route, check: Callable[[], None]) -> Message:
+    def receive(self, route: Route, check: Callable[[], None]) -> CardMessage:
         messages = self._queues.setdefault(route, queue.SimpleQueue())
         while True:
             try:

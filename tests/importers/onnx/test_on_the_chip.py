@@ -40,6 +40,21 @@ def test_inputs_are_all_given_or_all_random(project):
     assert "matches NumPy" in printed
 
 
+def test_a_model_is_cut_over_cards_and_saved(project, rng):
+    b = Builder()
+    hidden = b.Relu(b.MatMul(b.input("x", [3, 8]), b.normal(8, 8)))
+    path = b.save(project.folder / "m.onnx", {"y": b.MatMul(hidden, b.normal(8, 4))})
+    np.save(project.folder / "x.npy", x := rng.standard_normal((3, 8), np.float32))
+    printed = project.ipuflow("run", "m.onnx", "x.npy", "--set=tiles=1", "--set=cards=2", "--out=out", "--json").stdout
+    assert json.loads(printed)["check"]["passed"]
+    assert set(ipu.Profile.read(project.folder / "out/profile.capnp").operations.card) == {0, 1}
+    project.ipuflow("profile-export", "out/profile.capnp", "--table=activities", "--output=activities.csv")
+    assert ",receive," in (project.folder / "activities.csv").read_text()
+    project.ipuflow("run", "out/application.ipucards", "x.npy", "--out=again")
+    y = np.load(project.folder / "again/outputs.npz")["y"]
+    assert relative_rms(y, with_onnx_runtime(path, {"x": x})["y"]) < 1e-5
+
+
 def test_the_flags_that_a_refusal_gives_run_the_part_before_it(project):
     b = Builder()
     written = b.ScatterElements(b.input("x", [3]), b.input("places", [2], "int64"), b.normal(2))

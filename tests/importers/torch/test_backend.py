@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import fake_kernel
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -11,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ipuflow as ipu
+from ipuflow.importers.torch import compiled as compiled_calls
 from ipuflow.session import Session
 
 
@@ -137,6 +139,35 @@ def test_pytorchs_own_transformer_with_a_mask(loads):
         assert_close(compiled(module)(x, x, tgt_mask=mask), module(x, x, tgt_mask=mask))
     assert len(loads) == 1
     assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_a_module_is_cut_over_cards_and_takes_them_from_the_last_one(monkeypatch, tmp_path):
+    kernels = fake_kernel.several(monkeypatch, ["/dev/ipu0", "/dev/ipu1"])
+    files = fake_kernel.write_sdk(tmp_path)
+    module = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4))
+    x = torch.randn(3, 8)
+    assert_close(compiled(module, cards=2, device="/dev/ipu0,/dev/ipu1", **files)(x), module(x))
+    assert [kernel.is_open for kernel in kernels] == [True, True]
+    assert_close(compiled(lambda x: -x, device="/dev/ipu1", **files)(x), -x)
+    assert [kernel.opened for kernel in kernels] == [1, 2]
+    for call in compiled_calls._on_cards.values():
+        call.unload()
+
+
+def test_a_complex_buffer_is_compared_like_any_other(loads):
+    class Rotary(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("turns", torch.polar(torch.ones(2).double(), torch.arange(2.0).double()))
+
+        def forward(self, x):
+            return torch.view_as_real(torch.view_as_complex(x) * self.turns)
+
+    module = Rotary()
+    run = compiled(module)
+    for x in torch.randn(2, 2, 2).double():
+        assert_close(run(x), module(x), rtol=1e-6, atol=1e-6)
+    assert len(loads) == 1
 
 
 def test_nothing_runs_on_the_host():

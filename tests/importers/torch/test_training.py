@@ -57,6 +57,30 @@ def test_a_gradient_through_an_autograd_function_is_refused():
         ipu.grad(g.tensor("output"), g.parameters)
 
 
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_a_gradient_never_flows_where_set_grad_enabled_stops_it(is_bare):
+    class Switching(nn.Linear):
+        def forward(self, x):
+            if is_bare:
+                torch.set_grad_enabled(False)
+                scale = self.bias * 2
+                torch.set_grad_enabled(True)
+            else:
+                with torch.set_grad_enabled(False):
+                    scale = self.bias * 2
+            return (x * scale + self.bias).sum()
+
+    g = ipu.from_torch(Switching(2, 2), (torch.ones(2),))
+    if is_bare:
+        with pytest.raises(ipu.Error, match=r"test_training.py:\d+: .*with torch.no_grad"):
+            ipu.grad(g.tensor("output"), g.parameters["bias"])
+    else:
+        g.output("gradient", ipu.grad(g.tensor("output"), g.parameters["bias"]))
+        traced = g.traced()
+        results = evaluate(traced.computation, {"x": np.ones(2, np.float32), **traced.parameters})
+        assert results["gradient"].array.tolist() == [1, 1]
+
+
 def test_buffers_and_frozen_parameters_are_not_trained():
     module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).eval()
     module[0].weight.requires_grad = False

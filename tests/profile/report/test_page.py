@@ -9,7 +9,7 @@ from sample_files.profiles import sample, saved
 
 import ipuflow as ipu
 from ipuflow import ops
-from ipuflow.formats.cards.activities import HOST, Activity
+from ipuflow.formats.cards.activities import HOST, CardActivity
 from ipuflow.lang import InOut, float32, parallel
 from ipuflow.profile.changes.of_recording import overview_of
 from ipuflow.profile.report.changes import changes_html
@@ -236,7 +236,7 @@ def test_a_build_that_does_not_fit(show):
 
 def test_several_cards(show, layers, solver):
     def activity(card, kind, peer, start):
-        return Activity(0, "run", card, 0, kind, HOSTILE, peer, 4000, 0, start * 1e-6, 100e-6)
+        return CardActivity(0, "run", card, 0, kind, HOSTILE, peer, 4000, 0, start * 1e-6, 100e-6)
 
     activities = [activity(0, "compute", HOST, 0), activity(0, "send", 1, 100), activity(1, "receive", 0, 200)]
     second = solver.run().profile

@@ -25,7 +25,7 @@ class MismatchError(Error):
 
 
 @dataclass
-class Subject:
+class CardUnderTest:
     """What the command line named. `device` is complete once the files are read, and the matrix flags are known."""
 
     name: str

@@ -14,8 +14,8 @@ from ipuflow.driver.streams import Server
 from ipuflow.formats.cards.activities import HOST, REPLICAS
 from ipuflow.formats.cards.wiring import Collective, Wiring
 from ipuflow.formats.package import Request
-from ipuflow.session.cards.time_model import CardClock, Moment, Part
-from ipuflow.session.cards.transport import Message, Route, Transport
+from ipuflow.session.cards.time_model import CardClock, Moment, TransferPart
+from ipuflow.session.cards.transport import CardMessage, Route, Transport
 from ipuflow.session.loaded import Session
 from ipuflow.session.packing import Packer
 from ipuflow.session.requests import Stream
@@ -42,7 +42,7 @@ class CardCall:
     timeout: float | None = None
 
 
-class Member:
+class CardRunner:
     """`number` counts the cards of all replicas. `check` raises once the card is to stop what it is doing."""
 
     def __init__(
@@ -94,16 +94,16 @@ class Member:
             self._receive_from_peers(_END_OF_CALL)
         return outputs, clock.now
 
-    def _part(self, name: str, size: int) -> Part:
-        return Part(*self._described.get(name, (name, HOST)), size)
+    def _part(self, name: str, size: int) -> TransferPart:
+        return TransferPart(*self._described.get(name, (name, HOST)), size)
 
-    def _parts(self, packers: Mapping[str, Packer]) -> list[Part]:
+    def _parts(self, packers: Mapping[str, Packer]) -> list[TransferPart]:
         return [self._part(name, packer.size) for name, packer in packers.items()]
 
     def _send(self, name: str, array: AnyArray) -> None:
         for destination in self._outgoing[name].destinations:
             route = Route(self.number, self._first + destination, name)
-            self._transport.send(route, Message(name, array, self.clock.now))
+            self._transport.send(route, CardMessage(name, array, self.clock.now))
 
     def _receive(self, name: str) -> AnyArray:
         route = Route(self._first + self._incoming[name].source, self.number, name)
@@ -124,7 +124,7 @@ class Member:
 
     def _send_to_peers(self, name: str, arrays: Sequence[AnyArray]) -> None:
         for peer, array in zip(self._peers, arrays, strict=True):
-            self._transport.send(Route(self.number, peer, _COLLECTIVES), Message(name, array, self.clock.now))
+            self._transport.send(Route(self.number, peer, _COLLECTIVES), CardMessage(name, array, self.clock.now))
 
     def _receive_from_peers(self, name: str) -> list[AnyArray]:
         arrays = []
@@ -159,7 +159,7 @@ class _TimedHost:
 
     host: Server
     clock: CardClock
-    part: Callable[[str, int], Part]
+    part: Callable[[str, int], TransferPart]
 
     def note_request(self, seconds: float) -> None:
         self.clock.compute(round(seconds * chip.CLOCK_HZ))

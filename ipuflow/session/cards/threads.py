@@ -21,7 +21,7 @@ class ReleasedError(CardError):
     """A card was stopped, since another has failed or the session was closed."""
 
 
-class Crew:
+class CardThreads:
     """Every card does the same jobs in the same order, each at its own pace.
 
     When one fails in a job, the earlier jobs are finished, and that job and all later ones are given up. Each card is
@@ -31,7 +31,7 @@ class Crew:
     def __init__(self, names: Sequence[str], release: Callable[[int], None]) -> None:
         self._names = names
         self._release = release
-        self._threads = [ThreadPoolExecutor(1, f"ipuflow-card-{number}") for number in range(len(names))]
+        self._executors = [ThreadPoolExecutor(1, f"ipuflow-card-{number}") for number in range(len(names))]
         self._lock = threading.Lock()
         self._jobs = 0
         self._current = [0] * len(names)  # each card's job
@@ -46,10 +46,10 @@ class Crew:
     def start(self, job: Callable[[int], _Result]) -> list[Future[_Result]]:
         """Have every card call `job` with its number."""
         with self._lock:
-            if not self._threads:
+            if not self._executors:
                 raise CardError(_CLOSED)
             self._jobs += 1
-            return [thread.submit(self._work, card, self._jobs, job) for card, thread in enumerate(self._threads)]
+            return [executor.submit(self._work, card, self._jobs, job) for card, executor in enumerate(self._executors)]
 
     def results(self, futures: Sequence[Future[_Result]]) -> list[_Result]:
         """Wait for a job. If it has failed, or at Ctrl-C, all the cards are released before this raises."""
@@ -77,10 +77,11 @@ class Crew:
     def close(self) -> None:
         with self._lock:
             self._given_up_from = 0
-            threads, self._threads = self._threads, []
-        released = [thread.submit(self._release, card) for card, thread in enumerate(threads)]
-        for thread in threads:
-            thread.shutdown(wait=False)
+            executors = self._executors
+            self._executors = []
+        released = [executor.submit(self._release, card) for card, executor in enumerate(executors)]
+        for executor in executors:
+            executor.shutdown(wait=False)
         wait(released, RELEASE_SECONDS)
 
 
