@@ -49,7 +49,7 @@ def is_ours(frame: FrameType) -> bool:
 
 
 def user_line() -> str:
-    """The innermost caller outside ipuflow, as file:line. We are also reached through contextlib and NumPy."""
+    """The innermost caller outside ipuflow, as file:line. Some libraries call us on the user's behalf."""
     frame = _user_frame()
     return location(frame, frame.f_lineno)
 
@@ -61,6 +61,6 @@ def user_file() -> Path:
 
 def _user_frame() -> FrameType:
     frame = sys._getframe(1)
-    while frame.f_back and _package(frame) in ("ipuflow", "contextlib", "numpy"):
+    while frame.f_back and _package(frame) in ("ipuflow", "contextlib", "numpy", "torch"):
         frame = frame.f_back
     return frame

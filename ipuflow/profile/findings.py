@@ -32,10 +32,10 @@ def headline(recording: Recording) -> str:
     tiles = counted(len(recording.tiles), "tile")
     if length(recording.details[Problems]):
         return f"a build that does not fit on {tiles}"
-    if not len(recording.file):
-        return f"no stamps, on {tiles}"
-    origin = {"unknown": "cycles, simulated or measured,"}.get(recording.origin, f"{recording.origin} cycles")
     cards = f"{len(recording.cards):,} cards of " if recording.others else ""
+    if not recording.has_stamps:
+        return f"no stamps, on {cards}{tiles}"
+    origin = {"unknown": "cycles, simulated or measured,"}.get(recording.origin, f"{recording.origin} cycles")
     return f"{recording.whole_cycles:,} {origin} on {cards}{tiles}"
 
 

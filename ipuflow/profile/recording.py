@@ -50,6 +50,11 @@ class Recording:
         return self, *self.others
 
     @property
+    def has_stamps(self) -> bool:
+        """On any card, since the first may be idle."""
+        return any(len(card.file) for card in self.cards)
+
+    @property
     def origin(self) -> str:
         """ipu-stack has no simulator."""
         return self.file.extension.origin if self.file.extension else "measured"

@@ -232,3 +232,11 @@ def test_steps_that_are_pinned_at_random_give_what_numpy_does(seed):
     replicas = 2 if seed % 2 else None
     x = rng.standard_normal((2, 3, 8) if replicas else (3, 8), np.float32)
     assert ipu.Pipeline(g, {"x": x}, tiles=1, cards=3, replicas=replicas).run().check.passed
+
+
+def test_a_profile_has_its_cycles_though_the_first_card_is_idle():
+    g = ipu.Graph()
+    with g.card(1):
+        g.output("y", g.input("x", (4,), "float32") + 1)
+    result = ipu.Pipeline(g, {"x": np.ones(4, np.float32)}, tiles=1, cards=2).run()
+    assert repr(result.profile) == f"<profile: {result.cycles:,} simulated cycles on 2 cards of 1 tile>"

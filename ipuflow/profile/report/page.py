@@ -56,7 +56,7 @@ def report_html(recording: Recording) -> bytes:
         *(tag("template", other) for other in others),
         tag("script", Markup(quantities_json()), type="application/json", id="quantities"),
     ]
-    origins = [recording.origin] if len(recording.file) else []
+    origins = [recording.origin] if recording.has_stamps else []
     links = {"cards": "Cards"} | _LINKS if others else _LINKS
     return document(recording.name or "Profile", origins, links, joined(parts), _SCRIPTS)
 

@@ -194,3 +194,5 @@ def test_a_backward_pass_is_an_error():
 def test_an_unknown_option_is_named():
     with pytest.raises(ipu.Error, match=r"test_backend.py:\d+: .* no option 'tile'; it has dtype, partials, tiles"):
         compiled(nn.ReLU(), tile=3)(torch.ones(2))
+    with pytest.raises(ipu.Error, match=r"test_backend.py:\d+: cards must be a whole number"):
+        compiled(nn.ReLU(), cards="2")(torch.ones(2))

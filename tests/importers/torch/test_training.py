@@ -96,6 +96,18 @@ def test_a_parameter_added_to_an_imported_module_is_listed_with_its_own():
     assert list(g.traced().listed_parameters()) == ["weight", "bias", "head"]
 
 
+def test_an_unread_buffer_may_be_of_any_type():
+    module = nn.Linear(2, 2)
+    module.register_buffer("counts", torch.ones(2, dtype=torch.uint32))
+    module.register_buffer("codes", torch.zeros(2, dtype=torch.float8_e4m3fn))
+    module.register_buffer("absent", torch.zeros(2, device="meta"))
+    assert list(ipu.from_torch(module, (torch.ones(1, 2),)).traced().listed_parameters()) == [
+        "weight",
+        "bias",
+        "counts",
+    ]
+
+
 def test_a_quantised_module_lists_the_parameters_that_it_has_now():
     module = nn.Sequential(nn.Conv2d(32, 32, 1), nn.BatchNorm2d(32)).eval()
     x = torch.randn(1, 32, 2, 2)
