@@ -21,7 +21,8 @@ SMALL = ["--set=tokens=16", "--set=width=64", "--set=hidden=96", "--set=tiles=4"
 
 
 def call(*command, status=0, python_path="", **how):
-    environment = os.environ | {"PYTHONPATH": str(python_path)}
+    # Compiling all that is installed would take longer than the tests that import a part of it.
+    environment = os.environ | {"PYTHONPATH": str(python_path), "PIP_COMPILE": "false"}
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment, check=False, **how)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stderr if status else done.stdout

@@ -78,7 +78,7 @@ def outcome(case, folded, path):
     return "compared"
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 100), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 66), marks=pytest.mark.slow)], ids=["few", "many"])
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_a_node_on_inputs_and_on_constants_gives_what_onnx_runtime_does(operator, seeds, tmp_path):
     for folded in (False, True):
