@@ -1,6 +1,8 @@
-"""The simulator. It executes machine code, and knows nothing of what the code was compiled from."""
+"""The simulator. It executes machine code, and knows nothing of what the code was compiled from.
 
-from ipuflow.sim.chip import Chip
-from ipuflow.sim.tile import Tile
+`Chip` and `Tile` need the assembler, and so are imported when they are first used.
+"""
 
-__all__ = ["Chip", "Tile"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .chip import Chip as Chip
+from .tile import Tile as Tile
