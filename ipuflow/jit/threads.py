@@ -19,6 +19,5 @@ def release(owner: Record, name: str, value: int) -> None:
     do(f"store atomic i64 {operand(value)}, ptr {field_pointer(owner, name)} release, align 8")
 
 
-def give_way() -> None:
-    """Let any other thread that wants this core have it."""
-    call("i32", "sched_yield")
+def sleep(microseconds: int) -> None:
+    call("i32", "usleep", ("i32", str(microseconds)))

@@ -9,15 +9,13 @@ from ipuflow.sim.core.issuing import FORMS, form_number, issue_in_worker
 from ipuflow.sim.core.state import PIPELINE, SUPERVISOR, Core, Status, TileState
 from ipuflow.sim.core.weights import widen_weights
 from ipuflow.sim.replay.player import NO_RUN, replay
+from ipuflow.sim.replay.weight_loads import is_weight_load, load_weights
 from ipuflow.sim.translate.hot import Left, may_translate, run_translated, site_of
 from ipuflow.target import chip
 from ipuflow.target.isa.forms import BUNDLED, Form, form
 from ipuflow.target.isa.registers import Zone
 
 _EXITS = [candidate for candidate in FORMS.values() if candidate.mnemonic.startswith("exit")]
-_NUMBERS = {candidate.mnemonic: number for number, candidate in FORMS.items()}
-_LOAD_WEIGHTS = _NUMBERS["ld64putcs"]
-_LOAD_WIDE_WEIGHTS = _NUMBERS["ld128putcs"]
 _ALL_WORKERS = (1 << chip.WORKERS) - 1
 _AWAIT_WORKERS = form("sync").encode(Zone.WORKERS)
 
@@ -130,16 +128,17 @@ def _run_supervisor(tile: TileState, core: Core, until: int) -> None:
     cpu = Cpu("supervisor", tile, SUPERVISOR, core)
     while cpu.issue.time < until:
         word = cpu.fetch(cpu.issue.pc)
-        cpu.issue.next_pc = cpu.issue.pc + 4
-        cpu.issue.lasts = 1
-        # Most of what the supervisor does in a matrix product is this, so it is spared the decoding.
-        if word & FORMS[_LOAD_WEIGHTS].mask == FORMS[_LOAD_WEIGHTS].match:
-            _dispatch_supervisor(cpu, _LOAD_WEIGHTS, word, until)
-        elif word & FORMS[_LOAD_WIDE_WEIGHTS].mask == FORMS[_LOAD_WIDE_WEIGHTS].match:
-            _dispatch_supervisor(cpu, _LOAD_WIDE_WEIGHTS, word, until)
+        loads = 0
+        if is_weight_load(word) and may_translate(tile, cpu.context, core):
+            loads = load_weights(tile, cpu.issue.pc, until - cpu.issue.time)
+        if loads:
+            cpu.issue.pc += 4 * loads
+            cpu.issue.time += loads
         else:
+            cpu.issue.next_pc = cpu.issue.pc + 4
+            cpu.issue.lasts = 1
             _dispatch_supervisor(cpu, form_number(core, word), word, until)
-        cpu.retire()
+            cpu.retire()
     cpu.pause()
 
 

@@ -18,7 +18,7 @@ from ipuflow.sim.core.watching import Watching
 from ipuflow.sim.fabric.barriers import Outcome
 from ipuflow.sim.power import Silicon, zeros
 from ipuflow.sim.replay.player import new_matrix_runs
-from ipuflow.sim.rounds import BATCH, Role, run_chip
+from ipuflow.sim.rounds import BATCH, ThreadRole, run_chip
 from ipuflow.sim.translations import WARM, Translator
 from ipuflow.sim.watch_reports import printed_by
 from ipuflow.target import amp, chip, memory, packets
@@ -134,8 +134,8 @@ class Machine:
         helpers = []
         try:
             for core in self.cores[1:]:
-                helpers.append(_pool(os.getpid()).submit(run, state, core, Role.HELP, 0, 0))
-            return Outcome(run(state, self.cores[0], Role.LEAD, 0, 0))
+                helpers.append(_pool(os.getpid()).submit(run, state, core, ThreadRole.HELP, 0, 0))
+            return Outcome(run(state, self.cores[0], ThreadRole.LEAD, 0, 0))
         finally:
             state.is_over = True
             for helper in helpers:
@@ -159,7 +159,7 @@ class Machine:
             worker.pc = address
             worker.time = 0
             tile.watching = Watching.NOTHING
-            compiled(run_chip)(self.state, self.cores[0], Role.STEP_WORKER, number, context)
+            compiled(run_chip)(self.state, self.cores[0], ThreadRole.STEP_WORKER, number, context)
             place[0] = original
             worker.pc, worker.time, tile.watching = saved
             if tile.status != Status.FAULTED or tile.fault != Cause.CODE_CONFLICT:
@@ -168,7 +168,7 @@ class Machine:
             raise ChipError("an injected instruction faulted", (reports.fault_of(tile, self.memory[number]),))
 
     def pass_host_barrier(self) -> None:
-        compiled(run_chip)(self.state, self.cores[0], Role.PASS_HOST_BARRIER, 0, 0)
+        compiled(run_chip)(self.state, self.cores[0], ThreadRole.PASS_HOST_BARRIER, 0, 0)
 
     def run_to_halt(self, cycle_limit: int) -> None:
         deadline = self.now + cycle_limit

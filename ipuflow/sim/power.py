@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ipuflow.base.arrays import Bytes, Ints, round_up
-from ipuflow.sim.core.state import LOG_LENGTH, MOST_SUSPECTS, UNITS, Event, Log, Status, Suspect, TileState, Watch
+from ipuflow.sim.core.half_functions import tables
+from ipuflow.sim.core.state import LOG_LENGTH, MOST_SUSPECTS, UNITS, Log, RowEvent, Status, Suspect, TileState, Watch
 from ipuflow.target import chip, fabric, memory
 from ipuflow.target.isa.registers import SupervisorCsr, UpperCsr
 
@@ -62,7 +63,7 @@ class Silicon:
         self.written = zeros(count * memory.SIZE // 4).reshape(count, -1)
         self._suspects = zeros(count * MOST_SUSPECTS * ctypes.sizeof(Suspect)).reshape(count, -1)
         self._watches = zeros(count * ctypes.sizeof(Watch)).reshape(count, -1)
-        self._logs = zeros(len(_LOGS) * count * (LOG_LENGTH * ctypes.sizeof(Event) + _SKEW)).reshape(
+        self._logs = zeros(len(_LOGS) * count * (LOG_LENGTH * ctypes.sizeof(RowEvent) + _SKEW)).reshape(
             len(_LOGS), count, -1
         )
 
@@ -76,6 +77,7 @@ class Silicon:
             tile.number.offset: np.arange(count),
             tile.is_strict.offset: int(is_strict),
             tile.memory.offset: _addresses(self.memory),
+            tile.half_functions.offset: tables().ctypes.data,
             tile.written.offset: _addresses(self.written),
             tile.suspects.offset: _addresses(self._suspects),
             tile.watch.offset: _addresses(self._watches),

@@ -12,11 +12,12 @@ from ipuflow.sim.fabric.host_port import serve_packets
 from ipuflow.sim.interpreter import run_tile, run_worker
 
 BATCH = 32
-_PATIENCE = 300_000  # looks at a helper's progress, before supposing that it has lost its core
+_PATIENCE = 100_000  # looks at the other threads' progress, after which a thread sleeps between looks
+_NAP = 50  # microseconds
 _RUN, _MOVE = range(2)
 
 
-class Role(IntEnum):
+class ThreadRole(IntEnum):
     """All are one entry point, since each would otherwise compile its own interpreter."""
 
     LEAD = 0
@@ -27,15 +28,15 @@ class Role(IntEnum):
 
 @native
 def run_chip(state: ChipState, core: Core, role: int, tile: int, context: int) -> int:
-    if role == Role.LEAD:
+    if role == ThreadRole.LEAD:
         outcome = _lead(state, core)
         threads.release(state, "is_over", True)
         return outcome
-    if role == Role.HELP:
+    if role == ThreadRole.HELP:
+        looks = 0
         while not threads.acquire(state, "is_over"):
-            _work(state, core)
-            threads.give_way()
-    elif role == Role.STEP_WORKER:
+            looks = 0 if _work(state, core) else _wait(looks)
+    elif role == ThreadRole.STEP_WORKER:
         run_worker(state.tiles[tile], context, core, state.tiles[tile].contexts[context].time + 1)
     elif survey(state) == Outcome.AT_HOST_BARRIER:
         release(state)
@@ -74,13 +75,21 @@ def _share(state: ChipState, core: Core, job: int) -> None:
     _work(state, core)
     looks = 0
     while threads.acquire(state, "batches_done") < state.batches:
-        looks += 1
-        if looks > _PATIENCE:
-            threads.give_way()
+        looks = _wait(looks)
 
 
 @native
-def _work(state: ChipState, core: Core) -> None:
+def _wait(looks: int) -> int:
+    """Returns the new number of looks that have found nothing."""
+    if looks > _PATIENCE:
+        threads.sleep(_NAP)
+    return looks + 1
+
+
+@native
+def _work(state: ChipState, core: Core) -> bool:
+    """Do batches of the job until none is left. Returns whether there was any."""
+    has_worked = False
     while threads.acquire(state, "next_batch") < state.batches:
         batch = threads.fetch_and_add(state, "next_batch", 1)
         if batch < state.batches:
@@ -91,6 +100,8 @@ def _work(state: ChipState, core: Core) -> None:
             else:
                 _move_batch(state, first, end)
             threads.fetch_and_add(state, "batches_done", 1)
+            has_worked = True
+    return has_worked
 
 
 @native

@@ -24,8 +24,8 @@ _MOST_OF_ONE_HASH = 12
 _FEWEST_TILES_SEEN = 32  # before the rest are supposed to be like them
 
 # In nanoseconds, though only their ratios matter. The second of each pair is for an aux instruction.
-_TO_INTERPRET = (6, 10)
-_TO_COMPILE = (600_000, 2_000_000)
+_TO_INTERPRET = (8, 14)
+_TO_COMPILE = (500_000, 1_200_000)
 _TO_START_COMPILING = 12_000_000
 
 _Key = tuple[Region, bytes, int]  # with the steps of the matrix unit, and how closely the code is watched

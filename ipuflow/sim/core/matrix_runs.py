@@ -36,7 +36,7 @@ class WordCopy(Record):
 
 
 @record
-class Move(Record):
+class StridedCopy(Record):
     """`count` copies of `size` bytes, between places that advance by a step each time."""
 
     source: U32
@@ -82,19 +82,19 @@ class MatrixRun(Record):
     cycles: U32
     instruction: U32  # its place in `REPLAYED`
     rounds: U32
-    # Its moves, in four lists. Where a round's inputs or partials do not lie together, the first gathers them.
+    first_inputs: U32  # the places of the first round's inputs, and of the partials that the last takes in
+    last_partials: U32
+    # Its moves, in three lists. Where a round's inputs or partials do not lie together, the first gathers them.
     first_gather: U32
-    first_input: U32  # these two only say where each round's are
-    first_partial: U32
+    first_round: U32  # this only says where the operands of the second and later rounds are
     first_store: U32
     end_store: U32
     after: IntegerState
     a: Annotated[Array[U32], 8]  # the place of what each register holds at the end
 
-    # Guesses, which only save time: the run that was made next, and where most operands come from.
+    # Guesses, which only save time: the run that was made next, and the move that has most of the rounds.
     next: U32
-    most_inputs: U32  # a move's index
-    most_partials: U32
+    most_rounds: U32
 
 
 @record
@@ -104,7 +104,7 @@ class MatrixRuns(Record):
     slots: Array[U32]  # a hash table of indices in `runs`, in which 0 is none
     runs: Array[MatrixRun]
     run_count: I64
-    moves: Array[Move]
+    moves: Array[StridedCopy]
     move_count: I64
     guards: Array[Guard]
     guard_count: I64

@@ -62,7 +62,7 @@ class Context(Record):
 
 
 @record
-class Event(Record):
+class RowEvent(Record):
     """A send, a selection or a pointer write, as the fabric needs to know it."""
 
     time: I64
@@ -75,10 +75,10 @@ class Event(Record):
 
 @record
 class Log(Record):
-    events: Array[Event]
+    events: Array[RowEvent]
     length: I64
     done: I64
-    long_space: Array[Event]
+    long_space: Array[RowEvent]
 
 
 @record
@@ -100,7 +100,7 @@ class Suspect(Record):
 
 
 @record
-class Window(Record):
+class AccessWindow(Record):
     """The memory that one load or store of a user's kernel may use, and what its table says of it."""
 
     size: I64
@@ -134,7 +134,7 @@ class Watch(Record):
     fault_other_pc: I64
     starts: Annotated[Array[U32], MOST_ARGUMENTS]
     extents: Annotated[Array[U32], MOST_ARGUMENTS]
-    windows: Annotated[Array[Window], MOST_WINDOWS]
+    windows: Annotated[Array[AccessWindow], MOST_WINDOWS]
     first_window: Annotated[Array[U16], CODE_WORDS]  # by instruction
     shadows: Annotated[Array[I64], memory.SIZE // 4]
     printed: Annotated[Array[PrintedValue], MOST_PRINTED]
@@ -153,7 +153,7 @@ class TileState(Record):
     active: I64  # a bit for each worker that has not exited
     contexts: Annotated[Array[Context], 1 + chip.WORKERS]
 
-    # The matrix unit's weights, and the same widened, by input and then by unit.
+    # The matrix unit's weights, and the same widened, by input and then by unit, as core/weights.py says.
     raw_weights: Annotated[Array[I64], 4 * UNITS]
     weights: Annotated[Array[F32], 32 * UNITS]
 
@@ -162,7 +162,8 @@ class TileState(Record):
     trace_room: I64  # 0 unless instructions are being traced
     is_strict: I64  # whether reads of unwritten memory are noticed
     watching: I64  # how closely, if a user's kernel is running
-    widened: I64  # the type that `weights` were read as, negated if they have changed since
+    widened: I64  # the form that `weights` have, negated if they have changed since
+    half_functions: Array[F32]
     last_store: I64
     last_narrow_store: I64
     selected_until: I64
@@ -177,7 +178,7 @@ class TileState(Record):
     selects: Log
     pair_selects: Log
     pointers: Log  # and changes of format, by the time when they first count
-    short_logs: Annotated[Array[Event], 4 * SHORT_LOG]
+    short_logs: Annotated[Array[RowEvent], 4 * SHORT_LOG]
     # By memory element, the last event of the latest send and of the latest store.
     sent: Annotated[Array[I64], memory.END // memory.ELEMENT]
     stored: Annotated[Array[I64], memory.END // memory.ELEMENT]
@@ -194,7 +195,7 @@ class TileState(Record):
     fault_context: I64
     fault_pc: I64
     fault_detail: I64
-    padding: Annotated[Array[I64], 4]  # to a whole number of cache lines
+    padding: Annotated[Array[I64], 3]  # to a whole number of cache lines
 
 
 @record

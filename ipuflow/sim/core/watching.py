@@ -12,7 +12,7 @@ from ipuflow.formats.watch_tables import AccessKind
 from ipuflow.jit import native
 from ipuflow.jit.integers import choose
 from ipuflow.sim.core.causes import Cause
-from ipuflow.sim.core.state import CODE_WORDS, MOST_PRINTED, MOST_WINDOWS, SUPERVISOR, TileState, Watch, Window
+from ipuflow.sim.core.state import CODE_WORDS, MOST_PRINTED, MOST_WINDOWS, SUPERVISOR, AccessWindow, TileState, Watch
 from ipuflow.target import memory
 from ipuflow.target.isa.registers import LINK, STACK, WORKER_BASE
 
@@ -86,7 +86,7 @@ def add_argument(tile: TileState, extent: int) -> None:
 
 
 @native
-def _aim(watch: Watch, window: Window, argument: int) -> None:
+def _aim(watch: Watch, window: AccessWindow, argument: int) -> None:
     if argument >= watch.argument_count or watch.extents[argument] == tables.NO_EXTENT:
         window.start = 0
         window.size = _EVERYWHERE
@@ -139,17 +139,17 @@ def take_hint(tile: TileState, value: int, pc: int) -> None:
             add_argument(tile, _word_at(tile, value + 4 * (tables.CALL_HEADER_WORDS + number)))
 
 
-def window_of(watch: Watch, pc: int, access: int) -> Window:
+def window_of(watch: Watch, pc: int, access: int) -> AccessWindow:
     """`access` counts those of one instruction."""
     return watch.windows[watch.first_window[pc - memory.BASE >> 2] + access]
 
 
-def is_outside(window: Window, address: int, size: int) -> bool:
+def is_outside(window: AccessWindow, address: int, size: int) -> bool:
     return (address - window.start & 0xFFFFFFFF) + size > window.size
 
 
 @native
-def _holds(window: Window, address: int, size: int, changes: int) -> bool:
+def _holds(window: AccessWindow, address: int, size: int, changes: int) -> bool:
     """To store the last half or byte of an array, a kernel must rewrite the rest of its word as it was."""
     room = window.start + window.size - address
     if size == 4 and changes >= 0 and room > 0 and room < 4:
@@ -158,7 +158,7 @@ def _holds(window: Window, address: int, size: int, changes: int) -> bool:
 
 
 @native
-def _finds_array(tile: TileState, context: int, window: Window, address: int, size: int, changes: int) -> bool:
+def _finds_array(tile: TileState, context: int, window: AccessWindow, address: int, size: int, changes: int) -> bool:
     """Aim the window at the array that holds the address. Failing that, note the nearest argument."""
     watch = tile.watch[0]
     if window.kind == AccessKind.LOCAL:
@@ -178,13 +178,13 @@ def _finds_array(tile: TileState, context: int, window: Window, address: int, si
     return False
 
 
-def may_race(watch: Watch, window: Window, size: int, changes: int) -> bool:
+def may_race(watch: Watch, window: AccessWindow, size: int, changes: int) -> bool:
     """Pipelined assembly reads ahead with its wide loads, into other workers' parts, and ignores what it gets."""
     is_read_ahead = (changes < 0) & (size >= 8) & (watch.kernel_table == 0)
     return ((window.kind == AccessKind.SHARED) | (window.kind == AccessKind.AGREED)) & (is_read_ahead == 0)
 
 
-def races(watch: Watch, window: Window, context: int, pc: int, address: int, changes: int) -> bool:
+def races(watch: Watch, window: AccessWindow, context: int, pc: int, address: int, changes: int) -> bool:
     """Whether another worker has used a word since the launch, and either of the two has changed it. If not, mark it.
 
     `changes` is 0 for a store of what was there already, positive for any other store, and negative for a load.

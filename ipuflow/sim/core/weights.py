@@ -4,9 +4,15 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from ipuflow.jit import native, switch
+from ipuflow.jit.integers import choose
 from ipuflow.jit.vectors import BYTE, HALFWORD, WORD, Vector
 from ipuflow.sim.core.numbers import from_halves, from_quarters, from_singles
 from ipuflow.sim.core.state import UNITS, TileState
+
+# With both sets of units in use, the sets take turns to take in partials and to give out results, a pair at a time.
+# Weights are then kept in that order, so that whole rows of sums are computed in the order that they have in memory.
+IN_TURNS = 8  # added to a type
+UNITS_IN_TURNS = [0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15]
 
 
 class Weights(IntEnum):
@@ -20,16 +26,21 @@ class Weights(IntEnum):
 
 def set_weights(tile: TileState, index: int, word: int) -> None:
     tile.raw_weights[index] = word
+    note_changed_weights(tile)
+
+
+def note_changed_weights(tile: TileState) -> None:
     tile.widened = -abs(tile.widened)
 
 
 @native
-def widen_weights(tile: TileState, kind: int) -> None:
-    _trace_widening(tile, kind)
-    tile.widened = kind
+def widen_weights(tile: TileState, form: int) -> None:
+    """`form` is one of `Weights`, perhaps with `IN_TURNS`."""
+    _trace_widening(tile, form & ~IN_TURNS, form & IN_TURNS)
+    tile.widened = form
 
 
-def _trace_widening(tile: TileState, kind: int) -> None:
+def _trace_widening(tile: TileState, kind: int, is_in_turns: int) -> None:
     types: dict[int | None, tuple[str, int, Callable[[Vector], Vector]]] = {
         Weights.SINGLE: (WORD, 8, from_singles),
         Weights.HALF: (HALFWORD, 16, from_halves),
@@ -37,7 +48,8 @@ def _trace_widening(tile: TileState, kind: int) -> None:
     }
     for case in switch(kind, (Weights.SINGLE, Weights.HALF)):
         element, inputs, widen = types[case]
-        rows = [Vector.load(tile.raw_weights, 4 * unit, element, inputs) for unit in range(UNITS)]
+        units = (choose(is_in_turns, unit, place) for place, unit in enumerate(UNITS_IN_TURNS))
+        rows = [Vector.load(tile.raw_weights, 4 * unit, element, inputs) for unit in units]
         # Four perfect shuffles transpose a matrix of sixteen rows.
         zipped = [lane // 2 + lane % 2 * inputs for lane in range(2 * inputs)]
         for _ in range(4):

@@ -4,7 +4,7 @@ from ipuflow.jit import U8, native, threads
 from ipuflow.jit.integers import choose
 from ipuflow.jit.records import address_of, at_address, copy_bytes
 from ipuflow.sim.core.causes import CYCLE_SHIFT, Cause, stop
-from ipuflow.sim.core.state import SUPERVISOR, ChipState, Event, Log, Row, TileState
+from ipuflow.sim.core.state import SUPERVISOR, ChipState, Log, Row, RowEvent, TileState
 from ipuflow.sim.core.unwritten import note_read
 from ipuflow.sim.meanings.exchange import item_scale
 from ipuflow.target import fabric, memory
@@ -18,7 +18,7 @@ def element_of(address: int) -> int:
     return memory.block_start(address) >> 14
 
 
-def _size(send: Event) -> int:
+def _size(send: RowEvent) -> int:
     return send.count << item_scale(send.sctl)
 
 
@@ -117,7 +117,7 @@ def first_ending_after(sends: Log, time: int) -> int:
 
 
 @native
-def _borrow_bus(tile: TileState, send: Event, partner: TileState) -> None:
+def _borrow_bus(tile: TileState, send: RowEvent, partner: TileState) -> None:
     index = first_ending_after(partner.sends, send.time)
     if index < partner.sends.length and partner.sends.events[index].time < send.time + send.count:
         stop(tile, Cause.BUS_CLASH, SUPERVISOR, send.pc, partner.number)

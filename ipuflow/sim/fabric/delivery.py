@@ -4,7 +4,7 @@ from ipuflow.jit import U8, native, threads
 from ipuflow.jit.integers import choose
 from ipuflow.jit.records import at_address, copy_bytes, prefetch
 from ipuflow.sim.core.causes import CYCLE_SHIFT, Cause, stop
-from ipuflow.sim.core.state import SUPERVISOR, ChipState, Event, Log, Row, Status, TileState
+from ipuflow.sim.core.state import SUPERVISOR, ChipState, Log, Row, RowEvent, Status, TileState
 from ipuflow.sim.core.unwritten import note_write
 from ipuflow.sim.fabric.buses import END_OF_TIME, element_of, first_ending_after, transmit
 from ipuflow.sim.meanings.exchange import MAY_STAY_OPEN, item_scale, touches_row
@@ -58,12 +58,12 @@ def _store(tile: TileState, pc: int, time: int, data: int, count: int, wanted_fo
     return count
 
 
-def _source(select: Event, selecting: int, wide: int) -> int:
+def _source(select: RowEvent, selecting: int, wide: int) -> int:
     return select.value ^ choose(wide, selecting & fabric.PAIR_BIT, 0)
 
 
 @native
-def _receive(state: ChipState, tile: TileState, select: Event, closes: int, selecting: int, wide: int) -> bool:
+def _receive(state: ChipState, tile: TileState, select: RowEvent, closes: int, selecting: int, wide: int) -> bool:
     """Take what the sender that tile `selecting` chose sends until event `closes`.
 
     Returns False if the sender has yet to put that on its bus.

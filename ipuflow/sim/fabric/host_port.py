@@ -3,7 +3,7 @@
 from ipuflow.jit import U8, U32, Array, native
 from ipuflow.jit.records import at_address, copy_bytes, view
 from ipuflow.sim.core.causes import Cause, stop
-from ipuflow.sim.core.state import SUPERVISOR, ChipState, Event, Row, Status, TileState
+from ipuflow.sim.core.state import SUPERVISOR, ChipState, Row, RowEvent, Status, TileState
 from ipuflow.sim.core.unwritten import note_write
 from ipuflow.sim.fabric.buses import END_OF_TIME, transmit
 from ipuflow.target import chip, fabric, memory, packets
@@ -75,7 +75,7 @@ def _enable(state: ChipState, owner: int, request: int) -> None:
 
 
 @native
-def _host_address(state: ChipState, tile: TileState, send: Event, offset: int, size: int) -> int:
+def _host_address(state: ChipState, tile: TileState, send: RowEvent, offset: int, size: int) -> int:
     """Where a packet's bytes are in the host's memory, or 0 after a fault."""
     page = offset // packets.PAGE
     within = offset % packets.PAGE
@@ -86,14 +86,14 @@ def _host_address(state: ChipState, tile: TileState, send: Event, offset: int, s
 
 
 @native
-def _write(state: ChipState, tile: TileState, send: Event, offset: int, size: int, payload: int) -> None:
+def _write(state: ChipState, tile: TileState, send: RowEvent, offset: int, size: int, payload: int) -> None:
     host = _host_address(state, tile, send, offset, size)
     if host:
         copy_bytes(at_address(host, U8), 0, at_address(payload, U8), 0, size)
 
 
 @native
-def _read(state: ChipState, tile: TileState, send: Event, offset: int, size: int, address: int) -> None:
+def _read(state: ChipState, tile: TileState, send: RowEvent, offset: int, size: int, address: int) -> None:
     count = max(1, size >> 2)
     if address + 4 * count > memory.END:
         stop(tile, Cause.BAD_ADDRESS, SUPERVISOR, send.pc, address)

@@ -10,7 +10,7 @@ from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, means
 from ipuflow.sim.core.numbers import from_halves, from_quarters, from_singles, quarter_scale, to_halves, to_singles
 from ipuflow.sim.core.state import EVEN, ODD, UNITS
-from ipuflow.sim.core.weights import Weights, set_weights, widen_weights
+from ipuflow.sim.core.weights import IN_TURNS, UNITS_IN_TURNS, Weights, set_weights, widen_weights
 from ipuflow.target import amp
 from ipuflow.target.isa.registers import SupervisorCsr, UpperCsr
 
@@ -145,6 +145,14 @@ class Amp(NamedTuple):
         """The values that one step takes."""
         return {"F32": 1, "F16V4": 4, "F8V8": 8}[self.operand_type]
 
+    def in_turns(self, sums: Vector) -> Vector:
+        """From the order of the units to the order in which a round serves them."""
+        return sums.take(UNITS_IN_TURNS) if self.sets == 2 else sums
+
+    def by_unit(self, sums: Vector) -> Vector:
+        """The reverse of `in_turns`."""
+        return sums.take(map(UNITS_IN_TURNS.index, range(UNITS))) if self.sets == 2 else sums
+
 
 def step_of(cpu: Cpu, kind: Amp, flags: int) -> int:
     """Eight times the engines that are on, plus the phase."""
@@ -156,9 +164,9 @@ def _amp(kind: Amp, cpu: Cpu, a: Vector, b: Vector, flags: int) -> None:
     step = step_of(cpu, kind, flags)
     phase = step & 7
     partials = from_halves(b) if kind.half_partials else from_singles(b)
-    ready_weights(cpu, kind)
-    x = widen_inputs(cpu, kind, a)
-    dot = dot_products(cpu, phase_weights(cpu, kind, phase), x.each_lane() if x.lanes > 1 else [x])
+    unit = MatrixUnit(cpu, kind)
+    x = unit.widen_inputs(a)
+    dot = kind.by_unit(unit.dot_products(unit.weights(phase), x.each_lane() if x.lanes > 1 else [x]))
     for engines in switch(step >> 3, (4, 2, 1)):
         if engines is None:
             cpu.fault(Cause.BAD_OPERAND, flags)
@@ -167,33 +175,39 @@ def _amp(kind: Amp, cpu: Cpu, a: Vector, b: Vector, flags: int) -> None:
             cpu.write("d", to_halves(cpu, result) if kind.half_results else to_singles(cpu, result))
 
 
-def ready_weights(cpu: Cpu, kind: Amp) -> None:
-    """Widen them as this instruction reads them, unless that has been done."""
-    quarters = Weights.F152 + (cpu.context.upper[UpperCsr.FP_NFMT] & 1)
-    wanted = {"F32": Weights.SINGLE, "F16V4": Weights.HALF, "F8V8": quarters}[kind.operand_type]
-    for _ in cpu.unusually(cpu.tile.widened != wanted):
-        widen_weights(cpu.tile, wanted)
+class MatrixUnit:
+    """The multipliers, as one instruction uses them. Making one widens the weights, unless that has been done."""
 
+    def __init__(self, cpu: Cpu, kind: Amp) -> None:
+        self.tile = cpu.tile
+        self.kind = kind
+        self.formats = cpu.context.upper[UpperCsr.FP_NFMT]
+        self.scale = quarter_scale(cpu)
+        types = {"F32": Weights.SINGLE, "F16V4": Weights.HALF, "F8V8": Weights.F152 + (self.formats & 1)}
+        form = types[kind.operand_type] + (IN_TURNS if kind.sets == 2 else 0)
+        for _ in cpu.unusually(cpu.tile.widened != form):
+            widen_weights(cpu.tile, form)
 
-def widen_inputs(cpu: Cpu, kind: Amp, words: Vector) -> Vector:
-    if kind.operand_type == "F8V8":
-        return from_quarters(words, cpu.context.upper[UpperCsr.FP_NFMT] & 2)
-    return from_singles(words) if kind.operand_type == "F32" else from_halves(words)
+    def widen_inputs(self, words: Vector) -> Vector:
+        if self.kind.operand_type == "F8V8":
+            return from_quarters(words, self.formats & 2)
+        return from_singles(words) if self.kind.operand_type == "F32" else from_halves(words)
 
+    def weights(self, phase: int) -> list[Vector]:
+        """For each input of a phase, the weight of each unit, in the order of `Amp.in_turns`."""
+        kind = self.kind
+        first = kind.inputs * phase
+        return [
+            Vector.load(self.tile.weights, (first + lane) * UNITS, FLOAT, kind.units) for lane in range(kind.inputs)
+        ]
 
-def phase_weights(cpu: Cpu, kind: Amp, phase: int) -> list[Vector]:
-    """For each input of a phase, the weight of each unit."""
-    first = kind.inputs * phase
-    return [Vector.load(cpu.tile.weights, (first + lane) * UNITS, FLOAT, kind.units) for lane in range(kind.inputs)]
-
-
-def dot_products(cpu: Cpu, weights: list[Vector], inputs: list[Vector]) -> Vector:
-    """Of a phase's 1 FP32, 4 FP16 or 8 FP8 inputs, with the weights of each unit."""
-    # Products of halves are exact, so it makes no difference whether the host fuses them with the additions.
-    dot = weights[0] * inputs[0]
-    for lane in range(1, len(inputs)):
-        dot = weights[lane].intrinsic("fmuladd", inputs[lane], dot)
-    return dot * quarter_scale(cpu) if len(inputs) == 8 else dot
+    def dot_products(self, weights: list[Vector], inputs: list[Vector]) -> Vector:
+        """Of a phase's 1 FP32, 4 FP16 or 8 FP8 inputs, with the weights of each unit."""
+        # Products of halves are exact, so it makes no difference whether the host fuses them with the additions.
+        dot = weights[0] * inputs[0]
+        for lane in range(1, len(inputs)):
+            dot = weights[lane].intrinsic("fmuladd", inputs[lane], dot)
+        return dot * self.scale if self.kind.operand_type == "F8V8" else dot
 
 
 def accumulated(kind: Amp, sums: Vector, dot: Vector) -> Vector:

@@ -7,7 +7,7 @@ from ipuflow.jit.integers import choose
 from ipuflow.jit.records import copy_bytes, view
 from ipuflow.sim.core.causes import Cause, stop
 from ipuflow.sim.core.cpu import Cpu, means
-from ipuflow.sim.core.state import LOG_LENGTH, PIPELINE, SHORT_LOG, SUPERVISOR, Event, Log, Row, Status, TileState
+from ipuflow.sim.core.state import LOG_LENGTH, PIPELINE, SHORT_LOG, SUPERVISOR, Log, Row, RowEvent, Status, TileState
 from ipuflow.target import fabric, memory
 from ipuflow.target.isa.registers import SupervisorCsr, Zone
 
@@ -43,7 +43,7 @@ def _open_logs(tile: TileState) -> None:
 
 def _trace_opening(tile: TileState) -> None:
     for number, log in enumerate((tile.sends, tile.selects, tile.pair_selects, tile.pointers)):
-        log.events = view(tile.short_logs, SHORT_LOG * number, Event)
+        log.events = view(tile.short_logs, SHORT_LOG * number, RowEvent)
         log.length = 0
         log.done = 0
 
@@ -56,7 +56,7 @@ def _log(tile: TileState, log: Log, time: int, value: int, pc: int) -> None:
             return
         _open_logs(tile)
     if log.length == SHORT_LOG:
-        copy_bytes(view(log.long_space, 0, U8), 0, view(log.events, 0, U8), 0, SHORT_LOG * ctypes.sizeof(Event))
+        copy_bytes(view(log.long_space, 0, U8), 0, view(log.events, 0, U8), 0, SHORT_LOG * ctypes.sizeof(RowEvent))
         log.events = log.long_space
     elif log.length == LOG_LENGTH:
         stop(tile, Cause.LONG_ROW, SUPERVISOR, pc, 0)
@@ -112,7 +112,9 @@ def _log_pic(tile: TileState, time: int, pic: int, pc: int) -> None:
     if log.length > 1 and log.events[log.length - 2].time > log.events[log.length - 1].time:
         a = log.events[log.length - 2]
         b = log.events[log.length - 1]
-        a.time, a.value, a.pc, b.time, b.value, b.pc = b.time, b.value, b.pc, a.time, a.value, a.pc
+        a.time, b.time = b.time, a.time
+        a.value, b.value = b.value, a.value
+        a.pc, b.pc = b.pc, a.pc
 
 
 @native

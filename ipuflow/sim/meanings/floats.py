@@ -7,6 +7,7 @@ from functools import partial, reduce
 from ipuflow.jit.vectors import BYTE, DOUBLE, FLOAT, HALFWORD, MASK, WORD, Vector
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, means
+from ipuflow.sim.core.half_functions import TABULATED, look_up
 from ipuflow.sim.core.numbers import (
     INFINITY,
     from_halves,
@@ -75,7 +76,7 @@ _POLES |= dict.fromkeys(("oox", "oorx", "ln", "log2"), _is_zero)
 
 def _lanewise(name: str, is_half: bool, cpu: Cpu, a: Vector, b: Vector | None = None) -> Vector:
     sources = [(from_halves if is_half else from_singles)(operand) for operand in (a, b) if operand is not None]
-    result = _LANEWISE[name](*sources)
+    result = look_up(cpu.tile, name, a) if is_half and name in TABULATED else _LANEWISE[name](*sources)
     if result.element == MASK or name in ("max", "min", "absmax", "clamp"):  # which hide a NaN
         for source in sources:
             signal_where(cpu, source.differs(source), Condition.INVALID)

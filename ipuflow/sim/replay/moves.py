@@ -6,7 +6,7 @@ from ipuflow.jit import I64, U8, U32, Array, Record, counting, native, record, s
 from ipuflow.jit.integers import choose
 from ipuflow.jit.records import address_of, at_address, local, view
 from ipuflow.jit.vectors import WORD, Vector
-from ipuflow.sim.core.matrix_runs import BLOCK, MatrixRuns, Move, WordCopy
+from ipuflow.sim.core.matrix_runs import BLOCK, MatrixRuns, StridedCopy, WordCopy
 from ipuflow.target import memory
 
 _SIZES = BLOCK, 8, 4
@@ -58,11 +58,14 @@ def append_gathers(runs: MatrixRuns, copies: Array[WordCopy], words: int, rounds
 
 
 @native
-def append_sources(runs: MatrixRuns, sources: Array[U32], rounds: int) -> int:
-    """As moves that have no targets. Returns the index of the one with the most rounds."""
+def append_rounds(runs: MatrixRuns, inputs: Array[U32], partials: Array[U32], rounds: int) -> int:
+    """As moves whose source is a round's inputs, and whose target is the partials that it adds to.
+
+    Returns the index of the move with the most rounds.
+    """
     first = longest = runs.move_count
     for index in range(rounds):
-        _append(runs, first, sources[index], 0, 0)
+        _append(runs, first, inputs[index], partials[index], 0)
         if runs.moves[runs.move_count - 1].count > runs.moves[longest].count:
             longest = runs.move_count - 1
     return longest
@@ -91,9 +94,11 @@ def _append(runs: MatrixRuns, first: int, source: int, target: int, size: int) -
 
 
 @native
-def _extend(move: Move, source: int, target: int, size: int) -> bool:
+def _extend(move: StridedCopy, source: int, target: int, size: int) -> bool:
     """Make a copy the next item of a move, if it can be."""
-    if size != move.size or _is_in_tile(source) != _is_in_tile(move.source):
+    if size != move.size:
+        return False
+    if _is_in_tile(source) != _is_in_tile(move.source) or _is_in_tile(target) != _is_in_tile(move.target):
         return False
     if move.count == 1:
         move.source_step = source - move.source
@@ -119,15 +124,17 @@ def make_moves(runs: MatrixRuns, data: Array[U8], first: int, end: int) -> None:
                     Vector.load(source, item * source_step, WORD, size // 4).store(target, item * target_step)
 
 
-def each_round(runs: MatrixRuns, data: Array[U8], first: int, end: int) -> Iterator[tuple[int, Array[U8]]]:
-    """Trace a `for` body as a loop over the rounds of a list of sources. It gets each one's number and bytes."""
+def each_round(runs: MatrixRuns, data: Array[U8], first: int, end: int) -> Iterator[tuple[int, Array[U8], Array[U8]]]:
+    """Trace a `for` body as a loop over what `append_rounds` listed. It gets a round's number, inputs and partials."""
     counter = local(_Counter)
     for index in counting(first, end):
         move = runs.moves[index]
-        source = at_place(runs, data, move.source)
-        step = move.source_step
+        inputs = at_place(runs, data, move.source)
+        partials = at_place(runs, data, move.target)
+        input_step = move.source_step
+        partial_step = move.target_step
         done = counter.rounds
         count = move.count
         counter.rounds = done + count
         for item in counting(0, count):
-            yield done + item, view(source, item * step, U8)
+            yield done + item, view(inputs, item * input_step, U8), view(partials, item * partial_step, U8)

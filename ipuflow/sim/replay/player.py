@@ -21,7 +21,7 @@ from ipuflow.sim.core.matrix_runs import (
     IntegerState,
     MatrixRun,
     MatrixRuns,
-    Move,
+    StridedCopy,
     WordCopy,
 )
 from ipuflow.sim.core.state import SITES, Context, Core, TileState
@@ -47,7 +47,7 @@ def new_matrix_runs() -> MatrixRuns:
     return MatrixRuns(
         slots=array(ctypes.c_uint32, SLOTS),
         runs=array(MatrixRun, MOST_RUNS),
-        moves=array(Move, ROOM),
+        moves=array(StridedCopy, ROOM),
         guards=array(Guard, ROOM),
         code=array(ctypes.c_uint32, ROOM),
         buffer=array(ctypes.c_uint8, BUFFER_BYTES),
@@ -83,8 +83,8 @@ def replay(tile: TileState, number: int, core: Core, until: int) -> int:
     for offset in range(0, _RUN_BYTES, 64):
         prefetch(bytes_of(runs.runs[upcoming.next]), offset)
     Vector.load(context.a, 0, WORD, 8).store(runs.buffer, REGISTERS)
-    make_moves(runs, tile.memory, run.first_gather, run.first_input)
-    compute_rounds(tile, number, core, run, upcoming)
+    make_moves(runs, tile.memory, run.first_gather, run.first_round)
+    compute_rounds(tile, number, core, run, runs.moves[upcoming.most_rounds])
     _set_registers(tile, context, runs, run)
     make_moves(runs, tile.memory, run.first_store, run.end_store)
     runs.replayed += 1

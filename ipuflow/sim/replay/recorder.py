@@ -30,7 +30,7 @@ from ipuflow.sim.core.matrix_runs import (
 from ipuflow.sim.core.state import Context, Core, TileState
 from ipuflow.sim.meanings.accumulators import AMPS, step_of
 from ipuflow.sim.replay.arithmetic import REPLAYED, STEP_BYTES
-from ipuflow.sim.replay.moves import append_gathers, append_moves, append_sources
+from ipuflow.sim.replay.moves import append_gathers, append_moves, append_rounds
 from ipuflow.target import chip, memory
 from ipuflow.target.isa.forms import REGISTER_SPAN, Form
 from ipuflow.target.isa.registers import WorkerCsr
@@ -267,10 +267,10 @@ def record_run(tile: TileState, number: int, core: Core, run: MatrixRun, cycles:
     run.first_gather = runs.move_count
     append_gathers(runs, runs.inputs, BLOCK // 4, run.rounds, runs.sources)
     append_gathers(runs, runs.partials, 2 * progress.kept_steps // run.rounds, run.rounds, partials)
-    run.first_input = runs.move_count
-    run.most_inputs = append_sources(runs, runs.sources, run.rounds)
-    run.first_partial = runs.move_count
-    run.most_partials = append_sources(runs, partials, run.rounds)
+    run.first_inputs = runs.sources[0]
+    run.last_partials = partials[run.rounds - 1]
+    run.first_round = runs.move_count
+    run.most_rounds = append_rounds(runs, view(runs.sources, 1, U32), partials, run.rounds - 1)
     run.first_store = runs.move_count
     append_moves(runs, runs.stores, progress.kept_stores)
     run.end_store = runs.move_count

@@ -130,3 +130,15 @@ def test_only_instructions_of_unknown_meaning_are_refused_and_those_by_name():
     for form in unknown:
         with pytest.raises(ChipError, match=f"does not model.*{form.mnemonic}"):
             Tile().run_worker("entry: " + decode([form.match], "worker"))
+
+
+@pytest.mark.parametrize("name", ["exp", "exp2", "ln", "log2", "tanh", "sigm"])
+def test_a_function_of_any_half_is_that_of_the_same_single_rounded(name):
+    """The first is looked up in a table, and the second is computed."""
+    halves = np.arange(1 << 16, dtype=np.uint16)
+    operands = np.stack([halves, halves[::-1], halves, halves], axis=1)
+    both = f"""f16v2{name} $a2, $a0
+        f16v2tof32 $a4:5, $a1; f32{name} $a4, $a4; f32{name} $a5, $a5; f32v2tof16 $a3, $a4:5"""
+    results = each_pair(both, operands).view(np.uint16)
+    assert_array_equal(results[:, 0], results[:, 2])
+    assert_array_equal(results[::-1, 1], results[:, 3])

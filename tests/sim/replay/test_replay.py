@@ -222,3 +222,54 @@ def test_a_thread_whose_records_are_full_forgets_them_and_goes_on():
         return call(tile, "gemm.S", "gemm_f16_f16", 0x90000, 0x68000, 0xB0000, 31, 3, 2, 31 | 31 << 16, 32)
 
     assert check_agreement(run, NEVER_TRANSLATED).replays == 3 * 6 * 6
+
+
+@pytest.mark.parametrize("instruction", ["f16v4sisoamp", "f32sisov2amp"])
+def test_subnormals_that_were_put_in_the_accumulators_come_out_flushed(instruction):
+    phases = range(AMPS[instruction].phases)
+    rng = np.random.default_rng(0)
+    steps = [step(rng, instruction, phase, inputs="$azeros", partials="$azeros") for phase in phases]
+    bundles = [f"{{ st64step {result(phase + 1)}, $mzero, $m0+=, 1 ; {steps[phase]} }}" for phase in phases]
+    filling = [f"f32v2gina $a4:5, $a2:3, {flags}" for flags in range(4) for _ in range(4)]
+    source = "\n".join(
+        [
+            "#include <arch/gc_tile_defines.h>\n.worker\nentry: setzi $m0, 0x68000",
+            "setzi $a2, 5; ldconst $a3, 0x80000007; zero $a0:1; zero $a6:7",
+            *filling,
+            f".align 8\n{{ rpt 6, {len(phases) - 1} ; fnop }}",
+            *bundles,
+            "exitz $mzero",
+        ]
+    )
+
+    def run(tile):
+        tile.set_weights([0] * 64)
+        return tile.run_worker(source)
+
+    assert check_agreement(run, NEVER_TRANSLATED).replays
+
+
+@pytest.mark.parametrize(
+    ("address", "loads", "complaint"),
+    [
+        (0x90000, ["ld128putcs 4", "ld128putcs 62", "ld64putcs 1", "ld128putcs 8"], "aligned"),
+        (0x90000, ["ld64putcs 63", "ld64putcs 0", "ld128putcs 2", "ld128putcs 62"], None),
+        (0x60008, ["ld64putcs 7", "ld64putcs 7", "ld64putcs 9", "ld128putcs 0"], "interleaved"),
+        (0x90000, ["ld128putcs 0", "ld128putcs 3"], "operand"),
+        (0x90000, ["ld64putcs 0", "ld64putcs 64"], "operand"),
+        (0xE7FD0, ["ld128putcs 0"] * 4, "outside"),
+        (0xE7FE8, ["ld64putcs 0"] * 3, None),
+        (0x4BFF8, ["ld64putcs 0"] * 2, "outside"),
+        (0x90004, ["ld64putcs 0"] * 2, "aligned"),
+    ],
+)
+def test_rows_of_weight_loads_agree(address, loads, complaint):
+    data = numbers(np.random.default_rng(0), "f16", unusual=0)
+    source = f".supervisor\nentry: put $CCCSLOAD, $m2; {'; '.join(loads)}; br $lr"
+
+    def run(tile):
+        tile.write(DATA.start, data)
+        return tile.call(source, "entry", address)
+
+    outcome = check_agreement(run, NEVER_TRANSLATED, times=1).outcome
+    assert complaint in outcome if complaint else isinstance(outcome, int)
