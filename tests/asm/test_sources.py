@@ -85,7 +85,9 @@ def test_an_error_shows_its_line_a_caret_and_the_macros_that_led_there():
         ('#include "loop.h"', "includes nest"),
         (".space 1 << 40", "a tile's memory"),
         ("setzi $m0, " + "(" * 1000, "at most 200 operators"),
-        ("".join(f"#define A{i} A{i + 1} A{i + 1}\n" for i in range(60)) + "A0", "tokens"),
+        pytest.param(
+            "".join(f"#define A{i} A{i + 1} A{i + 1}\n" for i in range(60)) + "A0", "tokens", marks=pytest.mark.slow
+        ),
         ("bri 7f", 'label "7" is never defined'),
         (".set a, a + 1\nsetzi $m0, a", "defined by itself"),
         (".if 1\nnop", "has no .endif"),

@@ -286,7 +286,7 @@ def kill_when(project, entries):
     build.communicate()
 
 
-@pytest.mark.parametrize("moments", [[4, 20], pytest.param(range(1, 48), marks=pytest.mark.slow)], ids=["some", "all"])
+@pytest.mark.parametrize("moments", [[20], pytest.param(range(1, 48), marks=pytest.mark.slow)], ids=["some", "all"])
 def test_kill_9_loses_only_unfinished_work(project, moments):
     project.write("pipeline.py", SMALL_PIPELINE)
     for entries in moments:

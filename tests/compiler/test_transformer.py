@@ -55,6 +55,7 @@ def test_the_advised_batch_fits_and_twice_as_many_do_not(model):
         model(2 * advised).package.compute()
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_weights_of_a_loop():
     with pytest.raises(ipu.Error, match=r'values for each pass \(parameter "0\.(up|down)\.weight" to'):
         SMALL._replace(layers=12, batch=1).pipeline(tiles=8).package.compute()

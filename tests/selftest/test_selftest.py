@@ -71,6 +71,15 @@ def assert_fails_at(name, files):
     return record["steps"][position]["detail"]
 
 
+@pytest.mark.parametrize("name", ["exchange: advancing", "assumption: overflow is flagged", "errors", "product"])
+def test_the_simulator_passes_a_step(name):
+    card = CardUnderTest("sim")
+    card.device = Device()
+    (step,) = (step for step in STEPS if step.name == name)
+    assert step.attempt(card)
+
+
+@pytest.mark.slow
 def test_a_card_with_unknown_flags_passes_and_then_runs_products(monkeypatch, files, rng):
     fake_kernel.Kernel(monkeypatch, FLAGS)
     g = ipu.Graph()

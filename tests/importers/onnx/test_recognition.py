@@ -125,7 +125,7 @@ def _masked_attentions(path):
     return inputs
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(None, 1e-5), ("float16", 5e-3)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [pytest.param(None, 1e-5, marks=pytest.mark.slow), ("float16", 5e-3)])
 def test_masked_rows_and_what_lies_behind_a_mask(path, dtype, tolerance):
     inputs = _masked_attentions(path)
     graph = ipu.from_onnx(path, dtype=dtype)
