@@ -25,7 +25,8 @@ SHARED_TABLES = {
 def row(name: str) -> str:
     operator = OPERATORS[name]
     parameters = inspect.signature(operator).parameters.values()
-    arguments = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters).replace("'", '"')
+    arguments = ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in parameters)
+    arguments = arguments.replace("'", '"')
     summary = " ".join((operator.__doc__ or "").split("\n\n")[0].split())
     summary = summary.replace("|", r"\|").replace("*", r"\*").replace("<", "&lt;")
     letters = "".join(letter for dtype, letter in LETTERS.items() if dtype in operator.dtypes)
