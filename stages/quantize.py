@@ -24,12 +24,15 @@ from ipuflow.ir.traced import TracedGraph
 from ipuflow.ops.arguments import check_choice
 from ipuflow.passes.images.batch_norms import fold_batch_norms, foldings
 from ipuflow.passes.inline import inline_calls
+from ipuflow.passes.quantize.biases import CorrectedBias
 from ipuflow.passes.quantize.calibration import Calibration, Observations
+from ipuflow.passes.quantize.centring import with_centring
 from ipuflow.passes.quantize.fixed import fixed_nodes, without_skipped
-from ipuflow.passes.quantize.layers import Layer, Scheme, find_layers
+from ipuflow.passes.quantize.layers import FloatLayer, Scheme, find_layers
 from ipuflow.passes.quantize.measuring import Measurement, measure
-from ipuflow.passes.quantize.rewriting import NewParameter, quantize_layers, vectors_needed
-from ipuflow.passes.quantize.values import CorrectedBias, QuantizedWeights
+from ipuflow.passes.quantize.parameters import NewParameter
+from ipuflow.passes.quantize.rewriting import quantize_layers, vectors_needed
+from ipuflow.passes.quantize.weights import QuantizedWeights
 from ipuflow.session.narrowing import narrowed
 from ipuflow.stages.run.prepare import prepared
 from ipuflow.target import packing
@@ -72,9 +75,9 @@ def quantize(
 ) -> QuantizedGraph:
     """A new graph with the same inputs and outputs, whose layers use 8 or 4 bits.
 
-    `weights` is "float8", "int8" or "int4", with a scale for every `group` of them. With `activations="float8"` too,
-    FP8 weights are multiplied in FP8, and have a scale for each output. That needs `calibration`, a list of dicts of
-    typical inputs. `skip` names parameters to leave as they are.
+    `weights` is "float8", "int8" or "int4", with a scale for every `group` of them. With `activations="float8"`, the
+    products are in FP8: FP8 weights then have one scale for each output, and the others are converted to FP8 before
+    each use. That needs `calibration`, a list of dicts of typical inputs. `skip` names parameters to leave as they are.
 
     A layer that would lose too much is left as it is. The result's `errors` is a dataframe of every layer's error.
     """
@@ -93,7 +96,7 @@ def quantize(
     computation = inline_calls(fold_batch_norms(traced.computation))
 
     fixed = fixed_nodes(computation)
-    layers = find_layers(computation, fixed, scheme, skipped)
+    layers = with_centring(computation.nodes, find_layers(computation, fixed, scheme, skipped), scheme)
     adjustable = without_skipped(fixed, skipped)
     candidates = [layer for layer in layers if not layer.obstacle]
     references = traced.references if can_be_hashed(traced.references) else Live(traced.references, "references")
@@ -123,7 +126,7 @@ def quantize(
 @stage
 def calibrate(
     computation: Computation,
-    layers: Sequence[Layer],
+    layers: Sequence[FloatLayer],
     scheme: Scheme,
     parameters: Mapping[str, AnyArray],
     calls: Sequence[Call],
@@ -163,14 +166,18 @@ def _new_values(new: Mapping[str, NewParameter], old: Mapping[str, Artifact]) ->
         if isinstance(value, QuantizedWeights):
             values[name] = quantize_weights(value, read_by(value))
         elif isinstance(value, CorrectedBias):
-            values[name] = correct_bias(value, read_by(value.weights), values[value.name])
+            values[name] = correct_bias(value, read_by(value.weights), values[value.weights_name])
         else:
             values[name] = value
     return values
 
 
 def _row(
-    traced: TracedGraph, layer: Layer, measurement: Measurement | None, scheme: Scheme, own_names: Mapping[str, str]
+    traced: TracedGraph,
+    layer: FloatLayer,
+    measurement: Measurement | None,
+    scheme: Scheme,
+    own_names: Mapping[str, str],
 ) -> tuple[Any, ...]:
     nodes = traced.computation.nodes
     node = nodes[layer.index]

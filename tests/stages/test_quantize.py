@@ -10,7 +10,13 @@ from ipuflow.ir.evaluate import evaluate
 
 # The most that one layer may lose, by the formats of the weights and the activations. Rounding a normal variable to FP8
 # costs 2.7%, and to 16 or 256 steps that span a group's extremes 8.6% or 0.54%.
-LOSS = {("float8", "float8"): 0.045, ("float8", None): 0.03, ("int8", None): 0.008, ("int4", None): 0.11}
+LOSS = {
+    ("float8", "float8"): 0.045,
+    ("float8", None): 0.03,
+    ("int8", None): 0.008,
+    ("int4", None): 0.11,
+    ("int4", "float8"): 0.12,
+}
 
 
 def weights(rng, *shape, dtype="float16"):
@@ -89,6 +95,7 @@ def test_every_kind_of_layer(rng, formats, dtype):
     assert_close(g, quantized, inputs, LOSS[formats])
     assert list(quantized.errors.weights) == [formats[0]] * 13
     assert quantized.errors.error.between(LOSS[formats] / 4, LOSS[formats]).all()
+    assert (quantized.errors.activations == "float8").sum() == (12 if formats[1] else 0)  # all but the look-up
     left = [tensor for tensor in quantized.parameters.values() if tensor.dtype == dtype and tensor.size > 200]
     assert not left
     assert sum(name.startswith("w0 ") for name in quantized.parameters) == (2 if formats[1] else 1)
@@ -120,9 +127,55 @@ def test_loops_have_weights_and_scales_for_each_pass(rng, formats):
     assert not quantized.errors.left_because.any()
 
 
+def layers_with_large_means(rng):
+    """Each channel varies by a hundredth of its mean, which is less than FP8's rounding of it."""
+
+    def with_means(shape, *channels):
+        return (rng.uniform(1, 3, channels) + normal(rng, shape, scale=0.02)).astype(np.float16)
+
+    inputs = {
+        "images": with_means((2, 17, 9, 8), 17, 1, 1),
+        "heads": with_means((2, 2, 40, 9), 2, 1, 9),
+        "columns": with_means((18, 70), 18, 1),
+    }
+    g, images, heads, columns = with_inputs(inputs)
+
+    def parameter(*shape):
+        return g.parameter(f"w{len(g.parameters)}", weights(rng, *shape))
+
+    joined = ops.relu(heads).transpose(0, 2, 1, 3).reshape(80, 18)
+    padding = ((2, 0), (1, 1))
+    g.output("padded", ops.conv2d(images, parameter(19, 17, 3, 2), parameter(19), (2, 1), padding, dilation=(1, 2)))
+    g.output("unpadded", ops.conv2d(images, parameter(19, 17, 2, 2), parameter(19)))
+    g.output("joined heads", joined @ parameter(18, 21) + parameter(21))
+    g.output("on the left", parameter(20, 18) @ ops.relu(columns) + parameter(20, 1))
+    by_pass = [[parameter(20, 18), parameter(20, 18)], [parameter(20, 1), parameter(20, 1)]]
+    g.output("loop", g.repeat(2, lambda x, w, b: [(w @ ops.relu(x) + b)[:18]], [columns], iterated=by_pass)[0])
+    return g, inputs
+
+
+@pytest.mark.parametrize("stored", ["float8", "int8"])
+def test_centring_keeps_small_variations_about_large_means(rng, stored):
+    g, calibration = layers_with_large_means(rng)
+    quantized = ipu.quantize(g, stored, "float8", calibration=[calibration])
+    inputs = {name: x + normal(rng, x.shape, scale=0.02) for name, x in calibration.items()}
+    assert not quantized.errors.left_because.any()
+    assert_close(g, quantized, inputs, LOSS["float8", "float8"] / 10)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("formats", [("float8", "float8"), ("int4", None)], ids=str)
-@pytest.mark.parametrize("model", [every_kind_of_layer, loops])
+@pytest.mark.parametrize(
+    ("model", "formats"),
+    [
+        *(
+            (model, formats)
+            for model in (every_kind_of_layer, loops)
+            for formats in [("float8", "float8"), ("int4", None)]
+        ),
+        (every_kind_of_layer, ("int4", "float8")),
+        (layers_with_large_means, ("float8", "float8")),
+    ],
+)
 def test_the_chip_computes_what_the_quantised_graph_means(rng, model, formats):
     g, inputs = model(rng)
     result = ipu.Pipeline(ipu.quantize(g, *formats, calibration=[inputs]), inputs, tiles=6).run()
@@ -204,6 +257,25 @@ def test_gains_go_into_norms_and_past_relu_unless_they_might_overflow(rng, bias,
     quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs])
     assert sum("(gain)" in name for name in quantized.parameters) == gains
     assert_close(g, quantized, inputs, 1.5 * LOSS["float8", "float8"])
+
+
+@pytest.mark.parametrize(("growth", "is_an_output", "gains"), [(1, False, 1), (1, True, 4), (100, False, 4)])
+def test_a_residual_stream_has_one_gain_unless_it_grows_or_is_read_elsewhere(rng, growth, is_an_output, gains):
+    inputs = {"x": normal(rng, (30, 32))}
+    g, x = with_inputs(inputs)
+
+    def dense(x, scale=1):
+        number = len(g.parameters)
+        return x @ g.parameter(f"w{number}", scale * weights(rng, 32, 32)) + g.parameter(f"b{number}", weights(rng, 32))
+
+    x = ops.relu(dense(x))
+    x = ops.relu(x + dense(x, growth))
+    if is_an_output:
+        g.output("stream", x)
+    g.output("y", dense(ops.relu(x + dense(x))))
+    quantized = ipu.quantize(g, "float8", "float8", calibration=[inputs])
+    assert sum("(gain)" in name for name in quantized.parameters) == gains
+    assert_close(g, quantized, inputs, 2 * LOSS["float8", "float8"])  # four layers lose twice as much as one
 
 
 def test_new_values_compile_nothing(rng, tmp_path):

@@ -1,83 +1,95 @@
-"""Finding where the gain of FP8 activations can go into the parameters of what makes them, and so cost nothing."""
+"""Finding where the gain of FP8 activations can go into the parameters of what makes them, and so cost nothing.
 
-from collections import defaultdict
+A step is *linear in scale* if scaling its operands scales its result alike, as with a ReLU, a max pool or a residual
+sum. Values that such steps join can all carry one gain, if layers in FP8 or norms make them, and only layers in FP8
+read them.
+"""
+
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ipuflow.ir.nodes import Computation, Node
-from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.composites import LAYER_NORM, RMS_NORM
 from ipuflow.ir.primitives.creation import CONSTANT
-from ipuflow.ir.primitives.elementwise import CAST, MAXIMUM
-from ipuflow.ir.primitives.views import RESHAPE, TRANSPOSE
+from ipuflow.ir.primitives.elementwise import ADD, CAST, MAXIMUM
 from ipuflow.ir.primitives.windows import MAX_POOL
 from ipuflow.passes.quantize.fixed import Sources
-from ipuflow.passes.quantize.layers import Layer
+from ipuflow.passes.quantize.layers import REORDERS, FloatLayer, path_to_origin
 from ipuflow.target.dtypes import FLOATS
-
-_REORDERS = (RESHAPE, TRANSPOSE)
 
 
 class GainFolding(NamedTuple):
-    producer: int  # a layer in FP8, or a norm, whose parameters take the gain
-    origin: int  # the node that is cast to FP8
-    readers: list[Layer]
-
-
-def path_to_origin(nodes: tuple[Node, ...], layer: Layer) -> list[int]:
-    """From a layer's activations back to the node that is cast. Ahead of reshapes, the cast fuses into their producer.
-
-    Those of what the host sends are left to the host.
-    """
-    assert layer.activations is not None
-    path = [nodes[layer.index].inputs[layer.activations]]
-    while nodes[path[-1]].primitive in _REORDERS:
-        path.append(nodes[path[-1]].inputs[0])
-    return path[:1] if nodes[path[-1]].has(Trait.FROM_HOST) else path
+    producers: list[FloatLayer]  # whose factors and biases take the gain
+    norms: list[int]  # whose weights and biases take it
+    readers: list[FloatLayer]  # which then need not multiply by it
 
 
 def gain_foldings(
-    computation: Computation, layers: Collection[Layer], fixed: Mapping[int, Sources]
+    computation: Computation, layers: Collection[FloatLayer], fixed: Mapping[int, Sources]
 ) -> list[GainFolding]:
-    """`layers` are those that multiply in FP8. Nothing but them may read a value that has its gain already."""
+    """`layers` are those that multiply in FP8, and the parameters of `fixed` nodes may be changed."""
     nodes = computation.nodes
-    producers = {layer.bias_add or layer.index: layer.index for layer in layers}  # by the node that ends each
-    by_origin = defaultdict(list)
-    for layer in layers:
-        by_origin[path_to_origin(nodes, layer)[-1]].append(layer)
-
+    by_index = {layer.index: layer for layer in layers}
+    by_result = {layer.bias_add or layer.index: layer for layer in layers}
     foldings = []
-    for origin, readers in by_origin.items():
-        if not _is_only_for(computation, readers):
+    visited: set[int] = set()
+    for layer in layers:
+        origin = path_to_origin(nodes, layer)[-1]
+        if origin in visited:
             continue
-        last = _before_proportional_steps(computation, origin)
-        node = nodes[last]
-        has_weights = node.primitive in (LAYER_NORM, RMS_NORM) and node.options.has_weight
-        loops = set(readers[0].loops)
-        is_norm = has_weights and all(scale in fixed and fixed[scale].loops <= loops for scale in node.inputs[1:])
-        if (is_norm or last in producers) and all(nodes[layer.index].region == node.region for layer in readers):
-            foldings.append(GainFolding(producers.get(last, last), origin, readers))
+        values = _joined_values(computation, origin, by_result)
+        visited |= values
+        sources = sorted(index for index in values if index in by_result or not _scaled_inputs(nodes, index))
+        norms = [index for index in sources if index not in by_result]
+        exits = sorted({reader for index in values for reader in computation.consumers[index]} - (values - {*sources}))
+        can_fold = (
+            all(_can_take_gain(nodes[index], layer, fixed) for index in norms)
+            and all(index in by_index and _reads_as_activations(nodes, by_index[index], values) for index in exits)
+            and len({nodes[index].region for index in (*values, *exits)}) == 1
+        )
+        if can_fold:
+            producers = [by_result[index] for index in sources if index in by_result]
+            foldings.append(GainFolding(producers, norms, [by_index[index] for index in exits]))
     return foldings
 
 
-def _is_only_for(computation: Computation, readers: Collection[Layer]) -> bool:
-    """Whether the paths from their origin lead only to the activations of these layers."""
+def _joined_values(computation: Computation, first: int, results: Collection[int]) -> set[int]:
+    """The nodes that steps linear in scale join to `first`, in either direction. It stops at layers' `results`."""
     nodes = computation.nodes
-    on_paths = {index for layer in readers for index in path_to_origin(nodes, layer)}
-    ends = {layer.index for layer in readers if sum(source in on_paths for source in nodes[layer.index].inputs) == 1}
-    return all((on_paths | ends).issuperset(computation.consumers[index]) for index in on_paths)
+
+    def scaled_inputs(index: int) -> tuple[int, ...]:
+        return () if index in results else _scaled_inputs(nodes, index)
+
+    found = {first}
+    waiting = [first]
+    while waiting:
+        index = waiting.pop()
+        readers = [reader for reader in computation.consumers[index] if index in scaled_inputs(reader)]
+        fresh = {*scaled_inputs(index), *readers} - found
+        found |= fresh
+        waiting += fresh
+    return found
 
 
-def _before_proportional_steps(computation: Computation, index: int) -> int:
-    """The earliest node whose scaling scales this one alike, and nothing else."""
-    nodes = computation.nodes
-    while _is_proportional(nodes, node := nodes[index]) and computation.consumers[node.inputs[0]] == [index]:
-        index = node.inputs[0]
-    return index
-
-
-def _is_proportional(nodes: tuple[Node, ...], node: Node) -> bool:
+def _scaled_inputs(nodes: tuple[Node, ...], index: int) -> tuple[int, ...]:
+    """The inputs that must have a gain for a node to have it. There are none unless it is linear in scale."""
+    node = nodes[index]
+    if node.dtype not in FLOATS or any(nodes[source].dtype not in FLOATS for source in node.inputs):
+        return ()
     if node.primitive is MAXIMUM:
         limit = nodes[node.inputs[1]]
-        return limit.primitive is CONSTANT and limit.options.value == 0
-    return node.primitive in (*_REORDERS, MAX_POOL, CAST) and nodes[node.inputs[0]].dtype in FLOATS
+        return node.inputs[:1] if limit.primitive is CONSTANT and limit.options.value == 0 else ()
+    return node.inputs if node.primitive in (*REORDERS, MAX_POOL, CAST, ADD) else ()
+
+
+def _can_take_gain(node: Node, reader: FloatLayer, fixed: Mapping[int, Sources]) -> bool:
+    """Whether a node is a norm whose weight and bias can be replaced, in each pass of the reader's loops."""
+    if node.primitive not in (LAYER_NORM, RMS_NORM) or not node.options.has_weight:
+        return False
+    return all(index in fixed and fixed[index].loops <= set(reader.loops) for index in node.inputs[1:])
+
+
+def _reads_as_activations(nodes: tuple[Node, ...], layer: FloatLayer, values: Collection[int]) -> bool:
+    """Whether its activations are the only one of its inputs among `values`."""
+    positions = [position for position, source in enumerate(nodes[layer.index].inputs) if source in values]
+    return positions == [layer.activations]

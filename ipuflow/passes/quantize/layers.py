@@ -6,25 +6,26 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ipuflow.ir.builder import Value
 from ipuflow.ir.nodes import ROOT, Computation, Node
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.elementwise import ADD
 from ipuflow.ir.primitives.indexing import TAKE
 from ipuflow.ir.primitives.products import ATTENTION, MATMUL
-from ipuflow.ir.primitives.views import TRANSPOSE
+from ipuflow.ir.primitives.views import RESHAPE, TRANSPOSE
 from ipuflow.ir.primitives.windows import CONV2D
 from ipuflow.ir.types import Shape
-from ipuflow.ops.movement import transpose
-from ipuflow.passes.quantize.fixed import Sources, recipe_for, without_skipped
+from ipuflow.passes.quantize.fixed import Sources, without_skipped
 from ipuflow.target.dtypes import FLOATS
 from ipuflow.target.layout import LINE
 from ipuflow.target.scores import suits_half_scores
 
 VALUES = 2  # the position of attention's values among its inputs
+REORDERS = (RESHAPE, TRANSPOSE)
 
 _MOST_PASSES = 1024  # of the loops around a layer, each of which has weights of its own
-_FEWEST_QUERIES, _FEWEST_KEYS = 64, 256  # fewer do not pay for converting the values
+# With fewer, attention does not gain what converting its values costs.
+_FEWEST_QUERIES = 64
+_FEWEST_KEYS = 256
 
 
 class Scheme(NamedTuple):
@@ -35,12 +36,16 @@ class Scheme(NamedTuple):
     group: int
 
     def multiplies_float8(self, node: Node) -> bool:
-        """Whether a layer is to run on the matrix unit in FP8. Any other has packed weights."""
-        return node.primitive is ATTENTION or (self.weights == self.activations and node.has(Trait.PRODUCT))
+        """Whether a layer is to run on the matrix unit in FP8."""
+        return bool(self.activations) and (node.primitive is ATTENTION or node.has(Trait.PRODUCT))
+
+    def packs(self, node: Node) -> bool:
+        """Whether a layer's weights are stored in groups. Otherwise they are plain FP8, for the matrix unit."""
+        return self.weights != "float8" or not self.multiplies_float8(node)
 
 
 @dataclass(frozen=True)
-class Layer:
+class FloatLayer:
     """A product, a convolution or a look-up with fixed weights; or attention, which has none."""
 
     index: int
@@ -52,31 +57,33 @@ class Layer:
     loops: tuple[int, ...] = ()  # in each of whose passes it has other weights or scales, from the outermost
     bias_add: int | None = None  # the node that adds a fixed bias to its result, if that is all that reads it
     bias: int | None = None  # that node's other input
+    is_centred: bool = False  # whether each channel of its activations loses its mean before the cast to FP8
     obstacle: str = ""  # why it must stay as it is, whatever its values are
 
 
 def find_layers(
     computation: Computation, fixed: Mapping[int, Sources], scheme: Scheme, skip: Collection[str]
-) -> list[Layer]:
+) -> list[FloatLayer]:
+    """Every layer of the graph, in order, and so also those that have an obstacle."""
     nodes = computation.nodes
     candidates = (_layer(nodes, index, fixed, scheme) for index in range(len(nodes)))
     found = [layer for layer in candidates if layer]
     weights = (nodes[layer.index].inputs[layer.weights] for layer in found if layer.weights is not None)
     varying = {loop for index in weights for loop in fixed[index].loops}
-    layers = [replace(layer, loops=tuple(_around(nodes, layer.index, varying))) for layer in found]
+    layers = [replace(layer, loops=tuple(_enclosing(nodes, layer.index, varying))) for layer in found]
     adjustable = without_skipped(fixed, skip)
     return [
         replace(_with_bias(computation, layer, adjustable), obstacle=_obstacle(nodes, layer, skip)) for layer in layers
     ]
 
 
-def _layer(nodes: tuple[Node, ...], index: int, fixed: Mapping[int, Sources], scheme: Scheme) -> Layer | None:
+def _layer(nodes: tuple[Node, ...], index: int, fixed: Mapping[int, Sources], scheme: Scheme) -> FloatLayer | None:
     node = nodes[index]
-    if not all(nodes[source].dtype in FLOATS for source in node.inputs[:1]):
+    if not node.inputs or nodes[node.inputs[0]].dtype not in FLOATS:
         return None
     if node.primitive is ATTENTION:
         is_wanted = scheme.activations and nodes[node.inputs[VALUES]].dtype == "float16"
-        return Layer(index, None, VALUES, 0, node.shape[-1], ()) if is_wanted else None
+        return FloatLayer(index, None, VALUES, 0, node.shape[-1], ()) if is_wanted else None
 
     are_fixed = [source in fixed for source in node.inputs]
     is_look_up = node.primitive is TAKE and node.options.axis == 0 and len(node.shape) == 2
@@ -94,11 +101,12 @@ def _layer(nodes: tuple[Node, ...], index: int, fixed: Mapping[int, Sources], sc
         inner = math.prod(weights.shape[1:])
     else:
         inner = weights.shape[-1 if sums_last_axis(node, position) else -2]
-    return Layer(index, position, None if is_look_up else 1 - position, math.prod(weights.shape) // inner, inner, names)
+    activations = None if is_look_up else 1 - position
+    return FloatLayer(index, position, activations, math.prod(weights.shape) // inner, inner, names)
 
 
-def _with_bias(computation: Computation, layer: Layer, fixed: Mapping[int, Sources]) -> Layer:
-    """Only a layer all of whose rows of weights meet the same activations can have its bias corrected."""
+def _with_bias(computation: Computation, layer: FloatLayer, fixed: Mapping[int, Sources]) -> FloatLayer:
+    """The layer, with its bias if that can be corrected. For that, every row of weights must meet every channel."""
     nodes = computation.nodes
     node = nodes[layer.index]
     reader, *others = computation.consumers[layer.index]
@@ -118,8 +126,8 @@ def _with_bias(computation: Computation, layer: Layer, fixed: Mapping[int, Sourc
     return layer
 
 
-def shape_along_rows(nodes: tuple[Node, ...], layer: Layer) -> Shape:
-    """That of a value for each row of weights, which broadcasts to the layer's result."""
+def shape_along_rows(nodes: tuple[Node, ...], layer: FloatLayer) -> Shape:
+    """The shape that broadcasts one value for each row of weights to the layer's result."""
     assert layer.weights is not None
     assert layer.activations is not None
     node = nodes[layer.index]
@@ -139,15 +147,43 @@ def sums_last_axis(node: Node, position: int) -> bool:
     return bool(node.options.transpose_b) if position else not node.options.transpose_a
 
 
-def _around(nodes: tuple[Node, ...], index: int, loops: Collection[int]) -> list[int]:
-    """Those of some loops that hold a node."""
+def channel_axis(nodes: tuple[Node, ...], layer: FloatLayer) -> int:
+    """The axis of a layer's activations that it sums over."""
+    assert layer.activations is not None
+    node = nodes[layer.index]
+    rank = len(nodes[node.inputs[layer.activations]].shape)
+    if node.primitive is CONV2D:
+        return 1
+    return rank - 1 if rank == 1 or sums_last_axis(node, layer.activations) else rank - 2
+
+
+def is_padded(node: Node) -> bool:
+    """Whether a layer is a convolution that reads zeros round its images."""
+    return node.primitive is CONV2D and any(before or after for before, after in node.options.padding)
+
+
+def path_to_origin(nodes: tuple[Node, ...], layer: FloatLayer) -> list[int]:
+    """From a layer's activations back through reshapes and transposes to their *origin*, the node that is cast to FP8.
+
+    There the cast fuses with the work that makes them. An input is cast where the layer reads it, so that the host
+    can still do its reordering.
+    """
+    assert layer.activations is not None
+    path = [nodes[layer.index].inputs[layer.activations]]
+    while nodes[path[-1]].primitive in REORDERS:
+        path.append(nodes[path[-1]].inputs[0])
+    return path[:1] if nodes[path[-1]].has(Trait.FROM_HOST) else path
+
+
+def _enclosing(nodes: tuple[Node, ...], index: int, loops: Collection[int]) -> list[int]:
+    """Those of `loops` that hold a node, from the outermost."""
     regions = []
     while (index := nodes[index].region) != ROOT:
         regions.append(index)
     return [region for region in reversed(regions) if region in loops]
 
 
-def _obstacle(nodes: tuple[Node, ...], layer: Layer, skip: Collection[str]) -> str:
+def _obstacle(nodes: tuple[Node, ...], layer: FloatLayer, skip: Collection[str]) -> str:
     node = nodes[layer.index]
     if any(name in skip for name in layer.parameters):
         return "it is skipped"
@@ -166,28 +202,6 @@ def _obstacle(nodes: tuple[Node, ...], layer: Layer, skip: Collection[str]) -> s
     return "it is too small to gain" if min(layer.columns, layer.inner) < LINE else ""
 
 
-def passes_of(computation: Computation, layer: Layer) -> Iterator[tuple[int, ...]]:
+def passes_of(computation: Computation, layer: FloatLayer) -> Iterator[tuple[int, ...]]:
     """Each combination of the passes of a layer's loops, in the order in which they run."""
     return itertools.product(*(range(computation.nodes[loop].options.count) for loop in layer.loops))
-
-
-def weights_recipe(computation: Computation, layer: Layer, turns: tuple[int, ...], scheme: Scheme) -> Computation:
-    """Of a layer's weights in one pass, with their rows along the last axes. Packed filters are channels-last."""
-    position = layer.weights
-    assert position is not None
-    node = computation.nodes[layer.index]
-
-    def in_rows(weights: Value) -> Value:
-        if node.primitive is CONV2D and not scheme.multiplies_float8(node):
-            return transpose(weights, (0, 2, 3, 1))
-        return weights if sums_last_axis(node, position) else swapped(weights)
-
-    return recipe_for(computation, node.inputs[position], dict(zip(layer.loops, turns, strict=True)), in_rows)
-
-
-def swapped(x: Value) -> Value:
-    """With its last two axes exchanged. It undoes such a transpose, so that tied weights have one recipe."""
-    axes = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-    if x.node.primitive is TRANSPOSE and x.node.options.axes == axes:
-        return x.builder.value(x.node.inputs[0])
-    return transpose(x, axes)

@@ -1,50 +1,37 @@
 """The pass that puts quantised layers in place of float ones. It only declares their parameters."""
 
-import itertools
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.ir.builder import Value
-from ipuflow.ir.nodes import ROOT, Computation, Node
+from ipuflow.ir.nodes import Computation, Node
 from ipuflow.ir.primitives.composites import LAYER_NORM, RMS_NORM
-from ipuflow.ir.primitives.control import ITERATED
 from ipuflow.ir.primitives.host import PARAMETER, Parameter
-from ipuflow.ir.primitives.indexing import TAKE
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.ir.primitives.views import RESHAPE
-from ipuflow.ir.primitives.windows import CONV2D
-from ipuflow.ir.rewrite import Rewriter, rewrite
-from ipuflow.ops.creation import iota
-from ipuflow.ops.layers.packed import packed_matmul, packed_rows
-from ipuflow.ops.movement import reshape, reshaped, transpose
+from ipuflow.ir.rewrite import rewrite
+from ipuflow.ops.movement import reshaped
 from ipuflow.ops.operands import converted
-from ipuflow.ops.ufuncs import add, multiply
+from ipuflow.ops.ufuncs import add, multiply, subtract
 from ipuflow.passes.quantize import scales
-from ipuflow.passes.quantize.fixed import Sources, computed, recipe_for, result_of
-from ipuflow.passes.quantize.gains import GainFolding, gain_foldings, path_to_origin
-from ipuflow.passes.quantize.layers import (
-    VALUES,
-    Layer,
-    Scheme,
-    passes_of,
-    shape_along_rows,
-    sums_last_axis,
-    swapped,
-    weights_recipe,
-)
+from ipuflow.passes.quantize.biases import CorrectedBias, correction_shape, tap_coverage
+from ipuflow.passes.quantize.centring import channels_at_origin
+from ipuflow.passes.quantize.fixed import Sources, computed, recipe_for
+from ipuflow.passes.quantize.gains import GainFolding, gain_foldings
+from ipuflow.passes.quantize.layers import VALUES, FloatLayer, Scheme, passes_of, path_to_origin, shape_along_rows
 from ipuflow.passes.quantize.measuring import Measurement
-from ipuflow.passes.quantize.patches import as_images, patch_rows, suits_patches
-from ipuflow.passes.quantize.values import CorrectedBias, QuantizedWeights
-from ipuflow.target.packing import Packing
-
-NewParameter: TypeAlias = AnyArray | QuantizedWeights | CorrectedBias
+from ipuflow.passes.quantize.packed import packed_layer, unpacked
+from ipuflow.passes.quantize.parameters import NewParameter, ParameterRewriter
+from ipuflow.passes.quantize.weights import QuantizedWeights, weights_of
 
 # What a gain may be folded into stays below this on the calibration, which leaves FP16 room for sixteen times as much.
 _LARGEST_WITH_GAIN = 4096
+_MOST_GAIN_LOST = 8  # by a layer that shares its gain with others. That is 3 of the 18 powers of two that FP8 spans
 
 
 class Quantized(NamedTuple):
@@ -52,7 +39,7 @@ class Quantized(NamedTuple):
     parameters: dict[str, NewParameter]
 
 
-def vectors_needed(computation: Computation, layers: Collection[Layer], fixed: Mapping[int, Sources]) -> set[str]:
+def vectors_needed(computation: Computation, layers: Collection[FloatLayer], fixed: Mapping[int, Sources]) -> set[str]:
     """The parameters whose values `quantize_layers` may read: those of biases and of norms."""
     norms = (node for node in computation.nodes if node.primitive in (LAYER_NORM, RMS_NORM))
     biases = (layer.bias for layer in layers if layer.bias is not None)
@@ -62,11 +49,12 @@ def vectors_needed(computation: Computation, layers: Collection[Layer], fixed: M
 
 def quantize_layers(
     computation: Computation,
-    layers: Mapping[Layer, Measurement],
+    layers: Mapping[FloatLayer, Measurement],
     fixed: Mapping[int, Sources],
     scheme: Scheme,
     vectors: Mapping[str, AnyArray],
 ) -> Quantized:
+    """Rewrite `layers`. Only the nodes in `fixed` may be changed, and `vectors` has what `vectors_needed` names."""
     quantizer = _Quantizer(computation, layers, scheme, vectors)
     in_float8 = [layer for layer in layers if scheme.multiplies_float8(computation.nodes[layer.index])]
     for folding in gain_foldings(computation, in_float8, fixed):
@@ -79,7 +67,7 @@ def quantize_layers(
 
 
 def _without_unread(computation: Computation, names: set[str]) -> Computation:
-    """Without those of some parameters that nothing reads any longer, which any other pass would keep."""
+    """Drop the parameters among `names` that nothing reads any longer. Any other pass would keep them."""
     kept = [
         index
         for index, node in enumerate(computation.nodes)
@@ -88,123 +76,160 @@ def _without_unread(computation: Computation, names: set[str]) -> Computation:
     return rewrite(computation, Value, lambda rewriter, index: None, kept)
 
 
-class _Quantizer(Rewriter[Value]):
+class _Quantizer(ParameterRewriter):
     def __init__(
-        self, old: Computation, layers: Mapping[Layer, Measurement], scheme: Scheme, vectors: Mapping[str, AnyArray]
+        self,
+        old: Computation,
+        layers: Mapping[FloatLayer, Measurement],
+        scheme: Scheme,
+        vectors: Mapping[str, AnyArray],
     ) -> None:
-        super().__init__(old, Value)
-        self.scheme = scheme
-        self.parameters: dict[str, NewParameter] = {}
+        super().__init__(old)
+        self._scheme = scheme
         self._vectors = vectors
         self._layers = {layer.index: layer for layer in layers}
         self._passes = {layer.index: measurement.passes for layer, measurement in layers.items()}
+        self._weights = {
+            layer.index: [weights_of(old, layer, turns, scheme) for turns in passes_of(old, layer)]
+            for layer in layers
+            if layer.weights is not None
+        }
         self._by_bias_add = {layer.bias_add: layer for layer in layers}
-        self._folded: dict[int, GainFolding] = {}  # by producer
-        self._have_gain: set[int] = set()  # the origins of those
-        self._names = {node.name for node in old.nodes}
-        self._shared: dict[Hashable, Value] = {}
+        self._result_gains: dict[int, list[float]] = {}  # by pass, of the layers and norms that a gain is folded into
+        self._norm_readers: dict[int, FloatLayer] = {}  # for each such norm, a layer that has its loops
+        self._given_gain: set[int] = set()  # the layers whose activations have their gain already
 
     def fold_gain(self, folding: GainFolding) -> None:
-        """Unless that might overflow, as where a ReLU hides sums that are far larger than its results."""
-        reader = folding.readers[0]
-        producer = self._layers.get(folding.producer)
-        if producer:
-            peaks = np.array([measured.result_peak for measured in self._passes[producer.index]])
-            peaks += [np.abs(factors).max() for factors in self._factors(producer)]
-            scaled = [] if producer.bias is None else [producer.bias]
-        else:
-            peaks = np.zeros(len(self._gains(reader)))
-            scaled = list(self.old.nodes[folding.producer].inputs[1:])
+        """Give all its readers the least of their gains, and have its producers apply that, if it is safe."""
+        by_reader = np.array([self._gains(reader) for reader in folding.readers])
+        gains = by_reader.min(axis=0)
+        if (by_reader > _MOST_GAIN_LOST * gains).any() or self._might_overflow(folding, gains):
+            return
+        for reader in folding.readers:
+            by_pass = zip(self._passes[reader.index], gains.tolist(), strict=True)
+            self._passes[reader.index] = [measured._replace(gain=gain) for measured, gain in by_pass]
+            self._given_gain.add(reader.index)
+        for index in (*folding.norms, *(producer.index for producer in folding.producers)):
+            self._result_gains[index] = gains.tolist()
+        self._norm_readers |= dict.fromkeys(folding.norms, folding.readers[0])
+
+    def _might_overflow(self, folding: GainFolding, gains: AnyArray) -> bool:
+        """It might where a ReLU hides sums that are far larger than its results, for example."""
+
+        def peaks_of(by_pass: Iterable[AnyArray]) -> AnyArray:
+            return np.array([np.abs(array).max() for array in by_pass], float)
+
+        bound = np.zeros(len(gains))  # on every value and parameter that would have the gain
+        scaled = [index for norm in folding.norms for index in self.old.nodes[norm].inputs[1:]]
+        for producer in folding.producers:
+            bound += [measured.result_peak for measured in self._passes[producer.index]]
+            bound += peaks_of(self._factors(producer))
+            if producer.bias is not None:
+                scaled.append(producer.bias)
         for index in scaled:
-            peaks += [float(np.abs(array).max()) for array in self._arrays(reader, index)]
-        is_alike = all(self._gains(other) == self._gains(reader) for other in folding.readers)
-        if is_alike and (peaks * self._gains(reader) <= _LARGEST_WITH_GAIN).all():
-            self._folded[folding.producer] = folding
-            self._have_gain.add(folding.origin)
+            bound += peaks_of(self._arrays(folding.readers[0], index))
+        if not (bound * gains <= _LARGEST_WITH_GAIN).all():
+            return True
+        # A reader whose gain is lowered makes up for it in its factors.
+        lowered = [reader for reader in folding.readers if self._gains(reader) != gains.tolist()]
+        return any((peaks_of(self._factors(reader)) > _LARGEST_WITH_GAIN).any() for reader in lowered)
 
     def replacement(self, index: int) -> Value:
         node = self.old.nodes[index]
         if layer := self._layers.get(index):
             if layer.weights is None:
                 return self._attention(layer, node)
-            if self.scheme.multiplies_float8(node):
-                return self._float8_product(layer, node)
-            return self._with_packed_weights(layer, node)
+            weights = self._weights[index][0]
+            if weights.packing and not weights.in_float8:
+                return packed_layer(self, layer, self._stored_weights(layer), weights.packing)
+            return self._float8_product(layer, node)
         if layer := self._by_bias_add.get(index):
             return self._with_bias(layer, node)
-        if folding := self._folded.get(index):
-            return self._norm_with_gain(index, folding.readers[0])
+        if reader := self._norm_readers.get(index):
+            return self._norm_with_gain(index, reader)
         return self.copy(index)
 
-    def _gains(self, layer: Layer) -> list[float]:
-        """Of its activations, by pass."""
+    def _gains(self, layer: FloatLayer) -> list[float]:
+        """The gain of a layer's activations in each pass."""
         return [measured.gain for measured in self._passes[layer.index]]
 
-    def _result_gains(self, layer: Layer) -> list[float]:
-        folding = self._folded.get(layer.index)
-        return self._gains(folding.readers[0]) if folding else [1.0] * len(self._passes[layer.index])
+    def _gains_of_result(self, layer: FloatLayer) -> list[float]:
+        return self._result_gains.get(layer.index, [1.0] * len(self._passes[layer.index]))
 
-    def _arrays(self, layer: Layer, index: int) -> list[AnyArray]:
+    def _arrays(self, layer: FloatLayer, index: int) -> list[AnyArray]:
         """The value of a fixed node in each pass of a layer's loops."""
         by_pass = (dict(zip(layer.loops, turns, strict=True)) for turns in passes_of(self.old, layer))
         return [computed(recipe_for(self.old, index, turns), self._vectors) for turns in by_pass]
 
-    def _norm_with_gain(self, index: int, reader: Layer) -> Value:
+    def _norm_with_gain(self, index: int, reader: FloatLayer) -> Value:
         x, *affine = self.old.nodes[index].inputs
         inputs = [self.values[x]]
         for role, scale in zip(("weight", "bias"), affine, strict=False):
-            by_pass = zip(self._arrays(reader, scale), self._gains(reader), strict=True)
+            by_pass = zip(self._arrays(reader, scale), self._result_gains[index], strict=True)
             scaled = [np.asarray(array.astype(float) * gain, array.dtype) for array, gain in by_pass]
-            inputs.append(self._scales(reader, role, scaled))
+            inputs.append(self.declare_arrays(role, reader.loops, scaled))
         return self.copy(index, inputs)
 
-    def _with_bias(self, layer: Layer, node: Node) -> Value:
-        """It is added to a packed product before that is reshaped, so that layers can be joined with their biases."""
+    def _with_bias(self, layer: FloatLayer, node: Node) -> Value:
+        """The bias is added before a packed product is reshaped, so that layers can be joined with their biases."""
         assert layer.bias is not None
-        is_calibrated = any(measured.means for measured in self._passes[layer.index])
+        is_calibrated = any(measured.mean is not None for measured in self._passes[layer.index])
         bias = self._corrected_bias(layer) if is_calibrated else self.values[layer.bias]
         result = self.values[layer.index]
         if result.node.primitive is RESHAPE and bias.ndim == 1:
             result = self.value(result.node.inputs[0])
         return reshaped(add(result, bias), node.shape)
 
-    def _corrected_bias(self, layer: Layer) -> Value:
+    def _corrected_bias(self, layer: FloatLayer) -> Value:
         assert layer.bias is not None
-        weights = self._weights_by_pass(layer)
-        passes = self._passes[layer.index]
+        nodes = self.old.nodes
+        name = f"{nodes[layer.index].operation} (bias)"
+        gains = self._gains_of_result(layer)
+        coverage = tap_coverage(nodes, layer)
+        shape = correction_shape(nodes, layer)
         parameters = []
-        for bias, gain, measured, quantized in zip(
-            self._arrays(layer, layer.bias), self._result_gains(layer), passes, weights, strict=True
-        ):
-            value: NewParameter = np.array(bias)
-            how = self.parameters[quantized.node.name]
-            if measured.means and isinstance(how, QuantizedWeights):
-                value = CorrectedBias(np.array(bias), gain, *measured.means, quantized.node.name, how)
-            name = f"{self.old.nodes[layer.index].operation} (bias)"
-            parameters.append(self._parameter(Parameter(name, bias.shape, bias.dtype.name), value))
-        return self._iterated(layer.loops, parameters)
+        for number, old_bias in enumerate(self._arrays(layer, layer.bias)):
+            measured = self._passes[layer.index][number]
+            bias: AnyArray | CorrectedBias = np.array(old_bias)
+            if measured.mean is not None and measured.centre is not None:
+                weights = self._weights[layer.index][number]
+                weights_name = self._declare_weights(layer, weights).node.name
+                bias = CorrectedBias(
+                    np.array(old_bias),
+                    gains[number],
+                    measured.mean,
+                    measured.centre,
+                    coverage,
+                    shape,
+                    weights,
+                    weights_name,
+                )
+            parameters.append(self.declare(Parameter(name, bias.shape, old_bias.dtype.name), bias))
+        return self.of_present_pass(layer.loops, parameters)
 
-    def _attention(self, layer: Layer, node: Node) -> Value:
+    def _attention(self, layer: FloatLayer, node: Node) -> Value:
         inputs = self.inputs(layer.index)
         inputs[VALUES] = self._float8_activations(layer)
         result = self.copy(layer.index, inputs, replace(node.options, partials="float16", has_float8_weights=True))
-        return multiply(result, self._scales(layer, "factors", self._factors(layer)))
+        return multiply(result, self.declare_arrays("factors", layer.loops, self._factors(layer)))
 
-    def _float8_product(self, layer: Layer, node: Node) -> Value:
+    def _float8_product(self, layer: FloatLayer, node: Node) -> Value:
         x = self._float8_activations(layer)
-        weights = self._iterated(layer.loops, self._weights_by_pass(layer))
+        weights = self._stored_weights(layer)
+        if packing := self._weights[layer.index][0].packing:
+            weights = unpacked(self, layer, weights, packing, scales.FLOAT8)
         options = replace(node.options, partials="float16", exponent=scales.exponent_for(layer.inner))
         if node.primitive is MATMUL:
             rows_last = {"transpose_b": True} if layer.weights else {"transpose_a": False}
             options = replace(options, dtype="float16", **rows_last)
         sums = self.copy(layer.index, [x, weights] if layer.weights else [weights, x], options)
-        return multiply(converted(sums, node.dtype), self._scales(layer, "factors", self._factors(layer)))
+        return multiply(converted(sums, node.dtype), self.declare_arrays("factors", layer.loops, self._factors(layer)))
 
-    def _factors(self, layer: Layer) -> list[AnyArray]:
+    def _factors(self, layer: FloatLayer) -> list[AnyArray]:
         """What its result in FP8 is multiplied by, in each pass."""
         dtype = self.old.nodes[layer.index].dtype
         factors = []
-        for measured, result_gain in zip(self._passes[layer.index], self._result_gains(layer), strict=True):
+        for measured, result_gain in zip(self._passes[layer.index], self._gains_of_result(layer), strict=True):
             if measured.peaks is None:
                 factors.append(np.array(result_gain / measured.gain, dtype))
             else:
@@ -212,102 +237,41 @@ class _Quantizer(Rewriter[Value]):
                 factors.append(by_row.reshape(shape_along_rows(self.old.nodes, layer)))
         return factors
 
-    def _with_packed_weights(self, layer: Layer, node: Node) -> Value:
-        assert layer.weights is not None
-        packing = self._packing(layer)
-        packed = self._iterated(layer.loops, self._weights_by_pass(layer))
-        inputs = self.inputs(layer.index)
-        if node.primitive is TAKE:
-            mode = "clip" if node.options.clips else "raise"
-            return converted(packed_rows(packed, packing, reshaped(inputs[1], node.shape[:1]), mode), node.dtype)
-        original = inputs[layer.weights]
-        if node.primitive is MATMUL and original.ndim == 2:
-            return self._packed_product(layer, node, packed)
-        if node.primitive is CONV2D and suits_patches(node, original.shape):
-            patches = patch_rows(node, converted(inputs[0], "float16"), original.shape)
-            return as_images(node, packed_matmul(patches, packed, packing, node.dtype, node.options.partials))
-
-        # No kernel multiplies these while they are packed, so they are widened just before each use.
-        rows = converted(packed_rows(packed, packing, iota(self, layer.columns), "clip"), original.dtype.name)
-        if node.primitive is CONV2D:
-            outputs, channels, *taps = original.shape
-            inputs[layer.weights] = transpose(reshaped(rows, (outputs, *taps, channels)), (0, 3, 1, 2))
-        elif sums_last_axis(node, layer.weights):
-            inputs[layer.weights] = reshaped(rows, original.shape)
-        else:
-            inputs[layer.weights] = swapped(reshaped(rows, (*original.shape[:-2], original.shape[-1], layer.inner)))
-        return self.copy(layer.index, inputs)
-
-    def _packed_product(self, layer: Layer, node: Node, packed: Value) -> Value:
-        """Layers that read one value share its rows."""
-        assert layer.activations is not None
-        source = node.inputs[layer.activations]
-        x = self.values[source]
-        is_swapped = x.ndim > 1 and not sums_last_axis(node, layer.activations)
-        key = "rows", source, self.open_regions[-1], is_swapped
-        if key not in self._shared:
-            self._shared[key] = reshape(converted(swapped(x) if is_swapped else x, "float16"), (-1, layer.inner))
-        result = packed_matmul(self._shared[key], packed, self._packing(layer), node.dtype, node.options.partials)
-        if layer.weights == 0 and x.ndim > 1:
-            return swapped(reshaped(result, (*node.shape[:-2], node.shape[-1], layer.columns)))
-        return reshaped(result, node.shape)
-
-    def _float8_activations(self, layer: Layer) -> Value:
-        """Layers that read one value share its cast."""
-        gains = self._gains(layer)
-        x = None
-        for index in reversed(path_to_origin(self.old.nodes, layer)):
-            key = index, self.open_regions[-1], tuple(gains)
-            if key not in self._shared:
-                self._shared[key] = self._cast(layer, index) if x is None else self.copy(index, [x])
-            x = self._shared[key]
-        assert x is not None
+    def _float8_activations(self, layer: FloatLayer) -> Value:
+        """Layers that read one value share its cast, if they give it the same gains and centres."""
+        *views, origin = path_to_origin(self.old.nodes, layer)
+        centres = self._centres(layer)
+        region = self.old.nodes[layer.index].region
+        how = region, tuple(self._gains(layer)), tuple((centre.shape, centre.tobytes()) for centre in centres)
+        x = self.shared((origin, how), partial(self._cast, layer, origin, centres))
+        for view in reversed(views):
+            x = self.shared((view, how), partial(self.copy, view, [x]))
         return x
 
-    def _cast(self, layer: Layer, origin: int) -> Value:
+    def _centres(self, layer: FloatLayer) -> list[AnyArray]:
+        """By pass, what is taken from the origin of its activations once that has its gain. It is empty for none."""
+        if not layer.is_centred:
+            return []
+        channels = channels_at_origin(self.old.nodes, layer)
+        passes = self._passes[layer.index]
+        return [measured.centre[channels] * measured.gain for measured in passes if measured.centre is not None]
+
+    def _cast(self, layer: FloatLayer, origin: int, centres: list[AnyArray]) -> Value:
         x = self.values[origin]
-        if origin not in self._have_gain:
-            x = multiply(x, self._scales(layer, "gain", [np.array(gain, x.dtype) for gain in self._gains(layer)]))
+        if layer.index not in self._given_gain:
+            gains = [np.array(gain, x.dtype) for gain in self._gains(layer)]
+            x = multiply(x, self.declare_arrays("gain", layer.loops, gains))
+        if centres:
+            x = subtract(x, self.declare_arrays("centre", layer.loops, [centre.astype(x.dtype) for centre in centres]))
         return converted(x, scales.FLOAT8)
 
-    def _packing(self, layer: Layer) -> Packing:
-        return Packing(self.scheme.weights, layer.columns, layer.inner, self.scheme.group)
+    def _stored_weights(self, layer: FloatLayer) -> Value:
+        by_pass = [self._declare_weights(layer, weights) for weights in self._weights[layer.index]]
+        return self.of_present_pass(layer.loops, by_pass)
 
-    def _weights_by_pass(self, layer: Layer) -> list[Value]:
-        packing = None if self.scheme.multiplies_float8(self.old.nodes[layer.index]) else self._packing(layer)
-        by_pass = []
-        for turns in passes_of(self.old, layer):
-            recipe = weights_recipe(self.old, layer, turns, self.scheme)
-            key = recipe.text(), packing
-            if key not in self._shared:
-                first, *_ = recipe.named(PARAMETER) or layer.parameters
-                shape = packing.shape if packing else result_of(recipe).shape
-                options = Parameter(f"{first} ({self.scheme.weights})", shape, "uint16" if packing else scales.FLOAT8)
-                self._shared[key] = self._parameter(options, QuantizedWeights(recipe, layer.inner, packing))
-            by_pass.append(self._shared[key])
-        return by_pass
-
-    def _scales(self, layer: Layer, role: str, by_pass: Sequence[AnyArray]) -> Value:
-        name = f"{self.operation} ({role})"
-        parameters = [self._parameter(Parameter(name, array.shape, array.dtype.name), array) for array in by_pass]
-        return self._iterated(layer.loops, parameters)
-
-    def _parameter(self, options: Parameter, value: NewParameter) -> Value:
-        candidates = itertools.chain([options.name], (f"{options.name} {number}" for number in itertools.count(1)))
-        name = next(candidate for candidate in candidates if candidate not in self._names)
-        self._names.add(name)
-        self.parameters[name] = value
-        return self.emit(PARAMETER, (), replace(options, name=name), ROOT)
-
-    def _iterated(self, loops: Sequence[int], by_pass: Sequence[Value]) -> Value:
-        """The one of some values that belongs to the present passes of some loops. The outermost comes first."""
-        for loop in loops:
-            width = len(by_pass) // self.old.nodes[loop].options.count
-            choices = [by_pass[first::width] for first in range(width)]
-            by_pass = [self._one_of(loop, values) for values in choices]
-        return by_pass[0]
-
-    def _one_of(self, loop: int, values: Sequence[Value]) -> Value:
-        if len({value.index for value in values}) == 1:
-            return values[0]
-        return self.emit(ITERATED, values, region=self.regions[loop])
+    def _declare_weights(self, layer: FloatLayer, weights: QuantizedWeights) -> Value:
+        """Layers and passes that have the same weights share one parameter."""
+        first, *_ = weights.recipe.named(PARAMETER) or layer.parameters
+        declaration = weights.declaration(f"{first} ({self._scheme.weights})")
+        key = weights.recipe.text(), weights.packing, weights.in_float8
+        return self.shared(key, partial(self.declare, declaration, weights))

@@ -1,9 +1,10 @@
 """The scales of a product in FP8.
 
-    result = 2**exponent * (float8(x * gain) @ float8(weights / step)) * factor
+    result = 2**exponent * (float8((x - centre) * gain) @ float8(weights / step)) * factor + bias
 
-The gain is one power of two for all of x, each row of weights has a step, and each has the factor that undoes the
-rest. Those three are parameters. The exponent is part of the code, so it follows from the shapes alone.
+The gain is one power of two for all of x, and each channel of x may have a centre. Each row of weights has a step, and
+a factor that undoes the step, the gain and the exponent. All are in parameters but the exponent, which is part of the
+code, and so follows from the shapes alone.
 """
 
 import functools
@@ -12,7 +13,7 @@ import math
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.target.dtypes import FLOAT8_FORMATS, numpy_dtype
+from ipuflow.target.dtypes import FLOAT8_FORMATS, cast_array, numpy_dtype
 
 FLOAT8 = "float8_e4m3fnuz"
 
@@ -28,7 +29,7 @@ def exponent_for(inner: int) -> int:
 
 
 def gain_for(peak: float, dtype: str) -> float:
-    """For activations of `dtype` whose largest magnitude in the calibration was `peak`."""
+    """The gain of activations of `dtype`, whose largest magnitude in the calibration was `peak`."""
     most = _MOST_GAIN_BITS[dtype]
     return float(2.0 ** min(most, max(-most, math.floor(math.log2(_LARGEST / _HEADROOM / peak)))))
 
@@ -41,7 +42,7 @@ def row_peaks(rows: AnyArray) -> AnyArray:
 
 
 def steps_for(peaks: AnyArray) -> AnyArray:
-    """For rows of weights with these largest magnitudes. They are rounded up, so that no weight saturates."""
+    """The steps of rows of weights with these largest magnitudes. They are rounded up, so that no weight saturates."""
     fractions, exponents = np.frexp(peaks.astype(np.float64) / _LARGEST)
     return np.asarray(np.ldexp(np.ceil(fractions * 2**_STEP_BITS), exponents - _STEP_BITS))
 
@@ -51,21 +52,32 @@ def factors_for(peaks: AnyArray, gain: float, inner: int, dtype: str) -> AnyArra
         return np.asarray(steps_for(peaks) / gain / 2.0 ** exponent_for(inner), dtype)
 
 
-def widened(codes: AnyArray) -> AnyArray:
-    """To FP32. A table is several times as quick as ml_dtypes."""
-    return np.arange(256, dtype=np.uint8).view(codes.dtype).astype(np.float32)[codes.view(np.uint8)]
-
-
-def weight_codes(rows: AnyArray) -> AnyArray:
+def in_steps(rows: AnyArray) -> AnyArray:
+    """Rows of weights in FP32, each divided by its step, so that it just fills FP8's range."""
     steps = steps_for(row_peaks(rows))
     scaled = rows.astype(np.float32, order="C")
     scaled /= np.where(steps == 0, 1, steps).astype(np.float32)[:, None]
-    return _nearest_codes()[scaled.view(np.uint16)[:, 1::2]].view(numpy_dtype(FLOAT8))
+    return scaled
+
+
+def narrowed(rows: AnyArray) -> AnyArray:
+    """From contiguous FP32 within FP8's range, to FP8."""
+    return _nearest_codes()[rows.view(np.uint16)[:, 1::2]].view(numpy_dtype(FLOAT8))
+
+
+def widened(codes: AnyArray) -> AnyArray:
+    """From FP8 to FP32. A table is several times as quick as ml_dtypes."""
+    return np.arange(256, dtype=np.uint8).view(codes.dtype).astype(np.float32)[codes.view(np.uint8)]
+
+
+def rounded(values: AnyArray) -> AnyArray:
+    """In FP32, what the chip's cast to FP8 makes of some values."""
+    return widened(cast_array(values, FLOAT8))
 
 
 @functools.cache
 def _nearest_codes() -> AnyArray:
-    """By the high half of an FP32 value, within which no rounding changes. It is far quicker than ml_dtypes."""
+    """The FP8 code for each high half of an FP32 value. The low half matters only to ties, which go away from 0."""
     middles = (np.arange(1 << 16, dtype=np.uint32) << 16 | 1 << 15).view(np.float32)
     with np.errstate(invalid="ignore"):
         return middles.astype(numpy_dtype(FLOAT8)).view(np.uint8)
