@@ -1,5 +1,6 @@
 """A model's weights, as the transformers library saves them. Only the tensor that is asked for is in memory."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -18,7 +19,7 @@ from ipuflow.llm.settings import Settings
 _FLOATS = ("BF16", "F16", "F32", "F64")  # as safetensors names them
 
 
-class Checkpoint(Mapping[str, AnyArray]):
+class WeightFiles(Mapping[str, AnyArray]):
     """The weights by name, in the dtype of their file. They have a head only if it is not the embedding.
 
     Making one downloads the files, and checks every weight's shape against the config.
@@ -56,6 +57,17 @@ class Checkpoint(Mapping[str, AnyArray]):
             f'{self._model}: by config.json, "{name}" is floats of shape {shape}, but it is {found}; '
             "use the config and the unquantised weights of one model"
         )
+
+    def digests(self) -> list[tuple[str, str]]:
+        """For each weight, the SHA-256 of its file and its name there. Those say what its values are."""
+        by_file = {}
+        for path in {path for path, _ in self._places.values()}:
+            try:
+                with path.open("rb") as file:
+                    by_file[path] = hashlib.file_digest(file, "sha256").hexdigest()
+            except OSError as error:
+                raise Error(f"{path} cannot be read ({error.strerror}); fetch it again") from None
+        return [(by_file[path], stored_name) for path, stored_name in self._places.values()]
 
     def __getitem__(self, name: str) -> AnyArray:
         path, stored_name = self._places[name]

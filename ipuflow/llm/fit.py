@@ -18,7 +18,7 @@ _CACHE_WEIGHT = 2  # a byte of the KV cache counts as so many, since attention's
 _SMALLER_FORMATS = ("int8", "int4")
 
 
-class Footprint(NamedTuple):
+class ModelMemory(NamedTuple):
     """A model, with the options that decide how much memory it needs and has."""
 
     config: Config
@@ -89,15 +89,15 @@ class Footprint(NamedTuple):
     def _more_tiles(self) -> list[int]:
         return sorted({min(chip.TILES, self.tiles << power) for power in range(1, 12)} - {self.tiles})
 
-    def _smaller_formats(self) -> Iterator["Footprint"]:
+    def _smaller_formats(self) -> Iterator["ModelMemory"]:
         others = (self._replace(weights=name) for name in _SMALLER_FORMATS)
         return (other for other in others if other.weight_bytes < self.weight_bytes)
 
-    def _shorter_contexts(self) -> Iterator["Footprint"]:
+    def _shorter_contexts(self) -> Iterator["ModelMemory"]:
         """Powers of two, the longest first."""
         powers = range(LINE.bit_length() - 1, (self.context - 1).bit_length())
         return (self._replace(context=1 << power) for power in reversed(powers))
 
 
-def _first_with_room(footprints: list[Footprint]) -> Footprint | None:
+def _first_with_room(footprints: list[ModelMemory]) -> ModelMemory | None:
     return next((footprint for footprint in footprints if footprint.fits_with_room), None)

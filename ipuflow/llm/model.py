@@ -14,11 +14,11 @@ from ipuflow.cache.artifacts import Given
 from ipuflow.cache.executor import Location, using
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.formats.cards.wiring import MOST_CARDS
-from ipuflow.llm.checkpoint import Checkpoint
+from ipuflow.llm.checkpoint import WeightFiles
 from ipuflow.llm.config import HEAD, Config, read_config, read_end_tokens
 from ipuflow.llm.decoder import DecoderOptions, decoder_graph
-from ipuflow.llm.fit import Footprint
-from ipuflow.llm.parameters import FORMATS, Weight
+from ipuflow.llm.fit import ModelMemory
+from ipuflow.llm.parameters import FORMATS, Weight, packed_values
 from ipuflow.llm.sampling import Sampling
 from ipuflow.llm.text import Tokenizer
 from ipuflow.session import devices
@@ -107,15 +107,20 @@ class LanguageModel:
 
     def pipeline(self, **keywords: Any) -> Pipeline:
         """Download and convert the weights, and give the model as a `Pipeline` with these keywords."""
-        checkpoint = Checkpoint(self.name, self.config)
+        checkpoint = WeightFiles(self.name, self.config)
         config = replace(self.config, is_tied=HEAD not in checkpoint)
-        return self._pipeline(config, lambda weight: weight.read(checkpoint), **keywords)
+        packed = packed_values(checkpoint, config, self._options.weights)
+
+        def value_of(weight: Weight) -> AnyArray:
+            return packed.pop(weight) if weight.packing else weight.read(checkpoint)
+
+        return self._pipeline(config, value_of, **keywords)
 
     def _pipeline(self, config: Config, value_of: Callable[[Weight], Any], **keywords: Any) -> Pipeline:
         return Pipeline(decoder_graph(config, self._options, value_of), tiles=self.tiles, cards=self.cards, **keywords)
 
-    def _footprint(self, config: Config) -> Footprint:
-        return Footprint(config, self._options.weights, self.context, self.tiles, self.cards)
+    def _footprint(self, config: Config) -> ModelMemory:
+        return ModelMemory(config, self._options.weights, self.context, self.tiles, self.cards)
 
     def _refusal(self, config: Config) -> DoesNotFitError:
         from ipuflow.passes.cards.partition import cards_needed

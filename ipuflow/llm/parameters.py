@@ -1,13 +1,16 @@
 """The graph's parameters: which of a checkpoint's weights each holds, and in what format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.base.errors import Error
+from ipuflow.cache.artifacts import Aside, stage
+from ipuflow.cache.executor import executor_for
 from ipuflow.ir.types import Shape, TensorType
+from ipuflow.llm.checkpoint import WeightFiles
 from ipuflow.llm.config import EMBEDDING, FINAL_NORM, HEAD, Config
 from ipuflow.target.dtypes import DataError, stored_size
 from ipuflow.target.packing import BITS, Packing, quantize
@@ -39,13 +42,14 @@ class Weight(NamedTuple):
         return self.type.size * stored_size(self.type.dtype)
 
     def read(self, checkpoint: Mapping[str, AnyArray]) -> AnyArray:
-        first, *others = (checkpoint[name] for name in self.sources)
-        if others:
-            same_dtype = all(other.dtype == first.dtype for other in others)
-            first = np.concatenate([part if same_dtype else part.astype(np.float32) for part in (first, *others)])
+        """Its value, converted from the checkpoint's."""
+        parts = [checkpoint[name] for name in self.sources]
+        if len({part.dtype for part in parts}) > 1:
+            parts = [part.astype(np.float32) for part in parts]
+        joined = np.concatenate(parts) if len(parts) > 1 else parts[0]
         try:
             with np.errstate(over="ignore", invalid="ignore"):
-                return quantize(first, self.packing) if self.packing else _finite(first.astype(self.type.dtype))
+                return quantize(joined, self.packing) if self.packing else _finite(joined.astype(self.type.dtype))
         except DataError:
             names = " or ".join(self.sources)
             raise Error(f"{names} has a value beyond FP16's 65,504, or a NaN; use another model") from None
@@ -55,6 +59,24 @@ def _finite(values: AnyArray) -> AnyArray:
     if not np.isfinite(values).all():
         raise DataError("a weight is not finite")
     return values
+
+
+def packed_values(checkpoint: WeightFiles, config: Config, weights_format: str) -> dict[Weight, AnyArray]:
+    """The values of the parameters that are packed, from a cached stage. The others are quicker to read again."""
+    groups = [layer_weights(config, weights_format, layer) for layer in range(config.layers)]
+    groups.append(outer_weights(config, weights_format))
+    weights = [weight for group in groups for weight in group.values() if weight.packing]
+    if not weights:
+        return {}
+    packed = pack_weights(weights, Aside(checkpoint, "the checkpoint"), checkpoint.digests())
+    (values,) = executor_for(None).values([packed], writable=False)
+    return dict(zip(weights, values, strict=True))
+
+
+@stage
+def pack_weights(weights: Sequence[Weight], checkpoint: WeightFiles, digests: object) -> list[AnyArray]:
+    """The `digests` stand for the checkpoint in the key, so that only one of its tensors is in memory at a time."""
+    return [weight.read(checkpoint) for weight in weights]
 
 
 def layer_weights(config: Config, weights_format: str, layer: int) -> dict[str, Weight]:

@@ -1,6 +1,6 @@
 """What the FP32 reference reads of a language model."""
 
-from ipuflow.llm.checkpoint import Checkpoint
+from ipuflow.llm.checkpoint import WeightFiles
 from ipuflow.llm.config import read_config
 from ipuflow.target.packing import Packing, quantize, unpack
 
@@ -16,4 +16,4 @@ def read_weights(model, config, weights_format="float16"):
         packing = Packing(weights_format, *weight.shape)
         return unpack(quantize(weight, packing), packing).astype("float16")
 
-    return {name: rounded(weight) for name, weight in Checkpoint(model, config).items()}
+    return {name: rounded(weight) for name, weight in WeightFiles(model, config).items()}

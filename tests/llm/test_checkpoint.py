@@ -12,7 +12,7 @@ from llama_models import WORDS, edit_config, tiny_llama
 
 import ipuflow as ipu
 from ipuflow.ir.evaluate import evaluate
-from ipuflow.llm.checkpoint import Checkpoint
+from ipuflow.llm.checkpoint import WeightFiles
 from ipuflow.llm.config import read_config, read_end_tokens
 from ipuflow.llm.decoder import DecoderOptions, decoder_graph
 
@@ -30,7 +30,7 @@ def llama(folder, edits, **changes):
 def logits_of_the_graph(model, tokens):
     """NumPy evaluates the graph that the chip would run. test_model.py runs it on the chip."""
     config = read_config(model)
-    checkpoint = Checkpoint(model, config)
+    checkpoint = WeightFiles(model, config)
     config = replace(config, is_tied="lm_head.weight" not in checkpoint)
     options = DecoderOptions("float16", len(tokens), len(tokens), prompt_logits=True)
     traced = decoder_graph(config, options, lambda weight: weight.read(checkpoint)).traced()
@@ -139,7 +139,7 @@ def test_a_wrong_config_is_refused(tmp_path, edits, message):
 def test_weights_that_do_not_match_the_config_are_refused(tmp_path, edits, message):
     model = llama(tmp_path, edits)
     with pytest.raises(ipu.Error, match=message):
-        Checkpoint(model, read_config(model))
+        WeightFiles(model, read_config(model))
 
 
 @pytest.mark.parametrize("value", [1e5, math.nan])

@@ -1,6 +1,7 @@
 """Language models on the simulated chip, and `ipuflow generate`."""
 
 import json
+import os
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ from helpers import ROOT, relative_rms
 from llama_models import LLAMA_1B, edit_config, tiny_llama
 
 import ipuflow as ipu
+from ipuflow.cache.executor import Executor, using
 from ipuflow.cli.app import app
 from ipuflow.target.packing import Packing, quantize, unpack
 
@@ -89,6 +91,24 @@ def test_packed_weights_give_what_transformers_does_with_the_same_values(their_l
     theirs -= np.logaddexp.reduce(theirs, axis=1, keepdims=True)
     assert relative_rms(ours, theirs[: len(PROMPT)]) < 2e-3  # a few roundings to FP16
     assert (theirs[-4:].max(axis=1) - theirs[-4:][range(4), tokens]).max() < CLEAR_LEAD
+
+
+def test_weights_are_packed_again_only_when_their_values_change(tmp_path):
+    folder = tiny_llama(tmp_path / "model")
+    file = folder / "model.safetensors"
+
+    def times_packed():
+        executor = Executor(tmp_path / "cache")
+        with using(executor):
+            ipu.llm.LanguageModel(folder, "int4", context=16, tiles=2).pipeline()
+        return executor.counts["pack_weights"].ran
+
+    assert [times_packed(), times_packed()] == [1, 0]
+    before = file.stat()
+    arrays = safetensors.numpy.load_file(file)
+    safetensors.numpy.save_file({name: -array for name, array in arrays.items()}, file)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert times_packed() == 1
 
 
 @pytest.mark.parametrize(
