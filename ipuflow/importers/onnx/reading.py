@@ -13,12 +13,14 @@ from google.protobuf.message import DecodeError
 from ipuflow.base.arrays import AnyArray
 from ipuflow.graph.tracer import MAX_NODES
 from ipuflow.importers.common.refusals import ModelError, first_line
-from ipuflow.importers.onnx.model import Model, Origin, remove_unused_nodes, values_read_by
+from ipuflow.importers.onnx.model import Model, Origin, operator_of, remove_unused_nodes, values_read_by
 
 OLDEST_OPSET = 7  # that the rules are written for. Nodes of older ones are converted
 _NEWEST_OPSET = 29
 MAX_FILE_BYTES = 2 << 30  # protobuf's own limit
 _MAX_FUNCTION_DEPTH = 32
+# ONNX Runtime's quantiser writes these for 4 and 16 bits. From this opset, ONNX's own operators mean the same.
+_STANDARDISED = {"com.microsoft.QuantizeLinear": 21, "com.microsoft.DequantizeLinear": 21}
 
 # onnx-ir logs what is wrong with a model, and goes on. The importer reports the same faults as errors.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
@@ -64,6 +66,9 @@ def deserialized(proto: onnx.ModelProto) -> onnx_ir.Graph:
     opsets = _opsets(proto)
     for node in graph.all_nodes():
         node.version = opsets.get(node.domain)
+        if operator_of(node) in _STANDARDISED:
+            node.version = _STANDARDISED[operator_of(node)]
+            node.domain = ""
     return graph
 
 

@@ -92,14 +92,16 @@ def quantised_by_onnx_runtime(kind, path, rng):
         quantization.quantize_dynamic(bert(original), path, reduce_range=True, extra_options=types)
     else:
         inputs = {"image": rng.standard_normal((2, 3, 16, 16), np.float32)}
-        only = {"op_types_to_quantize": ["Conv", "MaxPool"]} if kind == "QOperator" else {}
-        form = quantization.QuantFormat[kind]
-        quantization.quantize_static(resnet(original), path, Samples(inputs), form, per_channel=True, **only)
+        options = {"op_types_to_quantize": ["Conv", "MaxPool"]} if kind == "QOperator" else {}
+        if kind == "QDQ of int4":  # in ONNX Runtime's own domain
+            options = {"weight_type": quantization.QuantType.QInt4}
+        form = quantization.QuantFormat[kind.split()[0]]
+        quantization.quantize_static(resnet(original), path, Samples(inputs), form, per_channel=True, **options)
     return inputs, expected_of(original, inputs)
 
 
 @pytest.mark.parametrize("on_the_chip", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", ["dynamic", "QDQ", "QOperator"])
+@pytest.mark.parametrize("kind", ["dynamic", "QDQ", "QDQ of int4", "QOperator"])
 def test_models_from_onnx_runtimes_quantiser(path, rng, kind, on_the_chip):
     inputs, unquantised = quantised_by_onnx_runtime(kind, path, rng)
     graph = ipu.from_onnx(path, {name: array.shape for name, array in inputs.items()})

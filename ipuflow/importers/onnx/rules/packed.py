@@ -74,9 +74,10 @@ def _zero_points(given: AnyArray | None, columns: int, blocks: int, bits: int) -
 
 
 def _suits_packing(packing: Packing, scales: AnyArray, zeros: AnyArray) -> bool:
-    """Packed weights have FP16 scales, and zero points that are codes."""
+    """Packed weights have FP16 scales, values within FP16's range, and zero points that are codes."""
     largest = float(np.abs(scales.astype(np.float32)).max())
-    fits = scales.dtype == np.float16 or _HALF.smallest_normal <= largest <= _HALF.max
+    is_precise = scales.dtype == np.float16 or largest >= _HALF.smallest_normal
+    fits = is_precise and largest * (1 << packing.bits) <= float(_HALF.max)
     return bool(fits and not packing.problem() and np.isin(zeros, range(1 << packing.bits)).all())
 
 
