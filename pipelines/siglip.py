@@ -6,7 +6,7 @@ ipuflow run pipelines/siglip.py --set layers=2 --set tokens=81 --set tiles=256  
 """
 
 import numpy as np
-from models.siglip import ChipLayers, NumpyLayers, SigLIP
+from models.siglip import ChipOperators, NumpyOperators, SigLIP
 
 import ipuflow as ipu
 
@@ -29,7 +29,7 @@ def random_patches(seed):
 
 in_float16 = ipu.Graph()
 in_float16.output(
-    "embedding", model.embed(in_float16.input("patches", shape, "float16"), ChipLayers(in_float16, weights))
+    "embedding", model.embed(in_float16.input("patches", shape, "float16"), ChipOperators(in_float16, weights))
 )
 
 # The scales come from other images than the ones that are then run.
@@ -39,7 +39,7 @@ patches = random_patches(ipu.option("seed", 0))
 
 def agrees_with_numpy(outputs):
     ours = outputs["embedding"].astype(np.float64)
-    theirs = model.embed(patches.astype(np.float32), NumpyLayers(weights))
+    theirs = model.embed(patches.astype(np.float32), NumpyOperators(weights))
     least = np.min(np.vecdot(ours, theirs) / np.linalg.norm(ours, axis=-1) / np.linalg.norm(theirs, axis=-1))
     print(f"least cosine similarity with FP32: {least:.4f}")
     assert least > LEAST_COSINE, f"an embedding has a cosine similarity with NumPy's of only {least:.4f}"

@@ -49,7 +49,7 @@ class SigLIP(NamedTuple):
         return weights
 
     def embed(self, patches, layers):
-        """From (batch, tokens, patch) to (batch, 1, width). `layers` is `ChipLayers` or `NumpyLayers`."""
+        """From (batch, tokens, patch) to (batch, 1, width). `layers` is `ChipOperators` or `NumpyOperators`."""
         x = layers.dense(patches, "stem") + layers.weight("positions")
         for block in (f"layer{number}" for number in range(self.depth)):
             qkv = layers.dense(layers.norm(x, f"{block}.first_norm"), f"{block}.qkv")
@@ -74,7 +74,7 @@ def _perceptron(x, layers, block):
     return layers.dense(layers.gelu(hidden), f"{block}.down")
 
 
-class ChipLayers:
+class ChipOperators:
     def __init__(self, graph, weights):
         self.graph = graph
         self.weights = weights
@@ -97,7 +97,7 @@ class ChipLayers:
         return ops.gelu(x, approximate="tanh")
 
 
-class NumpyLayers:
+class NumpyOperators:
     """In FP32."""
 
     def __init__(self, weights):

@@ -44,7 +44,7 @@ def transformers_weights(model, weights):
 def test_a_tiny_one_agrees_with_transformers(rng):
     transformers = pytest.importorskip("transformers")
     torch = pytest.importorskip("torch")
-    from models.siglip import ChipLayers, NumpyLayers, SigLIP
+    from models.siglip import ChipOperators, NumpyOperators, SigLIP
 
     model = SigLIP(depth=3, tokens=81, patch=25, width=48, hidden=80, heads=2)
     weights = model.random_weights(seed=0)
@@ -58,10 +58,10 @@ def test_a_tiny_one_agrees_with_transformers(rng):
     patches, others = normal(rng, (2, 2, 81, 25), scale=0.5)
     images = patches.reshape(2, 1, 9, 9, 5, 5).swapaxes(3, 4).reshape(2, 1, 45, 45)
     expected = theirs.eval()(torch.tensor(images).float()).pooler_output.detach().numpy()[:, None]
-    assert relative_rms(model.embed(patches.astype(np.float32), NumpyLayers(weights)), expected) < 1e-5
+    assert relative_rms(model.embed(patches.astype(np.float32), NumpyOperators(weights)), expected) < 1e-5
 
     g = ipu.Graph()
-    g.output("embedding", model.embed(g.input("patches", patches.shape, "float16"), ChipLayers(g, weights)))
+    g.output("embedding", model.embed(g.input("patches", patches.shape, "float16"), ChipOperators(g, weights)))
     quantized = ipu.quantize(g, "float8", "float8", calibration=[{"patches": others}])
     result = ipu.Pipeline(quantized, {"patches": patches}, tiles=12).run()
     assert relative_rms(result.outputs["embedding"], expected) < 0.14  # which is a cosine of 0.99

@@ -11,6 +11,7 @@ from ipuflow.compiler.decide.work import KernelCalls
 from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
+from ipuflow.compiler.products.emit.multiply import GEMM_LINES_READ_PAST
 from ipuflow.formats.watch_tables import NO_EXTENT
 from ipuflow.ir.primitives.library import TABLE, LibraryMap
 from ipuflow.ir.primitives.tiles import KernelArgument
@@ -19,7 +20,6 @@ from ipuflow.target.layout import LINE
 
 _CYCLES_AN_ELEMENT = 100  # a guess that only decides how long the host waits
 _SMALLEST_APART = 2048  # bytes. A kernel cannot gain from separate memory elements with less
-_LINES_READ_PAST = 12  # by the routines of device/gemm.S
 _BITS_A_CYCLE = 128  # without the matrix unit, a tile can multiply and add a pair of registers in each cycle
 
 
@@ -51,8 +51,8 @@ def _prepared(builder: Builder, kernel: LibraryMap, blocks: list[Sharded]) -> Li
     """One of the library's own kernels, under the symbol by which it is linked."""
     if kernel.multiplies:
         c, a, b, *_ = blocks
-        builder.constrain(c, _LINES_READ_PAST, must_interleave=True)
-        builder.constrain(a, _LINES_READ_PAST)
+        builder.constrain(c, GEMM_LINES_READ_PAST, must_interleave=True)
+        builder.constrain(a, GEMM_LINES_READ_PAST)
         builder.constrain(b, is_weights=True)
         builder.apart.append((a.buffer, c.buffer))
     if not kernel.text:

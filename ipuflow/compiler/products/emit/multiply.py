@@ -13,7 +13,7 @@ from ipuflow.compiler.products.planner.schedule import Multiply, looped_axes, mi
 from ipuflow.target.dtypes import FLOAT8_FORMATS
 from ipuflow.target.layout import LINE
 
-_LINES_READ_PAST = 12  # the end of A and of C, by the kernels of device/gemm.S
+GEMM_LINES_READ_PAST = 12  # the end of A and of C, by the kernels of device/gemm.S
 
 
 def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
@@ -83,6 +83,6 @@ def constrain_operands(builder: Builder, kernel: ProductKernel, c: Sharded, a: S
         builder.apart.append((a.buffer, b.buffer))
     else:
         builder.constrain(b, is_weights=True)
-        builder.constrain(c, _LINES_READ_PAST, must_interleave=True)
-        builder.constrain(a, _LINES_READ_PAST)
+        builder.constrain(c, GEMM_LINES_READ_PAST, must_interleave=True)
+        builder.constrain(a, GEMM_LINES_READ_PAST)
         builder.apart.append((a.buffer, c.buffer))
