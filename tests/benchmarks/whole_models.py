@@ -32,6 +32,7 @@ class Row(NamedTuple):
     poplar: int | None = None  # cycles an item
     is_float8: bool = False
     ipu_stack: int | None = None  # the same
+    has_photographs: bool = False  # in place of random noise
 
 
 ROWS = {
@@ -41,6 +42,9 @@ ROWS = {
     "bert": Row("12 layers of BERT-base's size, batch 16", "encoder", "BERT_BASE", 16, 311_400),
     "siglip": Row("22 layers of SigLIP's size, a layer", "encoder", "SIGLIP", 22),
     "resnet32-fp8": Row("ResNet-50 in FP8, batch 32", "onnx", "microsoft/resnet-50", 32, 79_600, is_float8=True),
+    "resnet32-fp8-photos": Row(
+        "The same on photographs", "onnx", "microsoft/resnet-50", 32, 79_600, is_float8=True, has_photographs=True
+    ),
     "siglip-fp8": Row("SigLIP So400m in FP8, batch 1", "siglip", "", 1, is_float8=True, ipu_stack=10_088_124),
     "siglip2-fp8": Row("SigLIP So400m in FP8, batch 2", "siglip", "", 2, is_float8=True, ipu_stack=16_065_444 // 2),
     "smollm135": Row("SmolLM2-135M, a token", "llama", "HuggingFaceTB/SmolLM2-135M-Instruct", 1),
@@ -54,6 +58,19 @@ def encoder_of(row):
     return getattr(encoders, row.model)
 
 
+def images_of(row):
+    """Those that are run, and others for a calibration."""
+    import torch
+
+    if row.has_photographs:
+        import photographs
+
+        return photographs.to_classify(row.items), photographs.to_calibrate(row.items)
+    shape = row.items, 3, 224, 224
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0)).numpy()
+    return noise, np.random.default_rng(1).standard_normal(shape, np.float32)
+
+
 def prepare(row, folder):
     """Download and export the model, and save what PyTorch gives in FP32."""
     if row.kind == "llama":
@@ -65,9 +82,10 @@ def prepare(row, folder):
         import transformers
 
         model = transformers.AutoModelForImageClassification.from_pretrained(row.model).eval()
-        images = torch.randn(row.items, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+        images, others = map(torch.from_numpy, images_of(row))
         torch.onnx.export(model, (images,), folder / "model.onnx", input_names=["images"], verbose=False)
         np.save(folder / "images.npy", images.numpy())
+        np.save(folder / "calibration.npy", others.numpy())
         with torch.no_grad():
             np.save(folder / "expected.npy", model(images).logits.numpy())
 
@@ -82,7 +100,7 @@ def pipeline_of(row, folder):
         graph = ipu.from_onnx(folder / "model.onnx", dtype="float16", partials="float16")
         images = np.load(folder / "images.npy")
         if row.is_float8:
-            others = np.random.default_rng(1).standard_normal(images.shape, np.float32)
+            others = np.load(folder / "calibration.npy")
             graph = ipu.quantize(graph, "float8", "float8", calibration=[{"images": others}])
         return ipu.Pipeline(graph, {"images": images})
     if row.kind == "siglip":
@@ -112,7 +130,13 @@ def agreement_of(row, output, reference):
     cosine = f"cosine {actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected):.6f}"
     if row.kind != "onnx":
         return cosine
-    return f"{cosine}, and the top class of {(output.argmax(1) == reference.argmax(1)).sum()} of {len(output)} images"
+    chosen = np.take_along_axis(reference, output.argmax(1)[:, None], axis=1)[:, 0]
+    behind = reference.max(1) - chosen
+    error = np.sqrt(np.mean(np.square(output - reference, dtype=float)))
+    misses = f" (the others' choices are at most {behind.max():.2f} behind it)" if behind.any() else ""
+    return (
+        f"{cosine}, logits within {error:.3f} RMS, and the top class of {(behind == 0).sum()} of {len(output)}{misses}"
+    )
 
 
 def run(row, folder):
