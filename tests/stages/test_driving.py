@@ -30,7 +30,7 @@ def insist(outputs):
         (lambda outputs: outputs["y"][1] == 3, False, None, "returned False"),
         (lambda outputs: (True, 0.25), True, 0.25, ""),
         (lambda out, parameters, inputs: np.array_equal(out["y"], inputs["x"] + parameters["w"]), True, None, ""),
-        (insist, False, None, "test_driving.py:21: y is off"),
+        (insist, False, None, f"test_driving.py:{insist.__code__.co_firstlineno + 1}: y is off"),
     ],
 )
 def test_a_check_function_decides(check, passed, max_error, reason):
