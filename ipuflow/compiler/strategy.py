@@ -12,6 +12,7 @@ class Strategy:
     working_share: float  # of the memory that stored tensors leave free, what one product may use
     replicates_parameters: bool = False  # whether the host may copy them to several tiles
     replicates_inputs: bool = False
+    could_recompute: bool = False  # whether a later candidate computes a training step's activations again
 
     @property
     def is_roomy(self) -> bool:

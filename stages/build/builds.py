@@ -136,7 +136,8 @@ class GraphBuild:
             )
         # To recompute is cheaper than to cramp the products, so only a roomy plan is tried without it.
         keeping = optimize(self.as_written, self.saturates, self.tiles, False)
-        first = [self._candidate(keeping, strategy, device, flags) for strategy in every_strategy if strategy.is_roomy]
+        roomy = [replace(strategy, could_recompute=True) for strategy in every_strategy if strategy.is_roomy]
+        first = [self._candidate(keeping, strategy, device, flags) for strategy in roomy]
         return {"assemble": [device]} | _first_accepted(
             first + candidates, until, lambda rejections: self._complaint(rejections[len(first) :])
         )
@@ -164,7 +165,7 @@ class GraphBuild:
         from ipuflow.compiler.decide.batch_size import batch_advice  # a cached run needs none of the compiler
         from ipuflow.passes.cards.partition import cards_needed
 
-        nearest = min(rejections, key=lambda rejection: rejection.needed / rejection.available)
+        nearest = min(rejections, key=lambda rejection: (rejection.is_estimate, rejection.needed / rejection.available))
         nearest = with_names(nearest, self.names)
         computation = run_passes(self.traced.computation, self.saturates, self.tiles, self._recompute is not False)
         lowered = replace(self.traced, computation=computation)

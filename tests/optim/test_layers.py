@@ -6,6 +6,8 @@ from helpers import normal, relative_rms
 
 import ipuflow as ipu
 from ipuflow import ops
+from ipuflow.compiler.decide.work import Elementwise
+from ipuflow.compiler.layouts.decisions import Group
 from ipuflow.ir.evaluate import evaluate
 from ipuflow.ir.nodes import RECOMPUTE
 from ipuflow.ir.primitives.control import PASS_RESULT, REPEAT
@@ -16,22 +18,22 @@ from ipuflow.passes.sequence import run_passes
 LAYERS = 4
 
 
-def residual_net(dtype="float32", dropout=0.0, rows=5, layers=LAYERS):
+def residual_net(dtype="float32", dropout=0.0, rows=5, layers=LAYERS, width=16):
     """Its graph, its loss and its inputs. Each layer has two products that read one value."""
     rng = np.random.default_rng(0)
     g = ipu.Graph()
-    inputs = {"x": normal(rng, (2, rows, 16), dtype)}
-    x = g.input("x", (2, rows, 16), dtype)
+    inputs = {"x": normal(rng, (2, rows, width), dtype)}
+    x = g.input("x", (2, rows, width), dtype)
 
     def dense(x, name):
-        weight = g.parameter(f"{name}.weight", normal(rng, (16, 16), dtype, 0.25))
-        return x @ weight + g.parameter(f"{name}.bias", normal(rng, 16, dtype, 0.25))
+        weight = g.parameter(f"{name}.weight", normal(rng, (width, width), dtype, width**-0.5))
+        return x @ weight + g.parameter(f"{name}.bias", normal(rng, width, dtype, 0.25))
 
     for layer in range(layers):
         with g.scope(str(layer)):
             hidden = ops.gelu(dense(x, f"{layer}.gate")) * dense(x, f"{layer}.up")
             x = x + ops.dropout(dense(hidden, f"{layer}.down"), dropout)
-            x = ops.layer_norm(x, g.parameter(f"{layer}.scale", 1 + normal(rng, 16, dtype, 0.25)))
+            x = ops.layer_norm(x, g.parameter(f"{layer}.scale", 1 + normal(rng, width, dtype, 0.25)))
     return g, ops.mse_loss(x[..., :3], x[..., 3:6] * 2), inputs
 
 
@@ -81,10 +83,30 @@ def test_recomputing_keeps_less_and_draws_no_number_twice():
     assert 0 < kept[True] < kept[False] / 2
 
 
+def test_weights_and_moments_are_updated_where_they_lie():
+    g, loss, inputs = residual_net("float16")
+    ipu.optim.Adam(g.parameters).minimize(loss, accumulate=2)
+    run, *_ = ipu.Pipeline(g, inputs, tiles=3).decisions.compute().entries
+    works = [item.work for item in run.body if isinstance(item, Group)]
+    states_of_a_parameter = ("gradient", "mean", "mean square", "master")
+    in_place = [work for work in works if isinstance(work, Elementwise) and work.has_target]
+    assert len(in_place) == len(states_of_a_parameter) * len(g.parameters)
+
+
+def test_a_step_with_no_room_for_its_gradients_is_refused_before_it_is_planned():
+    g = ipu.Graph()
+    x = g.input("x", (1, 192), "float32")
+    for layer in range(3):  # a tile holds all three weights, and the gradient of any one
+        x = x @ g.parameter(f"w{layer}", np.ones((192, 192), np.float32))
+    ipu.optim.SGD(g.parameters).minimize(x.sum())
+    with pytest.raises(ipu.Error, match="for tensors on its 1 tile"):
+        ipu.Pipeline(g, tiles=1).decisions.compute()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "tiles"), [("float16", 3), ("float32", 6)])
-def test_a_rolled_step_on_the_chip_leaves_the_states_that_numpy_does(dtype, tiles):
-    g, loss, inputs = residual_net(dtype)
+@pytest.mark.parametrize(("dtype", "tiles", "width"), [("float16", 3, 16), ("float32", 6, 16), ("float16", 64, 96)])
+def test_a_rolled_step_on_the_chip_leaves_the_states_that_numpy_does(dtype, tiles, width):
+    g, loss, inputs = residual_net(dtype, width=width)
     step = ipu.optim.SGD(g.parameters, 0.5, momentum=0.5).minimize(loss, loss_scale=64)
     g.output("skipped", step.skipped)
     g.output("old weight", g.parameters["1.down.weight"])

@@ -1,12 +1,13 @@
-"""Refusing a graph that no plan could hold, before anything is decided for it."""
+"""Refusing a graph that no plan could hold, or a candidate that is not worth trying, before anything is decided."""
 
 from ipuflow.base.text import counted
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.memory.out_of_memory import Consumer, OutOfMemory, OutOfMemoryError
-from ipuflow.ir.nodes import Node
+from ipuflow.compiler.products.budget import MemoryBudget
+from ipuflow.ir.nodes import UPDATING, Computation, Node
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ITERATED, READ, ROW
+from ipuflow.ir.primitives.control import ITERATED, PASS_RESULT, READ, ROW, UPDATE
 from ipuflow.ir.primitives.host import INPUT, OUTPUT
 from ipuflow.ir.primitives.tiles import PLACE
 
@@ -28,6 +29,7 @@ def require_room(decider: Decider) -> None:
     for region in decider.computation.entries.values():
         children = decider.computation.children[region]
         beside_resident.append({index for index in children if nodes[index].primitive is INPUT} - decider.new_states)
+        beside_resident.append(_waiting_gradients(decider.computation, children))
         alone.append({nodes[index].inputs[0] for index in children if nodes[index].primitive is OUTPUT})
     for index, node in enumerate(nodes):
         is_elementwise = node.has(Trait.ELEMENTWISE | Trait.GENERATED)
@@ -42,6 +44,32 @@ def require_room(decider: Decider) -> None:
         consumers = tuple(Consumer(nodes[index].nbytes, "value", index) for index in sorted(fullest))
         place = f"for tensors on its {counted(decider.tiles, 'tile')}"
         raise OutOfMemoryError(OutOfMemory(place, size(fullest), available, consumers))
+
+
+def give_way_if_cramped(decider: Decider) -> None:
+    """A training step takes long to build, so only the likeliest plan is tried if its products have very little room.
+
+    That one recomputes its activations, and is roomy, since leaner plans spend on code what they save on tensors.
+    """
+    if decider.strategy.is_roomy and not decider.strategy.could_recompute:
+        return
+    if shortage := MemoryBudget(decider, range(decider.tiles)).shortage:
+        available = len(runtime.DATA)
+        raise OutOfMemoryError(OutOfMemory("on each tile", available + shortage, available, (), is_estimate=True))
+
+
+def _waiting_gradients(computation: Computation, children: list[int]) -> set[int]:
+    """The stored gradients that are all there when an entry point's first weight is updated."""
+    nodes = computation.nodes
+    updates = (index for index in children if nodes[index].primitive is UPDATE and nodes[index].phase == UPDATING)
+    first = next((index for index in updates if nodes[nodes[index].inputs[0]].shape), 0)
+    return {
+        index
+        for index in children
+        if index < first
+        and (nodes[index].has(Trait.PRODUCT) or nodes[index].primitive is PASS_RESULT)
+        and any(nodes[reader].phase == UPDATING for reader in computation.consumers[index])
+    }
 
 
 def _may_be_an_alias(node: Node) -> bool:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection
 
+from ipuflow.compiler.decide.sequences import slot_for_kept_value
+from ipuflow.compiler.decide.updates import overwritten_state
 from ipuflow.compiler.decide.work import Elementwise
 from ipuflow.compiler.kernelgen.fragments import cut_out
 from ipuflow.compiler.kernelgen.fusion import Fusion, cycles
 from ipuflow.compiler.layouts.decider import Decider
-from ipuflow.compiler.layouts.decisions import PlacedTensor
+from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.ir.primitives.control import VARIABLE
 from ipuflow.target.layout import LINE, Layout, at_rank
@@ -24,10 +26,14 @@ def decide_elementwise(decider: Decider, index: int) -> PlacedTensor | None:
         return None
     if _has_only_unplaced_scalar_variables(decider, fusion):  # such as a counter's next value
         return None
+    if (state := overwritten_state(decider, index)) is not None:
+        return _compute_into(decider, index, decider.place(state, layout_for(decider, fusion)))
     if operand_layout(decider, fusion) or any(map(decider.needs_work, fusion.leaves)):
-        return _compute(decider, index, layout_for(decider, fusion))
-    if layout := _needing_no_copies(decider, fusion):
-        return _compute(decider, index, layout)
+        layout = layout_for(decider, fusion)
+        slot = slot_for_kept_value(decider, index, layout)
+        return _compute_into(decider, index, slot) if slot else _compute(decider, index, layout)
+    if without_copies := _needing_no_copies(decider, fusion):
+        return _compute(decider, index, without_copies)
     return None
 
 
@@ -109,3 +115,10 @@ def _compute(decider: Decider, index: int, layout: Layout) -> PlacedTensor:
     fusion = decider.fusions[index]
     work = Elementwise(cut_out(decider.nodes, fusion.leaves, fusion.members), layout)
     return decider.compute(index, work, fetch_leaves(decider, index, layout), layout)
+
+
+def _compute_into(decider: Decider, index: int, target: PlacedTensor) -> PlacedTensor:
+    fusion = decider.fusions[index]
+    work = Elementwise(cut_out(decider.nodes, fusion.leaves, fusion.members), target.layout, has_target=True)
+    decider.add(Group(work, (target, *fetch_leaves(decider, index, target.layout)), (), index))
+    return target

@@ -17,9 +17,9 @@ from ipuflow.compiler.decide import (
     variables,
     views,
 )
-from ipuflow.compiler.decide.capacity import require_room
+from ipuflow.compiler.decide.capacity import give_way_if_cramped, require_room
 from ipuflow.compiler.decide.packed_rows import decide_packed_take
-from ipuflow.compiler.decide.updates import is_due_at_once
+from ipuflow.compiler.decide.updates import homes_for_updates
 from ipuflow.compiler.decide.windows import decide_windows
 from ipuflow.compiler.decide.work import FixedAddress
 from ipuflow.compiler.layouts.decider import Decider
@@ -58,10 +58,12 @@ def decide(computation: Computation, tile_count: int, strategy: Strategy) -> Dec
     try:
         decider = Decider(computation, tile_count, strategy, _place_deferred)
         require_room(decider)
+        give_way_if_cramped(decider)
         entries = _decide_entries(decider)
         # Only now is it known where the loops leave their values. They start there, unless the user places them.
-        if decider.left_in and not tile_level.tile_level_nodes(computation.nodes):
-            decider = Decider(computation, tile_count, strategy, _place_deferred, decider.left_in)
+        homes = decider.left_in | homes_for_updates(decider)
+        if homes and not tile_level.tile_level_nodes(computation.nodes):
+            decider = Decider(computation, tile_count, strategy, _place_deferred, homes)
             variables.place_settled_states(decider)
             entries = _decide_entries(decider)
         parameters = _sent_values(decider, ROOT, PARAMETER)
@@ -114,8 +116,6 @@ def _decide_nodes(decider: Decider, indices: Sequence[int]) -> list[PlacedTensor
         node = decider.nodes[index]
         if node.primitive is OUTPUT:
             outputs.append((index, host.place_for_host(decider, node.inputs[0])))
-        elif node.has(Trait.ASSIGNMENT) and is_due_at_once(decider, index):
-            variables.assign_all(decider, [index], [])
         elif node.has(Trait.ASSIGNMENT) and node.primitive not in _RULES:
             assignments.append(index)
         elif value := _rule_for(node, _RULES)(decider, index):

@@ -5,7 +5,7 @@ What the passes read lies end to end on each tile, so that a pass only moves a p
 
 from dataclasses import replace
 
-from ipuflow.compiler.decide.updates import one_of_the_copies
+from ipuflow.compiler.decide.updates import first_copy
 from ipuflow.compiler.decide.work import Copy, RowsEndToEnd, StoreRow
 from ipuflow.compiler.layouts.decider import Decider, Sent
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
@@ -13,7 +13,7 @@ from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.plan.buffers import line_bytes
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.ir.nodes import Node
-from ipuflow.ir.primitives.control import PASS_RESULT, STATE
+from ipuflow.ir.primitives.control import ASSIGN_ROW, PASS_RESULT, STATE
 from ipuflow.ir.types import Shape
 from ipuflow.target.layout import Cuts, Layout
 
@@ -117,8 +117,8 @@ def decide_assign_row(decider: Decider, index: int) -> None:
     variable, value = decider.nodes[index].inputs
     node = decider.nodes[value]
     count = decider.nodes[variable].shape[0]
-    if _is_read_by_passes(decider, variable):
-        _store_end_to_end(decider, index, count)
+    if is_read_by_passes(decider, variable):
+        _store_end_to_end(decider, index)
         return
     layout = decider.layout_of(value) or spread(node.shape, decider.tiles, minor=decider.minor_of(value))
     row = _fit_for_stacking(decider, node, count, subdivide(layout) if layout.copies > 1 else layout, _SMALL_STACK)
@@ -127,24 +127,47 @@ def decide_assign_row(decider: Decider, index: int) -> None:
     decider.add(Group(StoreRow(count, decider.loop_depth), (stack, source), (), index, "keep this pass's result"))
 
 
-def _is_read_by_passes(decider: Decider, variable: int) -> bool:
+def is_read_by_passes(decider: Decider, variable: int) -> bool:
+    """Whether it keeps a value of each pass of a training step's loop, and those are read one by one."""
     consumers = decider.computation.consumers
-    return all(
-        decider.nodes[reader].primitive is PASS_RESULT for read in consumers[variable] for reader in consumers[read]
-    )
+    readers = [reader for read in consumers[variable] for reader in consumers[read]]
+    return bool(readers) and all(decider.nodes[reader].primitive is PASS_RESULT for reader in readers)
 
 
-def _store_end_to_end(decider: Decider, assignment: int, count: int) -> None:
+def _store_end_to_end(decider: Decider, assignment: int) -> None:
     """Each row lies as it was made, so a later loop reads them by moving a pointer, in either direction."""
     variable, value = decider.nodes[assignment].inputs
+    if decider.found(variable):  # the value's kernel has written it there
+        return
+    slot = _new_slots(decider, assignment, decider.variable_layouts.get(variable) or _where_made(decider, value))
+    (source,) = decider.fetch(assignment, [(value, slot.layout)])
+    decider.add(Group(Copy(), (slot, source), (), assignment, "keep this pass's result"))
+
+
+def _where_made(decider: Decider, value: int) -> Layout:
+    """A layout of one copy, on tiles that have the value."""
     decider.place(value, spread(decider.nodes[value].shape, decider.tiles, smallest=1, minor=decider.minor_of(value)))
     made = decider.layout_of(value)
     assert made
-    layout = one_of_the_copies(made, 0) if made.lines <= SMALLEST_SHARD or made.copies == 1 else subdivide(made)
+    return first_copy(made) if made.lines <= SMALLEST_SHARD or made.copies == 1 else subdivide(made)
+
+
+def slot_for_kept_value(decider: Decider, value: int, layout: Layout) -> PlacedTensor | None:
+    """Where a kernel can write a value in this layout, if a training step's loop keeps that of each pass."""
+    for reader in decider.computation.consumers[value]:
+        node = decider.nodes[reader]
+        if node.primitive is ASSIGN_ROW and is_read_by_passes(decider, variable := node.inputs[0]):
+            is_at_home = layout.copies == 1 and layout.same_as(decider.variable_layouts.get(variable, layout))
+            return _new_slots(decider, reader, layout) if is_at_home else None
+    return None
+
+
+def _new_slots(decider: Decider, assignment: int, layout: Layout) -> PlacedTensor:
+    """Storage for all the rows of an assignment's variable. It gives the present pass's."""
+    variable, value = decider.nodes[assignment].inputs
+    count = decider.nodes[variable].shape[0]
     decider.placed[variable] = first = decider.declare(value, "values kept from each pass", layout, count)
-    (source,) = decider.fetch(assignment, [(value, layout)])
-    slot = replace(first, advance=((decider.loop_depth, first.shard_bytes),))
-    decider.add(Group(Copy(), (slot, source), (), assignment, "keep this pass's result"))
+    return replace(first, advance=((decider.loop_depth, first.shard_bytes),))
 
 
 def decide_pass_result(decider: Decider, index: int) -> PlacedTensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ipuflow.compiler.decide.updates import home_for
+from ipuflow.compiler.decide.sequences import is_read_by_passes
 from ipuflow.compiler.decide.work import Copy, Duplicate
 from ipuflow.compiler.layouts.decider import Decider
 from ipuflow.compiler.layouts.decisions import Group, PlacedTensor
@@ -62,7 +62,7 @@ def decide_variable(decider: Decider, index: int) -> PlacedTensor | None:
     A scalar is always deferred, so that it is kept on all the tiles that its first reader runs on. A vector to which
     matrix-vector products are added lies as they leave theirs, with a line on each tile.
     """
-    if decider.is_scalar(index):
+    if decider.is_scalar(index) or is_read_by_passes(decider, index):
         return None
     if layout := decider.variable_layouts.get(index):
         return place_variable(decider, index, layout)
@@ -133,10 +133,8 @@ def assign_all(
             target = decider.place(variable, subdivide(layout) if layout.copies > 1 else layout)
         if (made_in := decider.layout_of(value)) and _is_better_home(decider, variable, made_in, target.layout):
             decider.left_in[variable] = made_in
-        if home := home_for(decider, index):
-            decider.left_in.setdefault(variable, home)
         (source,) = decider.fetch(index, [(value, target.layout)])
-        if source.storage != target.storage:
+        if (source.storage, source.offset) != (target.storage, target.offset):
             copies.append((index, target, source))
     changed = {target.storage for _, target, _ in copies}
 

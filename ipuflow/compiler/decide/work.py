@@ -19,9 +19,10 @@ class Elementwise:
 
     fragment: Fragment
     layout: Layout
+    has_target: bool = False  # whether one more operand comes first, which takes the result. It may be read as well
 
     def __str__(self) -> str:
-        return f"elementwise {self.fragment}"
+        return f"elementwise {self.fragment}{', into the first' if self.has_target else ''}"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ Float16 partial sums are made in a mode that turns both into NaN, which no later
 from ipuflow.compiler.kernelgen.kernel_writer import vector_type
 from ipuflow.compiler.kernelgen.padding import elements_source
 from ipuflow.formats.error_codes import ErrorCode
-from ipuflow.target.layout import Layout
+from ipuflow.target.layout import LINE, Layout
 
 _REVIEW = """
 def review(out, {first}parts, lines, count, part_lines, last):
@@ -29,6 +29,12 @@ def review(out, {first}parts, lines, count, part_lines, last):
                     _raise_error({code})
                 is_infinite = (abs(total) >= {too_large}) & ~isnan(result)
                 out[at] = where(is_infinite, where(total > 0, f16v2(inf), -inf), result)
+"""
+
+# Padding matters only to errors. Without those, one kernel serves every layout.
+_WHOLE_LINES = f"""
+def elements_in(line, last):
+    return {LINE}
 """
 
 _FINISH = """
@@ -54,7 +60,8 @@ def review_source(
     first = {"first": "first, ", "start": "first[at]"} if has_first else {"first": "", "start": "0"}
     failure = " | ".join(failures) if failures and raises else "False"
     too_large = "inf" if is_mean else "65520"
-    return elements_source(layout) + _REVIEW.format(failure=failure, code=int(code), too_large=too_large, **first)
+    elements = elements_source(layout) if raises else _WHOLE_LINES
+    return elements + _REVIEW.format(failure=failure, code=int(code), too_large=too_large, **first)
 
 
 def finishing_source(routine: str, layout: Layout, parts_dtype: str, raises: bool, has_first: bool) -> str:

@@ -21,7 +21,7 @@ from ipuflow.compiler.layouts.host_reshapes import host_reshapes, new_states
 from ipuflow.compiler.layouts.relabelling import inverse, minor_through, relabelling
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, spread, subdivide
 from ipuflow.compiler.strategy import Strategy
-from ipuflow.ir.nodes import UPDATING, Computation
+from ipuflow.ir.nodes import BACKWARD, FORWARD, RECOMPUTE, UPDATING, Computation
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import ITERATED, PASS_RESULT, READ, ROW, VARIABLE
 from ipuflow.ir.primitives.creation import CONSTANT
@@ -30,6 +30,8 @@ from ipuflow.target.layout import Layout, at_rank
 
 _CROWDED = 0.65  # of memory. If what the host sends takes more, it has no copies
 _LONGEST_CHAIN = 32  # of views that are followed back for a hint
+# How much code a node adds. A gradient's many small nodes fuse, and an optimiser's share a few kernels.
+_CODE_SHARES = {FORWARD: 1.0, RECOMPUTE: 0.5, BACKWARD: 0.5, UPDATING: 0.0}
 
 
 @dataclass
@@ -76,8 +78,7 @@ class Decider:
         )
         # What a training step's loops keep is stored for as long, and leaves products as little room.
         self.kept_bytes = sum(node.nbytes for node in self.nodes if node.primitive is PASS_RESULT)
-        # An optimiser's nodes share a few kernels, and so add little code.
-        self.operator_count = sum(bool(node.inputs) and node.phase != UPDATING for node in self.nodes)
+        self.operator_count = sum(_CODE_SHARES[node.phase] for node in self.nodes if node.inputs)
         product_sizes = (math.prod(node.shape) for node in self.nodes if node.has(Trait.PRODUCT))
         self.largest_product = max(product_sizes, default=0)  # in elements of its result
         self.is_crowded = self.host_bytes > _CROWDED * tiles * memory.SIZE
@@ -130,7 +131,9 @@ class Decider:
         if not (home := self.found(index)):
             return None
         rank = len(at_rank(self.nodes[index].shape))
-        layouts = (version.layout for version in reversed(self.versions(index)))
+        layouts = [version.layout for version in reversed(self.versions(index))]
+        if self.computation.trains:  # a value is transposed for a weight's gradient, and its other readers stay behind
+            layouts = [layout for layout in layouts if layout.minor == home.layout.minor]
         latest = next((layout for layout in layouts if layout.copies == 1 and -layout.minor <= rank), home.layout)
         return latest.with_rank(rank)
 
@@ -273,7 +276,8 @@ class Decider:
             cause or f"rearrange {' and '.join(moving)} for {operation}",
         )
         for (index, _), source, result in zip(wanted, sources, results, strict=True):
-            if result.storage != source.storage and (self.strategy.is_roomy or result.layout.copies == 1):
+            is_affordable = self.strategy.is_roomy or result.layout.copies == 1 or self.is_scalar(index)
+            if result.storage != source.storage and is_affordable:
                 self._open[-1].copies.setdefault(index, []).append(result)
         return results
 

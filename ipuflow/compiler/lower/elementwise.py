@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from ipuflow.compiler.decide.work import Elementwise
 from ipuflow.compiler.emit.builder import Builder
@@ -13,6 +14,7 @@ from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, Level, merged, vector_type
 from ipuflow.compiler.plan.buffers import WORD, Sharded, element_bits
 from ipuflow.ir.primitive import Trait
+from ipuflow.ir.primitives.elementwise import WHERE
 from ipuflow.target.dtypes import FLOAT8S, widened_dtype
 from ipuflow.target.layout import LINE, at_rank
 
@@ -23,28 +25,54 @@ _LOOP_CYCLES = 14  # to start an inner loop
 _LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower
 
 
-def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sharded]) -> Sharded:
+def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sharded]) -> list[Sharded]:
     layout = work.layout
-    result = builder.allocate("result", layout, work.fragment.result_dtype)
     kernel = KernelWriter(builder, layout)
-    may_redo = builder.is_roomy or result.shard_bytes <= _LARGE_SHARD_BYTES
+    if work.has_target:
+        target, *operands = operands
+        is_in_place = any(operand.buffer == target.buffer for operand in operands)
+        _write_kernel(kernel, work.fragment, target, operands, may_redo=not is_in_place)
+        return []
+    result = builder.allocate("result", layout, work.fragment.result_dtype)
+    _write_kernel(kernel, work.fragment, result, operands, builder.is_roomy or result.shard_bytes <= _LARGE_SHARD_BYTES)
+    if not kernel.has_quick_version:
+        builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
+    return [result]
+
+
+def _write_kernel(
+    kernel: KernelWriter, fragment: Fragment, result: Sharded, operands: Sequence[Sharded], may_redo: bool
+) -> None:
+    guard = _guard(fragment, result, operands)
+    if guard is not None:
+        fragment = replace(fragment, members=fragment.members[:-1])
     expressions = []
-    for kind in versions(kernel, work.fragment, may_redo):
+    for kind in versions(kernel, fragment, may_redo):
         is_checked = kind is CheckedExpression
-        lanes = 2 if is_checked else _lanes(work.fragment)
+        lanes = 2 if is_checked else _lanes(fragment)
         stored_lanes = max(lanes, _least_store(result.dtype, is_checked))
-        walk = Walk(kernel, layout, lanes, stored_lanes // lanes)
+        walk = Walk(kernel, result.layout, lanes, stored_lanes // lanes)
         walk.result(result)
-        expression = kind(walk, work.fragment, operands)
-        with _loops(walk, work.fragment) as at:
+        expression = kind(walk, fragment, operands)
+        with nullcontext() if guard is None else kernel.suite(f"if x{guard}[0] != 0"), _loops(walk, fragment) as at:
             values = list(map(expression.at, walk.in_a_pass(at)))
             value = values[0] if len(values) == 1 else _joined(values, result.dtype, lanes)
             kernel.write(f"out[{at['out']}] = {value}")
         expressions.append(expression)
     kernel.call(expression.name, estimated_cycles(expressions), expression.flops)
-    if not kernel.has_quick_version:
-        builder.may_overwrite(result, [operand for operand in operands if operand.layout.shape == layout.shape])
-    return result
+
+
+def _guard(fragment: Fragment, result: Sharded, operands: Sequence[Sharded]) -> int | None:
+    """For `x = where(scalar, new, x)`, the scalar's number among the operands. The kernel then tests it just once."""
+    last = fragment.members[-1]
+    if last.primitive is not WHERE:
+        return None
+    condition, new, old = last.inputs
+    is_scalar = condition < len(operands) and math.prod(operands[condition].layout.shape) == 1
+    is_result = old < len(operands) and (operands[old].buffer, operands[old].offset) == (result.buffer, result.offset)
+    comes_just_before = new == len(operands) + len(fragment.members) - 2 >= len(operands)
+    is_loaded_alone = result.layout.shape[result.layout.minor] > 1  # and not as a vector
+    return condition if is_scalar and is_result and comes_just_before and is_loaded_alone else None
 
 
 def _joined(values: Sequence[str], dtype: str, lanes: int) -> str:

@@ -48,6 +48,7 @@ class OutOfMemory:
     consumers: tuple[Consumer, ...]
     tile: int | None = None
     placement: Placement | None = None  # as it was attempted. Its addresses may run below the bottom of memory
+    is_estimate: bool = False  # whether no plan was made, because another candidate is more likely to fit
 
     def error(
         self,

@@ -32,6 +32,7 @@ class _Way(NamedTuple):
     # Lists of pairs to keep in different memory elements. A buffer heeds the first that keeps it above its floor.
     apart: list[list[tuple[int, int]]]
     floors: Ints | None = None  # by buffer
+    has_low_tables: bool = True  # whether constant tables go below the code, where they take a whole element from it
 
 
 class _Attempt(NamedTuple):
@@ -117,6 +118,8 @@ def _ways_to_pack(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement, co
     yield _Way(longest_lived_first, [required])
     widest_spread_first = np.lexsort((largest_first, -unplaced.present.sum(axis=1), anywhere))
     yield _Way(widest_spread_first, [required])
+    yield _Way(weights_first, [every], has_low_tables=False)
+    yield _Way(longest_lived_first, [required], has_low_tables=False)
 
 
 class _Packer:
@@ -138,10 +141,10 @@ class _Packer:
         self.overlapping_sets = cache(lambda number: np.asarray((tile_sets & tile_sets[number]).any(axis=1)))
 
     def pack(self) -> Placement:
-        order, _, floors = self.way
+        order, _, floors, has_low_tables = self.way
         sizes = self.unplaced.sizes.tolist()
         tables = [index for index, buffer in enumerate(self.buffers) if buffer.contents and not buffer.must_interleave]
-        for index in sorted(tables, key=sizes.__getitem__):
+        for index in sorted(tables, key=sizes.__getitem__) if has_low_tables else ():
             address = _lowest_gap(*self._taken(index, self.kept_apart[0]), sizes[index], _LOW_CONSTANTS.start)
             if address + sizes[index] <= _LOW_CONSTANTS.stop:
                 self.addresses[index] = address

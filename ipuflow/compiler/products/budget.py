@@ -15,7 +15,7 @@ from ipuflow.compiler.memory import runtime
 from ipuflow.compiler.products.planner.operands import Unplaced
 from ipuflow.ir.nodes import Node
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ITERATED
+from ipuflow.ir.primitives.control import ITERATED, PASS_RESULT, STATE
 from ipuflow.target import memory
 
 _LEAST_CODE = 16 * 1024  # bytes
@@ -23,6 +23,9 @@ _CODE_PER_NODE = 250  # bytes
 _LEAST_SHARE = 512  # bytes: one square of FP16 values
 _WORK_PER_RESULT_ELEMENT = 96  # bytes that a product can put to use, for each element in an even share of its result
 _AMPLE_WORK = 192 * 1024  # bytes that are enough for any product
+_SCARCE_SHARE = 2 / 3  # of the memory that a product could use, below which a training step must save on code
+_CRAMPED_SHARE = 1 / 3  # and below which it seldom fits
+_LIVE_BYTES = 8 * 1024  # that a layer's own activations and gradients are then allowed
 _STORED_SHARE = 0.5  # of the memory that is spare even so, what copies and unevenness of stored tensors may take
 _LEEWAY = 48 * 1024  # bytes
 _GRAIN = 16 * 1024  # bytes: the step of the estimates of code and of work
@@ -41,13 +44,21 @@ class MemoryBudget:
         self.usable = len(runtime.DATA) - min(code, memory.INTERLEAVED - runtime.DATA.start)
         self.usable -= _coarse(decider.kept_bytes / tiles)
         work = min(_AMPLE_WORK, _coarse(_WORK_PER_RESULT_ELEMENT * decider.largest_product / tiles))
-        has_layers = any(node.primitive is ITERATED for node in decider.nodes)
+        layers = (decider.nodes[node.inputs[0]] for node in decider.nodes if node.primitive is ITERATED)
+        has_layers = any(first.primitive not in (STATE, PASS_RESULT) for first in layers)  # those get no copies
         self._may_copy_layers = has_layers and work == _AMPLE_WORK and decider.strategy.replicates_parameters
         self.host_bytes = _coarse_total(decider.host_bytes, tiles)
         even_share = self.host_bytes / tiles
         spare = max(0.0, self.usable - even_share - work)
         # The bytes on a tile for all stored tensors.
         self.allowance = even_share + _STORED_SHARE * decider.strategy.working_share * spare
+
+        # A training step's weights, moments and gradients may leave little room for anything else.
+        room = self.usable - even_share
+        self.is_scarce = decider.kept_bytes > 0 and room < _SCARCE_SHARE * work
+        self.shortage = max(0, int(_CRAMPED_SHARE * work - room)) if decider.kept_bytes else 0  # bytes on a tile
+        if self.is_scarce:
+            self.usable -= _LIVE_BYTES
 
     def for_product(self, operands: Sequence[int]) -> int:
         """The bytes on a tile for a product's operands, wherever they lie, and for its work."""

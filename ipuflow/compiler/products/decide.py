@@ -59,6 +59,9 @@ def _decide_product(budget: MemoryBudget, index: int, matmul: MatmulProblem, has
     node = decider.nodes[index]
     operands = matmul.left, matmul.right
     partner = None if has_vector or len(budget.pool) < decider.tiles else partner_layout(decider, index)
+    if budget.is_scarce:  # and results whose lines all run one way need fewer kernels
+        pins = matmul.pins._replace(swapped=bool(matmul.pins.swapped))
+        matmul = replace(matmul, spares_code=True, pins=pins)
     if partner:
         matmul = replace(matmul, partner=partner.tiles.shape[:-1])
     schedule, reasons, *_ = schedule_matmul(matmul, len(budget.pool), budget.for_product(node.inputs))

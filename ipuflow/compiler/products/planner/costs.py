@@ -20,6 +20,7 @@ STEP = 70  # the cycle stamp and the call
 
 # Prices that steer a search, and are no part of its estimate of cycles.
 TILE_PRICE = 1.0  # every tile in use makes builds and simulations slower
+SCARCE_CODE_PRICE = 10  # for each byte
 MESSAGE_PRICE = 12.0  # and so does every message that a tile receives, which also takes a word or so of its code
 UNICAST_PRICE = 48.0  # for each that it also sends, as when sums are brought together
 UPLOAD_PRICE = 0.025  # for each byte of a shard that the host copies

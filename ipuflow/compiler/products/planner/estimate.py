@@ -241,6 +241,12 @@ def unrolling_price(schedule: Schedule, cycles: Cycles) -> Count:
     return np.where(extra > 0, costs.UNROLLED_STAGE_PRICE * extra + costs.UNROLLED_CYCLE_PRICE * sum(cycles), 0)
 
 
+def scarce_code_price(schedule: Schedule, supplies: Sequence[Supply]) -> Count:
+    """For its code and rows. Unlike the memory that it works in, those of all a graph's products add up."""
+    turns = schedule.passes * _written_stages(schedule)
+    return costs.SCARCE_CODE_PRICE * (turns * costs.TURN_CODE + MESSAGE_BYTES * _written_messages(schedule, supplies))
+
+
 def code_bytes(schedule: Schedule, supplies: Sequence[Supply]) -> Count:
     """Beyond those of a product that has one turn."""
     passes = np.where(schedule.passes_loop, np.minimum(schedule.passes, TURNS_OF_A_LOOP), schedule.passes)

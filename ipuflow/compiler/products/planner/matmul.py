@@ -64,6 +64,7 @@ class MatmulProblem:
     pins: Pins
     exponent: int = 0
     partner: tuple[int, ...] = ()  # the parts of each axis of a tensor that the result will be combined with
+    spares_code: bool = False  # as in `Limits`
 
 
 class _Orientation(NamedTuple):
@@ -120,7 +121,8 @@ class _Grids(NamedTuple):
 @cached_items("products")
 def schedule_matmul(matmul: MatmulProblem, pool: int, budget: int) -> Choice:
     """The best schedule on `pool` tiles, with `budget` bytes on each."""
-    ranked = search(partial(_families, matmul, pool), _PASS_COUNTS, Limits(pool, budget, matmul.pins.stages))
+    limits = Limits(pool, budget, matmul.pins.stages, matmul.spares_code)
+    ranked = search(partial(_families, matmul, pool), _PASS_COUNTS, limits)
     return choice(ranked, budget, _TERMS, _describe)
 
 

@@ -29,6 +29,7 @@ class Limits(NamedTuple):
     pool: int  # tiles
     budget: int  # bytes on a tile
     stages: int = 0  # if the user has fixed them
+    spares_code: bool = False  # whether little memory is left for the code of all the products
 
 
 class Family(NamedTuple):
@@ -135,6 +136,8 @@ def _rate(family: Family, limits: Limits, prefers_stack: bool = False) -> Rated:
 
     cycles = estimate.cycles(schedule, supplies)
     score = sum(cycles) + estimate.prices(schedule, supplies) + estimate.unrolling_price(schedule, cycles)
+    if limits.spares_code:
+        score = score + estimate.scarce_code_price(schedule, supplies)
     if family.partner:
         score = score - estimate.partner_saving(schedule, family.partner)
     strips = schedule.axes[schedule.stage_axis].step
