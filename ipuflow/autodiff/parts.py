@@ -11,7 +11,7 @@ from ipuflow.ir.types import Shape, resized
 from ipuflow.ops.operands import constant
 
 
-class Part(NamedTuple):
+class SliceGradient(NamedTuple):
     """A gradient that is zero but for one interval of an axis, as a slice gives.
 
     A tensor that was split into queries, keys and values gets three. Joining them is far quicker than padding each.
@@ -26,11 +26,11 @@ class Part(NamedTuple):
         return self.start + self.values.shape[self.axis]
 
 
-def total(terms: Sequence[Tensor | Part], shape: Shape) -> Tensor:
+def total(terms: Sequence[Tensor | SliceGradient], shape: Shape) -> Tensor:
     """The sum of one or more terms, for a value of this shape."""
-    wholes = [term for term in terms if not isinstance(term, Part)]
-    chains: dict[int, list[list[Part]]] = defaultdict(list)  # by axis: lists of parts that do not overlap
-    for part in sorted((term for term in terms if isinstance(term, Part)), key=lambda part: part.start):
+    wholes = [term for term in terms if not isinstance(term, SliceGradient)]
+    chains: dict[int, list[list[SliceGradient]]] = defaultdict(list)  # by axis: lists of parts that do not overlap
+    for part in sorted((term for term in terms if isinstance(term, SliceGradient)), key=lambda part: part.start):
         chain = next((chain for chain in chains[part.axis] if chain[-1].stop <= part.start), None)
         if chain is None:
             chains[part.axis].append([part])
@@ -40,7 +40,7 @@ def total(terms: Sequence[Tensor | Part], shape: Shape) -> Tensor:
     return reduce(ops.add, wholes)
 
 
-def _joined(parts: Sequence[Part], shape: Shape) -> Tensor:
+def _joined(parts: Sequence[SliceGradient], shape: Shape) -> Tensor:
     axis, _, like = parts[0]
 
     def gap(start: int, stop: int) -> list[Tensor]:

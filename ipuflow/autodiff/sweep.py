@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from ipuflow import ops
 from ipuflow.autodiff.flow import active_nodes, dissolve_calls
 from ipuflow.autodiff.kernels import kernel_gradients
-from ipuflow.autodiff.parts import Part, total
+from ipuflow.autodiff.parts import SliceGradient, total
 from ipuflow.autodiff.replay import ForwardValues, Replay
 from ipuflow.autodiff.rules import RULES
 from ipuflow.graph.tensor import Tensor
@@ -35,7 +35,7 @@ from ipuflow.ops.operands import constant
 from ipuflow.target.dtypes import FLOAT8S
 
 # By node: the gradients that its readers have given it so far. A variable's are those of the value that it holds.
-Terms: TypeAlias = defaultdict[int, list[Tensor | Part]]
+Terms: TypeAlias = defaultdict[int, list[Tensor | SliceGradient]]
 
 
 def backward(y: Tensor, xs: Sequence[Tensor], seed: Tensor | float = 1.0) -> list[Tensor | None]:
@@ -110,7 +110,7 @@ class _Sweep:
             return node.region in self.unfinished and self.nodes[node.inputs[0]].region != node.region
         return node.primitive in (ROW, ITERATED)
 
-    def _by_inputs(self, index: int, gradient: Any, forward: ForwardValues) -> Sequence[Tensor | Part | None]:
+    def _by_inputs(self, index: int, gradient: Any, forward: ForwardValues) -> Sequence[Tensor | SliceGradient | None]:
         """`gradient` is a tensor, or for a node with several results a dict of those that have one."""
         node = self.nodes[index]
         inputs = [forward[source] for source in node.inputs]
@@ -139,7 +139,7 @@ class _Sweep:
         values = [forward[picks[position]] if position in picks else zero for position, zero in enumerate(zeros)]
         return [gradients.get(position, zero) for position, zero in enumerate(zeros)], values
 
-    def _pass_on(self, index: int, gradients: Sequence[Tensor | Part | None], terms: Terms) -> None:
+    def _pass_on(self, index: int, gradients: Sequence[Tensor | SliceGradient | None], terms: Terms) -> None:
         for source, gradient in zip(self.nodes[index].inputs, gradients, strict=False):
             if source not in self.active or gradient is None:
                 continue
@@ -226,7 +226,7 @@ class _Sweep:
     def _share_out(self, node: Node, last_first: Tensor, terms: Terms) -> None:
         """Give the inputs of a `row` or an `iterated` node the gradients of its passes."""
         if node.primitive is ROW:
-            terms[node.inputs[0]].append(Part(0, 0, ops.flip(last_first, 0)))
+            terms[node.inputs[0]].append(SliceGradient(0, 0, ops.flip(last_first, 0)))
             return
         for number, entry in enumerate(node.inputs[: len(last_first)]):
             if entry in self.active:

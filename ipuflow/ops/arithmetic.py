@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ipuflow.ir.builder import V
+from ipuflow.ir.primitives.elementwise import MAXIMUM, MINIMUM, Ties
 from ipuflow.ir.primitives.views import DETACH
 from ipuflow.ops.elementwise import where
 from ipuflow.ops.operands import checked_tensor, converted, emit, operands, widened
@@ -22,7 +23,6 @@ from ipuflow.ops.ufuncs import (
     less,
     log1p,
     maximum,
-    negative,
     not_equal,
     remainder,
     rint,
@@ -85,8 +85,11 @@ def logaddexp(a: V | float, b: V | float) -> V:
     """log(exp(a) + exp(b)), with no overflow on the way."""
     first, second = operands("logaddexp", a, b, scalars=True)
     x, y = converted(first, "float32"), converted(second, "float32")
-    distance = where(equal(x, y), 0, abs(subtract(x, y)))  # equal infinities have no difference
-    return converted(add(maximum(x, y), log1p(exp(negative(distance)))), first.dtype.name)
+    # At a tie x counts as the greater and y as the lesser, which keeps every derivative right there.
+    greatest = emit(MAXIMUM, [x, y], Ties(1.0))
+    least = emit(MINIMUM, [y, x], Ties(1.0))
+    gap = where(equal(abs(least), math.inf), -math.inf, subtract(least, greatest))  # inf - inf would be NaN
+    return converted(add(greatest, log1p(exp(gap))), first.dtype.name)
 
 
 def _was_rounded_down(rest: V, a: V, b: V) -> V:

@@ -17,6 +17,7 @@ from ipuflow.ir.primitives.elementwise import CAST, Cast
 from ipuflow.ir.primitives.integers import EXACT
 from ipuflow.ir.types import Shape, promoted
 from ipuflow.ops.arguments import is_number
+from ipuflow.ops.operator import UNSIZED, Unsized
 from ipuflow.target.dtypes import FLOAT8_FORMATS, FLOAT8S, FLOATS, INTEGERS, NARROW_INTEGERS, numpy_dtype, widened_dtype
 
 _INTEGERS_ARE_EXACT = ContextVar("integers are exact", default=False)
@@ -54,6 +55,8 @@ def checked_tensor(what: str, value: V) -> V:
 
 
 def not_a_tensor(what: str, value: object) -> GraphError:
+    if isinstance(value, Unsized):
+        return graph_error(UNSIZED)
     fix = ""
     if is_number(value):
         fix = f"; make one with ipu.ops.full(g, (), {value})"

@@ -24,6 +24,7 @@ class SGD(Optimizer):
         maximize: Whether to go up the gradient instead.
         foreach: Ignored. It chooses among PyTorch's own implementations.
         fused: Ignored likewise.
+        differentiable: It must be false, since no gradient goes through an update.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class SGD(Optimizer):
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
+        differentiable: bool = False,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -46,17 +48,23 @@ class SGD(Optimizer):
             "weight_decay": weight_decay,
             "nesterov": nesterov,
             "maximize": maximize,
+            "differentiable": differentiable,
         }
         super().__init__(parameters, defaults)
 
-    def _check(self, settings: dict[str, Any]) -> None:
+    def _check_settings(self, settings: dict[str, Any]) -> None:
         momentum = checked_number("SGD", "momentum", settings["momentum"])
         dampening = checked_number("SGD", "dampening", settings["dampening"])
         if settings["nesterov"] and (not momentum or dampening):
             raise graph_error("SGD with nesterov=True needs a momentum, and no dampening; give it momentum=0.9, say")
 
+    def _uses_step_count(self, settings: dict[str, Any]) -> bool:
+        return bool(settings["momentum"] and settings["dampening"])
+
     def _rule(self, settings: dict[str, Any], lr: Tensor, steps: Tensor) -> UpdateRule:
-        momentum, decay, dampening = settings["momentum"], settings["weight_decay"], settings["dampening"]
+        momentum = settings["momentum"]
+        decay = settings["weight_decay"]
+        dampening = settings["dampening"]
         undamped = ops.where(steps == 1, 1.0, 1.0 - dampening)  # the first step starts the momentum with all of it
 
         def rule(weight: Tensor, gradient: Tensor, moment: Moment) -> Tensor:
@@ -83,7 +91,9 @@ class Adam(Optimizer):
         maximize: Whether to go up the gradient instead.
         decoupled_weight_decay: Whether to decay the weights themselves, as `AdamW` does.
         foreach: Ignored. It chooses among PyTorch's own implementations.
+        capturable: Ignored likewise.
         fused: Ignored likewise.
+        differentiable: It must be false, since no gradient goes through an update.
     """
 
     def __init__(
@@ -98,7 +108,9 @@ class Adam(Optimizer):
         maximize: bool = False,
         decoupled_weight_decay: bool = False,
         foreach: bool | None = None,
+        capturable: bool = False,
         fused: bool | None = None,
+        differentiable: bool = False,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -107,17 +119,21 @@ class Adam(Optimizer):
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
             "maximize": maximize,
+            "differentiable": differentiable,
             "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(parameters, defaults)
 
-    def _check(self, settings: dict[str, Any]) -> None:
+    def _check_settings(self, settings: dict[str, Any]) -> None:
         betas = settings["betas"]
         if not isinstance(betas, list | tuple) or len(betas) != 2:
             raise graph_error(f"{self._name} needs two numbers as betas, such as (0.9, 0.999), not {betas!r:.40}")
         for beta in betas:
             checked_number(self._name, "each of its betas", beta, below=1)
         checked_number(self._name, "eps", settings["eps"])
+
+    def _uses_step_count(self, settings: dict[str, Any]) -> bool:
+        return True
 
     def _rule(self, settings: dict[str, Any], lr: Tensor, steps: Tensor) -> UpdateRule:
         first_beta, second_beta = settings["betas"]
@@ -136,11 +152,9 @@ class Adam(Optimizer):
                 gradient = gradient + decay * weight
             mean = moment("mean", lambda last: first_beta * last + (1 - first_beta) * gradient)
             square = moment("mean square", lambda last: second_beta * last + (1 - second_beta) * ops.square(gradient))
-            divisor = (
-                moment("greatest mean square", lambda last: ops.maximum(last, square))
-                if settings["amsgrad"]
-                else square
-            )
+            divisor = square
+            if settings["amsgrad"]:
+                divisor = moment("greatest mean square", lambda last: ops.maximum(last, square))
             return weight - step_size * mean / (ops.sqrt(divisor) + eps)
 
         return rule
@@ -163,10 +177,20 @@ class AdamW(Adam):
         *,
         maximize: bool = False,
         foreach: bool | None = None,
+        capturable: bool = False,
         fused: bool | None = None,
+        differentiable: bool = False,
     ) -> None:
         super().__init__(
-            parameters, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, decoupled_weight_decay=True
+            parameters,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            decoupled_weight_decay=True,
+            differentiable=differentiable,
         )
 
 

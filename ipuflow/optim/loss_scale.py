@@ -39,14 +39,15 @@ class LossScale:
 
 
 def present_scale(rule: LossScale, states: States) -> Tensor:
+    """The factor for this call's loss."""
     stored = states.get("loss scale")
     return ops.where(stored == 0, rule.init_scale, stored)  # every state of an optimiser starts as zero
 
 
-def adapt_scale(rule: LossScale, states: States, scale: Tensor, is_finite: Tensor, is_due: Tensor | None) -> None:
-    """`is_due` says whether this call ends a step, if not all do."""
+def adapt_scale(rule: LossScale, states: States, scale: Tensor, is_finite: Tensor, ends_step: Tensor | None) -> None:
+    """Choose the next step's scale. `ends_step` says whether this call ends a step, and is None if all do."""
     streak = states.get("steps since the loss scale changed", dtype="int32")
     grows = streak + 1 >= rule.growth_interval
     factor = ops.where(is_finite, ops.where(grows, float(rule.growth_factor), 1.0), rule.backoff_factor)
-    states.update(states.get("loss scale"), ops.clip(scale * factor, _LEAST, _GREATEST), is_due)
-    states.update(streak, ops.where(is_finite & ~grows, streak + 1, 0), is_due)
+    states.update(states.get("loss scale"), ops.clip(scale * factor, _LEAST, _GREATEST), ends_step)
+    states.update(streak, ops.where(is_finite & ~grows, streak + 1, 0), ends_step)

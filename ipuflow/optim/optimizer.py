@@ -1,7 +1,9 @@
 """What all optimisers share: from a loss to the gradients that an update uses, and whether it takes place."""
 
+import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -13,11 +15,12 @@ from ipuflow.base.arguments import whole_number
 from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.nodes import FORWARD, ROOT, UPDATING
+from ipuflow.ir.nodes import FORWARD, UPDATING, Node
 from ipuflow.ir.primitives.composites import BATCH_NORM
 from ipuflow.ir.types import Shape
 from ipuflow.ops.arguments import is_number
 from ipuflow.ops.operands import constant
+from ipuflow.optim.accumulation import Accumulator
 from ipuflow.optim.joining import join_trained_layers
 from ipuflow.optim.loss_scale import LossScale, adapt_scale, present_scale
 from ipuflow.optim.settings import checked_number, parameter_groups
@@ -46,7 +49,15 @@ class Step(NamedTuple):
     skipped: Tensor
 
 
-class Optimizer:
+class _Verdict(NamedTuple):
+    """What becomes of a call's gradients. None stands for a factor of 1, and for a step that is always taken."""
+
+    report: Step
+    factor: Tensor | None  # that undoes the loss scale, and clips
+    takes_step: Tensor | None
+
+
+class Optimizer(ABC):
     """The base class of `SGD`, `Adam` and `AdamW`."""
 
     def __init__(self, parameters: Any, defaults: dict[str, Any]) -> None:
@@ -56,18 +67,23 @@ class Optimizer:
         assert isinstance(tracer, Tracer)
         self._tracer = tracer
         self._states = States(tracer)
+        self._trained: dict[int, set[int]] = {}  # by entry point, the parameters that it updates
         for group in self._groups:
             self._check_learning_rate(group.settings["lr"])
             checked_number(self._name, "weight_decay", group.settings["weight_decay"])
-            self._check(group.settings)
+            self._check_settings(group.settings)
 
-    def _check(self, settings: dict[str, Any]) -> None:
-        """Raise if a setting of its own is wrong."""
-        raise NotImplementedError
+    @abstractmethod
+    def _check_settings(self, settings: dict[str, Any]) -> None:
+        """Raise an error if one of a group's settings is wrong, of those that only this optimiser has."""
 
+    @abstractmethod
+    def _uses_step_count(self, settings: dict[str, Any]) -> bool:
+        """Whether a group's update depends on how many steps came before it."""
+
+    @abstractmethod
     def _rule(self, settings: dict[str, Any], lr: Tensor, steps: Tensor) -> UpdateRule:
-        """For one group of parameters. `steps` counts the updates so far, this one included."""
-        raise NotImplementedError
+        """How each parameter of a group is updated. `steps` counts the updates so far, this one included."""
 
     def minimize(
         self,
@@ -93,50 +109,40 @@ class Optimizer:
         Returns:
             Tensors that tell how the step went.
         """
-        tracer = self._tracer
-        check_loss("minimize", loss)
-        tracer.require_readable("minimize", loss)
-        if tracer.is_nested:
-            raise graph_error("minimize works only outside loops and branches; return the loss from the body")
-        if max_norm is not None:
+        self._check_loss(loss)
+        if max_norm is not None and not (is_number(max_norm) and max_norm == math.inf):
             checked_number("minimize", "max_norm", max_norm)
         calls = whole_number("minimize's accumulate", accumulate, range(1, 2**31), error=graph_error)
         scaling = self._scaling(loss_scale)
         for group in self._groups:
-            self._check_learning_rate(group.settings["lr"])
+            self._check_learning_rate(group.settings["lr"])  # it may belong to another entry point
 
-        readers = self._first_readers()
-        join_trained_layers(tracer)
+        readers = _first_readers(self._tracer.nodes)
+        join_trained_layers(self._tracer)
         with self._updating(loss.node.operation):
-            scale = present_scale(scaling, self._states) if scaling else constant(tracer, 1, "float32")
-            is_due = self._is_due(calls)
-        gradients = self._gradients(loss, scale if scaling else 1.0, is_due, readers)
+            scale = present_scale(scaling, self._states) if scaling else constant(self._tracer, 1, "float32")
+            accumulator = Accumulator(self._states, calls) if calls > 1 else None
+        gradients = self._gradients(loss, scale if scaling else 1.0, accumulator, readers)
+        self._note_trained(gradients)
 
         with self._updating(loss.node.operation):
-            squares = _sum_of_all(gradients.values(), ops.square)
-            norm = ops.sqrt(squares) / scale
-            factor = 1 / scale if scaling else None
-            if max_norm is not None:
-                factor = ops.minimum(max_norm / (norm + _CLIPPING_EPSILON), 1) / scale
-            takes_step = is_due
-            skipped = constant(tracer, False, "bool")
-            if scaling:
-                is_finite = ops.isfinite(_sum_of_all(gradients.values()) if max_norm is None else squares)
-                adapt_scale(scaling, self._states, scale, is_finite, is_due)
-                takes_step = is_finite if is_due is None else is_finite & is_due
-                skipped = ~is_finite if is_due is None else ~is_finite & is_due
-            counter = self._states.get("steps", dtype="int32")
-            self._states.update(counter, steps := counter + 1, takes_step)
-            rules = [
-                self._rule(group.settings, self._learning_rate(group.settings["lr"]), steps) for group in self._groups
-            ]
-
+            ends_step = accumulator.is_last if accumulator else None
+            report, factor, takes_step = self._verdict(gradients.values(), scale, scaling, max_norm, ends_step)
+            rules = self._rules(takes_step)
         for group, rule in zip(self._groups, rules, strict=True):
             for parameter in filter(gradients.__contains__, group.parameters):
                 with self._updating(readers[parameter.index]):
                     gradient = gradients[parameter] if factor is None else gradients[parameter] * factor
                     self._update(parameter, -gradient if group.settings["maximize"] else gradient, rule, takes_step)
-        return Step(norm, scale, skipped)
+        return report
+
+    def _check_loss(self, loss: Tensor) -> None:
+        check_loss("minimize", loss)
+        self._tracer.require_readable("minimize", loss)
+        if self._tracer.is_nested:
+            raise graph_error("minimize works only outside loops and branches; return the loss from the body")
+        if self._tracer.entry in self._trained:
+            raise graph_error(f"this {self._name} already has a loss in this entry point; give it the sum of the two")
 
     def _updating(self, operation: str) -> AbstractContextManager[None]:
         """What is built in here has the phase "update", and the scope and the line of another operation."""
@@ -160,55 +166,31 @@ class Optimizer:
             return LossScale(given, growth_factor=1, backoff_factor=1)
         if given is not None:
             raise graph_error(f"minimize needs an ipu.optim.LossScale or a number as loss_scale, not {given!r:.40}")
-        return LossScale() if self._computes_halves() else None
+        return LossScale() if _computes_in_float16(self._tracer) else None
 
-    def _computes_halves(self) -> bool:
-        nodes = self._tracer.nodes
-        regions = {ROOT, self._tracer.entry}
-        for index, node in enumerate(nodes):
-            if node.region in regions and node.region != ROOT:
-                regions.add(index)
-        read = (source for index in regions - {ROOT} for source in (index, *nodes[index].inputs))
-        return any(nodes[index].dtype == "float16" for index in read)
-
-    def _is_due(self, calls: int) -> Tensor | None:
-        """Whether this call ends a step, unless every call does."""
-        if calls == 1:
-            return None
-        waiting = self._states.get("calls since the last step", dtype="int32")
-        is_due = waiting + 1 >= calls
-        self._states.update(waiting, ops.where(is_due, 0, waiting + 1))
-        return is_due
-
-    def _first_readers(self) -> dict[int, str]:
-        """By node, the first operation that reads it. A parameter's update belongs to that one's scope."""
-        nodes = reversed(self._tracer.nodes)
-        return {source: node.operation for node in nodes if node.phase == FORWARD for source in node.inputs}
-
-    def _gradients(
-        self, loss: Tensor, scale: Tensor | float, is_due: Tensor | None, readers: dict[int, str]
-    ) -> dict[Tensor, Tensor]:
-        """By parameter. They are float32, still scaled, and summed over the step's calls so far."""
+    def _trainable(self) -> list[Tensor]:
         nodes = self._tracer.nodes
         statistics = {source for node in nodes if node.primitive is BATCH_NORM for source in node.inputs[1:3]}
         frozen = self._tracer.notes.frozen | {nodes[index].name for index in statistics}
-        trainable = [
+        return [
             parameter
             for group in self._groups
             for parameter in group.parameters
             if parameter.dtype.name in FLOATS and parameter.node.name not in frozen
         ]
+
+    def _gradients(
+        self, loss: Tensor, scale: Tensor | float, accumulator: Accumulator | None, readers: dict[int, str]
+    ) -> dict[Tensor, Tensor]:
+        """By parameter. They are float32, still scaled, and summed over the step's calls so far."""
+        trainable = self._trainable()
         gradients = {}
         for parameter, gradient in zip(trainable, backward(loss, trainable, scale), strict=True):
             if gradient is None:
                 continue
             with self._updating(readers.setdefault(parameter.index, loss.node.operation)):
                 gradient = ops.all_reduce(gradient.astype("float32"), "mean")
-                if is_due is not None:
-                    so_far = self._states.get(f"gradient of {parameter.node.name}", parameter.shape)
-                    gradient = so_far + gradient
-                    self._states.update(so_far, ops.where(is_due, 0, gradient))
-                gradients[parameter] = gradient
+                gradients[parameter] = accumulator.add(parameter, gradient) if accumulator else gradient
         if not gradients:
             raise graph_error(
                 f"the loss depends on none of the trainable parameters that {self._name} has; check that they are "
@@ -216,17 +198,73 @@ class Optimizer:
             )
         return gradients
 
+    def _note_trained(self, parameters: Iterable[Tensor]) -> None:
+        """PyTorch counts each parameter's steps. Here they share one count, so they must all take the same steps."""
+        trained = {parameter.index for parameter in parameters}
+        uses_count = any(self._uses_step_count(group.settings) for group in self._groups)
+        if uses_count and any(others != trained for others in self._trained.values()):
+            raise graph_error(
+                f"this {self._name} updates other parameters in another entry point, and has one count of steps for "
+                "all; give each entry point an optimiser of its own"
+            )
+        self._trained[self._tracer.entry] = trained
+
+    def _verdict(
+        self,
+        gradients: Collection[Tensor],
+        scale: Tensor,
+        scaling: LossScale | None,
+        max_norm: float | None,
+        ends_step: Tensor | None,
+    ) -> _Verdict:
+        """`ends_step` is None if every call does."""
+        squares = _sum_of_all(gradients, ops.square)
+        norm = ops.sqrt(squares) / scale
+        factor = 1 / scale if scaling else None
+        if max_norm is not None:
+            factor = ops.minimum(max_norm / (norm + _CLIPPING_EPSILON), 1) / scale
+        if scaling is None:
+            return _Verdict(Step(norm, scale, constant(self._tracer, False, "bool")), factor, ends_step)
+
+        is_finite = ops.isfinite(_sum_of_all(gradients) if max_norm is None else squares)
+        adapt_scale(scaling, self._states, scale, is_finite, ends_step)
+        if ends_step is None:
+            return _Verdict(Step(norm, scale, ~is_finite), factor, is_finite)
+        return _Verdict(Step(norm, scale, ~is_finite & ends_step), factor, is_finite & ends_step)
+
+    def _rules(self, takes_step: Tensor | None) -> list[UpdateRule]:
+        """Count the step, and give each group's rule for it."""
+        counter = self._states.get("steps", dtype="int32")
+        steps = counter + 1
+        self._states.update(counter, steps, takes_step)
+        return [self._rule(group.settings, self._learning_rate(group.settings["lr"]), steps) for group in self._groups]
+
     def _update(self, parameter: Tensor, gradient: Tensor, rule: UpdateRule, takes_step: Tensor | None) -> None:
         def moment(name: str, next_value: Callable[[Tensor], Tensor]) -> Tensor:
             state = self._states.get(f"{name} of {parameter.node.name}", parameter.shape)
             value = next_value(state)
-            if takes_step is not None:  # the rule reads what is stored, so that nothing else is
+            if takes_step is not None:  # the rule then reads the state's own memory, and needs no copy
                 value = ops.where(takes_step, value, state)
             self._states.update(state, value)
             return value
 
         master = master_of(self._tracer, parameter)
         self._states.update(master, rule(master, gradient, moment), takes_step)
+
+
+def _first_readers(nodes: Sequence[Node]) -> dict[int, str]:
+    """By node, the first operation that reads it. A parameter's update belongs to that one's scope."""
+    return {source: node.operation for node in reversed(nodes) if node.phase == FORWARD for source in node.inputs}
+
+
+def _computes_in_float16(tracer: Tracer) -> bool:
+    """Whether any node of the present entry point gives or reads a float16 value."""
+    nodes = tracer.nodes
+    members = {tracer.entry}
+    for index, node in enumerate(nodes):
+        if node.region in members:
+            members.add(index)
+    return any(nodes[value].dtype == "float16" for index in members for value in (index, *nodes[index].inputs))
 
 
 def _sum_of_all(tensors: Iterable[Tensor], term: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:

@@ -4,11 +4,16 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.errors import described, graph_error
 from ipuflow.ir.primitives.control import STATE
 from ipuflow.ir.primitives.host import PARAMETER
 from ipuflow.ops.arguments import is_number
+
+_FLAGS = ("nesterov", "amsgrad", "maximize", "decoupled_weight_decay", "differentiable")
+_IGNORED = ("name", "foreach", "fused", "capturable")  # a group may have these, as in PyTorch
 
 
 class ParameterGroup(NamedTuple):
@@ -17,6 +22,7 @@ class ParameterGroup(NamedTuple):
 
 
 def checked_number(owner: str, name: str, value: Any, least: float = 0, below: float = math.inf) -> float:
+    """A setting as a float. `owner` and `name` are for the error."""
     if not is_number(value) or not least <= value < below:
         limit = "finite" if below == math.inf else f"below {below:g}"
         raise graph_error(
@@ -28,15 +34,9 @@ def checked_number(owner: str, name: str, value: Any, least: float = 0, below: f
 def parameter_groups(owner: str, given: Any, defaults: dict[str, Any]) -> list[ParameterGroup]:
     """From tensors, or from dicts that each have tensors under "params" and settings of their own."""
     entries = _listed(owner, given)
-    groups = []
-    for entry in entries if all(isinstance(entry, Mapping) for entry in entries) else [{"params": entries}]:
-        if "params" not in entry or not entry.keys() <= {"params", *defaults}:
-            raise graph_error(
-                f'a group of {owner} is a dict with "params", and with any of {", ".join(defaults)}, '
-                f"not with {list(entry)}"
-            )
-        settings = defaults | {name: value for name, value in entry.items() if name != "params"}
-        groups.append(ParameterGroup(_listed(owner, entry["params"]), settings))
+    if not all(isinstance(entry, Mapping) for entry in entries):
+        entries = [{"params": entries}]
+    groups = [_group(owner, entry, defaults) for entry in entries]
 
     parameters = [parameter for group in groups for parameter in group.parameters]
     if not parameters:
@@ -49,7 +49,28 @@ def parameter_groups(owner: str, given: Any, defaults: dict[str, Any]) -> list[P
     return groups
 
 
+def _group(owner: str, given: Mapping[str, Any], defaults: dict[str, Any]) -> ParameterGroup:
+    if "params" not in given or not given.keys() <= {"params", *defaults, *_IGNORED}:
+        raise graph_error(
+            f'a group of {owner} is a dict with "params", and with any of {", ".join(defaults)}, not with {list(given)}'
+        )
+    settings = {name: given.get(name, default) for name, default in defaults.items()}
+    for name in _FLAGS:
+        if not isinstance(settings.get(name, False), int | np.bool_):
+            raise graph_error(f"{owner} needs True or False as {name}, not {settings[name]!r:.40}")
+    if settings["differentiable"]:
+        raise graph_error(f"{owner} has no gradient through its update; write that step yourself, with ipu.grad")
+    return ParameterGroup([_unnamed(entry) for entry in _listed(owner, given["params"])], settings)
+
+
+def _unnamed(entry: Any) -> Any:
+    """PyTorch takes pairs of a name and a parameter too, such as those of `g.parameters.items()`."""
+    is_pair = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], str)
+    return entry[1] if is_pair else entry
+
+
 def _listed(owner: str, given: Any) -> list[Any]:
+    """Tensors or groups, from one of them, or from a list or a dict."""
     if isinstance(given, Tensor):
         return [given]
     if isinstance(given, Mapping):

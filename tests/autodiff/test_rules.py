@@ -16,6 +16,7 @@ from ipuflow.ir.verify import verify
 TOLERANCE = 1e-4  # of the largest value
 SMOOTH = ["tanh", "power of numbers", "prod", "slices", "take", "matmul of b.T", "softmax", "layer_norm", "gelu"]
 SMOOTH += ["conv2d strided", "max_pool2d overlapping", "cross_entropy", "repeat", "scan", "nested regions"]
+SMOOTH += ["logaddexp", "logsigmoid", "softplus", "eigh"]
 
 
 def weights_for(shape, salt):

@@ -89,3 +89,20 @@ def test_a_float16_overflow_on_a_frozen_card_skips_the_step_on_every_card(rng):
         assert not all(outputs["skipped"] for outputs in session.map([batch] * 12))
         changed = [name for name, value in session.parameters().items() if not np.array_equal(value, first[name])]
     assert changed == ["w0", "w2"]
+
+
+@pytest.mark.slow
+def test_gradients_go_back_through_collectives(rng):
+    """Each replica gets the gradient of the sum of all the replicas' losses."""
+    inputs = {name: rng.standard_normal((2, 2, 5), np.float32) for name in ("x", "weights")}
+    g = ipu.Graph()
+    x, weights = (g.input(name, (2, 5), "float32") for name in inputs)
+    results = [ops.all_gather(x[0], 2), *(ops.reduce_scatter(x, op) for op in ("sum", "mean", "max"))]
+    for number, result in enumerate(results):
+        g.output(f"{number}", ipu.grad((result * weights).sum(), x))
+    found = ipu.Pipeline(g, inputs, tiles=1, replicas=2).run(check=False).outputs
+
+    x = torch.tensor(inputs["x"], requires_grad=True)
+    for number, result in enumerate([x[:, 0], x.sum(0)[:, None], x.mean(0)[:, None], x.amax(0)[:, None]]):
+        (expected,) = torch.autograd.grad((result * torch.tensor(inputs["weights"])).sum(), x)
+        assert_allclose(found[f"{number}"], expected, atol=1e-6)

@@ -71,8 +71,8 @@ def eigenvalues_gradient(options: NoOptions, dy: Tensor, values: Tensor, a: Tens
 def eigenvectors_gradient(options: NoOptions, dy: Tensor, vectors: Tensor, a: Tensor) -> Tensor:
     values, _ = linalg.eigh(a)
     couplings = vectors.mT @ dy
-    gaps = values[..., None, :] - values[..., None]
-    return vectors @ ops.where(_on_diagonal(a), 0.0, (couplings - couplings.mT) / (2 * gaps)) @ vectors.mT
+    gaps = ops.where(_on_diagonal(a), 1.0, values[..., None, :] - values[..., None])  # 0 is divided by those ones
+    return vectors @ ((couplings - couplings.mT) / (2 * gaps)) @ vectors.mT
 
 
 def fft_gradient(options: Fourier, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
-"""The gradients of reductions, running sums and sorting."""
+"""The gradients of reductions, running sums and sorting, and of what replicas compute together."""
 
 from ipuflow import ops
 from ipuflow.graph.tensor import Tensor
-from ipuflow.ir.primitives.collectives import Combine
+from ipuflow.ir.primitives.collectives import AllGather, Combine
 from ipuflow.ir.primitives.reductions import Cumsum, Reduce
 from ipuflow.ir.primitives.sorting import Sort
 from ipuflow.ops.creation import iota
@@ -48,3 +48,16 @@ def all_reduce_gradient(options: Combine, dy: Tensor, y: Tensor, x: Tensor) -> T
         return ops.all_reduce(dy, options.op)
     is_extreme = x == y
     return ops.where(is_extreme, ops.all_reduce(dy) / ops.all_reduce(is_extreme.astype("float32")), 0)
+
+
+def all_gather_gradient(options: AllGather, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return ops.reduce_scatter(dy)
+
+
+def reduce_scatter_gradient(options: Combine, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    replicas = x.shape[0]
+    by_rows = ops.all_gather(dy, replicas)
+    if options.op in ("sum", "mean"):
+        return by_rows if options.op == "sum" else by_rows / replicas
+    is_extreme = x == ops.all_gather(y, replicas)
+    return ops.where(is_extreme, by_rows / ops.all_reduce(is_extreme.astype("float32")), 0)

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from ipuflow import ops
-from ipuflow.autodiff.parts import Part
+from ipuflow.autodiff.parts import SliceGradient
 from ipuflow.base.arrays import Ints, expand, ints
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.views import Concatenate, Reshape, Select, Slice, Transpose
@@ -23,10 +23,10 @@ def transpose_gradient(options: Transpose, dy: Tensor, y: Tensor, x: Tensor) -> 
     return ops.transpose(dy, np.argsort(options.axes).tolist())
 
 
-def slice_gradient(options: Slice, dy: Tensor, y: Tensor, x: Tensor) -> Tensor | Part:
+def slice_gradient(options: Slice, dy: Tensor, y: Tensor, x: Tensor) -> Tensor | SliceGradient:
     axis, kept = options.axis, options.kept
     if kept.step == 1:
-        return Part(axis, kept.start, dy)
+        return SliceGradient(axis, kept.start, dy)
     if len(kept) == x.shape[axis]:
         return ops.flip(dy, axis)
     return added_at(dy, axis, np.arange(len(kept)), ints(kept), x.shape[axis])

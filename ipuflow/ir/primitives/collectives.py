@@ -31,7 +31,7 @@ def _infer_reduce_scatter(options: Combine, x: TensorType) -> TensorType:
 ALL_REDUCE = Primitive(
     "all_reduce", lambda options, x: x, Combine, reference=lambda options, x: x, gradient="all_reduce_gradient"
 )
-ALL_GATHER = Primitive("all_gather", _infer_all_gather, AllGather)
-REDUCE_SCATTER = Primitive("reduce_scatter", _infer_reduce_scatter, Combine)
+ALL_GATHER = Primitive("all_gather", _infer_all_gather, AllGather, gradient="all_gather_gradient")
+REDUCE_SCATTER = Primitive("reduce_scatter", _infer_reduce_scatter, Combine, gradient="reduce_scatter_gradient")
 REPLICA_INDEX = Primitive("replica_index", lambda options: TensorType((), "int32"), reference=lambda options: 0)
 COLLECTIVES = (ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, REPLICA_INDEX)

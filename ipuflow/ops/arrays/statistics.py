@@ -74,6 +74,9 @@ def vector_norm(x: V, axis: Axes = None, keepdims: bool = False, ord: float = 2)
         length = reductions.sum(converted(not_equal(wide, 0), "float32"), axes, keepdims=True)
     elif ord == 2:
         length = root(reductions.sum(square(wide), axes, keepdims=True), 2)
+    elif 0 < ord < 1:  # its slope at 0 is infinite, and counts as 0
+        powers = where(not_equal(wide, 0), power(where(not_equal(wide, 0), abs(wide), 1), ord), 0)
+        length = root(reductions.sum(powers, axes, keepdims=True), ord)
     else:
         length = root(reductions.sum(power(abs(wide), ord), axes, keepdims=True), ord)
     return finished(length, x.dtype.name, axes, keepdims)

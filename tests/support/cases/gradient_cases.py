@@ -133,7 +133,7 @@ case("cumprod", lambda x: x.cumprod(1), None, tied(9, 6))
 case("cummax", lambda x: ops.cummax(x, 1)[0], lambda x: x.cummax(1)[0], tied(3, 11))
 case("var", lambda x: ops.var(x, 0, ddof=1), lambda x: x.var(0), normal(7, 5))
 case("std", lambda x: ops.std(x, 1, ddof=1), lambda x: x.std(1), normal(3, 5) * np.float32([[1], [0], [1]]))
-for order in (1, 2, 3, math.inf):
+for order in (0.5, 1, 2, 3, math.inf):
     case(
         f"vector_norm {order}",
         lambda x, order=order: ops.vector_norm(x, 1, ord=order),
@@ -145,6 +145,12 @@ case(
     lambda x: ops.sort(x, 0, descending=True),
     lambda x: x.sort(dim=0, descending=True, stable=True)[0],
     tied(13, 3),
+)
+case(
+    "eigh",
+    lambda x: ops.linalg.eigh(x + x.mT)[1] ** 2,
+    lambda x: torch.linalg.eigh(x + x.mT)[1] ** 2,
+    np.float32([[1, 2, 0], [0, -2, 1], [1, 0, 4]]),
 )
 case("topk", lambda x: x.topk(3)[0], None, normal(4, 11))
 
