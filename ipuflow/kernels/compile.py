@@ -3,8 +3,9 @@
 import ast
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from ipuflow.asm.assembler import assemble
 from ipuflow.elf.objects import UNDEFINED, ObjectFile, Section
@@ -14,18 +15,14 @@ from ipuflow.kernels.errors import KernelError, MistakeError
 from ipuflow.kernels.front.context import Choices
 from ipuflow.kernels.front.trace import trace
 from ipuflow.kernels.ir import SsaBuilder
+from ipuflow.kernels.middle.passes import improve
 from ipuflow.kernels.notes import NOTES_SECTION
 from ipuflow.kernels.source import KernelSource, Locator, function_named, locator_of, parse, report
-from ipuflow.kernels.tactics import CROWDING, Tactic, Tactics
+from ipuflow.kernels.tactics import Tactics
+from ipuflow.kernels.tuning import tuned
 from ipuflow.kernels.types import TYPES
 
 DEVICE_FLAGS_AT = 28  # where in its frame device/sum.S notes its flags
-# How many steps the planner of registers may place, while tactics are compared and for the code that is kept.
-_TRIAL_EFFORT = 300
-_FINAL_EFFORT = 3000
-_LEAST_CYCLES_TUNED = 400  # a call costs about half as many anyway
-_MOST_LINES_TRIED = 3000  # in all the trials of one kernel, so that a very large one does not take long
-_LEAST_GAIN = 0.01  # of the estimate, for which a tactic is worth its code
 
 
 def compile_kernel(
@@ -61,7 +58,9 @@ def object_of(
 def listing_of(source: KernelSource, locate: Locator | None = None) -> Listing:
     with _reporting(source, locate):
         tree = parse(source.text, source.name)
-        return _tuned(tree, source) if source.is_users else _with_quick_version(tree, source)
+        if not source.is_users:
+            return _with_quick_version(tree, source)
+        return tuned(partial(prepare, tree, source.name, source), partial(finish, tree, source.name, source))
 
 
 def check(source: KernelSource, locate: Locator | None = None) -> None:
@@ -82,44 +81,30 @@ def _choices(source: KernelSource, tactics: Tactics) -> Choices:
     return Choices(source.is_users, source.is_users and not source.saturates, "asm" not in source.text, tactics)
 
 
-def _listing(
-    tree: ast.Module, name: str, source: KernelSource, tactics: Tactics, effort: int = 0, conditions: int = 0
-) -> Listing:
+def prepare(tree: ast.Module, name: str, source: KernelSource, tactics: Tactics) -> SsaBuilder:
+    """The function `name` as nodes that are ready for the back end."""
     choices = _choices(source, tactics)
     b = trace(tree, name, choices)
-    options = generation.Options(source.is_users, choices.checks_overflow, tactics, effort, conditions)
-    try:
+    with _blaming(tree, name):
+        improve(b, source.is_users, tactics, choices.may_use_accumulators)
+    return b
+
+
+def finish(
+    tree: ast.Module, name: str, source: KernelSource, b: SsaBuilder, effort: int | None = None, conditions: int = 0
+) -> Listing:
+    options = generation.CodeOptions(source.is_users, _choices(source, Tactics()).checks_overflow, effort, conditions)
+    with _blaming(tree, name):
         return generation.generate(b, name, len(source.parameters), options)
+
+
+@contextmanager
+def _blaming(tree: ast.Module, name: str) -> Iterator[None]:
+    """A mistake that is found after tracing belongs to the whole function."""
+    try:
+        yield
     except MistakeError as mistake:
         raise MistakeError(mistake.message, function_named(tree, name).lineno) from None
-
-
-def _tuned(tree: ast.Module, source: KernelSource) -> Listing:
-    """Try each tactic that applies on top of those that have helped so far."""
-    offered = set[Tactic]()
-    chosen = frozenset[Tactic]()
-    best = _listing(tree, source.name, source, Tactics(chosen, offered))
-    if best.cycles < _LEAST_CYCLES_TUNED:
-        return best
-    lines_written = len(best.workers)
-    for tactic in Tactic:
-        if tactic not in offered or lines_written > _MOST_LINES_TRIED:
-            continue
-        # Most tactics crowd the registers, so they are given the planner even if it has not helped before.
-        trial = chosen | {tactic, Tactic.PLAN_REGISTERS} if tactic in CROWDING else chosen | {tactic}
-        try:
-            listing = _listing(tree, source.name, source, Tactics(trial, offered), _TRIAL_EFFORT)
-        except MistakeError:  # it has made the kernel too large
-            continue
-        lines_written += len(listing.workers)
-        if listing.cycles < best.cycles * (1 - _LEAST_GAIN):
-            best = listing
-            chosen = trial
-    if Tactic.PLAN_REGISTERS in offered and len(best.workers) < _MOST_LINES_TRIED // 2:
-        final = Tactics(chosen | {Tactic.PLAN_REGISTERS})
-        with suppress(MistakeError):
-            best = min(best, _listing(tree, source.name, source, final, _FINAL_EFFORT), key=lambda one: one.cycles)
-    return best
 
 
 def _with_quick_version(tree: ast.Module, source: KernelSource) -> Listing:
@@ -131,11 +116,11 @@ def _with_quick_version(tree: ast.Module, source: KernelSource) -> Listing:
     quick = Listing(source.name, [], [])
     match function_named(tree, source.name).decorator_list:
         case [ast.Call(ast.Name("_after"), [ast.Name(name), ast.Constant(int(conditions))])]:
-            quick = _listing(tree, name, source, Tactics(), conditions=conditions)
+            quick = finish(tree, name, source, prepare(tree, name, source, Tactics()), conditions=conditions)
         case [ast.Call(ast.Name("_after"), [ast.Constant(str(label))])]:
             frame = SsaBuilder()
             frame.reserve(DEVICE_FLAGS_AT + 4)
             watch = launching.FlagWatch(DEVICE_FLAGS_AT, 0)
             quick.supervisor = launching.launch(frame, label, len(source.parameters), None, watch)
-    own = _listing(tree, source.name, source, Tactics())
+    own = finish(tree, source.name, source, prepare(tree, source.name, source, Tactics()))
     return Listing(source.name, quick.supervisor + own.supervisor, quick.workers + own.workers)

@@ -1,7 +1,8 @@
 """A kernel as blocks of machine operations, each value assigned once."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ WORD = (1 << 32) - 1
 MOST_REPEATS = 0xFFFF  # of one rpt
 _MOST_NODES = 40_000
 _USUAL_WHILE_PASSES = 8
+_LEAST_CHANCE = 0.001
 
+ACCUMULATING = ("scale", "axpy", "mac")  # middle/accumulators.py explains them
 # These do more than give a value, so they are never dropped, merged or hoisted.
-EFFECTS = frozenset({"store", "asm", "barrier", "stream", "raise", "print"})
+EFFECTS = frozenset({"store", "asm", "barrier", "stream", "raise", "print", *ACCUMULATING})
 
 
 def signed(bits: int) -> int:
@@ -138,6 +141,11 @@ class BasicBlock:
     chance: float = 1  # a guess at how likely the branches around it are to lead to it
     is_rare: bool = False  # so it is put out of the way, and nothing is done to make it quick
 
+    @property
+    def runs(self) -> float:
+        """How often it is expected to, in one call."""
+        return max(self.chance, _LEAST_CHANCE) * math.prod(max(loop.expected_passes, 1) for loop in self.loops)
+
 
 @dataclass(eq=False)
 class SsaLoop:
@@ -148,6 +156,7 @@ class SsaLoop:
     leaves_early: bool = False
     expected_passes: float = _USUAL_WHILE_PASSES  # of one worker
     is_independent: bool = False  # no pass reads what another writes
+    has_lagging_store: bool = False  # each pass stores what the one before computed
     # The rest belong to counted loops. The index runs from `first` by `stride`, `count` times, and at least once.
     index: SsaNode | None = None
     first: SsaNode | None = None
@@ -217,6 +226,15 @@ class SsaBuilder:
         """Room in the frame."""
         offset = self.frame_size + -self.frame_size % min(size, 8)
         self.frame_size = offset + size
+        return offset
+
+    def table(self, words: Sequence[int | None]) -> int:
+        """The offset of some words that the supervisor puts in the frame."""
+        for offset in self.frame_words:
+            if all(self.frame_words.get(offset + 4 * at, -1) == word for at, word in enumerate(words)):
+                return offset
+        offset = self.reserve(4 * len(words))
+        self.frame_words |= {offset + 4 * at: word for at, word in enumerate(words)}
         return offset
 
     def reserve_caller(self) -> int:

@@ -11,19 +11,18 @@ from enum import Enum, auto
 class Tactic(Enum):
     """They are tried in this order."""
 
-    PLAN_REGISTERS = auto()  # schedule crowded blocks together with their floating-point registers
     WIDEN_MORE = auto()  # widen loops that hold other loops, branch on elements, or store with a stride
+    MASK_BRANCHES = auto()  # if any lane takes a branch that only assigns, let all compute it
     OTHER_ALIGNMENT = auto()  # align a widened loop to its other arrays, by starting its vectors one pass off
     SPECIALISE = auto()  # give a test that many `where`s share its own code for when all lanes agree
     WIDEN_SUMS = auto()  # widen the terms of a sum in a range, and add the lanes to it in order
+    SHORT_COUNTS = auto()  # give an inner loop a quicker way in for counts that one `rpt` can hold
+    ACCUMULATE = auto()  # multiply and add in one instruction, in the accumulators
     SHIFT_LANES = auto()  # take an unaligned pair from the aligned pairs around it
     CARRY_PAIRS = auto()  # keep an unaligned pair of a stencil for the next pass
     FOUR_LANES = auto()  # widen singles to two pairs, which share the loads that they have in common
     FORWARD_LOADS = auto()  # keep in a register what the next pass would load
-    SHORT_COUNTS = auto()  # give an inner loop a quicker way in for counts that one `rpt` can hold
-
-
-CROWDING = (Tactic.WIDEN_MORE, Tactic.SHIFT_LANES, Tactic.CARRY_PAIRS, Tactic.SPECIALISE, Tactic.FOUR_LANES)
+    UNROLL = auto()  # do two passes in one, which share their loads and the cost of looping
 
 
 @dataclass

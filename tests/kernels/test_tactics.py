@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ipuflow as ipu
 from ipuflow.kernels import bench, compile
+from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.source import parse
 from ipuflow.kernels.tactics import Tactic, Tactics
 
@@ -20,7 +21,14 @@ def test_random_loops_with_random_tactics(seed, tile):
     text = loop_programs.program(rng)
     source = ipu.kernel(text)._source
     chosen = frozenset(tactic for tactic in Tactic if rng.random() < 0.7)
-    obj = compile.object_of(source, compile._listing(parse(text, "k"), "k", source, Tactics(chosen), effort=100))
+    effort = 100 if rng.random() < 0.7 else None
+    tree = parse(text, "k")
+    try:
+        listing = compile.finish(tree, "k", source, compile.prepare(tree, "k", source, Tactics(chosen)), effort)
+    except MistakeError:  # too few registers for the accumulators, and tuning would drop the tactic too
+        chosen -= {Tactic.ACCUMULATE}
+        listing = compile.finish(tree, "k", source, compile.prepare(tree, "k", source, Tactics(chosen)), effort)
+    obj = compile.object_of(source, listing)
     for _ in range(3):
         actual = loop_programs.arguments(rng)
         expected = [np.copy(array) for array in actual[:-1]]

@@ -10,10 +10,10 @@ from typing import TypeAlias
 from ipuflow.kernels.back.machine import MachineOp, Slot
 
 Bundle: TypeAlias = list[MachineOp | None]  # main, aux
-_FILES = {"m": 0, "a": 16, "s": 32}
+_FILES = {"m": 0, "a": 16, "e": 32, "s": 33}
 
 
-def _registers(slots: Sequence[Slot]) -> list[Hashable]:
+def registers_of(slots: Sequence[Slot]) -> list[Hashable]:
     return [
         (variable, word) if variable.number is None else _FILES[variable.file] + variable.number + word
         for variable, first, width in slots
@@ -53,8 +53,8 @@ def bundle(
     after_ordered = 0
     for op in ops:
         lane = op.lane == "aux"
-        writes = _registers(op.writes)
-        reads = _registers(op.reads)
+        writes = registers_of(op.writes)
+        reads = registers_of(op.reads)
         time = after_ordered if op.is_ordered else len(bundles) - 1 if op.role in ("branch", "count_down") else 0
         for register in reads:
             time = max(time, written.get(register, -1) + 1)
@@ -85,6 +85,6 @@ def one_after_the_other(pair: Bundle) -> list[MachineOp] | None:
     """An order of a bundle's instructions that means the same, unless each writes what the other reads."""
     ops = [op for op in pair if op]
     for first, *rest in (ops, ops[::-1]):
-        if set(_registers(first.writes)).isdisjoint(register for op in rest for register in _registers(op.reads)):
+        if set(registers_of(first.writes)).isdisjoint(register for op in rest for register in registers_of(op.reads)):
             return [first, *rest]
     return None

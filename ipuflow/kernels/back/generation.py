@@ -1,44 +1,35 @@
-"""The passes that take a traced kernel to its listing, in order."""
+"""The passes that take a kernel from its nodes to its listing, in order."""
 
+import copy
 from dataclasses import replace
 from typing import NamedTuple
 
-from ipuflow.kernels.back import addresses, allocation, forwarding, launching, ordering, special, stepping, tidy
+from ipuflow.kernels.back import allocation, arranging, launching, special, stepping
 from ipuflow.kernels.back.listing import Listing
 from ipuflow.kernels.back.machine import M_REGISTERS, Code, MachineOp, VirtualRegister
 from ipuflow.kernels.back.planning import search
+from ipuflow.kernels.back.repeats import TooLongError, expand_repeats
 from ipuflow.kernels.back.selection import Selector
-from ipuflow.kernels.back.writing import AssemblyWriter, FrameWords, TooLongError
+from ipuflow.kernels.back.writing import AssemblyWriter, FrameWords
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.builtins import MOST_LOCAL_BYTES
 from ipuflow.kernels.ir import SsaBuilder
 from ipuflow.kernels.overflow import rounds_to_half
-from ipuflow.kernels.tactics import Tactic, Tactics
 from ipuflow.target.chip import WORKERS
 
 # Of the supervisor's stack, for arguments, constants, and spills that do not fit in the workers' own scratch memory.
 MOST_FRAME_BYTES = 4096
 
 
-class Options(NamedTuple):
+class CodeOptions(NamedTuple):
     is_users: bool
     checks_overflow: bool
-    tactics: Tactics
-    effort: int  # of the planner of registers
-    conditions: int  # the floating-point flags after which a quick version gives way to the kernel itself
+    effort: int | None = None  # of the planner of registers, if it is to be used
+    conditions: int = 0  # the floating-point flags after which a quick version gives way to the kernel itself
 
 
-def generate(b: SsaBuilder, name: str, arguments: int, options: Options) -> Listing:
-    tidy.simplify_tests(b)
-    tidy.sweep(b)
-    tidy.hoist(b)
-    if options.is_users:
-        forwarding.forward_loads(b, options.tactics)
-        forwarding.shift_lanes(b, options.tactics)
-    addresses.split_addresses(b, spares_cursors=options.is_users)
-    tidy.sweep(b)
-    tidy.hoist(b)
-    ordering.order_nodes(b)
+def generate(b: SsaBuilder, name: str, arguments: int, options: CodeOptions) -> Listing:
+    b = _with_own_frame(b)
     nodes = [node for block in b.blocks for node in block.nodes]
     # A conversion to FP8 is meant to saturate, and raises the same flag.
     can_check = any(map(rounds_to_half, nodes)) and not any(node.op.endswith("tof8") for node in nodes)
@@ -48,41 +39,41 @@ def generate(b: SsaBuilder, name: str, arguments: int, options: Options) -> List
         overflow_caller=b.reserve_caller() if options.checks_overflow and can_check else None,
     )
     try:
-        writer = _worker_code(b, name, frame, options, may_repeat=True)
+        listing = _worker_code(b, name, arguments, frame, options, may_repeat=True)
     except TooLongError:
-        writer = _worker_code(b, name, frame, options, may_repeat=False)
-    if b.frame_size > MOST_FRAME_BYTES:
-        message = f"{name} needs {b.frame_size:,} bytes for constants and values alive at once"
-        raise MistakeError(f"{message}, and {MOST_FRAME_BYTES:,} is the limit; keep some in an array")
-    supervisor = launching.launch(b, launching.workers_label(name), arguments, frame.resume, frame.watch)
-    notes = sorted(set(b.notes))
-    return Listing(name, supervisor, writer.lines, WORKERS * writer.slots, notes, list(b.printed))
+        listing = _worker_code(b, name, arguments, frame, options, may_repeat=False)
+    return replace(listing, notes=sorted(set(b.notes)), pieces=list(b.printed))
 
 
-def _instructions(b: SsaBuilder, options: Options, may_repeat: bool) -> list[Code]:
+def _with_own_frame(b: SsaBuilder) -> SsaBuilder:
+    """The back end adds to the frame, and changes nothing else. So it can try again with the same nodes."""
+    attempt = copy.copy(b)
+    attempt.frame_words = dict(b.frame_words)
+    return attempt
+
+
+def _instructions(b: SsaBuilder, options: CodeOptions, may_repeat: bool) -> tuple[list[Code], bool]:
+    """The blocks, and whether any is crowded."""
     selector = Selector(b, may_repeat, options.is_users)
     codes = selector.select()
-    if options.is_users and any(map(search.is_worth_planning, codes)) and options.tactics.uses(Tactic.PLAN_REGISTERS):
+    is_crowded = options.is_users and any(map(search.is_worth_planning, codes))
+    if is_crowded and options.effort is not None:
         allocation.coalesce(codes)
         search.plan_registers(codes, options.effort)
     stepping.fold_steps(selector.cursor_loops, may_add_bases=options.is_users)
-    return codes
+    return codes, is_crowded
 
 
-def _worker_code(b: SsaBuilder, name: str, frame: FrameWords, options: Options, may_repeat: bool) -> AssemblyWriter:
-    frame_size = b.frame_size
-    frame_words = dict(b.frame_words)
-
-    def start_again() -> None:
-        b.frame_size = frame_size
-        b.frame_words = dict(frame_words)
-
-    codes = _instructions(b, options, may_repeat)
+def _worker_code(
+    kernel: SsaBuilder, name: str, arguments: int, frame: FrameWords, options: CodeOptions, may_repeat: bool
+) -> Listing:
+    b = _with_own_frame(kernel)
+    codes, is_crowded = _instructions(b, options, may_repeat)
     if b.local_size + 4 * allocation.allocate(codes, M_REGISTERS) <= MOST_LOCAL_BYTES:
         writer = AssemblyWriter(name, frame, "$mworker_base", b.local_size // 4)
     else:  # the last register is given up, to point at this worker's part of the frame
-        start_again()
-        codes = _instructions(b, options, may_repeat)
+        b = _with_own_frame(kernel)
+        codes, _ = _instructions(b, options, may_repeat)
         last = M_REGISTERS - 1
         size = -(-allocation.allocate(codes, last) // 2) * 8
         base = VirtualRegister("m", 1, last).whole
@@ -90,9 +81,18 @@ def _worker_code(b: SsaBuilder, name: str, frame: FrameWords, options: Options, 
         setup = [*special.worker_number(base), *(MachineOp(text, [base], [base]) for text in steps)]
         codes[0].ops[:0] = [replace(op, lane="alone") for op in setup]
         writer = AssemblyWriter(name, frame, f"$m{last}", b.reserve(size * WORKERS) // 4)
-    try:
-        writer.write(codes)
-    except TooLongError:
-        start_again()
-        raise
-    return writer
+    if b.frame_size > MOST_FRAME_BYTES:
+        message = f"{name} needs {b.frame_size:,} bytes for constants and values alive at once"
+        raise MistakeError(f"{message}, and {MOST_FRAME_BYTES:,} is the limit; keep some in an array")
+    for code in codes:
+        code.ops = [op for op in code.ops if _does_something(op)]
+    codes = arranging.in_order(expand_repeats(codes))
+    writer.write(arranging.rearranged(codes) if options.is_users else codes)
+    supervisor = launching.launch(b, launching.workers_label(name), arguments, frame.resume, frame.watch)
+    return Listing(name, supervisor, writer.lines, WORKERS * writer.slots, is_crowded=is_crowded)
+
+
+def _does_something(op: MachineOp) -> bool:
+    if op.text == "mov {0}, {1}" and not op.is_ordered:
+        return op.writes[0].number != op.reads[0].number
+    return bool(op.text or op.role)

@@ -40,6 +40,7 @@ class Listing:
     cycles: float = 0  # an estimate, which serves only to compare two ways of compiling one kernel
     notes: list[LoopNote] = field(default_factory=list)
     pieces: list[watch_tables.PrintedPiece] = field(default_factory=list)
+    is_crowded: bool = False  # it has blocks that the planner of registers may improve
 
     def text(self, place_of: Callable[[int], str]) -> str:
         """For people to read. `place_of` names a line of the source."""

@@ -1,6 +1,5 @@
 """Instructions whose registers may not have been chosen yet."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -16,13 +15,13 @@ Role: TypeAlias = Literal["", "copy", "branch", "count_down", "repeat", "barrier
 
 A_REGISTERS = 8
 M_REGISTERS = 12
+OPPOSITE_BRANCHES = {"brnz": "brz", "brz": "brnz", "brneg": "brpos", "brpos": "brneg"}
 _PASSES_GUESSED = 8
-_LEAST_CHANCE = 0.001
 
 
 @dataclass(eq=False, slots=True)
 class VirtualRegister:
-    file: str  # "m", "a", or "s" for scratch memory
+    file: str  # "m", "a", "s" for scratch memory, or "e" for the accumulators with their scale
     width: int = 1
     number: int | None = None  # of its first register or word
     is_pinned: bool = False  # it cannot be spilled
@@ -69,6 +68,14 @@ class Watched(NamedTuple):
     stores: bool
 
 
+class Repeat(NamedTuple):
+    """Bundles that are final, and how often they run."""
+
+    body: "Sequence[list[MachineOp | None]]"
+    count: int | None  # or else it is in a register
+    passes: float  # as expected
+
+
 @dataclass(eq=False, slots=True)
 class MachineOp:
     text: str  # {0} and so on stand for what it writes, and then for what it reads
@@ -84,6 +91,7 @@ class MachineOp:
     access: Addressing | None = None
     watched: tuple[Watched, ...] = ()
     rank: int = 0  # its place in the order of the source
+    repeat: Repeat | None = None  # what it stands for, in place of a text
 
     def with_slots(self, writes: Sequence[Slot], reads: Sequence[Slot]) -> "MachineOp":
         """As `dataclasses.replace`, which is too slow for the planner's search."""
@@ -100,6 +108,7 @@ class HardwareLoop:
     is_independent: bool
     passes: float  # that it is expected to make
     is_long: bool = False  # the count may be too large for one rpt
+    has_lagging_store: bool = False
     temporaries: set[VirtualRegister] = field(default_factory=set)  # which live within one pass
     free_registers: dict[str, set[int]] = field(default_factory=dict)  # for those, by file
 
@@ -116,9 +125,8 @@ class Code:
 
     @staticmethod
     def of(block: BasicBlock, is_users: bool) -> "Code":
-        runs = max(block.chance, _LEAST_CHANCE) * math.prod(max(loop.expected_passes, 1) for loop in block.loops)
-        weight = runs if is_users else _PASSES_GUESSED ** len(block.loops)
-        return Code(len(block.loops), runs=runs, weight=weight, is_rare=block.is_rare)
+        weight = block.runs if is_users else _PASSES_GUESSED ** len(block.loops)
+        return Code(len(block.loops), runs=block.runs, weight=weight, is_rare=block.is_rare)
 
 
 @cache

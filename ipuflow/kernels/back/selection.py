@@ -20,6 +20,7 @@ from ipuflow.kernels.back.machine import (
     slots_of,
 )
 from ipuflow.kernels.back.stepping import CursorLoop
+from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.ir import MOST_REPEATS, WORD, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode, signed
 from ipuflow.target.isa.forms import forms_by_mnemonic
 from ipuflow.target.isa.registers import ZERO
@@ -54,6 +55,7 @@ class Selector:
         self._incoming: dict[SsaNode, Slot] = {}  # what each phi's predecessors write
         self._made: dict[Hashable, Slot] = {}
         self.cursor_loops: list[CursorLoop] = []
+        self._sums = VirtualRegister("e", number=0).whole
         self._pool: dict[tuple[int, int], int] = {}
         users = [node for block in b.blocks for node in (*block.phis, *block.nodes) if node.op != "lane"]
         self._used_whole = {argument for node in users for argument in node.args}
@@ -202,6 +204,9 @@ class Selector:
                 store.is_ordered = True
                 store.watched = (Watched(AccessKind.PRINT, 0, node.data, True),)
                 self.ops.append(store)
+            case "scale" | "axpy" | "mac":
+                reads = [self.slot(argument) for argument in node.args]
+                self.ops.append(special.accumulate(node.op, [self.new(node)] if node.file else [], reads, self._sums))
             case op if op in special.FLOAT8_CONVERSIONS:
                 self._convert_float8(node)
             case _:
@@ -321,15 +326,19 @@ class Selector:
                 count.low if is_immediate else None, is_overlapped, loop.is_independent, max(loop.expected_passes, 1)
             )
             code.repeat.is_long = count.high > MOST_REPEATS
+            code.repeat.has_lagging_store = loop.has_lagging_store
             held = [] if is_immediate else [counter]
             if held and code.repeat.is_long:
                 held.append(VirtualRegister("m").whole)
             for slot in held:
                 slot.variable.is_pinned = True
             before += [MachineOp("", [slot]) for slot in held[1:]]
-            self.ops.append(MachineOp("", held if code.repeat.is_long else [], held, role="repeat"))
+            changed = held if code.repeat.is_long or loop.has_lagging_store else []
+            self.ops.append(MachineOp("", changed, held, role="repeat"))
             if is_immediate:
                 return
+        elif loop.has_lagging_store:
+            raise MistakeError("this loop is too long to use the accumulators")
         else:
             self.ops.append(MachineOp("brnzdec", [counter], [counter], role="count_down", can_repeat=False))
         self.block = loop.preheader

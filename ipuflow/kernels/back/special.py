@@ -34,6 +34,12 @@ def worker_number(slot: Slot) -> list[MachineOp]:
     ]
 
 
+def accumulate(op: str, results: Sequence[Slot], operands: Sequence[Slot], sums: Slot) -> MachineOp:
+    """Each of these reads and writes the accumulators, so they keep their order."""
+    text = {"scale": "uput $TAS, {1}", "axpy": "f32v2axpy {0}, {2}, {3}", "mac": "f32v2mac {1}, {2}"}[op]
+    return MachineOp(text, [*results, sums], [*operands, sums], "aux", can_repeat=op != "scale")
+
+
 def float8_formats(b: SsaBuilder) -> list[str]:
     """The dtypes that a kernel converts to or from."""
     return sorted({node.data for block in b.blocks for node in block.nodes if node.op in FLOAT8_CONVERSIONS})

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ipuflow.kernels.back.addresses import fitting
 from ipuflow.kernels.back.machine import Code, MachineOp, Slot, VirtualRegister, access_op, integer_constant
 from ipuflow.kernels.ir import WORD, SsaNode
+from ipuflow.kernels.middle.addresses import fitting
 
 _SHORT_STEPS = range(-128, 128)  # in elements
 _SHORT_ADDENDS = range(-0x8000, 0x10000)

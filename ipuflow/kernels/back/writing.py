@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ipuflow.formats import error_codes
 from ipuflow.kernels.back import bundling
 from ipuflow.kernels.back.launching import FlagWatch, workers_label
 from ipuflow.kernels.back.listing import Line
-from ipuflow.kernels.back.machine import Code, MachineOp, Slot, VirtualRegister
-from ipuflow.kernels.back.pipelining import pipeline
-from ipuflow.kernels.back.selection import LONGEST_REPEAT
+from ipuflow.kernels.back.machine import OPPOSITE_BRANCHES, Code, MachineOp, Repeat, Slot, VirtualRegister
 from ipuflow.kernels.ir import MOST_REPEATS
 from ipuflow.target.isa.registers import NAN_ON_OVERFLOW, Condition, Register
 
-_OPPOSITES = {"brnz": "brz", "brneg": "brpos", "brpos": "brneg"}
 _EXIT = "exitz $mzero"
 
 
@@ -39,30 +37,17 @@ class AssemblyWriter:
         self._labels: dict[object, str] = {}
 
     def write(self, codes: Sequence[Code]) -> None:
-        for code in codes:
-            code.ops = [op for op in code.ops if _does_something(op)]
-        for code in codes:
-            code.successors = [_destination(successor) for successor in code.successors]
-        wanted = {_destination(codes[0]), *(successor for code in codes for successor in code.successors)}
-        kept = sorted((code for code in codes if code in wanted), key=lambda code: code.is_rare)
-        if kept[0] is not _destination(codes[0]):
-            kept.insert(0, Code(0, [], [_destination(codes[0])]))
-        turns = list(zip(kept, [*kept[1:], None], strict=True))
-        jumps = [self._jumps(code, following) for code, following in turns]
+        """`codes` are in their final order."""
+        jumps = [self._jumps(code, following) for code, following in zip(codes, [*codes[1:], None], strict=True)]
         self._start()
-        for code, (branch, jump) in zip(kept, jumps, strict=True):
-            if code in self._labels:
-                self._flush()
-            if not code.repeat:
-                self._weight = code.runs
+        for code, (branch, jump) in zip(codes, jumps, strict=True):
             if code in self._labels:
                 self._line(self._labels[code] + ":")
-            if code.repeat:
-                self._repeat(code)
-            else:
-                self._add(code.ops)
+            self._weight = code.runs
+            self._add(code.ops)
             if branch:
                 self._flush()
+                self._weight = min(code.runs, *(successor.runs for successor in code.successors))
             if jump == _EXIT:
                 self._exit("$m0")
             elif jump:
@@ -86,13 +71,14 @@ class AssemblyWriter:
     def _jumps(self, code: Code, following: Code | None) -> tuple[bool, str]:
         """Complete the block's branch, if it has one, and say what must come after to reach the other successor."""
         other = code.successors[-1] if code.successors else None
-        has_branch = len(code.successors) == 2 and not code.repeat
+        has_branch = len(code.successors) == 2
         if has_branch:
             taken = code.successors[0]
-            branch = code.ops[-1]
-            if taken is following and branch.text in _OPPOSITES:
-                taken, other, branch.text = code.successors[1], taken, _OPPOSITES[branch.text]
-            branch.text += f" {{0}}, {self._label(taken)}"
+            mnemonic = code.ops[-1].text
+            if taken is following and mnemonic in OPPOSITE_BRANCHES:
+                other, taken = code.successors
+                mnemonic = OPPOSITE_BRANCHES[mnemonic]
+            code.ops[-1] = replace(code.ops[-1], text=f"{mnemonic} {{0}}, {self._label(taken)}")
         if other is None or (other is not following and not other.ops and not other.successors):
             return has_branch, _EXIT
         return has_branch, "" if other is following else f"bri {self._label(other)}"
@@ -108,6 +94,8 @@ class AssemblyWriter:
                 self._exit(register)
                 self._line(f"{label}:")
                 self._start()
+            elif op.repeat:
+                self._repeat(op, op.repeat)
             elif op.lane == "alone":
                 for text in filter(None, self._text(op).splitlines()):
                     self._line(text)
@@ -138,41 +126,22 @@ class AssemblyWriter:
             self._line(f"{done}:")
         self._line(_EXIT)
 
-    def _repeat(self, code: Code) -> None:
-        assert code.repeat
-        *ops, last = code.ops
-        if not ops:
+    def _repeat(self, op: MachineOp, repeat: Repeat) -> None:
+        self._flush()
+        if repeat.count == 1:
+            self._bundles(repeat.body)
             return
-        is_overlapped = code.repeat.is_overlapped
-        before, bundles, after = pipeline(ops, code.repeat) if is_overlapped else ([], bundling.bundle(ops), [])
-        if code.repeat.count is not None and not before:  # nothing was gained, so the last pass need not be a copy
-            if is_overlapped:
-                code.repeat.count += 1
-            after = []
-        if len(bundles) > LONGEST_REPEAT:
-            raise TooLongError
-        starts = code.runs / code.repeat.passes
-        self._add_bundles(before)
-        count, *spare = map(self._operand, last.reads) if last.reads else [str(code.repeat.count)]
-        top = self._label(last) if spare else ""
+        count, *spare = map(self._operand, op.reads) if op.reads else [str(repeat.count)]
+        top = self._label(op) if spare else ""
         if spare:
             self._line(f"{top}:", f"min {spare[0]}, {count}, {MOST_REPEATS}", f"sub {count}, {count}, {spare[0]}")
-        self._line(f"{{ rpt {spare[0] if spare else count}, {len(bundles) - 1} ; fnop }}")
-        self._weight = code.runs - starts if after else code.runs
-        self._bundles(bundles, is_padded=True)
+        self._line(f"{{ rpt {spare[0] if spare else count}, {len(repeat.body) - 1} ; fnop }}")
+        starts = self._weight
+        self._weight *= repeat.passes
+        self._bundles(repeat.body, is_padded=True)
         self._weight = starts
         if spare:
             self._line(f"brnz {count}, {top}")
-        self._add_bundles(after)
-
-    def _add_bundles(self, bundles: Sequence[bundling.Bundle]) -> None:
-        """The start and the end of a pipelined loop have gaps, which the code around the loop may fill."""
-        for pair in bundles:
-            if (ops := bundling.one_after_the_other(pair)) is None:
-                self._flush()
-                self._bundles([pair])
-            else:
-                self._pending += ops
 
     def _line(self, *texts: str) -> None:
         self._flush()
@@ -195,25 +164,8 @@ class AssemblyWriter:
         return op.text.format(*map(self._operand, (*op.writes, *op.reads)))
 
     def _operand(self, slot: Slot) -> str:
+        if slot.variable.file == "e":
+            return ""  # no instruction names them
         if slot.variable.file == "s":
             return f"{self.scratch_base}, {(self.scratch_start + slot.number) // slot.width}"
         return str(Register(slot.variable.file + (str(slot.width) if slot.width > 1 else ""), slot.number))
-
-
-class TooLongError(Exception):
-    """Spills have made the body of a rpt longer than it can be."""
-
-
-def _does_something(op: MachineOp) -> bool:
-    if op.text == "mov {0}, {1}" and not op.is_ordered:
-        return op.writes[0].number != op.reads[0].number
-    return bool(op.text or op.role)
-
-
-def _destination(code: Code) -> Code:
-    """Where control ends up, after any empty blocks."""
-    seen = {code}
-    while not code.ops and len(code.successors) == 1 and code.successors[0] not in seen:
-        code = code.successors[0]
-        seen.add(code)
-    return code

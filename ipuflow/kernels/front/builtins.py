@@ -224,13 +224,7 @@ def _common(c: TraceContext, like: LaneValue, length: int) -> ArrayValue:
 
 def _table(c: TraceContext, words: tuple[int | None, ...]) -> ArrayValue:
     """Words that the supervisor puts in the frame. None stands for the number of the physical tile."""
-    held = list(c.b.frame_words.items())
-    starts = (at for at in range(len(held)) if tuple(word for _, word in held[at : at + len(words)]) == words)
-    offset = next((held[at][0] for at in starts), None)
-    if offset is None:
-        offset = c.b.reserve(4 * len(words))
-        c.b.frame_words |= {offset + 4 * at: word for at, word in enumerate(words)}
-    array = _private_array(c, "a table", TYPES[U32], VERTEX_BASE, offset)
+    array = _private_array(c, "a table", TYPES[U32], VERTEX_BASE, c.b.table(words))
     c.memory.read_only |= array.arrays
     return array
 

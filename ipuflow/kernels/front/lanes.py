@@ -21,23 +21,34 @@ def chance_of(test: SsaNode) -> float:
     return {"cmpeq": 0.05, "cmpne": 0.95}.get(test.op, 0.5)
 
 
-def by_agreement(c: TraceContext, test: LaneValue, all_true: Action, all_false: Action, mixed: Action) -> None:
-    b = c.b
-    truth = arithmetic.truth(b, test)
-    words = values.words_of(b, truth)
-    chance = chance_of(words[0])
-    disagreeing = 0.8 * chance * (1 - chance)  # neighbours tend to agree
+def _combined(c: TraceContext, op: str, truth: LaneValue) -> SsaNode:
+    words = values.words_of(c.b, truth)
+    return values.to_m(c.b, reduce(lambda x, y: c.b.pure(op, (x, y), x.file), words))
 
-    def combined(op: str) -> SsaNode:
-        return values.to_m(b, reduce(lambda x, y: b.pure(op, (x, y), x.file), words))
+
+def _chances(c: TraceContext, truth: LaneValue) -> tuple[float, float]:
+    """That all the lanes pass a test, and that any does. Neighbours tend to agree."""
+    chance = chance_of(values.words_of(c.b, truth)[0])
+    disagreeing = 0.8 * chance * (1 - chance)
+    return chance - disagreeing / 2, chance + disagreeing / 2
+
+
+def if_any(c: TraceContext, test: LaneValue, some_true: Action, all_false: Action) -> None:
+    truth = arithmetic.truth(c.b, test)
+    c.branch(_combined(c, "or", truth), some_true, all_false, chance=_chances(c, truth)[1])
+
+
+def by_agreement(c: TraceContext, test: LaneValue, all_true: Action, all_false: Action, mixed: Action) -> None:
+    truth = arithmetic.truth(c.b, test)
+    of_all, of_any = _chances(c, truth)
 
     def some_true() -> object:
-        every = combined("and")
+        every = _combined(c, "and", truth)
         if truth.type.kind == MASK16:
-            every = integers.equal(b, every, b.constant(-1))
-        return c.branch(every, all_true, mixed, chance=(chance - disagreeing / 2) / (chance + disagreeing / 2))
+            every = integers.equal(c.b, every, c.b.constant(-1))
+        return c.branch(every, all_true, mixed, chance=of_all / of_any)
 
-    c.branch(combined("or"), some_true, all_false, chance=chance + disagreeing / 2)
+    if_any(c, truth, some_true, all_false)
 
 
 def lane_by_lane(c: TraceContext, statement: ast.If, test: LaneValue, run_scalar: Callable[[LaneValue], None]) -> None:

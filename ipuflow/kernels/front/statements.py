@@ -16,7 +16,7 @@ from ipuflow.kernels.front.context import Choices, Mode, number
 from ipuflow.kernels.front.expressions import Evaluator, Function, unsupported
 from ipuflow.kernels.front.memory import ArrayValue
 from ipuflow.kernels.front.values import LaneValue, typed
-from ipuflow.kernels.front.variables import Join, Names, describe, resolved
+from ipuflow.kernels.front.variables import Join, Names, describe, not_always_set, resolved
 from ipuflow.kernels.ir import EFFECTS, BasicBlock
 from ipuflow.kernels.source import declared_type
 from ipuflow.kernels.tactics import Tactic
@@ -25,6 +25,7 @@ from ipuflow.kernels.types import TRUTHS, Type
 _DEEPEST_CALL = 24
 _MOST_STATEMENTS = 250_000  # once loops are unrolled and helpers inlined, even if they fold to nothing
 _MOST_BLENDED = 4  # assignments in a branch that is replaced by `where`
+_MOST_MASKED = 40  # and in one that lanes compute together if any of them takes it
 
 
 class _Top(NamedTuple):
@@ -264,7 +265,7 @@ class Interpreter(Evaluator):
             self.run(statement.body if decided else statement.orelse)
             return
         test = typed(self.b, number(condition))
-        if self._blend(test, statement.test, statement.body, statement.orelse):
+        if self._blend(test, statement, _MOST_BLENDED):
             return
         arms = partial(self.run, statement.body), partial(self.run, statement.orelse)
 
@@ -274,34 +275,55 @@ class Interpreter(Evaluator):
 
         is_of_passes = test.type.lanes > 1 and self.lanes > 1 and self.choices.is_users
         if is_of_passes and self.choices.tactics.uses(Tactic.WIDEN_MORE):
-            lanes.by_agreement(self, test, *arms, partial(lanes.lane_by_lane, self, statement, test, branch_on))
+            if not self._mask(test, statement):
+                lanes.by_agreement(self, test, *arms, partial(lanes.lane_by_lane, self, statement, test, branch_on))
         else:
             branch_on(condition)
 
-    def _blend(self, condition: LaneValue, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt]) -> bool:
-        """Do both arms and pick the results, if they only assign a few numbers. This keeps branches out of loops."""
-        assignments = [_plain_assignment(statement) for statement in (*yes, *no)]
-        sources = [assignment[1] for assignment in assignments if assignment]
-        if self.in_library or len(sources) < len(assignments) or len(sources) > _MOST_BLENDED:
+    def _mask(self, test: LaneValue, statement: ast.If) -> bool:
+        """If any lane takes the branch, all compute it, and each keeps the results only if it does."""
+        if not (self._only_assigns(statement, _MOST_MASKED) and self.choices.tactics.uses(Tactic.MASK_BRANCHES)):
             return False
-        assigned = dict.fromkeys(assignment[0] for assignment in assignments if assignment)
+
+        def blend() -> None:
+            if not self._blend(test, statement, _MOST_MASKED, has_temporaries=True):
+                raise MistakeError("the lanes cannot compute both arms of this branch")
+
+        lanes.if_any(self, test, blend, partial(self.run, statement.orelse))
+        return True
+
+    def _only_assigns(self, statement: ast.If, most: int) -> bool:
+        """Whether its arms do no more than assign so many variables, in ways that are harmless when not needed."""
+        assignments = [_plain_assignment(inner) for inner in (*statement.body, *statement.orelse)]
+        sources = [assignment[1] for assignment in assignments if assignment]
+        if self.in_library or len(sources) < len(assignments) or len(sources) > most:
+            return False
+        assigned = {assignment[0] for assignment in assignments if assignment}
         # A load is harmless because the test made it, which holds only while its index means the same.
         indices = (part for node in sources for part in ast.walk(node) if isinstance(part, ast.Subscript))
         if any(isinstance(part, ast.Name) and part.id in assigned for index in indices for part in ast.walk(index)):
             return False
-        if not self.are_harmless(sources, [test]):
+        return self.are_harmless(sources, [statement.test])
+
+    def _blend(self, condition: LaneValue, statement: ast.If, most: int, has_temporaries: bool = False) -> bool:
+        """Do both arms and pick the results. This keeps branches out of loops."""
+        if not self._only_assigns(statement, most):
             return False
+        assignments = filter(None, map(_plain_assignment, (*statement.body, *statement.orelse)))
+        assigned = dict.fromkeys(name for name, _ in assignments)
         before = self.names
         nodes_made = self.b.nodes_made
         outcomes = []
-        for holds, arm in ((True, yes), (False, no)):
+        for holds, arm in ((True, statement.body), (False, statement.orelse)):
             self.names = dict(before)
             speculation.arm(self, condition, holds, partial(self.run, arm))
             outcomes.append([resolved(self.names.get(name)) for name in assigned])
         self.names = before
-        if not self.is_harmless_since(nodes_made) or not all(map(operators.can_blend, *outcomes)):
+        kept = [choice for choice in zip(assigned, *outcomes, strict=True) if operators.can_blend(*choice[1:])]
+        if not self.is_harmless_since(nodes_made) or (len(kept) < len(assigned) and not has_temporaries):
             return False
-        for name, x, y in zip(assigned, *outcomes, strict=True):
+        self.names |= {name: not_always_set(name) for name in assigned}
+        for name, x, y in kept:
             self.names[name] = arithmetic.where(self.b, condition, number(x), number(y))
         return True
 

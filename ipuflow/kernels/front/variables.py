@@ -123,6 +123,10 @@ def resolved(thing: object) -> object:
     return thing.value() if isinstance(thing, Carried) else thing
 
 
+def not_always_set(name: str) -> Undefined:
+    return Undefined(f'"{name}" is not set on every path to here; give it a value first')
+
+
 def mismatch(name: str, things: Sequence[object]) -> Undefined:
     kinds = " or ".join(dict.fromkeys(map(describe, things)))
     subject = f'"{name}"' if name else "the result"
@@ -159,7 +163,7 @@ def _merge(b: SsaBuilder, name: str, blocks: list[BasicBlock], things: list[obje
     if all(thing is things[0] for thing in things):
         return things[0]
     if any(thing is _UNSET for thing in things):
-        return Undefined(f'"{name}" is not set on every path to here; give it a value first')
+        return not_always_set(name)
     things = [resolved(thing) for thing in things]
     if undefined := [thing for thing in things if isinstance(thing, Undefined)]:
         return undefined[0]

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
-from ipuflow.kernels.back.addresses import fitting
 from ipuflow.kernels.back.bundling import must_follow
 from ipuflow.kernels.back.machine import MachineOp, Slot, VirtualRegister, access_op, copy
 from ipuflow.kernels.ir import Affine, MemoryRange
+from ipuflow.kernels.middle.addresses import fitting
 
 Words: TypeAlias = tuple[int, ...]  # one, or a pair
 

@@ -25,7 +25,7 @@ _MOST_TRIES = 120
 
 
 class _Plan(NamedTuple):
-    score: tuple[int, int]  # its bundles, and its instructions
+    score: tuple[int, int, int]  # its bundles, the instructions of its busier lane, and all its instructions
     recipe: Recipe
     ops: list[MachineOp]
 
@@ -121,10 +121,12 @@ class _Search:
         ops = list(times)
         bundles = 1 + max(times.values(), default=0)
         main = sum(op.lane == "main" for op in ops)
-        if loop and max(main, len(ops) - main) <= self.fewest:
+        busiest = max(main, len(ops) - main)
+        if loop and busiest <= self.fewest:
             bundles = len(turned(ops, {op for op in ops if times[op] < bundles // 2}, loop))
         self.fewest = min(self.fewest, bundles)
-        return _Plan((bundles, len(ops)), recipe, ops)
+        # Pipelining may do better than this, with other registers, but never better than the busier lane.
+        return _Plan((bundles, busiest, len(ops)), recipe, ops)
 
     def _first_plan(self) -> _Plan:
         """The better of two orders, with residents added while they help."""

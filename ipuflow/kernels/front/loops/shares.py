@@ -123,6 +123,18 @@ def for_one_worker(c: TraceContext, count: SsaNode) -> SsaNode:
     return integers.bounded(b.pure("mul", (is_last, count), "m"), 0, count.high)
 
 
+def left_single(c: TraceContext, count: SsaNode) -> SsaNode:
+    """How many passes of a loop that is widened to pairs are best done singly, by a worker each.
+
+    Six single passes take less time than three pairs, which would leave three workers idle.
+    """
+    b = c.b
+    rounds = integers.sixth(b, integers.shift_right(b, count, b.constant(1), False))
+    rest = integers.assume(b, integers.subtract(b, count, integers.scale(b, rounds, 2 * WORKERS)), 0, 2 * WORKERS - 1)
+    is_few = integers.less(b, rest, b.constant(WORKERS + 1))
+    return integers.select(b, is_few, rest, integers.bit_and(b, rest, b.constant(1)))
+
+
 def share(c: TraceContext, total: SsaNode, boundaries: set[int], needs_runs: bool) -> tuple[SsaNode, SsaNode, int]:
     """This worker's count, first pass and stride. A share may start only at a pass that is a boundary, modulo 4."""
     b = c.b

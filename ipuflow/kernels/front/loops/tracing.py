@@ -12,7 +12,7 @@ from ipuflow.kernels.front import operators
 from ipuflow.kernels.front.analysis import dependence
 from ipuflow.kernels.front.builtins import MOST_UNROLLED, Range
 from ipuflow.kernels.front.context import Mode, Region, number
-from ipuflow.kernels.front.loops import reductions, shares, streams, widening
+from ipuflow.kernels.front.loops import reductions, shares, streams, unrolling, widening
 from ipuflow.kernels.front.loops.drafts import Draft, assigned_in, draft_loop, run_pass
 from ipuflow.kernels.front.loops.reductions import Totals
 from ipuflow.kernels.front.loops.shares import Sharing
@@ -191,7 +191,12 @@ class LoopTracer(Interpreter):
             self._unroll(statement, [self._variable(passes, b.constant(index)) for index in range(count)])
             return
         self.note_inner_loop()
-        if self._has_costly_count(passes, draft):
+        is_rolled = (
+            may_widen and self.choices.is_users and not self.in_library and statement not in self.choices.plain_loops
+        )
+        if is_rolled and unrolling.may_gain(draft, passes.expected) and self.choices.tactics.uses(Tactic.UNROLL):
+            self._run_two_at_a_time(statement, passes, draft)
+        elif self._has_costly_count(passes, draft):
             self._close_by_count(statement, passes, draft)
         else:
             self._close(statement, passes, draft)
@@ -229,9 +234,14 @@ class LoopTracer(Interpreter):
         rest = integers.assume(b, integers.subtract(b, passes.count, before), 0, passes.count.high)
         vectors = integers.shift_right(b, rest, b.constant(lanes // 2), False)
         after = integers.bit_and(b, rest, b.constant(lanes - 1))
+        shares_end = plan.has_long_passes and passes.is_shared and not totals
+        if shares_end:
+            after = shares.left_single(self, rest)
+            paired = integers.assume(b, integers.subtract(b, rest, after), 0, passes.count.high)
+            vectors = integers.shift_right(b, paired, b.constant(1), False)
         start = integers.add_constant(b, passes.start, plan.head)
         end = integers.add(b, start, integers.scale(b, vectors, lanes))
-        expected = max((passes.expected - plan.head) // lanes, 1)
+        expected = vectors.low if vectors.op == "constant" else max((passes.expected - plan.head) // lanes, 1)
         main = _Passes(start, lanes, vectors, Affine.of(vectors), expected, tuple(range(lanes)))
         main = replace(main, is_shared=passes.is_shared, sharing=passes.sharing)
         has_paired_ends = plan.is_independent and not totals and passes.count.op == "constant"
@@ -245,7 +255,9 @@ class LoopTracer(Interpreter):
             ):
                 self._run_passes(statement, main)
             self._lose_variables(statement, totals)
-            if has_paired_ends:
+            if shares_end:
+                self._run_one_each(statement, end, after)
+            elif has_paired_ends:
                 ends = [*range(passes.count.low - after.low, passes.count.low), *range(plan.head)]
                 self._run_in_pairs(statement, passes, ends, plan)
             else:
@@ -274,12 +286,35 @@ class LoopTracer(Interpreter):
         self._run_passes(statement, _Passes(start, 1, count, Affine.of(count), expected, lanes))
         self._lose_variables(statement, totals)
 
+    def _run_one_each(self, statement: ast.For, start: SsaNode, count: SsaNode) -> None:
+        """Up to six passes, from the last worker back, as the last have least of the loop before."""
+        turn = integers.subtract(self.b, self.b.constant(WORKERS - 1), self.worker)
+        mine = integers.less(self.b, turn, count)
+        self._run_passes(statement, _Passes(integers.add(self.b, start, turn), 1, mine, Affine.of(mine), 1))
+        self._lose_variables(statement)
+
     def _run_in_pairs(self, statement: ast.For, whole: _Passes, positions: list[int], plan: Widening) -> None:
         """Any two independent passes can be the lanes of one, even the first and the last."""
         for at in range(0, len(positions), 2):
             lanes = tuple(positions[at : at + 2])
             with self.widened(len(lanes), plan.specialised):
                 self._run_few(statement, whole, whole.start, self.b.constant(1), {}, lanes)
+
+    def _run_two_at_a_time(self, statement: ast.For, passes: _Passes, draft: Draft) -> None:
+        b = self.b
+        draft.discard()
+        b.open([b.block], b.block.loops)
+        pairs = integers.shift_right(b, passes.count, b.constant(1), False)
+        odd = integers.bit_and(b, passes.count, b.constant(1))
+        end = integers.add(b, passes.start, integers.scale(b, pairs, 2 * passes.step))
+        doubled = replace(
+            passes, step=2 * passes.step, count=pairs, limit=Affine.of(pairs), expected=passes.expected // 2
+        )
+        self._run_passes(unrolling.doubled(statement, passes.step), doubled)
+        expected = (odd.low + odd.high) / 2
+        odd = shares.for_one_worker(self, odd) if passes.is_shared else odd
+        self._run_passes(statement, _Passes(end, passes.step, odd, Affine.of(odd), expected))
+        self._keep_touches(draft, passes)
 
     def _has_costly_count(self, passes: _Passes, draft: Draft) -> bool:
         """A count that may be 0, or too large for one `rpt`, costs a short inner loop several tests at each start."""

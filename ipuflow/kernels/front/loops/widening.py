@@ -23,6 +23,7 @@ class Widening(NamedTuple):
     is_independent: bool  # so the passes at its two ends may be done together
     specialised: frozenset[ast.stmt]  # assignments of the tests that many `where`s share
     sums_in_order: frozenset[ast.stmt] = frozenset()  # additions to a total that take one lane after another
+    has_long_passes: bool = False  # so that it matters how the last few are shared
 
 
 class NotWidened(NamedTuple):
@@ -37,14 +38,14 @@ def plan(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> Widen
     streams = [
         (touch, moves) for touch, moves in motions if moves.is_linear and moves.stride.constant == touch.place.size
     ]
-    is_independent = t.choices.is_users and not races.possible_race(t, draft.loop, draft.touches)
     has_narrow = any(touch.place.size <= 2 for touch, _ in streams)
     operations = sum(node.file == "a" and node.op != "load" for block in draft.blocks for node in block.nodes)
     if reason := _ordinary_refusal(draft, [touch for touch, _ in streams], has_totals):
-        is_possible = is_independent and not any(touch.splits_a_word for touch in draft.touches)
-        if not (is_possible and operations >= _LEAST_FLOAT_OPERATIONS and t.choices.tactics.uses(Tactic.WIDEN_MORE)):
+        is_promising = operations >= (1 if draft.has_loops else _LEAST_FLOAT_OPERATIONS)
+        is_wanted = is_promising and t.choices.is_users and t.choices.tactics.uses(Tactic.WIDEN_MORE)
+        if not is_wanted or any(touch.splits_a_word for touch in draft.touches) or not _is_independent(draft):
             return NotWidened(reason)
-        return Widening(2, 0, is_independent, frozenset())
+        return Widening(2, 0, True, frozenset(), has_long_passes=draft.has_loops)
     lanes = 4 if has_narrow else 2
     heads = _heads(streams, lanes)
     if not heads:
@@ -60,7 +61,11 @@ def plan(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> Widen
         assignment for test, assignment in t.tests.items() if t.b.selections[test] >= _LEAST_SHARED_SELECTIONS
     ) & frozenset(statement.body)
     specialised = shared_tests if shared_tests and tactics.uses(Tactic.SPECIALISE) else frozenset()
-    return Widening(lanes, head, is_independent and not has_narrow, specialised)
+    return Widening(lanes, head, not has_narrow and _is_independent(draft), specialised)
+
+
+def _is_independent(draft: Draft) -> bool:
+    return races.possible_race(draft.t, draft.loop, draft.touches) is None
 
 
 def _obstacle(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from ipuflow.kernels.ir import EFFECTS, BasicBlock, SsaBuilder, SsaNode
+from ipuflow.kernels.ir import ACCUMULATING, EFFECTS, BasicBlock, SsaBuilder, SsaNode
 
 
 def order_nodes(b: SsaBuilder) -> None:
@@ -40,7 +40,7 @@ class _Order:
                 loads.append(node)
             elif node.op in EFFECTS:
                 needs = sorted(node.args, key=lambda ready_node: -self.height.get(ready_node, 0))
-                if node.op != "asm" or any(line.stores for line in node.data.lines):
+                if any(line.stores for line in node.data.lines) if node.op == "asm" else node.op not in ACCUMULATING:
                     needs = needs + loads
                     loads = []
                 for argument in (*needs, node):

@@ -1,9 +1,11 @@
 """Dropping what nothing needs, and moving what never changes out of loops."""
 
-from ipuflow.kernels.ir import EFFECTS, SsaBuilder, SsaLoop, SsaNode
+from collections import defaultdict
+
+from ipuflow.kernels.ir import ACCUMULATING, EFFECTS, Affine, SsaBuilder, SsaLoop, SsaNode
 
 _FIXED_IN_PLACE = EFFECTS | {"result"}
-_MAY_STORE = EFFECTS - {"raise", "print"}
+_MAY_STORE = EFFECTS - {"raise", "print", *ACCUMULATING}
 
 
 def simplify_tests(b: SsaBuilder) -> None:
@@ -33,8 +35,34 @@ def sweep(b: SsaBuilder) -> None:
         block.phis = [node for node in block.phis if node in live]
 
 
+def users_of(b: SsaBuilder) -> dict[SsaNode, list[SsaNode | None]]:
+    """None stands for a branch or a loop's count."""
+    users: dict[SsaNode, list[SsaNode | None]] = defaultdict(list)
+    for node in (node for block in b.blocks for node in (*block.phis, *block.nodes)):
+        for argument in node.args:
+            users[argument].append(node)
+    counts = (node for loop in b.loops for node in (loop.count, loop.further, loop.first))
+    for control in filter(None, (*(block.test for block in b.blocks), *counts)):
+        users[control].append(None)
+    return users
+
+
 def is_inside(loop: SsaLoop, node: SsaNode) -> bool:
     return node.block is not None and loop in node.block.loops
+
+
+def first_index(b: SsaBuilder, loop: SsaLoop) -> SsaNode:
+    """The terms of its linear form may have been swept away, so it is made to stand for itself."""
+    assert loop.first
+    with b.at(loop.preheader):
+        return b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
+
+
+def in_first_pass(b: SsaBuilder, loop: SsaLoop, form: Affine) -> Affine:
+    """A linear form of a loop's index, with the index's first value in its place."""
+    assert loop.index
+    factor = dict(form.terms)[loop.index]
+    return form.plus(Affine(((loop.index, factor),)), -1).plus(Affine.of(first_index(b, loop)), factor)
 
 
 def hoist(b: SsaBuilder) -> None:

@@ -8,8 +8,8 @@ from collections import defaultdict
 from typing import NamedTuple, TypeAlias
 
 from ipuflow.kernels import integers
-from ipuflow.kernels.back.tidy import is_inside
 from ipuflow.kernels.ir import Affine, BasicBlock, SsaBuilder, SsaLoop, SsaNode, signed
+from ipuflow.kernels.middle.tidy import first_index, in_first_pass, is_inside
 
 Terms: TypeAlias = tuple[tuple[SsaNode, int], ...]
 
@@ -17,7 +17,7 @@ LARGEST_OFFSET = 4095
 
 
 class Addressed(NamedTuple):
-    """Replaces a Place as the data of an access, whose arguments then end with a base, a delta and maybe an index."""
+    """Replaces a MemoryRange as the data of an access, whose arguments then end with a base, a delta and maybe an index."""
 
     arrays: int
     address: Affine
@@ -62,13 +62,11 @@ def _use_cursors(b: SsaBuilder, loop: SsaLoop, spares_cursors: bool) -> None:
     """With `spares_cursors`, an access that some passes skip uses the index, if that is computed anyway. A loop with no
     floats has nothing to overlap, so its loads and stores then share their cursors.
     """
-    assert loop.first
     assert loop.latch
-    # The terms of its linear form may have been swept away, so it must stand for itself.
-    with b.at(loop.preheader):
-        first = b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
+    first = first_index(b, loop)
     nodes = [node for block in b.blocks if block.loops[-1:] == (loop,) for node in block.nodes]
-    can_overlap = not spares_cursors or any(node.file == "a" for node in nodes)
+    within = (node for block in b.blocks if loop in block.loops for node in block.nodes)
+    can_overlap = not spares_cursors or any(node.file == "a" for node in within)
     has_index = spares_cursors and _is_index_computed(b, loop)
     groups: dict[tuple[Terms, int, str], dict[Terms, list[SsaNode]]] = defaultdict(lambda: defaultdict(list))
     for node in nodes:
@@ -92,16 +90,43 @@ def _use_cursors(b: SsaBuilder, loop: SsaLoop, spares_cursors: bool) -> None:
         lows = {base: min(node.data.address.constant for node in alike) for base, alike in by_base.items()}
         anchor = min(lows.values())
         with b.at(loop.preheader):
-            start = integers.build(b, Affine(outer, anchor).plus(Affine.of(first), stride))
-            cursor = b.make("cursor", (start,), "m", 1, signed(stride * loop.stride))
-            cursor.block = loop.header
-            loop.cursors.append(cursor)
+            start = Affine(outer, anchor).plus(Affine.of(first), stride)
+            cursor = _new_cursor(b, loop, start, signed(stride * loop.stride), may_continue=spares_cursors)
             for base, alike in by_base.items():
                 for node in alike:
                     constant = node.data.address.constant
                     # Accesses that are out of reach of the lowest share further bases.
                     offset = fitting((constant - lows[base]) % (node.data.size * (LARGEST_OFFSET + 1)), node.data.size)
                     _set(node, (integers.build(b, Affine(base, constant - offset - anchor)), cursor), offset)
+
+
+def _new_cursor(b: SsaBuilder, loop: SsaLoop, start: Affine, step: int, may_continue: bool) -> SsaNode:
+    """Where rows are of one length and evenly spaced, a cursor goes on from the end of one to the start of the next."""
+    assert loop.count
+    around = loop.preheader.loops[-1] if loop.preheader.loops else None
+    continues = may_continue and around is not None and _is_evenly_spaced(loop, around, start)
+    first = b.constant(0) if continues else integers.build(b, start)
+    cursor = b.make("cursor", (first,), "m", 1, step)
+    cursor.block = loop.header
+    loop.cursors.append(cursor)
+    if continues:
+        assert around
+        assert around.latch
+        gap = dict(start.terms)[around.index] * around.stride - loop.count.low * step
+        with b.at(around.preheader):
+            first = integers.build(b, in_first_pass(b, around, start))
+        with b.at(around.latch):
+            following = b.pure("add", (cursor, b.constant(gap)), "m")
+        cursor.args = (b.phi(around.header, (first, following), first),)
+    return cursor
+
+
+def _is_evenly_spaced(loop: SsaLoop, around: SsaLoop, start: Affine) -> bool:
+    assert loop.count
+    moving = [node for node, _ in start.terms if is_inside(around, node)]
+    is_in_every_pass = around.latch is not None and bool(loop.preheader.bit & around.latch.dominators)
+    is_whole = loop.count.op == "constant" and not loop.leaves_early
+    return around.count is not None and moving == [around.index] and is_in_every_pass and is_whole
 
 
 def _split(b: SsaBuilder, block: BasicBlock, node: SsaNode) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from ipuflow.kernels.back.tidy import is_inside
-from ipuflow.kernels.ir import EFFECTS, Affine, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode
+from ipuflow.kernels.ir import EFFECTS, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode
+from ipuflow.kernels.middle.tidy import in_first_pass, is_inside
 from ipuflow.kernels.tactics import Tactic, Tactics
 
 
@@ -77,14 +77,9 @@ def _source_of(loop: SsaLoop, load: SsaNode, accesses: Sequence[SsaNode]) -> Ssa
 
 def _first_load(b: SsaBuilder, loop: SsaLoop, load: SsaNode) -> SsaNode:
     """The same load for the first pass, ahead of the loop."""
-    assert loop.index
-    assert loop.first
     place: MemoryRange = load.data
-    factor = dict(place.address.terms)[loop.index]
+    address = in_first_pass(b, loop, place.address)
     with b.at(loop.preheader):
-        # The terms of its linear form may have been swept away, so it must stand for itself.
-        start = b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
-        address = place.address.plus(Affine(((loop.index, factor),)), -1).plus(Affine.of(start), factor)
         first = b.effect("load", (node for node, _ in address.terms), load.file, 1, place._replace(address=address))
     first.line = load.line
     return first

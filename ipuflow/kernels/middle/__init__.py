@@ -1,0 +1,1 @@
+"""Passes over a traced kernel, whose values are still each assigned once."""
