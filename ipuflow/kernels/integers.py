@@ -175,7 +175,8 @@ def select(b: SsaBuilder, test: SsaNode, x: SsaNode, y: SsaNode) -> SsaNode:
     if test.op == "constant" or x is y:
         return x if test.op != "constant" or test.data else y
     if test.op == "cmpeq" and constant_of(test.args[1]) == 0:
-        test, x, y = test.args[0], y, x
+        test = test.args[0]
+        x, y = y, x
     if x.op == y.op == "constant" and abs(x.low - y.low) == 1 and test.op in ("cmpeq", "cmpne", "cmpslt", "cmpult"):
         return add(b, test, y) if x.low > y.low else add(b, is_zero(b, test), x)
     return bounded(b.pure("select", (test, x, y), "m"), min(x.low, y.low), max(x.high, y.high), min(x.zeros, y.zeros))

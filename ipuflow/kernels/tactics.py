@@ -20,7 +20,7 @@ class Tactic(Enum):
     ACCUMULATE = auto()  # multiply and add in one instruction, in the accumulators
     SHIFT_LANES = auto()  # take an unaligned pair from the aligned pairs around it
     CARRY_PAIRS = auto()  # keep an unaligned pair of a stencil for the next pass
-    FOUR_LANES = auto()  # widen singles to two pairs, which share the loads that they have in common
+    FOUR_LANES = auto()  # widen singles to two pairs, which share the arithmetic that they have in common
     FORWARD_LOADS = auto()  # keep in a register what the next pass would load
     UNROLL = auto()  # do two passes in one, which share their loads and the cost of looping
 

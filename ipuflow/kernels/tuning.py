@@ -13,15 +13,14 @@ from ipuflow.kernels.ir import SsaBuilder
 from ipuflow.kernels.middle.estimate import estimated_cycles
 from ipuflow.kernels.tactics import Tactic, Tactics
 
-# How many steps the planner of registers may place, while versions are compared and for the code that is kept.
-_TRIAL_EFFORT = 200
-_FINAL_EFFORT = 3000
+_EFFORT = 2400  # how many steps the planner of registers may place
 _LEAST_CYCLES_TUNED = 400  # a call costs about half as many anyway
 _MOST_NODES_TRIED = 20_000  # in all the versions of one kernel, so that a very large one does not take long
 _MOST_LINES_PLANNED = 1500
 _MOST_FINISHED = 3
 _LEAST_GAIN = 0.005  # of the estimate, for which a tactic is kept
-_WELL_SCHEDULED = 0.97  # of its estimate, below which a version needs no more work
+_PROMISING = 1.03  # times its estimate must be less than the best so far, for a version to be finished
+_WELL_SCHEDULED = 0.98  # of its estimate, below which a version needs no more work
 
 
 class _Version(NamedTuple):
@@ -33,26 +32,17 @@ class _Version(NamedTuple):
 def tuned(prepare: Callable[[Tactics], SsaBuilder], finish: Callable[[SsaBuilder, int | None], Listing]) -> Listing:
     """`finish` takes the effort of the planner of registers, or None to do without it."""
     versions = _versions(prepare)
-    best: tuple[Listing, _Version] | None = None
-    efforts = [None, _TRIAL_EFFORT]
+    best: Listing | None = None
     for version in sorted(versions, key=lambda version: version.estimate)[:_MOST_FINISHED]:
-        if best and best[0].cycles < version.estimate:
+        if best and best.cycles < version.estimate * _PROMISING:
             break
-        for effort in efforts:
+        for effort in (None, _EFFORT):
             with suppress(MistakeError):  # the tactics need more registers or memory than there are
                 listing = finish(version.kernel, effort)
-                if best is None or listing.cycles < best[0].cycles:
-                    best = listing, version
-                    efforts = efforts if effort is None else [effort]  # the other versions will be crowded too
+                best = listing if best is None or listing.cycles < best.cycles else best
                 if not _is_worth_planning(listing, version):
                     break
-    if best is None:
-        return finish(versions[0].kernel, None)
-    listing, version = best
-    if _is_worth_planning(listing, version):
-        with suppress(MistakeError):
-            listing = min(listing, finish(version.kernel, _FINAL_EFFORT), key=lambda planned: planned.cycles)
-    return listing
+    return best or finish(versions[0].kernel, None)
 
 
 def _is_worth_planning(listing: Listing, version: _Version) -> bool:

@@ -7,7 +7,7 @@ from ipuflow.base.arrays import Bytes
 from ipuflow.driver.faults import Stop
 from ipuflow.sim.core.causes import CYCLE_SHIFT, EXPLANATIONS, Cause
 from ipuflow.sim.core.state import Status, TileState
-from ipuflow.sim.watch_reports import WATCHED_CAUSES, watched_fault
+from ipuflow.sim.watch_reports import is_watched, watched_fault
 from ipuflow.target.isa.forms import form_of
 from ipuflow.target.isa.registers import Zone
 
@@ -33,7 +33,7 @@ def _activity(tile: TileState) -> str:
 
 
 def fault_of(tile: TileState, tile_memory: Bytes) -> Stop:
-    if tile.fault in WATCHED_CAUSES:
+    if is_watched(tile):
         return watched_fault(tile, tile_memory)
     cycle = 0
     detail = tile.fault_detail

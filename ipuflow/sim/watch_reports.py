@@ -10,13 +10,13 @@ import numpy as np
 from ipuflow.base.arrays import Bytes
 from ipuflow.base.text import counted
 from ipuflow.driver.faults import Stop
-from ipuflow.formats.watch_tables import KERNEL_HEADER_WORDS, AccessKind, PrintedPiece, local_fields
+from ipuflow.formats.watch_tables import KERNEL_HEADER_WORDS, NO_EXTENT, AccessKind, PrintedPiece, local_fields
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.state import MOST_PRINTED, TileState, Watch
 from ipuflow.sim.core.watching import window_of
 from ipuflow.target import memory
+from ipuflow.target.isa.registers import WORKER_BASE
 
-WATCHED_CAUSES = (Cause.OUTSIDE_ARGUMENT, Cause.RACE)
 _RACE_FIX = "give each element to one pass of the loop, or put lang.barrier() between the two, or loop over a range"
 
 
@@ -26,17 +26,36 @@ def _legend(tile_memory: Bytes, kernel_table: int) -> Any:
     return json.loads(table[4 * (KERNEL_HEADER_WORDS + 2 * accesses) :][:size].tobytes())
 
 
+def is_watched(tile: TileState) -> bool:
+    """Whether the watch can explain a tile's fault."""
+    return tile.fault in (Cause.OUTSIDE_ARGUMENT, Cause.RACE) or _is_wild_access(tile)
+
+
+def _is_wild_access(tile: TileState) -> bool:
+    """An index that leads out of the tile's memory, or into its code, faults before the watch sees it."""
+    watch = tile.watch[0]
+    if tile.fault not in (Cause.BAD_ADDRESS, Cause.CODE_CONFLICT) or not (tile.watching and watch.kernel_table):
+        return False
+    window = window_of(watch, tile.fault_pc, 0)
+    if not window.line or window.kind == AccessKind.LOCAL:
+        return bool(window.line)
+    number = window.subject.bit_length() - 1
+    return number < watch.argument_count and watch.extents[number] != NO_EXTENT
+
+
 def watched_fault(tile: TileState, tile_memory: Bytes) -> Stop:
     watch = tile.watch[0]
-    window = window_of(watch, tile.fault_pc, watch.fault_access)
+    is_wild = _is_wild_access(tile)
+    window = window_of(watch, tile.fault_pc, 0 if is_wild else watch.fault_access)
     arguments = _legend(tile_memory, watch.kernel_table)["arguments"] if watch.kernel_table else []
     address = tile.fault_detail
     lines = [window.line]
     if window.kind == AccessKind.LOCAL:
-        _, size, element_size = local_fields(window.subject)
-        reason = _outside("a local array", address - window.start, size, element_size)
-    elif tile.fault == Cause.OUTSIDE_ARGUMENT:
-        number = watch.fault_argument
+        offset, size, element_size = local_fields(window.subject)
+        start = tile.contexts[tile.fault_context].m[WORKER_BASE] + offset
+        reason = _outside("a local array", address - start, size, element_size)
+    elif tile.fault != Cause.RACE:
+        number = window.subject.bit_length() - 1 if is_wild else watch.fault_argument
         name, element_size = arguments[number]
         reason = _outside(f'"{name}"', address - watch.starts[number], watch.extents[number], element_size)
     else:
@@ -55,7 +74,7 @@ def watched_fault(tile: TileState, tile_memory: Bytes) -> Stop:
 
 def _outside(array: str, offset: int, size: int, element_size: int) -> str:
     length = size // element_size
-    index = offset // element_size
+    index = ((offset + (1 << 31)) % (1 << 32) - (1 << 31)) // element_size  # addresses wrap
     if index >= 0:
         index = max(index, length)  # an access of several elements may begin inside
     return f"index {index:,} is outside {array}, which has {counted(length, 'element')}; keep it in range"

@@ -33,6 +33,8 @@ PICKING_LINE = pick._function.__code__.co_firstlineno + 3
         ("float32", 9000, "for i in parallel(n + 2): y[i] = x[i]", "x", 9000),
         ("float32", 9000, "for i in parallel(n): y[i] = x[i] + y[i + 4000] if False else x[i - 2]", "x", -2),
         ("float16", 9001, "for i in parallel(n + 1): y[i] = 1", "y", 9001),
+        ("int32", 9000, "for i in range(n): y[i] = x[i // 8999 * 5_000_000]", "x", 5_000_000),
+        ("float32", 9000, "for i in range(n): y[i // 8999 * -1_000_000] += 1", "y", -1_000_000),
         ("int8", 9002, "for i in range(n + 1): y[i] = 1", "y", 9002),
         ("int32", 9000, "for i in range(n): y[i] = x[n - i]", "x", 9000),
         (

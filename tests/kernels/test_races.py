@@ -194,6 +194,16 @@ def test_a_loop_that_is_shared_by_hand(tile):
     assert y[0] == 2 * n * x[:n].sum()
 
 
+def test_passes_of_one_worker_may_meet_in_its_own_counts(tile):
+    y, x, p, _ = arguments(repeats=True)
+    expected = y[:48].reshape(6, 8).sum(0) + np.bincount(p // 4, x[:N] * x[:N] + x[:N], 8)
+    body = "for i in parallel(n): y[worker() * 8 + p[i] // 4] += x[i] * x[i] + x[i]"
+    kernel = ipu.kernel(HEAD + body)
+    kernel.run(tile, y, x, p, N)
+    assert_array_equal(y[:48].reshape(6, 8).sum(0), expected)
+    assert "one worker" not in kernel.assembly
+
+
 def test_a_barrier_ends_a_race(tile):
     y, *others = arguments()
     ipu.kernel(HEAD + "y[worker()] = worker()\n barrier()\n y[10 + worker()] = y[5 - worker()]").run(tile, y, *others)
@@ -249,6 +259,24 @@ def test_a_race_in_assembly(is_watched, tile):
         ("s = x[0]\n for i in parallel(n): s -= x[i]\n y[0] = all_sum(2 * s)", "six times"),
         ("c = 0\n for i in parallel(n): c += p[i]\n y[0] = all_sum(c + 1)", "six times"),
         ("s = 0.0\n for r in range(n):\n  for i in parallel(n): s += x[i]\n  s = all_sum(s)\n y[0] = s", "six times"),
+        (
+            "h = local(float32, 8)\n for b in range(8): h[b] = 1\n for i in parallel(n): h[p[i] % 8] += 1\n"
+            " for b in range(8): y[b] = all_sum(h[b])",
+            "six times",
+        ),
+        ("s = 0.0\n for i in parallel(n): s += x[i]\n y[0] = all_sum(all_sum(s))", "six times"),
+        ("s = 0.0\n for i in parallel(6): s = s * 0.5 + x[i]\n y[0] = all_sum(s)", 'own "s".*all_sum of'),
+        ("s = 0.0\n for i in parallel(n): s = max(s, x[i])\n y[0] = all_sum(s)", "combine it by all_max"),
+        ("s = 0.0\n for i in parallel(n): s = min(s, x[i])\n y[0] = all_max(s)", "combine it by all_min"),
+        ("s = 0.0\n for i in parallel(n): s += x[i]\n y[0] = all_max(s)", "combine it by all_sum"),
+        ("s = 0.0\n for i in parallel(n): s += x[i]\n y[0] = all_sum(sqrt(s))", "combine it by all_sum before"),
+        ("v = 0.0\n for i in parallel(n): v = x[i]\n y[0] = all_max(v)", 'own "v"'),
+        ("v = s = 0.0\n for i in parallel(n):\n  s += x[i] - v\n  v = x[i]\n y[0] = all_sum(s)", 'own "s"'),
+        ("c = s = 0\n for i in parallel(n):\n  if c < 3: s += p[i]\n  c += 1\n y[0] = all_sum(s)", 'own "s"'),
+        (
+            "s = u = 0.0\n for i in parallel(n): s += x[i]\n for i in parallel(n): u += x[i] * s\n y[0] = all_sum(u)",
+            'own "u"',
+        ),
     ],
 )
 def test_a_workers_own_value_is_not_taken_for_a_shared_one(body, message):
@@ -268,6 +296,17 @@ def test_a_workers_own_value_is_not_taken_for_a_shared_one(body, message):
         "h = local(float32, 9)\n for b in range(9): h[b] = 0\n for i in parallel(n): h[int(x[i])] += 1\n"
         " for b in range(9): y[b] = all_sum(h[b])",
         "a = local(float32, 3)\n for i in parallel(n):\n  for j in range(3): a[j] = x[i + j]\n  y[i] = a[p[i] % 3]",
+        "s = c = 0.0\n for i in parallel(n):\n  v = x[i] - c\n  t = s + v\n  c = t - s - v\n  s = t\n"
+        " y[0] = all_sum(s)",
+        "s = 0.0\n for i in parallel(n): s += x[i]\n for i in parallel(9):\n  for j in range(n): s -= x[j]\n"
+        " y[0] = all_sum(s / 2)",
+        "c = 0\n for i in parallel(n): c += x[i] > 7\n y[0] = all_max(c > 0)",
+        "low = 9.0\n for i in parallel(n): low = min(low, x[i])\n y[0] = all_max(-low)",
+        "best, at = -1.0, 0\n for i in parallel(n):\n  if x[i] > best: best, at = x[i], i\n"
+        " y[0] = all_min(at if best == all_max(best) else n)",
+        "top = s = 0.0\n for i in parallel(n):\n  higher = max(top, x[i])\n"
+        "  s = s * 2 ** (top - higher) + 2 ** (x[i] - higher)\n  top = higher\n"
+        " y[0] = all_sum(s * 2 ** (top - all_max(top)))",
         "w = 0\n for i in parallel(n):\n  w = 2 * p[i]\n  y[i] = w",
     ],
 )

@@ -11,6 +11,7 @@ from ipuflow.kernels.ir import Affine, MemoryRange
 
 _BRANCHES = ("branch", "count_down")
 _MOST_COPIED = 6  # instructions of a block that is copied to save the jumps to it
+_MOST_COPIED_TO_RARE = 16
 _MOST_OVERLAPPED = 16  # at either end of a loop's body
 
 
@@ -34,9 +35,9 @@ def _destination(code: Code) -> Code:
 
 
 def rearranged(codes: list[Code]) -> list[Code]:
-    codes = _joined(codes)
+    codes = _with_ways_back(_joined(codes))
     _copy_short_targets(codes)
-    codes = _joined(codes)
+    codes = _joined(in_order(codes))
     latches = [
         code
         for position, code in enumerate(codes)
@@ -61,12 +62,26 @@ def _joined(codes: Sequence[Code]) -> list[Code]:
     return kept
 
 
+def _with_ways_back(codes: list[Code]) -> list[Code]:
+    """Give each branch out of rare code an empty block, into which its target can be copied."""
+    added = []
+    for code in (code for code in codes if code.is_rare and code.successors[1:]):
+        for position, target in enumerate(code.successors):
+            if not target.is_rare:
+                added.append(Code(code.depth, [], [target], runs=0, is_rare=True))
+                code.successors[position] = added[-1]
+    return [*codes, *added]
+
+
 def _copy_short_targets(codes: Sequence[Code]) -> None:
     """A jump to a short block that branches, such as the end of a loop or a `while`'s test, becomes a copy of it."""
     for code, following in zip(codes, [*codes[1:], None], strict=True):
         if len(code.successors) != 1 or (target := code.successors[0]) is following or len(target.successors) != 2:
             continue
-        if len(target.ops) <= _MOST_COPIED and all(op.lane != "alone" for op in target.ops):
+        # A copy in rare code lets the target join the block before it.
+        if len(target.ops) <= (_MOST_COPIED_TO_RARE if code.is_rare else _MOST_COPIED) and all(
+            op.lane != "alone" for op in target.ops
+        ):
             *ops, branch = target.ops
             taken, other = target.successors
             if other.runs > taken.runs and branch.text in OPPOSITE_BRANCHES:

@@ -14,11 +14,14 @@ _FILES = {"m": 0, "a": 16, "e": 32, "s": 33}
 
 
 def registers_of(slots: Sequence[Slot]) -> list[Hashable]:
-    return [
-        (variable, word) if variable.number is None else _FILES[variable.file] + variable.number + word
-        for variable, first, width in slots
-        for word in range(first, first + width)
-    ]
+    registers: list[Hashable] = []
+    for variable, first, width in slots:
+        if variable.number is None:
+            registers += [(variable, word) for word in range(first, first + width)]
+        else:
+            start = _FILES[variable.file] + variable.number + first
+            registers += range(start, start + width)
+    return registers
 
 
 def must_follow(earlier: MachineOp, later: MachineOp, is_next_pass: bool = False, is_independent: bool = False) -> bool:
@@ -55,23 +58,27 @@ def bundle(
         lane = op.lane == "aux"
         writes = registers_of(op.writes)
         reads = registers_of(op.reads)
-        time = after_ordered if op.is_ordered else len(bundles) - 1 if op.role in ("branch", "count_down") else 0
-        for register in reads:
-            time = max(time, written.get(register, -1) + 1)
+        time = after_ordered if op.is_ordered else 0
+        if op.role in ("branch", "count_down"):
+            time = max(len(bundles) - 1, 0)
+        for register in reads + writes:
+            if written.get(register, -1) >= time:
+                time = written[register] + 1
         for register in writes:
-            time = max(time, written.get(register, -1) + 1, read.get(register, 0))
+            if read.get(register, 0) > time:
+                time = read[register]
         if op.place:
             for other, when in reversed(accesses):
                 if when >= time and must_follow(other, op, op in next_pass and other not in next_pass, is_independent):
                     time = when + 1
-        time = max(time, 0)
         while time < len(bundles) and bundles[time][lane]:
             time += 1
         if time == len(bundles):
             bundles.append([None, None])
         bundles[time][lane] = op
         for register in reads:
-            read[register] = max(time, read.get(register, 0))
+            if read.get(register, 0) < time:
+                read[register] = time
         for register in writes:
             written[register] = time
         if op.place:

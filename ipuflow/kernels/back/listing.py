@@ -27,7 +27,7 @@ def watched_access(b: SsaBuilder, node: SsaNode) -> tuple[Watched, ...]:
     return (Watched(kind, node.line, subject, node.op == "store"),)
 
 
-class Line(NamedTuple):
+class ListedLine(NamedTuple):
     text: str
     watched: tuple[Watched, ...] = ()  # its accesses, in the order in which it makes them
 
@@ -36,7 +36,7 @@ class Line(NamedTuple):
 class Listing:
     name: str
     supervisor: list[str]
-    workers: list[Line]
+    workers: list[ListedLine]
     cycles: float = 0  # an estimate, which serves only to compare two ways of compiling one kernel
     notes: list[LoopNote] = field(default_factory=list)
     pieces: list[watch_tables.PrintedPiece] = field(default_factory=list)

@@ -68,7 +68,7 @@ def _bundles(placed: Sequence[tuple[MachineOp, int]], period: int) -> list[Bundl
 def _words(slots: Sequence[Slot], loop: HardwareLoop) -> list[Hashable]:
     return [
         (slot.variable, slot.first + word)
-        if slot.variable in loop.temporaries
+        if slot.variable in loop.temporaries or slot.variable.number is None
         else (slot.variable.file, slot.number + word)
         for slot in slots
         for word in range(slot.width)

@@ -1,4 +1,4 @@
-"""Turning each loop that `rpt` runs into straight code: the start of its first pass, the `rpt`, and the end of its last."""
+"""Writing out each loop that `rpt` runs: the start of its first pass, the `rpt`, and the end of its last pass."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,7 @@
 """From nodes to instructions."""
 
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import partial
 
 from ipuflow.formats.watch_tables import AccessKind
 from ipuflow.kernels.back import special
@@ -19,28 +19,15 @@ from ipuflow.kernels.back.machine import (
     integer_constant,
     slots_of,
 )
+from ipuflow.kernels.back.mnemonics import immediate, load_mnemonic, shuffle_for
 from ipuflow.kernels.back.stepping import CursorLoop
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.ir import MOST_REPEATS, WORD, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode, signed
-from ipuflow.target.isa.forms import forms_by_mnemonic
+from ipuflow.kernels.ir import MOST_REPEATS, WORD, BasicBlock, MemoryRange, SsaBuilder, SsaLoop, SsaNode
 from ipuflow.target.isa.registers import ZERO
 
 _MOST_IMMEDIATE_REPEATS = 0xFFF
 LONGEST_REPEAT = 256
 _LONGEST_OVERLAP = 64  # past this, overlapping saves too little to pay for a second copy of the body
-_PAIR_SHUFFLES = {(0, 0): "sort4x32lo", (1, 1): "sort4x32hi", (1, 0): "roll32"}
-
-
-@cache
-def _immediate(mnemonic: str, file: str, position: int, bits: int) -> str | None:
-    """How to write a constant operand, if the instruction can hold it."""
-    for form in forms_by_mnemonic()[mnemonic]:
-        operand = form.operands[position]
-        if form.operands[0].kind == file and not operand.is_register:
-            value = signed(bits) if operand.kind == "s" else bits
-            if value in operand.values:
-                return hex(value) if value > 0xFFFF else str(value)
-    return None
 
 
 class Selector:
@@ -59,7 +46,7 @@ class Selector:
         self._pool: dict[tuple[int, int], int] = {}
         users = [node for block in b.blocks for node in (*block.phis, *block.nodes) if node.op != "lane"]
         self._used_whole = {argument for node in users for argument in node.args}
-        self._used_whole |= {argument.args[0] for node in users if _shuffle(node) for argument in node.args}
+        self._used_whole |= {argument.args[0] for node in users if shuffle_for(node) for argument in node.args}
         self._mixes_float8_formats = len(special.float8_formats(b)) > 1
         self.inline_operands: dict[SsaNode, list[Slot]] = {}
 
@@ -116,10 +103,12 @@ class Selector:
             home = loops[0].preheader
         elif loops and loops[-1].latch and self.block.bit & loops[-1].latch.dominators:
             home = loops[-1].preheader
-        if (node, home) not in self._made:
-            slot = self._made[node, home] = VirtualRegister(node.file, node.width, remake=remake).whole
+        # A constant that is made again in a loop should be loaded there, however it is made outside.
+        key = (node, home, self.is_users and node.file == "a" and node.op == "constant" and bool(loops))
+        if key not in self._made:
+            slot = self._made[key] = VirtualRegister(node.file, node.width, remake=remake).whole
             self.codes[home].ops += remake(slot)
-        return self._made[node, home]
+        return self._made[key]
 
     def move(self, target: Slot, node: SsaNode) -> None:
         remake = self._recipe(node)
@@ -128,7 +117,7 @@ class Selector:
     def _recipe(self, node: SsaNode) -> Callable[[Slot], list[MachineOp]] | None:
         if node.op == "argument":
             offset, size = node.data
-            return lambda slot: [MachineOp(f"{_load(size)} {{0}}, $mvertex_base, {offset // size}", [slot])]
+            return lambda slot: [MachineOp(f"{load_mnemonic(size)} {{0}}, $mvertex_base, {offset // size}", [slot])]
         return partial(self._make_constant, node.data, bool(self.block.loops)) if node.op == "constant" else None
 
     def _make_constant(self, bits: int, is_in_loop: bool, slot: Slot) -> list[MachineOp]:
@@ -143,7 +132,7 @@ class Selector:
         if (bits, size) not in self._pool:
             offset = self._pool[bits, size] = self.b.reserve(size)
             self.b.frame_words |= {offset + at: bits >> 8 * at & WORD for at in range(0, size, 4)}
-        return [MachineOp(f"{_load(size)} {{0}}, $mvertex_base, {self._pool[bits, size] // size}", [slot])]
+        return [MachineOp(f"{load_mnemonic(size)} {{0}}, $mvertex_base, {self._pool[bits, size] // size}", [slot])]
 
     def _incoming_of(self, phi: SsaNode) -> Slot:
         owner = phi.data or phi
@@ -233,7 +222,7 @@ class Selector:
 
     def _pack(self, node: SsaNode) -> None:
         low, high = node.args
-        if mnemonic := _shuffle(node):
+        if mnemonic := shuffle_for(node):
             reads = [self.slot(low.args[0]), self.slot(high.args[0])]
             self.ops.append(MachineOp(mnemonic + " {0}, {1}, {2}", [self.new(node)], reads, "aux"))
             return
@@ -244,20 +233,18 @@ class Selector:
     def _compute(self, node: SsaNode) -> None:
         mnemonic = node.op
         args = node.args
-        if mnemonic == "and" and args[1].op == "constant" and not _immediate("and", node.file, 2, args[1].data):
+        if mnemonic == "and" and args[1].op == "constant" and not immediate("and", node.file, 2, args[1].data):
             inverse = self.b.constant(~args[1].data, node.file)
-            if _immediate("andc", node.file, 2, inverse.data):
+            if immediate("andc", node.file, 2, inverse.data):
                 mnemonic = "andc"
                 args = (args[0], inverse)
         reads = list[Slot]()
         texts = []
         for position, argument in enumerate(args, 1):
             is_constant = argument.op == "constant" and argument.data and argument.file == node.file
-            if not (
-                text := is_constant
-                and len(reads) == position - 1
-                and _immediate(mnemonic, node.file, position, argument.data)
-            ):
+            may_be_immediate = is_constant and len(reads) == position - 1  # an instruction holds only one
+            text = immediate(mnemonic, node.file, position, argument.data) if may_be_immediate else None
+            if text is None:
                 reads.append(self.slot(argument))
             texts.append(text or f"{{{len(reads)}}}")
         if isinstance(node.data, str):
@@ -274,7 +261,7 @@ class Selector:
         arrays, address, size, offset = node.data
         reads = [self.slot(argument) for argument in node.args]
         delta = node.args[stores + 1]
-        mnemonic = f"st{8 * size}" if stores else _load(size, node)
+        mnemonic = f"st{8 * size}" if stores else load_mnemonic(size, node)
         op = MachineOp("", [] if stores else [self.new(node)], reads, stores=stores, watched=self._watched(node))
         op.place = MemoryRange(arrays, address, size)
         self.ops.append(access_op(op, Addressing(mnemonic, size, offset, delta if delta.op == "cursor" else None)))
@@ -346,17 +333,3 @@ class Selector:
         self.move(counter, count)
         if code.repeat and count.block not in (loop.preheader, *loop.preheader.predecessors) and before[-1].role:
             before[-1].role = ""  # merged with the counter, a long-lived count could never be spilled
-
-
-def _load(size: int, node: SsaNode | None = None) -> str:
-    if size >= 4:
-        return f"ld{8 * size}"
-    if node is None or node.file == "a":
-        return f"ldb{8 * size}"
-    return f"lds{8 * size}" if node.low < 0 else f"ldz{8 * size}"
-
-
-def _shuffle(node: SsaNode) -> str | None:
-    """The instruction that makes a pair straight from the lanes of others, if there is one."""
-    is_of_lanes = node.op == "pack" and node.args[0].op == node.args[1].op == "lane"
-    return _PAIR_SHUFFLES.get((node.args[0].data, node.args[1].data)) if is_of_lanes else None

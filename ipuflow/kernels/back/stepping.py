@@ -81,7 +81,7 @@ class _Stepper:
         return goal - position
 
     def _is_short_of_slots(self, code: Code) -> bool:
-        lanes = [op.lane for op in code.ops if op.text and not (op.role == "copy" and op.writes == op.reads)]
+        lanes = [op.lane for op in code.ops if op.text and op.role != "copy"]
         return self.may_add_bases and code.repeat is not None and lanes.count("main") >= lanes.count("aux")
 
     def _with_own_base(self, op: MachineOp, offset: int) -> MachineOp:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ipuflow.formats import error_codes
 from ipuflow.kernels.back import bundling
 from ipuflow.kernels.back.launching import FlagWatch, workers_label
-from ipuflow.kernels.back.listing import Line
+from ipuflow.kernels.back.listing import ListedLine
 from ipuflow.kernels.back.machine import OPPOSITE_BRANCHES, Code, MachineOp, Repeat, Slot, VirtualRegister
 from ipuflow.kernels.ir import MOST_REPEATS
 from ipuflow.target.isa.registers import NAN_ON_OVERFLOW, Condition, Register
@@ -30,7 +30,7 @@ class AssemblyWriter:
         self.frame = frame
         self.scratch_base = scratch_base
         self.scratch_start = scratch_start
-        self.lines = [Line(f"{workers_label(name)}:")]
+        self.lines = [ListedLine(f"{workers_label(name)}:")]
         self.slots = 0.0  # an estimate of those that a worker takes
         self._weight = 1.0  # how often the lines that are being written run
         self._pending: list[MachineOp] = []
@@ -100,7 +100,7 @@ class AssemblyWriter:
                 for text in filter(None, self._text(op).splitlines()):
                     self._line(text)
                     makes = {False: re.search(r"\bld", text), True: "st64pace" in text}
-                    self.lines[-1] = Line(text, tuple(access for access in op.watched if makes[access.stores]))
+                    self.lines[-1] = ListedLine(text, tuple(access for access in op.watched if makes[access.stores]))
             else:
                 self._pending.append(op)
 
@@ -145,7 +145,7 @@ class AssemblyWriter:
 
     def _line(self, *texts: str) -> None:
         self._flush()
-        self.lines += map(Line, texts)
+        self.lines += map(ListedLine, texts)
         self.slots += self._weight * sum(not text.endswith(":") for text in texts)
 
     def _flush(self) -> None:
@@ -157,7 +157,7 @@ class AssemblyWriter:
         for main_op, aux_op in bundles:
             main, aux = (op and self._text(op) for op in (main_op, aux_op))
             text = f"{{ {main or 'nop'} ; {aux or 'fnop'} }}" if is_padded or (main and aux) else str(main or aux)
-            self.lines.append(Line(text, main_op.watched if main_op else ()))
+            self.lines.append(ListedLine(text, main_op.watched if main_op else ()))
             self.slots += self._weight * (aux_op.slots if aux_op else 1)
 
     def _text(self, op: MachineOp) -> str:

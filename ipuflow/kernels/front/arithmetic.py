@@ -123,7 +123,8 @@ def _on_floats(b: SsaBuilder, op: str, kind: str, x: SsaNode, y: SsaNode) -> Ssa
     if first and op not in ("min", "max"):
         return b.pure(prefix(kind, y) + op, (first, y), "a", 2, ":BL" if kind == F16 else ":B")
     if op in _MIRRORED and y.op == "constant":
-        op, x, y = _MIRRORED[op], y, x
+        op = _MIRRORED[op]
+        x, y = y, x
     return b.pure(prefix(kind, x) + op, (x, y), "a", x.width)
 
 
@@ -261,7 +262,7 @@ def where(b: SsaBuilder, condition: LaneValue, left: Number, right: Number) -> L
 
 def _blend(b: SsaBuilder, mask: SsaNode, x: SsaNode, y: SsaNode) -> SsaNode:
     if mask.op in ("not", "not64"):
-        mask, x, y = mask.args[0], y, x
+        return _blend(b, mask.args[0], y, x)
     return x if x is y else logic(b, "or", logic(b, "and", x, mask), logic(b, "andc", y, mask))
 
 

@@ -10,7 +10,7 @@ from ipuflow.formats.watch_tables import local_subject
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, narrow, operators, values
-from ipuflow.kernels.front.context import TraceContext, known, number, whole_constant
+from ipuflow.kernels.front.context import Combination, TraceContext, known, number, whole_constant
 from ipuflow.kernels.front.inline import assemble_inline
 from ipuflow.kernels.front.memory import ArrayValue
 from ipuflow.kernels.front.printing import trace_print
@@ -261,8 +261,7 @@ def _power_as_floats(c: TraceContext, x: object, y: object) -> object:
 def _over_workers(op: str, c: TraceContext, x: object) -> object:
     value = typed(c.b, number(x))
     value = values.convert(c.b, value, I32) if value.type.kind in TRUTHS else value
-    if op == "add":
-        c.sums.append((value, c.memory.line))
+    c.combinations.append(Combination(op, value, c.memory.line))
     combined = c.library("_over_workers", value, Builtin(op, lambda c, x, y: arithmetic.binary(c.b, op, x, y)))
     c.combined.update(typed(c.b, number(combined)).parts)
     return combined

@@ -67,6 +67,15 @@ class PartialValue(NamedTuple):
     what: str
     line: int
     start: tuple[SsaNode, ...] = ()  # what it was before the loop
+    operations: frozenset[str] = frozenset()  # those of add, min and max that can combine the workers' values
+
+
+class Combination(NamedTuple):
+    """A call of all_sum, all_max or all_min."""
+
+    op: str
+    value: LaneValue
+    line: int
 
 
 class Division(NamedTuple):
@@ -107,7 +116,8 @@ class TraceContext(ABC):
         self.loop_counts: set[SsaNode] = set()
         self.shared_indices: set[SsaNode] = set()
         self.partials: dict[SsaNode, PartialValue] = {}
-        self.sums: list[tuple[LaneValue, int]] = []  # what all_sum is given, and its line
+        self.combinations: list[Combination] = []
+        self.finishing_operations: dict[str, frozenset[str]] = {}  # by variable, of the latest parallel loop
         self.combined: set[SsaNode] = set()  # what all_sum and its like give
         self.varying: set[SsaNode] = set()  # differ from worker to worker, although their arguments may not
         self.worker = integers.bounded(self.b.pure("worker", (), "m"), 0, WORKERS - 1)
@@ -212,7 +222,8 @@ class TraceContext(ABC):
         return self.names.pop("", None)
 
     def _records(self) -> list[list[Any]]:
-        return [self.b.blocks, self.b.loops, self.memory.touches, self.regions, self.fences, self.sums, self.b.notes]
+        b = self.b
+        return [b.blocks, b.loops, self.memory.touches, self.regions, self.fences, self.combinations, b.notes]
 
     def mark(self) -> Mark:
         """A point to go back to. The block must get no more nodes that have an effect."""

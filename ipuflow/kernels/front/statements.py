@@ -321,6 +321,8 @@ class Interpreter(Evaluator):
         self.names = before
         kept = [choice for choice in zip(assigned, *outcomes, strict=True) if operators.can_blend(*choice[1:])]
         if not self.is_harmless_since(nodes_made) or (len(kept) < len(assigned) and not has_temporaries):
+            if self.choices.is_users:  # or the branch would use what has been computed here, taken or not
+                self.b.forget_where(lambda node: node.number > nodes_made and node.block is not None)
             return False
         self.names |= {name: not_always_set(name) for name in assigned}
         for name, x, y in kept:

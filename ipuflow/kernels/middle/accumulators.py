@@ -142,6 +142,9 @@ def _store_late(b: SsaBuilder, loop: SsaLoop, store: SsaNode, found: _Sum) -> Ss
     for product, addition in found.products:
         _make_mac(b, loop, addition, product)
     store.args = (found.start, *store.args[1:])
+    nodes = loop.header.nodes
+    nodes.remove(store)
+    nodes.insert(nodes.index(found.start) + 1, store)
     loop.has_lagging_store = True
     return scale
 

@@ -17,7 +17,7 @@ LARGEST_OFFSET = 4095
 
 
 class Addressed(NamedTuple):
-    """Replaces a MemoryRange as the data of an access, whose arguments then end with a base, a delta and maybe an index."""
+    """The data of an access whose arguments end with a base, a delta and maybe an index."""
 
     arrays: int
     address: Affine

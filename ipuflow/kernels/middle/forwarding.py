@@ -29,8 +29,23 @@ def forward_loads(b: SsaBuilder, tactics: Tactics) -> None:
             if following and all(word in sources for word in words) and tactics.uses(Tactic.CARRY_PAIRS):
                 firsts = tuple(_first_load(b, loop, word) for word in words)
                 with b.at(loop.preheader):
-                    _make_copy(pack, b.phi(loop.header, (b.pure("pack", firsts, "a", 2), following), pack))
+                    carried = b.phi(loop.header, (b.pure("pack", firsts, "a", 2), following), pack)
+                _make_copy(pack, carried)
+                if between := packs.get((words[1], following.args[0])):
+                    _roll_between(loop.header, between, carried, following)
                 break
+
+
+def _roll_between(block: BasicBlock, between: SsaNode, carried: SsaNode, following: SsaNode) -> None:
+    """(x[0], x[1]) lies between the pair that was carried and the one that will be."""
+    position = block.nodes.index(between)
+    if any(node.op == "store" for node in block.nodes[position : block.nodes.index(following)]):
+        return
+    late = [node for node in (*following.args, following) if node in block.nodes[position:]]
+    block.nodes[position:] = [*late, *(node for node in block.nodes[position:] if node not in late)]
+    between.op = "roll32"
+    between.args = (carried, following)
+    between.data = None
 
 
 def _forward_stores(block: BasicBlock, tactics: Tactics) -> None:

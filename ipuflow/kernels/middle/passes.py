@@ -10,7 +10,7 @@ def improve(b: SsaBuilder, is_users: bool, tactics: Tactics, may_use_accumulator
     tidy.sweep(b)
     tidy.hoist(b)
     if is_users:
-        picks.look_up_picks(b)
+        picks.simplify_picks(b)
         totals.mask_terms(b)
         forwarding.forward_loads(b, tactics)
         forwarding.shift_lanes(b, tactics)

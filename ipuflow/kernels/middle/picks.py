@@ -1,9 +1,12 @@
-"""A value that a flag picks from two constants, such as the score of a match, is one load from a table of the two."""
+"""Quicker ways to pick one of two values.
+
+A value that a flag picks from two constants, such as the score of a match, is one load from a table of the two.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ipuflow.kernels.ir import WORD, Affine, MemoryRange, SsaBuilder, SsaNode
+from ipuflow.kernels.ir import WORD, Affine, BasicBlock, MemoryRange, SsaBuilder, SsaNode
 from ipuflow.kernels.middle.tidy import users_of
 from ipuflow.target.isa.registers import VERTEX_BASE
 
@@ -19,7 +22,10 @@ class _Pick(NamedTuple):
     words: tuple[int, int]  # by the flag
 
 
-def look_up_picks(b: SsaBuilder) -> None:
+def simplify_picks(b: SsaBuilder) -> None:
+    for block in (block for block in b.blocks if block.loops):
+        for select in [node for node in block.nodes if node.op == "select"]:
+            _simplify_select(b, block, select)
     picks: dict[SsaNode, _Pick] = {}
     for node in (node for block in b.blocks if block.loops for node in block.nodes):
         if node.width == 1 and (pick := _pick_of(node, picks)):
@@ -28,6 +34,24 @@ def look_up_picks(b: SsaBuilder) -> None:
     for node, pick in picks.items():
         if any(user not in picks for user in users[node]):
             _replace(b, node, pick)
+
+
+def _simplify_select(b: SsaBuilder, block: BasicBlock, select: SsaNode) -> None:
+    test, x, y = select.args
+    if test.op == "cmpslt" and test.args in ((x, y), (y, x)) and x.op != "constant":
+        select.op = "min" if test.args[0] is x else "max"
+        select.args = (x, y)
+    elif _is_flag(test) and _adds_a_constant(x) and _adds_a_constant(y) and x.args[0] is y.args[0]:
+        amount = b.make("select", (test, x.args[1], y.args[1]), "m")
+        amount.block = block
+        amount.varies = select.varies
+        block.nodes.insert(block.nodes.index(select), amount)
+        select.op = "add"
+        select.args = (x.args[0], amount)
+
+
+def _adds_a_constant(node: SsaNode) -> bool:
+    return node.op == "add" and node.args[1].op == "constant"
 
 
 def _is_flag(node: SsaNode) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from ipuflow.base.callers import user_line
 from ipuflow.kernels.errors import KernelError
 from ipuflow.kernels.python.arrays import PythonArray, PythonType
-from ipuflow.kernels.python.workers import Workers
+from ipuflow.kernels.python.workers import WorkerThreads
 from ipuflow.kernels.source import KernelSource, declared_type, parse
 from ipuflow.kernels.types import ALIASES, F16, F32, TYPES, Type
 from ipuflow.target.chip import WORKERS
@@ -28,7 +28,9 @@ def run(source: KernelSource, origins: Mapping[int, tuple[str, int]], arguments:
     """`origins` gives the user's file and line for each statement of the text. One that has none stays as it is."""
     tree = parse(source.text, source.name)
     names = {getattr(node, "attr", None) or getattr(node, "id", None) for node in ast.walk(tree)}
-    workers = Workers(WORKERS if "worker" in names else 1)  # one worker is simpler to follow, if that means the same
+    workers = WorkerThreads(
+        WORKERS if "worker" in names else 1
+    )  # one worker is simpler to follow, if that means the same
     language = _language(workers)
     module: dict[str, Any] = language | {"lang": SimpleNamespace(**language)}
     for statement in tree.body:
@@ -92,7 +94,7 @@ def _as_declared(value: ast.expr, annotation: ast.expr | None) -> ast.expr:
     return ast.Call(ast.Attribute(ast.Name("lang", ast.Load()), repr(type), ast.Load()), [value], [])
 
 
-def _language(workers: Workers) -> dict[str, Any]:
+def _language(workers: WorkerThreads) -> dict[str, Any]:
     random = SimpleNamespace(generator=np.random.default_rng(0))
     single = PythonType(TYPES[F32])
 

@@ -10,7 +10,7 @@ class _AbandonedError(Exception):
     """Another worker has failed."""
 
 
-class Workers:
+class WorkerThreads:
     def __init__(self, count: int) -> None:
         self.count = count
         self.current = 0

@@ -26,7 +26,7 @@ class Home:
     """Where a word or a pair can be loaded from: a variable that lies in memory, or a load that may be repeated."""
 
     place: Slot | MachineOp
-    needs: set["Step"] = field(default_factory=set)  # the steps that make its address
+    needs: set["PlannedStep"] = field(default_factory=set)  # the steps that make its address
 
     def load(self, target: Slot, first: int) -> MachineOp:
         if isinstance(self.place, Slot):
@@ -45,14 +45,14 @@ class HomePart(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step:
+class PlannedStep:
     """An instruction, or with no `op`, the handing on of words to a variable that outlives the block."""
 
     op: MachineOp | None
     operands: list[Words | None]  # for each slot that it reads. None stands for one that is not planned
     result: Words = ()
     target: Slot | None = None
-    needs: set["Step"] = field(default_factory=set)
+    needs: set["PlannedStep"] = field(default_factory=set)
 
 
 def is_planned(slot: Slot) -> bool:
@@ -67,16 +67,16 @@ def memory_copy(target: Slot, source: Slot) -> MachineOp:
 class Dataflow:
     def __init__(self, ops: Sequence[MachineOp], outliving: set[tuple[VirtualRegister, int]]) -> None:
         """`outliving` has the words of variables that are alive after the last of `ops`."""
-        self.steps: list[Step] = []
+        self.steps: list[PlannedStep] = []
         self.homes: dict[int, HomePart] = {}
         self.inputs: dict[VirtualRegister, Words] = {}  # the variables that are read before they are written
-        self.outputs: dict[VirtualRegister, list[Step]] = defaultdict(list)
+        self.outputs: dict[VirtualRegister, list[PlannedStep]] = defaultdict(list)
         self._count = 0
         self._current: dict[tuple[VirtualRegister, int], int] = {}
         for op in ops:
             self._add(op)
         self._add_outputs(outliving)
-        self.users: dict[int, list[Step]] = defaultdict(list)
+        self.users: dict[int, list[PlannedStep]] = defaultdict(list)
         for step in self.steps:
             for word in (word for words in step.operands if words for word in words):
                 self.users[word].append(step)
@@ -116,7 +116,7 @@ class Dataflow:
             if copied:
                 return
         if op.role != "copy" or op.writes != op.reads:
-            self.steps.append(Step(op, operands, result))
+            self.steps.append(PlannedStep(op, operands, result))
 
     def _add_outputs(self, outliving: set[tuple[VirtualRegister, int]]) -> None:
         for variable in dict.fromkeys(variable for variable, _ in self._current):
@@ -127,14 +127,14 @@ class Dataflow:
             ]
             if changed:
                 target = Slot(variable, changed[0], len(changed))
-                self.steps.append(Step(None, [self._read(target)], target=target))
+                self.steps.append(PlannedStep(None, [self._read(target)], target=target))
                 self.outputs[variable].append(self.steps[-1])
 
     def _link(self) -> None:
         makers = {word: step for step in self.steps for word in step.result}
-        writer: dict[Hashable, Step] = {}
-        readers: dict[Hashable, list[Step]] = defaultdict(list)
-        accesses: list[tuple[Step, MachineOp]] = []
+        writer: dict[Hashable, PlannedStep] = {}
+        readers: dict[Hashable, list[PlannedStep]] = defaultdict(list)
+        accesses: list[tuple[PlannedStep, MachineOp]] = []
         for step in self.steps:
             step.needs = {makers[word] for words in step.operands if words for word in words if word in makers}
             if step.target:
@@ -158,7 +158,7 @@ class Dataflow:
         operands = (operand for word in words for user in self.users[word] for operand in user.operands if operand)
         return len(words) > 1 and any(operand != words and set(operand) & set(words) for operand in operands)
 
-    def _may_repeat(self, step: Step) -> bool:
+    def _may_repeat(self, step: PlannedStep) -> bool:
         """Whether it is a load, all of whose users come before anything that could change what it gives."""
         op = step.op
         if not (op and step.result and op.lane == "main") or any(step.operands):
@@ -173,14 +173,14 @@ class Dataflow:
         return not any(self._spoils(other, step) for other in earlier[self.steps.index(step) + 1 :])
 
     @staticmethod
-    def _spoils(step: Step, load: Step) -> bool:
+    def _spoils(step: PlannedStep, load: PlannedStep) -> bool:
         assert load.op
         if not step.op or load not in step.needs:
             return False
         changes_address = any(slot.variable is read.variable for slot in step.op.writes for read in load.op.reads)
         return changes_address or bool(step.op.place and load.op.place and _conflicts(load.op, step.op))
 
-    def _float(self, load: Step) -> None:
+    def _float(self, load: PlannedStep) -> None:
         assert load.op
         users = {user for word in load.result for user in self.users[word]}
         home = Home(load.op, load.needs)

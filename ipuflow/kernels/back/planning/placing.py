@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.back.machine import A_REGISTERS, MachineOp, Slot, VirtualRegister, copy
-from ipuflow.kernels.back.planning.dataflow import Dataflow, Home, HomePart, Step, Words, memory_copy
+from ipuflow.kernels.back.planning.dataflow import Dataflow, Home, HomePart, PlannedStep, Words, memory_copy
 
 _STEPS_OVERLAPPED = 3
 
@@ -18,9 +18,10 @@ _STEPS_OVERLAPPED = 3
 class Recipe(NamedTuple):
     """What the search may vary."""
 
-    order: Sequence[Step]
+    order: Sequence[PlannedStep]
     residents: Mapping[VirtualRegister, int]  # variables that keep a register for a whole loop
     seed: int  # for the weights of the costs below
+    loads_in_place: bool = False  # the next value of a resident is loaded into its registers, and not moved there
 
 
 def _first_free(busy: int, time: int) -> int:
@@ -28,12 +29,13 @@ def _first_free(busy: int, time: int) -> int:
     return time + (free & -free).bit_length() - 1
 
 
-class Placer:
+class RegisterPlacer:
     def __init__(self, flow: Dataflow, recipe: Recipe, registers: VirtualRegister, is_overlapped: bool) -> None:
         """`registers` stands for the whole $a file."""
         self.flow = flow
         self.registers = registers
         self.residents = recipe.residents
+        self.loads_in_place = recipe.loads_in_place
         self.times: dict[MachineOp, int] = {}  # the instructions, in an order that keeps their meaning
         self.homes = dict(flow.homes)
         self.content: list[int | None] = [None] * A_REGISTERS
@@ -41,7 +43,7 @@ class Placer:
         self.ready = [0] * A_REGISTERS  # the first bundle that can read each register
         self.free = [0] * A_REGISTERS  # and the first that can write it
         self.busy = {"main": 0, "aux": 0}  # a bit for each bundle
-        self.done: dict[Step, int] = {}
+        self.done: dict[PlannedStep, int] = {}
         self.stored: dict[Home, int] = {}
         self.pair_homes: dict[Words, Home] = {}
         self.position = 0
@@ -89,7 +91,7 @@ class Placer:
         self.times[op] = time
         return time
 
-    def _place(self, step: Step) -> None:
+    def _place(self, step: PlannedStep) -> None:
         held: dict[Words, int] = {}
         for words in sorted(filter(None, step.operands), key=len, reverse=True):
             locked = {register + at for other, register in held.items() for at in range(len(other))}
@@ -110,7 +112,7 @@ class Placer:
             earliest = max(
                 [earliest, *(self.ready[first + at] for words, first in held.items() for at in range(len(words)))]
             )
-            register = self._resident_register(step)
+            register = self._resident_register(step.result)
             if register is None:
                 register = self._choose(step.result, op.lane, earliest, set())
             self._vacate(register, len(step.result))
@@ -118,18 +120,18 @@ class Placer:
             writes[0] = self._slot(register, len(step.result))
         self.done[step] = self._emit(op.with_slots(writes, reads), earliest)
 
-    def _resident_register(self, step: Step) -> int | None:
-        """A result that is the next value of a resident goes straight there, once the old value has been used."""
+    def _resident_register(self, words: Words) -> int | None:
+        """What is the next value of a resident goes straight there, once the old value has been used."""
         for variable, first in self.residents.items():
             for output in self.flow.outputs.get(variable, ()):
                 assert output.target
-                if output.operands[0] == step.result:
+                if output.operands[0] == words:
                     old = self.flow.inputs[variable][output.target.first :][: output.target.width]
                     if not any(self.uses[word] for word in old):
                         return first + output.target.first
         return None
 
-    def _hand_on(self, step: Step, held: Mapping[Words, int], earliest: int) -> int:
+    def _hand_on(self, step: PlannedStep, held: Mapping[Words, int], earliest: int) -> int:
         assert step.target
         ((words, register),) = held.items()
         source = self._slot(register, len(words))
@@ -153,7 +155,8 @@ class Placer:
         for register in range(A_REGISTERS - width, -1, -width):
             if tuple(self.content[register : register + width]) == words:
                 return register
-        register = self._choose(words, "main", 0, locked, is_operand=True)
+        resident = self._resident_register(words) if self.loads_in_place else None
+        register = self._choose(words, "main", 0, locked, is_operand=True) if resident is None else resident
         low, high = self.homes.get(words[0]), self.homes.get(words[-1])
         if low and high and low.home is high.home and (low.first, high.first) == (0, 1):
             self._vacate(register, 2)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from ipuflow.kernels.back.liveness import Lives, find_lives
 from ipuflow.kernels.back.machine import A_REGISTERS, Code, MachineOp, Slot, VirtualRegister, copy
-from ipuflow.kernels.back.pipelining import turned
-from ipuflow.kernels.back.planning.dataflow import Dataflow, Step, UnplannableError, is_planned
-from ipuflow.kernels.back.planning.placing import Placer, Recipe
+from ipuflow.kernels.back.pipelining import pipeline, turned
+from ipuflow.kernels.back.planning.dataflow import Dataflow, PlannedStep, UnplannableError, is_planned
+from ipuflow.kernels.back.planning.placing import Recipe, RegisterPlacer
 from ipuflow.kernels.back.spilling import spill
 
 _CLOSING_ROLES = ("advance", "branch", "count_down", "repeat")
@@ -22,6 +22,7 @@ _LEAST_PAIR_OPERATIONS = 6  # in a block that is not a whole loop
 _MOST_STEPS = 400
 _MOST_RESIDENTS = 6
 _MOST_TRIES = 120
+_MOST_TRIES_IN_VAIN = 30
 
 
 class _Plan(NamedTuple):
@@ -95,6 +96,13 @@ class _Search:
         self.random = random.Random(0)
         self.fewest = math.inf  # of the bundles of any plan so far
         self.candidates: list[VirtualRegister] = []  # to be residents, from the one that would save most
+        lanes = [step.op.lane for step in flow.steps if step.op]
+        loads = {part.home for part in flow.homes.values() if isinstance(part.home.place, MachineOp)}
+        # What does not fit beside two pairs of operands must be loaded in every pass.
+        reloads = max(sum(variable.width for variable in flow.inputs) - A_REGISTERS // 2, 0) // 2
+        self.least = max(lanes.count("aux"), lanes.count("main") + len(loads) + reloads)
+        handed_on = (words for steps in flow.outputs.values() for step in steps for words in step.operands)
+        self.carries_loads = any(words and words[0] in flow.homes for words in handed_on)
         is_counted_loop = code in code.successors and code.ops[-1].role in ("repeat", "count_down")
         if is_counted_loop:
             self.candidates = sorted(flow.inputs, key=lambda variable: -self._saving(variable))
@@ -117,15 +125,16 @@ class _Search:
 
     def _tried(self, recipe: Recipe) -> _Plan:
         loop = self.code.repeat if self.code.repeat and self.code.repeat.is_overlapped else None
-        times = Placer(self.flow, recipe, self.registers, loop is not None).times
+        times = RegisterPlacer(self.flow, recipe, self.registers, loop is not None).times
         ops = list(times)
         bundles = 1 + max(times.values(), default=0)
         main = sum(op.lane == "main" for op in ops)
         busiest = max(main, len(ops) - main)
-        if loop and busiest <= self.fewest:
+        if loop and busiest < self.fewest:
+            bundles = len(pipeline(ops, loop).body)
+        elif loop and busiest == self.fewest:  # it can be no better, so a quicker look will do
             bundles = len(turned(ops, {op for op in ops if times[op] < bundles // 2}, loop))
         self.fewest = min(self.fewest, bundles)
-        # Pipelining may do better than this, with other registers, but never better than the busier lane.
         return _Plan((bundles, busiest, len(ops)), recipe, ops)
 
     def _first_plan(self) -> _Plan:
@@ -136,19 +145,22 @@ class _Search:
         orders = dict.fromkeys(tuple(_in_order(steps, priorities)) for priorities in (as_given, as_written))
         best = min((self._tried(Recipe(order, {}, 0)) for order in orders), key=lambda plan: plan.score)
         for variable in self.candidates[:_MOST_RESIDENTS]:
+            if best.score[0] <= self.least:
+                break
             if (residents := self._residents([*best.recipe.residents, variable])) is not None:
                 best = min(best, self._tried(best.recipe._replace(residents=residents)), key=lambda plan: plan.score)
+        if best.recipe.residents and self.carries_loads:
+            best = min(best, self._tried(best.recipe._replace(loads_in_place=True)), key=lambda plan: plan.score)
         return best
 
     def best(self, tries: int) -> _Plan:
         best = self._first_plan()
-        lanes = [step.op.lane for step in self.flow.steps if step.op]
-        loads = {part.home for part in self.flow.homes.values() if isinstance(part.home.place, MachineOp)}
-        least = max(lanes.count("aux"), lanes.count("main") + len(loads))
+        in_vain = 0
         for _ in range(tries):
-            if best.score[0] <= least:
+            if best.score[0] <= self.least or in_vain > _MOST_TRIES_IN_VAIN:
                 break
             plan = self._tried(self._changed(best.recipe))
+            in_vain = 0 if plan.score < best.score else in_vain + 1
             best = plan if plan.score <= best.score else best
         return best
 
@@ -159,10 +171,12 @@ class _Search:
             kept = [variable for variable in self.candidates if (variable in recipe.residents) != (variable in flipped)]
             if (residents := self._residents(kept)) is not None:
                 return recipe._replace(residents=residents)
+        if luck < 0.2 and self.carries_loads:
+            return recipe._replace(loads_in_place=not recipe.loads_in_place)
         if luck < 0.4:
             return recipe._replace(seed=self.random.getrandbits(30))
         # A step that moves takes along those that it needs, or that need it.
-        priorities: dict[Step, float] = {step: position for position, step in enumerate(recipe.order)}
+        priorities: dict[PlannedStep, float] = {step: position for position, step in enumerate(recipe.order)}
         moved = self.random.choice(recipe.order)
         priorities[moved] += self.random.choice((-1, 1)) * (1.5 + self.random.expovariate(0.3))
         for step in reversed(recipe.order):
@@ -171,10 +185,12 @@ class _Search:
         return recipe._replace(order=_in_order(recipe.order, priorities))
 
 
-def _in_order(steps: Sequence[Step], priorities: dict[Step, int] | dict[Step, float]) -> list[Step]:
+def _in_order(
+    steps: Sequence[PlannedStep], priorities: dict[PlannedStep, int] | dict[PlannedStep, float]
+) -> list[PlannedStep]:
     """Of the steps whose needs are met, the one with the lowest priority comes next."""
     waiting = {step: len(step.needs) for step in steps}
-    followers: dict[Step, list[int]] = {step: [] for step in steps}
+    followers: dict[PlannedStep, list[int]] = {step: [] for step in steps}
     for position, step in enumerate(steps):
         for need in step.needs:
             followers[need].append(position)

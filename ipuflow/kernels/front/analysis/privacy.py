@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front.analysis.sharing import may_differ, sole_worker, sources
+from ipuflow.kernels.front.analysis import reducing
+from ipuflow.kernels.front.analysis.reducing import REARRANGEMENTS, SUMS
+from ipuflow.kernels.front.analysis.sharing import deciding_tests, may_differ, sole_worker, sources
 from ipuflow.kernels.front.context import PartialValue, TraceContext
 from ipuflow.kernels.front.memory import Touch
 from ipuflow.kernels.front.values import LaneValue
@@ -17,13 +19,11 @@ from ipuflow.kernels.ir import SsaNode
 from ipuflow.target.chip import WORKERS
 
 _Mark = TypeVar("_Mark")
-_SUMS = ("add", "sub", "sum")
-_REARRANGEMENTS = ("phi", "copy", "lane", "pack", "to_a", "atom", "f16tof32", "f16v2tof32", "f32fromi32")
 
 
 def check(c: TraceContext) -> None:
     has_locals = any(touch.place.arrays & c.memory.locals for touch in c.memory.touches)
-    if not c.partials and not c.sums and not (has_locals and c.regions):
+    if not c.partials and not c.combinations and not (has_locals and c.regions):
         return
     partial = _partial_values(c)
     per_worker = _spread(c, {c.worker: True}, lambda node: () if node in c.shared_indices else node.args)
@@ -37,13 +37,26 @@ def check(c: TraceContext) -> None:
         has_won = any(test in partial and test in combined for test in store.guards)  # `if best == all_max(best)`
         if origins and not (has_own_place or has_won or _takes_turns(c, store, stores, per_worker)):
             raise _used_as_shared(origins[0], store.line)
-    for value, line in c.sums:
-        for part in value.parts:
+    for combination in c.combinations:
+        if not _is_corrected(c, combination.value):
+            reducing.check(c, combination, partial)
+        line = combination.line
+        for part in combination.value.parts if combination.op == "add" else ():
             if part in partial:
                 if _has_common_start(c, part, partial, per_worker):
                     raise _counted_six_times(partial[part].what, line, ("the loop is", partial[part].line))
             else:
                 _check_total_of_range(c, part, per_worker, line)
+
+
+def _is_corrected(c: TraceContext, value: LaneValue) -> bool:
+    """Whether a combined value has been used on the workers' own since their loop, as in a running softmax."""
+    inputs = sources(value.parts, lambda node: node in c.partials, lambda node: _inputs_with_tests(c, node))
+    return any(node in c.combined for node in inputs)
+
+
+def _inputs_with_tests(c: TraceContext, node: SsaNode) -> Iterable[SsaNode]:
+    return (*node.args, *deciding_tests(c, node)) if node.op == "phi" else node.args
 
 
 def _counted_six_times(what: str, line: int, related: tuple[str, int] | None = None) -> MistakeError:
@@ -57,14 +70,15 @@ def _counted_six_times(what: str, line: int, related: tuple[str, int] | None = N
 def _check_total_of_range(c: TraceContext, total: SsaNode, per_worker: dict[SsaNode, bool], line: int) -> None:
     """A loop over a range is either run whole by every worker, or shared by hand, as in `range(worker(), n, 6)`."""
     headers = {loop.header for loop in c.b.loops}
-    terms = sources([total], lambda node: node.op not in _REARRANGEMENTS and not node.op.endswith(_SUMS))
+    terms = sources([total], lambda node: node.op not in REARRANGEMENTS and not node.op.endswith(SUMS))
     running = [node for node in terms if node.op == "phi" and node.block in headers and node not in c.limits]
-    if running and not c.names_workers and not may_differ(c, [total]):
+    is_whole = running or any(node in c.combined for node in sources([total]))
+    if is_whole and not c.names_workers and not may_differ(c, [total]):
         message = "every worker has added up the whole of this total, so all_sum would give six times it"
         raise MistakeError(f"{message}; loop over parallel, or leave out all_sum", line)
     for start in (phi.args[0] for phi in running):
         is_zero = all(
-            node.op in _REARRANGEMENTS or (node.op == "constant" and not node.data) for node in sources([start])
+            node.op in REARRANGEMENTS or (node.op == "constant" and not node.data) for node in sources([start])
         )
         if not (is_zero or start in running or start in per_worker or may_differ(c, [start])):
             raise _counted_six_times("this total", line)
@@ -106,26 +120,13 @@ def _spread(
 
 
 def _partial_values(c: TraceContext) -> dict[SsaNode, PartialValue]:
-    def inputs_of(node: SsaNode) -> Iterable[SsaNode]:
-        return (*node.args, *_deciding_tests(c, node)) if node.op == "phi" else node.args
-
     partial = dict(c.partials)
     while True:
-        _spread(c, partial, inputs_of)
+        _spread(c, partial, lambda node: _inputs_with_tests(c, node))
         loaded = {node: origin for node, origin in _partial_loads(c, partial) if node not in partial}
         if not loaded:
             return partial
         partial |= loaded
-
-
-def _deciding_tests(c: TraceContext, phi: SsaNode) -> Iterator[SsaNode]:
-    """Those of the branches that choose which way control comes to a phi."""
-    assert phi.block
-    before = phi.block.dominators & ~phi.block.bit
-    between = 1 << before.bit_length() >> 1  # the last block that all the ways have in common
-    for predecessor in phi.block.predecessors:
-        between |= predecessor.dominators & ~before
-    return (block.test for block in c.b.blocks if block.test and block.bit & between)
 
 
 def _partial_loads(c: TraceContext, partial: dict[SsaNode, PartialValue]) -> Iterator[tuple[SsaNode, PartialValue]]:
@@ -147,6 +148,14 @@ def _partial_loads(c: TraceContext, partial: dict[SsaNode, PartialValue]) -> Ite
             yield from ((part, PartialValue("local array", store.line)) for part in load.loaded.parts)
 
 
+def _stored_outside_loops(c: TraceContext, load: SsaNode) -> tuple[SsaNode, ...]:
+    """What is put in a load's array before it, other than by parallel loops."""
+    shared = {position for region in c.regions for position in region.touches}
+    touches = (touch for position, touch in enumerate(c.memory.touches) if position not in shared)
+    stored = (touch.stored for touch in touches if touch.stored and touch.place.arrays & load.data.arrays)
+    return tuple(part for value in stored for part in value.parts if part.number < load.number)
+
+
 def _has_common_start(
     c: TraceContext, total: SsaNode, partial: dict[SsaNode, PartialValue], per_worker: dict[SsaNode, bool]
 ) -> bool:
@@ -157,8 +166,10 @@ def _has_common_start(
         node = pending.pop()
         if node in c.partials:
             terms = c.partials[node].start
-        elif node.op in _REARRANGEMENTS or (node in partial and node.op.endswith(_SUMS)):
+        elif node.op in REARRANGEMENTS or (node in partial and node.op.endswith(SUMS)):
             terms = node.args
+        elif node in partial and node.op == "load":
+            terms = _stored_outside_loops(c, node)
         elif node in partial:
             terms = tuple(term for term in node.args if term in partial) if node.op.endswith("mul") else ()
         elif node in per_worker or (node.op == "constant" and not node.data):

@@ -49,22 +49,29 @@ def doubtful_groups(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) ->
 
 
 def possible_race(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Race | None:
-    return hazards(c, loop, touches, may_test=False).race
+    """One between any two passes, whatever the loop's sizes."""
+    return _hazards(c, loop, touches, is_between_workers=False).race
 
 
-def hazards(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], may_test: bool) -> Hazards:
+def hazards_between_workers(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Hazards:
+    return _hazards(c, loop, touches, is_between_workers=True)
+
+
+def _hazards(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], is_between_workers: bool) -> Hazards:
     facts = Facts(c, loop)
     first = None
     found: list[Conflict] = []
     for group in doubtful_groups(c, loop, touches):
         pairs: dict[object, tuple[Race, AccessPair]] = {}
         for race in _candidates(c, loop, group):
+            if is_between_workers and all(_is_placed_by_worker(c, touch) for touch in race):
+                continue
             pair = AccessPair(facts, *race)
             pairs.setdefault((pair.overlap, *pair.known), (race, pair))
             if len(pairs) > _MOST_PAIRS:
                 return Hazards(race)
-        early = (number for number, node in facts.invariants.items() if may_test and _is_known_at_start(c, loop, node))
-        testable = frozenset(early)
+        invariants = facts.invariants.items() if is_between_workers else ()
+        testable = frozenset(number for number, node in invariants if _is_known_at_start(c, loop, node))
         for race, pair in pairs.values():
             by_rows = len(pairs) <= _MOST_PAIRS_BY_ROWS or not pair.has_unrelated_offset
             for conflict in pair.conflicts(testable, by_rows):
@@ -86,12 +93,8 @@ def _candidates(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Ite
     for store, other in combinations_with_replacement(stores_first, 2):
         if not store.stored:
             return
-        is_shared = loop.index in c.shared_indices
-        if is_shared and _is_placed_by_worker(c, store) and _is_placed_by_worker(c, other):
-            continue
-        if is_shared and store.stored == other.stored and _stores_a_flag(c, loop, store):
-            continue
-        yield Race(store, other)
+        if not (store.stored == other.stored and _stores_a_flag(c, loop, store)):
+            yield Race(store, other)
 
 
 def _is_placed_by_worker(c: TraceContext, touch: Touch) -> bool:
@@ -120,7 +123,7 @@ def _is_known_at_start(c: TraceContext, loop: SsaLoop, invariant: SsaNode) -> bo
     return True
 
 
-def test_for(c: TraceContext, loop: SsaLoop, found: Hazards, count: SsaNode) -> SsaNode:
+def meeting_test(c: TraceContext, loop: SsaLoop, found: Hazards, count: SsaNode) -> SsaNode:
     """A word that is 0 if the passes keep apart. It is made in the present block, which comes before the loop."""
     b = c.b
     copies: dict[SsaNode, SsaNode] = {}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.context import Region, TraceContext
@@ -19,15 +20,29 @@ def sole_worker(c: TraceContext, guards: Sequence[SsaNode]) -> int | None:
     return None
 
 
-def sources(nodes: Iterable[SsaNode], is_left_out: Callable[[SsaNode], bool] = lambda node: False) -> Iterator[SsaNode]:
+def sources(
+    nodes: Iterable[SsaNode],
+    is_left_out: Callable[[SsaNode], bool] = lambda node: False,
+    inputs_of: Callable[[SsaNode], Iterable[SsaNode]] = attrgetter("args"),
+) -> Iterator[SsaNode]:
     """Some nodes, and all that they are computed from."""
     pending = list(nodes)
     seen = set(pending)
     while pending:
         if not is_left_out(node := pending.pop()):
             yield node
-            pending += (fresh := set(node.args) - seen)
+            pending += (fresh := set(inputs_of(node)) - seen)
             seen |= fresh
+
+
+def deciding_tests(c: TraceContext, phi: SsaNode) -> Iterator[SsaNode]:
+    """Those of the branches that choose which way control comes to a phi."""
+    assert phi.block
+    before = phi.block.dominators & ~phi.block.bit
+    between = 1 << before.bit_length() >> 1  # the last block that all the ways have in common
+    for predecessor in phi.block.predecessors:
+        between |= predecessor.dominators & ~before
+    return (block.test for block in c.b.blocks if block.test and block.bit & between)
 
 
 def may_differ(c: TraceContext, nodes: Iterable[SsaNode]) -> bool:

@@ -26,7 +26,7 @@ from ipuflow.kernels.ir import BasicBlock, SsaLoop, SsaNode
 
 
 @dataclass
-class Draft:
+class LoopDraft:
     t: Interpreter
     mark: Mark
     loop: SsaLoop
@@ -124,7 +124,7 @@ def assigned_in(node: ast.AST) -> Iterator[str]:
             yield from assigned_in(child)
 
 
-def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[SsaLoop], None]) -> Draft:
+def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[SsaLoop], None]) -> LoopDraft:
     """`begin` starts a pass. Tracing is repeated until each variable has a type that suits every pass."""
     b = t.b
     shapes = dict[str, Shape]()
@@ -148,7 +148,7 @@ def draft_loop(t: Interpreter, statement: ast.For | ast.While, begin: Callable[[
             blocks = b.blocks[mark.lengths[0] + 1 :]
             touches = t.memory.touches[mark.lengths[2] :]
             has_loops = t.inner_loops > inner_loops
-            return Draft(t, mark, loop, carried, breaks, blocks, touches, t.obstacles > obstacles, has_loops)
+            return LoopDraft(t, mark, loop, carried, breaks, blocks, touches, t.obstacles > obstacles, has_loops)
         t.go_back(mark)
         t.names.update(spoilt)
 

@@ -8,10 +8,11 @@ from typing import TypeAlias
 
 from ipuflow.kernels.front import arithmetic
 from ipuflow.kernels.front.builtins import across_lanes
-from ipuflow.kernels.front.context import TraceContext, number
-from ipuflow.kernels.front.loops.drafts import Draft
+from ipuflow.kernels.front.context import Mode, TraceContext, number
+from ipuflow.kernels.front.loops.drafts import LoopDraft
 from ipuflow.kernels.front.values import LaneValue, cast, typed
-from ipuflow.kernels.front.variables import resolved
+from ipuflow.kernels.front.variables import Carried, resolved
+from ipuflow.kernels.tactics import Tactic
 from ipuflow.kernels.types import Type
 
 # By name, the operation and the type.
@@ -21,7 +22,20 @@ Totals: TypeAlias = dict[str, tuple[str, Type]]
 _OPERATIONS = {"f32add": "add", "f32min": "min", "f32max": "max", "f16v2min": "min", "f16v2max": "max"}
 
 
-def find(draft: Draft) -> Totals:
+def to_widen(statement: ast.For, draft: LoopDraft, is_shared: bool) -> tuple[Totals, frozenset[ast.stmt]]:
+    """The totals that need not stop a loop from being widened, and any additions that must keep their order."""
+    choices = draft.t.choices
+    totals = _find(draft) if is_shared or choices.is_users else {}
+    if is_shared or not totals:  # the order of a sum in a parallel loop is not defined
+        return totals, frozenset()
+    if _have_no_order(draft, totals):
+        gains = any(touch.stored for touch in draft.touches) or choices.tactics.uses(Tactic.WIDEN_SUMS)
+        return totals if gains else {}, frozenset()
+    in_order = _sums_in_order(statement, totals)
+    return (totals, in_order) if in_order and choices.tactics.uses(Tactic.WIDEN_SUMS) else ({}, frozenset())
+
+
+def _find(draft: LoopDraft) -> Totals:
     """Nothing, unless every variable that one pass hands to the next is such a total."""
     if not draft.carries_values or not draft.t.is_reachable:
         return {}
@@ -40,7 +54,20 @@ def find(draft: Draft) -> Totals:
     return totals
 
 
-def sums_in_order(statement: ast.For, totals: Totals) -> frozenset[ast.stmt]:
+def _have_no_order(draft: LoopDraft, totals: Totals) -> bool:
+    """Whether each total of a `range` is an extreme, or is added to by all the passes of a parallel loop around it."""
+
+    def is_of_parallel_loop(variable: object) -> bool:
+        while isinstance(variable, Carried):
+            if variable.loop.index in draft.t.shared_indices:
+                return draft.t.choices.mode is Mode.SHARED
+            variable = variable.initial
+        return False
+
+    return all(op != "add" or is_of_parallel_loop(draft.carried[name]) for name, (op, _) in totals.items())
+
+
+def _sums_in_order(statement: ast.For, totals: Totals) -> frozenset[ast.stmt]:
     """The statements `total += term` of a loop's body, if they are all that it does with its totals."""
     additions = {
         inner.target.id: inner

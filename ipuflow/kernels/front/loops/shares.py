@@ -1,16 +1,17 @@
 """Whether the workers can share a loop, which passes each of them runs, and what that leaves in its variables."""
 
 import ast
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels import integers
-from ipuflow.kernels.front.analysis import dependence, races
+from ipuflow.kernels.front.analysis import dependence, races, reducing
 from ipuflow.kernels.front.analysis.sharing import sources
 from ipuflow.kernels.front.context import Mode, PartialValue, TraceContext
-from ipuflow.kernels.front.loops.drafts import Draft, assigned_in
+from ipuflow.kernels.front.loops.drafts import LoopDraft, assigned_in
 from ipuflow.kernels.front.memory import Touch
 from ipuflow.kernels.front.values import LaneValue, typed
-from ipuflow.kernels.front.variables import Carried, Names
+from ipuflow.kernels.front.variables import Carried, Names, resolved
 from ipuflow.kernels.ir import HIGHEST, SsaNode
 from ipuflow.kernels.notes import line_mark
 from ipuflow.target.chip import WORKERS
@@ -24,12 +25,12 @@ class Sharing(NamedTuple):
     if_only: SsaNode | None = None  # a word that is made before the loop. If it is 0, the loop is shared after all
 
 
-def common_touches(draft: Draft) -> list[Touch]:
+def common_touches(draft: LoopDraft) -> list[Touch]:
     """Those of arrays that all the workers see."""
     return [touch for touch in draft.touches if touch.place.arrays & ~draft.t.memory.private]
 
 
-def judge(draft: Draft, count: SsaNode, is_promised: bool) -> Sharing:
+def judge(draft: LoopDraft, count: SsaNode, is_promised: bool) -> Sharing:
     """A generated kernel's `parallel` is taken at its word. A user's must be shown or promised to be safe."""
     t = draft.t
     if draft.loop.leaves_early:
@@ -43,8 +44,9 @@ def judge(draft: Draft, count: SsaNode, is_promised: bool) -> Sharing:
         races.refuse_certain_races(t, draft.loop, touches, count.low)
     if not t.choices.is_users:
         return Sharing(is_independent=True)
+    t.finishing_operations = reducing.finishing_operations(t, _carried_values(draft))
     doubtful = [touch for group in races.doubtful_groups(t, draft.loop, touches) for touch in group]
-    found = races.hazards(t, draft.loop, touches, may_test=not is_promised)
+    found = races.hazards_between_workers(t, draft.loop, touches)
     if found.race and not found.conflicts and not is_promised:
         return Sharing(is_independent=False, why_one_worker=_explained(t, found.race))
     for touch in doubtful:
@@ -53,9 +55,16 @@ def judge(draft: Draft, count: SsaNode, is_promised: bool) -> Sharing:
         # Passes that one worker runs may still meet, in its own part of an array.
         return Sharing(is_independent=not found.race and not (doubtful and t.names_workers))
     with t.b.at(draft.mark.block):
-        test = races.test_for(t, draft.loop, found, count)
+        test = races.meeting_test(t, draft.loop, found, count)
     name = t.memory.name_of(found.race.store.place.arrays)
     return Sharing(False, f'its sizes and offsets let two passes use one element of "{name}"', test)
+
+
+def _carried_values(draft: LoopDraft) -> dict[str, tuple[Sequence[SsaNode], Sequence[SsaNode]]]:
+    """What each variable is as a pass starts, and as it ends."""
+    ends = ((name, resolved(draft.t.names[name])) for name, variable in draft.carried.items() if variable.phis)
+    numbers = ((name, end) for name, end in ends if isinstance(end, LaneValue))
+    return {name: (draft.carried[name].phis, end.parts) for name, end in numbers} if draft.t.is_reachable else {}
 
 
 def _explained(c: TraceContext, race: races.Race) -> str:
@@ -67,7 +76,7 @@ def _explained(c: TraceContext, race: races.Race) -> str:
     )
 
 
-def _why_unfit(draft: Draft) -> str:
+def _why_unfit(draft: LoopDraft) -> str:
     """Why a loop that is not marked as parallel cannot be shared out, or nothing."""
     t = draft.t
     if draft.carries_values:
@@ -87,7 +96,7 @@ def _why_unfit(draft: Draft) -> str:
     return ""
 
 
-def mark_what_is_carried(statement: ast.For, draft: Draft) -> None:
+def mark_what_is_carried(statement: ast.For, draft: LoopDraft) -> None:
     t = draft.t
     t.varying.update(draft.loop.header.phis)
     for name, variable in draft.carried.items() if t.choices.is_users else ():
@@ -101,9 +110,8 @@ def mark_what_is_left(c: TraceContext, statement: ast.For, before: Names, start:
             continue
         first = before.get(name)
         first = first.value() if isinstance(first, Carried) and first.is_read else first
-        origin = PartialValue(
-            f'"{name}"', statement.lineno, typed(c.b, first).parts if isinstance(first, LaneValue | int | float) else ()
-        )
+        starts = typed(c.b, first).parts if isinstance(first, LaneValue | int | float) else ()
+        origin = PartialValue(f'"{name}"', statement.lineno, starts, c.finishing_operations.get(name, frozenset()))
         parts = []
         for part in value.parts:
             if part.number > start.number and any(node.op == "phi" for node in sources([part])):

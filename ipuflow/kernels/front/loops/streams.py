@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ipuflow.kernels import integers
 from ipuflow.kernels.front.analysis import dependence
 from ipuflow.kernels.front.context import TraceContext, number
-from ipuflow.kernels.front.loops.drafts import Draft
+from ipuflow.kernels.front.loops.drafts import LoopDraft
 from ipuflow.kernels.front.values import scalar, typed
 from ipuflow.kernels.ir import EFFECTS, Affine, SsaBuilder, SsaLoop, SsaNode
 
@@ -25,7 +25,7 @@ class StreamedLoop(NamedTuple):
     other: SsaNode | None = None  # an operand that never changes
 
 
-def find(draft: Draft) -> StreamedLoop | None:
+def find(draft: LoopDraft) -> StreamedLoop | None:
     loop = draft.loop
     effects = [node for block in draft.blocks for node in block.nodes if node.op in EFFECTS]
     if len(draft.blocks) > 1 or len(effects) != 1 or effects[0].op != "store" or draft.carries_values:

@@ -3,15 +3,18 @@
 import ast
 
 from ipuflow.kernels.front.analysis import dependence
-from ipuflow.kernels.front.loops.drafts import Draft
+from ipuflow.kernels.front.loops.drafts import LoopDraft
 
 _LEAST_PASSES = 8
 _MOST_OPERATIONS = 120
 _FIRST = "first of two passes"  # no user's variable has such a name
 
 
-def may_gain(draft: Draft, expected_passes: float) -> bool:
+def may_gain(statement: ast.For, draft: LoopDraft, expected_passes: float) -> bool:
     """A loop with branches pays for each pass, and the passes of a stencil load the same elements."""
+    t = draft.t
+    if not t.choices.is_users or t.in_library or statement in t.choices.plain_loops:
+        return False
     size = sum(len(block.nodes) for block in draft.blocks)
     if draft.has_loops or draft.has_obstacles or draft.loop.leaves_early or size > _MOST_OPERATIONS:
         return False

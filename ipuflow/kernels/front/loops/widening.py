@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ipuflow.kernels.front.analysis import dependence, races
 from ipuflow.kernels.front.analysis.dependence import Motion
-from ipuflow.kernels.front.loops.drafts import Draft
+from ipuflow.kernels.front.loops.drafts import LoopDraft
 from ipuflow.kernels.front.memory import Touch
-from ipuflow.kernels.ir import trailing_zeros
+from ipuflow.kernels.ir import Affine, SsaNode, trailing_zeros
 from ipuflow.kernels.tactics import Tactic
 from ipuflow.kernels.types import FLOATS
 
@@ -30,7 +30,7 @@ class NotWidened(NamedTuple):
     reason: str
 
 
-def plan(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> Widening | NotWidened:
+def plan(statement: ast.For, draft: LoopDraft, step: int, has_totals: bool) -> Widening | NotWidened:
     t = draft.t
     if reason := _obstacle(statement, draft, step, has_totals):
         return NotWidened(reason)
@@ -55,7 +55,7 @@ def plan(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> Widen
     tactics = t.choices.tactics
     has_choice = len(heads) > 1 and any(_alignment([stream], head) == 3 for stream in streams for head in heads[1:2])
     head = heads[1] if (has_choice or heads[0]) and heads[1:] and tactics.uses(Tactic.OTHER_ALIGNMENT) else heads[0]
-    if not has_narrow and operations <= _MOST_OPERATIONS_DOUBLED and _has_neighbours(streams):
+    if not has_narrow and operations <= _MOST_OPERATIONS_DOUBLED and _shares_arithmetic(draft):
         lanes = 4 if tactics.uses(Tactic.FOUR_LANES) else lanes
     shared_tests = frozenset(
         assignment for test, assignment in t.tests.items() if t.b.selections[test] >= _LEAST_SHARED_SELECTIONS
@@ -64,11 +64,11 @@ def plan(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> Widen
     return Widening(lanes, head, not has_narrow and _is_independent(draft), specialised)
 
 
-def _is_independent(draft: Draft) -> bool:
+def _is_independent(draft: LoopDraft) -> bool:
     return races.possible_race(draft.t, draft.loop, draft.touches) is None
 
 
-def _obstacle(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> str:
+def _obstacle(statement: ast.For, draft: LoopDraft, step: int, has_totals: bool) -> str:
     if draft.loop.leaves_early:
         return "it can be left early"
     if draft.has_obstacles:
@@ -81,7 +81,7 @@ def _obstacle(statement: ast.For, draft: Draft, step: int, has_totals: bool) -> 
     return "a variable that it sets is used after it" if statement in draft.t.choices.plain_loops else ""
 
 
-def _ordinary_refusal(draft: Draft, streams: Sequence[Touch], has_totals: bool) -> str:
+def _ordinary_refusal(draft: LoopDraft, streams: Sequence[Touch], has_totals: bool) -> str:
     """An innermost loop that stores neighbouring floats always gains from widening. This says why one is not such."""
     stores = [touch for touch in draft.touches if touch.stored]
     gains = any(touch.splits_a_word or (touch.stored and touch.stored.type.kind in FLOATS) for touch in stores)
@@ -115,14 +115,26 @@ def _alignment(streams: Sequence[tuple[Touch, Motion]], head: int) -> int:
     )
 
 
-def gains_from_runs(draft: Draft) -> bool:
+def gains_from_runs(draft: LoopDraft) -> bool:
     """Whether a widened loop should give each worker consecutive passes, so that one can keep a pair for the next."""
     addresses = {touch.place.address for touch in draft.touches if not touch.stored and touch.place.size == 8}
     has_neighbours = any(address.zeros < 3 and address.moved(8) in addresses for address in addresses)
     return has_neighbours and draft.t.choices.is_users and draft.t.choices.tactics.uses(Tactic.CARRY_PAIRS)
 
 
-def _has_neighbours(streams: Sequence[tuple[Touch, Motion]]) -> bool:
-    """Whether a pair of lanes loads what the next pair loads too, as a stencil's do."""
-    addresses = {touch.place.address for touch, _ in streams if not touch.stored}
-    return any(address.moved(8) in addresses for address in addresses)
+def _shares_arithmetic(draft: LoopDraft) -> bool:
+    """Whether a pass does something to an element, such as squaring it, that the pass after next does too."""
+    done = {
+        (node.op, tuple(_place_of(argument) for argument in node.args))
+        for block in draft.blocks
+        for node in block.nodes
+        if node.file == "a" and any(argument.op == "load" for argument in node.args)
+    }
+    return any(
+        (op, tuple(place.moved(8) if isinstance(place, Affine) else place for place in operands)) in done
+        for op, operands in done
+    )
+
+
+def _place_of(operand: SsaNode) -> Affine | SsaNode:
+    return operand.data.address if operand.op == "load" else operand
