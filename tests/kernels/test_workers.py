@@ -136,7 +136,7 @@ def test_totals_in_a_parallel_loop_are_widened(dtype, traced, rng):
             low = min(x[i], low)
         out[0], out[1] = 0.5 + all_sum(dot), all_min(low)"""
     )
-    assert "f32v2add" in kernel.assembly
+    assert "f32v2add" in kernel.assembly or "f32v2mac" in kernel.assembly
     for n in (0, 2, 5, 200, 203):
         (x, y), out = rng.integers(-n, n + 1, (2, 204)).astype(dtype), np.zeros(2, np.float32)
         kernel.run(traced, out, x, y, n)

@@ -72,7 +72,7 @@ class Repeat(NamedTuple):
     """Bundles that are final, and how often they run."""
 
     body: "Sequence[list[MachineOp | None]]"
-    count: int | None  # or else it is in a register
+    times: int | None  # or else that is in a register
     passes: float  # as expected
 
 

@@ -92,8 +92,7 @@ class Selector:
         if node.op == "fixed":
             return self._made.setdefault(node, VirtualRegister("m", 1, node.data).whole)
         if node.op == "constant" and node.data == 0:
-            key = (node.file, node.width)
-            return self._made.setdefault(key, VirtualRegister(node.file, node.width, ZERO + 1 - node.width).whole)
+            return self._made.setdefault(node, VirtualRegister(node.file, node.width, ZERO + 1 - node.width).whole)
         if (remake := self._recipe(node)) is None:
             return self.homes[node]
         # Arguments are fetched before the outermost loop; constants that every pass uses, before the innermost.

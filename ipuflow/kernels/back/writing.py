@@ -128,10 +128,10 @@ class AssemblyWriter:
 
     def _repeat(self, op: MachineOp, repeat: Repeat) -> None:
         self._flush()
-        if repeat.count == 1:
+        if repeat.times == 1:
             self._bundles(repeat.body)
             return
-        count, *spare = map(self._operand, op.reads) if op.reads else [str(repeat.count)]
+        count, *spare = map(self._operand, op.reads) if op.reads else [str(repeat.times)]
         top = self._label(op) if spare else ""
         if spare:
             self._line(f"{top}:", f"min {spare[0]}, {count}, {MOST_REPEATS}", f"sub {count}, {count}, {spare[0]}")

@@ -88,7 +88,9 @@ class Evaluator(TraceContext):
                 callee = self.evaluate(function)
                 given = [self.evaluate(argument) for argument in arguments]
                 named = {str(keyword.arg): self.evaluate(keyword.value) for keyword in keywords}
-                return speculation.call(self, lambda *operands: self.call(callee, operands, named), given)
+                return speculation.call(
+                    self, lambda *operands: self.call(callee, operands, named), given, isinstance(callee, Type)
+                )
             case ast.Subscript(base, ast.Slice(first, last, None)):
                 whole, start = self.subscripted(base, first) if first else (self.evaluate(base), None)
                 return self._slice(whole, start, last and self.evaluate(last))

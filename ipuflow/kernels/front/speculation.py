@@ -39,8 +39,9 @@ def binary(c: TraceContext, op: ast.operator, left: object, right: object) -> ob
     return _where_needed(c, partial(operators.binary, c, op), (left, right), stand_ins)
 
 
-def call(c: TraceContext, function: Callable[..., object], operands: Sequence[object]) -> object:
-    return _where_needed(c, function, operands, [1] * len(operands))
+def call(c: TraceContext, function: Callable[..., object], operands: Sequence[object], is_conversion: bool) -> object:
+    """0 is the cheaper stand-in, but a function such as log overflows on it."""
+    return _where_needed(c, function, operands, [0 if is_conversion else 1] * len(operands))
 
 
 def _varies(operand: object) -> bool:

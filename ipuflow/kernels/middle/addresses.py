@@ -111,6 +111,7 @@ def _new_cursor(b: SsaBuilder, loop: SsaLoop, start: Affine, step: int, may_cont
     loop.cursors.append(cursor)
     if continues:
         assert around
+        assert around.index
         assert around.latch
         gap = dict(start.terms)[around.index] * around.stride - loop.count.low * step
         with b.at(around.preheader):

@@ -36,7 +36,7 @@ def estimated_cycles(b: SsaBuilder) -> float:
     return WORKERS * slots
 
 
-def _lane_slots(block: BasicBlock) -> tuple[int, int]:
+def _lane_slots(block: BasicBlock) -> tuple[float, float]:
     slots = Counter[str]()
     packed = Counter(word for node in block.nodes if node.op == "pack" for word in node.args)
     for node in block.nodes:
