@@ -82,7 +82,7 @@ def _object_of(module: Module, is_quick: bool = False) -> bytes:
     parsed.data_layout = str(machine.target_data)
     parsed.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=1)
-    # These cost much time to compile, and gain nothing on code like ours.
+    # Level 2 and these passes cost much time to compile, and gain nothing on code like ours.
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     if is_quick:

@@ -160,14 +160,20 @@ def _run_workers(tile: TileState, core: Core, until: int) -> int:
 
 @native
 def _run_to_first_exit(tile: TileState, core: Core) -> None:
-    """Six workers leave the supervisor no cycle. Those that reach an exit do it again when its time has come."""
+    """Six workers leave the supervisor no cycle, until the next turn of the first that exits.
+
+    Those that reach an exit later than that do it again when its time has come.
+    """
     supervisor = tile.contexts[SUPERVISOR]
     _run_workers(tile, core, supervisor.time + _TURN)
     if tile.status == Status.RUNNING:
-        tile.active = _ALL_WORKERS
-        supervisor.time = tile.contexts[1].time
+        earliest = tile.contexts[1].time
         for number in range(2, 1 + chip.WORKERS):
-            supervisor.time = min(supervisor.time, tile.contexts[number].time)
+            earliest = min(earliest, tile.contexts[number].time)
+        supervisor.time = earliest if tile.active == _ALL_WORKERS else earliest + chip.WORKERS
+        for worker in range(chip.WORKERS):
+            if tile.contexts[1 + worker].time >= supervisor.time:
+                tile.active |= 1 << worker
 
 
 @native
@@ -180,9 +186,9 @@ def run_tile(tile: TileState, core: Core, until: int) -> None:
         elif is_code(supervisor.pc) and peek(tile, supervisor.pc) == _AWAIT_WORKERS:
             last_exit = _run_workers(tile, core, supervisor.time + _TURN)
             supervisor.time = supervisor.time + _TURN if tile.active else max(supervisor.time, last_exit)
+        elif tile.active == _ALL_WORKERS:
+            _run_to_first_exit(tile, core)
         else:
-            if tile.active == _ALL_WORKERS:
-                _run_to_first_exit(tile, core)
             # Cycle by cycle: the supervisor issues only in the slots that no worker owns.
             owned = tile.active >> supervisor.time % chip.WORKERS & 1
             _run_workers(tile, core, supervisor.time + 1)

@@ -160,3 +160,24 @@ def test_the_supervisor_gets_a_workers_cycles_only_once_that_has_exited():
     *workers, supervisor = np.frombuffer(tile.read(0x90000, 28), np.uint32).tolist()
     assert supervisor == workers[0] + 3 * 6  # past its store and its exit
     assert 0 < cycles - workers[5] < 36
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_supervisor_issues_in_just_the_cycles_that_exits_leave_free(seed):
+    source = """
+    .supervisor
+    launch: setzi $m0, 1f; runall $m0, $m2, 0; .rept 24; setzi $m3, 1; .endr; sync 2; br $lr
+    .worker
+    1:  get $m0, $WSR; and $m0, $m0, 7; ld32 $m1, $mvertex_base, $m0
+    2:  brnzdec $m1, 2b
+        exitz $mzero
+    """
+    tile = Tile(trace=True)
+    tile.write(0x90000, np.random.default_rng(seed).choice(np.uint32([0, 0, 1, 2, 5]), 6))
+    tile.call(source, "launch", 0x90000)
+    launched = next(issued.cycle for issued in tile.trace if issued.text.startswith("runall"))
+    exits = [issued.cycle for issued in tile.trace if issued.text.startswith("exitz")]
+    free = sorted(cycle + 6 * turns for cycle in exits for turns in range(1, 25))
+    assert len(exits) == 6
+    issues = [issued.cycle for issued in tile.trace if issued.text.startswith("setzi $m3") and issued.cycle > launched]
+    assert issues == free[:24]

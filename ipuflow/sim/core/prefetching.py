@@ -36,9 +36,11 @@ def leave_trail(core: Core, address: int) -> None:
 
 
 def prefetch_weights(tile: TileState, address: int) -> None:
-    """A kernel says where its next weights are before it waits for the workers, so they have time to arrive."""
+    """A kernel is about to load weights from `address`. Those after them are likely to be as far on again."""
+    upcoming = 2 * address - tile.weights_address
+    tile.weights_address = address
     for offset in range(0, _TILE.raw_weights.size + _LINE, _LINE):
-        prefetch(tile.memory, address + offset - memory.BASE)
+        prefetch(tile.memory, upcoming + offset - memory.BASE)
 
 
 def _prefetch_record(tile: TileState, offsets: list[int]) -> None:

@@ -163,6 +163,7 @@ class TileState(Record):
     is_strict: I64  # whether reads of unwritten memory are noticed
     watching: I64  # how closely, if a user's kernel is running
     widened: I64  # the form that `weights` have, negated if they have changed since
+    weights_address: I64  # where they were last loaded from
     half_functions: Array[F32]
     last_store: I64
     last_narrow_store: I64
@@ -195,7 +196,7 @@ class TileState(Record):
     fault_context: I64
     fault_pc: I64
     fault_detail: I64
-    padding: Annotated[Array[I64], 3]  # to a whole number of cache lines
+    padding: Annotated[Array[I64], 2]  # to a whole number of cache lines
 
 
 @record

@@ -6,7 +6,7 @@ from functools import partial
 from ipuflow.formats.watch_tables import HINT_REGISTER
 from ipuflow.jit import native, switch, when
 from ipuflow.jit.integers import choose
-from ipuflow.jit.vectors import FLOAT, Vector
+from ipuflow.jit.vectors import WORD, Vector
 from ipuflow.sim.core.causes import Cause
 from ipuflow.sim.core.cpu import MEANINGS, Cpu, is_code, means
 from ipuflow.sim.core.generator import seed
@@ -247,7 +247,8 @@ def _put_upper(cpu: Cpu, csr: int, a: Vector) -> None:
             seed(cpu.context, value)
         elif case == UpperCsr.FP_CLR:
             upper[UpperCsr.FP_STS] &= ~value
+            # A choice of lanes would become a masked store, which some hosts take very long over.
+            kept = Vector.of_bits((value >> 3 & 1) - 1)
             for chain in (EVEN, ODD):
-                kept = Vector.load(cpu.context.chains, chain, FLOAT, UNITS)
-                Vector.of_truth(value & 8, UNITS).where(0, kept).store(cpu.context.chains, chain)
+                (Vector.load(cpu.context.chains, chain, WORD, UNITS) & kept).store(cpu.context.chains, chain)
     upper[csr] = value

@@ -122,6 +122,7 @@ class _Rounds:
         kind = self.kind
         weights = {phase: self.unit.weights(phase) for phase in phases}
         upcoming = self.upcoming
+        # Each stream is fetched beside one of the later phases, where the host has time to spare.
         streams = [(upcoming.source, upcoming.source_step), (upcoming.target, upcoming.target_step)]
         streams = [stream for phase, stream in enumerate(streams, kind.phases // 2) if phase in phases]
 

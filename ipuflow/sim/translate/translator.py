@@ -107,6 +107,7 @@ class _SpeculativeCpu(Cpu):
         self.code = code
         self.held: list[tuple[int, Vector]] = []
         self.pointers: dict[int, tuple[int, int, list[int]]] = {}  # by register: its pair's words, and them unpacked
+        self.deferred: list[tuple[int, Vector]] = []  # stores that no load has followed yet
         self.overwritten: list[tuple[int, Vector]] = []
         self.accesses = _Accesses()
         self.doubts = 0
@@ -143,6 +144,8 @@ class _SpeculativeCpu(Cpu):
                     for at in range(0, access.size, 4):
                         found.race |= races(watch, window, self.number, access.pc, access.address + at, access.changes)
             self._take_back_if(found.race)
+        for index, words in self.deferred:
+            words.store(self.memory, index)
         for staged in self.staged.values():
             staged.commit()
         for name, first in self.first_repeat_state.items():
@@ -231,13 +234,29 @@ class _SpeculativeCpu(Cpu):
         self.accesses.add(address, size)
         return (address & POINTER) - memory.BASE  # the machine maps all that this can reach
 
+    def load(self, address: int, size: int) -> Vector:
+        self._store_speculatively()
+        return super().load(address, size)
+
     def store(self, address: int, value: Value) -> None:
         words = value if isinstance(value, Vector) else Vector.of_bits(value)
-        # It must not touch another tile's memory, even for a moment.
-        index = smaller(self.locate(address, 4 * words.lanes) & 0xFFFFFFFF, memory.SIZE - 4 * words.lanes)
+        if self.watching == Watching.EVERYTHING:  # which looks at what a store changes
+            self._store_speculatively()
+        index = self.locate(address, 4 * words.lanes)
         self.watch(address, 4 * words.lanes, index, words)
-        self.overwritten.append((index, Vector.load(self.memory, index, WORD, words.lanes)))
-        words.store(self.memory, index)
+        self.deferred.append((index, words))
+
+    def _store_speculatively(self) -> None:
+        """Make the deferred stores, and keep what they overwrite.
+
+        The last stores of a chunk are spared this. Reading a fresh page before writing it costs a second page fault.
+        """
+        for unchecked, words in self.deferred:
+            # It must not touch another tile's memory, even for a moment.
+            index = smaller(unchecked & 0xFFFFFFFF, memory.SIZE - 4 * words.lanes)
+            self.overwritten.append((index, Vector.load(self.memory, index, WORD, words.lanes)))
+            words.store(self.memory, index)
+        self.deferred.clear()
 
     def require_apart(self, *addresses: int) -> None:
         self.accesses.apart += itertools.combinations(map(self.accesses.add, addresses), 2)

@@ -151,6 +151,19 @@ def test_what_is_unusual_late_in_a_loop_happens_at_the_same_cycle(change, compla
     assert complaint in outcome if complaint else isinstance(outcome, int)
 
 
+def test_loads_see_the_stores_before_them_and_a_fault_undoes_none():
+    """The last store of the loop runs off the end of memory, after the first has been read back."""
+    source = """.worker
+    entry: setzi $m0, 0x60000; setzi $m1, 0xe0000; setzi $m2, 0
+    1:  st32 $m1, $m0, 0; ld32 $m3, $m0, 0; add $m2, $m2, $m3
+        st32step $m2, $mzero, $m0+=, 1; st32step $m2, $mzero, $m1+=, 1
+        bri 1b
+    """
+    outcome, translations, _ = check_agreement(lambda tile: tile.run_worker(source))
+    assert translations
+    assert "0xe8000 is outside" in outcome
+
+
 def test_code_that_moves_keeps_its_translation_and_code_that_changes_does_not():
     def counting(padding, step):
         loop = f"1: add $m1, $m1, {step}; brnzdec $m0, 1b; st32 $m1, $mvertex_base, 0; exitz $mzero"
