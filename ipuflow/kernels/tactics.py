@@ -15,7 +15,7 @@ class Tactic(Enum):
     MASK_BRANCHES = auto()  # if any lane takes a branch that only assigns, let all compute it
     OTHER_ALIGNMENT = auto()  # align a widened loop to its other arrays, by starting its vectors one pass off
     SPECIALISE = auto()  # give a test that many `where`s share its own code for when all lanes agree
-    WIDEN_SUMS = auto()  # widen the terms of a sum in a range, and add the lanes to it in order
+    WIDEN_SUMS = auto()  # widen the terms of a sum in a range, even under a test, and add the lanes in order
     SHORT_COUNTS = auto()  # give an inner loop a quicker way in for counts that one `rpt` can hold
     ACCUMULATE = auto()  # multiply and add in one instruction, in the accumulators
     SHIFT_LANES = auto()  # take an unaligned pair from the aligned pairs around it

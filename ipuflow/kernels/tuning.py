@@ -64,7 +64,10 @@ def _versions(prepare: Callable[[Tactics], SsaBuilder]) -> list[_Version]:
         if tactic in offered and sum(version.kernel.nodes_made for version in versions) < _MOST_NODES_TRIED:
             with suppress(MistakeError):  # it has made the kernel too large
                 trial = version_with(best.chosen | {tactic})
-                if trial.estimate != best.estimate:
+                if trial.estimate < best.estimate * (1 - _LEAST_GAIN):
+                    if tactic is Tactic.SHORT_COUNTS and best.chosen:  # it crowds nothing, so it needs no rival
+                        versions.remove(best)
+                    best = trial
+                if trial is best or trial.estimate != best.estimate:
                     versions.append(trial)
-                best = trial if trial.estimate < best.estimate * (1 - _LEAST_GAIN) else best
     return versions

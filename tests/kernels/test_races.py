@@ -6,6 +6,7 @@ import re
 import loop_programs
 import numpy as np
 import pytest
+from helpers import seeds
 from numpy.testing import assert_array_equal
 
 import ipuflow as ipu
@@ -138,7 +139,21 @@ def test_sizes_that_decide_are_tested_as_the_loop_starts(body, apart, meeting):
         assert_array_equal(actual[0], expected[0])
 
 
-@pytest.mark.parametrize("seed", [*range(25), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(25, 250))])
+@pytest.mark.parametrize("store", ["y[at] *= x[i]", "y[2 * at + 1] += y[2 * at] * x[i]"])
+def test_the_rows_of_a_sparse_matrix_are_shared_unless_they_overlap(store):
+    body = f"for again in range(n // 15):\n  for i in parallel(1, n):\n   for at in range(p[i], p[i + 1]): {store}"
+    kernel = ipu.kernel(HEAD + body)
+    names = {"parallel": range}
+    exec(f"def k(y, x, p, n):\n {body}", names)
+    rising = np.cumsum(np.random.default_rng(0).integers(0, 6, N + 1), dtype=np.int32)
+    for starts, workers in ((rising, 6), (np.where(np.arange(N + 1) == N - 1, np.int32(0), rising), 1)):
+        actual, expected = ((*arguments()[:2], starts, N) for _ in range(2))
+        names["k"](*expected)
+        assert workers_that_store(kernel, *actual) == workers
+        assert_array_equal(actual[0], expected[0])
+
+
+@pytest.mark.parametrize("seed", seeds(12, 250))
 def test_random_indices_give_pythons_answer_or_are_refused(seed, tile):
     """The simulator would also report a race in a loop that was wrongly shared."""
     rng = np.random.default_rng(seed)

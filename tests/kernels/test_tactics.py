@@ -4,6 +4,7 @@ import kernel_workloads
 import loop_programs
 import numpy as np
 import pytest
+from helpers import seeds
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ipuflow as ipu
@@ -15,7 +16,7 @@ from ipuflow.kernels.tactics import Tactic, Tactics
 tile = pytest.fixture(scope="module")(lambda: ipu.sim.Tile())
 
 
-@pytest.mark.parametrize("seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 300))])
+@pytest.mark.parametrize("seed", seeds(20, 400))
 def test_random_loops_with_random_tactics(seed, tile):
     rng = np.random.default_rng(seed)
     text = loop_programs.program(rng)

@@ -163,12 +163,24 @@ def _choose_registers(ops: Sequence[MachineOp], times: Sequence[int], period: in
     numbers: dict[VirtualRegister, int] = {}
     for file, free in loop.free_registers.items():
         own = [arc for arc in arcs if arc.file == file]
+        if _most_at_once([mask for variable in own for mask in arcs[variable]]) > len(free):
+            return False
         own.sort(key=lambda variable: (-variable.width, -sum(mask.bit_count() for mask in arcs[variable])))
         if not _colour(own, arcs, [0 if n in free else -1 for n in range(16)], numbers, [_MOST_COLOURING_STEPS]):
             return False
     for variable, number in numbers.items():
         variable.number = number
     return True
+
+
+def _most_at_once(masks: Sequence[int]) -> int:
+    """How many of some masks have one bit in common."""
+    levels: list[int] = []  # levels[n] has the bits that are in over n masks
+    for mask in masks:
+        for level, bits in enumerate(levels):
+            levels[level], mask = bits | mask, bits & mask
+        levels += [mask] if mask else []
+    return len(levels)
 
 
 def _colour(
@@ -185,6 +197,8 @@ def _colour(
     masks = arcs[left[0]]
     tried = set()
     for number in range(0, len(busy), variable.width):
+        if busy[number] < 0 or busy[number] & masks[0]:
+            continue
         state = (*busy[number : number + variable.width], busy[number ^ 1])
         if state in tried or any(mask & taken or taken < 0 for mask, taken in zip(masks, state, strict=False)):
             continue

@@ -109,6 +109,7 @@ class TraceContext(ABC):
         self.specialised: frozenset[ast.stmt] = frozenset()  # its tests and sums whose lanes are taken apart
         self.tests: dict[SsaNode, ast.stmt] = {}  # the truth values that were given names, and where
         self.needed: LaneValue | None = None  # in an arm that is computed either way: the lanes that take it
+        self.taking: LaneValue | None = None  # likewise, for a sum whose lanes are added in order
         self.regions: list[Region] = []
         self.fences: list[Fence] = []
         self.limits: dict[SsaNode, Affine] = {}  # what each loop's index stays below

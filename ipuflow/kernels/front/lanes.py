@@ -1,17 +1,19 @@
 """Branches in a widened loop, whose lanes are passes and so may disagree about a test."""
 
 import ast
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front import arithmetic, values
-from ipuflow.kernels.front.context import TraceContext
+from ipuflow.kernels.front.context import TraceContext, known
 from ipuflow.kernels.front.values import LaneValue, Number
-from ipuflow.kernels.front.variables import Names, Undefined, resolved
+from ipuflow.kernels.front.variables import Carried, Names, Undefined, resolved
 from ipuflow.kernels.ir import SsaNode
-from ipuflow.kernels.types import MASK16, Type
+from ipuflow.kernels.types import F32, MASK16, Type
 
 Action = Callable[[], object]
 
@@ -88,8 +90,30 @@ def _joined(c: TraceContext, things: Sequence[object]) -> object:
     return values.joined(c.b, [values.cast(c.b, number, type) for number in numbers])
 
 
-def terms_of(c: TraceContext, term: Number) -> Sequence[Number]:
-    """What each of the passes that are done at once adds to a total, in order."""
+@contextmanager
+def taken_by(c: TraceContext, test: LaneValue | None, holds: bool) -> Iterator[None]:
+    """For an arm that all the lanes compute, but only those take in which the test is `holds`."""
+    if test is not None:
+        truth = arithmetic.truth(c.b, test)
+        c.taking = truth if holds else arithmetic.invert(c.b, truth)
+    try:
+        yield
+    finally:
+        c.taking = None
+
+
+def neutral_term(total: object, op: ast.operator) -> float:
+    """The zero that leaves a total as it is. +0 is cheaper, and will do unless it is added to -0."""
+    start = known(total.initial) if isinstance(total, Carried) else None
+    may_be_negative_zero = start is None or (start == 0 and math.copysign(1, start) < 0)
+    return -0.0 if isinstance(op, ast.Add) and may_be_negative_zero else 0.0
+
+
+def terms_of(c: TraceContext, term: Number, nothing: float) -> Sequence[Number]:
+    """What each of the passes that are done at once adds to a total or takes from it, in order."""
+    if c.taking is not None:
+        single = values.cast(c.b, term, Type(F32, values.type_of(term).lanes))
+        term = arithmetic.where(c.b, c.taking, single, nothing)
     is_vector = isinstance(term, LaneValue) and term.type.lanes > 1
     return values.lanes_of(c.b, term) if isinstance(term, LaneValue) and is_vector else [term] * c.lanes
 

@@ -10,22 +10,19 @@ from typing import NamedTuple
 from ipuflow.base.syntax import parse_module
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
-from ipuflow.kernels.front import arithmetic, builtins, lanes, operators, speculation
+from ipuflow.kernels.front import builtins, lanes, operators
 from ipuflow.kernels.front.analysis import sharing
 from ipuflow.kernels.front.context import Choices, Mode, number
 from ipuflow.kernels.front.expressions import Evaluator, Function, unsupported
 from ipuflow.kernels.front.memory import ArrayValue
-from ipuflow.kernels.front.values import LaneValue, typed
-from ipuflow.kernels.front.variables import Join, Names, describe, not_always_set, resolved
+from ipuflow.kernels.front.values import LaneValue
+from ipuflow.kernels.front.variables import Join, Names, describe
 from ipuflow.kernels.ir import EFFECTS, BasicBlock
 from ipuflow.kernels.source import declared_type
-from ipuflow.kernels.tactics import Tactic
 from ipuflow.kernels.types import TRUTHS, Type
 
 _DEEPEST_CALL = 24
 _MOST_STATEMENTS = 250_000  # once loops are unrolled and helpers inlined, even if they fold to nothing
-_MOST_BLENDED = 4  # assignments in a branch that is replaced by `where`
-_MOST_MASKED = 40  # and in one that lanes compute together if any of them takes it
 
 
 class _Top(NamedTuple):
@@ -60,6 +57,9 @@ class Interpreter(Evaluator):
 
     @abstractmethod
     def run_loop(self, statement: ast.For | ast.While) -> None: ...
+
+    @abstractmethod
+    def run_if(self, statement: ast.If) -> None: ...
 
     def load_module(self, tree: ast.Module) -> None:
         for statement in tree.body:
@@ -154,7 +154,7 @@ class Interpreter(Evaluator):
 
         If nothing has happened before the test, each copy starts from the top, so that few values cross the branch.
         """
-        name, _ = _plain_assignment(body[position]) or ("", None)
+        name, _ = plain_assignment(body[position]) or ("", None)
         test = self.names.get(name)
         if not isinstance(test, LaneValue) or test.type.lanes == 1:
             return False
@@ -195,7 +195,8 @@ class Interpreter(Evaluator):
                     self.refuse_to_leave("return")
                 self.leave(self.returns, {"": value and self.evaluate(value)})
             case ast.AugAssign(ast.Name(name), op, value) if statement in self.specialised:
-                for term in lanes.terms_of(self, number(self.evaluate(value))):
+                nothing = lanes.neutral_term(self.names[name], op)
+                for term in lanes.terms_of(self, number(self.evaluate(value)), nothing):
                     self.names[name] = operators.binary(self, op, self.read(name), term)
             case ast.AugAssign(ast.Name(name), op, value):
                 self.names[name] = operators.binary(self, op, self.read(name), self.evaluate(value))
@@ -208,7 +209,7 @@ class Interpreter(Evaluator):
                 if value:
                     self.assign(target, self._as_declared(self.evaluate(value), annotation))
             case ast.If():
-                self._if(statement)
+                self.run_if(statement)
             case ast.For() | ast.While():
                 if statement.orelse:
                     raise MistakeError("a kernel's loops have no else; set a flag before the break instead")
@@ -259,78 +260,8 @@ class Interpreter(Evaluator):
                 return
         store()
 
-    def _if(self, statement: ast.If) -> None:
-        condition = self.evaluate(statement.test)
-        if (decided := self.decided(condition)) is not None:
-            self.run(statement.body if decided else statement.orelse)
-            return
-        test = typed(self.b, number(condition))
-        if self._blend(test, statement, _MOST_BLENDED):
-            return
-        arms = partial(self.run, statement.body), partial(self.run, statement.orelse)
 
-        def branch_on(one_test: object) -> None:
-            word = self.test_of(one_test)
-            self.branch(word, *arms, chance=lanes.chance_of(word))
-
-        is_of_passes = test.type.lanes > 1 and self.lanes > 1 and self.choices.is_users
-        if is_of_passes and self.choices.tactics.uses(Tactic.WIDEN_MORE):
-            if not self._mask(test, statement):
-                lanes.by_agreement(self, test, *arms, partial(lanes.lane_by_lane, self, statement, test, branch_on))
-        else:
-            branch_on(condition)
-
-    def _mask(self, test: LaneValue, statement: ast.If) -> bool:
-        """If any lane takes the branch, all compute it, and each keeps the results only if it does."""
-        if not (self._only_assigns(statement, _MOST_MASKED) and self.choices.tactics.uses(Tactic.MASK_BRANCHES)):
-            return False
-
-        def blend() -> None:
-            if not self._blend(test, statement, _MOST_MASKED, has_temporaries=True):
-                raise MistakeError("the lanes cannot compute both arms of this branch")
-
-        lanes.if_any(self, test, blend, partial(self.run, statement.orelse))
-        return True
-
-    def _only_assigns(self, statement: ast.If, most: int) -> bool:
-        """Whether its arms do no more than assign so many variables, in ways that are harmless when not needed."""
-        assignments = [_plain_assignment(inner) for inner in (*statement.body, *statement.orelse)]
-        sources = [assignment[1] for assignment in assignments if assignment]
-        if self.in_library or len(sources) < len(assignments) or len(sources) > most:
-            return False
-        assigned = {assignment[0] for assignment in assignments if assignment}
-        # A load is harmless because the test made it, which holds only while its index means the same.
-        indices = (part for node in sources for part in ast.walk(node) if isinstance(part, ast.Subscript))
-        if any(isinstance(part, ast.Name) and part.id in assigned for index in indices for part in ast.walk(index)):
-            return False
-        return self.are_harmless(sources, [statement.test])
-
-    def _blend(self, condition: LaneValue, statement: ast.If, most: int, has_temporaries: bool = False) -> bool:
-        """Do both arms and pick the results. This keeps branches out of loops."""
-        if not self._only_assigns(statement, most):
-            return False
-        assignments = filter(None, map(_plain_assignment, (*statement.body, *statement.orelse)))
-        assigned = dict.fromkeys(name for name, _ in assignments)
-        before = self.names
-        nodes_made = self.b.nodes_made
-        outcomes = []
-        for holds, arm in ((True, statement.body), (False, statement.orelse)):
-            self.names = dict(before)
-            speculation.arm(self, condition, holds, partial(self.run, arm))
-            outcomes.append([resolved(self.names.get(name)) for name in assigned])
-        self.names = before
-        kept = [choice for choice in zip(assigned, *outcomes, strict=True) if operators.can_blend(*choice[1:])]
-        if not self.is_harmless_since(nodes_made) or (len(kept) < len(assigned) and not has_temporaries):
-            if self.choices.is_users:  # or the branch would use what has been computed here, taken or not
-                self.b.forget_where(lambda node: node.number > nodes_made and node.block is not None)
-            return False
-        self.names |= {name: not_always_set(name) for name in assigned}
-        for name, x, y in kept:
-            self.names[name] = arithmetic.where(self.b, condition, number(x), number(y))
-        return True
-
-
-def _plain_assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+def plain_assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
     match statement:
         case ast.Assign([ast.Name(name)], value) | ast.AugAssign(ast.Name(name), _, value):
             return name, value

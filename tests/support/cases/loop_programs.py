@@ -16,6 +16,7 @@ def arguments(rng):
 
 def run_as_python(text, values):
     names = {"parallel": range, "where": lambda test, a, b: np.float32(a if test else b), "float32": np.float32}
+    names["all_max"] = lambda value: value
     exec(text.replace(SIGNATURE, "def k(a, b, t, x, p, n):"), names)
     names["k"](*values)
 
@@ -64,9 +65,16 @@ class Writer:
         leaves = ["own", "x[j]", "x[100 + 3 * j]", "x[p[j]]", "x[i]"]
         inner = [f"d{k} = {self.formula(leaves, 1)}" for k in range(3)]
         sums = [f"{total} {self.pick('+=', '+=', '-=')} {self.formula(['d0', 'd1', 'd2'], 1)}" for total in totals]
-        shape = self.pick("plain", "plain", "skip", "cut", "store")
+        shape = self.pick("plain", "plain", "skip", "cut", "store", "near", "near")
         if shape == "skip":
             inner = [f"if {self.pick('j == i', 'own < x[j]')}:", " continue", *inner, *sums]
+        elif shape == "near":
+            steps = [f"d{self.pick(1, 2, 3)} = {self.formula(['d0', 'd1'], 1)}" for _ in range(self.pick(0, 1, 4))]
+            inner += [
+                f"if {self.pick('d0 > 0', 'own > 0', 'p[j] < 4')}:",
+                *self.pick([], [" pass", "else:"], [" d1 = d0", "else:"]),
+            ]
+            inner += indented([*steps, *sums])
         elif shape == "plain":
             inner += sums
         else:
@@ -104,6 +112,47 @@ class Writer:
         bounds = self.pick("n", "17", "p[i], p[i + 1] + 2", "n, 0, -1")
         return ["for i in range(5):", f" for j in range({bounds}):", *indented(lines, 2)]
 
+    def update(self):
+        """A sum of products that each pass stores, and maybe the largest of them."""
+        leaves = ["x[c]", "x[c - 1]", "x[c + 1]", "x[c + 20]", "b[c]", "a[c]"]
+        scales = ["0.75", "x[3]", "x[y]", "-2", "b[c]"]
+        value = self.formula(leaves, self.pick(0, 1))
+        for _ in range(self.pick(1, 2, 4)):
+            value += f" {self.pick('+', '+', '-')} {self.pick(*scales)} * {self.formula(leaves, self.pick(0, 1))}"
+        has_top = self.rng.random() < 0.3
+        return [
+            "top = float32(0)",
+            f"for y in parallel({self.pick('7', 'n', '1, 14')}):",
+            f" for i in range({self.pick('18', '1, 17', 'n', '2, n', '9', 'p[y] + 1')}):",
+            "  c = 30 + y * 20 + i",
+            f"  v = {value}",
+            "  a[c] = v",
+            *(["  top = max(top, v)", "b[1400] = all_max(top)"] if has_top else []),
+        ]
+
+    def counting(self):
+        """Integers, with picks and branches."""
+        cells = ["p[c]", "p[c + 1]", "p[c - 1]", "p[c + 20]", "i"]
+        left, right, other = (self.pick(*cells) for _ in range(3))
+        test = f"{left} {self.pick('==', '<', '>', '!=')} {self.pick(right, '5')}"
+        body = self.pick(
+            [f"t[c] = {other} + ({self.pick(0, 1, 2)} if {test} else {self.pick(0, -1, 70000)})"],
+            [f"v = {other}", f"t[c] = v + {self.pick(2, 1)} if {test} else v - 1"],
+            [f"v, w = {left}, {right}", f"if w {self.pick('<', '>', '>=')} v: v = w", f"t[c] = v + {other}"],
+            [f"a[c] = x[c] + ({self.pick(0.0, 1.5)} if {test} else {self.pick(0.0, -2.0)})"],
+            [f"if {test}: continue", f"t[c] += {other}"],
+            [f"v = {left}", f"while v > {self.pick(right, '3')}: v -= 2", "t[c] = v"],
+        )
+        if self.rng.random() < 0.4:
+            return [f"for i in parallel({self.pick('1, 98', '9 * n', '99, 0, -2')}):", " c = 30 + i", *indented(body)]
+        outer = f"for y in {self.pick('parallel', 'range')}({self.pick('13', 'n')}):"
+        return [
+            outer,
+            f" for i in range({self.pick('17', 'n', '1, 19, 2')}):",
+            "  c = 30 + y * 20 + i",
+            *indented(body, 2),
+        ]
+
     def racing(self):
         """A parallel loop whose passes often meet, and often only just keep apart."""
         row = self.pick("i", "i", "2 * i", "i // 2", "(13 - i)", "i % 3", "i // (n + 1)", "i * (i + 1) // 4")
@@ -133,5 +182,7 @@ def indented(lines, depth=1):
 
 def program(rng):
     writer = Writer(rng)
-    lines = writer.pick(writer.stencil, writer.particles, writer.particles, writer.table)()
+    lines = writer.pick(
+        writer.stencil, writer.particles, writer.particles, writer.table, writer.update, writer.counting
+    )()
     return "\n".join([SIGNATURE, *indented(lines)]) + "\n"

@@ -77,8 +77,13 @@ class AccessPair:
     def _orders(self) -> Iterator[System]:
         """One pass or the other is the later. The indices multiply that too, for the sake of packed triangles."""
         has_square = any(len(set(term)) < len(term) for row in polynomials_in(self.known) for term, _ in row.terms)
-        for earlier, later in [self.indices] if self.is_symmetric else [self.indices, self.indices[::-1]]:
-            order = self._with_products(at_least(later - 1, earlier))
+        for side in (0,) if self.is_symmetric else (0, 1):
+            earlier = self.indices[side]
+            later = self.indices[1 - side]
+            order = at_least(later - 1, earlier)
+            if rows := self.facts.rows:
+                order &= at_least(self.facts.of(rows.start, 1 - side), self.facts.of(rows.end, side))
+            order = self._with_products(order)
             yield order & at_least((later - earlier - 1) * (later + earlier), 0) if has_square else order
 
     def _row_splits(self) -> list[Sequence[System]]:

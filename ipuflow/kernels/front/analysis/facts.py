@@ -21,10 +21,18 @@ class Fact(NamedTuple):
     divisor: Polynomial | None = None  # the fact holds only if this is positive
 
 
+class RowBounds(NamedTuple):
+    """The loads of starts[i] and starts[i + 1], from an array that is taken never to fall."""
+
+    start: SsaNode
+    end: SsaNode
+
+
 class Facts:
     """A value that changes from pass to pass is one variable on side 0, and another on side 1."""
 
-    def __init__(self, c: TraceContext, loop: SsaLoop) -> None:
+    def __init__(self, c: TraceContext, loop: SsaLoop, rows: RowBounds | None) -> None:
+        self.rows = rows
         self.c = c
         self.loop = loop
         self.invariants: dict[int, SsaNode] = {}  # the variables that both sides share

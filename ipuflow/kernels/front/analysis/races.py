@@ -4,22 +4,24 @@ Passes may be shown to keep apart, or to do so unless the loop's sizes and offse
 the loop starts. Any other passes must run in order.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial, reduce
 from itertools import combinations_with_replacement
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
 from ipuflow.kernels.front.analysis import dependence
 from ipuflow.kernels.front.analysis.conflicts import AccessPair, Conflict
-from ipuflow.kernels.front.analysis.facts import Facts
+from ipuflow.kernels.front.analysis.facts import Facts, RowBounds
 from ipuflow.kernels.front.analysis.inequalities import System
 from ipuflow.kernels.front.analysis.polynomials import Polynomial
 from ipuflow.kernels.front.analysis.sharing import may_differ, sources
 from ipuflow.kernels.front.context import TraceContext
-from ipuflow.kernels.front.memory import Touch
+from ipuflow.kernels.front.memory import ArrayValue, Touch
 from ipuflow.kernels.ir import EFFECTS, Affine, MemoryRange, SsaLoop, SsaNode
+from ipuflow.kernels.types import I32, Type
 from ipuflow.target.isa.registers import VERTEX_BASE
 
 _MOST_PAIRS = 200  # of accesses to one array, at different distances. More would take too long to compare
@@ -36,8 +38,10 @@ class Race(NamedTuple):
 
 class Hazards(NamedTuple):
     race: Race | None = None  # the first, or one that no test can rule out
-    conflicts: tuple[Conflict, ...] = ()  # one of which holds if passes meet. There are none if they always may
-    variables: dict[int, SsaNode] | None = None  # of the conflicts
+    is_testable: bool = False  # then passes meet only if one of the conflicts holds, or the starts of the rows fall
+    conflicts: tuple[Conflict, ...] = ()
+    variables: Mapping[int, SsaNode] = MappingProxyType({})  # of the conflicts
+    rows: RowBounds | None = None
 
 
 def doubtful_groups(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Iterator[list[Touch]]:
@@ -54,11 +58,35 @@ def possible_race(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> R
 
 
 def hazards_between_workers(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Hazards:
-    return _hazards(c, loop, touches, is_between_workers=True)
+    found = _hazards(c, loop, touches, is_between_workers=True)
+    if found.race and not found.is_testable and (rows := _row_bounds(c, loop, touches)):
+        by_rows = _hazards(c, loop, touches, is_between_workers=True, rows=rows)
+        if by_rows.race is None or by_rows.is_testable:
+            return by_rows._replace(race=found.race, is_testable=True, rows=rows)
+    return found
 
 
-def _hazards(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], is_between_workers: bool) -> Hazards:
-    facts = Facts(c, loop)
+def _row_bounds(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> RowBounds | None:
+    """Two neighbouring integers that every pass loads, as the rows of a sparse matrix do."""
+    loads = {
+        touch.place.address: touch.loaded.parts[0]
+        for touch in touches
+        if touch.loaded and touch.loaded.type == Type(I32) and touch.place.size == 4
+        if not touch.place.arrays & ~c.memory.read_only and touch.block.bit & c.b.block.dominators
+    }
+    for address, start in loads.items():
+        moves = dependence.motion(loop, address)
+        if moves.is_linear and moves.stride.constant == 4 and address.moved(4) in loads:
+            fixed = [node for node, _ in moves.fixed.terms]
+            if all(_is_known_at_start(c, loop, node) for node in fixed) and not may_differ(c, fixed):
+                return RowBounds(start, loads[address.moved(4)])
+    return None
+
+
+def _hazards(
+    c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], is_between_workers: bool, rows: RowBounds | None = None
+) -> Hazards:
+    facts = Facts(c, loop, rows)
     first = None
     found: list[Conflict] = []
     for group in doubtful_groups(c, loop, touches):
@@ -80,7 +108,7 @@ def _hazards(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], is_betwee
                     found = [*(other for other in found if not _implies(other, conflict)), conflict]
                 if not conflict or sum(map(len, found)) > _MOST_COMPARISONS:
                     return Hazards(race)
-    return Hazards(first, tuple(found), facts.invariants)
+    return Hazards(first, bool(found), tuple(found), facts.invariants)
 
 
 def _implies(conflict: Conflict, other: Conflict) -> bool:
@@ -123,26 +151,34 @@ def _is_known_at_start(c: TraceContext, loop: SsaLoop, invariant: SsaNode) -> bo
     return True
 
 
-def meeting_test(c: TraceContext, loop: SsaLoop, found: Hazards, count: SsaNode) -> SsaNode:
-    """A word that is 0 if the passes keep apart. It is made in the present block, which comes before the loop."""
-    b = c.b
-    copies: dict[SsaNode, SsaNode] = {}
+class MeetingTest(NamedTuple):
+    """The passes keep apart if `word` is 0, and `starts` never falls."""
 
+    word: SsaNode
+    starts: ArrayValue | None
+
+
+def meeting_test(c: TraceContext, loop: SsaLoop, found: Hazards, count: SsaNode) -> MeetingTest:
+    """Its nodes are made in the present block, which comes before the loop."""
+    b = c.b
+
+    @cache
     def early(node: SsaNode) -> SsaNode:
         if not _is_within(loop, node):
             return node
-        if node not in copies and node.op == "load":
-            terms = tuple((early(term), factor) for term, factor in node.data.address.terms)
-            address = integers.build(b, Affine(terms, node.data.address.constant))
-            address = integers.select(b, count, address, b.fixed(VERTEX_BASE))  # with no passes, it may be anywhere
-            place = MemoryRange(node.data.arrays, Affine(((address, 1),)), 4)
-            copies[node] = b.pure("load", (address,), node.file, 1, place)
-        elif node not in copies:
-            copies[node] = b.pure(node.op, tuple(map(early, node.args)), node.file, node.width, node.data)
-        return copies[node]
+        if node.op != "load":
+            return b.pure(node.op, tuple(map(early, node.args)), node.file, node.width, node.data)
+        # If the loop has no passes, the address may be anywhere.
+        address = integers.select(b, count, first_address(node), b.fixed(VERTEX_BASE))
+        return b.pure("load", (address,), node.file, 1, MemoryRange(node.data.arrays, Affine(((address, 1),)), 4))
+
+    def first_address(load: SsaNode) -> SsaNode:
+        terms, constant = load.data.address
+        return integers.build(
+            b, Affine(tuple((early(term), n) for term, n in terms if term is not loop.index), constant)
+        )
 
     def is_not_negative(polynomial: Polynomial) -> SsaNode:
-        assert found.variables
         total = Affine()
         for monomial, factor in polynomial.terms:
             factors = (early(found.variables[variable]) for variable in monomial)
@@ -151,7 +187,11 @@ def meeting_test(c: TraceContext, loop: SsaLoop, found: Hazards, count: SsaNode)
         return integers.less(b, negated, b.constant(total.constant + 1))
 
     holding = (reduce(partial(integers.bit_and, b), map(is_not_negative, conflict)) for conflict in found.conflicts)
-    return reduce(partial(integers.bit_or, b), holding)
+    word = reduce(partial(integers.bit_or, b), holding, b.constant(0))
+    if found.rows is None:
+        return MeetingTest(word, None)
+    start = found.rows.start
+    return MeetingTest(word, ArrayValue(Type(I32), first_address(start), start.data.arrays))
 
 
 def refuse_certain_races(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch], least_passes: int) -> None:

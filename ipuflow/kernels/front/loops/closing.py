@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.front.analysis import dependence
+from ipuflow.kernels.front.branches import BranchTracer
 from ipuflow.kernels.front.loops import shares, streams, widening
 from ipuflow.kernels.front.loops.drafts import LoopDraft, assigned_in, draft_loop
 from ipuflow.kernels.front.loops.shares import Sharing
-from ipuflow.kernels.front.statements import Interpreter
 from ipuflow.kernels.front.values import LaneValue
 from ipuflow.kernels.front.variables import Undefined
 from ipuflow.kernels.ir import MOST_REPEATS, Affine, SsaLoop, SsaNode
@@ -36,7 +36,7 @@ class Passes:
     sharing: Sharing | None = None  # of a shared loop, once its passes have been looked at singly
 
 
-class LoopCloser(Interpreter):
+class LoopCloser(BranchTracer):
     def _lose_variables(self, statement: ast.For, kept: Container[str] = ()) -> None:
         lost = (name for name in assigned_in(statement) if name not in kept)
         self.names.update(dict.fromkeys(lost, Undefined("", lost_in=statement)))

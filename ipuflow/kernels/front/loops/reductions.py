@@ -13,7 +13,7 @@ from ipuflow.kernels.front.loops.drafts import LoopDraft
 from ipuflow.kernels.front.values import LaneValue, cast, typed
 from ipuflow.kernels.front.variables import Carried, resolved
 from ipuflow.kernels.tactics import Tactic
-from ipuflow.kernels.types import Type
+from ipuflow.kernels.types import F32, Type
 
 # By name, the operation and the type.
 Totals: TypeAlias = dict[str, tuple[str, Type]]
@@ -26,13 +26,15 @@ def to_widen(statement: ast.For, draft: LoopDraft, is_shared: bool) -> tuple[Tot
     """The totals that need not stop a loop from being widened, and any additions that must keep their order."""
     choices = draft.t.choices
     totals = _find(draft) if is_shared or choices.is_users else {}
-    if is_shared or not totals:  # the order of a sum in a parallel loop is not defined
+    if is_shared or not choices.is_users:  # the order of a sum in a parallel loop is not defined
         return totals, frozenset()
-    if _have_no_order(draft, totals):
+    if totals and _have_no_order(draft, totals):
         gains = any(touch.stored for touch in draft.touches) or choices.tactics.uses(Tactic.WIDEN_SUMS)
         return totals if gains else {}, frozenset()
-    in_order = _sums_in_order(statement, totals)
-    return (totals, in_order) if in_order and choices.tactics.uses(Tactic.WIDEN_SUMS) else ({}, frozenset())
+    additions = _sums_in_order(statement, draft)
+    if not additions or not choices.tactics.uses(Tactic.WIDEN_SUMS):
+        return {}, frozenset()
+    return dict.fromkeys(additions, ("add", Type(F32))), frozenset(additions.values())
 
 
 def _find(draft: LoopDraft) -> Totals:
@@ -67,16 +69,21 @@ def _have_no_order(draft: LoopDraft, totals: Totals) -> bool:
     return all(op != "add" or is_of_parallel_loop(draft.carried[name]) for name, (op, _) in totals.items())
 
 
-def _sums_in_order(statement: ast.For, totals: Totals) -> frozenset[ast.stmt]:
-    """The statements `total += term` of a loop's body, if they are all that it does with its totals."""
+def _sums_in_order(statement: ast.For, draft: LoopDraft) -> dict[str, ast.stmt]:
+    """By variable, the statements `total += term` or `-=`, if they are all that a loop does with what it hands on."""
     additions = {
         inner.target.id: inner
-        for inner in statement.body
-        if isinstance(inner, ast.AugAssign) and isinstance(inner.op, ast.Add) and isinstance(inner.target, ast.Name)
+        for outer in statement.body
+        for inner in ([*outer.body, *outer.orelse] if isinstance(outer, ast.If) else [outer])
+        if isinstance(inner, ast.AugAssign) and isinstance(inner.op, ast.Add | ast.Sub)
+        if isinstance(inner.target, ast.Name)
     }
     mentions = Counter(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-    are_all = all(name in additions and mentions[name] == 1 for name in totals)
-    return frozenset(additions[name] for name in totals) if are_all else frozenset()
+    totals = {name: variable for name, variable in draft.carried.items() if variable.phis}
+    are_all = all(name in additions and mentions[name] == 1 and totals[name].shape == Type(F32) for name in totals)
+    # A `continue` would put the sums inside a branch that is not seen here.
+    is_plain = not draft.has_loops and not any(isinstance(node, ast.Continue) for node in ast.walk(statement))
+    return {name: additions[name] for name in totals} if are_all and is_plain else {}
 
 
 @contextmanager

@@ -22,7 +22,7 @@ SPLITS_WORDS = "two workers might otherwise store parts of one word, and the chi
 class Sharing(NamedTuple):
     is_independent: bool  # so that a worker may overlap its passes
     why_one_worker: str = ""
-    if_only: SsaNode | None = None  # a word that is made before the loop. If it is 0, the loop is shared after all
+    if_only: races.MeetingTest | None = None  # which may find, as the loop starts, that it can be shared after all
 
 
 def common_touches(draft: LoopDraft) -> list[Touch]:
@@ -47,7 +47,7 @@ def judge(draft: LoopDraft, count: SsaNode, is_promised: bool) -> Sharing:
     t.finishing_operations = reducing.finishing_operations(t, _carried_values(draft))
     doubtful = [touch for group in races.doubtful_groups(t, draft.loop, touches) for touch in group]
     found = races.hazards_between_workers(t, draft.loop, touches)
-    if found.race and not found.conflicts and not is_promised:
+    if found.race and not found.is_testable and not is_promised:
         return Sharing(is_independent=False, why_one_worker=_explained(t, found.race))
     for touch in doubtful:
         t.b.racing_arrays |= touch.place.arrays
@@ -57,7 +57,8 @@ def judge(draft: LoopDraft, count: SsaNode, is_promised: bool) -> Sharing:
     with t.b.at(draft.mark.block):
         test = races.meeting_test(t, draft.loop, found, count)
     name = t.memory.name_of(found.race.store.place.arrays)
-    return Sharing(False, f'its sizes and offsets let two passes use one element of "{name}"', test)
+    cause = "the starts of its rows" if found.rows else "its sizes and offsets"
+    return Sharing(False, f'{cause} let two passes use one element of "{name}"', test)
 
 
 def _carried_values(draft: LoopDraft) -> dict[str, tuple[Sequence[SsaNode], Sequence[SsaNode]]]:

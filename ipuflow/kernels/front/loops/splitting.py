@@ -7,12 +7,14 @@ from functools import partial
 
 from ipuflow.kernels import integers
 from ipuflow.kernels.errors import MistakeError
+from ipuflow.kernels.front.context import number
 from ipuflow.kernels.front.loops import reductions, shares, unrolling
 from ipuflow.kernels.front.loops.closing import LoopCloser, Passes
 from ipuflow.kernels.front.loops.drafts import LoopDraft
 from ipuflow.kernels.front.loops.reductions import Totals
 from ipuflow.kernels.front.loops.shares import Sharing
 from ipuflow.kernels.front.loops.widening import Widening
+from ipuflow.kernels.front.values import scalar, typed
 from ipuflow.kernels.ir import Affine, SsaNode
 from ipuflow.target.chip import WORKERS
 
@@ -129,6 +131,12 @@ class LoopSplitter(LoopCloser):
             del notes[count:]
 
         shared = replace(passes, sharing=Sharing(is_independent=not self.names_workers))
-        is_safe = integers.is_zero(self.b, sharing.if_only)
+        may_meet, starts = sharing.if_only
+        if starts:
+            self.is_sharing = False  # the workers wait for each other's findings
+            falls = self.library("_ever_falls", starts, scalar(passes.count))
+            self.is_sharing = True
+            may_meet = integers.bit_or(self.b, may_meet, typed(self.b, number(falls)).parts[0])
+        is_safe = integers.is_zero(self.b, may_meet)
         self.branch(is_safe, partial(self._run_passes, statement, shared, True), alone, is_guard=False, chance=1)
         self.note(statement, f"this loop is tested as it starts, and is not shared if {sharing.why_one_worker}")
