@@ -4,6 +4,8 @@ The matrices are the last two axes, and any axes before them are a batch. All th
 dtypes are converted.
 """
 
+from typing import Generic, NamedTuple
+
 import numpy as np
 
 from ipuflow.ir.builder import V
@@ -19,6 +21,16 @@ from ipuflow.ops.operator import operator
 __all__ = ["cholesky", "eigh", "qr", "solve", "solve_triangular"]
 
 _SINGLE = ("float32",)
+
+
+class QRResult(NamedTuple, Generic[V]):
+    Q: V
+    R: V
+
+
+class EighResult(NamedTuple, Generic[V]):
+    eigenvalues: V
+    eigenvectors: V
 
 
 @operator(_SINGLE)
@@ -76,22 +88,22 @@ def _solution(primitive: Primitive, options: object, a: V, b: V) -> V:
 
 
 @operator(_SINGLE)
-def qr(a: V) -> tuple[V, V]:
-    """Q and R, for which `Q @ R` is `a`. Q has orthonormal columns, and R is upper triangular.
+def qr(a: V) -> QRResult[V]:
+    """`Q` and `R`, for which `Q @ R` is `a`. Q has orthonormal columns, and R is upper triangular.
 
     For a matrix of shape (m, n) they have shapes (m, k) and (k, n), where k is the lesser of m and n. Their signs are
     those that NumPy gives. Q costs nothing unless it is used.
     """
     a = widened("qr", a)
-    return emit(library.QR_Q, [a]), emit(library.QR_R, [a])
+    return QRResult(emit(library.QR_Q, [a]), emit(library.QR_R, [a]))
 
 
 @operator(_SINGLE)
-def eigh(a: V) -> tuple[V, V]:
-    """The eigenvalues of a symmetric matrix in ascending order, and a matrix with their unit eigenvectors as columns.
+def eigh(a: V) -> EighResult[V]:
+    """The `eigenvalues` of a symmetric matrix in ascending order, and its unit `eigenvectors`, as columns.
 
     Only the lower triangle of `a` is read. An eigenvector may have the opposite sign to NumPy's. A NaN or an infinity
     in `a` ends the call with an error.
     """
     a = widened("eigh", a)
-    return emit(library.EIGENVALUES, [a]), emit(library.EIGENVECTORS, [a])
+    return EighResult(emit(library.EIGENVALUES, [a]), emit(library.EIGENVECTORS, [a]))

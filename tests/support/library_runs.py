@@ -22,6 +22,12 @@ def on_chip(function, *arrays, tiles, is_comparable=True):
     return outputs[0] if len(outputs) == 1 else outputs
 
 
+def code_bytes(function, *arrays, tiles):
+    """Of the fullest tile's image: its code, its rows for the exchange and its tables."""
+    images = pipeline_of(function, *arrays, tiles=tiles).images.compute()
+    return max(sum(len(segment.data) for segment in image.segments) for image in images)
+
+
 def assert_near(actual, expected, tolerance=1e-5):
     """As a share of the largest value. The manual promises 1e-4."""
     assert actual.shape == expected.shape

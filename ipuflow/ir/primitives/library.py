@@ -16,7 +16,7 @@ from ipuflow.ir.accuracy import Accuracy, Application
 from ipuflow.ir.noise import Noise, unit_roundoff
 from ipuflow.ir.primitive import NoOptions, Primitive, Trait, require
 from ipuflow.ir.primitives.tiles import MAP, Map
-from ipuflow.ir.types import TensorType
+from ipuflow.ir.types import TensorType, resized
 
 TABLE = "Table"  # the access of an argument that is constant, and has its words in `values`, a row for each call
 _SINGLE = ("float32",)
@@ -41,6 +41,29 @@ class LinesAlong:
 
 # Its operand, with its lines along an axis. A gather that had to turn them would read each line up to 16 times.
 LINES_ALONG = Primitive("lines_along", lambda options, x: x, LinesAlong, Trait.COPIES, lambda options, x: x)
+
+
+@dataclass(frozen=True)
+class Extend:
+    axis: int
+    size: int
+
+
+def _extend(options: Extend, x: AnyArray) -> AnyArray:
+    widths = [(0, 0)] * x.ndim
+    widths[options.axis] = (0, options.size - x.shape[options.axis])
+    return np.pad(x, widths)
+
+
+# Its operand, and then junk: to a gather, an address of 0 means that any value will do. So whole lines move, where
+# padding the last line of every row with zeros would take a table or a message for each.
+EXTEND = Primitive(
+    "extend",
+    lambda options, x: replace(x, shape=resized(x.shape, options.axis, options.size)),
+    Extend,
+    Trait.VIEW | Trait.COPIES,
+    _extend,
+)
 
 
 def _routine(

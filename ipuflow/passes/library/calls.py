@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import AnyArray, Ints, ceil_div, ints
+from ipuflow.base.arrays import Ints, ints
 from ipuflow.graph.tensor import Tensor
-from ipuflow.ir.primitive import Trait
+from ipuflow.ir.builder import Builder
 from ipuflow.ir.primitives.control import RESULT, Result
-from ipuflow.ir.primitives.library import LIBRARY_MAP, LINES_ALONG, TABLE, LibraryMap, LinesAlong
+from ipuflow.ir.primitives.library import LIBRARY_MAP, TABLE, LibraryMap
 from ipuflow.ir.primitives.tiles import KernelArgument
-from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.kernels.source import KernelParameter, python_source
-from ipuflow.ops.movement import pad_axis, reshaped, select
+from ipuflow.ops.movement import reshaped
+from ipuflow.ops.operands import constant
 from ipuflow.target.chip import WORKERS
 from ipuflow.target.layout import LINE
+
+PHASE_CYCLES = 500  # roughly, for an exchange, besides its words
+_PRODUCT_CYCLES = 700  # for a product in a list, besides its rows
 
 
 class LibraryKernel(NamedTuple):
@@ -37,7 +40,7 @@ class LibraryKernel(NamedTuple):
         """
         text = _definitions({"WORKERS": WORKERS}) + self.text
         described = tuple(map(_described, python_source(text, "kernel").parameters, arguments))
-        return call(self.name, tiles, described, arguments, text=text, cycles=math.ceil(cycles), flops=flops)
+        return _call(self.name, tiles, described, arguments, text=text, cycles=math.ceil(cycles), flops=flops)
 
 
 def kernel(name: str, *pieces: str) -> LibraryKernel:
@@ -59,7 +62,25 @@ def _described(parameter: KernelParameter, value: Any) -> KernelArgument:
     return KernelArgument("Out", parameter.dtype, tuple(map(int, value)))
 
 
-def call(
+def add_products(tiles: int, c: Tensor, a: Tensor, b: Tensor, products: Tensor, *, cycles: float, flops: int) -> Tensor:
+    """`c`, after each tile has added its list of products to it on the matrix unit. See device/gemm_list.S."""
+    operands = (c, a, b, products)
+    described = tuple(KernelArgument("InOut" if x is c else "In", x.dtype.name, x.shape) for x in operands)
+    (c,) = _call("gemm_f32_list", tiles, described, operands, multiplies=True, cycles=math.ceil(cycles), flops=flops)
+    return c
+
+
+def product_cycles(rows: float) -> float:
+    """Roughly, for one product in such a list."""
+    return _PRODUCT_CYCLES + LINE * rows
+
+
+def counter(builder: Builder[Tensor], start: int = 0) -> Tensor:
+    """The first value of a loop's counter, in the shape of an argument that all the calls of a kernel share."""
+    return constant(builder, start, "int32", (1, 1))
+
+
+def _call(
     name: str, tiles: int | Ints, described: tuple[KernelArgument, ...], arguments: tuple[Any, ...], **options: Any
 ) -> list[Tensor]:
     """`options` are further fields of `LibraryMap`."""
@@ -81,39 +102,3 @@ def call(
 def _in_shape(x: Tensor, shape: tuple[int, int]) -> Tensor:
     """The same node if it has that shape, so that kernels which read one view share its exchange."""
     return x if x.shape == shape else reshaped(x, shape)
-
-
-def padded(x: Tensor, axis: int, size: int) -> Tensor:
-    """With zeros at the end of an axis, up to that size."""
-    return x if x.shape[axis] == size else pad_axis(x, axis, 0, size - x.shape[axis])
-
-
-def with_lines_along(x: Tensor, minor: int) -> Tensor:
-    """Ready to be gathered along that axis. The host lays a tensor out so for its first reader anyway."""
-    builder = x.builder
-    source = x.node.inputs[0] if x.node.primitive is RESHAPE else x.index
-    is_first_reader = all(node.operation == builder.operation for node in builder.nodes if source in node.inputs)
-    if (is_first_reader and builder.nodes[source].has(Trait.FROM_HOST)) or x.shape[minor] < LINE:
-        return x
-    return builder.emit(LINES_ALONG, [x], LinesAlong(minor))
-
-
-def repeated(x: Tensor, times: int) -> Tensor:
-    """Each entry of the first axis `times` in a row. As a kernel's operand, that is a multicast."""
-    return x if times == 1 else select(x, 0, ints(np.arange(len(x) * times) // times))
-
-
-def rows_to_tiles(x: Tensor, tiles: int) -> Tensor:
-    """A matrix as (blocks, rows, columns), with at most one block for each tile. Rows of zeros fill the last."""
-    rows, columns = x.shape
-    per_tile = ceil_div(rows, tiles)
-    blocks = ceil_div(rows, per_tile)
-    return reshaped(padded(x, 0, blocks * per_tile), (blocks, per_tile, columns))
-
-
-def as_table(owners: Ints, entries: AnyArray, count: int, fill: int = 0) -> AnyArray:
-    """A row for each of `count` owners, with its entries and then `fill`. The owners are in ascending order."""
-    sizes = np.bincount(owners, minlength=count)
-    table = np.full((count, max(1, sizes.max())), fill, entries.dtype)
-    table[np.arange(table.shape[1]) < sizes[:, None]] = entries
-    return table

@@ -2,7 +2,10 @@
 
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.nodes import Computation, Node
+from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives import library, sorting
+from ipuflow.ir.primitives.host import OUTPUT
+from ipuflow.ir.primitives.views import RESHAPE
 from ipuflow.ir.rewrite import Rewriter, rewrite
 
 # The primitives that give each routine's results.
@@ -23,7 +26,7 @@ def expand_routines(computation: Computation, tiles: int) -> Computation:
     nodes = computation.nodes
     if not any(node.primitive in _ROUTINE_OF for node in nodes):
         return computation
-    from ipuflow.passes.library.routines import computed  # most graphs need none of it
+    from ipuflow.passes.library.routines import RoutineCall, computed  # most graphs need none of it
 
     results: dict[int, list[Tensor]] = {}  # by node: all those of its routine
 
@@ -34,11 +37,28 @@ def expand_routines(computation: Computation, tiles: int) -> Computation:
         if index not in results:
             others = computation.consumers[node.inputs[0]] if len(routine) > 1 else [index]
             sharing = [other for other in others if other == index or _is_same_call(node, nodes[other])]
-            wanted = {nodes[other].primitive for other in sharing}
-            results.update(dict.fromkeys(sharing, computed(node, rewriter.inputs(index), wanted, tiles)))
+            call = RoutineCall(
+                node.primitive,
+                node.options,
+                wanted={nodes[other].primitive for other in sharing},
+                is_from_host=_is_sent_only_for(computation, node.inputs[0], sharing),
+                is_for_host=all(nodes[reader].primitive is OUTPUT for reader in computation.consumers[index]),
+            )
+            results.update(dict.fromkeys(sharing, computed(call, rewriter.inputs(index), tiles)))
         return results[index][routine.index(node.primitive)].reshape(node.shape)
 
     return rewrite(computation, Tensor, rule)
+
+
+def _is_sent_only_for(computation: Computation, index: int, readers: list[int]) -> bool:
+    """Whether the host sends a node's value, perhaps in another shape, and only those nodes read it."""
+    while set(computation.consumers[index]) <= set(readers):
+        node = computation.nodes[index]
+        if node.primitive is not RESHAPE:
+            return node.has(Trait.FROM_HOST)
+        readers = [index]
+        (index,) = node.inputs
+    return False
 
 
 def _is_same_call(node: Node, other: Node) -> bool:

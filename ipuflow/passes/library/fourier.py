@@ -11,8 +11,10 @@ import numpy as np
 from ipuflow.base.arrays import ceil_div
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.library import Fourier
-from ipuflow.passes.library.calls import kernel, rows_to_tiles
+from ipuflow.passes.library.calls import kernel
+from ipuflow.passes.library.layouts import in_boxes, rows_from_tiles, rows_to_tiles
 from ipuflow.target.chip import WORKERS
+from ipuflow.target.layout import LINE
 
 _SHORTEST_SHARED = 1024  # samples. Three exchanges take longer than a tile does to transform fewer
 _SHORTEST_MESSAGE = 16  # samples, that one tile sends another
@@ -119,38 +121,55 @@ _TRANSFORM = kernel(
     """,
 )
 
-# From [part][ROWS][COLUMNS] to [part][COLUMNS][ROWS], with each element turned by its row times its column.
+# It has COLUMNS of each of PARTS rows, and turns each element by its row times its column.
 _TWIST = kernel(
     "fft_twist",
     _ROOTS,
     """
-    def kernel(out: Out[f32v2], factors: Out[f32v2], x: In[f32v2], first_column: int32):
+    def kernel(x: InOut[f32v2], factors: Out[f32v2], first_column: int32):
         fill_factors(factors)
-        for line in range(worker(), PARTS * COLUMNS, WORKERS):
-            part, column = divmod(line, COLUMNS)
-            for i in range(ROWS):
-                row = part * ROWS + i
-                out[line * ROWS + i] = times(x[row * COLUMNS + column], root(factors, row * (first_column + column)))
+        for row in range(1, PARTS):
+            for column in range(worker(), COLUMNS, WORKERS):
+                i = row * COLUMNS + column
+                x[i] = times(x[i], root(factors, row * (first_column + column)))
+    """,
+)
+
+_TRANSPOSE = kernel(
+    "fft_transpose",
+    """
+    def kernel(out: Out[f32v2], x: In[f32v2]):
+        for row in range(PARTS):
+            for column in range(worker(), COLUMNS, WORKERS):
+                out[column * PARTS + row] = x[row * COLUMNS + column]
     """,
 )
 
 
-def fft(options: Fourier, x: Tensor, tiles: int) -> Tensor:
+def fft(options: Fourier, x: Tensor, tiles: int, is_from_host: bool, is_for_host: bool) -> Tensor:
+    """The host can send or fetch the signals just as the kernels have them, if nothing else on the chip needs them."""
     length = x.shape[-2]
-    signals = x.reshape(-1, 2 * length)
+    count = x.size // (2 * length)
     sign = 1 if options.inverse else -1
-    parts = _tiles_for_a_signal(length, tiles // len(signals))
-    if parts > 1:
-        return _in_four_steps(signals, parts, sign).reshape(x.shape)
-    blocks = _transformed(rows_to_tiles(signals, tiles), 1, sign)
-    return blocks.reshape(-1, 2 * length)[: len(signals)].reshape(x.shape)
+    parts = _tiles_for_a_signal(length, tiles // count)
+
+    def with_parts_apart(signals: Tensor) -> Tensor:
+        """For other operators. Lines along the last axis would hold only one complex number each."""
+        if length < LINE:
+            return signals
+        return in_boxes(signals.reshape(count, length, 2), (ceil_div(count, tiles), length // parts, 2), minor=-2)
+
+    signals = (x if is_from_host else with_parts_apart(x)).reshape(count, -1)
+    blocks = _in_four_steps(signals, parts, sign) if parts > 1 else _transformed(rows_to_tiles(signals, tiles), 1, sign)
+    spectra = rows_from_tiles(blocks, x.shape)
+    return spectra if is_for_host else with_parts_apart(spectra)
 
 
 def _tiles_for_a_signal(length: int, most: int) -> int:
     """Its square divides the length, so that every tile sends every other the same number of samples."""
-    choices = [parts for parts in range(1, max(1, most) + 1) if length % parts**2 == 0]
     if length < _SHORTEST_SHARED:
         return 1
+    choices = [parts for parts in range(1, max(1, most) + 1) if length % parts**2 == 0]
     quickest = max(parts for parts in choices if length // parts**2 >= _SHORTEST_MESSAGE)
     leanest = next((parts for parts in choices if length // parts <= _MOST_ON_A_TILE), choices[-1])
     return max(quickest, leanest)
@@ -208,25 +227,23 @@ def _passes(length: int) -> dict[int, int]:
 
 
 def _in_four_steps(signals: Tensor, parts: int, sign: int) -> Tensor:
-    """A signal is a matrix of `parts` x `parts` blocks. A tile has a column of blocks, and then a row of them."""
-    count = len(signals)
-    length = signals.shape[1] // 2
+    """A signal is a matrix of `parts` rows. A tile has some of its columns, then a row, and then columns again."""
+    count, floats = signals.shape
     tiles = count * parts
-    block = length // parts**2
-    columns = next(size for size in range(math.isqrt(block), 0, -1) if block % size == 0)
-    rows = block // columns
+    columns = floats // 2 // parts**2
+    shape = {"PARTS": parts, "COLUMNS": columns}
 
-    by_column = signals.reshape(count, -1, parts, 2 * columns).transpose(0, 2, 1, 3)
-    by_column = _transformed(by_column.reshape(tiles, 1, -1), columns, sign)
-    constants, factor_floats = _root_tables(length, sign)
-    twisted, _ = _TWIST.given(**constants, PARTS=parts, ROWS=rows, COLUMNS=columns)(
-        tiles,
-        by_column.shape,
-        (tiles, factor_floats),
-        by_column,
-        np.arange(tiles) % parts * columns,
-        cycles=100 * factor_floats + 10 * by_column.shape[1],
+    def all_to_all(x: Tensor) -> Tensor:
+        return x.reshape(count, parts, parts, -1).transpose(0, 2, 1, 3).reshape(tiles, 1, -1)
+
+    by_row = in_boxes(signals.reshape(tiles, -1), (1, floats // parts))
+    by_column = _transformed(all_to_all(by_row), columns, sign)
+    constants, factor_floats = _root_tables(floats // 2, sign)
+    first_columns = np.arange(tiles) % parts * columns
+    cycles = 100 * (factor_floats + parts) + 10 * floats // parts
+    twisted, _ = _TWIST.given(**constants, **shape)(
+        tiles, by_column, (tiles, factor_floats), first_columns, cycles=cycles
     )
-    by_row = twisted.reshape(count, parts, parts, -1).transpose(0, 2, 1, 3)
-    by_row = _transformed(by_row.reshape(tiles, 1, -1), rows, sign)
-    return by_row.reshape(count, parts, -1, 2 * rows).transpose(0, 2, 1, 3)
+    by_row = _transformed(all_to_all(twisted), 1, sign)
+    (spectra,) = _TRANSPOSE.given(**shape)(tiles, by_row.shape, all_to_all(by_row), cycles=cycles)
+    return spectra

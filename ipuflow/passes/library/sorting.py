@@ -14,7 +14,7 @@ from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.sorting import Sort
 from ipuflow.ops.movement import reshaped, select
 from ipuflow.passes.library import sorting_kernels as kernels
-from ipuflow.passes.library.calls import padded, rows_to_tiles, with_lines_along
+from ipuflow.passes.library.layouts import extended, in_boxes, rows_from_tiles, rows_to_tiles
 from ipuflow.target.chip import WORKERS
 from ipuflow.target.layout import LINE
 
@@ -31,7 +31,9 @@ def sort(options: Sort, x: Tensor, tiles: int, with_positions: bool) -> list[Ten
     parts = _tiles_for_a_row(size, count, words, tiles // rows)
     length = _block_length(size, parts)
     kept = min(count, length)
-    x = reshaped(padded(with_lines_along(x, -1), -1, parts * length), (rows * parts, length))
+    x = reshaped(x, (rows, size))
+    if parts > 1:
+        x = reshaped(extended(in_boxes(x, (1, length)), -1, parts * length), (rows * parts, length))
     x = rows_to_tiles(x, tiles)
     blocks, per_tile, _ = x.shape
     constants = {"WORDS": words, "FLOATS": x.dtype == "float32", "DESCENDING": options.descending}
@@ -57,7 +59,9 @@ def sort(options: Sort, x: Tensor, tiles: int, with_positions: bool) -> list[Ten
     unpacking = kernels.unpacking(x.dtype.name).given(**constants, COUNT=shape[1])
     results = unpacking(places.ravel(), shape, shape, entries, cycles=20 * shape[1])
     wanted = results if with_positions else results[:1]
-    return [result.reshape(-1, places.shape[1] * kept)[:rows, :count].reshape(*batch, count) for result in wanted]
+    if places.shape[1] > 1:
+        wanted = [in_boxes(result.reshape(rows, -1)[:, :count], (1, length)) for result in wanted]
+    return [rows_from_tiles(result, (*batch, count)) for result in wanted]
 
 
 def _block_length(size: int, parts: int) -> int:

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ipuflow.base.arrays import Ints, bounds, ceil_div, expand, ints, round_up
+from ipuflow.base.arrays import AnyArray, Ints, bounds, ceil_div, expand, ints, round_up
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.primitives.library import SparseMatrix
 from ipuflow.ops.movement import select
-from ipuflow.passes.library.calls import as_table, kernel, padded, with_lines_along
+from ipuflow.passes.library.calls import kernel
+from ipuflow.passes.library.layouts import padded
 from ipuflow.target.layout import LINE
 
 _ROW_WORK = 4  # starting a row takes as long as this many of its entries
@@ -42,7 +43,7 @@ _MULTIPLY = kernel(
 
 def sparse_matmul(options: SparseMatrix, x: Tensor, tiles: int) -> Tensor:
     matrix = options.for_scipy()
-    return _product(matrix, with_lines_along(x, -1).reshape(len(x), -1), tiles).reshape(matrix.shape[0], *x.shape[1:])
+    return _product(matrix, x.reshape(len(x), -1), tiles).reshape(matrix.shape[0], *x.shape[1:])
 
 
 def _product(matrix: Any, x: Tensor, tiles: int) -> Tensor:
@@ -70,16 +71,16 @@ def _product(matrix: Any, x: Tensor, tiles: int) -> Tensor:
     def on_every_strip(table: Any) -> Any:
         return np.repeat(table, strips, axis=0)
 
-    lengths = as_table(owners[order], np.diff(rows.indptr), parts)
+    lengths = _as_table(owners[order], np.diff(rows.indptr), parts)
     starts = np.pad(lengths.cumsum(axis=1), [(0, 0), (1, 0)])
-    offsets = as_table(entry_owners, columns * ceil_div(width, 2), parts)  # in pairs, unless x is a vector
+    offsets = _as_table(entry_owners, columns * ceil_div(width, 2), parts)  # in pairs, unless x is a vector
     (y,) = _MULTIPLY.given(ROWS=most_rows, WIDTH=width)(
         parts * strips,
         (parts * strips, most_rows * width),
-        _gathered(x, as_table(needing, needed, parts, fill=len(x)), width),
+        _gathered(x, _as_table(needing, needed, parts, fill=len(x)), width),
         on_every_strip(starts),
         on_every_strip(offsets),
-        on_every_strip(as_table(entry_owners, rows.data, parts)),
+        on_every_strip(_as_table(entry_owners, rows.data, parts)),
         cycles=20 * width * (offsets.shape[1] + _ROW_WORK * most_rows),
         flops=2 * matrix.nnz * x.shape[1],
     )
@@ -89,6 +90,14 @@ def _product(matrix: Any, x: Tensor, tiles: int) -> Tensor:
     if width == 1:
         return select(y.reshape(-1), 0, places).reshape(-1, 1)
     return select(y, 0, places)[:, : x.shape[1]]
+
+
+def _as_table(owners: Ints, entries: AnyArray, count: int, fill: int = 0) -> AnyArray:
+    """A row for each of `count` owners, with its entries and then `fill`. The owners are in ascending order."""
+    sizes = np.bincount(owners, minlength=count)
+    table = np.full((count, max(1, sizes.max())), fill, entries.dtype)
+    table[np.arange(table.shape[1]) < sizes[:, None]] = entries
+    return table
 
 
 def _gathered(x: Tensor, needed: Ints, width: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from library_runs import assert_near, on_chip, pipeline_of
+from library_runs import assert_near, code_bytes, on_chip, pipeline_of
 
 import ipuflow as ipu
 from ipuflow.ops import fft
@@ -40,6 +40,22 @@ def test_a_convolution_between_other_operators(rng):
         return fft.ifft(ipu.ops.stack(parts, -1))[..., 0]
 
     assert_near(on_chip(convolve, x, y, tiles=5), np.fft.ifft(np.fft.fft(x) * np.fft.fft(y)).real)
+
+
+@slow
+def test_other_operators_get_complex_numbers_without_padding(rng):
+    """With a line for each number, these would not fit."""
+    x = rng.standard_normal((2, 4096, 2), np.float32)
+    gains = rng.random((4096, 1), np.float32)
+    result = on_chip(lambda x, gains: fft.ifft(fft.fft(x) * gains), x, gains, tiles=2)
+    assert_near(result.view(np.complex64), np.fft.ifft(np.fft.fft(x.view(np.complex64), axis=1) * gains, axis=1))
+
+
+@slow
+@pytest.mark.parametrize(("small", "large"), [((2000, 2), (50_000, 2)), ((15, 1000, 2), (100, 1000, 2))])
+def test_the_code_hardly_grows_with_the_signals(small, large):
+    small, large = (code_bytes(fft.fft, np.ones(shape, np.float32), tiles=7) for shape in (small, large))
+    assert large <= 1.5 * small
 
 
 def test_4096_points_meet_their_target_on_a_tile(rng):

@@ -1,15 +1,16 @@
 """The dense routines, against LAPACK in float64, and by their residuals where the input is ill-conditioned."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
-from library_runs import assert_near, on_chip, pipeline_of
+from library_runs import assert_near, code_bytes, on_chip, pipeline_of
 
 import ipuflow as ipu
-from ipuflow.compiler.plan.steps import step_count
 from ipuflow.ir.compare import compare
 from ipuflow.ops import linalg
-from ipuflow.passes.library.dense.eigh import _next_places
+from ipuflow.passes.library.dense.eigh import _next_places, _schedule
 
 slow = pytest.mark.slow
 # The batch, the size and the tiles. One is a grid of several rows and columns, and one has more matrices than tiles.
@@ -94,12 +95,37 @@ def test_close_eigenvalues_get_accurate_vectors(rng):
 
 
 @pytest.mark.parametrize(
-    "routine", [linalg.cholesky, *(pytest.param(routine, marks=slow) for routine in (linalg.qr, linalg.eigh))]
+    "routine",
+    [
+        linalg.cholesky,
+        pytest.param(lambda a: linalg.solve(a, a[0]), marks=slow),
+        pytest.param(linalg.qr, marks=slow),
+        pytest.param(linalg.eigh, marks=slow),
+    ],
 )
-def test_the_steps_do_not_grow_with_the_matrix(routine):
-    plans = [pipeline_of(routine, np.eye(size, dtype=np.float32), tiles=32).plan.compute() for size in (128, 512)]
-    small, large = (step_count(plan.entries[0].steps) for plan in plans)
+def test_the_code_hardly_grows_with_the_matrix(routine):
+    """The larger has 25 times the elements, and neither fills its last block."""
+    small, large = (code_bytes(routine, np.eye(size, dtype=np.float32), tiles=32) for size in (100, 500))
+    assert large <= 1.5 * small
+
+
+@slow
+def test_the_code_does_not_grow_with_the_batch():
+    small, large = (code_bytes(linalg.cholesky, np.ones((count, 4, 4), np.float32), tiles=3) for count in (7, 70))
     assert large <= 1.25 * small
+
+
+@slow
+def test_a_panel_is_shared_by_many_tiles(rng):
+    a = rng.permutation(with_spectrum(rng, (), np.linspace(1, 5, 223)))
+    b = rng.standard_normal((223, 3), np.float32)
+    assert_near(on_chip(linalg.solve, a, b, tiles=47), np.linalg.solve(wide(a), b), 3e-5)
+
+
+def test_results_have_numpys_names():
+    a = ipu.Graph().input("a", (5, 3), "float32")
+    assert (linalg.qr(a).Q.shape, linalg.qr(a).R.shape) == ((5, 3), (3, 3))
+    assert (linalg.eigh(a[:3]).eigenvalues.shape, linalg.eigh(a[:3]).eigenvectors.shape) == ((3,), (3, 3))
 
 
 def hard_matrices(rng, size):
@@ -212,6 +238,13 @@ def test_a_sweep_pairs_every_half_with_every_other_and_restores_their_order(bloc
         halves = halves[_next_places(blocks)]
     assert len(met) == blocks * (2 * blocks - 1)
     assert halves.tolist() == list(range(2 * blocks))
+
+
+@pytest.mark.parametrize("size", range(1, 17))
+def test_each_pair_of_a_blocks_rows_meets_once_and_no_row_is_rotated_twice_in_a_turn(size):
+    turns = [[divmod(pair, 16) for pair in turn if pair] for part in _schedule(size) for turn in part.tolist()]
+    assert sorted(pair for turn in turns for pair in turn) == list(itertools.combinations(range(size), 2))
+    assert all(len(set(np.ravel(turn))) == 2 * len(turn) for turn in turns)
 
 
 @pytest.mark.parametrize(

@@ -12,17 +12,30 @@ _PANEL = """
         return min(max(done[worker()], 0), PANELS - 1)  # the bounds make division quick
 """
 
+# Where a tile's consecutive rows go in a strip that has them sorted by their grid rows.
+_SORTED_PLACE = """
+    def sorted_place(row):
+        return row % GRID_ROWS * (HEIGHT // GRID_ROWS) + row // GRID_ROWS
+
+    def copy_negated(target, source):
+        for pair in unrolled(8):
+            target[pair] = 0.0 - source[pair]
+"""
+
 START = kernel(
     "cholesky_start",
+    _SORTED_PLACE,
     """
-    def kernel(a: InOut[float32]):
-        for i in parallel(16 * STRIPS * HEIGHT):
-            a[i] = -a[i]
+    def kernel(out: Out[f32v2], a: In[f32v2]):
+        for strip in range(STRIPS):
+            for row in range(worker(), HEIGHT, WORKERS):
+                copy_negated(out + 8 * (HEIGHT * strip + sorted_place(row)), a + 8 * (HEIGHT * strip + row))
     """,
 )
 
 # It copies out the tile's part of the panel, and again the strip of that which may be on the diagonal. It also lists
 # the products that will update the rest, as device/gemm_list.S takes them: one for each strip, down to the diagonal.
+# The tile is sent nothing for its first `skipped` rows.
 OFFER = kernel(
     "cholesky_offer",
     _PANEL,
@@ -30,7 +43,8 @@ OFFER = kernel(
     LINE_BYTES = 64
 
     def kernel(
-        part: Out[f32v2], offer: Out[f32v2], products: Out[int32], a: In[f32v2], done: In[int32], grid_column: int32
+        part: Out[f32v2], offer: Out[f32v2], products: Out[int32], a: In[f32v2], done: In[int32], grid_column: int32,
+        skipped: int32,
     ):
         panel = panel_number(done)
         rows = a + 8 * SHARE * panel
@@ -46,7 +60,7 @@ OFFER = kernel(
         for strip in range(first + WORKERS - 1 - worker(), last, WORKERS):
             product = products + (1 + 4 * (strip - first))
             product[0] = LINE_BYTES * (HEIGHT * strip + SHARE * (panel + 1))
-            product[1] = LINE_BYTES * SHARE * (panel + 1)
+            product[1] = LINE_BYTES * (SHARE * (panel + 1) - skipped)
             product[2] = LINE_BYTES * 16 * strip
             product[3] = SHARE * (GRID_COLUMNS * strip + column - panel)
     """,
@@ -168,15 +182,19 @@ KEEP = kernel(
 
 FINISH = kernel(
     "cholesky_finish",
+    _SORTED_PLACE,
     """
-    def kernel(a: InOut[float32], grid_row: int32, grid_column: int32):
+    def kernel(out: Out[f32v2], a: In[f32v2], grid_row: int32, grid_column: int32):
         for strip in range(STRIPS):
-            for number in range(worker(), HEIGHT, WORKERS):
-                line = a + 16 * (HEIGHT * strip + number)
-                for pair in unrolled(8):
-                    line.view(f32v2)[pair] = 0.0 - line.view(f32v2)[pair]
-                below_diagonal = GRID_ROWS * number + grid_row - 16 * (GRID_COLUMNS * strip + grid_column)
-                for column in range(min(below_diagonal, 16)):
-                    line[column] = 0.0
+            for row in range(worker(), HEIGHT, WORKERS):
+                line = out + 8 * (HEIGHT * strip + row)
+                below_diagonal = HEIGHT * grid_row + row - 16 * (GRID_COLUMNS * strip + grid_column)
+                if below_diagonal >= 16:
+                    for pair in unrolled(8):
+                        line[pair] = f32v2(0.0)
+                else:
+                    copy_negated(line, a + 8 * (HEIGHT * strip + sorted_place(row)))
+                    for column in range(below_diagonal):
+                        line.view(float32)[column] = 0.0
     """,
 )

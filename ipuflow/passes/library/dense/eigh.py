@@ -8,7 +8,7 @@ every half meet every other, and leaves them where they began. Sweeps go on unti
 import numpy as np
 
 from ipuflow import ops
-from ipuflow.base.arrays import Ints, ints, round_up
+from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.formats.error_codes import ErrorCode
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.loops import conditional_loop, counted_loop
@@ -17,15 +17,18 @@ from ipuflow.ir.primitives.library import SIGN_OFFSET
 from ipuflow.ir.primitives.sorting import Sort
 from ipuflow.ops.movement import select
 from ipuflow.ops.operands import constant
-from ipuflow.passes.library.calls import kernel, padded
-from ipuflow.passes.library.dense.triangular import (
+from ipuflow.passes.library.calls import counter, kernel
+from ipuflow.passes.library.dense.blocks import (
     BLOCK,
     column_numbers,
-    identity_like,
+    identities,
+    in_whole_blocks,
     largest_magnitudes,
     row_numbers,
 )
+from ipuflow.passes.library.layouts import with_lines_along
 from ipuflow.passes.library.sorting import sort
+from ipuflow.target.chip import WORKERS
 
 _ROUNDING = unit_roundoff("float32")
 _CONVERGED = 16 * _ROUNDING  # the largest element off the diagonal, over the largest of all
@@ -33,53 +36,48 @@ _MOST_SWEEPS = 60  # ten are usual
 _REFINEMENTS = 3
 _LARGEST_TURN = 0.01  # in radians, in the first of them
 _SIGNIFICANT_BITS = 24
-_ROTATION_CYCLES = 100_000
+_TURN_CYCLES = 2000
 
-# One sweep over the pairs of the first SIZE rows of a block. Row i of `vectors` becomes the block's new row i.
-# Rows in the same half need to meet only once in a sweep of the matrix, so they do in its first step.
+# One sweep over the pairs of a block's rows. In each turn, every worker takes a pair from `schedule`, and rotates those
+# rows of `vectors` and of `images`, which is `vectors @ block`. So the rotated block, `images @ vectors.T`, is never
+# made whole, and its columns need no rotating. The rows in one half need to meet only once in a sweep of the matrix,
+# so only its first step takes the turns before FIRST_CROSSING.
 _ROTATE = kernel(
     "jacobi_rotations",
     f"""
-    def pair_of(turn, table, is_first_step):
-        if not is_first_step:
-            return table, 8 + ((table + turn) & 7)
-        # Row SIZE - 1 stays at table 0, and the others move round it.
-        p = turn + table
-        q = turn - table
-        return (SIZE - 1 if table == 0 else p - (SIZE - 1) if p >= SIZE - 1 else p), (q + (SIZE - 1) if q < 0 else q)
+    def rotate(x, y, cosine, sine):
+        for pair in unrolled(PAIRS):
+            old_x = x[pair]
+            old_y = y[pair]
+            x[pair] = cosine * old_x - sine * old_y
+            y[pair] = sine * old_x + cosine * old_y
 
-    def rotate(x, y, stride, count, cosine, sine):
-        for i in range(count):
-            old_x = x[i * stride]
-            old_y = y[i * stride]
-            x[i * stride] = cosine * old_x - sine * old_y
-            y[i * stride] = sine * old_x + cosine * old_y
+    def uncouple(vectors, images, diagonal, p, q):
+        products = images[8 * p] * vectors[8 * q]
+        for pair in unrolled(1, PAIRS):
+            products += images[8 * p + pair] * vectors[8 * q + pair]
+        coupling = sum(products)
+        if abs(coupling) > {_ROUNDING} * (1 + abs(diagonal[p]) + abs(diagonal[q])):
+            half_gap = 0.5 * (diagonal[q] - diagonal[p])
+            tangent = coupling / (half_gap + copysign(sqrt(half_gap * half_gap + coupling * coupling), half_gap))
+            diagonal[p] -= tangent * coupling
+            diagonal[q] += tangent * coupling
+            cosine = rsqrt(1 + tangent * tangent)
+            sine = tangent * cosine
+            rotate(vectors + 8 * p, vectors + 8 * q, cosine, sine)
+            rotate(images + 8 * p, images + 8 * q, cosine, sine)
 
-    def kernel(vectors: Out[float32], a: InOut[float32], angles: Out[float32], step: In[int32]):
-        is_first_step = step[0] == 0
-        for i in range(worker(), 16 * 16, WORKERS):
-            vectors[i] = 1.0 if i >> 4 == i & 15 else 0.0
-        for turn in range(SIZE - 1 if is_first_step else 8):
+    def kernel(vectors: Out[f32v2], images: InOut[f32v2], diagonal: Out[float32], schedule: In[int32], step: In[int32]):
+        for row in range(worker(), 16, WORKERS):
+            for pair in unrolled(8):
+                vectors[8 * row + pair] = f32v2(0.0)
+            vectors.view(float32)[17 * row] = 1.0
+            diagonal[row] = images.view(float32)[17 * row]
+        for turn in range(0 if step[0] == 0 else FIRST_CROSSING, TURNS):
             barrier()
-            for table in range(worker(), SIZE // 2, WORKERS):
-                p, q = pair_of(turn, table, is_first_step)
-                coupling = a[16 * p + q]
-                cosine = 1.0
-                sine = 0.0
-                if abs(coupling) > {2 * _ROUNDING} * max(sqrt(abs(a[17 * p] * a[17 * q])), {_ROUNDING}):
-                    ratio = (a[17 * q] - a[17 * p]) / (2 * coupling)
-                    tangent = copysign(1 / (abs(ratio) + sqrt(1 + ratio * ratio)), ratio)
-                    cosine = 1 / sqrt(1 + tangent * tangent)
-                    sine = tangent * cosine
-                    for rows in (a.view(f32v2), vectors.view(f32v2)):
-                        rotate(rows + 8 * p, rows + 8 * q, 1, SIZE // 2, cosine, sine)
-                angles[2 * table] = cosine
-                angles[2 * table + 1] = sine
-            barrier()
-            for table in range(worker(), SIZE // 2, WORKERS):
-                p, q = pair_of(turn, table, is_first_step)
-                if angles[2 * table + 1] != 0:
-                    rotate(a + p, a + q, 16, SIZE, angles[2 * table], angles[2 * table + 1])
+            rows = schedule[WORKERS * turn + worker()]
+            if rows:
+                uncouple(vectors, images, diagonal, rows >> 4, rows & 15)
     """,
 )
 
@@ -102,7 +100,7 @@ def eigh(a: Tensor, tiles: int) -> list[Tensor]:
     scales = largest_magnitudes(a, (-2, -1))
     a = a / scales
     values, vectors = _refined(a, _rough_eigenvectors(a, tiles))
-    values, order = sort(Sort(), values, tiles, with_positions=True)
+    values, order = sort(Sort(), with_lines_along(values, -1), tiles, with_positions=True)
     vectors = (order.reshape(count, size, 1) == column_numbers(a)).astype("float32") @ vectors
     weights = ops.rsqrt(column_numbers(a).astype("float32") + SIGN_OFFSET)
     is_reversed = ops.sum(vectors * weights, -1, keepdims=True) < 0
@@ -112,9 +110,13 @@ def eigh(a: Tensor, tiles: int) -> list[Tensor]:
 def _rough_eigenvectors(a: Tensor, tiles: int) -> Tensor:
     """As rows, in no order. The padding is coupled to nothing, so it is never rotated."""
     count, size, _ = a.shape
-    whole = round_up(size, BLOCK)
+    a = in_whole_blocks(a)
+    whole = a.shape[-1]
     blocks = whole // BLOCK
-    rotate = _ROTATE.given(SIZE=min(BLOCK, round_up(size, 2)))
+    inside, crossing = _schedule(min(size, BLOCK))
+    schedule = np.tile(np.concatenate([inside, crossing]).ravel(), (min(count * blocks, tiles), 1))
+    turns = len(inside) + len(crossing)
+    rotate = _ROTATE.given(PAIRS=ceil_div(min(size, BLOCK), 2), FIRST_CROSSING=len(inside), TURNS=turns)
 
     def rotated(rotations: Tensor, x: Tensor) -> Tensor:
         halves = (rotations @ x.reshape(-1, BLOCK, whole)).reshape(count, 2 * blocks, -1, whole)
@@ -125,24 +127,41 @@ def _rough_eigenvectors(a: Tensor, tiles: int) -> Tensor:
         diagonal = select(by_block.reshape(count, -1, BLOCK, BLOCK), 1, ints(np.arange(blocks) * (blocks + 1)))
         diagonal = diagonal.reshape(-1, BLOCK, BLOCK)
         rotations, _, _ = rotate(
-            tiles, diagonal.shape, diagonal, (len(diagonal), BLOCK), number.reshape(1, 1), cycles=_ROTATION_CYCLES
+            tiles, diagonal.shape, diagonal, (len(diagonal), BLOCK), schedule, number, cycles=_TURN_CYCLES * turns
         )
         return [rotated(rotations, rotated(rotations, a).mT), rotated(rotations, vectors), number + 1], []
 
     def sweep(a: Tensor, vectors: Tensor, remainder: Tensor, sweeps: Tensor) -> list[Tensor]:
-        (a, vectors, _), _ = counted_loop(
-            a.builder, 2 * blocks - 1, step, [a, vectors, constant(a.builder, 0, "int32")]
-        )
+        (a, vectors, _), _ = counted_loop(a.builder, 2 * blocks - 1, step, [a, vectors, counter(a.builder)])
         return [a, vectors, _off_diagonal(a), sweeps + 1]
 
     def goes_on(a: Tensor, vectors: Tensor, remainder: Tensor, sweeps: Tensor) -> Tensor:
         return (remainder > _CONVERGED) & (sweeps < _MOST_SWEEPS)
 
-    a = padded(padded(a, 1, whole), 2, whole)
-    start = [a, identity_like(a), constant(a.builder, 1, "float32"), constant(a.builder, 0, "int32")]
+    start = [a, identities(a.builder, a.shape), constant(a.builder, 1, "float32"), constant(a.builder, 0, "int32")]
     _, vectors, remainder, _ = conditional_loop(a.builder, goes_on, sweep, start)
     (one,) = _REQUIRE_CONVERGED(1, (1, 1), remainder.reshape(1, 1), cycles=100)
     return vectors[:, :size, :size] * one
+
+
+def _schedule(size: int) -> tuple[Ints, Ints]:
+    """The turns for the pairs within each half of a block of so many rows, and for those that cross between them."""
+    half = BLOCK // 2
+    inside = [(p, p ^ bits) for bits in range(1, half) for p in range(BLOCK) if p < p ^ bits]
+    crossing = [(p, half + (p + shift) % half) for shift in range(half) for p in range(half)]
+    return _in_turns([(p, q) for p, q in inside if q < size]), _in_turns([(p, q) for p, q in crossing if q < size])
+
+
+def _in_turns(pairs: list[tuple[int, int]]) -> Ints:
+    """A row for each turn, with pairs that share no row of the block. Each is 16 p + q, or 0 for an idle worker."""
+    turns: list[list[tuple[int, int]]] = [[]]
+    for pair in pairs:
+        free = (turn for turn in turns if len(turn) < WORKERS and all({*pair}.isdisjoint(other) for other in turn))
+        if (turn := next(free, None)) is None:
+            turns.append([pair])
+        else:
+            turn.append(pair)
+    return ints([[BLOCK * p + q for p, q in turn] + [0] * (WORKERS - len(turn)) for turn in turns])
 
 
 def _next_places(blocks: int) -> Ints:
@@ -174,7 +193,7 @@ def _refined(a: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
         values = values + ops.sum(residuals * vectors, -1, keepdims=True)
         gaps = values - values.mT
         angles = ops.where(ops.abs(couplings) < limit * ops.abs(gaps), couplings / gaps, 0.0)
-        defects = identity_like(a) - vectors @ vectors.mT
+        defects = identities(a.builder, a.shape) - vectors @ vectors.mT
         return [values, vectors + (defects / 2 + angles) @ vectors, limit / 10], []
 
     values = ops.sum(vectors @ a * vectors, -1, keepdims=True)

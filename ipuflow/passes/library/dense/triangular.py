@@ -2,118 +2,65 @@
 
 import numpy as np
 
-from ipuflow import ops
-from ipuflow.base.arrays import ceil_div, round_up
-from ipuflow.formats.error_codes import ErrorCode
+from ipuflow.base.arrays import Ints, ints
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.loops import counted_loop
 from ipuflow.ir.primitives.library import Triangle
-from ipuflow.ops.creation import iota
 from ipuflow.ops.movement import select
-from ipuflow.ops.operands import constant
-from ipuflow.passes.library.calls import kernel, padded, repeated
-from ipuflow.target.layout import LINE
+from ipuflow.passes.library.calls import counter, kernel
+from ipuflow.passes.library.dense import updates
+from ipuflow.passes.library.dense.blocks import BLOCK, COLUMNS, ROWS, in_whole_blocks
+from ipuflow.passes.library.dense.grid import best_grid
+from ipuflow.passes.library.layouts import extended, with_lines_along
 
-BLOCK = LINE  # so that a block's rows are lines, which move quickly and suit the matrix unit
-
-# x has 16 rows of WIDTH columns, and the first PAIRS pairs of those are solved for.
-_SUBSTITUTE = kernel(
-    "substitute",
-    f"""
-    def kernel(x: InOut[f32v2], block: In[float32]):
-        for pair in range(worker(), PAIRS, WORKERS):
-            column = x + pair
-            for step in range(16):
-                row = step if LOWER else 15 - step
-                known = 0 if LOWER else row + 1
-                total = column[row * (WIDTH // 2)]
-                for other in range(known, known + step):
-                    total -= block[16 * row + other] * column[other * (WIDTH // 2)]
-                if not UNIT_DIAGONAL:
-                    if block[17 * row] == 0:
-                        _raise_error({ErrorCode.SINGULAR:d})
-                    total /= block[17 * row]
-                column[row * (WIDTH // 2)] = total
+# The tile that has the block's rows offers them, and the others offer zeros. Only unsolved rows are to be updated.
+_OFFER_ROWS = kernel(
+    "offer_rows",
+    updates.LISTING,
+    """
+    def kernel(rows: Out[f32v2], products: Out[int32], b: In[f32v2], block: In[int32], grid_row: int32):
+        strip = block[0] - STRIPS * grid_row
+        if 0 <= strip and strip < STRIPS:
+            for pair in range(worker(), 8 * WIDTH, WORKERS):
+                rows[pair] = b[8 * WIDTH * strip + pair]
+        else:
+            for pair in range(worker(), 8 * WIDTH, WORKERS):
+                rows[pair] = f32v2(0.0)
+        list_products(products, strip + 1 if LOWER else 0, STRIPS if LOWER else strip, 0, WIDTH, 0)
     """,
 )
 
 
-def solve_block(options: Triangle, block: Tensor, b: Tensor, tiles: int) -> Tensor:
-    """For (count, 16, 16) and (count, 16, columns). The tiles share the columns."""
-    count, _, columns = b.shape
-    width = round_up(ceil_div(columns, max(1, tiles // count)), LINE)
-    strips = ceil_div(columns, width)
-    pairs = ceil_div(min(columns, width), 2)
-    by_strip = padded(b, 2, strips * width).reshape(count, BLOCK, strips, width).transpose(0, 2, 1, 3)
-    substitute = _SUBSTITUTE.given(WIDTH=width, PAIRS=pairs, LOWER=options.lower, UNIT_DIAGONAL=options.unit_diagonal)
-    (x,) = substitute(
-        tiles,
-        by_strip.reshape(count * strips, -1),
-        repeated(block, strips),
-        cycles=4000 + 700 * pairs,
-        flops=count * columns * BLOCK**2,
-    )
-    return x.reshape(count, strips, BLOCK, width).transpose(0, 2, 1, 3).reshape(count, BLOCK, -1)[:, :, :columns]
+def solve_triangular(triangle: Triangle, a: Tensor, b: Tensor, tiles: int) -> Tensor:
+    """The solution takes the place of b, on a grid. Each pass is sent a panel of `a`, and its block on the diagonal."""
+    _, size, columns = b.shape
+    a = in_whole_blocks(with_lines_along(a, COLUMNS), diagonal=1.0)
+    b = in_whole_blocks(with_lines_along(b, ROWS), (ROWS,))
+    grid = best_grid(b.shape, tiles, 1, lambda grid: updates.update_cycles(grid, products=1))
+    grid_rows, _ = grid.coordinates
+    offer_rows = _OFFER_ROWS.given(**grid.constants, LOWER=triangle.lower)
+    shapes = [(grid.tiles, BLOCK * grid.width), updates.list_shape(grid)]
+
+    def one_block(b: Tensor, number: Tensor, operands: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        block = operands[:, :BLOCK]
+        panel = extended(operands[:, BLOCK:], ROWS, grid.rows * grid.height)
+        rows, products = offer_rows(grid.tiles, *shapes, b, number, grid_rows, cycles=1000 + 32 * grid.width)
+        solved = updates.substitute(grid, rows, block, triangle)
+        b = updates.multiply_strips(grid, b, solved, panel, products)
+        return [updates.with_solution(grid, b, solved, number), number + (1 if triangle.lower else -1)], []
+
+    blocks = a.shape[ROWS] // BLOCK
+    order = ints(np.arange(blocks) if triangle.lower else np.arange(blocks)[::-1])
+    start = [grid.dealt(b), counter(a.builder, int(order[0]))]
+    (x, _), _ = counted_loop(a.builder, blocks, one_block, start, [_panels(a, order)])
+    return grid.collected(x)[:, :size, :columns]
 
 
-def solve_triangular(options: Triangle, a: Tensor, b: Tensor, tiles: int) -> Tensor:
-    """What lies in the other triangle only ever reaches the rows of b that have been solved already."""
-    size = a.shape[-1]
-    a = in_whole_blocks(a)
-    blocks = a.shape[1] // BLOCK
-    b = padded(b, 1, blocks * BLOCK)
-    if blocks == 1:
-        return solve_block(options, a, b, tiles)[:, :size]
-
-    def one_block(b: Tensor, first: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        panel = columns_at(a, first)
-        x = solve_block(options, rows_at(panel, first), rows_at(b, first), tiles)
-        return [b - panel @ x, first + (BLOCK if options.lower else -BLOCK)], [x]
-
-    start = constant(a.builder, 0 if options.lower else (blocks - 1) * BLOCK, "int32")
-    _, (solved,) = counted_loop(a.builder, blocks, one_block, [b, start])
-    if not options.lower:
-        solved = select(solved, 0, np.arange(blocks)[::-1])
-    return stacked_rows(solved)[:, :size]
-
-
-def columns_at(a: Tensor, first: Tensor) -> Tensor:
-    return ops.dynamic_slice(a, first, BLOCK, 2, mode="clip")
-
-
-def rows_at(a: Tensor, first: Tensor) -> Tensor:
-    return ops.dynamic_slice(a, first, BLOCK, 1, mode="clip")
-
-
-def stacked_rows(blocks: Tensor) -> Tensor:
-    """From a loop's results, (passes, count, 16, columns), to (count, 16 * passes, columns)."""
-    _, count, _, columns = blocks.shape
-    return blocks.transpose(1, 0, 2, 3).reshape(count, -1, columns)
-
-
-def row_numbers(a: Tensor) -> Tensor:
-    return iota(a.builder, a.shape[-2], -2)
-
-
-def column_numbers(a: Tensor) -> Tensor:
-    return iota(a.builder, a.shape[-1])
-
-
-def in_whole_blocks(a: Tensor) -> Tensor:
-    """Square matrices, continued by the identity."""
-    size = a.shape[-1]
-    whole = round_up(size, BLOCK)
-    if whole == size:
-        return a
-    a = padded(padded(a, 1, whole), 2, whole)
-    return ops.where((row_numbers(a) == column_numbers(a)) & (column_numbers(a) >= size), 1.0, a)
-
-
-def identity_like(a: Tensor) -> Tensor:
-    return ops.broadcast_to((row_numbers(a) == column_numbers(a)).astype("float32"), a.shape)
-
-
-def largest_magnitudes(a: Tensor, axes: int | tuple[int, ...]) -> Tensor:
-    """To divide by, so they are 1 where they would be 0."""
-    largest = ops.max(ops.abs(a), axes, keepdims=True)
-    return ops.where(largest == 0, 1.0, largest)
+def _panels(a: Tensor, order: Ints) -> Tensor:
+    """For each pass and matrix: the block on the diagonal, and below it the whole panel, so that they share a phase."""
+    count = len(a)
+    blocks = len(order)
+    squares = a.reshape(count, blocks, BLOCK, blocks, BLOCK).transpose(0, 1, 3, 2, 4).reshape(count, -1, BLOCK, BLOCK)
+    block_rows = np.column_stack([order, np.tile(np.arange(blocks), (blocks, 1))])
+    chosen = select(squares, 1, blocks * block_rows + order[:, None])
+    return chosen.transpose(1, 0, 2, 3, 4).reshape(blocks, count, -1, BLOCK)
