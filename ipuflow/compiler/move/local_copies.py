@@ -16,6 +16,7 @@ BYTE_PRICE = 0.5
 WORD_CYCLES = 4  # to copy one word by its own entry in a table
 
 _PIECE = 32  # words that one worker copies at a time
+_MOST_PIECES = 48  # roughly, on a tile. A larger copy has longer pieces, so that its table stays small
 _SHORT_FILL = 8  # words. A longer run is worth a loop of its own
 _BLOCK_CYCLES = 8  # to read the entry of a block
 _PIECE_CYCLES = 14  # to read the entry of a piece, and to start its loop
@@ -40,7 +41,7 @@ def _cheapest_method(runs: Runs) -> _Method:
     alignment = bits & -bits  # the largest power of two that divides them all
     access = min(alignment, 2)
     words = int(np.bincount(runs.receiver, runs.length).max())
-    pieces = int(np.bincount(runs.receiver, ceil_div(runs.length, _PIECE)).max())
+    pieces = int(np.bincount(runs.receiver, ceil_div(runs.length, _longest_piece(runs))).max())
 
     piece_cycles = _PIECE_CYCLES + _ACCESS_CYCLES * words / pieces / access
     by_pieces = _Method(None, access, int(round_up(pieces, chip.WORKERS) * piece_cycles), 3 * WORD * pieces)
@@ -57,6 +58,12 @@ def _cheapest_method(runs: Runs) -> _Method:
     return min(by_blocks, by_pieces, key=lambda method: method.cost)
 
 
+def _longest_piece(runs: Runs) -> int:
+    """It is a multiple of `_PIECE`, so that pieces are as well aligned as their runs."""
+    words = int(np.bincount(runs.receiver, runs.length).max())
+    return _PIECE * max(1, words // (_MOST_PIECES * _PIECE))
+
+
 def copying_cost(runs: Runs) -> float:
     return 0 if runs.is_empty else _cheapest_method(runs).cost
 
@@ -66,7 +73,9 @@ def copy_runs(builder: Builder, target: Sharded, source: Sharded, runs: Runs) ->
     if runs.is_empty:
         return
     block, access, cycles, _ = _cheapest_method(runs)
-    entries = runs.in_pieces(block or _PIECE)
+    entries = runs.in_pieces(block or _longest_piece(runs))
+    if entries.length.max() > _PIECE:  # workers take entries in turn, and none must get all the long ones
+        entries = entries.only(np.argsort(-entries.length, kind="stable"))
     if block is None:
         columns = [entries.written // access, entries.read // access, entries.length // access]
         body = [
