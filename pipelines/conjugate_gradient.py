@@ -1,12 +1,16 @@
 """The conjugate-gradient method for a sparse, symmetric, positive definite matrix, in a while loop on the chip.
 
-It reads the matrix from a Matrix Market file, such as those of the SuiteSparse collection. With none, it takes
-Poisson's equation on a square grid. The right-hand side is random.
+It reads the matrix from a Matrix Market file, .mtx or .mtx.gz, such as those of the SuiteSparse collection. With none,
+it takes Poisson's equation on a square grid. The right-hand side is random.
 
 ipuflow run pipelines/conjugate_gradient.py
 ipuflow run pipelines/conjugate_gradient.py --set side=20 --set tiles=4
 ipuflow run pipelines/conjugate_gradient.py --set matrix=bcsstk14.mtx --set tiles=64
 """
+
+import gzip
+import io
+import re
 
 import numpy as np
 import scipy.io
@@ -22,10 +26,26 @@ tolerance = ipu.option("tolerance", 1e-5)  # of the residual's length, over the 
 most_steps = ipu.option("steps", 10_000)
 
 
+def plain_text(path):
+    """The file in the form that SciPy reads safely. It would take 1.5D+03 for 1.5, and 1,5 for 1."""
+    opener = gzip.open if path.endswith(".gz") else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        text = file.read().rstrip() + "\n"
+    text = re.sub(r"(?<=[\d.])[dD](?=[-+\d])", "e", text)
+    if wrong := re.search(r"^(?![ \t]*%).*[^-+.\deE\s]", text, re.MULTILINE):
+        line = text.count("\n", 0, wrong.start()) + 1
+        raise ValueError(f"Line {line}: not all numbers")
+    return re.sub(r"(?<=\s)\+", "", text)
+
+
 def read(path):
     try:
-        a = scipy.sparse.csr_array(scipy.io.mmread(path))
-    except (OSError, ValueError) as error:
+        text = plain_text(path)
+        rows, _, entries, *_ = scipy.io.mminfo(io.StringIO(text))
+        if not 0 < rows <= entries <= len(text):
+            raise ValueError(f"{entries:,} entries cannot be right for this file, and {rows:,} rows with a diagonal")
+        a = scipy.sparse.csr_array(scipy.io.mmread(io.StringIO(text)))
+    except (OSError, EOFError, ValueError, OverflowError) as error:
         raise ipu.Error(f"{path}: {error}; give a file in the Matrix Market format") from None
     is_symmetric = a.shape[0] == a.shape[1] and abs(a - a.T).max() <= 1e-6 * abs(a).max()
     if not is_symmetric or a.dtype.kind == "c" or not (a.diagonal() > 0).all():

@@ -86,3 +86,8 @@ def test_conjugate_gradients_read_a_matrix_market_file(tmp_path):
         solve("1 1 1\n2 2 1\n3 1 -9\n3 3 1\n")
     with pytest.raises(ipu.Error, match=r"a\.mtx: .*Matrix Market"):
         solve("", banner="1,2,3")
+    with pytest.raises(ipu.Error, match="Line 5: not all numbers"):
+        solve("1 1 4\n2 2 4,5\n3 1 -1\n3 3 2\n")
+    plain = solve("1 1 4\n2 2 4e3\n3 1 -1\n3 3 2\n")
+    banner = "\ufeff%%MatrixMarket matrix coordinate real symmetric"
+    assert (solve("1\t1 +4\r2 2 4.0D+03\n\n3 1 -1\n3 3 2 ", banner)["x"] == plain["x"]).all()
