@@ -1,6 +1,6 @@
 """The numerical library on 1,472 tiles, each routine beside its limit. It asserts nothing.
 
-Name some cases to run only those: python tests/benchmarks/library.py fft sort
+Name some cases to run only those: python tests/benchmarks/library.py fft sort code
 """
 
 import math
@@ -114,14 +114,27 @@ CASES = [cholesky, solve_triangular, solve, qr, eigh, fft, long_fft, sort, argso
 CASES += [sparse_matmul, random_sparse_matmul]
 
 
-def run(case):
+def pipeline_of(routine, arrays, tiles=TILES):
     g = ipu.Graph()
-    inputs = {f"x{number}": array for number, array in enumerate(case.arrays)}
-    results = case.routine(*(g.input(name, array.shape, array.dtype) for name, array in inputs.items()))
+    inputs = {f"x{number}": array for number, array in enumerate(arrays)}
+    results = routine(*(g.input(name, array.shape, array.dtype) for name, array in inputs.items()))
     for number, result in enumerate(results if isinstance(results, tuple) else [results]):
         g.output(f"y{number}", result)
+    return ipu.Pipeline(g, inputs, tiles=tiles)
+
+
+def run(case):
     with tempfile.TemporaryDirectory() as folder:
-        return ipu.Pipeline(g, inputs).run(folder, scheduler="sync")
+        return pipeline_of(case.routine, case.arrays).run(folder, scheduler="sync")
+
+
+def code_sizes(tiles=32, orders=(64, 700)):
+    """The fullest tile's image: its code, its rows for the exchange and its tables."""
+    for make in (cholesky, solve_triangular, solve, lambda n: qr(n, n), eigh):
+        for case in map(make, orders):
+            images = pipeline_of(case.routine, case.arrays, tiles).images.compute(scheduler="sync")
+            size = max(sum(len(segment.data) for segment in image.segments) for image in images)
+            yield case.title, f"{size:,} bytes of code, on {tiles} tiles"
 
 
 def measure(names=()) -> Iterator[tuple[str, str]]:
@@ -140,6 +153,8 @@ def measure(names=()) -> Iterator[tuple[str, str]]:
             f"error {result.check.max_error:.1g}, check passed: {result.check.passed}; "
             f"{time.process_time() - start:.0f} CPU s",
         )
+    if not names or "code" in names:
+        yield from code_sizes()
 
 
 if __name__ == "__main__":

@@ -240,6 +240,7 @@ class Fourier:
 
 
 def is_fft_length(length: int) -> bool:
+    """Whether it is made of the radices alone, and so divides a high power of their product."""
     return pow(math.prod(RADICES), length.bit_length(), length) == 0
 
 

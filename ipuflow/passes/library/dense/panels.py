@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.base.arrays import ints, round_up
+from ipuflow.base.arrays import ceil_div, ints, round_up
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.builder import Builder
 from ipuflow.ir.loops import counted_loop
@@ -100,7 +100,7 @@ _FINISH = """
                 left[16 * row + column] = element
                 right[16 * 16 * (row >> 4) + 16 * column + (row & 15)] = element
 """
-_SHARED_TEXT = """
+_HELPERS = """
     PAIRS = HEIGHT // 2
     SHARE = (PAIRS + WORKERS - 1) // WORKERS
     PITCH = SHARE * WORKERS  # a column ends in zeros, so that all workers have as many pairs, and need not count them
@@ -166,7 +166,7 @@ def factor_panel(
 
     def with_method(name: str, text: str) -> LibraryKernel:
         constants = {"PARTS": parts, "OFFER": method.offer, "STEPS": steps, "IS_SYMMETRIC": method.is_symmetric}
-        return kernel(f"{method.name}_{name}", _SHARED_TEXT, method.text, text).given(HEIGHT=grid.height, **constants)
+        return kernel(f"{method.name}_{name}", _HELPERS, method.text, text).given(HEIGHT=grid.height, **constants)
 
     def one_column(*state: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         *_, offer, _ = state
@@ -177,26 +177,30 @@ def factor_panel(
     shape = (calls, BLOCK * grid.height)
     sizes = (BLOCK * round_up(grid.height, 2 * WORKERS), BLOCK**2, 2 * BLOCK, method.offer, WORKERS)
     shapes = [(calls, size) for size in sizes]
-    state = with_method("start", _START)(team, *shapes, _fetched(grid, a, number), used, number, top, cycles=cycles)
+    state = with_method("start", _START)(
+        team, *shapes, _fetched(grid, a, number, rank), used, number, top, cycles=cycles
+    )
     (columns, block, notes, _, _), _ = counted_loop(a.builder, steps, one_column, state)
     finish = with_method("finish", _FINISH)
     left, right, used = finish(team, shape, shape, used, columns, notes, number, top, cycles=cycles)
     return Panel(left, right, block[::parts]), used
 
 
-def _fetched(grid: Grid, a: Tensor, number: Tensor) -> Tensor:
-    """The panel of that number, with a row for each grid row."""
+def _fetched(grid: Grid, a: Tensor, number: Tensor, rank: int) -> Tensor:
+    """The panel of that number, with a row for each grid row. It lies within the first `rank` columns."""
     _, grid_columns = grid.coordinates
     words = BLOCK * grid.height
     (offers,) = _OFFER_PANEL.given(**grid.constants)(
         grid.tiles, (grid.tiles, words), a, number, grid_columns, cycles=500 + 2 * words
     )
-    if grid.columns == 1:
-        return offers
-    pickers = math.gcd(grid.height, 2 ** int(math.log2(grid.columns)))  # so that each gets whole lines
+    choices = ceil_div(rank, grid.width)
+    offers = offers.reshape(-1, grid.columns, words)[:, :choices]
+    if choices == 1:
+        return offers.reshape(-1, words)
+    pickers = math.gcd(grid.height, 2 ** int(math.log2(choices)))  # so that each gets whole lines
     team = grid.corner(grid.rows, pickers)
     piece = words // pickers
-    offers = offers.reshape(-1, grid.columns, pickers, piece).transpose(0, 2, 1, 3).reshape(len(team), -1)
+    offers = offers.reshape(-1, choices, pickers, piece).transpose(0, 2, 1, 3).reshape(len(team), -1)
     pick = _PICK.given(WIDTH=grid.width, PAIRS=piece // 2)
     (pieces,) = pick(team, (len(team), piece), offers, number, cycles=500 + 2 * piece)
     return pieces.reshape(-1, words)
