@@ -11,7 +11,9 @@ import ipuflow as ipu
 from ipuflow.lang import In, InOut, Out, erfc, float16, float32, int32
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support/cases"))
 import kernel_workloads
+from untuned_workloads import UNTUNED
 
 SIDE = 56  # of a 54 x 54 block with its halo
 
@@ -77,13 +79,16 @@ def measure() -> Iterator[tuple[str, str]]:
     _ = ipu.kernel(biased_gelu)._object
     yield "Compiling and assembling a fused GELU", f"{1000 * (time.process_time() - started):.0f} ms of CPU"
 
-    for name, (text, make_arguments) in kernel_workloads.WORKLOADS.items():
+    first_release = kernel_workloads.CYCLES_AT_FIRST_RELEASE
+    workloads = {name: (*workload, first_release[name]) for name, workload in kernel_workloads.WORKLOADS.items()}
+    workloads |= {f"untuned {name}": workload for name, workload in UNTUNED.items()}
+    for name, (text, make_arguments, cycles_at_first_release) in workloads.items():
         kernel = ipu.kernel(text)
         started = time.process_time()
         _ = kernel._object
         compiling = f"compiles in {time.process_time() - started:.2f} CPU s"
         cycles = kernel.run(tile, *make_arguments(np.random.default_rng(0)))
-        share = cycles / kernel_workloads.CYCLES_AT_FIRST_RELEASE[name]
+        share = cycles / cycles_at_first_release
         yield name, f"{cycles:,} cycles, {share:.2f} of release 0.1.0's; {compiling}"
 
 

@@ -219,6 +219,12 @@ def test_passes_of_one_worker_may_meet_in_its_own_counts(tile):
     assert "one worker" not in kernel.assembly
 
 
+def test_passes_that_share_only_a_word_do_not_race(tile):
+    y = np.arange(62, dtype=np.float16)
+    ipu.kernel("def k(y: InOut[float16]):\n for i in parallel(30): y[2 * i + 1] += y[2 * i + 2]").run(tile, y)
+    assert list(y[1:60:2]) == list(range(3, 120, 4))
+
+
 def test_a_barrier_ends_a_race(tile):
     y, *others = arguments()
     ipu.kernel(HEAD + "y[worker()] = worker()\n barrier()\n y[10 + worker()] = y[5 - worker()]").run(tile, y, *others)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import seeds
 from numpy.testing import assert_allclose, assert_array_equal
+from untuned_workloads import UNTUNED
 
 import ipuflow as ipu
 from ipuflow.kernels import bench, compile
@@ -56,6 +57,30 @@ def test_ordinary_kernels_are_right_and_quicker_than_in_the_first_release(name, 
     for got, wanted in zip(actual, expected, strict=True):
         # Only rsqrt and a division by a rounded constant can differ, by a unit or two in each term of a sum.
         assert_allclose(got, wanted, atol=1e-5 * np.abs(wanted).max(), rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNTUNED)
+def test_untuned_kernels_are_right_and_no_slower_than_in_the_first_release(name, tile):
+    text, make_arguments, cycles_at_first_release = UNTUNED[name]
+    actual, expected = (make_arguments(np.random.default_rng(0)) for _ in range(2))
+    kernel_workloads.run_as_python(text, expected)
+    assert ipu.kernel(text).run(tile, *actual) <= cycles_at_first_release
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_allclose(got, wanted, atol=1e-5 * np.abs(wanted).max(), rtol=0)  # as above
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 12, 13, 25, 26, 100])
+def test_stores_that_lag_behind_the_accumulators_make_every_element_and_no_other(count, tile):
+    kernel = ipu.kernel(
+        """def k(y: Out[float32], x: In[float32], a: float32, n: int32):
+        for i in parallel(n):
+            y[i] = x[i] * x[i] + a * (x[i] + 1)"""
+    )
+    assert "f32v2axpy" in kernel.assembly
+    y, x = np.full(count + 2, -1, np.float32), np.arange(count, dtype=np.float32)
+    kernel.run(tile, y, x, 0.5, count)
+    assert_array_equal(y, [*(x * x + 0.5 * (x + 1)), -1, -1])
 
 
 def test_a_row_too_long_for_one_repeat_and_an_empty_one(tile):

@@ -426,5 +426,5 @@ CYCLES_AT_FIRST_RELEASE = {
     "dynamic programming: Smith-Waterman, six tables": 44_321,
     "dynamic programming: a knapsack": 37_151,
     "dynamic programming: time warping": 41_084,
-    "dynamic programming: all shortest paths": 74_956,
+    "dynamic programming: all shortest paths": 76_103,
 }

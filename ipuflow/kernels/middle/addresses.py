@@ -5,6 +5,8 @@ cursors, so that the loads of one pass can overtake the stores of the one before
 """
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from ipuflow.kernels import integers
@@ -12,7 +14,9 @@ from ipuflow.kernels.ir import Affine, BasicBlock, SsaBuilder, SsaLoop, SsaNode,
 from ipuflow.kernels.middle.tidy import first_index, in_first_pass, is_inside
 
 Terms: TypeAlias = tuple[tuple[SsaNode, int], ...]
+Build: TypeAlias = Callable[[Affine], SsaNode]
 
+_MOST_SUMS_COMPARED = 32
 LARGEST_OFFSET = 4095
 
 
@@ -25,18 +29,54 @@ class Addressed(NamedTuple):
     offset: int  # in bytes
 
 
-def split_addresses(b: SsaBuilder, spares_cursors: bool) -> None:
+class _SumBuilder:
+    """Computes each base from a like one that is at hand, if their difference is simpler than it is."""
+
+    def __init__(self, b: SsaBuilder) -> None:
+        self.b = b
+        self.made: list[tuple[Affine, SsaNode]] = []
+
+    def __call__(self, form: Affine) -> SsaNode:
+        b = self.b
+        cost = self._cost(form)
+        nearest = None
+        for other, node in self.made[-_MOST_SUMS_COMPARED:] if cost > 1 else ():
+            is_at_hand = node.block is not None and node.block.bit & b.block.dominators
+            # It must be computed as often as this one, or a loop would do work that could have been done before it.
+            if is_at_hand and _loops_of(other) == _loops_of(form):
+                difference = form.plus(other, -1)
+                if not _loops_of(difference) and 1 + self._cost(difference) < cost:
+                    cost = 1 + self._cost(difference)
+                    nearest = node, difference
+        node = integers.add(b, nearest[0], integers.build(b, nearest[1])) if nearest else integers.build(b, form)
+        self.made.append((form, node))
+        return node
+
+    def _cost(self, form: Affine) -> int:
+        """In instructions."""
+        if not form.terms or self.b.find(("linear", form)):
+            return 0
+        scaled = (Affine((term,)) for term in form.terms if term[1] != 1)
+        return len(form.terms) - (form.constant == 0) + sum(not self.b.find(("linear", term)) for term in scaled)
+
+
+def _loops_of(form: Affine) -> set[SsaLoop]:
+    return {loop for node, _ in form.terms if node.block for loop in node.block.loops}
+
+
+def split_addresses(b: SsaBuilder, is_users: bool) -> None:
     b.forget_expressions()
+    build = _SumBuilder(b) if is_users else partial(integers.build, b)
     for loop in b.loops:
         if loop.count:
-            _use_cursors(b, loop, spares_cursors)
+            _use_cursors(b, loop, is_users, build)
     for block in b.blocks:
         nodes = block.nodes
         block.nodes = []
         with b.at(block):
             for node in nodes:
                 if node.op in ("load", "store") and not isinstance(node.data, Addressed):
-                    _split(b, block, node)
+                    _split(block, node, build)
                 block.nodes.append(node)
 
 
@@ -58,16 +98,16 @@ def _is_index_computed(b: SsaBuilder, loop: SsaLoop) -> bool:
     return any(node.op not in ("load", "store") and node is not loop.index.args[-1] for node in users)
 
 
-def _use_cursors(b: SsaBuilder, loop: SsaLoop, spares_cursors: bool) -> None:
-    """With `spares_cursors`, an access that some passes skip uses the index, if that is computed anyway. A loop with no
+def _use_cursors(b: SsaBuilder, loop: SsaLoop, is_users: bool, build: Build) -> None:
+    """In a user's kernel, an access that some passes skip uses the index, if that is computed anyway. A loop with no
     floats has nothing to overlap, so its loads and stores then share their cursors.
     """
     assert loop.latch
     first = first_index(b, loop)
     nodes = [node for block in b.blocks if block.loops[-1:] == (loop,) for node in block.nodes]
     within = (node for block in b.blocks if loop in block.loops for node in block.nodes)
-    can_overlap = not spares_cursors or any(node.file == "a" for node in within)
-    has_index = spares_cursors and _is_index_computed(b, loop)
+    can_overlap = not is_users or any(node.file == "a" for node in within)
+    has_index = is_users and _is_index_computed(b, loop)
     groups: dict[tuple[Terms, int, str], dict[Terms, list[SsaNode]]] = defaultdict(lambda: defaultdict(list))
     for node in nodes:
         if node.op in ("load", "store"):
@@ -91,21 +131,21 @@ def _use_cursors(b: SsaBuilder, loop: SsaLoop, spares_cursors: bool) -> None:
         anchor = min(lows.values())
         with b.at(loop.preheader):
             start = Affine(outer, anchor).plus(Affine.of(first), stride)
-            cursor = _new_cursor(b, loop, start, signed(stride * loop.stride), may_continue=spares_cursors)
+            cursor = _new_cursor(b, loop, start, signed(stride * loop.stride), build, may_continue=is_users)
             for base, alike in by_base.items():
                 for node in alike:
                     constant = node.data.address.constant
                     # Accesses that are out of reach of the lowest share further bases.
                     offset = fitting((constant - lows[base]) % (node.data.size * (LARGEST_OFFSET + 1)), node.data.size)
-                    _set(node, (integers.build(b, Affine(base, constant - offset - anchor)), cursor), offset)
+                    _set(node, (build(Affine(base, constant - offset - anchor)), cursor), offset)
 
 
-def _new_cursor(b: SsaBuilder, loop: SsaLoop, start: Affine, step: int, may_continue: bool) -> SsaNode:
+def _new_cursor(b: SsaBuilder, loop: SsaLoop, start: Affine, step: int, build: Build, may_continue: bool) -> SsaNode:
     """Where rows are of one length and evenly spaced, a cursor goes on from the end of one to the start of the next."""
     assert loop.count
     around = loop.preheader.loops[-1] if loop.preheader.loops else None
     continues = may_continue and around is not None and _is_evenly_spaced(loop, around, start)
-    first = b.constant(0) if continues else integers.build(b, start)
+    first = b.constant(0) if continues else build(start)
     cursor = b.make("cursor", (first,), "m", 1, step)
     cursor.block = loop.header
     loop.cursors.append(cursor)
@@ -115,7 +155,7 @@ def _new_cursor(b: SsaBuilder, loop: SsaLoop, start: Affine, step: int, may_cont
         assert around.latch
         gap = dict(start.terms)[around.index] * around.stride - loop.count.low * step
         with b.at(around.preheader):
-            first = integers.build(b, in_first_pass(b, around, start))
+            first = build(in_first_pass(b, around, start))
         with b.at(around.latch):
             following = b.pure("add", (cursor, b.constant(gap)), "m")
         cursor.args = (b.phi(around.header, (first, following), first),)
@@ -130,7 +170,7 @@ def _is_evenly_spaced(loop: SsaLoop, around: SsaLoop, start: Affine) -> bool:
     return around.count is not None and moving == [around.index] and is_in_every_pass and is_whole
 
 
-def _split(b: SsaBuilder, block: BasicBlock, node: SsaNode) -> None:
+def _split(block: BasicBlock, node: SsaNode, build: Build) -> None:
     terms, constant = node.data.address
     size = node.data.size
     moving = tuple(term for term in terms if block.loops and is_inside(block.loops[-1], term[0]))
@@ -141,6 +181,6 @@ def _split(b: SsaBuilder, block: BasicBlock, node: SsaNode) -> None:
     has_index_form = node.op == "load" or node.args[0].file == "a"
     index = next((term for term in reversed(moving) if term[1] == size and has_index_form), None)
     offset = 0 if index else fitting(constant, size)
-    base = integers.build(b, Affine(steady, constant - offset))
-    delta = integers.build(b, Affine(tuple(term for term in moving if term is not index)))
+    base = build(Affine(steady, constant - offset))
+    delta = build(Affine(tuple(term for term in moving if term is not index)))
     _set(node, (base, delta, index[0]) if index else (base, delta), offset)

@@ -1,7 +1,7 @@
 """The passes that improve a traced kernel before its instructions are chosen, in order."""
 
 from ipuflow.kernels.ir import SsaBuilder
-from ipuflow.kernels.middle import accumulators, addresses, forwarding, ordering, picks, tidy, totals
+from ipuflow.kernels.middle import accumulators, addresses, forwarding, ordering, picks, strides, tidy, totals
 from ipuflow.kernels.tactics import Tactics
 
 
@@ -17,7 +17,9 @@ def improve(b: SsaBuilder, is_users: bool, tactics: Tactics, may_use_accumulator
         tidy.sweep(b)
         if may_use_accumulators:
             accumulators.use_accumulators(b, tactics)
-    addresses.split_addresses(b, spares_cursors=is_users)
+        b.forget_expressions()
+        strides.reduce_strides(b)
+    addresses.split_addresses(b, is_users)
     tidy.sweep(b)
     tidy.hoist(b)
     ordering.order_nodes(b)

@@ -51,11 +51,15 @@ def is_inside(loop: SsaLoop, node: SsaNode) -> bool:
     return node.block is not None and loop in node.block.loops
 
 
+def standing_alone(b: SsaBuilder, node: SsaNode) -> SsaNode:
+    """The same integer with no linear form, whose terms may have been swept away."""
+    return b.pure("copy", (node,), "m") if node.args else node
+
+
 def first_index(b: SsaBuilder, loop: SsaLoop) -> SsaNode:
-    """The terms of its linear form may have been swept away, so it is made to stand for itself."""
     assert loop.first
     with b.at(loop.preheader):
-        return b.pure("copy", (loop.first,), "m") if loop.first.args else loop.first
+        return standing_alone(b, loop.first)
 
 
 def in_first_pass(b: SsaBuilder, loop: SsaLoop, form: Affine) -> Affine:

@@ -28,9 +28,8 @@ def run(source: KernelSource, origins: Mapping[int, tuple[str, int]], arguments:
     """`origins` gives the user's file and line for each statement of the text. One that has none stays as it is."""
     tree = parse(source.text, source.name)
     names = {getattr(node, "attr", None) or getattr(node, "id", None) for node in ast.walk(tree)}
-    workers = WorkerThreads(
-        WORKERS if "worker" in names else 1
-    )  # one worker is simpler to follow, if that means the same
+    # One worker is simpler to follow, if that means the same.
+    workers = WorkerThreads(WORKERS if "worker" in names else 1)
     language = _language(workers)
     module: dict[str, Any] = language | {"lang": SimpleNamespace(**language)}
     for statement in tree.body:

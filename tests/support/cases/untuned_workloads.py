@@ -19,7 +19,7 @@ def untuned(name, cycles_at_first_release, text):
 
 @untuned(
     "stencil: diffusion with a conductivity for each cell",
-    0,
+    9_510,
     """
 def k(new: Out[float32], t: In[float32], kappa: In[float32], dt: float32):
     for row in parallel(1, 31):
@@ -35,7 +35,7 @@ def _(rng):
 
 @untuned(
     "stencil: upwind advection, sizes as arguments",
-    0,
+    8_191,
     """
 def k(new: Out[float32], q: In[float32], rows: int32, cols: int32, cx: float32, cy: float32):
     for i in parallel(1, rows):
@@ -50,7 +50,7 @@ def _(rng):
 
 @untuned(
     "stencil: the Sobel filter",
-    0,
+    13_162,
     """
 def k(edges: Out[float32], p: In[float32]):
     for y in parallel(24):
@@ -67,7 +67,7 @@ def _(rng):
 
 @untuned(
     "stencil: heat in three dimensions",
-    0,
+    11_345,
     """
 def k(new: Out[float32], u: In[float32]):
     for z in parallel(6):
@@ -84,7 +84,7 @@ def _(rng):
 
 @untuned(
     "stencil: Burgers' equation",
-    0,
+    8_587,
     """
 def k(new: Out[float32], u: In[float32], n: int32):
     for i in parallel(1, n + 1):
@@ -97,7 +97,7 @@ def _(rng):
 
 @untuned(
     "particles: soft discs",
-    0,
+    133_993,
     """
 def k(fx: Out[float32], fy: Out[float32], x: In[float32], y: In[float32], n: int32):
     for i in parallel(n):
@@ -121,7 +121,7 @@ def _(rng):
 
 @untuned(
     "particles: vortices",
-    0,
+    60_355,
     """
 def k(u: Out[float32], v: Out[float32], x: In[float32], y: In[float32], strength: In[float32]):
     for i in parallel(32):
@@ -140,7 +140,7 @@ def _(rng):
 
 @untuned(
     "particles: the nearest centre",
-    0,
+    27_530,
     """
 def k(nearest: Out[int32], x: In[float32], y: In[float32], cx: In[float32], cy: In[float32], n: int32):
     for i in parallel(n):
@@ -165,7 +165,7 @@ def rows_of(rng, rows, least, most):
 
 @untuned(
     "sparse: the residual of a Poisson matrix",
-    0,
+    13_301,
     """
 def k(r: Out[float32], a: In[float32], col: In[int32], ptr: In[int32], x: In[float32], b: In[float32], n: int32):
     for i in parallel(n):
@@ -181,7 +181,7 @@ def _(rng):
 
 @untuned(
     "sparse: a step of Bellman-Ford",
-    0,
+    8_786,
     """
 def k(new: Out[float32], length: In[float32], source: In[int32], first: In[int32], distance: In[float32]):
     for node in parallel(200):
@@ -197,7 +197,7 @@ def _(rng):
 
 @untuned(
     "sparse: a graph's Laplacian",
-    0,
+    10_308,
     """
 def k(y: Out[float32], w: In[float32], other: In[int32], first: In[int32], x: In[float32], n: int32):
     for i in parallel(n):
@@ -213,7 +213,7 @@ def _(rng):
 
 @untuned(
     "sparse: seven diagonals",
-    0,
+    12_288,
     """
 def k(y: Out[float32], bands: In[float32], offsets: In[int32], x: In[float32], n: int32):
     for i in parallel(n):
@@ -229,7 +229,7 @@ def _(rng):
 
 @untuned(
     "dynamic programming: edit distance, twelve tables",
-    0,
+    46_930,
     """
 def k(table: InOut[int32], a: In[int32], b: In[int32]):
     for word in parallel(12):
@@ -246,7 +246,7 @@ def _(rng):
 
 @untuned(
     "dynamic programming: Viterbi, with back pointers",
-    0,
+    26_667,
     """
 def k(new: Out[float32], back: Out[int32], old: In[float32], move: In[float32], emit: In[float32], n: int32):
     for state in parallel(n):
@@ -266,7 +266,7 @@ def _(rng):
 
 @untuned(
     "dynamic programming: an American option on a tree",
-    0,
+    81_140,
     """
 def k(value: InOut[float32], exercise: In[float32], steps: int32):
     for step in range(steps, 0, -1):
@@ -280,7 +280,7 @@ def _(rng):
 
 @untuned(
     "dynamic programming: counting change",
-    0,
+    41_844,
     """
 def k(ways: InOut[int32], coins: In[int32], kinds: int32, most: int32):
     for kind in range(kinds):

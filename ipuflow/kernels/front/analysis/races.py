@@ -92,7 +92,7 @@ def _hazards(
     for group in doubtful_groups(c, loop, touches):
         pairs: dict[object, tuple[Race, AccessPair]] = {}
         for race in _candidates(c, loop, group):
-            if is_between_workers and all(_is_placed_by_worker(c, touch) for touch in race):
+            if is_between_workers and all(is_placed_by_worker(c, touch) for touch in race):
                 continue
             pair = AccessPair(facts, *race)
             pairs.setdefault((pair.overlap, *pair.known), (race, pair))
@@ -125,7 +125,7 @@ def _candidates(c: TraceContext, loop: SsaLoop, touches: Sequence[Touch]) -> Ite
             yield Race(store, other)
 
 
-def _is_placed_by_worker(c: TraceContext, touch: Touch) -> bool:
+def is_placed_by_worker(c: TraceContext, touch: Touch) -> bool:
     """As in `counts[worker() * size + bin]`, by which the user divides an array among the workers."""
     terms = (node for node, _ in touch.place.address.terms)
     return c.worker in sources(terms, lambda node: node in c.shared_indices or node.op == "load")

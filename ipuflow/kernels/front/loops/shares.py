@@ -45,15 +45,18 @@ def judge(draft: LoopDraft, count: SsaNode, is_promised: bool) -> Sharing:
     if not t.choices.is_users:
         return Sharing(is_independent=True)
     t.finishing_operations = reducing.finishing_operations(t, _carried_values(draft))
-    doubtful = [touch for group in races.doubtful_groups(t, draft.loop, touches) for touch in group]
+    groups = list(races.doubtful_groups(t, draft.loop, touches))
     found = races.hazards_between_workers(t, draft.loop, touches)
     if found.race and not found.is_testable and not is_promised:
         return Sharing(is_independent=False, why_one_worker=_explained(t, found.race))
-    for touch in doubtful:
-        t.b.racing_arrays |= touch.place.arrays
+    # The simulator watches whole words, so it would object to passes that are known to share only a word.
+    is_on_trust = bool(is_promised and found.race) or any(races.is_placed_by_worker(t, touch) for touch in touches)
+    for group in groups:
+        for touch in group if is_on_trust or not any(touch.splits_a_word for touch in group) else ():
+            t.b.racing_arrays |= touch.place.arrays
     if not found.race or is_promised:
         # Passes that one worker runs may still meet, in its own part of an array.
-        return Sharing(is_independent=not found.race and not (doubtful and t.names_workers))
+        return Sharing(is_independent=not found.race and not (groups and t.names_workers))
     with t.b.at(draft.mark.block):
         test = races.meeting_test(t, draft.loop, found, count)
     name = t.memory.name_of(found.race.store.place.arrays)
