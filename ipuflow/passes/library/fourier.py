@@ -21,10 +21,10 @@ _SHORTEST_MESSAGE = 16  # samples, that one tile sends another
 _MOST_ON_A_TILE = 12_288  # samples. With their copy and their roots of unity they take about half of its memory
 _PASS_CYCLES = 10  # for each sample
 
-# The powers of exp(SIGN * 2 pi i / ORDER), as products of two short tables, since sines are slow.
+# The powers of exp(SIGN * 2 pi i / ORDER). Sines are slow, so each is a product of DIGITS factors, from a short table
+# for each digit of the exponent.
 _ROOTS = """
-    FINE = 1 << FINE_BITS
-    COARSE = (ORDER + FINE - 1) // FINE
+    BASE = 1 << DIGIT_BITS
 
     def times(x, w):
         real = w[0] * x
@@ -32,14 +32,18 @@ _ROOTS = """
         return f32v2(real[0] - imaginary[1], real[1] + imaginary[0])
 
     def fill_factors(factors):
-        for i in range(worker(), FINE + COARSE, WORKERS):
-            power = i if i < FINE else (i - FINE) * FINE
+        for i in range(worker(), FACTORS, WORKERS):
+            power = (i & (BASE - 1)) << (DIGIT_BITS * (i >> DIGIT_BITS))
             angle = float32(power - ORDER if 2 * power > ORDER else power) * (SIGN * 2 * pi / ORDER)
             factors[i] = f32v2(cos(angle), sin(angle))
         barrier()
 
     def root(factors, power):
-        return times(factors[power & (FINE - 1)], factors[FINE + (power >> FINE_BITS)])
+        product = factors[power & (BASE - 1)]
+        for digit in unrolled(1, DIGITS):
+            higher = power >> (DIGIT_BITS * digit)
+            product = times(product, factors[BASE * digit + (higher & (BASE - 1) if digit < DIGITS - 1 else higher)])
+        return product
 """
 
 # It transforms ROWS signals of ORDER samples. Each is COLUMNS interleaved ones, which are transformed separately.
@@ -175,10 +179,11 @@ def _tiles_for_a_signal(length: int, most: int) -> int:
     return max(quickest, leanest)
 
 
-def _root_tables(order: int, sign: int) -> tuple[dict[str, int], int]:
+def _root_tables(order: int, sign: int, digits: int) -> tuple[dict[str, int], int]:
     """The constants of `_ROOTS`, and the floats in its table of factors."""
-    bits = order.bit_length() // 2
-    return {"ORDER": order, "SIGN": sign, "FINE_BITS": bits}, 2 * (2**bits + ceil_div(order, 2**bits))
+    bits = max(1, ceil_div((order - 1).bit_length(), digits))
+    factors = (digits - 1) * 2**bits + ceil_div(order, 2 ** (bits * (digits - 1)))
+    return {"ORDER": order, "SIGN": sign, "DIGITS": digits, "DIGIT_BITS": bits, "FACTORS": factors}, 2 * factors
 
 
 def _transformed(blocks: Tensor, columns: int, sign: int) -> Tensor:
@@ -187,7 +192,7 @@ def _transformed(blocks: Tensor, columns: int, sign: int) -> Tensor:
     order = floats // 2
     length = order // columns
     passes = _passes(length)
-    constants, factor_floats = _root_tables(order, sign)
+    constants, factor_floats = _root_tables(order, sign, digits=2)
     roots = order - order // max(passes, default=1) + 1
     fifths = 2 * np.pi * np.arange(5) / 5
     transform = _TRANSFORM.given(
@@ -238,7 +243,7 @@ def _in_four_steps(signals: Tensor, parts: int, sign: int) -> Tensor:
 
     by_row = in_boxes(signals.reshape(tiles, -1), (1, floats // parts))
     by_column = _transformed(all_to_all(by_row), columns, sign)
-    constants, factor_floats = _root_tables(floats // 2, sign)
+    constants, factor_floats = _root_tables(floats // 2, sign, digits=3)  # a tile needs only a few of the roots
     first_columns = np.arange(tiles) % parts * columns
     cycles = 100 * (factor_floats + parts) + 10 * floats // parts
     twisted, _ = _TWIST.given(**constants, **shape)(
