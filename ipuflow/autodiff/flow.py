@@ -10,11 +10,14 @@ from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import CALL, RESULT, RETURN
 from ipuflow.ir.primitives.views import AUTOGRAD_FUNCTION, RESHAPE, Reshape
 
-_NO_SLOPE = "zero_gradient"
+_NO_SLOPE = "zero_gradient"  # the rule of such primitives as floor and detach
 
 
 def active_nodes(nodes: Sequence[Node], y: int, xs: Collection[int]) -> set[int]:
-    """A variable counts as depending on all that is assigned to it, and a state on nothing."""
+    """The nodes that lie on a path of floats from one of `xs` to `y`.
+
+    A loop's variable counts as depending on all that is assigned to it, and a state on nothing.
+    """
     # A torch.autograd.Function may give a gradient where its own operators have none, so it is looked at even then.
     opaque = {index for index, node in enumerate(nodes) if node.primitive is AUTOGRAD_FUNCTION}
     starts = {*xs, *(opaque & _dependents(nodes, xs))} if opaque else xs

@@ -13,7 +13,7 @@ from ipuflow.ops.operands import emit
 _Rule = Callable[..., Any]
 
 
-def _exact(gradients: Callable[..., Any]) -> _Rule:
+def _in_own_dtype(gradients: Callable[..., Any]) -> _Rule:
     """The rule for `gradients(dy, *inputs)`, which rounds at most once and so needs no wider dtype."""
     return lambda options, dy, y, *inputs: gradients(dy, *inputs)
 
@@ -27,12 +27,14 @@ def zero_gradient(options: object, dy: Tensor, y: Tensor, *inputs: Tensor) -> No
     """Of a function that is flat wherever it has a slope."""
 
 
-identity_gradient = _exact(lambda dy, x: dy)
-negative_gradient = _exact(lambda dy, x: -dy)
-abs_gradient = _exact(lambda dy, x: dy * ops.sign(x))
-add_gradient = _exact(lambda dy, a, b: [dy, dy])
-subtract_gradient = _exact(lambda dy, a, b: [dy, -dy])
-where_gradient = _exact(lambda dy, condition, a, b: [None, ops.where(condition, dy, 0), ops.where(condition, 0, dy)])
+identity_gradient = _in_own_dtype(lambda dy, x: dy)
+negative_gradient = _in_own_dtype(lambda dy, x: -dy)
+abs_gradient = _in_own_dtype(lambda dy, x: dy * ops.sign(x))
+add_gradient = _in_own_dtype(lambda dy, a, b: [dy, dy])
+subtract_gradient = _in_own_dtype(lambda dy, a, b: [dy, -dy])
+where_gradient = _in_own_dtype(
+    lambda dy, condition, a, b: [None, ops.where(condition, dy, 0), ops.where(condition, 0, dy)]
+)
 
 
 def multiply_gradient(options: object, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
@@ -40,14 +42,15 @@ def multiply_gradient(options: object, dy: Tensor, y: Tensor, a: Tensor, b: Tens
     return [dy * other if own.size == dy.size else dy.astype("float32") * other for own, other in ((a, b), (b, a))]
 
 
-def _shared(options: Ties, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+def _of_chosen(options: Ties, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    """The operand that was chosen gets the gradient. At a tie the first gets `options.share` of it."""
     if options.share == 0:  # as for relu, whose input then need not be kept
         return [ops.where(y == b, 0, dy), ops.where(y == b, dy, 0)]
     first = ops.where(a == b, options.share, ops.where(y == b, 0.0, 1.0)).astype(dy.dtype)
     return [ops.where(first == 0, 0, dy * first), ops.where(first == 1, 0, dy * (1 - first))]
 
 
-maximum_gradient = minimum_gradient = _shared
+maximum_gradient = minimum_gradient = _of_chosen
 
 square_gradient = _in_float32(lambda dy, y, x: dy * (2 * x))
 reciprocal_gradient = _in_float32(lambda dy, y, x: -dy * y * y)
@@ -114,7 +117,7 @@ def _normal_density(x: Tensor) -> Tensor:
     return ops.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
 
 
-@_exact
+@_in_own_dtype
 def gelu_gradient(dy: Tensor, x: Tensor) -> Tensor:
     if x.dtype == "float16":  # to 1e-3, which is about how the result is rounded, and several times as quick
         return dy * emit(HALF_GELU_SLOPE, [x])

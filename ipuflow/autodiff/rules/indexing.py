@@ -94,7 +94,8 @@ def dynamic_slice_gradient(options: DynamicSlice, dy: Tensor, y: Tensor, x: Tens
 def dynamic_update_gradient(
     options: Along, dy: Tensor, y: Tensor, x: Tensor, update: Tensor, start: Tensor
 ) -> list[Tensor]:
-    axis, mode = options.axis, _mode(options)
+    axis = options.axis
+    mode = _mode(options)
     return [
         ops.dynamic_update(dy, _zeros(dy, update.shape), start, axis, mode),
         ops.dynamic_slice(dy, start, update.shape[axis], axis, mode),

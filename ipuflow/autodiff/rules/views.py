@@ -24,7 +24,8 @@ def transpose_gradient(options: Transpose, dy: Tensor, y: Tensor, x: Tensor) -> 
 
 
 def slice_gradient(options: Slice, dy: Tensor, y: Tensor, x: Tensor) -> Tensor | SliceGradient:
-    axis, kept = options.axis, options.kept
+    axis = options.axis
+    kept = options.kept
     if kept.step == 1:
         return SliceGradient(axis, kept.start, dy)
     if len(kept) == x.shape[axis]:
@@ -33,7 +34,8 @@ def slice_gradient(options: Slice, dy: Tensor, y: Tensor, x: Tensor) -> Tensor |
 
 
 def select_gradient(options: Select, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    axis, indices = options.axis, options.indices
+    axis = options.axis
+    indices = options.indices
     flat = reshaped(dy, resized(x.shape, axis, indices.size))
     return added_at(flat, axis, np.arange(indices.size), ints(indices).ravel(), x.shape[axis])
 

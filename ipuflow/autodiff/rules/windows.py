@@ -23,7 +23,8 @@ def conv2d_gradient(options: Conv2d, dy: Tensor, y: Tensor, x: Tensor, weight: T
 
 
 def _by_images(options: Conv2d, windows: Sequence[Window], dy: Tensor, weight: Tensor) -> Tensor:
-    groups, partials = options.groups, options.partials
+    groups = options.groups
+    partials = options.partials
     margins = [(window.span - 1 - window.before, window.span - 1 - window.after) for window in windows]
     if options.strides == (1, 1) and np.min(margins) >= 0:  # a convolution with the filters turned round
         outputs, inputs, *taps = weight.shape

@@ -17,6 +17,7 @@ from ipuflow.compiler.layouts.decisions import PlacedTensor
 from ipuflow.compiler.plan.buffers import WORD, line_bytes
 from ipuflow.compiler.plan.spread import SMALLEST_SHARD, cut_up, share_out, spread, subdivide
 from ipuflow.exchange.estimate import PHASE_CYCLES, phase_events
+from ipuflow.ir.nodes import BACKWARD
 from ipuflow.ir.primitive import Primitive, Trait
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.types import TensorType
@@ -133,10 +134,11 @@ def _passes(decider: Decider, index: int) -> _Passes:
     tensors = {leaf for leaf in decider.fusions[index].leaves if nodes[leaf].shape == shape}
     cycles = line_cycles(decider, decider.fusions[index])
     reductions = 1
+    is_gradient = nodes[index].phase == BACKWARD  # which goes on to a product, though that may be far ahead
     for later in range(index + 1, min(len(nodes), index + _LOOK_AHEAD)):
         if nodes[later].has(Trait.PRODUCT | Trait.REGION | Trait.ASSIGNMENT):
             is_read = not tensors.isdisjoint(nodes[later].inputs)
-            return _Passes(cycles, reductions, is_multiplied=is_read and decider.largest_product > 0)
+            return _Passes(cycles, reductions, is_multiplied=(is_read or is_gradient) and decider.largest_product > 0)
         fusion = decider.fusions.get(later)
         if fusion and nodes[fusion.result].shape == shape and tensors.intersection(fusion.leaves):
             cycles += line_cycles(decider, fusion)
@@ -144,7 +146,7 @@ def _passes(decider: Decider, index: int) -> _Passes:
                 reductions += 1
             else:
                 tensors.add(later)
-    return _Passes(cycles, reductions, is_multiplied=False)
+    return _Passes(cycles, reductions, is_multiplied=is_gradient and decider.largest_product > 0)
 
 
 def _rows_in_parts(like: Layout, axes: tuple[int, ...], tiles: int, passes: _Passes) -> Iterator[Layout]:

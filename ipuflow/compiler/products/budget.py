@@ -25,7 +25,9 @@ _WORK_PER_RESULT_ELEMENT = 96  # bytes that a product can put to use, for each e
 _AMPLE_WORK = 192 * 1024  # bytes that are enough for any product
 _SCARCE_SHARE = 2 / 3  # of the memory that a product could use, below which a training step must save on code
 _CRAMPED_SHARE = 1 / 3  # and below which it seldom fits
-_LIVE_BYTES = 8 * 1024  # that a layer's own activations and gradients are then allowed
+# What such a step sets aside for one layer's own values, and for the gaps that let a tile send and receive at once.
+_RESERVED_SHARE = 1 / 6  # of the memory that a product could use
+_SCARCE_RESERVE = 8 * 1024  # bytes
 _STORED_SHARE = 0.5  # of the memory that is spare even so, what copies and unevenness of stored tensors may take
 _LEEWAY = 48 * 1024  # bytes
 _GRAIN = 16 * 1024  # bytes: the step of the estimates of code and of work
@@ -57,8 +59,8 @@ class MemoryBudget:
         room = self.usable - even_share
         self.is_scarce = decider.kept_bytes > 0 and room < _SCARCE_SHARE * work
         self.shortage = max(0, int(_CRAMPED_SHARE * work - room)) if decider.kept_bytes else 0  # bytes on a tile
-        if self.is_scarce:
-            self.usable -= _LIVE_BYTES
+        if decider.kept_bytes:
+            self.usable -= _SCARCE_RESERVE if self.is_scarce else int(_RESERVED_SHARE * work)
 
     def for_product(self, operands: Sequence[int]) -> int:
         """The bytes on a tile for a product's operands, wherever they lie, and for its work."""

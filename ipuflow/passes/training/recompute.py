@@ -41,7 +41,7 @@ class _ForwardPass:
         self._nodes = nodes = computation.nodes
         self._consumers = computation.consumers
         self._members = [index for index in computation.children[entry] if nodes[index].phase == FORWARD]
-        self.repeatable: set[int] = set()
+        self.repeatable: set[int] = set()  # the values that can be computed again
         self._activations: set[int] = set()  # the values that depend on more than parameters, states and constants
         noise: set[int] = set()  # those that depend only on random numbers, such as a dropout's mask
         for index in self._members:
@@ -77,7 +77,8 @@ class _ForwardPass:
 
     def kept_at_best_cuts(self) -> set[int]:
         """The best cuts leave least in memory at once: all that crosses them, and the largest segment's own values."""
-        nodes, members = self._nodes, ints(self._members)
+        nodes = self._nodes
+        members = ints(self._members)
         needed = self._stored([i for i in self._members if any(_is_backward(nodes[j]) for j in self._consumers[i])])
         if not needed:
             return set()
@@ -90,16 +91,17 @@ class _ForwardPass:
         np.subtract.at(change, ends, sizes)
         crossing = ints(np.cumsum(change)[:-1])
 
-        def crosses_any(cuts: list[int]) -> Ints:
+        def crossing_values(cuts: list[int]) -> Ints:
+            """The positions of the values that cross any of the cuts."""
             positions = np.arange(len(members))
             return ints(np.flatnonzero(np.searchsorted(cuts, ends) > np.searchsorted(cuts, positions)))
 
         def peak_bytes(cuts: list[int]) -> int:
             segments = np.diff(needed_so_far[cuts], prepend=0, append=needed_so_far[-1])
-            return int(sizes[crosses_any(cuts)].sum() + segments.max())
+            return int(sizes[crossing_values(cuts)].sum() + segments.max())
 
         best = min(_candidate_cuts(crossing, ints(needed_so_far)), key=peak_bytes)
-        return self._stored(members[crosses_any(best)].tolist())
+        return self._stored(members[crossing_values(best)].tolist())
 
 
 def _candidate_cuts(crossing: Ints, needed_so_far: Ints) -> Iterator[list[int]]:
@@ -139,17 +141,18 @@ def _rewritten(computation: Computation, again: set[int]) -> Computation:
             continue
         for source in _missing(nodes, index, again, repeated):
             with rewriter.in_place_of(source):
-                names = nodes[source].operation.split(JOINER)
-                is_work = (
-                    nodes[source].inputs and not nodes[source].has(Trait.VIEW) and nodes[source].primitive is not CAST
-                )
-                rewriter.operation = (
-                    JOINER.join(in_phase(RECOMPUTE, name) for name in names) if is_work else node.operation
-                )
+                rewriter.operation = _repeating_operation(nodes[source], reader=node)
                 repeated[source] = rewriter.copy(source, operands(source))
         with rewriter.in_place_of(index):
             rewriter.values[index] = rewriter.copy(index, operands(index))
     return rewriter.finish()
+
+
+def _repeating_operation(node: Node, reader: Node) -> str:
+    """Profiles show real work as recomputed. Views, constants and casts count as a part of their reader."""
+    if not node.inputs or node.has(Trait.VIEW) or node.primitive is CAST:
+        return reader.operation
+    return JOINER.join(in_phase(RECOMPUTE, name) for name in node.operation.split(JOINER))
 
 
 def _missing(nodes: Sequence[Node], reader: int, again: Collection[int], repeated: Collection[int]) -> list[int]:

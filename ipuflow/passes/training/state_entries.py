@@ -29,7 +29,8 @@ def with_state_entries(computation: Computation, is_checked: bool, whole: Comput
         with rewriter.inside(rewriter.emit(ENTRY, (), Named(name)).index):
             for index, operation in updates.items():
                 rewriter.operation = operation
-                state, port = nodes[index], f"{name}.{nodes[index].name}"
+                state = nodes[index]
+                port = f"{name}.{state.name}"
                 if name == STATES:
                     rewriter.emit(OUTPUT, [rewriter.values[index]], Named(port))
                 else:
