@@ -106,6 +106,9 @@ class _Search:
         numbers: dict[Hashable, int] = {}
         self.kinds = ints([numbers.setdefault(_signature(self.nodes[index], index), len(numbers)) for index in members])
         self.crossing = self._crossing()
+        self.stacks: dict[
+            int, int
+        ] = {}  # by node that an earlier loop stores end to end with others: the first of them
 
     def _crossing(self) -> Ints:
         """How many bytes are live at a cut before each position, but for those that are kept for a later phase."""
@@ -129,19 +132,37 @@ class _Search:
                     yield _Run(start, end + period, period)
 
     def loops(self) -> Iterator[_Loop]:
-        """The loop that saves most, and then those before and after it."""
+        """The loop that saves most, and then those before and after it. Forward ones come before backward ones."""
         waiting = [list(self._runs())]
         while waiting:
             runs = sorted((run for run in waiting.pop() if run.saving >= _LEAST_SAVING), key=lambda run: -run.saving)
-            best = None
-            for run in runs[:_RUNS_TRIED]:
-                for start in self._starts(run):
-                    best = self._longest(run._replace(start=start), best.saving + 1 if best else _LEAST_SAVING) or best
+            best = self._best_loop(list(filter(self._is_forward, runs)))
+            best = best or self._best_loop(list(itertools.filterfalse(self._is_forward, runs)))
             if best:
                 yield best
+                self._note_stacks(best)
                 first, end = self.position[best.layers[0][0]], self.position[best.layers[-1][-1]] + 1
-                waiting.append([run._replace(end=min(run.end, first)) for run in runs])
                 waiting.append([run._replace(start=max(run.start, end)) for run in runs])
+                waiting.append([run._replace(end=min(run.end, first)) for run in runs])
+
+    def _is_forward(self, run: _Run) -> bool:
+        return self.nodes[self.members[(run.start + run.end) // 2]].phase == FORWARD
+
+    def _best_loop(self, runs: list[_Run]) -> _Loop | None:
+        best = None
+        for run in runs[:_RUNS_TRIED]:
+            for start in self._starts(run):
+                best = self._longest(run._replace(start=start), best.saving + 1 if best else _LEAST_SAVING) or best
+        return best
+
+    def _note_stacks(self, loop: _Loop) -> None:
+        """A later loop that read only some of its layers' values from such a stack would need a copy of them all."""
+        by_place = list(zip(*loop.layers, strict=True))
+        for stacked in (*loop.iterated.values(), *by_place):
+            self.stacks |= dict.fromkeys(stacked, stacked[0])
+        for place, initial in loop.carried.items():  # this one copy cannot be avoided
+            if initial is not None:
+                self.stacks[initial] = by_place[place][0]
 
     def _starts(self, run: _Run) -> Iterator[int]:
         """The cheapest cuts that leave the most layers, and then later ones, since a first layer is often unlike."""
@@ -221,7 +242,9 @@ class _Search:
         if later is not None or len(set(sources)) == 1:
             return first == later
         loop.iterated[slot] = sources
-        return first is None and (self.trains or all(node.primitive is PARAMETER for node in nodes))
+        if self.trains:
+            return first is None and len({self.stacks.get(source) for source in sources}) == 1
+        return first is None and all(node.primitive is PARAMETER for node in nodes)
 
 
 def _rewritten(computation: Computation, loops: list[_Loop]) -> Computation:
