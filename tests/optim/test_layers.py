@@ -1,5 +1,7 @@
 """Training steps whose layers are joined, rolled into loops and recomputed, against the graph as it was written."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 from helpers import normal, relative_rms
@@ -10,7 +12,7 @@ from ipuflow.compiler.decide.work import Elementwise
 from ipuflow.compiler.layouts.decisions import Group
 from ipuflow.ir.evaluate import evaluate
 from ipuflow.ir.nodes import RECOMPUTE
-from ipuflow.ir.primitives.control import PASS_RESULT, REPEAT
+from ipuflow.ir.primitives.control import ITERATED, PASS_RESULT, REPEAT, STATE
 from ipuflow.ir.primitives.products import MATMUL
 from ipuflow.passes.cards.collectives import without_collectives
 from ipuflow.passes.sequence import run_passes
@@ -18,7 +20,7 @@ from ipuflow.passes.sequence import run_passes
 LAYERS = 4
 
 
-def residual_net(dtype="float32", dropout=0.0, rows=5, layers=LAYERS, width=16):
+def residual_net(dtype="float32", dropout=0.0, rows=5, layers=LAYERS, width=16, has_odd_start=False):
     """Its graph, its loss and its inputs. Each layer has two products that read one value."""
     rng = np.random.default_rng(0)
     g = ipu.Graph()
@@ -32,6 +34,8 @@ def residual_net(dtype="float32", dropout=0.0, rows=5, layers=LAYERS, width=16):
     for layer in range(layers):
         with g.scope(str(layer)):
             hidden = ops.gelu(dense(x, f"{layer}.gate")) * dense(x, f"{layer}.up")
+            if has_odd_start and layer == 0:
+                hidden = ops.tanh(hidden)
             x = x + ops.dropout(dense(hidden, f"{layer}.down"), dropout)
             x = ops.layer_norm(x, g.parameter(f"{layer}.scale", 1 + normal(rng, width, dtype, 0.25)))
     return g, ops.mse_loss(x[..., :3], x[..., 3:6] * 2), inputs
@@ -68,6 +72,19 @@ def test_the_passes_roll_both_sweeps_and_change_no_result(recomputes):
     results = after_one_step(computation, inputs | traced.parameters)
     for name, expected in gradient_step("float32", 0.5).items():
         assert relative_rms(results[name], expected) < 1e-5, name
+
+
+def test_the_backward_loop_reads_no_weight_that_the_forward_loop_leaves_out():
+    """It would need a copy of all the others, to lie beside that one."""
+    g, loss, _ = residual_net(layers=6, has_odd_start=True)
+    ipu.optim.SGD(g.parameters).minimize(loss)
+    nodes = optimized(g, recomputes=False).nodes
+    stacks = defaultdict(set)  # by loop
+    for node in nodes:
+        if node.primitive is ITERATED and nodes[node.inputs[0]].primitive is STATE:
+            stacks[node.region].add(frozenset(node.inputs))
+    forward, backward = stacks.values()
+    assert all(any(read <= stored for stored in forward) for read in backward)
 
 
 def test_recomputing_keeps_less_and_draws_no_number_twice():
