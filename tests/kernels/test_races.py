@@ -170,6 +170,7 @@ def test_random_indices_give_pythons_answer_or_are_refused(seed, tile):
         expected = copy.deepcopy(actual)
         loop_programs.run_as_python(text, expected)
         kernel.run(tile, *actual)
+        assert_array_equal(actual[0], expected[0], text)
         assert_array_equal(actual[2], expected[2], text)
 
 

@@ -69,7 +69,9 @@ def bundle(
                 time = read[register]
         if op.place:
             for other, when in reversed(accesses):
-                if when >= time and must_follow(other, op, op in next_pass and other not in next_pass, is_independent):
+                if when < time or not (op.stores or other.stores):
+                    continue
+                if must_follow(other, op, op in next_pass and other not in next_pass, is_independent):
                     time = when + 1
         while time < len(bundles) and bundles[time][lane]:
             time += 1

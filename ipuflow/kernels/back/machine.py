@@ -1,7 +1,7 @@
 """Instructions whose registers may not have been chosen yet."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -152,7 +152,10 @@ def access_op(op: MachineOp, access: Addressing, step: int = 0, stride: Slot | N
     base, delta, *index = names[op.stores :]
     last = index[0] if index else (step or access.offset) // access.size
     text = f"{access.mnemonic}step {data}, {base}, {delta}+=" if step else f"{access.mnemonic} {data}, {base}, {delta}"
-    return replace(op, text=f"{text}, {last}", writes=writes, reads=reads, access=access)
+    written = op.with_slots(writes, reads)
+    written.text = f"{text}, {last}"
+    written.access = access
+    return written
 
 
 def integer_constant(bits: int, slot: Slot) -> list[MachineOp]:

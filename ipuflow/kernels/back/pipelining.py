@@ -5,6 +5,7 @@ other, each instruction gets a time in a pass that lasts up to two periods, such
 moment of the period. Then the values that live within a pass get new registers to suit those times.
 """
 
+import math
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ class _Edge(NamedTuple):
     delay: int
 
 
-def pipeline(ops: Sequence[MachineOp], loop: HardwareLoop) -> PipelinedLoop:
+def pipeline(ops: Sequence[MachineOp], loop: HardwareLoop, longest: float = math.inf) -> PipelinedLoop:
+    """A body of more than `longest` bundles is not worth a search."""
     plain = bundle(ops)
     least = max(sum(op.lane == lane for op in ops) for lane in ("main", "aux"))
     best = PipelinedLoop([], plain, plain)
@@ -38,7 +40,7 @@ def pipeline(ops: Sequence[MachineOp], loop: HardwareLoop) -> PipelinedLoop:
         if len(best.body) > least:
             body = turned(ops, {op for pair in plain[:cut] for op in pair if op}, loop)
             best = PipelinedLoop(plain[:cut], body, plain[cut:]) if len(body) < len(best.body) else best
-    periods = range(least, len(best.body))
+    periods = range(least, int(min(len(best.body), longest + 1)))
     within, across = _dependences(ops, loop) if periods else ([], [])
     for period in periods[:_MOST_PERIODS_TRIED]:
         times = _schedule(ops, within, period)
@@ -87,18 +89,18 @@ def _dependences(ops: Sequence[MachineOp], loop: HardwareLoop) -> tuple[list[_Ed
     for turn in range(2 * count):
         op = ops[turn % count]
         (writes, reads) = words[turn % count]
-        edges += (_Edge(writer[word], turn, 1) for word in (*reads, *writes) if word in writer)
-        edges += (_Edge(reader, turn, 0) for word in writes for reader in readers.pop(word, ()))
+        # What the second time through needs from itself is known already.
+        edges += [_Edge(writer[word], turn, 1) for word in reads + writes if writer.get(word, count) < count]
+        edges += [_Edge(reader, turn, 0) for word in writes for reader in readers.pop(word, ()) if reader < count]
         for word in reads:
             readers.setdefault(word, []).append(turn)
         writer |= dict.fromkeys(writes, turn)
         if op.is_ordered:
-            edges += (_Edge(earlier, turn, 1) for earlier in ordered[-1:])
+            edges += [_Edge(n, turn, 1) for n in ordered[-1:]]
             ordered.append(turn)
         if op.place:
-            edges += (
-                _Edge(n, turn, 1) for n in accesses if must_follow(ops[n], op, turn >= count, loop.is_independent)
-            )
+            earlier = (n for n in accesses if op.stores or ops[n].stores)
+            edges += [_Edge(n, turn, 1) for n in earlier if must_follow(ops[n], op, turn >= count, loop.is_independent)]
             if turn < count:
                 accesses.append(turn)
     across = [_Edge(e.earlier, e.later - count, e.delay) for e in edges if e.earlier < count <= e.later]

@@ -154,7 +154,7 @@ class Writer:
         ]
 
     def racing(self):
-        """A parallel loop whose passes often meet, and often only just keep apart."""
+        """A loop whose passes often meet, and often only just keep apart."""
         row = self.pick("i", "i", "2 * i", "i // 2", "(13 - i)", "i % 3", "i // (n + 1)", "i * (i + 1) // 4")
         width = self.pick("n", "(n + 1)", "m", "4", "5", "1")
         column = self.pick("j", "j", "2 * j", "n * j", "12 * j", "0", "i % (n + 1)", "j + i", "min(j, 2)")
@@ -163,12 +163,17 @@ class Writer:
         if self.rng.random() < 0.2:
             places[1] = f"200 + {self.pick('m', 'j', 'n - i', 'm * n + j')}"
         test = self.pick("True", "True", "(i + j) % 2", "i != m", "j < m", "i == 2", "j >= i", "i > 1 and j != n")
+        loop = self.pick("parallel", "parallel", "range")  # the compiler shares a range too, if it can
+        store = self.pick(
+            f"t[{places[0]}] = (t[{places[1]}] * 3 + i) & 1023",
+            f"a[{places[0]}] = (a[{places[1]}] + x[i]) * 0.5 + x[j] * 0.25",
+        )
         return [
             "m = p[0]",
-            f"for i in parallel({self.pick('n', '9', '1, n', 'm + 4, 9', '0, n, 2', 'min(n, 8)')}):",
+            f"for i in {loop}({self.pick('n', '9', '1, n', 'm + 4, 9', '0, n, 2', 'min(n, 8)')}):",
             f" for j in range({self.pick('n', '4', 'm', 'i', '1, n - 1', 'i % 2, n, 2', '1')}):",
             f"  if {test}:",
-            f"   t[{places[0]}] = (t[{places[1]}] * 3 + i) & 1023",
+            f"   {store}",
         ]
 
 

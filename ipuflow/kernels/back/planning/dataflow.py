@@ -32,7 +32,7 @@ class Home:
         if isinstance(self.place, Slot):
             source = self.place.part(first, target.width)
             return memory_copy(target, source) if is_planned(source) else copy(target, source)
-        op = replace(self.place, writes=[target])
+        op = self.place.with_slots([target], self.place.reads)
         if target.width == self.place.writes[0].width:
             return op
         assert op.access

@@ -4,6 +4,7 @@ Each instruction goes in the first bundle that has room for it, and takes the re
 need be from a word that is not wanted for some time. So loads and spills find the slots that arithmetic leaves idle.
 """
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -216,32 +217,38 @@ class RegisterPlacer:
         # The next pass can start early if its first words have registers that the last words of this one do not.
         last_use = self.uses[words[0]][0] if self.uses[words[0]] else self.position
         slope = -1 if last_use >= self.length - _STEPS_OVERLAPPED else 1 if self.position < _STEPS_OVERLAPPED else 0
-        best = (float("inf"), 0)
+        best = (math.inf, 0)
         for first in range(0, self.usable - width + 1, width):
             start = earliest
-            eviction = 0.0
             cost = self.biases[first] + slope * self.turn_cost * first / A_REGISTERS
+            eviction = 0.0
             for register, word in enumerate(words, first):
                 held = self.content[register]
                 if is_operand and held == word:
                     cost -= 1
-                    continue
-                if register in locked:
-                    cost = float("inf")
-                start = max(start, self.free[register])
-                if held is not None and self.uses[held] and self.content.count(held) == 1:
-                    price = self.reload_cost + self.urgency_cost / (1 + self.uses[held][-1] - self.position)
-                    if held not in self.homes:
-                        price += self.spill_cost
-                        start = max(start, _first_free(self.busy["main"], self.ready[register]))
-                    is_with_its_pair = width == 2 and self.flow.pairs.get(held) == tuple(
-                        self.content[first : first + 2]
-                    )
-                    eviction += price / 2 if is_with_its_pair else price
-            time = max(_first_free(self.busy[lane], start), soon_enough)
-            cost += time + eviction + min(time - self.free[first], 5) * 0.05
-            best = min(best, (cost + (self._misfit(words[0], first) if width == 1 else 0), first))
+                elif register in locked:
+                    break
+                else:
+                    if self.free[register] > start:
+                        start = self.free[register]
+                    if held is not None and self.uses[held] and self.content.count(held) == 1:
+                        eviction += self._eviction_cost(held, self.content[first : first + width])
+                        if held not in self.homes:
+                            start = max(start, _first_free(self.busy["main"], self.ready[register]))
+            else:
+                time = max(_first_free(self.busy[lane], start), soon_enough)
+                cost += time + eviction + min(time - self.free[first], 5) * 0.05
+                if width == 1 and cost < best[0]:
+                    cost += self._misfit(words[0], first)
+                if cost < best[0]:
+                    best = cost, first
         return best[1]
+
+    def _eviction_cost(self, word: int, evicted: Sequence[int | None]) -> float:
+        cost = self.reload_cost + self.urgency_cost / (1 + self.uses[word][-1] - self.position)
+        if word not in self.homes:
+            cost += self.spill_cost
+        return cost / 2 if self.flow.pairs.get(word) == tuple(evicted) else cost  # a pair is loaded again as one
 
     def _misfit(self, word: int, register: int) -> float:
         """A word should lie where its pair needs it, and a lone word should not spoil a free pair."""

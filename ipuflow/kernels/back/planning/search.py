@@ -7,7 +7,7 @@ leaves many slots idle, so the two are done together here, many times over with 
 import heapq
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ipuflow.kernels.back.liveness import Lives, find_lives
@@ -94,6 +94,7 @@ class _Search:
         self.flow = flow
         self.registers = registers
         self.random = random.Random(0)
+        self.plans: dict[Hashable, _Plan] = {}
         self.fewest = math.inf  # of the bundles of any plan so far
         self.candidates: list[VirtualRegister] = []  # to be residents, from the one that would save most
         lanes = [step.op.lane for step in flow.steps if step.op]
@@ -124,6 +125,13 @@ class _Search:
         return any(len(step.result) > 1 for step in self.flow.steps)
 
     def _tried(self, recipe: Recipe) -> _Plan:
+        """Many changes give a recipe that has been tried before."""
+        key = (tuple(recipe.order), *recipe.residents.items(), recipe.seed, recipe.loads_in_place)
+        if key not in self.plans:
+            self.plans[key] = self._planned(recipe)
+        return self.plans[key]
+
+    def _planned(self, recipe: Recipe) -> _Plan:
         loop = self.code.repeat if self.code.repeat and self.code.repeat.is_overlapped else None
         times = RegisterPlacer(self.flow, recipe, self.registers, loop is not None).times
         ops = list(times)
@@ -131,7 +139,7 @@ class _Search:
         main = sum(op.lane == "main" for op in ops)
         busiest = max(main, len(ops) - main)
         if loop and busiest < self.fewest:
-            bundles = len(pipeline(ops, loop).body)
+            bundles = len(pipeline(ops, loop, self.fewest).body)
         elif loop and busiest == self.fewest:  # it can be no better, so a quicker look will do
             bundles = len(turned(ops, {op for op in ops if times[op] < bundles // 2}, loop))
         self.fewest = min(self.fewest, bundles)
