@@ -63,8 +63,8 @@ def attach(card: Card, index: int, buffer: Bytes) -> None:
 
 
 @contextmanager
-def _transport(card: Card, size: int) -> Iterator[Bytes]:
-    buffer = host_buffer(size)
+def _transport(card: Card) -> Iterator[Bytes]:
+    buffer = host_buffer(frames.TRANSPORT_BYTES)
     attach(card, 0, buffer)
     saved = card.read32(Register.CCSR)
     try:
@@ -83,12 +83,10 @@ def _transport(card: Card, size: int) -> Iterator[Bytes]:
         card.ioctl(Ioctl.BUFFER_DETACH, 0)
 
 
-def load(
-    card: Card, bootloader: bytes, batches: Sequence[Bytes], transport_bytes: int = frames.TRANSPORT_BYTES
-) -> None:
+def load(card: Card, bootloader: bytes, batches: Sequence[Bytes]) -> None:
     """Send a batch of frames to each row of tiles. They are then held at the bootloader's last barrier."""
     install_bootloader(card, bootloader, chip.ROW * len(batches))
-    with _transport(card, transport_bytes) as buffer:
+    with _transport(card) as buffer:
         used = 0
         for batch in batches:
             buffer[: len(batch)] = batch

@@ -35,9 +35,7 @@ def load(device: Device, package: Package, batches: Sequence[Bytes] | None = Non
         on_failure.callback(card.close)
         boot.reset(card)
         boot.configure(card, device.configuration)
-        # A card gets a buffer of the size that is known to work. Filling that takes longer than a small simulation.
-        transport_bytes = max(map(len, batches)) if device.is_simulated else frames.TRANSPORT_BYTES
-        boot.load(card, device.bootloader, batches, transport_bytes)
+        boot.load(card, device.bootloader, batches)
         for write in package.device_config_writes:
             card.write32(write.offset, write.value)
         on_failure.pop_all()
