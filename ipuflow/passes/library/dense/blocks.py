@@ -1,4 +1,4 @@
-"""What the dense routines share. Each takes a batch of matrices, of shape (count, rows, columns), in blocks of 16."""
+"""Padding, numbering and scaling the matrices of a batch."""
 
 from ipuflow import ops
 from ipuflow.base.arrays import round_up

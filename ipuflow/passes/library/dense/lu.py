@@ -39,6 +39,7 @@ _ELIMINATION = Method(
     ROW_BITS = 0x3FFF  # a larger matrix would not fit on the chip
 
     def make_offer(offer, columns, column, first, top):
+        # Rows are counted down from the end of the worker's share, then of the column, and then of the matrix.
         bits = (columns + (PITCH * column + SHARE * worker())).view(int32)
         best = 0
         for row in range(2 * SHARE):

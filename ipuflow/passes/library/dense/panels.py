@@ -118,6 +118,8 @@ _HELPERS = """
 class Method(NamedTuple):
     """`text` defines three functions in the kernel language. `first` is the panel's first column in the matrix.
 
+    Each of the 16 `columns` is PITCH pairs of rows, of which a worker has SHARE.
+
     - `make_offer(offer, columns, column, first, top)` writes what the other PARTS tiles need to eliminate a column.
     - `eliminate(columns, block, notes, offers, column, first, top)` leaves that column as it is to be in `left`, and
       updates the later ones. It has 32 words of `notes`.
