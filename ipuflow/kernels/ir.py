@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ipuflow.formats.watch_tables import PrintedPiece
@@ -269,11 +270,13 @@ class SsaBuilder:
     def forget_expressions(self) -> None:
         self._known = {key: node for key, node in self._known.items() if node.op in ("constant", "fixed")}
 
-    def forget_where(self, holds: Callable[[SsaNode], bool]) -> bool:
-        """Keep some expressions from being used again. Gives whether there were any."""
-        count = len(self._known)
-        self._known = {key: node for key, node in self._known.items() if not holds(node)}
-        return len(self._known) < count
+    def forget_since(self, nodes_made: int, holds: Callable[[SsaNode], bool]) -> bool:
+        """Keep some of the newer expressions from being used again. Gives whether there were any."""
+        newer = takewhile(lambda item: item[1].number > nodes_made, reversed(self._known.items()))
+        keys = [key for key, node in newer if holds(node)]
+        for key in keys:
+            del self._known[key]
+        return bool(keys)
 
     def find(self, key: Hashable) -> SsaNode | None:
         """The node that was made under `key`, if every path to here passes through it."""
@@ -286,6 +289,7 @@ class SsaBuilder:
         """A value that depends on its arguments alone."""
         key = key or (op, args, file, data)
         if (node := self.find(key)) is None:
+            self._known.pop(key, None)  # so that they stay in the order in which they were made
             node = self._known[key] = self.make(op, args, file, width, data)
             node.block = self.block
             for argument in args:

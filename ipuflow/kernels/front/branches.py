@@ -87,7 +87,7 @@ class BranchTracer(Interpreter):
         kept = [name for name in assigned if operators.can_blend(after[True][name], after[False][name])]
         if not self.is_harmless_since(nodes_made) or (len(kept) < len(assigned) and not has_temporaries):
             if self.choices.is_users:  # or the branch would use what has been computed here, taken or not
-                self.b.forget_where(lambda node: node.number > nodes_made and node.block is not None)
+                self.b.forget_since(nodes_made, lambda node: node.block is not None)
             return False
         self.names |= {name: not_always_set(name) for name in assigned}
         self.names |= {name: after[holds][name] for name, holds in summed.items()}

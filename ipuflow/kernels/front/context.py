@@ -154,7 +154,7 @@ class TraceContext(ABC):
         """Whether what has been traced since then may be computed needlessly. If not, it will not be used again."""
         if not self.choices.checks_overflow or self.in_library:
             return True
-        return not self.b.forget_where(lambda node: node.number > nodes_made and may_overflow_finite(node))
+        return not self.b.forget_since(nodes_made, may_overflow_finite)
 
     def note_inner_loop(self) -> None:
         if not self.in_library:

@@ -162,9 +162,7 @@ class Interpreter(Evaluator):
             node.op in EFFECTS and node.number > top.nodes_made for node in top.block.nodes
         )
         if may_repeat:
-            self.b.forget_where(
-                lambda node: node.number > top.nodes_made and node.file == "a" and node.op != "constant"
-            )
+            self.b.forget_since(top.nodes_made, lambda node: node.file == "a" and node.op != "constant")
         specialised = self.specialised
 
         def run_with(value: object) -> None:

@@ -8,12 +8,13 @@ _RUNNING = ("phi", "lane", "or", "or64")  # what the earlier total of a sum is l
 
 def mask_terms(b: SsaBuilder) -> None:
     """`where(test, x + t, x)` is `x + where(test, t, 0)` unless x is -0, and likewise for a difference."""
+    cleared: set[SsaNode] = set()
     for block in (block for block in b.blocks if block.loops):
         for node in list(block.nodes):
             if not (found := _conditional_step(node)):
                 continue
             step, total, masking, mask = found
-            if step.op.endswith("add") and not _is_never_negative_zero(total):
+            if step.op.endswith("add") and not _is_never_negative_zero(total, cleared):
                 continue
             term = step.args[1] if step.args[0] is total else step.args[0]
             masked = b.make(masking, (term, mask), "a", node.width)
@@ -42,8 +43,11 @@ def _totals_of(step: SsaNode) -> tuple[SsaNode, ...]:
     return step.args[:1] if step.op in ("f32sub", "f32v2sub") else ()
 
 
-def _is_never_negative_zero(total: SsaNode) -> bool:
-    """A sum is -0 only if both its terms are, so a total is not if it starts from another constant."""
+def _is_never_negative_zero(total: SsaNode, cleared: set[SsaNode]) -> bool:
+    """A sum is -0 only if both its terms are, so a total is not if it starts from another constant.
+
+    `cleared` has the nodes for which that is known already, and gains those that are met here.
+    """
     pending = [total]
     seen = {total}
     while pending:
@@ -58,6 +62,7 @@ def _is_never_negative_zero(total: SsaNode) -> bool:
             earlier = [part for part in _totals_of(node) if part.op in _RUNNING or _totals_of(part)][:1]
         if not earlier:
             return False
-        pending += (part for part in earlier if part not in seen)
+        pending += (part for part in earlier if part not in seen and part not in cleared)
         seen.update(earlier)
+    cleared |= seen
     return True
