@@ -79,6 +79,7 @@ nav:
       - internals/attention.md
       - internals/convolution.md
       - internals/fp8.md
+      - internals/training.md
       - internals/library.md
       - internals/kernels.md
       - internals/cards.md
