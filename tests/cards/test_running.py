@@ -126,7 +126,7 @@ def test_a_model_that_does_not_fit_is_told_how_many_cards_it_needs(rng):
 
 
 def assert_released(session):
-    assert not any(member.session._running._card.is_attached for member in session._members.values())
+    assert not any(runner.session._running._card.is_attached for runner in session._runners.values())
     with pytest.raises(ipu.Error, match="this session is closed"):
         session.run(inputs_with(0))
 
@@ -156,7 +156,7 @@ def test_ctrl_c_releases_all_the_cards(request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     session = ipu.Pipeline(two_cards(spinning), tiles=2, cards=2).load()
-    machine = session._members[1].session._running._card.machine
+    machine = session._runners[1].session._running._card.machine
     idle = machine.now
 
     def interrupt():
