@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class _Attempt(NamedTuple):
     excess: int  # bytes by which the fullest tile's tensors do not fit
     code_shortage: int  # bytes that some tile's code is likely to lack
     placement: Placement
+    way: _Way
 
 
 def place(plan: Plan, profiling: Profiling = "steps") -> Placement | OutOfMemory:
@@ -47,15 +49,23 @@ def place(plan: Plan, profiling: Profiling = "steps") -> Placement | OutOfMemory
     unplaced = _unplaced(plan, buffers)
     code = code_size(plan, profiling)
     interleaved = np.array([buffer.must_interleave for buffer in buffers])
-    attempts = []
-    for way in _ways_to_pack(plan, buffers, unplaced, runtime.DATA.start + int(code.likely.max())):
+
+    def attempt(way: _Way) -> _Attempt:
         placement = _Packer(buffers, unplaced, way).pack()
         excess = max(0, *(int(by_tile.max()) for by_tile in _excesses(placement, interleaved)))
         code_shortage = max(0, int((np.minimum(code.likely, runtime.MOST_CODE) - placement.code_room).max()))
-        attempts.append(_Attempt(excess, code_shortage, placement))
-        if not (excess or code_shortage) or _is_hopeless(placement):
+        return _Attempt(excess, code_shortage, placement, way)
+
+    attempts = []
+    for way in _ways_to_pack(plan, buffers, unplaced, runtime.DATA.start + int(code.likely.max())):
+        attempts.append(latest := attempt(way))
+        if not (latest.excess or latest.code_shortage) or _is_hopeless(latest.placement):
             break
-    excess, _, best = min(attempts, key=lambda attempt: (attempt.excess, attempt.code_shortage))
+    shortfall = attrgetter("excess", "code_shortage")
+    nearest = min(attempts, key=shortfall)
+    if nearest.code_shortage and not nearest.excess:
+        nearest = min(nearest, attempt(nearest.way._replace(has_low_tables=False)), key=shortfall)
+    excess, _, best, _ = nearest
     if excess:
         return _out_of_memory(best, interleaved)
     # What surely cannot be linked is refused now, before its exchanges are scheduled and its code is generated.
@@ -118,8 +128,6 @@ def _ways_to_pack(plan: Plan, buffers: Sequence[Buffer], unplaced: Placement, co
     yield _Way(longest_lived_first, [required])
     widest_spread_first = np.lexsort((largest_first, -unplaced.present.sum(axis=1), anywhere))
     yield _Way(widest_spread_first, [required])
-    yield _Way(weights_first, [every], has_low_tables=False)
-    yield _Way(longest_lived_first, [required], has_low_tables=False)
 
 
 class _Packer:
