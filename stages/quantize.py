@@ -17,7 +17,7 @@ from ipuflow.cache.artifacts import Artifact, Given, Live, array_artifact, can_b
 from ipuflow.cache.executor import executor_for
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.errors import described, graph_error
-from ipuflow.ir.evaluate import FirstCall, NoReferenceError, References, Value
+from ipuflow.ir.evaluate import FirstCall, NoReferenceError, References, ReferenceValue
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitives.host import INPUT, PARAMETER
 from ipuflow.ir.traced import TracedGraph
@@ -133,7 +133,7 @@ def calibrate(
     references: References,
 ) -> list[Measurement]:
     seen: Observations = {}
-    states: dict[str, Value] = {}
+    states: dict[str, ReferenceValue] = {}
     for number, (entry, inputs) in enumerate(calls if layers else ()):
         for name, node in computation.named_in(entry, INPUT).items():
             checked_array(f'input "{name}" of calibration[{number}]', inputs[name], node.shape, node.dtype)

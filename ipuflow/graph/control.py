@@ -25,9 +25,9 @@ from ipuflow.ir.primitives.control import (
     STOP_CLOCK,
     VARIABLE,
     Call,
+    CountedLoop,
     If,
-    Repeat,
-    Result,
+    ResultOf,
     Variable,
 )
 from ipuflow.ir.types import Shape, TensorType
@@ -46,7 +46,7 @@ def repeat(tracer: Tracer, count: Any, body: Any, carried: Any, invariant: Any, 
     invariant = checked_tensors(tracer, "repeat's invariant", invariant)
     given = [iterated] if isinstance(iterated, Tensor) else _listed("repeat's iterated", "lists of tensors", iterated)
     sequences = [_checked_sequence(tracer, number, sequence, count) for number, sequence in enumerate(given)]
-    with tracer.nested(tracer.emit(REPEAT, (), Repeat(count))):
+    with tracer.nested(tracer.emit(REPEAT, (), CountedLoop(count))):
         current = [tracer.emit(ITERATED, sequence[:count]) for sequence in sequences]
         results = _trace("the body of repeat", body, [*read_all(tracer, variables), *invariant, *current])
         _assign(tracer, "the body of repeat", variables, results)
@@ -126,7 +126,7 @@ def call(tracer: Tracer, name: str, function: Any, arguments: Sequence[Any]) -> 
     # Only now are the types of its results known.
     types = tuple(TensorType(result.shape, result.dtype.name) for result in results)
     tracer.nodes[region.index] = replace(region.node, type=types, options=Call(name, types))
-    return [tracer.emit(RESULT, [region], Result(position)) for position in range(len(results))]
+    return [tracer.emit(RESULT, [region], ResultOf(position)) for position in range(len(results))]
 
 
 def timed(tracer: Tracer, function: Any, arguments: Sequence[Any]) -> tuple[Any, Tensor]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.evaluate import Evaluation, FirstCall, NoReferenceError, References, Value
+from ipuflow.ir.evaluate import Evaluation, FirstCall, NoReferenceError, References, ReferenceValue
 from ipuflow.ir.nodes import DEFAULT_ENTRY, Computation
 from ipuflow.ir.noise import Noise
 from ipuflow.ir.primitives import control, host
@@ -53,7 +53,7 @@ class Check:
 class Evaluated(NamedTuple):
     """What is kept of an `Evaluation`."""
 
-    results: dict[str, Value]
+    results: dict[str, ReferenceValue]
     passes: dict[int, int]
     made_errors: bool
 
@@ -116,7 +116,7 @@ def verdicts(
 ) -> dict[str, Check]:
     """For each result, by name. `labels` says what to call each in a reason. `trials` are those already made."""
     comparisons = {
-        name: _comparison(labels[name], actual.get(name), expected.results.get(name, Value(_NO_ITEMS)))
+        name: _comparison(labels[name], actual.get(name), expected.results.get(name, ReferenceValue(_NO_ITEMS)))
         for name in labels
         if name in expected.results or name in actual
     }
@@ -129,7 +129,7 @@ def verdicts(
         except (IndexError, ValueError, NoReferenceError):  # its errors have led where the chip did not go
             continue
         for name in unsettled:
-            comparisons[name].explain(trial.results.get(name, Value(_NO_ITEMS)))
+            comparisons[name].explain(trial.results.get(name, ReferenceValue(_NO_ITEMS)))
         if not trial.made_errors:  # so all trials are the same
             break
     return {name: comparison.verdict() for name, comparison in comparisons.items()}
@@ -141,7 +141,7 @@ class _NotCompared:
     def __init__(self, label: str, cause: str) -> None:
         self._reason = f"{label} cannot be checked: {cause}"
 
-    def explain(self, trial: Value) -> None:
+    def explain(self, trial: ReferenceValue) -> None:
         pass
 
     def verdict(self) -> Check:
@@ -156,7 +156,7 @@ class _Shapes:
         self._expected = expected
         self.is_settled = False
 
-    def explain(self, trial: Value) -> None:
+    def explain(self, trial: ReferenceValue) -> None:
         self.is_settled = trial.array is not None and trial.array.shape != self._expected
 
     def verdict(self) -> Check:
@@ -193,7 +193,7 @@ class _Elements:
     def is_settled(self) -> bool:
         return not len(self._positions)
 
-    def explain(self, trial: Value) -> None:
+    def explain(self, trial: ReferenceValue) -> None:
         if trial.array is None or trial.array.shape != self._expected.shape:
             return
         tried = _flat(trial.array.reshape(-1)[self._positions])
@@ -257,7 +257,7 @@ def _flat(array: AnyArray) -> AnyArray:
     return array.astype(np.float64).reshape(-1)
 
 
-def _comparison(label: str, actual: AnyArray | None, expected: Value) -> _NotCompared | _Shapes | _Elements:
+def _comparison(label: str, actual: AnyArray | None, expected: ReferenceValue) -> _NotCompared | _Shapes | _Elements:
     if expected.array is None:
         return _NotCompared(label, expected.why_unknown)
     if actual is None:

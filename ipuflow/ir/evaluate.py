@@ -30,13 +30,13 @@ class NoReferenceError(Exception):
     """NumPy cannot say which way the program goes."""
 
 
-class Value(NamedTuple):
+class ReferenceValue(NamedTuple):
     array: AnyArray | None  # None if it has no reference
     is_inexact: bool = False  # whether a trial has put errors into anything that it depends on
     why_unknown: str = ""
 
 
-NEVER_COMPUTED = Value(None, why_unknown="it was never computed")
+NEVER_COMPUTED = ReferenceValue(None, why_unknown="it was never computed")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def evaluate(
     arrays: Mapping[str, AnyArray],
     entry: str = DEFAULT_ENTRY,
     references: References | None = None,
-) -> dict[str, Value]:
+) -> dict[str, ReferenceValue]:
     """The results of the first call after loading."""
     return Evaluation(FirstCall(computation, arrays, entry, references or {})).results
 
@@ -75,14 +75,14 @@ class Evaluation:
         self._nodes = call.computation.nodes
         self._noise = noise
         self._usual_passes = passes
-        self._values: dict[int, Value] = {}
-        self._tuples: dict[int, list[Value]] = {}  # the values of the nodes that give several
-        self._sent: dict[str, list[Value]] = defaultdict(list)
-        self._rows: dict[int, list[Value]] = defaultdict(list)
+        self._values: dict[int, ReferenceValue] = {}
+        self._tuples: dict[int, list[ReferenceValue]] = {}  # the values of the nodes that give several
+        self._sent: dict[str, list[ReferenceValue]] = defaultdict(list)
+        self._rows: dict[int, list[ReferenceValue]] = defaultdict(list)
         outputs = call.computation.named_in(call.entry, host.OUTPUT)
         self._observed = {outputs[name].inputs[0]: array for name, array in call.observed.items()}
-        self._before_observing: dict[int, Value] = {}
-        self.results: dict[str, Value] = {}
+        self._before_observing: dict[int, ReferenceValue] = {}
+        self.results: dict[str, ReferenceValue] = {}
         self.passes: dict[int, int] = defaultdict(int)  # the most that each `while` has made
         self.made_errors = False
 
@@ -159,25 +159,25 @@ class Evaluation:
             case host.SEND:
                 self._sent[node.name].append(self._values[node.inputs[0]])
             case host.WRITE_ROWS:
-                self.results[node.name] = Value(None, why_unknown="it stays with the session")
+                self.results[node.name] = ReferenceValue(None, why_unknown="it stays with the session")
             case _ if node.dtype:
                 self._values[index] = self._value_of(index, turn)
                 if index in self._observed and self._values[index] is not NEVER_COMPUTED:
                     self._before_observing[index] = self._values[index]
-                    self._values[index] = Value(self._observed[index])
+                    self._values[index] = ReferenceValue(self._observed[index])
 
-    def _value_of(self, index: int, turn: int) -> Value:
+    def _value_of(self, index: int, turn: int) -> ReferenceValue:
         node = self._nodes[index]
         match node.primitive:
             case host.PARAMETER if node.options.parts:
                 parts = [self._call.arrays[name] for name, _ in node.options.parts]
-                return Value(np.concatenate(parts, node.options.parts_axis))
+                return ReferenceValue(np.concatenate(parts, node.options.parts_axis))
             case host.INPUT | host.PARAMETER:
-                return Value(from_file(self._call.arrays[node.name], node.dtype))
+                return ReferenceValue(from_file(self._call.arrays[node.name], node.dtype))
             case control.VARIABLE if not node.inputs:
                 return NEVER_COMPUTED
             case control.STATE if not node.inputs:
-                return Value(np.zeros(node.shape, numpy_dtype(node.dtype)))
+                return ReferenceValue(np.zeros(node.shape, numpy_dtype(node.dtype)))
             case control.VARIABLE | control.STATE | control.READ:
                 return self._values[node.inputs[0]]
             case control.ITERATED:
@@ -193,23 +193,23 @@ class Evaluation:
         operands = [self._values[source] for source in node.inputs]
         return _first_unknown(operands) or self._computed(index, operands)
 
-    def _computed(self, index: int, operands: Sequence[Value]) -> Value:
+    def _computed(self, index: int, operands: Sequence[ReferenceValue]) -> ReferenceValue:
         node = self._nodes[index]
         assert node.primitive.reference
         exact = partial(node.primitive.reference, node.options)
         arrays = [operand.array for operand in operands if operand.array is not None]
         is_inexact = any(operand.is_inexact for operand in operands)
         if node.has(Trait.VIEW) or (node.has(Trait.COPIES) and not node.has(Trait.REDUCTION)):
-            return Value(np.broadcast_to(exact(*arrays), node.shape), is_inexact)
+            return ReferenceValue(np.broadcast_to(exact(*arrays), node.shape), is_inexact)
 
         noise, rule = self._noise, (coarse_version(self._nodes, index) or node.primitive).accuracy
         # Trials are many, and FP32 is wide enough for one that works in FP16.
         in_halves = node.dtype == "float16" and all(x.dtype in (np.float16, np.bool_) for x in arrays)
         wide = [self._widened(x, np.float32 if noise and in_halves else np.float64) for x in arrays]
         if node.dtype == "int32":
-            return Value(self._integers(index, np.asarray(exact(*wide)), arrays), is_inexact)
+            return ReferenceValue(self._integers(index, np.asarray(exact(*wide)), arrays), is_inexact)
         if not noise or node.dtype not in FLOATS or not operands:
-            return Value(self._rounded(exact(*wide), node.dtype), is_inexact)
+            return ReferenceValue(self._rounded(exact(*wide), node.dtype), is_inexact)
 
         noise.begin(index)
         if rule:
@@ -233,7 +233,7 @@ class Evaluation:
             return wide
         return narrow
 
-    def _with_noise(self, result: AnyArray, dtype: str, has_inexact_operands: bool) -> Value:
+    def _with_noise(self, result: AnyArray, dtype: str, has_inexact_operands: bool) -> ReferenceValue:
         """If the chip may have another value to round, it may round the other way. Else it must round the same way."""
         assert self._noise
         if self._noise.errors_made:
@@ -242,7 +242,7 @@ class Evaluation:
             result = np.where(is_rounded, self._noise.rounding(result.astype(np.float64, copy=False), dtype), result)
         self.made_errors |= bool(self._noise.errors_made)
         is_inexact = has_inexact_operands or bool(self._noise.errors_made)
-        return Value(self._flushed(self._rounded(result, dtype)), is_inexact)
+        return ReferenceValue(self._flushed(self._rounded(result, dtype)), is_inexact)
 
     def _widened(self, array: AnyArray, floats: type) -> AnyArray:
         if array.dtype.kind == "f" or array.dtype.name in FLOAT8S:
@@ -263,7 +263,7 @@ class Evaluation:
             values = np.clip(values, -largest, largest)
         return cast_array(values, dtype)
 
-    def _map(self, index: int) -> list[Value]:
+    def _map(self, index: int) -> list[ReferenceValue]:
         node = self._nodes[index]
         operands = [self._values[source] for source in node.inputs]
         written = [argument for argument in node.options.arguments if argument.is_written]
@@ -285,22 +285,22 @@ class Evaluation:
             results = exact(*wide)
         is_inexact = bool(floats) or any(operand.is_inexact for operand in operands)
         return [
-            Value(self._flushed(self._rounded(result, argument.dtype)), is_inexact)
+            ReferenceValue(self._flushed(self._rounded(result, argument.dtype)), is_inexact)
             for result, argument in zip(results, written, strict=True)
         ]
 
 
-def _without_reference(node: Node) -> Value:
-    return Value(None, why_unknown=f"{node} has no NumPy reference")
+def _without_reference(node: Node) -> ReferenceValue:
+    return ReferenceValue(None, why_unknown=f"{node} has no NumPy reference")
 
 
-def _first_unknown(values: Sequence[Value]) -> Value | None:
+def _first_unknown(values: Sequence[ReferenceValue]) -> ReferenceValue | None:
     return next((value for value in values if value.array is None), None)
 
 
-def _stacked(values: Sequence[Value]) -> Value:
+def _stacked(values: Sequence[ReferenceValue]) -> ReferenceValue:
     arrays = [value.array for value in values if value.array is not None]
-    return _first_unknown(values) or Value(np.stack(arrays), any(value.is_inexact for value in values))
+    return _first_unknown(values) or ReferenceValue(np.stack(arrays), any(value.is_inexact for value in values))
 
 
 def _kernel_results(node: Node, reference: Any, *operands: AnyArray) -> list[AnyArray]:

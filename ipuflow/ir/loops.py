@@ -4,7 +4,18 @@ from collections.abc import Callable, Sequence
 
 from ipuflow.ir.builder import Builder, V
 from ipuflow.ir.nodes import ROOT, Computation
-from ipuflow.ir.primitives.control import ASSIGN, ASSIGN_ROW, READ, REPEAT, ROW, TEST, VARIABLE, WHILE, Repeat, Variable
+from ipuflow.ir.primitives.control import (
+    ASSIGN,
+    ASSIGN_ROW,
+    READ,
+    REPEAT,
+    ROW,
+    TEST,
+    VARIABLE,
+    WHILE,
+    CountedLoop,
+    Variable,
+)
 from ipuflow.ir.primitives.creation import CONSTANT
 from ipuflow.ir.primitives.elementwise import ADD
 
@@ -22,7 +33,7 @@ def counted_loop(
     """
     variables = variables_for(builder, carried)
     outside = builder.open_regions[-1]
-    with builder.nested(builder.emit(REPEAT, (), Repeat(count))):
+    with builder.nested(builder.emit(REPEAT, (), CountedLoop(count))):
         rows = [builder.emit(ROW, [x]) for x in xs]
         new_carried, results = body(*read_all(builder, variables), *rows)
         stacks = []

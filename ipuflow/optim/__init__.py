@@ -2,6 +2,6 @@
 
 from ipuflow.optim.algorithms import SGD, Adam, AdamW
 from ipuflow.optim.loss_scale import LossScale
-from ipuflow.optim.optimizer import Optimizer, Step
+from ipuflow.optim.optimizer import Optimizer, StepReport
 
-__all__ = ["SGD", "Adam", "AdamW", "LossScale", "Optimizer", "Step"]
+__all__ = ["SGD", "Adam", "AdamW", "LossScale", "Optimizer", "StepReport"]

@@ -35,7 +35,7 @@ Moment: TypeAlias = Callable[[str, Callable[[Tensor], Tensor]], Tensor]
 UpdateRule: TypeAlias = Callable[[Tensor, Tensor, Moment], Tensor]
 
 
-class Step(NamedTuple):
+class StepReport(NamedTuple):
     """What `minimize` gives. These are scalar tensors, which cost nothing unless you use them, as in `g.output`.
 
     Attributes:
@@ -52,7 +52,7 @@ class Step(NamedTuple):
 class _Verdict(NamedTuple):
     """What becomes of a call's gradients. None stands for a factor of 1, and for a step that is always taken."""
 
-    report: Step
+    report: StepReport
     factor: Tensor | None  # that undoes the loss scale, and clips
     takes_step: Tensor | None
 
@@ -92,7 +92,7 @@ class Optimizer(ABC):
         max_norm: float | None = None,
         accumulate: int = 1,
         loss_scale: LossScale | float | None = None,
-    ) -> Step:
+    ) -> StepReport:
         """Have each call of the present entry point take one step, which takes effect when the call ends.
 
         A parameter is left as it is if the loss does not depend on it, if it is not trainable, or if it is a
@@ -224,13 +224,13 @@ class Optimizer(ABC):
         if max_norm is not None:
             factor = ops.minimum(max_norm / (norm + _CLIPPING_EPSILON), 1) / scale
         if scaling is None:
-            return _Verdict(Step(norm, scale, constant(self._tracer, False, "bool")), factor, ends_step)
+            return _Verdict(StepReport(norm, scale, constant(self._tracer, False, "bool")), factor, ends_step)
 
         is_finite = ops.isfinite(_sum_of_all(gradients) if max_norm is None else squares)
         adapt_scale(scaling, self._states, scale, is_finite, ends_step)
         if ends_step is None:
-            return _Verdict(Step(norm, scale, ~is_finite), factor, is_finite)
-        return _Verdict(Step(norm, scale, ~is_finite & ends_step), factor, is_finite & ends_step)
+            return _Verdict(StepReport(norm, scale, ~is_finite), factor, is_finite)
+        return _Verdict(StepReport(norm, scale, ~is_finite & ends_step), factor, is_finite & ends_step)
 
     def _rules(self, takes_step: Tensor | None) -> list[UpdateRule]:
         """Count the step, and give each group's rule for it."""

@@ -20,8 +20,8 @@ from ipuflow.ir.primitives.control import (
     READ,
     REPEAT,
     VARIABLE,
-    Repeat,
-    Result,
+    CountedLoop,
+    ResultOf,
     Variable,
 )
 from ipuflow.ir.primitives.host import PARAMETER
@@ -284,7 +284,7 @@ def _emit_loop(rewriter: Rewriter[Value], loop: _Loop) -> None:
 
     names = (tuple(nodes[index].operation for index in copies) for copies in zip(*loop.layers, strict=True))
     layers = {by_pass[0]: by_pass for by_pass in names if by_pass[0]}
-    with rewriter.inside(rewriter.emit(REPEAT, (), Repeat(len(loop.layers), tuple(layers.values()))).index):
+    with rewriter.inside(rewriter.emit(REPEAT, (), CountedLoop(len(loop.layers), tuple(layers.values()))).index):
         stacks = {
             parameters: rewriter.emit(ITERATED, [values[parameter] for parameter in parameters])
             for parameters in dict.fromkeys(loop.iterated.values())
@@ -308,4 +308,4 @@ def _emit_loop(rewriter: Rewriter[Value], loop: _Loop) -> None:
         rows = rewriter.emit(READ, [variable])
         for position, layer in enumerate(loop.layers):
             rewriter.operation = nodes[layer[place]].operation
-            values[layer[place]] = rewriter.emit(PASS_RESULT, [rows], Result(position))
+            values[layer[place]] = rewriter.emit(PASS_RESULT, [rows], ResultOf(position))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ipuflow.ir.builder import Value
 from ipuflow.ir.nodes import Computation
 from ipuflow.ir.primitive import Trait
-from ipuflow.ir.primitives.control import ASSIGN, READ, REPEAT, VARIABLE, Named, Repeat, Variable
+from ipuflow.ir.primitives.control import ASSIGN, READ, REPEAT, VARIABLE, CountedLoop, Named, Variable
 from ipuflow.ir.primitives.host import OUTPUT, RECEIVE
 from ipuflow.ir.rewrite import Rewriter
 
@@ -33,7 +33,7 @@ def watching(computation: Computation, entry: int, watched: Sequence[int], passe
         if node.has(Trait.EFFECT) and node.primitive is not RECEIVE:
             continue
         with rewriter.in_place_of(index):
-            options = Repeat(min(passes, node.options.count)) if node.primitive is REPEAT else node.options
+            options = CountedLoop(min(passes, node.options.count)) if node.primitive is REPEAT else node.options
             rewriter.values[index] = rewriter.copy(index, options=options)
             if index in watched and node.region != entry:
                 outside = rewriter.regions[entry]

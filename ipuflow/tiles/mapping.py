@@ -16,7 +16,7 @@ from ipuflow.graph.graph import Graph
 from ipuflow.graph.tensor import Tensor
 from ipuflow.graph.tracer import Tracer
 from ipuflow.ir.errors import graph_error
-from ipuflow.ir.primitives.control import RESULT, Result
+from ipuflow.ir.primitives.control import RESULT, ResultOf
 from ipuflow.ir.primitives.tiles import MAP, KernelArgument, Map
 from ipuflow.kernels.kernel import Kernel
 from ipuflow.kernels.source import KernelParameter, KernelSource
@@ -87,7 +87,7 @@ def map(
         call = tracer.emit(MAP, matrices, options)
         written = (argument for argument in described if argument.is_written)
         results = [
-            reshaped(tracer.emit(RESULT, [call], Result(position)), argument.shape)
+            reshaped(tracer.emit(RESULT, [call], ResultOf(position)), argument.shape)
             for position, argument in enumerate(written)
         ]
     return results[0] if len(results) == 1 else results

@@ -11,7 +11,7 @@ from ipuflow.base.arrays import AnyArray
 from ipuflow.compiler.memory.out_of_memory import DoesNotFitError
 from ipuflow.graph.graph import Graph
 from ipuflow.ir.compare import Check, combined, verdicts
-from ipuflow.ir.evaluate import NEVER_COMPUTED, Evaluation, FirstCall, NoReferenceError, Value
+from ipuflow.ir.evaluate import NEVER_COMPUTED, Evaluation, FirstCall, NoReferenceError, ReferenceValue
 from ipuflow.ir.nodes import DEFAULT_ENTRY
 from ipuflow.ir.primitives.control import REPEAT
 from ipuflow.ir.traced import TracedGraph
@@ -85,7 +85,7 @@ def _operator_checks(
     ]
 
 
-def _within_tolerance(label: str, actual: AnyArray, value: Value, tolerance: float) -> Check:
+def _within_tolerance(label: str, actual: AnyArray, value: ReferenceValue, tolerance: float) -> Check:
     if value.array is None:
         return Check(None, reason=f"{label} cannot be checked: {value.why_unknown}")
     found = actual.astype(np.float64)

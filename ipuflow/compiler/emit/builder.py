@@ -61,7 +61,7 @@ class CodeTally:
             raise OutOfMemoryError(OutOfMemory(where, needed, self._available, (consumer,)))
 
 
-class Builder:
+class PlanBuilder:
     """The rule for one group adds to it. It starts with a buffer of each of `sizes`, which hold the operands."""
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import Ints, ints, round_up
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.plan.steps import MAX_ARGUMENTS
 from ipuflow.target import chip
@@ -77,7 +77,7 @@ class _QuickVersion(NamedTuple):
 class KernelWriter:
     """The kernel is called once on each tile that holds a shard of `where`, or once on each of some tiles."""
 
-    def __init__(self, builder: Builder, where: Layout | Ints) -> None:
+    def __init__(self, builder: PlanBuilder, where: Layout | Ints) -> None:
         self.builder = builder
         self.tiles = where.holders.tiles.ravel() if isinstance(where, Layout) else where
         self.helpers: list[str] = []

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from ipuflow.base.arrays import ints
 from ipuflow.compiler.decide.work import StartClock, StopClock
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.move.exchange import Shipment, exchange
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.exchange.transfers import Transfers
 
 
-def emit_start_clock(builder: Builder, work: StartClock, operands: Sequence[Sharded]) -> Sharded:
+def emit_start_clock(builder: PlanBuilder, work: StartClock, operands: Sequence[Sharded]) -> Sharded:
     start = builder.allocate("clock", work.layout, "int32")
     builder.call_on_shards("stamp", [start])  # so that the barrier has a word to send
     if others := list(range(1, builder.tiles)):
@@ -29,7 +29,7 @@ def emit_start_clock(builder: Builder, work: StartClock, operands: Sequence[Shar
     return start
 
 
-def emit_stop_clock(builder: Builder, work: StopClock, operands: Sequence[Sharded]) -> Sharded:
+def emit_stop_clock(builder: PlanBuilder, work: StopClock, operands: Sequence[Sharded]) -> Sharded:
     (start,) = operands
     cycles = builder.allocate("cycles", start.layout, "int32")
     builder.call_on_shards("stamp", [cycles])

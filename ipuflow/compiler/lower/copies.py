@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ipuflow.compiler.decide.work import Copy, Duplicate, FixedAddress, RowsEndToEnd, StoreRow, Zeros
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.move.redistribute import redistribute
@@ -12,33 +12,33 @@ from ipuflow.compiler.plan.buffers import HALF_UNIT, Sharded
 from ipuflow.target.layout import Layout
 
 
-def emit_rearrangement(builder: Builder, work: Rearrangement, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_rearrangement(builder: PlanBuilder, work: Rearrangement, operands: Sequence[Sharded]) -> list[Sharded]:
     return redistribute(builder, list(zip(operands, work.layouts, strict=True)))
 
 
-def emit_copy(builder: Builder, work: Copy, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_copy(builder: PlanBuilder, work: Copy, operands: Sequence[Sharded]) -> list[Sharded]:
     target, source = operands
     builder.copy(target, source)
     return []
 
 
-def emit_duplicate(builder: Builder, work: Duplicate, operands: Sequence[Sharded]) -> Sharded:
+def emit_duplicate(builder: PlanBuilder, work: Duplicate, operands: Sequence[Sharded]) -> Sharded:
     (source,) = operands
     return replace(builder.copied(work.role, source), zero_padded=False)
 
 
-def emit_fixed_address(builder: Builder, work: FixedAddress, operands: Sequence[Sharded]) -> Sharded:
+def emit_fixed_address(builder: PlanBuilder, work: FixedAddress, operands: Sequence[Sharded]) -> Sharded:
     (source,) = operands
     return builder.at_fixed_address(source)
 
 
-def emit_zeros(builder: Builder, work: Zeros, operands: Sequence[Sharded]) -> Sharded:
+def emit_zeros(builder: PlanBuilder, work: Zeros, operands: Sequence[Sharded]) -> Sharded:
     result = builder.allocate("result", work.layout, work.dtype)
     builder.call_on_shards("fill", [result], result.shard_bytes // HALF_UNIT, 0)
     return result
 
 
-def emit_rows_end_to_end(builder: Builder, work: RowsEndToEnd, operands: Sequence[Sharded]) -> Sharded:
+def emit_rows_end_to_end(builder: PlanBuilder, work: RowsEndToEnd, operands: Sequence[Sharded]) -> Sharded:
     """From strip, row, line to row, strip, line."""
     (source,) = operands
     first = builder.allocate("rows for each pass", work.row, source.dtype, work.count)
@@ -48,7 +48,7 @@ def emit_rows_end_to_end(builder: Builder, work: RowsEndToEnd, operands: Sequenc
     return replace(first, zero_padded=source.zero_padded)
 
 
-def emit_store_row(builder: Builder, work: StoreRow, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_store_row(builder: PlanBuilder, work: StoreRow, operands: Sequence[Sharded]) -> list[Sharded]:
     """Each strip of the stack's shard holds that strip of one row after another."""
     stack, row = operands
     strips, lines = _strips_and_lines(row.layout)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from ipuflow.compiler.decide.work import Elementwise
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.checked import CheckedExpression, estimated_cycles, versions
 from ipuflow.compiler.kernelgen.expressions import Walk
@@ -25,7 +25,7 @@ _LOOP_CYCLES = 14  # to start an inner loop
 _LARGE_SHARD_BYTES = 64 << 10  # when memory is short, a larger one is worth computing in place, though that is slower
 
 
-def emit_elementwise(builder: Builder, work: Elementwise, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_elementwise(builder: PlanBuilder, work: Elementwise, operands: Sequence[Sharded]) -> list[Sharded]:
     layout = work.layout
     kernel = KernelWriter(builder, layout)
     if work.has_target:

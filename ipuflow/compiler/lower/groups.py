@@ -8,7 +8,7 @@ from ipuflow.base.items import cached_items
 from ipuflow.compiler.decide import work
 from ipuflow.compiler.decide.packed_rows import PackedRows
 from ipuflow.compiler.decide.windows import WindowReduction
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.layouts.decisions import Rearrangement
 from ipuflow.compiler.lower import clocks, copies, elementwise, host, indexed, reductions, user_kernels, views
 from ipuflow.compiler.lower.packed_rows import emit_packed_rows
@@ -27,7 +27,7 @@ from ipuflow.compiler.products.planner.tiling import Tiling
 from ipuflow.kernels.source import KernelSource
 
 # A rule takes a builder, a group's work and its operands. It gives the group's result, or a list of them.
-Rule: TypeAlias = Callable[[Builder, Any, Sequence[Sharded]], Sharded | list[Sharded]]
+Rule: TypeAlias = Callable[[PlanBuilder, Any, Sequence[Sharded]], Sharded | list[Sharded]]
 
 _RULES: dict[type, Rule] = {
     Rearrangement: copies.emit_rearrangement,
@@ -81,13 +81,13 @@ class LoweredGroup:
     apart: tuple[tuple[int, int], ...]
     reuses: tuple[tuple[int, Reuse], ...]  # each with its step's place in `flattened(steps)`
     kernels: dict[str, KernelSource]
-    writes: dict[str, Sequence[bool]]  # as in `Builder`
+    writes: dict[str, Sequence[bool]]  # as in `PlanBuilder`
 
 
 @cached_items("groups")
 def lower_group(work: object, operands: tuple[Sharded, ...], setting: Setting) -> LoweredGroup | OutOfMemory:
     """The operands' buffers are numbered as in `setting.sizes`."""
-    builder = Builder(*setting)
+    builder = PlanBuilder(*setting)
     try:
         emitted = _RULES[type(work)](builder, work, operands)
     except OutOfMemoryError as error:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ipuflow.compiler.decide.work import HostTransfer
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.plan.buffers import HostTensor, Sharded, Word
 from ipuflow.compiler.plan.steps import Index
 
 
-def emit_host_transfer(builder: Builder, work: HostTransfer, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_host_transfer(builder: PlanBuilder, work: HostTransfer, operands: Sequence[Sharded]) -> list[Sharded]:
     value, *start = operands
     index = Index(work.first)
     if start:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ipuflow.compiler.decide.work import Scatter, Take
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.kernel_writer import (
     WORDS,
     WORDS_BYTES,
@@ -68,7 +68,7 @@ def _lanes_in_a_store(dtype: str) -> int:
     return max(2, 8 * WORD // element_bits(dtype))
 
 
-def emit_take(builder: Builder, work: Take, operands: Sequence[Sharded]) -> Sharded:
+def emit_take(builder: PlanBuilder, work: Take, operands: Sequence[Sharded]) -> Sharded:
     table, positions = operands
     axis = work.axis
     out = builder.allocate("result", work.result, table.dtype)
@@ -148,7 +148,7 @@ def _take_whole_lines(kernel: KernelWriter, out: Sharded, table: Sharded, axis: 
             kernel.write(f"out.view({WORDS})[{at['out']}] = {WORDS}(0)")
 
 
-def emit_scatter(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_scatter(builder: PlanBuilder, work: Scatter, operands: Sequence[Sharded]) -> list[Sharded]:
     """The workers share the other axes, so that two never write one word."""
     out, updates, positions = operands
     axis = work.axis
@@ -227,7 +227,7 @@ def _suits_private_sums(work: Scatter, out: Sharded) -> bool:
     return is_narrow and has_many_updates and chip.WORKERS * out.shard_bytes <= _MOST_PRIVATE_BYTES
 
 
-def _add_in_private_sums(builder: Builder, work: Scatter, operands: Sequence[Sharded]) -> None:
+def _add_in_private_sums(builder: PlanBuilder, work: Scatter, operands: Sequence[Sharded]) -> None:
     """The workers share the updates. Each adds its own to a copy of the shard, and the copies are then added up."""
     out, updates, positions = operands
     axis = work.axis

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ipuflow.compiler.decide.packed_rows import PackedRows
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter
 from ipuflow.compiler.lower.indexed import check_index, wrapped
 from ipuflow.compiler.plan.buffers import Sharded
@@ -16,7 +16,7 @@ from ipuflow.target.packing import LINES_FOR_A_WORD, Packing, place_of_code
 _CYCLES_FOR_A_LINE = 200
 
 
-def emit_packed_rows(builder: Builder, work: PackedRows, operands: Sequence[Sharded]) -> Sharded:
+def emit_packed_rows(builder: PlanBuilder, work: PackedRows, operands: Sequence[Sharded]) -> Sharded:
     table, positions = operands
     packing = work.packing
     out = builder.allocate("result", work.result, "float16")

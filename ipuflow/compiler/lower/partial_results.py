@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, ints
 from ipuflow.compiler.decide.work import CombinePartials
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.combiners import COMBINERS, finished
 from ipuflow.compiler.kernelgen.fragments import Fragment
 from ipuflow.compiler.kernelgen.kernel_writer import KernelWriter, vector_type
@@ -22,7 +22,7 @@ _RESULT_CYCLES = 200
 _TERM_CYCLES = 12
 
 
-def emit_combine_partials(builder: Builder, work: CombinePartials, operands: Sequence[Sharded]) -> Sharded:
+def emit_combine_partials(builder: PlanBuilder, work: CombinePartials, operands: Sequence[Sharded]) -> Sharded:
     """Every tile of the result receives all the parts of its box, so the result need not be sent out again."""
     (partials,) = operands
     results = work.result.lines
@@ -42,7 +42,9 @@ def emit_combine_partials(builder: Builder, work: CombinePartials, operands: Seq
     return result
 
 
-def _combine_groups(builder: Builder, op: str, partials: Sharded, senders: Ints, results: int) -> tuple[Sharded, Ints]:
+def _combine_groups(
+    builder: PlanBuilder, op: str, partials: Sharded, senders: Ints, results: int
+) -> tuple[Sharded, Ints]:
     """One tile combines each group of parts. It gives the groups' partial results, and their tiles."""
     parts = senders.shape[1]
     size = math.isqrt(parts - 1) + 1
@@ -59,7 +61,7 @@ def _words_on(tiles: Ints, words: int) -> Layout:
     return Layout.over(np.unique(tiles), (1, words), -1, [None, None])
 
 
-def _send(builder: Builder, partials: Sharded, senders: Ints, receivers: Ints, places: Ints, words: int) -> Sharded:
+def _send(builder: PlanBuilder, partials: Sharded, senders: Ints, receivers: Ints, places: Ints, words: int) -> Sharded:
     """`receivers` is by box, part and copy. `places` says at which word of their inboxes each part arrives."""
     inbox = builder.allocate("partial results", _words_on(receivers, int(places.max()) + words), partials.dtype)
     transfers = Transfers(

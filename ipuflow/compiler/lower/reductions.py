@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import ceil_div
 from ipuflow.compiler.decide.work import RunningSum, ShardReduction
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.checked import NARROWED, estimated_cycles, versions
 from ipuflow.compiler.kernelgen.combiners import COMBINERS, finished
 from ipuflow.compiler.kernelgen.expressions import Expression, Walk
@@ -36,7 +36,7 @@ class _Nest(NamedTuple):
     is_masked: bool  # whether its lines end in padding
 
 
-def emit_shard_reduction(builder: Builder, work: ShardReduction, operands: Sequence[Sharded]) -> Sharded:
+def emit_shard_reduction(builder: PlanBuilder, work: ShardReduction, operands: Sequence[Sharded]) -> Sharded:
     if is_row_sum(work):
         return emit_row_sum(builder, work, operands)
     layout = work.layout
@@ -159,7 +159,7 @@ def _write_reduction(walk: Walk, expression: Expression, work: ShardReduction, d
         kernel.write(f"out[{outer['out']}] = {stored}")
 
 
-def emit_running_sum(builder: Builder, work: RunningSum, operands: Sequence[Sharded]) -> Sharded:
+def emit_running_sum(builder: PlanBuilder, work: RunningSum, operands: Sequence[Sharded]) -> Sharded:
     (operand,) = operands
     layout = operand.layout
     result = builder.allocate("result", layout, operand.dtype)

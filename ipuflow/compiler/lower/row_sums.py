@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ipuflow.compiler.decide.work import ShardReduction
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen import fusion
 from ipuflow.compiler.kernelgen.combiners import finished
 from ipuflow.compiler.kernelgen.expressions import Expression, Walk
@@ -44,7 +44,7 @@ def is_row_sum(work: ShardReduction) -> bool:
     return is_plain and tensors == ["float16"] and can_accumulate and has_rows and layout.block[minor] <= _MOST_STRIPS
 
 
-def emit_row_sum(builder: Builder, work: ShardReduction, operands: Sequence[Sharded]) -> Sharded:
+def emit_row_sum(builder: PlanBuilder, work: ShardReduction, operands: Sequence[Sharded]) -> Sharded:
     layout = work.layout
     minor, *others = layout.order
     *members, last = work.fragment.members

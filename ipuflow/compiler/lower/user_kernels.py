@@ -8,7 +8,7 @@ import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, expand, ints
 from ipuflow.compiler.decide.work import KernelCalls
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.plan.buffers import Sharded, element_bits
 from ipuflow.compiler.products.emit.multiply import GEMM_LINES_READ_PAST
@@ -23,7 +23,7 @@ _SMALLEST_APART = 2048  # bytes. A kernel cannot gain from separate memory eleme
 _BITS_A_CYCLE = 128  # without the matrix unit, a tile can multiply and add a pair of registers in each cycle
 
 
-def emit_kernel_calls(builder: Builder, work: KernelCalls, operands: Sequence[Sharded]) -> list[Sharded]:
+def emit_kernel_calls(builder: PlanBuilder, work: KernelCalls, operands: Sequence[Sharded]) -> list[Sharded]:
     """The kernel is given blocks, which have the size of shards, but in which whole rows come one after another."""
     arrays = [argument for argument in work.kernel.arguments if argument.access]
     given = iter(operands)
@@ -47,7 +47,7 @@ def emit_kernel_calls(builder: Builder, work: KernelCalls, operands: Sequence[Sh
     return [_transposed_lines(builder, block, *block.layout.block) for block in written]
 
 
-def _prepared(builder: Builder, kernel: LibraryMap, blocks: list[Sharded]) -> LibraryMap:
+def _prepared(builder: PlanBuilder, kernel: LibraryMap, blocks: list[Sharded]) -> LibraryMap:
     """One of the library's own kernels, under the symbol by which it is linked."""
     if kernel.multiplies:
         c, a, b, *_ = blocks
@@ -61,7 +61,7 @@ def _prepared(builder: Builder, kernel: LibraryMap, blocks: list[Sharded]) -> Li
     return replace(kernel, kernels=(builder.generated(name, kernel.text),))
 
 
-def _block(builder: Builder, array: KernelArgument, shard: Sharded) -> Sharded:
+def _block(builder: PlanBuilder, array: KernelArgument, shard: Sharded) -> Sharded:
     rows, strips = shard.layout.block
     block = _transposed_lines(builder, shard, strips, rows)
     if array.is_written and block is shard:
@@ -70,7 +70,7 @@ def _block(builder: Builder, array: KernelArgument, shard: Sharded) -> Sharded:
     return block
 
 
-def _transposed_lines(builder: Builder, source: Sharded, outer: int, inner: int) -> Sharded:
+def _transposed_lines(builder: PlanBuilder, source: Sharded, outer: int, inner: int) -> Sharded:
     """From `outer` x `inner` lines on each tile to `inner` x `outer`. A shard is strips x rows; a block is not."""
     if 1 in (outer, inner):
         return source
@@ -81,14 +81,14 @@ def _transposed_lines(builder: Builder, source: Sharded, outer: int, inner: int)
     return target
 
 
-def _keep_apart(builder: Builder, blocks: list[Sharded], is_required: bool) -> None:
+def _keep_apart(builder: PlanBuilder, blocks: list[Sharded], is_required: bool) -> None:
     """One instruction can reach several arrays only if they are in different memory elements."""
     if not is_required:
         blocks = [block for block in blocks if builder.is_roomy and block.shard_bytes >= _SMALLEST_APART]
     builder.apart += itertools.combinations(sorted({block.buffer for block in blocks}), 2)
 
 
-def _call(builder: Builder, work: KernelCalls, blocks: list[Sharded]) -> None:
+def _call(builder: PlanBuilder, work: KernelCalls, blocks: list[Sharded]) -> None:
     """One step for each kernel. Nothing makes tiles wait between such steps, so they all run at once."""
     kernel = work.kernel
     arguments = kernel.arguments

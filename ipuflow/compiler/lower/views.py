@@ -7,7 +7,7 @@ import numpy as np
 
 from ipuflow.base.arrays import AnyArray
 from ipuflow.compiler.decide.work import Gather
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.layouts.relabelling import minor_keeping_lines
 from ipuflow.compiler.move.gather import gather, gather_lines
 from ipuflow.compiler.move.runs import FILL, element_addresses, line_addresses
@@ -18,7 +18,7 @@ from ipuflow.target.dtypes import stored
 from ipuflow.target.layout import LINE, in_lines
 
 
-def emit_gather(builder: Builder, work: Gather, operands: Sequence[Sharded]) -> Sharded:
+def emit_gather(builder: PlanBuilder, work: Gather, operands: Sequence[Sharded]) -> Sharded:
     fragment = work.fragment
     if (by_lines := _addresses_of_lines(work, operands)) is not None:
         return gather_lines(builder, work.layout, fragment.result_dtype, by_lines, operands)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ipuflow.compiler.decide.windows import WindowReduction
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.checked import NARROWED
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, WORDS_BYTES, KernelWriter, Level, vector_type
 from ipuflow.compiler.kernelgen.padding import elements_source, last_places
@@ -42,7 +42,7 @@ def check(total, at, last):
 """
 
 
-def emit_window_reduction(builder: Builder, work: WindowReduction, operands: Sequence[Sharded]) -> Sharded:
+def emit_window_reduction(builder: PlanBuilder, work: WindowReduction, operands: Sequence[Sharded]) -> Sharded:
     images, *filters = operands
     is_maximum = work.op == MAX_POOL.name
     if not images.layout.same_as(work.boxes):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, bounds, ints
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.move.exchange import Shipment, exchange, with_loopbacks
 from ipuflow.compiler.move.local_copies import BYTE_PRICE, copy_runs, copying_cost, fill_runs, fill_span
 from ipuflow.compiler.move.runs import NO_SOURCE, Runs
@@ -110,7 +110,7 @@ def _worth_packing(remote: Runs) -> NDArray[np.bool_]:
     return is_packed & (messages > _FEW_MESSAGES)
 
 
-def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequence[Sharded], fill: int) -> None:
+def deliver(builder: PlanBuilder, delivery: Delivery, target: Sharded, sources: Sequence[Sharded], fill: int) -> None:
     """`fill` is the word that the filled runs hold."""
     sources = list(sources)
     if delivery.base is not None:
@@ -137,13 +137,13 @@ def deliver(builder: Builder, delivery: Delivery, target: Sharded, sources: Sequ
         _send_packed(builder, target, sources, delivery.packed, shipments)
 
 
-def _copy_from_each(builder: Builder, target: Sharded, sources: Sequence[Sharded], runs: Runs) -> None:
+def _copy_from_each(builder: PlanBuilder, target: Sharded, sources: Sequence[Sharded], runs: Runs) -> None:
     for number in np.unique(runs.source):
         copy_runs(builder, target, sources[number], runs.only(runs.source == number))
 
 
 def _send_packed(
-    builder: Builder, target: Sharded, sources: Sequence[Sharded], runs: Runs, shipments: list[Shipment]
+    builder: PlanBuilder, target: Sharded, sources: Sequence[Sharded], runs: Runs, shipments: list[Shipment]
 ) -> None:
     """Send short runs in one message for each pair of tiles, in the same phase as `shipments`.
 
@@ -180,7 +180,7 @@ def _send_packed(
     copy_runs(builder, target, inbox, unpacking.scaled(size))
 
 
-def _mailbox(builder: Builder, role: str, tiles: Ints, lengths: Ints, size: int) -> tuple[Sharded, Ints]:
+def _mailbox(builder: PlanBuilder, role: str, tiles: Ints, lengths: Ints, size: int) -> tuple[Sharded, Ints]:
     """A buffer with room for each tile's messages, and where each one starts. Both count in `size` words."""
     order = np.argsort(tiles, kind="stable")
     before = bounds(lengths[order])

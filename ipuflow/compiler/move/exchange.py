@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.compiler.plan.packed import PackedTransfers
 from ipuflow.compiler.plan.steps import Move, in_phases
@@ -22,7 +22,7 @@ class Shipment(NamedTuple):
     transfers: Transfers  # with offsets in the two shards for addresses
 
 
-def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
+def exchange(builder: PlanBuilder, shipments: Sequence[Shipment]) -> None:
     """Make transfers that do not depend on each other, in one phase if that is the quickest way.
 
     A tile has one base address for all that it sends in a phase. If its sources advance by different strides, either
@@ -44,7 +44,7 @@ def exchange(builder: Builder, shipments: Sequence[Shipment]) -> None:
         builder.phase(phase)
 
 
-def with_loopbacks(builder: Builder, shipment: Shipment) -> Shipment | None:
+def with_loopbacks(builder: PlanBuilder, shipment: Shipment) -> Shipment | None:
     """A shipment in which tiles also send what stays with them, or None if they should copy that.
 
     A copy within a tile is a step of its own, for which all the other tiles wait. But a tile cannot send to itself

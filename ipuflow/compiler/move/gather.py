@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.move.delivery import Delivery, deliver, plan_delivery
 from ipuflow.compiler.move.picking import Picking, elements_per_load, lines_needed, pick, picking_cycles, plan_picking
 from ipuflow.compiler.move.runs import FIRST_ADDRESS, PADDING, find_runs, is_aligned
@@ -34,7 +34,7 @@ class _Route(NamedTuple):
 
 
 def gather(
-    builder: Builder, layout: Layout, dtype: str, addresses: AnyArray, sources: Sequence[Sharded], fill: bytes = b""
+    builder: PlanBuilder, layout: Layout, dtype: str, addresses: AnyArray, sources: Sequence[Sharded], fill: bytes = b""
 ) -> Sharded:
     """The tensor whose elements are those at `addresses`, which move/runs.py explains. `fill` is one element."""
     return _take_route(
@@ -43,7 +43,7 @@ def gather(
 
 
 def gather_lines(
-    builder: Builder, layout: Layout, dtype: str, addresses: AnyArray, sources: Sequence[Sharded]
+    builder: PlanBuilder, layout: Layout, dtype: str, addresses: AnyArray, sources: Sequence[Sharded]
 ) -> Sharded:
     """The same for a tensor whose lines are whole lines of the sources, from one address for each."""
     numbers = layout.line_numbers()
@@ -54,7 +54,7 @@ def gather_lines(
 
 
 def _take_route(
-    builder: Builder, layout: Layout, dtype: str, route: _Route, sources: Sequence[Sharded], fill: bytes
+    builder: PlanBuilder, layout: Layout, dtype: str, route: _Route, sources: Sequence[Sharded], fill: bytes
 ) -> Sharded:
     delivery, picking, lines = route
     word = int.from_bytes((fill * WORD)[:WORD], "little")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div, round_up
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter
 from ipuflow.compiler.move.runs import Runs, table_rows
 from ipuflow.compiler.plan.buffers import HALF_UNIT, UNIT, WORD, Sharded, unit_bytes
@@ -68,7 +68,7 @@ def copying_cost(runs: Runs) -> float:
     return 0 if runs.is_empty else _cheapest_method(runs).cost
 
 
-def copy_runs(builder: Builder, target: Sharded, source: Sharded, runs: Runs) -> None:
+def copy_runs(builder: PlanBuilder, target: Sharded, source: Sharded, runs: Runs) -> None:
     """Copy on each receiver. The source may be the target, if no word is both read and written."""
     if runs.is_empty:
         return
@@ -101,7 +101,7 @@ def copy_runs(builder: Builder, target: Sharded, source: Sharded, runs: Runs) ->
     kernel.call("copy_runs", cycles)
 
 
-def fill_runs(builder: Builder, target: Sharded, word: int, runs: Runs) -> None:
+def fill_runs(builder: PlanBuilder, target: Sharded, word: int, runs: Runs) -> None:
     """Store `word` in these runs, and nowhere else."""
     signed = int(np.uint32(word).view(np.int32))
     if runs.length.mean() < _SHORT_FILL:
@@ -117,7 +117,7 @@ def fill_runs(builder: Builder, target: Sharded, word: int, runs: Runs) -> None:
     kernel.call("fill_runs", WORD_CYCLES * int(np.bincount(runs.receiver, runs.length).max()))
 
 
-def fill_span(builder: Builder, target: Sharded, word: int, runs: Runs) -> None:
+def fill_span(builder: PlanBuilder, target: Sharded, word: int, runs: Runs) -> None:
     """Store `word` from each tile's first run to its last. That needs no table, but overwrites what lies between."""
     tiles, owner = np.unique(runs.receiver, return_inverse=True)
     unit = unit_bytes(target.dtype)
@@ -128,7 +128,7 @@ def fill_span(builder: Builder, target: Sharded, word: int, runs: Runs) -> None:
     builder.call("fill", tiles, [(target, first * unit)], (stop - first) * unit // HALF_UNIT, word)
 
 
-def _table_kernel(builder: Builder, receivers: Ints, columns: list[Ints], body: list[str]) -> KernelWriter:
+def _table_kernel(builder: PlanBuilder, receivers: Ints, columns: list[Ints], body: list[str]) -> KernelWriter:
     """A kernel whose workers run `body` for each `entry` of its tile. `table` holds the columns' values by entry."""
     tiles, owner, counts = np.unique(receivers, return_inverse=True, return_counts=True)
     kernel = KernelWriter(builder, tiles)

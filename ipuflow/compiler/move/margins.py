@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.move.runs import table_rows
 from ipuflow.compiler.plan.buffers import UNIT, Sharded, unit_bytes
 
 _UNIT_CYCLES = 8
 
 
-def fill_margins(builder: Builder, images: Sharded, word: int, axes: int = 2) -> None:
+def fill_margins(builder: PlanBuilder, images: Sharded, word: int, axes: int = 2) -> None:
     """Store `word` wherever a shard has no row, along its innermost `axes`. By default they are a height and a width.
 
     A table lists those places for one image and strip, and they are the same in all the others.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray, Ints, ints
-from ipuflow.compiler.emit.builder import CALL_CYCLES, Builder
+from ipuflow.compiler.emit.builder import CALL_CYCLES, PlanBuilder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS, KernelWriter, moved_as, scalar_type, vector_type
 from ipuflow.compiler.move.local_copies import BYTE_PRICE
 from ipuflow.compiler.move.runs import FILL, FIRST_ADDRESS, is_aligned, table_rows
@@ -84,7 +84,7 @@ def plan_picking(addresses: AnyArray, per_load: int) -> Picking:
     return Picking(table, lines, per_load, bool(is_filled.any()))
 
 
-def pick(builder: Builder, picking: Picking, target: Sharded, source: Sharded) -> None:
+def pick(builder: PlanBuilder, picking: Picking, target: Sharded, source: Sharded) -> None:
     """If there is fill, the last line of `source` holds it."""
     position = "base + offsets[{}]"
     if picking.has_fill:

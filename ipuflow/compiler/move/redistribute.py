@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ipuflow.base.arrays import Ints, expand, ints
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.move.exchange import Shipment, exchange, with_loopbacks
 from ipuflow.compiler.move.transpose import transpose_squares
@@ -30,7 +30,7 @@ class _Pieces(NamedTuple):
     extents: Ints  # by axis and piece
 
 
-def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> list[Sharded]:
+def redistribute(builder: PlanBuilder, wanted: Sequence[tuple[Sharded, Layout]]) -> list[Sharded]:
     """Give each tensor in the layout that is wanted of it. What must cross the fabric shares one phase."""
     sources = [replace(value, layout=value.layout.with_rank(len(layout.shape))) for value, layout in wanted]
     sources = [
@@ -51,7 +51,7 @@ def redistribute(builder: Builder, wanted: Sequence[tuple[Sharded, Layout]]) -> 
     return results
 
 
-def _ship_or_copy(builder: Builder, source: Sharded, target: Sharded) -> list[Shipment]:
+def _ship_or_copy(builder: PlanBuilder, source: Sharded, target: Sharded) -> list[Shipment]:
     """Copy what is to be copied within tiles, and give the shipment of the rest, if there is any."""
     pieces = _intersect(source.layout, target.layout)
     is_all_local = pieces.is_local.all()
@@ -63,7 +63,7 @@ def _ship_or_copy(builder: Builder, source: Sharded, target: Sharded) -> list[Sh
     return [] if is_all_local else [Shipment(source, target, _transfers(source, target, pieces))]
 
 
-def collect_others(builder: Builder, value: Sharded, layout: Layout) -> Sharded:
+def collect_others(builder: PlanBuilder, value: Sharded, layout: Layout) -> Sharded:
     """Like `redistribute`, but each tile leaves out the one entry of the first axis that it has already.
 
     That axis must be whole in `layout`, and outermost in its shards. The later entries close up.
@@ -82,7 +82,7 @@ def collect_others(builder: Builder, value: Sharded, layout: Layout) -> Sharded:
     return target
 
 
-def stack(builder: Builder, value: Sharded, entries: Sequence[Layout]) -> Sharded:
+def stack(builder: PlanBuilder, value: Sharded, entries: Sequence[Layout]) -> Sharded:
     """Copy parts of a tensor to shards that lie end to end, and give the first.
 
     Each entry is the layout of one part. They have the same block, and their lines run as the tensor's do.
@@ -135,7 +135,7 @@ def _intersect(source: Layout, target: Layout) -> _Pieces:
     )
 
 
-def _copy_locally(builder: Builder, source: Sharded, target: Sharded, pieces: _Pieces) -> None:
+def _copy_locally(builder: PlanBuilder, source: Sharded, target: Sharded, pieces: _Pieces) -> None:
     own, _ = np.nonzero(pieces.is_local)
     loops = [
         Loop(pieces.extents[axis, own], target.layout.strides[axis], source.layout.strides[axis])
@@ -179,7 +179,7 @@ def _transfers(source: Sharded, target: Sharded, pieces: _Pieces) -> Transfers:
     )
 
 
-def _change_minor(builder: Builder, value: Sharded, new: int) -> Sharded:
+def _change_minor(builder: PlanBuilder, value: Sharded, new: int) -> Sharded:
     """Gather whole squares of 16 lines on each tile, and transpose them there."""
     before, after = in_squares(value.layout.shape, builder.tiles, value.layout.minor, new)
     with builder.because("turn an operand's lines to run along another axis"):

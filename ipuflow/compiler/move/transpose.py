@@ -1,6 +1,6 @@
 """The kernel that turns a shard's lines to run along another axis."""
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.kernel_writer import WORDS_BYTES, KernelWriter, Level, moved_as, vector_type
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.target.layout import LINE
@@ -17,7 +17,7 @@ def interleaved(a, b, c, d):
 """
 
 
-def transpose_squares(builder: Builder, target: Sharded, source: Sharded) -> None:
+def transpose_squares(builder: PlanBuilder, target: Sharded, source: Sharded) -> None:
     """A shard is made of squares of 16 lines. The workers share the blocks of a square, which span two lines each.
 
     A block of one-byte elements spans four, to fill a word.

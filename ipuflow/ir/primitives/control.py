@@ -19,13 +19,13 @@ ENTRY = Primitive("entry", lambda options: NOTHING, Named, Trait.REGION)
 
 
 @dataclass(frozen=True)
-class Repeat:
+class CountedLoop:
     count: int
     # If it was rolled up from layers: for each operation of its body, the one that this stands for in each pass.
     layers: tuple[tuple[str, ...], ...] = ()
 
 
-REPEAT = Primitive("repeat", lambda options: NOTHING, Repeat, Trait.REGION | Trait.LOOP)
+REPEAT = Primitive("repeat", lambda options: NOTHING, CountedLoop, Trait.REGION | Trait.LOOP)
 
 
 def _infer_from_predicate(options: object, predicate: TensorType) -> Type:
@@ -59,11 +59,11 @@ RETURN = Primitive("return", lambda options, *results: NOTHING, traits=Trait.TER
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultOf:
     position: int
 
 
-RESULT = Primitive("result", lambda options, results: results[options.position], Result)
+RESULT = Primitive("result", lambda options, results: results[options.position], ResultOf)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ ASSIGN_ROW = Primitive("assign_row", _infer_assign_row, traits=Trait.ASSIGNMENT 
 
 # One row of a variable that `assign_row` has filled, after the loop. If only these read it, its rows lie end to end.
 PASS_RESULT = Primitive(
-    "pass_result", _infer_row, Result, Trait.COPIES, reference=lambda options, rows: rows[options.position]
+    "pass_result", _infer_row, ResultOf, Trait.COPIES, reference=lambda options, rows: rows[options.position]
 )
 
 # The clocks read what goes into the timed work and what comes out, so that none of it is moved past them.

@@ -68,7 +68,7 @@ class Watched(NamedTuple):
     stores: bool
 
 
-class Repeat(NamedTuple):
+class RepeatedBundles(NamedTuple):
     """Bundles that are final, and how often they run."""
 
     body: "Sequence[list[MachineOp | None]]"
@@ -91,7 +91,7 @@ class MachineOp:
     access: Addressing | None = None
     watched: tuple[Watched, ...] = ()
     rank: int = 0  # its place in the order of the source
-    repeat: Repeat | None = None  # what it stands for, in place of a text
+    repeat: RepeatedBundles | None = None  # what it stands for, in place of a text
 
     def with_slots(self, writes: Sequence[Slot], reads: Sequence[Slot]) -> "MachineOp":
         """As `dataclasses.replace`, which is too slow for the planner's search."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ipuflow.kernels.back.bundling import Bundle, bundle, one_after_the_other
-from ipuflow.kernels.back.machine import Code, HardwareLoop, MachineOp, Repeat, VirtualRegister
+from ipuflow.kernels.back.machine import Code, HardwareLoop, MachineOp, RepeatedBundles, VirtualRegister
 from ipuflow.kernels.back.pipelining import PipelinedLoop, pipeline
 from ipuflow.kernels.back.selection import LONGEST_REPEAT
 from ipuflow.kernels.errors import MistakeError
@@ -41,12 +41,12 @@ def _expand(code: Code, loop: HardwareLoop) -> list[Code]:
     if count is not None and not parts.before:  # nothing was gained, so the last pass need not be a copy
         count = count + 1 if loop.is_overlapped else count
         parts = parts._replace(after=[])
-    repeat = _repeat(closing, Repeat(parts.body, count, loop.passes - 1 if parts.after else loop.passes))
+    repeat = _repeat(closing, RepeatedBundles(parts.body, count, loop.passes - 1 if parts.after else loop.passes))
     code.ops = [*_loosened(parts.before), repeat, *_loosened(parts.after)]
     return []
 
 
-def _repeat(closing: MachineOp, repeat: Repeat) -> MachineOp:
+def _repeat(closing: MachineOp, repeat: RepeatedBundles) -> MachineOp:
     return MachineOp("", closing.writes, closing.reads, "alone", role="repeat", repeat=repeat)
 
 
@@ -55,7 +55,7 @@ def _loosened(bundles: Sequence[Bundle]) -> list[MachineOp]:
     ops = []
     for pair in filter(any, bundles):
         in_turn = one_after_the_other(pair)
-        ops += [MachineOp("", lane="alone", repeat=Repeat([pair], 1, 1))] if in_turn is None else in_turn
+        ops += [MachineOp("", lane="alone", repeat=RepeatedBundles([pair], 1, 1))] if in_turn is None else in_turn
     return ops
 
 
@@ -71,10 +71,10 @@ def _expand_with_lag(code: Code, loop: HardwareLoop, parts: PipelinedLoop) -> li
 
     after = _loosened(parts.after)
     if any(main is store for main, _ in parts.before):
-        repeat = _repeat(closing, Repeat(parts.body, loop.count, loop.passes - 1))
+        repeat = _repeat(closing, RepeatedBundles(parts.body, loop.count, loop.passes - 1))
         code.ops = [*with_no_store(parts.before), repeat, *after, *last]
         return []
-    repeat = _repeat(closing, Repeat(parts.body, loop.count and loop.count - 1, loop.passes - 2))
+    repeat = _repeat(closing, RepeatedBundles(parts.body, loop.count and loop.count - 1, loop.passes - 2))
     if loop.count is not None:
         code.ops = [*_loosened(parts.before), *with_no_store(parts.body), repeat, *after, *last]
         return []

@@ -9,7 +9,7 @@ from ipuflow.formats import error_codes
 from ipuflow.kernels.back import bundling
 from ipuflow.kernels.back.launching import FlagWatch, workers_label
 from ipuflow.kernels.back.listing import ListedLine
-from ipuflow.kernels.back.machine import OPPOSITE_BRANCHES, Code, MachineOp, Repeat, Slot, VirtualRegister
+from ipuflow.kernels.back.machine import OPPOSITE_BRANCHES, Code, MachineOp, RepeatedBundles, Slot, VirtualRegister
 from ipuflow.kernels.ir import MOST_REPEATS
 from ipuflow.target.isa.registers import NAN_ON_OVERFLOW, Condition, Register
 
@@ -126,7 +126,7 @@ class AssemblyWriter:
             self._line(f"{done}:")
         self._line(_EXIT)
 
-    def _repeat(self, op: MachineOp, repeat: Repeat) -> None:
+    def _repeat(self, op: MachineOp, repeat: RepeatedBundles) -> None:
         self._flush()
         if repeat.times == 1:
             self._bundles(repeat.body)

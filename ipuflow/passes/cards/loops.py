@@ -19,7 +19,7 @@ from ipuflow.ir.primitives.control import (
     ROW,
     START_CLOCK,
     VARIABLE,
-    Repeat,
+    CountedLoop,
     Variable,
 )
 from ipuflow.ir.primitives.host import READ_ROWS
@@ -140,7 +140,7 @@ class LoopCutter:
         }
         # The stacks are indexed from the part's own first row.
         counter = rewriter.emit(VARIABLE, [constant(rewriter, 0, "int32")], Variable((), "int32"))
-        rewriter.regions[loop] = rewriter.emit(REPEAT, (), Repeat(len(passes))).index
+        rewriter.regions[loop] = rewriter.emit(REPEAT, (), CountedLoop(len(passes))).index
         self._parts[rewriter.regions[loop]] = loop, passes
         with rewriter.inside(rewriter.regions[loop]):
             row = rewriter.emit(READ, [counter])

@@ -10,7 +10,7 @@ import numpy as np
 from ipuflow.base.arrays import Ints, ints
 from ipuflow.graph.tensor import Tensor
 from ipuflow.ir.builder import Builder
-from ipuflow.ir.primitives.control import RESULT, Result
+from ipuflow.ir.primitives.control import RESULT, ResultOf
 from ipuflow.ir.primitives.library import LIBRARY_MAP, TABLE, LibraryMap
 from ipuflow.ir.primitives.tiles import KernelArgument
 from ipuflow.kernels.source import KernelParameter, python_source
@@ -94,7 +94,7 @@ def _call(
         LIBRARY_MAP, matrices, LibraryMap(0, (name,), np.zeros(rows, np.int64), described, grid, **options)
     )
     return [
-        reshaped(builder.emit(RESULT, [node], Result(position)), argument.shape)
+        reshaped(builder.emit(RESULT, [node], ResultOf(position)), argument.shape)
         for position, argument in enumerate(written)
     ]
 

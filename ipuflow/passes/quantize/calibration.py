@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ipuflow.base.arrays import AnyArray
-from ipuflow.ir.evaluate import Evaluation, FirstCall, Value
+from ipuflow.ir.evaluate import Evaluation, FirstCall, ReferenceValue
 from ipuflow.ir.primitive import Trait
 from ipuflow.ir.primitives.control import STATE
 from ipuflow.ir.primitives.creation import NORMAL
@@ -58,7 +58,7 @@ class Calibration(Evaluation):
     """One call, which adds to `seen` and updates `states`. It works in FP32, and so is far quicker than a check."""
 
     def __init__(
-        self, call: FirstCall, layers: Sequence[FloatLayer], seen: Observations, states: dict[str, Value]
+        self, call: FirstCall, layers: Sequence[FloatLayer], seen: Observations, states: dict[str, ReferenceValue]
     ) -> None:
         self._layers: Mapping[int, FloatLayer] = {layer.index: layer for layer in layers}
         self._seen = seen
@@ -72,16 +72,16 @@ class Calibration(Evaluation):
         self._turns[region] = turn
         return super()._run(region, turn)
 
-    def _value_of(self, index: int, turn: int) -> Value:
+    def _value_of(self, index: int, turn: int) -> ReferenceValue:
         node = self._nodes[index]
         if node.primitive is STATE and node.name in self._states:
             return self._states[node.name]
         if node.has(Trait.RANDOM) and not node.inputs:
             draw = self._random.standard_normal if node.primitive is NORMAL else self._random.random
-            return Value(np.asarray(draw(node.shape, np.float32)))
+            return ReferenceValue(np.asarray(draw(node.shape, np.float32)))
         return super()._value_of(index, turn)
 
-    def _computed(self, index: int, operands: Sequence[Value]) -> Value:
+    def _computed(self, index: int, operands: Sequence[ReferenceValue]) -> ReferenceValue:
         node = self._nodes[index]
         arrays = [operand.array for operand in operands if operand.array is not None]
         if node.dtype not in FLOATS or node.has(Trait.COPIES) or not node.primitive.reference:
@@ -90,7 +90,7 @@ class Calibration(Evaluation):
         result = np.asarray(node.primitive.reference(node.options, *singles), np.float32)
         if (layer := self._layers.get(index)) and layer.activations is not None:
             self._observe(layer, singles, result)
-        return Value(result)
+        return ReferenceValue(result)
 
     def _observe(self, layer: FloatLayer, operands: Sequence[AnyArray], result: AnyArray) -> None:
         assert layer.activations is not None

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.move.gather import gather
 from ipuflow.compiler.move.redistribute import redistribute
 from ipuflow.compiler.move.runs import element_addresses
@@ -16,7 +16,7 @@ from ipuflow.compiler.products.emit.nest import emit_product
 from ipuflow.compiler.products.planner.bands import Band, Bands, band_layouts
 
 
-def emit_bands(builder: Builder, work: Bands, operands: Sequence[Sharded]) -> Sharded:
+def emit_bands(builder: PlanBuilder, work: Bands, operands: Sequence[Sharded]) -> Sharded:
     results = []
     steps_by_band = []
     for band in work.bands:
@@ -30,7 +30,7 @@ def emit_bands(builder: Builder, work: Bands, operands: Sequence[Sharded]) -> Sh
         return gather(builder, work.result_layout(builder.tiles), results[0].dtype, addresses, results)
 
 
-def _emit_band(builder: Builder, band: Band, operands: Sequence[Sharded]) -> Sharded:
+def _emit_band(builder: PlanBuilder, band: Band, operands: Sequence[Sharded]) -> Sharded:
     layouts = band_layouts([operand.layout for operand in operands], band.queries, band.keys)
     wanted = [
         (replace(operand, layout=layout), band.tiling.operand_layout(number, layout))

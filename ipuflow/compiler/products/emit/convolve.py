@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, bounds, expand, ints
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.plan.buffers import WORD, Sharded
 from ipuflow.compiler.products.emit.multiply import constrain_operands, float8_settings, routine_for
 from ipuflow.compiler.products.emit.turns import Turn
@@ -26,7 +26,7 @@ _STRIDE_VALUES = 1024  # in each field of $STRIDES
 _HEAD_WORDS = 4 * chip.WORKERS + 1  # of the table, before its runs
 
 
-def convolve(builder: Builder, step: Convolve, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
+def convolve(builder: PlanBuilder, step: Convolve, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
     """Every tile works through a whole block of pixels, so that one table serves all that have as many inner strips."""
     kernel = step.kernel
     windows = step.a.windows

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.move.gather import gather
 from ipuflow.compiler.move.runs import FIRST_ADDRESS, PADDING
 from ipuflow.compiler.plan.buffers import Sharded
@@ -16,7 +16,7 @@ from ipuflow.compiler.products.planner.few_queries import RECORD_WORDS, SharedKe
 from ipuflow.target.layout import LINE, Cuts, Layout
 
 
-def emit_shared_keys(builder: Builder, work: SharedKeys, operands: Sequence[Sharded]) -> Sharded:
+def emit_shared_keys(builder: PlanBuilder, work: SharedKeys, operands: Sequence[Sharded]) -> Sharded:
     q, k, v, *masks = operands
     if q.buffer == k.buffer:  # the dot products load from both at once, so they must lie apart
         q = builder.copied("operand", q)
@@ -28,7 +28,7 @@ def emit_shared_keys(builder: Builder, work: SharedKeys, operands: Sequence[Shar
     return _merge(builder, work, sums, mask)
 
 
-def _scratch(builder: Builder, role: str, like: Layout, elements: int, dtype: str = "float32") -> Sharded:
+def _scratch(builder: PlanBuilder, role: str, like: Layout, elements: int, dtype: str = "float32") -> Sharded:
     """A plain array on each tile of a layout."""
     return builder.allocate(role, _row_on_each_tile(like, elements), dtype)
 
@@ -39,7 +39,7 @@ def _row_on_each_tile(like: Layout, elements: int) -> Layout:
     return Layout.over(tiles, (len(tiles), elements), -1, [(0, rows), None])
 
 
-def _scores(builder: Builder, work: SharedKeys, q: Sharded, k: Sharded) -> Sharded:
+def _scores(builder: PlanBuilder, work: SharedKeys, q: Sharded, k: Sharded) -> Sharded:
     """A call for each of a tile's heads."""
     layout = work.scores
     scores = builder.allocate("scores", layout, "float32")
@@ -72,7 +72,7 @@ def _scores(builder: Builder, work: SharedKeys, q: Sharded, k: Sharded) -> Shard
     return scores
 
 
-def _mix(builder: Builder, work: SharedKeys, scores: Sharded, v: Sharded, mask: Sharded | None) -> Sharded:
+def _mix(builder: PlanBuilder, work: SharedKeys, scores: Sharded, v: Sharded, mask: Sharded | None) -> Sharded:
     layout = scores.layout
     rows = int(layout.strides[-1])
     sums = _scratch(builder, "partial sums", layout, work.sums.lines * RECORD_WORDS)
@@ -91,7 +91,7 @@ def _mix(builder: Builder, work: SharedKeys, scores: Sharded, v: Sharded, mask: 
     return sums
 
 
-def _gather_parts(builder: Builder, work: SharedKeys, sums: Sharded) -> Sharded:
+def _gather_parts(builder: PlanBuilder, work: SharedKeys, sums: Sharded) -> Sharded:
     """Each tile of the result gets the record of each of its lines, from one part after another."""
     boxes = work.sums
     shard = sums.layout.lines * LINE
@@ -105,7 +105,7 @@ def _gather_parts(builder: Builder, work: SharedKeys, sums: Sharded) -> Sharded:
         return gather(builder, _row_on_each_tile(work.result, addresses.shape[1]), "float32", addresses, [sums])
 
 
-def _merge(builder: Builder, work: SharedKeys, sums: Sharded, mask: Sharded | None) -> Sharded:
+def _merge(builder: PlanBuilder, work: SharedKeys, sums: Sharded, mask: Sharded | None) -> Sharded:
     layout = work.result
     result = builder.allocate("result", layout, work.problem.dtype)
     shares = _scratch(builder, "weights", layout, layout.lines * work.parts)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.move.margins import fill_margins
 from ipuflow.compiler.move.redistribute import redistribute, stack
 from ipuflow.compiler.plan.buffers import Sharded
@@ -21,7 +21,7 @@ from ipuflow.target.windows import with_halos
 class Inputs:
     """An input is either resident, with all its turns on the tiles that multiply it, or gathered a turn at a time."""
 
-    def __init__(self, builder: Builder, tiling: Tiling, operands: Sequence[Sharded]) -> None:
+    def __init__(self, builder: PlanBuilder, tiling: Tiling, operands: Sequence[Sharded]) -> None:
         self.builder = builder
         self.schedule = tiling.schedule
         self.operands = operands

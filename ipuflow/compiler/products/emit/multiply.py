@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ipuflow.base.arrays import expand, ints
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner.costs import MATRIX_KERNELS, ProductKernel
@@ -16,7 +16,7 @@ from ipuflow.target.layout import LINE
 GEMM_LINES_READ_PAST = 12  # the end of A and of C, by the kernels of device/gemm.S
 
 
-def multiply(builder: Builder, step: Multiply, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
+def multiply(builder: PlanBuilder, step: Multiply, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
     """Each copy in C's layout is a part of the sum, over one part of the inner axis."""
     kernel = step.kernel
     if kernel.is_vector and a.buffer == b.buffer:  # it loads from both at once
@@ -66,7 +66,7 @@ def float8_settings(step: Multiply) -> int:
     return step.exponent % 64 << 16 | b_format << 24 | a_format << 25
 
 
-def routine_for(builder: Builder, kernel: ProductKernel, is_first_stage: bool) -> str:
+def routine_for(builder: PlanBuilder, kernel: ProductKernel, is_first_stage: bool) -> str:
     symbol = f"{kernel.symbol}_nan" if builder.checks_overflow and kernel.sums == "float16" else kernel.symbol
     return symbol if is_first_stage else f"{symbol}_add"
 
@@ -76,7 +76,7 @@ def _batch_stride(value: Sharded, axis: int) -> int:
     return value.line_bytes * int(value.layout.strides[axis]) if value.layout.shape[axis] > 1 else 0
 
 
-def constrain_operands(builder: Builder, kernel: ProductKernel, c: Sharded, a: Sharded, b: Sharded) -> None:
+def constrain_operands(builder: PlanBuilder, kernel: ProductKernel, c: Sharded, a: Sharded, b: Sharded) -> None:
     columns = minor_last(b.layout.block, b.layout.minor)[-2]
     builder.constrain(b, -columns % LINE)  # the kernels read whole squares
     if kernel.is_vector:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.emit.nests import Loop
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.convolve import convolve
@@ -28,7 +28,7 @@ from ipuflow.compiler.products.planner.schedule import (
 from ipuflow.compiler.products.planner.tiling import Tiling
 
 
-def emit_product(builder: Builder, tiling: Tiling, operands: Sequence[Sharded]) -> Sharded:
+def emit_product(builder: PlanBuilder, tiling: Tiling, operands: Sequence[Sharded]) -> Sharded:
     """The operands must lie as `tiling.operand_layout` says, and the result lies in `tiling.result`."""
     schedule = tiling.schedule
     inputs = Inputs(builder, tiling, operands)
@@ -46,11 +46,11 @@ def emit_product(builder: Builder, tiling: Tiling, operands: Sequence[Sharded]) 
     return replace(result or sums, layout=tiling.result)
 
 
-def _allocate(builder: Builder, turn: Turn, matrix: Matrix) -> Sharded:
+def _allocate(builder: PlanBuilder, turn: Turn, matrix: Matrix) -> Sharded:
     return builder.allocate(matrix.role, turn.layout(matrix), matrix.dtype)
 
 
-def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> None:
+def _take_stage(builder: PlanBuilder, turn: Turn, values: dict[Matrix, Sharded]) -> None:
     """`values` has the inputs and the sums. Whatever else a step writes lasts only for the stage."""
 
     def written(matrix: Matrix) -> Sharded:
@@ -76,7 +76,7 @@ def _take_stage(builder: Builder, turn: Turn, values: dict[Matrix, Sharded]) -> 
                 narrow(builder, step, written(step.target), values[step.source])
 
 
-def _finish(builder: Builder, turn: Turn, sums: Sharded, result: Sharded) -> None:
+def _finish(builder: PlanBuilder, turn: Turn, sums: Sharded, result: Sharded) -> None:
     schedule = turn.tiling.schedule
     parts = schedule.sum_parts
     if parts > 1 and isinstance(schedule.finish, Merge):
@@ -94,7 +94,7 @@ def _finish(builder: Builder, turn: Turn, sums: Sharded, result: Sharded) -> Non
             _copy_rows(builder, turn.window(result, schedule.result), rows)
 
 
-def _copy_rows(builder: Builder, target: Sharded, source: Sharded) -> None:
+def _copy_rows(builder: PlanBuilder, target: Sharded, source: Sharded) -> None:
     layout = source.layout
     cells, tiles = layout.holders
     loops = [

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import Ints, ceil_div
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.emit.turns import Turn
 from ipuflow.compiler.products.planner import costs
@@ -36,7 +36,7 @@ def _pitch(value: Sharded) -> int:
     return int(value.layout.strides[-1]) * value.line_bytes
 
 
-def multiply_packed(builder: Builder, step: MultiplyPacked, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
+def multiply_packed(builder: PlanBuilder, step: MultiplyPacked, turn: Turn, c: Sharded, a: Sharded, b: Sharded) -> None:
     packing = step.b.packing
     assert packing
     tiles, groups, strips = _shares(turn, step.b)
@@ -57,7 +57,7 @@ def multiply_packed(builder: Builder, step: MultiplyPacked, turn: Turn, c: Shard
     )
 
 
-def widen(builder: Builder, step: Widen, turn: Turn, target: Sharded, source: Sharded) -> None:
+def widen(builder: PlanBuilder, step: Widen, turn: Turn, target: Sharded, source: Sharded) -> None:
     packing = step.source.packing
     assert packing
     tiles, groups, strips = _shares(turn, step.source)

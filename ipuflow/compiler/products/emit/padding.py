@@ -6,7 +6,7 @@ slow second look. Stale memory nearly always has a byte that is FP8's NaN, so FP
 
 import numpy as np
 
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.move.margins import fill_margins
 from ipuflow.compiler.plan.buffers import Sharded
 from ipuflow.compiler.products.planner import costs
@@ -15,7 +15,7 @@ from ipuflow.target.dtypes import FLOAT8S
 from ipuflow.target.layout import LINE
 
 
-def clear_padding(builder: Builder, value: Sharded) -> None:
+def clear_padding(builder: PlanBuilder, value: Sharded) -> None:
     layout = value.layout
     size = layout.shape[layout.minor]
     cuts = layout.cuts[layout.minor]
@@ -39,7 +39,7 @@ def clear_padding(builder: Builder, value: Sharded) -> None:
         )
 
 
-def clear_spare_columns(builder: Builder, schedule: Schedule, matrix: Matrix, value: Sharded) -> None:
+def clear_spare_columns(builder: PlanBuilder, schedule: Schedule, matrix: Matrix, value: Sharded) -> None:
     """If a matrix is the FP8 B of the sums, zero the columns that fill up its last square."""
     layout = value.layout
     last = schedule.multiplies[-1]
@@ -49,7 +49,7 @@ def clear_spare_columns(builder: Builder, schedule: Schedule, matrix: Matrix, va
             fill_margins(builder, value, 0, axes=1)
 
 
-def clear_spare_sums(builder: Builder, schedule: Schedule, sums: Sharded) -> None:
+def clear_spare_sums(builder: PlanBuilder, schedule: Schedule, sums: Sharded) -> None:
     """Zero the rows that an FP8 product's shorter shards do not use. Spare pixels were made of zeros already."""
     layout = sums.layout
     a = schedule.multiplies[-1].a

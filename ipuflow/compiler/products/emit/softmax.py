@@ -1,7 +1,7 @@
 """Calling attention's own kernels: those that turn scores into weights, and the one that merges the sums."""
 
 from ipuflow.base.arrays import Ints, ints
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.kernelgen.padding import last_places
 from ipuflow.compiler.plan.buffers import Advance, Sharded
 from ipuflow.compiler.products.emit.attention_kernels import bias_rows, merging_source, weighing_source
@@ -15,7 +15,7 @@ _LINES_READ_PAST = 3  # the end of the weights, by the kernel that narrows them
 
 
 def weigh(
-    builder: Builder,
+    builder: PlanBuilder,
     step: OnlineSoftmax,
     turn: Turn,
     weights: Sharded,
@@ -57,7 +57,7 @@ def weigh(
     )
 
 
-def narrow(builder: Builder, step: Narrow, target: Sharded, source: Sharded) -> None:
+def narrow(builder: PlanBuilder, step: Narrow, target: Sharded, source: Sharded) -> None:
     layout = source.layout
     builder.constrain(source, _LINES_READ_PAST, must_interleave=True)
     builder.call(
@@ -70,7 +70,7 @@ def narrow(builder: Builder, step: Narrow, target: Sharded, source: Sharded) -> 
     )
 
 
-def merge(builder: Builder, step: OnlineSoftmax, result: Sharded, sums: Sharded, parts: int) -> None:
+def merge(builder: PlanBuilder, step: OnlineSoftmax, result: Sharded, sums: Sharded, parts: int) -> None:
     layout = result.layout
     is_checked = builder.checks_overflow and result.dtype == "float16"
     source = merging_source(result, sums.dtype, parts, step, is_checked, builder.overflow_is_error)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipuflow.base.arrays import Ints, expand, ints
-from ipuflow.compiler.emit.builder import Builder, Operand
+from ipuflow.compiler.emit.builder import Operand, PlanBuilder
 from ipuflow.compiler.kernelgen.padding import last_places
 from ipuflow.compiler.kernelgen.sums import finishing_source
 from ipuflow.compiler.move.redistribute import collect_others, redistribute
@@ -20,7 +20,7 @@ _LINES_READ_PAST = 3  # the end of the first part, by the routines that add part
 _BRINGING = "bring the parts of each sum together"
 
 
-def gather_parts(builder: Builder, sums: Sharded, slices: Layout) -> Sharded:
+def gather_parts(builder: PlanBuilder, sums: Sharded, slices: Layout) -> Sharded:
     """Each copy in the layout of `sums` is a part. Each tile of `slices` gets its slice of one after another."""
     with builder.because(_BRINGING):
         return redistribute(builder, [_parts_and_slices(sums, slices)])[0]
@@ -39,7 +39,7 @@ def _by_part(layout: Layout, parts: Cuts, tiles: Ints) -> Layout:
     return Layout(shape, -1, (parts, strips, *rows, Cuts.whole(1)), np.moveaxis(tiles, -1, 1)[..., None, None])
 
 
-def add_parts(builder: Builder, result: Sharded, sums: Sharded) -> None:
+def add_parts(builder: PlanBuilder, result: Sharded, sums: Sharded) -> None:
     """Each copy in the layout of `sums` is a part. A tile that has one of its own reads that where it lies."""
     layout = result.layout
     parts = sums.layout.copies
@@ -93,20 +93,20 @@ def _starts_in_boxes(slices: Layout, boxes: Layout) -> Ints:
     return boxes.strides @ ints([cuts.starts[cells] - whole.starts[box] for cuts, cells, whole, box in axes])
 
 
-def round_sums(builder: Builder, result: Sharded, sums: Sharded) -> None:
+def round_sums(builder: PlanBuilder, result: Sharded, sums: Sharded) -> None:
     """From FP32 to FP16. The sums may be only some of the strips of each of the result's shards."""
     layout = sums.layout
     _call_on_shards(builder, "round_sums", result, sums, costs.rounding_cycles(layout.lines))
 
 
-def check_sums(builder: Builder, sums: Sharded) -> None:
+def check_sums(builder: PlanBuilder, sums: Sharded) -> None:
     """For sums that are a product's result as they stand. In FP16, an overflow has left a NaN among them."""
     layout = sums.layout
     if builder.checks_overflow and builder.overflow_is_error and sums.dtype == "float16":
         _call_on_shards(builder, "scan_sums", sums, sums, costs.scanning_cycles(layout.lines))
 
 
-def _call_on_shards(builder: Builder, routine: str, result: Sharded, sums: Sharded, cycles: float) -> None:
+def _call_on_shards(builder: PlanBuilder, routine: str, result: Sharded, sums: Sharded, cycles: float) -> None:
     layout = sums.layout
     last = last_places(layout)
     scalars: list[ArrayLike] = [last // LINE + 1, 1, layout.lines]
@@ -114,7 +114,7 @@ def _call_on_shards(builder: Builder, routine: str, result: Sharded, sums: Shard
 
 
 def _call(
-    builder: Builder,
+    builder: PlanBuilder,
     routine: str,
     layout: Layout,
     holders: Ints,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ipuflow.base.arrays import ceil_div
-from ipuflow.compiler.emit.builder import Builder
+from ipuflow.compiler.emit.builder import PlanBuilder
 from ipuflow.compiler.plan.buffers import Advance, Sharded
 from ipuflow.compiler.products.planner.schedule import Matrix, minor_last
 from ipuflow.compiler.products.planner.tiling import Tiling
@@ -70,7 +70,7 @@ def cuts_of_turns(tiling: Tiling, axis: int) -> list[Cuts]:
     return [Cuts(np.minimum(first, whole.stops), np.minimum(first + step, whole.stops), step) for first in starts]
 
 
-def turns(builder: Builder, outer: Turn, axis: int, may_loop: bool, first_differs: bool) -> Iterator[Turn]:
+def turns(builder: PlanBuilder, outer: Turn, axis: int, may_loop: bool, first_differs: bool) -> Iterator[Turn]:
     """The steps that the caller adds for a turn go in a loop, if that turn stands for several."""
     tiling = outer.tiling
     extent = outer.tiling.schedule.axes[axis]
