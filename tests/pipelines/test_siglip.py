@@ -72,4 +72,4 @@ def test_so400m():
     """A change that moves its cycles by more than 3% must update them here and in docs/performance.md."""
     result = runpy.run_path(str(ROOT / "pipelines/siglip.py"))["pipeline"].run()
     assert result.check.passed
-    assert result.cycles == pytest.approx(6_536_220, rel=0.03)
+    assert result.cycles == pytest.approx(6_518_238, rel=0.03)
