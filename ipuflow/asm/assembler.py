@@ -152,9 +152,8 @@ class _Assembler:
             case ".p2align", [power]:
                 self.section.align(1 << (self._constant(power) & 63))
             case ".globl" | ".global" | ".weak", [_, *_]:
-                for name in (
-                    argument for argument in arguments if argument != "@function"
-                ):  # the vendor's lets that pass
+                # The vendor's assembler lets a stray @function pass.
+                for name in (argument for argument in arguments if argument != "@function"):
                     self.symbols.attributes[_name(name)].binding = "weak" if word == ".weak" else "global"
             case ".type", _ if len(parts := rest.replace(",", " ").split()) == 2:
                 self.symbols.attributes[_name(parts[0])].is_function = "function" in parts[1]

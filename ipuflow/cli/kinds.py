@@ -39,9 +39,8 @@ def kind_of(path: Path) -> FileKind | None:
     except FileError:
         return None
     by_name = _BY_SUFFIX.get(path.suffix.lower())
-    if (
-        by_name == FileKind.PYTHON and data[:16].tobytes().isascii() and 0 not in data[:16]
-    ):  # which saves importing every format
+    # This saves importing every format.
+    if by_name == FileKind.PYTHON and data[:16].tobytes().isascii() and 0 not in data[:16]:
         return by_name
     return _by_content(data) or by_name
 

@@ -106,9 +106,8 @@ class _Search:
         numbers: dict[Hashable, int] = {}
         self.kinds = ints([numbers.setdefault(_signature(self.nodes[index], index), len(numbers)) for index in members])
         self.crossing = self._crossing()
-        self.stacks: dict[
-            int, int
-        ] = {}  # by node that an earlier loop stores end to end with others: the first of them
+        # For each node that an earlier loop stores end to end with others, the first of them.
+        self.stacks: dict[int, int] = {}
 
     def _crossing(self) -> Ints:
         """How many bytes are live at a cut before each position, but for those that are kept for a later phase."""

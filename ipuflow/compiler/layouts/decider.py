@@ -38,9 +38,8 @@ _CODE_SHARES = {FORWARD: 1.0, RECOMPUTE: 0.5, BACKWARD: 0.5, UPDATING: 0.0}
 class _OpenRegion:
     node: int
     items: list[Item] = field(default_factory=list)
-    copies: dict[int, list[PlacedTensor]] = field(
-        default_factory=dict
-    )  # by node. They are good only inside this region
+    # By node. They are good only inside this region.
+    copies: dict[int, list[PlacedTensor]] = field(default_factory=dict)
 
 
 class Sent(NamedTuple):

@@ -251,9 +251,8 @@ def weighing_source(
     has_halves = scores.dtype == "float16"
     rows = math.prod(layout.block[:-1])
     keys = layout.cuts[-1].in_elements(layout.shape[-1])
-    is_uniform = (
-        not is_staged and (keys.sizes == keys.sizes[0]).all()
-    )  # a constant frees registers, and unrolls the tail
+    # A constant count of keys frees registers, and unrolls the tail.
+    is_uniform = not is_staged and (keys.sizes == keys.sizes[0]).all()
     return specialised(
         ACCUMULATORS + MASKING + (_MASK_AS_BIAS if mask and has_halves else _MASK_IN_PLACE) + _WEIGH,
         SCORE=VECTOR[scores.dtype],
