@@ -132,6 +132,7 @@ def test_a_quantity_has_one_value(show, solver):
     assert number(report.cells("#operations tfoot tr")[0][1]) == result.cycles
     assert report.cells("#loops tbody tr")[0][3] == "10"
     assert report.hover("#timeline", 0.97, 0.5)["Passes"] == "10"
+    page.mouse.move(0, 0)
 
     def on_each_tile(measure):
         page.select_option("#chip select", measure)
@@ -158,6 +159,17 @@ def test_a_quantity_has_one_value(show, solver):
     cell = page.locator(f"{ROWS}:has-text('halve_0') .source")
     outer, inner = cell.bounding_box(), cell.locator("bdi").bounding_box()
     assert inner["x"] < outer["x"] < inner["x"] + inner["width"] <= outer["x"] + outer["width"]
+
+
+def test_the_keyboards_tooltip_stays_when_the_pointer_leaves_a_chart(show, solver):
+    """That happens, a moment later, whenever the page scrolls from under a resting mouse."""
+    report = show(solver.run().profile)
+    report.page.focus("#chip canvas")
+    report.press("ArrowRight")
+    facts = report.facts()
+    report.page.dispatch_event("#timeline canvas", "pointerleave")
+    assert facts
+    assert report.facts() == facts
 
 
 def test_with_the_keyboard_alone(show, solver):

@@ -103,7 +103,10 @@ function chart(canvas, margins, { draw, itemAt, move, locate, describe, pick }) 
     const item = isDrag ? null : itemAt(event.offsetX, event.offsetY, box);
     if (item !== null) pick(item);
   });
-  canvas.addEventListener("pointerleave", hideTooltip);
+  canvas.addEventListener("pointerleave", () => {
+    // Moving the focus scrolls the page from under a resting mouse, and the tooltip is then the keyboard's.
+    if (!document.querySelector(".cursor:not([hidden])")) hideTooltip();
+  });
   canvas.addEventListener("blur", leave);
   new ResizeObserver(() => {
     const isAsDrawn =
