@@ -13,7 +13,7 @@ from ipuflow.cache.workers.processes import local_worker_count, start_processes
 
 # Starting a process and importing the compiler takes most of a second, which a small build would not win back.
 _SECONDS_BEFORE_A_POOL = 2.0
-_BETWEEN_STAGES_SECONDS = 0.01  # that Dask is given to start the next
+_BETWEEN_STAGES_SECONDS = 0.01  # after a stage ends, this process leaves Dask so long to start the next
 _JOBS_IN_FLIGHT = 2  # for each worker, so that it need not wait for this process between them
 _JOBS_A_CORE = 8  # in what is left of a backlog. So jobs shrink towards its end, and all cores finish together
 # A thread that passes on a job waits this long for Python's lock, several times over. The default is ten times as long.
@@ -22,7 +22,9 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # or each worker starts one for eve
 
 
 class ProcessPool:
-    """Its workers start once a build has proved to be large. This process makes items too, whenever no stage needs it.
+    """Worker processes, and this one too whenever no stage needs it.
+
+    The workers start once a build has proved to be large. One starts at once if there are items that are needed late.
 
     Of several backlogs, the latest goes first. Its stage is further along, and the serial work after it can then
     overlap the others' items: as `resolve`, which follows `exchange`, does those of `kernels`.
